@@ -1,0 +1,97 @@
+// Package plan describes collective algorithms as data: who moves what, in which order.
+//
+// A buffer has one part, or one part per rank, and each part is cut into equal slices. One slice
+// of one part is a chunk. A plan moves and reduces chunks. An engine cuts every chunk into pieces
+// that fit a link's slot and runs the plan once per piece, so scratch is bounded at any size.
+package plan
+
+// Depth is the least number of messages that every link buffers.
+const Depth = 4
+
+// Place says where a Ref points.
+type Place uint8
+
+// The places that a move can read or write.
+const (
+	Input   Place = iota // the caller's source buffer
+	Output               // the caller's destination buffer
+	Scratch              // the engine's memory, private to a lane and to a piece
+	Wire                 // the link to or from a peer
+)
+
+// Ref names a chunk or a link.
+type Ref struct {
+	Place Place
+	// Index is part*Slices+slice for Input and Output, a chunk number for Scratch, a rank for Wire.
+	Index int
+}
+
+// Move reduces its sources, in the order given and rounding once, and delivers the result to every
+// target. With one source it is a copy. At most one target is not a Wire; it may be a source too.
+type Move struct {
+	From []Ref
+	To   []Ref
+	// Final marks the move that completes a reduction, which is where an average divides.
+	Final bool
+}
+
+// Step waits for a message on every link that it reads and for room on every link that it writes,
+// then makes its moves in any order. It uses a link at most once in each direction.
+type Step struct {
+	Moves []Move
+	// Lag pipelines a lane: on its i-th pass over the lane, an engine runs this step on piece i-Lag.
+	// Lanes that use Scratch have no lag.
+	Lag int
+}
+
+// Lane is a sequence of steps. Lane k of one rank exchanges messages with lane k of the others, first
+// in, first out. Lanes share no data, so an engine may run them together or one after another.
+type Lane []Step
+
+// Program is one rank's share of a plan. It never writes Input, and is right whether or not the
+// call is in place. Every rank has the same number of lanes, though some may be empty.
+type Program struct {
+	Slices  int // per part
+	Scratch int // chunks per lane; the same on every rank
+	Lanes   []Lane
+}
+
+// Plan is an algorithm for every rank of a communicator.
+type Plan struct {
+	Name       string
+	Collective Collective
+	Root       int
+	Programs   []*Program // by rank
+}
+
+// Spec names a built-in plan.
+type Spec struct {
+	Collective Collective
+	Algorithm  Algorithm
+	Ranks      int
+	Root       int
+	// Channels is the number of lanes of a ring. Other algorithms ignore it.
+	Channels int
+}
+
+// Extent returns the chunk whose length is the length of the move. Moves that touch neither of the
+// caller's buffers occur only in plans whose chunks are all equal.
+func (m *Move) Extent() Ref {
+	for _, refs := range [][]Ref{m.To, m.From} {
+		for _, ref := range refs {
+			if ref.Place == Input || ref.Place == Output {
+				return ref
+			}
+		}
+	}
+	return Ref{Place: Input}
+}
+
+// MaxLag returns how many passes the lane needs beyond one per piece.
+func (l Lane) MaxLag() int {
+	lag := 0
+	for i := range l {
+		lag = max(lag, l[i].Lag)
+	}
+	return lag
+}
