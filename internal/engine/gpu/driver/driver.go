@@ -1,0 +1,126 @@
+// Package driver is what the GPU engine needs from a vendor's runtime. Its comments are the contract.
+package driver
+
+import "io/fs"
+
+// Handles and device addresses have the vendor's own values, so callers may pass in theirs.
+type (
+	// Ptr is an address that kernels can use.
+	Ptr = uintptr
+	// Stream is a queue of device work. Zero is the default stream.
+	Stream = uintptr
+	// Event marks a point on a stream.
+	Event uintptr
+	// Kernel is an entry point of a loaded module.
+	Kernel uintptr
+	// Graph is captured work, ready to replay.
+	Graph uintptr
+)
+
+// IPCHandle names an allocation to other processes of the same host.
+type IPCHandle [64]byte
+
+// UUID identifies a physical device across processes.
+type UUID [16]byte
+
+// Info describes a device.
+type Info struct {
+	Name       string
+	UUID       UUID
+	Target     string // what the compiler builds for, such as sm_90
+	Processors int    // multiprocessors or compute units
+	Threads    int    // per block, for Shoal's kernels
+}
+
+// Link describes the path from one device to another's memory.
+type Link struct {
+	Reachable bool
+	// WholeLines says that a cache line stored by one warp instruction arrives at once.
+	WholeLines bool
+}
+
+// Module is one compilation of the kernel source.
+type Module struct {
+	Files   fs.FS    // the source and its headers, in one folder
+	Main    string   // the file to compile
+	Defines []string // NAME=VALUE
+	Kernels []string // the entry points wanted
+}
+
+// Options says where a driver finds its compiler and keeps what it compiles. Empty means the default.
+type Options struct {
+	Compiler string
+	CacheDir string
+}
+
+// Driver is a vendor's runtime.
+type Driver interface {
+	// Count returns the number of visible devices.
+	Count() (int, error)
+	// Open returns the device's primary context, which other libraries in the process share. Opening
+	// an ordinal again gives the same Device. It stays open until the process ends.
+	Open(ordinal int) (Device, error)
+}
+
+// Device may be used from any goroutine: each method binds the context to its thread and leaves any
+// other context that was current there in place. Launch, Record, Follow, Done and CaptureID
+// allocate nothing and take no lock.
+type Device interface {
+	Info() Info
+	// LinkTo describes the path to a device, which may be this one or one that is not visible here.
+	LinkTo(peer UUID) (Link, error)
+	// EnablePeer lets kernels use the memory of another device of this process. It is idempotent.
+	EnablePeer(peer Device) error
+
+	// Alloc returns uninitialised memory, aligned to 256 bytes, that Export accepts.
+	Alloc(bytes int) (Ptr, error)
+	// Free may wait for every running kernel of the device.
+	Free(p Ptr) error
+	// Allocation returns the allocation that holds p, or an error if p is not device memory.
+	Allocation(p Ptr) (base Ptr, bytes int, err error)
+	// Pin lets kernels use page-aligned host memory at the returned address, until Unpin.
+	Pin(memory []byte) (Ptr, error)
+	Unpin(memory []byte) error
+	// Export takes the base of an allocation.
+	Export(base Ptr) (IPCHandle, error)
+	// Import maps another process's allocation. Imports of one handle are counted.
+	Import(handle IPCHandle) (Ptr, error)
+	Unimport(base Ptr) error
+
+	// Upload, Download and Zero are ordered on the stream, and return when they are complete.
+	Upload(dst Ptr, src []byte, stream Stream) error
+	Download(dst []byte, src Ptr, stream Stream) error
+	Zero(dst Ptr, bytes int, stream Stream) error
+	// Copy only queues its work.
+	Copy(dst, src Ptr, bytes int, stream Stream) error
+
+	// Load compiles the modules side by side, or finds them in the disk cache, and makes their kernels
+	// resident, so that no launch loads anything. A module is loaded once per Device and stays.
+	// The result is indexed by module, then as Module.Kernels.
+	Load(modules []Module, options Options) ([][]Kernel, error)
+	// Launch queues a kernel that takes one struct by value. The bytes are copied before it returns.
+	Launch(kernel Kernel, blocks, threads int, argument []byte, stream Stream) error
+
+	// NewStream makes a stream. An independent one is not ordered with the default stream.
+	NewStream(independent bool) (Stream, error)
+	DestroyStream(stream Stream) error
+	Synchronize(stream Stream) error
+
+	NewEvent(timed bool) (Event, error)
+	DestroyEvent(event Event) error
+	Record(event Event, stream Stream) error
+	// Follow makes later work on the stream wait for the event's latest Record.
+	Follow(stream Stream, event Event) error
+	// Done reports whether the event's latest Record has been reached; true if there was none. It
+	// does not disturb another thread's capture.
+	Done(event Event) (bool, error)
+	// Microseconds returns the time between two timed events that are done.
+	Microseconds(from, to Event) (float64, error)
+
+	// CaptureID identifies the capture that the stream is part of; zero if there is none.
+	CaptureID(stream Stream) (uint64, error)
+	// Capture records the work that queue puts on the stream, and on streams that Follow it.
+	Capture(stream Stream, queue func() error) (Graph, error)
+	Replay(graph Graph, stream Stream) error
+	DestroyGraph(graph Graph) error
+}
