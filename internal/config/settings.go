@@ -1,0 +1,126 @@
+package config
+
+import (
+	"log/slog"
+	"time"
+
+	"github.com/shoal/shoal/internal/plan"
+)
+
+//go:generate go run ./gendocs ../../docs/settings.md
+
+// setting declares one setting. To add one, add a field to Config and an entry below, then run go generate.
+type setting struct {
+	name    string
+	aliases []string // tried in order when name is unset
+	field   field
+	initial string // the default, as a user would write it
+	unset   string // describes a default that cannot be written as a value
+	shared  bool   // all ranks must agree on it
+	help    string // Markdown
+}
+
+var settings = []setting{
+	{
+		name: "SHOAL_TIMEOUT", initial: "10m",
+		field: bind(positiveDuration, func(c *Config) *time.Duration { return &c.Timeout }),
+		help:  "How long joining or a call waits for other ranks when its context has no deadline.",
+	},
+	{
+		name: "SHOAL_PEER_TIMEOUT", initial: "60s",
+		field: bind(duration, func(c *Config) *time.Duration { return &c.PeerTimeout }),
+		help:  "Silence after which a rank counts as frozen or cut off. `0` means never, which suits a debugger.",
+	},
+	{
+		name: "SHOAL_ALGO", aliases: []string{"NCCL_ALGO"}, unset: "all", shared: true,
+		field: bind(algorithms, func(c *Config) *Allowed[plan.Algorithm] { return &c.Algorithms }),
+		help:  "The algorithms that may be chosen.",
+	},
+	{
+		name: "SHOAL_PROTO", aliases: []string{"NCCL_PROTO"}, unset: "all", shared: true,
+		field: bind(protocols, func(c *Config) *Allowed[plan.Protocol] { return &c.Protocols }),
+		help:  "The protocols that may be chosen.",
+	},
+	{
+		name: "SHOAL_DETERMINISTIC", initial: "0", shared: true,
+		field: bind(boolean, func(c *Config) *bool { return &c.Deterministic }),
+		help:  "Use only plans that add in rank order, so that the same inputs always give the same bits.",
+	},
+	{
+		name: "SHOAL_MSCCL_ENABLE", aliases: []string{"RCCL_MSCCL_ENABLE", "NCCL_MSCCL_ENABLE"},
+		initial: "1", shared: true,
+		field: bind(boolean, func(c *Config) *bool { return &c.MSCCLEnable }),
+		help:  "Whether MSCCL files are used.",
+	},
+	{
+		name: "SHOAL_MSCCL_DIR", aliases: []string{"MSCCL_ALGO_DIR", "RCCL_MSCCL_ALGO_DIR"}, shared: true,
+		field: bind(path, func(c *Config) *string { return &c.MSCCLDir }),
+		help:  "A directory of MSCCL XML files.",
+	},
+	{
+		name: "SHOAL_MSCCL_FILES", aliases: []string{"MSCCL_XML_FILES"}, shared: true,
+		field: bind(paths, func(c *Config) *[]string { return &c.MSCCLFiles }),
+		help:  "MSCCL XML files.",
+	},
+	{
+		name: "SHOAL_MAX_BLOCKS", aliases: []string{"NCCL_MAX_CTAS", "NCCL_MAX_NCHANNELS"},
+		initial: "0", shared: true,
+		field: bind(count, func(c *Config) *int { return &c.MaxBlocks }),
+		help:  "The most GPU thread blocks that one call uses. `0` chooses automatically.",
+	},
+	{
+		name: "SHOAL_CACHE_DIR", unset: "`$XDG_CACHE_HOME/shoal` or `~/.cache/shoal`",
+		field: bind(path, func(c *Config) *string { return &c.CacheDir }),
+		help:  "Where compiled GPU kernels are kept.",
+	},
+	{
+		name: "SHOAL_NVRTC", unset: "searched for",
+		field: bind(path, func(c *Config) *string { return &c.NVRTC }),
+		help:  "The NVRTC library file.",
+	},
+	{
+		name: "SHOAL_SIMD", unset: "best available",
+		field: bind(oneOf("avx512", "avx2", "portable"), func(c *Config) *string { return &c.SIMD }),
+		help:  "The widest instructions for arithmetic on the host. All give the same bits.",
+	},
+	{
+		name: "SHOAL_HOSTID", aliases: []string{"NCCL_HOSTID"}, unset: "the kernel's boot id",
+		field: bind(anyText, func(c *Config) *string { return &c.HostID }),
+		help:  "The host's identity. Ranks with different values behave as if on different hosts.",
+	},
+	{
+		name: "SHOAL_SOCKET_IFNAME", aliases: []string{"NCCL_SOCKET_IFNAME"}, unset: "one that peers can reach",
+		field: bind(interfaceList, func(c *Config) *string { return &c.SocketIfname }),
+		help:  "The network interfaces for TCP between ranks.",
+	},
+	{
+		name: "SHOAL_SOCKET_FAMILY", aliases: []string{"NCCL_SOCKET_FAMILY"}, unset: "both",
+		field: bind(oneOf(IPv4, IPv6), func(c *Config) *string { return &c.SocketFamily }),
+		help:  "Use only IPv4 or only IPv6.",
+	},
+	{
+		name: "SHOAL_COMM_ID", aliases: []string{"NCCL_COMM_ID"}, unset: "from the launcher",
+		field: bind(hostAndPort, func(c *Config) *string { return &c.CommID }),
+		help:  "Where ranks meet: an address of rank 0's host, and a port for it to listen on.",
+	},
+	{
+		name:  "SHOAL_SECRET",
+		field: bind(anyText, func(c *Config) *string { return &c.Secret }),
+		help:  "What a process must know to join the job. Give every rank the same long random value.",
+	},
+	{
+		name: "SHOAL_P2P_DISABLE", aliases: []string{"NCCL_P2P_DISABLE"}, initial: "0", shared: true,
+		field: bind(boolean, func(c *Config) *bool { return &c.P2PDisable }),
+		help:  "Do not reach other ranks' GPU memory directly.",
+	},
+	{
+		name: "SHOAL_SHM_DISABLE", aliases: []string{"NCCL_SHM_DISABLE"}, initial: "0",
+		field: bind(boolean, func(c *Config) *bool { return &c.SHMDisable }),
+		help:  "Share no memory: this rank behaves as if it were alone on its host.",
+	},
+	{
+		name: "SHOAL_DEBUG", aliases: []string{"NCCL_DEBUG"}, initial: "warn",
+		field: bind(logLevel, func(c *Config) *slog.Level { return &c.Debug }),
+		help:  "How much is logged on standard error. NCCL's `VERSION` means `warn`, and `ABORT` means `info`.",
+	},
+}
