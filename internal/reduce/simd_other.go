@@ -1,0 +1,3 @@
+package reduce
+
+func bestLevel() level { return portable }
