@@ -62,6 +62,8 @@ type Plan struct {
 	Collective Collective
 	Root       int
 	Programs   []*Program // by rank
+	// EqualChunks marks a plan that is right only when all chunks have the same length.
+	EqualChunks bool
 }
 
 // Spec names a built-in plan.
@@ -72,6 +74,9 @@ type Spec struct {
 	Root       int
 	// Channels is the number of lanes of a ring. Other algorithms ignore it.
 	Channels int
+	// Hosts gives each rank's host, by any numbering; nil means one host. With several hosts, Ring
+	// and Tree run between hosts, with direct access inside each. Other algorithms ignore it.
+	Hosts []int
 }
 
 // Extent returns the chunk whose length is the length of the move. Moves that touch neither of the
