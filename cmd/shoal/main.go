@@ -1,0 +1,38 @@
+// Shoal starts, measures and inspects jobs that use the Shoal collective communication library.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/shoal/shoal/internal/launch"
+)
+
+func main() {
+	err := newRootCommand().Execute()
+	if err == nil {
+		return
+	}
+	fmt.Fprintln(os.Stderr, "shoal:", err)
+	if failure, ok := errors.AsType[*launch.Failure](err); ok {
+		os.Exit(failure.Status)
+	}
+	os.Exit(1)
+}
+
+func newRootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "shoal",
+		Short:         "Collective communication for GPUs and host memory",
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())
+	})
+	root.AddCommand(newRunCommand())
+	return root
+}
