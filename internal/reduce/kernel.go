@@ -2,6 +2,8 @@ package reduce
 
 import "unsafe"
 
+//go:generate go run -C gen . -dir ..
+
 // Kernel reduces one type with one op. It is immutable, so any number of goroutines may share it.
 type Kernel struct {
 	typ     Type
@@ -43,7 +45,7 @@ func (k *Kernel) Run(dsts, srcs []unsafe.Pointer, bytes, divisor int) {
 	if !k.average {
 		divisor = 0
 	}
-	k.runPortable(dsts, srcs, bytes, divisor)
+	k.run(dsts, srcs, bytes, divisor)
 }
 
 // Scale sets dst[i] = src[i] * *scalar, all of type t, with the arithmetic of Prod. dst may equal src.

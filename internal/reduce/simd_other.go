@@ -1,3 +1,13 @@
+//go:build !amd64 || purego
+
 package reduce
 
+import "unsafe"
+
 func bestLevel() level { return portable }
+
+func (k *Kernel) run(dsts, srcs []unsafe.Pointer, bytes, divisor int) {
+	k.runPortable(dsts, srcs, bytes, divisor)
+}
+
+func (level) copy(dst, src unsafe.Pointer, bytes int, _ storeKind) { copyPortable(dst, src, bytes) }

@@ -1,0 +1,79 @@
+//go:build !purego
+
+package reduce
+
+import (
+	"unsafe"
+
+	"golang.org/x/sys/cpu"
+)
+
+const (
+	cacheLine = 64
+	// copyStride is what the assembly's copy loops move in one iteration.
+	copyStride = 128
+	// Below these sizes a second call, for the head or the tail, costs more than wider vectors save.
+	minAVX512Bytes     = 256
+	minVectorCopyBytes = 512
+)
+
+func bestLevel() level {
+	// Package cpu does not report F16C, but no CPU has AVX2 and FMA without it.
+	switch x86 := &cpu.X86; {
+	case !x86.HasAVX2 || !x86.HasFMA:
+		return portable
+	case x86.HasAVX512F && x86.HasAVX512BW && x86.HasAVX512DQ && x86.HasAVX512VL:
+		return avx512
+	default:
+		return avx2
+	}
+}
+
+func (k *Kernel) run(dsts, srcs []unsafe.Pointer, bytes, divisor int) {
+	_, _ = dsts[0], srcs[0] // the assembly reads these unchecked
+	switch {
+	case k.level == portable:
+		k.runPortable(dsts, srcs, bytes, divisor)
+	case divisor > 1 && !k.typ.IsFloat():
+		k.averageIntegers(dsts, srcs, bytes, divisor)
+	case k.level == avx2 || bytes < minAVX512Bytes:
+		k.runAVX2(dsts, srcs, 0, bytes, divisor)
+	default:
+		body := bytes &^ (cacheLine - 1)
+		k.runAVX512(dsts, srcs, 0, body, divisor)
+		if body < bytes {
+			k.runAVX2(dsts, srcs, body, bytes, divisor)
+		}
+	}
+}
+
+// averageIntegers sums with vectors, and leaves the division, for which they have no instruction, to Go.
+func (k *Kernel) averageIntegers(dsts, srcs []unsafe.Pointer, bytes, divisor int) {
+	k.run(dsts[:1], srcs, bytes, 0)
+	k.runPortable(dsts, dsts[:1], bytes, divisor)
+}
+
+func (l level) copy(dst, src unsafe.Pointer, bytes int, stores storeKind) {
+	if l == portable || bytes < minVectorCopyBytes {
+		copyPortable(dst, src, bytes)
+		return
+	}
+	head := int(-uintptr(dst) % cacheLine)
+	body := (bytes - head) &^ (copyStride - 1)
+	if head > 0 {
+		copyPortable(dst, src, head)
+	}
+	switch dst, src := unsafe.Add(dst, head), unsafe.Add(src, head); {
+	case l == avx512 && stores == streaming:
+		streamLinesAVX512(dst, src, body)
+	case l == avx512:
+		copyLinesAVX512(dst, src, body)
+	case stores == streaming:
+		streamLinesAVX2(dst, src, body)
+	default:
+		copyLinesAVX2(dst, src, body)
+	}
+	if done := head + body; done < bytes {
+		copyPortable(unsafe.Add(dst, done), unsafe.Add(src, done), bytes-done)
+	}
+}
