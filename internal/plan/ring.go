@@ -1,93 +1,142 @@
 package plan
 
-import "slices"
-
-// A ring is a cyclic order of ranks, seen from one of them.
+// A ring passes each chunk from host to host. Every step also carries the traffic inside the host
+// for the hop before and the hop after, so that traffic overlaps with the hop itself.
 type ring struct {
-	order []int
-	at    int // the viewer's place in order
+	layout
+	stages
 }
 
-// behind returns the rank that many places before the viewer.
-func (r ring) behind(places int) int {
-	n := len(r.order)
-	return r.order[((r.at-places)%n+n)%n]
-}
-
-func (r ring) self() int { return r.order[r.at] }
-func (r ring) prev() Ref { return wire(r.behind(1)) }
-func (r ring) next() Ref { return wire(r.behind(-1)) }
-
-// sumAround passes partial sums along until each rank's chunk is complete on that rank, which
-// delivers it to the given targets.
-func (r ring) sumAround(chunkOf func(rank int) int, to ...Ref) Lane {
-	lane := Lane{step(0, copyTo(in(chunkOf(r.behind(1))), r.next()))}
-	for hop := 2; hop < len(r.order); hop++ {
-		lane = append(lane, step(0, Move{From: refs(r.prev(), in(chunkOf(r.behind(hop)))), To: refs(r.next())}))
-	}
-	return append(lane, step(0, Move{From: refs(r.prev(), in(chunkOf(r.self()))), To: to, Final: true}))
-}
-
-// passAround stores and forwards the other ranks' chunks, once each rank has sent its own.
-func (r ring) passAround(chunkOf func(rank int) int) Lane {
-	var lane Lane
-	last := len(r.order) - 1
-	for hop := 1; hop < last; hop++ {
-		lane = append(lane, step(0, copyTo(r.prev(), r.next(), out(chunkOf(r.behind(hop))))))
-	}
-	return append(lane, step(0, copyTo(r.prev(), out(chunkOf(r.behind(last))))))
-}
-
-// perChannel builds one lane on each of the spec's rings.
-func perChannel(spec Spec, rank, slicesPerLane int, lane func(r ring, channel int) Lane) *Program {
-	p := &Program{Slices: spec.Channels * slicesPerLane, Lanes: make([]Lane, spec.Channels)}
+func perChannel(spec Spec, rank int, build func(r *ring) (slices int)) *Program {
+	p := &Program{Lanes: make([]Lane, spec.Channels)}
 	for channel := range p.Lanes {
-		order := ringOrder(spec.Ranks, channel)
-		p.Lanes[channel] = lane(ring{order, slices.Index(order, rank)}, channel)
+		r := ring{layout: spec.layout(rank, channel, channel)}
+		p.Slices = spec.Channels * build(&r)
+		p.Lanes[channel] = r.steps()
 	}
 	return p
 }
 
+// hopsFrom returns how many hops lead from a host to the rank's own.
+func (r *ring) hopsFrom(host int) int { return (r.home - host + len(r.hosts)) % len(r.hosts) }
+
+func (r *ring) prev(rail int) Ref {
+	return wire(r.owner((r.home+len(r.hosts)-1)%len(r.hosts), rail))
+}
+
+func (r *ring) next(rail int) Ref { return wire(r.owner((r.home+1)%len(r.hosts), rail)) }
+
+// sumAround adds up a chunk along a rail, from stage start on. The rail's owner on the last host
+// completes the sum at stage start+hosts, and delivers it to targets().
+func (r *ring) sumAround(start, chunk, rail, last int, targets func() []Ref) {
+	hop := r.hopsFrom(last + 1)
+	if owner := r.owner(r.home, rail); owner != r.rank {
+		r.add(start+hop, 0, copyTo(in(chunk), wire(owner)))
+		return
+	}
+	sum := Move{From: r.hostSources(chunk), To: refs(r.next(rail))}
+	if hop > 0 {
+		sum.From = append(refs(r.prev(rail)), sum.From...)
+	}
+	if r.home == last {
+		sum.To, sum.Final = targets(), true
+	}
+	r.add(start+hop+1, 0, sum)
+}
+
+// passAround spreads a chunk that the rail's owner on the first host sends out at stage start.
+func (r *ring) passAround(start, chunk, rail, first int) {
+	hop := r.hopsFrom(first)
+	if owner := r.owner(r.home, rail); owner != r.rank {
+		r.add(start+hop+1, 0, copyTo(wire(owner), out(chunk)))
+	} else if hop > 0 {
+		to := keepAndSend(out(chunk), r.neighbours())
+		if hop < len(r.hosts)-1 {
+			to = append(to, r.next(rail))
+		}
+		r.add(start+hop, 0, copyTo(r.prev(rail), to...))
+	}
+}
+
+// eachPart calls visit for each rank's part. A host's parts take one rail each; where they
+// outnumber the rails, the rest go in later rounds.
+func (r *ring) eachPart(visit func(start, part, rail, host int)) {
+	for host, members := range r.hosts {
+		for i, part := range members {
+			visit(i/r.rails*(len(r.hosts)+1), part, i%r.rails, host)
+		}
+	}
+}
+
 func ringAllReduce(spec Spec, rank int) *Program {
-	return perChannel(spec, rank, spec.Ranks, func(r ring, channel int) Lane {
-		chunkOf := func(owner int) int { return channel*spec.Ranks + owner }
-		return append(r.sumAround(chunkOf, r.next(), out(chunkOf(rank))), r.passAround(chunkOf)...)
+	return perChannel(spec, rank, func(r *ring) int {
+		hosts := len(r.hosts)
+		for host := range hosts {
+			for rail := range r.rails {
+				chunk := (r.lane*hosts+host)*r.rails + rail
+				r.sumAround(0, chunk, rail, host, func() []Ref {
+					return append(keepAndSend(out(chunk), r.neighbours()), r.next(rail))
+				})
+				r.passAround(hosts, chunk, rail, host)
+			}
+		}
+		return hosts * r.rails
 	})
 }
 
 func ringAllGather(spec Spec, rank int) *Program {
-	return perChannel(spec, rank, 1, func(r ring, channel int) Lane {
-		chunkOf := func(owner int) int { return owner*spec.Channels + channel }
-		return append(Lane{step(0, copyTo(in(channel), r.next(), out(chunkOf(rank))))}, r.passAround(chunkOf)...)
+	return perChannel(spec, rank, func(r *ring) int {
+		r.eachPart(func(start, part, rail, host int) {
+			chunk := part*spec.Channels + r.lane
+			if host != r.home {
+				r.passAround(start+1, chunk, rail, host)
+				return
+			}
+			stage, move := start+1, copyTo(wire(part), out(chunk))
+			if part == rank {
+				stage, move = start, copyTo(in(r.lane), keepAndSend(out(chunk), r.neighbours())...)
+			}
+			if r.owner(host, rail) == rank {
+				move.To = append(move.To, r.next(rail))
+			}
+			r.add(stage, 0, move)
+		})
+		return 1
 	})
 }
 
 func ringReduceScatter(spec Spec, rank int) *Program {
-	return perChannel(spec, rank, 1, func(r ring, channel int) Lane {
-		return r.sumAround(func(owner int) int { return owner*spec.Channels + channel }, out(channel))
+	return perChannel(spec, rank, func(r *ring) int {
+		r.eachPart(func(start, part, rail, host int) {
+			r.sumAround(start, part*spec.Channels+r.lane, rail, host, func() []Ref {
+				return refs(r.deliver(part, r.lane))
+			})
+			if owner := r.owner(host, rail); part == rank && owner != rank {
+				r.add(start+len(r.hosts)+1, 0, copyTo(wire(owner), out(r.lane)))
+			}
+		})
+		return 1
 	})
 }
 
 func ringBroadcast(spec Spec, rank int) *Program {
-	return perChannel(spec, rank, 1, func(r ring, channel int) Lane {
-		return r.chainFrom(spec.Root).broadcast(channel)
-	})
+	return perTree(spec, rank, spec.Channels, chain, (*tree).broadcast)
 }
 
 func ringReduce(spec Spec, rank int) *Program {
-	return perChannel(spec, rank, 1, func(r ring, channel int) Lane {
-		return r.chainFrom(spec.Root).reduce(channel)
-	})
+	return perTree(spec, rank, spec.Channels, chain, (*tree).reduce)
 }
 
-// chainFrom cuts the ring before root, which leaves a tree with one child per rank.
-func (r ring) chainFrom(root int) treeNode {
+// chain cuts the lane's ring before the root's host, which leaves a tree with one child per host.
+func chain(spec Spec, rank, lane int) tree {
+	l := spec.layout(rank, lane, lane)
+	hosts, top := len(l.hosts), l.hostOf(spec.Root)
 	node := treeNode{parent: noParent}
-	if r.self() != root {
-		node.parent = r.behind(1)
+	if l.home != top {
+		node.parent = (l.home + hosts - 1) % hosts
 	}
-	if next := r.behind(-1); next != root {
+	if next := (l.home + 1) % hosts; next != top {
 		node.children = []int{next}
 	}
-	return node
+	return tree{layout: l, node: node}
 }

@@ -1,127 +1,132 @@
 package plan
 
-import "math/bits"
+import "slices"
 
-// The tree algorithm sends half of the buffer through each of two binary trees. A rank that has
-// children in one is a leaf of the other, so all ranks carry about the same load.
+// The tree algorithm sends half of the buffer through each of two binary trees. A host that has
+// children in one is a leaf of the other, so all hosts carry about the same load.
 const treeLanes = 2
 
-const noParent = -1
+// The stages of a tree, which lags overlap.
+const (
+	toOwners = iota
+	climb
+	descend
+	fromOwners
+)
 
-// A treeNode is one rank's place in a tree.
-type treeNode struct {
-	parent   int
-	children []int
-	depth    int
+// A tree moves each rail's chunk along the edges of a tree of hosts.
+type tree struct {
+	layout
+	stages
+	node treeNode
+	root int
+	// hostLag is the lag of a hop inside a host, or 0 where no host has two ranks.
+	hostLag int
 }
 
-// binaryTree returns member's place in one of the two trees over members 0 to n-1.
-//
-// Both are the same search tree over the labels 1 to n, in which odd labels are the leaves. The
-// second hands the labels out one member later, which swaps leaves and inner nodes.
-func binaryTree(n, which, member int) treeNode {
-	label := (member+n-which%n)%n + 1
-	node := treeNode{parent: noParent}
-	at := 1 << (bits.Len(uint(n)) - 1)
-	for at != label {
-		node.parent = at
-		node.depth++
-		left, right := childLabels(n, at)
-		if label < at {
-			at = left
-		} else {
-			at = right
-		}
-	}
-	left, right := childLabels(n, label)
-	for _, child := range []int{left, right} {
-		if child != label {
-			node.children = append(node.children, child)
-		}
-	}
-	return node.renamed(func(label int) int { return (label - 1 + which) % n })
+type treeShape func(spec Spec, rank, lane int) tree
+
+func unrooted(spec Spec, rank, lane int) tree {
+	l := spec.layout(rank, lane, 0)
+	return tree{layout: l, node: binaryTree(len(l.hosts), lane, l.home)}
 }
 
-// childLabels returns the label itself in place of a child that it lacks.
-func childLabels(n, label int) (left, right int) {
-	reach := (label & -label) / 2
-	left = label - reach
-	for label+reach > n {
-		reach /= 2
-	}
-	return left, label + reach
-}
-
-// rootedTree hangs one of the two trees over all other members below root.
-func rootedTree(n, which, root, member int) treeNode {
-	rest := n - 1
-	var node treeNode
-	if member == root {
-		top := 1 << (bits.Len(uint(rest)) - 1)
-		node = treeNode{parent: noParent, children: []int{(top - 1 + which) % rest}}
-	} else {
-		node = binaryTree(rest, which, (member-root-1+n)%n)
-		node.depth++
-		if node.parent == noParent {
-			node.parent = rest // the root's number, once renamed
-		}
-	}
-	return node.renamed(func(i int) int { return (root + 1 + i) % n })
-}
-
-func (t treeNode) renamed(name func(int) int) treeNode {
-	node := treeNode{parent: noParent, depth: t.depth}
-	if t.parent != noParent {
-		node.parent = name(t.parent)
-	}
-	for _, child := range t.children {
-		node.children = append(node.children, name(child))
-	}
-	return node
-}
-
-// sum adds the children's sums to the rank's own chunk, for its parent or else for the root's targets.
-func (t treeNode) sum(chunk int, atRoot []Ref) Move {
-	from := append(wires(t.children), in(chunk))
-	if t.parent == noParent {
-		return Move{From: from, To: atRoot, Final: true}
-	}
-	return Move{From: from, To: refs(wire(t.parent))}
-}
-
-func (t treeNode) reduce(chunk int) Lane { return Lane{step(0, t.sum(chunk, refs(out(chunk))))} }
-
-func (t treeNode) broadcast(chunk int) Lane {
-	from := in(chunk)
-	if t.parent != noParent {
-		from = wire(t.parent)
-	}
-	return Lane{step(0, copyTo(from, keepAndSend(out(chunk), t.children)...))}
-}
-
-// allReduce delays the way down by the hops of a round trip to the root, so that later pieces go
-// on climbing while a rank's first sum is still away.
-func (t treeNode) allReduce(chunk int) Lane {
-	down := keepAndSend(out(chunk), t.children)
-	lane := Lane{step(0, t.sum(chunk, down))}
-	if t.parent != noParent {
-		lane = append(lane, step(2*t.depth, copyTo(wire(t.parent), down...)))
-	}
-	return lane
-}
-
-func perTree(lane func(which int) Lane) *Program {
-	return &Program{Slices: treeLanes, Lanes: []Lane{lane(0), lane(1)}}
+func rooted(spec Spec, rank, lane int) tree {
+	l := spec.layout(rank, lane, 0)
+	return tree{layout: l, node: rootedTree(len(l.hosts), lane, l.hostOf(spec.Root), l.home)}
 }
 
 func treeAllReduce(spec Spec, rank int) *Program {
-	return perTree(func(which int) Lane { return binaryTree(spec.Ranks, which, rank).allReduce(which) })
+	return perTree(spec, rank, treeLanes, unrooted, (*tree).allReduce)
 }
 
 func treeBroadcast(spec Spec, rank int) *Program {
-	return perTree(func(which int) Lane { return rootedTree(spec.Ranks, which, spec.Root, rank).broadcast(which) })
+	return perTree(spec, rank, treeLanes, rooted, (*tree).broadcast)
 }
 
 func treeReduce(spec Spec, rank int) *Program {
-	return perTree(func(which int) Lane { return rootedTree(spec.Ranks, which, spec.Root, rank).reduce(which) })
+	return perTree(spec, rank, treeLanes, rooted, (*tree).reduce)
+}
+
+func perTree(spec Spec, rank, lanes int, shape treeShape, moveChunk func(t *tree, chunk, rail int)) *Program {
+	p := &Program{Lanes: make([]Lane, lanes)}
+	for lane := range p.Lanes {
+		t := shape(spec, rank, lane)
+		t.root = spec.Root
+		if len(t.hosts) < spec.Ranks {
+			t.hostLag = 1
+		}
+		for rail := range t.rails {
+			moveChunk(&t, lane*t.rails+rail, rail)
+		}
+		p.Slices, p.Lanes[lane] = lanes*t.rails, t.steps()
+	}
+	return p
+}
+
+func (t *tree) atTop() bool         { return t.node.parent == noParent }
+func (t *tree) parent(rail int) Ref { return wire(t.owner(t.node.parent, rail)) }
+
+func (t *tree) children(rail int) []Ref {
+	links := make([]Ref, len(t.node.children))
+	for i, child := range t.node.children {
+		links[i] = wire(t.owner(child, rail))
+	}
+	return links
+}
+
+// sumUp adds the host's contributions to the children's sums, for the parent or else for targets.
+func (t *tree) sumUp(chunk, rail int, targets []Ref) {
+	sum := Move{From: append(t.children(rail), t.hostSources(chunk)...), To: targets, Final: true}
+	if !t.atTop() {
+		sum.To, sum.Final = refs(t.parent(rail)), false
+	}
+	t.add(climb, t.hostLag, sum)
+}
+
+// allReduce delays the way down by the hops of a round trip to the top, so that later pieces go on
+// climbing while a host's first sum is still away.
+func (t *tree) allReduce(chunk, rail int) {
+	returned := t.hostLag + 2*t.node.depth
+	if owner := t.owner(t.home, rail); owner != t.rank {
+		t.add(toOwners, 0, copyTo(in(chunk), wire(owner)))
+		t.add(fromOwners, returned+t.hostLag, copyTo(wire(owner), out(chunk)))
+		return
+	}
+	down := append(t.children(rail), keepAndSend(out(chunk), t.neighbours())...)
+	t.sumUp(chunk, rail, down)
+	if !t.atTop() {
+		t.add(descend, returned, copyTo(t.parent(rail), down...))
+	}
+}
+
+func (t *tree) reduce(chunk, rail int) {
+	owner := t.owner(t.home, rail)
+	if owner == t.rank {
+		t.sumUp(chunk, rail, refs(t.deliver(t.root, chunk)))
+		return
+	}
+	t.add(toOwners, 0, copyTo(in(chunk), wire(owner)))
+	if t.rank == t.root {
+		t.add(fromOwners, 2*t.hostLag, copyTo(wire(owner), out(chunk)))
+	}
+}
+
+func (t *tree) broadcast(chunk, rail int) {
+	if owner := t.owner(t.home, rail); owner != t.rank {
+		if t.rank == t.root {
+			t.add(toOwners, 0, copyTo(in(chunk), wire(owner), out(chunk)))
+		} else {
+			t.add(fromOwners, 2*t.hostLag, copyTo(wire(owner), out(chunk)))
+		}
+		return
+	}
+	from := wire(t.root)
+	if t.rank == t.root {
+		from = in(chunk)
+	} else if !t.atTop() {
+		from = t.parent(rail)
+	}
+	waiting := slices.DeleteFunc(t.neighbours(), func(peer int) bool { return peer == t.root })
+	t.add(descend, t.hostLag, copyTo(from, append(t.children(rail), keepAndSend(out(chunk), waiting)...)...))
 }

@@ -1,0 +1,103 @@
+package plan
+
+import "slices"
+
+// A layout is one rank's view of the hosts that a ring or a tree joins, on one lane.
+//
+// The lane's data is split among rails. Each rail has one owner on every host, and only owners talk
+// between hosts; the other ranks of a host reach a rail through its owner, by direct access. On a
+// single host every rank counts as a host of its own, which gives the plain ring and tree.
+type layout struct {
+	hosts [][]int // the ranks of each host
+	rank  int
+	home  int // the rank's host
+	rails int // the size of the smallest host, so that no rank owns two rails
+	lane  int
+}
+
+// spansHosts reports whether the ranks are on more than one host.
+func (s Spec) spansHosts() bool {
+	return slices.ContainsFunc(s.Hosts, func(host int) bool { return host != s.Hosts[0] })
+}
+
+// layout groups the ranks by host or, on a single host, takes them singly in the given ring's order.
+func (s Spec) layout(rank, lane, ring int) layout {
+	l := layout{rank: rank, lane: lane, rails: s.Ranks}
+	if s.spansHosts() {
+		l.hosts = groupByHost(s.Hosts)
+	} else {
+		l.hosts = slices.Collect(slices.Chunk(ringOrder(s.Ranks, ring), 1))
+	}
+	for host, members := range l.hosts {
+		l.rails = min(l.rails, len(members))
+		if slices.Contains(members, rank) {
+			l.home = host
+		}
+	}
+	return l
+}
+
+func groupByHost(hostOf []int) [][]int {
+	var hosts [][]int
+	numbers := map[int]int{}
+	for rank, host := range hostOf {
+		if _, known := numbers[host]; !known {
+			numbers[host] = len(hosts)
+			hosts = append(hosts, nil)
+		}
+		hosts[numbers[host]] = append(hosts[numbers[host]], rank)
+	}
+	return hosts
+}
+
+func (l layout) hostOf(rank int) int {
+	return slices.IndexFunc(l.hosts, func(members []int) bool { return slices.Contains(members, rank) })
+}
+
+// owner returns the rank that serves a rail on a host. On a host with more ranks than there are
+// rails, successive lanes give the work to different ranks.
+func (l layout) owner(host, rail int) int {
+	members := l.hosts[host]
+	return members[(l.lane*l.rails+rail)%len(members)]
+}
+
+// neighbours lists the other ranks of the rank's host.
+func (l layout) neighbours() []int {
+	members := l.hosts[l.home]
+	peers := others(len(members), slices.Index(members, l.rank))
+	for i, member := range peers {
+		peers[i] = members[member]
+	}
+	return peers
+}
+
+// hostSources returns the contribution of each rank of the host to a chunk, in rank order.
+func (l layout) hostSources(chunk int) []Ref {
+	members := l.hosts[l.home]
+	sources := wires(members)
+	sources[slices.Index(members, l.rank)] = in(chunk)
+	return sources
+}
+
+// deliver returns the target that gets a result to a rank: the output chunk, or else the link.
+func (l layout) deliver(rank, chunk int) Ref {
+	if rank == l.rank {
+		return out(chunk)
+	}
+	return wire(rank)
+}
+
+// stages collects a lane's moves by the stage of the algorithm at which they happen.
+type stages []Step
+
+func (s *stages) add(stage, lag int, move Move) {
+	for len(*s) <= stage {
+		*s = append(*s, Step{})
+	}
+	(*s)[stage] = step(lag, append((*s)[stage].Moves, move)...)
+}
+
+// steps leaves out the stages in which the rank has nothing to do.
+func (s stages) steps() Lane {
+	return Lane(slices.DeleteFunc(s, func(step Step) bool { return len(step.Moves) == 0 }))
+}
