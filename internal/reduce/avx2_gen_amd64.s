@@ -7,196 +7,206 @@
 // func sumInt8AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX2
 TEXT ·sumInt8AVX2(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000080
-	JLT  done_128
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000020
+	JLT  tail_1
+	CMPQ CX, $0x00000080
+	JLT  tooShort_4
 
-next_128:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next128Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Y0
 	VMOVUPS 32(R8), Y1
 	VMOVUPS 64(R8), Y2
 	VMOVUPS 96(R8), Y3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_128
 
-combine_128:
-	MOVQ   (DX)(R8*8), R9
-	ADDQ   SI, R9
+combine_6:
+	MOVQ   (SI)(R8*8), R9
+	ADDQ   AX, R9
 	VPADDB (R9), Y0, Y0
 	VPADDB 32(R9), Y1, Y1
 	VPADDB 64(R9), Y2, Y2
 	VPADDB 96(R9), Y3, Y3
 	INCQ   R8
-	CMPQ   R8, BX
-	JLT    combine_128
+	CMPQ   R8, DI
+	JLT    combine_6
 
-combined_128:
-	XORL R8, R8
+combined_5:
+	MOVQ $0x00000000, R8
 
-store_128:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	VMOVUPS Y1, 32(R9)
 	VMOVUPS Y2, 64(R9)
 	VMOVUPS Y3, 96(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_128
-	ADDQ    $0x00000080, SI
-	SUBQ    $0x00000080, DI
-	CMPQ    DI, $0x00000080
-	JGE     next_128
-
-done_128:
-	CMPQ DI, $0x00000020
-	JLT  done_32
-
-next_32:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Y0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_32
+	JLT     store_7
+	SUBQ    $0x00000080, CX
+	JEQ     finished_2
+	ADDQ    $0x00000080, AX
+	CMPQ    CX, $0x00000080
+	JGE     next128Bytes_3
 
-combine_32:
-	MOVQ   (DX)(R8*8), R9
-	ADDQ   SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_9
+
+next32Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Y0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ   (SI)(R8*8), R9
+	ADDQ   AX, R9
 	VPADDB (R9), Y0, Y0
 	INCQ   R8
-	CMPQ   R8, BX
-	JLT    combine_32
+	CMPQ   R8, DI
+	JLT    combine_11
 
-combined_32:
-	XORL R8, R8
+combined_10:
+	MOVQ $0x00000000, R8
 
-store_32:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_32
-	ADDQ    $0x00000020, SI
-	SUBQ    $0x00000020, DI
-	CMPQ    DI, $0x00000020
-	JGE     next_32
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000020, CX
+	JEQ     finished_2
+	ADDQ    $0x00000020, AX
+	CMPQ    CX, $0x00000020
+	JGE     next32Bytes_8
 
-done_32:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_9:
+tail_1:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_14
 
-next_8:
-	MOVQ  (DX), R8
-	ADDQ  SI, R8
+next8Bytes_13:
+	MOVQ  (SI), R8
+	ADDQ  AX, R8
 	VMOVQ (R8), X0
+	CMPQ  DI, $0x01
+	JEQ   combined_15
 	MOVQ  $0x00000001, R8
-	CMPQ  R8, BX
-	JGE   combined_8
 
-combine_8:
-	MOVQ   (DX)(R8*8), R9
-	ADDQ   SI, R9
+combine_16:
+	MOVQ   (SI)(R8*8), R9
+	ADDQ   AX, R9
 	VMOVQ  (R9), X8
 	VPADDB Y8, Y0, Y0
 	INCQ   R8
-	CMPQ   R8, BX
-	JLT    combine_8
+	CMPQ   R8, DI
+	JLT    combine_16
 
-combined_8:
-	XORL R8, R8
+combined_15:
+	MOVQ $0x00000000, R8
 
-store_8:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_17:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
+	CMPQ  R8, BX
+	JLT   store_17
+	SUBQ  $0x00000008, CX
+	JEQ   finished_2
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_13
 
-done_8:
-	CMPQ DI, $0x00000001
-	JLT  done_1
+tooShort_14:
+	CMPQ CX, $0x00000001
+	JLT  tooShort_19
 
-next_1:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next1Bytes_18:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VXORPS  X0, X0, X0
 	VPINSRB $0x00, (R8), X0, X0
+	CMPQ    DI, $0x01
+	JEQ     combined_20
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_1
 
-combine_1:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_21:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VXORPS  X8, X8, X8
 	VPINSRB $0x00, (R9), X8, X8
 	VPADDB  Y8, Y0, Y0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_1
+	CMPQ    R8, DI
+	JLT     combine_21
 
-combined_1:
-	XORL R8, R8
+combined_20:
+	MOVQ $0x00000000, R8
 
-store_1:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_22:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VPEXTRB $0x00, X0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_1
-	ADDQ    $0x00000001, SI
-	SUBQ    $0x00000001, DI
-	CMPQ    DI, $0x00000001
-	JGE     next_1
+	CMPQ    R8, BX
+	JLT     store_22
+	SUBQ    $0x00000001, CX
+	JEQ     finished_2
+	ADDQ    $0x00000001, AX
+	CMPQ    CX, $0x00000001
+	JGE     next1Bytes_18
 
-done_1:
+tooShort_19:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func prodInt8AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX2
 TEXT ·prodInt8AVX2(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000080
-	JLT  done_128
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000020
+	JLT  tail_1
+	CMPQ CX, $0x00000080
+	JLT  tooShort_4
 
-next_128:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next128Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Y0
 	VMOVUPS 32(R8), Y1
 	VMOVUPS 64(R8), Y2
 	VMOVUPS 96(R8), Y3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_128
 
-combine_128:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_6:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS (R9), Y10
 	VPSRLW  $0x08, Y10, Y11
 	VANDPS  splat_ff00ff00ff00ff00<>+0(SB), Y0, Y12
@@ -226,42 +236,43 @@ combine_128:
 	VANDPS  splat_00ff00ff00ff00ff<>+0(SB), Y3, Y3
 	VORPS   Y11, Y3, Y3
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_128
+	CMPQ    R8, DI
+	JLT     combine_6
 
-combined_128:
-	XORL R8, R8
+combined_5:
+	MOVQ $0x00000000, R8
 
-store_128:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	VMOVUPS Y1, 32(R9)
 	VMOVUPS Y2, 64(R9)
 	VMOVUPS Y3, 96(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_128
-	ADDQ    $0x00000080, SI
-	SUBQ    $0x00000080, DI
-	CMPQ    DI, $0x00000080
-	JGE     next_128
-
-done_128:
-	CMPQ DI, $0x00000020
-	JLT  done_32
-
-next_32:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Y0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_32
+	JLT     store_7
+	SUBQ    $0x00000080, CX
+	JEQ     finished_2
+	ADDQ    $0x00000080, AX
+	CMPQ    CX, $0x00000080
+	JGE     next128Bytes_3
 
-combine_32:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_9
+
+next32Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Y0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS (R9), Y10
 	VPSRLW  $0x08, Y10, Y11
 	VANDPS  splat_ff00ff00ff00ff00<>+0(SB), Y0, Y12
@@ -270,39 +281,41 @@ combine_32:
 	VANDPS  splat_00ff00ff00ff00ff<>+0(SB), Y0, Y0
 	VORPS   Y11, Y0, Y0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_32
+	CMPQ    R8, DI
+	JLT     combine_11
 
-combined_32:
-	XORL R8, R8
+combined_10:
+	MOVQ $0x00000000, R8
 
-store_32:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_32
-	ADDQ    $0x00000020, SI
-	SUBQ    $0x00000020, DI
-	CMPQ    DI, $0x00000020
-	JGE     next_32
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000020, CX
+	JEQ     finished_2
+	ADDQ    $0x00000020, AX
+	CMPQ    CX, $0x00000020
+	JGE     next32Bytes_8
 
-done_32:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_9:
+tail_1:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_14
 
-next_8:
-	MOVQ  (DX), R8
-	ADDQ  SI, R8
+next8Bytes_13:
+	MOVQ  (SI), R8
+	ADDQ  AX, R8
 	VMOVQ (R8), X0
+	CMPQ  DI, $0x01
+	JEQ   combined_15
 	MOVQ  $0x00000001, R8
-	CMPQ  R8, BX
-	JGE   combined_8
 
-combine_8:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_16:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVQ   (R9), X8
 	VPSRLW  $0x08, Y8, Y11
 	VANDPS  splat_ff00ff00ff00ff00<>+0(SB), Y0, Y12
@@ -311,40 +324,41 @@ combine_8:
 	VANDPS  splat_00ff00ff00ff00ff<>+0(SB), Y0, Y0
 	VORPS   Y11, Y0, Y0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_8
+	CMPQ    R8, DI
+	JLT     combine_16
 
-combined_8:
-	XORL R8, R8
+combined_15:
+	MOVQ $0x00000000, R8
 
-store_8:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_17:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
+	CMPQ  R8, BX
+	JLT   store_17
+	SUBQ  $0x00000008, CX
+	JEQ   finished_2
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_13
 
-done_8:
-	CMPQ DI, $0x00000001
-	JLT  done_1
+tooShort_14:
+	CMPQ CX, $0x00000001
+	JLT  tooShort_19
 
-next_1:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next1Bytes_18:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VXORPS  X0, X0, X0
 	VPINSRB $0x00, (R8), X0, X0
+	CMPQ    DI, $0x01
+	JEQ     combined_20
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_1
 
-combine_1:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_21:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VXORPS  X8, X8, X8
 	VPINSRB $0x00, (R9), X8, X8
 	VPSRLW  $0x08, Y8, Y11
@@ -354,25 +368,27 @@ combine_1:
 	VANDPS  splat_00ff00ff00ff00ff<>+0(SB), Y0, Y0
 	VORPS   Y11, Y0, Y0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_1
+	CMPQ    R8, DI
+	JLT     combine_21
 
-combined_1:
-	XORL R8, R8
+combined_20:
+	MOVQ $0x00000000, R8
 
-store_1:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_22:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VPEXTRB $0x00, X0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_1
-	ADDQ    $0x00000001, SI
-	SUBQ    $0x00000001, DI
-	CMPQ    DI, $0x00000001
-	JGE     next_1
+	CMPQ    R8, BX
+	JLT     store_22
+	SUBQ    $0x00000001, CX
+	JEQ     finished_2
+	ADDQ    $0x00000001, AX
+	CMPQ    CX, $0x00000001
+	JGE     next1Bytes_18
 
-done_1:
+tooShort_19:
+finished_2:
 	VZEROUPPER
 	RET
 
@@ -391,683 +407,839 @@ GLOBL splat_00ff00ff00ff00ff<>(SB), RODATA|NOPTR, $32
 // func maxInt8AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX2
 TEXT ·maxInt8AVX2(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000080
-	JLT  done_128
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000020
+	JLT  tail_1
+	CMPQ CX, $0x00000080
+	JLT  tooShort_4
 
-next_128:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next128Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Y0
 	VMOVUPS 32(R8), Y1
 	VMOVUPS 64(R8), Y2
 	VMOVUPS 96(R8), Y3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_128
 
-combine_128:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_6:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMAXSB (R9), Y0, Y0
 	VPMAXSB 32(R9), Y1, Y1
 	VPMAXSB 64(R9), Y2, Y2
 	VPMAXSB 96(R9), Y3, Y3
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_128
+	CMPQ    R8, DI
+	JLT     combine_6
 
-combined_128:
-	XORL R8, R8
+combined_5:
+	MOVQ $0x00000000, R8
 
-store_128:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	VMOVUPS Y1, 32(R9)
 	VMOVUPS Y2, 64(R9)
 	VMOVUPS Y3, 96(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_128
-	ADDQ    $0x00000080, SI
-	SUBQ    $0x00000080, DI
-	CMPQ    DI, $0x00000080
-	JGE     next_128
-
-done_128:
-	CMPQ DI, $0x00000020
-	JLT  done_32
-
-next_32:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Y0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_32
+	JLT     store_7
+	SUBQ    $0x00000080, CX
+	JEQ     finished_2
+	ADDQ    $0x00000080, AX
+	CMPQ    CX, $0x00000080
+	JGE     next128Bytes_3
 
-combine_32:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_9
+
+next32Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Y0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMAXSB (R9), Y0, Y0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_32
+	CMPQ    R8, DI
+	JLT     combine_11
 
-combined_32:
-	XORL R8, R8
+combined_10:
+	MOVQ $0x00000000, R8
 
-store_32:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_32
-	ADDQ    $0x00000020, SI
-	SUBQ    $0x00000020, DI
-	CMPQ    DI, $0x00000020
-	JGE     next_32
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000020, CX
+	JEQ     finished_2
+	ADDQ    $0x00000020, AX
+	CMPQ    CX, $0x00000020
+	JGE     next32Bytes_8
 
-done_32:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_9:
+tail_1:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_14
 
-next_8:
-	MOVQ  (DX), R8
-	ADDQ  SI, R8
+next8Bytes_13:
+	MOVQ  (SI), R8
+	ADDQ  AX, R8
 	VMOVQ (R8), X0
+	CMPQ  DI, $0x01
+	JEQ   combined_15
 	MOVQ  $0x00000001, R8
-	CMPQ  R8, BX
-	JGE   combined_8
 
-combine_8:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_16:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVQ   (R9), X8
 	VPMAXSB Y8, Y0, Y0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_8
+	CMPQ    R8, DI
+	JLT     combine_16
 
-combined_8:
-	XORL R8, R8
+combined_15:
+	MOVQ $0x00000000, R8
 
-store_8:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_17:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
+	CMPQ  R8, BX
+	JLT   store_17
+	SUBQ  $0x00000008, CX
+	JEQ   finished_2
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_13
 
-done_8:
-	CMPQ DI, $0x00000001
-	JLT  done_1
+tooShort_14:
+	CMPQ CX, $0x00000001
+	JLT  tooShort_19
 
-next_1:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next1Bytes_18:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VXORPS  X0, X0, X0
 	VPINSRB $0x00, (R8), X0, X0
+	CMPQ    DI, $0x01
+	JEQ     combined_20
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_1
 
-combine_1:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_21:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VXORPS  X8, X8, X8
 	VPINSRB $0x00, (R9), X8, X8
 	VPMAXSB Y8, Y0, Y0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_1
+	CMPQ    R8, DI
+	JLT     combine_21
 
-combined_1:
-	XORL R8, R8
+combined_20:
+	MOVQ $0x00000000, R8
 
-store_1:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_22:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VPEXTRB $0x00, X0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_1
-	ADDQ    $0x00000001, SI
-	SUBQ    $0x00000001, DI
-	CMPQ    DI, $0x00000001
-	JGE     next_1
+	CMPQ    R8, BX
+	JLT     store_22
+	SUBQ    $0x00000001, CX
+	JEQ     finished_2
+	ADDQ    $0x00000001, AX
+	CMPQ    CX, $0x00000001
+	JGE     next1Bytes_18
 
-done_1:
+tooShort_19:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func minInt8AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX2
 TEXT ·minInt8AVX2(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000080
-	JLT  done_128
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000020
+	JLT  tail_1
+	CMPQ CX, $0x00000080
+	JLT  tooShort_4
 
-next_128:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next128Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Y0
 	VMOVUPS 32(R8), Y1
 	VMOVUPS 64(R8), Y2
 	VMOVUPS 96(R8), Y3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_128
 
-combine_128:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_6:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMINSB (R9), Y0, Y0
 	VPMINSB 32(R9), Y1, Y1
 	VPMINSB 64(R9), Y2, Y2
 	VPMINSB 96(R9), Y3, Y3
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_128
+	CMPQ    R8, DI
+	JLT     combine_6
 
-combined_128:
-	XORL R8, R8
+combined_5:
+	MOVQ $0x00000000, R8
 
-store_128:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	VMOVUPS Y1, 32(R9)
 	VMOVUPS Y2, 64(R9)
 	VMOVUPS Y3, 96(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_128
-	ADDQ    $0x00000080, SI
-	SUBQ    $0x00000080, DI
-	CMPQ    DI, $0x00000080
-	JGE     next_128
-
-done_128:
-	CMPQ DI, $0x00000020
-	JLT  done_32
-
-next_32:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Y0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_32
+	JLT     store_7
+	SUBQ    $0x00000080, CX
+	JEQ     finished_2
+	ADDQ    $0x00000080, AX
+	CMPQ    CX, $0x00000080
+	JGE     next128Bytes_3
 
-combine_32:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_9
+
+next32Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Y0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMINSB (R9), Y0, Y0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_32
+	CMPQ    R8, DI
+	JLT     combine_11
 
-combined_32:
-	XORL R8, R8
+combined_10:
+	MOVQ $0x00000000, R8
 
-store_32:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_32
-	ADDQ    $0x00000020, SI
-	SUBQ    $0x00000020, DI
-	CMPQ    DI, $0x00000020
-	JGE     next_32
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000020, CX
+	JEQ     finished_2
+	ADDQ    $0x00000020, AX
+	CMPQ    CX, $0x00000020
+	JGE     next32Bytes_8
 
-done_32:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_9:
+tail_1:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_14
 
-next_8:
-	MOVQ  (DX), R8
-	ADDQ  SI, R8
+next8Bytes_13:
+	MOVQ  (SI), R8
+	ADDQ  AX, R8
 	VMOVQ (R8), X0
+	CMPQ  DI, $0x01
+	JEQ   combined_15
 	MOVQ  $0x00000001, R8
-	CMPQ  R8, BX
-	JGE   combined_8
 
-combine_8:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_16:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVQ   (R9), X8
 	VPMINSB Y8, Y0, Y0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_8
+	CMPQ    R8, DI
+	JLT     combine_16
 
-combined_8:
-	XORL R8, R8
+combined_15:
+	MOVQ $0x00000000, R8
 
-store_8:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_17:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
+	CMPQ  R8, BX
+	JLT   store_17
+	SUBQ  $0x00000008, CX
+	JEQ   finished_2
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_13
 
-done_8:
-	CMPQ DI, $0x00000001
-	JLT  done_1
+tooShort_14:
+	CMPQ CX, $0x00000001
+	JLT  tooShort_19
 
-next_1:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next1Bytes_18:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VXORPS  X0, X0, X0
 	VPINSRB $0x00, (R8), X0, X0
+	CMPQ    DI, $0x01
+	JEQ     combined_20
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_1
 
-combine_1:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_21:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VXORPS  X8, X8, X8
 	VPINSRB $0x00, (R9), X8, X8
 	VPMINSB Y8, Y0, Y0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_1
+	CMPQ    R8, DI
+	JLT     combine_21
 
-combined_1:
-	XORL R8, R8
+combined_20:
+	MOVQ $0x00000000, R8
 
-store_1:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_22:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VPEXTRB $0x00, X0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_1
-	ADDQ    $0x00000001, SI
-	SUBQ    $0x00000001, DI
-	CMPQ    DI, $0x00000001
-	JGE     next_1
+	CMPQ    R8, BX
+	JLT     store_22
+	SUBQ    $0x00000001, CX
+	JEQ     finished_2
+	ADDQ    $0x00000001, AX
+	CMPQ    CX, $0x00000001
+	JGE     next1Bytes_18
 
-done_1:
+tooShort_19:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func maxUint8AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX2
 TEXT ·maxUint8AVX2(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000080
-	JLT  done_128
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000020
+	JLT  tail_1
+	CMPQ CX, $0x00000080
+	JLT  tooShort_4
 
-next_128:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next128Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Y0
 	VMOVUPS 32(R8), Y1
 	VMOVUPS 64(R8), Y2
 	VMOVUPS 96(R8), Y3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_128
 
-combine_128:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_6:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMAXUB (R9), Y0, Y0
 	VPMAXUB 32(R9), Y1, Y1
 	VPMAXUB 64(R9), Y2, Y2
 	VPMAXUB 96(R9), Y3, Y3
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_128
+	CMPQ    R8, DI
+	JLT     combine_6
 
-combined_128:
-	XORL R8, R8
+combined_5:
+	MOVQ $0x00000000, R8
 
-store_128:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	VMOVUPS Y1, 32(R9)
 	VMOVUPS Y2, 64(R9)
 	VMOVUPS Y3, 96(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_128
-	ADDQ    $0x00000080, SI
-	SUBQ    $0x00000080, DI
-	CMPQ    DI, $0x00000080
-	JGE     next_128
-
-done_128:
-	CMPQ DI, $0x00000020
-	JLT  done_32
-
-next_32:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Y0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_32
+	JLT     store_7
+	SUBQ    $0x00000080, CX
+	JEQ     finished_2
+	ADDQ    $0x00000080, AX
+	CMPQ    CX, $0x00000080
+	JGE     next128Bytes_3
 
-combine_32:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_9
+
+next32Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Y0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMAXUB (R9), Y0, Y0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_32
+	CMPQ    R8, DI
+	JLT     combine_11
 
-combined_32:
-	XORL R8, R8
+combined_10:
+	MOVQ $0x00000000, R8
 
-store_32:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_32
-	ADDQ    $0x00000020, SI
-	SUBQ    $0x00000020, DI
-	CMPQ    DI, $0x00000020
-	JGE     next_32
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000020, CX
+	JEQ     finished_2
+	ADDQ    $0x00000020, AX
+	CMPQ    CX, $0x00000020
+	JGE     next32Bytes_8
 
-done_32:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_9:
+tail_1:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_14
 
-next_8:
-	MOVQ  (DX), R8
-	ADDQ  SI, R8
+next8Bytes_13:
+	MOVQ  (SI), R8
+	ADDQ  AX, R8
 	VMOVQ (R8), X0
+	CMPQ  DI, $0x01
+	JEQ   combined_15
 	MOVQ  $0x00000001, R8
-	CMPQ  R8, BX
-	JGE   combined_8
 
-combine_8:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_16:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVQ   (R9), X8
 	VPMAXUB Y8, Y0, Y0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_8
+	CMPQ    R8, DI
+	JLT     combine_16
 
-combined_8:
-	XORL R8, R8
+combined_15:
+	MOVQ $0x00000000, R8
 
-store_8:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_17:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
+	CMPQ  R8, BX
+	JLT   store_17
+	SUBQ  $0x00000008, CX
+	JEQ   finished_2
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_13
 
-done_8:
-	CMPQ DI, $0x00000001
-	JLT  done_1
+tooShort_14:
+	CMPQ CX, $0x00000001
+	JLT  tooShort_19
 
-next_1:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next1Bytes_18:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VXORPS  X0, X0, X0
 	VPINSRB $0x00, (R8), X0, X0
+	CMPQ    DI, $0x01
+	JEQ     combined_20
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_1
 
-combine_1:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_21:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VXORPS  X8, X8, X8
 	VPINSRB $0x00, (R9), X8, X8
 	VPMAXUB Y8, Y0, Y0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_1
+	CMPQ    R8, DI
+	JLT     combine_21
 
-combined_1:
-	XORL R8, R8
+combined_20:
+	MOVQ $0x00000000, R8
 
-store_1:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_22:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VPEXTRB $0x00, X0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_1
-	ADDQ    $0x00000001, SI
-	SUBQ    $0x00000001, DI
-	CMPQ    DI, $0x00000001
-	JGE     next_1
+	CMPQ    R8, BX
+	JLT     store_22
+	SUBQ    $0x00000001, CX
+	JEQ     finished_2
+	ADDQ    $0x00000001, AX
+	CMPQ    CX, $0x00000001
+	JGE     next1Bytes_18
 
-done_1:
+tooShort_19:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func minUint8AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX2
 TEXT ·minUint8AVX2(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000080
-	JLT  done_128
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000020
+	JLT  tail_1
+	CMPQ CX, $0x00000080
+	JLT  tooShort_4
 
-next_128:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next128Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Y0
 	VMOVUPS 32(R8), Y1
 	VMOVUPS 64(R8), Y2
 	VMOVUPS 96(R8), Y3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_128
 
-combine_128:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_6:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMINUB (R9), Y0, Y0
 	VPMINUB 32(R9), Y1, Y1
 	VPMINUB 64(R9), Y2, Y2
 	VPMINUB 96(R9), Y3, Y3
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_128
+	CMPQ    R8, DI
+	JLT     combine_6
 
-combined_128:
-	XORL R8, R8
+combined_5:
+	MOVQ $0x00000000, R8
 
-store_128:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	VMOVUPS Y1, 32(R9)
 	VMOVUPS Y2, 64(R9)
 	VMOVUPS Y3, 96(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_128
-	ADDQ    $0x00000080, SI
-	SUBQ    $0x00000080, DI
-	CMPQ    DI, $0x00000080
-	JGE     next_128
-
-done_128:
-	CMPQ DI, $0x00000020
-	JLT  done_32
-
-next_32:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Y0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_32
+	JLT     store_7
+	SUBQ    $0x00000080, CX
+	JEQ     finished_2
+	ADDQ    $0x00000080, AX
+	CMPQ    CX, $0x00000080
+	JGE     next128Bytes_3
 
-combine_32:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_9
+
+next32Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Y0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMINUB (R9), Y0, Y0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_32
+	CMPQ    R8, DI
+	JLT     combine_11
 
-combined_32:
-	XORL R8, R8
+combined_10:
+	MOVQ $0x00000000, R8
 
-store_32:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_32
-	ADDQ    $0x00000020, SI
-	SUBQ    $0x00000020, DI
-	CMPQ    DI, $0x00000020
-	JGE     next_32
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000020, CX
+	JEQ     finished_2
+	ADDQ    $0x00000020, AX
+	CMPQ    CX, $0x00000020
+	JGE     next32Bytes_8
 
-done_32:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_9:
+tail_1:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_14
 
-next_8:
-	MOVQ  (DX), R8
-	ADDQ  SI, R8
+next8Bytes_13:
+	MOVQ  (SI), R8
+	ADDQ  AX, R8
 	VMOVQ (R8), X0
+	CMPQ  DI, $0x01
+	JEQ   combined_15
 	MOVQ  $0x00000001, R8
-	CMPQ  R8, BX
-	JGE   combined_8
 
-combine_8:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_16:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVQ   (R9), X8
 	VPMINUB Y8, Y0, Y0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_8
+	CMPQ    R8, DI
+	JLT     combine_16
 
-combined_8:
-	XORL R8, R8
+combined_15:
+	MOVQ $0x00000000, R8
 
-store_8:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_17:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
+	CMPQ  R8, BX
+	JLT   store_17
+	SUBQ  $0x00000008, CX
+	JEQ   finished_2
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_13
 
-done_8:
-	CMPQ DI, $0x00000001
-	JLT  done_1
+tooShort_14:
+	CMPQ CX, $0x00000001
+	JLT  tooShort_19
 
-next_1:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next1Bytes_18:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VXORPS  X0, X0, X0
 	VPINSRB $0x00, (R8), X0, X0
+	CMPQ    DI, $0x01
+	JEQ     combined_20
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_1
 
-combine_1:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_21:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VXORPS  X8, X8, X8
 	VPINSRB $0x00, (R9), X8, X8
 	VPMINUB Y8, Y0, Y0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_1
+	CMPQ    R8, DI
+	JLT     combine_21
 
-combined_1:
-	XORL R8, R8
+combined_20:
+	MOVQ $0x00000000, R8
 
-store_1:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_22:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VPEXTRB $0x00, X0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_1
-	ADDQ    $0x00000001, SI
-	SUBQ    $0x00000001, DI
-	CMPQ    DI, $0x00000001
-	JGE     next_1
+	CMPQ    R8, BX
+	JLT     store_22
+	SUBQ    $0x00000001, CX
+	JEQ     finished_2
+	ADDQ    $0x00000001, AX
+	CMPQ    CX, $0x00000001
+	JGE     next1Bytes_18
 
-done_1:
+tooShort_19:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func sumInt32AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX2
 TEXT ·sumInt32AVX2(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000100
-	JLT  done_256
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ DI, $0x02
+	JNE  general_1
+	CMPQ BX, $0x02
+	JGT  general_1
+	MOVQ (SI), DI
+	MOVQ 8(SI), SI
+	MOVQ (DX), R8
+	MOVQ -8(DX)(BX*8), DX
+	CMPQ CX, $0x00000020
+	JLT  tail_2
+	CMPQ CX, $0x00000100
+	JLT  tooShort_5
 
-next_256:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next256Bytes_4:
+	VMOVUPS (DI)(AX*1), Y0
+	VMOVUPS 32(DI)(AX*1), Y1
+	VMOVUPS 64(DI)(AX*1), Y2
+	VMOVUPS 96(DI)(AX*1), Y3
+	VMOVUPS 128(DI)(AX*1), Y4
+	VMOVUPS 160(DI)(AX*1), Y5
+	VMOVUPS 192(DI)(AX*1), Y6
+	VMOVUPS 224(DI)(AX*1), Y7
+	VPADDD  (SI)(AX*1), Y0, Y0
+	VPADDD  32(SI)(AX*1), Y1, Y1
+	VPADDD  64(SI)(AX*1), Y2, Y2
+	VPADDD  96(SI)(AX*1), Y3, Y3
+	VPADDD  128(SI)(AX*1), Y4, Y4
+	VPADDD  160(SI)(AX*1), Y5, Y5
+	VPADDD  192(SI)(AX*1), Y6, Y6
+	VPADDD  224(SI)(AX*1), Y7, Y7
+	VMOVUPS Y0, (R8)(AX*1)
+	VMOVUPS Y1, 32(R8)(AX*1)
+	VMOVUPS Y2, 64(R8)(AX*1)
+	VMOVUPS Y3, 96(R8)(AX*1)
+	VMOVUPS Y4, 128(R8)(AX*1)
+	VMOVUPS Y5, 160(R8)(AX*1)
+	VMOVUPS Y6, 192(R8)(AX*1)
+	VMOVUPS Y7, 224(R8)(AX*1)
+	CMPQ    R8, DX
+	JEQ     stored_6
+	VMOVUPS Y0, (DX)(AX*1)
+	VMOVUPS Y1, 32(DX)(AX*1)
+	VMOVUPS Y2, 64(DX)(AX*1)
+	VMOVUPS Y3, 96(DX)(AX*1)
+	VMOVUPS Y4, 128(DX)(AX*1)
+	VMOVUPS Y5, 160(DX)(AX*1)
+	VMOVUPS Y6, 192(DX)(AX*1)
+	VMOVUPS Y7, 224(DX)(AX*1)
+
+stored_6:
+	SUBQ $0x00000100, CX
+	JEQ  finished_3
+	ADDQ $0x00000100, AX
+	CMPQ CX, $0x00000100
+	JGE  next256Bytes_4
+
+tooShort_5:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_8
+
+next32Bytes_7:
+	VMOVUPS (DI)(AX*1), Y0
+	VPADDD  (SI)(AX*1), Y0, Y0
+	VMOVUPS Y0, (R8)(AX*1)
+	CMPQ    R8, DX
+	JEQ     stored_9
+	VMOVUPS Y0, (DX)(AX*1)
+
+stored_9:
+	SUBQ $0x00000020, CX
+	JEQ  finished_3
+	ADDQ $0x00000020, AX
+	CMPQ CX, $0x00000020
+	JGE  next32Bytes_7
+
+tooShort_8:
+tail_2:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_11
+
+next8Bytes_10:
+	VMOVQ  (DI)(AX*1), X0
+	VMOVQ  (SI)(AX*1), X8
+	VPADDD Y8, Y0, Y0
+	VMOVQ  X0, (R8)(AX*1)
+	CMPQ   R8, DX
+	JEQ    stored_12
+	VMOVQ  X0, (DX)(AX*1)
+
+stored_12:
+	SUBQ $0x00000008, CX
+	JEQ  finished_3
+	ADDQ $0x00000008, AX
+	CMPQ CX, $0x00000008
+	JGE  next8Bytes_10
+
+tooShort_11:
+	CMPQ CX, $0x00000004
+	JLT  tooShort_14
+
+next4Bytes_13:
+	VMOVD  (DI)(AX*1), X0
+	VMOVD  (SI)(AX*1), X8
+	VPADDD Y8, Y0, Y0
+	VMOVD  X0, (R8)(AX*1)
+	CMPQ   R8, DX
+	JEQ    stored_15
+	VMOVD  X0, (DX)(AX*1)
+
+stored_15:
+	SUBQ $0x00000004, CX
+	JEQ  finished_3
+	ADDQ $0x00000004, AX
+	CMPQ CX, $0x00000004
+	JGE  next4Bytes_13
+
+tooShort_14:
+finished_3:
+	VZEROUPPER
+	RET
+
+general_1:
+	CMPQ CX, $0x00000020
+	JLT  tail_16
+	CMPQ CX, $0x00000100
+	JLT  tooShort_19
+
+next256Bytes_18:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Y0
 	VMOVUPS 32(R8), Y1
 	VMOVUPS 64(R8), Y2
@@ -1076,13 +1248,13 @@ next_256:
 	VMOVUPS 160(R8), Y5
 	VMOVUPS 192(R8), Y6
 	VMOVUPS 224(R8), Y7
+	CMPQ    DI, $0x01
+	JEQ     combined_20
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_256
 
-combine_256:
-	MOVQ   (DX)(R8*8), R9
-	ADDQ   SI, R9
+combine_21:
+	MOVQ   (SI)(R8*8), R9
+	ADDQ   AX, R9
 	VPADDD (R9), Y0, Y0
 	VPADDD 32(R9), Y1, Y1
 	VPADDD 64(R9), Y2, Y2
@@ -1092,15 +1264,15 @@ combine_256:
 	VPADDD 192(R9), Y6, Y6
 	VPADDD 224(R9), Y7, Y7
 	INCQ   R8
-	CMPQ   R8, BX
-	JLT    combine_256
+	CMPQ   R8, DI
+	JLT    combine_21
 
-combined_256:
-	XORL R8, R8
+combined_20:
+	MOVQ $0x00000000, R8
 
-store_256:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_22:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	VMOVUPS Y1, 32(R9)
 	VMOVUPS Y2, 64(R9)
@@ -1110,960 +1282,1110 @@ store_256:
 	VMOVUPS Y6, 192(R9)
 	VMOVUPS Y7, 224(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_256
-	ADDQ    $0x00000100, SI
-	SUBQ    $0x00000100, DI
-	CMPQ    DI, $0x00000100
-	JGE     next_256
-
-done_256:
-	CMPQ DI, $0x00000020
-	JLT  done_32
-
-next_32:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Y0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_32
+	JLT     store_22
+	SUBQ    $0x00000100, CX
+	JEQ     finished_17
+	ADDQ    $0x00000100, AX
+	CMPQ    CX, $0x00000100
+	JGE     next256Bytes_18
 
-combine_32:
-	MOVQ   (DX)(R8*8), R9
-	ADDQ   SI, R9
+tooShort_19:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_24
+
+next32Bytes_23:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Y0
+	CMPQ    DI, $0x01
+	JEQ     combined_25
+	MOVQ    $0x00000001, R8
+
+combine_26:
+	MOVQ   (SI)(R8*8), R9
+	ADDQ   AX, R9
 	VPADDD (R9), Y0, Y0
 	INCQ   R8
-	CMPQ   R8, BX
-	JLT    combine_32
+	CMPQ   R8, DI
+	JLT    combine_26
 
-combined_32:
-	XORL R8, R8
+combined_25:
+	MOVQ $0x00000000, R8
 
-store_32:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_27:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_32
-	ADDQ    $0x00000020, SI
-	SUBQ    $0x00000020, DI
-	CMPQ    DI, $0x00000020
-	JGE     next_32
+	CMPQ    R8, BX
+	JLT     store_27
+	SUBQ    $0x00000020, CX
+	JEQ     finished_17
+	ADDQ    $0x00000020, AX
+	CMPQ    CX, $0x00000020
+	JGE     next32Bytes_23
 
-done_32:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_24:
+tail_16:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_29
 
-next_8:
-	MOVQ  (DX), R8
-	ADDQ  SI, R8
+next8Bytes_28:
+	MOVQ  (SI), R8
+	ADDQ  AX, R8
 	VMOVQ (R8), X0
+	CMPQ  DI, $0x01
+	JEQ   combined_30
 	MOVQ  $0x00000001, R8
-	CMPQ  R8, BX
-	JGE   combined_8
 
-combine_8:
-	MOVQ   (DX)(R8*8), R9
-	ADDQ   SI, R9
+combine_31:
+	MOVQ   (SI)(R8*8), R9
+	ADDQ   AX, R9
 	VMOVQ  (R9), X8
 	VPADDD Y8, Y0, Y0
 	INCQ   R8
-	CMPQ   R8, BX
-	JLT    combine_8
+	CMPQ   R8, DI
+	JLT    combine_31
 
-combined_8:
-	XORL R8, R8
+combined_30:
+	MOVQ $0x00000000, R8
 
-store_8:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_32:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
-
-done_8:
-	CMPQ DI, $0x00000004
-	JLT  done_4
-
-next_4:
-	MOVQ  (DX), R8
-	ADDQ  SI, R8
-	VMOVD (R8), X0
-	MOVQ  $0x00000001, R8
 	CMPQ  R8, BX
-	JGE   combined_4
+	JLT   store_32
+	SUBQ  $0x00000008, CX
+	JEQ   finished_17
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_28
 
-combine_4:
-	MOVQ   (DX)(R8*8), R9
-	ADDQ   SI, R9
+tooShort_29:
+	CMPQ CX, $0x00000004
+	JLT  tooShort_34
+
+next4Bytes_33:
+	MOVQ  (SI), R8
+	ADDQ  AX, R8
+	VMOVD (R8), X0
+	CMPQ  DI, $0x01
+	JEQ   combined_35
+	MOVQ  $0x00000001, R8
+
+combine_36:
+	MOVQ   (SI)(R8*8), R9
+	ADDQ   AX, R9
 	VMOVD  (R9), X8
 	VPADDD Y8, Y0, Y0
 	INCQ   R8
-	CMPQ   R8, BX
-	JLT    combine_4
+	CMPQ   R8, DI
+	JLT    combine_36
 
-combined_4:
-	XORL R8, R8
+combined_35:
+	MOVQ $0x00000000, R8
 
-store_4:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_37:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVD X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_4
-	ADDQ  $0x00000004, SI
-	SUBQ  $0x00000004, DI
-	CMPQ  DI, $0x00000004
-	JGE   next_4
+	CMPQ  R8, BX
+	JLT   store_37
+	SUBQ  $0x00000004, CX
+	JEQ   finished_17
+	ADDQ  $0x00000004, AX
+	CMPQ  CX, $0x00000004
+	JGE   next4Bytes_33
 
-done_4:
+tooShort_34:
+finished_17:
 	VZEROUPPER
 	RET
 
 // func prodInt32AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX2
 TEXT ·prodInt32AVX2(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000080
-	JLT  done_128
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000020
+	JLT  tail_1
+	CMPQ CX, $0x00000080
+	JLT  tooShort_4
 
-next_128:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next128Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Y0
 	VMOVUPS 32(R8), Y1
 	VMOVUPS 64(R8), Y2
 	VMOVUPS 96(R8), Y3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_128
 
-combine_128:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_6:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMULLD (R9), Y0, Y0
 	VPMULLD 32(R9), Y1, Y1
 	VPMULLD 64(R9), Y2, Y2
 	VPMULLD 96(R9), Y3, Y3
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_128
+	CMPQ    R8, DI
+	JLT     combine_6
 
-combined_128:
-	XORL R8, R8
+combined_5:
+	MOVQ $0x00000000, R8
 
-store_128:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	VMOVUPS Y1, 32(R9)
 	VMOVUPS Y2, 64(R9)
 	VMOVUPS Y3, 96(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_128
-	ADDQ    $0x00000080, SI
-	SUBQ    $0x00000080, DI
-	CMPQ    DI, $0x00000080
-	JGE     next_128
-
-done_128:
-	CMPQ DI, $0x00000020
-	JLT  done_32
-
-next_32:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Y0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_32
+	JLT     store_7
+	SUBQ    $0x00000080, CX
+	JEQ     finished_2
+	ADDQ    $0x00000080, AX
+	CMPQ    CX, $0x00000080
+	JGE     next128Bytes_3
 
-combine_32:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_9
+
+next32Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Y0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMULLD (R9), Y0, Y0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_32
+	CMPQ    R8, DI
+	JLT     combine_11
 
-combined_32:
-	XORL R8, R8
+combined_10:
+	MOVQ $0x00000000, R8
 
-store_32:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_32
-	ADDQ    $0x00000020, SI
-	SUBQ    $0x00000020, DI
-	CMPQ    DI, $0x00000020
-	JGE     next_32
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000020, CX
+	JEQ     finished_2
+	ADDQ    $0x00000020, AX
+	CMPQ    CX, $0x00000020
+	JGE     next32Bytes_8
 
-done_32:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_9:
+tail_1:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_14
 
-next_8:
-	MOVQ  (DX), R8
-	ADDQ  SI, R8
+next8Bytes_13:
+	MOVQ  (SI), R8
+	ADDQ  AX, R8
 	VMOVQ (R8), X0
+	CMPQ  DI, $0x01
+	JEQ   combined_15
 	MOVQ  $0x00000001, R8
-	CMPQ  R8, BX
-	JGE   combined_8
 
-combine_8:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_16:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVQ   (R9), X8
 	VPMULLD Y8, Y0, Y0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_8
+	CMPQ    R8, DI
+	JLT     combine_16
 
-combined_8:
-	XORL R8, R8
+combined_15:
+	MOVQ $0x00000000, R8
 
-store_8:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_17:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
-
-done_8:
-	CMPQ DI, $0x00000004
-	JLT  done_4
-
-next_4:
-	MOVQ  (DX), R8
-	ADDQ  SI, R8
-	VMOVD (R8), X0
-	MOVQ  $0x00000001, R8
 	CMPQ  R8, BX
-	JGE   combined_4
+	JLT   store_17
+	SUBQ  $0x00000008, CX
+	JEQ   finished_2
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_13
 
-combine_4:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+tooShort_14:
+	CMPQ CX, $0x00000004
+	JLT  tooShort_19
+
+next4Bytes_18:
+	MOVQ  (SI), R8
+	ADDQ  AX, R8
+	VMOVD (R8), X0
+	CMPQ  DI, $0x01
+	JEQ   combined_20
+	MOVQ  $0x00000001, R8
+
+combine_21:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVD   (R9), X8
 	VPMULLD Y8, Y0, Y0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_4
+	CMPQ    R8, DI
+	JLT     combine_21
 
-combined_4:
-	XORL R8, R8
+combined_20:
+	MOVQ $0x00000000, R8
 
-store_4:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_22:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVD X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_4
-	ADDQ  $0x00000004, SI
-	SUBQ  $0x00000004, DI
-	CMPQ  DI, $0x00000004
-	JGE   next_4
+	CMPQ  R8, BX
+	JLT   store_22
+	SUBQ  $0x00000004, CX
+	JEQ   finished_2
+	ADDQ  $0x00000004, AX
+	CMPQ  CX, $0x00000004
+	JGE   next4Bytes_18
 
-done_4:
+tooShort_19:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func maxInt32AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX2
 TEXT ·maxInt32AVX2(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000080
-	JLT  done_128
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000020
+	JLT  tail_1
+	CMPQ CX, $0x00000080
+	JLT  tooShort_4
 
-next_128:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next128Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Y0
 	VMOVUPS 32(R8), Y1
 	VMOVUPS 64(R8), Y2
 	VMOVUPS 96(R8), Y3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_128
 
-combine_128:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_6:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMAXSD (R9), Y0, Y0
 	VPMAXSD 32(R9), Y1, Y1
 	VPMAXSD 64(R9), Y2, Y2
 	VPMAXSD 96(R9), Y3, Y3
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_128
+	CMPQ    R8, DI
+	JLT     combine_6
 
-combined_128:
-	XORL R8, R8
+combined_5:
+	MOVQ $0x00000000, R8
 
-store_128:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	VMOVUPS Y1, 32(R9)
 	VMOVUPS Y2, 64(R9)
 	VMOVUPS Y3, 96(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_128
-	ADDQ    $0x00000080, SI
-	SUBQ    $0x00000080, DI
-	CMPQ    DI, $0x00000080
-	JGE     next_128
-
-done_128:
-	CMPQ DI, $0x00000020
-	JLT  done_32
-
-next_32:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Y0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_32
+	JLT     store_7
+	SUBQ    $0x00000080, CX
+	JEQ     finished_2
+	ADDQ    $0x00000080, AX
+	CMPQ    CX, $0x00000080
+	JGE     next128Bytes_3
 
-combine_32:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_9
+
+next32Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Y0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMAXSD (R9), Y0, Y0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_32
+	CMPQ    R8, DI
+	JLT     combine_11
 
-combined_32:
-	XORL R8, R8
+combined_10:
+	MOVQ $0x00000000, R8
 
-store_32:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_32
-	ADDQ    $0x00000020, SI
-	SUBQ    $0x00000020, DI
-	CMPQ    DI, $0x00000020
-	JGE     next_32
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000020, CX
+	JEQ     finished_2
+	ADDQ    $0x00000020, AX
+	CMPQ    CX, $0x00000020
+	JGE     next32Bytes_8
 
-done_32:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_9:
+tail_1:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_14
 
-next_8:
-	MOVQ  (DX), R8
-	ADDQ  SI, R8
+next8Bytes_13:
+	MOVQ  (SI), R8
+	ADDQ  AX, R8
 	VMOVQ (R8), X0
+	CMPQ  DI, $0x01
+	JEQ   combined_15
 	MOVQ  $0x00000001, R8
-	CMPQ  R8, BX
-	JGE   combined_8
 
-combine_8:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_16:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVQ   (R9), X8
 	VPMAXSD Y8, Y0, Y0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_8
+	CMPQ    R8, DI
+	JLT     combine_16
 
-combined_8:
-	XORL R8, R8
+combined_15:
+	MOVQ $0x00000000, R8
 
-store_8:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_17:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
-
-done_8:
-	CMPQ DI, $0x00000004
-	JLT  done_4
-
-next_4:
-	MOVQ  (DX), R8
-	ADDQ  SI, R8
-	VMOVD (R8), X0
-	MOVQ  $0x00000001, R8
 	CMPQ  R8, BX
-	JGE   combined_4
+	JLT   store_17
+	SUBQ  $0x00000008, CX
+	JEQ   finished_2
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_13
 
-combine_4:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+tooShort_14:
+	CMPQ CX, $0x00000004
+	JLT  tooShort_19
+
+next4Bytes_18:
+	MOVQ  (SI), R8
+	ADDQ  AX, R8
+	VMOVD (R8), X0
+	CMPQ  DI, $0x01
+	JEQ   combined_20
+	MOVQ  $0x00000001, R8
+
+combine_21:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVD   (R9), X8
 	VPMAXSD Y8, Y0, Y0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_4
+	CMPQ    R8, DI
+	JLT     combine_21
 
-combined_4:
-	XORL R8, R8
+combined_20:
+	MOVQ $0x00000000, R8
 
-store_4:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_22:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVD X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_4
-	ADDQ  $0x00000004, SI
-	SUBQ  $0x00000004, DI
-	CMPQ  DI, $0x00000004
-	JGE   next_4
+	CMPQ  R8, BX
+	JLT   store_22
+	SUBQ  $0x00000004, CX
+	JEQ   finished_2
+	ADDQ  $0x00000004, AX
+	CMPQ  CX, $0x00000004
+	JGE   next4Bytes_18
 
-done_4:
+tooShort_19:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func minInt32AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX2
 TEXT ·minInt32AVX2(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000080
-	JLT  done_128
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000020
+	JLT  tail_1
+	CMPQ CX, $0x00000080
+	JLT  tooShort_4
 
-next_128:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next128Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Y0
 	VMOVUPS 32(R8), Y1
 	VMOVUPS 64(R8), Y2
 	VMOVUPS 96(R8), Y3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_128
 
-combine_128:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_6:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMINSD (R9), Y0, Y0
 	VPMINSD 32(R9), Y1, Y1
 	VPMINSD 64(R9), Y2, Y2
 	VPMINSD 96(R9), Y3, Y3
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_128
+	CMPQ    R8, DI
+	JLT     combine_6
 
-combined_128:
-	XORL R8, R8
+combined_5:
+	MOVQ $0x00000000, R8
 
-store_128:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	VMOVUPS Y1, 32(R9)
 	VMOVUPS Y2, 64(R9)
 	VMOVUPS Y3, 96(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_128
-	ADDQ    $0x00000080, SI
-	SUBQ    $0x00000080, DI
-	CMPQ    DI, $0x00000080
-	JGE     next_128
-
-done_128:
-	CMPQ DI, $0x00000020
-	JLT  done_32
-
-next_32:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Y0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_32
+	JLT     store_7
+	SUBQ    $0x00000080, CX
+	JEQ     finished_2
+	ADDQ    $0x00000080, AX
+	CMPQ    CX, $0x00000080
+	JGE     next128Bytes_3
 
-combine_32:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_9
+
+next32Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Y0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMINSD (R9), Y0, Y0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_32
+	CMPQ    R8, DI
+	JLT     combine_11
 
-combined_32:
-	XORL R8, R8
+combined_10:
+	MOVQ $0x00000000, R8
 
-store_32:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_32
-	ADDQ    $0x00000020, SI
-	SUBQ    $0x00000020, DI
-	CMPQ    DI, $0x00000020
-	JGE     next_32
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000020, CX
+	JEQ     finished_2
+	ADDQ    $0x00000020, AX
+	CMPQ    CX, $0x00000020
+	JGE     next32Bytes_8
 
-done_32:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_9:
+tail_1:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_14
 
-next_8:
-	MOVQ  (DX), R8
-	ADDQ  SI, R8
+next8Bytes_13:
+	MOVQ  (SI), R8
+	ADDQ  AX, R8
 	VMOVQ (R8), X0
+	CMPQ  DI, $0x01
+	JEQ   combined_15
 	MOVQ  $0x00000001, R8
-	CMPQ  R8, BX
-	JGE   combined_8
 
-combine_8:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_16:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVQ   (R9), X8
 	VPMINSD Y8, Y0, Y0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_8
+	CMPQ    R8, DI
+	JLT     combine_16
 
-combined_8:
-	XORL R8, R8
+combined_15:
+	MOVQ $0x00000000, R8
 
-store_8:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_17:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
-
-done_8:
-	CMPQ DI, $0x00000004
-	JLT  done_4
-
-next_4:
-	MOVQ  (DX), R8
-	ADDQ  SI, R8
-	VMOVD (R8), X0
-	MOVQ  $0x00000001, R8
 	CMPQ  R8, BX
-	JGE   combined_4
+	JLT   store_17
+	SUBQ  $0x00000008, CX
+	JEQ   finished_2
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_13
 
-combine_4:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+tooShort_14:
+	CMPQ CX, $0x00000004
+	JLT  tooShort_19
+
+next4Bytes_18:
+	MOVQ  (SI), R8
+	ADDQ  AX, R8
+	VMOVD (R8), X0
+	CMPQ  DI, $0x01
+	JEQ   combined_20
+	MOVQ  $0x00000001, R8
+
+combine_21:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVD   (R9), X8
 	VPMINSD Y8, Y0, Y0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_4
+	CMPQ    R8, DI
+	JLT     combine_21
 
-combined_4:
-	XORL R8, R8
+combined_20:
+	MOVQ $0x00000000, R8
 
-store_4:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_22:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVD X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_4
-	ADDQ  $0x00000004, SI
-	SUBQ  $0x00000004, DI
-	CMPQ  DI, $0x00000004
-	JGE   next_4
+	CMPQ  R8, BX
+	JLT   store_22
+	SUBQ  $0x00000004, CX
+	JEQ   finished_2
+	ADDQ  $0x00000004, AX
+	CMPQ  CX, $0x00000004
+	JGE   next4Bytes_18
 
-done_4:
+tooShort_19:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func maxUint32AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX2
 TEXT ·maxUint32AVX2(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000080
-	JLT  done_128
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000020
+	JLT  tail_1
+	CMPQ CX, $0x00000080
+	JLT  tooShort_4
 
-next_128:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next128Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Y0
 	VMOVUPS 32(R8), Y1
 	VMOVUPS 64(R8), Y2
 	VMOVUPS 96(R8), Y3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_128
 
-combine_128:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_6:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMAXUD (R9), Y0, Y0
 	VPMAXUD 32(R9), Y1, Y1
 	VPMAXUD 64(R9), Y2, Y2
 	VPMAXUD 96(R9), Y3, Y3
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_128
+	CMPQ    R8, DI
+	JLT     combine_6
 
-combined_128:
-	XORL R8, R8
+combined_5:
+	MOVQ $0x00000000, R8
 
-store_128:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	VMOVUPS Y1, 32(R9)
 	VMOVUPS Y2, 64(R9)
 	VMOVUPS Y3, 96(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_128
-	ADDQ    $0x00000080, SI
-	SUBQ    $0x00000080, DI
-	CMPQ    DI, $0x00000080
-	JGE     next_128
-
-done_128:
-	CMPQ DI, $0x00000020
-	JLT  done_32
-
-next_32:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Y0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_32
+	JLT     store_7
+	SUBQ    $0x00000080, CX
+	JEQ     finished_2
+	ADDQ    $0x00000080, AX
+	CMPQ    CX, $0x00000080
+	JGE     next128Bytes_3
 
-combine_32:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_9
+
+next32Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Y0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMAXUD (R9), Y0, Y0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_32
+	CMPQ    R8, DI
+	JLT     combine_11
 
-combined_32:
-	XORL R8, R8
+combined_10:
+	MOVQ $0x00000000, R8
 
-store_32:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_32
-	ADDQ    $0x00000020, SI
-	SUBQ    $0x00000020, DI
-	CMPQ    DI, $0x00000020
-	JGE     next_32
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000020, CX
+	JEQ     finished_2
+	ADDQ    $0x00000020, AX
+	CMPQ    CX, $0x00000020
+	JGE     next32Bytes_8
 
-done_32:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_9:
+tail_1:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_14
 
-next_8:
-	MOVQ  (DX), R8
-	ADDQ  SI, R8
+next8Bytes_13:
+	MOVQ  (SI), R8
+	ADDQ  AX, R8
 	VMOVQ (R8), X0
+	CMPQ  DI, $0x01
+	JEQ   combined_15
 	MOVQ  $0x00000001, R8
-	CMPQ  R8, BX
-	JGE   combined_8
 
-combine_8:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_16:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVQ   (R9), X8
 	VPMAXUD Y8, Y0, Y0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_8
+	CMPQ    R8, DI
+	JLT     combine_16
 
-combined_8:
-	XORL R8, R8
+combined_15:
+	MOVQ $0x00000000, R8
 
-store_8:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_17:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
-
-done_8:
-	CMPQ DI, $0x00000004
-	JLT  done_4
-
-next_4:
-	MOVQ  (DX), R8
-	ADDQ  SI, R8
-	VMOVD (R8), X0
-	MOVQ  $0x00000001, R8
 	CMPQ  R8, BX
-	JGE   combined_4
+	JLT   store_17
+	SUBQ  $0x00000008, CX
+	JEQ   finished_2
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_13
 
-combine_4:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+tooShort_14:
+	CMPQ CX, $0x00000004
+	JLT  tooShort_19
+
+next4Bytes_18:
+	MOVQ  (SI), R8
+	ADDQ  AX, R8
+	VMOVD (R8), X0
+	CMPQ  DI, $0x01
+	JEQ   combined_20
+	MOVQ  $0x00000001, R8
+
+combine_21:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVD   (R9), X8
 	VPMAXUD Y8, Y0, Y0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_4
+	CMPQ    R8, DI
+	JLT     combine_21
 
-combined_4:
-	XORL R8, R8
+combined_20:
+	MOVQ $0x00000000, R8
 
-store_4:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_22:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVD X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_4
-	ADDQ  $0x00000004, SI
-	SUBQ  $0x00000004, DI
-	CMPQ  DI, $0x00000004
-	JGE   next_4
+	CMPQ  R8, BX
+	JLT   store_22
+	SUBQ  $0x00000004, CX
+	JEQ   finished_2
+	ADDQ  $0x00000004, AX
+	CMPQ  CX, $0x00000004
+	JGE   next4Bytes_18
 
-done_4:
+tooShort_19:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func minUint32AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX2
 TEXT ·minUint32AVX2(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000080
-	JLT  done_128
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000020
+	JLT  tail_1
+	CMPQ CX, $0x00000080
+	JLT  tooShort_4
 
-next_128:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next128Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Y0
 	VMOVUPS 32(R8), Y1
 	VMOVUPS 64(R8), Y2
 	VMOVUPS 96(R8), Y3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_128
 
-combine_128:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_6:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMINUD (R9), Y0, Y0
 	VPMINUD 32(R9), Y1, Y1
 	VPMINUD 64(R9), Y2, Y2
 	VPMINUD 96(R9), Y3, Y3
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_128
+	CMPQ    R8, DI
+	JLT     combine_6
 
-combined_128:
-	XORL R8, R8
+combined_5:
+	MOVQ $0x00000000, R8
 
-store_128:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	VMOVUPS Y1, 32(R9)
 	VMOVUPS Y2, 64(R9)
 	VMOVUPS Y3, 96(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_128
-	ADDQ    $0x00000080, SI
-	SUBQ    $0x00000080, DI
-	CMPQ    DI, $0x00000080
-	JGE     next_128
-
-done_128:
-	CMPQ DI, $0x00000020
-	JLT  done_32
-
-next_32:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Y0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_32
+	JLT     store_7
+	SUBQ    $0x00000080, CX
+	JEQ     finished_2
+	ADDQ    $0x00000080, AX
+	CMPQ    CX, $0x00000080
+	JGE     next128Bytes_3
 
-combine_32:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_9
+
+next32Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Y0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMINUD (R9), Y0, Y0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_32
+	CMPQ    R8, DI
+	JLT     combine_11
 
-combined_32:
-	XORL R8, R8
+combined_10:
+	MOVQ $0x00000000, R8
 
-store_32:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_32
-	ADDQ    $0x00000020, SI
-	SUBQ    $0x00000020, DI
-	CMPQ    DI, $0x00000020
-	JGE     next_32
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000020, CX
+	JEQ     finished_2
+	ADDQ    $0x00000020, AX
+	CMPQ    CX, $0x00000020
+	JGE     next32Bytes_8
 
-done_32:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_9:
+tail_1:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_14
 
-next_8:
-	MOVQ  (DX), R8
-	ADDQ  SI, R8
+next8Bytes_13:
+	MOVQ  (SI), R8
+	ADDQ  AX, R8
 	VMOVQ (R8), X0
+	CMPQ  DI, $0x01
+	JEQ   combined_15
 	MOVQ  $0x00000001, R8
-	CMPQ  R8, BX
-	JGE   combined_8
 
-combine_8:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_16:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVQ   (R9), X8
 	VPMINUD Y8, Y0, Y0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_8
+	CMPQ    R8, DI
+	JLT     combine_16
 
-combined_8:
-	XORL R8, R8
+combined_15:
+	MOVQ $0x00000000, R8
 
-store_8:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_17:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
-
-done_8:
-	CMPQ DI, $0x00000004
-	JLT  done_4
-
-next_4:
-	MOVQ  (DX), R8
-	ADDQ  SI, R8
-	VMOVD (R8), X0
-	MOVQ  $0x00000001, R8
 	CMPQ  R8, BX
-	JGE   combined_4
+	JLT   store_17
+	SUBQ  $0x00000008, CX
+	JEQ   finished_2
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_13
 
-combine_4:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+tooShort_14:
+	CMPQ CX, $0x00000004
+	JLT  tooShort_19
+
+next4Bytes_18:
+	MOVQ  (SI), R8
+	ADDQ  AX, R8
+	VMOVD (R8), X0
+	CMPQ  DI, $0x01
+	JEQ   combined_20
+	MOVQ  $0x00000001, R8
+
+combine_21:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVD   (R9), X8
 	VPMINUD Y8, Y0, Y0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_4
+	CMPQ    R8, DI
+	JLT     combine_21
 
-combined_4:
-	XORL R8, R8
+combined_20:
+	MOVQ $0x00000000, R8
 
-store_4:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_22:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVD X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_4
-	ADDQ  $0x00000004, SI
-	SUBQ  $0x00000004, DI
-	CMPQ  DI, $0x00000004
-	JGE   next_4
+	CMPQ  R8, BX
+	JLT   store_22
+	SUBQ  $0x00000004, CX
+	JEQ   finished_2
+	ADDQ  $0x00000004, AX
+	CMPQ  CX, $0x00000004
+	JGE   next4Bytes_18
 
-done_4:
+tooShort_19:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func sumInt64AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX2
 TEXT ·sumInt64AVX2(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000100
-	JLT  done_256
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ DI, $0x02
+	JNE  general_1
+	CMPQ BX, $0x02
+	JGT  general_1
+	MOVQ (SI), DI
+	MOVQ 8(SI), SI
+	MOVQ (DX), R8
+	MOVQ -8(DX)(BX*8), DX
+	CMPQ CX, $0x00000020
+	JLT  tail_2
+	CMPQ CX, $0x00000100
+	JLT  tooShort_5
 
-next_256:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next256Bytes_4:
+	VMOVUPS (DI)(AX*1), Y0
+	VMOVUPS 32(DI)(AX*1), Y1
+	VMOVUPS 64(DI)(AX*1), Y2
+	VMOVUPS 96(DI)(AX*1), Y3
+	VMOVUPS 128(DI)(AX*1), Y4
+	VMOVUPS 160(DI)(AX*1), Y5
+	VMOVUPS 192(DI)(AX*1), Y6
+	VMOVUPS 224(DI)(AX*1), Y7
+	VPADDQ  (SI)(AX*1), Y0, Y0
+	VPADDQ  32(SI)(AX*1), Y1, Y1
+	VPADDQ  64(SI)(AX*1), Y2, Y2
+	VPADDQ  96(SI)(AX*1), Y3, Y3
+	VPADDQ  128(SI)(AX*1), Y4, Y4
+	VPADDQ  160(SI)(AX*1), Y5, Y5
+	VPADDQ  192(SI)(AX*1), Y6, Y6
+	VPADDQ  224(SI)(AX*1), Y7, Y7
+	VMOVUPS Y0, (R8)(AX*1)
+	VMOVUPS Y1, 32(R8)(AX*1)
+	VMOVUPS Y2, 64(R8)(AX*1)
+	VMOVUPS Y3, 96(R8)(AX*1)
+	VMOVUPS Y4, 128(R8)(AX*1)
+	VMOVUPS Y5, 160(R8)(AX*1)
+	VMOVUPS Y6, 192(R8)(AX*1)
+	VMOVUPS Y7, 224(R8)(AX*1)
+	CMPQ    R8, DX
+	JEQ     stored_6
+	VMOVUPS Y0, (DX)(AX*1)
+	VMOVUPS Y1, 32(DX)(AX*1)
+	VMOVUPS Y2, 64(DX)(AX*1)
+	VMOVUPS Y3, 96(DX)(AX*1)
+	VMOVUPS Y4, 128(DX)(AX*1)
+	VMOVUPS Y5, 160(DX)(AX*1)
+	VMOVUPS Y6, 192(DX)(AX*1)
+	VMOVUPS Y7, 224(DX)(AX*1)
+
+stored_6:
+	SUBQ $0x00000100, CX
+	JEQ  finished_3
+	ADDQ $0x00000100, AX
+	CMPQ CX, $0x00000100
+	JGE  next256Bytes_4
+
+tooShort_5:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_8
+
+next32Bytes_7:
+	VMOVUPS (DI)(AX*1), Y0
+	VPADDQ  (SI)(AX*1), Y0, Y0
+	VMOVUPS Y0, (R8)(AX*1)
+	CMPQ    R8, DX
+	JEQ     stored_9
+	VMOVUPS Y0, (DX)(AX*1)
+
+stored_9:
+	SUBQ $0x00000020, CX
+	JEQ  finished_3
+	ADDQ $0x00000020, AX
+	CMPQ CX, $0x00000020
+	JGE  next32Bytes_7
+
+tooShort_8:
+tail_2:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_11
+
+next8Bytes_10:
+	VMOVQ  (DI)(AX*1), X0
+	VMOVQ  (SI)(AX*1), X8
+	VPADDQ Y8, Y0, Y0
+	VMOVQ  X0, (R8)(AX*1)
+	CMPQ   R8, DX
+	JEQ    stored_12
+	VMOVQ  X0, (DX)(AX*1)
+
+stored_12:
+	SUBQ $0x00000008, CX
+	JEQ  finished_3
+	ADDQ $0x00000008, AX
+	CMPQ CX, $0x00000008
+	JGE  next8Bytes_10
+
+tooShort_11:
+finished_3:
+	VZEROUPPER
+	RET
+
+general_1:
+	CMPQ CX, $0x00000020
+	JLT  tail_13
+	CMPQ CX, $0x00000100
+	JLT  tooShort_16
+
+next256Bytes_15:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Y0
 	VMOVUPS 32(R8), Y1
 	VMOVUPS 64(R8), Y2
@@ -2072,13 +2394,13 @@ next_256:
 	VMOVUPS 160(R8), Y5
 	VMOVUPS 192(R8), Y6
 	VMOVUPS 224(R8), Y7
+	CMPQ    DI, $0x01
+	JEQ     combined_17
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_256
 
-combine_256:
-	MOVQ   (DX)(R8*8), R9
-	ADDQ   SI, R9
+combine_18:
+	MOVQ   (SI)(R8*8), R9
+	ADDQ   AX, R9
 	VPADDQ (R9), Y0, Y0
 	VPADDQ 32(R9), Y1, Y1
 	VPADDQ 64(R9), Y2, Y2
@@ -2088,15 +2410,15 @@ combine_256:
 	VPADDQ 192(R9), Y6, Y6
 	VPADDQ 224(R9), Y7, Y7
 	INCQ   R8
-	CMPQ   R8, BX
-	JLT    combine_256
+	CMPQ   R8, DI
+	JLT    combine_18
 
-combined_256:
-	XORL R8, R8
+combined_17:
+	MOVQ $0x00000000, R8
 
-store_256:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_19:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	VMOVUPS Y1, 32(R9)
 	VMOVUPS Y2, 64(R9)
@@ -2106,115 +2428,122 @@ store_256:
 	VMOVUPS Y6, 192(R9)
 	VMOVUPS Y7, 224(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_256
-	ADDQ    $0x00000100, SI
-	SUBQ    $0x00000100, DI
-	CMPQ    DI, $0x00000100
-	JGE     next_256
-
-done_256:
-	CMPQ DI, $0x00000020
-	JLT  done_32
-
-next_32:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Y0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_32
+	JLT     store_19
+	SUBQ    $0x00000100, CX
+	JEQ     finished_14
+	ADDQ    $0x00000100, AX
+	CMPQ    CX, $0x00000100
+	JGE     next256Bytes_15
 
-combine_32:
-	MOVQ   (DX)(R8*8), R9
-	ADDQ   SI, R9
+tooShort_16:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_21
+
+next32Bytes_20:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Y0
+	CMPQ    DI, $0x01
+	JEQ     combined_22
+	MOVQ    $0x00000001, R8
+
+combine_23:
+	MOVQ   (SI)(R8*8), R9
+	ADDQ   AX, R9
 	VPADDQ (R9), Y0, Y0
 	INCQ   R8
-	CMPQ   R8, BX
-	JLT    combine_32
+	CMPQ   R8, DI
+	JLT    combine_23
 
-combined_32:
-	XORL R8, R8
+combined_22:
+	MOVQ $0x00000000, R8
 
-store_32:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_24:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_32
-	ADDQ    $0x00000020, SI
-	SUBQ    $0x00000020, DI
-	CMPQ    DI, $0x00000020
-	JGE     next_32
+	CMPQ    R8, BX
+	JLT     store_24
+	SUBQ    $0x00000020, CX
+	JEQ     finished_14
+	ADDQ    $0x00000020, AX
+	CMPQ    CX, $0x00000020
+	JGE     next32Bytes_20
 
-done_32:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_21:
+tail_13:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_26
 
-next_8:
-	MOVQ  (DX), R8
-	ADDQ  SI, R8
+next8Bytes_25:
+	MOVQ  (SI), R8
+	ADDQ  AX, R8
 	VMOVQ (R8), X0
+	CMPQ  DI, $0x01
+	JEQ   combined_27
 	MOVQ  $0x00000001, R8
-	CMPQ  R8, BX
-	JGE   combined_8
 
-combine_8:
-	MOVQ   (DX)(R8*8), R9
-	ADDQ   SI, R9
+combine_28:
+	MOVQ   (SI)(R8*8), R9
+	ADDQ   AX, R9
 	VMOVQ  (R9), X8
 	VPADDQ Y8, Y0, Y0
 	INCQ   R8
-	CMPQ   R8, BX
-	JLT    combine_8
+	CMPQ   R8, DI
+	JLT    combine_28
 
-combined_8:
-	XORL R8, R8
+combined_27:
+	MOVQ $0x00000000, R8
 
-store_8:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_29:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
+	CMPQ  R8, BX
+	JLT   store_29
+	SUBQ  $0x00000008, CX
+	JEQ   finished_14
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_25
 
-done_8:
+tooShort_26:
+finished_14:
 	VZEROUPPER
 	RET
 
 // func prodInt64AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX2
 TEXT ·prodInt64AVX2(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000080
-	JLT  done_128
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000020
+	JLT  tail_1
+	CMPQ CX, $0x00000080
+	JLT  tooShort_4
 
-next_128:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next128Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Y0
 	VMOVUPS 32(R8), Y1
 	VMOVUPS 64(R8), Y2
 	VMOVUPS 96(R8), Y3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_128
 
-combine_128:
-	MOVQ     (DX)(R8*8), R9
-	ADDQ     SI, R9
+combine_6:
+	MOVQ     (SI)(R8*8), R9
+	ADDQ     AX, R9
 	VMOVUPS  (R9), Y10
 	VPSRLQ   $0x20, Y10, Y11
 	VPMULUDQ Y0, Y11, Y11
@@ -2252,42 +2581,43 @@ combine_128:
 	VPMULUDQ Y10, Y3, Y3
 	VPADDQ   Y11, Y3, Y3
 	INCQ     R8
-	CMPQ     R8, BX
-	JLT      combine_128
+	CMPQ     R8, DI
+	JLT      combine_6
 
-combined_128:
-	XORL R8, R8
+combined_5:
+	MOVQ $0x00000000, R8
 
-store_128:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	VMOVUPS Y1, 32(R9)
 	VMOVUPS Y2, 64(R9)
 	VMOVUPS Y3, 96(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_128
-	ADDQ    $0x00000080, SI
-	SUBQ    $0x00000080, DI
-	CMPQ    DI, $0x00000080
-	JGE     next_128
-
-done_128:
-	CMPQ DI, $0x00000020
-	JLT  done_32
-
-next_32:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Y0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_32
+	JLT     store_7
+	SUBQ    $0x00000080, CX
+	JEQ     finished_2
+	ADDQ    $0x00000080, AX
+	CMPQ    CX, $0x00000080
+	JGE     next128Bytes_3
 
-combine_32:
-	MOVQ     (DX)(R8*8), R9
-	ADDQ     SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_9
+
+next32Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Y0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ     (SI)(R8*8), R9
+	ADDQ     AX, R9
 	VMOVUPS  (R9), Y10
 	VPSRLQ   $0x20, Y10, Y11
 	VPMULUDQ Y0, Y11, Y11
@@ -2298,39 +2628,41 @@ combine_32:
 	VPMULUDQ Y10, Y0, Y0
 	VPADDQ   Y11, Y0, Y0
 	INCQ     R8
-	CMPQ     R8, BX
-	JLT      combine_32
+	CMPQ     R8, DI
+	JLT      combine_11
 
-combined_32:
-	XORL R8, R8
+combined_10:
+	MOVQ $0x00000000, R8
 
-store_32:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_32
-	ADDQ    $0x00000020, SI
-	SUBQ    $0x00000020, DI
-	CMPQ    DI, $0x00000020
-	JGE     next_32
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000020, CX
+	JEQ     finished_2
+	ADDQ    $0x00000020, AX
+	CMPQ    CX, $0x00000020
+	JGE     next32Bytes_8
 
-done_32:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_9:
+tail_1:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_14
 
-next_8:
-	MOVQ  (DX), R8
-	ADDQ  SI, R8
+next8Bytes_13:
+	MOVQ  (SI), R8
+	ADDQ  AX, R8
 	VMOVQ (R8), X0
+	CMPQ  DI, $0x01
+	JEQ   combined_15
 	MOVQ  $0x00000001, R8
-	CMPQ  R8, BX
-	JGE   combined_8
 
-combine_8:
-	MOVQ     (DX)(R8*8), R9
-	ADDQ     SI, R9
+combine_16:
+	MOVQ     (SI)(R8*8), R9
+	ADDQ     AX, R9
 	VMOVQ    (R9), X8
 	VPSRLQ   $0x20, Y8, Y11
 	VPMULUDQ Y0, Y11, Y11
@@ -2341,55 +2673,59 @@ combine_8:
 	VPMULUDQ Y8, Y0, Y0
 	VPADDQ   Y11, Y0, Y0
 	INCQ     R8
-	CMPQ     R8, BX
-	JLT      combine_8
+	CMPQ     R8, DI
+	JLT      combine_16
 
-combined_8:
-	XORL R8, R8
+combined_15:
+	MOVQ $0x00000000, R8
 
-store_8:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_17:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
+	CMPQ  R8, BX
+	JLT   store_17
+	SUBQ  $0x00000008, CX
+	JEQ   finished_2
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_13
 
-done_8:
+tooShort_14:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func maxInt64AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX2
 TEXT ·maxInt64AVX2(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000080
-	JLT  done_128
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000020
+	JLT  tail_1
+	CMPQ CX, $0x00000080
+	JLT  tooShort_4
 
-next_128:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next128Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Y0
 	VMOVUPS 32(R8), Y1
 	VMOVUPS 64(R8), Y2
 	VMOVUPS 96(R8), Y3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_128
 
-combine_128:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_6:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVUPS   (R9), Y10
 	VPCMPGTQ  Y0, Y10, Y11
 	VBLENDVPD Y11, Y10, Y0, Y0
@@ -2403,132 +2739,139 @@ combine_128:
 	VPCMPGTQ  Y3, Y10, Y11
 	VBLENDVPD Y11, Y10, Y3, Y3
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_128
+	CMPQ      R8, DI
+	JLT       combine_6
 
-combined_128:
-	XORL R8, R8
+combined_5:
+	MOVQ $0x00000000, R8
 
-store_128:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	VMOVUPS Y1, 32(R9)
 	VMOVUPS Y2, 64(R9)
 	VMOVUPS Y3, 96(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_128
-	ADDQ    $0x00000080, SI
-	SUBQ    $0x00000080, DI
-	CMPQ    DI, $0x00000080
-	JGE     next_128
-
-done_128:
-	CMPQ DI, $0x00000020
-	JLT  done_32
-
-next_32:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Y0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_32
+	JLT     store_7
+	SUBQ    $0x00000080, CX
+	JEQ     finished_2
+	ADDQ    $0x00000080, AX
+	CMPQ    CX, $0x00000080
+	JGE     next128Bytes_3
 
-combine_32:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_9
+
+next32Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Y0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVUPS   (R9), Y10
 	VPCMPGTQ  Y0, Y10, Y11
 	VBLENDVPD Y11, Y10, Y0, Y0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_32
+	CMPQ      R8, DI
+	JLT       combine_11
 
-combined_32:
-	XORL R8, R8
+combined_10:
+	MOVQ $0x00000000, R8
 
-store_32:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_32
-	ADDQ    $0x00000020, SI
-	SUBQ    $0x00000020, DI
-	CMPQ    DI, $0x00000020
-	JGE     next_32
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000020, CX
+	JEQ     finished_2
+	ADDQ    $0x00000020, AX
+	CMPQ    CX, $0x00000020
+	JGE     next32Bytes_8
 
-done_32:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_9:
+tail_1:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_14
 
-next_8:
-	MOVQ  (DX), R8
-	ADDQ  SI, R8
+next8Bytes_13:
+	MOVQ  (SI), R8
+	ADDQ  AX, R8
 	VMOVQ (R8), X0
+	CMPQ  DI, $0x01
+	JEQ   combined_15
 	MOVQ  $0x00000001, R8
-	CMPQ  R8, BX
-	JGE   combined_8
 
-combine_8:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_16:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVQ     (R9), X8
 	VPCMPGTQ  Y0, Y8, Y11
 	VBLENDVPD Y11, Y8, Y0, Y0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_8
+	CMPQ      R8, DI
+	JLT       combine_16
 
-combined_8:
-	XORL R8, R8
+combined_15:
+	MOVQ $0x00000000, R8
 
-store_8:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_17:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
+	CMPQ  R8, BX
+	JLT   store_17
+	SUBQ  $0x00000008, CX
+	JEQ   finished_2
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_13
 
-done_8:
+tooShort_14:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func minInt64AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX2
 TEXT ·minInt64AVX2(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000080
-	JLT  done_128
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000020
+	JLT  tail_1
+	CMPQ CX, $0x00000080
+	JLT  tooShort_4
 
-next_128:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next128Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Y0
 	VMOVUPS 32(R8), Y1
 	VMOVUPS 64(R8), Y2
 	VMOVUPS 96(R8), Y3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_128
 
-combine_128:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_6:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVUPS   (R9), Y10
 	VPCMPGTQ  Y10, Y0, Y11
 	VBLENDVPD Y11, Y10, Y0, Y0
@@ -2542,132 +2885,139 @@ combine_128:
 	VPCMPGTQ  Y10, Y3, Y11
 	VBLENDVPD Y11, Y10, Y3, Y3
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_128
+	CMPQ      R8, DI
+	JLT       combine_6
 
-combined_128:
-	XORL R8, R8
+combined_5:
+	MOVQ $0x00000000, R8
 
-store_128:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	VMOVUPS Y1, 32(R9)
 	VMOVUPS Y2, 64(R9)
 	VMOVUPS Y3, 96(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_128
-	ADDQ    $0x00000080, SI
-	SUBQ    $0x00000080, DI
-	CMPQ    DI, $0x00000080
-	JGE     next_128
-
-done_128:
-	CMPQ DI, $0x00000020
-	JLT  done_32
-
-next_32:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Y0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_32
+	JLT     store_7
+	SUBQ    $0x00000080, CX
+	JEQ     finished_2
+	ADDQ    $0x00000080, AX
+	CMPQ    CX, $0x00000080
+	JGE     next128Bytes_3
 
-combine_32:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_9
+
+next32Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Y0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVUPS   (R9), Y10
 	VPCMPGTQ  Y10, Y0, Y11
 	VBLENDVPD Y11, Y10, Y0, Y0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_32
+	CMPQ      R8, DI
+	JLT       combine_11
 
-combined_32:
-	XORL R8, R8
+combined_10:
+	MOVQ $0x00000000, R8
 
-store_32:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_32
-	ADDQ    $0x00000020, SI
-	SUBQ    $0x00000020, DI
-	CMPQ    DI, $0x00000020
-	JGE     next_32
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000020, CX
+	JEQ     finished_2
+	ADDQ    $0x00000020, AX
+	CMPQ    CX, $0x00000020
+	JGE     next32Bytes_8
 
-done_32:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_9:
+tail_1:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_14
 
-next_8:
-	MOVQ  (DX), R8
-	ADDQ  SI, R8
+next8Bytes_13:
+	MOVQ  (SI), R8
+	ADDQ  AX, R8
 	VMOVQ (R8), X0
+	CMPQ  DI, $0x01
+	JEQ   combined_15
 	MOVQ  $0x00000001, R8
-	CMPQ  R8, BX
-	JGE   combined_8
 
-combine_8:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_16:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVQ     (R9), X8
 	VPCMPGTQ  Y8, Y0, Y11
 	VBLENDVPD Y11, Y8, Y0, Y0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_8
+	CMPQ      R8, DI
+	JLT       combine_16
 
-combined_8:
-	XORL R8, R8
+combined_15:
+	MOVQ $0x00000000, R8
 
-store_8:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_17:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
+	CMPQ  R8, BX
+	JLT   store_17
+	SUBQ  $0x00000008, CX
+	JEQ   finished_2
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_13
 
-done_8:
+tooShort_14:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func maxUint64AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX2
 TEXT ·maxUint64AVX2(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000080
-	JLT  done_128
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000020
+	JLT  tail_1
+	CMPQ CX, $0x00000080
+	JLT  tooShort_4
 
-next_128:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next128Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Y0
 	VMOVUPS 32(R8), Y1
 	VMOVUPS 64(R8), Y2
 	VMOVUPS 96(R8), Y3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_128
 
-combine_128:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_6:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVUPS   (R9), Y10
 	VPCMPGTQ  Y0, Y10, Y11
 	VXORPS    Y10, Y11, Y11
@@ -2689,136 +3039,143 @@ combine_128:
 	VXORPS    Y3, Y11, Y11
 	VBLENDVPD Y11, Y10, Y3, Y3
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_128
+	CMPQ      R8, DI
+	JLT       combine_6
 
-combined_128:
-	XORL R8, R8
+combined_5:
+	MOVQ $0x00000000, R8
 
-store_128:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	VMOVUPS Y1, 32(R9)
 	VMOVUPS Y2, 64(R9)
 	VMOVUPS Y3, 96(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_128
-	ADDQ    $0x00000080, SI
-	SUBQ    $0x00000080, DI
-	CMPQ    DI, $0x00000080
-	JGE     next_128
-
-done_128:
-	CMPQ DI, $0x00000020
-	JLT  done_32
-
-next_32:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Y0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_32
+	JLT     store_7
+	SUBQ    $0x00000080, CX
+	JEQ     finished_2
+	ADDQ    $0x00000080, AX
+	CMPQ    CX, $0x00000080
+	JGE     next128Bytes_3
 
-combine_32:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_9
+
+next32Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Y0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVUPS   (R9), Y10
 	VPCMPGTQ  Y0, Y10, Y11
 	VXORPS    Y10, Y11, Y11
 	VXORPS    Y0, Y11, Y11
 	VBLENDVPD Y11, Y10, Y0, Y0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_32
+	CMPQ      R8, DI
+	JLT       combine_11
 
-combined_32:
-	XORL R8, R8
+combined_10:
+	MOVQ $0x00000000, R8
 
-store_32:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_32
-	ADDQ    $0x00000020, SI
-	SUBQ    $0x00000020, DI
-	CMPQ    DI, $0x00000020
-	JGE     next_32
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000020, CX
+	JEQ     finished_2
+	ADDQ    $0x00000020, AX
+	CMPQ    CX, $0x00000020
+	JGE     next32Bytes_8
 
-done_32:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_9:
+tail_1:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_14
 
-next_8:
-	MOVQ  (DX), R8
-	ADDQ  SI, R8
+next8Bytes_13:
+	MOVQ  (SI), R8
+	ADDQ  AX, R8
 	VMOVQ (R8), X0
+	CMPQ  DI, $0x01
+	JEQ   combined_15
 	MOVQ  $0x00000001, R8
-	CMPQ  R8, BX
-	JGE   combined_8
 
-combine_8:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_16:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVQ     (R9), X8
 	VPCMPGTQ  Y0, Y8, Y11
 	VXORPS    Y8, Y11, Y11
 	VXORPS    Y0, Y11, Y11
 	VBLENDVPD Y11, Y8, Y0, Y0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_8
+	CMPQ      R8, DI
+	JLT       combine_16
 
-combined_8:
-	XORL R8, R8
+combined_15:
+	MOVQ $0x00000000, R8
 
-store_8:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_17:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
+	CMPQ  R8, BX
+	JLT   store_17
+	SUBQ  $0x00000008, CX
+	JEQ   finished_2
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_13
 
-done_8:
+tooShort_14:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func minUint64AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX2
 TEXT ·minUint64AVX2(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000080
-	JLT  done_128
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000020
+	JLT  tail_1
+	CMPQ CX, $0x00000080
+	JLT  tooShort_4
 
-next_128:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next128Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Y0
 	VMOVUPS 32(R8), Y1
 	VMOVUPS 64(R8), Y2
 	VMOVUPS 96(R8), Y3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_128
 
-combine_128:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_6:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVUPS   (R9), Y10
 	VPCMPGTQ  Y10, Y0, Y11
 	VXORPS    Y10, Y11, Y11
@@ -2840,627 +3197,877 @@ combine_128:
 	VXORPS    Y3, Y11, Y11
 	VBLENDVPD Y11, Y10, Y3, Y3
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_128
+	CMPQ      R8, DI
+	JLT       combine_6
 
-combined_128:
-	XORL R8, R8
+combined_5:
+	MOVQ $0x00000000, R8
 
-store_128:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	VMOVUPS Y1, 32(R9)
 	VMOVUPS Y2, 64(R9)
 	VMOVUPS Y3, 96(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_128
-	ADDQ    $0x00000080, SI
-	SUBQ    $0x00000080, DI
-	CMPQ    DI, $0x00000080
-	JGE     next_128
-
-done_128:
-	CMPQ DI, $0x00000020
-	JLT  done_32
-
-next_32:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Y0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_32
+	JLT     store_7
+	SUBQ    $0x00000080, CX
+	JEQ     finished_2
+	ADDQ    $0x00000080, AX
+	CMPQ    CX, $0x00000080
+	JGE     next128Bytes_3
 
-combine_32:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_9
+
+next32Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Y0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVUPS   (R9), Y10
 	VPCMPGTQ  Y10, Y0, Y11
 	VXORPS    Y10, Y11, Y11
 	VXORPS    Y0, Y11, Y11
 	VBLENDVPD Y11, Y10, Y0, Y0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_32
+	CMPQ      R8, DI
+	JLT       combine_11
 
-combined_32:
-	XORL R8, R8
+combined_10:
+	MOVQ $0x00000000, R8
 
-store_32:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_32
-	ADDQ    $0x00000020, SI
-	SUBQ    $0x00000020, DI
-	CMPQ    DI, $0x00000020
-	JGE     next_32
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000020, CX
+	JEQ     finished_2
+	ADDQ    $0x00000020, AX
+	CMPQ    CX, $0x00000020
+	JGE     next32Bytes_8
 
-done_32:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_9:
+tail_1:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_14
 
-next_8:
-	MOVQ  (DX), R8
-	ADDQ  SI, R8
+next8Bytes_13:
+	MOVQ  (SI), R8
+	ADDQ  AX, R8
 	VMOVQ (R8), X0
+	CMPQ  DI, $0x01
+	JEQ   combined_15
 	MOVQ  $0x00000001, R8
-	CMPQ  R8, BX
-	JGE   combined_8
 
-combine_8:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_16:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVQ     (R9), X8
 	VPCMPGTQ  Y8, Y0, Y11
 	VXORPS    Y8, Y11, Y11
 	VXORPS    Y0, Y11, Y11
 	VBLENDVPD Y11, Y8, Y0, Y0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_8
+	CMPQ      R8, DI
+	JLT       combine_16
 
-combined_8:
-	XORL R8, R8
+combined_15:
+	MOVQ $0x00000000, R8
 
-store_8:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_17:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
+	CMPQ  R8, BX
+	JLT   store_17
+	SUBQ  $0x00000008, CX
+	JEQ   finished_2
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_13
 
-done_8:
+tooShort_14:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func andBitsAVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX
 TEXT ·andBitsAVX2(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000080
-	JLT  done_128
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000020
+	JLT  tail_1
+	CMPQ CX, $0x00000080
+	JLT  tooShort_4
 
-next_128:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next128Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Y0
 	VMOVUPS 32(R8), Y1
 	VMOVUPS 64(R8), Y2
 	VMOVUPS 96(R8), Y3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_128
 
-combine_128:
-	MOVQ   (DX)(R8*8), R9
-	ADDQ   SI, R9
+combine_6:
+	MOVQ   (SI)(R8*8), R9
+	ADDQ   AX, R9
 	VANDPS (R9), Y0, Y0
 	VANDPS 32(R9), Y1, Y1
 	VANDPS 64(R9), Y2, Y2
 	VANDPS 96(R9), Y3, Y3
 	INCQ   R8
-	CMPQ   R8, BX
-	JLT    combine_128
+	CMPQ   R8, DI
+	JLT    combine_6
 
-combined_128:
-	XORL R8, R8
+combined_5:
+	MOVQ $0x00000000, R8
 
-store_128:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	VMOVUPS Y1, 32(R9)
 	VMOVUPS Y2, 64(R9)
 	VMOVUPS Y3, 96(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_128
-	ADDQ    $0x00000080, SI
-	SUBQ    $0x00000080, DI
-	CMPQ    DI, $0x00000080
-	JGE     next_128
-
-done_128:
-	CMPQ DI, $0x00000020
-	JLT  done_32
-
-next_32:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Y0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_32
+	JLT     store_7
+	SUBQ    $0x00000080, CX
+	JEQ     finished_2
+	ADDQ    $0x00000080, AX
+	CMPQ    CX, $0x00000080
+	JGE     next128Bytes_3
 
-combine_32:
-	MOVQ   (DX)(R8*8), R9
-	ADDQ   SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_9
+
+next32Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Y0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ   (SI)(R8*8), R9
+	ADDQ   AX, R9
 	VANDPS (R9), Y0, Y0
 	INCQ   R8
-	CMPQ   R8, BX
-	JLT    combine_32
+	CMPQ   R8, DI
+	JLT    combine_11
 
-combined_32:
-	XORL R8, R8
+combined_10:
+	MOVQ $0x00000000, R8
 
-store_32:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_32
-	ADDQ    $0x00000020, SI
-	SUBQ    $0x00000020, DI
-	CMPQ    DI, $0x00000020
-	JGE     next_32
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000020, CX
+	JEQ     finished_2
+	ADDQ    $0x00000020, AX
+	CMPQ    CX, $0x00000020
+	JGE     next32Bytes_8
 
-done_32:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_9:
+tail_1:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_14
 
-next_8:
-	MOVQ  (DX), R8
-	ADDQ  SI, R8
+next8Bytes_13:
+	MOVQ  (SI), R8
+	ADDQ  AX, R8
 	VMOVQ (R8), X0
+	CMPQ  DI, $0x01
+	JEQ   combined_15
 	MOVQ  $0x00000001, R8
-	CMPQ  R8, BX
-	JGE   combined_8
 
-combine_8:
-	MOVQ   (DX)(R8*8), R9
-	ADDQ   SI, R9
+combine_16:
+	MOVQ   (SI)(R8*8), R9
+	ADDQ   AX, R9
 	VMOVQ  (R9), X8
 	VANDPS Y8, Y0, Y0
 	INCQ   R8
-	CMPQ   R8, BX
-	JLT    combine_8
+	CMPQ   R8, DI
+	JLT    combine_16
 
-combined_8:
-	XORL R8, R8
+combined_15:
+	MOVQ $0x00000000, R8
 
-store_8:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_17:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
+	CMPQ  R8, BX
+	JLT   store_17
+	SUBQ  $0x00000008, CX
+	JEQ   finished_2
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_13
 
-done_8:
-	CMPQ DI, $0x00000001
-	JLT  done_1
+tooShort_14:
+	CMPQ CX, $0x00000001
+	JLT  tooShort_19
 
-next_1:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next1Bytes_18:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VXORPS  X0, X0, X0
 	VPINSRB $0x00, (R8), X0, X0
+	CMPQ    DI, $0x01
+	JEQ     combined_20
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_1
 
-combine_1:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_21:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VXORPS  X8, X8, X8
 	VPINSRB $0x00, (R9), X8, X8
 	VANDPS  Y8, Y0, Y0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_1
+	CMPQ    R8, DI
+	JLT     combine_21
 
-combined_1:
-	XORL R8, R8
+combined_20:
+	MOVQ $0x00000000, R8
 
-store_1:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_22:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VPEXTRB $0x00, X0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_1
-	ADDQ    $0x00000001, SI
-	SUBQ    $0x00000001, DI
-	CMPQ    DI, $0x00000001
-	JGE     next_1
+	CMPQ    R8, BX
+	JLT     store_22
+	SUBQ    $0x00000001, CX
+	JEQ     finished_2
+	ADDQ    $0x00000001, AX
+	CMPQ    CX, $0x00000001
+	JGE     next1Bytes_18
 
-done_1:
+tooShort_19:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func orBitsAVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX
 TEXT ·orBitsAVX2(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000080
-	JLT  done_128
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000020
+	JLT  tail_1
+	CMPQ CX, $0x00000080
+	JLT  tooShort_4
 
-next_128:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next128Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Y0
 	VMOVUPS 32(R8), Y1
 	VMOVUPS 64(R8), Y2
 	VMOVUPS 96(R8), Y3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_128
 
-combine_128:
-	MOVQ  (DX)(R8*8), R9
-	ADDQ  SI, R9
+combine_6:
+	MOVQ  (SI)(R8*8), R9
+	ADDQ  AX, R9
 	VORPS (R9), Y0, Y0
 	VORPS 32(R9), Y1, Y1
 	VORPS 64(R9), Y2, Y2
 	VORPS 96(R9), Y3, Y3
 	INCQ  R8
-	CMPQ  R8, BX
-	JLT   combine_128
+	CMPQ  R8, DI
+	JLT   combine_6
 
-combined_128:
-	XORL R8, R8
+combined_5:
+	MOVQ $0x00000000, R8
 
-store_128:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	VMOVUPS Y1, 32(R9)
 	VMOVUPS Y2, 64(R9)
 	VMOVUPS Y3, 96(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_128
-	ADDQ    $0x00000080, SI
-	SUBQ    $0x00000080, DI
-	CMPQ    DI, $0x00000080
-	JGE     next_128
-
-done_128:
-	CMPQ DI, $0x00000020
-	JLT  done_32
-
-next_32:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Y0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_32
+	JLT     store_7
+	SUBQ    $0x00000080, CX
+	JEQ     finished_2
+	ADDQ    $0x00000080, AX
+	CMPQ    CX, $0x00000080
+	JGE     next128Bytes_3
 
-combine_32:
-	MOVQ  (DX)(R8*8), R9
-	ADDQ  SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_9
+
+next32Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Y0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ  (SI)(R8*8), R9
+	ADDQ  AX, R9
 	VORPS (R9), Y0, Y0
 	INCQ  R8
-	CMPQ  R8, BX
-	JLT   combine_32
+	CMPQ  R8, DI
+	JLT   combine_11
 
-combined_32:
-	XORL R8, R8
+combined_10:
+	MOVQ $0x00000000, R8
 
-store_32:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_32
-	ADDQ    $0x00000020, SI
-	SUBQ    $0x00000020, DI
-	CMPQ    DI, $0x00000020
-	JGE     next_32
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000020, CX
+	JEQ     finished_2
+	ADDQ    $0x00000020, AX
+	CMPQ    CX, $0x00000020
+	JGE     next32Bytes_8
 
-done_32:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_9:
+tail_1:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_14
 
-next_8:
-	MOVQ  (DX), R8
-	ADDQ  SI, R8
+next8Bytes_13:
+	MOVQ  (SI), R8
+	ADDQ  AX, R8
 	VMOVQ (R8), X0
+	CMPQ  DI, $0x01
+	JEQ   combined_15
 	MOVQ  $0x00000001, R8
-	CMPQ  R8, BX
-	JGE   combined_8
 
-combine_8:
-	MOVQ  (DX)(R8*8), R9
-	ADDQ  SI, R9
+combine_16:
+	MOVQ  (SI)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ (R9), X8
 	VORPS Y8, Y0, Y0
 	INCQ  R8
-	CMPQ  R8, BX
-	JLT   combine_8
+	CMPQ  R8, DI
+	JLT   combine_16
 
-combined_8:
-	XORL R8, R8
+combined_15:
+	MOVQ $0x00000000, R8
 
-store_8:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_17:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
+	CMPQ  R8, BX
+	JLT   store_17
+	SUBQ  $0x00000008, CX
+	JEQ   finished_2
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_13
 
-done_8:
-	CMPQ DI, $0x00000001
-	JLT  done_1
+tooShort_14:
+	CMPQ CX, $0x00000001
+	JLT  tooShort_19
 
-next_1:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next1Bytes_18:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VXORPS  X0, X0, X0
 	VPINSRB $0x00, (R8), X0, X0
+	CMPQ    DI, $0x01
+	JEQ     combined_20
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_1
 
-combine_1:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_21:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VXORPS  X8, X8, X8
 	VPINSRB $0x00, (R9), X8, X8
 	VORPS   Y8, Y0, Y0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_1
+	CMPQ    R8, DI
+	JLT     combine_21
 
-combined_1:
-	XORL R8, R8
+combined_20:
+	MOVQ $0x00000000, R8
 
-store_1:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_22:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VPEXTRB $0x00, X0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_1
-	ADDQ    $0x00000001, SI
-	SUBQ    $0x00000001, DI
-	CMPQ    DI, $0x00000001
-	JGE     next_1
+	CMPQ    R8, BX
+	JLT     store_22
+	SUBQ    $0x00000001, CX
+	JEQ     finished_2
+	ADDQ    $0x00000001, AX
+	CMPQ    CX, $0x00000001
+	JGE     next1Bytes_18
 
-done_1:
+tooShort_19:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func xorBitsAVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX
 TEXT ·xorBitsAVX2(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000080
-	JLT  done_128
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000020
+	JLT  tail_1
+	CMPQ CX, $0x00000080
+	JLT  tooShort_4
 
-next_128:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next128Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Y0
 	VMOVUPS 32(R8), Y1
 	VMOVUPS 64(R8), Y2
 	VMOVUPS 96(R8), Y3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_128
 
-combine_128:
-	MOVQ   (DX)(R8*8), R9
-	ADDQ   SI, R9
+combine_6:
+	MOVQ   (SI)(R8*8), R9
+	ADDQ   AX, R9
 	VXORPS (R9), Y0, Y0
 	VXORPS 32(R9), Y1, Y1
 	VXORPS 64(R9), Y2, Y2
 	VXORPS 96(R9), Y3, Y3
 	INCQ   R8
-	CMPQ   R8, BX
-	JLT    combine_128
+	CMPQ   R8, DI
+	JLT    combine_6
 
-combined_128:
-	XORL R8, R8
+combined_5:
+	MOVQ $0x00000000, R8
 
-store_128:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	VMOVUPS Y1, 32(R9)
 	VMOVUPS Y2, 64(R9)
 	VMOVUPS Y3, 96(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_128
-	ADDQ    $0x00000080, SI
-	SUBQ    $0x00000080, DI
-	CMPQ    DI, $0x00000080
-	JGE     next_128
-
-done_128:
-	CMPQ DI, $0x00000020
-	JLT  done_32
-
-next_32:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Y0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_32
+	JLT     store_7
+	SUBQ    $0x00000080, CX
+	JEQ     finished_2
+	ADDQ    $0x00000080, AX
+	CMPQ    CX, $0x00000080
+	JGE     next128Bytes_3
 
-combine_32:
-	MOVQ   (DX)(R8*8), R9
-	ADDQ   SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_9
+
+next32Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Y0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ   (SI)(R8*8), R9
+	ADDQ   AX, R9
 	VXORPS (R9), Y0, Y0
 	INCQ   R8
-	CMPQ   R8, BX
-	JLT    combine_32
+	CMPQ   R8, DI
+	JLT    combine_11
 
-combined_32:
-	XORL R8, R8
+combined_10:
+	MOVQ $0x00000000, R8
 
-store_32:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_32
-	ADDQ    $0x00000020, SI
-	SUBQ    $0x00000020, DI
-	CMPQ    DI, $0x00000020
-	JGE     next_32
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000020, CX
+	JEQ     finished_2
+	ADDQ    $0x00000020, AX
+	CMPQ    CX, $0x00000020
+	JGE     next32Bytes_8
 
-done_32:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_9:
+tail_1:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_14
 
-next_8:
-	MOVQ  (DX), R8
-	ADDQ  SI, R8
+next8Bytes_13:
+	MOVQ  (SI), R8
+	ADDQ  AX, R8
 	VMOVQ (R8), X0
+	CMPQ  DI, $0x01
+	JEQ   combined_15
 	MOVQ  $0x00000001, R8
-	CMPQ  R8, BX
-	JGE   combined_8
 
-combine_8:
-	MOVQ   (DX)(R8*8), R9
-	ADDQ   SI, R9
+combine_16:
+	MOVQ   (SI)(R8*8), R9
+	ADDQ   AX, R9
 	VMOVQ  (R9), X8
 	VXORPS Y8, Y0, Y0
 	INCQ   R8
-	CMPQ   R8, BX
-	JLT    combine_8
+	CMPQ   R8, DI
+	JLT    combine_16
 
-combined_8:
-	XORL R8, R8
+combined_15:
+	MOVQ $0x00000000, R8
 
-store_8:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_17:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
+	CMPQ  R8, BX
+	JLT   store_17
+	SUBQ  $0x00000008, CX
+	JEQ   finished_2
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_13
 
-done_8:
-	CMPQ DI, $0x00000001
-	JLT  done_1
+tooShort_14:
+	CMPQ CX, $0x00000001
+	JLT  tooShort_19
 
-next_1:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next1Bytes_18:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VXORPS  X0, X0, X0
 	VPINSRB $0x00, (R8), X0, X0
+	CMPQ    DI, $0x01
+	JEQ     combined_20
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_1
 
-combine_1:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_21:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VXORPS  X8, X8, X8
 	VPINSRB $0x00, (R9), X8, X8
 	VXORPS  Y8, Y0, Y0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_1
+	CMPQ    R8, DI
+	JLT     combine_21
 
-combined_1:
-	XORL R8, R8
+combined_20:
+	MOVQ $0x00000000, R8
 
-store_1:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_22:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VPEXTRB $0x00, X0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_1
-	ADDQ    $0x00000001, SI
-	SUBQ    $0x00000001, DI
-	CMPQ    DI, $0x00000001
-	JGE     next_1
+	CMPQ    R8, BX
+	JLT     store_22
+	SUBQ    $0x00000001, CX
+	JEQ     finished_2
+	ADDQ    $0x00000001, AX
+	CMPQ    CX, $0x00000001
+	JGE     next1Bytes_18
 
-done_1:
+tooShort_19:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func sumFloat16AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX2, F16C
 TEXT ·sumFloat16AVX2(SB), NOSPLIT, $0-72
-	MOVQ         dsts_base+0(FP), AX
-	MOVQ         dsts_len+8(FP), CX
-	MOVQ         srcs_base+24(FP), DX
-	MOVQ         srcs_len+32(FP), BX
-	MOVQ         start+48(FP), SI
-	MOVQ         end+56(FP), DI
-	SUBQ         SI, DI
-	MOVQ         divisor+64(FP), R8
-	VXORPS       X15, X15, X15
-	VCVTSI2SSQ   R8, X15, X15
-	VBROADCASTSS X15, Y15
-	CMPQ         DI, $0x00000080
-	JLT          done_128
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	MOVQ divisor+64(FP), R8
+	CMPQ DI, $0x02
+	JNE  general_1
+	CMPQ BX, $0x02
+	JGT  general_1
+	MOVQ (SI), DI
+	MOVQ 8(SI), SI
+	MOVQ (DX), R9
+	MOVQ -8(DX)(BX*8), DX
+	CMPQ CX, $0x00000010
+	JLT  tail_2
+	CMPQ CX, $0x00000080
+	JLT  tooShort_5
 
-next_128:
-	MOVQ      (DX), R9
-	ADDQ      SI, R9
+next128Bytes_4:
+	VCVTPH2PS    (DI)(AX*1), Y0
+	VCVTPH2PS    16(DI)(AX*1), Y1
+	VCVTPH2PS    32(DI)(AX*1), Y2
+	VCVTPH2PS    48(DI)(AX*1), Y3
+	VCVTPH2PS    64(DI)(AX*1), Y4
+	VCVTPH2PS    80(DI)(AX*1), Y5
+	VCVTPH2PS    96(DI)(AX*1), Y6
+	VCVTPH2PS    112(DI)(AX*1), Y7
+	VCVTPH2PS    (SI)(AX*1), Y8
+	VADDPS       Y8, Y0, Y0
+	VCVTPH2PS    16(SI)(AX*1), Y8
+	VADDPS       Y8, Y1, Y1
+	VCVTPH2PS    32(SI)(AX*1), Y8
+	VADDPS       Y8, Y2, Y2
+	VCVTPH2PS    48(SI)(AX*1), Y8
+	VADDPS       Y8, Y3, Y3
+	VCVTPH2PS    64(SI)(AX*1), Y8
+	VADDPS       Y8, Y4, Y4
+	VCVTPH2PS    80(SI)(AX*1), Y8
+	VADDPS       Y8, Y5, Y5
+	VCVTPH2PS    96(SI)(AX*1), Y8
+	VADDPS       Y8, Y6, Y6
+	VCVTPH2PS    112(SI)(AX*1), Y8
+	VADDPS       Y8, Y7, Y7
+	CMPQ         R8, $0x01
+	JLE          divided_6
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Y10
+	VDIVPS       Y10, Y0, Y0
+	VDIVPS       Y10, Y1, Y1
+	VDIVPS       Y10, Y2, Y2
+	VDIVPS       Y10, Y3, Y3
+	VDIVPS       Y10, Y4, Y4
+	VDIVPS       Y10, Y5, Y5
+	VDIVPS       Y10, Y6, Y6
+	VDIVPS       Y10, Y7, Y7
+
+divided_6:
+	VXORPS    Y10, Y10, Y10
+	VCMPPS    $0x03, Y0, Y1, Y14
+	VORPS     Y14, Y10, Y10
+	VCMPPS    $0x03, Y2, Y3, Y14
+	VORPS     Y14, Y10, Y10
+	VCMPPS    $0x03, Y4, Y5, Y14
+	VORPS     Y14, Y10, Y10
+	VCMPPS    $0x03, Y6, Y7, Y14
+	VORPS     Y14, Y10, Y10
+	VTESTPS   Y10, Y10
+	JEQ       canonical_7
+	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VCMPPS    $0x03, Y1, Y1, Y14
+	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y1, Y1
+	VCMPPS    $0x03, Y2, Y2, Y14
+	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y2, Y2
+	VCMPPS    $0x03, Y3, Y3, Y14
+	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y3, Y3
+	VCMPPS    $0x03, Y4, Y4, Y14
+	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y4, Y4
+	VCMPPS    $0x03, Y5, Y5, Y14
+	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y5, Y5
+	VCMPPS    $0x03, Y6, Y6, Y14
+	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y6, Y6
+	VCMPPS    $0x03, Y7, Y7, Y14
+	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y7, Y7
+
+canonical_7:
+	VCVTPS2PH $0x00, Y0, X0
+	VCVTPS2PH $0x00, Y1, X1
+	VCVTPS2PH $0x00, Y2, X2
+	VCVTPS2PH $0x00, Y3, X3
+	VCVTPS2PH $0x00, Y4, X4
+	VCVTPS2PH $0x00, Y5, X5
+	VCVTPS2PH $0x00, Y6, X6
+	VCVTPS2PH $0x00, Y7, X7
+	VMOVUPS   X0, (R9)(AX*1)
+	VMOVUPS   X1, 16(R9)(AX*1)
+	VMOVUPS   X2, 32(R9)(AX*1)
+	VMOVUPS   X3, 48(R9)(AX*1)
+	VMOVUPS   X4, 64(R9)(AX*1)
+	VMOVUPS   X5, 80(R9)(AX*1)
+	VMOVUPS   X6, 96(R9)(AX*1)
+	VMOVUPS   X7, 112(R9)(AX*1)
+	CMPQ      R9, DX
+	JEQ       stored_8
+	VMOVUPS   X0, (DX)(AX*1)
+	VMOVUPS   X1, 16(DX)(AX*1)
+	VMOVUPS   X2, 32(DX)(AX*1)
+	VMOVUPS   X3, 48(DX)(AX*1)
+	VMOVUPS   X4, 64(DX)(AX*1)
+	VMOVUPS   X5, 80(DX)(AX*1)
+	VMOVUPS   X6, 96(DX)(AX*1)
+	VMOVUPS   X7, 112(DX)(AX*1)
+
+stored_8:
+	SUBQ $0x00000080, CX
+	JEQ  finished_3
+	ADDQ $0x00000080, AX
+	CMPQ CX, $0x00000080
+	JGE  next128Bytes_4
+
+tooShort_5:
+	CMPQ CX, $0x00000010
+	JLT  tooShort_10
+
+next16Bytes_9:
+	VCVTPH2PS    (DI)(AX*1), Y0
+	VCVTPH2PS    (SI)(AX*1), Y8
+	VADDPS       Y8, Y0, Y0
+	CMPQ         R8, $0x01
+	JLE          divided_11
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Y10
+	VDIVPS       Y10, Y0, Y0
+
+divided_11:
+	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VCVTPS2PH $0x00, Y0, X0
+	VMOVUPS   X0, (R9)(AX*1)
+	CMPQ      R9, DX
+	JEQ       stored_12
+	VMOVUPS   X0, (DX)(AX*1)
+
+stored_12:
+	SUBQ $0x00000010, CX
+	JEQ  finished_3
+	ADDQ $0x00000010, AX
+	CMPQ CX, $0x00000010
+	JGE  next16Bytes_9
+
+tooShort_10:
+tail_2:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_14
+
+next8Bytes_13:
+	VMOVQ        (DI)(AX*1), X0
+	VCVTPH2PS    X0, Y0
+	VMOVQ        (SI)(AX*1), X8
+	VCVTPH2PS    X8, Y8
+	VADDPS       Y8, Y0, Y0
+	CMPQ         R8, $0x01
+	JLE          divided_15
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Y10
+	VDIVPS       Y10, Y0, Y0
+
+divided_15:
+	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VCVTPS2PH $0x00, Y0, X0
+	VMOVQ     X0, (R9)(AX*1)
+	CMPQ      R9, DX
+	JEQ       stored_16
+	VMOVQ     X0, (DX)(AX*1)
+
+stored_16:
+	SUBQ $0x00000008, CX
+	JEQ  finished_3
+	ADDQ $0x00000008, AX
+	CMPQ CX, $0x00000008
+	JGE  next8Bytes_13
+
+tooShort_14:
+	CMPQ CX, $0x00000002
+	JLT  tooShort_18
+
+next2Bytes_17:
+	VXORPS       X0, X0, X0
+	VPINSRW      $0x00, (DI)(AX*1), X0, X0
+	VCVTPH2PS    X0, Y0
+	VXORPS       X8, X8, X8
+	VPINSRW      $0x00, (SI)(AX*1), X8, X8
+	VCVTPH2PS    X8, Y8
+	VADDPS       Y8, Y0, Y0
+	CMPQ         R8, $0x01
+	JLE          divided_19
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Y10
+	VDIVPS       Y10, Y0, Y0
+
+divided_19:
+	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VCVTPS2PH $0x00, Y0, X0
+	VPEXTRW   $0x00, X0, (R9)(AX*1)
+	CMPQ      R9, DX
+	JEQ       stored_20
+	VPEXTRW   $0x00, X0, (DX)(AX*1)
+
+stored_20:
+	SUBQ $0x00000002, CX
+	JEQ  finished_3
+	ADDQ $0x00000002, AX
+	CMPQ CX, $0x00000002
+	JGE  next2Bytes_17
+
+tooShort_18:
+finished_3:
+	VZEROUPPER
+	RET
+
+general_1:
+	CMPQ CX, $0x00000010
+	JLT  tail_21
+	CMPQ CX, $0x00000080
+	JLT  tooShort_24
+
+next128Bytes_23:
+	MOVQ      (SI), R9
+	ADDQ      AX, R9
 	VCVTPH2PS (R9), Y0
 	VCVTPH2PS 16(R9), Y1
 	VCVTPH2PS 32(R9), Y2
@@ -3469,13 +4076,13 @@ next_128:
 	VCVTPH2PS 80(R9), Y5
 	VCVTPH2PS 96(R9), Y6
 	VCVTPH2PS 112(R9), Y7
+	CMPQ      DI, $0x01
+	JEQ       combined_25
 	MOVQ      $0x00000001, R9
-	CMPQ      R9, BX
-	JGE       combined_128
 
-combine_128:
-	MOVQ      (DX)(R9*8), R10
-	ADDQ      SI, R10
+combine_26:
+	MOVQ      (SI)(R9*8), R10
+	ADDQ      AX, R10
 	VCVTPH2PS (R10), Y8
 	VADDPS    Y8, Y0, Y0
 	VCVTPH2PS 16(R10), Y8
@@ -3493,51 +4100,67 @@ combine_128:
 	VCVTPH2PS 112(R10), Y8
 	VADDPS    Y8, Y7, Y7
 	INCQ      R9
-	CMPQ      R9, BX
-	JLT       combine_128
+	CMPQ      R9, DI
+	JLT       combine_26
 
-combined_128:
-	CMPQ   R8, $0x01
-	JLE    divided_128
-	VDIVPS Y15, Y0, Y0
-	VDIVPS Y15, Y1, Y1
-	VDIVPS Y15, Y2, Y2
-	VDIVPS Y15, Y3, Y3
-	VDIVPS Y15, Y4, Y4
-	VDIVPS Y15, Y5, Y5
-	VDIVPS Y15, Y6, Y6
-	VDIVPS Y15, Y7, Y7
+combined_25:
+	CMPQ         R8, $0x01
+	JLE          divided_27
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Y10
+	VDIVPS       Y10, Y0, Y0
+	VDIVPS       Y10, Y1, Y1
+	VDIVPS       Y10, Y2, Y2
+	VDIVPS       Y10, Y3, Y3
+	VDIVPS       Y10, Y4, Y4
+	VDIVPS       Y10, Y5, Y5
+	VDIVPS       Y10, Y6, Y6
+	VDIVPS       Y10, Y7, Y7
 
-divided_128:
+divided_27:
+	VXORPS    Y10, Y10, Y10
+	VCMPPS    $0x03, Y0, Y1, Y14
+	VORPS     Y14, Y10, Y10
+	VCMPPS    $0x03, Y2, Y3, Y14
+	VORPS     Y14, Y10, Y10
+	VCMPPS    $0x03, Y4, Y5, Y14
+	VORPS     Y14, Y10, Y10
+	VCMPPS    $0x03, Y6, Y7, Y14
+	VORPS     Y14, Y10, Y10
+	VTESTPS   Y10, Y10
+	JEQ       canonical_28
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
-	VCVTPS2PH $0x00, Y0, X0
 	VCMPPS    $0x03, Y1, Y1, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y1, Y1
-	VCVTPS2PH $0x00, Y1, X1
 	VCMPPS    $0x03, Y2, Y2, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y2, Y2
-	VCVTPS2PH $0x00, Y2, X2
 	VCMPPS    $0x03, Y3, Y3, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y3, Y3
-	VCVTPS2PH $0x00, Y3, X3
 	VCMPPS    $0x03, Y4, Y4, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y4, Y4
-	VCVTPS2PH $0x00, Y4, X4
 	VCMPPS    $0x03, Y5, Y5, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y5, Y5
-	VCVTPS2PH $0x00, Y5, X5
 	VCMPPS    $0x03, Y6, Y6, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y6, Y6
-	VCVTPS2PH $0x00, Y6, X6
 	VCMPPS    $0x03, Y7, Y7, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y7, Y7
-	VCVTPS2PH $0x00, Y7, X7
-	XORL      R9, R9
 
-store_128:
-	MOVQ    (AX)(R9*8), R10
-	ADDQ    SI, R10
+canonical_28:
+	VCVTPS2PH $0x00, Y0, X0
+	VCVTPS2PH $0x00, Y1, X1
+	VCVTPS2PH $0x00, Y2, X2
+	VCVTPS2PH $0x00, Y3, X3
+	VCVTPS2PH $0x00, Y4, X4
+	VCVTPS2PH $0x00, Y5, X5
+	VCVTPS2PH $0x00, Y6, X6
+	VCVTPS2PH $0x00, Y7, X7
+	MOVQ      $0x00000000, R9
+
+store_29:
+	MOVQ    (DX)(R9*8), R10
+	ADDQ    AX, R10
 	VMOVUPS X0, (R10)
 	VMOVUPS X1, 16(R10)
 	VMOVUPS X2, 32(R10)
@@ -3547,152 +4170,167 @@ store_128:
 	VMOVUPS X6, 96(R10)
 	VMOVUPS X7, 112(R10)
 	INCQ    R9
-	CMPQ    R9, CX
-	JLT     store_128
-	ADDQ    $0x00000080, SI
-	SUBQ    $0x00000080, DI
-	CMPQ    DI, $0x00000080
-	JGE     next_128
+	CMPQ    R9, BX
+	JLT     store_29
+	SUBQ    $0x00000080, CX
+	JEQ     finished_22
+	ADDQ    $0x00000080, AX
+	CMPQ    CX, $0x00000080
+	JGE     next128Bytes_23
 
-done_128:
-	CMPQ DI, $0x00000010
-	JLT  done_16
+tooShort_24:
+	CMPQ CX, $0x00000010
+	JLT  tooShort_31
 
-next_16:
-	MOVQ      (DX), R9
-	ADDQ      SI, R9
+next16Bytes_30:
+	MOVQ      (SI), R9
+	ADDQ      AX, R9
 	VCVTPH2PS (R9), Y0
+	CMPQ      DI, $0x01
+	JEQ       combined_32
 	MOVQ      $0x00000001, R9
-	CMPQ      R9, BX
-	JGE       combined_16
 
-combine_16:
-	MOVQ      (DX)(R9*8), R10
-	ADDQ      SI, R10
+combine_33:
+	MOVQ      (SI)(R9*8), R10
+	ADDQ      AX, R10
 	VCVTPH2PS (R10), Y8
 	VADDPS    Y8, Y0, Y0
 	INCQ      R9
-	CMPQ      R9, BX
-	JLT       combine_16
+	CMPQ      R9, DI
+	JLT       combine_33
 
-combined_16:
-	CMPQ   R8, $0x01
-	JLE    divided_16
-	VDIVPS Y15, Y0, Y0
+combined_32:
+	CMPQ         R8, $0x01
+	JLE          divided_34
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Y10
+	VDIVPS       Y10, Y0, Y0
 
-divided_16:
+divided_34:
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
 	VCVTPS2PH $0x00, Y0, X0
-	XORL      R9, R9
+	MOVQ      $0x00000000, R9
 
-store_16:
-	MOVQ    (AX)(R9*8), R10
-	ADDQ    SI, R10
+store_35:
+	MOVQ    (DX)(R9*8), R10
+	ADDQ    AX, R10
 	VMOVUPS X0, (R10)
 	INCQ    R9
-	CMPQ    R9, CX
-	JLT     store_16
-	ADDQ    $0x00000010, SI
-	SUBQ    $0x00000010, DI
-	CMPQ    DI, $0x00000010
-	JGE     next_16
+	CMPQ    R9, BX
+	JLT     store_35
+	SUBQ    $0x00000010, CX
+	JEQ     finished_22
+	ADDQ    $0x00000010, AX
+	CMPQ    CX, $0x00000010
+	JGE     next16Bytes_30
 
-done_16:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_31:
+tail_21:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_37
 
-next_8:
-	MOVQ      (DX), R9
-	ADDQ      SI, R9
+next8Bytes_36:
+	MOVQ      (SI), R9
+	ADDQ      AX, R9
 	VMOVQ     (R9), X0
 	VCVTPH2PS X0, Y0
+	CMPQ      DI, $0x01
+	JEQ       combined_38
 	MOVQ      $0x00000001, R9
-	CMPQ      R9, BX
-	JGE       combined_8
 
-combine_8:
-	MOVQ      (DX)(R9*8), R10
-	ADDQ      SI, R10
+combine_39:
+	MOVQ      (SI)(R9*8), R10
+	ADDQ      AX, R10
 	VMOVQ     (R10), X8
 	VCVTPH2PS X8, Y8
 	VADDPS    Y8, Y0, Y0
 	INCQ      R9
-	CMPQ      R9, BX
-	JLT       combine_8
+	CMPQ      R9, DI
+	JLT       combine_39
 
-combined_8:
-	CMPQ   R8, $0x01
-	JLE    divided_8
-	VDIVPS Y15, Y0, Y0
+combined_38:
+	CMPQ         R8, $0x01
+	JLE          divided_40
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Y10
+	VDIVPS       Y10, Y0, Y0
 
-divided_8:
+divided_40:
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
 	VCVTPS2PH $0x00, Y0, X0
-	XORL      R9, R9
+	MOVQ      $0x00000000, R9
 
-store_8:
-	MOVQ  (AX)(R9*8), R10
-	ADDQ  SI, R10
+store_41:
+	MOVQ  (DX)(R9*8), R10
+	ADDQ  AX, R10
 	VMOVQ X0, (R10)
 	INCQ  R9
-	CMPQ  R9, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
+	CMPQ  R9, BX
+	JLT   store_41
+	SUBQ  $0x00000008, CX
+	JEQ   finished_22
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_36
 
-done_8:
-	CMPQ DI, $0x00000002
-	JLT  done_2
+tooShort_37:
+	CMPQ CX, $0x00000002
+	JLT  tooShort_43
 
-next_2:
-	MOVQ      (DX), R9
-	ADDQ      SI, R9
+next2Bytes_42:
+	MOVQ      (SI), R9
+	ADDQ      AX, R9
 	VXORPS    X0, X0, X0
 	VPINSRW   $0x00, (R9), X0, X0
 	VCVTPH2PS X0, Y0
+	CMPQ      DI, $0x01
+	JEQ       combined_44
 	MOVQ      $0x00000001, R9
-	CMPQ      R9, BX
-	JGE       combined_2
 
-combine_2:
-	MOVQ      (DX)(R9*8), R10
-	ADDQ      SI, R10
+combine_45:
+	MOVQ      (SI)(R9*8), R10
+	ADDQ      AX, R10
 	VXORPS    X8, X8, X8
 	VPINSRW   $0x00, (R10), X8, X8
 	VCVTPH2PS X8, Y8
 	VADDPS    Y8, Y0, Y0
 	INCQ      R9
-	CMPQ      R9, BX
-	JLT       combine_2
+	CMPQ      R9, DI
+	JLT       combine_45
 
-combined_2:
-	CMPQ   R8, $0x01
-	JLE    divided_2
-	VDIVPS Y15, Y0, Y0
+combined_44:
+	CMPQ         R8, $0x01
+	JLE          divided_46
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Y10
+	VDIVPS       Y10, Y0, Y0
 
-divided_2:
+divided_46:
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
 	VCVTPS2PH $0x00, Y0, X0
-	XORL      R9, R9
+	MOVQ      $0x00000000, R9
 
-store_2:
-	MOVQ    (AX)(R9*8), R10
-	ADDQ    SI, R10
+store_47:
+	MOVQ    (DX)(R9*8), R10
+	ADDQ    AX, R10
 	VPEXTRW $0x00, X0, (R10)
 	INCQ    R9
-	CMPQ    R9, CX
-	JLT     store_2
-	ADDQ    $0x00000002, SI
-	SUBQ    $0x00000002, DI
-	CMPQ    DI, $0x00000002
-	JGE     next_2
+	CMPQ    R9, BX
+	JLT     store_47
+	SUBQ    $0x00000002, CX
+	JEQ     finished_22
+	ADDQ    $0x00000002, AX
+	CMPQ    CX, $0x00000002
+	JGE     next2Bytes_42
 
-done_2:
+tooShort_43:
+finished_22:
 	VZEROUPPER
 	RET
 
@@ -3705,30 +4343,32 @@ GLOBL splat_7fffffff7fffffff<>(SB), RODATA|NOPTR, $32
 // func prodFloat16AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, F16C
 TEXT ·prodFloat16AVX2(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000040
-	JLT  done_64
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000010
+	JLT  tail_1
+	CMPQ CX, $0x00000040
+	JLT  tooShort_4
 
-next_64:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next64Bytes_3:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VCVTPH2PS (R8), Y0
 	VCVTPH2PS 16(R8), Y1
 	VCVTPH2PS 32(R8), Y2
 	VCVTPH2PS 48(R8), Y3
+	CMPQ      DI, $0x01
+	JEQ       combined_5
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_64
 
-combine_64:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_6:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VCVTPH2PS (R9), Y8
 	VMULPS    Y8, Y0, Y0
 	VCVTPH2PS 16(R9), Y8
@@ -3738,193 +4378,210 @@ combine_64:
 	VCVTPH2PS 48(R9), Y8
 	VMULPS    Y8, Y3, Y3
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_64
+	CMPQ      R8, DI
+	JLT       combine_6
 
-combined_64:
+combined_5:
+	VXORPS    Y10, Y10, Y10
+	VCMPPS    $0x03, Y0, Y1, Y14
+	VORPS     Y14, Y10, Y10
+	VCMPPS    $0x03, Y2, Y3, Y14
+	VORPS     Y14, Y10, Y10
+	VTESTPS   Y10, Y10
+	JEQ       canonical_7
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
-	VCVTPS2PH $0x00, Y0, X0
 	VCMPPS    $0x03, Y1, Y1, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y1, Y1
-	VCVTPS2PH $0x00, Y1, X1
 	VCMPPS    $0x03, Y2, Y2, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y2, Y2
-	VCVTPS2PH $0x00, Y2, X2
 	VCMPPS    $0x03, Y3, Y3, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y3, Y3
-	VCVTPS2PH $0x00, Y3, X3
-	XORL      R8, R8
 
-store_64:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+canonical_7:
+	VCVTPS2PH $0x00, Y0, X0
+	VCVTPS2PH $0x00, Y1, X1
+	VCVTPS2PH $0x00, Y2, X2
+	VCVTPS2PH $0x00, Y3, X3
+	MOVQ      $0x00000000, R8
+
+store_8:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS X0, (R9)
 	VMOVUPS X1, 16(R9)
 	VMOVUPS X2, 32(R9)
 	VMOVUPS X3, 48(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R8, BX
+	JLT     store_8
+	SUBQ    $0x00000040, CX
+	JEQ     finished_2
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_3
 
-done_64:
-	CMPQ DI, $0x00000010
-	JLT  done_16
+tooShort_4:
+	CMPQ CX, $0x00000010
+	JLT  tooShort_10
 
-next_16:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next16Bytes_9:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VCVTPH2PS (R8), Y0
+	CMPQ      DI, $0x01
+	JEQ       combined_11
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_16
 
-combine_16:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_12:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VCVTPH2PS (R9), Y8
 	VMULPS    Y8, Y0, Y0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_16
+	CMPQ      R8, DI
+	JLT       combine_12
+
+combined_11:
+	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VCVTPS2PH $0x00, Y0, X0
+	MOVQ      $0x00000000, R8
+
+store_13:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
+	VMOVUPS X0, (R9)
+	INCQ    R8
+	CMPQ    R8, BX
+	JLT     store_13
+	SUBQ    $0x00000010, CX
+	JEQ     finished_2
+	ADDQ    $0x00000010, AX
+	CMPQ    CX, $0x00000010
+	JGE     next16Bytes_9
+
+tooShort_10:
+tail_1:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_15
+
+next8Bytes_14:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
+	VMOVQ     (R8), X0
+	VCVTPH2PS X0, Y0
+	CMPQ      DI, $0x01
+	JEQ       combined_16
+	MOVQ      $0x00000001, R8
+
+combine_17:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
+	VMOVQ     (R9), X8
+	VCVTPH2PS X8, Y8
+	VMULPS    Y8, Y0, Y0
+	INCQ      R8
+	CMPQ      R8, DI
+	JLT       combine_17
 
 combined_16:
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
 	VCVTPS2PH $0x00, Y0, X0
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_16:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
-	VMOVUPS X0, (R9)
-	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_16
-	ADDQ    $0x00000010, SI
-	SUBQ    $0x00000010, DI
-	CMPQ    DI, $0x00000010
-	JGE     next_16
-
-done_16:
-	CMPQ DI, $0x00000008
-	JLT  done_8
-
-next_8:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
-	VMOVQ     (R8), X0
-	VCVTPH2PS X0, Y0
-	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_8
-
-combine_8:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
-	VMOVQ     (R9), X8
-	VCVTPH2PS X8, Y8
-	VMULPS    Y8, Y0, Y0
-	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_8
-
-combined_8:
-	VCMPPS    $0x03, Y0, Y0, Y14
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
-	VCVTPS2PH $0x00, Y0, X0
-	XORL      R8, R8
-
-store_8:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_18:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
+	CMPQ  R8, BX
+	JLT   store_18
+	SUBQ  $0x00000008, CX
+	JEQ   finished_2
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_14
 
-done_8:
-	CMPQ DI, $0x00000002
-	JLT  done_2
+tooShort_15:
+	CMPQ CX, $0x00000002
+	JLT  tooShort_20
 
-next_2:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next2Bytes_19:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VXORPS    X0, X0, X0
 	VPINSRW   $0x00, (R8), X0, X0
 	VCVTPH2PS X0, Y0
+	CMPQ      DI, $0x01
+	JEQ       combined_21
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_2
 
-combine_2:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_22:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VXORPS    X8, X8, X8
 	VPINSRW   $0x00, (R9), X8, X8
 	VCVTPH2PS X8, Y8
 	VMULPS    Y8, Y0, Y0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_2
+	CMPQ      R8, DI
+	JLT       combine_22
 
-combined_2:
+combined_21:
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
 	VCVTPS2PH $0x00, Y0, X0
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_2:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_23:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VPEXTRW $0x00, X0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_2
-	ADDQ    $0x00000002, SI
-	SUBQ    $0x00000002, DI
-	CMPQ    DI, $0x00000002
-	JGE     next_2
+	CMPQ    R8, BX
+	JLT     store_23
+	SUBQ    $0x00000002, CX
+	JEQ     finished_2
+	ADDQ    $0x00000002, AX
+	CMPQ    CX, $0x00000002
+	JGE     next2Bytes_19
 
-done_2:
+tooShort_20:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func maxFloat16AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, F16C
 TEXT ·maxFloat16AVX2(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000040
-	JLT  done_64
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000010
+	JLT  tail_1
+	CMPQ CX, $0x00000040
+	JLT  tooShort_4
 
-next_64:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next64Bytes_3:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VCVTPH2PS (R8), Y0
 	VCVTPH2PS 16(R8), Y1
 	VCVTPH2PS 32(R8), Y2
 	VCVTPH2PS 48(R8), Y3
+	CMPQ      DI, $0x01
+	JEQ       combined_5
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_64
 
-combine_64:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_6:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VCVTPH2PS (R9), Y8
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, Y8, Y0, Y0
@@ -3954,54 +4611,64 @@ combine_64:
 	VMAXPS    Y3, Y8, Y3
 	VBLENDVPS Y14, Y11, Y3, Y3
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_64
+	CMPQ      R8, DI
+	JLT       combine_6
 
-combined_64:
+combined_5:
+	VXORPS    Y10, Y10, Y10
+	VCMPPS    $0x03, Y0, Y1, Y14
+	VORPS     Y14, Y10, Y10
+	VCMPPS    $0x03, Y2, Y3, Y14
+	VORPS     Y14, Y10, Y10
+	VTESTPS   Y10, Y10
+	JEQ       canonical_7
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
-	VCVTPS2PH $0x00, Y0, X0
 	VCMPPS    $0x03, Y1, Y1, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y1, Y1
-	VCVTPS2PH $0x00, Y1, X1
 	VCMPPS    $0x03, Y2, Y2, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y2, Y2
-	VCVTPS2PH $0x00, Y2, X2
 	VCMPPS    $0x03, Y3, Y3, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y3, Y3
-	VCVTPS2PH $0x00, Y3, X3
-	XORL      R8, R8
 
-store_64:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+canonical_7:
+	VCVTPS2PH $0x00, Y0, X0
+	VCVTPS2PH $0x00, Y1, X1
+	VCVTPS2PH $0x00, Y2, X2
+	VCVTPS2PH $0x00, Y3, X3
+	MOVQ      $0x00000000, R8
+
+store_8:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS X0, (R9)
 	VMOVUPS X1, 16(R9)
 	VMOVUPS X2, 32(R9)
 	VMOVUPS X3, 48(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R8, BX
+	JLT     store_8
+	SUBQ    $0x00000040, CX
+	JEQ     finished_2
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_3
 
-done_64:
-	CMPQ DI, $0x00000010
-	JLT  done_16
+tooShort_4:
+	CMPQ CX, $0x00000010
+	JLT  tooShort_10
 
-next_16:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next16Bytes_9:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VCVTPH2PS (R8), Y0
+	CMPQ      DI, $0x01
+	JEQ       combined_11
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_16
 
-combine_16:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_12:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VCVTPH2PS (R9), Y8
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, Y8, Y0, Y0
@@ -4010,43 +4677,45 @@ combine_16:
 	VMAXPS    Y0, Y8, Y0
 	VBLENDVPS Y14, Y11, Y0, Y0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_16
+	CMPQ      R8, DI
+	JLT       combine_12
 
-combined_16:
+combined_11:
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
 	VCVTPS2PH $0x00, Y0, X0
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_16:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_13:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS X0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_16
-	ADDQ    $0x00000010, SI
-	SUBQ    $0x00000010, DI
-	CMPQ    DI, $0x00000010
-	JGE     next_16
+	CMPQ    R8, BX
+	JLT     store_13
+	SUBQ    $0x00000010, CX
+	JEQ     finished_2
+	ADDQ    $0x00000010, AX
+	CMPQ    CX, $0x00000010
+	JGE     next16Bytes_9
 
-done_16:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_10:
+tail_1:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_15
 
-next_8:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next8Bytes_14:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VMOVQ     (R8), X0
 	VCVTPH2PS X0, Y0
+	CMPQ      DI, $0x01
+	JEQ       combined_16
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_8
 
-combine_8:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_17:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVQ     (R9), X8
 	VCVTPH2PS X8, Y8
 	VCMPPS    $0x03, Y0, Y0, Y14
@@ -4056,44 +4725,45 @@ combine_8:
 	VMAXPS    Y0, Y8, Y0
 	VBLENDVPS Y14, Y11, Y0, Y0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_8
+	CMPQ      R8, DI
+	JLT       combine_17
 
-combined_8:
+combined_16:
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
 	VCVTPS2PH $0x00, Y0, X0
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_8:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_18:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
+	CMPQ  R8, BX
+	JLT   store_18
+	SUBQ  $0x00000008, CX
+	JEQ   finished_2
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_14
 
-done_8:
-	CMPQ DI, $0x00000002
-	JLT  done_2
+tooShort_15:
+	CMPQ CX, $0x00000002
+	JLT  tooShort_20
 
-next_2:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next2Bytes_19:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VXORPS    X0, X0, X0
 	VPINSRW   $0x00, (R8), X0, X0
 	VCVTPH2PS X0, Y0
+	CMPQ      DI, $0x01
+	JEQ       combined_21
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_2
 
-combine_2:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_22:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VXORPS    X8, X8, X8
 	VPINSRW   $0x00, (R9), X8, X8
 	VCVTPH2PS X8, Y8
@@ -4104,58 +4774,62 @@ combine_2:
 	VMAXPS    Y0, Y8, Y0
 	VBLENDVPS Y14, Y11, Y0, Y0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_2
+	CMPQ      R8, DI
+	JLT       combine_22
 
-combined_2:
+combined_21:
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
 	VCVTPS2PH $0x00, Y0, X0
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_2:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_23:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VPEXTRW $0x00, X0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_2
-	ADDQ    $0x00000002, SI
-	SUBQ    $0x00000002, DI
-	CMPQ    DI, $0x00000002
-	JGE     next_2
+	CMPQ    R8, BX
+	JLT     store_23
+	SUBQ    $0x00000002, CX
+	JEQ     finished_2
+	ADDQ    $0x00000002, AX
+	CMPQ    CX, $0x00000002
+	JGE     next2Bytes_19
 
-done_2:
+tooShort_20:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func minFloat16AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, F16C
 TEXT ·minFloat16AVX2(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000040
-	JLT  done_64
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000010
+	JLT  tail_1
+	CMPQ CX, $0x00000040
+	JLT  tooShort_4
 
-next_64:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next64Bytes_3:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VCVTPH2PS (R8), Y0
 	VCVTPH2PS 16(R8), Y1
 	VCVTPH2PS 32(R8), Y2
 	VCVTPH2PS 48(R8), Y3
+	CMPQ      DI, $0x01
+	JEQ       combined_5
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_64
 
-combine_64:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_6:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VCVTPH2PS (R9), Y8
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, Y8, Y0, Y0
@@ -4185,54 +4859,64 @@ combine_64:
 	VMINPS    Y3, Y8, Y3
 	VBLENDVPS Y14, Y11, Y3, Y3
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_64
+	CMPQ      R8, DI
+	JLT       combine_6
 
-combined_64:
+combined_5:
+	VXORPS    Y10, Y10, Y10
+	VCMPPS    $0x03, Y0, Y1, Y14
+	VORPS     Y14, Y10, Y10
+	VCMPPS    $0x03, Y2, Y3, Y14
+	VORPS     Y14, Y10, Y10
+	VTESTPS   Y10, Y10
+	JEQ       canonical_7
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
-	VCVTPS2PH $0x00, Y0, X0
 	VCMPPS    $0x03, Y1, Y1, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y1, Y1
-	VCVTPS2PH $0x00, Y1, X1
 	VCMPPS    $0x03, Y2, Y2, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y2, Y2
-	VCVTPS2PH $0x00, Y2, X2
 	VCMPPS    $0x03, Y3, Y3, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y3, Y3
-	VCVTPS2PH $0x00, Y3, X3
-	XORL      R8, R8
 
-store_64:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+canonical_7:
+	VCVTPS2PH $0x00, Y0, X0
+	VCVTPS2PH $0x00, Y1, X1
+	VCVTPS2PH $0x00, Y2, X2
+	VCVTPS2PH $0x00, Y3, X3
+	MOVQ      $0x00000000, R8
+
+store_8:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS X0, (R9)
 	VMOVUPS X1, 16(R9)
 	VMOVUPS X2, 32(R9)
 	VMOVUPS X3, 48(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R8, BX
+	JLT     store_8
+	SUBQ    $0x00000040, CX
+	JEQ     finished_2
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_3
 
-done_64:
-	CMPQ DI, $0x00000010
-	JLT  done_16
+tooShort_4:
+	CMPQ CX, $0x00000010
+	JLT  tooShort_10
 
-next_16:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next16Bytes_9:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VCVTPH2PS (R8), Y0
+	CMPQ      DI, $0x01
+	JEQ       combined_11
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_16
 
-combine_16:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_12:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VCVTPH2PS (R9), Y8
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, Y8, Y0, Y0
@@ -4241,43 +4925,45 @@ combine_16:
 	VMINPS    Y0, Y8, Y0
 	VBLENDVPS Y14, Y11, Y0, Y0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_16
+	CMPQ      R8, DI
+	JLT       combine_12
 
-combined_16:
+combined_11:
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
 	VCVTPS2PH $0x00, Y0, X0
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_16:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_13:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS X0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_16
-	ADDQ    $0x00000010, SI
-	SUBQ    $0x00000010, DI
-	CMPQ    DI, $0x00000010
-	JGE     next_16
+	CMPQ    R8, BX
+	JLT     store_13
+	SUBQ    $0x00000010, CX
+	JEQ     finished_2
+	ADDQ    $0x00000010, AX
+	CMPQ    CX, $0x00000010
+	JGE     next16Bytes_9
 
-done_16:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_10:
+tail_1:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_15
 
-next_8:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next8Bytes_14:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VMOVQ     (R8), X0
 	VCVTPH2PS X0, Y0
+	CMPQ      DI, $0x01
+	JEQ       combined_16
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_8
 
-combine_8:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_17:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVQ     (R9), X8
 	VCVTPH2PS X8, Y8
 	VCMPPS    $0x03, Y0, Y0, Y14
@@ -4287,44 +4973,45 @@ combine_8:
 	VMINPS    Y0, Y8, Y0
 	VBLENDVPS Y14, Y11, Y0, Y0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_8
+	CMPQ      R8, DI
+	JLT       combine_17
 
-combined_8:
+combined_16:
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
 	VCVTPS2PH $0x00, Y0, X0
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_8:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_18:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
+	CMPQ  R8, BX
+	JLT   store_18
+	SUBQ  $0x00000008, CX
+	JEQ   finished_2
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_14
 
-done_8:
-	CMPQ DI, $0x00000002
-	JLT  done_2
+tooShort_15:
+	CMPQ CX, $0x00000002
+	JLT  tooShort_20
 
-next_2:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next2Bytes_19:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VXORPS    X0, X0, X0
 	VPINSRW   $0x00, (R8), X0, X0
 	VCVTPH2PS X0, Y0
+	CMPQ      DI, $0x01
+	JEQ       combined_21
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_2
 
-combine_2:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_22:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VXORPS    X8, X8, X8
 	VPINSRW   $0x00, (R9), X8, X8
 	VCVTPH2PS X8, Y8
@@ -4335,91 +5022,100 @@ combine_2:
 	VMINPS    Y0, Y8, Y0
 	VBLENDVPS Y14, Y11, Y0, Y0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_2
+	CMPQ      R8, DI
+	JLT       combine_22
 
-combined_2:
+combined_21:
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
 	VCVTPS2PH $0x00, Y0, X0
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_2:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_23:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VPEXTRW $0x00, X0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_2
-	ADDQ    $0x00000002, SI
-	SUBQ    $0x00000002, DI
-	CMPQ    DI, $0x00000002
-	JGE     next_2
+	CMPQ    R8, BX
+	JLT     store_23
+	SUBQ    $0x00000002, CX
+	JEQ     finished_2
+	ADDQ    $0x00000002, AX
+	CMPQ    CX, $0x00000002
+	JGE     next2Bytes_19
 
-done_2:
+tooShort_20:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func sumFloat32AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX2
 TEXT ·sumFloat32AVX2(SB), NOSPLIT, $0-72
-	MOVQ         dsts_base+0(FP), AX
-	MOVQ         dsts_len+8(FP), CX
-	MOVQ         srcs_base+24(FP), DX
-	MOVQ         srcs_len+32(FP), BX
-	MOVQ         start+48(FP), SI
-	MOVQ         end+56(FP), DI
-	SUBQ         SI, DI
-	MOVQ         divisor+64(FP), R8
-	VXORPS       X15, X15, X15
-	VCVTSI2SSQ   R8, X15, X15
-	VBROADCASTSS X15, Y15
-	CMPQ         DI, $0x00000100
-	JLT          done_256
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	MOVQ divisor+64(FP), R8
+	CMPQ DI, $0x02
+	JNE  general_1
+	CMPQ BX, $0x02
+	JGT  general_1
+	MOVQ (SI), DI
+	MOVQ 8(SI), SI
+	MOVQ (DX), R9
+	MOVQ -8(DX)(BX*8), DX
+	CMPQ CX, $0x00000020
+	JLT  tail_2
+	CMPQ CX, $0x00000100
+	JLT  tooShort_5
 
-next_256:
-	MOVQ    (DX), R9
-	ADDQ    SI, R9
-	VMOVUPS (R9), Y0
-	VMOVUPS 32(R9), Y1
-	VMOVUPS 64(R9), Y2
-	VMOVUPS 96(R9), Y3
-	VMOVUPS 128(R9), Y4
-	VMOVUPS 160(R9), Y5
-	VMOVUPS 192(R9), Y6
-	VMOVUPS 224(R9), Y7
-	MOVQ    $0x00000001, R9
-	CMPQ    R9, BX
-	JGE     combined_256
+next256Bytes_4:
+	VMOVUPS      (DI)(AX*1), Y0
+	VMOVUPS      32(DI)(AX*1), Y1
+	VMOVUPS      64(DI)(AX*1), Y2
+	VMOVUPS      96(DI)(AX*1), Y3
+	VMOVUPS      128(DI)(AX*1), Y4
+	VMOVUPS      160(DI)(AX*1), Y5
+	VMOVUPS      192(DI)(AX*1), Y6
+	VMOVUPS      224(DI)(AX*1), Y7
+	VADDPS       (SI)(AX*1), Y0, Y0
+	VADDPS       32(SI)(AX*1), Y1, Y1
+	VADDPS       64(SI)(AX*1), Y2, Y2
+	VADDPS       96(SI)(AX*1), Y3, Y3
+	VADDPS       128(SI)(AX*1), Y4, Y4
+	VADDPS       160(SI)(AX*1), Y5, Y5
+	VADDPS       192(SI)(AX*1), Y6, Y6
+	VADDPS       224(SI)(AX*1), Y7, Y7
+	CMPQ         R8, $0x01
+	JLE          divided_6
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Y10
+	VDIVPS       Y10, Y0, Y0
+	VDIVPS       Y10, Y1, Y1
+	VDIVPS       Y10, Y2, Y2
+	VDIVPS       Y10, Y3, Y3
+	VDIVPS       Y10, Y4, Y4
+	VDIVPS       Y10, Y5, Y5
+	VDIVPS       Y10, Y6, Y6
+	VDIVPS       Y10, Y7, Y7
 
-combine_256:
-	MOVQ   (DX)(R9*8), R10
-	ADDQ   SI, R10
-	VADDPS (R10), Y0, Y0
-	VADDPS 32(R10), Y1, Y1
-	VADDPS 64(R10), Y2, Y2
-	VADDPS 96(R10), Y3, Y3
-	VADDPS 128(R10), Y4, Y4
-	VADDPS 160(R10), Y5, Y5
-	VADDPS 192(R10), Y6, Y6
-	VADDPS 224(R10), Y7, Y7
-	INCQ   R9
-	CMPQ   R9, BX
-	JLT    combine_256
-
-combined_256:
-	CMPQ   R8, $0x01
-	JLE    divided_256
-	VDIVPS Y15, Y0, Y0
-	VDIVPS Y15, Y1, Y1
-	VDIVPS Y15, Y2, Y2
-	VDIVPS Y15, Y3, Y3
-	VDIVPS Y15, Y4, Y4
-	VDIVPS Y15, Y5, Y5
-	VDIVPS Y15, Y6, Y6
-	VDIVPS Y15, Y7, Y7
-
-divided_256:
+divided_6:
+	VXORPS    Y10, Y10, Y10
+	VCMPPS    $0x03, Y0, Y1, Y14
+	VORPS     Y14, Y10, Y10
+	VCMPPS    $0x03, Y2, Y3, Y14
+	VORPS     Y14, Y10, Y10
+	VCMPPS    $0x03, Y4, Y5, Y14
+	VORPS     Y14, Y10, Y10
+	VCMPPS    $0x03, Y6, Y7, Y14
+	VORPS     Y14, Y10, Y10
+	VTESTPS   Y10, Y10
+	JEQ       canonical_7
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
 	VCMPPS    $0x03, Y1, Y1, Y14
@@ -4436,11 +5132,215 @@ divided_256:
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y6, Y6
 	VCMPPS    $0x03, Y7, Y7, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y7, Y7
-	XORL      R9, R9
 
-store_256:
-	MOVQ    (AX)(R9*8), R10
-	ADDQ    SI, R10
+canonical_7:
+	VMOVUPS Y0, (R9)(AX*1)
+	VMOVUPS Y1, 32(R9)(AX*1)
+	VMOVUPS Y2, 64(R9)(AX*1)
+	VMOVUPS Y3, 96(R9)(AX*1)
+	VMOVUPS Y4, 128(R9)(AX*1)
+	VMOVUPS Y5, 160(R9)(AX*1)
+	VMOVUPS Y6, 192(R9)(AX*1)
+	VMOVUPS Y7, 224(R9)(AX*1)
+	CMPQ    R9, DX
+	JEQ     stored_8
+	VMOVUPS Y0, (DX)(AX*1)
+	VMOVUPS Y1, 32(DX)(AX*1)
+	VMOVUPS Y2, 64(DX)(AX*1)
+	VMOVUPS Y3, 96(DX)(AX*1)
+	VMOVUPS Y4, 128(DX)(AX*1)
+	VMOVUPS Y5, 160(DX)(AX*1)
+	VMOVUPS Y6, 192(DX)(AX*1)
+	VMOVUPS Y7, 224(DX)(AX*1)
+
+stored_8:
+	SUBQ $0x00000100, CX
+	JEQ  finished_3
+	ADDQ $0x00000100, AX
+	CMPQ CX, $0x00000100
+	JGE  next256Bytes_4
+
+tooShort_5:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_10
+
+next32Bytes_9:
+	VMOVUPS      (DI)(AX*1), Y0
+	VADDPS       (SI)(AX*1), Y0, Y0
+	CMPQ         R8, $0x01
+	JLE          divided_11
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Y10
+	VDIVPS       Y10, Y0, Y0
+
+divided_11:
+	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VMOVUPS   Y0, (R9)(AX*1)
+	CMPQ      R9, DX
+	JEQ       stored_12
+	VMOVUPS   Y0, (DX)(AX*1)
+
+stored_12:
+	SUBQ $0x00000020, CX
+	JEQ  finished_3
+	ADDQ $0x00000020, AX
+	CMPQ CX, $0x00000020
+	JGE  next32Bytes_9
+
+tooShort_10:
+tail_2:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_14
+
+next8Bytes_13:
+	VMOVQ        (DI)(AX*1), X0
+	VMOVQ        (SI)(AX*1), X8
+	VADDPS       Y8, Y0, Y0
+	CMPQ         R8, $0x01
+	JLE          divided_15
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Y10
+	VDIVPS       Y10, Y0, Y0
+
+divided_15:
+	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VMOVQ     X0, (R9)(AX*1)
+	CMPQ      R9, DX
+	JEQ       stored_16
+	VMOVQ     X0, (DX)(AX*1)
+
+stored_16:
+	SUBQ $0x00000008, CX
+	JEQ  finished_3
+	ADDQ $0x00000008, AX
+	CMPQ CX, $0x00000008
+	JGE  next8Bytes_13
+
+tooShort_14:
+	CMPQ CX, $0x00000004
+	JLT  tooShort_18
+
+next4Bytes_17:
+	VMOVD        (DI)(AX*1), X0
+	VMOVD        (SI)(AX*1), X8
+	VADDPS       Y8, Y0, Y0
+	CMPQ         R8, $0x01
+	JLE          divided_19
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Y10
+	VDIVPS       Y10, Y0, Y0
+
+divided_19:
+	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VMOVD     X0, (R9)(AX*1)
+	CMPQ      R9, DX
+	JEQ       stored_20
+	VMOVD     X0, (DX)(AX*1)
+
+stored_20:
+	SUBQ $0x00000004, CX
+	JEQ  finished_3
+	ADDQ $0x00000004, AX
+	CMPQ CX, $0x00000004
+	JGE  next4Bytes_17
+
+tooShort_18:
+finished_3:
+	VZEROUPPER
+	RET
+
+general_1:
+	CMPQ CX, $0x00000020
+	JLT  tail_21
+	CMPQ CX, $0x00000100
+	JLT  tooShort_24
+
+next256Bytes_23:
+	MOVQ    (SI), R9
+	ADDQ    AX, R9
+	VMOVUPS (R9), Y0
+	VMOVUPS 32(R9), Y1
+	VMOVUPS 64(R9), Y2
+	VMOVUPS 96(R9), Y3
+	VMOVUPS 128(R9), Y4
+	VMOVUPS 160(R9), Y5
+	VMOVUPS 192(R9), Y6
+	VMOVUPS 224(R9), Y7
+	CMPQ    DI, $0x01
+	JEQ     combined_25
+	MOVQ    $0x00000001, R9
+
+combine_26:
+	MOVQ   (SI)(R9*8), R10
+	ADDQ   AX, R10
+	VADDPS (R10), Y0, Y0
+	VADDPS 32(R10), Y1, Y1
+	VADDPS 64(R10), Y2, Y2
+	VADDPS 96(R10), Y3, Y3
+	VADDPS 128(R10), Y4, Y4
+	VADDPS 160(R10), Y5, Y5
+	VADDPS 192(R10), Y6, Y6
+	VADDPS 224(R10), Y7, Y7
+	INCQ   R9
+	CMPQ   R9, DI
+	JLT    combine_26
+
+combined_25:
+	CMPQ         R8, $0x01
+	JLE          divided_27
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Y10
+	VDIVPS       Y10, Y0, Y0
+	VDIVPS       Y10, Y1, Y1
+	VDIVPS       Y10, Y2, Y2
+	VDIVPS       Y10, Y3, Y3
+	VDIVPS       Y10, Y4, Y4
+	VDIVPS       Y10, Y5, Y5
+	VDIVPS       Y10, Y6, Y6
+	VDIVPS       Y10, Y7, Y7
+
+divided_27:
+	VXORPS    Y10, Y10, Y10
+	VCMPPS    $0x03, Y0, Y1, Y14
+	VORPS     Y14, Y10, Y10
+	VCMPPS    $0x03, Y2, Y3, Y14
+	VORPS     Y14, Y10, Y10
+	VCMPPS    $0x03, Y4, Y5, Y14
+	VORPS     Y14, Y10, Y10
+	VCMPPS    $0x03, Y6, Y7, Y14
+	VORPS     Y14, Y10, Y10
+	VTESTPS   Y10, Y10
+	JEQ       canonical_28
+	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VCMPPS    $0x03, Y1, Y1, Y14
+	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y1, Y1
+	VCMPPS    $0x03, Y2, Y2, Y14
+	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y2, Y2
+	VCMPPS    $0x03, Y3, Y3, Y14
+	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y3, Y3
+	VCMPPS    $0x03, Y4, Y4, Y14
+	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y4, Y4
+	VCMPPS    $0x03, Y5, Y5, Y14
+	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y5, Y5
+	VCMPPS    $0x03, Y6, Y6, Y14
+	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y6, Y6
+	VCMPPS    $0x03, Y7, Y7, Y14
+	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y7, Y7
+
+canonical_28:
+	MOVQ $0x00000000, R9
+
+store_29:
+	MOVQ    (DX)(R9*8), R10
+	ADDQ    AX, R10
 	VMOVUPS Y0, (R10)
 	VMOVUPS Y1, 32(R10)
 	VMOVUPS Y2, 64(R10)
@@ -4450,181 +5350,205 @@ store_256:
 	VMOVUPS Y6, 192(R10)
 	VMOVUPS Y7, 224(R10)
 	INCQ    R9
-	CMPQ    R9, CX
-	JLT     store_256
-	ADDQ    $0x00000100, SI
-	SUBQ    $0x00000100, DI
-	CMPQ    DI, $0x00000100
-	JGE     next_256
-
-done_256:
-	CMPQ DI, $0x00000020
-	JLT  done_32
-
-next_32:
-	MOVQ    (DX), R9
-	ADDQ    SI, R9
-	VMOVUPS (R9), Y0
-	MOVQ    $0x00000001, R9
 	CMPQ    R9, BX
-	JGE     combined_32
+	JLT     store_29
+	SUBQ    $0x00000100, CX
+	JEQ     finished_22
+	ADDQ    $0x00000100, AX
+	CMPQ    CX, $0x00000100
+	JGE     next256Bytes_23
 
-combine_32:
-	MOVQ   (DX)(R9*8), R10
-	ADDQ   SI, R10
+tooShort_24:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_31
+
+next32Bytes_30:
+	MOVQ    (SI), R9
+	ADDQ    AX, R9
+	VMOVUPS (R9), Y0
+	CMPQ    DI, $0x01
+	JEQ     combined_32
+	MOVQ    $0x00000001, R9
+
+combine_33:
+	MOVQ   (SI)(R9*8), R10
+	ADDQ   AX, R10
 	VADDPS (R10), Y0, Y0
 	INCQ   R9
-	CMPQ   R9, BX
-	JLT    combine_32
+	CMPQ   R9, DI
+	JLT    combine_33
 
 combined_32:
-	CMPQ   R8, $0x01
-	JLE    divided_32
-	VDIVPS Y15, Y0, Y0
+	CMPQ         R8, $0x01
+	JLE          divided_34
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Y10
+	VDIVPS       Y10, Y0, Y0
 
-divided_32:
+divided_34:
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
-	XORL      R9, R9
+	MOVQ      $0x00000000, R9
 
-store_32:
-	MOVQ    (AX)(R9*8), R10
-	ADDQ    SI, R10
+store_35:
+	MOVQ    (DX)(R9*8), R10
+	ADDQ    AX, R10
 	VMOVUPS Y0, (R10)
 	INCQ    R9
-	CMPQ    R9, CX
-	JLT     store_32
-	ADDQ    $0x00000020, SI
-	SUBQ    $0x00000020, DI
-	CMPQ    DI, $0x00000020
-	JGE     next_32
+	CMPQ    R9, BX
+	JLT     store_35
+	SUBQ    $0x00000020, CX
+	JEQ     finished_22
+	ADDQ    $0x00000020, AX
+	CMPQ    CX, $0x00000020
+	JGE     next32Bytes_30
 
-done_32:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_31:
+tail_21:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_37
 
-next_8:
-	MOVQ  (DX), R9
-	ADDQ  SI, R9
+next8Bytes_36:
+	MOVQ  (SI), R9
+	ADDQ  AX, R9
 	VMOVQ (R9), X0
+	CMPQ  DI, $0x01
+	JEQ   combined_38
 	MOVQ  $0x00000001, R9
-	CMPQ  R9, BX
-	JGE   combined_8
 
-combine_8:
-	MOVQ   (DX)(R9*8), R10
-	ADDQ   SI, R10
+combine_39:
+	MOVQ   (SI)(R9*8), R10
+	ADDQ   AX, R10
 	VMOVQ  (R10), X8
 	VADDPS Y8, Y0, Y0
 	INCQ   R9
-	CMPQ   R9, BX
-	JLT    combine_8
+	CMPQ   R9, DI
+	JLT    combine_39
 
-combined_8:
-	CMPQ   R8, $0x01
-	JLE    divided_8
-	VDIVPS Y15, Y0, Y0
+combined_38:
+	CMPQ         R8, $0x01
+	JLE          divided_40
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Y10
+	VDIVPS       Y10, Y0, Y0
 
-divided_8:
+divided_40:
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
-	XORL      R9, R9
+	MOVQ      $0x00000000, R9
 
-store_8:
-	MOVQ  (AX)(R9*8), R10
-	ADDQ  SI, R10
+store_41:
+	MOVQ  (DX)(R9*8), R10
+	ADDQ  AX, R10
 	VMOVQ X0, (R10)
 	INCQ  R9
-	CMPQ  R9, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
-
-done_8:
-	CMPQ DI, $0x00000004
-	JLT  done_4
-
-next_4:
-	MOVQ  (DX), R9
-	ADDQ  SI, R9
-	VMOVD (R9), X0
-	MOVQ  $0x00000001, R9
 	CMPQ  R9, BX
-	JGE   combined_4
+	JLT   store_41
+	SUBQ  $0x00000008, CX
+	JEQ   finished_22
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_36
 
-combine_4:
-	MOVQ   (DX)(R9*8), R10
-	ADDQ   SI, R10
+tooShort_37:
+	CMPQ CX, $0x00000004
+	JLT  tooShort_43
+
+next4Bytes_42:
+	MOVQ  (SI), R9
+	ADDQ  AX, R9
+	VMOVD (R9), X0
+	CMPQ  DI, $0x01
+	JEQ   combined_44
+	MOVQ  $0x00000001, R9
+
+combine_45:
+	MOVQ   (SI)(R9*8), R10
+	ADDQ   AX, R10
 	VMOVD  (R10), X8
 	VADDPS Y8, Y0, Y0
 	INCQ   R9
-	CMPQ   R9, BX
-	JLT    combine_4
+	CMPQ   R9, DI
+	JLT    combine_45
 
-combined_4:
-	CMPQ   R8, $0x01
-	JLE    divided_4
-	VDIVPS Y15, Y0, Y0
+combined_44:
+	CMPQ         R8, $0x01
+	JLE          divided_46
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Y10
+	VDIVPS       Y10, Y0, Y0
 
-divided_4:
+divided_46:
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
-	XORL      R9, R9
+	MOVQ      $0x00000000, R9
 
-store_4:
-	MOVQ  (AX)(R9*8), R10
-	ADDQ  SI, R10
+store_47:
+	MOVQ  (DX)(R9*8), R10
+	ADDQ  AX, R10
 	VMOVD X0, (R10)
 	INCQ  R9
-	CMPQ  R9, CX
-	JLT   store_4
-	ADDQ  $0x00000004, SI
-	SUBQ  $0x00000004, DI
-	CMPQ  DI, $0x00000004
-	JGE   next_4
+	CMPQ  R9, BX
+	JLT   store_47
+	SUBQ  $0x00000004, CX
+	JEQ   finished_22
+	ADDQ  $0x00000004, AX
+	CMPQ  CX, $0x00000004
+	JGE   next4Bytes_42
 
-done_4:
+tooShort_43:
+finished_22:
 	VZEROUPPER
 	RET
 
 // func prodFloat32AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX
 TEXT ·prodFloat32AVX2(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000080
-	JLT  done_128
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000020
+	JLT  tail_1
+	CMPQ CX, $0x00000080
+	JLT  tooShort_4
 
-next_128:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next128Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Y0
 	VMOVUPS 32(R8), Y1
 	VMOVUPS 64(R8), Y2
 	VMOVUPS 96(R8), Y3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_128
 
-combine_128:
-	MOVQ   (DX)(R8*8), R9
-	ADDQ   SI, R9
+combine_6:
+	MOVQ   (SI)(R8*8), R9
+	ADDQ   AX, R9
 	VMULPS (R9), Y0, Y0
 	VMULPS 32(R9), Y1, Y1
 	VMULPS 64(R9), Y2, Y2
 	VMULPS 96(R9), Y3, Y3
 	INCQ   R8
-	CMPQ   R8, BX
-	JLT    combine_128
+	CMPQ   R8, DI
+	JLT    combine_6
 
-combined_128:
+combined_5:
+	VXORPS    Y10, Y10, Y10
+	VCMPPS    $0x03, Y0, Y1, Y14
+	VORPS     Y14, Y10, Y10
+	VCMPPS    $0x03, Y2, Y3, Y14
+	VORPS     Y14, Y10, Y10
+	VTESTPS   Y10, Y10
+	JEQ       canonical_7
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
 	VCMPPS    $0x03, Y1, Y1, Y14
@@ -4633,167 +5557,177 @@ combined_128:
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y2, Y2
 	VCMPPS    $0x03, Y3, Y3, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y3, Y3
-	XORL      R8, R8
 
-store_128:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+canonical_7:
+	MOVQ $0x00000000, R8
+
+store_8:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	VMOVUPS Y1, 32(R9)
 	VMOVUPS Y2, 64(R9)
 	VMOVUPS Y3, 96(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_128
-	ADDQ    $0x00000080, SI
-	SUBQ    $0x00000080, DI
-	CMPQ    DI, $0x00000080
-	JGE     next_128
-
-done_128:
-	CMPQ DI, $0x00000020
-	JLT  done_32
-
-next_32:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Y0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_32
+	JLT     store_8
+	SUBQ    $0x00000080, CX
+	JEQ     finished_2
+	ADDQ    $0x00000080, AX
+	CMPQ    CX, $0x00000080
+	JGE     next128Bytes_3
 
-combine_32:
-	MOVQ   (DX)(R8*8), R9
-	ADDQ   SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_10
+
+next32Bytes_9:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Y0
+	CMPQ    DI, $0x01
+	JEQ     combined_11
+	MOVQ    $0x00000001, R8
+
+combine_12:
+	MOVQ   (SI)(R8*8), R9
+	ADDQ   AX, R9
 	VMULPS (R9), Y0, Y0
 	INCQ   R8
-	CMPQ   R8, BX
-	JLT    combine_32
+	CMPQ   R8, DI
+	JLT    combine_12
 
-combined_32:
+combined_11:
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_32:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_13:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_32
-	ADDQ    $0x00000020, SI
-	SUBQ    $0x00000020, DI
-	CMPQ    DI, $0x00000020
-	JGE     next_32
+	CMPQ    R8, BX
+	JLT     store_13
+	SUBQ    $0x00000020, CX
+	JEQ     finished_2
+	ADDQ    $0x00000020, AX
+	CMPQ    CX, $0x00000020
+	JGE     next32Bytes_9
 
-done_32:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_10:
+tail_1:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_15
 
-next_8:
-	MOVQ  (DX), R8
-	ADDQ  SI, R8
+next8Bytes_14:
+	MOVQ  (SI), R8
+	ADDQ  AX, R8
 	VMOVQ (R8), X0
+	CMPQ  DI, $0x01
+	JEQ   combined_16
 	MOVQ  $0x00000001, R8
-	CMPQ  R8, BX
-	JGE   combined_8
 
-combine_8:
-	MOVQ   (DX)(R8*8), R9
-	ADDQ   SI, R9
+combine_17:
+	MOVQ   (SI)(R8*8), R9
+	ADDQ   AX, R9
 	VMOVQ  (R9), X8
 	VMULPS Y8, Y0, Y0
 	INCQ   R8
-	CMPQ   R8, BX
-	JLT    combine_8
+	CMPQ   R8, DI
+	JLT    combine_17
 
-combined_8:
+combined_16:
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_8:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_18:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
-
-done_8:
-	CMPQ DI, $0x00000004
-	JLT  done_4
-
-next_4:
-	MOVQ  (DX), R8
-	ADDQ  SI, R8
-	VMOVD (R8), X0
-	MOVQ  $0x00000001, R8
 	CMPQ  R8, BX
-	JGE   combined_4
+	JLT   store_18
+	SUBQ  $0x00000008, CX
+	JEQ   finished_2
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_14
 
-combine_4:
-	MOVQ   (DX)(R8*8), R9
-	ADDQ   SI, R9
+tooShort_15:
+	CMPQ CX, $0x00000004
+	JLT  tooShort_20
+
+next4Bytes_19:
+	MOVQ  (SI), R8
+	ADDQ  AX, R8
+	VMOVD (R8), X0
+	CMPQ  DI, $0x01
+	JEQ   combined_21
+	MOVQ  $0x00000001, R8
+
+combine_22:
+	MOVQ   (SI)(R8*8), R9
+	ADDQ   AX, R9
 	VMOVD  (R9), X8
 	VMULPS Y8, Y0, Y0
 	INCQ   R8
-	CMPQ   R8, BX
-	JLT    combine_4
+	CMPQ   R8, DI
+	JLT    combine_22
 
-combined_4:
+combined_21:
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_4:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_23:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVD X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_4
-	ADDQ  $0x00000004, SI
-	SUBQ  $0x00000004, DI
-	CMPQ  DI, $0x00000004
-	JGE   next_4
+	CMPQ  R8, BX
+	JLT   store_23
+	SUBQ  $0x00000004, CX
+	JEQ   finished_2
+	ADDQ  $0x00000004, AX
+	CMPQ  CX, $0x00000004
+	JGE   next4Bytes_19
 
-done_4:
+tooShort_20:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func maxFloat32AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX
 TEXT ·maxFloat32AVX2(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000080
-	JLT  done_128
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000020
+	JLT  tail_1
+	CMPQ CX, $0x00000080
+	JLT  tooShort_4
 
-next_128:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next128Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Y0
 	VMOVUPS 32(R8), Y1
 	VMOVUPS 64(R8), Y2
 	VMOVUPS 96(R8), Y3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_128
 
-combine_128:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_6:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVUPS   (R9), Y10
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, Y10, Y0, Y0
@@ -4823,10 +5757,17 @@ combine_128:
 	VMAXPS    Y3, Y10, Y3
 	VBLENDVPS Y14, Y11, Y3, Y3
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_128
+	CMPQ      R8, DI
+	JLT       combine_6
 
-combined_128:
+combined_5:
+	VXORPS    Y10, Y10, Y10
+	VCMPPS    $0x03, Y0, Y1, Y14
+	VORPS     Y14, Y10, Y10
+	VCMPPS    $0x03, Y2, Y3, Y14
+	VORPS     Y14, Y10, Y10
+	VTESTPS   Y10, Y10
+	JEQ       canonical_7
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
 	VCMPPS    $0x03, Y1, Y1, Y14
@@ -4835,38 +5776,41 @@ combined_128:
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y2, Y2
 	VCMPPS    $0x03, Y3, Y3, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y3, Y3
-	XORL      R8, R8
 
-store_128:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+canonical_7:
+	MOVQ $0x00000000, R8
+
+store_8:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	VMOVUPS Y1, 32(R9)
 	VMOVUPS Y2, 64(R9)
 	VMOVUPS Y3, 96(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_128
-	ADDQ    $0x00000080, SI
-	SUBQ    $0x00000080, DI
-	CMPQ    DI, $0x00000080
-	JGE     next_128
-
-done_128:
-	CMPQ DI, $0x00000020
-	JLT  done_32
-
-next_32:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Y0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_32
+	JLT     store_8
+	SUBQ    $0x00000080, CX
+	JEQ     finished_2
+	ADDQ    $0x00000080, AX
+	CMPQ    CX, $0x00000080
+	JGE     next128Bytes_3
 
-combine_32:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_10
+
+next32Bytes_9:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Y0
+	CMPQ    DI, $0x01
+	JEQ     combined_11
+	MOVQ    $0x00000001, R8
+
+combine_12:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVUPS   (R9), Y10
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, Y10, Y0, Y0
@@ -4875,41 +5819,43 @@ combine_32:
 	VMAXPS    Y0, Y10, Y0
 	VBLENDVPS Y14, Y11, Y0, Y0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_32
+	CMPQ      R8, DI
+	JLT       combine_12
 
-combined_32:
+combined_11:
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_32:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_13:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_32
-	ADDQ    $0x00000020, SI
-	SUBQ    $0x00000020, DI
-	CMPQ    DI, $0x00000020
-	JGE     next_32
+	CMPQ    R8, BX
+	JLT     store_13
+	SUBQ    $0x00000020, CX
+	JEQ     finished_2
+	ADDQ    $0x00000020, AX
+	CMPQ    CX, $0x00000020
+	JGE     next32Bytes_9
 
-done_32:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_10:
+tail_1:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_15
 
-next_8:
-	MOVQ  (DX), R8
-	ADDQ  SI, R8
+next8Bytes_14:
+	MOVQ  (SI), R8
+	ADDQ  AX, R8
 	VMOVQ (R8), X0
+	CMPQ  DI, $0x01
+	JEQ   combined_16
 	MOVQ  $0x00000001, R8
-	CMPQ  R8, BX
-	JGE   combined_8
 
-combine_8:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_17:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVQ     (R9), X8
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, Y8, Y0, Y0
@@ -4918,41 +5864,42 @@ combine_8:
 	VMAXPS    Y0, Y8, Y0
 	VBLENDVPS Y14, Y11, Y0, Y0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_8
+	CMPQ      R8, DI
+	JLT       combine_17
 
-combined_8:
+combined_16:
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_8:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_18:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
-
-done_8:
-	CMPQ DI, $0x00000004
-	JLT  done_4
-
-next_4:
-	MOVQ  (DX), R8
-	ADDQ  SI, R8
-	VMOVD (R8), X0
-	MOVQ  $0x00000001, R8
 	CMPQ  R8, BX
-	JGE   combined_4
+	JLT   store_18
+	SUBQ  $0x00000008, CX
+	JEQ   finished_2
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_14
 
-combine_4:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+tooShort_15:
+	CMPQ CX, $0x00000004
+	JLT  tooShort_20
+
+next4Bytes_19:
+	MOVQ  (SI), R8
+	ADDQ  AX, R8
+	VMOVD (R8), X0
+	CMPQ  DI, $0x01
+	JEQ   combined_21
+	MOVQ  $0x00000001, R8
+
+combine_22:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVD     (R9), X8
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, Y8, Y0, Y0
@@ -4961,57 +5908,61 @@ combine_4:
 	VMAXPS    Y0, Y8, Y0
 	VBLENDVPS Y14, Y11, Y0, Y0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_4
+	CMPQ      R8, DI
+	JLT       combine_22
 
-combined_4:
+combined_21:
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_4:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_23:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVD X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_4
-	ADDQ  $0x00000004, SI
-	SUBQ  $0x00000004, DI
-	CMPQ  DI, $0x00000004
-	JGE   next_4
+	CMPQ  R8, BX
+	JLT   store_23
+	SUBQ  $0x00000004, CX
+	JEQ   finished_2
+	ADDQ  $0x00000004, AX
+	CMPQ  CX, $0x00000004
+	JGE   next4Bytes_19
 
-done_4:
+tooShort_20:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func minFloat32AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX
 TEXT ·minFloat32AVX2(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000080
-	JLT  done_128
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000020
+	JLT  tail_1
+	CMPQ CX, $0x00000080
+	JLT  tooShort_4
 
-next_128:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next128Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Y0
 	VMOVUPS 32(R8), Y1
 	VMOVUPS 64(R8), Y2
 	VMOVUPS 96(R8), Y3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_128
 
-combine_128:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_6:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVUPS   (R9), Y10
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, Y10, Y0, Y0
@@ -5041,10 +5992,17 @@ combine_128:
 	VMINPS    Y3, Y10, Y3
 	VBLENDVPS Y14, Y11, Y3, Y3
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_128
+	CMPQ      R8, DI
+	JLT       combine_6
 
-combined_128:
+combined_5:
+	VXORPS    Y10, Y10, Y10
+	VCMPPS    $0x03, Y0, Y1, Y14
+	VORPS     Y14, Y10, Y10
+	VCMPPS    $0x03, Y2, Y3, Y14
+	VORPS     Y14, Y10, Y10
+	VTESTPS   Y10, Y10
+	JEQ       canonical_7
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
 	VCMPPS    $0x03, Y1, Y1, Y14
@@ -5053,38 +6011,41 @@ combined_128:
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y2, Y2
 	VCMPPS    $0x03, Y3, Y3, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y3, Y3
-	XORL      R8, R8
 
-store_128:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+canonical_7:
+	MOVQ $0x00000000, R8
+
+store_8:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	VMOVUPS Y1, 32(R9)
 	VMOVUPS Y2, 64(R9)
 	VMOVUPS Y3, 96(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_128
-	ADDQ    $0x00000080, SI
-	SUBQ    $0x00000080, DI
-	CMPQ    DI, $0x00000080
-	JGE     next_128
-
-done_128:
-	CMPQ DI, $0x00000020
-	JLT  done_32
-
-next_32:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Y0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_32
+	JLT     store_8
+	SUBQ    $0x00000080, CX
+	JEQ     finished_2
+	ADDQ    $0x00000080, AX
+	CMPQ    CX, $0x00000080
+	JGE     next128Bytes_3
 
-combine_32:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_10
+
+next32Bytes_9:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Y0
+	CMPQ    DI, $0x01
+	JEQ     combined_11
+	MOVQ    $0x00000001, R8
+
+combine_12:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVUPS   (R9), Y10
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, Y10, Y0, Y0
@@ -5093,41 +6054,43 @@ combine_32:
 	VMINPS    Y0, Y10, Y0
 	VBLENDVPS Y14, Y11, Y0, Y0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_32
+	CMPQ      R8, DI
+	JLT       combine_12
 
-combined_32:
+combined_11:
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_32:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_13:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_32
-	ADDQ    $0x00000020, SI
-	SUBQ    $0x00000020, DI
-	CMPQ    DI, $0x00000020
-	JGE     next_32
+	CMPQ    R8, BX
+	JLT     store_13
+	SUBQ    $0x00000020, CX
+	JEQ     finished_2
+	ADDQ    $0x00000020, AX
+	CMPQ    CX, $0x00000020
+	JGE     next32Bytes_9
 
-done_32:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_10:
+tail_1:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_15
 
-next_8:
-	MOVQ  (DX), R8
-	ADDQ  SI, R8
+next8Bytes_14:
+	MOVQ  (SI), R8
+	ADDQ  AX, R8
 	VMOVQ (R8), X0
+	CMPQ  DI, $0x01
+	JEQ   combined_16
 	MOVQ  $0x00000001, R8
-	CMPQ  R8, BX
-	JGE   combined_8
 
-combine_8:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_17:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVQ     (R9), X8
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, Y8, Y0, Y0
@@ -5136,41 +6099,42 @@ combine_8:
 	VMINPS    Y0, Y8, Y0
 	VBLENDVPS Y14, Y11, Y0, Y0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_8
+	CMPQ      R8, DI
+	JLT       combine_17
 
-combined_8:
+combined_16:
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_8:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_18:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
-
-done_8:
-	CMPQ DI, $0x00000004
-	JLT  done_4
-
-next_4:
-	MOVQ  (DX), R8
-	ADDQ  SI, R8
-	VMOVD (R8), X0
-	MOVQ  $0x00000001, R8
 	CMPQ  R8, BX
-	JGE   combined_4
+	JLT   store_18
+	SUBQ  $0x00000008, CX
+	JEQ   finished_2
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_14
 
-combine_4:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+tooShort_15:
+	CMPQ CX, $0x00000004
+	JLT  tooShort_20
+
+next4Bytes_19:
+	MOVQ  (SI), R8
+	ADDQ  AX, R8
+	VMOVD (R8), X0
+	CMPQ  DI, $0x01
+	JEQ   combined_21
+	MOVQ  $0x00000001, R8
+
+combine_22:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVD     (R9), X8
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, Y8, Y0, Y0
@@ -5179,90 +6143,99 @@ combine_4:
 	VMINPS    Y0, Y8, Y0
 	VBLENDVPS Y14, Y11, Y0, Y0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_4
+	CMPQ      R8, DI
+	JLT       combine_22
 
-combined_4:
+combined_21:
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_4:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_23:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVD X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_4
-	ADDQ  $0x00000004, SI
-	SUBQ  $0x00000004, DI
-	CMPQ  DI, $0x00000004
-	JGE   next_4
+	CMPQ  R8, BX
+	JLT   store_23
+	SUBQ  $0x00000004, CX
+	JEQ   finished_2
+	ADDQ  $0x00000004, AX
+	CMPQ  CX, $0x00000004
+	JGE   next4Bytes_19
 
-done_4:
+tooShort_20:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func sumFloat64AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX2
 TEXT ·sumFloat64AVX2(SB), NOSPLIT, $0-72
-	MOVQ         dsts_base+0(FP), AX
-	MOVQ         dsts_len+8(FP), CX
-	MOVQ         srcs_base+24(FP), DX
-	MOVQ         srcs_len+32(FP), BX
-	MOVQ         start+48(FP), SI
-	MOVQ         end+56(FP), DI
-	SUBQ         SI, DI
-	MOVQ         divisor+64(FP), R8
-	VXORPS       X15, X15, X15
-	VCVTSI2SDQ   R8, X15, X15
-	VBROADCASTSD X15, Y15
-	CMPQ         DI, $0x00000100
-	JLT          done_256
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	MOVQ divisor+64(FP), R8
+	CMPQ DI, $0x02
+	JNE  general_1
+	CMPQ BX, $0x02
+	JGT  general_1
+	MOVQ (SI), DI
+	MOVQ 8(SI), SI
+	MOVQ (DX), R9
+	MOVQ -8(DX)(BX*8), DX
+	CMPQ CX, $0x00000020
+	JLT  tail_2
+	CMPQ CX, $0x00000100
+	JLT  tooShort_5
 
-next_256:
-	MOVQ    (DX), R9
-	ADDQ    SI, R9
-	VMOVUPS (R9), Y0
-	VMOVUPS 32(R9), Y1
-	VMOVUPS 64(R9), Y2
-	VMOVUPS 96(R9), Y3
-	VMOVUPS 128(R9), Y4
-	VMOVUPS 160(R9), Y5
-	VMOVUPS 192(R9), Y6
-	VMOVUPS 224(R9), Y7
-	MOVQ    $0x00000001, R9
-	CMPQ    R9, BX
-	JGE     combined_256
+next256Bytes_4:
+	VMOVUPS      (DI)(AX*1), Y0
+	VMOVUPS      32(DI)(AX*1), Y1
+	VMOVUPS      64(DI)(AX*1), Y2
+	VMOVUPS      96(DI)(AX*1), Y3
+	VMOVUPS      128(DI)(AX*1), Y4
+	VMOVUPS      160(DI)(AX*1), Y5
+	VMOVUPS      192(DI)(AX*1), Y6
+	VMOVUPS      224(DI)(AX*1), Y7
+	VADDPD       (SI)(AX*1), Y0, Y0
+	VADDPD       32(SI)(AX*1), Y1, Y1
+	VADDPD       64(SI)(AX*1), Y2, Y2
+	VADDPD       96(SI)(AX*1), Y3, Y3
+	VADDPD       128(SI)(AX*1), Y4, Y4
+	VADDPD       160(SI)(AX*1), Y5, Y5
+	VADDPD       192(SI)(AX*1), Y6, Y6
+	VADDPD       224(SI)(AX*1), Y7, Y7
+	CMPQ         R8, $0x01
+	JLE          divided_6
+	VXORPS       X10, X10, X10
+	VCVTSI2SDQ   R8, X10, X10
+	VBROADCASTSD X10, Y10
+	VDIVPD       Y10, Y0, Y0
+	VDIVPD       Y10, Y1, Y1
+	VDIVPD       Y10, Y2, Y2
+	VDIVPD       Y10, Y3, Y3
+	VDIVPD       Y10, Y4, Y4
+	VDIVPD       Y10, Y5, Y5
+	VDIVPD       Y10, Y6, Y6
+	VDIVPD       Y10, Y7, Y7
 
-combine_256:
-	MOVQ   (DX)(R9*8), R10
-	ADDQ   SI, R10
-	VADDPD (R10), Y0, Y0
-	VADDPD 32(R10), Y1, Y1
-	VADDPD 64(R10), Y2, Y2
-	VADDPD 96(R10), Y3, Y3
-	VADDPD 128(R10), Y4, Y4
-	VADDPD 160(R10), Y5, Y5
-	VADDPD 192(R10), Y6, Y6
-	VADDPD 224(R10), Y7, Y7
-	INCQ   R9
-	CMPQ   R9, BX
-	JLT    combine_256
-
-combined_256:
-	CMPQ   R8, $0x01
-	JLE    divided_256
-	VDIVPD Y15, Y0, Y0
-	VDIVPD Y15, Y1, Y1
-	VDIVPD Y15, Y2, Y2
-	VDIVPD Y15, Y3, Y3
-	VDIVPD Y15, Y4, Y4
-	VDIVPD Y15, Y5, Y5
-	VDIVPD Y15, Y6, Y6
-	VDIVPD Y15, Y7, Y7
-
-divided_256:
+divided_6:
+	VXORPS    Y10, Y10, Y10
+	VCMPPD    $0x03, Y0, Y1, Y14
+	VORPS     Y14, Y10, Y10
+	VCMPPD    $0x03, Y2, Y3, Y14
+	VORPS     Y14, Y10, Y10
+	VCMPPD    $0x03, Y4, Y5, Y14
+	VORPS     Y14, Y10, Y10
+	VCMPPD    $0x03, Y6, Y7, Y14
+	VORPS     Y14, Y10, Y10
+	VTESTPS   Y10, Y10
+	JEQ       canonical_7
 	VCMPPD    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffffffffffff<>+0(SB), Y0, Y0
 	VCMPPD    $0x03, Y1, Y1, Y14
@@ -5279,11 +6252,185 @@ divided_256:
 	VBLENDVPS Y14, splat_7fffffffffffffff<>+0(SB), Y6, Y6
 	VCMPPD    $0x03, Y7, Y7, Y14
 	VBLENDVPS Y14, splat_7fffffffffffffff<>+0(SB), Y7, Y7
-	XORL      R9, R9
 
-store_256:
-	MOVQ    (AX)(R9*8), R10
-	ADDQ    SI, R10
+canonical_7:
+	VMOVUPS Y0, (R9)(AX*1)
+	VMOVUPS Y1, 32(R9)(AX*1)
+	VMOVUPS Y2, 64(R9)(AX*1)
+	VMOVUPS Y3, 96(R9)(AX*1)
+	VMOVUPS Y4, 128(R9)(AX*1)
+	VMOVUPS Y5, 160(R9)(AX*1)
+	VMOVUPS Y6, 192(R9)(AX*1)
+	VMOVUPS Y7, 224(R9)(AX*1)
+	CMPQ    R9, DX
+	JEQ     stored_8
+	VMOVUPS Y0, (DX)(AX*1)
+	VMOVUPS Y1, 32(DX)(AX*1)
+	VMOVUPS Y2, 64(DX)(AX*1)
+	VMOVUPS Y3, 96(DX)(AX*1)
+	VMOVUPS Y4, 128(DX)(AX*1)
+	VMOVUPS Y5, 160(DX)(AX*1)
+	VMOVUPS Y6, 192(DX)(AX*1)
+	VMOVUPS Y7, 224(DX)(AX*1)
+
+stored_8:
+	SUBQ $0x00000100, CX
+	JEQ  finished_3
+	ADDQ $0x00000100, AX
+	CMPQ CX, $0x00000100
+	JGE  next256Bytes_4
+
+tooShort_5:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_10
+
+next32Bytes_9:
+	VMOVUPS      (DI)(AX*1), Y0
+	VADDPD       (SI)(AX*1), Y0, Y0
+	CMPQ         R8, $0x01
+	JLE          divided_11
+	VXORPS       X10, X10, X10
+	VCVTSI2SDQ   R8, X10, X10
+	VBROADCASTSD X10, Y10
+	VDIVPD       Y10, Y0, Y0
+
+divided_11:
+	VCMPPD    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fffffffffffffff<>+0(SB), Y0, Y0
+	VMOVUPS   Y0, (R9)(AX*1)
+	CMPQ      R9, DX
+	JEQ       stored_12
+	VMOVUPS   Y0, (DX)(AX*1)
+
+stored_12:
+	SUBQ $0x00000020, CX
+	JEQ  finished_3
+	ADDQ $0x00000020, AX
+	CMPQ CX, $0x00000020
+	JGE  next32Bytes_9
+
+tooShort_10:
+tail_2:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_14
+
+next8Bytes_13:
+	VMOVQ        (DI)(AX*1), X0
+	VMOVQ        (SI)(AX*1), X8
+	VADDPD       Y8, Y0, Y0
+	CMPQ         R8, $0x01
+	JLE          divided_15
+	VXORPS       X10, X10, X10
+	VCVTSI2SDQ   R8, X10, X10
+	VBROADCASTSD X10, Y10
+	VDIVPD       Y10, Y0, Y0
+
+divided_15:
+	VCMPPD    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fffffffffffffff<>+0(SB), Y0, Y0
+	VMOVQ     X0, (R9)(AX*1)
+	CMPQ      R9, DX
+	JEQ       stored_16
+	VMOVQ     X0, (DX)(AX*1)
+
+stored_16:
+	SUBQ $0x00000008, CX
+	JEQ  finished_3
+	ADDQ $0x00000008, AX
+	CMPQ CX, $0x00000008
+	JGE  next8Bytes_13
+
+tooShort_14:
+finished_3:
+	VZEROUPPER
+	RET
+
+general_1:
+	CMPQ CX, $0x00000020
+	JLT  tail_17
+	CMPQ CX, $0x00000100
+	JLT  tooShort_20
+
+next256Bytes_19:
+	MOVQ    (SI), R9
+	ADDQ    AX, R9
+	VMOVUPS (R9), Y0
+	VMOVUPS 32(R9), Y1
+	VMOVUPS 64(R9), Y2
+	VMOVUPS 96(R9), Y3
+	VMOVUPS 128(R9), Y4
+	VMOVUPS 160(R9), Y5
+	VMOVUPS 192(R9), Y6
+	VMOVUPS 224(R9), Y7
+	CMPQ    DI, $0x01
+	JEQ     combined_21
+	MOVQ    $0x00000001, R9
+
+combine_22:
+	MOVQ   (SI)(R9*8), R10
+	ADDQ   AX, R10
+	VADDPD (R10), Y0, Y0
+	VADDPD 32(R10), Y1, Y1
+	VADDPD 64(R10), Y2, Y2
+	VADDPD 96(R10), Y3, Y3
+	VADDPD 128(R10), Y4, Y4
+	VADDPD 160(R10), Y5, Y5
+	VADDPD 192(R10), Y6, Y6
+	VADDPD 224(R10), Y7, Y7
+	INCQ   R9
+	CMPQ   R9, DI
+	JLT    combine_22
+
+combined_21:
+	CMPQ         R8, $0x01
+	JLE          divided_23
+	VXORPS       X10, X10, X10
+	VCVTSI2SDQ   R8, X10, X10
+	VBROADCASTSD X10, Y10
+	VDIVPD       Y10, Y0, Y0
+	VDIVPD       Y10, Y1, Y1
+	VDIVPD       Y10, Y2, Y2
+	VDIVPD       Y10, Y3, Y3
+	VDIVPD       Y10, Y4, Y4
+	VDIVPD       Y10, Y5, Y5
+	VDIVPD       Y10, Y6, Y6
+	VDIVPD       Y10, Y7, Y7
+
+divided_23:
+	VXORPS    Y10, Y10, Y10
+	VCMPPD    $0x03, Y0, Y1, Y14
+	VORPS     Y14, Y10, Y10
+	VCMPPD    $0x03, Y2, Y3, Y14
+	VORPS     Y14, Y10, Y10
+	VCMPPD    $0x03, Y4, Y5, Y14
+	VORPS     Y14, Y10, Y10
+	VCMPPD    $0x03, Y6, Y7, Y14
+	VORPS     Y14, Y10, Y10
+	VTESTPS   Y10, Y10
+	JEQ       canonical_24
+	VCMPPD    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fffffffffffffff<>+0(SB), Y0, Y0
+	VCMPPD    $0x03, Y1, Y1, Y14
+	VBLENDVPS Y14, splat_7fffffffffffffff<>+0(SB), Y1, Y1
+	VCMPPD    $0x03, Y2, Y2, Y14
+	VBLENDVPS Y14, splat_7fffffffffffffff<>+0(SB), Y2, Y2
+	VCMPPD    $0x03, Y3, Y3, Y14
+	VBLENDVPS Y14, splat_7fffffffffffffff<>+0(SB), Y3, Y3
+	VCMPPD    $0x03, Y4, Y4, Y14
+	VBLENDVPS Y14, splat_7fffffffffffffff<>+0(SB), Y4, Y4
+	VCMPPD    $0x03, Y5, Y5, Y14
+	VBLENDVPS Y14, splat_7fffffffffffffff<>+0(SB), Y5, Y5
+	VCMPPD    $0x03, Y6, Y6, Y14
+	VBLENDVPS Y14, splat_7fffffffffffffff<>+0(SB), Y6, Y6
+	VCMPPD    $0x03, Y7, Y7, Y14
+	VBLENDVPS Y14, splat_7fffffffffffffff<>+0(SB), Y7, Y7
+
+canonical_24:
+	MOVQ $0x00000000, R9
+
+store_25:
+	MOVQ    (DX)(R9*8), R10
+	ADDQ    AX, R10
 	VMOVUPS Y0, (R10)
 	VMOVUPS Y1, 32(R10)
 	VMOVUPS Y2, 64(R10)
@@ -5293,99 +6440,110 @@ store_256:
 	VMOVUPS Y6, 192(R10)
 	VMOVUPS Y7, 224(R10)
 	INCQ    R9
-	CMPQ    R9, CX
-	JLT     store_256
-	ADDQ    $0x00000100, SI
-	SUBQ    $0x00000100, DI
-	CMPQ    DI, $0x00000100
-	JGE     next_256
-
-done_256:
-	CMPQ DI, $0x00000020
-	JLT  done_32
-
-next_32:
-	MOVQ    (DX), R9
-	ADDQ    SI, R9
-	VMOVUPS (R9), Y0
-	MOVQ    $0x00000001, R9
 	CMPQ    R9, BX
-	JGE     combined_32
+	JLT     store_25
+	SUBQ    $0x00000100, CX
+	JEQ     finished_18
+	ADDQ    $0x00000100, AX
+	CMPQ    CX, $0x00000100
+	JGE     next256Bytes_19
 
-combine_32:
-	MOVQ   (DX)(R9*8), R10
-	ADDQ   SI, R10
+tooShort_20:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_27
+
+next32Bytes_26:
+	MOVQ    (SI), R9
+	ADDQ    AX, R9
+	VMOVUPS (R9), Y0
+	CMPQ    DI, $0x01
+	JEQ     combined_28
+	MOVQ    $0x00000001, R9
+
+combine_29:
+	MOVQ   (SI)(R9*8), R10
+	ADDQ   AX, R10
 	VADDPD (R10), Y0, Y0
 	INCQ   R9
-	CMPQ   R9, BX
-	JLT    combine_32
+	CMPQ   R9, DI
+	JLT    combine_29
 
-combined_32:
-	CMPQ   R8, $0x01
-	JLE    divided_32
-	VDIVPD Y15, Y0, Y0
+combined_28:
+	CMPQ         R8, $0x01
+	JLE          divided_30
+	VXORPS       X10, X10, X10
+	VCVTSI2SDQ   R8, X10, X10
+	VBROADCASTSD X10, Y10
+	VDIVPD       Y10, Y0, Y0
 
-divided_32:
+divided_30:
 	VCMPPD    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffffffffffff<>+0(SB), Y0, Y0
-	XORL      R9, R9
+	MOVQ      $0x00000000, R9
 
-store_32:
-	MOVQ    (AX)(R9*8), R10
-	ADDQ    SI, R10
+store_31:
+	MOVQ    (DX)(R9*8), R10
+	ADDQ    AX, R10
 	VMOVUPS Y0, (R10)
 	INCQ    R9
-	CMPQ    R9, CX
-	JLT     store_32
-	ADDQ    $0x00000020, SI
-	SUBQ    $0x00000020, DI
-	CMPQ    DI, $0x00000020
-	JGE     next_32
+	CMPQ    R9, BX
+	JLT     store_31
+	SUBQ    $0x00000020, CX
+	JEQ     finished_18
+	ADDQ    $0x00000020, AX
+	CMPQ    CX, $0x00000020
+	JGE     next32Bytes_26
 
-done_32:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_27:
+tail_17:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_33
 
-next_8:
-	MOVQ  (DX), R9
-	ADDQ  SI, R9
+next8Bytes_32:
+	MOVQ  (SI), R9
+	ADDQ  AX, R9
 	VMOVQ (R9), X0
+	CMPQ  DI, $0x01
+	JEQ   combined_34
 	MOVQ  $0x00000001, R9
-	CMPQ  R9, BX
-	JGE   combined_8
 
-combine_8:
-	MOVQ   (DX)(R9*8), R10
-	ADDQ   SI, R10
+combine_35:
+	MOVQ   (SI)(R9*8), R10
+	ADDQ   AX, R10
 	VMOVQ  (R10), X8
 	VADDPD Y8, Y0, Y0
 	INCQ   R9
-	CMPQ   R9, BX
-	JLT    combine_8
+	CMPQ   R9, DI
+	JLT    combine_35
 
-combined_8:
-	CMPQ   R8, $0x01
-	JLE    divided_8
-	VDIVPD Y15, Y0, Y0
+combined_34:
+	CMPQ         R8, $0x01
+	JLE          divided_36
+	VXORPS       X10, X10, X10
+	VCVTSI2SDQ   R8, X10, X10
+	VBROADCASTSD X10, Y10
+	VDIVPD       Y10, Y0, Y0
 
-divided_8:
+divided_36:
 	VCMPPD    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffffffffffff<>+0(SB), Y0, Y0
-	XORL      R9, R9
+	MOVQ      $0x00000000, R9
 
-store_8:
-	MOVQ  (AX)(R9*8), R10
-	ADDQ  SI, R10
+store_37:
+	MOVQ  (DX)(R9*8), R10
+	ADDQ  AX, R10
 	VMOVQ X0, (R10)
 	INCQ  R9
-	CMPQ  R9, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
+	CMPQ  R9, BX
+	JLT   store_37
+	SUBQ  $0x00000008, CX
+	JEQ   finished_18
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_32
 
-done_8:
+tooShort_33:
+finished_18:
 	VZEROUPPER
 	RET
 
@@ -5398,39 +6556,48 @@ GLOBL splat_7fffffffffffffff<>(SB), RODATA|NOPTR, $32
 // func prodFloat64AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX
 TEXT ·prodFloat64AVX2(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000080
-	JLT  done_128
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000020
+	JLT  tail_1
+	CMPQ CX, $0x00000080
+	JLT  tooShort_4
 
-next_128:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next128Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Y0
 	VMOVUPS 32(R8), Y1
 	VMOVUPS 64(R8), Y2
 	VMOVUPS 96(R8), Y3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_128
 
-combine_128:
-	MOVQ   (DX)(R8*8), R9
-	ADDQ   SI, R9
+combine_6:
+	MOVQ   (SI)(R8*8), R9
+	ADDQ   AX, R9
 	VMULPD (R9), Y0, Y0
 	VMULPD 32(R9), Y1, Y1
 	VMULPD 64(R9), Y2, Y2
 	VMULPD 96(R9), Y3, Y3
 	INCQ   R8
-	CMPQ   R8, BX
-	JLT    combine_128
+	CMPQ   R8, DI
+	JLT    combine_6
 
-combined_128:
+combined_5:
+	VXORPS    Y10, Y10, Y10
+	VCMPPD    $0x03, Y0, Y1, Y14
+	VORPS     Y14, Y10, Y10
+	VCMPPD    $0x03, Y2, Y3, Y14
+	VORPS     Y14, Y10, Y10
+	VTESTPS   Y10, Y10
+	JEQ       canonical_7
 	VCMPPD    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffffffffffff<>+0(SB), Y0, Y0
 	VCMPPD    $0x03, Y1, Y1, Y14
@@ -5439,129 +6606,138 @@ combined_128:
 	VBLENDVPS Y14, splat_7fffffffffffffff<>+0(SB), Y2, Y2
 	VCMPPD    $0x03, Y3, Y3, Y14
 	VBLENDVPS Y14, splat_7fffffffffffffff<>+0(SB), Y3, Y3
-	XORL      R8, R8
 
-store_128:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+canonical_7:
+	MOVQ $0x00000000, R8
+
+store_8:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	VMOVUPS Y1, 32(R9)
 	VMOVUPS Y2, 64(R9)
 	VMOVUPS Y3, 96(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_128
-	ADDQ    $0x00000080, SI
-	SUBQ    $0x00000080, DI
-	CMPQ    DI, $0x00000080
-	JGE     next_128
-
-done_128:
-	CMPQ DI, $0x00000020
-	JLT  done_32
-
-next_32:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Y0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_32
+	JLT     store_8
+	SUBQ    $0x00000080, CX
+	JEQ     finished_2
+	ADDQ    $0x00000080, AX
+	CMPQ    CX, $0x00000080
+	JGE     next128Bytes_3
 
-combine_32:
-	MOVQ   (DX)(R8*8), R9
-	ADDQ   SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_10
+
+next32Bytes_9:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Y0
+	CMPQ    DI, $0x01
+	JEQ     combined_11
+	MOVQ    $0x00000001, R8
+
+combine_12:
+	MOVQ   (SI)(R8*8), R9
+	ADDQ   AX, R9
 	VMULPD (R9), Y0, Y0
 	INCQ   R8
-	CMPQ   R8, BX
-	JLT    combine_32
+	CMPQ   R8, DI
+	JLT    combine_12
 
-combined_32:
+combined_11:
 	VCMPPD    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffffffffffff<>+0(SB), Y0, Y0
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_32:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_13:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_32
-	ADDQ    $0x00000020, SI
-	SUBQ    $0x00000020, DI
-	CMPQ    DI, $0x00000020
-	JGE     next_32
+	CMPQ    R8, BX
+	JLT     store_13
+	SUBQ    $0x00000020, CX
+	JEQ     finished_2
+	ADDQ    $0x00000020, AX
+	CMPQ    CX, $0x00000020
+	JGE     next32Bytes_9
 
-done_32:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_10:
+tail_1:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_15
 
-next_8:
-	MOVQ  (DX), R8
-	ADDQ  SI, R8
+next8Bytes_14:
+	MOVQ  (SI), R8
+	ADDQ  AX, R8
 	VMOVQ (R8), X0
+	CMPQ  DI, $0x01
+	JEQ   combined_16
 	MOVQ  $0x00000001, R8
-	CMPQ  R8, BX
-	JGE   combined_8
 
-combine_8:
-	MOVQ   (DX)(R8*8), R9
-	ADDQ   SI, R9
+combine_17:
+	MOVQ   (SI)(R8*8), R9
+	ADDQ   AX, R9
 	VMOVQ  (R9), X8
 	VMULPD Y8, Y0, Y0
 	INCQ   R8
-	CMPQ   R8, BX
-	JLT    combine_8
+	CMPQ   R8, DI
+	JLT    combine_17
 
-combined_8:
+combined_16:
 	VCMPPD    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffffffffffff<>+0(SB), Y0, Y0
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_8:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_18:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
+	CMPQ  R8, BX
+	JLT   store_18
+	SUBQ  $0x00000008, CX
+	JEQ   finished_2
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_14
 
-done_8:
+tooShort_15:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func maxFloat64AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX
 TEXT ·maxFloat64AVX2(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000080
-	JLT  done_128
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000020
+	JLT  tail_1
+	CMPQ CX, $0x00000080
+	JLT  tooShort_4
 
-next_128:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next128Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Y0
 	VMOVUPS 32(R8), Y1
 	VMOVUPS 64(R8), Y2
 	VMOVUPS 96(R8), Y3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_128
 
-combine_128:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_6:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVUPS   (R9), Y10
 	VCMPPD    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, Y10, Y0, Y0
@@ -5591,10 +6767,17 @@ combine_128:
 	VMAXPD    Y3, Y10, Y3
 	VBLENDVPS Y14, Y11, Y3, Y3
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_128
+	CMPQ      R8, DI
+	JLT       combine_6
 
-combined_128:
+combined_5:
+	VXORPS    Y10, Y10, Y10
+	VCMPPD    $0x03, Y0, Y1, Y14
+	VORPS     Y14, Y10, Y10
+	VCMPPD    $0x03, Y2, Y3, Y14
+	VORPS     Y14, Y10, Y10
+	VTESTPS   Y10, Y10
+	JEQ       canonical_7
 	VCMPPD    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffffffffffff<>+0(SB), Y0, Y0
 	VCMPPD    $0x03, Y1, Y1, Y14
@@ -5603,38 +6786,41 @@ combined_128:
 	VBLENDVPS Y14, splat_7fffffffffffffff<>+0(SB), Y2, Y2
 	VCMPPD    $0x03, Y3, Y3, Y14
 	VBLENDVPS Y14, splat_7fffffffffffffff<>+0(SB), Y3, Y3
-	XORL      R8, R8
 
-store_128:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+canonical_7:
+	MOVQ $0x00000000, R8
+
+store_8:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	VMOVUPS Y1, 32(R9)
 	VMOVUPS Y2, 64(R9)
 	VMOVUPS Y3, 96(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_128
-	ADDQ    $0x00000080, SI
-	SUBQ    $0x00000080, DI
-	CMPQ    DI, $0x00000080
-	JGE     next_128
-
-done_128:
-	CMPQ DI, $0x00000020
-	JLT  done_32
-
-next_32:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Y0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_32
+	JLT     store_8
+	SUBQ    $0x00000080, CX
+	JEQ     finished_2
+	ADDQ    $0x00000080, AX
+	CMPQ    CX, $0x00000080
+	JGE     next128Bytes_3
 
-combine_32:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_10
+
+next32Bytes_9:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Y0
+	CMPQ    DI, $0x01
+	JEQ     combined_11
+	MOVQ    $0x00000001, R8
+
+combine_12:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVUPS   (R9), Y10
 	VCMPPD    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, Y10, Y0, Y0
@@ -5643,41 +6829,43 @@ combine_32:
 	VMAXPD    Y0, Y10, Y0
 	VBLENDVPS Y14, Y11, Y0, Y0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_32
+	CMPQ      R8, DI
+	JLT       combine_12
 
-combined_32:
+combined_11:
 	VCMPPD    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffffffffffff<>+0(SB), Y0, Y0
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_32:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_13:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_32
-	ADDQ    $0x00000020, SI
-	SUBQ    $0x00000020, DI
-	CMPQ    DI, $0x00000020
-	JGE     next_32
+	CMPQ    R8, BX
+	JLT     store_13
+	SUBQ    $0x00000020, CX
+	JEQ     finished_2
+	ADDQ    $0x00000020, AX
+	CMPQ    CX, $0x00000020
+	JGE     next32Bytes_9
 
-done_32:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_10:
+tail_1:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_15
 
-next_8:
-	MOVQ  (DX), R8
-	ADDQ  SI, R8
+next8Bytes_14:
+	MOVQ  (SI), R8
+	ADDQ  AX, R8
 	VMOVQ (R8), X0
+	CMPQ  DI, $0x01
+	JEQ   combined_16
 	MOVQ  $0x00000001, R8
-	CMPQ  R8, BX
-	JGE   combined_8
 
-combine_8:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_17:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVQ     (R9), X8
 	VCMPPD    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, Y8, Y0, Y0
@@ -5686,57 +6874,61 @@ combine_8:
 	VMAXPD    Y0, Y8, Y0
 	VBLENDVPS Y14, Y11, Y0, Y0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_8
+	CMPQ      R8, DI
+	JLT       combine_17
 
-combined_8:
+combined_16:
 	VCMPPD    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffffffffffff<>+0(SB), Y0, Y0
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_8:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_18:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
+	CMPQ  R8, BX
+	JLT   store_18
+	SUBQ  $0x00000008, CX
+	JEQ   finished_2
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_14
 
-done_8:
+tooShort_15:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func minFloat64AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX
 TEXT ·minFloat64AVX2(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000080
-	JLT  done_128
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000020
+	JLT  tail_1
+	CMPQ CX, $0x00000080
+	JLT  tooShort_4
 
-next_128:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next128Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Y0
 	VMOVUPS 32(R8), Y1
 	VMOVUPS 64(R8), Y2
 	VMOVUPS 96(R8), Y3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_128
 
-combine_128:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_6:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVUPS   (R9), Y10
 	VCMPPD    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, Y10, Y0, Y0
@@ -5766,10 +6958,17 @@ combine_128:
 	VMINPD    Y3, Y10, Y3
 	VBLENDVPS Y14, Y11, Y3, Y3
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_128
+	CMPQ      R8, DI
+	JLT       combine_6
 
-combined_128:
+combined_5:
+	VXORPS    Y10, Y10, Y10
+	VCMPPD    $0x03, Y0, Y1, Y14
+	VORPS     Y14, Y10, Y10
+	VCMPPD    $0x03, Y2, Y3, Y14
+	VORPS     Y14, Y10, Y10
+	VTESTPS   Y10, Y10
+	JEQ       canonical_7
 	VCMPPD    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffffffffffff<>+0(SB), Y0, Y0
 	VCMPPD    $0x03, Y1, Y1, Y14
@@ -5778,38 +6977,41 @@ combined_128:
 	VBLENDVPS Y14, splat_7fffffffffffffff<>+0(SB), Y2, Y2
 	VCMPPD    $0x03, Y3, Y3, Y14
 	VBLENDVPS Y14, splat_7fffffffffffffff<>+0(SB), Y3, Y3
-	XORL      R8, R8
 
-store_128:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+canonical_7:
+	MOVQ $0x00000000, R8
+
+store_8:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	VMOVUPS Y1, 32(R9)
 	VMOVUPS Y2, 64(R9)
 	VMOVUPS Y3, 96(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_128
-	ADDQ    $0x00000080, SI
-	SUBQ    $0x00000080, DI
-	CMPQ    DI, $0x00000080
-	JGE     next_128
-
-done_128:
-	CMPQ DI, $0x00000020
-	JLT  done_32
-
-next_32:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Y0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_32
+	JLT     store_8
+	SUBQ    $0x00000080, CX
+	JEQ     finished_2
+	ADDQ    $0x00000080, AX
+	CMPQ    CX, $0x00000080
+	JGE     next128Bytes_3
 
-combine_32:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_10
+
+next32Bytes_9:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Y0
+	CMPQ    DI, $0x01
+	JEQ     combined_11
+	MOVQ    $0x00000001, R8
+
+combine_12:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVUPS   (R9), Y10
 	VCMPPD    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, Y10, Y0, Y0
@@ -5818,41 +7020,43 @@ combine_32:
 	VMINPD    Y0, Y10, Y0
 	VBLENDVPS Y14, Y11, Y0, Y0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_32
+	CMPQ      R8, DI
+	JLT       combine_12
 
-combined_32:
+combined_11:
 	VCMPPD    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffffffffffff<>+0(SB), Y0, Y0
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_32:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_13:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_32
-	ADDQ    $0x00000020, SI
-	SUBQ    $0x00000020, DI
-	CMPQ    DI, $0x00000020
-	JGE     next_32
+	CMPQ    R8, BX
+	JLT     store_13
+	SUBQ    $0x00000020, CX
+	JEQ     finished_2
+	ADDQ    $0x00000020, AX
+	CMPQ    CX, $0x00000020
+	JGE     next32Bytes_9
 
-done_32:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_10:
+tail_1:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_15
 
-next_8:
-	MOVQ  (DX), R8
-	ADDQ  SI, R8
+next8Bytes_14:
+	MOVQ  (SI), R8
+	ADDQ  AX, R8
 	VMOVQ (R8), X0
+	CMPQ  DI, $0x01
+	JEQ   combined_16
 	MOVQ  $0x00000001, R8
-	CMPQ  R8, BX
-	JGE   combined_8
 
-combine_8:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_17:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVQ     (R9), X8
 	VCMPPD    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, Y8, Y0, Y0
@@ -5861,50 +7065,352 @@ combine_8:
 	VMINPD    Y0, Y8, Y0
 	VBLENDVPS Y14, Y11, Y0, Y0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_8
+	CMPQ      R8, DI
+	JLT       combine_17
 
-combined_8:
+combined_16:
 	VCMPPD    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffffffffffff<>+0(SB), Y0, Y0
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_8:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_18:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
+	CMPQ  R8, BX
+	JLT   store_18
+	SUBQ  $0x00000008, CX
+	JEQ   finished_2
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_14
 
-done_8:
+tooShort_15:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func sumBFloat16AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX2
 TEXT ·sumBFloat16AVX2(SB), NOSPLIT, $0-72
-	MOVQ         dsts_base+0(FP), AX
-	MOVQ         dsts_len+8(FP), CX
-	MOVQ         srcs_base+24(FP), DX
-	MOVQ         srcs_len+32(FP), BX
-	MOVQ         start+48(FP), SI
-	MOVQ         end+56(FP), DI
-	SUBQ         SI, DI
-	MOVQ         divisor+64(FP), R8
-	VXORPS       X15, X15, X15
-	VCVTSI2SSQ   R8, X15, X15
-	VBROADCASTSS X15, Y15
-	CMPQ         DI, $0x00000080
-	JLT          done_128
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	MOVQ divisor+64(FP), R8
+	CMPQ DI, $0x02
+	JNE  general_1
+	CMPQ BX, $0x02
+	JGT  general_1
+	MOVQ (SI), DI
+	MOVQ 8(SI), SI
+	MOVQ (DX), R9
+	MOVQ -8(DX)(BX*8), DX
+	CMPQ CX, $0x00000020
+	JLT  tail_2
+	CMPQ CX, $0x00000080
+	JLT  tooShort_5
 
-next_128:
-	MOVQ    (DX), R9
-	ADDQ    SI, R9
+next128Bytes_4:
+	VMOVUPS      (DI)(AX*1), Y1
+	VPSLLD       $0x10, Y1, Y0
+	VANDPS       splat_ffff0000ffff0000<>+0(SB), Y1, Y1
+	VMOVUPS      32(DI)(AX*1), Y3
+	VPSLLD       $0x10, Y3, Y2
+	VANDPS       splat_ffff0000ffff0000<>+0(SB), Y3, Y3
+	VMOVUPS      64(DI)(AX*1), Y5
+	VPSLLD       $0x10, Y5, Y4
+	VANDPS       splat_ffff0000ffff0000<>+0(SB), Y5, Y5
+	VMOVUPS      96(DI)(AX*1), Y7
+	VPSLLD       $0x10, Y7, Y6
+	VANDPS       splat_ffff0000ffff0000<>+0(SB), Y7, Y7
+	VMOVUPS      (SI)(AX*1), Y9
+	VPSLLD       $0x10, Y9, Y8
+	VANDPS       splat_ffff0000ffff0000<>+0(SB), Y9, Y9
+	VADDPS       Y8, Y0, Y0
+	VADDPS       Y9, Y1, Y1
+	VMOVUPS      32(SI)(AX*1), Y9
+	VPSLLD       $0x10, Y9, Y8
+	VANDPS       splat_ffff0000ffff0000<>+0(SB), Y9, Y9
+	VADDPS       Y8, Y2, Y2
+	VADDPS       Y9, Y3, Y3
+	VMOVUPS      64(SI)(AX*1), Y9
+	VPSLLD       $0x10, Y9, Y8
+	VANDPS       splat_ffff0000ffff0000<>+0(SB), Y9, Y9
+	VADDPS       Y8, Y4, Y4
+	VADDPS       Y9, Y5, Y5
+	VMOVUPS      96(SI)(AX*1), Y9
+	VPSLLD       $0x10, Y9, Y8
+	VANDPS       splat_ffff0000ffff0000<>+0(SB), Y9, Y9
+	VADDPS       Y8, Y6, Y6
+	VADDPS       Y9, Y7, Y7
+	CMPQ         R8, $0x01
+	JLE          divided_6
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Y10
+	VDIVPS       Y10, Y0, Y0
+	VDIVPS       Y10, Y1, Y1
+	VDIVPS       Y10, Y2, Y2
+	VDIVPS       Y10, Y3, Y3
+	VDIVPS       Y10, Y4, Y4
+	VDIVPS       Y10, Y5, Y5
+	VDIVPS       Y10, Y6, Y6
+	VDIVPS       Y10, Y7, Y7
+
+divided_6:
+	VXORPS    Y10, Y10, Y10
+	VCMPPS    $0x03, Y0, Y1, Y14
+	VORPS     Y14, Y10, Y10
+	VCMPPS    $0x03, Y2, Y3, Y14
+	VORPS     Y14, Y10, Y10
+	VCMPPS    $0x03, Y4, Y5, Y14
+	VORPS     Y14, Y10, Y10
+	VCMPPS    $0x03, Y6, Y7, Y14
+	VORPS     Y14, Y10, Y10
+	VTESTPS   Y10, Y10
+	JEQ       canonical_7
+	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y0, Y0
+	VCMPPS    $0x03, Y1, Y1, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y1, Y1
+	VCMPPS    $0x03, Y2, Y2, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y2, Y2
+	VCMPPS    $0x03, Y3, Y3, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y3, Y3
+	VCMPPS    $0x03, Y4, Y4, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y4, Y4
+	VCMPPS    $0x03, Y5, Y5, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y5, Y5
+	VCMPPS    $0x03, Y6, Y6, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y6, Y6
+	VCMPPS    $0x03, Y7, Y7, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y7, Y7
+
+canonical_7:
+	VPSRLD   $0x10, Y0, Y10
+	VANDPS   splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD   splat_00007fff00007fff<>+0(SB), Y0, Y0
+	VPADDD   Y10, Y0, Y0
+	VPSRLD   $0x10, Y1, Y10
+	VANDPS   splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD   splat_00007fff00007fff<>+0(SB), Y1, Y1
+	VPADDD   Y10, Y1, Y1
+	VPSRLD   $0x10, Y0, Y0
+	VPBLENDW $0xaa, Y1, Y0, Y0
+	VPSRLD   $0x10, Y2, Y10
+	VANDPS   splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD   splat_00007fff00007fff<>+0(SB), Y2, Y2
+	VPADDD   Y10, Y2, Y2
+	VPSRLD   $0x10, Y3, Y10
+	VANDPS   splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD   splat_00007fff00007fff<>+0(SB), Y3, Y3
+	VPADDD   Y10, Y3, Y3
+	VPSRLD   $0x10, Y2, Y2
+	VPBLENDW $0xaa, Y3, Y2, Y2
+	VPSRLD   $0x10, Y4, Y10
+	VANDPS   splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD   splat_00007fff00007fff<>+0(SB), Y4, Y4
+	VPADDD   Y10, Y4, Y4
+	VPSRLD   $0x10, Y5, Y10
+	VANDPS   splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD   splat_00007fff00007fff<>+0(SB), Y5, Y5
+	VPADDD   Y10, Y5, Y5
+	VPSRLD   $0x10, Y4, Y4
+	VPBLENDW $0xaa, Y5, Y4, Y4
+	VPSRLD   $0x10, Y6, Y10
+	VANDPS   splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD   splat_00007fff00007fff<>+0(SB), Y6, Y6
+	VPADDD   Y10, Y6, Y6
+	VPSRLD   $0x10, Y7, Y10
+	VANDPS   splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD   splat_00007fff00007fff<>+0(SB), Y7, Y7
+	VPADDD   Y10, Y7, Y7
+	VPSRLD   $0x10, Y6, Y6
+	VPBLENDW $0xaa, Y7, Y6, Y6
+	VMOVUPS  Y0, (R9)(AX*1)
+	VMOVUPS  Y2, 32(R9)(AX*1)
+	VMOVUPS  Y4, 64(R9)(AX*1)
+	VMOVUPS  Y6, 96(R9)(AX*1)
+	CMPQ     R9, DX
+	JEQ      stored_8
+	VMOVUPS  Y0, (DX)(AX*1)
+	VMOVUPS  Y2, 32(DX)(AX*1)
+	VMOVUPS  Y4, 64(DX)(AX*1)
+	VMOVUPS  Y6, 96(DX)(AX*1)
+
+stored_8:
+	SUBQ $0x00000080, CX
+	JEQ  finished_3
+	ADDQ $0x00000080, AX
+	CMPQ CX, $0x00000080
+	JGE  next128Bytes_4
+
+tooShort_5:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_10
+
+next32Bytes_9:
+	VMOVUPS      (DI)(AX*1), Y1
+	VPSLLD       $0x10, Y1, Y0
+	VANDPS       splat_ffff0000ffff0000<>+0(SB), Y1, Y1
+	VMOVUPS      (SI)(AX*1), Y9
+	VPSLLD       $0x10, Y9, Y8
+	VANDPS       splat_ffff0000ffff0000<>+0(SB), Y9, Y9
+	VADDPS       Y8, Y0, Y0
+	VADDPS       Y9, Y1, Y1
+	CMPQ         R8, $0x01
+	JLE          divided_11
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Y10
+	VDIVPS       Y10, Y0, Y0
+	VDIVPS       Y10, Y1, Y1
+
+divided_11:
+	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y0, Y0
+	VCMPPS    $0x03, Y1, Y1, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y1, Y1
+	VPSRLD    $0x10, Y0, Y10
+	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD    splat_00007fff00007fff<>+0(SB), Y0, Y0
+	VPADDD    Y10, Y0, Y0
+	VPSRLD    $0x10, Y1, Y10
+	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD    splat_00007fff00007fff<>+0(SB), Y1, Y1
+	VPADDD    Y10, Y1, Y1
+	VPSRLD    $0x10, Y0, Y0
+	VPBLENDW  $0xaa, Y1, Y0, Y0
+	VMOVUPS   Y0, (R9)(AX*1)
+	CMPQ      R9, DX
+	JEQ       stored_12
+	VMOVUPS   Y0, (DX)(AX*1)
+
+stored_12:
+	SUBQ $0x00000020, CX
+	JEQ  finished_3
+	ADDQ $0x00000020, AX
+	CMPQ CX, $0x00000020
+	JGE  next32Bytes_9
+
+tooShort_10:
+tail_2:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_14
+
+next8Bytes_13:
+	VMOVQ        (DI)(AX*1), X1
+	VPSLLD       $0x10, Y1, Y0
+	VANDPS       splat_ffff0000ffff0000<>+0(SB), Y1, Y1
+	VMOVQ        (SI)(AX*1), X9
+	VPSLLD       $0x10, Y9, Y8
+	VANDPS       splat_ffff0000ffff0000<>+0(SB), Y9, Y9
+	VADDPS       Y8, Y0, Y0
+	VADDPS       Y9, Y1, Y1
+	CMPQ         R8, $0x01
+	JLE          divided_15
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Y10
+	VDIVPS       Y10, Y0, Y0
+	VDIVPS       Y10, Y1, Y1
+
+divided_15:
+	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y0, Y0
+	VCMPPS    $0x03, Y1, Y1, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y1, Y1
+	VPSRLD    $0x10, Y0, Y10
+	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD    splat_00007fff00007fff<>+0(SB), Y0, Y0
+	VPADDD    Y10, Y0, Y0
+	VPSRLD    $0x10, Y1, Y10
+	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD    splat_00007fff00007fff<>+0(SB), Y1, Y1
+	VPADDD    Y10, Y1, Y1
+	VPSRLD    $0x10, Y0, Y0
+	VPBLENDW  $0xaa, Y1, Y0, Y0
+	VMOVQ     X0, (R9)(AX*1)
+	CMPQ      R9, DX
+	JEQ       stored_16
+	VMOVQ     X0, (DX)(AX*1)
+
+stored_16:
+	SUBQ $0x00000008, CX
+	JEQ  finished_3
+	ADDQ $0x00000008, AX
+	CMPQ CX, $0x00000008
+	JGE  next8Bytes_13
+
+tooShort_14:
+	CMPQ CX, $0x00000002
+	JLT  tooShort_18
+
+next2Bytes_17:
+	VXORPS       X1, X1, X1
+	VPINSRW      $0x00, (DI)(AX*1), X1, X1
+	VPSLLD       $0x10, Y1, Y0
+	VANDPS       splat_ffff0000ffff0000<>+0(SB), Y1, Y1
+	VXORPS       X9, X9, X9
+	VPINSRW      $0x00, (SI)(AX*1), X9, X9
+	VPSLLD       $0x10, Y9, Y8
+	VANDPS       splat_ffff0000ffff0000<>+0(SB), Y9, Y9
+	VADDPS       Y8, Y0, Y0
+	VADDPS       Y9, Y1, Y1
+	CMPQ         R8, $0x01
+	JLE          divided_19
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Y10
+	VDIVPS       Y10, Y0, Y0
+	VDIVPS       Y10, Y1, Y1
+
+divided_19:
+	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y0, Y0
+	VCMPPS    $0x03, Y1, Y1, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y1, Y1
+	VPSRLD    $0x10, Y0, Y10
+	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD    splat_00007fff00007fff<>+0(SB), Y0, Y0
+	VPADDD    Y10, Y0, Y0
+	VPSRLD    $0x10, Y1, Y10
+	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD    splat_00007fff00007fff<>+0(SB), Y1, Y1
+	VPADDD    Y10, Y1, Y1
+	VPSRLD    $0x10, Y0, Y0
+	VPBLENDW  $0xaa, Y1, Y0, Y0
+	VPEXTRW   $0x00, X0, (R9)(AX*1)
+	CMPQ      R9, DX
+	JEQ       stored_20
+	VPEXTRW   $0x00, X0, (DX)(AX*1)
+
+stored_20:
+	SUBQ $0x00000002, CX
+	JEQ  finished_3
+	ADDQ $0x00000002, AX
+	CMPQ CX, $0x00000002
+	JGE  next2Bytes_17
+
+tooShort_18:
+finished_3:
+	VZEROUPPER
+	RET
+
+general_1:
+	CMPQ CX, $0x00000020
+	JLT  tail_21
+	CMPQ CX, $0x00000080
+	JLT  tooShort_24
+
+next128Bytes_23:
+	MOVQ    (SI), R9
+	ADDQ    AX, R9
 	VMOVUPS (R9), Y1
 	VPSLLD  $0x10, Y1, Y0
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Y1, Y1
@@ -5917,13 +7423,13 @@ next_128:
 	VMOVUPS 96(R9), Y7
 	VPSLLD  $0x10, Y7, Y6
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Y7, Y7
+	CMPQ    DI, $0x01
+	JEQ     combined_25
 	MOVQ    $0x00000001, R9
-	CMPQ    R9, BX
-	JGE     combined_128
 
-combine_128:
-	MOVQ    (DX)(R9*8), R10
-	ADDQ    SI, R10
+combine_26:
+	MOVQ    (SI)(R9*8), R10
+	ADDQ    AX, R10
 	VMOVUPS (R10), Y9
 	VPSLLD  $0x10, Y9, Y8
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Y9, Y9
@@ -5945,241 +7451,261 @@ combine_128:
 	VADDPS  Y8, Y6, Y6
 	VADDPS  Y9, Y7, Y7
 	INCQ    R9
-	CMPQ    R9, BX
-	JLT     combine_128
+	CMPQ    R9, DI
+	JLT     combine_26
 
-combined_128:
-	CMPQ   R8, $0x01
-	JLE    divided_128
-	VDIVPS Y15, Y0, Y0
-	VDIVPS Y15, Y1, Y1
-	VDIVPS Y15, Y2, Y2
-	VDIVPS Y15, Y3, Y3
-	VDIVPS Y15, Y4, Y4
-	VDIVPS Y15, Y5, Y5
-	VDIVPS Y15, Y6, Y6
-	VDIVPS Y15, Y7, Y7
+combined_25:
+	CMPQ         R8, $0x01
+	JLE          divided_27
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Y10
+	VDIVPS       Y10, Y0, Y0
+	VDIVPS       Y10, Y1, Y1
+	VDIVPS       Y10, Y2, Y2
+	VDIVPS       Y10, Y3, Y3
+	VDIVPS       Y10, Y4, Y4
+	VDIVPS       Y10, Y5, Y5
+	VDIVPS       Y10, Y6, Y6
+	VDIVPS       Y10, Y7, Y7
 
-divided_128:
+divided_27:
+	VXORPS    Y10, Y10, Y10
+	VCMPPS    $0x03, Y0, Y1, Y14
+	VORPS     Y14, Y10, Y10
+	VCMPPS    $0x03, Y2, Y3, Y14
+	VORPS     Y14, Y10, Y10
+	VCMPPS    $0x03, Y4, Y5, Y14
+	VORPS     Y14, Y10, Y10
+	VCMPPS    $0x03, Y6, Y7, Y14
+	VORPS     Y14, Y10, Y10
+	VTESTPS   Y10, Y10
+	JEQ       canonical_28
 	VCMPPS    $0x03, Y0, Y0, Y14
-	VPSRLD    $0x10, Y0, Y10
-	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
-	VPADDD    splat_00007fff00007fff<>+0(SB), Y0, Y0
-	VPADDD    Y10, Y0, Y0
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y0, Y0
 	VCMPPS    $0x03, Y1, Y1, Y14
-	VPSRLD    $0x10, Y1, Y10
-	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
-	VPADDD    splat_00007fff00007fff<>+0(SB), Y1, Y1
-	VPADDD    Y10, Y1, Y1
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y1, Y1
-	VPSRLD    $0x10, Y0, Y0
-	VANDPS    splat_ffff0000ffff0000<>+0(SB), Y1, Y1
-	VORPS     Y1, Y0, Y0
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y1, Y1
 	VCMPPS    $0x03, Y2, Y2, Y14
-	VPSRLD    $0x10, Y2, Y10
-	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
-	VPADDD    splat_00007fff00007fff<>+0(SB), Y2, Y2
-	VPADDD    Y10, Y2, Y2
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y2, Y2
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y2, Y2
 	VCMPPS    $0x03, Y3, Y3, Y14
-	VPSRLD    $0x10, Y3, Y10
-	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
-	VPADDD    splat_00007fff00007fff<>+0(SB), Y3, Y3
-	VPADDD    Y10, Y3, Y3
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y3, Y3
-	VPSRLD    $0x10, Y2, Y2
-	VANDPS    splat_ffff0000ffff0000<>+0(SB), Y3, Y3
-	VORPS     Y3, Y2, Y2
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y3, Y3
 	VCMPPS    $0x03, Y4, Y4, Y14
-	VPSRLD    $0x10, Y4, Y10
-	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
-	VPADDD    splat_00007fff00007fff<>+0(SB), Y4, Y4
-	VPADDD    Y10, Y4, Y4
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y4, Y4
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y4, Y4
 	VCMPPS    $0x03, Y5, Y5, Y14
-	VPSRLD    $0x10, Y5, Y10
-	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
-	VPADDD    splat_00007fff00007fff<>+0(SB), Y5, Y5
-	VPADDD    Y10, Y5, Y5
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y5, Y5
-	VPSRLD    $0x10, Y4, Y4
-	VANDPS    splat_ffff0000ffff0000<>+0(SB), Y5, Y5
-	VORPS     Y5, Y4, Y4
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y5, Y5
 	VCMPPS    $0x03, Y6, Y6, Y14
-	VPSRLD    $0x10, Y6, Y10
-	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
-	VPADDD    splat_00007fff00007fff<>+0(SB), Y6, Y6
-	VPADDD    Y10, Y6, Y6
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y6, Y6
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y6, Y6
 	VCMPPS    $0x03, Y7, Y7, Y14
-	VPSRLD    $0x10, Y7, Y10
-	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
-	VPADDD    splat_00007fff00007fff<>+0(SB), Y7, Y7
-	VPADDD    Y10, Y7, Y7
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y7, Y7
-	VPSRLD    $0x10, Y6, Y6
-	VANDPS    splat_ffff0000ffff0000<>+0(SB), Y7, Y7
-	VORPS     Y7, Y6, Y6
-	XORL      R9, R9
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y7, Y7
 
-store_128:
-	MOVQ    (AX)(R9*8), R10
-	ADDQ    SI, R10
+canonical_28:
+	VPSRLD   $0x10, Y0, Y10
+	VANDPS   splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD   splat_00007fff00007fff<>+0(SB), Y0, Y0
+	VPADDD   Y10, Y0, Y0
+	VPSRLD   $0x10, Y1, Y10
+	VANDPS   splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD   splat_00007fff00007fff<>+0(SB), Y1, Y1
+	VPADDD   Y10, Y1, Y1
+	VPSRLD   $0x10, Y0, Y0
+	VPBLENDW $0xaa, Y1, Y0, Y0
+	VPSRLD   $0x10, Y2, Y10
+	VANDPS   splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD   splat_00007fff00007fff<>+0(SB), Y2, Y2
+	VPADDD   Y10, Y2, Y2
+	VPSRLD   $0x10, Y3, Y10
+	VANDPS   splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD   splat_00007fff00007fff<>+0(SB), Y3, Y3
+	VPADDD   Y10, Y3, Y3
+	VPSRLD   $0x10, Y2, Y2
+	VPBLENDW $0xaa, Y3, Y2, Y2
+	VPSRLD   $0x10, Y4, Y10
+	VANDPS   splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD   splat_00007fff00007fff<>+0(SB), Y4, Y4
+	VPADDD   Y10, Y4, Y4
+	VPSRLD   $0x10, Y5, Y10
+	VANDPS   splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD   splat_00007fff00007fff<>+0(SB), Y5, Y5
+	VPADDD   Y10, Y5, Y5
+	VPSRLD   $0x10, Y4, Y4
+	VPBLENDW $0xaa, Y5, Y4, Y4
+	VPSRLD   $0x10, Y6, Y10
+	VANDPS   splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD   splat_00007fff00007fff<>+0(SB), Y6, Y6
+	VPADDD   Y10, Y6, Y6
+	VPSRLD   $0x10, Y7, Y10
+	VANDPS   splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD   splat_00007fff00007fff<>+0(SB), Y7, Y7
+	VPADDD   Y10, Y7, Y7
+	VPSRLD   $0x10, Y6, Y6
+	VPBLENDW $0xaa, Y7, Y6, Y6
+	MOVQ     $0x00000000, R9
+
+store_29:
+	MOVQ    (DX)(R9*8), R10
+	ADDQ    AX, R10
 	VMOVUPS Y0, (R10)
 	VMOVUPS Y2, 32(R10)
 	VMOVUPS Y4, 64(R10)
 	VMOVUPS Y6, 96(R10)
 	INCQ    R9
-	CMPQ    R9, CX
-	JLT     store_128
-	ADDQ    $0x00000080, SI
-	SUBQ    $0x00000080, DI
-	CMPQ    DI, $0x00000080
-	JGE     next_128
+	CMPQ    R9, BX
+	JLT     store_29
+	SUBQ    $0x00000080, CX
+	JEQ     finished_22
+	ADDQ    $0x00000080, AX
+	CMPQ    CX, $0x00000080
+	JGE     next128Bytes_23
 
-done_128:
-	CMPQ DI, $0x00000020
-	JLT  done_32
+tooShort_24:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_31
 
-next_32:
-	MOVQ    (DX), R9
-	ADDQ    SI, R9
+next32Bytes_30:
+	MOVQ    (SI), R9
+	ADDQ    AX, R9
 	VMOVUPS (R9), Y1
 	VPSLLD  $0x10, Y1, Y0
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Y1, Y1
+	CMPQ    DI, $0x01
+	JEQ     combined_32
 	MOVQ    $0x00000001, R9
-	CMPQ    R9, BX
-	JGE     combined_32
 
-combine_32:
-	MOVQ    (DX)(R9*8), R10
-	ADDQ    SI, R10
+combine_33:
+	MOVQ    (SI)(R9*8), R10
+	ADDQ    AX, R10
 	VMOVUPS (R10), Y9
 	VPSLLD  $0x10, Y9, Y8
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Y9, Y9
 	VADDPS  Y8, Y0, Y0
 	VADDPS  Y9, Y1, Y1
 	INCQ    R9
-	CMPQ    R9, BX
-	JLT     combine_32
+	CMPQ    R9, DI
+	JLT     combine_33
 
 combined_32:
-	CMPQ   R8, $0x01
-	JLE    divided_32
-	VDIVPS Y15, Y0, Y0
-	VDIVPS Y15, Y1, Y1
+	CMPQ         R8, $0x01
+	JLE          divided_34
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Y10
+	VDIVPS       Y10, Y0, Y0
+	VDIVPS       Y10, Y1, Y1
 
-divided_32:
+divided_34:
 	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y0, Y0
+	VCMPPS    $0x03, Y1, Y1, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y1, Y1
 	VPSRLD    $0x10, Y0, Y10
 	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Y0, Y0
 	VPADDD    Y10, Y0, Y0
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
-	VCMPPS    $0x03, Y1, Y1, Y14
 	VPSRLD    $0x10, Y1, Y10
 	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Y1, Y1
 	VPADDD    Y10, Y1, Y1
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y1, Y1
 	VPSRLD    $0x10, Y0, Y0
-	VANDPS    splat_ffff0000ffff0000<>+0(SB), Y1, Y1
-	VORPS     Y1, Y0, Y0
-	XORL      R9, R9
+	VPBLENDW  $0xaa, Y1, Y0, Y0
+	MOVQ      $0x00000000, R9
 
-store_32:
-	MOVQ    (AX)(R9*8), R10
-	ADDQ    SI, R10
+store_35:
+	MOVQ    (DX)(R9*8), R10
+	ADDQ    AX, R10
 	VMOVUPS Y0, (R10)
 	INCQ    R9
-	CMPQ    R9, CX
-	JLT     store_32
-	ADDQ    $0x00000020, SI
-	SUBQ    $0x00000020, DI
-	CMPQ    DI, $0x00000020
-	JGE     next_32
+	CMPQ    R9, BX
+	JLT     store_35
+	SUBQ    $0x00000020, CX
+	JEQ     finished_22
+	ADDQ    $0x00000020, AX
+	CMPQ    CX, $0x00000020
+	JGE     next32Bytes_30
 
-done_32:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_31:
+tail_21:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_37
 
-next_8:
-	MOVQ   (DX), R9
-	ADDQ   SI, R9
+next8Bytes_36:
+	MOVQ   (SI), R9
+	ADDQ   AX, R9
 	VMOVQ  (R9), X1
 	VPSLLD $0x10, Y1, Y0
 	VANDPS splat_ffff0000ffff0000<>+0(SB), Y1, Y1
+	CMPQ   DI, $0x01
+	JEQ    combined_38
 	MOVQ   $0x00000001, R9
-	CMPQ   R9, BX
-	JGE    combined_8
 
-combine_8:
-	MOVQ   (DX)(R9*8), R10
-	ADDQ   SI, R10
+combine_39:
+	MOVQ   (SI)(R9*8), R10
+	ADDQ   AX, R10
 	VMOVQ  (R10), X9
 	VPSLLD $0x10, Y9, Y8
 	VANDPS splat_ffff0000ffff0000<>+0(SB), Y9, Y9
 	VADDPS Y8, Y0, Y0
 	VADDPS Y9, Y1, Y1
 	INCQ   R9
-	CMPQ   R9, BX
-	JLT    combine_8
+	CMPQ   R9, DI
+	JLT    combine_39
 
-combined_8:
-	CMPQ   R8, $0x01
-	JLE    divided_8
-	VDIVPS Y15, Y0, Y0
-	VDIVPS Y15, Y1, Y1
+combined_38:
+	CMPQ         R8, $0x01
+	JLE          divided_40
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Y10
+	VDIVPS       Y10, Y0, Y0
+	VDIVPS       Y10, Y1, Y1
 
-divided_8:
+divided_40:
 	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y0, Y0
+	VCMPPS    $0x03, Y1, Y1, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y1, Y1
 	VPSRLD    $0x10, Y0, Y10
 	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Y0, Y0
 	VPADDD    Y10, Y0, Y0
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
-	VCMPPS    $0x03, Y1, Y1, Y14
 	VPSRLD    $0x10, Y1, Y10
 	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Y1, Y1
 	VPADDD    Y10, Y1, Y1
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y1, Y1
 	VPSRLD    $0x10, Y0, Y0
-	VANDPS    splat_ffff0000ffff0000<>+0(SB), Y1, Y1
-	VORPS     Y1, Y0, Y0
-	XORL      R9, R9
+	VPBLENDW  $0xaa, Y1, Y0, Y0
+	MOVQ      $0x00000000, R9
 
-store_8:
-	MOVQ  (AX)(R9*8), R10
-	ADDQ  SI, R10
+store_41:
+	MOVQ  (DX)(R9*8), R10
+	ADDQ  AX, R10
 	VMOVQ X0, (R10)
 	INCQ  R9
-	CMPQ  R9, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
+	CMPQ  R9, BX
+	JLT   store_41
+	SUBQ  $0x00000008, CX
+	JEQ   finished_22
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_36
 
-done_8:
-	CMPQ DI, $0x00000002
-	JLT  done_2
+tooShort_37:
+	CMPQ CX, $0x00000002
+	JLT  tooShort_43
 
-next_2:
-	MOVQ    (DX), R9
-	ADDQ    SI, R9
+next2Bytes_42:
+	MOVQ    (SI), R9
+	ADDQ    AX, R9
 	VXORPS  X1, X1, X1
 	VPINSRW $0x00, (R9), X1, X1
 	VPSLLD  $0x10, Y1, Y0
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Y1, Y1
+	CMPQ    DI, $0x01
+	JEQ     combined_44
 	MOVQ    $0x00000001, R9
-	CMPQ    R9, BX
-	JGE     combined_2
 
-combine_2:
-	MOVQ    (DX)(R9*8), R10
-	ADDQ    SI, R10
+combine_45:
+	MOVQ    (SI)(R9*8), R10
+	ADDQ    AX, R10
 	VXORPS  X9, X9, X9
 	VPINSRW $0x00, (R10), X9, X9
 	VPSLLD  $0x10, Y9, Y8
@@ -6187,46 +7713,50 @@ combine_2:
 	VADDPS  Y8, Y0, Y0
 	VADDPS  Y9, Y1, Y1
 	INCQ    R9
-	CMPQ    R9, BX
-	JLT     combine_2
+	CMPQ    R9, DI
+	JLT     combine_45
 
-combined_2:
-	CMPQ   R8, $0x01
-	JLE    divided_2
-	VDIVPS Y15, Y0, Y0
-	VDIVPS Y15, Y1, Y1
+combined_44:
+	CMPQ         R8, $0x01
+	JLE          divided_46
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Y10
+	VDIVPS       Y10, Y0, Y0
+	VDIVPS       Y10, Y1, Y1
 
-divided_2:
+divided_46:
 	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y0, Y0
+	VCMPPS    $0x03, Y1, Y1, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y1, Y1
 	VPSRLD    $0x10, Y0, Y10
 	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Y0, Y0
 	VPADDD    Y10, Y0, Y0
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
-	VCMPPS    $0x03, Y1, Y1, Y14
 	VPSRLD    $0x10, Y1, Y10
 	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Y1, Y1
 	VPADDD    Y10, Y1, Y1
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y1, Y1
 	VPSRLD    $0x10, Y0, Y0
-	VANDPS    splat_ffff0000ffff0000<>+0(SB), Y1, Y1
-	VORPS     Y1, Y0, Y0
-	XORL      R9, R9
+	VPBLENDW  $0xaa, Y1, Y0, Y0
+	MOVQ      $0x00000000, R9
 
-store_2:
-	MOVQ    (AX)(R9*8), R10
-	ADDQ    SI, R10
+store_47:
+	MOVQ    (DX)(R9*8), R10
+	ADDQ    AX, R10
 	VPEXTRW $0x00, X0, (R10)
 	INCQ    R9
-	CMPQ    R9, CX
-	JLT     store_2
-	ADDQ    $0x00000002, SI
-	SUBQ    $0x00000002, DI
-	CMPQ    DI, $0x00000002
-	JGE     next_2
+	CMPQ    R9, BX
+	JLT     store_47
+	SUBQ    $0x00000002, CX
+	JEQ     finished_22
+	ADDQ    $0x00000002, AX
+	CMPQ    CX, $0x00000002
+	JGE     next2Bytes_42
 
-done_2:
+tooShort_43:
+finished_22:
 	VZEROUPPER
 	RET
 
@@ -6235,6 +7765,12 @@ DATA splat_ffff0000ffff0000<>+8(SB)/8, $0xffff0000ffff0000
 DATA splat_ffff0000ffff0000<>+16(SB)/8, $0xffff0000ffff0000
 DATA splat_ffff0000ffff0000<>+24(SB)/8, $0xffff0000ffff0000
 GLOBL splat_ffff0000ffff0000<>(SB), RODATA|NOPTR, $32
+
+DATA splat_7fff00007fff0000<>+0(SB)/8, $0x7fff00007fff0000
+DATA splat_7fff00007fff0000<>+8(SB)/8, $0x7fff00007fff0000
+DATA splat_7fff00007fff0000<>+16(SB)/8, $0x7fff00007fff0000
+DATA splat_7fff00007fff0000<>+24(SB)/8, $0x7fff00007fff0000
+GLOBL splat_7fff00007fff0000<>(SB), RODATA|NOPTR, $32
 
 DATA splat_0000000100000001<>+0(SB)/8, $0x0000000100000001
 DATA splat_0000000100000001<>+8(SB)/8, $0x0000000100000001
@@ -6251,32 +7787,34 @@ GLOBL splat_00007fff00007fff<>(SB), RODATA|NOPTR, $32
 // func prodBFloat16AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX2
 TEXT ·prodBFloat16AVX2(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000040
-	JLT  done_64
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000020
+	JLT  tail_1
+	CMPQ CX, $0x00000040
+	JLT  tooShort_4
 
-next_64:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next64Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Y1
 	VPSLLD  $0x10, Y1, Y0
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Y1, Y1
 	VMOVUPS 32(R8), Y3
 	VPSLLD  $0x10, Y3, Y2
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Y3, Y3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_64
 
-combine_64:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_6:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS (R9), Y9
 	VPSLLD  $0x10, Y9, Y8
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Y9, Y9
@@ -6288,185 +7826,194 @@ combine_64:
 	VMULPS  Y8, Y2, Y2
 	VMULPS  Y9, Y3, Y3
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_64
+	CMPQ    R8, DI
+	JLT     combine_6
 
-combined_64:
+combined_5:
+	VXORPS    Y10, Y10, Y10
+	VCMPPS    $0x03, Y0, Y1, Y14
+	VORPS     Y14, Y10, Y10
+	VCMPPS    $0x03, Y2, Y3, Y14
+	VORPS     Y14, Y10, Y10
+	VTESTPS   Y10, Y10
+	JEQ       canonical_7
 	VCMPPS    $0x03, Y0, Y0, Y14
-	VPSRLD    $0x10, Y0, Y10
-	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
-	VPADDD    splat_00007fff00007fff<>+0(SB), Y0, Y0
-	VPADDD    Y10, Y0, Y0
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y0, Y0
 	VCMPPS    $0x03, Y1, Y1, Y14
-	VPSRLD    $0x10, Y1, Y10
-	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
-	VPADDD    splat_00007fff00007fff<>+0(SB), Y1, Y1
-	VPADDD    Y10, Y1, Y1
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y1, Y1
-	VPSRLD    $0x10, Y0, Y0
-	VANDPS    splat_ffff0000ffff0000<>+0(SB), Y1, Y1
-	VORPS     Y1, Y0, Y0
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y1, Y1
 	VCMPPS    $0x03, Y2, Y2, Y14
-	VPSRLD    $0x10, Y2, Y10
-	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
-	VPADDD    splat_00007fff00007fff<>+0(SB), Y2, Y2
-	VPADDD    Y10, Y2, Y2
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y2, Y2
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y2, Y2
 	VCMPPS    $0x03, Y3, Y3, Y14
-	VPSRLD    $0x10, Y3, Y10
-	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
-	VPADDD    splat_00007fff00007fff<>+0(SB), Y3, Y3
-	VPADDD    Y10, Y3, Y3
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y3, Y3
-	VPSRLD    $0x10, Y2, Y2
-	VANDPS    splat_ffff0000ffff0000<>+0(SB), Y3, Y3
-	VORPS     Y3, Y2, Y2
-	XORL      R8, R8
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y3, Y3
 
-store_64:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+canonical_7:
+	VPSRLD   $0x10, Y0, Y10
+	VANDPS   splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD   splat_00007fff00007fff<>+0(SB), Y0, Y0
+	VPADDD   Y10, Y0, Y0
+	VPSRLD   $0x10, Y1, Y10
+	VANDPS   splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD   splat_00007fff00007fff<>+0(SB), Y1, Y1
+	VPADDD   Y10, Y1, Y1
+	VPSRLD   $0x10, Y0, Y0
+	VPBLENDW $0xaa, Y1, Y0, Y0
+	VPSRLD   $0x10, Y2, Y10
+	VANDPS   splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD   splat_00007fff00007fff<>+0(SB), Y2, Y2
+	VPADDD   Y10, Y2, Y2
+	VPSRLD   $0x10, Y3, Y10
+	VANDPS   splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD   splat_00007fff00007fff<>+0(SB), Y3, Y3
+	VPADDD   Y10, Y3, Y3
+	VPSRLD   $0x10, Y2, Y2
+	VPBLENDW $0xaa, Y3, Y2, Y2
+	MOVQ     $0x00000000, R8
+
+store_8:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	VMOVUPS Y2, 32(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R8, BX
+	JLT     store_8
+	SUBQ    $0x00000040, CX
+	JEQ     finished_2
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_3
 
-done_64:
-	CMPQ DI, $0x00000020
-	JLT  done_32
+tooShort_4:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_10
 
-next_32:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next32Bytes_9:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Y1
 	VPSLLD  $0x10, Y1, Y0
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Y1, Y1
+	CMPQ    DI, $0x01
+	JEQ     combined_11
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_32
 
-combine_32:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_12:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS (R9), Y9
 	VPSLLD  $0x10, Y9, Y8
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Y9, Y9
 	VMULPS  Y8, Y0, Y0
 	VMULPS  Y9, Y1, Y1
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_32
+	CMPQ    R8, DI
+	JLT     combine_12
 
-combined_32:
+combined_11:
 	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y0, Y0
+	VCMPPS    $0x03, Y1, Y1, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y1, Y1
 	VPSRLD    $0x10, Y0, Y10
 	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Y0, Y0
 	VPADDD    Y10, Y0, Y0
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
-	VCMPPS    $0x03, Y1, Y1, Y14
 	VPSRLD    $0x10, Y1, Y10
 	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Y1, Y1
 	VPADDD    Y10, Y1, Y1
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y1, Y1
 	VPSRLD    $0x10, Y0, Y0
-	VANDPS    splat_ffff0000ffff0000<>+0(SB), Y1, Y1
-	VORPS     Y1, Y0, Y0
-	XORL      R8, R8
+	VPBLENDW  $0xaa, Y1, Y0, Y0
+	MOVQ      $0x00000000, R8
 
-store_32:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_13:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_32
-	ADDQ    $0x00000020, SI
-	SUBQ    $0x00000020, DI
-	CMPQ    DI, $0x00000020
-	JGE     next_32
+	CMPQ    R8, BX
+	JLT     store_13
+	SUBQ    $0x00000020, CX
+	JEQ     finished_2
+	ADDQ    $0x00000020, AX
+	CMPQ    CX, $0x00000020
+	JGE     next32Bytes_9
 
-done_32:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_10:
+tail_1:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_15
 
-next_8:
-	MOVQ   (DX), R8
-	ADDQ   SI, R8
+next8Bytes_14:
+	MOVQ   (SI), R8
+	ADDQ   AX, R8
 	VMOVQ  (R8), X1
 	VPSLLD $0x10, Y1, Y0
 	VANDPS splat_ffff0000ffff0000<>+0(SB), Y1, Y1
+	CMPQ   DI, $0x01
+	JEQ    combined_16
 	MOVQ   $0x00000001, R8
-	CMPQ   R8, BX
-	JGE    combined_8
 
-combine_8:
-	MOVQ   (DX)(R8*8), R9
-	ADDQ   SI, R9
+combine_17:
+	MOVQ   (SI)(R8*8), R9
+	ADDQ   AX, R9
 	VMOVQ  (R9), X9
 	VPSLLD $0x10, Y9, Y8
 	VANDPS splat_ffff0000ffff0000<>+0(SB), Y9, Y9
 	VMULPS Y8, Y0, Y0
 	VMULPS Y9, Y1, Y1
 	INCQ   R8
-	CMPQ   R8, BX
-	JLT    combine_8
+	CMPQ   R8, DI
+	JLT    combine_17
 
-combined_8:
+combined_16:
 	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y0, Y0
+	VCMPPS    $0x03, Y1, Y1, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y1, Y1
 	VPSRLD    $0x10, Y0, Y10
 	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Y0, Y0
 	VPADDD    Y10, Y0, Y0
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
-	VCMPPS    $0x03, Y1, Y1, Y14
 	VPSRLD    $0x10, Y1, Y10
 	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Y1, Y1
 	VPADDD    Y10, Y1, Y1
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y1, Y1
 	VPSRLD    $0x10, Y0, Y0
-	VANDPS    splat_ffff0000ffff0000<>+0(SB), Y1, Y1
-	VORPS     Y1, Y0, Y0
-	XORL      R8, R8
+	VPBLENDW  $0xaa, Y1, Y0, Y0
+	MOVQ      $0x00000000, R8
 
-store_8:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_18:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
+	CMPQ  R8, BX
+	JLT   store_18
+	SUBQ  $0x00000008, CX
+	JEQ   finished_2
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_14
 
-done_8:
-	CMPQ DI, $0x00000002
-	JLT  done_2
+tooShort_15:
+	CMPQ CX, $0x00000002
+	JLT  tooShort_20
 
-next_2:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next2Bytes_19:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VXORPS  X1, X1, X1
 	VPINSRW $0x00, (R8), X1, X1
 	VPSLLD  $0x10, Y1, Y0
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Y1, Y1
+	CMPQ    DI, $0x01
+	JEQ     combined_21
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_2
 
-combine_2:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_22:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VXORPS  X9, X9, X9
 	VPINSRW $0x00, (R9), X9, X9
 	VPSLLD  $0x10, Y9, Y8
@@ -6474,72 +8021,75 @@ combine_2:
 	VMULPS  Y8, Y0, Y0
 	VMULPS  Y9, Y1, Y1
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_2
+	CMPQ    R8, DI
+	JLT     combine_22
 
-combined_2:
+combined_21:
 	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y0, Y0
+	VCMPPS    $0x03, Y1, Y1, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y1, Y1
 	VPSRLD    $0x10, Y0, Y10
 	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Y0, Y0
 	VPADDD    Y10, Y0, Y0
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
-	VCMPPS    $0x03, Y1, Y1, Y14
 	VPSRLD    $0x10, Y1, Y10
 	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Y1, Y1
 	VPADDD    Y10, Y1, Y1
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y1, Y1
 	VPSRLD    $0x10, Y0, Y0
-	VANDPS    splat_ffff0000ffff0000<>+0(SB), Y1, Y1
-	VORPS     Y1, Y0, Y0
-	XORL      R8, R8
+	VPBLENDW  $0xaa, Y1, Y0, Y0
+	MOVQ      $0x00000000, R8
 
-store_2:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_23:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VPEXTRW $0x00, X0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_2
-	ADDQ    $0x00000002, SI
-	SUBQ    $0x00000002, DI
-	CMPQ    DI, $0x00000002
-	JGE     next_2
+	CMPQ    R8, BX
+	JLT     store_23
+	SUBQ    $0x00000002, CX
+	JEQ     finished_2
+	ADDQ    $0x00000002, AX
+	CMPQ    CX, $0x00000002
+	JGE     next2Bytes_19
 
-done_2:
+tooShort_20:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func maxBFloat16AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX2
 TEXT ·maxBFloat16AVX2(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000040
-	JLT  done_64
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000020
+	JLT  tail_1
+	CMPQ CX, $0x00000040
+	JLT  tooShort_4
 
-next_64:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next64Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Y1
 	VPSLLD  $0x10, Y1, Y0
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Y1, Y1
 	VMOVUPS 32(R8), Y3
 	VPSLLD  $0x10, Y3, Y2
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Y3, Y3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_64
 
-combine_64:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_6:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVUPS   (R9), Y9
 	VPSLLD    $0x10, Y9, Y8
 	VANDPS    splat_ffff0000ffff0000<>+0(SB), Y9, Y9
@@ -6571,72 +8121,80 @@ combine_64:
 	VMAXPS    Y3, Y9, Y3
 	VBLENDVPS Y14, Y11, Y3, Y3
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_64
+	CMPQ      R8, DI
+	JLT       combine_6
 
-combined_64:
+combined_5:
+	VXORPS    Y10, Y10, Y10
+	VCMPPS    $0x03, Y0, Y1, Y14
+	VORPS     Y14, Y10, Y10
+	VCMPPS    $0x03, Y2, Y3, Y14
+	VORPS     Y14, Y10, Y10
+	VTESTPS   Y10, Y10
+	JEQ       canonical_7
 	VCMPPS    $0x03, Y0, Y0, Y14
-	VPSRLD    $0x10, Y0, Y10
-	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
-	VPADDD    splat_00007fff00007fff<>+0(SB), Y0, Y0
-	VPADDD    Y10, Y0, Y0
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y0, Y0
 	VCMPPS    $0x03, Y1, Y1, Y14
-	VPSRLD    $0x10, Y1, Y10
-	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
-	VPADDD    splat_00007fff00007fff<>+0(SB), Y1, Y1
-	VPADDD    Y10, Y1, Y1
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y1, Y1
-	VPSRLD    $0x10, Y0, Y0
-	VANDPS    splat_ffff0000ffff0000<>+0(SB), Y1, Y1
-	VORPS     Y1, Y0, Y0
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y1, Y1
 	VCMPPS    $0x03, Y2, Y2, Y14
-	VPSRLD    $0x10, Y2, Y10
-	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
-	VPADDD    splat_00007fff00007fff<>+0(SB), Y2, Y2
-	VPADDD    Y10, Y2, Y2
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y2, Y2
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y2, Y2
 	VCMPPS    $0x03, Y3, Y3, Y14
-	VPSRLD    $0x10, Y3, Y10
-	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
-	VPADDD    splat_00007fff00007fff<>+0(SB), Y3, Y3
-	VPADDD    Y10, Y3, Y3
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y3, Y3
-	VPSRLD    $0x10, Y2, Y2
-	VANDPS    splat_ffff0000ffff0000<>+0(SB), Y3, Y3
-	VORPS     Y3, Y2, Y2
-	XORL      R8, R8
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y3, Y3
 
-store_64:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+canonical_7:
+	VPSRLD   $0x10, Y0, Y10
+	VANDPS   splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD   splat_00007fff00007fff<>+0(SB), Y0, Y0
+	VPADDD   Y10, Y0, Y0
+	VPSRLD   $0x10, Y1, Y10
+	VANDPS   splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD   splat_00007fff00007fff<>+0(SB), Y1, Y1
+	VPADDD   Y10, Y1, Y1
+	VPSRLD   $0x10, Y0, Y0
+	VPBLENDW $0xaa, Y1, Y0, Y0
+	VPSRLD   $0x10, Y2, Y10
+	VANDPS   splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD   splat_00007fff00007fff<>+0(SB), Y2, Y2
+	VPADDD   Y10, Y2, Y2
+	VPSRLD   $0x10, Y3, Y10
+	VANDPS   splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD   splat_00007fff00007fff<>+0(SB), Y3, Y3
+	VPADDD   Y10, Y3, Y3
+	VPSRLD   $0x10, Y2, Y2
+	VPBLENDW $0xaa, Y3, Y2, Y2
+	MOVQ     $0x00000000, R8
+
+store_8:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	VMOVUPS Y2, 32(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R8, BX
+	JLT     store_8
+	SUBQ    $0x00000040, CX
+	JEQ     finished_2
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_3
 
-done_64:
-	CMPQ DI, $0x00000020
-	JLT  done_32
+tooShort_4:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_10
 
-next_32:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next32Bytes_9:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Y1
 	VPSLLD  $0x10, Y1, Y0
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Y1, Y1
+	CMPQ    DI, $0x01
+	JEQ     combined_11
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_32
 
-combine_32:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_12:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVUPS   (R9), Y9
 	VPSLLD    $0x10, Y9, Y8
 	VANDPS    splat_ffff0000ffff0000<>+0(SB), Y9, Y9
@@ -6653,56 +8211,57 @@ combine_32:
 	VMAXPS    Y1, Y9, Y1
 	VBLENDVPS Y14, Y11, Y1, Y1
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_32
+	CMPQ      R8, DI
+	JLT       combine_12
 
-combined_32:
+combined_11:
 	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y0, Y0
+	VCMPPS    $0x03, Y1, Y1, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y1, Y1
 	VPSRLD    $0x10, Y0, Y10
 	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Y0, Y0
 	VPADDD    Y10, Y0, Y0
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
-	VCMPPS    $0x03, Y1, Y1, Y14
 	VPSRLD    $0x10, Y1, Y10
 	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Y1, Y1
 	VPADDD    Y10, Y1, Y1
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y1, Y1
 	VPSRLD    $0x10, Y0, Y0
-	VANDPS    splat_ffff0000ffff0000<>+0(SB), Y1, Y1
-	VORPS     Y1, Y0, Y0
-	XORL      R8, R8
+	VPBLENDW  $0xaa, Y1, Y0, Y0
+	MOVQ      $0x00000000, R8
 
-store_32:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_13:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_32
-	ADDQ    $0x00000020, SI
-	SUBQ    $0x00000020, DI
-	CMPQ    DI, $0x00000020
-	JGE     next_32
+	CMPQ    R8, BX
+	JLT     store_13
+	SUBQ    $0x00000020, CX
+	JEQ     finished_2
+	ADDQ    $0x00000020, AX
+	CMPQ    CX, $0x00000020
+	JGE     next32Bytes_9
 
-done_32:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_10:
+tail_1:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_15
 
-next_8:
-	MOVQ   (DX), R8
-	ADDQ   SI, R8
+next8Bytes_14:
+	MOVQ   (SI), R8
+	ADDQ   AX, R8
 	VMOVQ  (R8), X1
 	VPSLLD $0x10, Y1, Y0
 	VANDPS splat_ffff0000ffff0000<>+0(SB), Y1, Y1
+	CMPQ   DI, $0x01
+	JEQ    combined_16
 	MOVQ   $0x00000001, R8
-	CMPQ   R8, BX
-	JGE    combined_8
 
-combine_8:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_17:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVQ     (R9), X9
 	VPSLLD    $0x10, Y9, Y8
 	VANDPS    splat_ffff0000ffff0000<>+0(SB), Y9, Y9
@@ -6719,57 +8278,57 @@ combine_8:
 	VMAXPS    Y1, Y9, Y1
 	VBLENDVPS Y14, Y11, Y1, Y1
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_8
+	CMPQ      R8, DI
+	JLT       combine_17
 
-combined_8:
+combined_16:
 	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y0, Y0
+	VCMPPS    $0x03, Y1, Y1, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y1, Y1
 	VPSRLD    $0x10, Y0, Y10
 	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Y0, Y0
 	VPADDD    Y10, Y0, Y0
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
-	VCMPPS    $0x03, Y1, Y1, Y14
 	VPSRLD    $0x10, Y1, Y10
 	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Y1, Y1
 	VPADDD    Y10, Y1, Y1
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y1, Y1
 	VPSRLD    $0x10, Y0, Y0
-	VANDPS    splat_ffff0000ffff0000<>+0(SB), Y1, Y1
-	VORPS     Y1, Y0, Y0
-	XORL      R8, R8
+	VPBLENDW  $0xaa, Y1, Y0, Y0
+	MOVQ      $0x00000000, R8
 
-store_8:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_18:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
+	CMPQ  R8, BX
+	JLT   store_18
+	SUBQ  $0x00000008, CX
+	JEQ   finished_2
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_14
 
-done_8:
-	CMPQ DI, $0x00000002
-	JLT  done_2
+tooShort_15:
+	CMPQ CX, $0x00000002
+	JLT  tooShort_20
 
-next_2:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next2Bytes_19:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VXORPS  X1, X1, X1
 	VPINSRW $0x00, (R8), X1, X1
 	VPSLLD  $0x10, Y1, Y0
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Y1, Y1
+	CMPQ    DI, $0x01
+	JEQ     combined_21
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_2
 
-combine_2:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_22:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VXORPS    X9, X9, X9
 	VPINSRW   $0x00, (R9), X9, X9
 	VPSLLD    $0x10, Y9, Y8
@@ -6787,72 +8346,75 @@ combine_2:
 	VMAXPS    Y1, Y9, Y1
 	VBLENDVPS Y14, Y11, Y1, Y1
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_2
+	CMPQ      R8, DI
+	JLT       combine_22
 
-combined_2:
+combined_21:
 	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y0, Y0
+	VCMPPS    $0x03, Y1, Y1, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y1, Y1
 	VPSRLD    $0x10, Y0, Y10
 	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Y0, Y0
 	VPADDD    Y10, Y0, Y0
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
-	VCMPPS    $0x03, Y1, Y1, Y14
 	VPSRLD    $0x10, Y1, Y10
 	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Y1, Y1
 	VPADDD    Y10, Y1, Y1
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y1, Y1
 	VPSRLD    $0x10, Y0, Y0
-	VANDPS    splat_ffff0000ffff0000<>+0(SB), Y1, Y1
-	VORPS     Y1, Y0, Y0
-	XORL      R8, R8
+	VPBLENDW  $0xaa, Y1, Y0, Y0
+	MOVQ      $0x00000000, R8
 
-store_2:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_23:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VPEXTRW $0x00, X0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_2
-	ADDQ    $0x00000002, SI
-	SUBQ    $0x00000002, DI
-	CMPQ    DI, $0x00000002
-	JGE     next_2
+	CMPQ    R8, BX
+	JLT     store_23
+	SUBQ    $0x00000002, CX
+	JEQ     finished_2
+	ADDQ    $0x00000002, AX
+	CMPQ    CX, $0x00000002
+	JGE     next2Bytes_19
 
-done_2:
+tooShort_20:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func minBFloat16AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX2
 TEXT ·minBFloat16AVX2(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000040
-	JLT  done_64
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000020
+	JLT  tail_1
+	CMPQ CX, $0x00000040
+	JLT  tooShort_4
 
-next_64:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next64Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Y1
 	VPSLLD  $0x10, Y1, Y0
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Y1, Y1
 	VMOVUPS 32(R8), Y3
 	VPSLLD  $0x10, Y3, Y2
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Y3, Y3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_64
 
-combine_64:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_6:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVUPS   (R9), Y9
 	VPSLLD    $0x10, Y9, Y8
 	VANDPS    splat_ffff0000ffff0000<>+0(SB), Y9, Y9
@@ -6884,72 +8446,80 @@ combine_64:
 	VMINPS    Y3, Y9, Y3
 	VBLENDVPS Y14, Y11, Y3, Y3
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_64
+	CMPQ      R8, DI
+	JLT       combine_6
 
-combined_64:
+combined_5:
+	VXORPS    Y10, Y10, Y10
+	VCMPPS    $0x03, Y0, Y1, Y14
+	VORPS     Y14, Y10, Y10
+	VCMPPS    $0x03, Y2, Y3, Y14
+	VORPS     Y14, Y10, Y10
+	VTESTPS   Y10, Y10
+	JEQ       canonical_7
 	VCMPPS    $0x03, Y0, Y0, Y14
-	VPSRLD    $0x10, Y0, Y10
-	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
-	VPADDD    splat_00007fff00007fff<>+0(SB), Y0, Y0
-	VPADDD    Y10, Y0, Y0
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y0, Y0
 	VCMPPS    $0x03, Y1, Y1, Y14
-	VPSRLD    $0x10, Y1, Y10
-	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
-	VPADDD    splat_00007fff00007fff<>+0(SB), Y1, Y1
-	VPADDD    Y10, Y1, Y1
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y1, Y1
-	VPSRLD    $0x10, Y0, Y0
-	VANDPS    splat_ffff0000ffff0000<>+0(SB), Y1, Y1
-	VORPS     Y1, Y0, Y0
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y1, Y1
 	VCMPPS    $0x03, Y2, Y2, Y14
-	VPSRLD    $0x10, Y2, Y10
-	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
-	VPADDD    splat_00007fff00007fff<>+0(SB), Y2, Y2
-	VPADDD    Y10, Y2, Y2
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y2, Y2
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y2, Y2
 	VCMPPS    $0x03, Y3, Y3, Y14
-	VPSRLD    $0x10, Y3, Y10
-	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
-	VPADDD    splat_00007fff00007fff<>+0(SB), Y3, Y3
-	VPADDD    Y10, Y3, Y3
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y3, Y3
-	VPSRLD    $0x10, Y2, Y2
-	VANDPS    splat_ffff0000ffff0000<>+0(SB), Y3, Y3
-	VORPS     Y3, Y2, Y2
-	XORL      R8, R8
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y3, Y3
 
-store_64:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+canonical_7:
+	VPSRLD   $0x10, Y0, Y10
+	VANDPS   splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD   splat_00007fff00007fff<>+0(SB), Y0, Y0
+	VPADDD   Y10, Y0, Y0
+	VPSRLD   $0x10, Y1, Y10
+	VANDPS   splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD   splat_00007fff00007fff<>+0(SB), Y1, Y1
+	VPADDD   Y10, Y1, Y1
+	VPSRLD   $0x10, Y0, Y0
+	VPBLENDW $0xaa, Y1, Y0, Y0
+	VPSRLD   $0x10, Y2, Y10
+	VANDPS   splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD   splat_00007fff00007fff<>+0(SB), Y2, Y2
+	VPADDD   Y10, Y2, Y2
+	VPSRLD   $0x10, Y3, Y10
+	VANDPS   splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD   splat_00007fff00007fff<>+0(SB), Y3, Y3
+	VPADDD   Y10, Y3, Y3
+	VPSRLD   $0x10, Y2, Y2
+	VPBLENDW $0xaa, Y3, Y2, Y2
+	MOVQ     $0x00000000, R8
+
+store_8:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	VMOVUPS Y2, 32(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R8, BX
+	JLT     store_8
+	SUBQ    $0x00000040, CX
+	JEQ     finished_2
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_3
 
-done_64:
-	CMPQ DI, $0x00000020
-	JLT  done_32
+tooShort_4:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_10
 
-next_32:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next32Bytes_9:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Y1
 	VPSLLD  $0x10, Y1, Y0
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Y1, Y1
+	CMPQ    DI, $0x01
+	JEQ     combined_11
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_32
 
-combine_32:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_12:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVUPS   (R9), Y9
 	VPSLLD    $0x10, Y9, Y8
 	VANDPS    splat_ffff0000ffff0000<>+0(SB), Y9, Y9
@@ -6966,56 +8536,57 @@ combine_32:
 	VMINPS    Y1, Y9, Y1
 	VBLENDVPS Y14, Y11, Y1, Y1
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_32
+	CMPQ      R8, DI
+	JLT       combine_12
 
-combined_32:
+combined_11:
 	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y0, Y0
+	VCMPPS    $0x03, Y1, Y1, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y1, Y1
 	VPSRLD    $0x10, Y0, Y10
 	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Y0, Y0
 	VPADDD    Y10, Y0, Y0
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
-	VCMPPS    $0x03, Y1, Y1, Y14
 	VPSRLD    $0x10, Y1, Y10
 	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Y1, Y1
 	VPADDD    Y10, Y1, Y1
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y1, Y1
 	VPSRLD    $0x10, Y0, Y0
-	VANDPS    splat_ffff0000ffff0000<>+0(SB), Y1, Y1
-	VORPS     Y1, Y0, Y0
-	XORL      R8, R8
+	VPBLENDW  $0xaa, Y1, Y0, Y0
+	MOVQ      $0x00000000, R8
 
-store_32:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_13:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_32
-	ADDQ    $0x00000020, SI
-	SUBQ    $0x00000020, DI
-	CMPQ    DI, $0x00000020
-	JGE     next_32
+	CMPQ    R8, BX
+	JLT     store_13
+	SUBQ    $0x00000020, CX
+	JEQ     finished_2
+	ADDQ    $0x00000020, AX
+	CMPQ    CX, $0x00000020
+	JGE     next32Bytes_9
 
-done_32:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_10:
+tail_1:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_15
 
-next_8:
-	MOVQ   (DX), R8
-	ADDQ   SI, R8
+next8Bytes_14:
+	MOVQ   (SI), R8
+	ADDQ   AX, R8
 	VMOVQ  (R8), X1
 	VPSLLD $0x10, Y1, Y0
 	VANDPS splat_ffff0000ffff0000<>+0(SB), Y1, Y1
+	CMPQ   DI, $0x01
+	JEQ    combined_16
 	MOVQ   $0x00000001, R8
-	CMPQ   R8, BX
-	JGE    combined_8
 
-combine_8:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_17:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVQ     (R9), X9
 	VPSLLD    $0x10, Y9, Y8
 	VANDPS    splat_ffff0000ffff0000<>+0(SB), Y9, Y9
@@ -7032,57 +8603,57 @@ combine_8:
 	VMINPS    Y1, Y9, Y1
 	VBLENDVPS Y14, Y11, Y1, Y1
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_8
+	CMPQ      R8, DI
+	JLT       combine_17
 
-combined_8:
+combined_16:
 	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y0, Y0
+	VCMPPS    $0x03, Y1, Y1, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y1, Y1
 	VPSRLD    $0x10, Y0, Y10
 	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Y0, Y0
 	VPADDD    Y10, Y0, Y0
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
-	VCMPPS    $0x03, Y1, Y1, Y14
 	VPSRLD    $0x10, Y1, Y10
 	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Y1, Y1
 	VPADDD    Y10, Y1, Y1
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y1, Y1
 	VPSRLD    $0x10, Y0, Y0
-	VANDPS    splat_ffff0000ffff0000<>+0(SB), Y1, Y1
-	VORPS     Y1, Y0, Y0
-	XORL      R8, R8
+	VPBLENDW  $0xaa, Y1, Y0, Y0
+	MOVQ      $0x00000000, R8
 
-store_8:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_18:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
+	CMPQ  R8, BX
+	JLT   store_18
+	SUBQ  $0x00000008, CX
+	JEQ   finished_2
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_14
 
-done_8:
-	CMPQ DI, $0x00000002
-	JLT  done_2
+tooShort_15:
+	CMPQ CX, $0x00000002
+	JLT  tooShort_20
 
-next_2:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next2Bytes_19:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VXORPS  X1, X1, X1
 	VPINSRW $0x00, (R8), X1, X1
 	VPSLLD  $0x10, Y1, Y0
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Y1, Y1
+	CMPQ    DI, $0x01
+	JEQ     combined_21
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_2
 
-combine_2:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_22:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VXORPS    X9, X9, X9
 	VPINSRW   $0x00, (R9), X9, X9
 	VPSLLD    $0x10, Y9, Y8
@@ -7100,63 +8671,63 @@ combine_2:
 	VMINPS    Y1, Y9, Y1
 	VBLENDVPS Y14, Y11, Y1, Y1
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_2
+	CMPQ      R8, DI
+	JLT       combine_22
 
-combined_2:
+combined_21:
 	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y0, Y0
+	VCMPPS    $0x03, Y1, Y1, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y1, Y1
 	VPSRLD    $0x10, Y0, Y10
 	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Y0, Y0
 	VPADDD    Y10, Y0, Y0
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
-	VCMPPS    $0x03, Y1, Y1, Y14
 	VPSRLD    $0x10, Y1, Y10
 	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Y1, Y1
 	VPADDD    Y10, Y1, Y1
-	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y1, Y1
 	VPSRLD    $0x10, Y0, Y0
-	VANDPS    splat_ffff0000ffff0000<>+0(SB), Y1, Y1
-	VORPS     Y1, Y0, Y0
-	XORL      R8, R8
+	VPBLENDW  $0xaa, Y1, Y0, Y0
+	MOVQ      $0x00000000, R8
 
-store_2:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_23:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VPEXTRW $0x00, X0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_2
-	ADDQ    $0x00000002, SI
-	SUBQ    $0x00000002, DI
-	CMPQ    DI, $0x00000002
-	JGE     next_2
+	CMPQ    R8, BX
+	JLT     store_23
+	SUBQ    $0x00000002, CX
+	JEQ     finished_2
+	ADDQ    $0x00000002, AX
+	CMPQ    CX, $0x00000002
+	JGE     next2Bytes_19
 
-done_2:
+tooShort_20:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func sumFloat8E4M3AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX2, F16C
 TEXT ·sumFloat8E4M3AVX2(SB), NOSPLIT, $0-72
-	MOVQ         dsts_base+0(FP), AX
-	MOVQ         dsts_len+8(FP), CX
-	MOVQ         srcs_base+24(FP), DX
-	MOVQ         srcs_len+32(FP), BX
-	MOVQ         start+48(FP), SI
-	MOVQ         end+56(FP), DI
-	SUBQ         SI, DI
-	MOVQ         divisor+64(FP), R8
-	VXORPS       X15, X15, X15
-	VCVTSI2SSQ   R8, X15, X15
-	VBROADCASTSS X15, Y15
-	CMPQ         DI, $0x00000020
-	JLT          done_32
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	MOVQ divisor+64(FP), R8
+	CMPQ CX, $0x00000008
+	JLT  tail_1
+	CMPQ CX, $0x00000020
+	JLT  tooShort_4
 
-next_32:
-	MOVQ      (DX), R9
-	ADDQ      SI, R9
+next32Bytes_3:
+	MOVQ      (SI), R9
+	ADDQ      AX, R9
 	VPMOVSXBW (R9), X0
 	VPSLLW    $0x07, X0, X0
 	VPADDW    splat_0080008000800080<>+0(SB), X0, X10
@@ -7185,13 +8756,13 @@ next_32:
 	VXORPS    X10, X3, X3
 	VCVTPH2PS X3, Y3
 	VMULPS    splat_4380000043800000<>+0(SB), Y3, Y3
+	CMPQ      DI, $0x01
+	JEQ       combined_5
 	MOVQ      $0x00000001, R9
-	CMPQ      R9, BX
-	JGE       combined_32
 
-combine_32:
-	MOVQ      (DX)(R9*8), R10
-	ADDQ      SI, R10
+combine_6:
+	MOVQ      (SI)(R9*8), R10
+	ADDQ      AX, R10
 	VPMOVSXBW (R10), X8
 	VPSLLW    $0x07, X8, X8
 	VPADDW    splat_0080008000800080<>+0(SB), X8, X10
@@ -7225,18 +8796,21 @@ combine_32:
 	VMULPS    splat_4380000043800000<>+0(SB), Y8, Y8
 	VADDPS    Y8, Y3, Y3
 	INCQ      R9
-	CMPQ      R9, BX
-	JLT       combine_32
+	CMPQ      R9, DI
+	JLT       combine_6
 
-combined_32:
-	CMPQ   R8, $0x01
-	JLE    divided_32
-	VDIVPS Y15, Y0, Y0
-	VDIVPS Y15, Y1, Y1
-	VDIVPS Y15, Y2, Y2
-	VDIVPS Y15, Y3, Y3
+combined_5:
+	CMPQ         R8, $0x01
+	JLE          divided_7
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Y10
+	VDIVPS       Y10, Y0, Y0
+	VDIVPS       Y10, Y1, Y1
+	VDIVPS       Y10, Y2, Y2
+	VDIVPS       Y10, Y3, Y3
 
-divided_32:
+divided_7:
 	VCMPPS       $0x03, Y0, Y0, Y14
 	VPSRLD       $0x18, Y0, Y10
 	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
@@ -7309,30 +8883,31 @@ divided_32:
 	VEXTRACTI128 $0x01, Y3, X10
 	VPACKUSDW    X10, X3, X3
 	VPACKUSWB    X3, X3, X3
-	XORL         R9, R9
+	MOVQ         $0x00000000, R9
 
-store_32:
-	MOVQ  (AX)(R9*8), R10
-	ADDQ  SI, R10
+store_8:
+	MOVQ  (DX)(R9*8), R10
+	ADDQ  AX, R10
 	VMOVQ X0, (R10)
 	VMOVQ X1, 8(R10)
 	VMOVQ X2, 16(R10)
 	VMOVQ X3, 24(R10)
 	INCQ  R9
-	CMPQ  R9, CX
-	JLT   store_32
-	ADDQ  $0x00000020, SI
-	SUBQ  $0x00000020, DI
-	CMPQ  DI, $0x00000020
-	JGE   next_32
+	CMPQ  R9, BX
+	JLT   store_8
+	SUBQ  $0x00000020, CX
+	JEQ   finished_2
+	ADDQ  $0x00000020, AX
+	CMPQ  CX, $0x00000020
+	JGE   next32Bytes_3
 
-done_32:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_4:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_10
 
-next_8:
-	MOVQ      (DX), R9
-	ADDQ      SI, R9
+next8Bytes_9:
+	MOVQ      (SI), R9
+	ADDQ      AX, R9
 	VPMOVSXBW (R9), X0
 	VPSLLW    $0x07, X0, X0
 	VPADDW    splat_0080008000800080<>+0(SB), X0, X10
@@ -7340,13 +8915,13 @@ next_8:
 	VXORPS    X10, X0, X0
 	VCVTPH2PS X0, Y0
 	VMULPS    splat_4380000043800000<>+0(SB), Y0, Y0
+	CMPQ      DI, $0x01
+	JEQ       combined_11
 	MOVQ      $0x00000001, R9
-	CMPQ      R9, BX
-	JGE       combined_8
 
-combine_8:
-	MOVQ      (DX)(R9*8), R10
-	ADDQ      SI, R10
+combine_12:
+	MOVQ      (SI)(R9*8), R10
+	ADDQ      AX, R10
 	VPMOVSXBW (R10), X8
 	VPSLLW    $0x07, X8, X8
 	VPADDW    splat_0080008000800080<>+0(SB), X8, X10
@@ -7356,15 +8931,18 @@ combine_8:
 	VMULPS    splat_4380000043800000<>+0(SB), Y8, Y8
 	VADDPS    Y8, Y0, Y0
 	INCQ      R9
-	CMPQ      R9, BX
-	JLT       combine_8
+	CMPQ      R9, DI
+	JLT       combine_12
 
-combined_8:
-	CMPQ   R8, $0x01
-	JLE    divided_8
-	VDIVPS Y15, Y0, Y0
+combined_11:
+	CMPQ         R8, $0x01
+	JLE          divided_13
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Y10
+	VDIVPS       Y10, Y0, Y0
 
-divided_8:
+divided_13:
 	VCMPPS       $0x03, Y0, Y0, Y14
 	VPSRLD       $0x18, Y0, Y10
 	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
@@ -7383,27 +8961,29 @@ divided_8:
 	VEXTRACTI128 $0x01, Y0, X10
 	VPACKUSDW    X10, X0, X0
 	VPACKUSWB    X0, X0, X0
-	XORL         R9, R9
+	MOVQ         $0x00000000, R9
 
-store_8:
-	MOVQ  (AX)(R9*8), R10
-	ADDQ  SI, R10
+store_14:
+	MOVQ  (DX)(R9*8), R10
+	ADDQ  AX, R10
 	VMOVQ X0, (R10)
 	INCQ  R9
-	CMPQ  R9, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
+	CMPQ  R9, BX
+	JLT   store_14
+	SUBQ  $0x00000008, CX
+	JEQ   finished_2
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_9
 
-done_8:
-	CMPQ DI, $0x00000001
-	JLT  done_1
+tooShort_10:
+tail_1:
+	CMPQ CX, $0x00000001
+	JLT  tooShort_16
 
-next_1:
-	MOVQ      (DX), R9
-	ADDQ      SI, R9
+next1Bytes_15:
+	MOVQ      (SI), R9
+	ADDQ      AX, R9
 	VXORPS    X0, X0, X0
 	VPINSRB   $0x00, (R9), X0, X0
 	VPMOVSXBW X0, X0
@@ -7413,13 +8993,13 @@ next_1:
 	VXORPS    X10, X0, X0
 	VCVTPH2PS X0, Y0
 	VMULPS    splat_4380000043800000<>+0(SB), Y0, Y0
+	CMPQ      DI, $0x01
+	JEQ       combined_17
 	MOVQ      $0x00000001, R9
-	CMPQ      R9, BX
-	JGE       combined_1
 
-combine_1:
-	MOVQ      (DX)(R9*8), R10
-	ADDQ      SI, R10
+combine_18:
+	MOVQ      (SI)(R9*8), R10
+	ADDQ      AX, R10
 	VXORPS    X8, X8, X8
 	VPINSRB   $0x00, (R10), X8, X8
 	VPMOVSXBW X8, X8
@@ -7431,15 +9011,18 @@ combine_1:
 	VMULPS    splat_4380000043800000<>+0(SB), Y8, Y8
 	VADDPS    Y8, Y0, Y0
 	INCQ      R9
-	CMPQ      R9, BX
-	JLT       combine_1
+	CMPQ      R9, DI
+	JLT       combine_18
 
-combined_1:
-	CMPQ   R8, $0x01
-	JLE    divided_1
-	VDIVPS Y15, Y0, Y0
+combined_17:
+	CMPQ         R8, $0x01
+	JLE          divided_19
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Y10
+	VDIVPS       Y10, Y0, Y0
 
-divided_1:
+divided_19:
 	VCMPPS       $0x03, Y0, Y0, Y14
 	VPSRLD       $0x18, Y0, Y10
 	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
@@ -7458,21 +9041,23 @@ divided_1:
 	VEXTRACTI128 $0x01, Y0, X10
 	VPACKUSDW    X10, X0, X0
 	VPACKUSWB    X0, X0, X0
-	XORL         R9, R9
+	MOVQ         $0x00000000, R9
 
-store_1:
-	MOVQ    (AX)(R9*8), R10
-	ADDQ    SI, R10
+store_20:
+	MOVQ    (DX)(R9*8), R10
+	ADDQ    AX, R10
 	VPEXTRB $0x00, X0, (R10)
 	INCQ    R9
-	CMPQ    R9, CX
-	JLT     store_1
-	ADDQ    $0x00000001, SI
-	SUBQ    $0x00000001, DI
-	CMPQ    DI, $0x00000001
-	JGE     next_1
+	CMPQ    R9, BX
+	JLT     store_20
+	SUBQ    $0x00000001, CX
+	JEQ     finished_2
+	ADDQ    $0x00000001, AX
+	CMPQ    CX, $0x00000001
+	JGE     next1Bytes_15
 
-done_1:
+tooShort_16:
+finished_2:
 	VZEROUPPER
 	RET
 
@@ -7533,19 +9118,21 @@ GLOBL splat_0000007f0000007f<>(SB), RODATA|NOPTR, $32
 // func prodFloat8E4M3AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX2, F16C
 TEXT ·prodFloat8E4M3AVX2(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000020
-	JLT  done_32
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000008
+	JLT  tail_1
+	CMPQ CX, $0x00000020
+	JLT  tooShort_4
 
-next_32:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next32Bytes_3:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VPMOVSXBW (R8), X0
 	VPSLLW    $0x07, X0, X0
 	VPADDW    splat_0080008000800080<>+0(SB), X0, X10
@@ -7574,13 +9161,13 @@ next_32:
 	VXORPS    X10, X3, X3
 	VCVTPH2PS X3, Y3
 	VMULPS    splat_4380000043800000<>+0(SB), Y3, Y3
+	CMPQ      DI, $0x01
+	JEQ       combined_5
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_32
 
-combine_32:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_6:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VPMOVSXBW (R9), X8
 	VPSLLW    $0x07, X8, X8
 	VPADDW    splat_0080008000800080<>+0(SB), X8, X10
@@ -7614,10 +9201,10 @@ combine_32:
 	VMULPS    splat_4380000043800000<>+0(SB), Y8, Y8
 	VMULPS    Y8, Y3, Y3
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_32
+	CMPQ      R8, DI
+	JLT       combine_6
 
-combined_32:
+combined_5:
 	VCMPPS       $0x03, Y0, Y0, Y14
 	VPSRLD       $0x18, Y0, Y10
 	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
@@ -7690,30 +9277,31 @@ combined_32:
 	VEXTRACTI128 $0x01, Y3, X10
 	VPACKUSDW    X10, X3, X3
 	VPACKUSWB    X3, X3, X3
-	XORL         R8, R8
+	MOVQ         $0x00000000, R8
 
-store_32:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_7:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	VMOVQ X1, 8(R9)
 	VMOVQ X2, 16(R9)
 	VMOVQ X3, 24(R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_32
-	ADDQ  $0x00000020, SI
-	SUBQ  $0x00000020, DI
-	CMPQ  DI, $0x00000020
-	JGE   next_32
+	CMPQ  R8, BX
+	JLT   store_7
+	SUBQ  $0x00000020, CX
+	JEQ   finished_2
+	ADDQ  $0x00000020, AX
+	CMPQ  CX, $0x00000020
+	JGE   next32Bytes_3
 
-done_32:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_4:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_9
 
-next_8:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next8Bytes_8:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VPMOVSXBW (R8), X0
 	VPSLLW    $0x07, X0, X0
 	VPADDW    splat_0080008000800080<>+0(SB), X0, X10
@@ -7721,13 +9309,13 @@ next_8:
 	VXORPS    X10, X0, X0
 	VCVTPH2PS X0, Y0
 	VMULPS    splat_4380000043800000<>+0(SB), Y0, Y0
+	CMPQ      DI, $0x01
+	JEQ       combined_10
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_8
 
-combine_8:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_11:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VPMOVSXBW (R9), X8
 	VPSLLW    $0x07, X8, X8
 	VPADDW    splat_0080008000800080<>+0(SB), X8, X10
@@ -7737,10 +9325,10 @@ combine_8:
 	VMULPS    splat_4380000043800000<>+0(SB), Y8, Y8
 	VMULPS    Y8, Y0, Y0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_8
+	CMPQ      R8, DI
+	JLT       combine_11
 
-combined_8:
+combined_10:
 	VCMPPS       $0x03, Y0, Y0, Y14
 	VPSRLD       $0x18, Y0, Y10
 	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
@@ -7759,27 +9347,29 @@ combined_8:
 	VEXTRACTI128 $0x01, Y0, X10
 	VPACKUSDW    X10, X0, X0
 	VPACKUSWB    X0, X0, X0
-	XORL         R8, R8
+	MOVQ         $0x00000000, R8
 
-store_8:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_12:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
+	CMPQ  R8, BX
+	JLT   store_12
+	SUBQ  $0x00000008, CX
+	JEQ   finished_2
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_8
 
-done_8:
-	CMPQ DI, $0x00000001
-	JLT  done_1
+tooShort_9:
+tail_1:
+	CMPQ CX, $0x00000001
+	JLT  tooShort_14
 
-next_1:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next1Bytes_13:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VXORPS    X0, X0, X0
 	VPINSRB   $0x00, (R8), X0, X0
 	VPMOVSXBW X0, X0
@@ -7789,13 +9379,13 @@ next_1:
 	VXORPS    X10, X0, X0
 	VCVTPH2PS X0, Y0
 	VMULPS    splat_4380000043800000<>+0(SB), Y0, Y0
+	CMPQ      DI, $0x01
+	JEQ       combined_15
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_1
 
-combine_1:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_16:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VXORPS    X8, X8, X8
 	VPINSRB   $0x00, (R9), X8, X8
 	VPMOVSXBW X8, X8
@@ -7807,10 +9397,10 @@ combine_1:
 	VMULPS    splat_4380000043800000<>+0(SB), Y8, Y8
 	VMULPS    Y8, Y0, Y0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_1
+	CMPQ      R8, DI
+	JLT       combine_16
 
-combined_1:
+combined_15:
 	VCMPPS       $0x03, Y0, Y0, Y14
 	VPSRLD       $0x18, Y0, Y10
 	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
@@ -7829,40 +9419,44 @@ combined_1:
 	VEXTRACTI128 $0x01, Y0, X10
 	VPACKUSDW    X10, X0, X0
 	VPACKUSWB    X0, X0, X0
-	XORL         R8, R8
+	MOVQ         $0x00000000, R8
 
-store_1:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_17:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VPEXTRB $0x00, X0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_1
-	ADDQ    $0x00000001, SI
-	SUBQ    $0x00000001, DI
-	CMPQ    DI, $0x00000001
-	JGE     next_1
+	CMPQ    R8, BX
+	JLT     store_17
+	SUBQ    $0x00000001, CX
+	JEQ     finished_2
+	ADDQ    $0x00000001, AX
+	CMPQ    CX, $0x00000001
+	JGE     next1Bytes_13
 
-done_1:
+tooShort_14:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func maxFloat8E4M3AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX2, F16C
 TEXT ·maxFloat8E4M3AVX2(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000020
-	JLT  done_32
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000008
+	JLT  tail_1
+	CMPQ CX, $0x00000020
+	JLT  tooShort_4
 
-next_32:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next32Bytes_3:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VPMOVSXBW (R8), X0
 	VPSLLW    $0x07, X0, X0
 	VPADDW    splat_0080008000800080<>+0(SB), X0, X10
@@ -7891,13 +9485,13 @@ next_32:
 	VXORPS    X10, X3, X3
 	VCVTPH2PS X3, Y3
 	VMULPS    splat_4380000043800000<>+0(SB), Y3, Y3
+	CMPQ      DI, $0x01
+	JEQ       combined_5
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_32
 
-combine_32:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_6:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VPMOVSXBW (R9), X8
 	VPSLLW    $0x07, X8, X8
 	VPADDW    splat_0080008000800080<>+0(SB), X8, X10
@@ -7951,10 +9545,10 @@ combine_32:
 	VMAXPS    Y3, Y8, Y3
 	VBLENDVPS Y14, Y11, Y3, Y3
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_32
+	CMPQ      R8, DI
+	JLT       combine_6
 
-combined_32:
+combined_5:
 	VCMPPS       $0x03, Y0, Y0, Y14
 	VPSRLD       $0x18, Y0, Y10
 	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
@@ -8027,30 +9621,31 @@ combined_32:
 	VEXTRACTI128 $0x01, Y3, X10
 	VPACKUSDW    X10, X3, X3
 	VPACKUSWB    X3, X3, X3
-	XORL         R8, R8
+	MOVQ         $0x00000000, R8
 
-store_32:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_7:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	VMOVQ X1, 8(R9)
 	VMOVQ X2, 16(R9)
 	VMOVQ X3, 24(R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_32
-	ADDQ  $0x00000020, SI
-	SUBQ  $0x00000020, DI
-	CMPQ  DI, $0x00000020
-	JGE   next_32
+	CMPQ  R8, BX
+	JLT   store_7
+	SUBQ  $0x00000020, CX
+	JEQ   finished_2
+	ADDQ  $0x00000020, AX
+	CMPQ  CX, $0x00000020
+	JGE   next32Bytes_3
 
-done_32:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_4:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_9
 
-next_8:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next8Bytes_8:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VPMOVSXBW (R8), X0
 	VPSLLW    $0x07, X0, X0
 	VPADDW    splat_0080008000800080<>+0(SB), X0, X10
@@ -8058,13 +9653,13 @@ next_8:
 	VXORPS    X10, X0, X0
 	VCVTPH2PS X0, Y0
 	VMULPS    splat_4380000043800000<>+0(SB), Y0, Y0
+	CMPQ      DI, $0x01
+	JEQ       combined_10
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_8
 
-combine_8:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_11:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VPMOVSXBW (R9), X8
 	VPSLLW    $0x07, X8, X8
 	VPADDW    splat_0080008000800080<>+0(SB), X8, X10
@@ -8079,10 +9674,10 @@ combine_8:
 	VMAXPS    Y0, Y8, Y0
 	VBLENDVPS Y14, Y11, Y0, Y0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_8
+	CMPQ      R8, DI
+	JLT       combine_11
 
-combined_8:
+combined_10:
 	VCMPPS       $0x03, Y0, Y0, Y14
 	VPSRLD       $0x18, Y0, Y10
 	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
@@ -8101,27 +9696,29 @@ combined_8:
 	VEXTRACTI128 $0x01, Y0, X10
 	VPACKUSDW    X10, X0, X0
 	VPACKUSWB    X0, X0, X0
-	XORL         R8, R8
+	MOVQ         $0x00000000, R8
 
-store_8:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_12:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
+	CMPQ  R8, BX
+	JLT   store_12
+	SUBQ  $0x00000008, CX
+	JEQ   finished_2
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_8
 
-done_8:
-	CMPQ DI, $0x00000001
-	JLT  done_1
+tooShort_9:
+tail_1:
+	CMPQ CX, $0x00000001
+	JLT  tooShort_14
 
-next_1:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next1Bytes_13:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VXORPS    X0, X0, X0
 	VPINSRB   $0x00, (R8), X0, X0
 	VPMOVSXBW X0, X0
@@ -8131,13 +9728,13 @@ next_1:
 	VXORPS    X10, X0, X0
 	VCVTPH2PS X0, Y0
 	VMULPS    splat_4380000043800000<>+0(SB), Y0, Y0
+	CMPQ      DI, $0x01
+	JEQ       combined_15
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_1
 
-combine_1:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_16:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VXORPS    X8, X8, X8
 	VPINSRB   $0x00, (R9), X8, X8
 	VPMOVSXBW X8, X8
@@ -8154,10 +9751,10 @@ combine_1:
 	VMAXPS    Y0, Y8, Y0
 	VBLENDVPS Y14, Y11, Y0, Y0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_1
+	CMPQ      R8, DI
+	JLT       combine_16
 
-combined_1:
+combined_15:
 	VCMPPS       $0x03, Y0, Y0, Y14
 	VPSRLD       $0x18, Y0, Y10
 	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
@@ -8176,40 +9773,44 @@ combined_1:
 	VEXTRACTI128 $0x01, Y0, X10
 	VPACKUSDW    X10, X0, X0
 	VPACKUSWB    X0, X0, X0
-	XORL         R8, R8
+	MOVQ         $0x00000000, R8
 
-store_1:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_17:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VPEXTRB $0x00, X0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_1
-	ADDQ    $0x00000001, SI
-	SUBQ    $0x00000001, DI
-	CMPQ    DI, $0x00000001
-	JGE     next_1
+	CMPQ    R8, BX
+	JLT     store_17
+	SUBQ    $0x00000001, CX
+	JEQ     finished_2
+	ADDQ    $0x00000001, AX
+	CMPQ    CX, $0x00000001
+	JGE     next1Bytes_13
 
-done_1:
+tooShort_14:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func minFloat8E4M3AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX2, F16C
 TEXT ·minFloat8E4M3AVX2(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000020
-	JLT  done_32
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000008
+	JLT  tail_1
+	CMPQ CX, $0x00000020
+	JLT  tooShort_4
 
-next_32:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next32Bytes_3:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VPMOVSXBW (R8), X0
 	VPSLLW    $0x07, X0, X0
 	VPADDW    splat_0080008000800080<>+0(SB), X0, X10
@@ -8238,13 +9839,13 @@ next_32:
 	VXORPS    X10, X3, X3
 	VCVTPH2PS X3, Y3
 	VMULPS    splat_4380000043800000<>+0(SB), Y3, Y3
+	CMPQ      DI, $0x01
+	JEQ       combined_5
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_32
 
-combine_32:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_6:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VPMOVSXBW (R9), X8
 	VPSLLW    $0x07, X8, X8
 	VPADDW    splat_0080008000800080<>+0(SB), X8, X10
@@ -8298,10 +9899,10 @@ combine_32:
 	VMINPS    Y3, Y8, Y3
 	VBLENDVPS Y14, Y11, Y3, Y3
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_32
+	CMPQ      R8, DI
+	JLT       combine_6
 
-combined_32:
+combined_5:
 	VCMPPS       $0x03, Y0, Y0, Y14
 	VPSRLD       $0x18, Y0, Y10
 	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
@@ -8374,30 +9975,31 @@ combined_32:
 	VEXTRACTI128 $0x01, Y3, X10
 	VPACKUSDW    X10, X3, X3
 	VPACKUSWB    X3, X3, X3
-	XORL         R8, R8
+	MOVQ         $0x00000000, R8
 
-store_32:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_7:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	VMOVQ X1, 8(R9)
 	VMOVQ X2, 16(R9)
 	VMOVQ X3, 24(R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_32
-	ADDQ  $0x00000020, SI
-	SUBQ  $0x00000020, DI
-	CMPQ  DI, $0x00000020
-	JGE   next_32
+	CMPQ  R8, BX
+	JLT   store_7
+	SUBQ  $0x00000020, CX
+	JEQ   finished_2
+	ADDQ  $0x00000020, AX
+	CMPQ  CX, $0x00000020
+	JGE   next32Bytes_3
 
-done_32:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_4:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_9
 
-next_8:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next8Bytes_8:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VPMOVSXBW (R8), X0
 	VPSLLW    $0x07, X0, X0
 	VPADDW    splat_0080008000800080<>+0(SB), X0, X10
@@ -8405,13 +10007,13 @@ next_8:
 	VXORPS    X10, X0, X0
 	VCVTPH2PS X0, Y0
 	VMULPS    splat_4380000043800000<>+0(SB), Y0, Y0
+	CMPQ      DI, $0x01
+	JEQ       combined_10
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_8
 
-combine_8:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_11:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VPMOVSXBW (R9), X8
 	VPSLLW    $0x07, X8, X8
 	VPADDW    splat_0080008000800080<>+0(SB), X8, X10
@@ -8426,10 +10028,10 @@ combine_8:
 	VMINPS    Y0, Y8, Y0
 	VBLENDVPS Y14, Y11, Y0, Y0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_8
+	CMPQ      R8, DI
+	JLT       combine_11
 
-combined_8:
+combined_10:
 	VCMPPS       $0x03, Y0, Y0, Y14
 	VPSRLD       $0x18, Y0, Y10
 	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
@@ -8448,27 +10050,29 @@ combined_8:
 	VEXTRACTI128 $0x01, Y0, X10
 	VPACKUSDW    X10, X0, X0
 	VPACKUSWB    X0, X0, X0
-	XORL         R8, R8
+	MOVQ         $0x00000000, R8
 
-store_8:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_12:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
+	CMPQ  R8, BX
+	JLT   store_12
+	SUBQ  $0x00000008, CX
+	JEQ   finished_2
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_8
 
-done_8:
-	CMPQ DI, $0x00000001
-	JLT  done_1
+tooShort_9:
+tail_1:
+	CMPQ CX, $0x00000001
+	JLT  tooShort_14
 
-next_1:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next1Bytes_13:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VXORPS    X0, X0, X0
 	VPINSRB   $0x00, (R8), X0, X0
 	VPMOVSXBW X0, X0
@@ -8478,13 +10082,13 @@ next_1:
 	VXORPS    X10, X0, X0
 	VCVTPH2PS X0, Y0
 	VMULPS    splat_4380000043800000<>+0(SB), Y0, Y0
+	CMPQ      DI, $0x01
+	JEQ       combined_15
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_1
 
-combine_1:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_16:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VXORPS    X8, X8, X8
 	VPINSRB   $0x00, (R9), X8, X8
 	VPMOVSXBW X8, X8
@@ -8501,10 +10105,10 @@ combine_1:
 	VMINPS    Y0, Y8, Y0
 	VBLENDVPS Y14, Y11, Y0, Y0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_1
+	CMPQ      R8, DI
+	JLT       combine_16
 
-combined_1:
+combined_15:
 	VCMPPS       $0x03, Y0, Y0, Y14
 	VPSRLD       $0x18, Y0, Y10
 	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
@@ -8523,44 +10127,45 @@ combined_1:
 	VEXTRACTI128 $0x01, Y0, X10
 	VPACKUSDW    X10, X0, X0
 	VPACKUSWB    X0, X0, X0
-	XORL         R8, R8
+	MOVQ         $0x00000000, R8
 
-store_1:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_17:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VPEXTRB $0x00, X0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_1
-	ADDQ    $0x00000001, SI
-	SUBQ    $0x00000001, DI
-	CMPQ    DI, $0x00000001
-	JGE     next_1
+	CMPQ    R8, BX
+	JLT     store_17
+	SUBQ    $0x00000001, CX
+	JEQ     finished_2
+	ADDQ    $0x00000001, AX
+	CMPQ    CX, $0x00000001
+	JGE     next1Bytes_13
 
-done_1:
+tooShort_14:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func sumFloat8E5M2AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX2, F16C
 TEXT ·sumFloat8E5M2AVX2(SB), NOSPLIT, $0-72
-	MOVQ         dsts_base+0(FP), AX
-	MOVQ         dsts_len+8(FP), CX
-	MOVQ         srcs_base+24(FP), DX
-	MOVQ         srcs_len+32(FP), BX
-	MOVQ         start+48(FP), SI
-	MOVQ         end+56(FP), DI
-	SUBQ         SI, DI
-	MOVQ         divisor+64(FP), R8
-	VXORPS       X15, X15, X15
-	VCVTSI2SSQ   R8, X15, X15
-	VBROADCASTSS X15, Y15
-	CMPQ         DI, $0x00000020
-	JLT          done_32
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	MOVQ divisor+64(FP), R8
+	CMPQ CX, $0x00000008
+	JLT  tail_1
+	CMPQ CX, $0x00000020
+	JLT  tooShort_4
 
-next_32:
-	MOVQ      (DX), R9
-	ADDQ      SI, R9
+next32Bytes_3:
+	MOVQ      (SI), R9
+	ADDQ      AX, R9
 	VPMOVZXBW (R9), X0
 	VPSLLW    $0x08, X0, X0
 	VCVTPH2PS X0, Y0
@@ -8573,13 +10178,13 @@ next_32:
 	VPMOVZXBW 24(R9), X3
 	VPSLLW    $0x08, X3, X3
 	VCVTPH2PS X3, Y3
+	CMPQ      DI, $0x01
+	JEQ       combined_5
 	MOVQ      $0x00000001, R9
-	CMPQ      R9, BX
-	JGE       combined_32
 
-combine_32:
-	MOVQ      (DX)(R9*8), R10
-	ADDQ      SI, R10
+combine_6:
+	MOVQ      (SI)(R9*8), R10
+	ADDQ      AX, R10
 	VPMOVZXBW (R10), X8
 	VPSLLW    $0x08, X8, X8
 	VCVTPH2PS X8, Y8
@@ -8597,18 +10202,21 @@ combine_32:
 	VCVTPH2PS X8, Y8
 	VADDPS    Y8, Y3, Y3
 	INCQ      R9
-	CMPQ      R9, BX
-	JLT       combine_32
+	CMPQ      R9, DI
+	JLT       combine_6
 
-combined_32:
-	CMPQ   R8, $0x01
-	JLE    divided_32
-	VDIVPS Y15, Y0, Y0
-	VDIVPS Y15, Y1, Y1
-	VDIVPS Y15, Y2, Y2
-	VDIVPS Y15, Y3, Y3
+combined_5:
+	CMPQ         R8, $0x01
+	JLE          divided_7
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Y10
+	VDIVPS       Y10, Y0, Y0
+	VDIVPS       Y10, Y1, Y1
+	VDIVPS       Y10, Y2, Y2
+	VDIVPS       Y10, Y3, Y3
 
-divided_32:
+divided_7:
 	VCMPPS       $0x03, Y0, Y0, Y14
 	VPSRLD       $0x18, Y0, Y10
 	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
@@ -8681,54 +10289,58 @@ divided_32:
 	VEXTRACTI128 $0x01, Y3, X10
 	VPACKUSDW    X10, X3, X3
 	VPACKUSWB    X3, X3, X3
-	XORL         R9, R9
+	MOVQ         $0x00000000, R9
 
-store_32:
-	MOVQ  (AX)(R9*8), R10
-	ADDQ  SI, R10
+store_8:
+	MOVQ  (DX)(R9*8), R10
+	ADDQ  AX, R10
 	VMOVQ X0, (R10)
 	VMOVQ X1, 8(R10)
 	VMOVQ X2, 16(R10)
 	VMOVQ X3, 24(R10)
 	INCQ  R9
-	CMPQ  R9, CX
-	JLT   store_32
-	ADDQ  $0x00000020, SI
-	SUBQ  $0x00000020, DI
-	CMPQ  DI, $0x00000020
-	JGE   next_32
+	CMPQ  R9, BX
+	JLT   store_8
+	SUBQ  $0x00000020, CX
+	JEQ   finished_2
+	ADDQ  $0x00000020, AX
+	CMPQ  CX, $0x00000020
+	JGE   next32Bytes_3
 
-done_32:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_4:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_10
 
-next_8:
-	MOVQ      (DX), R9
-	ADDQ      SI, R9
+next8Bytes_9:
+	MOVQ      (SI), R9
+	ADDQ      AX, R9
 	VPMOVZXBW (R9), X0
 	VPSLLW    $0x08, X0, X0
 	VCVTPH2PS X0, Y0
+	CMPQ      DI, $0x01
+	JEQ       combined_11
 	MOVQ      $0x00000001, R9
-	CMPQ      R9, BX
-	JGE       combined_8
 
-combine_8:
-	MOVQ      (DX)(R9*8), R10
-	ADDQ      SI, R10
+combine_12:
+	MOVQ      (SI)(R9*8), R10
+	ADDQ      AX, R10
 	VPMOVZXBW (R10), X8
 	VPSLLW    $0x08, X8, X8
 	VCVTPH2PS X8, Y8
 	VADDPS    Y8, Y0, Y0
 	INCQ      R9
-	CMPQ      R9, BX
-	JLT       combine_8
+	CMPQ      R9, DI
+	JLT       combine_12
 
-combined_8:
-	CMPQ   R8, $0x01
-	JLE    divided_8
-	VDIVPS Y15, Y0, Y0
+combined_11:
+	CMPQ         R8, $0x01
+	JLE          divided_13
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Y10
+	VDIVPS       Y10, Y0, Y0
 
-divided_8:
+divided_13:
 	VCMPPS       $0x03, Y0, Y0, Y14
 	VPSRLD       $0x18, Y0, Y10
 	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
@@ -8747,39 +10359,41 @@ divided_8:
 	VEXTRACTI128 $0x01, Y0, X10
 	VPACKUSDW    X10, X0, X0
 	VPACKUSWB    X0, X0, X0
-	XORL         R9, R9
+	MOVQ         $0x00000000, R9
 
-store_8:
-	MOVQ  (AX)(R9*8), R10
-	ADDQ  SI, R10
+store_14:
+	MOVQ  (DX)(R9*8), R10
+	ADDQ  AX, R10
 	VMOVQ X0, (R10)
 	INCQ  R9
-	CMPQ  R9, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
+	CMPQ  R9, BX
+	JLT   store_14
+	SUBQ  $0x00000008, CX
+	JEQ   finished_2
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_9
 
-done_8:
-	CMPQ DI, $0x00000001
-	JLT  done_1
+tooShort_10:
+tail_1:
+	CMPQ CX, $0x00000001
+	JLT  tooShort_16
 
-next_1:
-	MOVQ      (DX), R9
-	ADDQ      SI, R9
+next1Bytes_15:
+	MOVQ      (SI), R9
+	ADDQ      AX, R9
 	VXORPS    X0, X0, X0
 	VPINSRB   $0x00, (R9), X0, X0
 	VPMOVZXBW X0, X0
 	VPSLLW    $0x08, X0, X0
 	VCVTPH2PS X0, Y0
+	CMPQ      DI, $0x01
+	JEQ       combined_17
 	MOVQ      $0x00000001, R9
-	CMPQ      R9, BX
-	JGE       combined_1
 
-combine_1:
-	MOVQ      (DX)(R9*8), R10
-	ADDQ      SI, R10
+combine_18:
+	MOVQ      (SI)(R9*8), R10
+	ADDQ      AX, R10
 	VXORPS    X8, X8, X8
 	VPINSRB   $0x00, (R10), X8, X8
 	VPMOVZXBW X8, X8
@@ -8787,15 +10401,18 @@ combine_1:
 	VCVTPH2PS X8, Y8
 	VADDPS    Y8, Y0, Y0
 	INCQ      R9
-	CMPQ      R9, BX
-	JLT       combine_1
+	CMPQ      R9, DI
+	JLT       combine_18
 
-combined_1:
-	CMPQ   R8, $0x01
-	JLE    divided_1
-	VDIVPS Y15, Y0, Y0
+combined_17:
+	CMPQ         R8, $0x01
+	JLE          divided_19
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Y10
+	VDIVPS       Y10, Y0, Y0
 
-divided_1:
+divided_19:
 	VCMPPS       $0x03, Y0, Y0, Y14
 	VPSRLD       $0x18, Y0, Y10
 	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
@@ -8814,21 +10431,23 @@ divided_1:
 	VEXTRACTI128 $0x01, Y0, X10
 	VPACKUSDW    X10, X0, X0
 	VPACKUSWB    X0, X0, X0
-	XORL         R9, R9
+	MOVQ         $0x00000000, R9
 
-store_1:
-	MOVQ    (AX)(R9*8), R10
-	ADDQ    SI, R10
+store_20:
+	MOVQ    (DX)(R9*8), R10
+	ADDQ    AX, R10
 	VPEXTRB $0x00, X0, (R10)
 	INCQ    R9
-	CMPQ    R9, CX
-	JLT     store_1
-	ADDQ    $0x00000001, SI
-	SUBQ    $0x00000001, DI
-	CMPQ    DI, $0x00000001
-	JGE     next_1
+	CMPQ    R9, BX
+	JLT     store_20
+	SUBQ    $0x00000001, CX
+	JEQ     finished_2
+	ADDQ    $0x00000001, AX
+	CMPQ    CX, $0x00000001
+	JGE     next1Bytes_15
 
-done_1:
+tooShort_16:
+finished_2:
 	VZEROUPPER
 	RET
 
@@ -8853,19 +10472,21 @@ GLOBL splat_0a8000000a800000<>(SB), RODATA|NOPTR, $32
 // func prodFloat8E5M2AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX2, F16C
 TEXT ·prodFloat8E5M2AVX2(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000020
-	JLT  done_32
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000008
+	JLT  tail_1
+	CMPQ CX, $0x00000020
+	JLT  tooShort_4
 
-next_32:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next32Bytes_3:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VPMOVZXBW (R8), X0
 	VPSLLW    $0x08, X0, X0
 	VCVTPH2PS X0, Y0
@@ -8878,13 +10499,13 @@ next_32:
 	VPMOVZXBW 24(R8), X3
 	VPSLLW    $0x08, X3, X3
 	VCVTPH2PS X3, Y3
+	CMPQ      DI, $0x01
+	JEQ       combined_5
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_32
 
-combine_32:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_6:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VPMOVZXBW (R9), X8
 	VPSLLW    $0x08, X8, X8
 	VCVTPH2PS X8, Y8
@@ -8902,10 +10523,10 @@ combine_32:
 	VCVTPH2PS X8, Y8
 	VMULPS    Y8, Y3, Y3
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_32
+	CMPQ      R8, DI
+	JLT       combine_6
 
-combined_32:
+combined_5:
 	VCMPPS       $0x03, Y0, Y0, Y14
 	VPSRLD       $0x18, Y0, Y10
 	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
@@ -8978,49 +10599,50 @@ combined_32:
 	VEXTRACTI128 $0x01, Y3, X10
 	VPACKUSDW    X10, X3, X3
 	VPACKUSWB    X3, X3, X3
-	XORL         R8, R8
+	MOVQ         $0x00000000, R8
 
-store_32:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_7:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	VMOVQ X1, 8(R9)
 	VMOVQ X2, 16(R9)
 	VMOVQ X3, 24(R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_32
-	ADDQ  $0x00000020, SI
-	SUBQ  $0x00000020, DI
-	CMPQ  DI, $0x00000020
-	JGE   next_32
+	CMPQ  R8, BX
+	JLT   store_7
+	SUBQ  $0x00000020, CX
+	JEQ   finished_2
+	ADDQ  $0x00000020, AX
+	CMPQ  CX, $0x00000020
+	JGE   next32Bytes_3
 
-done_32:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_4:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_9
 
-next_8:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next8Bytes_8:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VPMOVZXBW (R8), X0
 	VPSLLW    $0x08, X0, X0
 	VCVTPH2PS X0, Y0
+	CMPQ      DI, $0x01
+	JEQ       combined_10
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_8
 
-combine_8:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_11:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VPMOVZXBW (R9), X8
 	VPSLLW    $0x08, X8, X8
 	VCVTPH2PS X8, Y8
 	VMULPS    Y8, Y0, Y0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_8
+	CMPQ      R8, DI
+	JLT       combine_11
 
-combined_8:
+combined_10:
 	VCMPPS       $0x03, Y0, Y0, Y14
 	VPSRLD       $0x18, Y0, Y10
 	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
@@ -9039,39 +10661,41 @@ combined_8:
 	VEXTRACTI128 $0x01, Y0, X10
 	VPACKUSDW    X10, X0, X0
 	VPACKUSWB    X0, X0, X0
-	XORL         R8, R8
+	MOVQ         $0x00000000, R8
 
-store_8:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_12:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
+	CMPQ  R8, BX
+	JLT   store_12
+	SUBQ  $0x00000008, CX
+	JEQ   finished_2
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_8
 
-done_8:
-	CMPQ DI, $0x00000001
-	JLT  done_1
+tooShort_9:
+tail_1:
+	CMPQ CX, $0x00000001
+	JLT  tooShort_14
 
-next_1:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next1Bytes_13:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VXORPS    X0, X0, X0
 	VPINSRB   $0x00, (R8), X0, X0
 	VPMOVZXBW X0, X0
 	VPSLLW    $0x08, X0, X0
 	VCVTPH2PS X0, Y0
+	CMPQ      DI, $0x01
+	JEQ       combined_15
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_1
 
-combine_1:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_16:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VXORPS    X8, X8, X8
 	VPINSRB   $0x00, (R9), X8, X8
 	VPMOVZXBW X8, X8
@@ -9079,10 +10703,10 @@ combine_1:
 	VCVTPH2PS X8, Y8
 	VMULPS    Y8, Y0, Y0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_1
+	CMPQ      R8, DI
+	JLT       combine_16
 
-combined_1:
+combined_15:
 	VCMPPS       $0x03, Y0, Y0, Y14
 	VPSRLD       $0x18, Y0, Y10
 	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
@@ -9101,40 +10725,44 @@ combined_1:
 	VEXTRACTI128 $0x01, Y0, X10
 	VPACKUSDW    X10, X0, X0
 	VPACKUSWB    X0, X0, X0
-	XORL         R8, R8
+	MOVQ         $0x00000000, R8
 
-store_1:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_17:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VPEXTRB $0x00, X0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_1
-	ADDQ    $0x00000001, SI
-	SUBQ    $0x00000001, DI
-	CMPQ    DI, $0x00000001
-	JGE     next_1
+	CMPQ    R8, BX
+	JLT     store_17
+	SUBQ    $0x00000001, CX
+	JEQ     finished_2
+	ADDQ    $0x00000001, AX
+	CMPQ    CX, $0x00000001
+	JGE     next1Bytes_13
 
-done_1:
+tooShort_14:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func maxFloat8E5M2AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX2, F16C
 TEXT ·maxFloat8E5M2AVX2(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000020
-	JLT  done_32
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000008
+	JLT  tail_1
+	CMPQ CX, $0x00000020
+	JLT  tooShort_4
 
-next_32:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next32Bytes_3:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VPMOVZXBW (R8), X0
 	VPSLLW    $0x08, X0, X0
 	VCVTPH2PS X0, Y0
@@ -9147,13 +10775,13 @@ next_32:
 	VPMOVZXBW 24(R8), X3
 	VPSLLW    $0x08, X3, X3
 	VCVTPH2PS X3, Y3
+	CMPQ      DI, $0x01
+	JEQ       combined_5
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_32
 
-combine_32:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_6:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VPMOVZXBW (R9), X8
 	VPSLLW    $0x08, X8, X8
 	VCVTPH2PS X8, Y8
@@ -9191,10 +10819,10 @@ combine_32:
 	VMAXPS    Y3, Y8, Y3
 	VBLENDVPS Y14, Y11, Y3, Y3
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_32
+	CMPQ      R8, DI
+	JLT       combine_6
 
-combined_32:
+combined_5:
 	VCMPPS       $0x03, Y0, Y0, Y14
 	VPSRLD       $0x18, Y0, Y10
 	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
@@ -9267,40 +10895,41 @@ combined_32:
 	VEXTRACTI128 $0x01, Y3, X10
 	VPACKUSDW    X10, X3, X3
 	VPACKUSWB    X3, X3, X3
-	XORL         R8, R8
+	MOVQ         $0x00000000, R8
 
-store_32:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_7:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	VMOVQ X1, 8(R9)
 	VMOVQ X2, 16(R9)
 	VMOVQ X3, 24(R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_32
-	ADDQ  $0x00000020, SI
-	SUBQ  $0x00000020, DI
-	CMPQ  DI, $0x00000020
-	JGE   next_32
+	CMPQ  R8, BX
+	JLT   store_7
+	SUBQ  $0x00000020, CX
+	JEQ   finished_2
+	ADDQ  $0x00000020, AX
+	CMPQ  CX, $0x00000020
+	JGE   next32Bytes_3
 
-done_32:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_4:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_9
 
-next_8:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next8Bytes_8:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VPMOVZXBW (R8), X0
 	VPSLLW    $0x08, X0, X0
 	VCVTPH2PS X0, Y0
+	CMPQ      DI, $0x01
+	JEQ       combined_10
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_8
 
-combine_8:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_11:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VPMOVZXBW (R9), X8
 	VPSLLW    $0x08, X8, X8
 	VCVTPH2PS X8, Y8
@@ -9311,10 +10940,10 @@ combine_8:
 	VMAXPS    Y0, Y8, Y0
 	VBLENDVPS Y14, Y11, Y0, Y0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_8
+	CMPQ      R8, DI
+	JLT       combine_11
 
-combined_8:
+combined_10:
 	VCMPPS       $0x03, Y0, Y0, Y14
 	VPSRLD       $0x18, Y0, Y10
 	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
@@ -9333,39 +10962,41 @@ combined_8:
 	VEXTRACTI128 $0x01, Y0, X10
 	VPACKUSDW    X10, X0, X0
 	VPACKUSWB    X0, X0, X0
-	XORL         R8, R8
+	MOVQ         $0x00000000, R8
 
-store_8:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_12:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
+	CMPQ  R8, BX
+	JLT   store_12
+	SUBQ  $0x00000008, CX
+	JEQ   finished_2
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_8
 
-done_8:
-	CMPQ DI, $0x00000001
-	JLT  done_1
+tooShort_9:
+tail_1:
+	CMPQ CX, $0x00000001
+	JLT  tooShort_14
 
-next_1:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next1Bytes_13:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VXORPS    X0, X0, X0
 	VPINSRB   $0x00, (R8), X0, X0
 	VPMOVZXBW X0, X0
 	VPSLLW    $0x08, X0, X0
 	VCVTPH2PS X0, Y0
+	CMPQ      DI, $0x01
+	JEQ       combined_15
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_1
 
-combine_1:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_16:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VXORPS    X8, X8, X8
 	VPINSRB   $0x00, (R9), X8, X8
 	VPMOVZXBW X8, X8
@@ -9378,10 +11009,10 @@ combine_1:
 	VMAXPS    Y0, Y8, Y0
 	VBLENDVPS Y14, Y11, Y0, Y0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_1
+	CMPQ      R8, DI
+	JLT       combine_16
 
-combined_1:
+combined_15:
 	VCMPPS       $0x03, Y0, Y0, Y14
 	VPSRLD       $0x18, Y0, Y10
 	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
@@ -9400,40 +11031,44 @@ combined_1:
 	VEXTRACTI128 $0x01, Y0, X10
 	VPACKUSDW    X10, X0, X0
 	VPACKUSWB    X0, X0, X0
-	XORL         R8, R8
+	MOVQ         $0x00000000, R8
 
-store_1:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_17:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VPEXTRB $0x00, X0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_1
-	ADDQ    $0x00000001, SI
-	SUBQ    $0x00000001, DI
-	CMPQ    DI, $0x00000001
-	JGE     next_1
+	CMPQ    R8, BX
+	JLT     store_17
+	SUBQ    $0x00000001, CX
+	JEQ     finished_2
+	ADDQ    $0x00000001, AX
+	CMPQ    CX, $0x00000001
+	JGE     next1Bytes_13
 
-done_1:
+tooShort_14:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func minFloat8E5M2AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX2, F16C
 TEXT ·minFloat8E5M2AVX2(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000020
-	JLT  done_32
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000008
+	JLT  tail_1
+	CMPQ CX, $0x00000020
+	JLT  tooShort_4
 
-next_32:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next32Bytes_3:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VPMOVZXBW (R8), X0
 	VPSLLW    $0x08, X0, X0
 	VCVTPH2PS X0, Y0
@@ -9446,13 +11081,13 @@ next_32:
 	VPMOVZXBW 24(R8), X3
 	VPSLLW    $0x08, X3, X3
 	VCVTPH2PS X3, Y3
+	CMPQ      DI, $0x01
+	JEQ       combined_5
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_32
 
-combine_32:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_6:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VPMOVZXBW (R9), X8
 	VPSLLW    $0x08, X8, X8
 	VCVTPH2PS X8, Y8
@@ -9490,10 +11125,10 @@ combine_32:
 	VMINPS    Y3, Y8, Y3
 	VBLENDVPS Y14, Y11, Y3, Y3
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_32
+	CMPQ      R8, DI
+	JLT       combine_6
 
-combined_32:
+combined_5:
 	VCMPPS       $0x03, Y0, Y0, Y14
 	VPSRLD       $0x18, Y0, Y10
 	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
@@ -9566,40 +11201,41 @@ combined_32:
 	VEXTRACTI128 $0x01, Y3, X10
 	VPACKUSDW    X10, X3, X3
 	VPACKUSWB    X3, X3, X3
-	XORL         R8, R8
+	MOVQ         $0x00000000, R8
 
-store_32:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_7:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	VMOVQ X1, 8(R9)
 	VMOVQ X2, 16(R9)
 	VMOVQ X3, 24(R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_32
-	ADDQ  $0x00000020, SI
-	SUBQ  $0x00000020, DI
-	CMPQ  DI, $0x00000020
-	JGE   next_32
+	CMPQ  R8, BX
+	JLT   store_7
+	SUBQ  $0x00000020, CX
+	JEQ   finished_2
+	ADDQ  $0x00000020, AX
+	CMPQ  CX, $0x00000020
+	JGE   next32Bytes_3
 
-done_32:
-	CMPQ DI, $0x00000008
-	JLT  done_8
+tooShort_4:
+	CMPQ CX, $0x00000008
+	JLT  tooShort_9
 
-next_8:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next8Bytes_8:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VPMOVZXBW (R8), X0
 	VPSLLW    $0x08, X0, X0
 	VCVTPH2PS X0, Y0
+	CMPQ      DI, $0x01
+	JEQ       combined_10
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_8
 
-combine_8:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_11:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VPMOVZXBW (R9), X8
 	VPSLLW    $0x08, X8, X8
 	VCVTPH2PS X8, Y8
@@ -9610,10 +11246,10 @@ combine_8:
 	VMINPS    Y0, Y8, Y0
 	VBLENDVPS Y14, Y11, Y0, Y0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_8
+	CMPQ      R8, DI
+	JLT       combine_11
 
-combined_8:
+combined_10:
 	VCMPPS       $0x03, Y0, Y0, Y14
 	VPSRLD       $0x18, Y0, Y10
 	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
@@ -9632,39 +11268,41 @@ combined_8:
 	VEXTRACTI128 $0x01, Y0, X10
 	VPACKUSDW    X10, X0, X0
 	VPACKUSWB    X0, X0, X0
-	XORL         R8, R8
+	MOVQ         $0x00000000, R8
 
-store_8:
-	MOVQ  (AX)(R8*8), R9
-	ADDQ  SI, R9
+store_12:
+	MOVQ  (DX)(R8*8), R9
+	ADDQ  AX, R9
 	VMOVQ X0, (R9)
 	INCQ  R8
-	CMPQ  R8, CX
-	JLT   store_8
-	ADDQ  $0x00000008, SI
-	SUBQ  $0x00000008, DI
-	CMPQ  DI, $0x00000008
-	JGE   next_8
+	CMPQ  R8, BX
+	JLT   store_12
+	SUBQ  $0x00000008, CX
+	JEQ   finished_2
+	ADDQ  $0x00000008, AX
+	CMPQ  CX, $0x00000008
+	JGE   next8Bytes_8
 
-done_8:
-	CMPQ DI, $0x00000001
-	JLT  done_1
+tooShort_9:
+tail_1:
+	CMPQ CX, $0x00000001
+	JLT  tooShort_14
 
-next_1:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next1Bytes_13:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VXORPS    X0, X0, X0
 	VPINSRB   $0x00, (R8), X0, X0
 	VPMOVZXBW X0, X0
 	VPSLLW    $0x08, X0, X0
 	VCVTPH2PS X0, Y0
+	CMPQ      DI, $0x01
+	JEQ       combined_15
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_1
 
-combine_1:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_16:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VXORPS    X8, X8, X8
 	VPINSRB   $0x00, (R9), X8, X8
 	VPMOVZXBW X8, X8
@@ -9677,10 +11315,10 @@ combine_1:
 	VMINPS    Y0, Y8, Y0
 	VBLENDVPS Y14, Y11, Y0, Y0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_1
+	CMPQ      R8, DI
+	JLT       combine_16
 
-combined_1:
+combined_15:
 	VCMPPS       $0x03, Y0, Y0, Y14
 	VPSRLD       $0x18, Y0, Y10
 	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
@@ -9699,21 +11337,23 @@ combined_1:
 	VEXTRACTI128 $0x01, Y0, X10
 	VPACKUSDW    X10, X0, X0
 	VPACKUSWB    X0, X0, X0
-	XORL         R8, R8
+	MOVQ         $0x00000000, R8
 
-store_1:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_17:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VPEXTRB $0x00, X0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_1
-	ADDQ    $0x00000001, SI
-	SUBQ    $0x00000001, DI
-	CMPQ    DI, $0x00000001
-	JGE     next_1
+	CMPQ    R8, BX
+	JLT     store_17
+	SUBQ    $0x00000001, CX
+	JEQ     finished_2
+	ADDQ    $0x00000001, AX
+	CMPQ    CX, $0x00000001
+	JGE     next1Bytes_13
 
-done_1:
+tooShort_14:
+finished_2:
 	VZEROUPPER
 	RET
 

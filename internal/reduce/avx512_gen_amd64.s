@@ -7,122 +7,130 @@
 // func sumInt8AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX512BW, AVX512F
 TEXT ·sumInt8AVX512(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000100
-	JLT  done_256
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000040
+	JLT  tail_1
+	CMPQ CX, $0x00000100
+	JLT  tooShort_4
 
-next_256:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next256Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Z0
 	VMOVUPS 64(R8), Z1
 	VMOVUPS 128(R8), Z2
 	VMOVUPS 192(R8), Z3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_256
 
-combine_256:
-	MOVQ   (DX)(R8*8), R9
-	ADDQ   SI, R9
+combine_6:
+	MOVQ   (SI)(R8*8), R9
+	ADDQ   AX, R9
 	VPADDB (R9), Z0, Z0
 	VPADDB 64(R9), Z1, Z1
 	VPADDB 128(R9), Z2, Z2
 	VPADDB 192(R9), Z3, Z3
 	INCQ   R8
-	CMPQ   R8, BX
-	JLT    combine_256
+	CMPQ   R8, DI
+	JLT    combine_6
 
-combined_256:
-	XORL R8, R8
+combined_5:
+	MOVQ $0x00000000, R8
 
-store_256:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	VMOVUPS Z1, 64(R9)
 	VMOVUPS Z2, 128(R9)
 	VMOVUPS Z3, 192(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_256
-	ADDQ    $0x00000100, SI
-	SUBQ    $0x00000100, DI
-	CMPQ    DI, $0x00000100
-	JGE     next_256
-
-done_256:
-	CMPQ DI, $0x00000040
-	JLT  done_64
-
-next_64:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Z0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_64
+	JLT     store_7
+	SUBQ    $0x00000100, CX
+	JEQ     finished_2
+	ADDQ    $0x00000100, AX
+	CMPQ    CX, $0x00000100
+	JGE     next256Bytes_3
 
-combine_64:
-	MOVQ   (DX)(R8*8), R9
-	ADDQ   SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000040
+	JLT  tooShort_9
+
+next64Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Z0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ   (SI)(R8*8), R9
+	ADDQ   AX, R9
 	VPADDB (R9), Z0, Z0
 	INCQ   R8
-	CMPQ   R8, BX
-	JLT    combine_64
+	CMPQ   R8, DI
+	JLT    combine_11
 
-combined_64:
-	XORL R8, R8
+combined_10:
+	MOVQ $0x00000000, R8
 
-store_64:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000040, CX
+	JEQ     finished_2
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_8
 
-done_64:
+tooShort_9:
+tail_1:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func prodInt8AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F
 TEXT ·prodInt8AVX512(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000100
-	JLT  done_256
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000040
+	JLT  tail_1
+	CMPQ CX, $0x00000100
+	JLT  tooShort_4
 
-next_256:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next256Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Z0
 	VMOVUPS 64(R8), Z1
 	VMOVUPS 128(R8), Z2
 	VMOVUPS 192(R8), Z3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_256
 
-combine_256:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_6:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS (R9), Z10
 	VPSRLW  $0x08, Z10, Z11
 	VANDPS  splat_ff00ff00ff00ff00<>+0(SB), Z0, Z12
@@ -152,42 +160,43 @@ combine_256:
 	VANDPS  splat_00ff00ff00ff00ff<>+0(SB), Z3, Z3
 	VORPS   Z11, Z3, Z3
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_256
+	CMPQ    R8, DI
+	JLT     combine_6
 
-combined_256:
-	XORL R8, R8
+combined_5:
+	MOVQ $0x00000000, R8
 
-store_256:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	VMOVUPS Z1, 64(R9)
 	VMOVUPS Z2, 128(R9)
 	VMOVUPS Z3, 192(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_256
-	ADDQ    $0x00000100, SI
-	SUBQ    $0x00000100, DI
-	CMPQ    DI, $0x00000100
-	JGE     next_256
-
-done_256:
-	CMPQ DI, $0x00000040
-	JLT  done_64
-
-next_64:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Z0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_64
+	JLT     store_7
+	SUBQ    $0x00000100, CX
+	JEQ     finished_2
+	ADDQ    $0x00000100, AX
+	CMPQ    CX, $0x00000100
+	JGE     next256Bytes_3
 
-combine_64:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000040
+	JLT  tooShort_9
+
+next64Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Z0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS (R9), Z10
 	VPSRLW  $0x08, Z10, Z11
 	VANDPS  splat_ff00ff00ff00ff00<>+0(SB), Z0, Z12
@@ -196,25 +205,28 @@ combine_64:
 	VANDPS  splat_00ff00ff00ff00ff<>+0(SB), Z0, Z0
 	VORPS   Z11, Z0, Z0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_64
+	CMPQ    R8, DI
+	JLT     combine_11
 
-combined_64:
-	XORL R8, R8
+combined_10:
+	MOVQ $0x00000000, R8
 
-store_64:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000040, CX
+	JEQ     finished_2
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_8
 
-done_64:
+tooShort_9:
+tail_1:
+finished_2:
 	VZEROUPPER
 	RET
 
@@ -241,1782 +253,2132 @@ GLOBL splat_00ff00ff00ff00ff<>(SB), RODATA|NOPTR, $64
 // func maxInt8AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX512BW, AVX512F
 TEXT ·maxInt8AVX512(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000100
-	JLT  done_256
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000040
+	JLT  tail_1
+	CMPQ CX, $0x00000100
+	JLT  tooShort_4
 
-next_256:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next256Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Z0
 	VMOVUPS 64(R8), Z1
 	VMOVUPS 128(R8), Z2
 	VMOVUPS 192(R8), Z3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_256
 
-combine_256:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_6:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMAXSB (R9), Z0, Z0
 	VPMAXSB 64(R9), Z1, Z1
 	VPMAXSB 128(R9), Z2, Z2
 	VPMAXSB 192(R9), Z3, Z3
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_256
+	CMPQ    R8, DI
+	JLT     combine_6
 
-combined_256:
-	XORL R8, R8
+combined_5:
+	MOVQ $0x00000000, R8
 
-store_256:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	VMOVUPS Z1, 64(R9)
 	VMOVUPS Z2, 128(R9)
 	VMOVUPS Z3, 192(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_256
-	ADDQ    $0x00000100, SI
-	SUBQ    $0x00000100, DI
-	CMPQ    DI, $0x00000100
-	JGE     next_256
-
-done_256:
-	CMPQ DI, $0x00000040
-	JLT  done_64
-
-next_64:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Z0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_64
+	JLT     store_7
+	SUBQ    $0x00000100, CX
+	JEQ     finished_2
+	ADDQ    $0x00000100, AX
+	CMPQ    CX, $0x00000100
+	JGE     next256Bytes_3
 
-combine_64:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000040
+	JLT  tooShort_9
+
+next64Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Z0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMAXSB (R9), Z0, Z0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_64
+	CMPQ    R8, DI
+	JLT     combine_11
 
-combined_64:
-	XORL R8, R8
+combined_10:
+	MOVQ $0x00000000, R8
 
-store_64:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000040, CX
+	JEQ     finished_2
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_8
 
-done_64:
+tooShort_9:
+tail_1:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func minInt8AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX512BW, AVX512F
 TEXT ·minInt8AVX512(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000100
-	JLT  done_256
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000040
+	JLT  tail_1
+	CMPQ CX, $0x00000100
+	JLT  tooShort_4
 
-next_256:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next256Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Z0
 	VMOVUPS 64(R8), Z1
 	VMOVUPS 128(R8), Z2
 	VMOVUPS 192(R8), Z3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_256
 
-combine_256:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_6:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMINSB (R9), Z0, Z0
 	VPMINSB 64(R9), Z1, Z1
 	VPMINSB 128(R9), Z2, Z2
 	VPMINSB 192(R9), Z3, Z3
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_256
+	CMPQ    R8, DI
+	JLT     combine_6
 
-combined_256:
-	XORL R8, R8
+combined_5:
+	MOVQ $0x00000000, R8
 
-store_256:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	VMOVUPS Z1, 64(R9)
 	VMOVUPS Z2, 128(R9)
 	VMOVUPS Z3, 192(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_256
-	ADDQ    $0x00000100, SI
-	SUBQ    $0x00000100, DI
-	CMPQ    DI, $0x00000100
-	JGE     next_256
-
-done_256:
-	CMPQ DI, $0x00000040
-	JLT  done_64
-
-next_64:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Z0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_64
+	JLT     store_7
+	SUBQ    $0x00000100, CX
+	JEQ     finished_2
+	ADDQ    $0x00000100, AX
+	CMPQ    CX, $0x00000100
+	JGE     next256Bytes_3
 
-combine_64:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000040
+	JLT  tooShort_9
+
+next64Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Z0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMINSB (R9), Z0, Z0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_64
+	CMPQ    R8, DI
+	JLT     combine_11
 
-combined_64:
-	XORL R8, R8
+combined_10:
+	MOVQ $0x00000000, R8
 
-store_64:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000040, CX
+	JEQ     finished_2
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_8
 
-done_64:
+tooShort_9:
+tail_1:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func maxUint8AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX512BW, AVX512F
 TEXT ·maxUint8AVX512(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000100
-	JLT  done_256
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000040
+	JLT  tail_1
+	CMPQ CX, $0x00000100
+	JLT  tooShort_4
 
-next_256:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next256Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Z0
 	VMOVUPS 64(R8), Z1
 	VMOVUPS 128(R8), Z2
 	VMOVUPS 192(R8), Z3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_256
 
-combine_256:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_6:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMAXUB (R9), Z0, Z0
 	VPMAXUB 64(R9), Z1, Z1
 	VPMAXUB 128(R9), Z2, Z2
 	VPMAXUB 192(R9), Z3, Z3
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_256
+	CMPQ    R8, DI
+	JLT     combine_6
 
-combined_256:
-	XORL R8, R8
+combined_5:
+	MOVQ $0x00000000, R8
 
-store_256:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	VMOVUPS Z1, 64(R9)
 	VMOVUPS Z2, 128(R9)
 	VMOVUPS Z3, 192(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_256
-	ADDQ    $0x00000100, SI
-	SUBQ    $0x00000100, DI
-	CMPQ    DI, $0x00000100
-	JGE     next_256
-
-done_256:
-	CMPQ DI, $0x00000040
-	JLT  done_64
-
-next_64:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Z0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_64
+	JLT     store_7
+	SUBQ    $0x00000100, CX
+	JEQ     finished_2
+	ADDQ    $0x00000100, AX
+	CMPQ    CX, $0x00000100
+	JGE     next256Bytes_3
 
-combine_64:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000040
+	JLT  tooShort_9
+
+next64Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Z0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMAXUB (R9), Z0, Z0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_64
+	CMPQ    R8, DI
+	JLT     combine_11
 
-combined_64:
-	XORL R8, R8
+combined_10:
+	MOVQ $0x00000000, R8
 
-store_64:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000040, CX
+	JEQ     finished_2
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_8
 
-done_64:
+tooShort_9:
+tail_1:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func minUint8AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX512BW, AVX512F
 TEXT ·minUint8AVX512(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000100
-	JLT  done_256
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000040
+	JLT  tail_1
+	CMPQ CX, $0x00000100
+	JLT  tooShort_4
 
-next_256:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next256Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Z0
 	VMOVUPS 64(R8), Z1
 	VMOVUPS 128(R8), Z2
 	VMOVUPS 192(R8), Z3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_256
 
-combine_256:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_6:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMINUB (R9), Z0, Z0
 	VPMINUB 64(R9), Z1, Z1
 	VPMINUB 128(R9), Z2, Z2
 	VPMINUB 192(R9), Z3, Z3
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_256
+	CMPQ    R8, DI
+	JLT     combine_6
 
-combined_256:
-	XORL R8, R8
+combined_5:
+	MOVQ $0x00000000, R8
 
-store_256:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	VMOVUPS Z1, 64(R9)
 	VMOVUPS Z2, 128(R9)
 	VMOVUPS Z3, 192(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_256
-	ADDQ    $0x00000100, SI
-	SUBQ    $0x00000100, DI
-	CMPQ    DI, $0x00000100
-	JGE     next_256
-
-done_256:
-	CMPQ DI, $0x00000040
-	JLT  done_64
-
-next_64:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Z0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_64
+	JLT     store_7
+	SUBQ    $0x00000100, CX
+	JEQ     finished_2
+	ADDQ    $0x00000100, AX
+	CMPQ    CX, $0x00000100
+	JGE     next256Bytes_3
 
-combine_64:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000040
+	JLT  tooShort_9
+
+next64Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Z0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMINUB (R9), Z0, Z0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_64
+	CMPQ    R8, DI
+	JLT     combine_11
 
-combined_64:
-	XORL R8, R8
+combined_10:
+	MOVQ $0x00000000, R8
 
-store_64:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000040, CX
+	JEQ     finished_2
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_8
 
-done_64:
+tooShort_9:
+tail_1:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func sumInt32AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX512F
 TEXT ·sumInt32AVX512(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000100
-	JLT  done_256
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ DI, $0x02
+	JNE  general_1
+	CMPQ BX, $0x02
+	JGT  general_1
+	MOVQ (SI), DI
+	MOVQ 8(SI), SI
+	MOVQ (DX), R8
+	MOVQ -8(DX)(BX*8), DX
+	CMPQ CX, $0x00000040
+	JLT  tail_2
+	CMPQ CX, $0x00000100
+	JLT  tooShort_5
 
-next_256:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next256Bytes_4:
+	VMOVUPS (DI)(AX*1), Z0
+	VMOVUPS 64(DI)(AX*1), Z1
+	VMOVUPS 128(DI)(AX*1), Z2
+	VMOVUPS 192(DI)(AX*1), Z3
+	VPADDD  (SI)(AX*1), Z0, Z0
+	VPADDD  64(SI)(AX*1), Z1, Z1
+	VPADDD  128(SI)(AX*1), Z2, Z2
+	VPADDD  192(SI)(AX*1), Z3, Z3
+	VMOVUPS Z0, (R8)(AX*1)
+	VMOVUPS Z1, 64(R8)(AX*1)
+	VMOVUPS Z2, 128(R8)(AX*1)
+	VMOVUPS Z3, 192(R8)(AX*1)
+	CMPQ    R8, DX
+	JEQ     stored_6
+	VMOVUPS Z0, (DX)(AX*1)
+	VMOVUPS Z1, 64(DX)(AX*1)
+	VMOVUPS Z2, 128(DX)(AX*1)
+	VMOVUPS Z3, 192(DX)(AX*1)
+
+stored_6:
+	SUBQ $0x00000100, CX
+	JEQ  finished_3
+	ADDQ $0x00000100, AX
+	CMPQ CX, $0x00000100
+	JGE  next256Bytes_4
+
+tooShort_5:
+	CMPQ CX, $0x00000040
+	JLT  tooShort_8
+
+next64Bytes_7:
+	VMOVUPS (DI)(AX*1), Z0
+	VPADDD  (SI)(AX*1), Z0, Z0
+	VMOVUPS Z0, (R8)(AX*1)
+	CMPQ    R8, DX
+	JEQ     stored_9
+	VMOVUPS Z0, (DX)(AX*1)
+
+stored_9:
+	SUBQ $0x00000040, CX
+	JEQ  finished_3
+	ADDQ $0x00000040, AX
+	CMPQ CX, $0x00000040
+	JGE  next64Bytes_7
+
+tooShort_8:
+tail_2:
+finished_3:
+	VZEROUPPER
+	RET
+
+general_1:
+	CMPQ CX, $0x00000040
+	JLT  tail_10
+	CMPQ CX, $0x00000100
+	JLT  tooShort_13
+
+next256Bytes_12:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Z0
 	VMOVUPS 64(R8), Z1
 	VMOVUPS 128(R8), Z2
 	VMOVUPS 192(R8), Z3
+	CMPQ    DI, $0x01
+	JEQ     combined_14
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_256
 
-combine_256:
-	MOVQ   (DX)(R8*8), R9
-	ADDQ   SI, R9
+combine_15:
+	MOVQ   (SI)(R8*8), R9
+	ADDQ   AX, R9
 	VPADDD (R9), Z0, Z0
 	VPADDD 64(R9), Z1, Z1
 	VPADDD 128(R9), Z2, Z2
 	VPADDD 192(R9), Z3, Z3
 	INCQ   R8
-	CMPQ   R8, BX
-	JLT    combine_256
+	CMPQ   R8, DI
+	JLT    combine_15
 
-combined_256:
-	XORL R8, R8
+combined_14:
+	MOVQ $0x00000000, R8
 
-store_256:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_16:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	VMOVUPS Z1, 64(R9)
 	VMOVUPS Z2, 128(R9)
 	VMOVUPS Z3, 192(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_256
-	ADDQ    $0x00000100, SI
-	SUBQ    $0x00000100, DI
-	CMPQ    DI, $0x00000100
-	JGE     next_256
-
-done_256:
-	CMPQ DI, $0x00000040
-	JLT  done_64
-
-next_64:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Z0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_64
+	JLT     store_16
+	SUBQ    $0x00000100, CX
+	JEQ     finished_11
+	ADDQ    $0x00000100, AX
+	CMPQ    CX, $0x00000100
+	JGE     next256Bytes_12
 
-combine_64:
-	MOVQ   (DX)(R8*8), R9
-	ADDQ   SI, R9
+tooShort_13:
+	CMPQ CX, $0x00000040
+	JLT  tooShort_18
+
+next64Bytes_17:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Z0
+	CMPQ    DI, $0x01
+	JEQ     combined_19
+	MOVQ    $0x00000001, R8
+
+combine_20:
+	MOVQ   (SI)(R8*8), R9
+	ADDQ   AX, R9
 	VPADDD (R9), Z0, Z0
 	INCQ   R8
-	CMPQ   R8, BX
-	JLT    combine_64
+	CMPQ   R8, DI
+	JLT    combine_20
 
-combined_64:
-	XORL R8, R8
+combined_19:
+	MOVQ $0x00000000, R8
 
-store_64:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_21:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R8, BX
+	JLT     store_21
+	SUBQ    $0x00000040, CX
+	JEQ     finished_11
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_17
 
-done_64:
+tooShort_18:
+tail_10:
+finished_11:
 	VZEROUPPER
 	RET
 
 // func prodInt32AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX512F
 TEXT ·prodInt32AVX512(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000100
-	JLT  done_256
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000040
+	JLT  tail_1
+	CMPQ CX, $0x00000100
+	JLT  tooShort_4
 
-next_256:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next256Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Z0
 	VMOVUPS 64(R8), Z1
 	VMOVUPS 128(R8), Z2
 	VMOVUPS 192(R8), Z3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_256
 
-combine_256:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_6:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMULLD (R9), Z0, Z0
 	VPMULLD 64(R9), Z1, Z1
 	VPMULLD 128(R9), Z2, Z2
 	VPMULLD 192(R9), Z3, Z3
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_256
+	CMPQ    R8, DI
+	JLT     combine_6
 
-combined_256:
-	XORL R8, R8
+combined_5:
+	MOVQ $0x00000000, R8
 
-store_256:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	VMOVUPS Z1, 64(R9)
 	VMOVUPS Z2, 128(R9)
 	VMOVUPS Z3, 192(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_256
-	ADDQ    $0x00000100, SI
-	SUBQ    $0x00000100, DI
-	CMPQ    DI, $0x00000100
-	JGE     next_256
-
-done_256:
-	CMPQ DI, $0x00000040
-	JLT  done_64
-
-next_64:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Z0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_64
+	JLT     store_7
+	SUBQ    $0x00000100, CX
+	JEQ     finished_2
+	ADDQ    $0x00000100, AX
+	CMPQ    CX, $0x00000100
+	JGE     next256Bytes_3
 
-combine_64:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000040
+	JLT  tooShort_9
+
+next64Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Z0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMULLD (R9), Z0, Z0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_64
+	CMPQ    R8, DI
+	JLT     combine_11
 
-combined_64:
-	XORL R8, R8
+combined_10:
+	MOVQ $0x00000000, R8
 
-store_64:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000040, CX
+	JEQ     finished_2
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_8
 
-done_64:
+tooShort_9:
+tail_1:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func maxInt32AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX512F
 TEXT ·maxInt32AVX512(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000100
-	JLT  done_256
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000040
+	JLT  tail_1
+	CMPQ CX, $0x00000100
+	JLT  tooShort_4
 
-next_256:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next256Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Z0
 	VMOVUPS 64(R8), Z1
 	VMOVUPS 128(R8), Z2
 	VMOVUPS 192(R8), Z3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_256
 
-combine_256:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_6:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMAXSD (R9), Z0, Z0
 	VPMAXSD 64(R9), Z1, Z1
 	VPMAXSD 128(R9), Z2, Z2
 	VPMAXSD 192(R9), Z3, Z3
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_256
+	CMPQ    R8, DI
+	JLT     combine_6
 
-combined_256:
-	XORL R8, R8
+combined_5:
+	MOVQ $0x00000000, R8
 
-store_256:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	VMOVUPS Z1, 64(R9)
 	VMOVUPS Z2, 128(R9)
 	VMOVUPS Z3, 192(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_256
-	ADDQ    $0x00000100, SI
-	SUBQ    $0x00000100, DI
-	CMPQ    DI, $0x00000100
-	JGE     next_256
-
-done_256:
-	CMPQ DI, $0x00000040
-	JLT  done_64
-
-next_64:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Z0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_64
+	JLT     store_7
+	SUBQ    $0x00000100, CX
+	JEQ     finished_2
+	ADDQ    $0x00000100, AX
+	CMPQ    CX, $0x00000100
+	JGE     next256Bytes_3
 
-combine_64:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000040
+	JLT  tooShort_9
+
+next64Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Z0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMAXSD (R9), Z0, Z0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_64
+	CMPQ    R8, DI
+	JLT     combine_11
 
-combined_64:
-	XORL R8, R8
+combined_10:
+	MOVQ $0x00000000, R8
 
-store_64:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000040, CX
+	JEQ     finished_2
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_8
 
-done_64:
+tooShort_9:
+tail_1:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func minInt32AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX512F
 TEXT ·minInt32AVX512(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000100
-	JLT  done_256
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000040
+	JLT  tail_1
+	CMPQ CX, $0x00000100
+	JLT  tooShort_4
 
-next_256:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next256Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Z0
 	VMOVUPS 64(R8), Z1
 	VMOVUPS 128(R8), Z2
 	VMOVUPS 192(R8), Z3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_256
 
-combine_256:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_6:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMINSD (R9), Z0, Z0
 	VPMINSD 64(R9), Z1, Z1
 	VPMINSD 128(R9), Z2, Z2
 	VPMINSD 192(R9), Z3, Z3
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_256
+	CMPQ    R8, DI
+	JLT     combine_6
 
-combined_256:
-	XORL R8, R8
+combined_5:
+	MOVQ $0x00000000, R8
 
-store_256:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	VMOVUPS Z1, 64(R9)
 	VMOVUPS Z2, 128(R9)
 	VMOVUPS Z3, 192(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_256
-	ADDQ    $0x00000100, SI
-	SUBQ    $0x00000100, DI
-	CMPQ    DI, $0x00000100
-	JGE     next_256
-
-done_256:
-	CMPQ DI, $0x00000040
-	JLT  done_64
-
-next_64:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Z0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_64
+	JLT     store_7
+	SUBQ    $0x00000100, CX
+	JEQ     finished_2
+	ADDQ    $0x00000100, AX
+	CMPQ    CX, $0x00000100
+	JGE     next256Bytes_3
 
-combine_64:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000040
+	JLT  tooShort_9
+
+next64Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Z0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMINSD (R9), Z0, Z0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_64
+	CMPQ    R8, DI
+	JLT     combine_11
 
-combined_64:
-	XORL R8, R8
+combined_10:
+	MOVQ $0x00000000, R8
 
-store_64:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000040, CX
+	JEQ     finished_2
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_8
 
-done_64:
+tooShort_9:
+tail_1:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func maxUint32AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX512F
 TEXT ·maxUint32AVX512(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000100
-	JLT  done_256
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000040
+	JLT  tail_1
+	CMPQ CX, $0x00000100
+	JLT  tooShort_4
 
-next_256:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next256Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Z0
 	VMOVUPS 64(R8), Z1
 	VMOVUPS 128(R8), Z2
 	VMOVUPS 192(R8), Z3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_256
 
-combine_256:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_6:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMAXUD (R9), Z0, Z0
 	VPMAXUD 64(R9), Z1, Z1
 	VPMAXUD 128(R9), Z2, Z2
 	VPMAXUD 192(R9), Z3, Z3
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_256
+	CMPQ    R8, DI
+	JLT     combine_6
 
-combined_256:
-	XORL R8, R8
+combined_5:
+	MOVQ $0x00000000, R8
 
-store_256:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	VMOVUPS Z1, 64(R9)
 	VMOVUPS Z2, 128(R9)
 	VMOVUPS Z3, 192(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_256
-	ADDQ    $0x00000100, SI
-	SUBQ    $0x00000100, DI
-	CMPQ    DI, $0x00000100
-	JGE     next_256
-
-done_256:
-	CMPQ DI, $0x00000040
-	JLT  done_64
-
-next_64:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Z0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_64
+	JLT     store_7
+	SUBQ    $0x00000100, CX
+	JEQ     finished_2
+	ADDQ    $0x00000100, AX
+	CMPQ    CX, $0x00000100
+	JGE     next256Bytes_3
 
-combine_64:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000040
+	JLT  tooShort_9
+
+next64Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Z0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMAXUD (R9), Z0, Z0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_64
+	CMPQ    R8, DI
+	JLT     combine_11
 
-combined_64:
-	XORL R8, R8
+combined_10:
+	MOVQ $0x00000000, R8
 
-store_64:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000040, CX
+	JEQ     finished_2
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_8
 
-done_64:
+tooShort_9:
+tail_1:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func minUint32AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX512F
 TEXT ·minUint32AVX512(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000100
-	JLT  done_256
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000040
+	JLT  tail_1
+	CMPQ CX, $0x00000100
+	JLT  tooShort_4
 
-next_256:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next256Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Z0
 	VMOVUPS 64(R8), Z1
 	VMOVUPS 128(R8), Z2
 	VMOVUPS 192(R8), Z3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_256
 
-combine_256:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_6:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMINUD (R9), Z0, Z0
 	VPMINUD 64(R9), Z1, Z1
 	VPMINUD 128(R9), Z2, Z2
 	VPMINUD 192(R9), Z3, Z3
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_256
+	CMPQ    R8, DI
+	JLT     combine_6
 
-combined_256:
-	XORL R8, R8
+combined_5:
+	MOVQ $0x00000000, R8
 
-store_256:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	VMOVUPS Z1, 64(R9)
 	VMOVUPS Z2, 128(R9)
 	VMOVUPS Z3, 192(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_256
-	ADDQ    $0x00000100, SI
-	SUBQ    $0x00000100, DI
-	CMPQ    DI, $0x00000100
-	JGE     next_256
-
-done_256:
-	CMPQ DI, $0x00000040
-	JLT  done_64
-
-next_64:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Z0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_64
+	JLT     store_7
+	SUBQ    $0x00000100, CX
+	JEQ     finished_2
+	ADDQ    $0x00000100, AX
+	CMPQ    CX, $0x00000100
+	JGE     next256Bytes_3
 
-combine_64:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000040
+	JLT  tooShort_9
+
+next64Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Z0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMINUD (R9), Z0, Z0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_64
+	CMPQ    R8, DI
+	JLT     combine_11
 
-combined_64:
-	XORL R8, R8
+combined_10:
+	MOVQ $0x00000000, R8
 
-store_64:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000040, CX
+	JEQ     finished_2
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_8
 
-done_64:
+tooShort_9:
+tail_1:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func sumInt64AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX512F
 TEXT ·sumInt64AVX512(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000100
-	JLT  done_256
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ DI, $0x02
+	JNE  general_1
+	CMPQ BX, $0x02
+	JGT  general_1
+	MOVQ (SI), DI
+	MOVQ 8(SI), SI
+	MOVQ (DX), R8
+	MOVQ -8(DX)(BX*8), DX
+	CMPQ CX, $0x00000040
+	JLT  tail_2
+	CMPQ CX, $0x00000100
+	JLT  tooShort_5
 
-next_256:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next256Bytes_4:
+	VMOVUPS (DI)(AX*1), Z0
+	VMOVUPS 64(DI)(AX*1), Z1
+	VMOVUPS 128(DI)(AX*1), Z2
+	VMOVUPS 192(DI)(AX*1), Z3
+	VPADDQ  (SI)(AX*1), Z0, Z0
+	VPADDQ  64(SI)(AX*1), Z1, Z1
+	VPADDQ  128(SI)(AX*1), Z2, Z2
+	VPADDQ  192(SI)(AX*1), Z3, Z3
+	VMOVUPS Z0, (R8)(AX*1)
+	VMOVUPS Z1, 64(R8)(AX*1)
+	VMOVUPS Z2, 128(R8)(AX*1)
+	VMOVUPS Z3, 192(R8)(AX*1)
+	CMPQ    R8, DX
+	JEQ     stored_6
+	VMOVUPS Z0, (DX)(AX*1)
+	VMOVUPS Z1, 64(DX)(AX*1)
+	VMOVUPS Z2, 128(DX)(AX*1)
+	VMOVUPS Z3, 192(DX)(AX*1)
+
+stored_6:
+	SUBQ $0x00000100, CX
+	JEQ  finished_3
+	ADDQ $0x00000100, AX
+	CMPQ CX, $0x00000100
+	JGE  next256Bytes_4
+
+tooShort_5:
+	CMPQ CX, $0x00000040
+	JLT  tooShort_8
+
+next64Bytes_7:
+	VMOVUPS (DI)(AX*1), Z0
+	VPADDQ  (SI)(AX*1), Z0, Z0
+	VMOVUPS Z0, (R8)(AX*1)
+	CMPQ    R8, DX
+	JEQ     stored_9
+	VMOVUPS Z0, (DX)(AX*1)
+
+stored_9:
+	SUBQ $0x00000040, CX
+	JEQ  finished_3
+	ADDQ $0x00000040, AX
+	CMPQ CX, $0x00000040
+	JGE  next64Bytes_7
+
+tooShort_8:
+tail_2:
+finished_3:
+	VZEROUPPER
+	RET
+
+general_1:
+	CMPQ CX, $0x00000040
+	JLT  tail_10
+	CMPQ CX, $0x00000100
+	JLT  tooShort_13
+
+next256Bytes_12:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Z0
 	VMOVUPS 64(R8), Z1
 	VMOVUPS 128(R8), Z2
 	VMOVUPS 192(R8), Z3
+	CMPQ    DI, $0x01
+	JEQ     combined_14
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_256
 
-combine_256:
-	MOVQ   (DX)(R8*8), R9
-	ADDQ   SI, R9
+combine_15:
+	MOVQ   (SI)(R8*8), R9
+	ADDQ   AX, R9
 	VPADDQ (R9), Z0, Z0
 	VPADDQ 64(R9), Z1, Z1
 	VPADDQ 128(R9), Z2, Z2
 	VPADDQ 192(R9), Z3, Z3
 	INCQ   R8
-	CMPQ   R8, BX
-	JLT    combine_256
+	CMPQ   R8, DI
+	JLT    combine_15
 
-combined_256:
-	XORL R8, R8
+combined_14:
+	MOVQ $0x00000000, R8
 
-store_256:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_16:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	VMOVUPS Z1, 64(R9)
 	VMOVUPS Z2, 128(R9)
 	VMOVUPS Z3, 192(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_256
-	ADDQ    $0x00000100, SI
-	SUBQ    $0x00000100, DI
-	CMPQ    DI, $0x00000100
-	JGE     next_256
-
-done_256:
-	CMPQ DI, $0x00000040
-	JLT  done_64
-
-next_64:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Z0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_64
+	JLT     store_16
+	SUBQ    $0x00000100, CX
+	JEQ     finished_11
+	ADDQ    $0x00000100, AX
+	CMPQ    CX, $0x00000100
+	JGE     next256Bytes_12
 
-combine_64:
-	MOVQ   (DX)(R8*8), R9
-	ADDQ   SI, R9
+tooShort_13:
+	CMPQ CX, $0x00000040
+	JLT  tooShort_18
+
+next64Bytes_17:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Z0
+	CMPQ    DI, $0x01
+	JEQ     combined_19
+	MOVQ    $0x00000001, R8
+
+combine_20:
+	MOVQ   (SI)(R8*8), R9
+	ADDQ   AX, R9
 	VPADDQ (R9), Z0, Z0
 	INCQ   R8
-	CMPQ   R8, BX
-	JLT    combine_64
+	CMPQ   R8, DI
+	JLT    combine_20
 
-combined_64:
-	XORL R8, R8
+combined_19:
+	MOVQ $0x00000000, R8
 
-store_64:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_21:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R8, BX
+	JLT     store_21
+	SUBQ    $0x00000040, CX
+	JEQ     finished_11
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_17
 
-done_64:
+tooShort_18:
+tail_10:
+finished_11:
 	VZEROUPPER
 	RET
 
 // func prodInt64AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·prodInt64AVX512(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000100
-	JLT  done_256
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000040
+	JLT  tail_1
+	CMPQ CX, $0x00000100
+	JLT  tooShort_4
 
-next_256:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next256Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Z0
 	VMOVUPS 64(R8), Z1
 	VMOVUPS 128(R8), Z2
 	VMOVUPS 192(R8), Z3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_256
 
-combine_256:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_6:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMULLQ (R9), Z0, Z0
 	VPMULLQ 64(R9), Z1, Z1
 	VPMULLQ 128(R9), Z2, Z2
 	VPMULLQ 192(R9), Z3, Z3
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_256
+	CMPQ    R8, DI
+	JLT     combine_6
 
-combined_256:
-	XORL R8, R8
+combined_5:
+	MOVQ $0x00000000, R8
 
-store_256:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	VMOVUPS Z1, 64(R9)
 	VMOVUPS Z2, 128(R9)
 	VMOVUPS Z3, 192(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_256
-	ADDQ    $0x00000100, SI
-	SUBQ    $0x00000100, DI
-	CMPQ    DI, $0x00000100
-	JGE     next_256
-
-done_256:
-	CMPQ DI, $0x00000040
-	JLT  done_64
-
-next_64:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Z0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_64
+	JLT     store_7
+	SUBQ    $0x00000100, CX
+	JEQ     finished_2
+	ADDQ    $0x00000100, AX
+	CMPQ    CX, $0x00000100
+	JGE     next256Bytes_3
 
-combine_64:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000040
+	JLT  tooShort_9
+
+next64Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Z0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMULLQ (R9), Z0, Z0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_64
+	CMPQ    R8, DI
+	JLT     combine_11
 
-combined_64:
-	XORL R8, R8
+combined_10:
+	MOVQ $0x00000000, R8
 
-store_64:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000040, CX
+	JEQ     finished_2
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_8
 
-done_64:
+tooShort_9:
+tail_1:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func maxInt64AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX512F
 TEXT ·maxInt64AVX512(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000100
-	JLT  done_256
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000040
+	JLT  tail_1
+	CMPQ CX, $0x00000100
+	JLT  tooShort_4
 
-next_256:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next256Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Z0
 	VMOVUPS 64(R8), Z1
 	VMOVUPS 128(R8), Z2
 	VMOVUPS 192(R8), Z3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_256
 
-combine_256:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_6:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMAXSQ (R9), Z0, Z0
 	VPMAXSQ 64(R9), Z1, Z1
 	VPMAXSQ 128(R9), Z2, Z2
 	VPMAXSQ 192(R9), Z3, Z3
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_256
+	CMPQ    R8, DI
+	JLT     combine_6
 
-combined_256:
-	XORL R8, R8
+combined_5:
+	MOVQ $0x00000000, R8
 
-store_256:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	VMOVUPS Z1, 64(R9)
 	VMOVUPS Z2, 128(R9)
 	VMOVUPS Z3, 192(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_256
-	ADDQ    $0x00000100, SI
-	SUBQ    $0x00000100, DI
-	CMPQ    DI, $0x00000100
-	JGE     next_256
-
-done_256:
-	CMPQ DI, $0x00000040
-	JLT  done_64
-
-next_64:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Z0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_64
+	JLT     store_7
+	SUBQ    $0x00000100, CX
+	JEQ     finished_2
+	ADDQ    $0x00000100, AX
+	CMPQ    CX, $0x00000100
+	JGE     next256Bytes_3
 
-combine_64:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000040
+	JLT  tooShort_9
+
+next64Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Z0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMAXSQ (R9), Z0, Z0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_64
+	CMPQ    R8, DI
+	JLT     combine_11
 
-combined_64:
-	XORL R8, R8
+combined_10:
+	MOVQ $0x00000000, R8
 
-store_64:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000040, CX
+	JEQ     finished_2
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_8
 
-done_64:
+tooShort_9:
+tail_1:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func minInt64AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX512F
 TEXT ·minInt64AVX512(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000100
-	JLT  done_256
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000040
+	JLT  tail_1
+	CMPQ CX, $0x00000100
+	JLT  tooShort_4
 
-next_256:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next256Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Z0
 	VMOVUPS 64(R8), Z1
 	VMOVUPS 128(R8), Z2
 	VMOVUPS 192(R8), Z3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_256
 
-combine_256:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_6:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMINSQ (R9), Z0, Z0
 	VPMINSQ 64(R9), Z1, Z1
 	VPMINSQ 128(R9), Z2, Z2
 	VPMINSQ 192(R9), Z3, Z3
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_256
+	CMPQ    R8, DI
+	JLT     combine_6
 
-combined_256:
-	XORL R8, R8
+combined_5:
+	MOVQ $0x00000000, R8
 
-store_256:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	VMOVUPS Z1, 64(R9)
 	VMOVUPS Z2, 128(R9)
 	VMOVUPS Z3, 192(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_256
-	ADDQ    $0x00000100, SI
-	SUBQ    $0x00000100, DI
-	CMPQ    DI, $0x00000100
-	JGE     next_256
-
-done_256:
-	CMPQ DI, $0x00000040
-	JLT  done_64
-
-next_64:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Z0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_64
+	JLT     store_7
+	SUBQ    $0x00000100, CX
+	JEQ     finished_2
+	ADDQ    $0x00000100, AX
+	CMPQ    CX, $0x00000100
+	JGE     next256Bytes_3
 
-combine_64:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000040
+	JLT  tooShort_9
+
+next64Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Z0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMINSQ (R9), Z0, Z0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_64
+	CMPQ    R8, DI
+	JLT     combine_11
 
-combined_64:
-	XORL R8, R8
+combined_10:
+	MOVQ $0x00000000, R8
 
-store_64:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000040, CX
+	JEQ     finished_2
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_8
 
-done_64:
+tooShort_9:
+tail_1:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func maxUint64AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX512F
 TEXT ·maxUint64AVX512(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000100
-	JLT  done_256
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000040
+	JLT  tail_1
+	CMPQ CX, $0x00000100
+	JLT  tooShort_4
 
-next_256:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next256Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Z0
 	VMOVUPS 64(R8), Z1
 	VMOVUPS 128(R8), Z2
 	VMOVUPS 192(R8), Z3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_256
 
-combine_256:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_6:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMAXUQ (R9), Z0, Z0
 	VPMAXUQ 64(R9), Z1, Z1
 	VPMAXUQ 128(R9), Z2, Z2
 	VPMAXUQ 192(R9), Z3, Z3
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_256
+	CMPQ    R8, DI
+	JLT     combine_6
 
-combined_256:
-	XORL R8, R8
+combined_5:
+	MOVQ $0x00000000, R8
 
-store_256:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	VMOVUPS Z1, 64(R9)
 	VMOVUPS Z2, 128(R9)
 	VMOVUPS Z3, 192(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_256
-	ADDQ    $0x00000100, SI
-	SUBQ    $0x00000100, DI
-	CMPQ    DI, $0x00000100
-	JGE     next_256
-
-done_256:
-	CMPQ DI, $0x00000040
-	JLT  done_64
-
-next_64:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Z0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_64
+	JLT     store_7
+	SUBQ    $0x00000100, CX
+	JEQ     finished_2
+	ADDQ    $0x00000100, AX
+	CMPQ    CX, $0x00000100
+	JGE     next256Bytes_3
 
-combine_64:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000040
+	JLT  tooShort_9
+
+next64Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Z0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMAXUQ (R9), Z0, Z0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_64
+	CMPQ    R8, DI
+	JLT     combine_11
 
-combined_64:
-	XORL R8, R8
+combined_10:
+	MOVQ $0x00000000, R8
 
-store_64:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000040, CX
+	JEQ     finished_2
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_8
 
-done_64:
+tooShort_9:
+tail_1:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func minUint64AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX512F
 TEXT ·minUint64AVX512(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000100
-	JLT  done_256
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000040
+	JLT  tail_1
+	CMPQ CX, $0x00000100
+	JLT  tooShort_4
 
-next_256:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next256Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Z0
 	VMOVUPS 64(R8), Z1
 	VMOVUPS 128(R8), Z2
 	VMOVUPS 192(R8), Z3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_256
 
-combine_256:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_6:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMINUQ (R9), Z0, Z0
 	VPMINUQ 64(R9), Z1, Z1
 	VPMINUQ 128(R9), Z2, Z2
 	VPMINUQ 192(R9), Z3, Z3
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_256
+	CMPQ    R8, DI
+	JLT     combine_6
 
-combined_256:
-	XORL R8, R8
+combined_5:
+	MOVQ $0x00000000, R8
 
-store_256:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	VMOVUPS Z1, 64(R9)
 	VMOVUPS Z2, 128(R9)
 	VMOVUPS Z3, 192(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_256
-	ADDQ    $0x00000100, SI
-	SUBQ    $0x00000100, DI
-	CMPQ    DI, $0x00000100
-	JGE     next_256
-
-done_256:
-	CMPQ DI, $0x00000040
-	JLT  done_64
-
-next_64:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Z0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_64
+	JLT     store_7
+	SUBQ    $0x00000100, CX
+	JEQ     finished_2
+	ADDQ    $0x00000100, AX
+	CMPQ    CX, $0x00000100
+	JGE     next256Bytes_3
 
-combine_64:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000040
+	JLT  tooShort_9
+
+next64Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Z0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VPMINUQ (R9), Z0, Z0
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_64
+	CMPQ    R8, DI
+	JLT     combine_11
 
-combined_64:
-	XORL R8, R8
+combined_10:
+	MOVQ $0x00000000, R8
 
-store_64:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000040, CX
+	JEQ     finished_2
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_8
 
-done_64:
+tooShort_9:
+tail_1:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func andBitsAVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·andBitsAVX512(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000100
-	JLT  done_256
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000040
+	JLT  tail_1
+	CMPQ CX, $0x00000100
+	JLT  tooShort_4
 
-next_256:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next256Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Z0
 	VMOVUPS 64(R8), Z1
 	VMOVUPS 128(R8), Z2
 	VMOVUPS 192(R8), Z3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_256
 
-combine_256:
-	MOVQ   (DX)(R8*8), R9
-	ADDQ   SI, R9
+combine_6:
+	MOVQ   (SI)(R8*8), R9
+	ADDQ   AX, R9
 	VANDPS (R9), Z0, Z0
 	VANDPS 64(R9), Z1, Z1
 	VANDPS 128(R9), Z2, Z2
 	VANDPS 192(R9), Z3, Z3
 	INCQ   R8
-	CMPQ   R8, BX
-	JLT    combine_256
+	CMPQ   R8, DI
+	JLT    combine_6
 
-combined_256:
-	XORL R8, R8
+combined_5:
+	MOVQ $0x00000000, R8
 
-store_256:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	VMOVUPS Z1, 64(R9)
 	VMOVUPS Z2, 128(R9)
 	VMOVUPS Z3, 192(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_256
-	ADDQ    $0x00000100, SI
-	SUBQ    $0x00000100, DI
-	CMPQ    DI, $0x00000100
-	JGE     next_256
-
-done_256:
-	CMPQ DI, $0x00000040
-	JLT  done_64
-
-next_64:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Z0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_64
+	JLT     store_7
+	SUBQ    $0x00000100, CX
+	JEQ     finished_2
+	ADDQ    $0x00000100, AX
+	CMPQ    CX, $0x00000100
+	JGE     next256Bytes_3
 
-combine_64:
-	MOVQ   (DX)(R8*8), R9
-	ADDQ   SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000040
+	JLT  tooShort_9
+
+next64Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Z0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ   (SI)(R8*8), R9
+	ADDQ   AX, R9
 	VANDPS (R9), Z0, Z0
 	INCQ   R8
-	CMPQ   R8, BX
-	JLT    combine_64
+	CMPQ   R8, DI
+	JLT    combine_11
 
-combined_64:
-	XORL R8, R8
+combined_10:
+	MOVQ $0x00000000, R8
 
-store_64:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000040, CX
+	JEQ     finished_2
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_8
 
-done_64:
+tooShort_9:
+tail_1:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func orBitsAVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·orBitsAVX512(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000100
-	JLT  done_256
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000040
+	JLT  tail_1
+	CMPQ CX, $0x00000100
+	JLT  tooShort_4
 
-next_256:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next256Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Z0
 	VMOVUPS 64(R8), Z1
 	VMOVUPS 128(R8), Z2
 	VMOVUPS 192(R8), Z3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_256
 
-combine_256:
-	MOVQ  (DX)(R8*8), R9
-	ADDQ  SI, R9
+combine_6:
+	MOVQ  (SI)(R8*8), R9
+	ADDQ  AX, R9
 	VORPS (R9), Z0, Z0
 	VORPS 64(R9), Z1, Z1
 	VORPS 128(R9), Z2, Z2
 	VORPS 192(R9), Z3, Z3
 	INCQ  R8
-	CMPQ  R8, BX
-	JLT   combine_256
+	CMPQ  R8, DI
+	JLT   combine_6
 
-combined_256:
-	XORL R8, R8
+combined_5:
+	MOVQ $0x00000000, R8
 
-store_256:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	VMOVUPS Z1, 64(R9)
 	VMOVUPS Z2, 128(R9)
 	VMOVUPS Z3, 192(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_256
-	ADDQ    $0x00000100, SI
-	SUBQ    $0x00000100, DI
-	CMPQ    DI, $0x00000100
-	JGE     next_256
-
-done_256:
-	CMPQ DI, $0x00000040
-	JLT  done_64
-
-next_64:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Z0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_64
+	JLT     store_7
+	SUBQ    $0x00000100, CX
+	JEQ     finished_2
+	ADDQ    $0x00000100, AX
+	CMPQ    CX, $0x00000100
+	JGE     next256Bytes_3
 
-combine_64:
-	MOVQ  (DX)(R8*8), R9
-	ADDQ  SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000040
+	JLT  tooShort_9
+
+next64Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Z0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ  (SI)(R8*8), R9
+	ADDQ  AX, R9
 	VORPS (R9), Z0, Z0
 	INCQ  R8
-	CMPQ  R8, BX
-	JLT   combine_64
+	CMPQ  R8, DI
+	JLT   combine_11
 
-combined_64:
-	XORL R8, R8
+combined_10:
+	MOVQ $0x00000000, R8
 
-store_64:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000040, CX
+	JEQ     finished_2
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_8
 
-done_64:
+tooShort_9:
+tail_1:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func xorBitsAVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·xorBitsAVX512(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000100
-	JLT  done_256
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000040
+	JLT  tail_1
+	CMPQ CX, $0x00000100
+	JLT  tooShort_4
 
-next_256:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next256Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Z0
 	VMOVUPS 64(R8), Z1
 	VMOVUPS 128(R8), Z2
 	VMOVUPS 192(R8), Z3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_256
 
-combine_256:
-	MOVQ   (DX)(R8*8), R9
-	ADDQ   SI, R9
+combine_6:
+	MOVQ   (SI)(R8*8), R9
+	ADDQ   AX, R9
 	VXORPS (R9), Z0, Z0
 	VXORPS 64(R9), Z1, Z1
 	VXORPS 128(R9), Z2, Z2
 	VXORPS 192(R9), Z3, Z3
 	INCQ   R8
-	CMPQ   R8, BX
-	JLT    combine_256
+	CMPQ   R8, DI
+	JLT    combine_6
 
-combined_256:
-	XORL R8, R8
+combined_5:
+	MOVQ $0x00000000, R8
 
-store_256:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	VMOVUPS Z1, 64(R9)
 	VMOVUPS Z2, 128(R9)
 	VMOVUPS Z3, 192(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_256
-	ADDQ    $0x00000100, SI
-	SUBQ    $0x00000100, DI
-	CMPQ    DI, $0x00000100
-	JGE     next_256
-
-done_256:
-	CMPQ DI, $0x00000040
-	JLT  done_64
-
-next_64:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Z0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_64
+	JLT     store_7
+	SUBQ    $0x00000100, CX
+	JEQ     finished_2
+	ADDQ    $0x00000100, AX
+	CMPQ    CX, $0x00000100
+	JGE     next256Bytes_3
 
-combine_64:
-	MOVQ   (DX)(R8*8), R9
-	ADDQ   SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000040
+	JLT  tooShort_9
+
+next64Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Z0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ   (SI)(R8*8), R9
+	ADDQ   AX, R9
 	VXORPS (R9), Z0, Z0
 	INCQ   R8
-	CMPQ   R8, BX
-	JLT    combine_64
+	CMPQ   R8, DI
+	JLT    combine_11
 
-combined_64:
-	XORL R8, R8
+combined_10:
+	MOVQ $0x00000000, R8
 
-store_64:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000040, CX
+	JEQ     finished_2
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_8
 
-done_64:
+tooShort_9:
+tail_1:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func sumFloat16AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX512F
 TEXT ·sumFloat16AVX512(SB), NOSPLIT, $0-72
-	MOVQ         dsts_base+0(FP), AX
-	MOVQ         dsts_len+8(FP), CX
-	MOVQ         srcs_base+24(FP), DX
-	MOVQ         srcs_len+32(FP), BX
-	MOVQ         start+48(FP), SI
-	MOVQ         end+56(FP), DI
-	SUBQ         SI, DI
-	MOVQ         divisor+64(FP), R8
-	VXORPS       X15, X15, X15
-	VCVTSI2SSQ   R8, X15, X15
-	VBROADCASTSS X15, Z15
-	CMPQ         DI, $0x00000080
-	JLT          done_128
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	MOVQ divisor+64(FP), R8
+	CMPQ DI, $0x02
+	JNE  general_1
+	CMPQ BX, $0x02
+	JGT  general_1
+	MOVQ (SI), DI
+	MOVQ 8(SI), SI
+	MOVQ (DX), R9
+	MOVQ -8(DX)(BX*8), DX
+	CMPQ CX, $0x00000020
+	JLT  tail_2
+	CMPQ CX, $0x00000080
+	JLT  tooShort_5
 
-next_128:
-	MOVQ      (DX), R9
-	ADDQ      SI, R9
+next128Bytes_4:
+	VCVTPH2PS    (DI)(AX*1), Z0
+	VCVTPH2PS    32(DI)(AX*1), Z1
+	VCVTPH2PS    64(DI)(AX*1), Z2
+	VCVTPH2PS    96(DI)(AX*1), Z3
+	VCVTPH2PS    (SI)(AX*1), Z8
+	VADDPS       Z8, Z0, Z0
+	VCVTPH2PS    32(SI)(AX*1), Z8
+	VADDPS       Z8, Z1, Z1
+	VCVTPH2PS    64(SI)(AX*1), Z8
+	VADDPS       Z8, Z2, Z2
+	VCVTPH2PS    96(SI)(AX*1), Z8
+	VADDPS       Z8, Z3, Z3
+	CMPQ         R8, $0x01
+	JLE          divided_6
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Z10
+	VDIVPS       Z10, Z0, Z0
+	VDIVPS       Z10, Z1, Z1
+	VDIVPS       Z10, Z2, Z2
+	VDIVPS       Z10, Z3, Z3
+
+divided_6:
+	VCMPPS    $0x03, Z0, Z0, K1
+	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
+	VCMPPS    $0x03, Z1, Z1, K1
+	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z1, K1, Z1
+	VCMPPS    $0x03, Z2, Z2, K1
+	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z2, K1, Z2
+	VCMPPS    $0x03, Z3, Z3, K1
+	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z3, K1, Z3
+	VCVTPS2PH $0x00, Z0, Y0
+	VCVTPS2PH $0x00, Z1, Y1
+	VCVTPS2PH $0x00, Z2, Y2
+	VCVTPS2PH $0x00, Z3, Y3
+	VMOVUPS   Y0, (R9)(AX*1)
+	VMOVUPS   Y1, 32(R9)(AX*1)
+	VMOVUPS   Y2, 64(R9)(AX*1)
+	VMOVUPS   Y3, 96(R9)(AX*1)
+	CMPQ      R9, DX
+	JEQ       stored_7
+	VMOVUPS   Y0, (DX)(AX*1)
+	VMOVUPS   Y1, 32(DX)(AX*1)
+	VMOVUPS   Y2, 64(DX)(AX*1)
+	VMOVUPS   Y3, 96(DX)(AX*1)
+
+stored_7:
+	SUBQ $0x00000080, CX
+	JEQ  finished_3
+	ADDQ $0x00000080, AX
+	CMPQ CX, $0x00000080
+	JGE  next128Bytes_4
+
+tooShort_5:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_9
+
+next32Bytes_8:
+	VCVTPH2PS    (DI)(AX*1), Z0
+	VCVTPH2PS    (SI)(AX*1), Z8
+	VADDPS       Z8, Z0, Z0
+	CMPQ         R8, $0x01
+	JLE          divided_10
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Z10
+	VDIVPS       Z10, Z0, Z0
+
+divided_10:
+	VCMPPS    $0x03, Z0, Z0, K1
+	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
+	VCVTPS2PH $0x00, Z0, Y0
+	VMOVUPS   Y0, (R9)(AX*1)
+	CMPQ      R9, DX
+	JEQ       stored_11
+	VMOVUPS   Y0, (DX)(AX*1)
+
+stored_11:
+	SUBQ $0x00000020, CX
+	JEQ  finished_3
+	ADDQ $0x00000020, AX
+	CMPQ CX, $0x00000020
+	JGE  next32Bytes_8
+
+tooShort_9:
+tail_2:
+finished_3:
+	VZEROUPPER
+	RET
+
+general_1:
+	CMPQ CX, $0x00000020
+	JLT  tail_12
+	CMPQ CX, $0x00000080
+	JLT  tooShort_15
+
+next128Bytes_14:
+	MOVQ      (SI), R9
+	ADDQ      AX, R9
 	VCVTPH2PS (R9), Z0
 	VCVTPH2PS 32(R9), Z1
 	VCVTPH2PS 64(R9), Z2
 	VCVTPH2PS 96(R9), Z3
+	CMPQ      DI, $0x01
+	JEQ       combined_16
 	MOVQ      $0x00000001, R9
-	CMPQ      R9, BX
-	JGE       combined_128
 
-combine_128:
-	MOVQ      (DX)(R9*8), R10
-	ADDQ      SI, R10
+combine_17:
+	MOVQ      (SI)(R9*8), R10
+	ADDQ      AX, R10
 	VCVTPH2PS (R10), Z8
 	VADDPS    Z8, Z0, Z0
 	VCVTPH2PS 32(R10), Z8
@@ -2026,92 +2388,102 @@ combine_128:
 	VCVTPH2PS 96(R10), Z8
 	VADDPS    Z8, Z3, Z3
 	INCQ      R9
-	CMPQ      R9, BX
-	JLT       combine_128
+	CMPQ      R9, DI
+	JLT       combine_17
 
-combined_128:
-	CMPQ   R8, $0x01
-	JLE    divided_128
-	VDIVPS Z15, Z0, Z0
-	VDIVPS Z15, Z1, Z1
-	VDIVPS Z15, Z2, Z2
-	VDIVPS Z15, Z3, Z3
+combined_16:
+	CMPQ         R8, $0x01
+	JLE          divided_18
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Z10
+	VDIVPS       Z10, Z0, Z0
+	VDIVPS       Z10, Z1, Z1
+	VDIVPS       Z10, Z2, Z2
+	VDIVPS       Z10, Z3, Z3
 
-divided_128:
+divided_18:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
-	VCVTPS2PH $0x00, Z0, Y0
 	VCMPPS    $0x03, Z1, Z1, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z1, K1, Z1
-	VCVTPS2PH $0x00, Z1, Y1
 	VCMPPS    $0x03, Z2, Z2, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z2, K1, Z2
-	VCVTPS2PH $0x00, Z2, Y2
 	VCMPPS    $0x03, Z3, Z3, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z3, K1, Z3
+	VCVTPS2PH $0x00, Z0, Y0
+	VCVTPS2PH $0x00, Z1, Y1
+	VCVTPS2PH $0x00, Z2, Y2
 	VCVTPS2PH $0x00, Z3, Y3
-	XORL      R9, R9
+	MOVQ      $0x00000000, R9
 
-store_128:
-	MOVQ    (AX)(R9*8), R10
-	ADDQ    SI, R10
+store_19:
+	MOVQ    (DX)(R9*8), R10
+	ADDQ    AX, R10
 	VMOVUPS Y0, (R10)
 	VMOVUPS Y1, 32(R10)
 	VMOVUPS Y2, 64(R10)
 	VMOVUPS Y3, 96(R10)
 	INCQ    R9
-	CMPQ    R9, CX
-	JLT     store_128
-	ADDQ    $0x00000080, SI
-	SUBQ    $0x00000080, DI
-	CMPQ    DI, $0x00000080
-	JGE     next_128
+	CMPQ    R9, BX
+	JLT     store_19
+	SUBQ    $0x00000080, CX
+	JEQ     finished_13
+	ADDQ    $0x00000080, AX
+	CMPQ    CX, $0x00000080
+	JGE     next128Bytes_14
 
-done_128:
-	CMPQ DI, $0x00000020
-	JLT  done_32
+tooShort_15:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_21
 
-next_32:
-	MOVQ      (DX), R9
-	ADDQ      SI, R9
+next32Bytes_20:
+	MOVQ      (SI), R9
+	ADDQ      AX, R9
 	VCVTPH2PS (R9), Z0
+	CMPQ      DI, $0x01
+	JEQ       combined_22
 	MOVQ      $0x00000001, R9
-	CMPQ      R9, BX
-	JGE       combined_32
 
-combine_32:
-	MOVQ      (DX)(R9*8), R10
-	ADDQ      SI, R10
+combine_23:
+	MOVQ      (SI)(R9*8), R10
+	ADDQ      AX, R10
 	VCVTPH2PS (R10), Z8
 	VADDPS    Z8, Z0, Z0
 	INCQ      R9
-	CMPQ      R9, BX
-	JLT       combine_32
+	CMPQ      R9, DI
+	JLT       combine_23
 
-combined_32:
-	CMPQ   R8, $0x01
-	JLE    divided_32
-	VDIVPS Z15, Z0, Z0
+combined_22:
+	CMPQ         R8, $0x01
+	JLE          divided_24
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Z10
+	VDIVPS       Z10, Z0, Z0
 
-divided_32:
+divided_24:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
 	VCVTPS2PH $0x00, Z0, Y0
-	XORL      R9, R9
+	MOVQ      $0x00000000, R9
 
-store_32:
-	MOVQ    (AX)(R9*8), R10
-	ADDQ    SI, R10
+store_25:
+	MOVQ    (DX)(R9*8), R10
+	ADDQ    AX, R10
 	VMOVUPS Y0, (R10)
 	INCQ    R9
-	CMPQ    R9, CX
-	JLT     store_32
-	ADDQ    $0x00000020, SI
-	SUBQ    $0x00000020, DI
-	CMPQ    DI, $0x00000020
-	JGE     next_32
+	CMPQ    R9, BX
+	JLT     store_25
+	SUBQ    $0x00000020, CX
+	JEQ     finished_13
+	ADDQ    $0x00000020, AX
+	CMPQ    CX, $0x00000020
+	JGE     next32Bytes_20
 
-done_32:
+tooShort_21:
+tail_12:
+finished_13:
 	VZEROUPPER
 	RET
 
@@ -2128,30 +2500,32 @@ GLOBL splat_7fffffff7fffffff<>(SB), RODATA|NOPTR, $64
 // func prodFloat16AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX512F
 TEXT ·prodFloat16AVX512(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000080
-	JLT  done_128
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000020
+	JLT  tail_1
+	CMPQ CX, $0x00000080
+	JLT  tooShort_4
 
-next_128:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next128Bytes_3:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VCVTPH2PS (R8), Z0
 	VCVTPH2PS 32(R8), Z1
 	VCVTPH2PS 64(R8), Z2
 	VCVTPH2PS 96(R8), Z3
+	CMPQ      DI, $0x01
+	JEQ       combined_5
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_128
 
-combine_128:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_6:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VCVTPH2PS (R9), Z8
 	VMULPS    Z8, Z0, Z0
 	VCVTPH2PS 32(R9), Z8
@@ -2161,109 +2535,115 @@ combine_128:
 	VCVTPH2PS 96(R9), Z8
 	VMULPS    Z8, Z3, Z3
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_128
+	CMPQ      R8, DI
+	JLT       combine_6
 
-combined_128:
+combined_5:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
-	VCVTPS2PH $0x00, Z0, Y0
 	VCMPPS    $0x03, Z1, Z1, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z1, K1, Z1
-	VCVTPS2PH $0x00, Z1, Y1
 	VCMPPS    $0x03, Z2, Z2, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z2, K1, Z2
-	VCVTPS2PH $0x00, Z2, Y2
 	VCMPPS    $0x03, Z3, Z3, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z3, K1, Z3
+	VCVTPS2PH $0x00, Z0, Y0
+	VCVTPS2PH $0x00, Z1, Y1
+	VCVTPS2PH $0x00, Z2, Y2
 	VCVTPS2PH $0x00, Z3, Y3
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_128:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	VMOVUPS Y1, 32(R9)
 	VMOVUPS Y2, 64(R9)
 	VMOVUPS Y3, 96(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_128
-	ADDQ    $0x00000080, SI
-	SUBQ    $0x00000080, DI
-	CMPQ    DI, $0x00000080
-	JGE     next_128
+	CMPQ    R8, BX
+	JLT     store_7
+	SUBQ    $0x00000080, CX
+	JEQ     finished_2
+	ADDQ    $0x00000080, AX
+	CMPQ    CX, $0x00000080
+	JGE     next128Bytes_3
 
-done_128:
-	CMPQ DI, $0x00000020
-	JLT  done_32
+tooShort_4:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_9
 
-next_32:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next32Bytes_8:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VCVTPH2PS (R8), Z0
+	CMPQ      DI, $0x01
+	JEQ       combined_10
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_32
 
-combine_32:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_11:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VCVTPH2PS (R9), Z8
 	VMULPS    Z8, Z0, Z0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_32
+	CMPQ      R8, DI
+	JLT       combine_11
 
-combined_32:
+combined_10:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
 	VCVTPS2PH $0x00, Z0, Y0
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_32:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_32
-	ADDQ    $0x00000020, SI
-	SUBQ    $0x00000020, DI
-	CMPQ    DI, $0x00000020
-	JGE     next_32
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000020, CX
+	JEQ     finished_2
+	ADDQ    $0x00000020, AX
+	CMPQ    CX, $0x00000020
+	JGE     next32Bytes_8
 
-done_32:
+tooShort_9:
+tail_1:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func maxFloat16AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·maxFloat16AVX512(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000080
-	JLT  done_128
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000020
+	JLT  tail_1
+	CMPQ CX, $0x00000080
+	JLT  tooShort_4
 
-next_128:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next128Bytes_3:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VCVTPH2PS (R8), Z0
 	VCVTPH2PS 32(R8), Z1
 	VCVTPH2PS 64(R8), Z2
 	VCVTPH2PS 96(R8), Z3
+	CMPQ      DI, $0x01
+	JEQ       combined_5
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_128
 
-combine_128:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_6:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VCVTPH2PS (R9), Z8
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS Z8, Z0, K1, Z0
@@ -2293,54 +2673,55 @@ combine_128:
 	VMAXPS    Z3, Z8, Z3
 	VBLENDMPS Z11, Z3, K1, Z3
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_128
+	CMPQ      R8, DI
+	JLT       combine_6
 
-combined_128:
+combined_5:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
-	VCVTPS2PH $0x00, Z0, Y0
 	VCMPPS    $0x03, Z1, Z1, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z1, K1, Z1
-	VCVTPS2PH $0x00, Z1, Y1
 	VCMPPS    $0x03, Z2, Z2, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z2, K1, Z2
-	VCVTPS2PH $0x00, Z2, Y2
 	VCMPPS    $0x03, Z3, Z3, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z3, K1, Z3
+	VCVTPS2PH $0x00, Z0, Y0
+	VCVTPS2PH $0x00, Z1, Y1
+	VCVTPS2PH $0x00, Z2, Y2
 	VCVTPS2PH $0x00, Z3, Y3
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_128:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	VMOVUPS Y1, 32(R9)
 	VMOVUPS Y2, 64(R9)
 	VMOVUPS Y3, 96(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_128
-	ADDQ    $0x00000080, SI
-	SUBQ    $0x00000080, DI
-	CMPQ    DI, $0x00000080
-	JGE     next_128
+	CMPQ    R8, BX
+	JLT     store_7
+	SUBQ    $0x00000080, CX
+	JEQ     finished_2
+	ADDQ    $0x00000080, AX
+	CMPQ    CX, $0x00000080
+	JGE     next128Bytes_3
 
-done_128:
-	CMPQ DI, $0x00000020
-	JLT  done_32
+tooShort_4:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_9
 
-next_32:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next32Bytes_8:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VCVTPH2PS (R8), Z0
+	CMPQ      DI, $0x01
+	JEQ       combined_10
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_32
 
-combine_32:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_11:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VCVTPH2PS (R9), Z8
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS Z8, Z0, K1, Z0
@@ -2349,58 +2730,63 @@ combine_32:
 	VMAXPS    Z0, Z8, Z0
 	VBLENDMPS Z11, Z0, K1, Z0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_32
+	CMPQ      R8, DI
+	JLT       combine_11
 
-combined_32:
+combined_10:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
 	VCVTPS2PH $0x00, Z0, Y0
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_32:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_32
-	ADDQ    $0x00000020, SI
-	SUBQ    $0x00000020, DI
-	CMPQ    DI, $0x00000020
-	JGE     next_32
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000020, CX
+	JEQ     finished_2
+	ADDQ    $0x00000020, AX
+	CMPQ    CX, $0x00000020
+	JGE     next32Bytes_8
 
-done_32:
+tooShort_9:
+tail_1:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func minFloat16AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·minFloat16AVX512(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000080
-	JLT  done_128
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000020
+	JLT  tail_1
+	CMPQ CX, $0x00000080
+	JLT  tooShort_4
 
-next_128:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next128Bytes_3:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VCVTPH2PS (R8), Z0
 	VCVTPH2PS 32(R8), Z1
 	VCVTPH2PS 64(R8), Z2
 	VCVTPH2PS 96(R8), Z3
+	CMPQ      DI, $0x01
+	JEQ       combined_5
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_128
 
-combine_128:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_6:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VCVTPH2PS (R9), Z8
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS Z8, Z0, K1, Z0
@@ -2430,54 +2816,55 @@ combine_128:
 	VMINPS    Z3, Z8, Z3
 	VBLENDMPS Z11, Z3, K1, Z3
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_128
+	CMPQ      R8, DI
+	JLT       combine_6
 
-combined_128:
+combined_5:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
-	VCVTPS2PH $0x00, Z0, Y0
 	VCMPPS    $0x03, Z1, Z1, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z1, K1, Z1
-	VCVTPS2PH $0x00, Z1, Y1
 	VCMPPS    $0x03, Z2, Z2, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z2, K1, Z2
-	VCVTPS2PH $0x00, Z2, Y2
 	VCMPPS    $0x03, Z3, Z3, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z3, K1, Z3
+	VCVTPS2PH $0x00, Z0, Y0
+	VCVTPS2PH $0x00, Z1, Y1
+	VCVTPS2PH $0x00, Z2, Y2
 	VCVTPS2PH $0x00, Z3, Y3
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_128:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	VMOVUPS Y1, 32(R9)
 	VMOVUPS Y2, 64(R9)
 	VMOVUPS Y3, 96(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_128
-	ADDQ    $0x00000080, SI
-	SUBQ    $0x00000080, DI
-	CMPQ    DI, $0x00000080
-	JGE     next_128
+	CMPQ    R8, BX
+	JLT     store_7
+	SUBQ    $0x00000080, CX
+	JEQ     finished_2
+	ADDQ    $0x00000080, AX
+	CMPQ    CX, $0x00000080
+	JGE     next128Bytes_3
 
-done_128:
-	CMPQ DI, $0x00000020
-	JLT  done_32
+tooShort_4:
+	CMPQ CX, $0x00000020
+	JLT  tooShort_9
 
-next_32:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next32Bytes_8:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VCVTPH2PS (R8), Z0
+	CMPQ      DI, $0x01
+	JEQ       combined_10
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_32
 
-combine_32:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_11:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VCVTPH2PS (R9), Z8
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS Z8, Z0, K1, Z0
@@ -2486,79 +2873,78 @@ combine_32:
 	VMINPS    Z0, Z8, Z0
 	VBLENDMPS Z11, Z0, K1, Z0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_32
+	CMPQ      R8, DI
+	JLT       combine_11
 
-combined_32:
+combined_10:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
 	VCVTPS2PH $0x00, Z0, Y0
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_32:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Y0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_32
-	ADDQ    $0x00000020, SI
-	SUBQ    $0x00000020, DI
-	CMPQ    DI, $0x00000020
-	JGE     next_32
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000020, CX
+	JEQ     finished_2
+	ADDQ    $0x00000020, AX
+	CMPQ    CX, $0x00000020
+	JGE     next32Bytes_8
 
-done_32:
+tooShort_9:
+tail_1:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func sumFloat32AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX512F
 TEXT ·sumFloat32AVX512(SB), NOSPLIT, $0-72
-	MOVQ         dsts_base+0(FP), AX
-	MOVQ         dsts_len+8(FP), CX
-	MOVQ         srcs_base+24(FP), DX
-	MOVQ         srcs_len+32(FP), BX
-	MOVQ         start+48(FP), SI
-	MOVQ         end+56(FP), DI
-	SUBQ         SI, DI
-	MOVQ         divisor+64(FP), R8
-	VXORPS       X15, X15, X15
-	VCVTSI2SSQ   R8, X15, X15
-	VBROADCASTSS X15, Z15
-	CMPQ         DI, $0x00000100
-	JLT          done_256
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	MOVQ divisor+64(FP), R8
+	CMPQ DI, $0x02
+	JNE  general_1
+	CMPQ BX, $0x02
+	JGT  general_1
+	MOVQ (SI), DI
+	MOVQ 8(SI), SI
+	MOVQ (DX), R9
+	MOVQ -8(DX)(BX*8), DX
+	CMPQ CX, $0x00000040
+	JLT  tail_2
+	CMPQ CX, $0x00000100
+	JLT  tooShort_5
 
-next_256:
-	MOVQ    (DX), R9
-	ADDQ    SI, R9
-	VMOVUPS (R9), Z0
-	VMOVUPS 64(R9), Z1
-	VMOVUPS 128(R9), Z2
-	VMOVUPS 192(R9), Z3
-	MOVQ    $0x00000001, R9
-	CMPQ    R9, BX
-	JGE     combined_256
+next256Bytes_4:
+	VMOVUPS      (DI)(AX*1), Z0
+	VMOVUPS      64(DI)(AX*1), Z1
+	VMOVUPS      128(DI)(AX*1), Z2
+	VMOVUPS      192(DI)(AX*1), Z3
+	VADDPS       (SI)(AX*1), Z0, Z0
+	VADDPS       64(SI)(AX*1), Z1, Z1
+	VADDPS       128(SI)(AX*1), Z2, Z2
+	VADDPS       192(SI)(AX*1), Z3, Z3
+	CMPQ         R8, $0x01
+	JLE          divided_6
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Z10
+	VDIVPS       Z10, Z0, Z0
+	VDIVPS       Z10, Z1, Z1
+	VDIVPS       Z10, Z2, Z2
+	VDIVPS       Z10, Z3, Z3
 
-combine_256:
-	MOVQ   (DX)(R9*8), R10
-	ADDQ   SI, R10
-	VADDPS (R10), Z0, Z0
-	VADDPS 64(R10), Z1, Z1
-	VADDPS 128(R10), Z2, Z2
-	VADDPS 192(R10), Z3, Z3
-	INCQ   R9
-	CMPQ   R9, BX
-	JLT    combine_256
-
-combined_256:
-	CMPQ   R8, $0x01
-	JLE    divided_256
-	VDIVPS Z15, Z0, Z0
-	VDIVPS Z15, Z1, Z1
-	VDIVPS Z15, Z2, Z2
-	VDIVPS Z15, Z3, Z3
-
-divided_256:
+divided_6:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
 	VCMPPS    $0x03, Z1, Z1, K1
@@ -2567,105 +2953,215 @@ divided_256:
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z2, K1, Z2
 	VCMPPS    $0x03, Z3, Z3, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z3, K1, Z3
-	XORL      R9, R9
+	VMOVUPS   Z0, (R9)(AX*1)
+	VMOVUPS   Z1, 64(R9)(AX*1)
+	VMOVUPS   Z2, 128(R9)(AX*1)
+	VMOVUPS   Z3, 192(R9)(AX*1)
+	CMPQ      R9, DX
+	JEQ       stored_7
+	VMOVUPS   Z0, (DX)(AX*1)
+	VMOVUPS   Z1, 64(DX)(AX*1)
+	VMOVUPS   Z2, 128(DX)(AX*1)
+	VMOVUPS   Z3, 192(DX)(AX*1)
 
-store_256:
-	MOVQ    (AX)(R9*8), R10
-	ADDQ    SI, R10
+stored_7:
+	SUBQ $0x00000100, CX
+	JEQ  finished_3
+	ADDQ $0x00000100, AX
+	CMPQ CX, $0x00000100
+	JGE  next256Bytes_4
+
+tooShort_5:
+	CMPQ CX, $0x00000040
+	JLT  tooShort_9
+
+next64Bytes_8:
+	VMOVUPS      (DI)(AX*1), Z0
+	VADDPS       (SI)(AX*1), Z0, Z0
+	CMPQ         R8, $0x01
+	JLE          divided_10
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Z10
+	VDIVPS       Z10, Z0, Z0
+
+divided_10:
+	VCMPPS    $0x03, Z0, Z0, K1
+	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
+	VMOVUPS   Z0, (R9)(AX*1)
+	CMPQ      R9, DX
+	JEQ       stored_11
+	VMOVUPS   Z0, (DX)(AX*1)
+
+stored_11:
+	SUBQ $0x00000040, CX
+	JEQ  finished_3
+	ADDQ $0x00000040, AX
+	CMPQ CX, $0x00000040
+	JGE  next64Bytes_8
+
+tooShort_9:
+tail_2:
+finished_3:
+	VZEROUPPER
+	RET
+
+general_1:
+	CMPQ CX, $0x00000040
+	JLT  tail_12
+	CMPQ CX, $0x00000100
+	JLT  tooShort_15
+
+next256Bytes_14:
+	MOVQ    (SI), R9
+	ADDQ    AX, R9
+	VMOVUPS (R9), Z0
+	VMOVUPS 64(R9), Z1
+	VMOVUPS 128(R9), Z2
+	VMOVUPS 192(R9), Z3
+	CMPQ    DI, $0x01
+	JEQ     combined_16
+	MOVQ    $0x00000001, R9
+
+combine_17:
+	MOVQ   (SI)(R9*8), R10
+	ADDQ   AX, R10
+	VADDPS (R10), Z0, Z0
+	VADDPS 64(R10), Z1, Z1
+	VADDPS 128(R10), Z2, Z2
+	VADDPS 192(R10), Z3, Z3
+	INCQ   R9
+	CMPQ   R9, DI
+	JLT    combine_17
+
+combined_16:
+	CMPQ         R8, $0x01
+	JLE          divided_18
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Z10
+	VDIVPS       Z10, Z0, Z0
+	VDIVPS       Z10, Z1, Z1
+	VDIVPS       Z10, Z2, Z2
+	VDIVPS       Z10, Z3, Z3
+
+divided_18:
+	VCMPPS    $0x03, Z0, Z0, K1
+	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
+	VCMPPS    $0x03, Z1, Z1, K1
+	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z1, K1, Z1
+	VCMPPS    $0x03, Z2, Z2, K1
+	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z2, K1, Z2
+	VCMPPS    $0x03, Z3, Z3, K1
+	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z3, K1, Z3
+	MOVQ      $0x00000000, R9
+
+store_19:
+	MOVQ    (DX)(R9*8), R10
+	ADDQ    AX, R10
 	VMOVUPS Z0, (R10)
 	VMOVUPS Z1, 64(R10)
 	VMOVUPS Z2, 128(R10)
 	VMOVUPS Z3, 192(R10)
 	INCQ    R9
-	CMPQ    R9, CX
-	JLT     store_256
-	ADDQ    $0x00000100, SI
-	SUBQ    $0x00000100, DI
-	CMPQ    DI, $0x00000100
-	JGE     next_256
-
-done_256:
-	CMPQ DI, $0x00000040
-	JLT  done_64
-
-next_64:
-	MOVQ    (DX), R9
-	ADDQ    SI, R9
-	VMOVUPS (R9), Z0
-	MOVQ    $0x00000001, R9
 	CMPQ    R9, BX
-	JGE     combined_64
+	JLT     store_19
+	SUBQ    $0x00000100, CX
+	JEQ     finished_13
+	ADDQ    $0x00000100, AX
+	CMPQ    CX, $0x00000100
+	JGE     next256Bytes_14
 
-combine_64:
-	MOVQ   (DX)(R9*8), R10
-	ADDQ   SI, R10
+tooShort_15:
+	CMPQ CX, $0x00000040
+	JLT  tooShort_21
+
+next64Bytes_20:
+	MOVQ    (SI), R9
+	ADDQ    AX, R9
+	VMOVUPS (R9), Z0
+	CMPQ    DI, $0x01
+	JEQ     combined_22
+	MOVQ    $0x00000001, R9
+
+combine_23:
+	MOVQ   (SI)(R9*8), R10
+	ADDQ   AX, R10
 	VADDPS (R10), Z0, Z0
 	INCQ   R9
-	CMPQ   R9, BX
-	JLT    combine_64
+	CMPQ   R9, DI
+	JLT    combine_23
 
-combined_64:
-	CMPQ   R8, $0x01
-	JLE    divided_64
-	VDIVPS Z15, Z0, Z0
+combined_22:
+	CMPQ         R8, $0x01
+	JLE          divided_24
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Z10
+	VDIVPS       Z10, Z0, Z0
 
-divided_64:
+divided_24:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
-	XORL      R9, R9
+	MOVQ      $0x00000000, R9
 
-store_64:
-	MOVQ    (AX)(R9*8), R10
-	ADDQ    SI, R10
+store_25:
+	MOVQ    (DX)(R9*8), R10
+	ADDQ    AX, R10
 	VMOVUPS Z0, (R10)
 	INCQ    R9
-	CMPQ    R9, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R9, BX
+	JLT     store_25
+	SUBQ    $0x00000040, CX
+	JEQ     finished_13
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_20
 
-done_64:
+tooShort_21:
+tail_12:
+finished_13:
 	VZEROUPPER
 	RET
 
 // func prodFloat32AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX512F
 TEXT ·prodFloat32AVX512(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000100
-	JLT  done_256
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000040
+	JLT  tail_1
+	CMPQ CX, $0x00000100
+	JLT  tooShort_4
 
-next_256:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next256Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Z0
 	VMOVUPS 64(R8), Z1
 	VMOVUPS 128(R8), Z2
 	VMOVUPS 192(R8), Z3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_256
 
-combine_256:
-	MOVQ   (DX)(R8*8), R9
-	ADDQ   SI, R9
+combine_6:
+	MOVQ   (SI)(R8*8), R9
+	ADDQ   AX, R9
 	VMULPS (R9), Z0, Z0
 	VMULPS 64(R9), Z1, Z1
 	VMULPS 128(R9), Z2, Z2
 	VMULPS 192(R9), Z3, Z3
 	INCQ   R8
-	CMPQ   R8, BX
-	JLT    combine_256
+	CMPQ   R8, DI
+	JLT    combine_6
 
-combined_256:
+combined_5:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
 	VCMPPS    $0x03, Z1, Z1, K1
@@ -2674,91 +3170,97 @@ combined_256:
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z2, K1, Z2
 	VCMPPS    $0x03, Z3, Z3, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z3, K1, Z3
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_256:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	VMOVUPS Z1, 64(R9)
 	VMOVUPS Z2, 128(R9)
 	VMOVUPS Z3, 192(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_256
-	ADDQ    $0x00000100, SI
-	SUBQ    $0x00000100, DI
-	CMPQ    DI, $0x00000100
-	JGE     next_256
-
-done_256:
-	CMPQ DI, $0x00000040
-	JLT  done_64
-
-next_64:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Z0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_64
+	JLT     store_7
+	SUBQ    $0x00000100, CX
+	JEQ     finished_2
+	ADDQ    $0x00000100, AX
+	CMPQ    CX, $0x00000100
+	JGE     next256Bytes_3
 
-combine_64:
-	MOVQ   (DX)(R8*8), R9
-	ADDQ   SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000040
+	JLT  tooShort_9
+
+next64Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Z0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ   (SI)(R8*8), R9
+	ADDQ   AX, R9
 	VMULPS (R9), Z0, Z0
 	INCQ   R8
-	CMPQ   R8, BX
-	JLT    combine_64
+	CMPQ   R8, DI
+	JLT    combine_11
 
-combined_64:
+combined_10:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_64:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000040, CX
+	JEQ     finished_2
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_8
 
-done_64:
+tooShort_9:
+tail_1:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func maxFloat32AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·maxFloat32AVX512(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000100
-	JLT  done_256
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000040
+	JLT  tail_1
+	CMPQ CX, $0x00000100
+	JLT  tooShort_4
 
-next_256:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next256Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Z0
 	VMOVUPS 64(R8), Z1
 	VMOVUPS 128(R8), Z2
 	VMOVUPS 192(R8), Z3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_256
 
-combine_256:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_6:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVUPS   (R9), Z10
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS Z10, Z0, K1, Z0
@@ -2788,10 +3290,10 @@ combine_256:
 	VMAXPS    Z3, Z10, Z3
 	VBLENDMPS Z11, Z3, K1, Z3
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_256
+	CMPQ      R8, DI
+	JLT       combine_6
 
-combined_256:
+combined_5:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
 	VCMPPS    $0x03, Z1, Z1, K1
@@ -2800,38 +3302,39 @@ combined_256:
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z2, K1, Z2
 	VCMPPS    $0x03, Z3, Z3, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z3, K1, Z3
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_256:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	VMOVUPS Z1, 64(R9)
 	VMOVUPS Z2, 128(R9)
 	VMOVUPS Z3, 192(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_256
-	ADDQ    $0x00000100, SI
-	SUBQ    $0x00000100, DI
-	CMPQ    DI, $0x00000100
-	JGE     next_256
-
-done_256:
-	CMPQ DI, $0x00000040
-	JLT  done_64
-
-next_64:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Z0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_64
+	JLT     store_7
+	SUBQ    $0x00000100, CX
+	JEQ     finished_2
+	ADDQ    $0x00000100, AX
+	CMPQ    CX, $0x00000100
+	JGE     next256Bytes_3
 
-combine_64:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000040
+	JLT  tooShort_9
+
+next64Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Z0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVUPS   (R9), Z10
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS Z10, Z0, K1, Z0
@@ -2840,57 +3343,62 @@ combine_64:
 	VMAXPS    Z0, Z10, Z0
 	VBLENDMPS Z11, Z0, K1, Z0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_64
+	CMPQ      R8, DI
+	JLT       combine_11
 
-combined_64:
+combined_10:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_64:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000040, CX
+	JEQ     finished_2
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_8
 
-done_64:
+tooShort_9:
+tail_1:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func minFloat32AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·minFloat32AVX512(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000100
-	JLT  done_256
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000040
+	JLT  tail_1
+	CMPQ CX, $0x00000100
+	JLT  tooShort_4
 
-next_256:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next256Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Z0
 	VMOVUPS 64(R8), Z1
 	VMOVUPS 128(R8), Z2
 	VMOVUPS 192(R8), Z3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_256
 
-combine_256:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_6:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVUPS   (R9), Z10
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS Z10, Z0, K1, Z0
@@ -2920,10 +3428,10 @@ combine_256:
 	VMINPS    Z3, Z10, Z3
 	VBLENDMPS Z11, Z3, K1, Z3
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_256
+	CMPQ      R8, DI
+	JLT       combine_6
 
-combined_256:
+combined_5:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
 	VCMPPS    $0x03, Z1, Z1, K1
@@ -2932,38 +3440,39 @@ combined_256:
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z2, K1, Z2
 	VCMPPS    $0x03, Z3, Z3, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z3, K1, Z3
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_256:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	VMOVUPS Z1, 64(R9)
 	VMOVUPS Z2, 128(R9)
 	VMOVUPS Z3, 192(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_256
-	ADDQ    $0x00000100, SI
-	SUBQ    $0x00000100, DI
-	CMPQ    DI, $0x00000100
-	JGE     next_256
-
-done_256:
-	CMPQ DI, $0x00000040
-	JLT  done_64
-
-next_64:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Z0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_64
+	JLT     store_7
+	SUBQ    $0x00000100, CX
+	JEQ     finished_2
+	ADDQ    $0x00000100, AX
+	CMPQ    CX, $0x00000100
+	JGE     next256Bytes_3
 
-combine_64:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000040
+	JLT  tooShort_9
+
+next64Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Z0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVUPS   (R9), Z10
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS Z10, Z0, K1, Z0
@@ -2972,78 +3481,77 @@ combine_64:
 	VMINPS    Z0, Z10, Z0
 	VBLENDMPS Z11, Z0, K1, Z0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_64
+	CMPQ      R8, DI
+	JLT       combine_11
 
-combined_64:
+combined_10:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_64:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000040, CX
+	JEQ     finished_2
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_8
 
-done_64:
+tooShort_9:
+tail_1:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func sumFloat64AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX512F
 TEXT ·sumFloat64AVX512(SB), NOSPLIT, $0-72
-	MOVQ         dsts_base+0(FP), AX
-	MOVQ         dsts_len+8(FP), CX
-	MOVQ         srcs_base+24(FP), DX
-	MOVQ         srcs_len+32(FP), BX
-	MOVQ         start+48(FP), SI
-	MOVQ         end+56(FP), DI
-	SUBQ         SI, DI
-	MOVQ         divisor+64(FP), R8
-	VXORPS       X15, X15, X15
-	VCVTSI2SDQ   R8, X15, X15
-	VBROADCASTSD X15, Z15
-	CMPQ         DI, $0x00000100
-	JLT          done_256
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	MOVQ divisor+64(FP), R8
+	CMPQ DI, $0x02
+	JNE  general_1
+	CMPQ BX, $0x02
+	JGT  general_1
+	MOVQ (SI), DI
+	MOVQ 8(SI), SI
+	MOVQ (DX), R9
+	MOVQ -8(DX)(BX*8), DX
+	CMPQ CX, $0x00000040
+	JLT  tail_2
+	CMPQ CX, $0x00000100
+	JLT  tooShort_5
 
-next_256:
-	MOVQ    (DX), R9
-	ADDQ    SI, R9
-	VMOVUPS (R9), Z0
-	VMOVUPS 64(R9), Z1
-	VMOVUPS 128(R9), Z2
-	VMOVUPS 192(R9), Z3
-	MOVQ    $0x00000001, R9
-	CMPQ    R9, BX
-	JGE     combined_256
+next256Bytes_4:
+	VMOVUPS      (DI)(AX*1), Z0
+	VMOVUPS      64(DI)(AX*1), Z1
+	VMOVUPS      128(DI)(AX*1), Z2
+	VMOVUPS      192(DI)(AX*1), Z3
+	VADDPD       (SI)(AX*1), Z0, Z0
+	VADDPD       64(SI)(AX*1), Z1, Z1
+	VADDPD       128(SI)(AX*1), Z2, Z2
+	VADDPD       192(SI)(AX*1), Z3, Z3
+	CMPQ         R8, $0x01
+	JLE          divided_6
+	VXORPS       X10, X10, X10
+	VCVTSI2SDQ   R8, X10, X10
+	VBROADCASTSD X10, Z10
+	VDIVPD       Z10, Z0, Z0
+	VDIVPD       Z10, Z1, Z1
+	VDIVPD       Z10, Z2, Z2
+	VDIVPD       Z10, Z3, Z3
 
-combine_256:
-	MOVQ   (DX)(R9*8), R10
-	ADDQ   SI, R10
-	VADDPD (R10), Z0, Z0
-	VADDPD 64(R10), Z1, Z1
-	VADDPD 128(R10), Z2, Z2
-	VADDPD 192(R10), Z3, Z3
-	INCQ   R9
-	CMPQ   R9, BX
-	JLT    combine_256
-
-combined_256:
-	CMPQ   R8, $0x01
-	JLE    divided_256
-	VDIVPD Z15, Z0, Z0
-	VDIVPD Z15, Z1, Z1
-	VDIVPD Z15, Z2, Z2
-	VDIVPD Z15, Z3, Z3
-
-divided_256:
+divided_6:
 	VCMPPD    $0x03, Z0, Z0, K1
 	VBLENDMPD splat_7fffffffffffffff<>+0(SB), Z0, K1, Z0
 	VCMPPD    $0x03, Z1, Z1, K1
@@ -3052,66 +3560,174 @@ divided_256:
 	VBLENDMPD splat_7fffffffffffffff<>+0(SB), Z2, K1, Z2
 	VCMPPD    $0x03, Z3, Z3, K1
 	VBLENDMPD splat_7fffffffffffffff<>+0(SB), Z3, K1, Z3
-	XORL      R9, R9
+	VMOVUPS   Z0, (R9)(AX*1)
+	VMOVUPS   Z1, 64(R9)(AX*1)
+	VMOVUPS   Z2, 128(R9)(AX*1)
+	VMOVUPS   Z3, 192(R9)(AX*1)
+	CMPQ      R9, DX
+	JEQ       stored_7
+	VMOVUPS   Z0, (DX)(AX*1)
+	VMOVUPS   Z1, 64(DX)(AX*1)
+	VMOVUPS   Z2, 128(DX)(AX*1)
+	VMOVUPS   Z3, 192(DX)(AX*1)
 
-store_256:
-	MOVQ    (AX)(R9*8), R10
-	ADDQ    SI, R10
+stored_7:
+	SUBQ $0x00000100, CX
+	JEQ  finished_3
+	ADDQ $0x00000100, AX
+	CMPQ CX, $0x00000100
+	JGE  next256Bytes_4
+
+tooShort_5:
+	CMPQ CX, $0x00000040
+	JLT  tooShort_9
+
+next64Bytes_8:
+	VMOVUPS      (DI)(AX*1), Z0
+	VADDPD       (SI)(AX*1), Z0, Z0
+	CMPQ         R8, $0x01
+	JLE          divided_10
+	VXORPS       X10, X10, X10
+	VCVTSI2SDQ   R8, X10, X10
+	VBROADCASTSD X10, Z10
+	VDIVPD       Z10, Z0, Z0
+
+divided_10:
+	VCMPPD    $0x03, Z0, Z0, K1
+	VBLENDMPD splat_7fffffffffffffff<>+0(SB), Z0, K1, Z0
+	VMOVUPS   Z0, (R9)(AX*1)
+	CMPQ      R9, DX
+	JEQ       stored_11
+	VMOVUPS   Z0, (DX)(AX*1)
+
+stored_11:
+	SUBQ $0x00000040, CX
+	JEQ  finished_3
+	ADDQ $0x00000040, AX
+	CMPQ CX, $0x00000040
+	JGE  next64Bytes_8
+
+tooShort_9:
+tail_2:
+finished_3:
+	VZEROUPPER
+	RET
+
+general_1:
+	CMPQ CX, $0x00000040
+	JLT  tail_12
+	CMPQ CX, $0x00000100
+	JLT  tooShort_15
+
+next256Bytes_14:
+	MOVQ    (SI), R9
+	ADDQ    AX, R9
+	VMOVUPS (R9), Z0
+	VMOVUPS 64(R9), Z1
+	VMOVUPS 128(R9), Z2
+	VMOVUPS 192(R9), Z3
+	CMPQ    DI, $0x01
+	JEQ     combined_16
+	MOVQ    $0x00000001, R9
+
+combine_17:
+	MOVQ   (SI)(R9*8), R10
+	ADDQ   AX, R10
+	VADDPD (R10), Z0, Z0
+	VADDPD 64(R10), Z1, Z1
+	VADDPD 128(R10), Z2, Z2
+	VADDPD 192(R10), Z3, Z3
+	INCQ   R9
+	CMPQ   R9, DI
+	JLT    combine_17
+
+combined_16:
+	CMPQ         R8, $0x01
+	JLE          divided_18
+	VXORPS       X10, X10, X10
+	VCVTSI2SDQ   R8, X10, X10
+	VBROADCASTSD X10, Z10
+	VDIVPD       Z10, Z0, Z0
+	VDIVPD       Z10, Z1, Z1
+	VDIVPD       Z10, Z2, Z2
+	VDIVPD       Z10, Z3, Z3
+
+divided_18:
+	VCMPPD    $0x03, Z0, Z0, K1
+	VBLENDMPD splat_7fffffffffffffff<>+0(SB), Z0, K1, Z0
+	VCMPPD    $0x03, Z1, Z1, K1
+	VBLENDMPD splat_7fffffffffffffff<>+0(SB), Z1, K1, Z1
+	VCMPPD    $0x03, Z2, Z2, K1
+	VBLENDMPD splat_7fffffffffffffff<>+0(SB), Z2, K1, Z2
+	VCMPPD    $0x03, Z3, Z3, K1
+	VBLENDMPD splat_7fffffffffffffff<>+0(SB), Z3, K1, Z3
+	MOVQ      $0x00000000, R9
+
+store_19:
+	MOVQ    (DX)(R9*8), R10
+	ADDQ    AX, R10
 	VMOVUPS Z0, (R10)
 	VMOVUPS Z1, 64(R10)
 	VMOVUPS Z2, 128(R10)
 	VMOVUPS Z3, 192(R10)
 	INCQ    R9
-	CMPQ    R9, CX
-	JLT     store_256
-	ADDQ    $0x00000100, SI
-	SUBQ    $0x00000100, DI
-	CMPQ    DI, $0x00000100
-	JGE     next_256
-
-done_256:
-	CMPQ DI, $0x00000040
-	JLT  done_64
-
-next_64:
-	MOVQ    (DX), R9
-	ADDQ    SI, R9
-	VMOVUPS (R9), Z0
-	MOVQ    $0x00000001, R9
 	CMPQ    R9, BX
-	JGE     combined_64
+	JLT     store_19
+	SUBQ    $0x00000100, CX
+	JEQ     finished_13
+	ADDQ    $0x00000100, AX
+	CMPQ    CX, $0x00000100
+	JGE     next256Bytes_14
 
-combine_64:
-	MOVQ   (DX)(R9*8), R10
-	ADDQ   SI, R10
+tooShort_15:
+	CMPQ CX, $0x00000040
+	JLT  tooShort_21
+
+next64Bytes_20:
+	MOVQ    (SI), R9
+	ADDQ    AX, R9
+	VMOVUPS (R9), Z0
+	CMPQ    DI, $0x01
+	JEQ     combined_22
+	MOVQ    $0x00000001, R9
+
+combine_23:
+	MOVQ   (SI)(R9*8), R10
+	ADDQ   AX, R10
 	VADDPD (R10), Z0, Z0
 	INCQ   R9
-	CMPQ   R9, BX
-	JLT    combine_64
+	CMPQ   R9, DI
+	JLT    combine_23
 
-combined_64:
-	CMPQ   R8, $0x01
-	JLE    divided_64
-	VDIVPD Z15, Z0, Z0
+combined_22:
+	CMPQ         R8, $0x01
+	JLE          divided_24
+	VXORPS       X10, X10, X10
+	VCVTSI2SDQ   R8, X10, X10
+	VBROADCASTSD X10, Z10
+	VDIVPD       Z10, Z0, Z0
 
-divided_64:
+divided_24:
 	VCMPPD    $0x03, Z0, Z0, K1
 	VBLENDMPD splat_7fffffffffffffff<>+0(SB), Z0, K1, Z0
-	XORL      R9, R9
+	MOVQ      $0x00000000, R9
 
-store_64:
-	MOVQ    (AX)(R9*8), R10
-	ADDQ    SI, R10
+store_25:
+	MOVQ    (DX)(R9*8), R10
+	ADDQ    AX, R10
 	VMOVUPS Z0, (R10)
 	INCQ    R9
-	CMPQ    R9, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R9, BX
+	JLT     store_25
+	SUBQ    $0x00000040, CX
+	JEQ     finished_13
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_20
 
-done_64:
+tooShort_21:
+tail_12:
+finished_13:
 	VZEROUPPER
 	RET
 
@@ -3128,39 +3744,41 @@ GLOBL splat_7fffffffffffffff<>(SB), RODATA|NOPTR, $64
 // func prodFloat64AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX512F
 TEXT ·prodFloat64AVX512(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000100
-	JLT  done_256
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000040
+	JLT  tail_1
+	CMPQ CX, $0x00000100
+	JLT  tooShort_4
 
-next_256:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next256Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Z0
 	VMOVUPS 64(R8), Z1
 	VMOVUPS 128(R8), Z2
 	VMOVUPS 192(R8), Z3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_256
 
-combine_256:
-	MOVQ   (DX)(R8*8), R9
-	ADDQ   SI, R9
+combine_6:
+	MOVQ   (SI)(R8*8), R9
+	ADDQ   AX, R9
 	VMULPD (R9), Z0, Z0
 	VMULPD 64(R9), Z1, Z1
 	VMULPD 128(R9), Z2, Z2
 	VMULPD 192(R9), Z3, Z3
 	INCQ   R8
-	CMPQ   R8, BX
-	JLT    combine_256
+	CMPQ   R8, DI
+	JLT    combine_6
 
-combined_256:
+combined_5:
 	VCMPPD    $0x03, Z0, Z0, K1
 	VBLENDMPD splat_7fffffffffffffff<>+0(SB), Z0, K1, Z0
 	VCMPPD    $0x03, Z1, Z1, K1
@@ -3169,91 +3787,97 @@ combined_256:
 	VBLENDMPD splat_7fffffffffffffff<>+0(SB), Z2, K1, Z2
 	VCMPPD    $0x03, Z3, Z3, K1
 	VBLENDMPD splat_7fffffffffffffff<>+0(SB), Z3, K1, Z3
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_256:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	VMOVUPS Z1, 64(R9)
 	VMOVUPS Z2, 128(R9)
 	VMOVUPS Z3, 192(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_256
-	ADDQ    $0x00000100, SI
-	SUBQ    $0x00000100, DI
-	CMPQ    DI, $0x00000100
-	JGE     next_256
-
-done_256:
-	CMPQ DI, $0x00000040
-	JLT  done_64
-
-next_64:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Z0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_64
+	JLT     store_7
+	SUBQ    $0x00000100, CX
+	JEQ     finished_2
+	ADDQ    $0x00000100, AX
+	CMPQ    CX, $0x00000100
+	JGE     next256Bytes_3
 
-combine_64:
-	MOVQ   (DX)(R8*8), R9
-	ADDQ   SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000040
+	JLT  tooShort_9
+
+next64Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Z0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ   (SI)(R8*8), R9
+	ADDQ   AX, R9
 	VMULPD (R9), Z0, Z0
 	INCQ   R8
-	CMPQ   R8, BX
-	JLT    combine_64
+	CMPQ   R8, DI
+	JLT    combine_11
 
-combined_64:
+combined_10:
 	VCMPPD    $0x03, Z0, Z0, K1
 	VBLENDMPD splat_7fffffffffffffff<>+0(SB), Z0, K1, Z0
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_64:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000040, CX
+	JEQ     finished_2
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_8
 
-done_64:
+tooShort_9:
+tail_1:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func maxFloat64AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·maxFloat64AVX512(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000100
-	JLT  done_256
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000040
+	JLT  tail_1
+	CMPQ CX, $0x00000100
+	JLT  tooShort_4
 
-next_256:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next256Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Z0
 	VMOVUPS 64(R8), Z1
 	VMOVUPS 128(R8), Z2
 	VMOVUPS 192(R8), Z3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_256
 
-combine_256:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_6:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVUPS   (R9), Z10
 	VCMPPD    $0x03, Z0, Z0, K1
 	VBLENDMPD Z10, Z0, K1, Z0
@@ -3283,10 +3907,10 @@ combine_256:
 	VMAXPD    Z3, Z10, Z3
 	VBLENDMPD Z11, Z3, K1, Z3
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_256
+	CMPQ      R8, DI
+	JLT       combine_6
 
-combined_256:
+combined_5:
 	VCMPPD    $0x03, Z0, Z0, K1
 	VBLENDMPD splat_7fffffffffffffff<>+0(SB), Z0, K1, Z0
 	VCMPPD    $0x03, Z1, Z1, K1
@@ -3295,38 +3919,39 @@ combined_256:
 	VBLENDMPD splat_7fffffffffffffff<>+0(SB), Z2, K1, Z2
 	VCMPPD    $0x03, Z3, Z3, K1
 	VBLENDMPD splat_7fffffffffffffff<>+0(SB), Z3, K1, Z3
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_256:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	VMOVUPS Z1, 64(R9)
 	VMOVUPS Z2, 128(R9)
 	VMOVUPS Z3, 192(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_256
-	ADDQ    $0x00000100, SI
-	SUBQ    $0x00000100, DI
-	CMPQ    DI, $0x00000100
-	JGE     next_256
-
-done_256:
-	CMPQ DI, $0x00000040
-	JLT  done_64
-
-next_64:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Z0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_64
+	JLT     store_7
+	SUBQ    $0x00000100, CX
+	JEQ     finished_2
+	ADDQ    $0x00000100, AX
+	CMPQ    CX, $0x00000100
+	JGE     next256Bytes_3
 
-combine_64:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000040
+	JLT  tooShort_9
+
+next64Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Z0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVUPS   (R9), Z10
 	VCMPPD    $0x03, Z0, Z0, K1
 	VBLENDMPD Z10, Z0, K1, Z0
@@ -3335,57 +3960,62 @@ combine_64:
 	VMAXPD    Z0, Z10, Z0
 	VBLENDMPD Z11, Z0, K1, Z0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_64
+	CMPQ      R8, DI
+	JLT       combine_11
 
-combined_64:
+combined_10:
 	VCMPPD    $0x03, Z0, Z0, K1
 	VBLENDMPD splat_7fffffffffffffff<>+0(SB), Z0, K1, Z0
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_64:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000040, CX
+	JEQ     finished_2
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_8
 
-done_64:
+tooShort_9:
+tail_1:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func minFloat64AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·minFloat64AVX512(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000100
-	JLT  done_256
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000040
+	JLT  tail_1
+	CMPQ CX, $0x00000100
+	JLT  tooShort_4
 
-next_256:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next256Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Z0
 	VMOVUPS 64(R8), Z1
 	VMOVUPS 128(R8), Z2
 	VMOVUPS 192(R8), Z3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_256
 
-combine_256:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_6:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVUPS   (R9), Z10
 	VCMPPD    $0x03, Z0, Z0, K1
 	VBLENDMPD Z10, Z0, K1, Z0
@@ -3415,10 +4045,10 @@ combine_256:
 	VMINPD    Z3, Z10, Z3
 	VBLENDMPD Z11, Z3, K1, Z3
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_256
+	CMPQ      R8, DI
+	JLT       combine_6
 
-combined_256:
+combined_5:
 	VCMPPD    $0x03, Z0, Z0, K1
 	VBLENDMPD splat_7fffffffffffffff<>+0(SB), Z0, K1, Z0
 	VCMPPD    $0x03, Z1, Z1, K1
@@ -3427,38 +4057,39 @@ combined_256:
 	VBLENDMPD splat_7fffffffffffffff<>+0(SB), Z2, K1, Z2
 	VCMPPD    $0x03, Z3, Z3, K1
 	VBLENDMPD splat_7fffffffffffffff<>+0(SB), Z3, K1, Z3
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_256:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	VMOVUPS Z1, 64(R9)
 	VMOVUPS Z2, 128(R9)
 	VMOVUPS Z3, 192(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_256
-	ADDQ    $0x00000100, SI
-	SUBQ    $0x00000100, DI
-	CMPQ    DI, $0x00000100
-	JGE     next_256
-
-done_256:
-	CMPQ DI, $0x00000040
-	JLT  done_64
-
-next_64:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
-	VMOVUPS (R8), Z0
-	MOVQ    $0x00000001, R8
 	CMPQ    R8, BX
-	JGE     combined_64
+	JLT     store_7
+	SUBQ    $0x00000100, CX
+	JEQ     finished_2
+	ADDQ    $0x00000100, AX
+	CMPQ    CX, $0x00000100
+	JGE     next256Bytes_3
 
-combine_64:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+tooShort_4:
+	CMPQ CX, $0x00000040
+	JLT  tooShort_9
+
+next64Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
+	VMOVUPS (R8), Z0
+	CMPQ    DI, $0x01
+	JEQ     combined_10
+	MOVQ    $0x00000001, R8
+
+combine_11:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVUPS   (R9), Z10
 	VCMPPD    $0x03, Z0, Z0, K1
 	VBLENDMPD Z10, Z0, K1, Z0
@@ -3467,63 +4098,206 @@ combine_64:
 	VMINPD    Z0, Z10, Z0
 	VBLENDMPD Z11, Z0, K1, Z0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_64
+	CMPQ      R8, DI
+	JLT       combine_11
 
-combined_64:
+combined_10:
 	VCMPPD    $0x03, Z0, Z0, K1
 	VBLENDMPD splat_7fffffffffffffff<>+0(SB), Z0, K1, Z0
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_64:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000040, CX
+	JEQ     finished_2
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_8
 
-done_64:
+tooShort_9:
+tail_1:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func sumBFloat16AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·sumBFloat16AVX512(SB), NOSPLIT, $0-72
-	MOVQ         dsts_base+0(FP), AX
-	MOVQ         dsts_len+8(FP), CX
-	MOVQ         srcs_base+24(FP), DX
-	MOVQ         srcs_len+32(FP), BX
-	MOVQ         start+48(FP), SI
-	MOVQ         end+56(FP), DI
-	SUBQ         SI, DI
-	MOVQ         divisor+64(FP), R8
-	VXORPS       X15, X15, X15
-	VCVTSI2SSQ   R8, X15, X15
-	VBROADCASTSS X15, Z15
-	CMPQ         DI, $0x00000080
-	JLT          done_128
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	MOVQ divisor+64(FP), R8
+	CMPQ DI, $0x02
+	JNE  general_1
+	CMPQ BX, $0x02
+	JGT  general_1
+	MOVQ (SI), DI
+	MOVQ 8(SI), SI
+	MOVQ (DX), R9
+	MOVQ -8(DX)(BX*8), DX
+	CMPQ CX, $0x00000040
+	JLT  tail_2
+	CMPQ CX, $0x00000080
+	JLT  tooShort_5
 
-next_128:
-	MOVQ    (DX), R9
-	ADDQ    SI, R9
+next128Bytes_4:
+	VMOVUPS      (DI)(AX*1), Z1
+	VPSLLD       $0x10, Z1, Z0
+	VANDPS       splat_ffff0000ffff0000<>+0(SB), Z1, Z1
+	VMOVUPS      64(DI)(AX*1), Z3
+	VPSLLD       $0x10, Z3, Z2
+	VANDPS       splat_ffff0000ffff0000<>+0(SB), Z3, Z3
+	VMOVUPS      (SI)(AX*1), Z9
+	VPSLLD       $0x10, Z9, Z8
+	VANDPS       splat_ffff0000ffff0000<>+0(SB), Z9, Z9
+	VADDPS       Z8, Z0, Z0
+	VADDPS       Z9, Z1, Z1
+	VMOVUPS      64(SI)(AX*1), Z9
+	VPSLLD       $0x10, Z9, Z8
+	VANDPS       splat_ffff0000ffff0000<>+0(SB), Z9, Z9
+	VADDPS       Z8, Z2, Z2
+	VADDPS       Z9, Z3, Z3
+	CMPQ         R8, $0x01
+	JLE          divided_6
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Z10
+	VDIVPS       Z10, Z0, Z0
+	VDIVPS       Z10, Z1, Z1
+	VDIVPS       Z10, Z2, Z2
+	VDIVPS       Z10, Z3, Z3
+
+divided_6:
+	VCMPPS    $0x03, Z0, Z0, K1
+	VBLENDMPS splat_7fff00007fff0000<>+0(SB), Z0, K1, Z0
+	VCMPPS    $0x03, Z1, Z1, K1
+	VBLENDMPS splat_7fff00007fff0000<>+0(SB), Z1, K1, Z1
+	VCMPPS    $0x03, Z2, Z2, K1
+	VBLENDMPS splat_7fff00007fff0000<>+0(SB), Z2, K1, Z2
+	VCMPPS    $0x03, Z3, Z3, K1
+	VBLENDMPS splat_7fff00007fff0000<>+0(SB), Z3, K1, Z3
+	VPSRLD    $0x10, Z0, Z10
+	VANDPS    splat_0000000100000001<>+0(SB), Z10, Z10
+	VPADDD    splat_00007fff00007fff<>+0(SB), Z0, Z0
+	VPADDD    Z10, Z0, Z0
+	VPSRLD    $0x10, Z1, Z10
+	VANDPS    splat_0000000100000001<>+0(SB), Z10, Z10
+	VPADDD    splat_00007fff00007fff<>+0(SB), Z1, Z1
+	VPADDD    Z10, Z1, Z1
+	VPSRLD    $0x10, Z0, Z0
+	VANDPS    splat_ffff0000ffff0000<>+0(SB), Z1, Z1
+	VORPS     Z1, Z0, Z0
+	VPSRLD    $0x10, Z2, Z10
+	VANDPS    splat_0000000100000001<>+0(SB), Z10, Z10
+	VPADDD    splat_00007fff00007fff<>+0(SB), Z2, Z2
+	VPADDD    Z10, Z2, Z2
+	VPSRLD    $0x10, Z3, Z10
+	VANDPS    splat_0000000100000001<>+0(SB), Z10, Z10
+	VPADDD    splat_00007fff00007fff<>+0(SB), Z3, Z3
+	VPADDD    Z10, Z3, Z3
+	VPSRLD    $0x10, Z2, Z2
+	VANDPS    splat_ffff0000ffff0000<>+0(SB), Z3, Z3
+	VORPS     Z3, Z2, Z2
+	VMOVUPS   Z0, (R9)(AX*1)
+	VMOVUPS   Z2, 64(R9)(AX*1)
+	CMPQ      R9, DX
+	JEQ       stored_7
+	VMOVUPS   Z0, (DX)(AX*1)
+	VMOVUPS   Z2, 64(DX)(AX*1)
+
+stored_7:
+	SUBQ $0x00000080, CX
+	JEQ  finished_3
+	ADDQ $0x00000080, AX
+	CMPQ CX, $0x00000080
+	JGE  next128Bytes_4
+
+tooShort_5:
+	CMPQ CX, $0x00000040
+	JLT  tooShort_9
+
+next64Bytes_8:
+	VMOVUPS      (DI)(AX*1), Z1
+	VPSLLD       $0x10, Z1, Z0
+	VANDPS       splat_ffff0000ffff0000<>+0(SB), Z1, Z1
+	VMOVUPS      (SI)(AX*1), Z9
+	VPSLLD       $0x10, Z9, Z8
+	VANDPS       splat_ffff0000ffff0000<>+0(SB), Z9, Z9
+	VADDPS       Z8, Z0, Z0
+	VADDPS       Z9, Z1, Z1
+	CMPQ         R8, $0x01
+	JLE          divided_10
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Z10
+	VDIVPS       Z10, Z0, Z0
+	VDIVPS       Z10, Z1, Z1
+
+divided_10:
+	VCMPPS    $0x03, Z0, Z0, K1
+	VBLENDMPS splat_7fff00007fff0000<>+0(SB), Z0, K1, Z0
+	VCMPPS    $0x03, Z1, Z1, K1
+	VBLENDMPS splat_7fff00007fff0000<>+0(SB), Z1, K1, Z1
+	VPSRLD    $0x10, Z0, Z10
+	VANDPS    splat_0000000100000001<>+0(SB), Z10, Z10
+	VPADDD    splat_00007fff00007fff<>+0(SB), Z0, Z0
+	VPADDD    Z10, Z0, Z0
+	VPSRLD    $0x10, Z1, Z10
+	VANDPS    splat_0000000100000001<>+0(SB), Z10, Z10
+	VPADDD    splat_00007fff00007fff<>+0(SB), Z1, Z1
+	VPADDD    Z10, Z1, Z1
+	VPSRLD    $0x10, Z0, Z0
+	VANDPS    splat_ffff0000ffff0000<>+0(SB), Z1, Z1
+	VORPS     Z1, Z0, Z0
+	VMOVUPS   Z0, (R9)(AX*1)
+	CMPQ      R9, DX
+	JEQ       stored_11
+	VMOVUPS   Z0, (DX)(AX*1)
+
+stored_11:
+	SUBQ $0x00000040, CX
+	JEQ  finished_3
+	ADDQ $0x00000040, AX
+	CMPQ CX, $0x00000040
+	JGE  next64Bytes_8
+
+tooShort_9:
+tail_2:
+finished_3:
+	VZEROUPPER
+	RET
+
+general_1:
+	CMPQ CX, $0x00000040
+	JLT  tail_12
+	CMPQ CX, $0x00000080
+	JLT  tooShort_15
+
+next128Bytes_14:
+	MOVQ    (SI), R9
+	ADDQ    AX, R9
 	VMOVUPS (R9), Z1
 	VPSLLD  $0x10, Z1, Z0
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Z1, Z1
 	VMOVUPS 64(R9), Z3
 	VPSLLD  $0x10, Z3, Z2
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Z3, Z3
+	CMPQ    DI, $0x01
+	JEQ     combined_16
 	MOVQ    $0x00000001, R9
-	CMPQ    R9, BX
-	JGE     combined_128
 
-combine_128:
-	MOVQ    (DX)(R9*8), R10
-	ADDQ    SI, R10
+combine_17:
+	MOVQ    (SI)(R9*8), R10
+	ADDQ    AX, R10
 	VMOVUPS (R10), Z9
 	VPSLLD  $0x10, Z9, Z8
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Z9, Z9
@@ -3535,126 +4309,136 @@ combine_128:
 	VADDPS  Z8, Z2, Z2
 	VADDPS  Z9, Z3, Z3
 	INCQ    R9
-	CMPQ    R9, BX
-	JLT     combine_128
+	CMPQ    R9, DI
+	JLT     combine_17
 
-combined_128:
-	CMPQ   R8, $0x01
-	JLE    divided_128
-	VDIVPS Z15, Z0, Z0
-	VDIVPS Z15, Z1, Z1
-	VDIVPS Z15, Z2, Z2
-	VDIVPS Z15, Z3, Z3
+combined_16:
+	CMPQ         R8, $0x01
+	JLE          divided_18
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Z10
+	VDIVPS       Z10, Z0, Z0
+	VDIVPS       Z10, Z1, Z1
+	VDIVPS       Z10, Z2, Z2
+	VDIVPS       Z10, Z3, Z3
 
-divided_128:
+divided_18:
 	VCMPPS    $0x03, Z0, Z0, K1
+	VBLENDMPS splat_7fff00007fff0000<>+0(SB), Z0, K1, Z0
+	VCMPPS    $0x03, Z1, Z1, K1
+	VBLENDMPS splat_7fff00007fff0000<>+0(SB), Z1, K1, Z1
+	VCMPPS    $0x03, Z2, Z2, K1
+	VBLENDMPS splat_7fff00007fff0000<>+0(SB), Z2, K1, Z2
+	VCMPPS    $0x03, Z3, Z3, K1
+	VBLENDMPS splat_7fff00007fff0000<>+0(SB), Z3, K1, Z3
 	VPSRLD    $0x10, Z0, Z10
 	VANDPS    splat_0000000100000001<>+0(SB), Z10, Z10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Z0, Z0
 	VPADDD    Z10, Z0, Z0
-	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
-	VCMPPS    $0x03, Z1, Z1, K1
 	VPSRLD    $0x10, Z1, Z10
 	VANDPS    splat_0000000100000001<>+0(SB), Z10, Z10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Z1, Z1
 	VPADDD    Z10, Z1, Z1
-	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z1, K1, Z1
 	VPSRLD    $0x10, Z0, Z0
 	VANDPS    splat_ffff0000ffff0000<>+0(SB), Z1, Z1
 	VORPS     Z1, Z0, Z0
-	VCMPPS    $0x03, Z2, Z2, K1
 	VPSRLD    $0x10, Z2, Z10
 	VANDPS    splat_0000000100000001<>+0(SB), Z10, Z10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Z2, Z2
 	VPADDD    Z10, Z2, Z2
-	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z2, K1, Z2
-	VCMPPS    $0x03, Z3, Z3, K1
 	VPSRLD    $0x10, Z3, Z10
 	VANDPS    splat_0000000100000001<>+0(SB), Z10, Z10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Z3, Z3
 	VPADDD    Z10, Z3, Z3
-	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z3, K1, Z3
 	VPSRLD    $0x10, Z2, Z2
 	VANDPS    splat_ffff0000ffff0000<>+0(SB), Z3, Z3
 	VORPS     Z3, Z2, Z2
-	XORL      R9, R9
+	MOVQ      $0x00000000, R9
 
-store_128:
-	MOVQ    (AX)(R9*8), R10
-	ADDQ    SI, R10
+store_19:
+	MOVQ    (DX)(R9*8), R10
+	ADDQ    AX, R10
 	VMOVUPS Z0, (R10)
 	VMOVUPS Z2, 64(R10)
 	INCQ    R9
-	CMPQ    R9, CX
-	JLT     store_128
-	ADDQ    $0x00000080, SI
-	SUBQ    $0x00000080, DI
-	CMPQ    DI, $0x00000080
-	JGE     next_128
+	CMPQ    R9, BX
+	JLT     store_19
+	SUBQ    $0x00000080, CX
+	JEQ     finished_13
+	ADDQ    $0x00000080, AX
+	CMPQ    CX, $0x00000080
+	JGE     next128Bytes_14
 
-done_128:
-	CMPQ DI, $0x00000040
-	JLT  done_64
+tooShort_15:
+	CMPQ CX, $0x00000040
+	JLT  tooShort_21
 
-next_64:
-	MOVQ    (DX), R9
-	ADDQ    SI, R9
+next64Bytes_20:
+	MOVQ    (SI), R9
+	ADDQ    AX, R9
 	VMOVUPS (R9), Z1
 	VPSLLD  $0x10, Z1, Z0
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Z1, Z1
+	CMPQ    DI, $0x01
+	JEQ     combined_22
 	MOVQ    $0x00000001, R9
-	CMPQ    R9, BX
-	JGE     combined_64
 
-combine_64:
-	MOVQ    (DX)(R9*8), R10
-	ADDQ    SI, R10
+combine_23:
+	MOVQ    (SI)(R9*8), R10
+	ADDQ    AX, R10
 	VMOVUPS (R10), Z9
 	VPSLLD  $0x10, Z9, Z8
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Z9, Z9
 	VADDPS  Z8, Z0, Z0
 	VADDPS  Z9, Z1, Z1
 	INCQ    R9
-	CMPQ    R9, BX
-	JLT     combine_64
+	CMPQ    R9, DI
+	JLT     combine_23
 
-combined_64:
-	CMPQ   R8, $0x01
-	JLE    divided_64
-	VDIVPS Z15, Z0, Z0
-	VDIVPS Z15, Z1, Z1
+combined_22:
+	CMPQ         R8, $0x01
+	JLE          divided_24
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Z10
+	VDIVPS       Z10, Z0, Z0
+	VDIVPS       Z10, Z1, Z1
 
-divided_64:
+divided_24:
 	VCMPPS    $0x03, Z0, Z0, K1
+	VBLENDMPS splat_7fff00007fff0000<>+0(SB), Z0, K1, Z0
+	VCMPPS    $0x03, Z1, Z1, K1
+	VBLENDMPS splat_7fff00007fff0000<>+0(SB), Z1, K1, Z1
 	VPSRLD    $0x10, Z0, Z10
 	VANDPS    splat_0000000100000001<>+0(SB), Z10, Z10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Z0, Z0
 	VPADDD    Z10, Z0, Z0
-	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
-	VCMPPS    $0x03, Z1, Z1, K1
 	VPSRLD    $0x10, Z1, Z10
 	VANDPS    splat_0000000100000001<>+0(SB), Z10, Z10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Z1, Z1
 	VPADDD    Z10, Z1, Z1
-	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z1, K1, Z1
 	VPSRLD    $0x10, Z0, Z0
 	VANDPS    splat_ffff0000ffff0000<>+0(SB), Z1, Z1
 	VORPS     Z1, Z0, Z0
-	XORL      R9, R9
+	MOVQ      $0x00000000, R9
 
-store_64:
-	MOVQ    (AX)(R9*8), R10
-	ADDQ    SI, R10
+store_25:
+	MOVQ    (DX)(R9*8), R10
+	ADDQ    AX, R10
 	VMOVUPS Z0, (R10)
 	INCQ    R9
-	CMPQ    R9, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R9, BX
+	JLT     store_25
+	SUBQ    $0x00000040, CX
+	JEQ     finished_13
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_20
 
-done_64:
+tooShort_21:
+tail_12:
+finished_13:
 	VZEROUPPER
 	RET
 
@@ -3667,6 +4451,16 @@ DATA splat_ffff0000ffff0000<>+40(SB)/8, $0xffff0000ffff0000
 DATA splat_ffff0000ffff0000<>+48(SB)/8, $0xffff0000ffff0000
 DATA splat_ffff0000ffff0000<>+56(SB)/8, $0xffff0000ffff0000
 GLOBL splat_ffff0000ffff0000<>(SB), RODATA|NOPTR, $64
+
+DATA splat_7fff00007fff0000<>+0(SB)/8, $0x7fff00007fff0000
+DATA splat_7fff00007fff0000<>+8(SB)/8, $0x7fff00007fff0000
+DATA splat_7fff00007fff0000<>+16(SB)/8, $0x7fff00007fff0000
+DATA splat_7fff00007fff0000<>+24(SB)/8, $0x7fff00007fff0000
+DATA splat_7fff00007fff0000<>+32(SB)/8, $0x7fff00007fff0000
+DATA splat_7fff00007fff0000<>+40(SB)/8, $0x7fff00007fff0000
+DATA splat_7fff00007fff0000<>+48(SB)/8, $0x7fff00007fff0000
+DATA splat_7fff00007fff0000<>+56(SB)/8, $0x7fff00007fff0000
+GLOBL splat_7fff00007fff0000<>(SB), RODATA|NOPTR, $64
 
 DATA splat_0000000100000001<>+0(SB)/8, $0x0000000100000001
 DATA splat_0000000100000001<>+8(SB)/8, $0x0000000100000001
@@ -3691,32 +4485,34 @@ GLOBL splat_00007fff00007fff<>(SB), RODATA|NOPTR, $64
 // func prodBFloat16AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·prodBFloat16AVX512(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000080
-	JLT  done_128
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000040
+	JLT  tail_1
+	CMPQ CX, $0x00000080
+	JLT  tooShort_4
 
-next_128:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next128Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Z1
 	VPSLLD  $0x10, Z1, Z0
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Z1, Z1
 	VMOVUPS 64(R8), Z3
 	VPSLLD  $0x10, Z3, Z2
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Z3, Z3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_128
 
-combine_128:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_6:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS (R9), Z9
 	VPSLLD  $0x10, Z9, Z8
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Z9, Z9
@@ -3728,144 +4524,150 @@ combine_128:
 	VMULPS  Z8, Z2, Z2
 	VMULPS  Z9, Z3, Z3
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_128
+	CMPQ    R8, DI
+	JLT     combine_6
 
-combined_128:
+combined_5:
 	VCMPPS    $0x03, Z0, Z0, K1
+	VBLENDMPS splat_7fff00007fff0000<>+0(SB), Z0, K1, Z0
+	VCMPPS    $0x03, Z1, Z1, K1
+	VBLENDMPS splat_7fff00007fff0000<>+0(SB), Z1, K1, Z1
+	VCMPPS    $0x03, Z2, Z2, K1
+	VBLENDMPS splat_7fff00007fff0000<>+0(SB), Z2, K1, Z2
+	VCMPPS    $0x03, Z3, Z3, K1
+	VBLENDMPS splat_7fff00007fff0000<>+0(SB), Z3, K1, Z3
 	VPSRLD    $0x10, Z0, Z10
 	VANDPS    splat_0000000100000001<>+0(SB), Z10, Z10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Z0, Z0
 	VPADDD    Z10, Z0, Z0
-	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
-	VCMPPS    $0x03, Z1, Z1, K1
 	VPSRLD    $0x10, Z1, Z10
 	VANDPS    splat_0000000100000001<>+0(SB), Z10, Z10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Z1, Z1
 	VPADDD    Z10, Z1, Z1
-	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z1, K1, Z1
 	VPSRLD    $0x10, Z0, Z0
 	VANDPS    splat_ffff0000ffff0000<>+0(SB), Z1, Z1
 	VORPS     Z1, Z0, Z0
-	VCMPPS    $0x03, Z2, Z2, K1
 	VPSRLD    $0x10, Z2, Z10
 	VANDPS    splat_0000000100000001<>+0(SB), Z10, Z10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Z2, Z2
 	VPADDD    Z10, Z2, Z2
-	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z2, K1, Z2
-	VCMPPS    $0x03, Z3, Z3, K1
 	VPSRLD    $0x10, Z3, Z10
 	VANDPS    splat_0000000100000001<>+0(SB), Z10, Z10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Z3, Z3
 	VPADDD    Z10, Z3, Z3
-	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z3, K1, Z3
 	VPSRLD    $0x10, Z2, Z2
 	VANDPS    splat_ffff0000ffff0000<>+0(SB), Z3, Z3
 	VORPS     Z3, Z2, Z2
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_128:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	VMOVUPS Z2, 64(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_128
-	ADDQ    $0x00000080, SI
-	SUBQ    $0x00000080, DI
-	CMPQ    DI, $0x00000080
-	JGE     next_128
+	CMPQ    R8, BX
+	JLT     store_7
+	SUBQ    $0x00000080, CX
+	JEQ     finished_2
+	ADDQ    $0x00000080, AX
+	CMPQ    CX, $0x00000080
+	JGE     next128Bytes_3
 
-done_128:
-	CMPQ DI, $0x00000040
-	JLT  done_64
+tooShort_4:
+	CMPQ CX, $0x00000040
+	JLT  tooShort_9
 
-next_64:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next64Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Z1
 	VPSLLD  $0x10, Z1, Z0
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Z1, Z1
+	CMPQ    DI, $0x01
+	JEQ     combined_10
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_64
 
-combine_64:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    SI, R9
+combine_11:
+	MOVQ    (SI)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS (R9), Z9
 	VPSLLD  $0x10, Z9, Z8
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Z9, Z9
 	VMULPS  Z8, Z0, Z0
 	VMULPS  Z9, Z1, Z1
 	INCQ    R8
-	CMPQ    R8, BX
-	JLT     combine_64
+	CMPQ    R8, DI
+	JLT     combine_11
 
-combined_64:
+combined_10:
 	VCMPPS    $0x03, Z0, Z0, K1
+	VBLENDMPS splat_7fff00007fff0000<>+0(SB), Z0, K1, Z0
+	VCMPPS    $0x03, Z1, Z1, K1
+	VBLENDMPS splat_7fff00007fff0000<>+0(SB), Z1, K1, Z1
 	VPSRLD    $0x10, Z0, Z10
 	VANDPS    splat_0000000100000001<>+0(SB), Z10, Z10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Z0, Z0
 	VPADDD    Z10, Z0, Z0
-	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
-	VCMPPS    $0x03, Z1, Z1, K1
 	VPSRLD    $0x10, Z1, Z10
 	VANDPS    splat_0000000100000001<>+0(SB), Z10, Z10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Z1, Z1
 	VPADDD    Z10, Z1, Z1
-	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z1, K1, Z1
 	VPSRLD    $0x10, Z0, Z0
 	VANDPS    splat_ffff0000ffff0000<>+0(SB), Z1, Z1
 	VORPS     Z1, Z0, Z0
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_64:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000040, CX
+	JEQ     finished_2
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_8
 
-done_64:
+tooShort_9:
+tail_1:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func maxBFloat16AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·maxBFloat16AVX512(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000080
-	JLT  done_128
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000040
+	JLT  tail_1
+	CMPQ CX, $0x00000080
+	JLT  tooShort_4
 
-next_128:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next128Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Z1
 	VPSLLD  $0x10, Z1, Z0
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Z1, Z1
 	VMOVUPS 64(R8), Z3
 	VPSLLD  $0x10, Z3, Z2
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Z3, Z3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_128
 
-combine_128:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_6:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVUPS   (R9), Z9
 	VPSLLD    $0x10, Z9, Z8
 	VANDPS    splat_ffff0000ffff0000<>+0(SB), Z9, Z9
@@ -3897,72 +4699,73 @@ combine_128:
 	VMAXPS    Z3, Z9, Z3
 	VBLENDMPS Z11, Z3, K1, Z3
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_128
+	CMPQ      R8, DI
+	JLT       combine_6
 
-combined_128:
+combined_5:
 	VCMPPS    $0x03, Z0, Z0, K1
+	VBLENDMPS splat_7fff00007fff0000<>+0(SB), Z0, K1, Z0
+	VCMPPS    $0x03, Z1, Z1, K1
+	VBLENDMPS splat_7fff00007fff0000<>+0(SB), Z1, K1, Z1
+	VCMPPS    $0x03, Z2, Z2, K1
+	VBLENDMPS splat_7fff00007fff0000<>+0(SB), Z2, K1, Z2
+	VCMPPS    $0x03, Z3, Z3, K1
+	VBLENDMPS splat_7fff00007fff0000<>+0(SB), Z3, K1, Z3
 	VPSRLD    $0x10, Z0, Z10
 	VANDPS    splat_0000000100000001<>+0(SB), Z10, Z10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Z0, Z0
 	VPADDD    Z10, Z0, Z0
-	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
-	VCMPPS    $0x03, Z1, Z1, K1
 	VPSRLD    $0x10, Z1, Z10
 	VANDPS    splat_0000000100000001<>+0(SB), Z10, Z10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Z1, Z1
 	VPADDD    Z10, Z1, Z1
-	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z1, K1, Z1
 	VPSRLD    $0x10, Z0, Z0
 	VANDPS    splat_ffff0000ffff0000<>+0(SB), Z1, Z1
 	VORPS     Z1, Z0, Z0
-	VCMPPS    $0x03, Z2, Z2, K1
 	VPSRLD    $0x10, Z2, Z10
 	VANDPS    splat_0000000100000001<>+0(SB), Z10, Z10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Z2, Z2
 	VPADDD    Z10, Z2, Z2
-	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z2, K1, Z2
-	VCMPPS    $0x03, Z3, Z3, K1
 	VPSRLD    $0x10, Z3, Z10
 	VANDPS    splat_0000000100000001<>+0(SB), Z10, Z10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Z3, Z3
 	VPADDD    Z10, Z3, Z3
-	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z3, K1, Z3
 	VPSRLD    $0x10, Z2, Z2
 	VANDPS    splat_ffff0000ffff0000<>+0(SB), Z3, Z3
 	VORPS     Z3, Z2, Z2
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_128:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	VMOVUPS Z2, 64(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_128
-	ADDQ    $0x00000080, SI
-	SUBQ    $0x00000080, DI
-	CMPQ    DI, $0x00000080
-	JGE     next_128
+	CMPQ    R8, BX
+	JLT     store_7
+	SUBQ    $0x00000080, CX
+	JEQ     finished_2
+	ADDQ    $0x00000080, AX
+	CMPQ    CX, $0x00000080
+	JGE     next128Bytes_3
 
-done_128:
-	CMPQ DI, $0x00000040
-	JLT  done_64
+tooShort_4:
+	CMPQ CX, $0x00000040
+	JLT  tooShort_9
 
-next_64:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next64Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Z1
 	VPSLLD  $0x10, Z1, Z0
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Z1, Z1
+	CMPQ    DI, $0x01
+	JEQ     combined_10
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_64
 
-combine_64:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_11:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVUPS   (R9), Z9
 	VPSLLD    $0x10, Z9, Z8
 	VANDPS    splat_ffff0000ffff0000<>+0(SB), Z9, Z9
@@ -3979,72 +4782,77 @@ combine_64:
 	VMAXPS    Z1, Z9, Z1
 	VBLENDMPS Z11, Z1, K1, Z1
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_64
+	CMPQ      R8, DI
+	JLT       combine_11
 
-combined_64:
+combined_10:
 	VCMPPS    $0x03, Z0, Z0, K1
+	VBLENDMPS splat_7fff00007fff0000<>+0(SB), Z0, K1, Z0
+	VCMPPS    $0x03, Z1, Z1, K1
+	VBLENDMPS splat_7fff00007fff0000<>+0(SB), Z1, K1, Z1
 	VPSRLD    $0x10, Z0, Z10
 	VANDPS    splat_0000000100000001<>+0(SB), Z10, Z10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Z0, Z0
 	VPADDD    Z10, Z0, Z0
-	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
-	VCMPPS    $0x03, Z1, Z1, K1
 	VPSRLD    $0x10, Z1, Z10
 	VANDPS    splat_0000000100000001<>+0(SB), Z10, Z10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Z1, Z1
 	VPADDD    Z10, Z1, Z1
-	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z1, K1, Z1
 	VPSRLD    $0x10, Z0, Z0
 	VANDPS    splat_ffff0000ffff0000<>+0(SB), Z1, Z1
 	VORPS     Z1, Z0, Z0
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_64:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000040, CX
+	JEQ     finished_2
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_8
 
-done_64:
+tooShort_9:
+tail_1:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func minBFloat16AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·minBFloat16AVX512(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000080
-	JLT  done_128
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000040
+	JLT  tail_1
+	CMPQ CX, $0x00000080
+	JLT  tooShort_4
 
-next_128:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next128Bytes_3:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Z1
 	VPSLLD  $0x10, Z1, Z0
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Z1, Z1
 	VMOVUPS 64(R8), Z3
 	VPSLLD  $0x10, Z3, Z2
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Z3, Z3
+	CMPQ    DI, $0x01
+	JEQ     combined_5
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_128
 
-combine_128:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_6:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVUPS   (R9), Z9
 	VPSLLD    $0x10, Z9, Z8
 	VANDPS    splat_ffff0000ffff0000<>+0(SB), Z9, Z9
@@ -4076,72 +4884,73 @@ combine_128:
 	VMINPS    Z3, Z9, Z3
 	VBLENDMPS Z11, Z3, K1, Z3
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_128
+	CMPQ      R8, DI
+	JLT       combine_6
 
-combined_128:
+combined_5:
 	VCMPPS    $0x03, Z0, Z0, K1
+	VBLENDMPS splat_7fff00007fff0000<>+0(SB), Z0, K1, Z0
+	VCMPPS    $0x03, Z1, Z1, K1
+	VBLENDMPS splat_7fff00007fff0000<>+0(SB), Z1, K1, Z1
+	VCMPPS    $0x03, Z2, Z2, K1
+	VBLENDMPS splat_7fff00007fff0000<>+0(SB), Z2, K1, Z2
+	VCMPPS    $0x03, Z3, Z3, K1
+	VBLENDMPS splat_7fff00007fff0000<>+0(SB), Z3, K1, Z3
 	VPSRLD    $0x10, Z0, Z10
 	VANDPS    splat_0000000100000001<>+0(SB), Z10, Z10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Z0, Z0
 	VPADDD    Z10, Z0, Z0
-	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
-	VCMPPS    $0x03, Z1, Z1, K1
 	VPSRLD    $0x10, Z1, Z10
 	VANDPS    splat_0000000100000001<>+0(SB), Z10, Z10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Z1, Z1
 	VPADDD    Z10, Z1, Z1
-	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z1, K1, Z1
 	VPSRLD    $0x10, Z0, Z0
 	VANDPS    splat_ffff0000ffff0000<>+0(SB), Z1, Z1
 	VORPS     Z1, Z0, Z0
-	VCMPPS    $0x03, Z2, Z2, K1
 	VPSRLD    $0x10, Z2, Z10
 	VANDPS    splat_0000000100000001<>+0(SB), Z10, Z10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Z2, Z2
 	VPADDD    Z10, Z2, Z2
-	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z2, K1, Z2
-	VCMPPS    $0x03, Z3, Z3, K1
 	VPSRLD    $0x10, Z3, Z10
 	VANDPS    splat_0000000100000001<>+0(SB), Z10, Z10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Z3, Z3
 	VPADDD    Z10, Z3, Z3
-	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z3, K1, Z3
 	VPSRLD    $0x10, Z2, Z2
 	VANDPS    splat_ffff0000ffff0000<>+0(SB), Z3, Z3
 	VORPS     Z3, Z2, Z2
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_128:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	VMOVUPS Z2, 64(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_128
-	ADDQ    $0x00000080, SI
-	SUBQ    $0x00000080, DI
-	CMPQ    DI, $0x00000080
-	JGE     next_128
+	CMPQ    R8, BX
+	JLT     store_7
+	SUBQ    $0x00000080, CX
+	JEQ     finished_2
+	ADDQ    $0x00000080, AX
+	CMPQ    CX, $0x00000080
+	JGE     next128Bytes_3
 
-done_128:
-	CMPQ DI, $0x00000040
-	JLT  done_64
+tooShort_4:
+	CMPQ CX, $0x00000040
+	JLT  tooShort_9
 
-next_64:
-	MOVQ    (DX), R8
-	ADDQ    SI, R8
+next64Bytes_8:
+	MOVQ    (SI), R8
+	ADDQ    AX, R8
 	VMOVUPS (R8), Z1
 	VPSLLD  $0x10, Z1, Z0
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Z1, Z1
+	CMPQ    DI, $0x01
+	JEQ     combined_10
 	MOVQ    $0x00000001, R8
-	CMPQ    R8, BX
-	JGE     combined_64
 
-combine_64:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_11:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VMOVUPS   (R9), Z9
 	VPSLLD    $0x10, Z9, Z8
 	VANDPS    splat_ffff0000ffff0000<>+0(SB), Z9, Z9
@@ -4158,63 +4967,65 @@ combine_64:
 	VMINPS    Z1, Z9, Z1
 	VBLENDMPS Z11, Z1, K1, Z1
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_64
+	CMPQ      R8, DI
+	JLT       combine_11
 
-combined_64:
+combined_10:
 	VCMPPS    $0x03, Z0, Z0, K1
+	VBLENDMPS splat_7fff00007fff0000<>+0(SB), Z0, K1, Z0
+	VCMPPS    $0x03, Z1, Z1, K1
+	VBLENDMPS splat_7fff00007fff0000<>+0(SB), Z1, K1, Z1
 	VPSRLD    $0x10, Z0, Z10
 	VANDPS    splat_0000000100000001<>+0(SB), Z10, Z10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Z0, Z0
 	VPADDD    Z10, Z0, Z0
-	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
-	VCMPPS    $0x03, Z1, Z1, K1
 	VPSRLD    $0x10, Z1, Z10
 	VANDPS    splat_0000000100000001<>+0(SB), Z10, Z10
 	VPADDD    splat_00007fff00007fff<>+0(SB), Z1, Z1
 	VPADDD    Z10, Z1, Z1
-	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z1, K1, Z1
 	VPSRLD    $0x10, Z0, Z0
 	VANDPS    splat_ffff0000ffff0000<>+0(SB), Z1, Z1
 	VORPS     Z1, Z0, Z0
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_64:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS Z0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000040, CX
+	JEQ     finished_2
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_8
 
-done_64:
+tooShort_9:
+tail_1:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func sumFloat8E4M3AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX2, AVX512DQ, AVX512F
 TEXT ·sumFloat8E4M3AVX512(SB), NOSPLIT, $0-72
-	MOVQ         dsts_base+0(FP), AX
-	MOVQ         dsts_len+8(FP), CX
-	MOVQ         srcs_base+24(FP), DX
-	MOVQ         srcs_len+32(FP), BX
-	MOVQ         start+48(FP), SI
-	MOVQ         end+56(FP), DI
-	SUBQ         SI, DI
-	MOVQ         divisor+64(FP), R8
-	VXORPS       X15, X15, X15
-	VCVTSI2SSQ   R8, X15, X15
-	VBROADCASTSS X15, Z15
-	CMPQ         DI, $0x00000040
-	JLT          done_64
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	MOVQ divisor+64(FP), R8
+	CMPQ CX, $0x00000010
+	JLT  tail_1
+	CMPQ CX, $0x00000040
+	JLT  tooShort_4
 
-next_64:
-	MOVQ      (DX), R9
-	ADDQ      SI, R9
+next64Bytes_3:
+	MOVQ      (SI), R9
+	ADDQ      AX, R9
 	VPMOVSXBW (R9), Y0
 	VPSLLW    $0x07, Y0, Y0
 	VPADDW    splat_0080008000800080<>+0(SB), Y0, Y10
@@ -4243,13 +5054,13 @@ next_64:
 	VXORPS    Y10, Y3, Y3
 	VCVTPH2PS Y3, Z3
 	VMULPS    splat_4380000043800000<>+0(SB), Z3, Z3
+	CMPQ      DI, $0x01
+	JEQ       combined_5
 	MOVQ      $0x00000001, R9
-	CMPQ      R9, BX
-	JGE       combined_64
 
-combine_64:
-	MOVQ      (DX)(R9*8), R10
-	ADDQ      SI, R10
+combine_6:
+	MOVQ      (SI)(R9*8), R10
+	ADDQ      AX, R10
 	VPMOVSXBW (R10), Y8
 	VPSLLW    $0x07, Y8, Y8
 	VPADDW    splat_0080008000800080<>+0(SB), Y8, Y10
@@ -4283,18 +5094,21 @@ combine_64:
 	VMULPS    splat_4380000043800000<>+0(SB), Z8, Z8
 	VADDPS    Z8, Z3, Z3
 	INCQ      R9
-	CMPQ      R9, BX
-	JLT       combine_64
+	CMPQ      R9, DI
+	JLT       combine_6
 
-combined_64:
-	CMPQ   R8, $0x01
-	JLE    divided_64
-	VDIVPS Z15, Z0, Z0
-	VDIVPS Z15, Z1, Z1
-	VDIVPS Z15, Z2, Z2
-	VDIVPS Z15, Z3, Z3
+combined_5:
+	CMPQ         R8, $0x01
+	JLE          divided_7
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Z10
+	VDIVPS       Z10, Z0, Z0
+	VDIVPS       Z10, Z1, Z1
+	VDIVPS       Z10, Z2, Z2
+	VDIVPS       Z10, Z3, Z3
 
-divided_64:
+divided_7:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VPSRLD    $0x18, Z0, Z10
 	VANDPS    splat_0000008000000080<>+0(SB), Z10, Z10
@@ -4359,30 +5173,31 @@ divided_64:
 	VORPS     Z10, Z3, Z3
 	VBLENDMPS splat_0000007f0000007f<>+0(SB), Z3, K1, Z3
 	VPMOVDB   Z3, X3
-	XORL      R9, R9
+	MOVQ      $0x00000000, R9
 
-store_64:
-	MOVQ    (AX)(R9*8), R10
-	ADDQ    SI, R10
+store_8:
+	MOVQ    (DX)(R9*8), R10
+	ADDQ    AX, R10
 	VMOVUPS X0, (R10)
 	VMOVUPS X1, 16(R10)
 	VMOVUPS X2, 32(R10)
 	VMOVUPS X3, 48(R10)
 	INCQ    R9
-	CMPQ    R9, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R9, BX
+	JLT     store_8
+	SUBQ    $0x00000040, CX
+	JEQ     finished_2
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_3
 
-done_64:
-	CMPQ DI, $0x00000010
-	JLT  done_16
+tooShort_4:
+	CMPQ CX, $0x00000010
+	JLT  tooShort_10
 
-next_16:
-	MOVQ      (DX), R9
-	ADDQ      SI, R9
+next16Bytes_9:
+	MOVQ      (SI), R9
+	ADDQ      AX, R9
 	VPMOVSXBW (R9), Y0
 	VPSLLW    $0x07, Y0, Y0
 	VPADDW    splat_0080008000800080<>+0(SB), Y0, Y10
@@ -4390,13 +5205,13 @@ next_16:
 	VXORPS    Y10, Y0, Y0
 	VCVTPH2PS Y0, Z0
 	VMULPS    splat_4380000043800000<>+0(SB), Z0, Z0
+	CMPQ      DI, $0x01
+	JEQ       combined_11
 	MOVQ      $0x00000001, R9
-	CMPQ      R9, BX
-	JGE       combined_16
 
-combine_16:
-	MOVQ      (DX)(R9*8), R10
-	ADDQ      SI, R10
+combine_12:
+	MOVQ      (SI)(R9*8), R10
+	ADDQ      AX, R10
 	VPMOVSXBW (R10), Y8
 	VPSLLW    $0x07, Y8, Y8
 	VPADDW    splat_0080008000800080<>+0(SB), Y8, Y10
@@ -4406,15 +5221,18 @@ combine_16:
 	VMULPS    splat_4380000043800000<>+0(SB), Z8, Z8
 	VADDPS    Z8, Z0, Z0
 	INCQ      R9
-	CMPQ      R9, BX
-	JLT       combine_16
+	CMPQ      R9, DI
+	JLT       combine_12
 
-combined_16:
-	CMPQ   R8, $0x01
-	JLE    divided_16
-	VDIVPS Z15, Z0, Z0
+combined_11:
+	CMPQ         R8, $0x01
+	JLE          divided_13
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Z10
+	VDIVPS       Z10, Z0, Z0
 
-divided_16:
+divided_13:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VPSRLD    $0x18, Z0, Z10
 	VANDPS    splat_0000008000000080<>+0(SB), Z10, Z10
@@ -4431,21 +5249,24 @@ divided_16:
 	VORPS     Z10, Z0, Z0
 	VBLENDMPS splat_0000007f0000007f<>+0(SB), Z0, K1, Z0
 	VPMOVDB   Z0, X0
-	XORL      R9, R9
+	MOVQ      $0x00000000, R9
 
-store_16:
-	MOVQ    (AX)(R9*8), R10
-	ADDQ    SI, R10
+store_14:
+	MOVQ    (DX)(R9*8), R10
+	ADDQ    AX, R10
 	VMOVUPS X0, (R10)
 	INCQ    R9
-	CMPQ    R9, CX
-	JLT     store_16
-	ADDQ    $0x00000010, SI
-	SUBQ    $0x00000010, DI
-	CMPQ    DI, $0x00000010
-	JGE     next_16
+	CMPQ    R9, BX
+	JLT     store_14
+	SUBQ    $0x00000010, CX
+	JEQ     finished_2
+	ADDQ    $0x00000010, AX
+	CMPQ    CX, $0x00000010
+	JGE     next16Bytes_9
 
-done_16:
+tooShort_10:
+tail_1:
+finished_2:
 	VZEROUPPER
 	RET
 
@@ -4542,19 +5363,21 @@ GLOBL splat_0000007f0000007f<>(SB), RODATA|NOPTR, $64
 // func prodFloat8E4M3AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX2, AVX512DQ, AVX512F
 TEXT ·prodFloat8E4M3AVX512(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000040
-	JLT  done_64
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000010
+	JLT  tail_1
+	CMPQ CX, $0x00000040
+	JLT  tooShort_4
 
-next_64:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next64Bytes_3:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VPMOVSXBW (R8), Y0
 	VPSLLW    $0x07, Y0, Y0
 	VPADDW    splat_0080008000800080<>+0(SB), Y0, Y10
@@ -4583,13 +5406,13 @@ next_64:
 	VXORPS    Y10, Y3, Y3
 	VCVTPH2PS Y3, Z3
 	VMULPS    splat_4380000043800000<>+0(SB), Z3, Z3
+	CMPQ      DI, $0x01
+	JEQ       combined_5
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_64
 
-combine_64:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_6:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VPMOVSXBW (R9), Y8
 	VPSLLW    $0x07, Y8, Y8
 	VPADDW    splat_0080008000800080<>+0(SB), Y8, Y10
@@ -4623,10 +5446,10 @@ combine_64:
 	VMULPS    splat_4380000043800000<>+0(SB), Z8, Z8
 	VMULPS    Z8, Z3, Z3
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_64
+	CMPQ      R8, DI
+	JLT       combine_6
 
-combined_64:
+combined_5:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VPSRLD    $0x18, Z0, Z10
 	VANDPS    splat_0000008000000080<>+0(SB), Z10, Z10
@@ -4691,30 +5514,31 @@ combined_64:
 	VORPS     Z10, Z3, Z3
 	VBLENDMPS splat_0000007f0000007f<>+0(SB), Z3, K1, Z3
 	VPMOVDB   Z3, X3
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_64:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS X0, (R9)
 	VMOVUPS X1, 16(R9)
 	VMOVUPS X2, 32(R9)
 	VMOVUPS X3, 48(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R8, BX
+	JLT     store_7
+	SUBQ    $0x00000040, CX
+	JEQ     finished_2
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_3
 
-done_64:
-	CMPQ DI, $0x00000010
-	JLT  done_16
+tooShort_4:
+	CMPQ CX, $0x00000010
+	JLT  tooShort_9
 
-next_16:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next16Bytes_8:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VPMOVSXBW (R8), Y0
 	VPSLLW    $0x07, Y0, Y0
 	VPADDW    splat_0080008000800080<>+0(SB), Y0, Y10
@@ -4722,13 +5546,13 @@ next_16:
 	VXORPS    Y10, Y0, Y0
 	VCVTPH2PS Y0, Z0
 	VMULPS    splat_4380000043800000<>+0(SB), Z0, Z0
+	CMPQ      DI, $0x01
+	JEQ       combined_10
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_16
 
-combine_16:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_11:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VPMOVSXBW (R9), Y8
 	VPSLLW    $0x07, Y8, Y8
 	VPADDW    splat_0080008000800080<>+0(SB), Y8, Y10
@@ -4738,10 +5562,10 @@ combine_16:
 	VMULPS    splat_4380000043800000<>+0(SB), Z8, Z8
 	VMULPS    Z8, Z0, Z0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_16
+	CMPQ      R8, DI
+	JLT       combine_11
 
-combined_16:
+combined_10:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VPSRLD    $0x18, Z0, Z10
 	VANDPS    splat_0000008000000080<>+0(SB), Z10, Z10
@@ -4758,40 +5582,45 @@ combined_16:
 	VORPS     Z10, Z0, Z0
 	VBLENDMPS splat_0000007f0000007f<>+0(SB), Z0, K1, Z0
 	VPMOVDB   Z0, X0
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_16:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS X0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_16
-	ADDQ    $0x00000010, SI
-	SUBQ    $0x00000010, DI
-	CMPQ    DI, $0x00000010
-	JGE     next_16
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000010, CX
+	JEQ     finished_2
+	ADDQ    $0x00000010, AX
+	CMPQ    CX, $0x00000010
+	JGE     next16Bytes_8
 
-done_16:
+tooShort_9:
+tail_1:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func maxFloat8E4M3AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX2, AVX512DQ, AVX512F
 TEXT ·maxFloat8E4M3AVX512(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000040
-	JLT  done_64
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000010
+	JLT  tail_1
+	CMPQ CX, $0x00000040
+	JLT  tooShort_4
 
-next_64:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next64Bytes_3:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VPMOVSXBW (R8), Y0
 	VPSLLW    $0x07, Y0, Y0
 	VPADDW    splat_0080008000800080<>+0(SB), Y0, Y10
@@ -4820,13 +5649,13 @@ next_64:
 	VXORPS    Y10, Y3, Y3
 	VCVTPH2PS Y3, Z3
 	VMULPS    splat_4380000043800000<>+0(SB), Z3, Z3
+	CMPQ      DI, $0x01
+	JEQ       combined_5
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_64
 
-combine_64:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_6:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VPMOVSXBW (R9), Y8
 	VPSLLW    $0x07, Y8, Y8
 	VPADDW    splat_0080008000800080<>+0(SB), Y8, Y10
@@ -4880,10 +5709,10 @@ combine_64:
 	VMAXPS    Z3, Z8, Z3
 	VBLENDMPS Z11, Z3, K1, Z3
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_64
+	CMPQ      R8, DI
+	JLT       combine_6
 
-combined_64:
+combined_5:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VPSRLD    $0x18, Z0, Z10
 	VANDPS    splat_0000008000000080<>+0(SB), Z10, Z10
@@ -4948,30 +5777,31 @@ combined_64:
 	VORPS     Z10, Z3, Z3
 	VBLENDMPS splat_0000007f0000007f<>+0(SB), Z3, K1, Z3
 	VPMOVDB   Z3, X3
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_64:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS X0, (R9)
 	VMOVUPS X1, 16(R9)
 	VMOVUPS X2, 32(R9)
 	VMOVUPS X3, 48(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R8, BX
+	JLT     store_7
+	SUBQ    $0x00000040, CX
+	JEQ     finished_2
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_3
 
-done_64:
-	CMPQ DI, $0x00000010
-	JLT  done_16
+tooShort_4:
+	CMPQ CX, $0x00000010
+	JLT  tooShort_9
 
-next_16:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next16Bytes_8:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VPMOVSXBW (R8), Y0
 	VPSLLW    $0x07, Y0, Y0
 	VPADDW    splat_0080008000800080<>+0(SB), Y0, Y10
@@ -4979,13 +5809,13 @@ next_16:
 	VXORPS    Y10, Y0, Y0
 	VCVTPH2PS Y0, Z0
 	VMULPS    splat_4380000043800000<>+0(SB), Z0, Z0
+	CMPQ      DI, $0x01
+	JEQ       combined_10
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_16
 
-combine_16:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_11:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VPMOVSXBW (R9), Y8
 	VPSLLW    $0x07, Y8, Y8
 	VPADDW    splat_0080008000800080<>+0(SB), Y8, Y10
@@ -5000,10 +5830,10 @@ combine_16:
 	VMAXPS    Z0, Z8, Z0
 	VBLENDMPS Z11, Z0, K1, Z0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_16
+	CMPQ      R8, DI
+	JLT       combine_11
 
-combined_16:
+combined_10:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VPSRLD    $0x18, Z0, Z10
 	VANDPS    splat_0000008000000080<>+0(SB), Z10, Z10
@@ -5020,40 +5850,45 @@ combined_16:
 	VORPS     Z10, Z0, Z0
 	VBLENDMPS splat_0000007f0000007f<>+0(SB), Z0, K1, Z0
 	VPMOVDB   Z0, X0
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_16:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS X0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_16
-	ADDQ    $0x00000010, SI
-	SUBQ    $0x00000010, DI
-	CMPQ    DI, $0x00000010
-	JGE     next_16
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000010, CX
+	JEQ     finished_2
+	ADDQ    $0x00000010, AX
+	CMPQ    CX, $0x00000010
+	JGE     next16Bytes_8
 
-done_16:
+tooShort_9:
+tail_1:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func minFloat8E4M3AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX2, AVX512DQ, AVX512F
 TEXT ·minFloat8E4M3AVX512(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000040
-	JLT  done_64
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000010
+	JLT  tail_1
+	CMPQ CX, $0x00000040
+	JLT  tooShort_4
 
-next_64:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next64Bytes_3:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VPMOVSXBW (R8), Y0
 	VPSLLW    $0x07, Y0, Y0
 	VPADDW    splat_0080008000800080<>+0(SB), Y0, Y10
@@ -5082,13 +5917,13 @@ next_64:
 	VXORPS    Y10, Y3, Y3
 	VCVTPH2PS Y3, Z3
 	VMULPS    splat_4380000043800000<>+0(SB), Z3, Z3
+	CMPQ      DI, $0x01
+	JEQ       combined_5
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_64
 
-combine_64:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_6:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VPMOVSXBW (R9), Y8
 	VPSLLW    $0x07, Y8, Y8
 	VPADDW    splat_0080008000800080<>+0(SB), Y8, Y10
@@ -5142,10 +5977,10 @@ combine_64:
 	VMINPS    Z3, Z8, Z3
 	VBLENDMPS Z11, Z3, K1, Z3
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_64
+	CMPQ      R8, DI
+	JLT       combine_6
 
-combined_64:
+combined_5:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VPSRLD    $0x18, Z0, Z10
 	VANDPS    splat_0000008000000080<>+0(SB), Z10, Z10
@@ -5210,30 +6045,31 @@ combined_64:
 	VORPS     Z10, Z3, Z3
 	VBLENDMPS splat_0000007f0000007f<>+0(SB), Z3, K1, Z3
 	VPMOVDB   Z3, X3
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_64:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS X0, (R9)
 	VMOVUPS X1, 16(R9)
 	VMOVUPS X2, 32(R9)
 	VMOVUPS X3, 48(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R8, BX
+	JLT     store_7
+	SUBQ    $0x00000040, CX
+	JEQ     finished_2
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_3
 
-done_64:
-	CMPQ DI, $0x00000010
-	JLT  done_16
+tooShort_4:
+	CMPQ CX, $0x00000010
+	JLT  tooShort_9
 
-next_16:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next16Bytes_8:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VPMOVSXBW (R8), Y0
 	VPSLLW    $0x07, Y0, Y0
 	VPADDW    splat_0080008000800080<>+0(SB), Y0, Y10
@@ -5241,13 +6077,13 @@ next_16:
 	VXORPS    Y10, Y0, Y0
 	VCVTPH2PS Y0, Z0
 	VMULPS    splat_4380000043800000<>+0(SB), Z0, Z0
+	CMPQ      DI, $0x01
+	JEQ       combined_10
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_16
 
-combine_16:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_11:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VPMOVSXBW (R9), Y8
 	VPSLLW    $0x07, Y8, Y8
 	VPADDW    splat_0080008000800080<>+0(SB), Y8, Y10
@@ -5262,10 +6098,10 @@ combine_16:
 	VMINPS    Z0, Z8, Z0
 	VBLENDMPS Z11, Z0, K1, Z0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_16
+	CMPQ      R8, DI
+	JLT       combine_11
 
-combined_16:
+combined_10:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VPSRLD    $0x18, Z0, Z10
 	VANDPS    splat_0000008000000080<>+0(SB), Z10, Z10
@@ -5282,44 +6118,46 @@ combined_16:
 	VORPS     Z10, Z0, Z0
 	VBLENDMPS splat_0000007f0000007f<>+0(SB), Z0, K1, Z0
 	VPMOVDB   Z0, X0
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_16:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS X0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_16
-	ADDQ    $0x00000010, SI
-	SUBQ    $0x00000010, DI
-	CMPQ    DI, $0x00000010
-	JGE     next_16
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000010, CX
+	JEQ     finished_2
+	ADDQ    $0x00000010, AX
+	CMPQ    CX, $0x00000010
+	JGE     next16Bytes_8
 
-done_16:
+tooShort_9:
+tail_1:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func sumFloat8E5M2AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX2, AVX512DQ, AVX512F
 TEXT ·sumFloat8E5M2AVX512(SB), NOSPLIT, $0-72
-	MOVQ         dsts_base+0(FP), AX
-	MOVQ         dsts_len+8(FP), CX
-	MOVQ         srcs_base+24(FP), DX
-	MOVQ         srcs_len+32(FP), BX
-	MOVQ         start+48(FP), SI
-	MOVQ         end+56(FP), DI
-	SUBQ         SI, DI
-	MOVQ         divisor+64(FP), R8
-	VXORPS       X15, X15, X15
-	VCVTSI2SSQ   R8, X15, X15
-	VBROADCASTSS X15, Z15
-	CMPQ         DI, $0x00000040
-	JLT          done_64
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	MOVQ divisor+64(FP), R8
+	CMPQ CX, $0x00000010
+	JLT  tail_1
+	CMPQ CX, $0x00000040
+	JLT  tooShort_4
 
-next_64:
-	MOVQ      (DX), R9
-	ADDQ      SI, R9
+next64Bytes_3:
+	MOVQ      (SI), R9
+	ADDQ      AX, R9
 	VPMOVZXBW (R9), Y0
 	VPSLLW    $0x08, Y0, Y0
 	VCVTPH2PS Y0, Z0
@@ -5332,13 +6170,13 @@ next_64:
 	VPMOVZXBW 48(R9), Y3
 	VPSLLW    $0x08, Y3, Y3
 	VCVTPH2PS Y3, Z3
+	CMPQ      DI, $0x01
+	JEQ       combined_5
 	MOVQ      $0x00000001, R9
-	CMPQ      R9, BX
-	JGE       combined_64
 
-combine_64:
-	MOVQ      (DX)(R9*8), R10
-	ADDQ      SI, R10
+combine_6:
+	MOVQ      (SI)(R9*8), R10
+	ADDQ      AX, R10
 	VPMOVZXBW (R10), Y8
 	VPSLLW    $0x08, Y8, Y8
 	VCVTPH2PS Y8, Z8
@@ -5356,18 +6194,21 @@ combine_64:
 	VCVTPH2PS Y8, Z8
 	VADDPS    Z8, Z3, Z3
 	INCQ      R9
-	CMPQ      R9, BX
-	JLT       combine_64
+	CMPQ      R9, DI
+	JLT       combine_6
 
-combined_64:
-	CMPQ   R8, $0x01
-	JLE    divided_64
-	VDIVPS Z15, Z0, Z0
-	VDIVPS Z15, Z1, Z1
-	VDIVPS Z15, Z2, Z2
-	VDIVPS Z15, Z3, Z3
+combined_5:
+	CMPQ         R8, $0x01
+	JLE          divided_7
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Z10
+	VDIVPS       Z10, Z0, Z0
+	VDIVPS       Z10, Z1, Z1
+	VDIVPS       Z10, Z2, Z2
+	VDIVPS       Z10, Z3, Z3
 
-divided_64:
+divided_7:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VPSRLD    $0x18, Z0, Z10
 	VANDPS    splat_0000008000000080<>+0(SB), Z10, Z10
@@ -5432,54 +6273,58 @@ divided_64:
 	VORPS     Z10, Z3, Z3
 	VBLENDMPS splat_0000007f0000007f<>+0(SB), Z3, K1, Z3
 	VPMOVDB   Z3, X3
-	XORL      R9, R9
+	MOVQ      $0x00000000, R9
 
-store_64:
-	MOVQ    (AX)(R9*8), R10
-	ADDQ    SI, R10
+store_8:
+	MOVQ    (DX)(R9*8), R10
+	ADDQ    AX, R10
 	VMOVUPS X0, (R10)
 	VMOVUPS X1, 16(R10)
 	VMOVUPS X2, 32(R10)
 	VMOVUPS X3, 48(R10)
 	INCQ    R9
-	CMPQ    R9, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R9, BX
+	JLT     store_8
+	SUBQ    $0x00000040, CX
+	JEQ     finished_2
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_3
 
-done_64:
-	CMPQ DI, $0x00000010
-	JLT  done_16
+tooShort_4:
+	CMPQ CX, $0x00000010
+	JLT  tooShort_10
 
-next_16:
-	MOVQ      (DX), R9
-	ADDQ      SI, R9
+next16Bytes_9:
+	MOVQ      (SI), R9
+	ADDQ      AX, R9
 	VPMOVZXBW (R9), Y0
 	VPSLLW    $0x08, Y0, Y0
 	VCVTPH2PS Y0, Z0
+	CMPQ      DI, $0x01
+	JEQ       combined_11
 	MOVQ      $0x00000001, R9
-	CMPQ      R9, BX
-	JGE       combined_16
 
-combine_16:
-	MOVQ      (DX)(R9*8), R10
-	ADDQ      SI, R10
+combine_12:
+	MOVQ      (SI)(R9*8), R10
+	ADDQ      AX, R10
 	VPMOVZXBW (R10), Y8
 	VPSLLW    $0x08, Y8, Y8
 	VCVTPH2PS Y8, Z8
 	VADDPS    Z8, Z0, Z0
 	INCQ      R9
-	CMPQ      R9, BX
-	JLT       combine_16
+	CMPQ      R9, DI
+	JLT       combine_12
 
-combined_16:
-	CMPQ   R8, $0x01
-	JLE    divided_16
-	VDIVPS Z15, Z0, Z0
+combined_11:
+	CMPQ         R8, $0x01
+	JLE          divided_13
+	VXORPS       X10, X10, X10
+	VCVTSI2SSQ   R8, X10, X10
+	VBROADCASTSS X10, Z10
+	VDIVPS       Z10, Z0, Z0
 
-divided_16:
+divided_13:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VPSRLD    $0x18, Z0, Z10
 	VANDPS    splat_0000008000000080<>+0(SB), Z10, Z10
@@ -5496,21 +6341,24 @@ divided_16:
 	VORPS     Z10, Z0, Z0
 	VBLENDMPS splat_0000007f0000007f<>+0(SB), Z0, K1, Z0
 	VPMOVDB   Z0, X0
-	XORL      R9, R9
+	MOVQ      $0x00000000, R9
 
-store_16:
-	MOVQ    (AX)(R9*8), R10
-	ADDQ    SI, R10
+store_14:
+	MOVQ    (DX)(R9*8), R10
+	ADDQ    AX, R10
 	VMOVUPS X0, (R10)
 	INCQ    R9
-	CMPQ    R9, CX
-	JLT     store_16
-	ADDQ    $0x00000010, SI
-	SUBQ    $0x00000010, DI
-	CMPQ    DI, $0x00000010
-	JGE     next_16
+	CMPQ    R9, BX
+	JLT     store_14
+	SUBQ    $0x00000010, CX
+	JEQ     finished_2
+	ADDQ    $0x00000010, AX
+	CMPQ    CX, $0x00000010
+	JGE     next16Bytes_9
 
-done_16:
+tooShort_10:
+tail_1:
+finished_2:
 	VZEROUPPER
 	RET
 
@@ -5547,19 +6395,21 @@ GLOBL splat_0a8000000a800000<>(SB), RODATA|NOPTR, $64
 // func prodFloat8E5M2AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX2, AVX512DQ, AVX512F
 TEXT ·prodFloat8E5M2AVX512(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000040
-	JLT  done_64
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000010
+	JLT  tail_1
+	CMPQ CX, $0x00000040
+	JLT  tooShort_4
 
-next_64:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next64Bytes_3:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VPMOVZXBW (R8), Y0
 	VPSLLW    $0x08, Y0, Y0
 	VCVTPH2PS Y0, Z0
@@ -5572,13 +6422,13 @@ next_64:
 	VPMOVZXBW 48(R8), Y3
 	VPSLLW    $0x08, Y3, Y3
 	VCVTPH2PS Y3, Z3
+	CMPQ      DI, $0x01
+	JEQ       combined_5
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_64
 
-combine_64:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_6:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VPMOVZXBW (R9), Y8
 	VPSLLW    $0x08, Y8, Y8
 	VCVTPH2PS Y8, Z8
@@ -5596,10 +6446,10 @@ combine_64:
 	VCVTPH2PS Y8, Z8
 	VMULPS    Z8, Z3, Z3
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_64
+	CMPQ      R8, DI
+	JLT       combine_6
 
-combined_64:
+combined_5:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VPSRLD    $0x18, Z0, Z10
 	VANDPS    splat_0000008000000080<>+0(SB), Z10, Z10
@@ -5664,49 +6514,50 @@ combined_64:
 	VORPS     Z10, Z3, Z3
 	VBLENDMPS splat_0000007f0000007f<>+0(SB), Z3, K1, Z3
 	VPMOVDB   Z3, X3
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_64:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS X0, (R9)
 	VMOVUPS X1, 16(R9)
 	VMOVUPS X2, 32(R9)
 	VMOVUPS X3, 48(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R8, BX
+	JLT     store_7
+	SUBQ    $0x00000040, CX
+	JEQ     finished_2
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_3
 
-done_64:
-	CMPQ DI, $0x00000010
-	JLT  done_16
+tooShort_4:
+	CMPQ CX, $0x00000010
+	JLT  tooShort_9
 
-next_16:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next16Bytes_8:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VPMOVZXBW (R8), Y0
 	VPSLLW    $0x08, Y0, Y0
 	VCVTPH2PS Y0, Z0
+	CMPQ      DI, $0x01
+	JEQ       combined_10
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_16
 
-combine_16:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_11:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VPMOVZXBW (R9), Y8
 	VPSLLW    $0x08, Y8, Y8
 	VCVTPH2PS Y8, Z8
 	VMULPS    Z8, Z0, Z0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_16
+	CMPQ      R8, DI
+	JLT       combine_11
 
-combined_16:
+combined_10:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VPSRLD    $0x18, Z0, Z10
 	VANDPS    splat_0000008000000080<>+0(SB), Z10, Z10
@@ -5723,40 +6574,45 @@ combined_16:
 	VORPS     Z10, Z0, Z0
 	VBLENDMPS splat_0000007f0000007f<>+0(SB), Z0, K1, Z0
 	VPMOVDB   Z0, X0
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_16:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS X0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_16
-	ADDQ    $0x00000010, SI
-	SUBQ    $0x00000010, DI
-	CMPQ    DI, $0x00000010
-	JGE     next_16
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000010, CX
+	JEQ     finished_2
+	ADDQ    $0x00000010, AX
+	CMPQ    CX, $0x00000010
+	JGE     next16Bytes_8
 
-done_16:
+tooShort_9:
+tail_1:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func maxFloat8E5M2AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX2, AVX512DQ, AVX512F
 TEXT ·maxFloat8E5M2AVX512(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000040
-	JLT  done_64
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000010
+	JLT  tail_1
+	CMPQ CX, $0x00000040
+	JLT  tooShort_4
 
-next_64:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next64Bytes_3:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VPMOVZXBW (R8), Y0
 	VPSLLW    $0x08, Y0, Y0
 	VCVTPH2PS Y0, Z0
@@ -5769,13 +6625,13 @@ next_64:
 	VPMOVZXBW 48(R8), Y3
 	VPSLLW    $0x08, Y3, Y3
 	VCVTPH2PS Y3, Z3
+	CMPQ      DI, $0x01
+	JEQ       combined_5
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_64
 
-combine_64:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_6:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VPMOVZXBW (R9), Y8
 	VPSLLW    $0x08, Y8, Y8
 	VCVTPH2PS Y8, Z8
@@ -5813,10 +6669,10 @@ combine_64:
 	VMAXPS    Z3, Z8, Z3
 	VBLENDMPS Z11, Z3, K1, Z3
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_64
+	CMPQ      R8, DI
+	JLT       combine_6
 
-combined_64:
+combined_5:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VPSRLD    $0x18, Z0, Z10
 	VANDPS    splat_0000008000000080<>+0(SB), Z10, Z10
@@ -5881,40 +6737,41 @@ combined_64:
 	VORPS     Z10, Z3, Z3
 	VBLENDMPS splat_0000007f0000007f<>+0(SB), Z3, K1, Z3
 	VPMOVDB   Z3, X3
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_64:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS X0, (R9)
 	VMOVUPS X1, 16(R9)
 	VMOVUPS X2, 32(R9)
 	VMOVUPS X3, 48(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R8, BX
+	JLT     store_7
+	SUBQ    $0x00000040, CX
+	JEQ     finished_2
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_3
 
-done_64:
-	CMPQ DI, $0x00000010
-	JLT  done_16
+tooShort_4:
+	CMPQ CX, $0x00000010
+	JLT  tooShort_9
 
-next_16:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next16Bytes_8:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VPMOVZXBW (R8), Y0
 	VPSLLW    $0x08, Y0, Y0
 	VCVTPH2PS Y0, Z0
+	CMPQ      DI, $0x01
+	JEQ       combined_10
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_16
 
-combine_16:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_11:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VPMOVZXBW (R9), Y8
 	VPSLLW    $0x08, Y8, Y8
 	VCVTPH2PS Y8, Z8
@@ -5925,10 +6782,10 @@ combine_16:
 	VMAXPS    Z0, Z8, Z0
 	VBLENDMPS Z11, Z0, K1, Z0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_16
+	CMPQ      R8, DI
+	JLT       combine_11
 
-combined_16:
+combined_10:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VPSRLD    $0x18, Z0, Z10
 	VANDPS    splat_0000008000000080<>+0(SB), Z10, Z10
@@ -5945,40 +6802,45 @@ combined_16:
 	VORPS     Z10, Z0, Z0
 	VBLENDMPS splat_0000007f0000007f<>+0(SB), Z0, K1, Z0
 	VPMOVDB   Z0, X0
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_16:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS X0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_16
-	ADDQ    $0x00000010, SI
-	SUBQ    $0x00000010, DI
-	CMPQ    DI, $0x00000010
-	JGE     next_16
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000010, CX
+	JEQ     finished_2
+	ADDQ    $0x00000010, AX
+	CMPQ    CX, $0x00000010
+	JGE     next16Bytes_8
 
-done_16:
+tooShort_9:
+tail_1:
+finished_2:
 	VZEROUPPER
 	RET
 
 // func minFloat8E5M2AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
 // Requires: AVX, AVX2, AVX512DQ, AVX512F
 TEXT ·minFloat8E5M2AVX512(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), AX
-	MOVQ dsts_len+8(FP), CX
-	MOVQ srcs_base+24(FP), DX
-	MOVQ srcs_len+32(FP), BX
-	MOVQ start+48(FP), SI
-	MOVQ end+56(FP), DI
-	SUBQ SI, DI
-	CMPQ DI, $0x00000040
-	JLT  done_64
+	MOVQ start+48(FP), AX
+	MOVQ end+56(FP), CX
+	SUBQ AX, CX
+	MOVQ dsts_base+0(FP), DX
+	MOVQ dsts_len+8(FP), BX
+	MOVQ srcs_base+24(FP), SI
+	MOVQ srcs_len+32(FP), DI
+	CMPQ CX, $0x00000010
+	JLT  tail_1
+	CMPQ CX, $0x00000040
+	JLT  tooShort_4
 
-next_64:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next64Bytes_3:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VPMOVZXBW (R8), Y0
 	VPSLLW    $0x08, Y0, Y0
 	VCVTPH2PS Y0, Z0
@@ -5991,13 +6853,13 @@ next_64:
 	VPMOVZXBW 48(R8), Y3
 	VPSLLW    $0x08, Y3, Y3
 	VCVTPH2PS Y3, Z3
+	CMPQ      DI, $0x01
+	JEQ       combined_5
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_64
 
-combine_64:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_6:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VPMOVZXBW (R9), Y8
 	VPSLLW    $0x08, Y8, Y8
 	VCVTPH2PS Y8, Z8
@@ -6035,10 +6897,10 @@ combine_64:
 	VMINPS    Z3, Z8, Z3
 	VBLENDMPS Z11, Z3, K1, Z3
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_64
+	CMPQ      R8, DI
+	JLT       combine_6
 
-combined_64:
+combined_5:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VPSRLD    $0x18, Z0, Z10
 	VANDPS    splat_0000008000000080<>+0(SB), Z10, Z10
@@ -6103,40 +6965,41 @@ combined_64:
 	VORPS     Z10, Z3, Z3
 	VBLENDMPS splat_0000007f0000007f<>+0(SB), Z3, K1, Z3
 	VPMOVDB   Z3, X3
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_64:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_7:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS X0, (R9)
 	VMOVUPS X1, 16(R9)
 	VMOVUPS X2, 32(R9)
 	VMOVUPS X3, 48(R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_64
-	ADDQ    $0x00000040, SI
-	SUBQ    $0x00000040, DI
-	CMPQ    DI, $0x00000040
-	JGE     next_64
+	CMPQ    R8, BX
+	JLT     store_7
+	SUBQ    $0x00000040, CX
+	JEQ     finished_2
+	ADDQ    $0x00000040, AX
+	CMPQ    CX, $0x00000040
+	JGE     next64Bytes_3
 
-done_64:
-	CMPQ DI, $0x00000010
-	JLT  done_16
+tooShort_4:
+	CMPQ CX, $0x00000010
+	JLT  tooShort_9
 
-next_16:
-	MOVQ      (DX), R8
-	ADDQ      SI, R8
+next16Bytes_8:
+	MOVQ      (SI), R8
+	ADDQ      AX, R8
 	VPMOVZXBW (R8), Y0
 	VPSLLW    $0x08, Y0, Y0
 	VCVTPH2PS Y0, Z0
+	CMPQ      DI, $0x01
+	JEQ       combined_10
 	MOVQ      $0x00000001, R8
-	CMPQ      R8, BX
-	JGE       combined_16
 
-combine_16:
-	MOVQ      (DX)(R8*8), R9
-	ADDQ      SI, R9
+combine_11:
+	MOVQ      (SI)(R8*8), R9
+	ADDQ      AX, R9
 	VPMOVZXBW (R9), Y8
 	VPSLLW    $0x08, Y8, Y8
 	VCVTPH2PS Y8, Z8
@@ -6147,10 +7010,10 @@ combine_16:
 	VMINPS    Z0, Z8, Z0
 	VBLENDMPS Z11, Z0, K1, Z0
 	INCQ      R8
-	CMPQ      R8, BX
-	JLT       combine_16
+	CMPQ      R8, DI
+	JLT       combine_11
 
-combined_16:
+combined_10:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VPSRLD    $0x18, Z0, Z10
 	VANDPS    splat_0000008000000080<>+0(SB), Z10, Z10
@@ -6167,21 +7030,24 @@ combined_16:
 	VORPS     Z10, Z0, Z0
 	VBLENDMPS splat_0000007f0000007f<>+0(SB), Z0, K1, Z0
 	VPMOVDB   Z0, X0
-	XORL      R8, R8
+	MOVQ      $0x00000000, R8
 
-store_16:
-	MOVQ    (AX)(R8*8), R9
-	ADDQ    SI, R9
+store_12:
+	MOVQ    (DX)(R8*8), R9
+	ADDQ    AX, R9
 	VMOVUPS X0, (R9)
 	INCQ    R8
-	CMPQ    R8, CX
-	JLT     store_16
-	ADDQ    $0x00000010, SI
-	SUBQ    $0x00000010, DI
-	CMPQ    DI, $0x00000010
-	JGE     next_16
+	CMPQ    R8, BX
+	JLT     store_12
+	SUBQ    $0x00000010, CX
+	JEQ     finished_2
+	ADDQ    $0x00000010, AX
+	CMPQ    CX, $0x00000010
+	JGE     next16Bytes_8
 
-done_16:
+tooShort_9:
+tail_1:
+finished_2:
 	VZEROUPPER
 	RET
 

@@ -50,8 +50,12 @@ func checkRun(t *rapid.T, set reduce.InstructionSet, typ reduce.Type, op reduce.
 	few := rapid.IntRange(1, 4)
 	listLength := rapid.OneOf(few, few, few, rapid.IntRange(5, 70))
 	rng := drawRNG(t)
-	count := rng.IntN(1 + rapid.SampledFrom([]int{1, 16, 300, 300, 700}).Draw(t, "count limit"))
-	inputs := wildInputs(rng, typ, listLength.Draw(t, "sources"), count)
+	sources := listLength.Draw(t, "sources")
+	byteLimit := rapid.SampledFrom([]int{16, 100, 400, 1200}).Draw(t, "byte limit")
+	if sources > 8 {
+		byteLimit = min(byteLimit, 400) // the oracle's time grows with both
+	}
+	inputs := wildInputs(rng, typ, sources, rng.IntN(1+byteLimit/typ.Size()))
 	want := oracle.Reduce(typ, op, inputs)
 
 	var buffers []guarded

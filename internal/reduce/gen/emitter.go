@@ -32,7 +32,6 @@ const (
 	firstOperand    = 8  // two, for a widened source
 	firstScratch    = 10 // four, free for any one step to overwrite
 	maskRegister    = 14 // AVX2's stand-in for an opmask
-	divisorRegister = 15
 )
 
 // emitter builds one assembly file.
@@ -40,6 +39,7 @@ type emitter struct {
 	*build.Context
 	isa
 	declarations []string
+	labels       int // in the current function
 	constants    map[string]operand.Mem
 }
 
@@ -60,11 +60,20 @@ func parameter(name string, typ types.Type) *types.Var {
 // function begins a function, whose name gets the instruction set's as a suffix.
 func (e *emitter) function(name string, parameters ...*types.Var) {
 	signature := gotypes.NewSignature(nil, types.NewSignatureType(nil, nil, nil, types.NewTuple(parameters...), nil, false))
+	e.labels = 0
 	e.Function(name + e.name)
 	e.Attributes(attr.NOSPLIT)
 	e.Signature(signature)
 	e.declarations = append(e.declarations, "func "+name+e.name+signature.String())
 }
+
+// newLabel returns a label that is unique in the current function.
+func (e *emitter) newLabel(purpose string) operand.LabelRef {
+	e.labels++
+	return operand.LabelRef(fmt.Sprintf("%s_%d", purpose, e.labels))
+}
+
+func (e *emitter) place(label operand.LabelRef) { e.Label(string(label)) }
 
 // argument loads a word-sized argument.
 func (e *emitter) argument(component gotypes.Component) reg.GPVirtual {

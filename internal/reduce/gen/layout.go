@@ -1,10 +1,6 @@
 package main
 
-import (
-	"math"
-
-	"github.com/mmcloughlin/avo/operand"
-)
+import "github.com/mmcloughlin/avo/operand"
 
 // layout says how elements travel between memory and accumulators. They do so in units: the bytes that
 // one instruction loads or stores.
@@ -12,6 +8,8 @@ type layout struct {
 	elementBytes int
 	floatBytes   int // of an accumulator's lane; 0 for integers
 	accumulators int // per unit
+	// wideNaN is 64 bits of the accumulator value that narrows to the canonical NaN, or 0 if narrow needs no help.
+	wideNaN uint64
 
 	// widen converts a unit, in memory or a register, and returns one operand per accumulator. Those are
 	// the registers of dst, or the unit itself if it needs no conversion.
@@ -26,36 +24,30 @@ func (l layout) unitBytes(set isa) int {
 
 func unconverted(_ *emitter, unit operand.Op, _ []vector) []operand.Op { return []operand.Op{unit} }
 
+func alreadyNarrow(*emitter, []vector) {}
+
 func integerLayout(bytes int) layout {
-	return layout{elementBytes: bytes, accumulators: 1, widen: unconverted, narrow: func(*emitter, []vector) {}}
+	return layout{elementBytes: bytes, accumulators: 1, widen: unconverted, narrow: alreadyNarrow}
 }
 
-func floatLayout(bytes int) layout {
-	return layout{
-		elementBytes: bytes, floatBytes: bytes, accumulators: 1,
-		widen:  unconverted,
-		narrow: func(e *emitter, acc []vector) { e.canonicalizeNaN(bytes, acc[0]) },
-	}
+var float32Layout = layout{
+	elementBytes: 4, floatBytes: 4, accumulators: 1, wideNaN: 0x7fffffff_7fffffff,
+	widen: unconverted, narrow: alreadyNarrow,
 }
 
-func (e *emitter) canonicalizeNaN(laneBytes int, acc vector) {
-	isNaN := e.compareFloats(laneBytes, unordered, acc, acc)
-	if laneBytes == 8 {
-		e.replace(8, isNaN, e.splat64(math.MaxInt64), acc)
-	} else {
-		e.replace(4, isNaN, e.splat32(math.MaxInt32), acc)
-	}
+var float64Layout = layout{
+	elementBytes: 8, floatBytes: 8, accumulators: 1, wideNaN: 0x7fffffffffffffff,
+	widen: unconverted, narrow: alreadyNarrow,
 }
 
 var float16Layout = layout{
-	elementBytes: 2, floatBytes: 4, accumulators: 1,
+	elementBytes: 2, floatBytes: 4, accumulators: 1, wideNaN: 0x7fffffff_7fffffff,
 	widen: func(e *emitter, unit operand.Op, dst []vector) []operand.Op {
 		e.VCVTPH2PS(unit, dst[0])
 		return []operand.Op{dst[0]}
 	},
 	narrow: func(e *emitter, acc []vector) {
 		const toNearestEven = operand.U8(0)
-		e.canonicalizeNaN(4, acc[0]) // the conversion keeps a NaN's top bits
 		e.VCVTPS2PH(toNearestEven, acc[0], low(acc[0], e.vectorBytes/2))
 	},
 }
@@ -63,7 +55,7 @@ var float16Layout = layout{
 // bfloat16Layout keeps even and odd elements in separate accumulators, which needs no shuffles. It avoids
 // AVX-512's conversion instruction because that flushes denormals.
 var bfloat16Layout = layout{
-	elementBytes: 2, floatBytes: 4, accumulators: 2,
+	elementBytes: 2, floatBytes: 4, accumulators: 2, wideNaN: 0x7fff0000_7fff0000,
 	widen: func(e *emitter, unit operand.Op, dst []vector) []operand.Op {
 		even, odd := dst[0], dst[1]
 		pairs := e.inRegister(unit, odd)
@@ -73,16 +65,18 @@ var bfloat16Layout = layout{
 	},
 	narrow: func(e *emitter, acc []vector) {
 		for _, wide := range acc {
-			isNaN := e.compareFloats(4, unordered, wide, wide)
 			lastPlace := e.scratch(0)
 			e.VPSRLD(operand.U8(16), wide, lastPlace)
 			e.and(e.splat32(1), lastPlace, lastPlace)
 			e.VPADDD(e.splat32(0x7fff), wide, wide)
 			e.VPADDD(lastPlace, wide, wide)
-			e.replace(4, isNaN, e.splat32(math.MaxInt32), wide)
 		}
 		even, odd := acc[0], acc[1]
 		e.VPSRLD(operand.U8(16), even, even)
+		if e.isa == avx2 {
+			e.VPBLENDW(operand.U8(0b10101010), odd, even, even)
+			return
+		}
 		e.and(e.splat32(0xffff0000), odd, odd)
 		e.or(odd, even, even)
 	},

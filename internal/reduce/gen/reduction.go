@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
@@ -11,8 +12,7 @@ import (
 type reductionEmitter struct {
 	*emitter
 	routine
-	dsts, dstCount, srcs, srcCount reg.Register
-	offset, remaining, divisor     reg.Register
+	offset, remaining, divisor reg.Register
 }
 
 // stride is what one iteration of a loop covers: some whole units, or the first bytes of one.
@@ -20,27 +20,40 @@ type stride struct{ units, bytesPerUnit int }
 
 func (s stride) bytes() int { return s.units * s.bytesPerUnit }
 
-// reduction emits a function that reduces bytes start to end of every buffer. It is a series of loops with
-// ever shorter strides. An iteration reads all the sources before it writes any destination, and no byte is
-// visited twice, so a destination may be a source.
+// reduction emits a function that reduces bytes start to end of every buffer.
 func (e *emitter) reduction(r routine) {
 	e.function(r.name(), parameter("dsts", pointersType), parameter("srcs", pointersType),
 		parameter("start", intType), parameter("end", intType), parameter("divisor", intType))
-	g := reductionEmitter{
-		emitter: e, routine: r,
-		dsts: e.argument(e.Param("dsts").Base()), dstCount: e.argument(e.Param("dsts").Len()),
-		srcs: e.argument(e.Param("srcs").Base()), srcCount: e.argument(e.Param("srcs").Len()),
-		offset: e.argument(e.Param("start")), remaining: e.argument(e.Param("end")),
-	}
+	g := reductionEmitter{emitter: e, routine: r, offset: e.argument(e.Param("start")), remaining: e.argument(e.Param("end"))}
 	e.SUBQ(g.offset, g.remaining)
+	lists := newBufferLists(e, g.offset)
 	if r.divides() {
-		g.broadcastDivisor()
+		g.divisor = e.argument(e.Param("divisor"))
 	}
-	for _, s := range g.strides() {
-		g.loop(s)
+	if r.op == "Sum" && r.layout.elementBytes > 1 {
+		general := e.newLabel("general")
+		g.loops(lists.asPair(general))
+		e.place(general)
 	}
-	e.VZEROUPPER()
-	e.RET()
+	g.loops(lists)
+}
+
+// loops emits a series of loops with ever shorter strides, and returns. An iteration reads all the sources
+// before it writes any destination, and no byte is visited twice, so a destination may be a source.
+func (g *reductionEmitter) loops(b buffers) {
+	strides := g.strides()
+	tail, finished := g.newLabel("tail"), g.newLabel("finished")
+	g.CMPQ(g.remaining, operand.U32(strides[1].bytes()))
+	g.JLT(tail)
+	g.loop(b, strides[0], finished)
+	g.loop(b, strides[1], finished)
+	g.place(tail)
+	for _, s := range strides[2:] {
+		g.loop(b, s, finished)
+	}
+	g.place(finished)
+	g.VZEROUPPER()
+	g.RET()
 }
 
 // strides stops at whole units for AVX-512, whose callers leave the last bytes to AVX2.
@@ -60,117 +73,97 @@ func (g *reductionEmitter) strides() []stride {
 	return append(strides, stride{1, element})
 }
 
-func (g *reductionEmitter) broadcastDivisor() {
-	g.divisor = g.argument(g.Param("divisor"))
-	all := g.vector(divisorRegister)
-	first := all.AsX()
-	g.xor(first, first, first)
-	if g.layout.floatBytes == 8 {
-		g.VCVTSI2SDQ(g.divisor, first, first)
-		g.VBROADCASTSD(first, all)
-	} else {
-		g.VCVTSI2SSQ(g.divisor, first, first)
-		g.VBROADCASTSS(first, all)
-	}
-}
-
-// label names a place in the loop of stride s.
-func (s stride) label(place string) string { return fmt.Sprintf("%s_%d", place, s.bytes()) }
-
-func (g *reductionEmitter) loop(s stride) {
+func (g *reductionEmitter) loop(b buffers, s stride, finished operand.LabelRef) {
 	step := operand.U32(s.bytes())
+	next, tooShort := g.newLabel(fmt.Sprintf("next%dBytes", s.bytes())), g.newLabel("tooShort")
 	g.CMPQ(g.remaining, step)
-	g.JLT(operand.LabelRef(s.label("done")))
-	g.Label(s.label("next"))
+	g.JLT(tooShort)
+	g.place(next)
 
-	g.loadFirstSource(s)
-	g.combineOtherSources(s)
+	acc := make([]vector, s.units*g.layout.accumulators)
+	for i := range acc {
+		acc[i] = g.vector(i)
+	}
+	units := slices.Collect(slices.Chunk(acc, g.layout.accumulators))
+	g.accumulate(b, units, s.bytesPerUnit)
 	if g.divides() {
-		g.divide(s)
+		g.divide(acc)
 	}
-	for unit := range s.units {
-		g.layout.narrow(g.emitter, g.accumulatorsOf(unit))
+	if g.layout.wideNaN != 0 {
+		g.canonicalizeNaNs(acc)
 	}
-	g.storeToDestinations(s)
+	for _, unit := range units {
+		g.layout.narrow(g.emitter, unit)
+	}
+	b.eachDestination(func(destination operand.Mem) {
+		for i, unit := range units {
+			g.storeBytes(unit[0], destination.Offset(i*s.bytesPerUnit), s.bytesPerUnit)
+		}
+	})
 
-	g.ADDQ(step, g.offset)
 	g.SUBQ(step, g.remaining)
+	g.JEQ(finished)
+	g.ADDQ(step, g.offset)
 	g.CMPQ(g.remaining, step)
-	g.JGE(operand.LabelRef(s.label("next")))
-	g.Label(s.label("done"))
+	g.JGE(next)
+	g.place(tooShort)
 }
 
-func (g *reductionEmitter) accumulatorsOf(unit int) []vector {
-	registers := make([]vector, g.layout.accumulators)
-	for i := range registers {
-		registers[i] = g.vector(unit*len(registers) + i)
+func (g *reductionEmitter) accumulate(b buffers, units [][]vector, bytesPerUnit int) {
+	first := b.firstSource()
+	for i, acc := range units {
+		for j, x := range g.loadUnit(first.Offset(i*bytesPerUnit), bytesPerUnit, acc) {
+			g.inRegister(x, acc[j])
+		}
 	}
-	return registers
-}
-
-// position returns the current place in the buffer whose address is stored at entry.
-func (g *reductionEmitter) position(entry operand.Mem) operand.Mem {
-	pointer := g.GP64()
-	g.MOVQ(entry, pointer)
-	g.ADDQ(g.offset, pointer)
-	return operand.Mem{Base: pointer}
-}
-
-func (g *reductionEmitter) loadFirstSource(s stride) {
-	source := g.position(operand.Mem{Base: g.srcs})
-	for unit := range s.units {
-		acc := g.accumulatorsOf(unit)
-		for i, x := range g.loadUnit(source.Offset(unit*s.bytesPerUnit), s.bytesPerUnit, acc) {
-			if operand.IsMem(x) {
-				g.VMOVUPS(x, acc[i])
+	operands := []vector{g.vector(firstOperand), g.vector(firstOperand + 1)}
+	b.eachLaterSource(func(source operand.Mem) {
+		for i, acc := range units {
+			for j, x := range g.loadUnit(source.Offset(i*bytesPerUnit), bytesPerUnit, operands) {
+				g.combine(g.emitter, x, acc[j])
 			}
 		}
-	}
+	})
 }
 
-func (g *reductionEmitter) combineOtherSources(s stride) {
-	index := g.GP64()
-	g.MOVQ(operand.U32(1), index)
-	g.CMPQ(index, g.srcCount)
-	g.JGE(operand.LabelRef(s.label("combined")))
-
-	g.Label(s.label("combine"))
-	source := g.position(operand.Mem{Base: g.srcs, Index: index, Scale: 8})
-	operands := []vector{g.vector(firstOperand), g.vector(firstOperand + 1)}
-	for unit := range s.units {
-		acc := g.accumulatorsOf(unit)
-		for i, x := range g.loadUnit(source.Offset(unit*s.bytesPerUnit), s.bytesPerUnit, operands) {
-			g.combine(g.emitter, x, acc[i])
-		}
-	}
-	g.INCQ(index)
-	g.CMPQ(index, g.srcCount)
-	g.JLT(operand.LabelRef(s.label("combine")))
-	g.Label(s.label("combined"))
-}
-
-func (g *reductionEmitter) divide(s stride) {
+// divide converts the divisor each time, which the divisions hide and which spares plain sums the work.
+func (g *reductionEmitter) divide(accumulators []vector) {
+	divided := g.newLabel("divided")
 	g.CMPQ(g.divisor, operand.U8(1))
-	g.JLE(operand.LabelRef(s.label("divided")))
-	for unit := range s.units {
-		for _, acc := range g.accumulatorsOf(unit) {
-			map[int]instruction{4: g.VDIVPS, 8: g.VDIVPD}[g.layout.floatBytes](g.vector(divisorRegister), acc, acc)
-		}
+	g.JLE(divided)
+
+	convert, broadcast, divide := g.VCVTSI2SSQ, g.VBROADCASTSS, g.VDIVPS
+	if g.layout.floatBytes == 8 {
+		convert, broadcast, divide = g.VCVTSI2SDQ, g.VBROADCASTSD, g.VDIVPD
 	}
-	g.Label(s.label("divided"))
+	all := g.scratch(0)
+	first := all.AsX()
+	g.xor(first, first, first)
+	convert(g.divisor, first, first)
+	broadcast(first, all)
+	for _, acc := range accumulators {
+		divide(all, acc, acc)
+	}
+	g.place(divided)
 }
 
-func (g *reductionEmitter) storeToDestinations(s stride) {
-	index := g.GP64()
-	g.XORL(index.As32(), index.As32())
-	g.Label(s.label("store"))
-	destination := g.position(operand.Mem{Base: g.dsts, Index: index, Scale: 8})
-	for unit := range s.units {
-		g.storeBytes(g.accumulatorsOf(unit)[0], destination.Offset(unit*s.bytesPerUnit), s.bytesPerUnit)
+// canonicalizeNaNs first looks whether there are any when it has many AVX2 registers to treat: one
+// comparison covers two of them, and blends without opmasks are dear.
+func (g *reductionEmitter) canonicalizeNaNs(accumulators []vector) {
+	lane := g.layout.floatBytes
+	if g.isa == avx2 && len(accumulators) > 2 {
+		canonical, found := g.newLabel("canonical"), g.scratch(0)
+		g.xor(found, found, found)
+		for two := range slices.Chunk(accumulators, 2) {
+			g.or(g.compareFloats(lane, unordered, two[0], two[1]), found, found)
+		}
+		g.VTESTPS(found, found)
+		g.JEQ(canonical)
+		defer g.place(canonical)
 	}
-	g.INCQ(index)
-	g.CMPQ(index, g.dstCount)
-	g.JLT(operand.LabelRef(s.label("store")))
+	for _, acc := range accumulators {
+		g.replace(lane, g.compareFloats(lane, unordered, acc, acc), g.splat64(g.layout.wideNaN), acc)
+	}
 }
 
 // loadUnit reads no more than the given bytes. It pads a partial unit with zeros, which no op is slow on.
