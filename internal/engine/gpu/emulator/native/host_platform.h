@@ -1,0 +1,109 @@
+// The twin of every name in platform.cuh, for a host compiler.
+#pragma once
+
+#include "thread.h"
+
+#ifndef SHOAL_WARP
+#define SHOAL_WARP 32
+#endif
+#ifndef SHOAL_LINE_BYTES
+#define SHOAL_LINE_BYTES 128
+#endif
+
+constexpr u32 kWarp = SHOAL_WARP;
+constexpr u32 kLineBytes = SHOAL_LINE_BYTES;
+
+#define threadIdx (emulator::self().thread_index)
+#define blockIdx (emulator::self().block_index)
+#define blockDim (emulator::self().block_size)
+#define gridDim (emulator::self().grid_size)
+
+#define DEVICE inline
+#define OUTLINED inline __attribute__((noinline))
+
+// The second macro lets the name be a macro itself.
+#define KERNEL(name, Argument, argument) EMULATED_KERNEL(name, Argument, argument)
+#define EMULATED_KERNEL(name, Argument, argument)                                                       \
+  static void body_of_##name(const Argument& argument);                                                 \
+  static void enter_##name(const void* bytes) { body_of_##name(*static_cast<const Argument*>(bytes)); } \
+  extern "C" __attribute__((visibility("default")))                                                     \
+  const emulator::Kernel emulated_##name = {sizeof(Argument), #name, kWarp, kLineBytes, enter_##name};  \
+  static void body_of_##name(const Argument& argument)
+
+#define SHARED(Type, name)                                                        \
+  static_assert(sizeof(Type) <= 48 << 10, "a block has 48 KiB of shared memory"); \
+  Type& name = *static_cast<Type*>(emulator::self().shared(sizeof(Type)))
+
+namespace emulator {
+inline Pack to_pack(Halves halves) { return __builtin_bit_cast(Pack, halves); }
+inline Halves to_halves(Pack pack) { return __builtin_bit_cast(Halves, pack); }
+}  // namespace emulator
+
+// The compiler calls this for a plain access that is misaligned, which a GPU would not forgive.
+extern "C" void __ubsan_handle_type_mismatch_v1(void* site, void* address) {
+  const auto* at = static_cast<const emulator::Site*>(site);
+  emulator::self().fail("misaligned access to %p at %s:%u", address, at->file, at->line);
+}
+
+DEVICE void sync_block(emulator::Site site = {}) { emulator::self().sync_block(false, site); }
+DEVICE bool sync_block_any(bool vote, emulator::Site site = {}) { return emulator::self().sync_block(vote, site); }
+DEVICE bool warp_any(bool vote, emulator::Site site = {}) { return emulator::self().sync_warp(vote, site); }
+DEVICE void spin_pause() { emulator::self().spin(false); }
+DEVICE void spin_sleep() { emulator::self().spin(true); }
+
+DEVICE u64 load_relaxed(const u64* from) { return emulator::self().load_flag(from, false); }
+DEVICE u64 load_acquire(const u64* from) { return emulator::self().load_flag(from, true); }
+DEVICE void store_relaxed(u64* to, u64 value) { emulator::self().store_flag(to, value); }
+DEVICE void fence_release() { emulator::self().fence(); }
+DEVICE u64 exchange_local(u64* at, u64 value) { return emulator::self().store_flag(at, value); }
+
+DEVICE Pack load_flagged(const void* from) { return emulator::to_pack(emulator::self().load_flagged(from)); }
+DEVICE void store_flagged(void* to, Pack p) { emulator::self().store_flagged(to, emulator::to_halves(p)); }
+
+DEVICE Pack load_lines(const void* from, emulator::Site site = {}) {
+  return emulator::to_pack(emulator::self().load_lines(from, site));
+}
+DEVICE void store_lines(void* to, Pack p, emulator::Site site = {}) {
+  emulator::self().store_lines(to, emulator::to_halves(p), site);
+}
+
+DEVICE Pack load_pack(const void* from) { return emulator::to_pack(emulator::self().load_pack(from)); }
+DEVICE void store_pack(void* to, Pack p) { emulator::self().store_pack(to, emulator::to_halves(p)); }
+
+DEVICE float as_float(u32 bits) { return __builtin_bit_cast(float, bits); }
+DEVICE u32 as_bits(float value) { return __builtin_bit_cast(u32, value); }
+DEVICE double as_double(u64 bits) { return __builtin_bit_cast(double, bits); }
+DEVICE u64 as_bits(double value) { return __builtin_bit_cast(u64, value); }
+
+namespace emulator {
+
+inline u32 shift_to_nearest_even(u32 bits, u32 shift) {
+  return (bits + (1u << (shift - 1)) - 1 + (bits >> shift & 1)) >> shift;
+}
+
+inline u32 to_float16(float value) {
+  if (value != value) return 0x7fff;
+  const u32 sign = as_bits(value) >> 16 & 0x8000;
+  const float magnitude = __builtin_fabsf(value);
+  if (magnitude >= 65520.0f) return sign | 0x7c00;
+  // Floats just above one half are spaced as float16's denormals are.
+  if (magnitude < 0x1p-14f) return sign | (as_bits(magnitude + 0.5f) - as_bits(0.5f));
+  return sign | shift_to_nearest_even(as_bits(magnitude) - ((127 - 15) << 23), 13);
+}
+
+inline u32 to_bfloat16(float value) { return value != value ? 0x7fff : shift_to_nearest_even(as_bits(value), 16); }
+
+}  // namespace emulator
+
+DEVICE float widen_float16(u16 bits) {
+  const u32 sign = u32(bits & 0x8000) << 16, magnitude = bits & 0x7fff;
+  if (magnitude > 0x7c00) return as_float(0x7fffffff);
+  if (magnitude == 0x7c00) return as_float(sign | 0x7f800000);
+  return as_float(sign | magnitude << 13) * 0x1p112f;
+}
+DEVICE u32 narrow_float16(float low, float high) {
+  return emulator::to_float16(low) | emulator::to_float16(high) << 16;
+}
+DEVICE u32 narrow_bfloat16(float low, float high) {
+  return emulator::to_bfloat16(low) | emulator::to_bfloat16(high) << 16;
+}
