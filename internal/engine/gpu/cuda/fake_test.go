@@ -1,0 +1,135 @@
+package cuda
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/shoal/shoal/internal/engine/gpu/driver"
+)
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func expectError(t *testing.T, err, kind error, texts ...string) {
+	t.Helper()
+	if err == nil || kind != nil && !errors.Is(err, kind) {
+		t.Fatalf("got %v, want an error of kind %v", err, kind)
+	}
+	for _, text := range texts {
+		if !strings.Contains(err.Error(), text) {
+			t.Errorf("%q does not mention %q", err, text)
+		}
+	}
+}
+
+// fakeLibrary builds testdata/fake.c. The functions that it leaves out succeed and do nothing.
+func fakeLibrary(t *testing.T, flags ...string) string {
+	if _, err := exec.LookPath("cc"); err != nil {
+		t.Skip("needs a C compiler")
+	}
+	var rest strings.Builder
+	for name := range new(api).symbols() {
+		fmt.Fprintf(&rest, "__attribute__((weak)) int %s(void) { return 0; }\n", name)
+	}
+	library := filepath.Join(t.TempDir(), "libfake.so")
+	command := exec.Command("cc", append(flags, "-shared", "-fPIC", "-o", library, "testdata/fake.c", "-x", "c", "-")...)
+	command.Stdin, command.Stderr = strings.NewReader(rest.String()), os.Stderr
+	check(t, command.Run())
+	return library
+}
+
+func fakeDevice(t *testing.T, flags ...string) (driver.Device, error) {
+	system, err := open(fakeLibrary(t, flags...))
+	if err != nil {
+		return nil, err
+	}
+	return system.Open(0)
+}
+
+func TestErrorsSayWhatToChange(t *testing.T) {
+	_, err := open("libabsent.so.1")
+	expectError(t, err, ErrNoDriver, "libabsent.so.1", "install")
+	_, err = open("libc.so.6")
+	expectError(t, err, nil, "cuInit", "release 525")
+	_, err = fakeDevice(t, "-DINIT_RESULT=100")
+	expectError(t, err, ErrNoDevice, "cuInit: CUDA_ERROR_FAKE", "CUDA_VISIBLE_DEVICES")
+	_, err = fakeDevice(t, "-DINIT_RESULT=34")
+	expectError(t, err, ErrNoDriver, "stubs")
+	_, err = fakeDevice(t, "-DVERSION=11080")
+	expectError(t, err, nil, "CUDA 11", "release 525")
+	_, err = fakeDevice(t, "-DCAPABILITY=7")
+	expectError(t, err, nil, "Fake GPU has compute capability 7.0", "8.0 or later")
+
+	d, err := fakeDevice(t)
+	check(t, err)
+	_, err = d.Alloc(1234)
+	expectError(t, err, nil, "1234 bytes", "cuMemAlloc_v2", "free memory")
+}
+
+func TestArgumentsArrive(t *testing.T) {
+	d, err := fakeDevice(t)
+	check(t, err)
+	if want := (driver.Info{Name: "Fake GPU", Target: "sm_90", Processors: 132, Threads: 512}); d.Info() != want {
+		t.Errorf("got %+v, want %+v", d.Info(), want)
+	}
+	check(t, d.Launch(7, 3, 512, []byte("argument"), 9))
+
+	var handle driver.IPCHandle
+	for i := range handle {
+		handle[i] = byte(i + 1)
+	}
+	if p, err := d.Import(handle); p != 0x7f0000000100 || err != nil {
+		t.Errorf("Import gave %#x, %v", p, err)
+	}
+}
+
+func TestThreadStateIsRestored(t *testing.T) {
+	opened, err := fakeDevice(t)
+	check(t, err)
+	d := opened.(*device)
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+
+	const foreign, globalMode = 0xf0, 0
+	c := d.api.begin()
+	c.do(d.api.ctxSetCurrent, foreign)
+	check(t, d.Launch(7, 3, 512, []byte("argument"), 9))
+	if done, err := d.Done(1); done || err != nil {
+		t.Errorf("Done gave %v, %v for an event that is not ready", done, err)
+	}
+	_, err = d.Alloc(1)
+	expectError(t, err, nil)
+	if context, mode := c.get(d.api.ctxGetCurrent), c.get(d.api.exchangeCaptureMode); context != foreign || mode != globalMode {
+		t.Errorf("the thread is left with context %#x and capture mode %d", context, mode)
+	}
+	check(t, c.finish())
+}
+
+func TestHotCallsAllocateNothing(t *testing.T) {
+	if build, _ := debug.ReadBuildInfo(); slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		t.Skip("the race detector makes sync.Pool drop items")
+	}
+	d, err := fakeDevice(t)
+	check(t, err)
+	argument := []byte("argument")
+	allocations := testing.AllocsPerRun(100, func() {
+		_, idErr := d.CaptureID(9)
+		_, doneErr := d.Done(1)
+		check(t, errors.Join(idErr, doneErr, d.Launch(7, 3, 512, argument, 9), d.Record(1, 9), d.Follow(9, 1)))
+	})
+	if allocations != 0 {
+		t.Errorf("%v allocations per round of calls", allocations)
+	}
+}

@@ -1,0 +1,62 @@
+// A driver that only checks how it is called. Unless told otherwise, it has one GPU that is out of memory.
+#include <stdint.h>
+#include <string.h>
+
+#ifndef INIT_RESULT
+#define INIT_RESULT 0
+#endif
+#ifndef VERSION
+#define VERSION 13000
+#endif
+#ifndef CAPABILITY
+#define CAPABILITY 9
+#endif
+
+enum { kInvalidValue = 1, kOutOfMemory = 2, kInvalidContext = 201, kNotReady = 600, kUnsafeInCapture = 900 };
+enum { kPrimary = 0xc0, kRelaxed = 2 };
+
+static __thread intptr_t context;
+static __thread int mode;
+
+static int check(int right) { return context != kPrimary ? kInvalidContext : right ? 0 : kInvalidValue; }
+
+int cuInit(unsigned flags) { return INIT_RESULT; }
+int cuDriverGetVersion(int* version) { return *version = VERSION, 0; }
+int cuGetErrorName(int code, const char** name) { return *name = "CUDA_ERROR_FAKE", 0; }
+int cuGetErrorString(int code, const char** text) { return *text = "faked", 0; }
+int cuDeviceGetCount(int* count) { return *count = 1, 0; }
+int cuDeviceGetName(char* name, int length, int device) { return strncpy(name, "Fake GPU", length), 0; }
+int cuDeviceGetAttribute(int* value, int which, int device) {
+  *value = which == 75 ? CAPABILITY : which == 16 ? 132 : 0;
+  return 0;
+}
+int cuDevicePrimaryCtxRetain(intptr_t* primary, int device) { return *primary = kPrimary, 0; }
+int cuCtxGetCurrent(intptr_t* current) { return *current = context, 0; }
+int cuCtxSetCurrent(intptr_t next) { return context = next, 0; }
+int cuMemAlloc_v2(uint64_t* p, size_t bytes) { return kOutOfMemory; }
+int cuEventQuery(void* event) { return mode == kRelaxed ? kNotReady : kUnsafeInCapture; }
+
+int cuThreadExchangeStreamCaptureMode(int* other) {
+  const int previous = mode;
+  mode = *other;
+  *other = previous;
+  return 0;
+}
+
+typedef struct {
+  char bytes[64];
+} Handle;
+
+int cuIpcOpenMemHandle_v2(uint64_t* p, Handle handle, unsigned flags) {
+  int right = flags == 1;
+  for (int i = 0; i < 64; i++) right &= handle.bytes[i] == i + 1;
+  *p = 0x7f0000000100;
+  return check(right);
+}
+
+int cuLaunchKernel(intptr_t kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
+                   unsigned block_y, unsigned block_z, unsigned shared, intptr_t stream, void** parameters,
+                   void** extra) {
+  return check(kernel == 7 && grid_x == 3 && grid_y == 1 && grid_z == 1 && block_x == 512 && block_y == 1 &&
+               block_z == 1 && shared == 0 && stream == 9 && memcmp(parameters[0], "argument", 8) == 0 && !extra);
+}
