@@ -125,7 +125,8 @@ class Scheduler {
  private:
   static constexpr Word kLongestEpochRounds = 1024;
   static constexpr auto kSpinSlice = std::chrono::microseconds(50);
-  static constexpr auto kNap = std::chrono::microseconds(100);
+  static constexpr Clock::duration kShortestNap = std::chrono::microseconds(100);
+  static constexpr Clock::duration kLongestNap = std::chrono::milliseconds(1);
   static constexpr auto kRoomPatience = std::chrono::seconds(10);
 
   // A copy that has not been made, or a launch whose end has not been announced.
@@ -253,10 +254,10 @@ class Scheduler {
   void rest() {
     if (launches_.empty()) return queue_.await_runnable(std::chrono::hours(1));
     if (Clock::now() - last_progress_ > kRoomPatience) refuse_overfull_device();
-    if (all_sleeping_ || Clock::now() - last_nap_ > kSpinSlice) {
-      queue_.await_runnable(kNap);
-      last_nap_ = Clock::now();
-    }
+    const Clock::duration busy = Clock::now() - std::max(last_nap_, last_progress_);
+    if (!all_sleeping_ && busy < kSpinSlice) return;
+    queue_.await_runnable(std::clamp(3 * busy, kShortestNap, kLongestNap));
+    last_nap_ = Clock::now();
   }
 
   void refuse_overfull_device() {
