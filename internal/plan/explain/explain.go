@@ -12,7 +12,7 @@ import (
 )
 
 // MaxRanks bounds the built-in plans that are explained, since every rank's share is verified.
-const MaxRanks = 1024
+const MaxRanks = 512
 
 // Summary describes a verified plan as a whole.
 type Summary struct {
@@ -81,6 +81,12 @@ func File(path string, view View) (*Explanation, error) {
 func BuiltIn(spec plan.Spec, view View) (*Explanation, error) {
 	if spec.Ranks > MaxRanks {
 		return nil, fmt.Errorf("%d ranks are too many to explain: use at most %d", spec.Ranks, MaxRanks)
+	}
+	if spec.Algorithm == plan.Ring && spec.Ranks > 0 {
+		// Each channel of a ring has about as many steps as there are pairs of ranks.
+		if most := MaxRanks * MaxRanks / (spec.Ranks * spec.Ranks); most < plan.MaxChannels && spec.Channels > most {
+			return nil, fmt.Errorf("%d channels are too many to explain on %d ranks: use at most %d", spec.Channels, spec.Ranks, most)
+		}
 	}
 	p, err := plan.BuildAll(spec)
 	if err != nil {

@@ -7,29 +7,40 @@ import (
 // clocks tell which of one rank's steps are sure to have finished before any step of the file
 // starts. They cover other ranks' steps too, as a message and its answer also order two blocks.
 type clocks struct {
-	blocks   int
+	*run
+	rank     int      // that finished is about, or none
 	finished []uint16 // by step, then by block of the rank: how many of the block's steps
 }
 
-func (c *clocks) of(step int) []uint16 { return c.finished[step*c.blocks:][:c.blocks] }
+func (c *clocks) of(step int) []uint16 {
+	blocks := len(c.blocks[c.rank])
+	return c.finished[step*blocks:][:blocks]
+}
 
-func (c *clocks) wind(f *File, s *schedule, rank int) {
-	c.blocks = len(f.blocks[rank])
-	c.finished = append(c.finished[:0], make([]uint16, c.blocks*len(f.steps))...)
-	for _, index := range s.sorted {
+func (c *clocks) wind(rank int) {
+	c.rank = rank
+	c.finished = append(c.finished[:0], make([]uint16, len(c.blocks[rank])*len(c.steps))...)
+	for _, index := range c.sorted {
 		clock := c.of(index)
-		for _, earlier := range s.after[index] {
+		for _, earlier := range c.after[index] {
 			for block, steps := range c.of(earlier) {
 				clock[block] = max(clock[block], steps)
 			}
 		}
-		if step := f.steps[index]; step.rank == rank {
+		if step := c.steps[index]; step.rank == rank {
 			clock[step.block] = uint16(step.step + 1)
 		}
 	}
 }
 
+// ordered winds the clocks only for ranks whose blocks share a chunk, as that reads the whole file.
 func (c *clocks) ordered(earlier, later *step) bool {
+	if earlier.block == later.block {
+		return true
+	}
+	if c.rank != later.rank {
+		c.wind(later.rank)
+	}
 	return int(c.of(later.index)[earlier.block]) > earlier.step
 }
 
@@ -46,9 +57,8 @@ func (r *run) checkRaces() error {
 		s := r.steps[index]
 		byRank[s.rank] = append(byRank[s.rank], s)
 	}
-	var c clocks
-	for rank, steps := range byRank {
-		c.wind(r.File, r.schedule, rank)
+	c := clocks{run: r, rank: none}
+	for _, steps := range byRank {
 		users := map[plan.Ref]chunkUsers{}
 		for _, s := range steps {
 			if err := r.checkUses(s, users, &c); err != nil {

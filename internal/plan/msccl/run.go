@@ -53,14 +53,13 @@ func (f *File) verifiedRun() (*run, error) {
 	if err != nil {
 		return nil, err
 	}
-	var r *run
+	r := &run{call: symbolic.Call{Collective: f.Collective, Ranks: f.Ranks, Root: f.likelyRoot(s), Slices: f.Slices}}
 	for _, inPlace := range []bool{true, false} {
 		if inPlace && !f.InPlace || !inPlace && !f.OutOfPlace {
 			continue
 		}
-		r = &run{File: f, schedule: s, inPlace: inPlace}
-		r.call = symbolic.Call{Collective: f.Collective, Ranks: f.Ranks, Root: f.root(s), Slices: f.Slices}
-		for _, check := range []func() error{r.checkRaces, r.execute, r.checkOutputs} {
+		r = &run{File: f, schedule: s, call: r.call, inPlace: inPlace}
+		for _, check := range []func() error{r.checkRaces, r.execute, r.checkResult} {
 			if err := check(); err != nil {
 				return nil, err
 			}
@@ -69,10 +68,12 @@ func (f *File) verifiedRun() (*run, error) {
 	return r, nil
 }
 
-// root finds the root, which the format does not state: data starts there, or ends there.
-func (f *File) root(s *schedule) int {
+func (f *File) endsAtRoot() bool { return f.Collective == plan.Reduce || f.Collective == plan.Gather }
+
+// likelyRoot returns the rank where data starts, or ends, since the format does not state the root.
+func (f *File) likelyRoot(s *schedule) int {
 	steps := slices.All(s.sorted)
-	if f.Collective == plan.Reduce || f.Collective == plan.Gather {
+	if f.endsAtRoot() {
 		steps = slices.Backward(s.sorted)
 	}
 	for _, index := range steps {
@@ -85,8 +86,10 @@ func (f *File) root(s *schedule) int {
 
 // fault names the placement where the file declares both.
 func (r *run) fault(at position, format string, args ...any) error {
-	if r.InPlace && r.OutOfPlace {
-		format += map[bool]string{true: " (in place)", false: " (out of place)"}[r.inPlace]
+	if r.inPlace && r.OutOfPlace {
+		format += " (found with the call in place)"
+	} else if !r.inPlace && r.InPlace {
+		format += " (found with the call out of place)"
 	}
 	return r.File.fault(at, format, args...)
 }
@@ -177,7 +180,19 @@ func (r *run) newNode(rank int, origin *step, value *symbolic.Value, operands ..
 	return n
 }
 
+// checkResult also tries the other ranks as the root, as a needless last step can point to the wrong one.
+func (r *run) checkResult() error {
+	err := r.checkOutputs()
+	for root := 0; err != nil && r.endsAtRoot() && root < r.Ranks; root++ {
+		if r.call.Root = root; r.checkOutputs() == nil {
+			return nil
+		}
+	}
+	return err
+}
+
 func (r *run) checkOutputs() error {
+	r.outputs = nil
 	for rank := range r.Ranks {
 		for chunk := 0; r.call.Has(rank, plan.Output) && chunk < r.call.Chunks(plan.Output); chunk++ {
 			held := r.load(rank, plan.Ref{Place: plan.Output, Index: chunk}, nil)

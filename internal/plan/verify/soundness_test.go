@@ -1,0 +1,259 @@
+package verify
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/shoal/shoal/internal/plan"
+)
+
+// An interpreter runs a plan on numbers as an engine would, with one element in each piece. It
+// shares nothing with the verifier.
+type interpreter struct {
+	*plan.Plan
+	slices   int
+	pieces   [][]int // by sender and receiver, the pieces in each chunk of that part
+	inPlace  []bool
+	memory   map[element]int
+	links    map[ends][]int
+	pass, pc []int // by rank
+}
+
+type element struct {
+	rank  int
+	ref   plan.Ref
+	piece int
+}
+
+const (
+	premultiplier = 3
+	finalFactor   = 7 // stands for an average's division
+	mostPieces    = 3 * plan.Depth
+)
+
+func newInterpreter(p *plan.Plan, random *rand.Rand) *interpreter {
+	ranks := len(p.Programs)
+	x := &interpreter{Plan: p, slices: p.Programs[0].Slices, memory: map[element]int{}, links: map[ends][]int{}}
+	for range ranks {
+		x.pieces = append(x.pieces, make([]int, ranks))
+		x.inPlace = append(x.inPlace, random.IntN(2) == 0)
+	}
+	for i := range ranks {
+		for j := range i + 1 {
+			x.pieces[i][j] = 1 + random.IntN(mostPieces)
+			x.pieces[j][i] = x.pieces[i][j] // as an in-place all-to-all needs
+		}
+	}
+	return x
+}
+
+// length gives every part a length of its own, where the collective allows that.
+func (x *interpreter) length(rank int, ref plan.Ref) int {
+	inputs, outputs := x.Collective.Parts(len(x.Programs))
+	part := ref.Index / x.slices
+	switch {
+	case x.Collective == plan.AllToAll:
+		return x.pieces[rank][part]
+	case inputs == outputs:
+		return x.pieces[0][0]
+	case (ref.Place == plan.Input) == (inputs == 1):
+		return x.pieces[0][rank]
+	}
+	return x.pieces[0][part]
+}
+
+func (x *interpreter) element(rank int, ref plan.Ref, piece int) element {
+	if inputs, outputs := x.Collective.Parts(len(x.Programs)); x.inPlace[rank] {
+		switch {
+		case inputs == outputs:
+			ref.Place = plan.Output
+		case inputs < outputs && ref.Place == plan.Input:
+			ref = out(rank*x.slices + ref.Index)
+		case inputs > outputs && ref.Place == plan.Output:
+			ref = in(rank*x.slices + ref.Index)
+		}
+	}
+	return element{rank, ref, piece}
+}
+
+func initial(rank, chunk, piece int) int {
+	return int(rand.NewPCG(uint64(rank<<16|chunk), uint64(piece)).Uint64() >> 24)
+}
+
+func (x *interpreter) run() error {
+	ranks := len(x.Programs)
+	inputs, _ := x.Collective.Parts(ranks)
+	for rank := range ranks {
+		for chunk := range inputs * x.slices {
+			for piece := range x.length(rank, in(chunk)) {
+				x.memory[x.element(rank, in(chunk), piece)] = initial(rank, chunk, piece)
+			}
+		}
+	}
+	for lane := range x.Programs[0].Lanes {
+		x.pass, x.pc = make([]int, ranks), make([]int, ranks)
+		for moved := true; moved; {
+			moved = false
+			for rank := range ranks {
+				for x.advance(rank, x.Programs[rank].Lanes[lane]) {
+					moved = true
+				}
+			}
+		}
+		for rank, program := range x.Programs {
+			if !x.finished(rank, program.Lanes[lane]) {
+				return errors.New("deadlock")
+			}
+		}
+	}
+	return x.checkResults()
+}
+
+func (x *interpreter) finished(rank int, lane plan.Lane) bool {
+	return len(lane) == 0 || x.pass[rank] == mostPieces+lane.MaxLag()
+}
+
+func (x *interpreter) advance(rank int, lane plan.Lane) bool {
+	if x.finished(rank, lane) {
+		return false
+	}
+	step := lane[x.pc[rank]]
+	piece := x.pass[rank] - step.Lag
+	moves := slices.DeleteFunc(slices.Clone(step.Moves), func(m plan.Move) bool {
+		return piece < 0 || piece >= x.length(rank, m.Extent())
+	})
+	empty := func(r plan.Ref) bool { return r.Place == plan.Wire && len(x.links[ends{r.Index, rank}]) == 0 }
+	full := func(r plan.Ref) bool { return r.Place == plan.Wire && len(x.links[ends{rank, r.Index}]) == plan.Depth }
+	for _, m := range moves {
+		if slices.ContainsFunc(m.From, empty) || slices.ContainsFunc(m.To, full) {
+			return false
+		}
+	}
+	for _, m := range slices.Backward(moves) {
+		x.move(rank, m, piece)
+	}
+	if x.pc[rank]++; x.pc[rank] == len(lane) {
+		x.pc[rank], x.pass[rank] = 0, x.pass[rank]+1
+	}
+	return true
+}
+
+func (x *interpreter) move(rank int, m plan.Move, piece int) {
+	sum := 0
+	for _, ref := range m.From {
+		switch link := (ends{ref.Index, rank}); {
+		case ref.Place == plan.Wire:
+			sum, x.links[link] = sum+x.links[link][0], x.links[link][1:]
+		case ref.Place == plan.Input && x.Collective.Reduces():
+			sum += premultiplier * x.memory[x.element(rank, ref, piece)]
+		default:
+			sum += x.memory[x.element(rank, ref, piece)]
+		}
+	}
+	if m.Final {
+		sum *= finalFactor
+	}
+	for _, ref := range m.To {
+		if link := (ends{rank, ref.Index}); ref.Place == plan.Wire {
+			x.links[link] = append(x.links[link], sum)
+		} else {
+			x.memory[x.element(rank, ref, piece)] = sum
+		}
+	}
+}
+
+func (x *interpreter) checkResults() error {
+	_, outputs := x.Collective.Parts(len(x.Programs))
+	for rank := range x.Programs {
+		if (x.Collective == plan.Reduce || x.Collective == plan.Gather) && rank != x.Root {
+			continue
+		}
+		for chunk := range outputs * x.slices {
+			for piece := range x.length(rank, out(chunk)) {
+				if x.memory[x.element(rank, out(chunk), piece)] != x.expected(rank, chunk, piece) {
+					return fmt.Errorf("rank %d, chunk %d, piece %d is wrong", rank, chunk, piece)
+				}
+			}
+		}
+	}
+	return nil
+}
+
+func (x *interpreter) expected(rank, chunk, piece int) int {
+	part, source := chunk/x.slices, chunk%x.slices
+	if inputs, _ := x.Collective.Parts(len(x.Programs)); inputs > 1 {
+		source += rank * x.slices
+	}
+	if x.Collective == plan.Broadcast || x.Collective == plan.Scatter {
+		return initial(x.Root, source, piece)
+	} else if !x.Collective.Reduces() {
+		return initial(part, source, piece)
+	}
+	sum := 0
+	for from := range x.Programs {
+		sum += initial(from, source, piece)
+	}
+	return sum * premultiplier * finalFactor
+}
+
+func randomPlan(random *rand.Rand) *plan.Plan {
+	for {
+		s := spec(plan.Collective(random.IntN(int(plan.Barrier))), plan.DDAFlat+plan.Algorithm(random.IntN(4)), 1+random.IntN(6))
+		s.Root, s.Channels = random.IntN(s.Ranks), 1+random.IntN(2)
+		for hosts := 1 + random.IntN(3); len(s.Hosts) < s.Ranks; {
+			s.Hosts = append(s.Hosts, random.IntN(hosts))
+		}
+		if p, err := plan.BuildAll(s); err == nil {
+			return p
+		}
+	}
+}
+
+func mutate(p *plan.Plan, random *rand.Rand) {
+	lanes := p.Programs[random.IntN(len(p.Programs))].Lanes
+	lane := lanes[random.IntN(len(lanes))]
+	step, other := &lane[random.IntN(len(lane))], &lane[random.IntN(len(lane))]
+	move := &step.Moves[random.IntN(len(step.Moves))]
+	switch random.IntN(5) {
+	case 0:
+		step.Lag = random.IntN(2 * plan.Depth)
+	case 1:
+		*step, *other = *other, *step
+	case 2:
+		move.From[random.IntN(len(move.From))] = plan.Ref{Place: plan.Place(random.IntN(2)), Index: random.IntN(3)}
+	case 3:
+		other.Moves = append(other.Moves, copyMove(in(random.IntN(2)), out(random.IntN(3))))
+	case 4:
+		factor := random.IntN(plan.Depth + 2)
+		for _, program := range p.Programs {
+			for i := range program.Lanes[0] {
+				program.Lanes[0][i].Lag *= factor
+			}
+		}
+	}
+}
+
+func TestWhatIsAcceptedRunsRight(t *testing.T) {
+	accepted := 0
+	const trials = 6000
+	for seed := range uint64(trials) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		p := randomPlan(random)
+		for range random.IntN(4) {
+			mutate(p, random)
+		}
+		if Plan(p) != nil {
+			continue
+		}
+		accepted++
+		if err := newInterpreter(p, random).run(); err != nil {
+			t.Fatalf("seed %d: %s %s was accepted, but: %v", seed, p.Name, p.Collective, err)
+		}
+	}
+	if accepted < trials/3 || accepted > trials*9/10 {
+		t.Errorf("%d of %d plans were accepted: the mutations test too little", accepted, trials)
+	}
+}
