@@ -1,0 +1,196 @@
+package bootstrap
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/shoal/shoal/internal/bootstrap/socket"
+	"github.com/shoal/shoal/internal/bootstrap/wire"
+)
+
+// lastDelivery is how long a call still waits for what a rank sent just before it departed.
+const lastDelivery = 250 * time.Millisecond
+
+// purpose says what a connection between two ranks is for.
+type purpose byte
+
+const (
+	forProbe purpose = iota + 1
+	forLink
+	forLifeline
+	forTable
+	forQuestion
+	forData
+	forFile
+)
+
+// request is the first frame on a connection between two ranks.
+type request struct {
+	why  purpose
+	from int
+	tag  uint64
+}
+
+func (r request) frame() []byte {
+	var e wire.Encoder
+	e.Int(r.from)
+	e.Uint(r.tag)
+	return wire.Frame(byte(r.why), e)
+}
+
+func readRequest(conn io.Reader, size int) (request, error) {
+	kind, body, err := wire.ReadFrame(conn, 32)
+	if err != nil {
+		return request{}, err
+	}
+	d := wire.NewDecoder(body)
+	return request{purpose(kind), d.Int(size - 1), d.Uint()}, d.Err()
+}
+
+// Dial returns a new connection to the peer, whose Accept with the same tag gets the other end, now or later.
+// Both ends have proved themselves and nothing is buffered. It is a *net.TCPConn between Hosts and a
+// *net.UnixConn inside one. The caller closes it.
+func (g *Group) Dial(ctx context.Context, peer int, tag uint64) (net.Conn, error) {
+	ctx, end := g.beginWith(ctx, peer)
+	defer end()
+	return g.reach(ctx, peer, forData, tag)
+}
+
+// Accept returns the next connection that the peer has dialled with this tag. The caller closes it.
+func (g *Group) Accept(ctx context.Context, peer int, tag uint64) (net.Conn, error) {
+	return g.await(ctx, request{forData, peer, tag})
+}
+
+func (g *Group) await(ctx context.Context, r request) (net.Conn, error) {
+	ctx, end := g.beginWith(ctx, r.from)
+	defer end()
+	if conn := g.inbox.take(ctx, r); conn != nil {
+		return conn, nil
+	}
+	return nil, blame(ctx, r.from)
+}
+
+// beginWith starts a call that needs a peer. The context's cause says what ended it.
+func (g *Group) beginWith(ctx context.Context, peer int) (_ context.Context, end func()) {
+	ctx, release := withTimeout(ctx, g.cfg)
+	ctx, cancel := context.WithCancelCause(ctx)
+	if err := g.checkRank(peer); err != nil {
+		cancel(err)
+		return ctx, release
+	}
+	if g.open.Err() != nil {
+		cancel(ErrClosed)
+	}
+	go func() {
+		gone, overdue := g.monitor.Gone(peer), (<-chan time.Time)(nil)
+		for ctx.Err() == nil {
+			select {
+			case <-ctx.Done():
+			case <-g.open.Done():
+				cancel(ErrClosed)
+			case <-gone:
+				gone, overdue = nil, time.After(lastDelivery)
+			case <-overdue:
+				cancel(&DepartedError{Rank: peer})
+			}
+		}
+	}()
+	return ctx, release
+}
+
+// blame explains why a peer did not do its part in a call, which either ended or lost its connection.
+func blame(ctx context.Context, peer int) error {
+	switch {
+	case errors.Is(ctx.Err(), context.DeadlineExceeded):
+		return &MissingError{Ranks: []int{peer}}
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	}
+	return &DepartedError{Rank: peer}
+}
+
+// reach is connect for a call that beginWith has started.
+func (g *Group) reach(ctx context.Context, peer int, why purpose, tag uint64) (net.Conn, error) {
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	conn, err := g.connect(ctx, peer, why, tag)
+	var unreachable *socket.UnreachableError
+	switch {
+	case err == nil:
+		return conn, nil
+	case ctx.Err() != nil || socket.Refused(err):
+		return nil, blame(ctx, peer)
+	case errors.As(err, &unreachable):
+		return nil, g.unreachable(peer, err)
+	}
+	return nil, err
+}
+
+func (g *Group) unreachable(peer int, err error) error {
+	return fmt.Errorf("cannot reach %s: %w: set %s to an interface that all hosts share, and let TCP through it",
+		g.members[peer].describe(peer), err, g.cfg.Spelling("SHOAL_SOCKET_IFNAME"))
+}
+
+func (g *Group) connect(ctx context.Context, peer int, why purpose, tag uint64) (net.Conn, error) {
+	conn, err := socket.Dial(ctx, g.keyOf(peer), g.endpointsOf(peer))
+	if err != nil {
+		return nil, err
+	}
+	if address := socket.AddrPort(conn.RemoteAddr()); address.IsValid() {
+		g.mu.Lock()
+		g.reached[g.members[peer].machine] = address.Addr()
+		g.mu.Unlock()
+	}
+	// If this fails the peer has just gone, which the next read or write shows as it would a moment later.
+	_, _ = conn.Write(request{why, g.rank, tag}.frame())
+	return conn, nil
+}
+
+// keyOf differs between ranks, so that an address that leads to the wrong rank fails the handshake.
+func (g *Group) keyOf(rank int) wire.Key { return g.key.Derive(strconv.Itoa(rank)) }
+
+func (g *Group) endpointsOf(peer int) []socket.Endpoint {
+	if g.peers[peer].Host == g.peers[g.rank].Host {
+		return []socket.Endpoint{socket.Local(g.members[peer].socket)}
+	}
+	g.mu.Lock()
+	known := g.reached[g.members[peer].machine]
+	g.mu.Unlock()
+	addresses := g.addresses[peer]
+	if i := slices.IndexFunc(addresses, func(a netip.AddrPort) bool { return a.Addr() == known }); i >= 0 {
+		return socket.TCP(addresses[i])
+	}
+	return socket.TCP(addresses...)
+}
+
+// handle passes an incoming connection to its new owner.
+func (g *Group) handle(ctx context.Context, conn net.Conn) {
+	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	r, err := readRequest(conn, g.Size())
+	if !stop() || err != nil {
+		_ = conn.Close()
+		return
+	}
+	switch r.why {
+	case forLink:
+		g.monitor.ServeLink(conn, r.from)
+	case forLifeline:
+		g.monitor.ServeLifeline(conn, r.from)
+	case forTable:
+		g.table(r.tag).Serve(ctx, conn)
+	case forQuestion:
+		g.reply(ctx, conn)
+	case forData, forFile:
+		g.inbox.put(r, conn)
+	default:
+		_ = conn.Close()
+	}
+}

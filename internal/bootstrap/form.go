@@ -1,0 +1,162 @@
+package bootstrap
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/shoal/shoal/internal/bootstrap/gather"
+	"github.com/shoal/shoal/internal/bootstrap/socket"
+	"github.com/shoal/shoal/internal/bootstrap/watch"
+	"github.com/shoal/shoal/internal/bootstrap/wire"
+	"github.com/shoal/shoal/internal/config"
+)
+
+// probeTime is how long a joining rank tries to reach a neighbour on another machine.
+const probeTime = 30 * time.Second
+
+// applicant is a rank that is about to become part of a group.
+type applicant struct {
+	cfg    *config.Config
+	key    wire.Key
+	rank   int
+	self   member
+	proven netip.Addr // see socket.Reach
+}
+
+// form makes a group of the ranks at a table. They exchange who they are; then, if they are on several hosts,
+// their TCP addresses; and then, if they are on several machines, whether those addresses work.
+func (a applicant) form(ctx context.Context, seat *gather.Seat) (*Group, error) {
+	a.self.socket = rand.Text()
+	local, err := socket.Local(a.self.socket).Listen()
+	if err != nil {
+		return nil, err
+	}
+	g := &Group{
+		cfg: a.cfg, rank: a.rank, proven: a.proven,
+		server: &socket.Server{Listeners: []net.Listener{local}, Log: a.cfg.Logger()},
+		calls:  map[string]uint64{}, tables: map[uint64]*gather.Table{}, reached: map[string]netip.Addr{},
+	}
+	if err = g.exchangeMembers(ctx, seat, a.self); err == nil {
+		err = g.exchangeAddresses(ctx, seat)
+	}
+	if err != nil {
+		g.server.StopListening()
+		return nil, err
+	}
+	g.key = a.key.Derive(g.members[0].socket)
+	g.serve()
+	if err := g.probe(ctx, seat); err != nil {
+		_ = g.Close(nil)
+		return nil, err
+	}
+	g.monitor.Start()
+	g.server.Log.Info("joined", "rank", g.rank, "size", g.Size(), "host", g.peers[g.rank].Host,
+		"tcp", listenerAddresses(g.server.Listeners[1:]))
+	return g, nil
+}
+
+func (g *Group) exchangeMembers(ctx context.Context, seat *gather.Seat, self member) error {
+	records, err := seat.Exchange(ctx, self.encode())
+	if err != nil {
+		return err
+	}
+	g.members = make([]member, len(records))
+	for rank, record := range records {
+		if g.members[rank], err = decodeMember(record); err != nil {
+			return fmt.Errorf("rank %d: %w", rank, err)
+		}
+	}
+	mergeMachines(g.members)
+	g.peers = locate(g.members)
+	return nil
+}
+
+func (g *Group) exchangeAddresses(ctx context.Context, seat *gather.Seat) error {
+	if !slices.ContainsFunc(g.peers, func(p Peer) bool { return p.Host != 0 }) {
+		return nil
+	}
+	listeners, err := socket.ListenTCP(g.cfg, socket.Reach{OtherMachines: g.spansMachines(), Proven: g.proven})
+	if err != nil {
+		return err
+	}
+	g.server.Listeners = append(g.server.Listeners, listeners...)
+	var e wire.Encoder
+	encodeAddresses(&e, listenerAddresses(listeners))
+	records, err := seat.Exchange(ctx, e)
+	if err != nil {
+		return err
+	}
+	for rank, record := range records {
+		d := wire.NewDecoder(record)
+		if g.addresses = append(g.addresses, decodeAddresses(d)); d.Err() != nil {
+			return fmt.Errorf("rank %d: %w", rank, d.Err())
+		}
+	}
+	return nil
+}
+
+func (g *Group) serve() {
+	g.open, g.cancel = context.WithCancel(context.Background())
+	processes := make([]watch.Process, g.Size())
+	for rank, m := range g.members {
+		if g.sharesMachine(rank) {
+			processes[rank] = m.process
+		}
+	}
+	dialFor := func(why purpose) func(context.Context, int) (net.Conn, error) {
+		return func(ctx context.Context, peer int) (net.Conn, error) { return g.connect(ctx, peer, why, 0) }
+	}
+	g.monitor = watch.New(watch.Options{
+		Rank: g.rank, Processes: processes, PeerTimeout: g.cfg.PeerTimeout,
+		DialLink: dialFor(forLink), DialLifeline: dialFor(forLifeline),
+	})
+	g.server.Key, g.server.Handle = g.keyOf(g.rank), g.handle
+	g.server.Start()
+}
+
+// probe makes a wrong interface or a firewall an error now. Later it would look like a rank that has died.
+func (g *Group) probe(ctx context.Context, seat *gather.Seat) error {
+	if !g.spansMachines() {
+		return nil
+	}
+	limited, cancel := context.WithTimeout(ctx, probeTime)
+	defer cancel()
+	probes, limited := errgroup.WithContext(limited)
+	for _, peer := range watch.Neighbours(g.rank, g.Size()) {
+		probes.Go(func() error {
+			conn, err := g.connect(limited, peer, forProbe, 0)
+			if err != nil {
+				return g.unreachable(peer, err)
+			}
+			return conn.Close()
+		})
+	}
+	if err := probes.Wait(); err != nil {
+		return err
+	}
+	_, err := seat.Exchange(ctx, nil)
+	return err
+}
+
+func (g *Group) sharesMachine(rank int) bool {
+	return g.members[rank].machine == g.members[g.rank].machine
+}
+
+func (g *Group) spansMachines() bool {
+	return slices.ContainsFunc(g.members, func(m member) bool { return m.machine != g.members[0].machine })
+}
+
+func listenerAddresses(listeners []net.Listener) []netip.AddrPort {
+	addresses := make([]netip.AddrPort, len(listeners))
+	for i, listener := range listeners {
+		addresses[i] = socket.AddrPort(listener.Addr())
+	}
+	return addresses
+}

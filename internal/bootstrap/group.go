@@ -1,0 +1,137 @@
+// Package bootstrap finds the other ranks, proves who they are, and notices when one is gone.
+//
+// Ranks first come to a meeting, where they learn each other's addresses. After that a Group has no centre:
+// it keeps O(log N) connections for news of departures, and makes any other connection when it is needed.
+// Every call that waits ends at its context's deadline, or after SHOAL_TIMEOUT if the context has none.
+package bootstrap
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"sync"
+
+	"github.com/shoal/shoal/internal/bootstrap/gather"
+	"github.com/shoal/shoal/internal/bootstrap/socket"
+	"github.com/shoal/shoal/internal/bootstrap/watch"
+	"github.com/shoal/shoal/internal/bootstrap/wire"
+	"github.com/shoal/shoal/internal/config"
+)
+
+const (
+	// WireVersion covers everything that ranks exchange. Ranks with different versions cannot connect.
+	WireVersion = wire.Version
+	// MaxRanks is the size of the largest group.
+	MaxRanks = wire.MaxRanks
+	// MaxMessage is the most bytes in one rank's part of an AllGather, in a question and in an answer.
+	MaxMessage = gather.MaxMessage
+	// MaxNews is the most bytes in an announcement or a farewell.
+	MaxNews = watch.MaxMessage
+)
+
+type (
+	// Departure says that a rank is gone.
+	Departure = watch.Departure
+	// MissingError names the ranks that had not come by the deadline. It is a context.DeadlineExceeded.
+	MissingError = gather.MissingError
+	// DepartedError names a rank that a call needed and that is gone.
+	DepartedError = gather.DepartedError
+	// VersionError reports a peer with another WireVersion.
+	VersionError = wire.VersionError
+)
+
+var (
+	// ErrClosed is returned by calls that Close interrupts or precedes.
+	ErrClosed = errors.New("the group is closed")
+	// ErrConflict is wrapped by the error for a rank that joins twice, and for ranks that differ on the size.
+	ErrConflict = gather.ErrConflict
+	// ErrSecret reports a peer with another secret.
+	ErrSecret = wire.ErrSecret
+)
+
+// Group is one rank's view of the ranks that joined together. Its methods may be called from any goroutine,
+// but all ranks must make their calls of AllGather in the same order, and likewise those of ShareFile, and
+// those of Subgroup with equal members.
+type Group struct {
+	cfg       *config.Config
+	rank      int
+	key       wire.Key
+	members   []member
+	peers     []Peer
+	addresses [][]netip.AddrPort // by rank; nil on one host
+	proven    netip.Addr         // see socket.Reach
+
+	server  *socket.Server
+	monitor *watch.Monitor
+	inbox   inbox
+
+	open    context.Context // ends at Close
+	cancel  context.CancelFunc
+	closing sync.Once
+
+	mu      sync.Mutex
+	calls   map[string]uint64 // how many there have been of each kind
+	tables  map[uint64]*gather.Table
+	reached map[string]netip.Addr // the address that works, for each machine
+	answer  func(question []byte) []byte
+}
+
+// Rank returns this rank's number.
+func (g *Group) Rank() int { return g.rank }
+
+// Size returns the number of ranks, including those that have departed.
+func (g *Group) Size() int { return len(g.peers) }
+
+// Peers describes every rank, this one too. The caller must not change the slice.
+func (g *Group) Peers() []Peer { return g.peers }
+
+// Departures delivers each other rank's departure once, and needs no reader. If the others gave this rank up
+// while it was frozen, its own departure is the last that it hears of. Close closes the channel.
+func (g *Group) Departures() <-chan Departure { return g.monitor.Departures() }
+
+// Announce sends the first MaxNews bytes of a message to all other remaining ranks, without waiting.
+// They get it before they hear of a Close that follows it.
+func (g *Group) Announce(message []byte) { g.monitor.Announce(message[:min(len(message), MaxNews)]) }
+
+// Announcements delivers what other ranks announce. If it is not read, later ones are dropped.
+// Close closes the channel.
+func (g *Group) Announcements() <-chan []byte { return g.monitor.Announcements() }
+
+// Close says goodbye to the other ranks and frees everything but the connections that Dial and Accept have
+// returned. A neighbour that does not answer delays it by half a second. Later calls do nothing.
+func (g *Group) Close(farewell []byte) (err error) {
+	g.closing.Do(func() {
+		if len(farewell) > MaxNews {
+			err = fmt.Errorf("a farewell of %d bytes was left out: send at most %d", len(farewell), MaxNews)
+			farewell = nil
+		}
+		g.cancel()
+		g.monitor.Close(farewell)
+		g.server.Close()
+		g.inbox.close()
+	})
+	return err
+}
+
+// count returns how many calls of a kind came before this one.
+func (g *Group) count(kind string) uint64 {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.calls[kind]++
+	return g.calls[kind] - 1
+}
+
+func (g *Group) checkRank(rank int) error {
+	if rank < 0 || rank >= g.Size() {
+		return fmt.Errorf("there is no rank %d: use 0 to %d", rank, g.Size()-1)
+	}
+	return nil
+}
+
+func withTimeout(ctx context.Context, cfg *config.Config) (context.Context, context.CancelFunc) {
+	if _, ok := ctx.Deadline(); ok {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeout(ctx, cfg.Timeout)
+}

@@ -1,0 +1,73 @@
+package bootstrap
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"strconv"
+
+	"github.com/shoal/shoal/internal/bootstrap/launcher"
+	"github.com/shoal/shoal/internal/bootstrap/socket"
+	"github.com/shoal/shoal/internal/bootstrap/wire"
+	"github.com/shoal/shoal/internal/config"
+)
+
+// launches holds the number of earlier calls of FromLauncher. A call keeps it until it returns, because all of
+// a job's meetings use the same port.
+var launches = func() chan int {
+	c := make(chan int, 1)
+	c <- 0
+	return c
+}()
+
+// FromLauncher joins the processes that were started together with this one. Without a launcher it returns a
+// group of one. Each process may call it several times: its k-th call meets the others' k-th.
+func FromLauncher(ctx context.Context, cfg *config.Config) (*Group, error) {
+	ctx, cancel := withTimeout(ctx, cfg)
+	defer cancel()
+	var earlier int
+	select {
+	case earlier = <-launches:
+		defer func() { launches <- earlier + 1 }()
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+
+	job, err := launcher.Detect(ctx, os.Getenv, cfg)
+	if err != nil {
+		return nil, err
+	}
+	if err := checkPlace(job.Rank, job.Size); err != nil {
+		return nil, fmt.Errorf("under %s: %w", job.Launcher, err)
+	}
+	if job.Size > 1 {
+		cfg.Logger().Info("meeting the other ranks", "launcher", job.Launcher, "hosts", job.Hosts, "ports", job.Ports)
+		return joinJob(ctx, cfg, job, strconv.Itoa(earlier))
+	}
+	groups, err := Local(ctx, cfg, 1)
+	if err != nil {
+		return nil, err
+	}
+	return groups[0], nil
+}
+
+// joinJob comes to one of a job's meetings, which the occasion tells apart.
+func joinJob(ctx context.Context, cfg *config.Config, job launcher.Job, occasion string) (*Group, error) {
+	name := job.Name + " " + occasion
+	m := meeting{
+		key: wire.NewKey(name, job.Secret+cfg.Secret),
+		// Two jobs may have the same port on different hosts, and both have ranks here.
+		local:      socket.Local(name + " " + job.Address),
+		heldByRank: true, hint: job.Hint, secretless: job.Secret+cfg.Secret == "",
+	}
+	for _, port := range job.Ports {
+		for _, host := range job.Hosts {
+			m.remote = append(m.remote, socket.Endpoint{Network: socket.TCPNetwork(cfg), Address: net.JoinHostPort(host, strconv.Itoa(port))})
+		}
+	}
+	if job.Holds {
+		return m.hold(ctx, cfg, job.Rank, job.Size)
+	}
+	return m.attend(ctx, cfg, job.Rank, job.Size)
+}

@@ -1,0 +1,152 @@
+package bootstrap
+
+import (
+	"crypto/rand"
+	"fmt"
+	"math"
+	"net/netip"
+	"os"
+	"strconv"
+	"sync"
+
+	"github.com/shoal/shoal/internal/bootstrap/watch"
+	"github.com/shoal/shoal/internal/bootstrap/wire"
+	"github.com/shoal/shoal/internal/config"
+)
+
+// Peer says where a rank runs. Hosts and processes are numbered from 0 in the order of their lowest ranks.
+type Peer struct {
+	Hostname string
+	PID      int
+	// Host is equal for ranks that can share memory: those with the same kernel, network namespace, user and
+	// SHOAL_HOSTID. A rank with SHOAL_SHM_DISABLE has a Host of its own.
+	Host int
+	// Process is equal for ranks in one process, even if their Hosts differ.
+	Process int
+}
+
+// member is what a rank tells the others about itself.
+type member struct {
+	hostname     string
+	process      watch.Process
+	processToken string // tells processes apart where PIDs cannot
+	machine      string // equal for ranks that reach each other's abstract sockets
+	atMeeting    bool   // it reached the meeting through an abstract socket
+	hostID       string
+	alone        bool
+	socket       string // random, so it also makes each group's key unique
+}
+
+var processToken = sync.OnceValue(rand.Text)
+
+func describeSelf(cfg *config.Config) member {
+	hostname, _ := os.Hostname()
+	return member{
+		hostname: hostname, process: watch.Self(), processToken: processToken(),
+		machine: thisMachine(), hostID: cfg.HostID, alone: cfg.SHMDisable,
+	}
+}
+
+func thisMachine() string {
+	// Machines that were cloned while running share a boot id, and only their names differ.
+	hostname, _ := os.Hostname()
+	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	network, _ := os.Readlink("/proc/thread-self/ns/net")
+	digest := wire.DigestOf(hostname, string(boot), network, strconv.Itoa(os.Geteuid()))
+	return string(digest[:8])
+}
+
+func (m member) describe(rank int) string {
+	return fmt.Sprintf("rank %d (pid %d on %s)", rank, m.process.PID, m.hostname)
+}
+
+func (m member) encode() []byte {
+	var e wire.Encoder
+	e.Text(m.hostname)
+	e.Int(m.process.PID)
+	e.Text(m.process.Started)
+	e.Text(m.process.Namespace)
+	e.Text(m.processToken)
+	e.Text(m.machine)
+	e.Bool(m.atMeeting)
+	e.Text(m.hostID)
+	e.Bool(m.alone)
+	e.Text(m.socket)
+	return e
+}
+
+func decodeMember(body []byte) (member, error) {
+	d := wire.NewDecoder(body)
+	return member{
+		hostname:     d.Text(),
+		process:      watch.Process{PID: d.Int(math.MaxInt32), Started: d.Text(), Namespace: d.Text()},
+		processToken: d.Text(),
+		machine:      d.Text(),
+		atMeeting:    d.Bool(),
+		hostID:       d.Text(),
+		alone:        d.Bool(),
+		socket:       d.Text(),
+	}, d.Err()
+}
+
+// mergeMachines gives one name to the machine of the meeting. Reaching the same abstract socket proves what
+// names only suggest: containers may differ in host name, and sandboxes make up their namespaces' numbers.
+func mergeMachines(members []member) {
+	var common string
+	aliases := map[string]bool{}
+	for _, m := range members {
+		if m.atMeeting {
+			common, aliases[m.machine] = m.machine, true
+		}
+	}
+	for i := range members {
+		if members[i].atMeeting = false; aliases[members[i].machine] {
+			members[i].machine = common
+		}
+	}
+}
+
+func locate(members []member) []Peer {
+	type host struct {
+		machine, id string
+		loner       int
+	}
+	hosts, processes := map[host]int{}, map[string]int{}
+	peers := make([]Peer, len(members))
+	for rank, m := range members {
+		h := host{m.machine, m.hostID, -1}
+		if m.alone {
+			h.loner = rank
+		}
+		peers[rank] = Peer{m.hostname, m.process.PID, number(hosts, h), number(processes, m.processToken)}
+	}
+	return peers
+}
+
+// number counts keys in the order in which they first appear.
+func number[K comparable](seen map[K]int, key K) int {
+	if _, ok := seen[key]; !ok {
+		seen[key] = len(seen)
+	}
+	return seen[key]
+}
+
+func encodeAddresses(e *wire.Encoder, addresses []netip.AddrPort) {
+	e.Int(len(addresses))
+	for _, address := range addresses {
+		e.Text(string(address.Addr().AsSlice()))
+		e.Int(int(address.Port()))
+	}
+}
+
+func decodeAddresses(d *wire.Decoder) []netip.AddrPort {
+	const most = 16
+	var addresses []netip.AddrPort
+	for range d.Int(most) {
+		ip, ok := netip.AddrFromSlice([]byte(d.Text()))
+		if port := d.Int(math.MaxUint16); ok {
+			addresses = append(addresses, netip.AddrPortFrom(ip, uint16(port)))
+		}
+	}
+	return addresses
+}

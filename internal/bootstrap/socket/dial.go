@@ -1,0 +1,173 @@
+package socket
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/shoal/shoal/internal/bootstrap/wire"
+)
+
+const (
+	headStart    = 100 * time.Millisecond // of each endpoint over the next
+	connectTime  = 5 * time.Second
+	longestPause = 250 * time.Millisecond
+	strangerRest = time.Second
+	mostHangUps  = 8
+)
+
+// UnreachableError says what happened at each endpoint.
+type UnreachableError struct {
+	// Refused means that some host answered, and nothing there listens for this key.
+	Refused bool
+	Reasons []string
+}
+
+func (e *UnreachableError) Error() string { return strings.Join(e.Reasons, "; ") }
+
+// Refused reports whether err shows that the listener is gone, rather than slow or cut off.
+func Refused(err error) bool {
+	var unreachable *UnreachableError
+	return errors.As(err, &unreachable) && unreachable.Refused
+}
+
+// Dial connects to the first of the endpoints that proves the key, preferring earlier ones. The listener must
+// exist already. The error is an *UnreachableError, unless Incompatible holds or the fault is this process's.
+func Dial(ctx context.Context, key wire.Key, endpoints []Endpoint) (net.Conn, error) {
+	return race(ctx, dialer{key: key}, endpoints)
+}
+
+// Await is Dial for a listener that may not exist yet: it keeps trying until ctx ends.
+func Await(ctx context.Context, key wire.Key, endpoints []Endpoint) (net.Conn, error) {
+	return race(ctx, dialer{key: key, patient: true}, endpoints)
+}
+
+// race overlaps its attempts, so that an endpoint that swallows them delays the others by headStart at most.
+func race(ctx context.Context, d dialer, endpoints []Endpoint) (net.Conn, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	conns, errs := make([]net.Conn, len(endpoints)), make([]error, len(endpoints))
+	var attempts sync.WaitGroup
+	for i, endpoint := range endpoints {
+		turn, yield := context.WithTimeout(ctx, headStart)
+		attempts.Go(func() {
+			defer yield()
+			conns[i], errs[i] = d.persist(ctx, endpoint, yield)
+			if conns[i] != nil || hopeless(errs[i]) {
+				cancel()
+			}
+		})
+		<-turn.Done()
+		if ctx.Err() != nil {
+			break
+		}
+	}
+	attempts.Wait()
+
+	var winner net.Conn
+	for _, conn := range conns {
+		if winner == nil {
+			winner = conn
+		} else if conn != nil {
+			_ = conn.Close()
+		}
+	}
+	if winner != nil {
+		return winner, nil
+	}
+	return nil, summarize(endpoints, errs)
+}
+
+func summarize(endpoints []Endpoint, errs []error) error {
+	var summary UnreachableError
+	for i, err := range errs {
+		if hopeless(err) {
+			return Explain(err)
+		}
+		if err == nil {
+			continue
+		}
+		summary.Refused = summary.Refused || errors.Is(err, unix.ECONNREFUSED) || errors.Is(err, wire.ErrStranger)
+		if detailed := (*net.OpError)(nil); errors.As(err, &detailed) {
+			err = detailed.Err
+		}
+		summary.Reasons = append(summary.Reasons, fmt.Sprintf("%s: %v", endpoints[i], err))
+	}
+	return &summary
+}
+
+func hopeless(err error) bool { return Incompatible(err) || outOfDescriptors(err) }
+
+type dialer struct {
+	key     wire.Key
+	patient bool
+}
+
+// persist calls failed after each attempt that fails, and in the end returns the last telling error.
+func (d dialer) persist(ctx context.Context, endpoint Endpoint, failed func()) (net.Conn, error) {
+	start := time.Now()
+	var last error
+	for hangUps := 0; ; {
+		conn, err := d.attempt(ctx, endpoint)
+		if err == nil || hopeless(err) {
+			return conn, err
+		}
+		failed()
+		if last == nil || ctx.Err() == nil {
+			last = err
+		}
+		pause := min(500*time.Microsecond+time.Since(start)/8, longestPause)
+		switch {
+		case errors.Is(err, unix.EAGAIN): // a Unix socket's backlog is full
+		case hungUp(err) && hangUps < mostHangUps: // the listener is closing, or found us too slow
+			hangUps++
+		case hungUp(err), errors.Is(err, wire.ErrStranger):
+			if hungUp(err) {
+				last = wire.ErrStranger
+			}
+			pause = strangerRest
+			fallthrough
+		default:
+			if !d.patient {
+				return nil, last
+			}
+		}
+		if !sleep(ctx, pause) {
+			return nil, last
+		}
+	}
+}
+
+func (d dialer) attempt(ctx context.Context, endpoint Endpoint) (net.Conn, error) {
+	options := net.Dialer{Timeout: connectTime, KeepAlive: -1}
+	conn, err := options.DialContext(ctx, endpoint.Network, endpoint.Address)
+	if err != nil {
+		return nil, err
+	}
+	if err := handshake(ctx, conn, func() error { return wire.Introduce(conn, d.key) }); err != nil {
+		return nil, err
+	}
+	return conn, nil
+}
+
+func hungUp(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
+		errors.Is(err, unix.ECONNRESET) || errors.Is(err, unix.EPIPE)
+}
+
+// sleep reports false if ctx ended first.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

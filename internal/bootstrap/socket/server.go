@@ -1,0 +1,116 @@
+package socket
+
+import (
+	"container/list"
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/shoal/shoal/internal/bootstrap/wire"
+)
+
+// A connection that proves nothing costs a descriptor for a while: less long when there is a crowd of them.
+const (
+	handshakeTime        = 10 * time.Second
+	crowdedHandshakeTime = time.Second
+	crowd                = 128
+)
+
+// Server accepts connections and hands on those that prove its key. Set the fields, then call Start.
+type Server struct {
+	Listeners []net.Listener
+	Key       wire.Key
+	Log       *slog.Logger
+	// Handle runs in a goroutine of its own and owns conn. Close cancels ctx and waits for it.
+	Handle func(ctx context.Context, conn net.Conn)
+
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+
+	mu       sync.Mutex
+	unproven list.List // of arrival, oldest first
+	trouble  error
+}
+
+type arrival struct {
+	conn net.Conn
+	at   time.Time
+}
+
+// Start begins to accept.
+func (s *Server) Start() {
+	ctx, cancel := context.WithCancel(context.Background())
+	s.cancel = cancel
+	for _, listener := range s.Listeners {
+		s.running.Go(func() { s.accept(ctx, listener) })
+	}
+}
+
+// StopListening frees the addresses and leaves connections alone.
+func (s *Server) StopListening() { CloseAll(s.Listeners) }
+
+// Close stops everything and waits for the handlers.
+func (s *Server) Close() {
+	s.StopListening()
+	s.cancel()
+	s.running.Wait()
+}
+
+// Trouble returns the first thing that kept out what may have been a rank, or nil.
+func (s *Server) Trouble() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.trouble
+}
+
+func (s *Server) accept(ctx context.Context, listener net.Listener) {
+	for {
+		conn, err := listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if err != nil {
+			s.report(Explain(err))
+			sleep(ctx, 20*time.Millisecond)
+			continue
+		}
+		entry := s.arrive(conn)
+		s.running.Go(func() {
+			err := handshake(ctx, conn, func() error { return wire.Admit(conn, s.Key) })
+			s.mu.Lock()
+			s.unproven.Remove(entry)
+			s.mu.Unlock()
+			if err == nil {
+				_ = conn.SetDeadline(time.Time{})
+				s.Handle(ctx, conn)
+			} else if Incompatible(err) {
+				s.report(err)
+			}
+		})
+	}
+}
+
+func (s *Server) arrive(conn net.Conn) *list.Element {
+	now := time.Now()
+	_ = conn.SetDeadline(now.Add(handshakeTime))
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.unproven.Len() >= crowd {
+		oldest := s.unproven.Remove(s.unproven.Front()).(arrival)
+		_ = oldest.conn.SetDeadline(oldest.at.Add(crowdedHandshakeTime))
+	}
+	return s.unproven.PushBack(arrival{conn, now})
+}
+
+// report logs only once, so that a stranger cannot fill the log.
+func (s *Server) report(err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.trouble == nil {
+		s.trouble = err
+		s.Log.Warn("turned a connection away", "reason", err)
+	}
+}

@@ -1,0 +1,122 @@
+package watch
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"net"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/shoal/shoal/internal/bootstrap/wire"
+)
+
+// hangUpTime is how long a departed rank has to close its end of a link.
+const hangUpTime = time.Second
+
+type link struct {
+	peer int
+	conn net.Conn
+	out  *wire.Outbox
+	// current means that the peer's old news has all been read. Only then does the link's end mean anything.
+	current bool
+}
+
+// finish tells the peer that nothing more will come.
+func (l *link) finish() {
+	l.out.Finish()
+	_ = l.conn.SetDeadline(time.Now().Add(hangUpTime))
+}
+
+// ServeLink takes over a connection to a peer's monitor. It does not block.
+func (m *Monitor) ServeLink(conn net.Conn, peer int) {
+	m.update(func() {
+		if m.state == stopped {
+			_ = conn.Close()
+			return
+		}
+		l := &link{peer: peer, conn: conn, out: wire.NewOutbox(conn)}
+		for _, frame := range m.history.frames {
+			l.out.Send(frame)
+		}
+		l.out.Send(pong)
+		n := m.neighbour(peer)
+		n.links = append(n.links, l)
+		m.running.Go(func() { m.follow(l, n) })
+		if m.hasDeparted(peer) {
+			m.dismiss(peer)
+		} else if n.ctx.Err() != nil {
+			m.ended(peer, n) // the link was on its way when the process ended
+		}
+	})
+}
+
+// follow reads a link to its end.
+func (m *Monitor) follow(l *link, n *neighbour) {
+	defer l.out.Close()
+	defer context.AfterFunc(m.ctx, func() { _ = l.conn.Close() })()
+	in := bufio.NewReaderSize(l.conn, 1024)
+	for {
+		kind, body, err := wire.ReadFrame(in, MaxMessage+64)
+		m.mu.Lock()
+		if err == nil {
+			n.quiet, n.unanswered, n.pinged = 0, 0, false
+			err = m.receive(l, kind, body)
+		}
+		if err != nil {
+			n.links = slices.DeleteFunc(n.links, func(other *link) bool { return other == l })
+			if l.current {
+				m.conclude(Departure{Rank: l.peer, Silent: cutOff(err)})
+			}
+			m.repair()
+			m.mu.Unlock()
+			return
+		}
+		m.mu.Unlock()
+	}
+}
+
+func cutOff(err error) bool {
+	return errors.Is(err, unix.ETIMEDOUT) || errors.Is(err, unix.EHOSTUNREACH) || errors.Is(err, unix.ENETUNREACH)
+}
+
+func (m *Monitor) receive(l *link, kind byte, body []byte) error {
+	// A rank that was given up may in turn have given up the innocent.
+	if saidGoodbye, gone := m.departed[l.peer]; gone && !saidGoodbye || m.state == stopped {
+		return nil
+	}
+	switch kind {
+	case pingFrame:
+		l.out.Send(pong)
+	case pongFrame:
+		l.current = true
+		m.repair()
+	case departureFrame:
+		d, err := decodeDeparture(body, m.size)
+		if err != nil || m.hasDeparted(d.Rank) {
+			return err
+		}
+		if d.Rank == m.Rank && m.state == closing {
+			m.informed[l.peer] = !m.hasDeparted(l.peer)
+		} else {
+			m.record(d, l)
+		}
+		m.repair()
+	case announcementFrame:
+		a, err := decodeAnnouncement(body, m.size)
+		if err != nil || a.number <= m.announced[a.origin] {
+			return err
+		}
+		m.announced[a.origin] = a.number
+		m.flood(a.frame(), l)
+		select {
+		case m.announcements <- []byte(a.text):
+		default:
+		}
+	default:
+		return wire.ErrMalformed
+	}
+	return nil
+}

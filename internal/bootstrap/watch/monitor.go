@@ -1,0 +1,228 @@
+// Package watch notices that a rank is gone and tells the others.
+//
+// Each rank keeps links to the next few ranks that remain, and to those 8, 16, 32... places on. News floods
+// the links, and a new link first repeats all old news, so whoever hears something has heard all that its
+// sender knew before.
+//
+// A neighbour is gone when its link ends, or when it leaves a ping unanswered for too long. A rank that
+// refuses a new link is harder to judge: it may have said a goodbye that is still on its way. So a rank that
+// closes keeps listening until the nearest remaining rank before it has heard the goodbye, and only that
+// rank may read a refusal as a death.
+package watch
+
+import (
+	"context"
+	"net"
+	"sync"
+	"time"
+)
+
+// Options describe a group to a Monitor.
+type Options struct {
+	Rank        int
+	Processes   []Process     // by rank; the zero value for a rank on another machine
+	PeerTimeout time.Duration // 0 means never
+	// DialLink and DialLifeline reach the peer's ServeLink and ServeLifeline.
+	DialLink, DialLifeline func(ctx context.Context, peer int) (net.Conn, error)
+}
+
+// Monitor is one rank's part in watching a group.
+type Monitor struct {
+	Options
+	size          int
+	departures    chan Departure
+	announcements chan []byte
+	changed       chan struct{} // wakes Start and Close
+	ctx           context.Context
+	cancel        context.CancelFunc
+	running       sync.WaitGroup
+
+	mu         sync.Mutex
+	state      state
+	neighbours map[int]*neighbour
+	departed   map[int]bool          // true after a goodbye
+	refused    map[int]bool          // ranks that no longer listen, for a reason not yet known
+	informed   map[int]bool          // ranks that have heard this rank's goodbye
+	waiters    map[int]chan struct{} // see Gone
+	lifelines  map[int]func()        // each lets go of the lifeline that a rank holds to this one
+	announced  map[int]uint64        // the last number from each origin
+	history    history
+}
+
+type state int
+
+const (
+	starting state = iota // accepts links but makes none
+	watching
+	closing
+	stopped // closed, or given up by the others
+)
+
+// New returns a monitor that accepts links. Start makes it dial its own.
+func New(options Options) *Monitor {
+	size := len(options.Processes)
+	m := &Monitor{
+		Options: options, size: size,
+		departures: make(chan Departure, size), announcements: make(chan []byte, size+keptAnnouncements),
+		changed:    make(chan struct{}, 1),
+		neighbours: map[int]*neighbour{}, departed: map[int]bool{}, refused: map[int]bool{}, informed: map[int]bool{},
+		waiters: map[int]chan struct{}{}, lifelines: map[int]func(){}, announced: map[int]uint64{},
+	}
+	m.ctx, m.cancel = context.WithCancel(context.Background())
+	return m
+}
+
+// Start links this rank to its neighbours. It waits for them only while they are prompt.
+func (m *Monitor) Start() {
+	m.update(func() {
+		if m.state == starting {
+			m.state = watching
+		}
+	})
+	if interval := m.patrolInterval(); interval > 0 {
+		m.running.Go(func() { m.patrol(interval) })
+	}
+	m.settle(func() bool {
+		for _, n := range m.neighbours {
+			if !n.settled() {
+				return false
+			}
+		}
+		return true
+	})
+}
+
+// Departures delivers each departure once. Close closes it.
+func (m *Monitor) Departures() <-chan Departure { return m.departures }
+
+// Announcements delivers other ranks' announcements, and drops them when it is full. Close closes it.
+func (m *Monitor) Announcements() <-chan []byte { return m.announcements }
+
+// Announce sends a message of up to MaxMessage bytes to the other ranks.
+func (m *Monitor) Announce(message []byte) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.state < closing {
+		m.announced[m.Rank]++
+		m.flood(announcement{m.Rank, m.announced[m.Rank], string(message)}.frame(), nil)
+	}
+}
+
+// Gone returns a channel that is closed once the rank has departed.
+func (m *Monitor) Gone(rank int) <-chan struct{} {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.waiters[rank] == nil {
+		m.waiters[rank] = make(chan struct{})
+		if m.hasDeparted(rank) {
+			close(m.waiters[rank])
+		}
+	}
+	return m.waiters[rank]
+}
+
+// Close says goodbye and frees everything. It must be called once, while links are still being accepted.
+func (m *Monitor) Close(farewell []byte) {
+	m.update(func() {
+		if m.state < closing {
+			m.state = closing
+			m.flood(Departure{Rank: m.Rank, Closed: true, Farewell: farewell}.frame(), nil)
+		}
+	})
+	// Neighbours hang up once they have read the goodbye. Closing sooner could reset it out of the network.
+	m.settle(func() bool {
+		for _, n := range m.neighbours {
+			if len(n.links) > 0 {
+				return m.state == stopped
+			}
+		}
+		return len(m.wanted()) == 0
+	})
+	m.mu.Lock()
+	m.state = stopped
+	for _, release := range m.lifelines {
+		release()
+	}
+	clear(m.lifelines)
+	m.mu.Unlock()
+	m.cancel()
+	m.running.Wait()
+	close(m.departures)
+	close(m.announcements)
+}
+
+// settle waits until done holds, or until nothing has changed for half a second. It counts short steps, so
+// that time during which this process did not run is not held against the others.
+func (m *Monitor) settle(done func() bool) {
+	const step, patience = 50 * time.Millisecond, 10
+	ticker := time.NewTicker(step)
+	defer ticker.Stop()
+	for idle := 0; idle < patience; {
+		m.mu.Lock()
+		finished := done()
+		m.mu.Unlock()
+		if finished {
+			return
+		}
+		select {
+		case <-m.changed:
+			idle = 0
+		case <-ticker.C:
+			idle++
+		}
+	}
+}
+
+// update makes a change under the lock, and then draws the consequences.
+func (m *Monitor) update(change func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	change()
+	m.repair()
+}
+
+func (m *Monitor) hasDeparted(rank int) bool {
+	_, ok := m.departed[rank]
+	return ok
+}
+
+// conclude records a departure on this rank's own evidence. Links end for other reasons once it is closing.
+func (m *Monitor) conclude(d Departure) {
+	if m.state < closing {
+		m.record(d, nil)
+	}
+}
+
+// record delivers and passes on a departure, unless it is old news.
+func (m *Monitor) record(d Departure, from *link) {
+	if m.hasDeparted(d.Rank) {
+		return
+	}
+	m.departed[d.Rank] = d.Closed
+	if from != nil && from.peer == d.Rank {
+		from = nil // the echo tells the rank that it has been heard
+	}
+	m.flood(d.frame(), from)
+	m.departures <- d
+	if waiter := m.waiters[d.Rank]; waiter != nil {
+		close(waiter)
+	}
+	if d.Rank == m.Rank {
+		m.state = stopped
+		for rank := range m.neighbours {
+			m.dismiss(rank)
+		}
+	}
+	m.dismiss(d.Rank)
+}
+
+func (m *Monitor) flood(frame []byte, except *link) {
+	m.history.add(frame)
+	for _, n := range m.neighbours {
+		for _, l := range n.links {
+			if l != except {
+				l.out.Send(frame)
+			}
+		}
+	}
+}

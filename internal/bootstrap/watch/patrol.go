@@ -1,0 +1,63 @@
+package watch
+
+import (
+	"slices"
+	"time"
+)
+
+// processInterval is how often neighbouring processes on this machine are looked at.
+const processInterval = 200 * time.Millisecond
+
+// pingsPerTimeout sets how long a link may be quiet before a ping, as a share of the peer timeout.
+const pingsPerTimeout = 16
+
+// patrolInterval returns 0 if there is nothing to patrol.
+func (m *Monitor) patrolInterval() time.Duration {
+	var interval time.Duration
+	if m.PeerTimeout > 0 && m.size > 1 {
+		interval = max(m.PeerTimeout/pingsPerTimeout, time.Millisecond)
+	}
+	nearby := slices.ContainsFunc(m.Processes, func(p Process) bool { return p.PID != 0 && p != m.Processes[m.Rank] })
+	if nearby && (interval == 0 || interval > processInterval) {
+		return processInterval
+	}
+	return interval
+}
+
+// patrol measures silence in ticks, not by the clock. A process that was stopped or starved misses ticks, and
+// so does not blame others for the time in which it could not listen.
+func (m *Monitor) patrol(interval time.Duration) {
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-m.ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		m.mu.Lock()
+		for rank, n := range m.neighbours {
+			if n.process != nil && n.process.ended() {
+				m.ended(rank, n)
+				m.repair()
+			} else if m.PeerTimeout > 0 && (n.dialing || len(n.links) > 0) && m.state == watching {
+				m.countSilence(rank, n, interval)
+			}
+		}
+		m.mu.Unlock()
+	}
+}
+
+func (m *Monitor) countSilence(rank int, n *neighbour, interval time.Duration) {
+	if n.pinged {
+		if n.unanswered += interval; n.unanswered >= m.PeerTimeout {
+			m.conclude(Departure{Rank: rank, Silent: true})
+			m.repair()
+		}
+	} else if n.quiet += interval; n.quiet >= m.PeerTimeout/pingsPerTimeout {
+		n.pinged = true
+		for _, l := range n.links {
+			l.out.Send(ping)
+		}
+	}
+}

@@ -1,0 +1,124 @@
+package wire
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+)
+
+// MaxRanks bounds every rank number and every list of ranks on the wire.
+const MaxRanks = 1 << 16
+
+// ErrMalformed means that a peer sent something that no rank would send.
+var ErrMalformed = errors.New("malformed message")
+
+const headerSize = 5
+
+// Frame returns a message ready to write: its kind, the length of its body, and the body.
+func Frame(kind byte, body []byte) []byte {
+	frame := append(make([]byte, 0, headerSize+len(body)), kind)
+	return append(binary.BigEndian.AppendUint32(frame, uint32(len(body))), body...)
+}
+
+// ReadFrame reads exactly one frame, whose body may have up to limit bytes.
+func ReadFrame(r io.Reader, limit int) (kind byte, body []byte, err error) {
+	var header [headerSize]byte
+	if _, err := io.ReadFull(r, header[:]); err != nil {
+		return 0, nil, err
+	}
+	length := int(binary.BigEndian.Uint32(header[1:]))
+	if length > limit {
+		return 0, nil, fmt.Errorf("%w: %d bytes where at most %d may come", ErrMalformed, length, limit)
+	}
+	body = make([]byte, length)
+	if _, err := io.ReadFull(r, body); err != nil {
+		return 0, nil, err
+	}
+	return header[0], body, nil
+}
+
+// Encoder builds the body of a frame.
+type Encoder []byte
+
+// Uint appends a number.
+func (e *Encoder) Uint(n uint64) { *e = binary.AppendUvarint(*e, n) }
+
+// Int appends a number that is not negative.
+func (e *Encoder) Int(n int) { e.Uint(uint64(n)) }
+
+// Bool appends a flag.
+func (e *Encoder) Bool(b bool) {
+	if b {
+		e.Uint(1)
+	} else {
+		e.Uint(0)
+	}
+}
+
+// Text appends a string of any bytes.
+func (e *Encoder) Text(s string) {
+	e.Int(len(s))
+	*e = append(*e, s...)
+}
+
+// Decoder reads what an Encoder built. After a fault it returns zero values, so check Err once at the end.
+type Decoder struct {
+	rest   []byte
+	failed bool
+}
+
+// NewDecoder returns a decoder of body.
+func NewDecoder(body []byte) *Decoder { return &Decoder{rest: body} }
+
+// Uint reads a number.
+func (d *Decoder) Uint() uint64 {
+	n, width := binary.Uvarint(d.rest)
+	if width <= 0 {
+		d.fail()
+		return 0
+	}
+	d.rest = d.rest[width:]
+	return n
+}
+
+// Int reads a number from 0 to most.
+func (d *Decoder) Int(most int) int {
+	n := d.Uint()
+	if most < 0 || n > uint64(most) {
+		d.fail()
+		return 0
+	}
+	return int(n)
+}
+
+// Count reads the length of a list. It cannot exceed the bytes that are left, so it is safe to allocate by.
+func (d *Decoder) Count() int {
+	n := d.Int(len(d.rest))
+	if n > len(d.rest) {
+		d.fail()
+		return 0
+	}
+	return n
+}
+
+// Bool reads a flag.
+func (d *Decoder) Bool() bool { return d.Int(1) == 1 }
+
+// Text reads a string.
+func (d *Decoder) Text() string {
+	n := d.Count()
+	text := string(d.rest[:n])
+	d.rest = d.rest[n:]
+	return text
+}
+
+// Err returns ErrMalformed if any read failed.
+func (d *Decoder) Err() error {
+	if d.failed {
+		return ErrMalformed
+	}
+	return nil
+}
+
+func (d *Decoder) fail() { d.rest, d.failed = nil, true }
