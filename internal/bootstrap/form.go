@@ -138,10 +138,19 @@ func (g *Group) probe(ctx context.Context, seat *gather.Seat) error {
 			return conn.Close()
 		})
 	}
-	if err := probes.Wait(); err != nil {
-		return err
+	// Nobody leaves before all have finished, or the others would fail to reach it too.
+	own := probes.Wait()
+	var complaint []byte
+	if own != nil {
+		complaint = []byte(own.Error())
 	}
-	_, err := seat.Exchange(ctx, nil)
+	complaints, err := seat.Exchange(ctx, complaint)
+	if own != nil {
+		return own
+	}
+	if rank := slices.IndexFunc(complaints, func(c []byte) bool { return len(c) > 0 }); rank >= 0 {
+		return fmt.Errorf("%s %s", g.members[rank].describe(rank), complaints[rank])
+	}
 	return err
 }
 

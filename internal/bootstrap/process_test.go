@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"os/exec"
 	"slices"
@@ -79,6 +80,12 @@ func obey(cfg *config.Config) error {
 		case "gather":
 			if err = gatherRanks(ctx, g); err == nil {
 				fmt.Println("gathered")
+			}
+		case "squat": // stands for a PyTorch store on MASTER_PORT
+			var listener net.Listener
+			if listener, err = net.Listen("tcp", ":"+os.Getenv("MASTER_PORT")); err == nil {
+				defer listener.Close()
+				fmt.Println("listening")
 			}
 		case "fork":
 			fmt.Println(forkSleeper())

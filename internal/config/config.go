@@ -26,7 +26,7 @@ type Config struct {
 	MSCCLDir      string
 	MSCCLFiles    []string
 
-	MaxBlocks int // 0 means automatic
+	MaxBlocks int    // 0 means automatic
 	CacheDir  string // "" when there is nowhere to cache
 	NVRTC     string
 	SIMD      string // "avx512", "avx2", "portable", or "" for the best available

@@ -42,10 +42,10 @@ func (s *Seat) Exchange(ctx context.Context, mine []byte) ([][]byte, error) {
 	defer context.AfterFunc(ctx, func() {
 		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 			s.out.Send(wire.Frame(expiredFrame, nil))
-			_ = s.conn.SetDeadline(time.Now().Add(lastWords))
 		} else {
-			_ = s.conn.SetDeadline(time.Now())
+			wire.StopReading(s.conn)
 		}
+		_ = s.conn.SetDeadline(time.Now().Add(lastWords))
 	})()
 
 	parts := make([][]byte, s.claim.Size)

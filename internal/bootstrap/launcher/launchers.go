@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"regexp"
 	"strconv"
@@ -74,6 +75,9 @@ func openMPI(env *environment) *launch {
 }
 
 func shortName(host string) string {
+	if net.ParseIP(host) != nil {
+		return host
+	}
 	short, _, _ := strings.Cut(host, ".")
 	return short
 }

@@ -103,7 +103,7 @@ func summarize(endpoints []Endpoint, errs []error) error {
 	return &summary
 }
 
-func hopeless(err error) bool { return Incompatible(err) || outOfDescriptors(err) }
+func hopeless(err error) bool { return Incompatible(err) || OutOfDescriptors(err) }
 
 type dialer struct {
 	key     wire.Key
@@ -120,26 +120,21 @@ func (d dialer) persist(ctx context.Context, endpoint Endpoint, failed func()) (
 			return conn, err
 		}
 		failed()
+		if hungUp(err) {
+			if hangUps++; hangUps > mostHangUps {
+				err = wire.ErrStranger
+			}
+		}
 		if last == nil || ctx.Err() == nil {
 			last = err
 		}
 		pause := min(500*time.Microsecond+time.Since(start)/8, longestPause)
-		switch {
-		case errors.Is(err, unix.EAGAIN): // a Unix socket's backlog is full
-		case hungUp(err) && hangUps < mostHangUps: // the listener is closing, or found us too slow
-			hangUps++
-		case hungUp(err), errors.Is(err, wire.ErrStranger):
-			if hungUp(err) {
-				last = wire.ErrStranger
-			}
+		if errors.Is(err, wire.ErrStranger) {
 			pause = strangerRest
-			fallthrough
-		default:
-			if !d.patient {
-				return nil, last
-			}
 		}
-		if !sleep(ctx, pause) {
+		// A listener hangs up when it is closing or found us too slow. EAGAIN is a Unix socket's full backlog.
+		passing := hungUp(err) || errors.Is(err, unix.EAGAIN)
+		if !d.patient && !passing || !sleep(ctx, pause) {
 			return nil, last
 		}
 	}

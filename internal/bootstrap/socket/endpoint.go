@@ -43,13 +43,14 @@ func CloseAll(listeners []net.Listener) {
 
 // Explain adds the remedy to an error that comes from running out of descriptors.
 func Explain(err error) error {
-	if outOfDescriptors(err) {
+	if OutOfDescriptors(err) {
 		return fmt.Errorf("%w: raise the limit with ulimit -n", err)
 	}
 	return err
 }
 
-func outOfDescriptors(err error) bool {
+// OutOfDescriptors reports whether err comes from a limit on open files.
+func OutOfDescriptors(err error) bool {
 	return errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE)
 }
 

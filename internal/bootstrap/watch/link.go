@@ -62,7 +62,7 @@ func (m *Monitor) follow(l *link, n *neighbour) {
 		kind, body, err := wire.ReadFrame(in, MaxMessage+64)
 		m.mu.Lock()
 		if err == nil {
-			n.quiet, n.unanswered, n.pinged = 0, 0, false
+			n.heard()
 			err = m.receive(l, kind, body)
 		}
 		if err != nil {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/shoal/shoal/internal/bootstrap/socket"
+	"github.com/shoal/shoal/internal/bootstrap/wire"
 )
 
 // successors is how many of the next ranks each rank links to. Four link a group of nine completely.
@@ -26,6 +27,8 @@ type neighbour struct {
 	unanswered time.Duration
 	pinged     bool
 }
+
+func (n *neighbour) heard() { n.quiet, n.unanswered, n.pinged = 0, 0, false }
 
 func (n *neighbour) settled() bool {
 	return !n.dialing && !n.tethering && !slices.ContainsFunc(n.links, func(l *link) bool { return !l.current })
@@ -124,6 +127,9 @@ func (m *Monitor) dial(rank int, n *neighbour) {
 			m.update(func() { m.refused[rank] = true })
 			break
 		}
+		if socket.OutOfDescriptors(err) { // not the peer's fault
+			m.update(n.heard)
+		}
 		select {
 		case <-time.After(redialPause):
 		case <-n.ctx.Done():
@@ -155,8 +161,6 @@ func (m *Monitor) ended(rank int, n *neighbour) {
 	n.process = nil
 	n.cancel()
 	for _, l := range n.links {
-		if conn, ok := l.conn.(interface{ CloseRead() error }); ok {
-			_ = conn.CloseRead()
-		}
+		wire.StopReading(l.conn)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 )
 
 // MaxRanks bounds every rank number and every list of ranks on the wire.
@@ -36,6 +37,13 @@ func ReadFrame(r io.Reader, limit int) (kind byte, body []byte, err error) {
 		return 0, nil, err
 	}
 	return header[0], body, nil
+}
+
+// StopReading ends conn's stream after what has already arrived. A deadline would throw that away.
+func StopReading(conn net.Conn) {
+	if conn, ok := conn.(interface{ CloseRead() error }); ok {
+		_ = conn.CloseRead()
+	}
 }
 
 // Encoder builds the body of a frame.

@@ -1,0 +1,125 @@
+package socket
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"os"
+	"runtime"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+	"golang.org/x/sys/unix"
+
+	"github.com/shoal/shoal/internal/bootstrap/wire"
+	"github.com/shoal/shoal/internal/config"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func TestChoose(t *testing.T) {
+	var present []interfaceAddress
+	for _, a := range [][2]string{
+		{"lo", "127.0.0.1"}, {"lo", "::1"}, {"docker0", "172.17.0.1"}, {"eth1", "fd01::1"}, {"eth1", "10.0.1.1"},
+		{"eth10", "10.0.10.1"}, {"ib0", "10.9.0.1"},
+	} {
+		present = append(present, interfaceAddress{a[0], netip.MustParseAddr(a[1])})
+	}
+	far := Reach{OtherMachines: true}
+	for _, c := range []struct {
+		ifname, family string
+		reach          Reach
+		want           string
+	}{
+		{"", "", Reach{}, "[127.0.0.1 ::1]"},
+		{"", "", far, "[10.9.0.1 10.0.1.1 10.0.10.1 fd01::1 172.17.0.1]"},
+		{"eth", config.IPv4, Reach{true, netip.MustParseAddr("10.0.10.1")}, "[10.0.10.1 10.0.1.1]"},
+		{"", config.IPv6, far, "[fd01::1]"},
+		{"=eth1", "", Reach{}, "[10.0.1.1 fd01::1]"},
+		{"^eth,docker", "", far, "[10.9.0.1]"},
+		{"^=eth1,ib0", "", far, "[10.0.10.1 172.17.0.1]"},
+		{"lo", "", far, "[127.0.0.1 ::1]"},
+		{"=eth", "", far, "[]"},
+	} {
+		got, err := choose(&config.Config{SocketIfname: c.ifname, SocketFamily: c.family}, c.reach, present)
+		if fmt.Sprint(got) != c.want || (err != nil) != (c.want == "[]") {
+			t.Errorf("%+v: got %v, %v", c, got, err)
+		}
+	}
+}
+
+func listen(t *testing.T, endpoint Endpoint) net.Listener {
+	listener, err := endpoint.Listen()
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = listener.Close() })
+	return listener
+}
+
+func serve(t *testing.T, key wire.Key, listener net.Listener) {
+	s := Server{
+		Listeners: []net.Listener{listener}, Key: key, Log: slog.New(slog.DiscardHandler),
+		Handle: func(_ context.Context, conn net.Conn) { _ = conn.Close() },
+	}
+	s.Start()
+	t.Cleanup(s.Close)
+}
+
+func TestDialPassesOverWrongEndpoints(t *testing.T) {
+	key := wire.NewKey("job", "secret")
+	absent, silent, foreign, right := Local(rand.Text()), Local(rand.Text()), Local(rand.Text()), Local(rand.Text())
+	listen(t, silent)
+	serve(t, wire.NewKey("other", "secret"), listen(t, foreign))
+	serve(t, key, listen(t, right))
+
+	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
+	defer cancel()
+	conn, err := Dial(ctx, key, []Endpoint{absent, silent, foreign, right})
+	if err != nil {
+		t.Fatal(err)
+	}
+	_ = conn.Close()
+	if _, err := Dial(ctx, key, []Endpoint{absent, foreign}); !Refused(err) {
+		t.Errorf("got %v, want a refusal", err)
+	}
+	ctx, cancel = context.WithTimeout(ctx, 20*time.Millisecond)
+	defer cancel()
+	if _, err := Dial(ctx, key, []Endpoint{silent}); err == nil || Refused(err) {
+		t.Errorf("got %v from a listener that is only slow", err)
+	}
+}
+
+func TestOtherUsersAreTurnedAway(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("only root can act as another user")
+	}
+	key, endpoint := wire.NewKey("job", ""), Local(rand.Text())
+	serve(t, key, listen(t, endpoint))
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		// The raw call changes only this thread, which ends with the goroutine.
+		runtime.LockOSThread()
+		const nobody, unchanged = 65534, ^uintptr(0)
+		if _, _, errno := unix.RawSyscall(unix.SYS_SETRESUID, unchanged, nobody, unchanged); errno != 0 {
+			t.Error(errno)
+			return
+		}
+		conn, err := net.Dial(endpoint.Network, endpoint.Address)
+		_, _, _ = unix.RawSyscall(unix.SYS_SETRESUID, unchanged, 0, unchanged)
+		if err != nil {
+			t.Error(err)
+			return
+		}
+		defer conn.Close()
+		if wire.Introduce(conn, key) == nil {
+			t.Error("another user was admitted")
+		}
+	}()
+	<-done
+}
