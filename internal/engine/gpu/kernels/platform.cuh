@@ -1,5 +1,5 @@
 // Everything that differs between vendors. The other kernel files use only these names, threadIdx.x,
-// blockIdx.x, blockDim.x, gridDim.x, __shared__ and plain C++.
+// blockIdx.x, blockDim.x, gridDim.x and plain C++.
 #pragma once
 
 typedef unsigned char u8;
@@ -22,6 +22,8 @@ struct alignas(16) Pack {
 // Half a multiprocessor at most, so that blocks of ranks that share a GPU always fit side by side.
 #define KERNEL(name, Argument, argument) \
   extern "C" __global__ void __launch_bounds__(512, 2) name(const __grid_constant__ Argument argument)
+// A kernel's one variable in block-shared memory.
+#define SHARED(Type, name) __shared__ Type name
 
 constexpr u32 kWarp = 32;
 constexpr u32 kLineBytes = 128;

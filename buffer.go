@@ -1,0 +1,124 @@
+package shoal
+
+import (
+	"math"
+	"reflect"
+	"unsafe"
+
+	"github.com/shoal/shoal/internal/call"
+)
+
+// Buffer describes elements in host memory or on a GPU. It is a small value that owns nothing. The
+// zero Buffer is empty, and may stand for one that a rank does not use.
+//
+// Making a Buffer never fails: a call that is given a bad one returns the error.
+type Buffer struct {
+	host     unsafe.Pointer
+	device   uintptr
+	count    int
+	kind     Type
+	onDevice bool
+}
+
+// Element is the Go types that a Buffer can describe. A []uint16 holds the bits of Float16 or BFloat16
+// elements, and a []uint8 may hold 8-bit floats: say which with [Buffer.As].
+type Element interface {
+	~int8 | ~uint8 | ~uint16 | ~int32 | ~uint32 | ~int64 | ~uint64 | ~int | ~uint | ~float32 | ~float64
+}
+
+var typeOfKind = [...]Type{
+	reflect.Int8: Int8, reflect.Uint8: Uint8, reflect.Uint16: bits16, reflect.Int32: Int32, reflect.Uint32: Uint32,
+	reflect.Int64: Int64, reflect.Uint64: Uint64, reflect.Int: Int64, reflect.Uint: Uint64,
+	reflect.Float32: Float32, reflect.Float64: Float64,
+}
+
+// Slice describes a Go slice.
+func Slice[T Element](elements []T) Buffer {
+	return Buffer{
+		host: unsafe.Pointer(unsafe.SliceData(elements)), count: len(elements),
+		kind: typeOfKind[reflect.TypeFor[T]().Kind()],
+	}
+}
+
+// Device describes count elements at an address on the communicator's GPU.
+func Device(address uintptr, t Type, count int) Buffer {
+	if !t.valid() || count < 0 || count > maxBytes/t.Size() || address == 0 && count > 0 {
+		return Buffer{kind: broken}
+	}
+	return Buffer{device: address, count: count, kind: t, onDevice: true}
+}
+
+// maxBytes is beyond any memory, and keeps sums of lengths from overflowing.
+const maxBytes = math.MaxInt >> 16
+
+// Elements returns the memory of a host buffer as a slice. T must have the size of its elements.
+func Elements[T Element](b Buffer) ([]T, error) {
+	var zero T
+	switch {
+	case b.kind == broken:
+		return nil, b.check("buffer")
+	case b.onDevice:
+		return nil, invalidf("the buffer is on a GPU; use Pointer with the GPU's own API")
+	case int(unsafe.Sizeof(zero)) != b.elementBytes():
+		return nil, invalidf("%T does not have the size of the buffer's elements; use a type of %d bytes", zero, b.elementBytes())
+	case uintptr(b.host)%unsafe.Alignof(zero) != 0:
+		return nil, invalidf("the buffer is not aligned for %T; read it as bytes, through As", zero)
+	}
+	return unsafe.Slice((*T)(b.host), b.count), nil
+}
+
+// Len returns the number of elements.
+func (b Buffer) Len() int { return b.count }
+
+// Type returns the type of the elements.
+func (b Buffer) Type() Type { return b.kind }
+
+// Pointer returns the address of the first element.
+func (b Buffer) Pointer() uintptr { return uintptr(b.host) | b.device }
+
+// As describes the same bytes as elements of another type, of which they must be a whole number.
+func (b Buffer) As(t Type) Buffer {
+	if b.kind == broken || !t.valid() || b.bytes()%t.Size() != 0 {
+		return Buffer{kind: broken}
+	}
+	b.count, b.kind = b.bytes()/t.Size(), t
+	return b
+}
+
+// Sub describes elements from to to-1, as b[from:to] would.
+func (b Buffer) Sub(from, to int) Buffer {
+	if from < 0 || to < from || to > b.count {
+		return Buffer{kind: broken}
+	}
+	if b.onDevice {
+		b.device += uintptr(from * b.elementBytes())
+	} else if from < b.count { // Go allows no pointer past the end
+		b.host = unsafe.Add(b.host, from*b.elementBytes())
+	}
+	b.count = to - from
+	return b
+}
+
+func (b *Buffer) elementBytes() int {
+	if b.kind == bits16 {
+		return 2
+	}
+	return b.kind.Size()
+}
+
+func (b *Buffer) bytes() int { return b.count * b.elementBytes() }
+
+func (b *Buffer) region() call.Region {
+	return call.Region{Host: b.host, Device: b.device, Bytes: b.bytes()}
+}
+
+func (b *Buffer) check(role string) error {
+	switch b.kind {
+	case bits16:
+		return invalidf("the %s is a []uint16, which is no element type; add .As(shoal.Float16) or .As(shoal.BFloat16)", role)
+	case broken:
+		return invalidf("the %s came from a bad Sub, As or Device; keep Sub within the length, give As a type that "+
+			"divides the bytes, and give Device an address, a type and a count that are valid", role)
+	}
+	return nil
+}

@@ -1,0 +1,121 @@
+package shoal
+
+import (
+	"context"
+	"sync/atomic"
+
+	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/rank"
+)
+
+// Comm is one rank's end of a communicator. Its methods may be called from any goroutine, but the
+// program must give its collectives the same order on every rank.
+type Comm struct {
+	core       *rank.Rank
+	rank, size int
+	closed     atomic.Bool
+}
+
+func newComm(core *rank.Rank, err error) (*Comm, error) {
+	if core == nil {
+		return nil, public(err)
+	}
+	return &Comm{core: core, rank: core.Group.Rank(), size: core.Group.Size()}, nil
+}
+
+// Rank returns this rank's number, from 0.
+func (c *Comm) Rank() int { return c.rank }
+
+// Size returns the number of ranks.
+func (c *Comm) Size() int { return c.size }
+
+// Err returns the error that has stuck to the communicator, or nil. It does not wait.
+func (c *Comm) Err() error {
+	if err := c.checkOpen(); err != nil {
+		return err
+	}
+	return public(c.core.Monitor.Err())
+}
+
+func (c *Comm) checkOpen() error {
+	if c == nil || c.core == nil {
+		return invalidf("the communicator is nil; make one with Init, Local or Join")
+	}
+	if c.closed.Load() {
+		return wrap(&health.Fault{Kind: health.Closed, Detail: "make a new one, or close it after its last call"})
+	}
+	return nil
+}
+
+// Wait returns when the work now on a stream is complete, with the communicator's error if it has one.
+func (c *Comm) Wait(ctx context.Context, stream uintptr) error {
+	if err := c.checkOpen(); err != nil {
+		return err
+	}
+	if c.core.GPU == nil {
+		return invalidf("the communicator has no GPU, and so no streams; make it with OnGPU")
+	}
+	mark, err := c.core.GPU.Mark(stream)
+	if err != nil {
+		return public(err)
+	}
+	return public(c.core.GPU.Await(ctx, mark))
+}
+
+// Abort ends every call and kernel of the communicator, on all ranks, with [ErrAborted]. It needs no
+// other rank and does not wait. The communicator must still be closed.
+func (c *Comm) Abort() {
+	if c.checkOpen() == nil {
+		c.core.Monitor.Abort()
+	}
+}
+
+// Close waits for the kernels that are queued, ends other calls with [ErrClosed], and frees the
+// communicator with the buffers that it allocated. Call Abort first not to wait. Other ranks need not
+// close at the same time. Closing again, or closing nil, does nothing.
+func (c *Comm) Close() error {
+	if c == nil || c.core == nil {
+		return nil
+	}
+	c.closed.Store(true)
+	return public(c.core.Close())
+}
+
+// Split makes a communicator of the ranks that pass the same color, ordered by key and then by rank.
+// Every rank calls it. One that passes a negative color gets nil.
+func (c *Comm) Split(ctx context.Context, color, key int) (*Comm, error) {
+	if err := c.Err(); err != nil {
+		return nil, err
+	}
+	return newComm(c.core.Split(ctx, color, key))
+}
+
+// Shrink makes a communicator without the excluded ranks, which need not be alive. All the others call
+// it, with the same list. It works after the communicator has failed, which must still be closed.
+func (c *Comm) Shrink(ctx context.Context, excluded ...int) (*Comm, error) {
+	if err := c.checkOpen(); err != nil {
+		return nil, err
+	}
+	return newComm(c.core.Shrink(ctx, excluded))
+}
+
+// Stats describes a rank's use of memory and of its links.
+type Stats struct {
+	// ScratchBytes is the most memory that the rank holds for itself, on the host and the GPU together.
+	ScratchBytes int
+	// BytesSent is the data that has gone to each rank, without headers and flags. A kernel's counts
+	// once it has finished.
+	BytesSent []uint64
+}
+
+// Stats returns the rank's counters. Those of a closed communicator are zero.
+func (c *Comm) Stats() Stats {
+	if c.checkOpen() != nil {
+		return Stats{}
+	}
+	traffic, err := c.core.Traffic()
+	if err != nil {
+		_ = c.core.Monitor.Fail(err) // the GPU is broken, as Err will say
+	}
+	return Stats{ScratchBytes: c.core.ScratchBytes(), BytesSent: traffic}
+}

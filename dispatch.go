@@ -1,0 +1,92 @@
+package shoal
+
+import (
+	"context"
+
+	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/plan"
+)
+
+// do is the one path of every call: check, select, then hand over to an engine or a group.
+func (c *Comm) do(ctx context.Context, r *request, options []Option) error {
+	var s settings
+	var checked [1]call.Call
+	s.gather(options)
+	onDevice, err := c.admit(ctx, r, &s, &checked[0])
+	switch {
+	case s.group != nil:
+		return s.group.add(c, &checked[0], onDevice, &s, err)
+	case err != nil:
+	case onDevice:
+		err = c.launch(ctx, checked[:], []uintptr{c.stream(&s)}, !s.hasStream, s.handle)
+	case s.handle != nil:
+		s.handle.addTask(c, c.core.Host.Submit(ctx, &checked[0]))
+		c.core.Host.Detach()
+	default:
+		err = c.core.Host.Run(ctx, &checked[0])
+	}
+	recycleLayout(&checked[0])
+	return public(err)
+}
+
+func (c *Comm) admit(ctx context.Context, r *request, s *settings, out *call.Call) (onDevice bool, err error) {
+	if err := c.Err(); err != nil {
+		return false, err
+	}
+	if err := checkContext(ctx); err != nil {
+		return false, err
+	}
+	if onDevice, err = c.check(r, out); err != nil {
+		return false, err
+	}
+	onDevice = onDevice || r.collective == plan.Barrier && s.hasStream && c.core.GPU != nil
+	if err := s.apply(out, onDevice); err != nil {
+		return false, err
+	}
+	switch {
+	case out.IsTransfer():
+		out.Algorithm, out.Protocol = plan.DDAFlat, plan.Simple
+	case onDevice:
+		err = c.core.GPURouter.Route(out)
+	default:
+		err = c.core.HostRouter.Route(out)
+	}
+	if s.choice != nil && err == nil {
+		*s.choice = Choice{Algorithm(out.Algorithm), Protocol(out.Protocol)}
+	}
+	return onDevice, err
+}
+
+// checkContext keeps a call from starting under a context that has ended, which leaves the
+// communicator as it was.
+func checkContext(ctx context.Context) error {
+	if ctx == nil {
+		return invalidf("the context is nil; pass context.Background() if there is no other")
+	}
+	return ctx.Err()
+}
+
+func (c *Comm) stream(s *settings) uintptr {
+	if s.hasStream {
+		return s.stream
+	}
+	return c.core.GPU.Stream()
+}
+
+// launch queues calls on the GPU. It leaves them to the handle if there is one, and otherwise waits
+// for them if asked to.
+func (c *Comm) launch(ctx context.Context, calls []call.Call, streams []uintptr, wait bool, handle *Handle) error {
+	gpu := c.core.GPU
+	if err := gpu.Launch(calls, streams); err != nil || !wait && handle == nil {
+		return err
+	}
+	mark, err := gpu.Mark(streams[0])
+	if err != nil {
+		return err
+	}
+	if handle != nil {
+		handle.addMark(c, mark)
+		return nil
+	}
+	return gpu.Await(ctx, mark)
+}

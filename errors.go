@@ -1,0 +1,78 @@
+package shoal
+
+import (
+	"errors"
+
+	"github.com/shoal/shoal/internal/health"
+)
+
+// The kinds of error, for errors.Is.
+var (
+	// ErrInvalid is a bad argument.
+	ErrInvalid = health.Sentinels[health.Invalid]
+	// ErrClosed is a call on a communicator that is closed, or was closed during the call.
+	ErrClosed = health.Sentinels[health.Closed]
+	// ErrMismatch says that ranks made calls that differ.
+	ErrMismatch = health.Sentinels[health.Mismatch]
+	// ErrRankLost says that a rank exited, was killed, froze, or closed while it was still needed.
+	ErrRankLost = health.Sentinels[health.RankLost]
+	// ErrTimeout says that a deadline or SHOAL_TIMEOUT passed while ranks were missing.
+	ErrTimeout = health.Sentinels[health.Timeout]
+	// ErrAborted says that a rank called Abort, or cancelled a call that was under way.
+	ErrAborted = health.Sentinels[health.Aborted]
+	// ErrDevice is a failure of a GPU or its driver.
+	ErrDevice = health.Sentinels[health.Device]
+)
+
+// Error is an error of one of the kinds above, with the ranks at fault. Get it with errors.As. On the
+// rank whose context ended, it also matches the context's error.
+type Error struct {
+	// Culprits is empty for a bad argument and for a closed communicator.
+	Culprits []Culprit
+
+	cause error
+}
+
+// Culprit is a rank at fault.
+type Culprit struct {
+	Rank int
+	// Host and PID are unknown for a rank that never joined.
+	Host string
+	PID  int
+	// Call describes the call that differs, or the last that the rank made, where that is known.
+	Call string
+}
+
+func (e *Error) Error() string {
+	if e.cause == nil {
+		return "shoal: unknown error"
+	}
+	return "shoal: " + e.cause.Error()
+}
+
+// Unwrap lets errors.Is find the kind.
+func (e *Error) Unwrap() error { return e.cause }
+
+// public gives an internal error its public form.
+func public(err error) error {
+	if err == nil {
+		return nil
+	}
+	return wrap(err)
+}
+
+func wrap(err error) *Error {
+	if wrapped, ok := errors.AsType[*Error](err); ok {
+		return wrapped
+	}
+	wrapped := &Error{cause: err}
+	if fault := health.Explain(err, nil); fault != nil {
+		wrapped.cause = fault
+		for _, culprit := range fault.Culprits {
+			wrapped.Culprits = append(wrapped.Culprits, Culprit(culprit))
+		}
+	}
+	return wrapped
+}
+
+func invalidf(format string, args ...any) error { return wrap(health.Invalidf(format, args...)) }

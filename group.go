@@ -1,0 +1,119 @@
+package shoal
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/shoal/shoal/internal/call"
+)
+
+// Group collects calls, through [InGroup], that then progress together: no send or receive waits for
+// another to finish, or for a collective. A communicator's collectives keep their order. The calls may
+// belong to several communicators.
+//
+// The zero Group is empty and ready, as is one that has been run. It is for one goroutine at a time.
+type Group struct {
+	batches []batch
+	// err is the first error of a call that tried to join.
+	err    error
+	handle Handle
+}
+
+// batch is a group's calls on one communicator.
+type batch struct {
+	comm         *Comm
+	host, device []call.Call
+	streams      []uintptr
+	// blocking says that a call on the GPU named no stream, so Run must wait for it.
+	blocking bool
+}
+
+func (g *Group) add(c *Comm, checked *call.Call, onDevice bool, s *settings, err error) error {
+	if err != nil {
+		g.err = cmp.Or(g.err, public(err))
+		return public(err)
+	}
+	i := slices.IndexFunc(g.batches, func(b batch) bool { return b.comm == c })
+	if i < 0 {
+		i = len(g.batches)
+		g.batches = slices.Grow(g.batches, 1)[:i+1] // keeps the slices of an earlier run
+		g.batches[i].comm = c
+	}
+	b := &g.batches[i]
+	if !onDevice {
+		b.host = append(b.host, *checked)
+		return nil
+	}
+	b.device, b.blocking = append(b.device, *checked), b.blocking || !s.hasStream
+	if stream := c.stream(s); !slices.Contains(b.streams, stream) {
+		b.streams = append(b.streams, stream)
+	}
+	return nil
+}
+
+// Run makes the calls, and returns when they are complete, or queued if they have [OnStream]. If a
+// call failed to join, Run makes none of them and returns that error again.
+func (g *Group) Run(ctx context.Context) error {
+	err := g.start(ctx, &g.handle, false)
+	return cmp.Or(err, g.handle.Wait(ctx))
+}
+
+// Start is Run that returns once the calls have started. The handle must be waited for, even after an
+// error.
+func (g *Group) Start(ctx context.Context, handle *Handle) error {
+	if handle == nil {
+		return invalidf("the handle is nil; pass the address of a variable")
+	}
+	return g.start(ctx, handle, true)
+}
+
+func (g *Group) start(ctx context.Context, handle *Handle, async bool) error {
+	defer g.reset()
+	if err := cmp.Or(g.err, public(checkContext(ctx))); err != nil {
+		return err
+	}
+	var first error
+	for i := range g.batches {
+		// A waiter advances only its own communicator, so with several, each needs its own driver.
+		first = cmp.Or(first, g.batches[i].start(ctx, handle, async, async || len(g.batches) > 1))
+	}
+	return public(first)
+}
+
+func (b *batch) start(ctx context.Context, handle *Handle, async, detach bool) error {
+	if err := b.comm.Err(); err != nil {
+		return err
+	}
+	if len(b.device) > 0 {
+		waiter := handle
+		if !async && !b.blocking {
+			waiter = nil
+		}
+		if err := b.comm.launch(ctx, b.device, b.streams, false, waiter); err != nil {
+			return err
+		}
+	}
+	engine := b.comm.core.Host
+	for i := range b.host {
+		handle.addTask(b.comm, engine.Submit(ctx, &b.host[i]))
+	}
+	if len(b.host) > 0 && (detach || len(b.device) > 0) {
+		engine.Detach()
+	}
+	return nil
+}
+
+func (g *Group) reset() {
+	for i := range g.batches {
+		b := &g.batches[i]
+		for _, calls := range [...][]call.Call{b.host, b.device} {
+			for j := range calls {
+				recycleLayout(&calls[j])
+			}
+			clear(calls)
+		}
+		*b = batch{host: b.host[:0], device: b.device[:0], streams: b.streams[:0]}
+	}
+	g.batches, g.err = g.batches[:0], nil
+}

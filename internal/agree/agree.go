@@ -1,0 +1,53 @@
+// Package agree lets ranks compare notes while they set something up together.
+package agree
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	"github.com/shoal/shoal/internal/bootstrap"
+)
+
+type note[T any] struct {
+	Value   T
+	Failure string
+}
+
+// Exchange returns every rank's value. If a rank passes an error instead, all ranks fail with it, so
+// that none goes on to wait for that rank.
+func Exchange[T any](ctx context.Context, group *bootstrap.Group, value T, failure error) ([]T, error) {
+	mine := note[T]{Value: value}
+	if failure != nil {
+		mine.Failure = failure.Error()
+	}
+	encoded, err := json.Marshal(mine)
+	if err != nil {
+		return nil, err
+	}
+	all, err := group.AllGather(ctx, encoded)
+	if failure != nil {
+		return nil, failure
+	}
+	if err != nil {
+		return nil, err
+	}
+	values := make([]T, len(all))
+	for rank, encoded := range all {
+		var theirs note[T]
+		if err := json.Unmarshal(encoded, &theirs); err != nil {
+			return nil, fmt.Errorf("rank %d is in another call than this rank; make the same calls in the same order", rank)
+		}
+		if peer := group.Peers()[rank]; theirs.Failure != "" {
+			return nil, fmt.Errorf("rank %d (%s, pid %d): %s", rank, peer.Hostname, peer.PID, theirs.Failure)
+		}
+		values[rank] = theirs.Value
+	}
+	return values, nil
+}
+
+// Succeeded is a barrier that fails on all ranks if it is given an error on one.
+func Succeeded(ctx context.Context, group *bootstrap.Group, failure error) error {
+	_, err := Exchange(ctx, group, struct{}{}, failure)
+	return err
+}

@@ -1,0 +1,230 @@
+// Package gpu runs plans on device memory, one kernel per call on the caller's stream.
+//
+// Block b of a rank talks only to block b of its peers, through mailboxes in the receiver's scratch.
+// All counts of calls and messages live on the device, so a captured call can be replayed.
+package gpu
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"unsafe"
+
+	"github.com/shoal/shoal/internal/agree"
+	"github.com/shoal/shoal/internal/bootstrap"
+	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/engine/gpu/driver"
+	"github.com/shoal/shoal/internal/engine/gpu/kernels"
+	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/memory"
+)
+
+// statusBytes is the start of the pinned memory. Programs wait behind it to be copied to the device.
+const statusBytes = 16 << 10
+
+// Options describes a rank to its engine.
+type Options struct {
+	Group   *bootstrap.Group
+	Monitor *health.Monitor
+	Device  *Device
+	// Devices holds every rank's device.
+	Devices   []driver.Info
+	MaxBlocks int
+}
+
+// Engine is one rank's GPU engine. It is safe for concurrent use.
+type Engine struct {
+	group      *bootstrap.Group
+	monitor    *health.Monitor
+	device     *Device
+	rank       int
+	threads    int
+	geometry   geometry
+	sections   sections
+	wholeLines bool
+	shared     bool // a peer uses the same context
+
+	scratch *mapping
+	pinned  *allocation
+	status  *kernels.Status
+	streams
+
+	// mu guards launching, and what follows.
+	mu           sync.Mutex
+	closed       bool
+	windows      call.Windows
+	mappings     map[int]*mapping
+	programsUsed int
+	args         arguments
+
+	transfers struct {
+		sync.Mutex
+		calls   uint64
+		journal health.Journal
+	}
+}
+
+// New is collective.
+func New(ctx context.Context, options Options) (_ *Engine, err error) {
+	e := &Engine{
+		group: options.Group, monitor: options.Monitor, device: options.Device, rank: options.Group.Rank(),
+		threads: options.Device.Info().Threads, mappings: map[int]*mapping{},
+	}
+	if e.geometry, err = newGeometry(options.Devices, options.MaxBlocks); err != nil {
+		return nil, err
+	}
+	e.sections = e.geometry.sections()
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, e.Close())
+		}
+	}()
+
+	wholeLines, failure := e.surveyPeers(options.Devices)
+	own, failure := e.allocate(failure)
+	var address driver.Ptr
+	if own != nil {
+		address = own.address
+	}
+	if e.scratch, err = e.mapAll(ctx, own, address, e.sections.end, failure); err != nil {
+		return nil, err
+	}
+	everywhere, err := agree.Exchange(ctx, e.group, wholeLines, e.uploadLinks())
+	if err != nil {
+		return nil, err
+	}
+	e.wholeLines = !slices.Contains(everywhere, false)
+	return e, nil
+}
+
+// surveyPeers reports whether every path from this rank keeps cache lines whole.
+func (e *Engine) surveyPeers(devices []driver.Info) (wholeLines bool, err error) {
+	wholeLines = true
+	for rank, theirs := range devices {
+		link, err := e.device.LinkTo(theirs.UUID)
+		if err != nil {
+			return false, err
+		}
+		if !link.Reachable {
+			return false, fmt.Errorf("the GPU of rank %d cannot reach the memory of rank %d's; choose GPUs with peer "+
+				"access (nvidia-smi topo -p2p r)", e.rank, rank)
+		}
+		wholeLines = wholeLines && link.WholeLines
+		if rank == e.rank || !e.inProcess(e.group.Peers()[rank]) {
+			continue
+		}
+		if theirs.UUID != devices[e.rank].UUID {
+			err = e.enablePeer(theirs.UUID)
+		} else if !e.shared {
+			e.shared = true
+			process.share(e.device.Device)
+		}
+		if err != nil {
+			return false, err
+		}
+	}
+	return wholeLines, nil
+}
+
+func (e *Engine) enablePeer(id driver.UUID) error {
+	peer, ok := opened.Load(id)
+	if !ok {
+		return errors.New("a rank of this process uses a GPU that the process has not opened")
+	}
+	return e.device.EnablePeer(peer.(driver.Device))
+}
+
+// allocate returns the scratch, cleared. It does nothing after a failure.
+func (e *Engine) allocate(failure error) (own *allocation, err error) {
+	if failure != nil {
+		return nil, failure
+	}
+	if err := e.streams.create(e.device, e.shared); err != nil {
+		return nil, err
+	}
+	if e.pinned, err = process.allocate(e.device.Device, statusBytes+programBytes, true); err != nil {
+		return nil, err
+	}
+	clear(e.pinned.pinned[:statusBytes])
+	e.status = memory.At[kernels.Status](e.pinned.pinned[:statusBytes], 0)
+	if own, err = process.allocate(e.device.Device, e.sections.end, false); err != nil {
+		return nil, err
+	}
+	return own, e.device.Zero(own.address, own.bytes, e.service)
+}
+
+func (e *Engine) uploadLinks() error {
+	g, bases := &e.geometry, e.scratch.Bases
+	for kind, at := range e.sections.links {
+		links := make([]kernels.Link, 0, g.blocks*g.ranks)
+		for block := range g.blocks {
+			for peer := range g.ranks {
+				links = append(links, kernels.Link{
+					In:     e.at(g.mailbox(kind, block, peer)),
+					Out:    bases[peer] + uintptr(g.mailbox(kind, block, e.rank)),
+					Theirs: bases[peer] + uintptr(g.mailbox(kind, block, peer)),
+				})
+			}
+		}
+		if err := e.device.Upload(e.at(at), memory.Bytes(links), e.service); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// at returns an address in this rank's scratch.
+func (e *Engine) at(offset int) driver.Ptr { return e.scratch.Bases[e.rank] + uintptr(offset) }
+
+// Blocks returns the most blocks that one kernel has.
+func (e *Engine) Blocks() int { return e.geometry.blocks }
+
+// WholeLines reports whether the ll128 protocol is safe between all ranks.
+func (e *Engine) WholeLines() bool { return e.wholeLines }
+
+// ScratchBytes returns the device memory and pinned memory that the engine holds for itself.
+func (e *Engine) ScratchBytes() int { return e.sections.end + statusBytes + programBytes }
+
+// AddTraffic adds the bytes that finished kernels have sent to each peer.
+func (e *Engine) AddTraffic(byPeer []uint64) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.closed {
+		return e.monitor.Err()
+	}
+	links := make([]kernels.Link, e.geometry.blocks*e.geometry.ranks)
+	for _, at := range e.sections.links {
+		if err := e.device.Download(memory.Bytes(links), e.at(at), e.service); err != nil {
+			return err
+		}
+		for i := range links {
+			byPeer[i%len(byPeer)] += links[i].BytesSent
+		}
+	}
+	return nil
+}
+
+// Close frees everything. The monitor must have been stopped, which ends the kernels.
+func (e *Engine) Close() error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.closed = true
+	err := e.streams.destroy(e.device)
+	e.mappings[-1] = e.scratch
+	for _, m := range e.mappings {
+		if m != nil {
+			err = errors.Join(err, e.unmapPeers(m, false), m.dropOwn(false))
+		}
+	}
+	if e.pinned != nil {
+		err = errors.Join(err, process.drop(e.pinned, false))
+	}
+	if e.shared {
+		err = errors.Join(err, process.unshare(e.device.Device))
+	}
+	return err
+}
+
+func argument[T any](value *T) []byte { return memory.Bytes(unsafe.Slice(value, 1)) }

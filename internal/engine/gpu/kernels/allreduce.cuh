@@ -1,0 +1,141 @@
+// The fused form of the dda-tree all-reduce. Thread r of each block looks after rank r.
+//
+// Staged, round i pushes piece i of each peer's slice to that peer, reduces piece i-1 of this rank's
+// slice, and fetches the peers' results for piece i-2, all between two barriers. One header a round
+// says that the round is over, so two slots are enough and they stay in the second-level cache.
+// When all buffers are in windows, a rank reduces its slice from all inputs into all outputs instead.
+#pragma once
+#include "link.cuh"
+#include "moves.cuh"
+
+struct AllReduceState {
+  Session session;
+  Moves table;
+};
+
+DEVICE bool serves_peer(const Comm& comm) { return threadIdx.x < comm.size && threadIdx.x != comm.rank; }
+
+DEVICE u64 message_signature(const Collective& call, const Session& s) { return s.signature + call.part_bytes; }
+
+// The bytes of [from, from + most) in a rank's slice that exist.
+DEVICE u32 in_slice(const Collective& call, u32 owner, u64 from, u32 most) {
+  const u64 start = owner * call.chunk_bytes;
+  return within(start + from, most, smaller(start + call.chunk_bytes, call.part_bytes));
+}
+
+// Move 0 is the reduction; moves 1+2r and 2+2r go to and come from rank r.
+DEVICE void prepare_round(const Collective& call, AllReduceState& state, u32 round, u32 rounds) {
+  const Comm& comm = call.comm;
+  const u32 r = threadIdx.x, size = comm.size, first = size + 2 + 4 * r;
+  Link& link = state.session.links[r];
+  Operand* operands = state.table.operands;
+  Move* moves = state.table.moves;
+  // Earlier than the first piece, `turn` wraps to a huge number.
+  auto start = [&](u32 turn) { return (blockIdx.x + u64(turn) * gridDim.x) * call.piece_bytes; };
+  auto bytes = [&](u32 owner, u32 turn) {
+    return turn < rounds - 2 ? in_slice(call, owner, start(turn), call.piece_bytes) : 0;
+  };
+  auto in = [&](u32 place, u32 turn) { return call.buffer[place] + r * call.chunk_bytes + start(turn); };
+
+  const u32 reduced = bytes(comm.rank, round - 1);
+  const u32 pushed = r != comm.rank ? bytes(r, round) : 0, fetched = r != comm.rank ? bytes(r, round - 2) : 0;
+  moves[1 + 2 * r] = {pushed, u16(first), 1, 1, 0};
+  moves[2 + 2 * r] = {fetched, u16(first + 2), 1, 1, 0};
+  if (r == comm.rank) {
+    moves[0] = {reduced, 0, u8(size), 2, 1};
+    operands[r].at = in(kInput, round - 1);
+    operands[size].at = slot(comm, link.in, (round - 1) % 2);
+    operands[size + 1].at = in(kOutput, round - 1);
+    return;
+  }
+  operands[r].at = slot(comm, link.in, (round - 1) % 2);
+  operands[first].at = in(kInput, round);
+  operands[first + 1].at = slot(comm, link.out, round % 2);
+  operands[first + 2].at = slot(comm, link.theirs, round % 2);
+  operands[first + 3].at = in(kOutput, round - 2);
+  link.bytes_sent += pushed + reduced;
+}
+
+// Swaps locations with every peer, and fills in the direct move. Returns whether it can be made.
+DEVICE bool meet_in_windows(const AllReduceArgs& args, AllReduceState& state) {
+  const Comm& comm = args.call.comm;
+  Session& s = state.session;
+  const u32 r = threadIdx.x;
+  u64 location[2] = {args.location[kInput], args.location[kOutput]};
+  if (serves_peer(comm)) {
+    Link& link = s.links[r];
+    Header* out = &link.out->headers[link.sent % kDepth];
+    store_flagged(out->location, from_halves(location[kInput], location[kOutput]));
+    publish(link, link.sent++, message_signature(args.call, s));
+    const Header* in = &link.in->headers[link.received % kDepth];
+    await_message(comm, s, r, message_signature(args.call, s));
+    const Pack theirs = load_flagged(in->location);
+    location[kInput] = half_of(theirs, 0);
+    location[kOutput] = half_of(theirs, 1);
+  }
+  if (sync_block_any(r < comm.size && (location[kInput] == kPrivate || location[kOutput] == kPrivate))) return false;
+  if (r < comm.size && !s.failed) {
+#pragma unroll
+    for (u32 place = kInput; place <= kOutput; place++) {
+      char* base = args.windows[(location[place] >> kOffsetBits) * comm.size + r];
+      state.table.operands[place * comm.size + r].at = base + (location[place] & ((1ull << kOffsetBits) - 1));
+    }
+  }
+  return true;
+}
+
+// In round 0 a block takes the start of its share of the slice; a move's length has 32 bits.
+DEVICE bool prepare_direct_round(const Collective& call, AllReduceState& state, u32 round, u64 share) {
+  constexpr u32 kSpan = 1u << 30;
+  const Comm& comm = call.comm;
+  const u32 r = threadIdx.x;
+  const u64 from = blockIdx.x * share + u64(round) * kSpan;
+  const u32 most = within(u64(round) * kSpan, kSpan, share), bytes = in_slice(call, comm.rank, from, most);
+  const u64 advance = round == 0 ? comm.rank * call.chunk_bytes + from : kSpan;
+  char*& input = state.table.operands[r].at;
+  char*& output = state.table.operands[comm.size + r].at;
+  input += advance;
+  output += advance;
+  if (r == comm.rank) state.table.moves[0] = {bytes, 0, u8(comm.size), u8(comm.size), 1};
+  if (r != comm.rank) state.session.links[r].bytes_sent += bytes + in_slice(call, r, from, most);
+  return (u64(input) | u64(output)) % kPackBytes != 0;
+}
+
+template <class Math>
+DEVICE void run_allreduce(const AllReduceArgs& args, AllReduceState& state) {
+  const Collective& call = args.call;
+  const Comm& comm = call.comm;
+  Session& s = state.session;
+  open_collective(call, s);
+  if (threadIdx.x == kWarp) state.table.arithmetic = {call.type, call.op, call.divisor, 0, {}};
+  if (sync_block_any(threadIdx.x == blockDim.x - 1 && s.failed)) return;
+  // The rounds pace themselves, but earlier calls may have left messages in the slots.
+  if (sync_block_any(serves_peer(comm) && !await_room(comm, s, threadIdx.x, 0))) return;
+
+  const bool direct = args.windows != nullptr && meet_in_windows(args, state);
+  if (args.windows != nullptr && sync_block_any(s.failed)) return;
+  const u64 share = (u64(call.pieces) + gridDim.x - 1) / gridDim.x * call.piece_bytes;
+  // Direct, the last round only waits for the peers' stores. Staged, the last two drain the pipeline.
+  const u32 rounds = direct ? u32(share >> 30) + 2 : (call.pieces - blockIdx.x + gridDim.x - 1) / gridDim.x + 2;
+  for (u32 round = 0; round < rounds; round++) {
+    bool misaligned = false;
+    if (threadIdx.x < comm.size) {
+      if (direct) {
+        misaligned = prepare_direct_round(call, state, round, share);
+      } else {
+        prepare_round(call, state, round, rounds);
+        misaligned = (u64(call.buffer[kInput]) | u64(call.buffer[kOutput])) % kPackBytes != 0;
+      }
+      if (round > 0 && serves_peer(comm)) await_message(comm, s, threadIdx.x, message_signature(call, s));
+    }
+    const bool ragged = sync_block_any(misaligned);
+    if (s.failed) return;
+    make_moves<Math>(state.table, direct ? 1 : 1 + 2 * comm.size, ragged);
+    sync_block();  // the round's data is complete before the header says so
+    if (serves_peer(comm)) {
+      Link& link = s.links[threadIdx.x];
+      round + 1 < rounds ? publish(link, link.sent++, message_signature(call, s)) : release(link, link.received);
+    }
+  }
+  close_links(comm, s);
+}

@@ -1,0 +1,148 @@
+package kernels
+
+import (
+	"sync/atomic"
+
+	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/engine/gpu/driver"
+	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/plan"
+)
+
+// These mirror layout.cuh, whose comments explain the fields. Compiling the kernels checks the sizes.
+
+// The kernels' limits.
+const (
+	MaxRanks     = 64
+	MaxOperands  = 384
+	FewCapacity  = 4
+	ManyCapacity = 160
+)
+
+// What a block may be waiting in.
+const (
+	InCollective = iota
+	InSend
+	InRecv
+)
+
+// What a kernel may report.
+const (
+	NoTrouble = iota
+	WrongSignature
+	OverlappingCalls
+	BadLayout
+	UnequalOwnParts
+)
+
+// Mailbox starts what a peer writes to a block.
+type Mailbox struct {
+	Headers  [plan.Depth][4]uint64
+	Released uint64
+	_        [15]uint64
+}
+
+// Link is a block's connection with a peer.
+type Link struct {
+	In, Out, Theirs          driver.Ptr
+	BytesSent                uint64
+	Sent, Credited, Received uint32
+	LLSent, LLReceived       uint32
+	_                        [3]uint32
+}
+
+// BlockState is what a block keeps between kernels, apart from its links.
+type BlockState struct{ Calls, Busy uint64 }
+
+// Waiting is a long wait for one peer.
+type Waiting struct{ Present, Call, Progress atomic.Uint64 }
+
+// Status is the host memory through which kernels and the monitor talk.
+type Status struct {
+	Abort, Trouble                  atomic.Uint64
+	Activity, Peer, Call, Got, Want uint64
+	_                               uint64
+	Journal                         health.Journal
+	Waiting                         [3][MaxRanks]Waiting
+}
+
+// Comm starts every kernel's argument.
+type Comm struct {
+	Links, Blocks, Troubled, Status driver.Ptr
+	Rank, Size, MaxBlocks           uint32
+	SlotsAt, SlotBytes              uint32
+	_                               uint32
+}
+
+// Collective starts the argument of a collective's kernel.
+type Collective struct {
+	Comm
+	Shape                 call.Packed
+	Hash                  uint64
+	Buffer                [2]driver.Ptr
+	PartBytes, ChunkBytes uint64
+	PieceBytes, Pieces    uint32
+	Type, Op, Divisor     uint32
+	_                     uint32
+}
+
+// LaneRecord is one record of a program.
+type LaneRecord struct{ FirstStep, Steps, MaxLag, _ uint32 }
+
+// StepRecord is one record of a program.
+type StepRecord struct{ FirstOperand, Operands, Moves, Lag uint32 }
+
+// OperandRecord is one record of a program.
+type OperandRecord struct {
+	Slice, ExtentSlice      uint16
+	Place, Part             uint8
+	ExtentPlace, ExtentPart uint8
+	Move                    uint16
+	Sources, Targets        uint8
+	Position, Final         uint8
+	_                       [2]uint8
+}
+
+// RecordBytes is the size of each record of a program.
+const RecordBytes = 16
+
+// PlanArgs is the argument of the interpreter.
+type PlanArgs struct {
+	Collective
+	Program                           driver.Ptr
+	Records, Lanes, Slices, ScratchAt uint32
+	Counts, Offsets                   [2]driver.Ptr
+	Limit                             [2]uint64
+	Parts                             [2]uint32
+	PreMultiplied, _                  uint32
+	Scalar                            uint64
+	DeviceScalar                      driver.Ptr
+}
+
+// AllReduceArgs is the argument of the fused all-reduce.
+type AllReduceArgs struct {
+	Collective
+	Windows  driver.Ptr
+	Location [2]uint64
+}
+
+// Transfer is one send or receive.
+type Transfer struct {
+	Data           driver.Ptr
+	Signature      uint64
+	Peer, Activity uint32
+}
+
+// TransferArgs is the argument of Set.ManyTransfers. Its first FewTransfersBytes serve Set.FewTransfers.
+type TransferArgs struct {
+	Comm
+	Count, Misaligned uint32
+	Transfers         [ManyCapacity]Transfer
+}
+
+// LayoutArgs is the argument of Set.StoreLayout.
+type LayoutArgs struct {
+	To driver.Ptr
+	// Values holds the counts of the input and of the output, then their offsets.
+	Values [4][MaxRanks]int64
+}

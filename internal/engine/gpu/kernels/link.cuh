@@ -1,0 +1,165 @@
+// Waiting, and the queue of messages between a block and the same block of a peer.
+//
+// A kernel that cannot do its work leaves only after the host has raised the abort word. So whoever
+// sees the kernel end also finds the communicator's error.
+#pragma once
+#include "access.cuh"
+#include "layout.cuh"
+
+// A wait spins this often, about a millisecond, before it involves the host.
+#ifndef SHOAL_EAGER_SPINS
+#define SHOAL_EAGER_SPINS 2048
+#endif
+constexpr u32 kSleepsPerReport = 64;
+
+// What a block knows for the length of a kernel.
+struct Session {
+  Link links[kMaxRanks];
+  u64 number, signature;  // of a collective
+  // Set before a barrier and read after it, once a wait has been aborted.
+  u32 failed;
+};
+
+// Counts the turns of one wait, and shows the wait to the host when it grows long.
+struct Patience {
+  u32 turns = 0;
+
+  DEVICE bool aborted(const Comm& comm, u32 activity, u32 peer, u64 call, u32 progress) {
+    if (++turns < SHOAL_EAGER_SPINS) {
+      spin_pause();
+      return false;
+    }
+    spin_sleep();
+    if (turns % kSleepsPerReport != 0) return false;
+    turns = SHOAL_EAGER_SPINS;
+    Waiting* waiting = &comm.status->waiting[activity][peer];
+    store_relaxed(&waiting->call, call);
+    store_relaxed(&waiting->progress, progress);
+    store_relaxed(&waiting->present, 1);
+    return load_relaxed(&comm.status->abort) != 0;
+  }
+
+  DEVICE void end(const Comm& comm, u32 activity, u32 peer) {
+    if (turns >= SHOAL_EAGER_SPINS) store_relaxed(&comm.status->waiting[activity][peer].present, 0);
+    turns = 0;
+  }
+};
+
+// Tells the host what is wrong, and returns when the host has failed the communicator.
+OUTLINED void report(Status* status, u64* troubled, u32 trouble, u32 activity, u32 peer, u64 call, u64 got, u64 want) {
+  if (exchange_local(troubled, 1) == 0) {
+    store_relaxed(&status->activity, activity);
+    store_relaxed(&status->peer, peer);
+    store_relaxed(&status->call, call);
+    store_relaxed(&status->got, got);
+    store_relaxed(&status->want, want);
+    fence_release();
+    store_relaxed(&status->trouble, trouble);
+  }
+  while (load_relaxed(&status->abort) == 0) spin_sleep();
+}
+
+DEVICE char* slot(const Comm& comm, Mailbox* mailbox, u32 index) {
+  return (char*)mailbox + comm.slots_at + index * comm.slot_bytes;
+}
+
+// Whether no more than `allowed` of the link's messages are still with the peer.
+DEVICE bool in_flight_at_most(Link& link, u32 allowed) {
+  if (link.sent - link.credited > allowed) link.credited = u32(load_acquire(&link.in->released));
+  return link.sent - link.credited <= allowed;
+}
+
+DEVICE void post_header(const Link& link, u32 sequence, u64 signature) {
+  Header* header = &link.out->headers[sequence % kDepth];
+  const u64 stamp = u64(sequence + 1) << 32;
+  store_relaxed(&header->word[0], stamp | u32(signature));
+  store_relaxed(&header->word[1], stamp | signature >> 32);
+}
+
+// For data without flags of its own. The block's threads must have met since they wrote it.
+DEVICE void publish(const Link& link, u32 sequence, u64 signature) {
+  fence_release();
+  post_header(link, sequence, signature);
+}
+
+// Needs no fence: the block has met since it used the values that it loaded from the slots.
+DEVICE void release(const Link& link, u32 count) { store_relaxed(&link.out->released, count); }
+
+enum Arrival : u32 { kAbsent, kArrived, kRejected };
+
+DEVICE Arrival poll_header(const Comm& comm, const Link& link, u32 activity, u32 peer, u64 call, u64 want) {
+  const Header* header = &link.in->headers[link.received % kDepth];
+  const u64 low = load_relaxed(&header->word[0]), high = load_acquire(&header->word[1]);
+  const u32 stamp = link.received + 1;
+  if (low >> 32 != stamp || high >> 32 != stamp) return kAbsent;
+  const u64 got = high << 32 | u32(low);
+  if (got == want) return kArrived;
+  report(comm.status, comm.troubled, kWrongSignature, activity, peer, call, got, want);
+  return kRejected;
+}
+
+// The two waits of a collective. Each sets s.failed if it is aborted.
+
+DEVICE bool await_room(const Comm& comm, Session& s, u32 peer, u32 allowed) {
+  Link& link = s.links[peer];
+  Patience patience;
+  while (!in_flight_at_most(link, allowed)) {
+    if (patience.aborted(comm, kCollective, peer, s.number, 0)) {
+      s.failed = 1;
+      return false;
+    }
+  }
+  patience.end(comm, kCollective, peer);
+  return true;
+}
+
+// Takes the next message of a link.
+DEVICE void await_message(const Comm& comm, Session& s, u32 peer, u64 signature) {
+  Link& link = s.links[peer];
+  Patience patience;
+  for (;;) {
+    const Arrival arrival = poll_header(comm, link, kCollective, peer, s.number, signature);
+    if (arrival == kArrived) break;
+    if (arrival == kRejected || patience.aborted(comm, kCollective, peer, s.number, 0)) {
+      s.failed = 1;
+      return;
+    }
+  }
+  patience.end(comm, kCollective, peer);
+  link.received++;
+}
+
+// Loads the block's links. The last thread claims the block, and gets its count of calls. A block that
+// was aborted stays claimed, which keeps replayed graphs from going on.
+DEVICE bool open_links(const Comm& comm, Session& s, u64& calls) {
+  if (threadIdx.x < comm.size) s.links[threadIdx.x] = comm.links[blockIdx.x * comm.size + threadIdx.x];
+  if (threadIdx.x != blockDim.x - 1) return false;
+  BlockState* block = &comm.blocks[blockIdx.x];
+  calls = block->calls;
+  s.failed = exchange_local(&block->busy, 1) != 0;
+  if (s.failed) report(comm.status, comm.troubled, kOverlappingCalls, 0, 0, 0, 0, 0);
+  return !s.failed;
+}
+
+// Numbers the call on the device, so that each replay of a graph is a new call. A barrier must follow.
+DEVICE void open_collective(const Collective& call, Session& s) {
+  const Comm& comm = call.comm;
+  u64 calls;
+  if (!open_links(comm, s, calls)) return;
+  const u64 number = calls + 1, signature = call.hash + number * kNumberStride;
+  s.number = number;
+  s.signature = signature;
+  // Blocks that this call does not use must count it too.
+  for (u32 block = blockIdx.x; block < comm.max_blocks; block += gridDim.x) comm.blocks[block].calls = number;
+  if (blockIdx.x == 0) {
+    Entry* entry = &comm.status->journal[number % kJournalLength];
+    store_flagged(entry, from_halves(number, call.shape[0]));
+    store_flagged(&entry->shape[1], from_halves(call.shape[1], signature));
+  }
+}
+
+// The block must have met since its links last changed.
+DEVICE void close_links(const Comm& comm, const Session& s) {
+  if (threadIdx.x < comm.size) comm.links[blockIdx.x * comm.size + threadIdx.x] = s.links[threadIdx.x];
+  if (threadIdx.x == blockDim.x - 1) comm.blocks[blockIdx.x].busy = 0;
+}

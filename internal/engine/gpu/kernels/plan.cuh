@@ -1,0 +1,190 @@
+// The interpreter of plans. A block runs one lane on every n-th piece, or several lanes in turn when
+// blocks are few. In a step each operand has a thread, which finds its address and waits for its link.
+#pragma once
+#include "protocols.cuh"
+
+constexpr u32 kCachedRecords = 256;
+
+struct Part {
+  u64 start, bytes;
+};
+
+// What an operand's thread still has to do when the step's moves are made.
+struct alignas(16) Duty {
+  enum Kind : u16 { kNone, kPublish, kRelease };
+  u64 signature;
+  u32 sequence;
+  u16 peer;
+  Kind kind;
+};
+
+struct PlanState {
+  Session session;
+  Moves table;
+  Duty duties[kMaxOperands];
+  Part parts[2][kMaxRanks];
+  Pack program[kCachedRecords];
+};
+
+DEVICE bool has_layout(const PlanArgs& args) { return args.counts[kInput] != nullptr; }
+
+// As Route.ChunkBytes in Go.
+DEVICE u64 chunk_bytes(const PlanArgs& args, u64 part_bytes) {
+  if (!has_layout(args)) return args.call.chunk_bytes;
+  if (args.slices == 1) return part_bytes;
+  return ((part_bytes + args.slices - 1) / args.slices + kPackBytes - 1) & ~u64(kPackBytes - 1);
+}
+
+DEVICE Part part_of(const PlanArgs& args, const PlanState& state, u32 place, u32 part) {
+  return has_layout(args) ? state.parts[place][part] : Part{part * args.call.part_bytes, args.call.part_bytes};
+}
+
+// Counts in device memory reach no check on the host, so they are checked here.
+DEVICE bool load_layout(const PlanArgs& args, PlanState& state) {
+  const Comm& comm = args.call.comm;
+  const u32 size = type_bytes(args.call.type), part = threadIdx.x;
+  bool valid = true;
+#pragma unroll
+  for (u32 place = kInput; place <= kOutput; place++) {
+    if (part >= args.parts[place]) continue;
+    const u64 count = args.counts[place][part], offset = args.offsets[place][part];
+    state.parts[place][part] = {offset * size, count * size};
+    if (count == 0 || (count <= args.limit[place] && offset <= args.limit[place] - count)) continue;
+    report(comm.status, comm.troubled, kBadLayout, place, part, args.limit[place], count, offset);
+    valid = false;
+  }
+  if (part == comm.rank && args.parts[kInput] == args.parts[kOutput] && args.parts[kInput] == comm.size) {
+    const u64 sent = args.counts[kInput][part], received = args.counts[kOutput][part];
+    if (valid && sent != received) {
+      report(comm.status, comm.troubled, kUnequalOwnParts, 0, part, 0, sent, received);
+      valid = false;
+    }
+  }
+  return valid;
+}
+
+DEVICE u32 count_pieces(const PlanArgs& args, const PlanState& state) {
+  if (!has_layout(args)) return args.call.pieces;
+  u64 longest = 0;
+#pragma unroll
+  for (u32 place = kInput; place <= kOutput; place++) {
+    for (u32 part = 0; part < args.parts[place]; part++) {
+      if (state.parts[place][part].bytes > longest) longest = state.parts[place][part].bytes;
+    }
+  }
+  return u32((chunk_bytes(args, longest) + args.call.piece_bytes - 1) / args.call.piece_bytes);
+}
+
+DEVICE Arithmetic load_arithmetic(const PlanArgs& args) {
+  const Collective& call = args.call;
+  Arithmetic a = {call.type, call.op, call.divisor, args.premultiplied, {}};
+  if (!args.premultiplied) return a;
+  const u32 size = type_bytes(call.type);
+  u64 factor = args.device_scalar ? half_of(load_ragged((const char*)args.device_scalar, size), 0) : args.scalar;
+  for (u32 filled = size; filled < 8; filled *= 2) factor |= factor << (8 * filled);
+  a.factor = from_halves(factor, factor);
+  return a;
+}
+
+// Fills in one operand of a step, waiting for it if it is a wire. Returns whether it is misaligned.
+template <class Wire>
+DEVICE bool prepare_operand(const PlanArgs& args, PlanState& state, OperandRecord r, u32 index, u32 piece,
+                            bool first_piece) {
+  const Collective& call = args.call;
+  const Comm& comm = call.comm;
+  Session& s = state.session;
+  const u64 skipped = u64(piece) * call.piece_bytes;
+  const Part extent = part_of(args, state, r.extent_place, r.extent_part);
+  const u64 chunk = chunk_bytes(args, extent.bytes), chunk_start = r.extent_slice * chunk;
+  const u32 bytes = within(chunk_start + skipped, call.piece_bytes, smaller(chunk_start + chunk, extent.bytes));
+  if (r.position == 0) state.table.moves[r.move] = {bytes, u16(index), r.sources, r.targets, r.final};
+
+  Operand& operand = state.table.operands[index];
+  Duty& duty = state.duties[index];
+  duty.kind = Duty::kNone;
+  // A block's first piece is exchanged even when it is empty, which compares the ranks' signatures.
+  if (bytes == 0 && !first_piece) return false;
+  if (r.place == kScratch) {
+    operand = {(char*)s.links[comm.rank].in + args.scratch_at + r.slice * call.piece_bytes, kScratch, 0};
+    return false;
+  }
+  if (r.place != kWire) {
+    const Part part = part_of(args, state, r.place, r.part);
+    char* buffer = r.place == kInput ? call.buffer[kInput] : call.buffer[kOutput];
+    operand = {buffer + part.start + r.slice * chunk + skipped, r.place, 0};
+    return bytes != 0 && u64(operand.at) % kPackBytes != 0;
+  }
+
+  Link& link = s.links[r.part];
+  const u64 signature = s.signature + extent.bytes;
+  if (r.position < r.sources) {
+    operand = Wire::inbound(comm, link, link.received);
+    await_message(comm, s, r.part, signature);
+    duty = {signature, link.received, r.part, Duty::kRelease};
+  } else if (await_room(comm, s, r.part, kDepth - 1)) {
+    const u32 sequence = link.sent++;
+    link.bytes_sent += bytes;
+    operand = Wire::outbound(comm, link, sequence, bytes);
+    if (Wire::kFlagged) post_header(link, sequence, signature);
+    duty = {signature, sequence, r.part, Wire::kFlagged ? Duty::kNone : Duty::kPublish};
+  }
+  return false;
+}
+
+template <class Math, class Wire>
+DEVICE bool run_step(const PlanArgs& args, PlanState& state, const Pack* program, StepRecord step, u32 piece,
+                     bool first_piece) {
+  Session& s = state.session;
+  bool misaligned = false;
+  for (u32 i = threadIdx.x; i < step.operands; i += blockDim.x) {
+    const OperandRecord record = ((const OperandRecord*)program)[step.first_operand + i];
+    misaligned |= prepare_operand<Wire>(args, state, record, i, piece, first_piece);
+  }
+  const bool ragged = sync_block_any(misaligned) || args.premultiplied;
+  if (s.failed) return false;
+
+  if constexpr (Wire::kFlagged) {
+    if (sync_block_any(!make_flagged_moves<Math, Wire>(args.call.comm, s, state.table, step.moves))) return false;
+  } else {
+    make_moves<Math>(state.table, step.moves, ragged);
+    sync_block();  // every move is made before any link is told
+  }
+
+  for (u32 i = threadIdx.x; i < step.operands; i += blockDim.x) {
+    const Duty duty = state.duties[i];
+    if (duty.kind == Duty::kRelease) release(s.links[duty.peer], duty.sequence);
+    if (duty.kind == Duty::kPublish) publish(s.links[duty.peer], duty.sequence, duty.signature);
+  }
+  return true;
+}
+
+template <class Math, class Wire>
+DEVICE void run_plan(const PlanArgs& args, PlanState& state) {
+  // Different warps make these loads, so a short program costs no round trip of its own.
+  const bool cached = args.records <= kCachedRecords;
+  if (cached) {
+    const u32 first = (threadIdx.x + blockDim.x / 2) & (blockDim.x - 1);
+    for (u32 i = first; i < args.records; i += blockDim.x) state.program[i] = args.program[i];
+  }
+  open_collective(args.call, state.session);
+  if (threadIdx.x == kWarp) state.table.arithmetic = load_arithmetic(args);
+  const bool invalid = has_layout(args) && !load_layout(args, state);
+  if (sync_block_any(invalid || (threadIdx.x == blockDim.x - 1 && state.session.failed))) return;
+
+  const Pack* program = cached ? state.program : args.program;
+  const u32 stripe = blockIdx.x / args.lanes, stripes = gridDim.x > args.lanes ? gridDim.x / args.lanes : 1;
+  const u32 pieces = count_pieces(args, state);
+  const u32 own_pieces = pieces > stripe ? (pieces - stripe + stripes - 1) / stripes : 1;
+  for (u32 index = blockIdx.x % args.lanes; index < args.lanes; index += gridDim.x) {
+    const LaneRecord lane = ((const LaneRecord*)program)[index];
+    for (u32 pass = 0; pass < own_pieces + lane.max_lag; pass++) {
+      for (u32 i = 0; i < lane.steps; i++) {
+        const StepRecord step = ((const StepRecord*)program)[lane.first_step + i];
+        const u32 turn = pass - step.lag;  // wraps to a huge number while the step has not started
+        if (turn >= own_pieces) continue;
+        if (!run_step<Math, Wire>(args, state, program, step, stripe + turn * stripes, turn == 0)) return;
+      }
+    }
+  }
+  close_links(args.call.comm, state.session);
+}

@@ -1,0 +1,155 @@
+package gpu
+
+import (
+	"slices"
+
+	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/engine/gpu/driver"
+	"github.com/shoal/shoal/internal/engine/gpu/kernels"
+	"github.com/shoal/shoal/internal/plan"
+)
+
+// arguments is where kernel arguments are built, so that a launch allocates nothing.
+type arguments struct {
+	plan      kernels.PlanArgs
+	allReduce kernels.AllReduceArgs
+	layout    kernels.LayoutArgs
+	transfers kernels.TransferArgs
+	pending   []pendingTransfer
+}
+
+// Launch queues calls that progress together. They follow the work on all the streams, and later work
+// on any of them follows the calls.
+func (e *Engine) Launch(calls []call.Call, streams []driver.Stream) error {
+	if err := checkSelfTransfers(calls, e.rank); err != nil {
+		return err
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if err := e.monitor.Err(); err != nil {
+		return err
+	}
+	// The peers make their calls whether or not this one was queued, so an error is for all of them.
+	if err := e.launch(calls, streams[0], streams[1:]); err != nil {
+		return e.monitor.Fail(err)
+	}
+	return nil
+}
+
+func (e *Engine) launch(calls []call.Call, stream driver.Stream, others []driver.Stream) error {
+	o, err := e.begin(stream)
+	if err != nil {
+		return err
+	}
+	for _, other := range others {
+		if err := e.chain(stream, other); err != nil {
+			return err
+		}
+	}
+	if err := e.launchTogether(calls, o); err != nil {
+		return err
+	}
+	for _, other := range others {
+		if err := e.chain(other, stream); err != nil {
+			return err
+		}
+	}
+	return e.end(o)
+}
+
+// launchTogether runs the collectives in order, and the transfers beside them.
+func (e *Engine) launchTogether(calls []call.Call, o *order) error {
+	transferStream := o.stream
+	if slices.ContainsFunc(calls, func(c call.Call) bool { return c.IsTransfer() }) {
+		if slices.ContainsFunc(calls, func(c call.Call) bool { return !c.IsTransfer() }) {
+			transferStream = e.side
+		}
+		if err := e.chain(transferStream, o.stream); err != nil {
+			return err
+		}
+		if err := e.launchTransfers(calls, transferStream); err != nil {
+			return err
+		}
+	}
+	for i := range calls {
+		if c := &calls[i]; !c.IsTransfer() {
+			if err := e.launchCollective(c, o); err != nil {
+				return err
+			}
+		}
+	}
+	return e.chain(o.stream, transferStream)
+}
+
+func (e *Engine) comm(kind, slotsAt, slotBytes int) kernels.Comm {
+	return kernels.Comm{
+		Links: e.at(e.sections.links[kind]), Blocks: e.at(e.sections.blocks[kind]),
+		Troubled: e.at(e.sections.troubled), Status: e.pinned.address,
+		Rank: uint32(e.rank), Size: uint32(e.geometry.ranks), MaxBlocks: uint32(e.geometry.blocks),
+		SlotsAt: uint32(slotsAt), SlotBytes: uint32(slotBytes),
+	}
+}
+
+func (e *Engine) launchCollective(c *call.Call, o *order) error {
+	slotsAt, slotBytes := e.geometry.slots(c.Protocol)
+	shape, division := c.Pack(), e.geometry.divide(c)
+	common := kernels.Collective{
+		Comm: e.comm(collectiveLinks, slotsAt, slotBytes), Shape: shape, Hash: shape.Hash(),
+		Buffer:    [2]driver.Ptr{c.Src.Device, c.Dst.Device},
+		PartBytes: uint64(c.PartBytes()), ChunkBytes: uint64(division.chunkBytes),
+		PieceBytes: uint32(division.pieceBytes), Pieces: uint32(division.pieces),
+		Type: uint32(c.Type), Op: uint32(c.Op), Divisor: uint32(c.Divisor(e.geometry.ranks)),
+	}
+	set := e.device.kernels.For(&c.Shape)
+	if e.geometry.fuses(c) {
+		args := &e.args.allReduce
+		*args = kernels.AllReduceArgs{Collective: common}
+		if e.windows.Any() {
+			args.Windows = e.at(e.sections.windows)
+			args.Location = [2]uint64{e.windows.Locate(e.rank, &c.Src), e.windows.Locate(e.rank, &c.Dst)}
+		}
+		return e.device.Launch(set.AllReduce, division.blocks, e.threads, argument(args), o.stream)
+	}
+
+	program, records, err := e.install(c.Route, o)
+	if err != nil {
+		return err
+	}
+	scratchAt, _ := e.geometry.planScratch()
+	args := &e.args.plan
+	*args = kernels.PlanArgs{
+		Collective: common, Program: program, Records: uint32(records), ScratchAt: uint32(scratchAt),
+		Lanes: uint32(len(c.Route.Program.Lanes)), Slices: uint32(c.Route.Program.Slices),
+		Scalar: c.Scalar, DeviceScalar: c.DeviceScalar,
+	}
+	if c.Form&call.PreMultiplied != 0 {
+		args.PreMultiplied = 1
+	}
+	if c.Layout != nil {
+		if err := e.passLayout(c, args, o.stream); err != nil {
+			return err
+		}
+	}
+	return e.device.Launch(set.Plan[c.Protocol], division.blocks, e.threads, argument(args), o.stream)
+}
+
+// passLayout points the kernel to per-rank counts, first putting them on the device if they are not.
+func (e *Engine) passLayout(c *call.Call, args *kernels.PlanArgs, stream driver.Stream) error {
+	inputParts, outputParts := c.Collective.Parts(e.geometry.ranks)
+	args.Parts = [2]uint32{uint32(inputParts), uint32(outputParts)}
+	args.Limit = [2]uint64{uint64(c.Src.Bytes / c.Type.Size()), uint64(c.Dst.Bytes / c.Type.Size())}
+	args.Counts, args.Offsets = c.Layout.Counts, c.Layout.Offsets
+	if args.Counts[plan.Input] != 0 {
+		return nil
+	}
+	store := &e.args.layout
+	store.To = e.at(e.sections.layout)
+	rowBytes := uintptr(len(argument(&store.Values[0])))
+	for place, parts := range c.Layout.Parts {
+		args.Counts[place], args.Offsets[place] = store.To+uintptr(place)*rowBytes, store.To+uintptr(2+place)*rowBytes
+		for i, part := range parts {
+			store.Values[place][i], store.Values[2+place][i] = int64(part.Count), int64(part.Offset)
+		}
+	}
+	return e.device.Launch(e.device.kernels.StoreLayout, 1, e.threads, argument(store), stream)
+}

@@ -1,0 +1,64 @@
+package gpu
+
+import (
+	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/engine/gpu/kernels"
+	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/plan"
+)
+
+// These methods read only pinned memory. A driver call could block behind the kernel that is stuck.
+
+// Observe implements health.Engine.
+func (e *Engine) Observe(waits []health.Wait) ([]health.Wait, uint64, error) {
+	s := e.status
+	switch s.Trouble.Load() {
+	case kernels.WrongSignature:
+		wait := e.describeWait(int(s.Activity), int(s.Peer), s.Call)
+		wait.Got, wait.Want = s.Got, s.Want
+		waits = append(waits, wait)
+	case kernels.OverlappingCalls:
+		return waits, 0, health.Invalidf("two kernels of one communicator ran at once; replay a graph on the " +
+			"stream that the communicator's other calls use, or order the streams with an event")
+	case kernels.BadLayout:
+		return waits, 0, health.Invalidf("the %s for rank %d, a count of %d at offset %d, does not fit a buffer of "+
+			"%d elements", [...]string{"part to send", "part to receive"}[s.Activity], s.Peer, int64(s.Got), int64(s.Want), s.Call)
+	case kernels.UnequalOwnParts:
+		return waits, 0, health.Invalidf("the rank sends itself %d elements but receives %d; make them equal", s.Got, s.Want)
+	}
+	for activity := range s.Waiting {
+		for peer := range e.geometry.ranks {
+			if waiting := &s.Waiting[activity][peer]; waiting.Present.Load() != 0 {
+				wait := e.describeWait(activity, peer, waiting.Call.Load())
+				wait.Progress = waiting.Progress.Load()
+				waits = append(waits, wait)
+			}
+		}
+	}
+	return waits, s.Journal.Digest(), nil
+}
+
+// describeWait takes a collective's number, or a transfer's signature.
+func (e *Engine) describeWait(activity, peer int, which uint64) health.Wait {
+	if activity == kernels.InCollective {
+		shape, _ := e.status.Journal.Find(which)
+		return health.Wait{Track: health.DeviceCollectives, Number: which, Shape: shape, Peer: peer}
+	}
+	shape := call.TransferShape(which)
+	shape.Collective, shape.Root = plan.Recv, int32(peer)
+	if activity == kernels.InSend {
+		shape.Collective = plan.Send
+	}
+	return health.Wait{Track: health.DeviceTransfers, Shape: shape.Pack(), Peer: peer}
+}
+
+// Recent implements health.Engine.
+func (e *Engine) Recent(calls *health.Calls) {
+	calls[health.DeviceCollectives] = e.status.Journal.Recent()
+	e.transfers.Lock()
+	defer e.transfers.Unlock()
+	calls[health.DeviceTransfers] = e.transfers.journal.Recent()
+}
+
+// Halt implements health.Engine.
+func (e *Engine) Halt() { e.status.Abort.Store(1) }

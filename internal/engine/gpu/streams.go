@@ -1,0 +1,189 @@
+package gpu
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"time"
+
+	"github.com/shoal/shoal/internal/engine/gpu/driver"
+	"github.com/shoal/shoal/internal/health"
+)
+
+const (
+	eagerPolls = 2000
+	maxNap     = 2 * time.Millisecond
+	// exitTime is how long a failed wait gives the kernels to leave the caller's buffers alone.
+	exitTime = time.Second
+)
+
+// streams keeps a communicator's kernels in order, whatever streams they are given.
+type streams struct {
+	// own is for calls that name no stream, and side for transfers that run beside a collective.
+	own, side driver.Stream
+	// service is for the engine's own copies, which must not wait for the caller's work.
+	service         driver.Stream
+	eager, captured order
+	bridge          driver.Event
+	spare           []driver.Event
+	created         []driver.Stream
+}
+
+// order remembers the latest launch. Events of a capture mean nothing outside it, hence two.
+type order struct {
+	event   driver.Event
+	stream  driver.Stream
+	capture uint64
+	used    bool
+}
+
+func (s *streams) create(device driver.Device, sharedContext bool) (err error) {
+	for _, stream := range []*driver.Stream{&s.own, &s.side, &s.service} {
+		// Through the default stream, ranks of one context would wait for each other's kernels.
+		if *stream, err = device.NewStream(stream != &s.own || sharedContext); err != nil {
+			return err
+		}
+		s.created = append(s.created, *stream)
+	}
+	for _, event := range []*driver.Event{&s.eager.event, &s.captured.event, &s.bridge} {
+		if *event, err = device.NewEvent(false); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *streams) destroy(device driver.Device) (err error) {
+	for _, stream := range s.created {
+		err = errors.Join(err, device.DestroyStream(stream))
+	}
+	for _, event := range append(s.spare, s.eager.event, s.captured.event, s.bridge) {
+		if event != 0 {
+			err = errors.Join(err, device.DestroyEvent(event))
+		}
+	}
+	return err
+}
+
+// Stream returns the stream for calls that name none.
+func (e *Engine) Stream() driver.Stream { return e.own }
+
+// begin makes the stream wait for the previous launch. The caller launches, then calls end.
+func (e *Engine) begin(stream driver.Stream) (*order, error) {
+	capture, err := e.device.CaptureID(stream)
+	if err != nil {
+		return nil, err
+	}
+	o := &e.eager
+	if capture != 0 {
+		o = &e.captured
+	}
+	if o.used && o.capture == capture && o.stream != stream {
+		err = e.device.Follow(stream, o.event)
+	}
+	o.stream, o.capture = stream, capture
+	return o, err
+}
+
+// end records after every launch, because the stream may be destroyed before the next.
+func (e *Engine) end(o *order) error {
+	o.used = true
+	return e.device.Record(o.event, o.stream)
+}
+
+// chain makes later work on one stream wait for the work so far on another.
+func (e *Engine) chain(later, earlier driver.Stream) error {
+	if later == earlier {
+		return nil
+	}
+	if err := e.device.Record(e.bridge, earlier); err != nil {
+		return err
+	}
+	return e.device.Follow(later, e.bridge)
+}
+
+// Mark is a point on a stream. Await must be called on it once.
+type Mark driver.Event
+
+// Mark returns the point after the work that is now on a stream.
+func (e *Engine) Mark(stream driver.Stream) (Mark, error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.closed {
+		return 0, e.monitor.Err()
+	}
+	capture, err := e.device.CaptureID(stream)
+	if err != nil {
+		return 0, err
+	}
+	if capture != 0 {
+		return 0, health.Invalidf("cannot wait for a stream that is being captured; wait after the graph is replayed")
+	}
+	if len(e.spare) == 0 {
+		event, err := e.device.NewEvent(false)
+		if err != nil {
+			return 0, err
+		}
+		e.spare = append(e.spare, event)
+	}
+	event := e.spare[len(e.spare)-1]
+	if err := e.device.Record(event, stream); err != nil {
+		return 0, err
+	}
+	e.spare = e.spare[:len(e.spare)-1]
+	return Mark(event), nil
+}
+
+// Reached reports whether Await would return at once.
+func (e *Engine) Reached(mark Mark) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.closed {
+		return true
+	}
+	done, err := e.device.Done(driver.Event(mark))
+	if err != nil {
+		_ = e.monitor.Fail(err)
+	}
+	return done || err != nil
+}
+
+// Await returns the communicator's error, if it has one, when the mark is reached.
+func (e *Engine) Await(ctx context.Context, mark Mark) error {
+	err := e.poll(ctx, mark)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.closed {
+		_ = e.device.DestroyEvent(driver.Event(mark)) // err already says that the engine is closed
+	} else {
+		e.spare = append(e.spare, driver.Event(mark))
+	}
+	return err
+}
+
+// Drain waits for every kernel that was launched outside a graph.
+func (e *Engine) Drain(ctx context.Context) error { return e.poll(ctx, Mark(e.eager.event)) }
+
+func (e *Engine) poll(ctx context.Context, mark Mark) error {
+	var failedAt time.Time
+	nap := time.Duration(0)
+	for polls := 0; !e.Reached(mark); polls++ {
+		if polls < eagerPolls {
+			runtime.Gosched()
+			continue
+		}
+		if cause := ctx.Err(); cause != nil {
+			_ = e.monitor.GiveUp(cause)
+		}
+		if e.monitor.Err() != nil {
+			if failedAt.IsZero() {
+				failedAt = time.Now()
+			} else if time.Since(failedAt) > exitTime {
+				break
+			}
+		}
+		nap = min(nap+nap/8+10*time.Microsecond, maxNap)
+		time.Sleep(nap)
+	}
+	return e.monitor.Err()
+}

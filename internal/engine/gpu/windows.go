@@ -1,0 +1,55 @@
+package gpu
+
+import (
+	"context"
+	"errors"
+
+	"github.com/shoal/shoal/internal/agree"
+	"github.com/shoal/shoal/internal/engine/gpu/driver"
+	"github.com/shoal/shoal/internal/memory"
+)
+
+// Alloc is collective, and returns zeros in a new window.
+func (e *Engine) Alloc(ctx context.Context, bytes int) (address driver.Ptr, index int, err error) {
+	own, failure := process.allocate(e.device.Device, max(bytes, 1), false)
+	if failure == nil {
+		address = own.address
+		failure = e.device.Zero(address, bytes, e.service)
+	}
+	index, err = e.openWindow(ctx, own, address, bytes, failure)
+	return address, index, err
+}
+
+// Register is collective, and makes a window of the caller's memory.
+func (e *Engine) Register(ctx context.Context, address driver.Ptr, bytes int) (index int, err error) {
+	return e.openWindow(ctx, nil, address, bytes, nil)
+}
+
+func (e *Engine) openWindow(ctx context.Context, own *allocation, address driver.Ptr, bytes int, failure error) (int, error) {
+	m, err := e.mapAll(ctx, own, address, bytes, failure)
+	if err != nil {
+		return 0, err
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	index := e.windows.Add(&m.Window)
+	e.mappings[index] = m
+	row := memory.Bytes(m.Bases)
+	if err := e.device.Upload(e.at(e.sections.windows+index*len(row)), row, e.service); err != nil {
+		return 0, e.monitor.Fail(err)
+	}
+	return index, nil
+}
+
+// CloseWindow is collective. Every rank's queued work must be complete.
+func (e *Engine) CloseWindow(ctx context.Context, index int) error {
+	e.mu.Lock()
+	m := e.mappings[index]
+	e.windows.Remove(index)
+	e.mu.Unlock()
+	// No memory is freed while a peer maps it, and no peer launches until it is.
+	if err := agree.Succeeded(ctx, e.group, e.unmapPeers(m, true)); err != nil {
+		return errors.Join(err, m.dropOwn(false))
+	}
+	return agree.Succeeded(ctx, e.group, m.dropOwn(true))
+}

@@ -1,0 +1,152 @@
+// Package host runs plans on host memory.
+//
+// Calls become tasks in first-in, first-out queues: one for collectives, and one for each peer and
+// direction. Every goroutine that waits advances all of them, so no order of waiting can deadlock.
+package host
+
+import (
+	"context"
+	"sync"
+
+	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/plan"
+	"github.com/shoal/shoal/internal/transport"
+)
+
+const (
+	// Workers is how many lanes of a plan run side by side, each on its own channel.
+	Workers = 4
+	// Channels is how many links the engine uses to each peer. The last carries sends.
+	Channels        = Workers + 1
+	transferChannel = Workers
+)
+
+// Options describes a rank to its engine.
+type Options struct {
+	Rank, Size int
+	Transport  transport.Transport
+	Monitor    *health.Monitor
+	// PieceBytes is the most data in one message, by protocol. It is the same on every rank.
+	PieceBytes [plan.NumProtocols]int
+	// OneHost says that every link is shared memory.
+	OneHost bool
+	// Crowded says that ranks outnumber processors, so that spinning would only delay a peer.
+	Crowded bool
+	// SharedProcess says that other ranks are goroutines of this process.
+	SharedProcess bool
+}
+
+// Engine is one rank's host engine. It is safe for concurrent use.
+type Engine struct {
+	Options
+
+	mu          sync.Mutex
+	collectives queue
+	transfers   map[int]*queue // by 2*peer + direction
+	active      []*queue
+	spare       *Task
+	windows     call.Windows
+	mover       mover
+	traffic     []uint64 // bytes sent, by peer
+	// moved counts work done, which tells a waiter whether polling is paying.
+	moved uint64
+	// idlers counts the goroutines that wait without the lock.
+	idlers int
+
+	calls    [2]uint64 // collectives, transfers
+	journals [2]health.Journal
+
+	background background
+}
+
+// New returns an engine that is ready for calls.
+func New(options Options) *Engine {
+	return &Engine{Options: options, transfers: map[int]*queue{}, traffic: make([]uint64, options.Size)}
+}
+
+// Run makes a call and waits for it.
+func (e *Engine) Run(ctx context.Context, c *call.Call) error {
+	e.mu.Lock()
+	return e.await(ctx, e.submit(ctx, c))
+}
+
+// Submit queues a call. It advances whenever any goroutine waits on this engine, and by itself after
+// Detach. Every task must be passed to Wait once.
+func (e *Engine) Submit(ctx context.Context, c *call.Call) *Task {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.submit(ctx, c)
+}
+
+// Wait returns when the task is complete or the communicator has failed.
+func (e *Engine) Wait(ctx context.Context, t *Task) error {
+	e.mu.Lock()
+	return e.await(ctx, t)
+}
+
+// Done reports whether Wait would return at once.
+func (e *Engine) Done(t *Task) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return t.done || e.Monitor.Err() != nil
+}
+
+// OpenWindow lets collectives use a window. Every rank opens the same windows between the same calls.
+func (e *Engine) OpenWindow(window *call.Window) (index int) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.windows.Add(window)
+}
+
+// CloseWindow undoes OpenWindow.
+func (e *Engine) CloseWindow(index int) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.windows.Remove(index)
+}
+
+// AddTraffic adds the bytes that have gone to each peer.
+func (e *Engine) AddTraffic(byPeer []uint64) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for peer, bytes := range e.traffic {
+		byPeer[peer] += bytes
+	}
+}
+
+// Close returns when nothing uses the transport or a caller's buffer. The monitor must have
+// been stopped.
+func (e *Engine) Close() {
+	e.background.stop()
+	for {
+		e.mu.Lock()
+		idlers := e.idlers
+		e.mu.Unlock()
+		if idlers == 0 {
+			return
+		}
+		e.Transport.Interrupt()
+		yieldGoroutine()
+	}
+}
+
+// Observe implements health.Engine.
+func (e *Engine) Observe(waits []health.Wait) ([]health.Wait, uint64, error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, q := range e.active {
+		waits = q.head.appendWaits(waits)
+	}
+	return waits, e.calls[0], nil
+}
+
+// Recent implements health.Engine.
+func (e *Engine) Recent(calls *health.Calls) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	calls[health.HostCollectives], calls[health.HostTransfers] = e.journals[0].Recent(), e.journals[1].Recent()
+}
+
+// Halt implements health.Engine.
+func (e *Engine) Halt() { e.Transport.Interrupt() }

@@ -1,0 +1,194 @@
+package host
+
+import (
+	"unsafe"
+
+	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/plan"
+	"github.com/shoal/shoal/internal/reduce"
+	"github.com/shoal/shoal/internal/transport"
+)
+
+// scratchPieceBytes bounds the pieces of plans that use scratch, and so the scratch.
+const scratchPieceBytes = 2 << 10
+
+// planRun interprets a program. Worker w runs lanes w, w+Workers, ... one after another.
+type planRun struct {
+	program    *program
+	partBytes  int
+	chunkBytes int
+	pieceBytes int
+	pieces     int
+	cursors    [Workers]cursor
+}
+
+type cursor struct{ lane, pass, move int }
+
+// mover is the working space of the move that is being made.
+type mover struct {
+	sources, targets []unsafe.Pointer
+	scaled           []byte
+}
+
+func (r *planRun) start(t *Task) runner {
+	e := t.engine
+	r.program = e.compile(t.Route)
+	t.kernel = reduce.KernelFor(t.Type, t.Op)
+	r.partBytes = t.PartBytes()
+	if t.Layout != nil {
+		r.partBytes = t.Layout.Longest() * t.Type.Size()
+	}
+	r.chunkBytes = t.Route.ChunkBytes(r.partBytes)
+	r.pieceBytes = e.PieceBytes[t.Protocol]
+	if t.Route.Program.Scratch > 0 {
+		r.pieceBytes = min(r.pieceBytes, scratchPieceBytes)
+	}
+	// Even a call with no data exchanges one round of messages, which compares its signature.
+	r.pieces = 1
+	if r.chunkBytes > r.pieceBytes {
+		r.pieces = call.CeilDiv(r.chunkBytes, r.pieceBytes)
+	}
+	for worker := range r.cursors {
+		r.cursors[worker] = cursor{lane: worker}
+	}
+	return r
+}
+
+func (r *planRun) advance(t *Task) bool {
+	done := true
+	for worker := range min(Workers, len(r.program.lanes)) {
+		done = r.work(t, worker) && done
+	}
+	return done
+}
+
+func (r *planRun) work(t *Task, worker int) bool {
+	c := &r.cursors[worker]
+	passes := 0
+	for ; c.lane < len(r.program.lanes); c.lane, c.pass = c.lane+Workers, 0 {
+		lane := &r.program.lanes[c.lane]
+		for ; c.pass < r.pieces+lane.maxLag; c.pass, c.move = c.pass+1, 0 {
+			if passes++; passes > burst {
+				t.advanced()
+				return false
+			}
+			for ; c.move < len(lane.moves); c.move++ {
+				m := &lane.moves[c.move]
+				if piece := c.pass - m.lag; piece >= 0 && piece < r.pieces && !r.try(t, worker, m, piece) {
+					return false
+				}
+			}
+		}
+	}
+	t.obstacles[worker].present = false
+	return true
+}
+
+// locate returns where a piece of a chunk lies in its buffer, and the length of the chunk's part.
+func (r *planRun) locate(t *Task, o *operand, piece int) (offset, bytes, partBytes int) {
+	start, partBytes, chunkBytes := o.part*r.partBytes, r.partBytes, r.chunkBytes
+	if t.Layout != nil {
+		part, size := t.Layout.Parts[o.place][o.part], t.Type.Size()
+		start, partBytes = part.Offset*size, part.Count*size
+		chunkBytes = t.Route.ChunkBytes(partBytes)
+	}
+	within := o.slice*chunkBytes + piece*r.pieceBytes
+	bytes = min(r.pieceBytes, chunkBytes-piece*r.pieceBytes, partBytes-within)
+	return start + within, max(bytes, 0), partBytes
+}
+
+func (r *planRun) address(t *Task, worker int, o *operand, piece, bytes int) unsafe.Pointer {
+	if o.place == plan.Scratch {
+		return unsafe.Pointer(&r.program.scratch[(worker*t.Route.Program.Scratch+o.slice)*scratchPieceBytes])
+	}
+	offset, _, _ := r.locate(t, o, piece)
+	if o.place == plan.Input {
+		return at(&t.Src, offset, bytes)
+	}
+	return at(&t.Dst, offset, bytes)
+}
+
+// try makes one move on one piece if all its links are ready.
+func (r *planRun) try(t *Task, worker int, m *move, piece int) bool {
+	_, bytes, partBytes := r.locate(t, &m.extent, piece)
+	if bytes == 0 && piece > 0 {
+		return true
+	}
+	message := &t.message
+	*message = transport.Message{Signature: t.signature + uint64(partBytes), Bytes: bytes, Protocol: t.Protocol}
+	mover := &t.engine.mover
+	mover.sources, mover.targets = mover.sources[:0], mover.targets[:0]
+	for i := range m.from {
+		var data unsafe.Pointer
+		if o := &m.from[i]; o.link == nil {
+			data = r.address(t, worker, o, piece, bytes)
+		} else if data = t.receive(worker, o.peer, o.link, message); data == nil {
+			return false
+		}
+		mover.sources = append(mover.sources, data)
+	}
+	for i := range m.to {
+		var room unsafe.Pointer
+		if o := &m.to[i]; o.link == nil {
+			room = r.address(t, worker, o, piece, bytes)
+		} else if room = t.reserve(worker, o.peer, o.link, message); room == nil {
+			return false
+		}
+		mover.targets = append(mover.targets, room)
+	}
+
+	if t.Form&call.PreMultiplied != 0 {
+		mover.scaleInputs(t, m, bytes)
+	}
+	if m.reduces {
+		mover.reduce(t, m, message)
+	} else {
+		mover.copy(t, m, message)
+	}
+	for i := range m.from {
+		if link := m.from[i].link; link != nil {
+			link.Release()
+		}
+	}
+	t.advanced()
+	return true
+}
+
+// scaleInputs relies on a move reading at most one chunk of the input: each is one contribution.
+func (v *mover) scaleInputs(t *Task, m *move, bytes int) {
+	for i := range m.from {
+		if m.from[i].place != plan.Input {
+			continue
+		}
+		if v.scaled == nil {
+			v.scaled = make([]byte, t.engine.PieceBytes[plan.Simple])
+		}
+		scaled := unsafe.Pointer(unsafe.SliceData(v.scaled))
+		reduce.Scale(t.Type, scaled, v.sources[i], unsafe.Pointer(&t.Scalar), bytes)
+		v.sources[i] = scaled
+	}
+}
+
+func (v *mover) reduce(t *Task, m *move, message *transport.Message) {
+	divisor := 0
+	if m.final {
+		divisor = t.Divisor(t.engine.Size)
+	}
+	t.kernel.Run(v.targets, v.sources, message.Bytes, divisor)
+	for i := range m.to {
+		if o := &m.to[i]; o.link != nil {
+			t.send(o.peer, o.link, message, v.targets[i])
+		}
+	}
+}
+
+func (v *mover) copy(t *Task, m *move, message *transport.Message) {
+	data := v.sources[0]
+	for i := range m.to {
+		if o := &m.to[i]; o.link != nil {
+			t.send(o.peer, o.link, message, data)
+		} else if v.targets[i] != data {
+			t.deliver(v.targets[i], data, message.Bytes)
+		}
+	}
+}

@@ -1,0 +1,73 @@
+package host
+
+import (
+	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/plan"
+	"github.com/shoal/shoal/internal/transport"
+)
+
+// program is a plan.Program bound to an engine's links. The host needs no synchronisation between
+// the moves of a step, so a lane is just a list of moves.
+type program struct {
+	lanes []lane
+	// scratch holds each worker's chunks, one piece each.
+	scratch []byte
+}
+
+type lane struct {
+	moves  []move
+	maxLag int
+}
+
+type move struct {
+	from, to []operand
+	extent   operand
+	lag      int
+	// reduces is false for a plain copy, whose bits pass through untouched.
+	reduces, final bool
+}
+
+type operand struct {
+	place       plan.Place
+	part, slice int // slice is the chunk's number in Scratch
+	peer        int
+	link        transport.Link
+}
+
+func (e *Engine) compile(route *call.Route) *program {
+	if compiled, ok := route.Compiled.(*program); ok {
+		return compiled
+	}
+	source := route.Program
+	p := &program{lanes: make([]lane, len(source.Lanes))}
+	p.scratch = make([]byte, min(len(p.lanes), Workers)*source.Scratch*scratchPieceBytes)
+	for i, steps := range source.Lanes {
+		bind := func(refs ...plan.Ref) []operand { return e.bind(refs, source.Slices, i%Workers) }
+		p.lanes[i].maxLag = steps.MaxLag()
+		for _, step := range steps {
+			for _, m := range step.Moves {
+				p.lanes[i].moves = append(p.lanes[i].moves, move{
+					from: bind(m.From...), to: bind(m.To...), extent: bind(m.Extent())[0],
+					lag: step.Lag, reduces: len(m.From) > 1 || m.Final, final: m.Final,
+				})
+			}
+		}
+	}
+	route.Compiled = p
+	return p
+}
+
+func (e *Engine) bind(refs []plan.Ref, slices, channel int) []operand {
+	operands := make([]operand, len(refs))
+	for i, ref := range refs {
+		switch ref.Place {
+		case plan.Wire:
+			operands[i] = operand{place: plan.Wire, peer: ref.Index, link: e.Transport.Link(ref.Index, channel)}
+		case plan.Scratch:
+			operands[i] = operand{place: plan.Scratch, slice: ref.Index}
+		default:
+			operands[i] = operand{place: ref.Place, part: ref.Index / slices, slice: ref.Index % slices}
+		}
+	}
+	return operands
+}

@@ -1,0 +1,200 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"unsafe"
+
+	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/plan"
+	"github.com/shoal/shoal/internal/reduce"
+	"github.com/shoal/shoal/internal/transport"
+)
+
+// burst bounds the pieces that a task handles in one turn, so that others get theirs.
+const burst = 64
+
+// Task is a call in progress.
+type Task struct {
+	call.Call
+	layout    call.Layout // a copy, so that the caller may reuse its own
+	engine    *Engine
+	ctx       context.Context
+	number    uint64
+	signature uint64
+	kernel    *reduce.Kernel
+	message   transport.Message // here, because links would move a local one to the heap
+	next      *Task
+	done      bool
+
+	// How the task runs, and the state of each way.
+	runner   runner
+	plan     planRun
+	exchange exchangeRun
+	transfer transferRun
+
+	// What the task last had to wait for, one entry per worker, and how far it has come.
+	obstacles [Workers]obstacle
+	progress  uint64
+}
+
+// runner is resumable: it does what it can without blocking, and reports whether the task is complete.
+type runner interface {
+	advance(t *Task) bool
+}
+
+type obstacle struct {
+	present  bool
+	peer     int
+	rejected *transport.SignatureError
+}
+
+type queue struct{ head, tail *Task }
+
+func (e *Engine) submit(ctx context.Context, c *call.Call) *Task {
+	t := e.spare
+	if t == nil {
+		t = &Task{engine: e}
+	}
+	e.spare, t.next = t.next, nil
+	t.Call, t.ctx, t.done, t.obstacles = *c, ctx, false, [Workers]obstacle{}
+	if c.Layout != nil {
+		for place, parts := range c.Layout.Parts {
+			t.layout.Parts[place] = append(t.layout.Parts[place][:0], parts...)
+		}
+		t.Layout = &t.layout
+	}
+
+	q, track := &e.collectives, 0
+	if c.IsTransfer() {
+		q, track = e.transferQueue(c.Collective, int(c.Root)), 1
+	}
+	e.calls[track]++
+	t.number = e.calls[track]
+	t.signature = e.journals[track].Record(t.number, c.Pack())
+	switch {
+	case c.IsTransfer():
+		t.runner = t.transfer.start(t)
+	case e.canExchange(c):
+		t.runner = t.exchange.start(t)
+	default:
+		t.runner = t.plan.start(t)
+	}
+
+	if q.head == nil {
+		q.head, e.active = t, append(e.active, q)
+	} else {
+		q.tail.next = t
+	}
+	q.tail = t
+	return t
+}
+
+func (e *Engine) transferQueue(direction plan.Collective, peer int) *queue {
+	key := 2*peer + int(direction-plan.Send)
+	if e.transfers[key] == nil {
+		e.transfers[key] = &queue{}
+	}
+	return e.transfers[key]
+}
+
+// advance gives the first task of every queue a turn.
+func (e *Engine) advance() {
+	for i := 0; i < len(e.active); {
+		q := e.active[i]
+		for q.head != nil && q.head.runner.advance(q.head) {
+			q.head.done, q.head = true, q.head.next
+			e.moved++
+		}
+		if q.head != nil {
+			i++
+			continue
+		}
+		last := len(e.active) - 1
+		e.active[i], e.active = e.active[last], e.active[:last]
+	}
+}
+
+// recycle drops the task's references, so that it keeps no caller's buffer alive.
+func (e *Engine) recycle(t *Task) {
+	t.ctx, t.Src.Host, t.Dst.Host = nil, nil, nil
+	t.next, e.spare = e.spare, t
+}
+
+func (t *Task) advanced() {
+	t.progress++
+	t.engine.moved++
+}
+
+// reserve is Link.Reserve, noting a full queue as the worker's obstacle.
+func (t *Task) reserve(worker, peer int, link transport.Link, m *transport.Message) unsafe.Pointer {
+	slot := link.Reserve(m)
+	if slot == nil {
+		t.obstacles[worker] = obstacle{present: true, peer: peer}
+	}
+	return slot
+}
+
+// receive is Link.Receive, noting an empty queue as the worker's obstacle. A message of another call
+// is an obstacle for good: the monitor explains it and ends the wait.
+func (t *Task) receive(worker, peer int, link transport.Link, m *transport.Message) unsafe.Pointer {
+	if t.obstacles[worker].rejected != nil {
+		return nil
+	}
+	data, err := link.Receive(m)
+	if data == nil {
+		t.obstacles[worker] = obstacle{present: true, peer: peer}
+		if err != nil && errors.As(err, &t.obstacles[worker].rejected) {
+			t.engine.Monitor.Alert()
+		}
+	}
+	return data
+}
+
+func (t *Task) send(peer int, link transport.Link, m *transport.Message, data unsafe.Pointer) {
+	link.Send(m, data)
+	t.engine.traffic[peer] += uint64(m.Bytes)
+}
+
+func (t *Task) appendWaits(waits []health.Wait) []health.Wait {
+	for _, o := range t.obstacles {
+		if !o.present {
+			continue
+		}
+		wait := health.Wait{Number: t.number, Shape: t.Pack(), Peer: o.peer, Progress: t.progress}
+		if t.IsTransfer() {
+			wait.Track = health.HostTransfers
+		}
+		if o.rejected != nil {
+			wait.Got, wait.Want = o.rejected.Got, o.rejected.Want
+		}
+		waits = append(waits, wait)
+	}
+	return waits
+}
+
+// streamingBytes is the size from which a result would only push more useful data out of the cache.
+const streamingBytes = 16 << 20
+
+// deliver copies into the caller's destination, or into scratch.
+func (t *Task) deliver(dst, src unsafe.Pointer, bytes int) {
+	if t.Dst.Bytes >= streamingBytes {
+		reduce.CopyStreaming(dst, src, bytes)
+	} else {
+		reduce.Copy(dst, src, bytes)
+	}
+}
+
+func bytesOf(buffer *call.Region) []byte { return unsafe.Slice((*byte)(buffer.Host), buffer.Bytes) }
+
+// at returns the address at an offset into a caller's buffer. An empty range may lie past the end,
+// where Go allows no pointer.
+func at(buffer *call.Region, offset, bytes int) unsafe.Pointer {
+	if bytes == 0 {
+		return unsafe.Pointer(&nothing)
+	}
+	return unsafe.Add(buffer.Host, offset)
+}
+
+var nothing uint64

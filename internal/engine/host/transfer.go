@@ -1,0 +1,77 @@
+package host
+
+import (
+	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/plan"
+	"github.com/shoal/shoal/internal/transport"
+)
+
+// transferRun is a send or a receive.
+type transferRun struct {
+	link   transport.Link // nil when the peer is this rank
+	offset int
+	// started is false until the first message, which even an empty transfer has.
+	started bool
+}
+
+func (r *transferRun) start(t *Task) runner {
+	*r = transferRun{}
+	if peer := int(t.Root); peer != t.engine.Rank {
+		r.link = t.engine.Transport.Link(peer, transferChannel)
+	}
+	t.signature = call.TransferSignature(t.Type, t.PartBytes())
+	return r
+}
+
+func (r *transferRun) advance(t *Task) bool {
+	if r.link == nil {
+		return r.meetSelf(t)
+	}
+	total, peer, m := t.PartBytes(), int(t.Root), &t.message
+	for range burst {
+		if r.started && r.offset == total {
+			return true
+		}
+		bytes := min(total-r.offset, t.engine.PieceBytes[plan.Simple])
+		*m = transport.Message{Signature: t.signature, Bytes: bytes, Protocol: plan.Simple}
+		if t.Collective == plan.Send {
+			if t.reserve(0, peer, r.link, m) == nil {
+				return false
+			}
+			t.send(peer, r.link, m, at(&t.Src, r.offset, bytes))
+		} else {
+			data := t.receive(0, peer, r.link, m)
+			if data == nil {
+				return false
+			}
+			t.deliver(at(&t.Dst, r.offset, bytes), data, bytes)
+			r.link.Release()
+		}
+		r.offset, r.started = r.offset+bytes, true
+		t.advanced()
+	}
+	return false
+}
+
+// meetSelf pairs a rank's receive from itself with its send. The receive does the copy.
+func (r *transferRun) meetSelf(t *Task) bool {
+	if r.started {
+		return true
+	}
+	e := t.engine
+	t.obstacles[0].present, t.obstacles[0].peer = true, e.Rank
+	if t.Collective == plan.Send {
+		return false
+	}
+	send := e.transferQueue(plan.Send, e.Rank).head
+	if send == nil || send.transfer.started {
+		return false
+	}
+	if send.signature != t.signature {
+		t.obstacles[0].rejected = &transport.SignatureError{Got: send.signature, Want: t.signature}
+		return false
+	}
+	copy(bytesOf(&t.Dst), bytesOf(&send.Src))
+	send.transfer.started = true
+	return true
+}

@@ -1,0 +1,178 @@
+package host
+
+import (
+	"context"
+	"runtime"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A waiter spins, then yields its processor between polls, then sleeps.
+const (
+	// Waking peers takes a fence, which a short wait does without.
+	pollsBeforeFlush = 32
+	pollsBeforeYield = 1024
+	yieldTime        = time.Millisecond
+	yieldsPerCheck   = 16
+	// sleepLimit is how late a sleeper may notice that a context has ended.
+	sleepLimit = 10 * time.Millisecond
+	// turnsPerCheck is how many busy turns pass between looks at the contexts.
+	turnsPerCheck = 64
+)
+
+// await is entered with the lock and releases it. With a nil task it waits for all.
+func (e *Engine) await(ctx context.Context, t *Task) error {
+	var b backoff
+	for turn := 1; ; turn++ {
+		// After a failure the buffers of queued tasks are their callers' again, so nothing may advance.
+		if err := e.Monitor.Err(); err != nil {
+			if t != nil && t.done {
+				err = nil
+			}
+			e.mu.Unlock()
+			return err
+		}
+		before := e.moved
+		e.advance()
+		if t == nil && len(e.active) == 0 || t != nil && t.done {
+			e.finish(t)
+			return nil
+		}
+		if e.moved != before {
+			b = backoff{}
+			e.rouse()
+			if turn%turnsPerCheck == 0 {
+				e.idle(ctx, func() {})
+			}
+			continue
+		}
+		e.pause(ctx, &b)
+	}
+}
+
+func (e *Engine) finish(t *Task) {
+	if t != nil {
+		e.recycle(t)
+	}
+	e.Transport.Flush()
+	e.rouse()
+	e.mu.Unlock()
+}
+
+// rouse wakes this engine's other waiters, whose tasks may have been completed for them.
+func (e *Engine) rouse() {
+	if e.idlers > 0 {
+		e.Transport.Interrupt()
+	}
+}
+
+type backoff struct {
+	polls, yields int
+	since         time.Time
+	sleepy, armed bool
+}
+
+func (e *Engine) pause(ctx context.Context, b *backoff) {
+	b.polls++
+	if b.polls < pollsBeforeYield && !e.Crowded {
+		if b.polls == pollsBeforeFlush {
+			e.Transport.Flush()
+		}
+		return
+	}
+	e.Transport.Flush()
+	switch {
+	case b.armed:
+		b.armed = false
+		e.idle(ctx, e.sleep)
+	case b.sleepy:
+		b.armed = true
+		e.Transport.PrepareSleep()
+	default:
+		e.yield(ctx, b)
+	}
+}
+
+func (e *Engine) yield(ctx context.Context, b *backoff) {
+	b.yields++
+	if b.yields%yieldsPerCheck != 0 {
+		if e.SharedProcess {
+			e.idle(ctx, yieldGoroutine)
+		} else {
+			e.idle(ctx, yieldThread)
+		}
+		return
+	}
+	if b.since.IsZero() {
+		b.since = time.Now()
+	}
+	b.sleepy = time.Since(b.since) > yieldTime
+	e.idle(ctx, yieldGoroutine)
+}
+
+// idle runs rest without the lock, unless a context has ended: then it fails the communicator.
+func (e *Engine) idle(ctx context.Context, rest func()) {
+	cause := ctx.Err()
+	for _, q := range e.active {
+		for t := q.head; t != nil && cause == nil; t = t.next {
+			cause = t.ctx.Err()
+		}
+	}
+	e.idlers++
+	e.mu.Unlock()
+	if cause != nil {
+		_ = e.Monitor.GiveUp(cause)
+	} else {
+		rest()
+	}
+	e.mu.Lock()
+	e.idlers--
+}
+
+func (e *Engine) sleep() { e.Transport.Sleep(sleepLimit) }
+
+func yieldGoroutine() { runtime.Gosched() }
+
+func yieldThread() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }
+
+// background is the goroutine that advances tasks for which nobody is waiting yet.
+type background struct {
+	mu      sync.Mutex
+	work    chan struct{}
+	stopped bool
+	running sync.WaitGroup
+}
+
+// Detach makes the queued tasks advance without a waiter.
+func (e *Engine) Detach() {
+	b := &e.background
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.stopped {
+		return
+	}
+	if b.work == nil {
+		b.work = make(chan struct{}, 1)
+		b.running.Go(func() {
+			for range b.work {
+				_ = e.Wait(context.Background(), nil) // the tasks' own waiters get the error
+			}
+		})
+	}
+	select {
+	case b.work <- struct{}{}:
+	default:
+	}
+}
+
+func (b *background) stop() {
+	b.mu.Lock()
+	b.stopped = true
+	if b.work != nil {
+		close(b.work)
+	}
+	b.mu.Unlock()
+	b.running.Wait()
+}

@@ -1,0 +1,96 @@
+package health
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/shoal/shoal/internal/call"
+)
+
+// Track is a sequence of calls that are numbered together. Kernels number their own calls, because a
+// graph replays them without the host.
+type Track uint8
+
+// The tracks. Collectives have the same numbers on all ranks; sends and receives do not.
+const (
+	HostCollectives Track = iota
+	DeviceCollectives
+	HostTransfers
+	DeviceTransfers
+	numTracks
+)
+
+var trackNames = [numTracks]string{"collective", "GPU collective", "transfer", "GPU transfer"}
+
+func (t Track) collective() bool { return t <= DeviceCollectives }
+
+// JournalLength is how many calls a track remembers.
+const JournalLength = 64
+
+// Entry is one call. Kernels write entries too.
+type Entry struct {
+	Number uint64
+	Shape  call.Packed
+	// Signature also tells a reader that the entry is whole.
+	Signature uint64
+}
+
+// Journal is a ring of recent calls.
+type Journal [JournalLength]Entry
+
+// Record notes a call and returns its signature.
+func (j *Journal) Record(number uint64, shape call.Packed) uint64 {
+	signature := shape.Signature(number)
+	j[number%JournalLength] = Entry{number, shape, signature}
+	return signature
+}
+
+// Find returns the shape of a call that is still in the ring.
+func (j *Journal) Find(number uint64) (call.Packed, bool) {
+	entry := j[number%JournalLength]
+	return entry.Shape, entry.Number == number && entry.whole()
+}
+
+// Recent returns the calls in the ring, oldest first.
+func (j *Journal) Recent() []Entry {
+	snapshot := *j
+	entries := slices.DeleteFunc(snapshot[:], func(e Entry) bool { return !e.whole() })
+	slices.SortFunc(entries, func(a, b Entry) int { return cmp.Compare(int64(a.Number-b.Number), 0) })
+	return entries
+}
+
+// Digest changes whenever a call is recorded.
+func (j *Journal) Digest() uint64 {
+	var sum uint64
+	for i := range j {
+		sum += j[i].Number
+	}
+	return sum
+}
+
+func (e *Entry) whole() bool { return e.Signature == e.Shape.Signature(e.Number) }
+
+// Wait is a call that cannot go on until a peer acts. A Wait that stays the same is a stall.
+type Wait struct {
+	Track    Track
+	Number   uint64 // of a collective
+	Shape    call.Packed
+	Peer     int
+	Progress uint64
+	// Got and Want differ when the peer's message belongs to another call.
+	Got, Want uint64
+}
+
+// Engine is what a monitor needs from an engine. The methods are safe during calls.
+type Engine interface {
+	// Observe appends the current waits, and returns a number that changes with every collective. An
+	// error is one that the engine cannot recover from. It allocates nothing.
+	Observe(waits []Wait) (_ []Wait, activity uint64, _ error)
+	// Recent stores the recent calls of the engine's tracks.
+	Recent(calls *Calls)
+	// Halt ends all current and future waits. The monitor's Err is set by then.
+	Halt()
+}
+
+// Calls holds recent calls by track, oldest first.
+type Calls [numTracks][]Entry

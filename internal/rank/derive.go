@@ -1,0 +1,63 @@
+package rank
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/shoal/shoal/internal/agree"
+	"github.com/shoal/shoal/internal/health"
+)
+
+// Split is collective. It returns this rank of its colour's communicator, or nil for a negative colour.
+func (r *Rank) Split(ctx context.Context, color, key int) (child *Rank, err error) {
+	r.control.Lock()
+	defer r.control.Unlock()
+	err = r.together(ctx, "Split", color, nil, func(ctx context.Context, colors []int) error {
+		keys, err := agree.Exchange(ctx, r.Group, key, nil)
+		if err != nil || color < 0 {
+			return err
+		}
+		members := r.ranksWhere(func(rank int) bool { return colors[rank] == color })
+		slices.SortStableFunc(members, func(a, b int) int { return cmp.Compare(keys[a], keys[b]) })
+		child, err = r.derive(ctx, members)
+		return err
+	})
+	return child, err
+}
+
+// Shrink is collective among the ranks that are not excluded. It works after a fault.
+func (r *Rank) Shrink(ctx context.Context, excluded []int) (*Rank, error) {
+	r.control.Lock()
+	defer r.control.Unlock()
+	for _, rank := range excluded {
+		if rank < 0 || rank >= r.Group.Size() || rank == r.Group.Rank() {
+			return nil, health.Invalidf("cannot exclude rank %d; name other ranks than this one, from 0 to %d", rank,
+				r.Group.Size()-1)
+		}
+	}
+	child, err := r.derive(ctx, r.ranksWhere(func(rank int) bool { return !slices.Contains(excluded, rank) }))
+	if err != nil {
+		if fault := health.Explain(err, r.Group.Peers()); fault != nil {
+			return nil, fault
+		}
+	}
+	return child, err
+}
+
+func (r *Rank) ranksWhere(keep func(rank int) bool) (ranks []int) {
+	for rank := range r.Group.Size() {
+		if keep(rank) {
+			ranks = append(ranks, rank)
+		}
+	}
+	return ranks
+}
+
+func (r *Rank) derive(ctx context.Context, members []int) (*Rank, error) {
+	group, err := r.Group.Subgroup(ctx, members)
+	if err != nil {
+		return nil, err
+	}
+	return Open(ctx, group, r.config, r.ordinal)
+}

@@ -1,0 +1,198 @@
+// Package rank assembles one rank of a communicator from its parts, and takes it apart again.
+package rank
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/shoal/shoal/internal/agree"
+	"github.com/shoal/shoal/internal/bootstrap"
+	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/engine/gpu"
+	"github.com/shoal/shoal/internal/engine/gpu/driver"
+	"github.com/shoal/shoal/internal/engine/host"
+	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/memory"
+	"github.com/shoal/shoal/internal/plan"
+	"github.com/shoal/shoal/internal/plan/msccl"
+	"github.com/shoal/shoal/internal/tune"
+)
+
+// NoGPU is the ordinal of a rank that has only host memory.
+const NoGPU = -1
+
+// ringChannels is how many lanes a ring has, where the ranks allow so many different rings.
+const ringChannels = host.Workers
+
+// Rank is a working rank. Every rank has the host engine; GPU is nil without a device.
+type Rank struct {
+	Group   *bootstrap.Group
+	Monitor *health.Monitor
+	Host    *host.Engine
+	GPU     *gpu.Engine
+
+	HostRouter, GPURouter *tune.Router
+
+	config  *config.Config
+	ordinal int
+	segment []byte
+	// hostScratch is this rank's share of the segment.
+	hostScratch int
+
+	// control orders the calls that talk to other ranks outside the engines, and guards what follows.
+	control sync.Mutex
+	windows map[uintptr]window
+
+	closing  sync.Once
+	closeErr error
+}
+
+// introduction is what ranks must know of each other before they lay anything out.
+type introduction struct {
+	Settings   []config.Value
+	Processors []int
+	Device     *driver.Info
+}
+
+// Open is collective. It takes over the group, and closes it if it fails.
+func Open(ctx context.Context, group *bootstrap.Group, cfg *config.Config, ordinal int) (*Rank, error) {
+	r := &Rank{
+		Group: group, Monitor: health.NewMonitor(group, cfg.Timeout),
+		config: cfg, ordinal: ordinal, windows: map[uintptr]window{},
+	}
+	if err := r.open(ctx); err != nil {
+		if fault := health.Explain(err, group.Peers()); fault != nil {
+			err = fault
+		}
+		if cleanup := errors.Join(group.Close(nil), r.free()); cleanup != nil {
+			cfg.Logger().Warn("cannot free a communicator that failed to start", "error", cleanup)
+		}
+		return nil, err
+	}
+	if r.GPU != nil {
+		r.Monitor.Start(r.Host, r.GPU)
+	} else {
+		r.Monitor.Start(r.Host)
+	}
+	return r, nil
+}
+
+func (r *Rank) open(ctx context.Context) error {
+	files, device, failure := r.prepare()
+	mine := introduction{Settings: append(r.config.Shared(), tune.DescribeFiles(files)), Processors: usableProcessors()}
+	if device != nil {
+		mine.Device = new(device.Info())
+	}
+	all, err := agree.Exchange(ctx, r.Group, mine, failure)
+	if err != nil {
+		return err
+	}
+	devices, err := checkIntroductions(all)
+	if err != nil {
+		return err
+	}
+	if err := r.openHost(ctx, all); err != nil {
+		return err
+	}
+	r.HostRouter = r.newRouter(tune.SharedMemory, files)
+	if device == nil {
+		return nil
+	}
+
+	options := gpu.Options{
+		Group: r.Group, Monitor: r.Monitor, Device: device, Devices: devices, MaxBlocks: r.config.MaxBlocks,
+	}
+	if r.GPU, err = gpu.New(ctx, options); err != nil {
+		return err
+	}
+	r.GPURouter = r.newRouter(tune.PeerGPU, files)
+	if !r.GPU.WholeLines() {
+		r.GPURouter.Costs.BytesPerMicrosecond[plan.LL128] = 0
+	}
+	return nil
+}
+
+// prepare does the work that involves no other rank.
+func (r *Rank) prepare() (files []*msccl.Algorithm, device *gpu.Device, err error) {
+	if err := tune.CheckDeterministic(r.config); err != nil {
+		return nil, nil, err
+	}
+	if files, err = tune.LoadFiles(r.config, r.Group.Size()); err != nil || r.ordinal == NoGPU {
+		return files, nil, err
+	}
+	device, err = gpu.Open(r.ordinal, r.config)
+	return files, device, err
+}
+
+func checkIntroductions(all []introduction) (devices []driver.Info, err error) {
+	settings := make([][]config.Value, len(all))
+	for rank, theirs := range all {
+		settings[rank] = theirs.Settings
+		if (theirs.Device == nil) != (all[0].Device == nil) {
+			return nil, health.Invalidf("of ranks 0 and %d, only one has a GPU; pass OnGPU on every rank or on none", rank)
+		}
+		if theirs.Device != nil {
+			devices = append(devices, *theirs.Device)
+		}
+	}
+	return devices, config.Disagreement(settings)
+}
+
+func (r *Rank) newRouter(costs tune.Costs, files []*msccl.Algorithm) *tune.Router {
+	size := r.Group.Size()
+	return &tune.Router{
+		Selector: tune.Selector{Config: r.config, Costs: costs, Ranks: size, Files: files},
+		Rank:     r.Group.Rank(), Channels: max(2, min(ringChannels, plan.DistinctRings(size))),
+	}
+}
+
+// ScratchBytes returns the most memory that the rank holds for itself.
+func (r *Rank) ScratchBytes() int {
+	if r.GPU == nil {
+		return r.hostScratch
+	}
+	return r.hostScratch + r.GPU.ScratchBytes()
+}
+
+// Traffic returns the bytes of data that have gone to each rank.
+func (r *Rank) Traffic() ([]uint64, error) {
+	traffic := make([]uint64, r.Group.Size())
+	r.Host.AddTraffic(traffic)
+	if r.GPU == nil {
+		return traffic, nil
+	}
+	return traffic, r.GPU.AddTraffic(traffic)
+}
+
+// Close waits for the kernels that were queued, ends all other calls, and frees the rank.
+func (r *Rank) Close() error {
+	r.closing.Do(func() {
+		if r.GPU != nil {
+			_ = r.GPU.Drain(context.Background()) // a fault is no reason to keep the memory
+		}
+		farewell := r.Monitor.Stop()
+		r.closeErr = r.Group.Close(farewell)
+		r.control.Lock()
+		defer r.control.Unlock()
+		r.Host.Close()
+		r.closeErr = errors.Join(r.closeErr, r.free())
+	})
+	return r.closeErr
+}
+
+func (r *Rank) free() (err error) {
+	if r.GPU != nil {
+		err = r.GPU.Close()
+	}
+	for _, w := range r.windows {
+		if w.mapped != nil {
+			err = errors.Join(err, memory.Unmap(w.mapped))
+		}
+	}
+	clear(r.windows)
+	if r.segment != nil {
+		err = errors.Join(err, memory.Unmap(r.segment))
+	}
+	return err
+}

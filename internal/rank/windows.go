@@ -1,0 +1,131 @@
+package rank
+
+import (
+	"context"
+	"os"
+	"slices"
+	"unsafe"
+
+	"github.com/shoal/shoal/internal/agree"
+	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/memory"
+)
+
+// window is this rank's part of memory that peers reach directly.
+type window struct {
+	index  int
+	mapped []byte // all ranks' host memory; nil on a GPU
+}
+
+// together runs a collective step of setting up, once all ranks have said that they are at the same
+// one. It returns the number that each gave. A failure on one rank fails all, and changes nothing.
+func (r *Rank) together(ctx context.Context, name string, number int, failure error, step func(context.Context, []int) error) error {
+	type intent struct {
+		Name   string
+		Number int
+	}
+	return r.Monitor.Guard(ctx, func(ctx context.Context) error {
+		all, err := agree.Exchange(ctx, r.Group, intent{name, number}, failure)
+		if err != nil {
+			return err
+		}
+		numbers := make([]int, len(all))
+		for rank, theirs := range all {
+			if theirs.Name != all[0].Name {
+				return health.Invalidf("rank 0 called %s, but rank %d called %s; make the same calls in the same order",
+					all[0].Name, rank, theirs.Name)
+			}
+			numbers[rank] = theirs.Number
+		}
+		return step(ctx, numbers)
+	})
+}
+
+func (r *Rank) checkRoom(failure error) error {
+	if failure == nil && len(r.windows) == call.MaxWindows {
+		return health.Invalidf("the communicator has %d allocated or registered buffers, its limit; free some, or "+
+			"cut several from one with Sub", call.MaxWindows)
+	}
+	return failure
+}
+
+// Alloc is collective, and returns zeros that peers reach directly: on the GPU if the rank has one.
+func (r *Rank) Alloc(ctx context.Context, bytes int, failure error) (region call.Region, err error) {
+	r.control.Lock()
+	defer r.control.Unlock()
+	region.Bytes = bytes
+	err = r.together(ctx, "Alloc", bytes, r.checkRoom(failure), func(ctx context.Context, sizes []int) (err error) {
+		var w window
+		if r.GPU != nil {
+			region.Device, w.index, err = r.GPU.Alloc(ctx, bytes)
+		} else {
+			region.Host, w, err = r.allocHost(ctx, sizes)
+		}
+		if err == nil {
+			r.windows[region.Address()] = w
+		}
+		return err
+	})
+	return region, err
+}
+
+func (r *Rank) allocHost(ctx context.Context, sizes []int) (own unsafe.Pointer, w window, err error) {
+	offsets, total := make([]int, len(sizes)), 0
+	for rank, bytes := range sizes {
+		offsets[rank] = total
+		total += call.RoundUp(max(bytes, 1), os.Getpagesize())
+	}
+	if w.mapped, err = r.shareMemory(ctx, total); err != nil {
+		return nil, w, err
+	}
+	shared := &call.Window{Bytes: sizes}
+	for _, offset := range offsets {
+		shared.Bases = append(shared.Bases, uintptr(unsafe.Pointer(&w.mapped[offset])))
+	}
+	w.index = r.Host.OpenWindow(shared)
+	return unsafe.Pointer(&w.mapped[offsets[r.Group.Rank()]]), w, nil
+}
+
+// Register is collective, and lets peers reach the caller's device memory directly.
+func (r *Rank) Register(ctx context.Context, region call.Region, failure error) error {
+	r.control.Lock()
+	defer r.control.Unlock()
+	if _, taken := r.windows[region.Address()]; taken && failure == nil {
+		failure = health.Invalidf("the buffer is already registered; Free it first")
+	}
+	return r.together(ctx, "Register", 0, r.checkRoom(failure), func(ctx context.Context, _ []int) error {
+		index, err := r.GPU.Register(ctx, region.Device, region.Bytes)
+		if err == nil {
+			r.windows[region.Device] = window{index: index}
+		}
+		return err
+	})
+}
+
+// Free is collective, and undoes Alloc or Register once the calls before it are complete.
+func (r *Rank) Free(ctx context.Context, address uintptr) (failure error) {
+	r.control.Lock()
+	defer r.control.Unlock()
+	w, found := r.windows[address]
+	switch {
+	case r.Monitor.Err() != nil:
+	case !found:
+		failure = health.Invalidf("the buffer is not one that Alloc returned or Register took; pass that buffer, once")
+	case r.GPU != nil:
+		failure = r.GPU.Drain(ctx)
+	default:
+		failure = r.Host.Wait(ctx, nil)
+	}
+	return r.together(ctx, "Free", w.index, failure, func(ctx context.Context, indices []int) error {
+		if other := slices.IndexFunc(indices, func(index int) bool { return index != indices[0] }); other >= 0 {
+			return health.Invalidf("ranks 0 and %d passed buffers from different calls; free them in the same order", other)
+		}
+		delete(r.windows, address)
+		if r.GPU != nil {
+			return r.GPU.CloseWindow(ctx, w.index)
+		}
+		r.Host.CloseWindow(w.index)
+		return memory.Unmap(w.mapped)
+	})
+}

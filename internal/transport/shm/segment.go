@@ -1,0 +1,104 @@
+// Package shm moves messages between the ranks of one host through a shared segment.
+package shm
+
+import (
+	"math/bits"
+	"unsafe"
+
+	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/memory"
+	"github.com/shoal/shoal/internal/plan"
+)
+
+const (
+	lineBytes = 64
+	pageBytes = 4096
+	// Larger slots fall out of the second-level cache and gain nothing.
+	maxSlotBytes = 32 << 10
+	// The flagged protocols are for small messages.
+	flaggedShare = 8
+)
+
+// Geometry is how a host's segment is divided. Each rank has a doorbell, then one queue for each
+// peer and channel. Pages that are never used take no memory.
+type Geometry struct {
+	Ranks, Channels int
+	slotBytes       int
+}
+
+// NewGeometry fits the queues of one rank into the budget, in bytes.
+func NewGeometry(ranks, channels, budget int) Geometry {
+	g := Geometry{Ranks: ranks, Channels: channels, slotBytes: maxSlotBytes}
+	for g.RankBytes() > budget && g.slotBytes > flaggedShare*lineBytes {
+		g.slotBytes >>= 1
+	}
+	return g
+}
+
+// Capacity returns the most data that one message holds.
+func (g *Geometry) Capacity(protocol plan.Protocol) int {
+	switch protocol {
+	case plan.LL:
+		return g.flaggedSlotBytes() / 2
+	case plan.LL128:
+		return g.flaggedSlotBytes() / lineBytes * lineData &^ (call.ChunkAlignment - 1)
+	default:
+		return g.slotBytes
+	}
+}
+
+// RankBytes returns each rank's share of the segment.
+func (g *Geometry) RankBytes() int { return pageBytes + (g.Ranks-1)*g.Channels*g.queueBytes() }
+
+// Bytes returns the size of the segment.
+func (g *Geometry) Bytes() int { return g.Ranks * g.RankBytes() }
+
+func (g *Geometry) flaggedSlotBytes() int { return g.slotBytes / flaggedShare }
+
+func (g *Geometry) queueBytes() int {
+	data := plan.Depth * (g.slotBytes + 2*g.flaggedSlotBytes())
+	alignment := min(pageBytes, 1<<(bits.Len(uint(g.slotBytes))-1))
+	return call.RoundUp(int(unsafe.Sizeof(control{})), alignment) + data
+}
+
+// header announces one message. Processors fetch lines in pairs, so each has a pair to itself.
+type header struct {
+	sequence  uint64
+	signature uint64
+	// released repeats the sender's count for the opposite queue, which saves the receiver a cache miss.
+	released uint64
+	inline   [lineBytes - 24]byte
+	_        [lineBytes]byte
+}
+
+// control is the start of a queue. The sender writes the headers, and the receiver the count.
+type control struct {
+	headers  [plan.Depth]header
+	released uint64
+	_        [2*lineBytes - 8]byte
+}
+
+// queue is one direction of a link, as mapped in this process.
+type queue struct {
+	*control
+	simple, ll, ll128 unsafe.Pointer
+}
+
+func (g *Geometry) queue(segment []byte, from, to, channel int) queue {
+	if from > to {
+		from--
+	}
+	start := to*g.RankBytes() + pageBytes + (from*g.Channels+channel)*g.queueBytes()
+	ll128 := start + g.queueBytes() - plan.Depth*g.flaggedSlotBytes()
+	ll := ll128 - plan.Depth*g.flaggedSlotBytes()
+	return queue{
+		control: memory.At[control](segment, start),
+		simple:  unsafe.Pointer(&segment[ll-plan.Depth*g.slotBytes]),
+		ll:      unsafe.Pointer(&segment[ll]),
+		ll128:   unsafe.Pointer(&segment[ll128]),
+	}
+}
+
+func (g *Geometry) doorbell(segment []byte, rank int) *doorbell {
+	return memory.At[doorbell](segment, rank*g.RankBytes())
+}

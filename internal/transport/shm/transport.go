@@ -1,0 +1,83 @@
+package shm
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/shoal/shoal/internal/transport"
+)
+
+// Transport is one rank's view of its host's segment. Ranks are numbered within the host.
+type Transport struct {
+	geometry Geometry
+	links    []Link
+	bell     *doorbell
+	// stale holds the peers that have not been told of the latest changes.
+	stale   []*neighbour
+	barrier atomic.Uint32
+}
+
+type neighbour struct {
+	bell  *doorbell
+	stale bool
+}
+
+// New lays a rank's links over a mapped segment that starts as zeros.
+func New(geometry Geometry, segment []byte, rank int) *Transport {
+	t := &Transport{
+		geometry: geometry,
+		links:    make([]Link, geometry.Ranks*geometry.Channels),
+		bell:     geometry.doorbell(segment, rank),
+		stale:    make([]*neighbour, 0, geometry.Ranks),
+	}
+	for peer := range geometry.Ranks {
+		if peer == rank {
+			continue
+		}
+		to := &neighbour{bell: geometry.doorbell(segment, peer)}
+		for channel := range geometry.Channels {
+			t.links[peer*geometry.Channels+channel] = Link{
+				transport: t,
+				peer:      to,
+				out:       geometry.queue(segment, rank, peer, channel),
+				in:        geometry.queue(segment, peer, rank, channel),
+			}
+		}
+	}
+	return t
+}
+
+// Link implements transport.Transport. The result is a *Link.
+func (t *Transport) Link(peer, channel int) transport.Link {
+	return &t.links[peer*t.geometry.Channels+channel]
+}
+
+// Flush implements transport.Transport.
+func (t *Transport) Flush() {
+	if len(t.stale) == 0 {
+		return
+	}
+	// Either a peer that is falling asleep sees our stores, or we see its armed bell.
+	t.barrier.Add(1)
+	for _, peer := range t.stale {
+		peer.stale = false
+		peer.bell.ring()
+	}
+	t.stale = t.stale[:0]
+}
+
+// PrepareSleep implements transport.Transport.
+func (t *Transport) PrepareSleep() { t.bell.arm() }
+
+// Sleep implements transport.Transport.
+func (t *Transport) Sleep(limit time.Duration) { t.bell.wait(limit) }
+
+// Interrupt implements transport.Transport.
+func (t *Transport) Interrupt() { t.bell.ring() }
+
+func (t *Transport) changed(peer *neighbour) {
+	if !peer.stale {
+		peer.stale = true
+		t.stale = append(t.stale, peer)
+	}
+}

@@ -1,0 +1,75 @@
+package tune
+
+import (
+	"math/bits"
+
+	"github.com/shoal/shoal/internal/plan"
+)
+
+// Costs prices the parts of a collective on one kind of link, in microseconds.
+type Costs struct {
+	// Hop is the latency of a message, and Message what each one adds to its rank's work.
+	Hop     [plan.NumProtocols]float64
+	Message float64
+	// BytesPerMicrosecond is what one rank sends; zero for a protocol that is not offered.
+	BytesPerMicrosecond [plan.NumProtocols]float64
+	// Fused scales the bandwidth term of the fused dda-tree all-reduce; zero if there is none.
+	Fused float64
+}
+
+// SharedMemory was fitted to `shoal bench` on a 2-core AMD EPYC (Zen 3). There a flagged message still
+// costs a line for its header, so the flagged protocols run only on request.
+var SharedMemory = Costs{
+	Hop:                 [...]float64{plan.LL: 0.4, plan.LL128: 0.35, plan.Simple: 0.3},
+	Message:             0.1,
+	BytesPerMicrosecond: [...]float64{plan.LL: 800, plan.LL128: 3000, plan.Simple: 8000},
+	Fused:               0.6,
+}
+
+// PeerGPU was fitted to `shoal bench` on ranks that share one H100.
+var PeerGPU = Costs{
+	Hop:                 [...]float64{plan.LL: 2, plan.LL128: 2.2, plan.Simple: 4.5},
+	Message:             0.05,
+	BytesPerMicrosecond: [...]float64{plan.LL: 60e3, plan.LL128: 70e3, plan.Simple: 200e3},
+	Fused:               0.8,
+}
+
+// effort is what an algorithm asks of its busiest rank.
+type effort struct {
+	hops, messages int
+	// volume is the data that it sends or receives, in parts.
+	volume float64
+}
+
+func effortOf(c plan.Collective, algorithm plan.Algorithm, ranks int) effort {
+	peers, depth := ranks-1, bits.Len(uint(ranks-1))
+	share := float64(peers) / float64(ranks)
+	oneWay := c == plan.Broadcast || c == plan.Reduce
+	switch {
+	case algorithm == plan.DDAFlat:
+		return effort{1, peers, float64(peers)}
+	case algorithm == plan.DDATree && c == plan.Broadcast:
+		return effort{2, peers, 1}
+	case algorithm == plan.DDATree:
+		return effort{2, 2 * peers, 2 * share}
+	case algorithm == plan.Tree && oneWay:
+		return effort{depth + 1, 2, 1}
+	case algorithm == plan.Tree:
+		return effort{2 * depth, 4, 2}
+	case oneWay:
+		return effort{ranks, 1, 1}
+	case c == plan.AllGather || c == plan.ReduceScatter:
+		return effort{ranks, peers, float64(peers)}
+	default:
+		return effort{2 * peers, 2 * peers, 2 * share}
+	}
+}
+
+func (m *Costs) price(c plan.Collective, choice Choice, ranks, partBytes int) float64 {
+	e := effortOf(c, choice.Algorithm, ranks)
+	transfer := e.volume * float64(partBytes) / m.BytesPerMicrosecond[choice.Protocol]
+	if m.Fused != 0 && c == plan.AllReduce && choice.Algorithm == plan.DDATree && choice.Protocol == plan.Simple {
+		transfer *= m.Fused
+	}
+	return float64(e.hops)*m.Hop[choice.Protocol] + float64(e.messages)*m.Message + transfer
+}

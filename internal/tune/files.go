@@ -1,0 +1,54 @@
+package tune
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/plan"
+	"github.com/shoal/shoal/internal/plan/msccl"
+	"github.com/shoal/shoal/internal/plan/verify"
+)
+
+// LoadFiles verifies the MSCCL files that the settings name, and returns those for this many ranks.
+func LoadFiles(cfg *config.Config, ranks int) ([]*msccl.Algorithm, error) {
+	if !cfg.MSCCLEnable {
+		return nil, nil
+	}
+	paths := cfg.MSCCLFiles
+	if cfg.MSCCLDir != "" {
+		found, err := msccl.InDir(cfg.MSCCLDir)
+		if err != nil {
+			return nil, err
+		}
+		paths = slices.Concat(paths, found)
+	}
+	files, err := msccl.Load(paths)
+	if err != nil {
+		return nil, err
+	}
+	files = slices.DeleteFunc(files, func(file *msccl.Algorithm) bool { return len(file.Plan.Programs) != ranks })
+	for _, file := range files {
+		if !cfg.Deterministic || !cfg.Algorithms.Allows(file.Plan.Collective, plan.MSCCL) {
+			continue
+		}
+		report, err := verify.Inspect(file.Plan)
+		if err != nil {
+			return nil, err
+		}
+		if !report.RankOrder {
+			return nil, fmt.Errorf("SHOAL_DETERMINISTIC is set, but %s does not add in rank order; remove the file, "+
+				"or set NCCL_MSCCL_ENABLE=0", file.Path)
+		}
+	}
+	return files, nil
+}
+
+// DescribeFiles returns a setting by which ranks can tell that they have the same files.
+func DescribeFiles(files []*msccl.Algorithm) config.Value {
+	value := config.Value{Name: "the MSCCL files (MSCCL_ALGO_DIR, MSCCL_XML_FILES)"}
+	for _, file := range files {
+		value.Text += fmt.Sprintf("[%s %x]", file.Name, file.Digest[:8])
+	}
+	return value
+}

@@ -1,0 +1,81 @@
+package tune
+
+import (
+	"sync"
+
+	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/plan"
+	"github.com/shoal/shoal/internal/plan/msccl"
+)
+
+const recentBits = 6
+
+// Router gives calls their routes, and remembers both its choices and the programs that it built.
+type Router struct {
+	Selector
+	Rank int
+	// Channels is the number of lanes of a ring.
+	Channels int
+
+	mu     sync.Mutex
+	recent [1 << recentBits]decision
+	routes map[routeKey]*call.Route
+}
+
+type decision struct {
+	request   call.Packed
+	algorithm plan.Algorithm
+	protocol  plan.Protocol
+	route     *call.Route
+}
+
+type routeKey struct {
+	collective plan.Collective
+	algorithm  plan.Algorithm
+	root       int
+	file       *msccl.Algorithm
+}
+
+// Route replaces the call's algorithm and protocol, which are its options, with the choice.
+func (r *Router) Route(c *call.Call) (err error) {
+	request := c.Pack()
+	d := &r.recent[request.Hash()>>(64-recentBits)]
+	r.mu.Lock()
+	if d.route == nil || d.request != request {
+		err = r.decide(c.Shape, d)
+	}
+	c.Algorithm, c.Protocol, c.Route = d.algorithm, d.protocol, d.route
+	r.mu.Unlock()
+	return err
+}
+
+func (r *Router) decide(request call.Shape, d *decision) error {
+	choice, err := r.Choose(&request)
+	if err != nil {
+		return err
+	}
+	key := routeKey{request.Collective, choice.Algorithm, int(request.Root), choice.File}
+	route := r.routes[key]
+	if route == nil {
+		if route, err = r.build(key); err != nil {
+			return err
+		}
+		if r.routes == nil {
+			r.routes = map[routeKey]*call.Route{}
+		}
+		r.routes[key] = route
+	}
+	*d = decision{request.Pack(), choice.Algorithm, choice.Protocol, route}
+	return nil
+}
+
+func (r *Router) build(key routeKey) (*call.Route, error) {
+	if key.file != nil {
+		return &call.Route{Program: key.file.Plan.Programs[r.Rank], ExactChunks: true}, nil
+	}
+	spec := plan.Spec{
+		Collective: key.collective, Algorithm: key.algorithm, Ranks: r.Ranks, Root: key.root, Channels: r.Channels,
+	}
+	program, err := plan.Build(spec, r.Rank)
+	return &call.Route{Program: program}, err
+}

@@ -1,0 +1,115 @@
+package shoal
+
+import (
+	"cmp"
+	"context"
+	"sync"
+
+	"github.com/shoal/shoal/internal/bootstrap"
+	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/rank"
+)
+
+// CommOption adjusts a new communicator.
+type CommOption struct{ ordinals []int }
+
+// OnGPU lets a communicator take buffers on a GPU as well as in host memory. Ranks may share a GPU.
+// Given several ordinals, rank r takes the one at r modulo their number.
+func OnGPU(ordinal int, more ...int) CommOption {
+	return CommOption{ordinals: append([]int{ordinal}, more...)}
+}
+
+// Init joins the ranks that the launcher started with this one. A lone process is a world of one.
+// Settings are read from the environment now. The context covers only the joining.
+func Init(ctx context.Context, options ...CommOption) (*Comm, error) {
+	return connect(ctx, options, func(cfg *config.Config) (*bootstrap.Group, error) {
+		return bootstrap.FromLauncher(ctx, cfg)
+	})
+}
+
+// ID tells ranks where to meet, and holds the secret that lets them in. It serves one communicator.
+type ID [128]byte
+
+// NewID returns an ID for the program to pass to each rank. The process that calls it need not be a
+// rank, but must live until all have joined.
+func NewID() (ID, error) {
+	cfg, err := config.Load()
+	if err != nil {
+		return ID{}, public(err)
+	}
+	id, err := bootstrap.NewID(cfg)
+	return ID(id), public(err)
+}
+
+// Join returns when size ranks, numbered from 0, have called it with the same ID.
+func Join(ctx context.Context, id ID, rank, size int, options ...CommOption) (*Comm, error) {
+	if size < 1 || rank < 0 || rank >= size {
+		return nil, invalidf("there is no rank %d among %d; number at least one rank from 0", rank, size)
+	}
+	return connect(ctx, options, func(cfg *config.Config) (*bootstrap.Group, error) {
+		return bootstrap.Join(ctx, cfg, bootstrap.ID(id), rank, size)
+	})
+}
+
+// Local makes n ranks in this process, and returns them in order. Give each its own goroutine, or
+// put their calls in one [Group].
+func Local(ctx context.Context, n int, options ...CommOption) ([]*Comm, error) {
+	if n < 1 {
+		return nil, invalidf("cannot make %d ranks; ask for at least one", n)
+	}
+	cfg, err := prepare(options)
+	if err != nil {
+		return nil, err
+	}
+	groups, err := bootstrap.Local(ctx, cfg, n)
+	if err != nil {
+		return nil, public(err)
+	}
+	comms, errs := make([]*Comm, n), make([]error, n)
+	var opening sync.WaitGroup
+	for i, group := range groups {
+		opening.Go(func() { comms[i], errs[i] = open(ctx, group, cfg, options) })
+	}
+	opening.Wait()
+	if err := cmp.Or(errs...); err != nil {
+		for _, comm := range comms {
+			_ = comm.Close() // the first error is the one that matters
+		}
+		return nil, err
+	}
+	return comms, nil
+}
+
+func prepare(options []CommOption) (*config.Config, error) {
+	for _, option := range options {
+		for _, ordinal := range option.ordinals {
+			if ordinal < 0 {
+				return nil, invalidf("there is no GPU %d; GPUs are numbered from 0", ordinal)
+			}
+		}
+	}
+	cfg, err := config.Load()
+	return cfg, public(err)
+}
+
+func connect(ctx context.Context, options []CommOption, meet func(*config.Config) (*bootstrap.Group, error)) (*Comm, error) {
+	cfg, err := prepare(options)
+	if err != nil {
+		return nil, err
+	}
+	group, err := meet(cfg)
+	if err != nil {
+		return nil, public(err)
+	}
+	return open(ctx, group, cfg, options)
+}
+
+func open(ctx context.Context, group *bootstrap.Group, cfg *config.Config, options []CommOption) (*Comm, error) {
+	ordinal := rank.NoGPU
+	for _, option := range options {
+		if len(option.ordinals) > 0 {
+			ordinal = option.ordinals[group.Rank()%len(option.ordinals)]
+		}
+	}
+	return newComm(rank.Open(ctx, group, cfg, ordinal))
+}
