@@ -1,0 +1,69 @@
+// Package test checks Shoal through its public API, on both engines.
+//
+// The GPU tests use a real GPU when there is one. Otherwise the real kernel source runs on the CPU,
+// under the real GPU engine, with blocks and ranks interleaved at random.
+package test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"strconv"
+	"sync"
+	"testing"
+
+	"github.com/shoal/shoal/internal/engine/gpu"
+	"github.com/shoal/shoal/internal/engine/gpu/cuda"
+	"github.com/shoal/shoal/internal/engine/gpu/emulator"
+)
+
+// scheduleSeed orders the emulator's threads. SHOAL_TEST_SEED repeats a run.
+var scheduleSeed = func() uint64 {
+	if seed, err := strconv.ParseUint(os.Getenv("SHOAL_TEST_SEED"), 10, 64); err == nil {
+		return seed
+	}
+	return rand.Uint64()
+}()
+
+var (
+	emulated *emulator.Emulator
+
+	// realGPU is decided on first use, so that a process that needs no GPU opens none.
+	realGPU = sync.OnceValue(func() bool {
+		_, err := cuda.Open()
+		return err == nil
+	})
+	installGPU = sync.OnceValue(func() (err error) {
+		if realGPU() {
+			return nil
+		}
+		if emulated, err = emulator.New(emulatorOptions()); err == nil {
+			gpu.UseDriver(emulated)
+		}
+		return err
+	})
+)
+
+func emulatorOptions() emulator.Options {
+	return emulator.Options{Devices: 2, Seed: scheduleSeed, Defines: []string{"SHOAL_EAGER_SPINS=64"}}
+}
+
+func TestMain(m *testing.M) {
+	if role := os.Getenv(roleVariable); role != "" {
+		os.Exit(playRole(role))
+	}
+	// Ranks that are goroutines need a hardware queue each, or one would wait behind another's kernel.
+	_ = os.Setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32")
+	_ = os.Setenv("SHOAL_TIMEOUT", "60s")
+	status := m.Run()
+	if emulated != nil {
+		if err := emulated.Close(); err != nil {
+			fmt.Println("emulator:", err)
+			status = 1
+		}
+		if status != 0 {
+			fmt.Printf("SHOAL_TEST_SEED=%d\n", scheduleSeed)
+		}
+	}
+	os.Exit(status)
+}

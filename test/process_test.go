@@ -1,0 +1,3 @@
+package test
+const roleVariable = "SHOAL_TEST_ROLE"
+func playRole(string) int { return 0 }
