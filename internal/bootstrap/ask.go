@@ -35,11 +35,11 @@ func (g *Group) Ask(ctx context.Context, peer int, question []byte) ([]byte, err
 	}
 	defer closeWith(ctx, conn)()
 	if _, err := conn.Write(wire.Frame(contentFrame, question)); err != nil {
-		return nil, blame(ctx, peer)
+		return nil, g.blame(ctx, peer)
 	}
 	kind, answer, err := wire.ReadFrame(conn, MaxMessage)
 	if err != nil {
-		return nil, blame(ctx, peer)
+		return nil, g.blame(ctx, peer)
 	}
 	if kind != contentFrame {
 		return nil, fmt.Errorf("rank %d cannot answer: %s", peer, answer)

@@ -67,10 +67,9 @@ func (g *Group) convene(ctx context.Context, kind string, members []int, work fu
 	var missing *MissingError
 	var departed *DepartedError
 	switch {
-	case errors.Is(err, gather.ErrNoAnswer):
-		return blame(ctx, keeper)
-	case err != nil && errors.Is(ctx.Err(), context.Canceled):
-		return context.Cause(ctx)
+	case err == nil:
+	case errors.Is(err, gather.ErrNoAnswer) || errors.Is(ctx.Err(), context.Canceled) || g.open.Err() != nil:
+		return g.blame(ctx, keeper)
 	case errors.As(err, &missing):
 		for i, seat := range missing.Ranks {
 			missing.Ranks[i] = members[seat]

@@ -74,7 +74,7 @@ func (g *Group) await(ctx context.Context, r request) (net.Conn, error) {
 	if conn := g.inbox.take(ctx, r); conn != nil {
 		return conn, nil
 	}
-	return nil, blame(ctx, r.from)
+	return nil, g.blame(ctx, r.from)
 }
 
 // beginWith starts a call that needs a peer. The context's cause says what ended it.
@@ -106,8 +106,10 @@ func (g *Group) beginWith(ctx context.Context, peer int) (_ context.Context, end
 }
 
 // blame explains why a peer did not do its part in a call, which either ended or lost its connection.
-func blame(ctx context.Context, peer int) error {
+func (g *Group) blame(ctx context.Context, peer int) error {
 	switch {
+	case g.open.Err() != nil:
+		return ErrClosed
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
 		return &MissingError{Ranks: []int{peer}}
 	case ctx.Err() != nil:
@@ -127,7 +129,7 @@ func (g *Group) reach(ctx context.Context, peer int, why purpose, tag uint64) (n
 	case err == nil:
 		return conn, nil
 	case ctx.Err() != nil || socket.Refused(err):
-		return nil, blame(ctx, peer)
+		return nil, g.blame(ctx, peer)
 	case errors.As(err, &unreachable):
 		return nil, g.unreachable(peer, err)
 	}

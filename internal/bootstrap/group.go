@@ -99,7 +99,8 @@ func (g *Group) Announce(message []byte) { g.monitor.Announce(message[:min(len(m
 func (g *Group) Announcements() <-chan []byte { return g.monitor.Announcements() }
 
 // Close says goodbye to the other ranks and frees everything but the connections that Dial and Accept have
-// returned. A neighbour that does not answer delays it by half a second. Later calls do nothing.
+// returned. A neighbour that does not answer delays it by half a second, or more under overload.
+// Later calls do nothing.
 func (g *Group) Close(farewell []byte) (err error) {
 	g.closing.Do(func() {
 		if len(farewell) > MaxNews {

@@ -51,7 +51,7 @@ func TestAllGather(t *testing.T) {
 		sizes := []int{0, 1 << 20, 1, 0, 70000}
 		check(t, together(5, func(rank int) error {
 			// Closing at once must not take the answer away from slower ranks.
-			defer groups[rank].Close(nil)
+			defer func() { _ = groups[rank].Close(nil) }()
 			for range 20 {
 				if err := gatherRanks(t.Context(), groups[rank]); err != nil {
 					return err
@@ -119,7 +119,7 @@ func TestShareFile(t *testing.T) {
 		if _ = own.Close(); err != nil {
 			return err
 		}
-		defer shared.Close()
+		defer func() { _ = shared.Close() }()
 		var content [1]byte
 		if _, err := shared.ReadAt(content[:], 0); err != nil || int(content[0]) != host {
 			return fmt.Errorf("rank %d read %v, %w", rank, content, err)
@@ -150,7 +150,7 @@ func TestSubgroup(t *testing.T) {
 			generations[i], errs = joinAll(t, 4, func(rank int) (*Group, error) {
 				parent := parents[members[rank]]
 				if i == 1 {
-					defer parent.Close(nil)
+					defer func() { _ = parent.Close(nil) }()
 				}
 				return parent.Subgroup(t.Context(), members)
 			})

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -126,6 +127,12 @@ func receive[T any](t *testing.T, c <-chan T) T {
 		t.Fatal("nothing arrived")
 		panic("unreachable")
 	}
+}
+
+func processorTime(t *testing.T) time.Duration {
+	var usage syscall.Rusage
+	check(t, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
 func descriptors(t *testing.T) int {

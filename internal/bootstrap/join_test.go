@@ -253,13 +253,14 @@ func TestManyRanksOverTCP(t *testing.T) {
 	if raceDetector || testing.Short() {
 		size, limit = 64, patience
 	}
-	before, start := descriptors(t), time.Now()
+	before, start, used := descriptors(t), time.Now(), processorTime(t)
 	m := fromElsewhere(t, newID(t, settings()))
 	groups, errs := joinAll(t, size, func(rank int) (*Group, error) { return m.attend(t.Context(), overTCP(), rank, size) })
 	check(t, errs...)
-	took, perRank := time.Since(start), (descriptors(t)-before)/size
-	t.Logf("%d ranks joined in %v, with %d descriptors each", size, took, perRank)
-	if took > limit || perRank > 24 {
+	// Processor time, unlike the clock, does not depend on what else the machine is doing.
+	used, perRank := processorTime(t)-used, (descriptors(t)-before)/size
+	t.Logf("%d ranks joined in %v, using %v of processor time and %d descriptors each", size, time.Since(start), used, perRank)
+	if used > limit || perRank > 24 {
 		t.Errorf("want at most %v and 24", limit)
 	}
 	check(t, together(size, func(rank int) error { return gatherRanks(t.Context(), groups[rank]) })...)

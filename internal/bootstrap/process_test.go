@@ -84,7 +84,7 @@ func obey(cfg *config.Config) error {
 		case "squat": // stands for a PyTorch store on MASTER_PORT
 			var listener net.Listener
 			if listener, err = net.Listen("tcp", ":"+os.Getenv("MASTER_PORT")); err == nil {
-				defer listener.Close()
+				defer func() { _ = listener.Close() }()
 				fmt.Println("listening")
 			}
 		case "fork":

@@ -64,7 +64,7 @@ func (g *Group) sendRights(ctx context.Context, ranks []int, tag uint64, rights 
 			if conn, errs[i] = g.await(ctx, request{forFile, rank, tag}); errs[i] != nil {
 				return
 			}
-			defer conn.Close()
+			defer func() { _ = conn.Close() }()
 			local, ok := conn.(*net.UnixConn)
 			if !ok {
 				errs[i] = fmt.Errorf("rank %d asked for a file over TCP", rank)
@@ -102,7 +102,7 @@ func (g *Group) receiveFile(ctx context.Context, owner int, tag uint64) (*os.Fil
 	control := make([]byte, unix.CmsgSpace(4))
 	n, controlSize, flags, _, err := conn.(*net.UnixConn).ReadMsgUnix(make([]byte, 1), control)
 	if err != nil || n == 0 {
-		return nil, blame(ctx, owner)
+		return nil, g.blame(ctx, owner)
 	}
 	if messages, _ := unix.ParseSocketControlMessage(control[:controlSize]); len(messages) == 1 {
 		if fds, _ := unix.ParseUnixRights(&messages[0]); len(fds) == 1 {

@@ -65,6 +65,8 @@ func (t *Table) Serve(ctx context.Context, conn net.Conn) {
 	for {
 		kind, body, err := wire.ReadFrame(in, MaxMessage)
 		switch {
+		case ctx.Err() != nil: // this end hung up, so the rank is not to blame
+			return
 		case err != nil:
 			t.Abandon(claim.Rank)
 			return

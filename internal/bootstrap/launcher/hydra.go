@@ -114,7 +114,7 @@ func openPMI(ctx context.Context, env *environment) (*pmi, error) {
 		return nil, err
 	}
 	file := os.NewFile(uintptr(fd), "PMI_FD")
-	defer file.Close()
+	defer func() { _ = file.Close() }()
 	conn, err := net.FileConn(file)
 	return &pmi{conn: conn, lines: bufio.NewScanner(conn)}, err
 }

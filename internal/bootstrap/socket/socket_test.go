@@ -116,7 +116,7 @@ func TestOtherUsersAreTurnedAway(t *testing.T) {
 			t.Error(err)
 			return
 		}
-		defer conn.Close()
+		defer func() { _ = conn.Close() }()
 		if wire.Introduce(conn, key) == nil {
 			t.Error("another user was admitted")
 		}

@@ -21,7 +21,7 @@ const goodbyeLag = 200 * time.Millisecond
 // ServeLifeline holds the connection open until the peer departs or this process ends. Where the kernel
 // cannot do that, the peer is left with its link and its timeout.
 func (m *Monitor) ServeLifeline(conn net.Conn, peer int) {
-	defer conn.Close()
+	defer func() { _ = conn.Close() }()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	tcp, ok := conn.(*net.TCPConn)
@@ -45,7 +45,7 @@ func (m *Monitor) followLifeline(rank int, n *neighbour) {
 	var confirmation [1]byte
 	conn, err := m.DialLifeline(n.ctx, rank)
 	if err == nil {
-		defer conn.Close()
+		defer func() { _ = conn.Close() }()
 		defer context.AfterFunc(n.ctx, func() { _ = conn.Close() })()
 		_, err = conn.Read(confirmation[:])
 	}

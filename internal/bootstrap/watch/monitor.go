@@ -13,6 +13,7 @@ package watch
 import (
 	"context"
 	"net"
+	"runtime"
 	"sync"
 	"time"
 )
@@ -151,13 +152,13 @@ func (m *Monitor) Close(farewell []byte) {
 	close(m.announcements)
 }
 
-// settle waits until done holds, or until nothing has changed for half a second. It counts short steps, so
-// that time during which this process did not run is not held against the others.
+// settle waits until done holds, or until nothing has changed for half a second. Time counts for a tenth while
+// this process is itself kept waiting for a core, because then the others probably are too.
 func (m *Monitor) settle(done func() bool) {
-	const step, patience = 50 * time.Millisecond, 10
+	const patience, step, prompt = 500 * time.Millisecond, 50 * time.Millisecond, 5 * time.Millisecond
 	ticker := time.NewTicker(step)
 	defer ticker.Stop()
-	for idle := 0; idle < patience; {
+	for idle := time.Duration(0); idle < patience; {
 		m.mu.Lock()
 		finished := done()
 		m.mu.Unlock()
@@ -167,8 +168,13 @@ func (m *Monitor) settle(done func() bool) {
 		select {
 		case <-m.changed:
 			idle = 0
-		case <-ticker.C:
-			idle++
+		case due := <-ticker.C:
+			runtime.Gosched() // a timer's goroutine jumps the queue
+			if time.Since(due) < prompt {
+				idle += step
+			} else {
+				idle += step / 10
+			}
 		}
 	}
 }

@@ -28,7 +28,7 @@ func shake(dialer, listener *tap, dialerKey, listenerKey Key) (dialerErr, listen
 	dialer.Conn, listener.Conn = net.Pipe()
 	done := make(chan error)
 	go func() {
-		defer listener.Close()
+		defer func() { _ = listener.Close() }()
 		done <- Admit(listener, listenerKey)
 	}()
 	dialerErr = Introduce(dialer, dialerKey)
