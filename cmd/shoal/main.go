@@ -33,6 +33,6 @@ func newRootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())
 	})
-	root.AddCommand(newRunCommand())
+	root.AddCommand(newRunCommand(), newBenchCommand(), newPlanCommand())
 	return root
 }

@@ -1,0 +1,84 @@
+package main
+
+import (
+	"encoding/json"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+)
+
+func benchJSON(t *testing.T, flags string) (report benchReport) {
+	t.Helper()
+	got := runShoal(t, strings.Fields("bench --json -n 2 -w 1 "+flags)...)
+	if err := json.Unmarshal([]byte(got.stdout), &report); err != nil || got.status != 0 || report.Wrong != 0 {
+		t.Fatalf("%s: %v, %+v", flags, err, got)
+	}
+	return report
+}
+
+func TestBenchRunsEveryCollective(t *testing.T) {
+	for collective, busFactor := range map[string]float64{
+		"allreduce": 4.0 / 3, "allgather": 2.0 / 3, "reducescatter": 2.0 / 3, "alltoall": 2.0 / 3, "gather": 2.0 / 3,
+		"scatter": 2.0 / 3, "broadcast": 1, "reduce": 1, "sendrecv": 1,
+	} {
+		report := benchJSON(t, collective+" --ranks 3 -b 12 -e 1M -f 17 -r 1 -u 1")
+		if len(report.Results) != 5 || report.Collective != collective || report.Ranks != 3 {
+			t.Errorf("%s: got %+v", collective, report)
+		}
+		for _, result := range report.Results {
+			if want := float64(result.Bytes) / result.Microseconds / 1e3 * busFactor; result.BusBW < 0.999*want || result.BusBW > 1.001*want {
+				t.Errorf("%s: got %+v, want a bus bandwidth of %v", collective, result, want)
+			}
+		}
+	}
+}
+
+func TestBenchFlagsShapeTheSweep(t *testing.T) {
+	for flags, rows := range map[string]int{
+		"-b 1K -e 1K -d all -o all":       6*8 + 6*5,
+		"-b 0 -e 3K -i 1K --touch -a 3":   4,
+		"-e 64 -m 3 -c 2 -z 1":            4,
+		"-e 64 -R 2 -z 3 --ranks 1":       4,
+		"broadcast -e 8 -r all --ranks 4": 4,
+	} {
+		if report := benchJSON(t, flags); len(report.Results) != rows {
+			t.Errorf("%s: got %d rows, want %d", flags, len(report.Results), rows)
+		}
+	}
+	if result := benchJSON(t, "-b 4K -e 4K --algo ring --proto ll").Results[0]; result.Algorithm != "ring" || result.Protocol != "ll" {
+		t.Errorf("got %+v", result)
+	}
+}
+
+func TestBenchIsOneRankUnderALauncher(t *testing.T) {
+	got := runShoal(t, "run", "-n", "3", "--no-prefix", "--", os.Args[0], "bench", "-b", "1K", "-e", "1K", "-n", "2")
+	rows := slices.DeleteFunc(slices.Collect(strings.Lines(got.stdout)), func(line string) bool { return line[0] == '#' })
+	if got.status != 0 || len(rows) != 1 || !strings.Contains(got.stdout, "Rank  2") || !strings.Contains(got.stdout, "values : 0 OK") {
+		t.Fatalf("got %+v", got)
+	}
+	columns := strings.Fields(rows[0])
+	if !slices.Equal(columns[:5], []string{"1024", "256", "float32", "sum", "-1"}) || columns[8] != "0" || columns[12] != "0" {
+		t.Errorf("got %q", columns)
+	}
+}
+
+func TestBenchRefusesBadFlags(t *testing.T) {
+	wantAdvice(t, map[string]string{
+		"bench barrier":           "use allreduce",
+		"bench -b 4X":             "--minbytes",
+		"bench -b 2M -e 1M":       "swap them",
+		"bench -e 1000T":          "lower --maxbytes",
+		"bench -i 1":              "raise --stepbytes",
+		"bench allgather -e 4":    "raise --maxbytes",
+		"bench -d quad":           "bfloat16",
+		"bench -o xor":            "--datatype int32",
+		"bench --ranks 0":         "--ranks is 0",
+		"bench reduce -r 2":       "--root is 2",
+		"bench -n 0":              "--iters is 0",
+		"bench -G 1":              "--device gpu",
+		"bench --device tpu":      "cpu or gpu",
+		"bench --algo quick":      "dda-flat",
+		"bench --device gpu -z 9": "--blocking is 9",
+	})
+}
