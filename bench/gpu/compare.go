@@ -1,0 +1,199 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/shoal/shoal/bench/internal/contest"
+	"github.com/shoal/shoal/internal/bench"
+	"github.com/shoal/shoal/internal/launch"
+)
+
+// ncclVariable passes the path of NCCL's library to the ranks.
+const ncclVariable = "BENCH_NCCL"
+
+// match is the referee's side of one job, whose ranks hold a communicator of each library.
+type match struct {
+	*settings
+	team      *contest.Team
+	workloads []bench.Workload
+	entered   []int // the contenders that got their buffers
+	result    result
+}
+
+// environment lets NCCL share a GPU, and gives both libraries the same limit on blocks: as many as
+// leave all ranks resident at once. Variables that are set already stay.
+func environment(ranks int) (env []string, blocks string) {
+	for _, setting := range []string{
+		"NCCL_MULTI_RANK_GPU_ENABLE=1", "NCCL_NVLS_ENABLE=0", "NCCL_SOCKET_IFNAME=lo", "NCCL_RAS_ENABLE=0",
+		"NCCL_IB_DISABLE=1", fmt.Sprint("NCCL_MAX_CTAS=", min(64, 128/ranks)),
+	} {
+		name, value, _ := strings.Cut(setting, "=")
+		if given := os.Getenv(name); given != "" {
+			value = given
+		}
+		if env = append(env, name+"="+value); name == "NCCL_MAX_CTAS" {
+			blocks = value
+		}
+	}
+	return env, blocks
+}
+
+// startMatch returns once Shoal's ranks have joined. They all have their context before any begins to.
+func startMatch(ctx context.Context, s *settings, ranks int) (*match, error) {
+	self, err := contest.Self()
+	if err != nil {
+		return nil, err
+	}
+	env, blocks := environment(ranks)
+	job := launch.Job{Ranks: ranks, Command: self, Env: append(env, ncclVariable+"="+s.nccl), Prefix: true}
+	team, err := contest.Start(ctx, "job", ranks, job)
+	if err != nil {
+		return nil, err
+	}
+	m := &match{settings: s, team: team, workloads: s.Workloads(ranks)}
+	joined, err := m.ask(request{Verb: verbJoinShoal})
+	if err != nil {
+		team.Close()
+		return nil, fmt.Errorf("join Shoal: %w", err)
+	}
+	m.result = result{Ranks: ranks, GPU: unix.ByteSliceToString(joined.Text[:]), MaxBlocks: blocks, ShoalJoin: joined.Microseconds / 1e3}
+	return m, nil
+}
+
+// fillKernelCache runs a job that only joins, so that the timed joins compile nothing.
+func fillKernelCache(ctx context.Context, s *settings) error {
+	ctx, cancel := s.Limit(ctx)
+	defer cancel()
+	m, err := startMatch(ctx, s, slices.Min(s.Ranks))
+	if err == nil {
+		m.team.Close()
+	}
+	return err
+}
+
+// ask returns rank 0's reply, with the outcome and the largest number of all ranks.
+func (m *match) ask(r request) (total reply, err error) {
+	replies, err := contest.Ask[reply](m.team, contest.Same(r))
+	for _, rank := range slices.Backward(replies) {
+		total.Add(rank.Outcome)
+		total.Number, total.Text = max(total.Number, rank.Number), rank.Text
+	}
+	return total, err
+}
+
+// compare returns what it has measured, even with an error.
+func compare(ctx context.Context, s *settings, ranks int) (result, error) {
+	ctx, cancel := s.Limit(ctx)
+	defer cancel()
+	m, err := startMatch(ctx, s, ranks)
+	if err != nil {
+		return result{}, err
+	}
+	defer m.team.Close()
+	steps := []func() error{m.joinNCCL, m.allocate, m.measureCopy}
+	// Eager comes first: once NCCL has been captured, its eager calls do extra work.
+	for _, mode := range s.modes {
+		steps = append(steps, func() error { return m.measure(mode) })
+	}
+	err = bench.Sequence(append(steps, m.measureScratch)...)()
+	return m.result, err
+}
+
+func (m *match) joinNCCL() error {
+	if !m.usesNCCL() {
+		return nil
+	}
+	id, err := m.ask(request{Verb: verbMakeID})
+	if err != nil {
+		return fmt.Errorf("load NCCL: %w", err)
+	}
+	joined, err := m.ask(request{Verb: verbJoinNCCL, ID: id.Text})
+	if err != nil {
+		return fmt.Errorf("join NCCL: %w", err)
+	}
+	m.result.NCCLJoin = joined.Microseconds / 1e3
+	m.result.NCCLVersion = fmt.Sprintf("%d.%d.%d", joined.Number/10000, joined.Number/100%100, joined.Number%100)
+	return nil
+}
+
+func (m *match) allocate() error {
+	for i, name := range m.contenders {
+		answer, err := m.ask(request{Verb: verbAllocate, Target: target{Contender: int64(i)}})
+		if err != nil {
+			return fmt.Errorf("allocate for %s: %w", name, err)
+		}
+		if answer.Number == 0 {
+			m.entered = append(m.entered, i)
+		} else {
+			m.result.LeftOut = append(m.result.LeftOut, name)
+		}
+	}
+	if len(m.entered) == 0 {
+		return fmt.Errorf("%s got no buffers", strings.Join(m.result.LeftOut, " and "))
+	}
+	return nil
+}
+
+func (m *match) measureCopy() error {
+	copied, err := m.ask(request{Verb: verbCopy})
+	if err != nil {
+		return fmt.Errorf("time a copy: %w", err)
+	}
+	m.result.CopyRate = 2 * float64(m.workloads[largest(m.workloads)].Bytes()) / copied.Microseconds / 1e3
+	return nil
+}
+
+func (m *match) measureScratch() error {
+	scratch, err := m.ask(request{Verb: verbScratch})
+	m.result.ScratchBytes = scratch.Number
+	return err
+}
+
+func (m *match) measure(mode string) error {
+	table := &contest.Table{Title: m.Title(m.result.Ranks) + ", " + mode}
+	var checks []func() error
+	for _, contender := range m.entered {
+		series := &contest.Series{Name: m.contenders[contender]}
+		table.Series = append(table.Series, series)
+		for i, w := range m.workloads {
+			ask := func(v verb) (reply, error) {
+				answer, err := m.ask(request{Verb: v, Target: target{int64(contender), int64(i), mode == "graph"}})
+				if err != nil {
+					err = fmt.Errorf("%s, %s, %s: %w", series.Name, bench.FormatSize(w.Bytes()), mode, err)
+				}
+				return answer, err
+			}
+			prepared, err := ask(verbPrepare)
+			if err != nil {
+				return err
+			}
+			point := &contest.Point{Bytes: w.Bytes(), Plan: prepared.Plan(), Batch: func() (float64, error) {
+				timed, err := ask(verbTime)
+				return timed.Microseconds, err
+			}}
+			series.Points = append(series.Points, point)
+			checks = append(checks, func() error {
+				checked, err := ask(verbCheck)
+				point.Wrong = checked.Wrong
+				return err
+			})
+		}
+	}
+	if err := table.Alternate(m.Rounds); err != nil {
+		return err
+	}
+	if err := bench.Sequence(checks...)(); err != nil {
+		return err
+	}
+	table.Compare(shoalOrdinary, ncclOrdinary, ncclOrdinary)
+	table.Compare(shoalLibrary, ncclOrdinary, ncclOrdinary)
+	table.Compare(shoalLibrary, ncclWindow, ncclWindow)
+	m.result.add(mode, table, m.workloads)
+	return nil
+}

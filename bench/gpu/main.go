@@ -1,0 +1,124 @@
+// Gpu compares Shoal with NCCL, with all ranks on one GPU under MPS. See ../README.md.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/shoal/shoal/bench/internal/contest"
+)
+
+// The contenders: a library, and the kind of memory that it works on.
+const (
+	shoalOrdinary = "shoal"
+	shoalLibrary  = "shoal-library"
+	ncclOrdinary  = "nccl"
+	ncclWindow    = "nccl-window"
+)
+
+var (
+	allContenders = []string{shoalOrdinary, shoalLibrary, ncclOrdinary, ncclWindow}
+	allModes      = []string{"eager", "graph"}
+)
+
+type settings struct {
+	contest.Settings
+	contenders, modes []string
+	nccl              string
+	calls             int
+	mps               bool
+}
+
+func parseSettings() (*settings, error) {
+	s := &settings{Settings: contest.Settings{
+		Ranks: []int{2, 4, 8}, Sizes: []string{"1K", "16K", "256K", "4M", "64M", "512M"}, Rounds: 7, Timeout: 45 * time.Second,
+	}}
+	pflag.StringVar(&s.nccl, "nccl", "", "path of NCCL's library (default: install it under "+contest.PeersDir+")")
+	withoutNCCL := pflag.Bool("no-nccl", false, "leave NCCL out")
+	pflag.StringSliceVar(&s.contenders, "contenders", slices.Clone(allContenders), "what to time")
+	pflag.StringSliceVar(&s.modes, "modes", slices.Clone(allModes), "how to launch the calls")
+	pflag.IntVar(&s.calls, "calls", 40, "calls per batch; fewer where they would move over 4 GiB")
+	pflag.BoolVar(&s.mps, "mps", true, "start a private MPS daemon")
+	if err := errors.Join(s.Parse(), choose(&s.contenders, allContenders), choose(&s.modes, allModes)); err != nil {
+		return nil, err
+	}
+	if *withoutNCCL {
+		s.contenders = slices.DeleteFunc(s.contenders, isNCCL)
+	}
+	if len(s.contenders) == 0 || s.calls < 1 {
+		return nil, errors.New("nothing to time: give a contender, and --calls of 1 or more")
+	}
+	return s, nil
+}
+
+// choose checks the names and puts them in the order of the known ones.
+func choose(names *[]string, known []string) error {
+	for _, name := range *names {
+		if !slices.Contains(known, name) {
+			return fmt.Errorf("%q is none of %s", name, strings.Join(known, ", "))
+		}
+	}
+	*names = slices.DeleteFunc(slices.Clone(known), func(name string) bool { return !slices.Contains(*names, name) })
+	return nil
+}
+
+func isNCCL(contender string) bool { return contender == ncclOrdinary || contender == ncclWindow }
+
+func (s *settings) usesNCCL() bool { return slices.ContainsFunc(s.contenders, isNCCL) }
+
+func main() { contest.Main(referee, serve) }
+
+func referee(ctx context.Context) (err error) {
+	s, err := parseSettings()
+	if err != nil {
+		return err
+	}
+	if s.usesNCCL() {
+		if s.nccl, err = findNCCL(ctx, s.nccl); err != nil {
+			return err
+		}
+	}
+	if s.mps {
+		stop, startErr := startMPS(ctx)
+		if startErr != nil {
+			return startErr
+		}
+		defer func() { err = errors.Join(err, stop()) }()
+	}
+	if err := fillKernelCache(ctx, s); err != nil {
+		return err
+	}
+	report := contest.Report{To: os.Stdout, JSON: s.JSON}
+	for _, ranks := range s.Ranks {
+		result, err := compare(ctx, s, ranks)
+		if len(result.Tables) > 0 {
+			report.Add(result, result.Tables, result.notes()...)
+		}
+		if err != nil {
+			return errors.Join(report.Err(), fmt.Errorf("%d ranks: %w", ranks, err))
+		}
+	}
+	return report.Err()
+}
+
+func findNCCL(ctx context.Context, path string) (string, error) {
+	if path == "" {
+		const library = "lib/libnccl.so.2"
+		// Of its dependencies it needs only a C++ library, newer than some systems have.
+		prefix, err := contest.Install(ctx, filepath.Join(contest.PeersDir, "nccl"), library,
+			"--no-deps", "nccl=2.32", "libstdcxx", "libgcc")
+		return filepath.Join(prefix, library), err
+	}
+	if info, err := os.Stat(path); err != nil || info.IsDir() {
+		return "", fmt.Errorf("--nccl %s is not a file: give the path of libnccl.so.2", path)
+	}
+	return filepath.Abs(path)
+}

@@ -1,0 +1,137 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/shoal/shoal"
+	"github.com/shoal/shoal/internal/bench"
+	"github.com/shoal/shoal/internal/dl"
+	"github.com/shoal/shoal/internal/plan"
+)
+
+const (
+	windowSymmetric = 1
+	windowAlignment = 4096
+)
+
+type ncclID [128]byte
+
+// ncclCollectives names NCCL's function for each collective. Their parameters differ only in whether
+// an operation and a root follow the type.
+var ncclCollectives = map[plan.Collective]string{
+	plan.AllReduce: "ncclAllReduce", plan.AllGather: "ncclAllGather", plan.ReduceScatter: "ncclReduceScatter",
+	plan.Broadcast: "ncclBroadcast", plan.Reduce: "ncclReduce", plan.AllToAll: "ncclAlltoAll",
+	plan.Gather: "ncclGather", plan.Scatter: "ncclScatter",
+}
+
+// nccl is the bench.Library of an NCCL communicator. Only one thread may use it.
+type nccl struct {
+	library *dl.Library
+	frame   *dl.Frame
+	gpu     *bench.GPU
+	version int32
+	comm    uintptr
+	rank    int
+}
+
+func loadNCCL(path string, gpu *bench.GPU) (*nccl, error) {
+	library, err := dl.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	n := &nccl{library: library, frame: dl.NewFrame(), gpu: gpu}
+	err = n.bind("ncclGetVersion", n.frame.Out(0))()
+	n.version = int32(n.frame.Word(0))
+	return n, err
+}
+
+// bind looks the function up once, so that a timed call is only the call.
+func (n *nccl) bind(name string, arguments ...uintptr) func() error {
+	function, found := n.library.Lookup(name)
+	if !found {
+		return func() error { return fmt.Errorf("this NCCL has no %s: use 2.30 or later", name) }
+	}
+	return func() error {
+		if status := int32(n.frame.Call(function, arguments...)); status != 0 {
+			return fmt.Errorf("%s: %s: %s", name, n.text("ncclGetErrorString", uintptr(status)), n.text("ncclGetLastError", 0))
+		}
+		return nil
+	}
+}
+
+func (n *nccl) text(name string, argument uintptr) string {
+	function, found := n.library.Lookup(name)
+	if !found {
+		return ""
+	}
+	return dl.String(n.frame.Call(function, argument))
+}
+
+func (n *nccl) newID() (ncclID, error) {
+	id := new(ncclID)
+	err := n.bind("ncclGetUniqueId", n.frame.Pin(id[:]))()
+	return *id, err
+}
+
+func (n *nccl) join(id ncclID, rank, ranks int) error {
+	// This is ncclCommInitRank with the id passed by address.
+	err := n.bind("ncclCommInitRankScalable", n.frame.Out(0), uintptr(ranks), uintptr(rank), 1, n.frame.Pin(id[:]), 0)()
+	n.comm, n.rank = n.frame.Word(0), rank
+	return err
+}
+
+// allocWindow returns memory for NCCL's symmetric kernels. It lasts until the process ends.
+func (n *nccl) allocWindow(bytes int) (shoal.Buffer, error) {
+	rounded := uintptr(bytes+windowAlignment-1) &^ (windowAlignment - 1)
+	if err := n.bind("ncclMemAlloc", n.frame.Out(0), rounded)(); err != nil {
+		return shoal.Buffer{}, err
+	}
+	address := n.frame.Word(0)
+	err := n.bind("ncclCommWindowRegister", n.comm, address, rounded, n.frame.Out(0), windowSymmetric)()
+	if err == nil && n.frame.Word(0) == 0 {
+		err = errors.New("NCCL offers no symmetric windows here")
+	}
+	return shoal.Device(address, shoal.Uint8, bytes), err
+}
+
+func (n *nccl) close() error {
+	if n.comm == 0 {
+		return nil
+	}
+	return n.bind("ncclCommDestroy", n.comm)()
+}
+
+// Bind implements bench.Library.
+func (n *nccl) Bind(_ context.Context, w bench.Workload, group []bench.Buffers) func() error {
+	var calls []func() error
+	onStream := func(name string, arguments ...uintptr) {
+		calls = append(calls, n.bind(name, append(arguments, n.comm, n.gpu.Stream)...))
+	}
+	count, datatype := uintptr(w.Count), uintptr(w.Type)
+	for _, buffers := range group {
+		src, dst := buffers.Src.Pointer(), buffers.Dst.Pointer()
+		if w.Collective == bench.SendRecv {
+			to, from := w.Neighbours(n.rank)
+			onStream("ncclSend", src, count, datatype, uintptr(to))
+			onStream("ncclRecv", dst, count, datatype, uintptr(from))
+			continue
+		}
+		arguments := []uintptr{src, dst, count, datatype}
+		if w.Collective.Reduces() {
+			arguments = append(arguments, uintptr(w.Op))
+		}
+		if w.Collective.Rooted() {
+			arguments = append(arguments, uintptr(w.Root))
+		}
+		onStream(ncclCollectives[w.Collective], arguments...)
+	}
+	if len(calls) == 1 {
+		return calls[0]
+	}
+	return bench.Sequence(n.bind("ncclGroupStart"), bench.Sequence(calls...), n.bind("ncclGroupEnd"))
+}
+
+// Wait implements bench.Library. If NCCL hangs, the referee's timeout ends the process.
+func (n *nccl) Wait(context.Context) error { return n.gpu.Synchronize() }

@@ -1,0 +1,59 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/shoal/shoal/bench/internal/contest"
+)
+
+func TestMain(m *testing.M) {
+	if os.Getenv("TEST_AS_COMMAND") == "" {
+		os.Exit(m.Run())
+	}
+	main()
+}
+
+func runHost(t *testing.T, flags ...string) (stdout []byte, stderr string, err error) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, os.Args[0], append(flags, "--json", "--sizes", "8,256K", "--batch", "1ms")...)
+	cmd.Env = append(os.Environ(), "TEST_AS_COMMAND=1", "GORACE=atexit_sleep_ms=0")
+	var printed strings.Builder
+	cmd.Stderr = &printed
+	stdout, err = cmd.Output()
+	return stdout, printed.String(), err
+}
+
+// Peers take part if an earlier run has installed them.
+func TestComparison(t *testing.T) {
+	openMPI := filepath.Join("..", "..", contest.PeersDir, "openmpi")
+	flags, contenders := []string{"--peers", openMPIWithUCX, "--openmpi", openMPI}, 2
+	if _, err := os.Stat(filepath.Join(openMPI, "bin", "mpiexec")); err != nil {
+		flags, contenders = []string{"--peers="}, 1
+	}
+	stdout, stderr, err := runHost(t, append(flags, "--rounds", "3")...)
+	var got result
+	if err != nil || json.Unmarshal(stdout, &got) != nil || len(got.Series) != contenders || len(got.Leads) != contenders-1 {
+		t.Fatalf("%v\n%s\n%s", err, stdout, stderr)
+	}
+	for _, point := range got.Find(shoalName).Points {
+		if len(point.Samples) != 3 || point.Microseconds <= 0 || point.Plan == "" || point.Allocations == nil {
+			t.Errorf("got %+v", point)
+		}
+	}
+}
+
+func TestTimeoutEndsTheRun(t *testing.T) {
+	_, stderr, err := runHost(t, "--peers=", "--rounds", "1000000", "--timeout", "300ms")
+	if err == nil || !strings.Contains(stderr, "see --timeout") {
+		t.Errorf("got %v: %s", err, stderr)
+	}
+}
