@@ -33,6 +33,8 @@ type Entry struct {
 	Shape  call.Packed
 	// Signature also tells a reader that the entry is whole.
 	Signature uint64
+	// Started and Finished are in nanoseconds on the engine's own clock; zero where unknown.
+	Started, Finished uint64
 }
 
 // Journal is a ring of recent calls.
@@ -41,7 +43,7 @@ type Journal [JournalLength]Entry
 // Record notes a call and returns its signature.
 func (j *Journal) Record(number uint64, shape call.Packed) uint64 {
 	signature := shape.Signature(number)
-	j[number%JournalLength] = Entry{number, shape, signature}
+	j[number%JournalLength] = Entry{Number: number, Shape: shape, Signature: signature}
 	return signature
 }
 

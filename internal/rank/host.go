@@ -21,7 +21,7 @@ import (
 // A rank holds at most 64 MiB. With a GPU, most of that is on the device.
 const (
 	hostBudget       = 60 << 20
-	hostBudgetByAGPU = 8 << 20
+	hostBudgetByAGPU = 5 << 20
 )
 
 func (r *Rank) openHost(ctx context.Context, all []introduction) (err error) {

@@ -106,10 +106,7 @@ func (r *Rank) open(ctx context.Context) error {
 	if r.GPU, err = gpu.New(ctx, options); err != nil {
 		return err
 	}
-	r.GPURouter = r.newRouter(tune.PeerGPU, files)
-	if !r.GPU.WholeLines() {
-		r.GPURouter.Costs.BytesPerMicrosecond[plan.LL128] = 0
-	}
+	r.GPURouter = r.newRouter(tune.PeerGPU(r.GPU.Blocks(), r.GPU.InlineBytes(), r.GPU.WholeLines()), files)
 	return nil
 }
 

@@ -8,6 +8,8 @@ import (
 
 // Costs prices the parts of a collective on one kind of link, in microseconds.
 type Costs struct {
+	// Start is what a call costs before its first message.
+	Start float64
 	// Hop is the latency of a message, and Message what each one adds to its rank's work.
 	Hop     [plan.NumProtocols]float64
 	Message float64
@@ -15,6 +17,14 @@ type Costs struct {
 	BytesPerMicrosecond [plan.NumProtocols]float64
 	// Fused scales the bandwidth term of the fused dda-tree all-reduce; zero if there is none.
 	Fused float64
+	// Inline replaces the ll protocol's prices for direct all-reduces whose chunks fit it.
+	Inline *InlineCosts
+}
+
+// InlineCosts prices the GPU's inline all-reduce kernels.
+type InlineCosts struct {
+	MaxChunkBytes            int
+	Hop, BytesPerMicrosecond float64
 }
 
 // SharedMemory was fitted to `shoal bench` on a 2-core AMD EPYC (Zen 3). There a flagged message still
@@ -26,12 +36,23 @@ var SharedMemory = Costs{
 	Fused:               0.6,
 }
 
-// PeerGPU was fitted to `shoal bench` on ranks that share one H100.
-var PeerGPU = Costs{
-	Hop:                 [...]float64{plan.LL: 2, plan.LL128: 2.2, plan.Simple: 4.5},
-	Message:             0.05,
-	BytesPerMicrosecond: [...]float64{plan.LL: 60e3, plan.LL128: 70e3, plan.Simple: 200e3},
-	Fused:               0.8,
+// PeerGPU was fitted to `shoal bench` on ranks that share one H200.
+func PeerGPU(blocks, inlineBytes int, wholeLines bool) Costs {
+	costs := Costs{
+		Start:               2.5,
+		Hop:                 [...]float64{plan.LL: 2.4, plan.LL128: 2.4, plan.Simple: 2.9},
+		Message:             0.2,
+		BytesPerMicrosecond: [...]float64{plan.LL: 90e3, plan.LL128: 105e3, plan.Simple: 10e3 * float64(blocks)},
+		Fused:               0.85,
+		Inline:              &InlineCosts{MaxChunkBytes: inlineBytes, Hop: 0.7, BytesPerMicrosecond: 130e3},
+	}
+	for _, protocol := range []plan.Protocol{plan.LL, plan.LL128} {
+		costs.BytesPerMicrosecond[protocol] = min(costs.BytesPerMicrosecond[protocol], costs.BytesPerMicrosecond[plan.Simple]/2)
+	}
+	if !wholeLines {
+		costs.BytesPerMicrosecond[plan.LL128] = 0
+	}
+	return costs
 }
 
 // effort is what an algorithm asks of its busiest rank.
@@ -67,9 +88,17 @@ func effortOf(c plan.Collective, algorithm plan.Algorithm, ranks int) effort {
 
 func (m *Costs) price(c plan.Collective, choice Choice, ranks, partBytes int) float64 {
 	e := effortOf(c, choice.Algorithm, ranks)
-	transfer := e.volume * float64(partBytes) / m.BytesPerMicrosecond[choice.Protocol]
-	if m.Fused != 0 && c == plan.AllReduce && choice.Algorithm == plan.DDATree && choice.Protocol == plan.Simple {
-		transfer *= m.Fused
+	start, hop, rate := m.Start, m.Hop[choice.Protocol], m.BytesPerMicrosecond[choice.Protocol]
+	if c == plan.AllReduce || c == plan.Barrier {
+		sliced := choice.Algorithm == plan.DDATree
+		switch {
+		case sliced && choice.Protocol == plan.Simple && m.Fused != 0:
+			rate /= m.Fused
+		case choice.Protocol != plan.LL || m.Inline == nil:
+		case sliced && partBytes <= ranks*m.Inline.MaxChunkBytes,
+			choice.Algorithm == plan.DDAFlat && partBytes <= m.Inline.MaxChunkBytes:
+			start, hop, rate = 0, m.Inline.Hop, m.Inline.BytesPerMicrosecond
+		}
 	}
-	return float64(e.hops)*m.Hop[choice.Protocol] + float64(e.messages)*m.Message + transfer
+	return start + float64(e.hops)*hop + float64(e.messages)*m.Message + e.volume*float64(partBytes)/rate
 }

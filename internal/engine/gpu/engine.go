@@ -40,7 +40,6 @@ type Engine struct {
 	monitor    *health.Monitor
 	device     *Device
 	rank       int
-	threads    int
 	geometry   geometry
 	sections   sections
 	wholeLines bool
@@ -70,7 +69,7 @@ type Engine struct {
 func New(ctx context.Context, options Options) (_ *Engine, err error) {
 	e := &Engine{
 		group: options.Group, monitor: options.Monitor, device: options.Device, rank: options.Group.Rank(),
-		threads: options.Device.Info().Threads, mappings: map[int]*mapping{},
+		mappings: map[int]*mapping{},
 	}
 	if e.geometry, err = newGeometry(options.Devices, options.MaxBlocks); err != nil {
 		return nil, err
@@ -180,6 +179,9 @@ func (e *Engine) at(offset int) driver.Ptr { return e.scratch.Bases[e.rank] + ui
 
 // Blocks returns the most blocks that one kernel has.
 func (e *Engine) Blocks() int { return e.geometry.blocks }
+
+// InlineBytes returns the longest chunk of an all-reduce that the inline kernels take; -1 if none.
+func (e *Engine) InlineBytes() int { return e.geometry.inlineCapacity() }
 
 // WholeLines reports whether the ll128 protocol is safe between all ranks.
 func (e *Engine) WholeLines() bool { return e.wholeLines }

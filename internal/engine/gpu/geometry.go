@@ -17,8 +17,8 @@ const (
 	maxLinks     = 256
 	minBlocks    = 8
 	maxSlotBytes = 64 << 10
-	// mailboxBudget, the programs and the host engine's share stay within 64 MiB.
-	mailboxBudget = 53 << 20
+	// scratchBudget, the pinned memory and the host engine's share stay within 64 MiB.
+	scratchBudget = 57 << 20
 	programBytes  = 1 << 20
 	// rowBytes is what a warp moves at once. The flagged protocols send whole rows.
 	rowBytes = 512
@@ -32,8 +32,8 @@ const (
 
 // geometry is how a rank's scratch is laid out. It is the same on all ranks.
 type geometry struct {
-	ranks, blocks int
-	slotBytes     int // of the simple protocol
+	ranks, blocks, threads int
+	slotBytes              int // of the simple protocol
 }
 
 func newGeometry(devices []driver.Info, maxBlocks int) (geometry, error) {
@@ -44,17 +44,18 @@ func newGeometry(devices []driver.Info, maxBlocks int) (geometry, error) {
 	if maxBlocks == 0 {
 		maxBlocks = defaultMaxBlocks
 	}
-	g := geometry{ranks: ranks, blocks: min(maxBlocks, max(minBlocks, maxLinks/ranks)), slotBytes: maxSlotBytes}
+	g := geometry{threads: devices[0].Threads, ranks: ranks, blocks: min(maxBlocks, max(minBlocks, maxLinks/ranks)), slotBytes: maxSlotBytes}
 	sharers := map[driver.UUID]int{}
 	for rank, device := range devices {
 		if sharers[device.UUID]++; sharers[device.UUID] > maxRanksPerDevice {
 			return geometry{}, fmt.Errorf("more than %d ranks share the GPU of rank %d; spread them over more GPUs",
 				maxRanksPerDevice, rank)
 		}
+		g.threads = min(g.threads, device.Threads)
 		// Blocks wait for their peers, so those of all ranks on a device must be resident together.
 		g.blocks = min(g.blocks, max(1, device.Processors/sharers[device.UUID]))
 	}
-	for g.mailboxesEnd() > mailboxBudget {
+	for g.sections().end > scratchBudget {
 		g.slotBytes /= 2
 	}
 	return g, nil
@@ -118,9 +119,9 @@ func (g *geometry) mailboxesEnd() int { return g.mailbox(transferLinks, g.blocks
 
 // sections holds the offsets of what follows the mailboxes.
 type sections struct {
-	links, blocks                       [2]int // by kind of link
-	troubled, layout, windows, programs int
-	end                                 int
+	links, blocks                               [2]int // by kind of link
+	troubled, layout, windows, programs, inline int
+	end                                         int
 }
 
 func (g *geometry) sections() sections {
@@ -137,6 +138,9 @@ func (g *geometry) sections() sections {
 	s.troubled = take(8)
 	s.layout = take(unsafe.Sizeof(kernels.LayoutArgs{}.Values))
 	s.windows = take(uintptr(call.MaxWindows * g.ranks * 8))
+	if g.ranks <= kernels.MaxInlineRanks {
+		s.inline = take(uintptr(g.blocks * g.ranks * kernels.InlineSlots * kernels.InlineSlotBytes))
+	}
 	s.programs = take(programBytes)
 	return s
 }

@@ -13,6 +13,7 @@ import (
 type arguments struct {
 	plan      kernels.PlanArgs
 	allReduce kernels.AllReduceArgs
+	inline    kernels.InlineArgs
 	layout    kernels.LayoutArgs
 	transfers kernels.TransferArgs
 	pending   []pendingTransfer
@@ -101,14 +102,25 @@ func (e *Engine) launchCollective(c *call.Call, o *order) error {
 		Type: uint32(c.Type), Op: uint32(c.Op), Divisor: uint32(c.Divisor(e.geometry.ranks)),
 	}
 	set := e.device.kernels.For(&c.Shape)
-	if e.geometry.fuses(c) {
+	switch division.form {
+	case inline:
+		kernel, args := set.InlineFlat, &e.args.inline
+		if c.Algorithm == plan.DDATree {
+			kernel = set.InlineTree
+		}
+		args.Collective = common
+		for rank, base := range e.scratch.Bases {
+			args.Areas[rank] = base + uintptr(e.sections.inline)
+		}
+		return e.device.Launch(kernel, division.blocks, division.pieceBytes/inlineBytes, argument(args), o.stream)
+	case staged:
 		args := &e.args.allReduce
 		*args = kernels.AllReduceArgs{Collective: common}
 		if e.windows.Any() {
 			args.Windows = e.at(e.sections.windows)
 			args.Location = [2]uint64{e.windows.Locate(e.rank, &c.Src), e.windows.Locate(e.rank, &c.Dst)}
 		}
-		return e.device.Launch(set.AllReduce, division.blocks, e.threads, argument(args), o.stream)
+		return e.device.Launch(set.AllReduce, division.blocks, e.geometry.threads, argument(args), o.stream)
 	}
 
 	program, records, err := e.install(c.Route, o)
@@ -130,7 +142,7 @@ func (e *Engine) launchCollective(c *call.Call, o *order) error {
 			return err
 		}
 	}
-	return e.device.Launch(set.Plan[c.Protocol], division.blocks, e.threads, argument(args), o.stream)
+	return e.device.Launch(set.Plan[c.Protocol], division.blocks, e.geometry.threads, argument(args), o.stream)
 }
 
 // passLayout points the kernel to per-rank counts, first putting them on the device if they are not.
@@ -151,5 +163,5 @@ func (e *Engine) passLayout(c *call.Call, args *kernels.PlanArgs, stream driver.
 			store.Values[place][i], store.Values[2+place][i] = int64(part.Count), int64(part.Offset)
 		}
 	}
-	return e.device.Launch(e.device.kernels.StoreLayout, 1, e.threads, argument(store), stream)
+	return e.device.Launch(e.device.kernels.StoreLayout, 1, e.geometry.threads, argument(store), stream)
 }

@@ -82,10 +82,10 @@ func (c *encoder) addStep(step plan.Step) error {
 			return fmt.Errorf("a move with %d sources and %d targets is too wide for a GPU", len(m.From), len(m.To))
 		}
 		if i == 0 || int(c.steps[len(c.steps)-1].Operands)+len(refs) > kernels.MaxOperands {
-			c.steps = append(c.steps, kernels.StepRecord{FirstOperand: uint32(len(c.operands)), Lag: uint32(step.Lag)})
+			c.steps = append(c.steps, kernels.StepRecord{FirstOperand: uint32(len(c.operands)), Lag: uint16(step.Lag)})
 		}
 		record := &c.steps[len(c.steps)-1]
-		common := kernels.OperandRecord{Move: uint16(record.Moves), Sources: uint8(len(m.From)), Targets: uint8(len(m.To))}
+		common := kernels.OperandRecord{Move: record.Moves, Sources: uint8(len(m.From)), Targets: uint8(len(m.To))}
 		common.ExtentPlace, common.ExtentPart, common.ExtentSlice = c.locate(m.Extent())
 		if m.Final {
 			common.Final = 1
@@ -97,7 +97,11 @@ func (c *encoder) addStep(step plan.Step) error {
 			c.operands = append(c.operands, operand)
 		}
 		record.Moves++
-		record.Operands += uint32(len(refs))
+		record.Operands += uint16(len(refs))
+		record.Reciprocal = uint32(call.CeilDiv(1<<31, int(record.Moves)))
+		if len(m.From) > 1 || m.Final {
+			record.Widest = max(record.Widest, uint16(len(m.From)))
+		}
 	}
 	return nil
 }

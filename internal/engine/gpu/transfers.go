@@ -111,7 +111,7 @@ func (e *Engine) launchWaves(pending []pendingTransfer, stream driver.Stream) er
 		}
 	}
 	if len(pending) <= kernels.FewCapacity {
-		return e.device.Launch(e.device.kernels.FewTransfers, blocks, e.threads, argument(args)[:kernels.FewTransfersBytes], stream)
+		return e.device.Launch(e.device.kernels.FewTransfers, blocks, e.geometry.threads, argument(args)[:kernels.FewTransfersBytes], stream)
 	}
-	return e.device.Launch(e.device.kernels.ManyTransfers, blocks, e.threads, argument(args), stream)
+	return e.device.Launch(e.device.kernels.ManyTransfers, blocks, e.geometry.threads, argument(args), stream)
 }

@@ -11,6 +11,7 @@
 struct AllReduceState {
   Session session;
   Moves table;
+  Batch batches[2];  // the reduction, and the copies
 };
 
 DEVICE bool serves_peer(const Comm& comm) { return threadIdx.x < comm.size && threadIdx.x != comm.rank; }
@@ -23,31 +24,32 @@ DEVICE u32 in_slice(const Collective& call, u32 owner, u64 from, u32 most) {
   return within(start + from, most, smaller(start + call.chunk_bytes, call.part_bytes));
 }
 
-// Move 0 is the reduction; moves 1+2r and 2+2r go to and come from rank r.
-DEVICE void prepare_round(const Collective& call, AllReduceState& state, u32 round, u32 rounds) {
+// Move 0 is the reduction. A push to each peer and a fetch from each follow.
+DEVICE void prepare_round(const Collective& call, AllReduceState& state, u32 round, u32 turns) {
   const Comm& comm = call.comm;
-  const u32 r = threadIdx.x, size = comm.size, first = size + 2 + 4 * r;
+  const u32 r = threadIdx.x, size = comm.size;
   Link& link = state.session.links[r];
   Operand* operands = state.table.operands;
-  Move* moves = state.table.moves;
-  // Earlier than the first piece, `turn` wraps to a huge number.
-  auto start = [&](u32 turn) { return (blockIdx.x + u64(turn) * gridDim.x) * call.piece_bytes; };
+  // Before its first piece, a stage's turn wraps to a huge number.
+  auto start = [&](u32 turn) { return u64(blockIdx.x + turn * gridDim.x) * call.piece_bytes; };
   auto bytes = [&](u32 owner, u32 turn) {
-    return turn < rounds - 2 ? in_slice(call, owner, start(turn), call.piece_bytes) : 0;
+    return turn < turns ? in_slice(call, owner, start(turn), call.piece_bytes) : 0;
   };
   auto in = [&](u32 place, u32 turn) { return call.buffer[place] + r * call.chunk_bytes + start(turn); };
 
   const u32 reduced = bytes(comm.rank, round - 1);
-  const u32 pushed = r != comm.rank ? bytes(r, round) : 0, fetched = r != comm.rank ? bytes(r, round - 2) : 0;
-  moves[1 + 2 * r] = {pushed, u16(first), 1, 1, 0};
-  moves[2 + 2 * r] = {fetched, u16(first + 2), 1, 1, 0};
   if (r == comm.rank) {
-    moves[0] = {reduced, 0, u8(size), 2, 1};
+    state.table.moves[0] = {reduced, 0, u8(size), 2, 1};
     operands[r].at = in(kInput, round - 1);
     operands[size].at = slot(comm, link.in, (round - 1) % 2);
     operands[size + 1].at = in(kOutput, round - 1);
     return;
   }
+  // Each rank starts with another peer, which spreads the load over the links.
+  const u32 order = r > comm.rank ? r - comm.rank : r + size - comm.rank, first = size + 2 + 4 * r;
+  const u32 pushed = bytes(r, round);
+  state.table.moves[order] = {pushed, u16(first), 1, 1, 0};
+  state.table.moves[size - 1 + order] = {bytes(r, round - 2), u16(first + 2), 1, 1, 0};
   operands[r].at = slot(comm, link.in, (round - 1) % 2);
   operands[first].at = in(kInput, round);
   operands[first + 1].at = slot(comm, link.out, round % 2);
@@ -84,21 +86,21 @@ DEVICE bool meet_in_windows(const AllReduceArgs& args, AllReduceState& state) {
   return true;
 }
 
-// In round 0 a block takes the start of its share of the slice; a move's length has 32 bits.
-DEVICE bool prepare_direct_round(const Collective& call, AllReduceState& state, u32 round, u64 share) {
-  constexpr u32 kSpan = 1u << 30;
+// A move's length has 31 bits, so a direct round covers this much of the slice.
+constexpr u32 kDirectSpan = 1u << 30;
+
+// All blocks share the one move. Were each to take a range of its own, they would together keep more
+// pages open than the GPU can translate.
+DEVICE void prepare_direct_round(const Collective& call, AllReduceState& state, u32 round) {
   const Comm& comm = call.comm;
   const u32 r = threadIdx.x;
-  const u64 from = blockIdx.x * share + u64(round) * kSpan;
-  const u32 most = within(u64(round) * kSpan, kSpan, share), bytes = in_slice(call, comm.rank, from, most);
-  const u64 advance = round == 0 ? comm.rank * call.chunk_bytes + from : kSpan;
-  char*& input = state.table.operands[r].at;
-  char*& output = state.table.operands[comm.size + r].at;
-  input += advance;
-  output += advance;
+  const u64 from = u64(round) * kDirectSpan, advance = round == 0 ? comm.rank * call.chunk_bytes : kDirectSpan;
+  const u32 bytes = in_slice(call, comm.rank, from, kDirectSpan);
+  state.table.operands[r].at += advance;
+  state.table.operands[comm.size + r].at += advance;
   if (r == comm.rank) state.table.moves[0] = {bytes, 0, u8(comm.size), u8(comm.size), 1};
-  if (r != comm.rank) state.session.links[r].bytes_sent += bytes + in_slice(call, r, from, most);
-  return (u64(input) | u64(output)) % kPackBytes != 0;
+  if (r != comm.rank && blockIdx.x == 0)
+    state.session.links[r].bytes_sent += bytes + in_slice(call, r, from, kDirectSpan);
 }
 
 template <class Math>
@@ -106,36 +108,46 @@ DEVICE void run_allreduce(const AllReduceArgs& args, AllReduceState& state) {
   const Collective& call = args.call;
   const Comm& comm = call.comm;
   Session& s = state.session;
-  open_collective(call, s);
-  if (threadIdx.x == kWarp) state.table.arithmetic = {call.type, call.op, call.divisor, 0, {}};
-  if (sync_block_any(threadIdx.x == blockDim.x - 1 && s.failed)) return;
+  if (threadIdx.x == kWarp) {
+    state.table.arithmetic = {call.type, call.op, call.divisor, 0, {}};
+    state.batches[0] = batch_of(1, comm.size);
+    state.batches[1] = batch_of(2 * comm.size - 2, 0);
+  }
+  if (sync_block_any(!open_collective(call, s))) return;
+  count_call(comm, s.number);
   // The rounds pace themselves, but earlier calls may have left messages in the slots.
   if (sync_block_any(serves_peer(comm) && !await_room(comm, s, threadIdx.x, 0))) return;
 
   const bool direct = args.windows != nullptr && meet_in_windows(args, state);
   if (args.windows != nullptr && sync_block_any(s.failed)) return;
-  const u64 share = (u64(call.pieces) + gridDim.x - 1) / gridDim.x * call.piece_bytes;
   // Direct, the last round only waits for the peers' stores. Staged, the last two drain the pipeline.
-  const u32 rounds = direct ? u32(share >> 30) + 2 : (call.pieces - blockIdx.x + gridDim.x - 1) / gridDim.x + 2;
-  for (u32 round = 0; round < rounds; round++) {
-    bool misaligned = false;
+  const u32 turns =
+      direct ? u32(call.chunk_bytes / kDirectSpan) : (call.pieces - blockIdx.x + gridDim.x - 1) / gridDim.x;
+#pragma unroll 1
+  for (u32 round = 0; round < turns + 2; round++) {
+    u64 addresses = 0;
     if (threadIdx.x < comm.size) {
-      if (direct) {
-        misaligned = prepare_direct_round(call, state, round, share);
-      } else {
-        prepare_round(call, state, round, rounds);
-        misaligned = (u64(call.buffer[kInput]) | u64(call.buffer[kOutput])) % kPackBytes != 0;
-      }
+      direct ? prepare_direct_round(call, state, round) : prepare_round(call, state, round, turns);
+      const Operand* operands = &state.table.operands[threadIdx.x];
+      addresses = direct ? u64(operands[0].at) | u64(operands[comm.size].at)
+                         : u64(call.buffer[kInput]) | u64(call.buffer[kOutput]);
       if (round > 0 && serves_peer(comm)) await_message(comm, s, threadIdx.x, message_signature(call, s));
     }
-    const bool ragged = sync_block_any(misaligned);
+    const bool ragged = sync_block_any(addresses % kPackBytes != 0);
     if (s.failed) return;
-    make_moves<Math>(state.table, direct ? 1 : 1 + 2 * comm.size, ragged);
+#pragma unroll 1
+    for (u32 batch = 0; batch < (direct ? 1 : 2); batch++) {
+      Team team = block_team();
+      if (direct) team = {blockIdx.x * team.size + team.index, gridDim.x * team.size};
+      const u32 longest = batch == 0 ? state.table.moves[0].bytes : round == turns && turns == 1 ? 0 : call.piece_bytes;
+      make_moves<Math>(state.table, batch, state.batches[batch], longest, ragged, team);
+    }
     sync_block();  // the round's data is complete before the header says so
     if (serves_peer(comm)) {
       Link& link = s.links[threadIdx.x];
-      round + 1 < rounds ? publish(link, link.sent++, message_signature(call, s)) : release(link, link.received);
+      round <= turns ? publish(link, link.sent++, message_signature(call, s)) : release(link, link.received);
     }
   }
+  record_end(comm, s.number);
   close_links(comm, s);
 }

@@ -16,6 +16,17 @@ DEVICE u32 type_bytes(u32 type) { return 0x112842884411ull >> (4 * type) & 15; }
 DEVICE u32 canonical(float value) { return value == value ? as_bits(value) : 0x7fffffffu; }
 DEVICE u64 canonical(double value) { return value == value ? as_bits(value) : 0x7fffffffffffffffull; }
 
+struct Floats {
+  float value[4];
+};
+
+// Exact division is long, and in line it would crowd the loops that mostly do without it.
+OUTLINED Floats divide_floats(Floats sums, u32 divisor) {
+#pragma unroll
+  for (u32 i = 0; i < 4; i++) sums.value[i] /= float(divisor);
+  return sums;
+}
+
 // The sums that training and serving spend their time in.
 template <u32 kType>
 struct FloatSum {
@@ -44,7 +55,11 @@ struct FloatSum {
   DEVICE Pack finish(u32 divisor) {
     if (divisor != 0) {
 #pragma unroll
-      for (u32 i = 0; i < 4 * kPerWord; i++) sum[i] /= float(divisor);
+      for (u32 i = 0; i < 4 * kPerWord; i += 4) {
+        const Floats quotients = divide_floats({{sum[i], sum[i + 1], sum[i + 2], sum[i + 3]}}, divisor);
+#pragma unroll
+        for (u32 j = 0; j < 4; j++) sum[i + j] = quotients.value[j];
+      }
     }
     Pack p;
 #pragma unroll

@@ -1,9 +1,11 @@
 // The kernels of collectives, for the arithmetic that SHOAL_MATH names.
 #include "allreduce.cuh"
+#include "inline.cuh"
 #include "plan.cuh"
 
 static_assert(sizeof(PlanArgs) == SHOAL_PLAN_ARGS && sizeof(AllReduceArgs) == SHOAL_ALLREDUCE_ARGS &&
-                  sizeof(Link) == SHOAL_LINK && sizeof(Status) == SHOAL_STATUS && sizeof(Mailbox) == SHOAL_MAILBOX,
+                  sizeof(Link) == SHOAL_LINK && sizeof(Status) == SHOAL_STATUS && sizeof(Mailbox) == SHOAL_MAILBOX &&
+                  sizeof(InlineArgs) == SHOAL_INLINE_ARGS,
               "layout.cuh and layout.go differ");
 
 typedef FloatSum<kFloat32> Float32Sum;
@@ -29,3 +31,7 @@ KERNEL(allreduce, AllReduceArgs, args) {
   SHARED(AllReduceState, state);
   run_allreduce<SHOAL_MATH>(args, state);
 }
+
+KERNEL(inline_flat, InlineArgs, args) { run_inline<SHOAL_MATH, false>(args); }
+
+KERNEL(inline_tree, InlineArgs, args) { run_inline<SHOAL_MATH, true>(args); }

@@ -12,23 +12,41 @@ import (
 	"github.com/shoal/shoal/internal/engine/gpu/kernels"
 )
 
-var spillReport = regexp.MustCompile(`properties for (\w+)\s.*?(\d+) bytes spill stores`)
+var stackReport = regexp.MustCompile(`properties for (\w+)\s.*?(\d+) bytes stack frame`)
+
+// A few loop counters may live on the stack. A larger frame means that data does, which halves the speed.
+const maxStackBytes = 96
 
 func TestKernelsCompileWithNVRTC(t *testing.T) {
-	for _, module := range kernels.Modules() {
-		t.Run(module.Defines[0], func(t *testing.T) {
-			t.Parallel()
-			code, log, err := cuda.Compile(module, "sm_90", driver.Options{Compiler: os.Getenv("SHOAL_NVRTC")})
-			if errors.Is(err, cuda.ErrNoCompiler) {
-				t.Skip(err)
-			}
-			if err != nil || len(code) == 0 {
-				t.Fatalf("%d bytes of code: %v", len(code), err)
-			}
-			t.Log(len(code), log)
-			for _, report := range spillReport.FindAllStringSubmatch(log, -1) {
-				_, _ = strconv.Atoi(report[2])
-			}
-		})
+	for _, target := range []string{"sm_80", "sm_90"} {
+		for _, module := range kernels.Modules() {
+			t.Run(target+"/"+module.Defines[0], func(t *testing.T) {
+				t.Parallel()
+				checkModule(t, module, target)
+			})
+		}
+	}
+}
+
+func checkModule(t *testing.T, module driver.Module, target string) {
+	_, log, err := cuda.Compile(module, target, driver.Options{Compiler: os.Getenv("SHOAL_NVRTC")})
+	if errors.Is(err, cuda.ErrNoCompiler) && os.Getenv("CI") == "" {
+		t.Skip(err)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	frames := map[string]int{}
+	for _, report := range stackReport.FindAllStringSubmatch(log, -1) {
+		frames[report[1]], _ = strconv.Atoi(report[2])
+	}
+	for _, kernel := range module.Kernels {
+		frame, compiled := frames[kernel]
+		if !compiled {
+			t.Errorf("the compiler did not report on %s:\n%s", kernel, log)
+		}
+		if frame > maxStackBytes && module.Defines[0] != "SHOAL_MATH=AnyMath" {
+			t.Errorf("%s has a stack frame of %d bytes", kernel, frame)
+		}
 	}
 }

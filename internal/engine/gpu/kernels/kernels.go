@@ -34,8 +34,8 @@ var mathNames = [numMaths]string{"Float32Sum", "Float16Sum", "BFloat16Sum", "Any
 
 // Collectives is the kernels for one arithmetic.
 type Collectives struct {
-	Plan      [plan.NumProtocols]driver.Kernel
-	AllReduce driver.Kernel
+	Plan                              [plan.NumProtocols]driver.Kernel
+	AllReduce, InlineFlat, InlineTree driver.Kernel
 }
 
 // Set is every kernel, loaded on one device.
@@ -51,12 +51,12 @@ func Modules() []driver.Module {
 	for _, math := range mathNames {
 		modules = append(modules, driver.Module{
 			Files: source, Main: "collectives.cu",
-			Kernels: []string{"plan_ll", "plan_ll128", "plan_simple", "allreduce"},
+			Kernels: []string{"plan_ll", "plan_ll128", "plan_simple", "allreduce", "inline_flat", "inline_tree"},
 			Defines: []string{
 				"SHOAL_MATH=" + math,
 				size("PLAN_ARGS", unsafe.Sizeof(PlanArgs{})), size("ALLREDUCE_ARGS", unsafe.Sizeof(AllReduceArgs{})),
 				size("LINK", unsafe.Sizeof(Link{})), size("STATUS", unsafe.Sizeof(Status{})),
-				size("MAILBOX", unsafe.Sizeof(Mailbox{})),
+				size("MAILBOX", unsafe.Sizeof(Mailbox{})), size("INLINE_ARGS", unsafe.Sizeof(InlineArgs{})),
 			},
 		})
 	}
@@ -81,7 +81,7 @@ func Load(device driver.Device, options driver.Options) (*Set, error) {
 	for math, k := range loaded[:numMaths] {
 		set.collectives[math] = Collectives{
 			Plan:      [plan.NumProtocols]driver.Kernel{plan.LL: k[0], plan.LL128: k[1], plan.Simple: k[2]},
-			AllReduce: k[3],
+			AllReduce: k[3], InlineFlat: k[4], InlineTree: k[5],
 		}
 	}
 	return set, nil

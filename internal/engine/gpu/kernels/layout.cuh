@@ -6,6 +6,7 @@ constexpr u32 kMaxRanks = 64;
 constexpr u32 kDepth = 4;
 constexpr u32 kJournalLength = 64;
 constexpr u32 kMaxOperands = 384;  // in one step
+constexpr u32 kMaxInlineRanks = 8, kInlineSlots = 3, kInlineSlotBytes = 8192;
 constexpr u64 kNumberStride = 0x9e3779b97f4a7c15;
 constexpr u64 kPrivate = ~0ull;  // the location of memory that is in no window
 constexpr u32 kOffsetBits = 48;
@@ -56,11 +57,13 @@ struct alignas(16) Link {
 
 struct alignas(16) BlockState {
   u64 calls;
-  u64 busy;
+  u64 inline_calls;
+  u64 busy, padding;
 };
 
 struct Entry {
   u64 number, shape[2], signature;
+  u64 started, finished;
 };
 
 struct Waiting {
@@ -73,7 +76,7 @@ struct Status {
   u64 trouble, activity, peer, call, got, want;
   u64 padding;
   Entry journal[kJournalLength];
-  Waiting waiting[3][kMaxRanks];  // by activity
+  Waiting waiting[3 * kMaxRanks];  // by activity, then peer
 };
 
 struct Comm {
@@ -101,8 +104,17 @@ struct alignas(16) LaneRecord {
   u32 first_step, steps, max_lag, padding;
 };
 
+// Moves that are made together.
+struct Batch {
+  u16 moves;
+  u16 widest;      // the most sources of a reduction; 0 if all are copies
+  u32 reciprocal;  // 2^31 / moves, rounded up
+};
+
 struct alignas(16) StepRecord {
-  u32 first_operand, operands, moves, lag;
+  u32 first_operand;
+  u16 operands, lag;
+  Batch batch;
 };
 
 struct alignas(16) OperandRecord {
@@ -135,6 +147,11 @@ struct AllReduceArgs {
   Collective call;
   char* const* windows;  // by window, then rank; null while there is none
   u64 location[2];
+};
+
+struct InlineArgs {
+  Collective call;
+  char* areas[kMaxInlineRanks];  // by rank; each holds kInlineSlots for every block and peer
 };
 
 struct Transfer {

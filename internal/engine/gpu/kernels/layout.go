@@ -17,6 +17,10 @@ const (
 	MaxOperands  = 384
 	FewCapacity  = 4
 	ManyCapacity = 160
+
+	MaxInlineRanks  = 8
+	InlineSlots     = 3
+	InlineSlotBytes = 8192
 )
 
 // What a block may be waiting in.
@@ -52,7 +56,7 @@ type Link struct {
 }
 
 // BlockState is what a block keeps between kernels, apart from its links.
-type BlockState struct{ Calls, Busy uint64 }
+type BlockState struct{ Calls, InlineCalls, Busy, _ uint64 }
 
 // Waiting is a long wait for one peer.
 type Waiting struct{ Present, Call, Progress atomic.Uint64 }
@@ -90,7 +94,12 @@ type Collective struct {
 type LaneRecord struct{ FirstStep, Steps, MaxLag, _ uint32 }
 
 // StepRecord is one record of a program.
-type StepRecord struct{ FirstOperand, Operands, Moves, Lag uint32 }
+type StepRecord struct {
+	FirstOperand  uint32
+	Operands, Lag uint16
+	Moves, Widest uint16
+	Reciprocal    uint32
+}
 
 // OperandRecord is one record of a program.
 type OperandRecord struct {
@@ -124,6 +133,12 @@ type AllReduceArgs struct {
 	Collective
 	Windows  driver.Ptr
 	Location [2]uint64
+}
+
+// InlineArgs is the argument of the fused all-reduces under the ll protocol.
+type InlineArgs struct {
+	Collective
+	Areas [MaxInlineRanks]driver.Ptr
 }
 
 // Transfer is one send or receive.

@@ -22,7 +22,9 @@ struct Session {
 
 // Counts the turns of one wait, and shows the wait to the host when it grows long.
 struct Patience {
+  static constexpr u32 kNothing = ~0u;
   u32 turns = 0;
+  u32 shown = kNothing;
 
   DEVICE bool aborted(const Comm& comm, u32 activity, u32 peer, u64 call, u32 progress) {
     if (++turns < SHOAL_EAGER_SPINS) {
@@ -31,17 +33,19 @@ struct Patience {
     }
     spin_sleep();
     if (turns % kSleepsPerReport != 0) return false;
+    if (shown != activity * kMaxRanks + peer) end(comm);
     turns = SHOAL_EAGER_SPINS;
-    Waiting* waiting = &comm.status->waiting[activity][peer];
+    shown = activity * kMaxRanks + peer;
+    Waiting* waiting = &comm.status->waiting[shown];
     store_relaxed(&waiting->call, call);
     store_relaxed(&waiting->progress, progress);
     store_relaxed(&waiting->present, 1);
     return load_relaxed(&comm.status->abort) != 0;
   }
 
-  DEVICE void end(const Comm& comm, u32 activity, u32 peer) {
-    if (turns >= SHOAL_EAGER_SPINS) store_relaxed(&comm.status->waiting[activity][peer].present, 0);
-    turns = 0;
+  DEVICE void end(const Comm& comm) {
+    if (shown != kNothing) store_relaxed(&comm.status->waiting[shown].present, 0);
+    *this = {};
   }
 };
 
@@ -109,7 +113,7 @@ DEVICE bool await_room(const Comm& comm, Session& s, u32 peer, u32 allowed) {
       return false;
     }
   }
-  patience.end(comm, kCollective, peer);
+  patience.end(comm);
   return true;
 }
 
@@ -125,41 +129,65 @@ DEVICE void await_message(const Comm& comm, Session& s, u32 peer, u64 signature)
       return;
     }
   }
-  patience.end(comm, kCollective, peer);
+  patience.end(comm);
   link.received++;
 }
 
-// Loads the block's links. The last thread claims the block, and gets its count of calls. A block that
-// was aborted stays claimed, which keeps replayed graphs from going on.
-DEVICE bool open_links(const Comm& comm, Session& s, u64& calls) {
-  if (threadIdx.x < comm.size) s.links[threadIdx.x] = comm.links[blockIdx.x * comm.size + threadIdx.x];
-  if (threadIdx.x != blockDim.x - 1) return false;
-  BlockState* block = &comm.blocks[blockIdx.x];
-  calls = block->calls;
-  s.failed = exchange_local(&block->busy, 1) != 0;
-  if (s.failed) report(comm.status, comm.troubled, kOverlappingCalls, 0, 0, 0, 0, 0);
-  return !s.failed;
+// One thread claims its block for the length of a kernel. A block that was aborted stays claimed, which
+// keeps replayed graphs from going on.
+DEVICE u64 claim_block(const Comm& comm) { return exchange_local(&comm.blocks[blockIdx.x].busy, 1); }
+
+DEVICE bool check_claim(const Comm& comm, u64 was_busy) {
+  if (was_busy) report(comm.status, comm.troubled, kOverlappingCalls, 0, 0, 0, 0, 0);
+  return !was_busy;
 }
 
-// Numbers the call on the device, so that each replay of a graph is a new call. A barrier must follow.
-DEVICE void open_collective(const Collective& call, Session& s) {
-  const Comm& comm = call.comm;
-  u64 calls;
-  if (!open_links(comm, s, calls)) return;
-  const u64 number = calls + 1, signature = call.hash + number * kNumberStride;
-  s.number = number;
-  s.signature = signature;
-  // Blocks that this call does not use must count it too.
-  for (u32 block = blockIdx.x; block < comm.max_blocks; block += gridDim.x) comm.blocks[block].calls = number;
-  if (blockIdx.x == 0) {
-    Entry* entry = &comm.status->journal[number % kJournalLength];
-    store_flagged(entry, from_halves(number, call.shape[0]));
-    store_flagged(&entry->shape[1], from_halves(call.shape[1], signature));
+DEVICE bool keeps_books() { return threadIdx.x == blockDim.x - 1; }
+
+DEVICE void load_links(const Comm& comm, Session& s) {
+  if (threadIdx.x < comm.size) s.links[threadIdx.x] = comm.links[blockIdx.x * comm.size + threadIdx.x];
+}
+
+// Calls are numbered on the device, so that each replay of a graph is a new call.
+DEVICE u64 signature_of(const Collective& call, u64 number) { return call.hash + number * kNumberStride; }
+
+DEVICE void record_call(const Collective& call, u64 number) {
+  if (blockIdx.x != 0) return;
+  Entry* entry = &call.comm.status->journal[number % kJournalLength];
+  store_flagged(entry, from_halves(number, call.shape[0]));
+  store_flagged(&entry->shape[1], from_halves(call.shape[1], signature_of(call, number)));
+  store_flagged(&entry->started, from_halves(nanoseconds(), 0));
+}
+
+// Block 0 speaks for the kernel.
+DEVICE void record_end(const Comm& comm, u64 number) {
+  if (blockIdx.x == 0 && threadIdx.x == 0)
+    store_relaxed(&comm.status->journal[number % kJournalLength].finished, nanoseconds());
+}
+
+// Blocks that the call does not use must count it too. The block must have met since it read its count.
+DEVICE void count_call(const Comm& comm, u64 number) {
+#pragma unroll 1
+  for (u32 block = blockIdx.x + threadIdx.x * gridDim.x; block < comm.max_blocks; block += blockDim.x * gridDim.x) {
+    comm.blocks[block].calls = number;
   }
+}
+
+// Returns false on one thread if the block may not run. A barrier must follow.
+DEVICE bool open_collective(const Collective& call, Session& s) {
+  const Comm& comm = call.comm;
+  load_links(comm, s);
+  if (!keeps_books()) return true;
+  const u64 number = comm.blocks[blockIdx.x].calls + 1, was_busy = claim_block(comm);
+  s.number = number;
+  s.signature = signature_of(call, number);
+  s.failed = 0;
+  record_call(call, number);
+  return check_claim(comm, was_busy);
 }
 
 // The block must have met since its links last changed.
 DEVICE void close_links(const Comm& comm, const Session& s) {
   if (threadIdx.x < comm.size) comm.links[blockIdx.x * comm.size + threadIdx.x] = s.links[threadIdx.x];
-  if (threadIdx.x == blockDim.x - 1) comm.blocks[blockIdx.x].busy = 0;
+  if (keeps_books()) comm.blocks[blockIdx.x].busy = 0;
 }

@@ -25,69 +25,86 @@ struct Moves {
 
 DEVICE u32 lane() { return threadIdx.x % kWarp; }
 
-// Deals the tiles of successive moves to the warps in turn. Their number is a power of two.
-struct Dealer {
-  u32 warps = blockDim.x / kWarp;
-  u32 first = threadIdx.x / kWarp;  // this warp's first tile of the current move
+DEVICE Batch batch_of(u32 moves, u32 widest) { return {u16(moves), u16(widest), ((1u << 31) + moves - 1) / moves}; }
 
-  DEVICE void next_move(u32 tiles) { first = (first - tiles) & (warps - 1); }
+// Which of the warps that share a batch this one is, and how many they are.
+struct Team {
+  u32 index, size;
 };
+
+DEVICE Team block_team() { return {threadIdx.x / kWarp, blockDim.x / kWarp}; }
+
+// Deals out the first tile of every move, then the second of every move, and so on.
+template <class Visit>
+DEVICE void for_each_tile(const Move* moves, Batch batch, u32 tiles, Team team, Visit visit) {
+#pragma unroll 1
+  for (u32 turn = team.index; turn < tiles * batch.moves; turn += team.size) {
+    const u32 tile = u32(u64(turn) * batch.reciprocal >> 31);
+    visit(moves[turn - tile * batch.moves], tile);
+  }
+}
 
 // Speed comes from loads in flight: each thread has up to this many, whatever the number of sources.
 constexpr u32 kLogLoads = 3, kLoads = 1 << kLogLoads;
 constexpr u32 kRowBytes = kWarp * kPackBytes;
 
+// A thread's share of a tile: one pack in each of kRows rows, of which `length` bytes remain.
 template <u32 kRows>
-DEVICE void store_rows(const Operand* operands, Move m, u32 offset, const Pack (&rows)[kRows]) {
-  for (u32 target = m.sources; target < u32(m.sources + m.targets); target++) {
-    char* to = operands[target].at + offset;
+struct Rows {
+  Pack packs[kRows] = {};  // left undefined, they would hold registers all round the calling loop
+
+  DEVICE void load(const char* from, int length) {
 #pragma unroll
     for (u32 row = 0; row < kRows; row++) {
-      if (offset + row * kRowBytes < m.bytes) store_pack(to + row * kRowBytes, rows[row]);
+      if (int(row * kRowBytes) < length) packs[row] = load_pack(from + row * kRowBytes);
     }
   }
-}
 
-template <u32 kRows>
-DEVICE void load_rows(const char* from, Move m, u32 offset, Pack (&rows)[kRows]) {
+  DEVICE void store(const Operand* operands, Move m, u32 offset, int length) const {
+#pragma unroll 1
+    for (u32 target = m.sources; target < u32(m.sources + m.targets); target++) {
+      char* to = operands[target].at + offset;
 #pragma unroll
-  for (u32 row = 0; row < kRows; row++) {
-    if (offset + row * kRowBytes < m.bytes) rows[row] = load_pack(from + offset + row * kRowBytes);
+      for (u32 row = 0; row < kRows; row++) {
+        if (int(row * kRowBytes) < length) store_pack(to + row * kRowBytes, packs[row]);
+      }
+    }
   }
-}
+};
 
-DEVICE void copy_tile(const Operand* operands, Move m, u32 offset) {
-  Pack rows[kLoads] = {};
-  load_rows(operands[0].at, m, offset, rows);
-  store_rows(operands, m, offset, rows);
+DEVICE void copy_rows(const Operand* operands, Move m, u32 offset, int length) {
+  Rows<kLoads> rows;
+  rows.load(operands[0].at + offset, length);
+  rows.store(operands, m, offset, length);
 }
 
 template <class Math, u32 kSources>
-DEVICE void reduce_few(const Operand* operands, Move m, const Arithmetic& a, u32 offset) {
-  constexpr u32 kRows = kLoads / kSources;
-  Pack in[kSources][kRows] = {};
+DEVICE void reduce_few(const Operand* operands, Move m, const Arithmetic& a, u32 offset, int length) {
+  Rows<kLoads / kSources> in[kSources];
 #pragma unroll
   for (u32 source = 0; source < kSources; source++) {
-    if (source < m.sources) load_rows(operands[source].at, m, offset, in[source]);
+    in[source].load(operands[source < m.sources ? source : 0].at + offset, source < m.sources ? length : 0);
   }
-  Pack out[kRows];
+  if (m.reduces()) {
 #pragma unroll
-  for (u32 row = 0; row < kRows; row++) {
-    Math math(a);
+    for (u32 row = 0; row < kLoads / kSources; row++) {
+      Math math(a);
 #pragma unroll
-    for (u32 source = 0; source < kSources; source++) {
-      if (source < m.sources) math.add(in[source][row], source == 0);
+      for (u32 source = 0; source < kSources; source++) {
+        if (source < m.sources) math.add(in[source].packs[row], source == 0);
+      }
+      in[0].packs[row] = math.finish(m.final ? a.divisor : 0);
     }
-    out[row] = math.finish(m.final ? a.divisor : 0);
   }
-  store_rows(operands, m, offset, out);
+  in[0].store(operands, m, offset, length);
 }
 
 template <class Math>
 DEVICE void reduce_many(const Operand* operands, Move m, const Arithmetic& a, u32 offset) {
   constexpr u32 kBatch = Math::kInline ? kLoads : kLoads / 2;
-  if (offset >= m.bytes) return;
   Math math(a);
+  Pack first_pack = {};
+#pragma unroll 1
   for (u32 first = 0; first < m.sources; first += kBatch) {
     Pack in[kBatch] = {};
 #pragma unroll
@@ -98,56 +115,56 @@ DEVICE void reduce_many(const Operand* operands, Move m, const Arithmetic& a, u3
     for (u32 i = 0; i < kBatch; i++) {
       if (first + i < m.sources) math.add(in[i], first + i == 0);
     }
+    first_pack = in[0];
   }
-  const Pack out[1] = {math.finish(m.final ? a.divisor : 0)};
-  store_rows(operands, m, offset, out);
+  const Rows<1> out = {{m.reduces() ? math.finish(m.final ? a.divisor : 0) : first_pack}};
+  out.store(operands, m, offset, kPackBytes);
 }
 
 // Handles whatever the others cannot: tails, misaligned buffers and pre-multiplication.
 template <class Math>
 DEVICE void move_ragged_pack(const Operand* operands, Move m, const Arithmetic& a, u32 offset) {
   const u32 bytes = within(offset, kPackBytes, m.bytes);
-  if (bytes == 0) return;
   Math math(a);
   Pack p = {};
+#pragma unroll 1
   for (u32 source = 0; source < m.sources; source++) {
     p = load_some<kPackBytes>(operands[source].at + offset, bytes);
     if (a.premultiplied && operands[source].place == kInput) p = Math::scale(p, a);
     if (m.reduces()) math.add(p, source == 0);
   }
   if (m.reduces()) p = math.finish(m.final ? a.divisor : 0);
+#pragma unroll 1
   for (u32 target = m.sources; target < u32(m.sources + m.targets); target++) {
     store_some<kPackBytes>(operands[target].at + offset, p, bytes);
   }
 }
 
-// Every thread of the block calls it. Unless `ragged`, every operand is aligned to a pack.
+// Makes a batch of the table's moves, none longer than `longest`. Every thread of the team calls it.
+// Unless `ragged`, every operand is aligned to a pack.
 template <class Math>
-DEVICE void make_moves(const Moves& table, u32 count, bool ragged) {
+DEVICE void make_moves(const Moves& table, u32 first, Batch batch, u32 longest, bool ragged, Team team = block_team()) {
   const Arithmetic& a = table.arithmetic;
-  Dealer dealer;
-  for (u32 i = 0; i < count; i++) {
-    const Move m = table.moves[i];
+  const bool few = Math::kInline && batch.widest <= 4;
+  const u32 log_rows = ragged ? 0 : batch.widest == 0 ? kLogLoads : !few ? 0 : kLogLoads - (batch.widest <= 2 ? 1 : 2);
+  const u32 tiles = ((longest + kRowBytes - 1) / kRowBytes + (1 << log_rows) - 1) >> log_rows;
+  for_each_tile(table.moves + first, batch, tiles, team, [&](Move m, u32 tile) {
     const Operand* operands = &table.operands[m.first];
-    Move whole = m;
-    whole.bytes = ragged ? 0 : m.bytes & ~(kPackBytes - 1);
-    const bool few = Math::kInline && m.sources <= 4;
-    const u32 log_rows = !m.reduces() ? kLogLoads : !few ? 0 : m.sources <= 2 ? kLogLoads - 1 : kLogLoads - 2;
-    const u32 rows = 1 << log_rows, tiles = ((whole.bytes + kRowBytes - 1) / kRowBytes + rows - 1) >> log_rows;
-    for (u32 tile = dealer.first; tile < tiles; tile += dealer.warps) {
-      const u32 offset = tile * rows * kRowBytes + lane() * kPackBytes;
-      if (rows == kLoads) {
-        copy_tile(operands, whole, offset);
-      } else if (rows == 1) {
-        reduce_many<Math>(operands, whole, a, offset);
+    const u32 start = (tile << log_rows) * kRowBytes, offset = start + lane() * kPackBytes;
+    const u32 whole = ragged ? 0 : m.bytes & ~(kPackBytes - 1);
+    const int length = int(whole) - int(offset);
+    if (length > 0) {
+      if (log_rows == kLogLoads) {
+        copy_rows(operands, m, offset, length);
+      } else if (log_rows == 0) {
+        reduce_many<Math>(operands, m, a, offset);
       } else if constexpr (Math::kInline) {
-        rows == kLoads / 2 ? reduce_few<Math, 2>(operands, whole, a, offset)
-                           : reduce_few<Math, 4>(operands, whole, a, offset);
+        log_rows == kLogLoads - 1 ? reduce_few<Math, 2>(operands, m, a, offset, length)
+                                  : reduce_few<Math, 4>(operands, m, a, offset, length);
       }
     }
-    dealer.next_move(tiles);
-    for (u32 offset = whole.bytes + threadIdx.x * kPackBytes; offset < m.bytes; offset += blockDim.x * kPackBytes) {
-      move_ragged_pack<Math>(operands, m, a, offset);
-    }
-  }
+    if (whole == m.bytes) return;
+    const bool has_tail = whole - start < (kRowBytes << log_rows) && lane() == 0;
+    if (ragged ? offset < m.bytes : has_tail) move_ragged_pack<Math>(operands, m, a, ragged ? offset : whole);
+  });
 }

@@ -68,6 +68,7 @@ DEVICE u32 count_pieces(const PlanArgs& args, const PlanState& state) {
   u64 longest = 0;
 #pragma unroll
   for (u32 place = kInput; place <= kOutput; place++) {
+#pragma unroll 1
     for (u32 part = 0; part < args.parts[place]; part++) {
       if (state.parts[place][part].bytes > longest) longest = state.parts[place][part].bytes;
     }
@@ -136,6 +137,7 @@ DEVICE bool run_step(const PlanArgs& args, PlanState& state, const Pack* program
                      bool first_piece) {
   Session& s = state.session;
   bool misaligned = false;
+#pragma unroll 1
   for (u32 i = threadIdx.x; i < step.operands; i += blockDim.x) {
     const OperandRecord record = ((const OperandRecord*)program)[step.first_operand + i];
     misaligned |= prepare_operand<Wire>(args, state, record, i, piece, first_piece);
@@ -144,12 +146,15 @@ DEVICE bool run_step(const PlanArgs& args, PlanState& state, const Pack* program
   if (s.failed) return false;
 
   if constexpr (Wire::kFlagged) {
-    if (sync_block_any(!make_flagged_moves<Math, Wire>(args.call.comm, s, state.table, step.moves))) return false;
+    if (sync_block_any(
+            !make_flagged_moves<Math, Wire>(args.call.comm, s, state.table, step.batch, args.call.piece_bytes)))
+      return false;
   } else {
-    make_moves<Math>(state.table, step.moves, ragged);
+    make_moves<Math>(state.table, 0, step.batch, args.call.piece_bytes, ragged);
     sync_block();  // every move is made before any link is told
   }
 
+#pragma unroll 1
   for (u32 i = threadIdx.x; i < step.operands; i += blockDim.x) {
     const Duty duty = state.duties[i];
     if (duty.kind == Duty::kRelease) release(s.links[duty.peer], duty.sequence);
@@ -164,12 +169,14 @@ DEVICE void run_plan(const PlanArgs& args, PlanState& state) {
   const bool cached = args.records <= kCachedRecords;
   if (cached) {
     const u32 first = (threadIdx.x + blockDim.x / 2) & (blockDim.x - 1);
+#pragma unroll 1
     for (u32 i = first; i < args.records; i += blockDim.x) state.program[i] = args.program[i];
   }
-  open_collective(args.call, state.session);
+  const bool claimed = open_collective(args.call, state.session);
   if (threadIdx.x == kWarp) state.table.arithmetic = load_arithmetic(args);
   const bool invalid = has_layout(args) && !load_layout(args, state);
-  if (sync_block_any(invalid || (threadIdx.x == blockDim.x - 1 && state.session.failed))) return;
+  if (sync_block_any(invalid || !claimed)) return;
+  count_call(args.call.comm, state.session.number);
 
   const Pack* program = cached ? state.program : args.program;
   const u32 stripe = blockIdx.x / args.lanes, stripes = gridDim.x > args.lanes ? gridDim.x / args.lanes : 1;
@@ -186,5 +193,6 @@ DEVICE void run_plan(const PlanArgs& args, PlanState& state) {
       }
     }
   }
+  record_end(args.call.comm, state.session.number);
   close_links(args.call.comm, state.session);
 }

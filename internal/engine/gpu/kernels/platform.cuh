@@ -37,6 +37,19 @@ DEVICE bool warp_any(bool vote) { return __any_sync(~0u, vote); }
 DEVICE void spin_pause() {}
 DEVICE void spin_sleep() { __nanosleep(2000); }
 
+// The device's clock. Its origin is unspecified.
+DEVICE u64 nanoseconds() {
+  u64 now;
+  asm volatile("mov.u64 %0, %globaltimer;" : "=l"(now));
+  return now;
+}
+
+// Makes the compiler keep a value in a register, where it would compute it again at each use.
+DEVICE u32 pinned(u32 value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 // Flags. They may live on another GPU or on the host, hence system scope.
 DEVICE u64 load_relaxed(const u64* from) {
   u64 value;
@@ -55,6 +68,7 @@ DEVICE void store_relaxed(u64* to, u64 value) {
 // at a block barrier since.
 DEVICE void fence_release() { asm volatile("fence.acq_rel.sys;" ::: "memory"); }
 DEVICE u64 exchange_local(u64* at, u64 value) { return atomicExch(at, value); }
+DEVICE void add_local(u64* at, u64 value) { atomicAdd(at, value); }
 
 // A pack that carries its own flags. Each aligned 8-byte half arrives whole, in any order.
 DEVICE Pack load_flagged(const void* from) {

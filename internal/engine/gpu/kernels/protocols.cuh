@@ -51,6 +51,7 @@ struct LL {
     // Twice a period each slot is rewritten in full, so that no stale flag comes round.
     if (~count % (kFlagPeriod / 2) < kDepth) {
       const u32 used = (bytes + kTileBytes - 1) / kTileBytes * kRowBytes;
+#pragma unroll 1
       for (u32 at = used; at < comm.slot_bytes; at += kPackBytes) put(wire.at + at, {}, wire.flag, 0);
     }
     return wire;
@@ -67,13 +68,14 @@ struct LL {
 // A warp makes one tile of a move, which is always a whole row on the wire. False if it was aborted.
 template <class Math, class Wire>
 DEVICE bool move_flagged_tile(const Comm& comm, const Session& s, const Moves& table, Move m, u32 tile) {
-  constexpr u32 kBatch = Math::kInline ? kLoads : kLoads / 4;
+  constexpr u32 kBatch = Math::kInline ? kLoads / 2 : kLoads / 4;
   const Arithmetic& a = table.arithmetic;
   const Operand* operands = &table.operands[m.first];
   const u32 on_wire = tile * kRowBytes + lane() * kPackBytes, offset = tile * Wire::kTileBytes + Wire::data_offset();
   const u32 bytes = Wire::holds_data() ? within(offset, Wire::kUnitBytes, m.bytes) : 0;
   Math math(a);
   Pack result = {};
+#pragma unroll 1
   for (u32 first = 0; first < m.sources; first += kBatch) {
     const Operand* batch = operands + first;
     const u32 count = m.sources - first;
@@ -93,7 +95,7 @@ DEVICE bool move_flagged_tile(const Comm& comm, const Session& s, const Moves& t
       }
       // The header has come, so only a sender that died can be late. No one peer is known to be.
       if (!warp_any(missing)) {
-        patience.end(comm, kCollective, comm.rank);
+        patience.end(comm);
         break;
       }
       if (warp_any(patience.aborted(comm, kCollective, comm.rank, s.number, 0))) return false;
@@ -107,6 +109,7 @@ DEVICE bool move_flagged_tile(const Comm& comm, const Session& s, const Moves& t
     }
   }
   if (m.reduces()) result = math.finish(m.final ? a.divisor : 0);
+#pragma unroll 1
   for (u32 target = m.sources; target < u32(m.sources + m.targets); target++) {
     const Operand to = operands[target];
     if (to.place == kWire) {
@@ -119,15 +122,11 @@ DEVICE bool move_flagged_tile(const Comm& comm, const Session& s, const Moves& t
 }
 
 template <class Math, class Wire>
-DEVICE bool make_flagged_moves(const Comm& comm, const Session& s, const Moves& table, u32 count) {
-  Dealer dealer;
-  for (u32 i = 0; i < count; i++) {
-    const Move m = table.moves[i];
-    const u32 tiles = (m.bytes + Wire::kTileBytes - 1) / Wire::kTileBytes;
-    for (u32 tile = dealer.first; tile < tiles; tile += dealer.warps) {
-      if (!move_flagged_tile<Math, Wire>(comm, s, table, m, tile)) return false;
-    }
-    dealer.next_move(tiles);
-  }
-  return true;
+DEVICE bool make_flagged_moves(const Comm& comm, const Session& s, const Moves& table, Batch batch, u32 longest) {
+  bool alive = true;
+  const u32 tiles = (longest + Wire::kTileBytes - 1) / Wire::kTileBytes;
+  for_each_tile(table.moves, batch, tiles, block_team(), [&](Move m, u32 tile) {
+    if (alive && tile * Wire::kTileBytes < m.bytes) alive = move_flagged_tile<Math, Wire>(comm, s, table, m, tile);
+  });
+  return alive;
 }

@@ -42,10 +42,12 @@ struct Queue {
 
 DEVICE void run_transfers(const Comm& comm, const Transfer* transfers, u32 count, bool ragged, TransferState& state) {
   Session& s = state.session;
-  u64 calls;
-  open_links(comm, s, calls);
-  if (threadIdx.x == 0) state.table.arithmetic = {};
-  if (sync_block_any(threadIdx.x == blockDim.x - 1 && s.failed)) return;
+  load_links(comm, s);
+  if (keeps_books()) {
+    state.table.arithmetic = {};
+    s.failed = 0;
+  }
+  if (sync_block_any(keeps_books() && !check_claim(comm, claim_block(comm)))) return;
 
   const u32 t = threadIdx.x;
   const bool serves = t < 2 * comm.size, sends = t % 2 == 0;
@@ -60,7 +62,7 @@ DEVICE void run_transfers(const Comm& comm, const Transfer* transfers, u32 count
       arrival = queue.poll(comm, link);
       const u32 progress = sends ? link.sent : link.received;
       if (arrival == kArrived) {
-        patience.end(comm, queue.activity, queue.peer);
+        patience.end(comm);
         bytes = within(queue.offset, comm.slot_bytes, length_of(*queue.transfer));
         state.table.operands[2 * t + !sends].at = queue.transfer->data + queue.offset;
         state.table.operands[2 * t + sends].at = slot(comm, sends ? link.out : link.in, progress % kDepth);
@@ -74,7 +76,7 @@ DEVICE void run_transfers(const Comm& comm, const Transfer* transfers, u32 count
     if (s.failed) return;
     if (!any_ready) continue;
 
-    make_moves<FloatSum<kFloat32>>(state.table, 2 * comm.size, ragged);
+    make_moves<FloatSum<kFloat32>>(state.table, 0, batch_of(2 * comm.size, 0), comm.slot_bytes, ragged);
     sync_block();
     if (arrival != kArrived) continue;
     if (sends) {

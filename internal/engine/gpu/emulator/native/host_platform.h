@@ -1,5 +1,6 @@
 // The twin of every name in platform.cuh, for a host compiler.
 #pragma once
+#include <time.h>
 
 #include "thread.h"
 
@@ -56,6 +57,13 @@ DEVICE u64 load_acquire(const u64* from) { return emulator::self().load_flag(fro
 DEVICE void store_relaxed(u64* to, u64 value) { emulator::self().store_flag(to, value); }
 DEVICE void fence_release() { emulator::self().fence(); }
 DEVICE u64 exchange_local(u64* at, u64 value) { return emulator::self().store_flag(at, value); }
+DEVICE u64 nanoseconds() {
+  timespec now;
+  clock_gettime(CLOCK_REALTIME, &now);
+  return u64(now.tv_sec) * 1000000000 + now.tv_nsec;
+}
+DEVICE u32 pinned(u32 value) { return value; }
+DEVICE void add_local(u64* at, u64 value) { *at += value; }
 
 DEVICE Pack load_flagged(const void* from) { return emulator::to_pack(emulator::self().load_flagged(from)); }
 DEVICE void store_flagged(void* to, Pack p) { emulator::self().store_flagged(to, emulator::to_halves(p)); }

@@ -1,0 +1,131 @@
+// The fused forms of the direct all-reduces under the ll protocol, for messages of 8 bytes a thread.
+//
+// A thread exchanges its bytes with the same thread of each peer, in slots that nothing else uses, and
+// clears what it has read. So a flag can be the call's signature, and no header, credit or barrier
+// stands between the input and the result. Calls alternate between two slots, because a peer may start
+// its next call while this rank still reads; it cannot get further without hearing from this rank.
+#pragma once
+#include "arithmetic.cuh"
+#include "link.cuh"
+
+constexpr u32 kInlineBytes = 8;
+constexpr u32 kResultSlot = 2;
+constexpr u32 kSenderBytes = kInlineSlots * kInlineSlotBytes;
+
+// One thread's view of a call among more than kRanks/2 ranks, and at most kRanks. A rank sends to itself
+// too: that takes no longer, and spares every loop a test.
+template <u32 kRanks>
+struct InlineThread {
+  const InlineArgs& args;
+  u64 number;
+  u32 flag;
+
+  template <class Visit>
+  DEVICE void for_each_rank(Visit visit) const {
+#pragma unroll
+    for (u32 r = 0; r < kRanks; r++) {
+      if (r <= kRanks / 2 || r < args.call.comm.size) visit(r);
+    }
+  }
+
+  DEVICE u32 place(u32 sender, u32 slot) const {
+    const u32 link = blockIdx.x * args.call.comm.size + sender;
+    return pinned(link * kSenderBytes + slot * kInlineSlotBytes + threadIdx.x * kPackBytes);
+  }
+
+  DEVICE void send(u32 slot, const u64 (&out)[kRanks]) const {
+    const u32 to = place(args.call.comm.rank, slot);
+    for_each_rank([&](u32 r) { store_flagged(args.areas[r] + to, {{u32(out[r]), flag, u32(out[r] >> 32), flag}}); });
+  }
+
+  // False if the wait was aborted.
+  DEVICE bool receive(u32 slot, u64 (&in)[kRanks]) const {
+    const Comm& comm = args.call.comm;
+    char* first = args.areas[comm.rank] + place(0, slot);
+    Patience patience;
+    for (;;) {
+      Pack lines[kRanks] = {};
+      u32 late = kRanks;
+      for_each_rank([&](u32 r) { lines[r] = load_flagged(first + r * kSenderBytes); });
+      for_each_rank([&](u32 r) {
+        in[r] = lines[r].word[0] | u64(lines[r].word[2]) << 32;
+        late = ((lines[r].word[1] ^ flag) | (lines[r].word[3] ^ flag)) != 0 ? r : late;
+      });
+      if (late == kRanks) break;
+      if (patience.aborted(comm, kCollective, late, number, 0)) return false;
+    }
+    patience.end(comm);
+    for_each_rank([&](u32 r) { store_flagged(first + r * kSenderBytes, {}); });
+    return true;
+  }
+};
+
+// Where a thread's bytes lie in a rank's slice. Without slices, that is the whole buffer.
+struct InlineSpan {
+  u32 offset, bytes;
+
+  DEVICE InlineSpan(const Collective& call, u32 owner, u32 first, u32 most) {
+    const u32 start = owner * u32(call.chunk_bytes), end = smaller(start + u32(call.chunk_bytes), u32(call.part_bytes));
+    offset = start + first;
+    bytes = offset < end ? smaller(most, end - offset) : 0;
+  }
+};
+
+template <class Math, bool kSliced, u32 kRanks>
+DEVICE bool reduce_inline(const InlineArgs& args, const BlockState& block) {
+  const Collective& call = args.call;
+  const u32 first = pinned((blockIdx.x * blockDim.x + threadIdx.x) * kInlineBytes);
+  auto load = [&](u32 owner) {
+    const InlineSpan span(call, owner, first, kInlineBytes);
+    return half_of(load_some<kInlineBytes>(call.buffer[kInput] + span.offset, span.bytes), 0);
+  };
+  auto store = [&](u32 owner, u64 value) {
+    const InlineSpan span(call, owner, first, kInlineBytes);
+    store_some<kInlineBytes>(call.buffer[kOutput] + span.offset, from_halves(value, 0), span.bytes);
+  };
+
+  InlineThread<kRanks> thread = {args, block.calls + 1};
+  u64 values[kRanks] = {};
+  thread.for_each_rank([&](u32 r) { values[r] = kSliced || r == 0 ? load(r) : values[0]; });
+  thread.flag = pinned(u32(signature_of(call, thread.number) >> 32) | 1);
+  const u32 slot = block.inline_calls % 2;
+  thread.send(slot, values);
+  if (threadIdx.x == 0) record_call(call, thread.number);
+  if (!thread.receive(slot, values)) return false;
+
+  Math math(Arithmetic{call.type, call.op});
+  thread.for_each_rank([&](u32 r) { math.add(from_halves(values[r], 0), r == 0); });
+  const u64 result = half_of(math.finish(call.divisor), 0);
+  if constexpr (kSliced) {
+    thread.for_each_rank([&](u32 r) { values[r] = result; });
+    thread.send(kResultSlot, values);
+    if (!thread.receive(kResultSlot, values)) return false;
+    thread.for_each_rank([&](u32 r) { store(r, values[r]); });
+  } else {
+    store(0, result);
+  }
+  return true;
+}
+
+template <class Math, bool kSliced>
+DEVICE void run_inline(const InlineArgs& args) {
+  const Collective& call = args.call;
+  const Comm& comm = call.comm;
+  const BlockState block = comm.blocks[blockIdx.x];
+  const u64 was_busy = keeps_books() ? claim_block(comm) : 0;
+  const bool complete = comm.size <= 2   ? reduce_inline<Math, kSliced, 2>(args, block)
+                        : comm.size <= 4 ? reduce_inline<Math, kSliced, 4>(args, block)
+                                         : reduce_inline<Math, kSliced, 8>(args, block);
+  if (sync_block_any(!check_claim(comm, was_busy) || !complete)) return;
+
+  record_end(comm, block.calls + 1);
+  count_call(comm, block.calls + 1);
+  if (keeps_books()) {
+    comm.blocks[blockIdx.x].inline_calls = block.inline_calls + 1;
+    comm.blocks[blockIdx.x].busy = 0;
+  }
+  if (blockIdx.x == 0 && threadIdx.x < comm.size && threadIdx.x != comm.rank) {
+    const u32 slices = InlineSpan(call, comm.rank, 0, ~0u).bytes + InlineSpan(call, threadIdx.x, 0, ~0u).bytes;
+    add_local(&comm.links[threadIdx.x].bytes_sent, kSliced ? slices : call.part_bytes);
+  }
+}
