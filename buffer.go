@@ -13,12 +13,19 @@ import (
 //
 // Making a Buffer never fails: a call that is given a bad one returns the error.
 type Buffer struct {
-	host     unsafe.Pointer
-	device   uintptr
-	count    int
+	host   unsafe.Pointer
+	device uintptr
+	count  int
+	// The compiler keeps a struct in registers only if it has at most four fields.
+	traits
+}
+
+type traits struct {
 	kind     Type
 	onDevice bool
 }
+
+func brokenBuffer() Buffer { return Buffer{traits: traits{kind: broken}} }
 
 // Element is the Go types that a Buffer can describe. A []uint16 holds the bits of Float16 or BFloat16
 // elements, and a []uint8 may hold 8-bit floats: say which with [Buffer.As].
@@ -36,16 +43,16 @@ var typeOfKind = [...]Type{
 func Slice[T Element](elements []T) Buffer {
 	return Buffer{
 		host: unsafe.Pointer(unsafe.SliceData(elements)), count: len(elements),
-		kind: typeOfKind[reflect.TypeFor[T]().Kind()],
+		traits: traits{kind: typeOfKind[reflect.TypeFor[T]().Kind()]},
 	}
 }
 
 // Device describes count elements at an address on the communicator's GPU.
 func Device(address uintptr, t Type, count int) Buffer {
 	if !t.valid() || count < 0 || count > maxBytes/t.Size() || address == 0 && count > 0 {
-		return Buffer{kind: broken}
+		return brokenBuffer()
 	}
-	return Buffer{device: address, count: count, kind: t, onDevice: true}
+	return Buffer{device: address, count: count, traits: traits{t, true}}
 }
 
 // maxBytes is beyond any memory, and keeps sums of lengths from overflowing.
@@ -79,7 +86,7 @@ func (b Buffer) Pointer() uintptr { return uintptr(b.host) | b.device }
 // As describes the same bytes as elements of another type, of which they must be a whole number.
 func (b Buffer) As(t Type) Buffer {
 	if b.kind == broken || !t.valid() || b.bytes()%t.Size() != 0 {
-		return Buffer{kind: broken}
+		return brokenBuffer()
 	}
 	b.count, b.kind = b.bytes()/t.Size(), t
 	return b
@@ -88,7 +95,7 @@ func (b Buffer) As(t Type) Buffer {
 // Sub describes elements from to to-1, as b[from:to] would.
 func (b Buffer) Sub(from, to int) Buffer {
 	if from < 0 || to < from || to > b.count {
-		return Buffer{kind: broken}
+		return brokenBuffer()
 	}
 	if b.onDevice {
 		b.device += uintptr(from * b.elementBytes())

@@ -50,12 +50,12 @@ func (c *Comm) check(r *request, out *call.Call) (onDevice bool, err error) {
 		out.Dst = r.dst.region()
 	}
 	both := usesSrc && usesDst
-	if !model.kind.valid() || both && (r.src.kind != r.dst.kind || r.src.onDevice != r.dst.onDevice) {
+	if !model.kind.valid() || both && r.src.traits != r.dst.traits {
 		if model, err = r.reconcile(usesSrc, usesDst); err != nil {
 			return false, err
 		}
 	}
-	out.Shape = call.Shape{Collective: r.collective, Type: reduce.Type(model.kind), Op: reduce.Op(r.op), Root: int32(r.root)}
+	out.Collective, out.Type, out.Op, out.Root = r.collective, reduce.Type(model.kind), reduce.Op(r.op), int32(r.root)
 	switch {
 	case !out.Op.AppliesTo(out.Type):
 		return false, invalidf("%v does not apply to %v; use Sum, Prod, Max, Min or Avg, or on integers And, Or or Xor", r.op, out.Type)
@@ -75,7 +75,7 @@ func (c *Comm) check(r *request, out *call.Call) (onDevice bool, err error) {
 	if both && (r.src.count != srcParts*out.Count || r.dst.count != dstParts*out.Count) {
 		return false, r.lengthError(c.size)
 	}
-	if both {
+	if both && overlap(&out.Src, &out.Dst) {
 		err = checkOverlap(out, c.rank*out.PartBytes())
 	}
 	return model.onDevice, err

@@ -11,7 +11,9 @@ import (
 func (c *Comm) do(ctx context.Context, r *request, options []Option) error {
 	var s settings
 	var checked [1]call.Call
-	s.gather(options)
+	if len(options) > 0 {
+		s.gather(options)
+	}
 	onDevice, err := c.admit(ctx, r, &s, &checked[0])
 	switch {
 	case s.group != nil:
@@ -40,8 +42,10 @@ func (c *Comm) admit(ctx context.Context, r *request, s *settings, out *call.Cal
 		return false, err
 	}
 	onDevice = onDevice || r.collective == plan.Barrier && s.hasStream && c.core.GPU != nil
-	if err := s.apply(out, onDevice); err != nil {
-		return false, err
+	if s.given {
+		if err := s.apply(out, onDevice); err != nil {
+			return false, err
+		}
 	}
 	switch {
 	case out.IsTransfer():

@@ -18,7 +18,7 @@ func (c *Comm) Alloc(ctx context.Context, t Type, count int) (Buffer, error) {
 	if err != nil {
 		return Buffer{}, public(err)
 	}
-	return Buffer{host: region.Host, device: region.Device, count: count, kind: t, onDevice: region.Device != 0}, nil
+	return Buffer{host: region.Host, device: region.Device, count: count, traits: traits{t, region.Device != 0}}, nil
 }
 
 // Register gives the caller's own GPU memory the speed of Alloc's. Every rank calls it. The memory must

@@ -65,6 +65,7 @@ func Async(handle *Handle) Option { return Option{kind: targetOption, target: ha
 
 // settings is a call's options, gathered.
 type settings struct {
+	given     bool
 	stream    uintptr
 	hasStream bool
 	algorithm uintptr
@@ -79,6 +80,7 @@ type settings struct {
 }
 
 func (s *settings) gather(options []Option) {
+	s.given = true
 	for i := range options {
 		switch o := &options[i]; o.kind {
 		case streamOption:

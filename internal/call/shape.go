@@ -35,7 +35,7 @@ type Shape struct {
 }
 
 // Packed is a Shape in two words, which is how kernels and journals hold it.
-type Packed [2]uint64
+type Packed struct{ Kind, Count uint64 }
 
 // Pack returns the shape as two words.
 func (s *Shape) Pack() Packed {
@@ -47,14 +47,14 @@ func (s *Shape) Pack() Packed {
 // Unpack is the inverse of Pack.
 func (p Packed) Unpack() Shape {
 	return Shape{
-		Collective: plan.Collective(p[0] & 31),
-		Type:       reduce.Type(p[0] >> 5 & 31),
-		Op:         reduce.Op(p[0] >> 10 & 31),
-		Form:       Form(p[0] >> 15 & 127),
-		Algorithm:  plan.Algorithm(p[0] >> 22 & 63),
-		Protocol:   plan.Protocol(p[0] >> 28 & 15),
-		Root:       int32(p[0] >> 32),
-		Count:      int(p[1]),
+		Collective: plan.Collective(p.Kind & 31),
+		Type:       reduce.Type(p.Kind >> 5 & 31),
+		Op:         reduce.Op(p.Kind >> 10 & 31),
+		Form:       Form(p.Kind >> 15 & 127),
+		Algorithm:  plan.Algorithm(p.Kind >> 22 & 63),
+		Protocol:   plan.Protocol(p.Kind >> 28 & 15),
+		Root:       int32(p.Kind >> 32),
+		Count:      int(p.Count),
 	}
 }
 
@@ -63,7 +63,7 @@ const NumberStride = 0x9e3779b97f4a7c15
 
 // Hash is the signature of the shape as call number zero.
 func (p Packed) Hash() uint64 {
-	high, low := bits.Mul64(p[0]^0xa0761d6478bd642f, p[1]^0xe7037ed1a0b428db)
+	high, low := bits.Mul64(p.Kind^0xa0761d6478bd642f, p.Count^0xe7037ed1a0b428db)
 	return high ^ low
 }
 

@@ -43,7 +43,8 @@ type Journal [JournalLength]Entry
 // Record notes a call and returns its signature.
 func (j *Journal) Record(number uint64, shape call.Packed) uint64 {
 	signature := shape.Signature(number)
-	j[number%JournalLength] = Entry{Number: number, Shape: shape, Signature: signature}
+	entry := &j[number%JournalLength]
+	entry.Number, entry.Shape, entry.Signature = number, shape, signature
 	return signature
 }
 

@@ -30,10 +30,10 @@ type InlineCosts struct {
 // SharedMemory was fitted to `shoal bench` on a 2-core AMD EPYC (Zen 3). There a flagged message still
 // costs a line for its header, so the flagged protocols run only on request.
 var SharedMemory = Costs{
-	Hop:                 [...]float64{plan.LL: 0.4, plan.LL128: 0.35, plan.Simple: 0.3},
+	Hop:                 [...]float64{plan.LL: 0.3, plan.LL128: 0.25, plan.Simple: 0.2},
 	Message:             0.1,
 	BytesPerMicrosecond: [...]float64{plan.LL: 800, plan.LL128: 3000, plan.Simple: 8000},
-	Fused:               0.6,
+	Fused:               0.5,
 }
 
 // PeerGPU was fitted to `shoal bench` on ranks that share one H200.

@@ -7,11 +7,13 @@ package host
 import (
 	"context"
 	"sync"
+	"unsafe"
 
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/health"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/transport"
+	"github.com/shoal/shoal/internal/transport/shm"
 )
 
 const (
@@ -41,7 +43,11 @@ type Options struct {
 type Engine struct {
 	Options
 
+	// direct holds the links of the fused paths by rank, with nil for this one. Without it there are none.
+	direct []*shm.Link
+
 	mu          sync.Mutex
+	short       shortRun
 	collectives queue
 	transfers   map[int]*queue // by 2*peer + direction
 	active      []*queue
@@ -62,12 +68,25 @@ type Engine struct {
 
 // New returns an engine that is ready for calls.
 func New(options Options) *Engine {
-	return &Engine{Options: options, transfers: map[int]*queue{}, traffic: make([]uint64, options.Size)}
+	e := &Engine{Options: options, transfers: map[int]*queue{}, traffic: make([]uint64, options.Size)}
+	if e.OneHost && e.Size > 1 {
+		e.direct = make([]*shm.Link, e.Size)
+		for peer := range e.direct {
+			if peer != e.Rank {
+				e.direct[peer] = e.Transport.Link(peer, 0).(*shm.Link)
+			}
+		}
+		e.short.sources = make([]unsafe.Pointer, e.Size)
+	}
+	return e
 }
 
 // Run makes a call and waits for it.
 func (e *Engine) Run(ctx context.Context, c *call.Call) error {
 	e.mu.Lock()
+	if e.isShort(c) {
+		return e.runShort(ctx, c)
+	}
 	return e.await(ctx, e.submit(ctx, c))
 }
 

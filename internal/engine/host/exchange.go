@@ -48,7 +48,7 @@ const (
 
 func (e *Engine) canExchange(c *call.Call) bool {
 	return c.Algorithm == plan.DDATree && c.Collective == plan.AllReduce && c.Protocol == plan.Simple &&
-		c.Form == 0 && e.OneHost && e.Size > 1
+		c.Form == 0 && e.direct != nil
 }
 
 func (r *exchangeRun) start(t *Task) runner {
@@ -56,9 +56,7 @@ func (r *exchangeRun) start(t *Task) runner {
 	if r.peers == nil {
 		r.peers = make([]exchangePeer, e.Size)
 		for rank := range r.peers {
-			if rank != e.Rank {
-				r.peers[rank].link = e.Transport.Link(rank, 0).(*shm.Link)
-			}
+			r.peers[rank].link = e.direct[rank]
 		}
 	}
 	for rank := range r.peers {
@@ -66,7 +64,7 @@ func (r *exchangeRun) start(t *Task) runner {
 	}
 	t.kernel = reduce.KernelFor(t.Type, t.Op)
 	r.sliceBytes = t.Route.ChunkBytes(t.PartBytes())
-	r.pieceBytes = exchangePieceBytes(r.sliceBytes, e)
+	r.pieceBytes = e.PieceBytes[plan.Simple]
 	r.pieces = max(1, call.CeilDiv(r.sliceBytes, r.pieceBytes))
 	r.phase, r.cursor, r.reduced = staged, 0, 0
 	if e.windows.Any() {
@@ -75,10 +73,6 @@ func (r *exchangeRun) start(t *Task) runner {
 		r.peers[e.Rank].locations = r.locations
 	}
 	return r
-}
-
-func exchangePieceBytes(sliceBytes int, e *Engine) int {
-	return e.PieceBytes[plan.Simple]
 }
 
 func (r *exchangeRun) advance(t *Task) bool {
@@ -176,14 +170,21 @@ func (r *exchangeRun) reduceOffers(t *Task) {
 	v.sources, v.targets = v.sources[:0], v.targets[:0]
 	for rank := range r.peers {
 		if link := r.peers[rank].link; link == nil {
-			v.sources, v.targets = append(v.sources, at(&t.Src, offset, bytes)), append(v.targets, at(&t.Dst, offset, bytes))
+			v.sources = append(v.sources, at(&t.Src, offset, bytes))
 		} else if offer := t.receive(1, rank, link, m); offer != nil {
 			v.sources, v.targets = append(v.sources, offer), append(v.targets, offer)
 		} else {
 			return
 		}
 	}
-	t.kernel.Run(v.targets, v.sources, bytes, t.Divisor(e.Size))
+	result := at(&t.Dst, offset, bytes)
+	if t.streams() {
+		t.kernel.Run(v.targets, v.sources, bytes, t.Divisor(e.Size))
+		t.deliver(result, v.targets[0], bytes)
+	} else {
+		v.targets = append(v.targets, result)
+		t.kernel.Run(v.targets, v.sources, bytes, t.Divisor(e.Size))
+	}
 	for rank := range r.peers {
 		if link := r.peers[rank].link; link != nil {
 			link.Release()

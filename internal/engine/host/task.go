@@ -52,7 +52,25 @@ type obstacle struct {
 
 type queue struct{ head, tail *Task }
 
+// number counts a call on one of the two tracks and returns its signature.
+func (e *Engine) number(track int, c *call.Call) uint64 {
+	e.calls[track]++
+	return e.journals[track].Record(e.calls[track], c.Pack())
+}
+
+func trackOf(c *call.Call) int {
+	if c.IsTransfer() {
+		return 1
+	}
+	return 0
+}
+
 func (e *Engine) submit(ctx context.Context, c *call.Call) *Task {
+	return e.enqueue(ctx, c, e.number(trackOf(c), c))
+}
+
+// enqueue makes a task of the call that was numbered last.
+func (e *Engine) enqueue(ctx context.Context, c *call.Call, signature uint64) *Task {
 	t := e.spare
 	if t == nil {
 		t = &Task{engine: e}
@@ -66,16 +84,11 @@ func (e *Engine) submit(ctx context.Context, c *call.Call) *Task {
 		t.Layout = &t.layout
 	}
 
-	q, track := &e.collectives, 0
-	if c.IsTransfer() {
-		q, track = e.transferQueue(c.Collective, int(c.Root)), 1
-	}
-	e.calls[track]++
-	t.number = e.calls[track]
-	t.signature = e.journals[track].Record(t.number, c.Pack())
+	t.number, t.signature = e.calls[trackOf(c)], signature
+	q := &e.collectives
 	switch {
 	case c.IsTransfer():
-		t.runner = t.transfer.start(t)
+		q, t.runner = e.transferQueue(c.Collective, int(c.Root)), t.transfer.start(t)
 	case e.canExchange(c):
 		t.runner = t.exchange.start(t)
 	default:
@@ -177,9 +190,11 @@ func (t *Task) appendWaits(waits []health.Wait) []health.Wait {
 // streamingBytes is the size from which a result would only push more useful data out of the cache.
 const streamingBytes = 16 << 20
 
+func (t *Task) streams() bool { return t.Dst.Bytes >= streamingBytes }
+
 // deliver copies into the caller's destination, or into scratch.
 func (t *Task) deliver(dst, src unsafe.Pointer, bytes int) {
-	if t.Dst.Bytes >= streamingBytes {
+	if t.streams() {
 		reduce.CopyStreaming(dst, src, bytes)
 	} else {
 		reduce.Copy(dst, src, bytes)

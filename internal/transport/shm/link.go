@@ -61,6 +61,14 @@ func (l *Link) Send(m *transport.Message, data unsafe.Pointer) {
 	l.transport.changed(l.peer)
 }
 
+// Prefetch starts taking the next slot's lines from the peer's cache, so that a simple message of the
+// given length can later be written without waiting for them.
+func (l *Link) Prefetch(bytes int) {
+	if bytes > len(header{}.inline) {
+		memory.PrefetchForWrite(l.payload(&l.out, l.sent, bytes), bytes)
+	}
+}
+
 // Receive implements transport.Link.
 func (l *Link) Receive(m *transport.Message) (unsafe.Pointer, error) {
 	h := &l.in.headers[l.released%plan.Depth]

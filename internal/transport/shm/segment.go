@@ -73,6 +73,8 @@ type header struct {
 
 // control is the start of a queue. The sender writes the headers, and the receiver the count.
 type control struct {
+	// Go checks a pointer for nil by reading its first byte, which must not cost a cache miss.
+	_        [2 * lineBytes]byte
 	headers  [plan.Depth]header
 	released uint64
 	_        [2*lineBytes - 8]byte

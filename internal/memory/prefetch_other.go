@@ -1,0 +1,8 @@
+//go:build !amd64
+
+package memory
+
+import "unsafe"
+
+// PrefetchForWrite is a hint that only amd64 takes.
+func PrefetchForWrite(unsafe.Pointer, int) {}
