@@ -10,14 +10,12 @@ linters:
     - bidichk
     - copyloopvar
     - durationcheck
-    - errname
     - errorlint
     - exptostd
     - gocheckcompilerdirectives
     - gocognit
     - gocritic
     - intrange
-    - makezero
     - mirror
     - misspell
     - modernize
@@ -35,8 +33,14 @@ linters:
   settings:
     gocognit:
       min-complexity: 40
+    gocritic:
+      # Tables of parser tests have odd keys on purpose.
+      disabled-checks: [mapKey]
     govet:
       enable: [nilness, unusedwrite]
+    modernize:
+      # Adding strings reads better, and no hot path builds text.
+      disable: [stringsbuilder]
     nolintlint:
       require-explanation: true
       require-specific: true

@@ -201,4 +201,4 @@ func divideFloats[T float](sums []T, divisor int) {
 	}
 }
 
-func isNaN[T float](x T) bool { return x != x } //nolint:gocritic,staticcheck // only NaN differs from itself
+func isNaN[T float](x T) bool { return x != x } //nolint:gocritic // only NaN differs from itself
