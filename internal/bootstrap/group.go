@@ -7,6 +7,7 @@ package bootstrap
 
 import (
 	"context"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -80,6 +81,12 @@ type Group struct {
 // Rank returns this rank's number.
 func (g *Group) Rank() int { return g.rank }
 
+// Name is the same on all ranks and differs between groups. It is no secret.
+func (g *Group) Name() string {
+	digest := wire.DigestOf("name", g.members[0].socket)
+	return hex.EncodeToString(digest[:4])
+}
+
 // Size returns the number of ranks, including those that have departed.
 func (g *Group) Size() int { return len(g.peers) }
 
@@ -93,6 +100,17 @@ func (g *Group) Departures() <-chan Departure { return g.monitor.Departures() }
 // Announce sends the first MaxNews bytes of a message to all other remaining ranks, without waiting.
 // They get it before they hear of a Close that follows it.
 func (g *Group) Announce(message []byte) { g.monitor.Announce(message[:min(len(message), MaxNews)]) }
+
+// Flush waits briefly until the announcements so far, its own and those that this rank passes on, are on
+// their way even if the process ends.
+func (g *Group) Flush() { g.monitor.Flush() }
+
+// Whisper sends up to MaxNews bytes to the next rank that remains, which keeps only the latest. It neither
+// waits nor allocates, and reports false if it must be tried again.
+func (g *Group) Whisper(message []byte) bool { return g.monitor.Whisper(message) }
+
+// TakeWhisper copies the latest whisper to this rank, unless it has been taken.
+func (g *Group) TakeWhisper(into []byte) (from int, ok bool) { return g.monitor.TakeWhisper(into) }
 
 // Announcements delivers what other ranks announce. If it is not read, later ones are dropped.
 // Close closes the channel.

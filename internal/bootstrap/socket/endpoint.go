@@ -67,8 +67,8 @@ func Control(conn syscall.Conn, use func(fd int) error) error {
 	return useErr
 }
 
-// checkUser refuses another user's Unix socket: abstract names have no permissions.
-func checkUser(conn net.Conn) error {
+// CheckUser refuses another user's Unix socket: abstract names have no permissions.
+func CheckUser(conn net.Conn) error {
 	local, ok := conn.(*net.UnixConn)
 	if !ok {
 		return nil
@@ -85,7 +85,7 @@ func checkUser(conn net.Conn) error {
 // handshake closes conn unless it succeeds.
 func handshake(ctx context.Context, conn net.Conn, prove func() error) error {
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	err := checkUser(conn)
+	err := CheckUser(conn)
 	if err == nil {
 		err = prove()
 	}

@@ -58,8 +58,9 @@ func (m *Monitor) follow(l *link, n *neighbour) {
 	defer l.out.Close()
 	defer context.AfterFunc(m.ctx, func() { _ = l.conn.Close() })()
 	in := bufio.NewReaderSize(l.conn, 1024)
+	var frames wire.FrameReader
 	for {
-		kind, body, err := wire.ReadFrame(in, MaxMessage+64)
+		kind, body, err := frames.Read(in, MaxMessage+64)
 		m.mu.Lock()
 		if err == nil {
 			n.heard()
@@ -115,6 +116,8 @@ func (m *Monitor) receive(l *link, kind byte, body []byte) error {
 		case m.announcements <- []byte(a.text):
 		default:
 		}
+	case whisperFrame:
+		m.whisperer, m.whisper = l.peer, append(m.whisper[:0], body...)
 	default:
 		return wire.ErrMalformed
 	}

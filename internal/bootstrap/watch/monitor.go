@@ -18,6 +18,9 @@ import (
 	"time"
 )
 
+// flushTime bounds the wait for a link whose peer has stopped reading.
+const flushTime = 200 * time.Millisecond
+
 // Options describe a group to a Monitor.
 type Options struct {
 	Rank        int
@@ -48,6 +51,8 @@ type Monitor struct {
 	lifelines  map[int]func()        // each lets go of the lifeline that a rank holds to this one
 	announced  map[int]uint64        // the last number from each origin
 	history    history
+	whisper    []byte // the latest
+	whisperer  int
 }
 
 type state int
@@ -107,6 +112,48 @@ func (m *Monitor) Announce(message []byte) {
 		m.announced[m.Rank]++
 		m.flood(announcement{m.Rank, m.announced[m.Rank], string(message)}.frame(), nil)
 	}
+}
+
+// Flush waits until the news so far would outlive this process, or for flushTime.
+func (m *Monitor) Flush() {
+	var pending []<-chan struct{}
+	m.mu.Lock()
+	for _, n := range m.neighbours {
+		for _, l := range n.links {
+			pending = append(pending, l.out.Flushed())
+		}
+	}
+	m.mu.Unlock()
+	overdue := time.After(flushTime)
+	for _, flushed := range pending {
+		select {
+		case <-flushed:
+		case <-overdue:
+			return
+		}
+	}
+}
+
+// Whisper sends a message to the next rank that remains. It reports false if the link is not ready.
+func (m *Monitor) Whisper(message []byte) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for distance := 1; distance < m.size; distance++ {
+		if next := (m.Rank + distance) % m.size; !m.hasDeparted(next) {
+			n := m.neighbours[next]
+			return n != nil && len(n.links) > 0 && n.links[0].out.Offer(whisperFrame, message)
+		}
+	}
+	return true
+}
+
+// TakeWhisper moves the latest whisper into the buffer. It reports false if none has come since it last did.
+func (m *Monitor) TakeWhisper(into []byte) (from int, ok bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	ok = copy(into, m.whisper) > 0
+	m.whisper = m.whisper[:0]
+	return m.whisperer, ok
 }
 
 // Gone returns a channel that is closed once the rank has departed.

@@ -21,8 +21,8 @@ type neighbour struct {
 	links   []*link // two if both ranks dialled
 	dialing bool
 
-	process    *Process // if this process can see it
-	tethering  bool     // a lifeline to it is being made
+	process    *followed // if this process can see it
+	tethering  bool      // a lifeline to it is being made
 	quiet      time.Duration
 	unanswered time.Duration
 	pinged     bool
@@ -107,7 +107,7 @@ func (m *Monitor) neighbour(rank int) *neighbour {
 	switch process := &m.Processes[rank]; {
 	case m.state >= closing || m.hasDeparted(rank) || *process == m.Processes[m.Rank]:
 	case process.visible(m.Processes[m.Rank]):
-		n.process = process
+		n.process = process.follow()
 	default:
 		n.tethering = true
 		m.running.Go(func() { m.followLifeline(rank, n) })

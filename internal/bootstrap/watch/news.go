@@ -18,6 +18,7 @@ const (
 	pongFrame
 	departureFrame
 	announcementFrame
+	whisperFrame
 )
 
 var ping, pong = wire.Frame(pingFrame, nil), wire.Frame(pongFrame, nil)

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"os"
 	"strconv"
-	"strings"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -21,8 +21,8 @@ type Process struct {
 // Self returns the calling process.
 func Self() Process {
 	namespace, _ := os.Readlink("/proc/self/ns/pid")
-	status, _ := readStatus("self")
-	return Process{os.Getpid(), status.started, namespace}
+	status, _ := newStatusFile("self").read()
+	return Process{os.Getpid(), string(status.started), namespace}
 }
 
 // visible reports whether ended will tell the truth when the observer calls it.
@@ -30,31 +30,55 @@ func (p *Process) visible(observer Process) bool {
 	if p.PID == 0 {
 		return false
 	}
-	if status, ok := readStatus(strconv.Itoa(p.PID)); ok {
-		return status.started == p.Started
+	if status, ok := p.follow().read(); ok {
+		return string(status.started) == p.Started
 	}
 	return p.Namespace != "" && p.Namespace == observer.Namespace
 }
 
-func (p *Process) ended() bool {
-	status, ok := readStatus(strconv.Itoa(p.PID))
+// followed is a process that is looked at again and again, which allocates nothing.
+type followed struct {
+	*Process
+	*statusFile
+}
+
+func (p *Process) follow() *followed { return &followed{p, newStatusFile(strconv.Itoa(p.PID))} }
+
+func (f *followed) ended() bool {
+	status, ok := f.read()
 	if !ok {
-		return errors.Is(unix.Kill(p.PID, 0), unix.ESRCH)
+		return errors.Is(unix.Kill(f.PID, 0), unix.ESRCH)
 	}
-	return status.dying || status.started != p.Started
+	return status.dying || string(status.started) != f.Started
 }
 
 type status struct {
-	started string
+	started []byte // valid until the next read
 	dying   bool
 }
 
-func readStatus(pid string) (status, bool) {
-	line, err := os.ReadFile("/proc/" + pid + "/stat")
+// statusFile is opened for each read, to hold no descriptor in between.
+type statusFile struct {
+	path []byte // ends in a zero
+	line [1024]byte
+}
+
+func newStatusFile(pid string) *statusFile {
+	return &statusFile{path: []byte("/proc/" + pid + "/stat\x00")}
+}
+
+func (f *statusFile) read() (status, bool) {
+	// unix.Open would copy the path. An absolute one needs no directory.
+	fd, _, errno := unix.Syscall(unix.SYS_OPENAT, 0, uintptr(unsafe.Pointer(&f.path[0])), unix.O_RDONLY|unix.O_CLOEXEC)
+	if errno != 0 {
+		return status{}, false
+	}
+	n, err := unix.Read(int(fd), f.line[:])
+	_ = unix.Close(int(fd))
 	if err != nil {
 		return status{}, false
 	}
-	return parseStatus(line)
+	return parseStatus(f.line[:n])
 }
 
 func parseStatus(line []byte) (status, bool) {
@@ -62,13 +86,17 @@ func parseStatus(line []byte) (status, bool) {
 	const state, flags, threads, started = 0, 6, 17, 19
 	// The kernel's PF_SIGNALED shows a fatal signal at once; freeing a large process can take seconds.
 	const killed = 0x400
-	fields := strings.Fields(string(line[bytes.LastIndexByte(line, ')')+1:]))
-	if len(fields) <= started {
+	var fields [started + 1][]byte
+	rest := bytes.TrimSpace(line[bytes.LastIndexByte(line, ')')+1:])
+	for i := range fields {
+		fields[i], rest, _ = bytes.Cut(rest, []byte(" "))
+	}
+	if len(fields[started]) == 0 {
 		return status{}, false
 	}
-	bits, _ := strconv.ParseUint(fields[flags], 10, 64)
-	threadCount, _ := strconv.Atoi(fields[threads])
+	bits, _ := strconv.ParseUint(string(fields[flags]), 10, 64)
+	threadCount, _ := strconv.Atoi(string(fields[threads]))
 	// A process whose first thread has returned looks like a zombie, while the others run on.
-	zombie := fields[state] == "Z" && threadCount <= 1
+	zombie := string(fields[state]) == "Z" && threadCount <= 1
 	return status{fields[started], zombie || bits&killed != 0}, true
 }

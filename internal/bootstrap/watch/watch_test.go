@@ -23,7 +23,7 @@ func TestParseStatus(t *testing.T) {
 		line  []byte
 		dying bool
 	}{{line("T", "0", "5"), false}, {line("Z", "4", "3"), false}, {line("Z", "4", "1"), true}, {line("R", "1028", "5"), true}} {
-		if got, ok := parseStatus(c.line); !ok || got != (status{"555", c.dying}) {
+		if got, ok := parseStatus(c.line); !ok || string(got.started) != "555" || got.dying != c.dying {
 			t.Errorf("%s: got %+v, %v", c.line, got, ok)
 		}
 	}
@@ -32,8 +32,15 @@ func TestParseStatus(t *testing.T) {
 func TestAReusedPIDIsAnotherProcess(t *testing.T) {
 	self := Self()
 	earlier := Process{self.PID, "earlier", self.Namespace}
-	if !self.visible(self) || self.ended() || !earlier.ended() {
+	if !self.visible(self) || self.follow().ended() || !earlier.follow().ended() {
 		t.Errorf("%+v is taken for %+v", earlier, self)
+	}
+}
+
+func TestFollowingAProcessAllocatesNothing(t *testing.T) {
+	process := new(Self()).follow()
+	if allocations := testing.AllocsPerRun(10, func() { process.ended() }); allocations != 0 {
+		t.Errorf("%v allocations", allocations)
 	}
 }
 

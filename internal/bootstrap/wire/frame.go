@@ -18,25 +18,40 @@ const headerSize = 5
 
 // Frame returns a message ready to write: its kind, the length of its body, and the body.
 func Frame(kind byte, body []byte) []byte {
-	frame := append(make([]byte, 0, headerSize+len(body)), kind)
-	return append(binary.BigEndian.AppendUint32(frame, uint32(len(body))), body...)
+	return appendFrame(make([]byte, 0, headerSize+len(body)), kind, body)
+}
+
+func appendFrame(to []byte, kind byte, body []byte) []byte {
+	return append(binary.BigEndian.AppendUint32(append(to, kind), uint32(len(body))), body...)
 }
 
 // ReadFrame reads exactly one frame, whose body may have up to limit bytes.
 func ReadFrame(r io.Reader, limit int) (kind byte, body []byte, err error) {
-	var header [headerSize]byte
-	if _, err := io.ReadFull(r, header[:]); err != nil {
+	return new(FrameReader).Read(r, limit)
+}
+
+// FrameReader reads frames into memory that it reuses.
+type FrameReader struct {
+	header [headerSize]byte
+	body   []byte
+}
+
+// Read is ReadFrame with a body that is valid until the next Read.
+func (f *FrameReader) Read(r io.Reader, limit int) (kind byte, body []byte, err error) {
+	if _, err := io.ReadFull(r, f.header[:]); err != nil {
 		return 0, nil, err
 	}
-	length := int(binary.BigEndian.Uint32(header[1:]))
+	length := int(binary.BigEndian.Uint32(f.header[1:]))
 	if length > limit {
 		return 0, nil, fmt.Errorf("%w: %d bytes where at most %d may come", ErrMalformed, length, limit)
 	}
-	body = make([]byte, length)
-	if _, err := io.ReadFull(r, body); err != nil {
+	if f.body == nil || length > len(f.body) {
+		f.body = make([]byte, length)
+	}
+	if _, err := io.ReadFull(r, f.body[:length]); err != nil {
 		return 0, nil, err
 	}
-	return header[0], body, nil
+	return f.header[0], f.body[:length], nil
 }
 
 // StopReading ends conn's stream after what has already arrived. A deadline would throw that away.

@@ -10,15 +10,24 @@ import (
 type Outbox struct {
 	conn net.Conn
 	done chan struct{}
+	// writer is the write method, bound once so that starting it allocates nothing.
+	writer func()
 
 	mu       sync.Mutex
-	queue    net.Buffers
+	queue    [][]byte
+	spare    [][]byte // the queue that was written last
+	offered  []byte
+	flushes  []chan struct{}
 	writing  bool
 	finished bool
 }
 
 // NewOutbox returns an outbox for conn. It runs a goroutine only while there is something to write.
-func NewOutbox(conn net.Conn) *Outbox { return &Outbox{conn: conn, done: make(chan struct{})} }
+func NewOutbox(conn net.Conn) *Outbox {
+	o := &Outbox{conn: conn, done: make(chan struct{})}
+	o.writer = o.write
+	return o
+}
 
 // Send queues bytes, which must not change afterwards. After Finish it does nothing.
 func (o *Outbox) Send(frame []byte) {
@@ -28,6 +37,32 @@ func (o *Outbox) Send(frame []byte) {
 		o.queue = append(o.queue, frame)
 		o.startWriting()
 	}
+}
+
+// Offer sends a frame, copying its body, unless the outbox is busy. It reports whether it did.
+func (o *Outbox) Offer(kind byte, body []byte) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.finished || o.writing {
+		return false
+	}
+	o.offered = appendFrame(o.offered[:0], kind, body)
+	o.queue = append(o.queue, o.offered)
+	o.startWriting()
+	return true
+}
+
+// Flushed returns a channel that is closed once what is queued has been handed to the kernel.
+func (o *Outbox) Flushed() <-chan struct{} {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	flushed := make(chan struct{})
+	if o.writing {
+		o.flushes = append(o.flushes, flushed)
+	} else {
+		close(flushed)
+	}
+	return flushed
 }
 
 // Finish ends the stream after what is queued. The returned channel is closed once that is done.
@@ -58,23 +93,32 @@ func (o *Outbox) shutDown() {
 func (o *Outbox) startWriting() {
 	if !o.writing {
 		o.writing = true
-		go o.write()
+		go o.writer()
 	}
 }
 
 func (o *Outbox) write() {
-	for {
-		o.mu.Lock()
-		batch, finished := o.queue, o.finished
-		o.queue, o.writing = nil, len(batch) > 0
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for len(o.queue) > 0 {
+		batch := o.queue
+		o.queue = o.spare
 		o.mu.Unlock()
-		if len(batch) == 0 {
-			if finished {
-				o.shutDown()
-				close(o.done)
+		for _, frame := range batch {
+			if _, err := o.conn.Write(frame); err != nil {
+				break
 			}
-			return
 		}
-		_, _ = batch.WriteTo(o.conn)
+		clear(batch)
+		o.mu.Lock()
+		o.spare = batch[:0]
+	}
+	for _, flushed := range o.flushes {
+		close(flushed)
+	}
+	o.writing, o.flushes = false, nil
+	if o.finished {
+		o.shutDown()
+		close(o.done)
 	}
 }
