@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -16,7 +17,8 @@ func main() {
 	if err == nil {
 		return
 	}
-	fmt.Fprintln(os.Stderr, "shoal:", err)
+	// The library's errors name it already.
+	fmt.Fprintln(os.Stderr, "shoal:", strings.TrimPrefix(err.Error(), "shoal: "))
 	if failure, ok := errors.AsType[*launch.Failure](err); ok {
 		os.Exit(failure.Status)
 	}
