@@ -10,6 +10,7 @@ import (
 	"github.com/shoal/shoal"
 	"github.com/shoal/shoal/internal/engine/gpu"
 	"github.com/shoal/shoal/internal/engine/gpu/driver"
+	"github.com/shoal/shoal/internal/memory"
 )
 
 var background = context.Background()
@@ -203,3 +204,6 @@ func (ws *worlds) get(size int) *world {
 	ws.bySize[size] = newWorld(ws.t, ws.engine, size)
 	return ws.bySize[size]
 }
+
+// bytesOf returns int64 elements.
+func bytesOf(values ...int) []byte { return memory.Bytes(values) }
