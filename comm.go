@@ -2,10 +2,13 @@ package shoal
 
 import (
 	"context"
+	"io"
 	"sync/atomic"
+	"time"
 
 	"github.com/shoal/shoal/internal/health"
 	"github.com/shoal/shoal/internal/rank"
+	"github.com/shoal/shoal/internal/status"
 )
 
 // Comm is one rank's end of a communicator. Its methods may be called from any goroutine, but the
@@ -59,7 +62,7 @@ func (c *Comm) Wait(ctx context.Context, stream uintptr) error {
 	if err != nil {
 		return public(err)
 	}
-	return public(c.core.GPU.Await(ctx, mark))
+	return publicUnder(ctx, c.core.GPU.Await(ctx, mark))
 }
 
 // Abort ends every call and kernel of the communicator, on all ranks, with [ErrAborted]. It needs no
@@ -99,8 +102,14 @@ func (c *Comm) Shrink(ctx context.Context, excluded ...int) (*Comm, error) {
 	return newComm(c.core.Shrink(ctx, excluded))
 }
 
-// Stats describes a rank's use of memory and of its links.
+// Stats describes a rank's calls, and its use of memory and of its links.
 type Stats struct {
+	// Collectives and Transfers count the calls that have started; a transfer is a send or a receive. Each
+	// replay of a captured collective counts.
+	Collectives, Transfers uint64
+	// Waited estimates the time spent waiting for other ranks, from twenty samples a second. The rank that
+	// has waited least is the one that holds the others up.
+	Waited time.Duration
 	// ScratchBytes is the most memory that the rank holds for itself, on the host and the GPU together.
 	ScratchBytes int
 	// BytesSent is the data that has gone to each rank, without headers and flags. A kernel's counts
@@ -117,5 +126,20 @@ func (c *Comm) Stats() Stats {
 	if err != nil {
 		_ = c.core.Monitor.Fail(err) // the GPU is broken, as Err will say
 	}
-	return Stats{ScratchBytes: c.core.ScratchBytes(), BytesSent: traffic}
+	report := c.core.Monitor.Report()
+	stats := Stats{Waited: report.Waited, ScratchBytes: c.core.ScratchBytes(), BytesSent: traffic}
+	stats.Collectives, stats.Transfers = report.Counts()
+	return stats
+}
+
+// WriteTrace writes this rank's recent calls as JSON that Perfetto opens. It involves no other rank, and works
+// during calls and after a failure.
+func (c *Comm) WriteTrace(w io.Writer) error {
+	if err := c.checkOpen(); err != nil {
+		return err
+	}
+	if w == nil {
+		return invalidf("the writer is nil; pass a file or a buffer")
+	}
+	return public(status.WriteTrace(w, c.core.Monitor.OwnSurvey()))
 }

@@ -28,7 +28,7 @@ func (c *Comm) do(ctx context.Context, r *request, options []Option) error {
 		err = c.core.Host.Run(ctx, &checked[0])
 	}
 	recycleLayout(&checked[0])
-	return public(err)
+	return publicUnder(ctx, err)
 }
 
 func (c *Comm) admit(ctx context.Context, r *request, s *settings, out *call.Call) (onDevice bool, err error) {

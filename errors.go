@@ -1,6 +1,7 @@
 package shoal
 
 import (
+	"context"
 	"errors"
 
 	"github.com/shoal/shoal/internal/health"
@@ -57,6 +58,23 @@ func (e *Error) Unwrap() error { return e.cause }
 func public(err error) error {
 	if err == nil {
 		return nil
+	}
+	return wrap(err)
+}
+
+// publicUnder also makes the error match a context that has ended, even if another rank's news came first.
+func publicUnder(ctx context.Context, err error) error {
+	if err == nil {
+		return nil
+	}
+	return wrapUnder(ctx, err)
+}
+
+func wrapUnder(ctx context.Context, err error) error {
+	if fault, ok := errors.AsType[*health.Fault](err); ok && ctx != nil && ctx.Err() != nil && fault.Kind == health.Aborted {
+		own := *fault
+		own.Cause = ctx.Err()
+		return wrap(&own)
 	}
 	return wrap(err)
 }

@@ -44,7 +44,7 @@ func (h *Handle) Wait(ctx context.Context) error {
 	}
 	clear(h.pending)
 	h.pending = h.pending[:0]
-	return public(first)
+	return publicUnder(ctx, first)
 }
 
 // Done reports whether Wait would return at once.

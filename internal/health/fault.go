@@ -5,8 +5,11 @@
 package health
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/shoal/shoal/internal/bootstrap"
@@ -47,7 +50,12 @@ type Culprit struct {
 	Call string
 }
 
-func (c Culprit) String() string { return fmt.Sprintf("rank %d (%s, pid %d)", c.Rank, c.Host, c.PID) }
+func (c Culprit) String() string {
+	if c.PID == 0 {
+		return fmt.Sprint("rank ", c.Rank)
+	}
+	return fmt.Sprintf("rank %d (%s, pid %d)", c.Rank, c.Host, c.PID)
+}
 
 // Fault is why a communicator stopped working.
 type Fault struct {
@@ -62,35 +70,61 @@ func (f *Fault) Error() string { return fmt.Sprintf("%v: %s", Sentinels[f.Kind],
 
 // Unwrap lets errors.Is match the kind and the cause.
 func (f *Fault) Unwrap() []error {
-	if f.Cause == nil {
-		return []error{Sentinels[f.Kind]}
+	matches := []error{Sentinels[f.Kind]}
+	if f.Kind == Timeout {
+		matches = append(matches, context.DeadlineExceeded)
 	}
-	return []error{Sentinels[f.Kind], f.Cause}
+	if f.Cause != nil {
+		matches = append(matches, f.Cause)
+	}
+	return matches
 }
 
-// Explain returns the fault behind an error of package bootstrap, or nil if it names no rank. Before
-// the ranks have met there are no peers, and only their numbers are known.
+// Explain returns the fault behind an error of package bootstrap, or nil if there is none. Before the
+// ranks have met there are no peers, and only their numbers are known.
 func Explain(err error, peers []bootstrap.Peer) *Fault {
 	if fault, ok := errors.AsType[*Fault](err); ok && len(fault.Culprits) > 0 {
 		return fault
 	}
-	fault := &Fault{Detail: err.Error(), Cause: err}
+	fault := &Fault{Cause: err}
 	var ranks []int
+	var did string
 	if missing, ok := errors.AsType[*bootstrap.MissingError](err); ok {
 		fault.Kind, ranks = Timeout, missing.Ranks
+		did = fmt.Sprintf("did not join in time (%s)", cmp.Or(missing.Hint, "check that every rank runs and makes the call"))
 	} else if departed, ok := errors.AsType[*bootstrap.DepartedError](err); ok {
 		fault.Kind, ranks = RankLost, []int{departed.Rank}
+		did = "exited, gave up or stopped answering; look for the cause in its output"
 	} else {
 		return nil
 	}
 	for _, rank := range ranks {
-		culprit := Culprit{Rank: rank}
-		if rank < len(peers) {
-			culprit.Host, culprit.PID = peers[rank].Hostname, peers[rank].PID
-		}
-		fault.Culprits = append(fault.Culprits, culprit)
+		fault.Culprits = append(fault.Culprits, identify(peers, rank))
 	}
+	fault.Detail = joinSome(fault.Culprits, ", ") + " " + did
 	return fault
+}
+
+// Renumber returns an error from the making of a communicator as its parent would put it. The members are
+// the parent's numbers for the child's ranks.
+func Renumber(err error, members []int) error {
+	child, ok := errors.AsType[*Fault](err)
+	if !ok || len(child.Culprits) == 0 {
+		return err
+	}
+	fault := &Fault{Kind: child.Kind, Culprits: slices.Clone(child.Culprits)}
+	for i := range fault.Culprits {
+		fault.Culprits[i].Rank = members[fault.Culprits[i].Rank]
+	}
+	fault.Detail = strings.Replace(child.Detail, joinSome(child.Culprits, ", "), joinSome(fault.Culprits, ", "), 1)
+	return fault
+}
+
+func identify(peers []bootstrap.Peer, rank int) Culprit {
+	if rank >= len(peers) {
+		return Culprit{Rank: rank}
+	}
+	return Culprit{Rank: rank, Host: peers[rank].Hostname, PID: peers[rank].PID}
 }
 
 // Invalidf returns the error for a bad argument, which leaves the communicator as it was.

@@ -22,6 +22,8 @@ const (
 
 var trackNames = [numTracks]string{"collective", "GPU collective", "transfer", "GPU transfer"}
 
+func (t Track) String() string { return trackNames[t] }
+
 func (t Track) collective() bool { return t <= DeviceCollectives }
 
 // JournalLength is how many calls a track remembers.
@@ -33,7 +35,8 @@ type Entry struct {
 	Shape  call.Packed
 	// Signature also tells a reader that the entry is whole.
 	Signature uint64
-	// Started and Finished are in nanoseconds on the engine's own clock; zero where unknown.
+	// Started and Finished are nanoseconds by the time that a monitor sees them: since 1970 on the host,
+	// and by its own clock on a GPU. Finished is zero while the call runs.
 	Started, Finished uint64
 }
 
@@ -54,10 +57,12 @@ func (j *Journal) Find(number uint64) (call.Packed, bool) {
 	return entry.Shape, entry.Number == number && entry.whole()
 }
 
-// Recent returns the calls in the ring, oldest first.
-func (j *Journal) Recent() []Entry {
-	snapshot := *j
-	entries := slices.DeleteFunc(snapshot[:], func(e Entry) bool { return !e.whole() })
+// At returns the place of a call, for its times.
+func (j *Journal) At(number uint64) *Entry { return &j[number%JournalLength] }
+
+// RecentInto returns the calls in the ring, oldest first, in the room of an earlier result.
+func (j *Journal) RecentInto(room []Entry) []Entry {
+	entries := slices.DeleteFunc(append(room[:0], j[:]...), func(e Entry) bool { return !e.whole() })
 	slices.SortFunc(entries, func(a, b Entry) int { return cmp.Compare(int64(a.Number-b.Number), 0) })
 	return entries
 }
@@ -71,17 +76,22 @@ func (j *Journal) Digest() uint64 {
 	return sum
 }
 
-func (e *Entry) whole() bool { return e.Signature == e.Shape.Signature(e.Number) }
+func (e Entry) whole() bool { return e.Signature == e.Shape.Signature(e.Number) }
+
+func (e Entry) running() bool { return e.Started != 0 && e.Finished == 0 }
 
 // Wait is a call that cannot go on until a peer acts. A Wait that stays the same is a stall.
 type Wait struct {
-	Track    Track
-	Number   uint64 // of a collective
-	Shape    call.Packed
+	Track  Track
+	Number uint64 // of a collective
+	Shape  call.Packed
+	// Peer is the rank's own number in a collective that cannot tell whose data is late.
 	Peer     int
 	Progress uint64
 	// Got and Want differ when the peer's message belongs to another call.
 	Got, Want uint64
+	// HasDeadline says that the caller's context replaces SHOAL_TIMEOUT.
+	HasDeadline bool
 }
 
 // Engine is what a monitor needs from an engine. The methods are safe during calls.
@@ -89,11 +99,22 @@ type Engine interface {
 	// Observe appends the current waits, and returns a number that changes with every collective. An
 	// error is one that the engine cannot recover from. It allocates nothing.
 	Observe(waits []Wait) (_ []Wait, activity uint64, _ error)
-	// Recent stores the recent calls of the engine's tracks.
+	// Recent stores the recent calls of the engine's tracks, reusing the room that is there.
 	Recent(calls *Calls)
 	// Halt ends all current and future waits. The monitor's Err is set by then.
 	Halt()
 }
 
+// interruptible is an Engine whose Observe would hold up a call that is making progress.
+type interruptible interface{ Busy() bool }
+
 // Calls holds recent calls by track, oldest first.
 type Calls [numTracks][]Entry
+
+func findEntry(entries []Entry, number uint64) (Entry, bool) {
+	i := slices.IndexFunc(entries, func(e Entry) bool { return e.Number == number })
+	if i < 0 {
+		return Entry{}, false
+	}
+	return entries[i], true
+}

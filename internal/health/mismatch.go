@@ -1,27 +1,53 @@
 package health
 
 import (
-	"context"
+	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/plan"
 )
 
+// The ranks that are yet to make a disputed call get this long to show which side is the odd one out.
+const (
+	ballotTime  = 300 * time.Millisecond
+	ballotPause = 20 * time.Millisecond
+)
+
 // compareWith returns a fault if one of the ranks made a different call from this one's.
-func (m *Monitor) compareWith(ctx context.Context, ranks ...int) *Fault {
-	reports := m.collect(ctx, ranks...)
-	fault := m.findMismatch(reports)
-	if fault == nil {
+func (m *Monitor) compareWith(ranks ...int) *Fault {
+	found := findDispute(m.collect(m.healthy, ranks...))
+	if found == nil {
 		return nil
 	}
-	// Only the other ranks' calls can tell which side is the odd one out.
-	if wider := m.findMismatch(m.collectAll(ctx)); wider != nil {
-		return wider
-	}
-	return fault
+	return cmp.Or(m.settleDispute(), m.blameMinority(found))
 }
+
+// settleDispute compares the calls of all ranks, and returns nil if they agree.
+func (m *Monitor) settleDispute() *Fault {
+	for start := time.Now(); ; time.Sleep(ballotPause) {
+		d := findDispute(m.collectAll(m.healthy))
+		if d == nil {
+			return nil
+		}
+		decided := len(d.absent) == 0 || 2*len(d.largest().ranks) > m.group.Size()
+		if decided || time.Since(start) > ballotTime || m.Err() != nil {
+			return m.blameMinority(d)
+		}
+	}
+}
+
+// dispute is a collective on which ranks differ.
+type dispute struct {
+	track    Track
+	number   uint64
+	factions []faction // smallest first
+	absent   []int     // ranks that are not known to have made it
+}
+
+func (d *dispute) largest() faction { return d.factions[len(d.factions)-1] }
 
 // faction is the ranks that made the same call.
 type faction struct {
@@ -29,12 +55,11 @@ type faction struct {
 	ranks []int
 }
 
-// findMismatch returns a fault for the earliest collective on which the reports differ, or nil.
-func (m *Monitor) findMismatch(reports []*report) *Fault {
+// findDispute returns the earliest collective on which the reports differ, or nil.
+func findDispute(reports Reports) *dispute {
 	for track := Track(0); track.collective(); track++ {
 		byNumber := map[uint64][]faction{}
-		var earliest uint64
-		found := false
+		var d *dispute
 		for rank, r := range reports {
 			if r == nil {
 				continue
@@ -42,13 +67,15 @@ func (m *Monitor) findMismatch(reports []*report) *Fault {
 			for _, entry := range r.Calls[track] {
 				factions := enlist(byNumber[entry.Number], entry.Shape, rank)
 				byNumber[entry.Number] = factions
-				if len(factions) > 1 && (!found || int64(entry.Number-earliest) < 0) {
-					earliest, found = entry.Number, true
+				if len(factions) > 1 && (d == nil || int64(entry.Number-d.number) < 0) {
+					d = &dispute{track: track, number: entry.Number}
 				}
 			}
 		}
-		if found {
-			return m.blameMinority(track, earliest, byNumber[earliest])
+		if d != nil {
+			d.factions, d.absent = byNumber[d.number], reports.lacking(track, d.number)
+			slices.SortStableFunc(d.factions, func(a, b faction) int { return len(a.ranks) - len(b.ranks) })
+			return d
 		}
 	}
 	return nil
@@ -64,13 +91,12 @@ func enlist(factions []faction, shape call.Packed, rank int) []faction {
 }
 
 // blameMinority blames every rank outside the largest faction, and all of them if there is a tie.
-func (m *Monitor) blameMinority(track Track, number uint64, factions []faction) *Fault {
-	slices.SortStableFunc(factions, func(a, b faction) int { return len(a.ranks) - len(b.ranks) })
-	largest := len(factions) - 1
-	tie := len(factions[largest].ranks) == len(factions[largest-1].ranks)
+func (m *Monitor) blameMinority(d *dispute) *Fault {
+	largest := len(d.factions) - 1
+	tie := len(d.largest().ranks) == len(d.factions[largest-1].ranks)
 	fault := &Fault{Kind: Mismatch}
 	var findings []string
-	for i, f := range factions {
+	for i, f := range d.factions {
 		shape := f.shape.Unpack().String()
 		members := make([]Culprit, len(f.ranks))
 		for j, rank := range f.ranks {
@@ -81,13 +107,17 @@ func (m *Monitor) blameMinority(track Track, number uint64, factions []faction) 
 		}
 		findings = append(findings, fmt.Sprintf("%s called %s", joinSome(members, ", "), shape))
 	}
-	fault.Detail = fmt.Sprintf("as %s %d, %s; every rank must make the same calls in the same order",
-		trackNames[track], number, joinSome(findings, ", but "))
+	var absent string
+	if len(d.absent) > 0 {
+		absent = fmt.Sprintf(" (not there yet: rank %s)", joinSome(d.absent, ", "))
+	}
+	fault.Detail = fmt.Sprintf("as %v %d, %s%s; every rank must make the same calls in the same order",
+		d.track, d.number, joinSome(findings, ", but "), absent)
 	return fault
 }
 
 // diagnoseRejection explains a message whose signature was not the expected one.
-func (m *Monitor) diagnoseRejection(ctx context.Context, w Wait) *Fault {
+func (m *Monitor) diagnoseRejection(w Wait) *Fault {
 	shape := w.Shape.Unpack()
 	self, peer := m.culprit(m.group.Rank(), shape.String()), m.culprit(w.Peer, "")
 	var detail string
@@ -97,7 +127,7 @@ func (m *Monitor) diagnoseRejection(ctx context.Context, w Wait) *Fault {
 		peer.Call = sent.String()
 		detail = fmt.Sprintf("%v called %s, but %v called %s; give both the same count and type",
 			peer, peer.Call, self, self.Call)
-	} else if fault := m.findMismatch(m.collectAll(ctx)); fault != nil {
+	} else if fault := m.settleDispute(); fault != nil {
 		return fault
 	} else if shape.Form&call.PerRankCounts != 0 {
 		// A message's signature is the call's plus the length of its part.
@@ -108,5 +138,9 @@ func (m *Monitor) diagnoseRejection(ctx context.Context, w Wait) *Fault {
 	} else {
 		detail = fmt.Sprintf("in %v, %v got a message that %v sent in another call", w, self, peer)
 	}
-	return &Fault{Kind: Mismatch, Culprits: []Culprit{peer, self}, Detail: detail}
+	return &Fault{Kind: Mismatch, Culprits: slices.CompactFunc([]Culprit{peer, self}, sameRank), Detail: detail}
+}
+
+func sameRank(a, b Culprit) bool {
+	return a.Rank == b.Rank
 }

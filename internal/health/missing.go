@@ -1,93 +1,132 @@
 package health
 
 import (
-	"context"
 	"fmt"
 	"slices"
 )
 
-// diagnoseTimeout names the ranks that this one is really waiting for.
-func (m *Monitor) diagnoseTimeout(ctx context.Context, why string) *Fault {
-	reports := m.collectAll(ctx)
-	if fault := m.findMismatch(reports); fault != nil {
+// diagnoseTimeout names the ranks that this one is really waiting for. Outside the engines, the caller
+// knows which ranks are missing from its step.
+func (m *Monitor) diagnoseTimeout(why string, missing []int) *Fault {
+	reports := m.collectAll(m.healthy)
+	if fault := m.blameLost(); fault != nil {
 		return fault
 	}
+	if d := findDispute(reports); d != nil {
+		return m.blameMinority(d)
+	}
 	rank := m.group.Rank()
-	self := m.culprit(rank, "")
-	waits := reports[rank].Waits
-	if len(waits) == 0 {
-		detail := fmt.Sprintf("%v gave up because %s, though it was waiting for no other rank; allow more time", self, why)
-		return &Fault{Kind: Timeout, Culprits: []Culprit{self}, Detail: detail}
+	own := reports[rank]
+	var idle, blocked []int
+	var gaveUpOn any
+	switch {
+	case len(missing) > 0:
+		idle, blocked = reports.follow(missing...)
+		// The ranks that came to the step wait for nobody in an engine, yet are not at fault.
+		idle = slices.DeleteFunc(idle, func(rank int) bool {
+			return !slices.Contains(missing, rank) && reports[rank] != nil && reports[rank].Step == own.Step
+		})
+		gaveUpOn = own.Step
+	case len(own.Waits) > 0:
+		idle, blocked = reports.follow(rank)
+		gaveUpOn = own.Waits[0]
+	default:
+		return m.blameSelf(Timeout, fmt.Sprintf("gave up because %s, though it was waiting for no other rank; allow more time", why), nil)
 	}
 
 	fault := &Fault{Kind: Timeout}
-	idle, blocked := followWaits(reports, rank)
 	var findings []string
-	for _, rank := range idle {
-		culprit, finding := m.describeIdle(rank, reports[rank])
-		fault.Culprits, findings = append(fault.Culprits, culprit), append(findings, finding)
+	if len(idle) > 0 {
+		fault.Culprits, findings = m.blameIdle(reports, idle)
+	} else {
+		fault.Culprits, findings = m.blameBlocked(reports, blocked)
 	}
-	if len(idle) == 0 {
-		findings = append(findings, "the ranks are waiting for each other")
-		for _, rank := range blocked {
-			wait := reports[rank].Waits[0]
-			culprit := m.culprit(rank, wait.Shape.Unpack().String())
-			fault.Culprits = append(fault.Culprits, culprit)
-			findings = append(findings, fmt.Sprintf("%v is in %v, waiting for rank %d", culprit, wait, wait.Peer))
-		}
-	}
-	fault.Detail = fmt.Sprintf("%s. Rank %d gave up on %v, because %s", joinSome(findings, "; "), rank, waits[0], why)
+	fault.Detail = fmt.Sprintf("%s. Rank %d gave up on %v, because %s", joinSome(findings, "; "), rank, gaveUpOn, why)
 	return fault
 }
 
-// followWaits walks from a rank to everyone that it depends on, and sorts them into those that wait
-// for nobody, which are to blame, and those that are blocked themselves.
-func followWaits(reports []*report, start int) (idle, blocked []int) {
-	seen := map[int]bool{start: true}
-	for queue := []int{start}; len(queue) > 0; queue = queue[1:] {
+// follow walks from some ranks to everyone that they depend on, and sorts them into those that wait for
+// nobody, which are to blame, and those that are blocked themselves.
+func (reports Reports) follow(start ...int) (idle, blocked []int) {
+	seen := map[int]bool{}
+	for queue := slices.Clone(start); len(queue) > 0; queue = queue[1:] {
 		rank := queue[0]
-		if reports[rank] == nil || len(reports[rank].Waits) == 0 {
+		switch {
+		case seen[rank]:
+		case reports[rank] == nil || len(reports[rank].Waits) == 0:
 			idle = append(idle, rank)
-			continue
+		default:
+			blocked = append(blocked, rank)
+			queue = append(queue, slices.DeleteFunc(reports.Awaited(rank), func(next int) bool { return seen[next] })...)
 		}
-		blocked = append(blocked, rank)
-		for _, wait := range reports[rank].Waits {
-			for _, next := range awaited(reports, wait) {
-				if !seen[next] {
-					seen[next], queue = true, append(queue, next)
-				}
-			}
-		}
+		seen[rank] = true
 	}
 	slices.Sort(idle)
 	slices.Sort(blocked)
 	return idle, blocked
 }
 
-// awaited returns the ranks that hold a wait up. For a collective these are all that have not made it,
-// not just the neighbour whose message is due.
-func awaited(reports []*report, wait Wait) []int {
-	var ranks []int
-	for rank, r := range reports {
-		if wait.Track.collective() && (r == nil || !r.made(wait.Track, wait.Number)) {
-			ranks = append(ranks, rank)
+// Awaited returns the ranks that hold a rank up. For a collective these are all that have not made it, not
+// just the neighbour whose message is due.
+func (reports Reports) Awaited(rank int) (ranks []int) {
+	for _, wait := range reports[rank].Waits {
+		var lacking []int
+		if wait.Track.collective() {
+			lacking = reports.lacking(wait.Track, wait.Number)
+		}
+		if len(lacking) > 0 {
+			ranks = append(ranks, lacking...)
+		} else if wait.Peer != rank || !wait.Track.collective() {
+			ranks = append(ranks, wait.Peer)
 		}
 	}
-	if len(ranks) == 0 && wait.Peer >= 0 && wait.Peer < len(reports) {
-		return []int{wait.Peer}
+	slices.Sort(ranks)
+	return slices.Compact(ranks)
+}
+
+// lacking returns the ranks that are not known to have made a collective.
+func (reports Reports) lacking(track Track, number uint64) (ranks []int) {
+	for rank, r := range reports {
+		if r == nil || !r.made(track, number) {
+			ranks = append(ranks, rank)
+		}
 	}
 	return ranks
 }
 
-func (m *Monitor) describeIdle(rank int, r *report) (Culprit, string) {
+// blameIdle excuses a rank that is waiting, in another communicator, for one of the other idle ranks.
+func (m *Monitor) blameIdle(reports Reports, idle []int) (culprits []Culprit, findings []string) {
+	detours := m.collectDetours(reports, idle)
+	var excused []string
+	for _, rank := range idle {
+		culprit, finding := m.describeIdle(rank, reports[rank])
+		d := detours[rank]
+		if d != nil {
+			finding += fmt.Sprintf(", and is waiting in %s of another communicator, for its %s", d.Call, joinSome(d.Awaited, ", "))
+		}
+		if d != nil && slices.ContainsFunc(idle, func(other int) bool { return detours[other] == nil && d.awaits(m.culprit(other, "")) }) {
+			excused = append(excused, finding)
+		} else {
+			culprits, findings = append(culprits, culprit), append(findings, finding)
+		}
+	}
+	return culprits, append(findings, excused...)
+}
+
+func (m *Monitor) describeIdle(rank int, r *Report) (Culprit, string) {
 	if r == nil {
 		culprit := m.culprit(rank, "")
 		return culprit, fmt.Sprintf("%v does not answer: it is frozen, or its host is cut off", culprit)
 	}
-	culprit := m.culprit(rank, r.lastCalls())
+	culprit := m.culprit(rank, r.LastCalls())
 	state, history := "has not made the call", "it made no call before"
-	if m.Departed(rank) {
-		state = "closed the communicator without making the call"
+	switch {
+	case r.Closed:
+		state = "closed the communicator without completing the call"
+	case r.Step != "":
+		state = "is in " + r.Step + " instead"
+	case r.Running() != "":
+		state = "is still working on a call"
 	}
 	if culprit.Call != "" {
 		history = "its last was " + culprit.Call
@@ -95,12 +134,17 @@ func (m *Monitor) describeIdle(rank int, r *report) (Culprit, string) {
 	return culprit, fmt.Sprintf("%v %s (%s)", culprit, state, history)
 }
 
-// diagnoseClosedPeer explains a wait for a rank that has left in good order.
-func (m *Monitor) diagnoseClosedPeer(ctx context.Context, w Wait) *Fault {
-	if fault := m.compareWith(ctx, w.Peer); fault != nil {
-		return fault
+// blameBlocked is for when no rank is idle.
+func (m *Monitor) blameBlocked(reports Reports, blocked []int) (culprits []Culprit, findings []string) {
+	verdict := "every rank made the call, but it was not complete in time; allow more, or check the links"
+	for _, rank := range blocked {
+		wait := reports[rank].Waits[0]
+		if !wait.Track.collective() || len(reports.lacking(wait.Track, wait.Number)) > 0 {
+			verdict = "the ranks are waiting for each other; give their calls the same order, or put them in a Group"
+		}
+		culprit := m.culprit(rank, wait.Shape.Unpack().String())
+		culprits = append(culprits, culprit)
+		findings = append(findings, fmt.Sprintf("%v is in %v, waiting for ranks %v", culprit, wait, reports.Awaited(rank)))
 	}
-	culprit, finding := m.describeIdle(w.Peer, m.farewell(w.Peer))
-	detail := fmt.Sprintf("%s. Rank %d was waiting for it in %v", finding, m.group.Rank(), w)
-	return &Fault{Kind: RankLost, Culprits: []Culprit{culprit}, Detail: detail}
+	return culprits, append([]string{verdict}, findings...)
 }

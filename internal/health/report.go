@@ -6,66 +6,105 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/shoal/shoal/internal/bootstrap"
+	"github.com/shoal/shoal/internal/call"
 )
 
-// askAtOnce bounds the connections that a diagnosis opens.
-const askAtOnce = 64
+const (
+	// patience is how long a rank may take to answer a question.
+	patience = 500 * time.Millisecond
+	// askAtOnce bounds the connections that a diagnosis opens.
+	askAtOnce = 64
+	// detourQuestion asks for a detour. Any other question asks for a Report.
+	detourQuestion = "detour"
+)
 
-// report is what a rank tells others about itself.
-type report struct {
+// Report is what a rank tells others about itself.
+type Report struct {
 	Calls Calls
 	Waits []Wait
-	Fault *Fault
+	// Step is the call that the rank is in outside the engines.
+	Step string
+	// Waited estimates all the time that the rank has spent waiting for others.
+	Waited time.Duration
+	Closed bool
+	Fault  *Fault
 }
 
-func (m *Monitor) report() *report {
-	r := &report{Fault: m.fault.Load()}
-	m.failing.Lock()
-	defer m.failing.Unlock()
+// Reports is indexed by rank. A rank that was not asked, or did not answer, has nil.
+type Reports []*Report
+
+// Report describes this rank.
+func (m *Monitor) Report() *Report {
+	r := &Report{Waited: time.Duration(m.waited.Load())}
+	m.mu.Lock()
+	r.Step = m.step
+	m.mu.Unlock()
+	m.observing.RLock()
+	defer m.observing.RUnlock()
+	// In this order, the calls include every one that is waited in, and waits that a fault has ended come
+	// with the fault.
 	for _, engine := range m.engines {
-		engine.Recent(&r.Calls)
 		r.Waits, _, _ = engine.Observe(r.Waits)
+		engine.Recent(&r.Calls)
 	}
+	r.Fault = m.fault.Load()
 	return r
 }
 
-func (r *report) encode() []byte {
-	encoded, _ := json.Marshal(r) // numbers and strings cannot fail
+func (m *Monitor) answer(question []byte) []byte {
+	if string(question) == detourQuestion {
+		return encode(m.findDetour())
+	}
+	return encode(m.Report())
+}
+
+func encode(value any) []byte {
+	encoded, _ := json.Marshal(value) // numbers and strings cannot fail
 	return encoded
 }
 
-// decodeReport returns nil for anything that could not have come from encode.
-func decodeReport(encoded []byte) *report {
-	r := &report{}
-	if json.Unmarshal(encoded, r) != nil || (r.Fault != nil && r.Fault.Kind >= numKinds) ||
-		slices.ContainsFunc(r.Waits, func(w Wait) bool { return w.Track >= numTracks }) {
+// encodeNews leaves out as many culprits as keep an announcement from fitting.
+func encodeNews(fault *Fault) []byte {
+	for shorter := *fault; ; shorter.Culprits = shorter.Culprits[:len(shorter.Culprits)/2] {
+		if news := encode(&Report{Fault: &shorter}); len(news) <= bootstrap.MaxNews || len(shorter.Culprits) == 0 {
+			return news
+		}
+	}
+}
+
+// decodeReport returns nil for anything that no rank would send.
+func (m *Monitor) decodeReport(encoded []byte) *Report {
+	r := &Report{}
+	if json.Unmarshal(encoded, r) != nil || !r.Valid(m.group.Size()) {
 		return nil
 	}
 	return r
 }
 
-// collect returns the reports of this rank and the given ones, by rank. A rank that was not asked, or
-// did not answer, has nil.
-func (m *Monitor) collect(ctx context.Context, ranks ...int) []*report {
-	reports := make([]*report, m.group.Size())
-	var asking errgroup.Group
-	asking.SetLimit(askAtOnce)
-	for _, rank := range slices.Compact(ranks) {
-		if rank != m.group.Rank() {
-			asking.Go(func() error {
-				reports[rank] = m.ask(ctx, rank)
-				return nil
-			})
-		}
-	}
-	_ = asking.Wait()
-	reports[m.group.Rank()] = m.report()
+// Valid reports whether a rank of a communicator of that size could have made the report.
+func (r *Report) Valid(size int) bool {
+	return (r.Fault == nil || r.Fault.Kind < numKinds) &&
+		!slices.ContainsFunc(r.Waits, func(w Wait) bool { return w.Track >= numTracks || w.Peer < 0 || w.Peer >= size })
+}
+
+// collect returns the reports of this rank and the given ones. A rank that has failed waits no longer and
+// would look guilty, so its fault becomes this rank's.
+func (m *Monitor) collect(ctx context.Context, ranks ...int) Reports {
+	reports := make(Reports, m.group.Size())
+	reports[m.group.Rank()] = m.Report()
+	m.askEach(ctx, ranks, patience, func(ctx context.Context, rank int) {
+		reports[rank] = m.askForReport(ctx, rank)
+		m.adopt(reports[rank])
+	})
 	return reports
 }
 
-func (m *Monitor) collectAll(ctx context.Context) []*report {
+func (m *Monitor) collectAll(ctx context.Context) Reports {
 	ranks := make([]int, m.group.Size())
 	for rank := range ranks {
 		ranks[rank] = rank
@@ -73,40 +112,126 @@ func (m *Monitor) collectAll(ctx context.Context) []*report {
 	return m.collect(ctx, ranks...)
 }
 
-func (m *Monitor) ask(ctx context.Context, rank int) *report {
-	if last := m.farewell(rank); last != nil {
-		return last
+// askEach calls ask for the ranks other than this one, side by side and each for a limited time.
+func (m *Monitor) askEach(ctx context.Context, ranks []int, limit time.Duration, ask func(context.Context, int)) {
+	var asking errgroup.Group
+	asking.SetLimit(askAtOnce)
+	for _, rank := range ranks {
+		if rank == m.group.Rank() {
+			continue
+		}
+		asking.Go(func() error {
+			ctx, cancel := context.WithCancel(ctx)
+			defer cancel()
+			go cancelAfter(ctx, cancel, limit)
+			ask(ctx, rank)
+			return nil
+		})
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	answer, err := m.group.Ask(ctx, rank, nil)
-	if err != nil {
-		return m.farewell(rank)
+	_ = asking.Wait()
+}
+
+// cancelAfter counts short naps, which stretch on an overloaded host just as the peers' answers do.
+func cancelAfter(ctx context.Context, cancel func(), limit time.Duration) {
+	const nap = 10 * time.Millisecond
+	for range limit / nap {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(nap):
+		}
 	}
-	return decodeReport(answer)
+	cancel()
+}
+
+func (m *Monitor) askForReport(ctx context.Context, rank int) *Report {
+	if !m.Departed(rank) && !m.isLost(rank) {
+		if answer, err := m.group.Ask(ctx, rank, nil); err == nil {
+			return m.decodeReport(answer)
+		}
+	}
+	return m.farewell(rank)
 }
 
 // made reports whether the rank has made a collective.
-func (r *report) made(track Track, number uint64) bool {
+func (r *Report) made(track Track, number uint64) bool {
 	calls := r.Calls[track]
 	return len(calls) > 0 && int64(calls[len(calls)-1].Number-number) >= 0
 }
 
-// lastCalls describes the latest call of each track; it is empty if there was none.
-func (r *report) lastCalls() string {
+func (r *Report) finished(track Track, number uint64) bool {
+	entry, remembered := findEntry(r.Calls[track], number)
+	return r.made(track, number) && (!remembered || !entry.running())
+}
+
+// Running describes the call that the rank is in; it is empty if there is none.
+func (r *Report) Running() string {
+	if len(r.Waits) > 0 {
+		return r.Waits[0].String()
+	}
+	for track, calls := range r.Calls {
+		if i := slices.IndexFunc(calls, Entry.running); i >= 0 {
+			return describe(Track(track), calls[i].Number, calls[i].Shape)
+		}
+	}
+	return r.Step
+}
+
+// LastCalls describes the latest call of each track; it is empty if there was none.
+func (r *Report) LastCalls() string {
 	var last []string
 	for track, calls := range r.Calls {
 		if len(calls) > 0 {
 			entry := calls[len(calls)-1]
-			last = append(last, fmt.Sprintf("%s %d, %v", trackNames[track], entry.Number, entry.Shape.Unpack()))
+			last = append(last, describe(Track(track), entry.Number, entry.Shape))
 		}
 	}
 	return strings.Join(last, ", and ")
 }
 
-func (w Wait) String() string {
-	if w.Track.collective() {
-		return fmt.Sprintf("%s %d, %v", trackNames[w.Track], w.Number, w.Shape.Unpack())
+// Counts returns how many collectives, and how many sends and receives, the rank has started.
+func (r *Report) Counts() (collectives, transfers uint64) {
+	for track, calls := range r.Calls {
+		switch {
+		case len(calls) == 0:
+		case Track(track).collective():
+			collectives += calls[len(calls)-1].Number
+		default:
+			transfers += calls[len(calls)-1].Number
+		}
 	}
-	return w.Shape.Unpack().String()
+	return collectives, transfers
+}
+
+func (w Wait) String() string { return describe(w.Track, w.Number, w.Shape) }
+
+func describe(track Track, number uint64, shape call.Packed) string {
+	if track.collective() {
+		return fmt.Sprintf("%v %d, %v", track, number, shape.Unpack())
+	}
+	return shape.Unpack().String()
+}
+
+// Survey is what one rank can learn of its whole communicator.
+type Survey struct {
+	Name    string
+	Ranks   []Culprit
+	Reports Reports
+}
+
+// Name identifies the communicator. It is the same on all ranks.
+func (m *Monitor) Name() string { return m.group.Name() }
+
+// Survey asks every rank for its report.
+func (m *Monitor) Survey(ctx context.Context) Survey { return m.survey(m.collectAll(ctx)) }
+
+// OwnSurvey is a survey of this rank alone.
+func (m *Monitor) OwnSurvey() Survey { return m.survey(m.collect(m.healthy)) }
+
+func (m *Monitor) survey(reports Reports) Survey {
+	s := Survey{Name: m.Name(), Reports: reports}
+	for rank := range reports {
+		s.Ranks = append(s.Ranks, m.culprit(rank, ""))
+	}
+	return s
 }

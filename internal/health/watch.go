@@ -1,47 +1,67 @@
 package health
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"time"
 )
 
-// watcher is the state of the goroutine that looks at the engines. While calls flow it allocates
-// nothing and sends nothing.
+const (
+	// busyTicks is how many looks in a row may be skipped for an engine that is at work.
+	busyTicks = 4
+	// firstInquiry is the age at which a stalled rank asks its peer for its calls.
+	firstInquiry = 400 * time.Millisecond
+	// longestTick keeps the time for which the process was suspended from counting as a wait.
+	longestTick = time.Second
+)
+
+// watcher is the state of the goroutine that looks at the engines. While calls flow it allocates nothing.
 type watcher struct {
 	*Monitor
 	waits        []Wait
 	stalls, next []stall
-	// activity is the engines' latest, and compared the one that the neighbours' calls were checked at.
-	activity, compared uint64
+	departed     []int
+	comparison
 }
 
 type stall struct {
 	Wait
-	since time.Time
+	age time.Duration
 	// inquiry is the age at which to compare calls with the peer again.
 	inquiry time.Duration
 }
 
-func (m *Monitor) watch(ctx context.Context) {
-	w := watcher{Monitor: m}
+func (m *Monitor) watch() {
+	w := &watcher{Monitor: m}
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
-	for m.Err() == nil {
+	for skipped, last := 0, time.Now(); m.Err() == nil; {
 		select {
-		case <-ctx.Done():
+		case <-m.healthy.Done():
 			return
 		case <-ticker.C:
+			if skipped++; skipped <= busyTicks && w.busy() {
+				last = time.Now()
+				continue
+			}
 		case <-m.alert:
 		}
-		if fault := w.look(ctx); fault != nil && ctx.Err() == nil {
+		elapsed := min(time.Since(last), longestTick)
+		skipped, last = 0, time.Now()
+		if fault := w.look(elapsed); fault != nil {
 			m.fail(fault, true)
 		}
 	}
 }
 
-func (w *watcher) look(ctx context.Context) *Fault {
+func (w *watcher) busy() bool {
+	return slices.ContainsFunc(w.engines, func(e Engine) bool {
+		engine, ok := e.(interruptible)
+		return ok && engine.Busy()
+	})
+}
+
+func (w *watcher) look(elapsed time.Duration) *Fault {
 	var activity uint64
 	w.waits = w.waits[:0]
 	for _, engine := range w.engines {
@@ -52,51 +72,47 @@ func (w *watcher) look(ctx context.Context) *Fault {
 		}
 		w.waits, activity = waits, activity+count
 	}
-	now := time.Now()
-	w.trackStalls(now)
+	if len(w.waits) > 0 {
+		w.waited.Add(int64(elapsed))
+	}
+	w.trackStalls(elapsed)
+	w.departed = w.appendDeparted(w.departed[:0])
 	for i := range w.stalls {
-		if fault := w.examine(ctx, &w.stalls[i], now); fault != nil {
+		if fault := w.examine(&w.stalls[i]); fault != nil {
 			return fault
 		}
 	}
-
-	// Calls can differ without anyone waiting, as when two ranks both think that they are the root.
-	// So when a burst of calls ends, compare it with both neighbours'.
-	quiet := activity == w.activity
-	w.activity = activity
-	if !quiet || activity == w.compared {
-		return nil
-	}
-	w.compared = activity
-	rank, size := w.group.Rank(), w.group.Size()
-	return w.compareWith(ctx, (rank+1)%size, (rank+size-1)%size)
+	return w.compareCalls(activity)
 }
 
-func (w *watcher) trackStalls(now time.Time) {
+func (w *watcher) trackStalls(elapsed time.Duration) {
 	w.next = w.next[:0]
 	for _, wait := range w.waits {
+		s := stall{Wait: wait, inquiry: firstInquiry}
 		if i := slices.IndexFunc(w.stalls, func(s stall) bool { return s.Wait == wait }); i >= 0 {
-			w.next = append(w.next, w.stalls[i])
-		} else {
-			w.next = append(w.next, stall{Wait: wait, since: now, inquiry: 2 * tick})
+			s = w.stalls[i]
+			s.age += elapsed
 		}
+		w.next = append(w.next, s)
 	}
 	w.stalls, w.next = w.next, w.stalls
 }
 
-func (w *watcher) examine(ctx context.Context, s *stall, now time.Time) *Fault {
-	age := now.Sub(s.since)
+func (w *watcher) examine(s *stall) *Fault {
 	switch {
 	case s.Got != s.Want:
-		return w.diagnoseRejection(ctx, s.Wait)
-	case age >= w.timeout:
-		return w.diagnoseTimeout(ctx, fmt.Sprintf("nothing moved for %v (SHOAL_TIMEOUT)", w.timeout))
-	case age >= grace && w.Departed(s.Peer):
-		return w.diagnoseClosedPeer(ctx, s.Wait)
-	case age >= s.inquiry && s.Track.collective():
-		// The peer's own check covers a call that it makes later, so these can grow rare.
-		s.inquiry = 2 * age
-		return w.compareWith(ctx, s.Peer)
+		return w.diagnoseRejection(s.Wait)
+	case s.age >= w.timeout && !s.HasDeadline:
+		return w.diagnoseTimeout(fmt.Sprintf("nothing moved for %v (SHOAL_TIMEOUT)", w.timeout), nil)
 	}
-	return nil
+	if fault := w.diagnoseClosedPeers(s.Wait, s.age, w.departed); fault != nil {
+		return fault
+	}
+	if s.age < s.inquiry || !s.Track.collective() {
+		return nil
+	}
+	// Whispers do not get past a rank that is behind. The peer's own checks cover a call that it makes
+	// later, so these can grow rare.
+	s.inquiry = 2 * s.age
+	return w.compareWith(s.Peer)
 }

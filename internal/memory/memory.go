@@ -24,6 +24,16 @@ func NewShared(bytes int) (*os.File, error) {
 	return file, nil
 }
 
+// CheckFits refuses more than the machine has. Shared memory is taken page by page, so the lack would
+// otherwise show only when the kernel kills a process.
+func CheckFits(bytes int) error {
+	var info unix.Sysinfo_t
+	if unix.Sysinfo(&info) == nil && (bytes < 0 || uint64(bytes) > (info.Totalram+info.Totalswap)*uint64(info.Unit)) {
+		return explain("allocate shared memory", bytes, unix.ENOMEM)
+	}
+	return nil
+}
+
 // MapShared maps the start of a file. The mapping outlives the file's descriptor.
 func MapShared(file *os.File, bytes int) ([]byte, error) {
 	mapped, err := unix.Mmap(int(file.Fd()), 0, bytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)

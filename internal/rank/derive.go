@@ -59,5 +59,6 @@ func (r *Rank) derive(ctx context.Context, members []int) (*Rank, error) {
 	if err != nil {
 		return nil, err
 	}
-	return Open(ctx, group, r.config, r.ordinal)
+	child, err := Open(ctx, group, r.config, r.ordinal)
+	return child, health.Renumber(err, members)
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/shoal/shoal/internal/memory"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/plan/msccl"
+	"github.com/shoal/shoal/internal/status"
 	"github.com/shoal/shoal/internal/tune"
 )
 
@@ -43,6 +44,9 @@ type Rank struct {
 	// control orders the calls that talk to other ranks outside the engines, and guards what follows.
 	control sync.Mutex
 	windows map[uintptr]window
+
+	// withdraw undoes status.Publish.
+	withdraw func()
 
 	closing  sync.Once
 	closeErr error
@@ -80,6 +84,9 @@ func Open(ctx context.Context, group *bootstrap.Group, cfg *config.Config, ordin
 
 func (r *Rank) open(ctx context.Context) error {
 	files, device, failure := r.prepare()
+	if failure == nil {
+		r.withdraw, failure = status.Publish()
+	}
 	mine := introduction{Settings: append(r.config.Shared(), tune.DescribeFiles(files)), Processors: usableProcessors()}
 	if device != nil {
 		mine.Device = new(device.Info())
@@ -179,6 +186,9 @@ func (r *Rank) Close() error {
 }
 
 func (r *Rank) free() (err error) {
+	if r.withdraw != nil {
+		r.withdraw()
+	}
 	if r.GPU != nil {
 		err = r.GPU.Close()
 	}

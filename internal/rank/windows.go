@@ -25,6 +25,7 @@ func (r *Rank) together(ctx context.Context, name string, number int, failure er
 		Name   string
 		Number int
 	}
+	defer r.Monitor.EnterStep(name)()
 	return r.Monitor.Guard(ctx, func(ctx context.Context) error {
 		all, err := agree.Exchange(ctx, r.Group, intent{name, number}, failure)
 		if err != nil {
@@ -75,6 +76,9 @@ func (r *Rank) allocHost(ctx context.Context, sizes []int) (own unsafe.Pointer, 
 	for rank, bytes := range sizes {
 		offsets[rank] = total
 		total += call.RoundUp(max(bytes, 1), os.Getpagesize())
+	}
+	if err := memory.CheckFits(total); err != nil {
+		return nil, w, err
 	}
 	if w.mapped, err = r.shareMemory(ctx, total); err != nil {
 		return nil, w, err

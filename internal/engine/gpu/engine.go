@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/shoal/shoal/internal/agree"
@@ -49,6 +50,8 @@ type Engine struct {
 	pinned  *allocation
 	status  *kernels.Status
 	streams
+	// deadlines counts the goroutines that wait under a context with a deadline.
+	deadlines atomic.Int32
 
 	// mu guards launching, and what follows.
 	mu           sync.Mutex
@@ -155,7 +158,7 @@ func (e *Engine) allocate(failure error) (own *allocation, err error) {
 }
 
 func (e *Engine) uploadLinks() error {
-	g, bases := &e.geometry, e.scratch.Bases
+	g, bases, first := &e.geometry, e.scratch.Bases, uint32(call.FirstCount)
 	for kind, at := range e.sections.links {
 		links := make([]kernels.Link, 0, g.blocks*g.ranks)
 		for block := range g.blocks {
@@ -164,6 +167,7 @@ func (e *Engine) uploadLinks() error {
 					In:     e.at(g.mailbox(kind, block, peer)),
 					Out:    bases[peer] + uintptr(g.mailbox(kind, block, e.rank)),
 					Theirs: bases[peer] + uintptr(g.mailbox(kind, block, peer)),
+					Sent:   first, Credited: first, Received: first, LLSent: first, LLReceived: first,
 				})
 			}
 		}
@@ -171,7 +175,8 @@ func (e *Engine) uploadLinks() error {
 			return err
 		}
 	}
-	return nil
+	blocks := slices.Repeat([]kernels.BlockState{{Calls: call.FirstCount, InlineCalls: call.FirstCount}}, g.blocks)
+	return e.device.Upload(e.at(e.sections.blocks[collectiveLinks]), memory.Bytes(blocks), e.service)
 }
 
 // at returns an address in this rank's scratch.

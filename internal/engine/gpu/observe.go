@@ -30,7 +30,7 @@ func (e *Engine) Observe(waits []health.Wait) ([]health.Wait, uint64, error) {
 		for peer := range e.geometry.ranks {
 			if waiting := &s.Waiting[activity][peer]; waiting.Present.Load() != 0 {
 				wait := e.describeWait(activity, peer, waiting.Call.Load())
-				wait.Progress = waiting.Progress.Load()
+				wait.Progress, wait.HasDeadline = waiting.Progress.Load(), e.deadlines.Load() > 0
 				waits = append(waits, wait)
 			}
 		}
@@ -54,10 +54,10 @@ func (e *Engine) describeWait(activity, peer int, which uint64) health.Wait {
 
 // Recent implements health.Engine.
 func (e *Engine) Recent(calls *health.Calls) {
-	calls[health.DeviceCollectives] = e.status.Journal.Recent()
+	calls[health.DeviceCollectives] = e.status.Journal.RecentInto(calls[health.DeviceCollectives])
 	e.transfers.Lock()
 	defer e.transfers.Unlock()
-	calls[health.DeviceTransfers] = e.transfers.journal.Recent()
+	calls[health.DeviceTransfers] = e.transfers.journal.RecentInto(calls[health.DeviceTransfers])
 }
 
 // Halt implements health.Engine.

@@ -165,6 +165,10 @@ func (e *Engine) Await(ctx context.Context, mark Mark) error {
 func (e *Engine) Drain(ctx context.Context) error { return e.poll(ctx, Mark(e.eager.event)) }
 
 func (e *Engine) poll(ctx context.Context, mark Mark) error {
+	if _, has := ctx.Deadline(); has {
+		e.deadlines.Add(1)
+		defer e.deadlines.Add(-1)
+	}
 	var failedAt time.Time
 	nap := time.Duration(0)
 	for polls := 0; !e.Reached(mark); polls++ {

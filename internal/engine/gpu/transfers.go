@@ -2,6 +2,7 @@ package gpu
 
 import (
 	"slices"
+	"time"
 
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/engine/gpu/driver"
@@ -72,7 +73,7 @@ func (e *Engine) listTransfers(calls []call.Call) []pendingTransfer {
 	e.transfers.Lock()
 	defer e.transfers.Unlock()
 	var waves [kernels.InRecv + 1][kernels.MaxRanks]int
-	pending := e.args.pending[:0]
+	pending, queued := e.args.pending[:0], uint64(time.Now().UnixNano())
 	for i := range calls {
 		c := &calls[i]
 		if !c.IsTransfer() {
@@ -80,6 +81,8 @@ func (e *Engine) listTransfers(calls []call.Call) []pendingTransfer {
 		}
 		e.transfers.calls++
 		e.transfers.journal.Record(e.transfers.calls, c.Pack())
+		entry := e.transfers.journal.At(e.transfers.calls)
+		entry.Started, entry.Finished = queued, queued
 		if int(c.Root) == e.rank {
 			continue
 		}

@@ -69,6 +69,7 @@ type Engine struct {
 // New returns an engine that is ready for calls.
 func New(options Options) *Engine {
 	e := &Engine{Options: options, transfers: map[int]*queue{}, traffic: make([]uint64, options.Size)}
+	e.calls = [2]uint64{call.FirstCount, call.FirstCount}
 	if e.OneHost && e.Size > 1 {
 		e.direct = make([]*shm.Link, e.Size)
 		for peer := range e.direct {
@@ -160,11 +161,20 @@ func (e *Engine) Observe(waits []health.Wait) ([]health.Wait, uint64, error) {
 	return waits, e.calls[0], nil
 }
 
+// Busy reports whether Observe would hold up a call that is working or spinning.
+func (e *Engine) Busy() bool {
+	free := e.mu.TryLock()
+	if free {
+		e.mu.Unlock()
+	}
+	return !free
+}
+
 // Recent implements health.Engine.
 func (e *Engine) Recent(calls *health.Calls) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	calls[health.HostCollectives], calls[health.HostTransfers] = e.journals[0].Recent(), e.journals[1].Recent()
+	calls[health.HostCollectives], calls[health.HostTransfers] = e.recent(0, calls[health.HostCollectives]), e.recent(1, calls[health.HostTransfers])
 }
 
 // Halt implements health.Engine.

@@ -43,6 +43,7 @@ func (e *Engine) runShort(ctx context.Context, c *call.Call) error {
 			e.traffic[peer] += uint64(bytes)
 		}
 	}
+	e.stamp(0, e.calls[0], instant) // the messages are on their way, so this costs no latency
 	if !e.gatherShort(bytes) {
 		t := e.enqueue(ctx, c, signature)
 		t.plan.cursors[0].pass = 1 // the plan's first pass only sends

@@ -55,6 +55,9 @@ type queue struct{ head, tail *Task }
 // number counts a call on one of the two tracks and returns its signature.
 func (e *Engine) number(track int, c *call.Call) uint64 {
 	e.calls[track]++
+	if !health.Checked {
+		return 0
+	}
 	return e.journals[track].Record(e.calls[track], c.Pack())
 }
 
@@ -85,6 +88,7 @@ func (e *Engine) enqueue(ctx context.Context, c *call.Call, signature uint64) *T
 	}
 
 	t.number, t.signature = e.calls[trackOf(c)], signature
+	e.stamp(trackOf(c), t.number, beginning)
 	q := &e.collectives
 	switch {
 	case c.IsTransfer():
@@ -117,6 +121,7 @@ func (e *Engine) advance() {
 	for i := 0; i < len(e.active); {
 		q := e.active[i]
 		for q.head != nil && q.head.runner.advance(q.head) {
+			e.stamp(trackOf(&q.head.Call), q.head.number, ending)
 			q.head.done, q.head = true, q.head.next
 			e.moved++
 		}
@@ -176,6 +181,7 @@ func (t *Task) appendWaits(waits []health.Wait) []health.Wait {
 			continue
 		}
 		wait := health.Wait{Number: t.number, Shape: t.Pack(), Peer: o.peer, Progress: t.progress}
+		_, wait.HasDeadline = t.ctx.Deadline()
 		if t.IsTransfer() {
 			wait.Track = health.HostTransfers
 		}

@@ -4,6 +4,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/transport"
 )
 
@@ -30,6 +31,7 @@ func New(geometry Geometry, segment []byte, rank int) *Transport {
 		bell:     geometry.doorbell(segment, rank),
 		stale:    make([]*neighbour, 0, geometry.Ranks),
 	}
+	first := call.FirstCount
 	for peer := range geometry.Ranks {
 		if peer == rank {
 			continue
@@ -41,6 +43,8 @@ func New(geometry Geometry, segment []byte, rank int) *Transport {
 				peer:      to,
 				out:       geometry.queue(segment, rank, peer, channel),
 				in:        geometry.queue(segment, peer, rank, channel),
+				sent:      first, credited: first, released: first,
+				flagged: flaggedState{llSent: uint32(first), llReleased: uint32(first)},
 			}
 		}
 	}

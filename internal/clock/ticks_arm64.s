@@ -1,0 +1,6 @@
+#include "textflag.h"
+
+TEXT ·Ticks(SB), NOSPLIT, $0-8
+	MRS  CNTVCT_EL0, R0
+	MOVD R0, ret+0(FP)
+	RET

@@ -1,0 +1,6 @@
+//go:build !shoal_unchecked
+
+package health
+
+// Checked is false only in the build that measures what journals, signatures and error checks cost.
+const Checked = true

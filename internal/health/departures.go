@@ -1,0 +1,143 @@
+package health
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/shoal/shoal/internal/bootstrap"
+)
+
+// listen adopts the faults that other ranks found, and notes the ranks that leave.
+func (m *Monitor) listen(ctx context.Context) {
+	var verdict <-chan time.Time
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case message, open := <-m.group.Announcements():
+			if !open {
+				return
+			}
+			m.adopt(m.decodeReport(message))
+		case <-verdict:
+			m.failForLostRanks()
+		case departure, open := <-m.group.Departures():
+			if !open {
+				return
+			}
+			m.noteDeparture(departure)
+			if departure.Rank == m.group.Rank() {
+				m.failForLostRanks()
+			} else if !departure.Closed && verdict == nil {
+				verdict = time.After(grace)
+			}
+		}
+	}
+}
+
+func (m *Monitor) adopt(r *Report) {
+	if r != nil && r.Fault != nil && r.Fault.Kind != Closed {
+		m.fail(r.Fault, false)
+	}
+}
+
+func (m *Monitor) noteDeparture(departure bootstrap.Departure) {
+	last := m.decodeReport(departure.Farewell)
+	m.adopt(last)
+	if last == nil {
+		last = &Report{Closed: true}
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if departure.Closed {
+		m.farewells[departure.Rank] = last
+	} else {
+		m.lost = append(m.lost, departure)
+	}
+}
+
+// failForLostRanks prefers what was announced earlier: a rank may have exited because of it.
+func (m *Monitor) failForLostRanks() {
+	for len(m.group.Announcements()) > 0 {
+		m.adopt(m.decodeReport(<-m.group.Announcements()))
+	}
+	m.fail(m.blameLost(), true)
+}
+
+// blameLost returns nil if no rank has gone without a goodbye.
+func (m *Monitor) blameLost() *Fault {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if len(m.lost) == 0 {
+		return nil
+	}
+	fault := &Fault{Kind: RankLost}
+	var findings []string
+	for _, departure := range slices.SortedFunc(slices.Values(m.lost), func(a, b bootstrap.Departure) int { return a.Rank - b.Rank }) {
+		culprit, what := m.culprit(departure.Rank, ""), "exited or was killed without closing the communicator"
+		if departure.Rank == m.group.Rank() {
+			what = "is this rank, which the others gave up when it was silent for longer than SHOAL_PEER_TIMEOUT"
+		} else if departure.Silent {
+			what = "has been silent for longer than SHOAL_PEER_TIMEOUT: it is frozen, or its host is cut off"
+		}
+		fault.Culprits, findings = append(fault.Culprits, culprit), append(findings, fmt.Sprintf("%v %s", culprit, what))
+	}
+	fault.Detail = joinSome(findings, "; ")
+	return fault
+}
+
+// Departed reports whether a rank has closed its communicator.
+func (m *Monitor) Departed(rank int) bool { return m.farewell(rank) != nil }
+
+func (m *Monitor) farewell(rank int) *Report {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.farewells[rank]
+}
+
+// appendDeparted appends the ranks that have closed their communicators.
+func (m *Monitor) appendDeparted(ranks []int) []int {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if len(m.farewells) == 0 {
+		return ranks
+	}
+	return slices.AppendSeq(ranks, maps.Keys(m.farewells))
+}
+
+func (m *Monitor) isLost(rank int) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.ContainsFunc(m.lost, func(d bootstrap.Departure) bool { return d.Rank == rank })
+}
+
+// diagnoseClosedPeers explains a stall by ranks that left in good order, but too soon. It returns nil if
+// there are none.
+func (m *Monitor) diagnoseClosedPeers(w Wait, age time.Duration, departed []int) *Fault {
+	var needed []int
+	for _, rank := range departed {
+		// Nothing shows whether a peer made its half of a transfer, so that gets longer to complete.
+		if w.Track.collective() && age >= grace && !m.farewell(rank).finished(w.Track, w.Number) ||
+			!w.Track.collective() && age >= 3*grace && rank == w.Peer {
+			needed = append(needed, rank)
+		}
+	}
+	if len(needed) == 0 {
+		return nil
+	}
+	if fault := m.compareWith(needed...); fault != nil {
+		return fault
+	}
+	slices.Sort(needed)
+	fault := &Fault{Kind: RankLost}
+	var findings []string
+	for _, rank := range needed {
+		culprit, finding := m.describeIdle(rank, m.farewell(rank))
+		fault.Culprits, findings = append(fault.Culprits, culprit), append(findings, finding)
+	}
+	fault.Detail = fmt.Sprintf("%s. Rank %d was waiting in %v", joinSome(findings, "; "), m.group.Rank(), w)
+	return fault
+}

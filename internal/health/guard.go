@@ -1,0 +1,49 @@
+package health
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/shoal/shoal/internal/bootstrap"
+)
+
+// Guard runs a step that talks to the other ranks outside the engines. A fault ends it, and if it
+// fails for want of a rank, so does the communicator.
+func (m *Monitor) Guard(ctx context.Context, step func(context.Context) error) error {
+	if err := m.Err(); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(m.healthy, cancel)()
+	err := step(ctx)
+	if err == nil {
+		return nil
+	}
+	if missing, ok := errors.AsType[*bootstrap.MissingError](err); ok && m.Err() == nil {
+		m.fail(m.diagnoseTimeout("its deadline or SHOAL_TIMEOUT passed", missing.Ranks), true)
+	} else if fault := Explain(err, m.group.Peers()); fault != nil {
+		// A rank also leaves a step because of another's fault, whose news may be just behind.
+		select {
+		case <-m.healthy.Done():
+		case <-time.After(2 * grace):
+		}
+		m.fail(fault, true)
+	} else if ctx.Err() != nil {
+		return m.GiveUp(ctx.Err())
+	}
+	return cmp.Or(m.Err(), err)
+}
+
+// EnterStep names the call, such as Alloc, that the rank is in outside the engines, until leave is called.
+func (m *Monitor) EnterStep(name string) (leave func()) {
+	set := func(name string) {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.step = name
+	}
+	set(name)
+	return func() { set("") }
+}

@@ -1,0 +1,110 @@
+// Package status shows running jobs, and writes their recent calls as traces.
+//
+// A process that has a communicator listens on one abstract Unix socket, which is no file and vanishes with
+// it. Both ends refuse other users.
+package status
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/shoal/shoal/internal/bootstrap"
+	"github.com/shoal/shoal/internal/bootstrap/socket"
+	"github.com/shoal/shoal/internal/health"
+)
+
+// answerTime is how long a question may take, including the survey's wait for a frozen rank.
+const answerTime = 3 * time.Second
+
+// question asks for the survey of a communicator, or without a name for the names.
+type question struct{ Name string }
+
+type answer struct {
+	Version int
+	Names   []string       `json:",omitempty"`
+	Survey  *health.Survey `json:",omitempty"`
+}
+
+// socketPrefix is followed by the pid and a random part, since containers can have equal pids.
+func socketPrefix() string { return fmt.Sprintf("@shoal-status-%d-", os.Geteuid()) }
+
+var server struct {
+	sync.Mutex
+	users int
+	stop  func()
+}
+
+// Publish shows this process's communicators until withdraw has been called for every call of it.
+func Publish() (withdraw func(), err error) {
+	server.Lock()
+	defer server.Unlock()
+	if server.users == 0 {
+		address := fmt.Sprintf("%s%d-%s", socketPrefix(), os.Getpid(), rand.Text())
+		listener, err := socket.Endpoint{Network: "unix", Address: address}.Listen()
+		if err != nil {
+			return nil, err
+		}
+		server.stop = serve(listener)
+	}
+	server.users++
+	return func() {
+		server.Lock()
+		defer server.Unlock()
+		if server.users--; server.users == 0 {
+			server.stop()
+		}
+	}, nil
+}
+
+func serve(listener net.Listener) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() {
+		for {
+			conn, err := listener.Accept()
+			switch {
+			case errors.Is(err, net.ErrClosed):
+				return
+			case err != nil: // out of descriptors
+				time.Sleep(50 * time.Millisecond)
+			default:
+				running.Go(func() { attend(ctx, conn) })
+			}
+		}
+	})
+	return func() {
+		cancel()
+		_ = listener.Close()
+		running.Wait()
+	}
+}
+
+func attend(ctx context.Context, conn net.Conn) {
+	defer conn.Close()
+	ctx, cancel := context.WithTimeout(ctx, answerTime)
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	var q question
+	if socket.CheckUser(conn) != nil || json.NewDecoder(io.LimitReader(conn, 1024)).Decode(&q) != nil {
+		return
+	}
+	a := answer{Version: bootstrap.WireVersion}
+	for _, m := range health.Monitors() {
+		switch name := m.Name(); {
+		case q.Name == "" && !slices.Contains(a.Names, name):
+			a.Names = append(a.Names, name)
+		case q.Name == name && a.Survey == nil:
+			a.Survey = new(m.Survey(ctx))
+		}
+	}
+	_ = json.NewEncoder(conn).Encode(a) // the asker may have gone
+}
