@@ -1,0 +1,103 @@
+// Package poll watches descriptors for a rank that is asleep or outside the library.
+//
+// A descriptor is watched only from Arm until its next event. So while a rank polls its sockets
+// itself, their traffic wakes no other thread.
+package poll
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// The events that Arm takes. Errors and hang-ups count as either.
+const (
+	Readable = unix.EPOLLIN
+	Writable = unix.EPOLLOUT
+)
+
+// Poller calls a descriptor's handler when it is ready, and then rings its bell.
+type Poller struct {
+	Bell
+	epoll int
+	// file puts the epoll set in the Go runtime's own, so that waiting holds no thread.
+	file    *os.File
+	running sync.WaitGroup
+
+	mu       sync.Mutex
+	handlers map[int]func()
+}
+
+// New starts a poller.
+func New() (*Poller, error) {
+	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
+		return nil, Explain("create an epoll set", err)
+	}
+	if err := unix.SetNonblock(epoll, true); err != nil {
+		return nil, errors.Join(err, unix.Close(epoll))
+	}
+	p := &Poller{epoll: epoll, file: os.NewFile(uintptr(epoll), "epoll"), handlers: map[int]func(){}}
+	raw, err := p.file.SyscallConn()
+	if err != nil {
+		return nil, errors.Join(err, p.file.Close())
+	}
+	p.running.Go(func() { _ = raw.Read(p.dispatch) }) // until the file is closed
+	return p, nil
+}
+
+// Add registers a descriptor, unarmed. Handlers run one at a time, and may be called for no reason.
+func (p *Poller) Add(fd int, handler func()) error {
+	p.mu.Lock()
+	p.handlers[fd] = handler
+	p.mu.Unlock()
+	return Explain("watch a descriptor", p.control(unix.EPOLL_CTL_ADD, fd, 0))
+}
+
+// Arm asks for one call of the handler, as soon as the descriptor has any of the events.
+func (p *Poller) Arm(fd int, events uint32) {
+	_ = p.control(unix.EPOLL_CTL_MOD, fd, events) // it fails only for a descriptor that Add did not take
+}
+
+// Close returns when no handler runs. It leaves the descriptors open.
+func (p *Poller) Close() error {
+	err := p.file.Close()
+	p.running.Wait()
+	p.Interrupt()
+	return err
+}
+
+func (p *Poller) control(operation, fd int, events uint32) error {
+	return unix.EpollCtl(p.epoll, operation, fd, &unix.EpollEvent{Events: events | unix.EPOLLONESHOT, Fd: int32(fd)})
+}
+
+func (p *Poller) dispatch(uintptr) (done bool) {
+	var events [32]unix.EpollEvent
+	for {
+		ready, err := unix.EpollWait(p.epoll, events[:], 0)
+		if ready <= 0 && !errors.Is(err, unix.EINTR) {
+			return false
+		}
+		for _, event := range events[:max(ready, 0)] {
+			p.mu.Lock()
+			handler := p.handlers[int(event.Fd)]
+			p.mu.Unlock()
+			handler()
+		}
+		p.Interrupt()
+	}
+}
+
+// Explain describes the failure of a call that needs a descriptor, or returns nil.
+func Explain(action string, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, unix.EMFILE), errors.Is(err, unix.ENFILE):
+		return fmt.Errorf("cannot %s: %w; close unused communicators or raise ulimit -n", action, err)
+	}
+	return fmt.Errorf("cannot %s: %w", action, err)
+}
