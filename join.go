@@ -3,6 +3,8 @@ package shoal
 import (
 	"cmp"
 	"context"
+	"errors"
+	"slices"
 	"sync"
 
 	"github.com/shoal/shoal/internal/bootstrap"
@@ -71,6 +73,10 @@ func Local(ctx context.Context, n int, options ...CommOption) ([]*Comm, error) {
 		opening.Go(func() { comms[i], errs[i] = open(ctx, group, cfg, options) })
 	}
 	opening.Wait()
+	// A rank that could not go on is lost to the others, so its own error says more.
+	if cause := slices.IndexFunc(errs, func(err error) bool { return err != nil && !errors.Is(err, ErrRankLost) }); cause >= 0 {
+		errs[0] = errs[cause]
+	}
 	if err := cmp.Or(errs...); err != nil {
 		for _, comm := range comms {
 			_ = comm.Close() // the first error is the one that matters

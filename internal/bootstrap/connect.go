@@ -79,7 +79,12 @@ func (g *Group) await(ctx context.Context, r request) (net.Conn, error) {
 
 // beginWith starts a call that needs a peer. The context's cause says what ended it.
 func (g *Group) beginWith(ctx context.Context, peer int) (_ context.Context, end func()) {
-	ctx, release := withTimeout(ctx, g.cfg)
+	ctx, expire := withTimeout(ctx, g.cfg)
+	ctx, unneed := g.server.Needing(ctx)
+	release := func() {
+		unneed()
+		expire()
+	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	if err := g.checkRank(peer); err != nil {
 		cancel(err)

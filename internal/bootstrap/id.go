@@ -153,7 +153,10 @@ func Local(ctx context.Context, cfg *config.Config, n int) ([]*Group, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer m.serve(cfg, []net.Listener{listener}).close(ctx)
+	v := m.serve(cfg, []net.Listener{listener})
+	ctx, release := v.server.Needing(ctx)
+	defer release()
+	defer v.close(ctx)
 
 	groups := make([]*Group, n)
 	joins, joining := errgroup.WithContext(ctx)

@@ -67,6 +67,8 @@ func (m meeting) hold(ctx context.Context, cfg *config.Config, rank, size int) (
 		listeners = append(listeners, public)
 	}
 	v := m.serve(cfg, listeners)
+	ctx, release := v.server.Needing(ctx)
+	defer release()
 	defer v.close(ctx)
 	m.remote = nil
 	g, err := m.attend(ctx, cfg, rank, size)

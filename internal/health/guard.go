@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/shoal/shoal/internal/bootstrap"
+	"github.com/shoal/shoal/internal/bootstrap/socket"
 )
 
 // Guard runs a step that talks to the other ranks outside the engines. A fault ends it, and if it
@@ -31,6 +32,8 @@ func (m *Monitor) Guard(ctx context.Context, step func(context.Context) error) e
 		case <-time.After(2 * grace):
 		}
 		m.fail(fault, true)
+	} else if socket.OutOfDescriptors(err) { // the others may not have been told
+		return m.Fail(&Fault{Kind: Aborted, Detail: err.Error(), Cause: err})
 	} else if ctx.Err() != nil {
 		return m.GiveUp(ctx.Err())
 	}

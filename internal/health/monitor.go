@@ -56,7 +56,9 @@ func (m *Monitor) Start(engines ...Engine) {
 	m.stop = stop
 	m.group.Serve(m.answer)
 	m.running.Go(func() { m.listen(ctx) })
-	m.running.Go(m.watch)
+	if Checked {
+		m.running.Go(m.watch)
+	}
 	process.add(m)
 }
 
@@ -85,7 +87,7 @@ func (m *Monitor) setEngines(engines []Engine) {
 
 // Err returns the communicator's fault, or nil.
 func (m *Monitor) Err() error {
-	if fault := m.fault.Load(); fault != nil {
+	if fault := m.fault.Load(); Checked && fault != nil {
 		return fault
 	}
 	return nil

@@ -19,6 +19,9 @@ const (
 	crowd                = 128
 )
 
+// starvationTime is how long a server may lack descriptors before the calls that need it fail.
+const starvationTime = time.Second
+
 // Server accepts connections and hands on those that prove its key. Set the fields, then call Start.
 type Server struct {
 	Listeners []net.Listener
@@ -33,6 +36,7 @@ type Server struct {
 	mu       sync.Mutex
 	unproven list.List // of arrival, oldest first
 	trouble  error
+	needy    list.List // of context.CancelCauseFunc
 }
 
 type arrival struct {
@@ -66,7 +70,32 @@ func (s *Server) Trouble() error {
 	return s.trouble
 }
 
+// Needing returns a context for a call that needs the server. It ends, with the cause, if the server stays out
+// of descriptors: the call could only time out, and blame the ranks that were kept out.
+func (s *Server) Needing(ctx context.Context) (_ context.Context, release func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	entry := s.needy.PushBack(cancel)
+	return ctx, func() {
+		cancel(nil)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.needy.Remove(entry)
+	}
+}
+
+func (s *Server) starve(cause error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for entry := s.needy.Front(); entry != nil; entry = entry.Next() {
+		entry.Value.(context.CancelCauseFunc)(cause)
+	}
+}
+
 func (s *Server) accept(ctx context.Context, listener net.Listener) {
+	const pause = 20 * time.Millisecond
+	var failing time.Duration
 	for {
 		conn, err := listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
@@ -74,9 +103,14 @@ func (s *Server) accept(ctx context.Context, listener net.Listener) {
 		}
 		if err != nil {
 			s.report(Explain(err))
-			sleep(ctx, 20*time.Millisecond)
+			if failing += pause; failing >= starvationTime && OutOfDescriptors(err) {
+				s.starve(Explain(err))
+				failing = 0
+			}
+			sleep(ctx, pause)
 			continue
 		}
+		failing = 0
 		entry := s.arrive(conn)
 		s.running.Go(func() {
 			err := handshake(ctx, conn, func() error { return wire.Admit(conn, s.Key) })

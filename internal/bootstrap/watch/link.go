@@ -92,8 +92,10 @@ func (m *Monitor) receive(l *link, kind byte, body []byte) error {
 	case pingFrame:
 		l.out.Send(pong)
 	case pongFrame:
-		l.current = true
-		m.repair()
+		if !l.current {
+			l.current = true
+			m.repair()
+		}
 	case departureFrame:
 		d, err := decodeDeparture(body, m.size)
 		if err != nil || m.hasDeparted(d.Rank) {

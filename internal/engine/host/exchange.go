@@ -4,6 +4,7 @@ import (
 	"unsafe"
 
 	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/health"
 	"github.com/shoal/shoal/internal/memory"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/reduce"
@@ -89,7 +90,7 @@ func (r *exchangeRun) advance(t *Task) bool {
 				return false
 			}
 			if r.phase == leaving {
-				return true
+				return r.confirm(t)
 			}
 		case direct:
 			if !r.reduceDirectly(t) {
@@ -275,6 +276,27 @@ func (r *exchangeRun) reduceDirectly(t *Task) bool {
 	for rank := range r.peers {
 		if rank != e.Rank {
 			e.traffic[rank] += uint64(r.sliceLength(t, rank) + r.sliceLength(t, e.Rank))
+		}
+	}
+	return true
+}
+
+// withdraw comes before a failed call returns. Its caller may then change the source, which a slow peer has
+// yet to read, and that peer may already hold this rank's last message.
+func (r *exchangeRun) withdraw(t *Task) {
+	for rank := range r.peers {
+		if link := r.peers[rank].link; link != nil {
+			link.Withdraw(t.signature)
+		}
+	}
+}
+
+// confirm keeps a call that may have read withdrawn data from succeeding. The peer's fault will end it.
+func (r *exchangeRun) confirm(t *Task) bool {
+	for rank := range r.peers {
+		if link := r.peers[rank].link; health.Checked && link != nil && link.Withdrawn(t.signature) {
+			t.obstacles[0] = obstacle{present: true, peer: rank}
+			return false
 		}
 	}
 	return true

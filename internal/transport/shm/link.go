@@ -4,6 +4,7 @@ import (
 	"sync/atomic"
 	"unsafe"
 
+	"github.com/shoal/shoal/internal/health"
 	"github.com/shoal/shoal/internal/memory"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/reduce"
@@ -75,7 +76,7 @@ func (l *Link) Receive(m *transport.Message) (unsafe.Pointer, error) {
 	if atomic.LoadUint64(&h.sequence) != l.released+1 {
 		return nil, nil
 	}
-	if h.signature != m.Signature {
+	if health.Checked && h.signature != m.Signature {
 		return nil, &transport.SignatureError{Got: h.signature, Want: m.Signature}
 	}
 	if int64(h.released-l.credited) > 0 {
@@ -93,6 +94,14 @@ func (l *Link) Release() {
 	l.released++
 	memory.StoreRelease(&l.in.released, l.released)
 	l.transport.changed(l.peer)
+}
+
+// Withdraw tells the peer that what it reads from this rank's buffers for a call is no longer the call's data.
+func (l *Link) Withdraw(signature uint64) { atomic.StoreUint64(&l.in.withdrawn, signature) }
+
+// Withdrawn reports whether the peer has called Withdraw.
+func (l *Link) Withdrawn(signature uint64) bool {
+	return atomic.LoadUint64(&l.out.withdrawn) == signature
 }
 
 // payload returns where a simple message's data lies: a tiny one shares its header's cache line.

@@ -77,7 +77,9 @@ type control struct {
 	_        [2 * lineBytes]byte
 	headers  [plan.Depth]header
 	released uint64
-	_        [2*lineBytes - 8]byte
+	// withdrawn is the signature of a call whose buffers the receiver has taken back early.
+	withdrawn uint64
+	_         [2*lineBytes - 16]byte
 }
 
 // queue is one direction of a link, as mapped in this process.
