@@ -1,0 +1,66 @@
+package test
+
+import (
+	"math"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/shoal/shoal"
+	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/plan"
+)
+
+// startBelowTheWrap moves every count at once: the narrower ones, and the period of the ll flags, wrap
+// where the 64-bit ones do.
+func startBelowTheWrap(t *testing.T, distance uint64) {
+	call.FirstCount = -distance
+	t.Cleanup(func() { call.FirstCount = 0 })
+}
+
+func TestCountsPassOverTheirWrap(t *testing.T) {
+	const distance, size = 3 * plan.Depth, 3
+	startBelowTheWrap(t, distance)
+	bothEngines(t, func(t *testing.T, e engine) {
+		for _, protocol := range protocols {
+			t.Run(protocol.String(), func(t *testing.T) {
+				w, rng := newWorld(t, e, size), rand.New(rand.NewPCG(scheduleSeed, 0))
+				for i := range 4 * distance {
+					tr := trial{Collective: plan.AllReduce, Algorithm: algorithms[i%len(algorithms)], Protocol: protocol, Type: shoal.Int32}
+					w.run(t, complete(rng, tr, size, 96<<10))
+				}
+				if count := w.ranks[0].Stats().Collectives; count > math.MaxInt64 {
+					t.Errorf("the count of calls is still %d", count)
+				}
+			})
+		}
+	})
+}
+
+func TestTransfersPassOverTheWrap(t *testing.T) {
+	startBelowTheWrap(t, 2*plan.Depth)
+	bothEngines(t, func(t *testing.T, e engine) {
+		w := newWorld(t, e, 2)
+		for i := range byte(5 * plan.Depth) {
+			sent, received := w.ranks[0].place(shoal.Uint8, []byte{i}), w.ranks[1].take(1)
+			w.each(t, func(m *member) error {
+				if m.Rank() == 0 {
+					return m.Send(background, sent, 1)
+				}
+				return m.Recv(background, received, 0)
+			})
+			must(t, sameBytes(w.ranks[1].read(received), []byte{i}))
+		}
+	})
+}
+
+func TestBlameIsRightAtTheWrap(t *testing.T) {
+	const distance = 2 * plan.Depth
+	startBelowTheWrap(t, distance)
+	inVenues(t, func(t *testing.T, v venue) {
+		c := v.open(t, 3)
+		for range distance - 1 { // so that the call that is missed has the number 0
+			c.succeed(cue{Act: sumOnce, Count: 8})
+		}
+		c.wantBlame(c.start(cue{Act: sumOnce, Count: 8, Deadline: deadline}, 0, 1)(), shoal.ErrTimeout, 2)
+	}, inOneProcess, inOneGPUContext)
+}
