@@ -39,6 +39,11 @@ type Config struct {
 	P2PDisable   bool
 	SHMDisable   bool
 
+	Net string // TCP or UCX
+	UCX string
+	// These are "" to leave the choice to UCX.
+	IBHCA, IBGIDIndex, IBTrafficClass string
+
 	Debug slog.Level
 
 	spellings map[string]string

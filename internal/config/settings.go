@@ -119,6 +119,31 @@ var settings = []setting{
 		help:  "Share no memory: this rank behaves as if it were alone on its host.",
 	},
 	{
+		name: "SHOAL_NET", aliases: []string{"NCCL_NET", "NCCL_PLUGIN_P2P"}, initial: TCP, shared: true,
+		field: bind(networkName, func(c *Config) *string { return &c.Net }),
+		help:  "What carries data [between hosts](hosts.md). NCCL's `Socket` means `tcp`, and `IB` means `ucx`.",
+	},
+	{
+		name: "SHOAL_UCX", initial: "libucp.so.0",
+		field: bind(path, func(c *Config) *string { return &c.UCX }),
+		help:  "The UCX library file. A process loads only the first that it is given.",
+	},
+	{
+		name: "SHOAL_IB_HCA", aliases: []string{"NCCL_IB_HCA"}, unset: "UCX's choice",
+		field: bind(anyText, func(c *Config) *string { return &c.IBHCA }),
+		help:  "The RDMA ports that UCX may use, as `[^][=]adapter[:port],...`.",
+	},
+	{
+		name: "SHOAL_IB_GID_INDEX", aliases: []string{"NCCL_IB_GID_INDEX"}, unset: "UCX's choice",
+		field: bind(optionalByte, func(c *Config) *string { return &c.IBGIDIndex }),
+		help:  "The GID index for RoCE.",
+	},
+	{
+		name: "SHOAL_IB_TC", aliases: []string{"NCCL_IB_TC"}, unset: "UCX's choice",
+		field: bind(optionalByte, func(c *Config) *string { return &c.IBTrafficClass }),
+		help:  "The traffic class for InfiniBand and RoCE.",
+	},
+	{
 		name: "SHOAL_DEBUG", aliases: []string{"NCCL_DEBUG"}, initial: "warn",
 		field: bind(logLevel, func(c *Config) *slog.Level { return &c.Debug }),
 		help:  "How much is logged on standard error. NCCL's `VERSION` means `warn`, and `ABORT` means `info`.",

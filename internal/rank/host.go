@@ -2,7 +2,6 @@ package rank
 
 import (
 	"context"
-	"errors"
 	"os"
 	"runtime"
 	"slices"
@@ -15,36 +14,19 @@ import (
 	"github.com/shoal/shoal/internal/engine/host"
 	"github.com/shoal/shoal/internal/memory"
 	"github.com/shoal/shoal/internal/plan"
-	"github.com/shoal/shoal/internal/transport/shm"
-)
-
-// A rank holds at most 64 MiB. With a GPU, most of that is on the device.
-const (
-	hostBudget       = 60 << 20
-	hostBudgetByAGPU = 5 << 20
 )
 
 func (r *Rank) openHost(ctx context.Context, all []introduction) (err error) {
 	peers, rank := r.Group.Peers(), r.Group.Rank()
-	if slices.ContainsFunc(peers, func(peer bootstrap.Peer) bool { return peer.Host != 0 }) {
-		return errors.New("the ranks do not all share memory; run them on one host, as one user, in one network namespace")
+	r.layout = r.chooseLayout(all)
+	options := host.Options{
+		Rank: rank, Size: len(peers), Monitor: r.Monitor, PieceBytes: r.layout.pieceBytes(), OneHost: r.layout.hosts() == nil,
 	}
-	budget := hostBudget
-	if r.ordinal != NoGPU {
-		budget = hostBudgetByAGPU
-	}
-	geometry := shm.NewGeometry(len(peers), host.Channels, budget)
-	if r.segment, err = r.shareMemory(ctx, geometry.Bytes()); err != nil {
+	frameBytes := options.PieceBytes[plan.Simple]
+	if options.Transport, err = r.openLinks(ctx, frameBytes); err != nil {
 		return err
 	}
-	r.hostScratch = geometry.RankBytes()
-
-	options := host.Options{
-		Rank: rank, Size: len(peers), Transport: shm.New(geometry, r.segment, rank), Monitor: r.Monitor, OneHost: true,
-	}
-	for protocol := plan.LL; protocol <= plan.Simple; protocol++ {
-		options.PieceBytes[protocol] = geometry.Capacity(protocol)
-	}
+	r.hostScratch = r.layout.scratchBytes(r.layout.sizes()[r.layout.islands[rank]], frameBytes)
 	options.Crowded, options.SharedProcess = crowding(peers, all, rank)
 	r.Host = host.New(options)
 	return nil
@@ -52,9 +34,8 @@ func (r *Rank) openHost(ctx context.Context, all []introduction) (err error) {
 
 // shareMemory is collective, and maps the same zeros in all ranks of a host.
 func (r *Rank) shareMemory(ctx context.Context, bytes int) (mapped []byte, failure error) {
-	peers, rank := r.Group.Peers(), r.Group.Rank()
 	var created *os.File
-	if slices.IndexFunc(peers, func(peer bootstrap.Peer) bool { return peer.Host == peers[rank].Host }) == rank {
+	if r.hostRanks()[0] == r.Group.Rank() {
 		if created, failure = memory.NewShared(bytes); failure == nil {
 			defer func() { _ = created.Close() }()
 		}

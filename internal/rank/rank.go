@@ -23,7 +23,7 @@ import (
 // NoGPU is the ordinal of a rank that has only host memory.
 const NoGPU = -1
 
-// ringChannels is how many lanes a ring has, where the ranks allow so many different rings.
+// ringChannels is how many lanes a ring has, between hosts or where the ranks allow so many different rings.
 const ringChannels = host.Workers
 
 // Rank is a working rank. Every rank has the host engine; GPU is nil without a device.
@@ -37,8 +37,9 @@ type Rank struct {
 
 	config  *config.Config
 	ordinal int
-	segment []byte
-	// hostScratch is this rank's share of the segment.
+	layout  layout
+	links   links
+	// hostScratch is the most that the host engine's links hold.
 	hostScratch int
 
 	// control orders the calls that talk to other ranks outside the engines, and guards what follows.
@@ -144,11 +145,11 @@ func checkIntroductions(all []introduction) (devices []driver.Info, err error) {
 }
 
 func (r *Rank) newRouter(costs tune.Costs, files []*msccl.Algorithm) *tune.Router {
-	size := r.Group.Size()
-	return &tune.Router{
-		Selector: tune.Selector{Config: r.config, Costs: costs, Ranks: size, Files: files},
-		Rank:     r.Group.Rank(), Channels: max(2, min(ringChannels, plan.DistinctRings(size))),
+	s := tune.Selector{Config: r.config, Costs: costs, Ranks: r.Group.Size(), Files: files, Hosts: r.layout.hosts(), Channels: ringChannels}
+	if s.Hosts == nil {
+		s.Channels = max(2, min(ringChannels, plan.DistinctRings(s.Ranks)))
 	}
+	return &tune.Router{Selector: s, Rank: r.Group.Rank()}
 }
 
 // ScratchBytes returns the most memory that the rank holds for itself.
@@ -175,11 +176,15 @@ func (r *Rank) Close() error {
 		if r.GPU != nil {
 			_ = r.GPU.Drain(context.Background()) // a fault is no reason to keep the memory
 		}
+		healthy := r.Monitor.Err() == nil
 		farewell := r.Monitor.Stop()
-		r.closeErr = r.Group.Close(farewell)
+		r.Host.Close()
+		if healthy {
+			r.closeErr = r.links.drain()
+		}
+		r.closeErr = errors.Join(r.closeErr, r.Group.Close(farewell))
 		r.control.Lock()
 		defer r.control.Unlock()
-		r.Host.Close()
 		r.closeErr = errors.Join(r.closeErr, r.free())
 	})
 	return r.closeErr
@@ -198,8 +203,5 @@ func (r *Rank) free() (err error) {
 		}
 	}
 	clear(r.windows)
-	if r.segment != nil {
-		err = errors.Join(err, memory.Unmap(r.segment))
-	}
-	return err
+	return errors.Join(err, r.links.free())
 }

@@ -15,7 +15,7 @@ import (
 // window is this rank's part of memory that peers reach directly.
 type window struct {
 	index  int
-	mapped []byte // all ranks' host memory; nil on a GPU
+	mapped []byte // the memory of the Host's ranks; nil on a GPU
 }
 
 // together runs a collective step of setting up, once all ranks have said that they are at the same
@@ -73,19 +73,19 @@ func (r *Rank) Alloc(ctx context.Context, bytes int, failure error) (region call
 
 func (r *Rank) allocHost(ctx context.Context, sizes []int) (own unsafe.Pointer, w window, err error) {
 	offsets, total := make([]int, len(sizes)), 0
-	for rank, bytes := range sizes {
+	for _, rank := range r.hostRanks() {
 		offsets[rank] = total
-		total += call.RoundUp(max(bytes, 1), os.Getpagesize())
+		total += call.RoundUp(max(sizes[rank], 1), os.Getpagesize())
 	}
-	if err := memory.CheckFits(total); err != nil {
+	if err := agree.Succeeded(ctx, r.Group, memory.CheckFits(total)); err != nil {
 		return nil, w, err
 	}
 	if w.mapped, err = r.shareMemory(ctx, total); err != nil {
 		return nil, w, err
 	}
-	shared := &call.Window{Bytes: sizes}
-	for _, offset := range offsets {
-		shared.Bases = append(shared.Bases, uintptr(unsafe.Pointer(&w.mapped[offset])))
+	shared := &call.Window{Bytes: sizes, Bases: make([]uintptr, len(sizes))}
+	for _, rank := range r.hostRanks() {
+		shared.Bases[rank] = uintptr(unsafe.Pointer(&w.mapped[offsets[rank]]))
 	}
 	w.index = r.Host.OpenWindow(shared)
 	return unsafe.Pointer(&w.mapped[offsets[r.Group.Rank()]]), w, nil

@@ -33,13 +33,22 @@ type Link interface {
 	Release()
 }
 
+// DirectLink is a Link that can spare the receiver a copy.
+type DirectLink interface {
+	Link
+	// ReceiveInto is Receive straight into the caller's memory, which it writes only during the call. It
+	// reports whether the data is all there, and must be given the same dst until Release.
+	ReceiveInto(m *Message, dst unsafe.Pointer) (bool, error)
+}
+
 // Transport holds a rank's links. Only Interrupt and Sleep may be called without the engine's lock.
 type Transport interface {
 	// Link returns one of the independent links to a peer.
 	Link(peer, channel int) Link
 	// Flush makes sure that peers notice everything sent and released so far.
 	Flush()
-	// PrepareSleep starts watching for news. The caller must poll its links once more before Sleep.
+	// PrepareSleep starts watching for news. The caller must poll its links once more before Sleep,
+	// and start over if any of them moves.
 	PrepareSleep()
 	// Sleep returns when a link may have changed since PrepareSleep, on Interrupt, or after the limit.
 	Sleep(limit time.Duration)

@@ -14,8 +14,6 @@ const recentBits = 6
 type Router struct {
 	Selector
 	Rank int
-	// Channels is the number of lanes of a ring.
-	Channels int
 
 	mu     sync.Mutex
 	recent [1 << recentBits]decision
@@ -74,7 +72,7 @@ func (r *Router) build(key routeKey) (*call.Route, error) {
 		return &call.Route{Program: key.file.Plan.Programs[r.Rank], ExactChunks: true}, nil
 	}
 	spec := plan.Spec{
-		Collective: key.collective, Algorithm: key.algorithm, Ranks: r.Ranks, Root: key.root, Channels: r.Channels,
+		Collective: key.collective, Algorithm: key.algorithm, Ranks: r.Ranks, Root: key.root, Channels: r.Channels, Hosts: r.Hosts,
 	}
 	program, err := plan.Build(spec, r.Rank)
 	return &call.Route{Program: program}, err

@@ -19,6 +19,9 @@ type Selector struct {
 	Costs  Costs
 	Ranks  int
 	Files  []*msccl.Algorithm
+	// Channels and Hosts are those of every plan.Spec. Costs holds only inside a host.
+	Channels int
+	Hosts    []int
 }
 
 // Choice is how a call will run.
@@ -48,19 +51,29 @@ func (s *Selector) Choose(request *call.Shape) (Choice, error) {
 	}
 
 	var best Choice
-	lowest := math.Inf(1)
-	for algorithm, allowed := range s.algorithms(request) {
+	lowest, spread := math.Inf(1), spreadOf(s.Hosts)
+	if spread.spansHosts() && protocols[plan.Simple] { // the others would only cut frames short
+		protocols = [plan.NumProtocols]bool{plan.Simple: true}
+	}
+	for algorithm, allowed := range s.algorithms(request, spread) {
 		for protocol, offered := range protocols {
 			if !allowed || !offered {
 				continue
 			}
 			choice := Choice{Algorithm: plan.Algorithm(algorithm), Protocol: plan.Protocol(protocol)}
-			if price := s.Costs.price(c, choice, s.Ranks, pricedBytes(request)); price < lowest {
+			if price := s.price(c, choice, spread, pricedBytes(request)); price < lowest {
 				best, lowest = choice, price
 			}
 		}
 	}
 	return best, nil
+}
+
+func (s *Selector) price(c plan.Collective, choice Choice, spread spread, partBytes int) float64 {
+	if spread.spansHosts() {
+		return spread.price(&s.Costs, c, choice, s.Channels, partBytes)
+	}
+	return s.Costs.price(c, choice, s.Ranks, partBytes)
 }
 
 // pricedBytes assumes large parts for an all-to-all whose counts no rank knows in full.
@@ -83,16 +96,19 @@ func (s *Selector) protocols(request *call.Shape) (usable [plan.NumProtocols]boo
 	return usable
 }
 
-func (s *Selector) algorithms(request *call.Shape) (usable [plan.NumAlgorithms]bool) {
+func (s *Selector) algorithms(request *call.Shape, spread spread) (usable [plan.NumAlgorithms]bool) {
 	c := request.Collective
 	for a := plan.DDAFlat; a <= plan.Tree; a++ {
 		wanted := a == request.Algorithm || request.Algorithm == plan.AnyAlgorithm && s.Config.Algorithms.Allows(c, a)
 		usable[a] = wanted && plan.Applies(c, a)
 	}
 	direct := usable[plan.DDAFlat] || usable[plan.DDATree]
-	// Unless they are asked for, sums stay with the algorithms whose bits do not depend on the size.
-	if direct && c.Reduces() {
+	switch {
+	case direct && c.Reduces() && (s.Config.Deterministic || !spread.spansHosts()):
+		// Where it costs little, sums stay with the algorithms whose bits do not depend on the size.
 		usable[plan.Ring], usable[plan.Tree] = false, false
+	case usable[plan.Tree] && spread.tooWide():
+		usable[plan.DDAFlat], usable[plan.DDATree] = false, false
 	}
 	usable[plan.DDAFlat] = usable[plan.DDAFlat] || !direct && !usable[plan.Ring] && !usable[plan.Tree]
 	return usable

@@ -9,8 +9,8 @@ import (
 	"github.com/shoal/shoal/internal/transport"
 )
 
-// scratchPieceBytes bounds the pieces of plans that use scratch, and so the scratch.
-const scratchPieceBytes = 2 << 10
+// ScratchPieceBytes bounds the pieces of plans that use scratch, and so the scratch.
+const ScratchPieceBytes = 2 << 10
 
 // planRun interprets a program. Worker w runs lanes w, w+Workers, ... one after another.
 type planRun struct {
@@ -41,7 +41,7 @@ func (r *planRun) start(t *Task) runner {
 	r.chunkBytes = t.Route.ChunkBytes(r.partBytes)
 	r.pieceBytes = e.PieceBytes[t.Protocol]
 	if t.Route.Program.Scratch > 0 {
-		r.pieceBytes = min(r.pieceBytes, scratchPieceBytes)
+		r.pieceBytes = min(r.pieceBytes, ScratchPieceBytes)
 	}
 	// Even a call with no data exchanges one round of messages, which compares its signature.
 	r.pieces = 1
@@ -99,7 +99,7 @@ func (r *planRun) locate(t *Task, o *operand, piece int) (offset, bytes, partByt
 
 func (r *planRun) address(t *Task, worker int, o *operand, piece, bytes int) unsafe.Pointer {
 	if o.place == plan.Scratch {
-		return unsafe.Pointer(&r.program.scratch[(worker*t.Route.Program.Scratch+o.slice)*scratchPieceBytes])
+		return unsafe.Pointer(&r.program.scratch[(worker*t.Route.Program.Scratch+o.slice)*ScratchPieceBytes])
 	}
 	offset, _, _ := r.locate(t, o, piece)
 	if o.place == plan.Input {
@@ -120,9 +120,15 @@ func (r *planRun) try(t *Task, worker int, m *move, piece int) bool {
 	mover.sources, mover.targets = mover.sources[:0], mover.targets[:0]
 	for i := range m.from {
 		var data unsafe.Pointer
-		if o := &m.from[i]; o.link == nil {
+		switch o := &m.from[i]; {
+		case o.link == nil:
 			data = r.address(t, worker, o, piece, bytes)
-		} else if data = t.receive(worker, o.peer, o.link, message); data == nil {
+		case m.direct != nil && bytes >= directBytes:
+			data = t.receiveInto(worker, o.peer, m.direct, message, r.address(t, worker, m.landing, piece, bytes))
+		default:
+			data = t.receive(worker, o.peer, o.link, message)
+		}
+		if data == nil && m.from[i].link != nil {
 			return false
 		}
 		mover.sources = append(mover.sources, data)

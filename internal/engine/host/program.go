@@ -1,6 +1,8 @@
 package host
 
 import (
+	"slices"
+
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/transport"
@@ -25,6 +27,9 @@ type move struct {
 	lag      int
 	// reduces is false for a plain copy, whose bits pass through untouched.
 	reduces, final bool
+	// A copy from a direct link lands straight in its target in memory.
+	direct  transport.DirectLink
+	landing *operand
 }
 
 type operand struct {
@@ -40,21 +45,30 @@ func (e *Engine) compile(route *call.Route) *program {
 	}
 	source := route.Program
 	p := &program{lanes: make([]lane, len(source.Lanes))}
-	p.scratch = make([]byte, min(len(p.lanes), Workers)*source.Scratch*scratchPieceBytes)
+	p.scratch = make([]byte, min(len(p.lanes), Workers)*source.Scratch*ScratchPieceBytes)
 	for i, steps := range source.Lanes {
 		bind := func(refs ...plan.Ref) []operand { return e.bind(refs, source.Slices, i%Workers) }
 		p.lanes[i].maxLag = steps.MaxLag()
 		for _, step := range steps {
 			for _, m := range step.Moves {
-				p.lanes[i].moves = append(p.lanes[i].moves, move{
+				bound := move{
 					from: bind(m.From...), to: bind(m.To...), extent: bind(m.Extent())[0],
 					lag: step.Lag, reduces: len(m.From) > 1 || m.Final, final: m.Final,
-				})
+				}
+				bound.findLanding()
+				p.lanes[i].moves = append(p.lanes[i].moves, bound)
 			}
 		}
 	}
 	route.Compiled = p
 	return p
+}
+
+func (m *move) findLanding() {
+	direct, ok := m.from[0].link.(transport.DirectLink)
+	if i := slices.IndexFunc(m.to, func(o operand) bool { return o.link == nil }); ok && !m.reduces && i >= 0 {
+		m.direct, m.landing = direct, &m.to[i]
+	}
 }
 
 func (e *Engine) bind(refs []plan.Ref, slices, channel int) []operand {

@@ -162,12 +162,31 @@ func (t *Task) receive(worker, peer int, link transport.Link, m *transport.Messa
 	}
 	data, err := link.Receive(m)
 	if data == nil {
-		t.obstacles[worker] = obstacle{present: true, peer: peer}
-		if err != nil && errors.As(err, &t.obstacles[worker].rejected) {
-			t.engine.Monitor.Alert()
-		}
+		t.awaitMessage(worker, peer, err)
 	}
 	return data
+}
+
+// directBytes is the size from which a copy costs more than reading a message's header by itself.
+const directBytes = 16 << 10
+
+// receiveInto is receive for a link that puts the data in its place. It returns dst, or nil.
+func (t *Task) receiveInto(worker, peer int, link transport.DirectLink, m *transport.Message, dst unsafe.Pointer) unsafe.Pointer {
+	if t.obstacles[worker].rejected != nil {
+		return nil
+	}
+	if complete, err := link.ReceiveInto(m, dst); !complete {
+		t.awaitMessage(worker, peer, err)
+		return nil
+	}
+	return dst
+}
+
+func (t *Task) awaitMessage(worker, peer int, err error) {
+	t.obstacles[worker] = obstacle{present: true, peer: peer}
+	if err != nil && errors.As(err, &t.obstacles[worker].rejected) {
+		t.engine.Monitor.Alert()
+	}
 }
 
 func (t *Task) send(peer int, link transport.Link, m *transport.Message, data unsafe.Pointer) {
@@ -182,9 +201,7 @@ func (t *Task) appendWaits(waits []health.Wait) []health.Wait {
 		}
 		wait := health.Wait{Number: t.number, Shape: t.Pack(), Peer: o.peer, Progress: t.progress}
 		_, wait.HasDeadline = t.ctx.Deadline()
-		if t.IsTransfer() {
-			wait.Track = health.HostTransfers
-		}
+		wait.Track = t.engine.tracks()[trackOf(&t.Call)]
 		if o.rejected != nil {
 			wait.Got, wait.Want = o.rejected.Got, o.rejected.Want
 		}

@@ -39,18 +39,29 @@ func (r *transferRun) advance(t *Task) bool {
 				return false
 			}
 			t.send(peer, r.link, m, at(&t.Src, r.offset, bytes))
-		} else {
-			data := t.receive(0, peer, r.link, m)
-			if data == nil {
-				return false
-			}
-			t.deliver(at(&t.Dst, r.offset, bytes), data, bytes)
+		} else if r.receive(t, peer, m) {
 			r.link.Release()
+		} else {
+			return false
 		}
 		r.offset, r.started = r.offset+bytes, true
 		t.advanced()
 	}
 	return false
+}
+
+func (r *transferRun) receive(t *Task, peer int, m *transport.Message) bool {
+	dst := at(&t.Dst, r.offset, m.Bytes)
+	if m.Bytes >= directBytes && !t.engine.OneHost {
+		if direct, ok := r.link.(transport.DirectLink); ok {
+			return t.receiveInto(0, peer, direct, m, dst) != nil
+		}
+	}
+	data := t.receive(0, peer, r.link, m)
+	if data != nil {
+		t.deliver(dst, data, m.Bytes)
+	}
+	return data != nil
 }
 
 // meetSelf pairs a rank's receive from itself with its send. The receive does the copy.

@@ -11,7 +11,7 @@ import (
 
 // A waiter spins, then yields its processor between polls, then sleeps.
 const (
-	// Waking peers takes a fence, which a short wait does without.
+	// Waking peers takes a fence, which a short wait on one host does without.
 	pollsBeforeFlush = 32
 	pollsBeforeYield = 1024
 	yieldTime        = time.Millisecond
@@ -30,6 +30,9 @@ func (e *Engine) await(ctx context.Context, t *Task) error {
 		if err := e.Monitor.Err(); err != nil {
 			if t != nil && t.done {
 				err = nil
+			}
+			if head := e.collectives.head; head != nil && head.runner == &head.exchange {
+				head.exchange.withdraw(head)
 			}
 			e.mu.Unlock()
 			return err
@@ -77,7 +80,7 @@ type backoff struct {
 func (e *Engine) pause(ctx context.Context, b *backoff) {
 	b.polls++
 	if b.polls < pollsBeforeYield && !e.Crowded {
-		if b.polls == pollsBeforeFlush {
+		if b.polls == pollsBeforeFlush || !e.OneHost {
 			e.Transport.Flush()
 		}
 		return

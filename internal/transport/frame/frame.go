@@ -1,7 +1,7 @@
 // Package frame is the format of messages between hosts, whatever carries them and whatever device made them.
 //
 // A frame is a header, then the data. The header is little-endian: the signature (8 bytes), the
-// data's length (4), the format's version (2) and two zeros.
+// data's length (4) and the format's version (4).
 package frame
 
 import (
@@ -44,6 +44,19 @@ func Parse(frame []byte, maxBytes int) (Header, error) {
 		return Header{}, fmt.Errorf("a frame claims %d bytes, but at most %d were agreed; check the network for corruption", bytes, maxBytes)
 	}
 	return Header{binary.LittleEndian.Uint64(frame), int(bytes)}, nil
+}
+
+// ParseMessage is Parse for a carrier that keeps boundaries. A message is a whole frame, or else a header
+// whose data is the next message.
+func ParseMessage(message []byte, maxBytes int) (header Header, whole bool, err error) {
+	if len(message) >= HeaderBytes {
+		header, err = Parse(message, maxBytes)
+	}
+	whole = len(message) == HeaderBytes+header.Bytes
+	if err == nil && !whole && len(message) != HeaderBytes {
+		err = fmt.Errorf("a message of %d bytes is neither a frame nor a header; check the network for corruption", len(message))
+	}
+	return header, whole, err
 }
 
 // Match returns a *transport.SignatureError unless the header announces the message.

@@ -13,6 +13,7 @@ import (
 	"github.com/shoal/shoal/internal/transport"
 	"github.com/shoal/shoal/internal/transport/poll"
 	"github.com/shoal/shoal/internal/transport/tcp"
+	"github.com/shoal/shoal/internal/transport/ucx"
 )
 
 // Options describes a transport. All but Failed are the same on every rank.
@@ -61,9 +62,13 @@ const forever = 100 * 365 * 24 * time.Hour
 func Open(ctx context.Context, group *bootstrap.Group, cfg *config.Config, options Options) (*Transport, error) {
 	t := &Transport{options: options, group: group, config: cfg, links: map[int]Link{}}
 	t.open, t.cancel = context.WithTimeout(context.Background(), forever)
+	open := t.openTCP
+	if cfg.Net == config.UCX {
+		open = t.openUCX
+	}
 	var failure error
 	t.poller, failure = poll.New()
-	if err := t.openTCP(ctx, failure); err != nil {
+	if err := open(ctx, failure); err != nil {
 		return nil, errors.Join(err, t.Close())
 	}
 	return t, nil
@@ -77,6 +82,23 @@ func (t *Transport) openTCP(ctx context.Context, failure error) error {
 	return agree.Succeeded(ctx, t.group, failure)
 }
 
+func (t *Transport) openUCX(ctx context.Context, failure error) error {
+	var worker *ucx.Transport
+	if failure == nil {
+		worker, failure = ucx.New(ucx.Options{
+			Config: t.config, Poller: t.poller, Rank: t.group.Rank(), Channels: t.options.Channels, MaxBytes: t.options.MaxBytes,
+			Broken: t.broken,
+		})
+	}
+	if failure != nil {
+		return agree.Succeeded(ctx, t.group, failure)
+	}
+	t.carrier, t.newLink = worker, func(peer, channel int) Link { return worker.NewLink(peer, channel) }
+	t.deviceMemory = worker.Card.DeviceMemory
+	worker.Cards, failure = agree.Exchange(ctx, t.group, worker.Card, nil)
+	return failure
+}
+
 // The transport's tags for Dial and Accept, counted from firstTag.
 const (
 	probeTag = iota
@@ -86,7 +108,7 @@ const (
 
 func (t *Transport) firstTag() uint64 { return 1<<48 | uint64(t.options.Tag)<<32 }
 
-// LinkBytes returns the most memory that a link holds, from its first use.
+// LinkBytes returns the most memory that a link holds, from its first use, on either carrier.
 func LinkBytes(maxBytes int) int { return tcp.LinkBytes(maxBytes) }
 
 // DeviceMemory reports whether this rank's links are DeviceLinks that take a GPU's addresses.

@@ -2,9 +2,12 @@ package network
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
+	"os"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -14,11 +17,17 @@ import (
 
 	"github.com/shoal/shoal/internal/bootstrap"
 	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/memory"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/transport"
+	"github.com/shoal/shoal/internal/transport/ucx"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	_ = os.Setenv("UCX_TLS", "tcp")
+	_ = os.Setenv("UCX_NET_DEVICES", "lo")
+	goleak.VerifyTestMain(m)
+}
 
 const maxBytes = 256 << 10
 
@@ -39,7 +48,7 @@ type pair struct {
 
 // eachCarrier gives the test a new pair for each way to carry frames.
 func eachCarrier(t *testing.T, test func(t *testing.T, p *pair)) {
-	for _, name := range []string{"tcp", "unix"} {
+	for _, name := range []string{"tcp", "unix", "ucx"} {
 		t.Run(name, func(t *testing.T) { test(t, newPair(t, name)) })
 	}
 }
@@ -47,6 +56,9 @@ func eachCarrier(t *testing.T, test func(t *testing.T, p *pair)) {
 func newPair(t *testing.T, carrier string) *pair {
 	p := &pair{config: config.Default(), failures: make(chan error, 8)}
 	p.config.SocketIfname, p.config.Timeout, p.config.SHMDisable = "=lo", 20*time.Second, carrier != "unix"
+	if carrier == config.UCX {
+		p.config.Net, p.config.UCX = config.UCX, cmp.Or(os.Getenv("SHOAL_UCX"), p.config.UCX)
+	}
 	var err error
 	p.groups, err = bootstrap.Local(t.Context(), p.config, 2)
 	must(t, err)
@@ -64,6 +76,10 @@ func (p *pair) open(t *testing.T, tag uint16) (ends [2]*Transport) {
 		})
 	}
 	opening.Wait()
+	if errs[0] != nil && strings.Contains(errs[0].Error(), "cannot load UCX") {
+		must(t, errors.Join(p.groups[0].Close(nil), p.groups[1].Close(nil)))
+		t.Skip(errs[0])
+	}
 	must(t, errors.Join(errs[:]...))
 	t.Cleanup(func() {
 		must(t, errors.Join(p.groups[0].Close(nil), p.groups[1].Close(nil), ends[0].Close(), ends[1].Close()))
@@ -229,4 +245,37 @@ func TestOnlyALivePeersLinkIsAFailure(t *testing.T) {
 			}
 		})
 	}
+}
+
+// Mapped memory stands for a device's.
+func TestDeviceLinksTalkToPlainOnes(t *testing.T) {
+	p := newPair(t, config.UCX)
+	device, err := memory.MapPrivate(maxBytes)
+	must(t, err)
+	defer func() { must(t, memory.Unmap(device)) }()
+	address := uintptr(unsafe.Pointer(&device[0]))
+	p.ends[1].carrier.(*ucx.Transport).Cards[0].DeviceMemory = true
+	near, far := p.ends[0].Frames(1, 0).(DeviceLink), p.ends[1].Frames(0, 0)
+	for number := range 12 {
+		m := &transport.Message{Signature: uint64(number), Bytes: copy(device, contents(number))}
+		await(t, p.ends[0], func() bool { return near.Reserve(m) != nil })
+		near.SendDevice(m, address)
+		expect(t, p.ends[1], far, number)
+		await(t, p.ends[0], func() bool { return near.Sent() == uint64(number+1) })
+
+		clear(device)
+		send(t, p.ends[1], far, number)
+		await(t, p.ends[0], func() bool {
+			_, length, ok := near.PeekDevice(address)
+			return ok && bytes.Equal(device[:length], contents(number))
+		})
+		near.Release()
+	}
+}
+
+func TestGoStillPanicsOnceUCXIsLoaded(t *testing.T) {
+	newPair(t, config.UCX)
+	defer func() { _ = recover() }()
+	var nowhere *pair
+	t.Error(nowhere.config)
 }

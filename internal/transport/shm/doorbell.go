@@ -26,8 +26,11 @@ func (d *doorbell) wait(limit time.Duration) {
 	_, _, _ = unix.Syscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(d)), futexWait, 1, uintptr(unsafe.Pointer(&timeout)), 0, 0)
 }
 
+// disarm reports whether it falls to the caller to wake the rank.
+func (d *doorbell) disarm() bool { return d.armed.Load() != 0 && d.armed.Swap(0) != 0 }
+
 func (d *doorbell) ring() {
-	if d.armed.Load() != 0 && d.armed.Swap(0) != 0 {
+	if d.disarm() {
 		_, _, _ = unix.RawSyscall(unix.SYS_FUTEX, uintptr(unsafe.Pointer(d)), futexWake, math.MaxInt32)
 	}
 }

@@ -16,9 +16,11 @@ type Transport struct {
 	// stale holds the peers that have not been told of the latest changes.
 	stale   []*neighbour
 	barrier atomic.Uint32
+	wake    func(peer int)
 }
 
 type neighbour struct {
+	rank  int
 	bell  *doorbell
 	stale bool
 }
@@ -36,7 +38,7 @@ func New(geometry Geometry, segment []byte, rank int) *Transport {
 		if peer == rank {
 			continue
 		}
-		to := &neighbour{bell: geometry.doorbell(segment, peer)}
+		to := &neighbour{rank: peer, bell: geometry.doorbell(segment, peer)}
 		for channel := range geometry.Channels {
 			t.links[peer*geometry.Channels+channel] = Link{
 				transport: t,
@@ -65,10 +67,17 @@ func (t *Transport) Flush() {
 	t.barrier.Add(1)
 	for _, peer := range t.stale {
 		peer.stale = false
-		peer.bell.ring()
+		if t.wake == nil {
+			peer.bell.ring()
+		} else if peer.bell.disarm() {
+			t.wake(peer.rank)
+		}
 	}
 	t.stale = t.stale[:0]
 }
+
+// WakeWith is for ranks that call PrepareSleep, but then sleep elsewhere: Flush calls wake to end that.
+func (t *Transport) WakeWith(wake func(peer int)) { t.wake = wake }
 
 // PrepareSleep implements transport.Transport.
 func (t *Transport) PrepareSleep() { t.bell.arm() }

@@ -57,6 +57,7 @@ func (l *Link) start() {
 	for i := range l.out.slots {
 		l.out.slots[i] = frame.Slot(mapped, i, t.MaxBytes)
 	}
+	t.links = append(t.links, l)
 	t.connecting.Go(l.connect)
 }
 

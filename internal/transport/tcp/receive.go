@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/transport"
 	"github.com/shoal/shoal/internal/transport/frame"
 )
@@ -25,8 +26,7 @@ func (l *Link) Receive(m *transport.Message) (unsafe.Pointer, error) {
 	return unsafe.Pointer(unsafe.SliceData(l.in.Data())), nil
 }
 
-// ReceiveInto is Receive straight into the caller's memory, which it writes only during the call. It
-// reports whether the data is all there, and must be given the same dst until Release.
+// ReceiveInto implements transport.DirectLink.
 func (l *Link) ReceiveInto(m *transport.Message, dst unsafe.Pointer) (bool, error) {
 	header, ok := l.header(0)
 	if !ok {
@@ -126,7 +126,7 @@ func (l *Link) stopReading(socket int32, cause error) {
 // discard empties the socket, for good: the decoder's slot is overwritten.
 func (l *Link) discard() {
 	const mostReads = 64
-	room := l.memory[len(l.memory)-frame.SlotBytes(l.transport.MaxBytes):]
+	room := frame.Slot(l.memory, plan.Depth, l.transport.MaxBytes)
 	for i := 0; i < mostReads && l.read(room) > 0; i++ {
 	}
 }

@@ -12,11 +12,15 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/shoal/shoal/internal/bootstrap"
+	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/memory"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/transport/frame"
 	"github.com/shoal/shoal/internal/transport/poll"
 )
+
+// pageBytes is not the system's, because ranks must agree on what it implies.
+const pageBytes = 4096
 
 // Options describes a transport.
 type Options struct {
@@ -32,7 +36,7 @@ type Options struct {
 // Transport holds a rank's streams.
 type Transport struct {
 	Options
-	links []*Link
+	links []*Link // those in use
 	// backlogged holds the links that may have frames to write.
 	backlogged []*Link
 	// drowsy is set from PrepareSleep until a frame moves. Meanwhile a link that has to wait is watched.
@@ -52,13 +56,14 @@ func New(ctx context.Context, options Options) *Transport {
 }
 
 // LinkBytes returns the memory of a link that is in use.
-func LinkBytes(maxBytes int) int { return (plan.Depth + 1) * frame.SlotBytes(maxBytes) }
+func LinkBytes(maxBytes int) int {
+	return call.RoundUp((plan.Depth+1)*frame.SlotBytes(maxBytes), pageBytes)
+}
 
 // NewLink returns a link that costs nothing until it is used. Call it once for a peer and channel.
 func (t *Transport) NewLink(peer, channel int) *Link {
 	l := &Link{transport: t, peer: peer, tag: t.FirstTag + 2*uint64(channel), socket: noSocket}
 	l.readable.Store(noSocket)
-	t.links = append(t.links, l)
 	return l
 }
 
@@ -80,7 +85,7 @@ func (t *Transport) PrepareSleep() { t.drowsy = true }
 // drops what they send, since they may be closing too.
 func (t *Transport) Settle() (waiting []int) {
 	for _, l := range t.links {
-		if l.memory != nil && !l.settle() {
+		if !l.settle() {
 			waiting = append(waiting, l.peer)
 		}
 	}
@@ -104,9 +109,7 @@ func (t *Transport) Close() (err error) {
 		for _, socket := range l.sockets {
 			err = errors.Join(err, unix.Close(socket))
 		}
-		if l.memory != nil {
-			err = errors.Join(err, memory.Unmap(l.memory))
-		}
+		err = errors.Join(err, memory.Unmap(l.memory))
 	}
 	t.links = nil
 	return err

@@ -1,0 +1,61 @@
+// Package hybrid joins shared memory, for a rank's neighbours, with the network, for all other ranks.
+package hybrid
+
+import (
+	"encoding/binary"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/shoal/shoal/internal/transport"
+	"github.com/shoal/shoal/internal/transport/network"
+	"github.com/shoal/shoal/internal/transport/poll"
+	"github.com/shoal/shoal/internal/transport/shm"
+)
+
+// Transport implements transport.Transport. It sleeps as the network does. No call waits for a futex
+// and for sockets at once, so neighbours wake it through an eventfd.
+type Transport struct {
+	*network.Transport
+	shared *shm.Transport
+	// places holds each neighbour's number in the segment.
+	places map[int]int
+}
+
+// New takes the ranks of the segment in its order, this one too, and a non-blocking eventfd for each,
+// which must stay open until the network is closed.
+func New(far *network.Transport, shared *shm.Transport, rank int, ranks, bells []int) (*Transport, error) {
+	t := &Transport{Transport: far, shared: shared, places: map[int]int{}}
+	for place, neighbour := range ranks {
+		t.places[neighbour] = place
+	}
+	// A full or an empty eventfd needs no more ringing or clearing.
+	one, count := binary.NativeEndian.AppendUint64(nil, 1), make([]byte, 8)
+	shared.WakeWith(func(place int) { _, _ = unix.Write(bells[place], one) })
+	own, poller := bells[t.places[rank]], far.Poller()
+	err := poller.Add(own, func() {
+		_, _ = unix.Read(own, count)
+		poller.Arm(own, poll.Readable)
+	})
+	poller.Arm(own, poll.Readable)
+	return t, err
+}
+
+// Link implements transport.Transport.
+func (t *Transport) Link(peer, channel int) transport.Link {
+	if place, near := t.places[peer]; near {
+		return t.shared.Link(place, channel)
+	}
+	return t.Transport.Link(peer, channel)
+}
+
+// Flush implements transport.Transport.
+func (t *Transport) Flush() {
+	t.shared.Flush()
+	t.Transport.Flush()
+}
+
+// PrepareSleep implements transport.Transport. The network comes first, since it is what a neighbour rings.
+func (t *Transport) PrepareSleep() {
+	t.Transport.PrepareSleep()
+	t.shared.PrepareSleep()
+}

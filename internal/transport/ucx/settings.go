@@ -1,0 +1,52 @@
+package ucx
+
+import (
+	"fmt"
+	"io/fs"
+	"slices"
+	"strings"
+
+	"github.com/shoal/shoal/internal/config"
+)
+
+// adapterDir lists the RDMA adapters.
+const adapterDir = "/sys/class/infiniband"
+
+// carryOver returns the UCX settings that NCCL's stand for, without the prefix UCX_.
+func carryOver(cfg *config.Config, adapters fs.FS) (map[string]string, error) {
+	settings := map[string]string{}
+	if cfg.IBGIDIndex != "" {
+		settings["IB_GID_INDEX"] = cfg.IBGIDIndex
+	}
+	if cfg.IBTrafficClass != "" {
+		settings["IB_TRAFFIC_CLASS"] = cfg.IBTrafficClass
+	}
+	if cfg.IBHCA == "" {
+		return settings, nil
+	}
+	ports, _ := fs.Glob(adapters, "*/ports/*") // the pattern is well formed
+	for i, path := range ports {
+		ports[i] = strings.Replace(path, "/ports/", ":", 1)
+	}
+	chosen := choosePorts(cfg.IBHCA, ports)
+	if len(chosen) == 0 {
+		return nil, fmt.Errorf("%s=%q leaves none of this host's RDMA ports %v; change or unset it", cfg.Spelling("SHOAL_IB_HCA"), cfg.IBHCA, ports)
+	}
+	settings["NET_DEVICES"] = strings.Join(chosen, ",")
+	return settings, nil
+}
+
+// choosePorts filters names such as mlx5_0:1 by NCCL's [^][=]adapter[:port],... in which an adapter is a
+// prefix unless there is the =.
+func choosePorts(filter string, ports []string) []string {
+	filter, exclude := strings.CutPrefix(filter, "^")
+	filter, exact := strings.CutPrefix(filter, "=")
+	return slices.DeleteFunc(slices.Clone(ports), func(name string) bool {
+		adapter, port, _ := strings.Cut(name, ":")
+		return exclude == slices.ContainsFunc(strings.Split(filter, ","), func(entry string) bool {
+			fields := strings.Split(strings.TrimSpace(entry), ":")
+			named := adapter == fields[0] || !exact && fields[0] != "" && strings.HasPrefix(adapter, fields[0])
+			return named && (len(fields) == 1 || fields[1] == "" || fields[1] == port)
+		})
+	})
+}
