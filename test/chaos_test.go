@@ -58,6 +58,9 @@ func drawTrials(rng *rand.Rand, size, count int) (trials []trial) {
 			Protocol:   shoal.Protocol(rng.IntN(1 + int(shoal.Simple))),
 			Type:       shoal.Type(rng.IntN(int(reduce.NumTypes))),
 		}, size, 512<<10)
+		if tr.Algorithm == 0 && tr.Collective.Reduces() { // selection may add in any order
+			tr.Type, tr.Count = shoal.Int32, tr.Count*tr.Type.Size()/4
+		}
 		tr.InPlace &= rng.Uint64()
 		trials = append(trials, tr)
 	}
@@ -119,7 +122,7 @@ func (u upset) abort() {
 func (u upset) missing() {
 	u.warmUp()
 	limited := forever
-	limited.Deadline = deadline
+	limited.Delay = deadline
 	u.wantBlame(u.within(deadline+time.Second, u.start(limited, u.survivors...)), shoal.ErrTimeout, u.victim)
 	u.checkShrink(u.survivors)
 }

@@ -2,6 +2,7 @@ package test
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -118,10 +119,10 @@ var (
 		return nil
 	})
 
-	// runScripts makes Count calls, or goes on until one fails if that is negative.
+	// runScripts makes Count calls, or goes on until one fails if that is negative. Delay limits each.
 	runScripts = defineAct("run scripts", func(a *actor, c cue) error {
 		for i := 0; i != c.Count; i++ {
-			if err := a.runScript(a.scripts[i%len(a.scripts)]); err != nil {
+			if err := a.runScript(a.scripts[i%len(a.scripts)], c.Delay); err != nil {
 				return err
 			}
 		}
@@ -136,15 +137,17 @@ func (a *actor) unshare() {
 }
 
 // runScript checks the result of a call that succeeds. One that fails may have changed only its destination.
-func (a *actor) runScript(s *script) error {
+func (a *actor) runScript(s *script, limit time.Duration) error {
 	a.used = 0
 	st := s.stage(a.member)
 	call := s.prepare(a.member, st)
 	var err error
-	if _, limited := a.ctx.Deadline(); limited { // a script's calls have no context of their own
+	if limit > 0 { // a script's calls have no context of their own
+		ctx, cancel := context.WithTimeout(a.ctx, limit)
+		defer cancel()
 		var group shoal.Group
 		_ = call(shoal.InGroup(&group)) // Run returns its error again
-		err = group.Run(a.ctx)
+		err = group.Run(ctx)
 	} else {
 		err = call()
 	}
@@ -157,6 +160,7 @@ func (a *actor) runScript(s *script) error {
 		copy(got[at:][:st.dst.Len()*s.Type.Size()], st.want[at:])
 	}
 	if wrong := sameBytes(got, st.want); wrong != nil {
+		a.Abort() // the others would wait for this rank
 		return fmt.Errorf("%+v returned %q: %w", s.trial, fmt.Sprint(err), wrong)
 	}
 	return err

@@ -176,7 +176,8 @@ func (v venue) open(t *testing.T, size int, env ...string) *cast {
 		}
 		c := &cast{t: t}
 		for rank, place := range jobEnvironments(size) {
-			place = append(place, fmt.Sprint("SHOAL_HOSTID=", rank%max(1, v.hosts)))
+			place = append(place, fmt.Sprint("SHOAL_HOSTID=", rank%max(1, v.hosts)), "SHOAL_SECRET=sesame",
+				fmt.Sprint("SHOAL_TIMEOUT=", processPatience/2)) // so that a hang explains itself
 			c.processes = append(c.processes, actorRole.start(t, nil, append(place, env...)...))
 		}
 		c.succeed(cue{Act: join, Name: string(v.engine)})
@@ -256,8 +257,11 @@ func (c *cast) wantSuccess(endings map[int]ending) {
 	c.t.Helper()
 	for rank, e := range endings {
 		if e.Message != "" {
-			c.t.Fatalf("rank %d: %s", rank, e.Message)
+			c.t.Errorf("rank %d: %s", rank, e.Message)
 		}
+	}
+	if c.t.Failed() {
+		c.t.FailNow()
 	}
 }
 

@@ -43,6 +43,32 @@ func TestKill(t *testing.T) {
 	}, overSharedMemory, overTCP)
 }
 
+// shrinkUntilItWorks starts by excluding Rank alone.
+var shrinkUntilItWorks = defineAct("shrink until it works", func(a *actor, c cue) error {
+	for excluded := []int{c.Rank}; ; {
+		smaller, err := a.Shrink(a.ctx, excluded...)
+		if fault, ok := errors.AsType[*shoal.Error](err); ok && errors.Is(err, shoal.ErrRankLost) {
+			excluded = append(excluded, fault.Culprits[0].Rank)
+			continue
+		}
+		if err == nil {
+			a.Comm = smaller
+		}
+		return err
+	}
+})
+
+func TestShrinkNamesASecondCasualty(t *testing.T) {
+	t.Parallel()
+	c := overSharedMemory.open(t, 5)
+	c.processes[0].kill()
+	c.processes[3].kill()
+	wait := c.start(cue{Act: shrinkUntilItWorks, Rank: 0}, 1, 2)
+	c.succeed(cue{Act: shrinkUntilItWorks, Rank: 3}, 4)
+	c.wantSuccess(wait())
+	c.succeed(cue{Act: sumOnce, Count: 8}, 1, 2, 4)
+}
+
 func TestKillReachesRanksThatAreInNoCall(t *testing.T) {
 	t.Parallel()
 	c := overSharedMemory.open(t, 12) // too many for all to be linked

@@ -161,7 +161,7 @@ func (c *cast) wantMismatch(endings map[int]ending, culprits ...int) {
 	c.t.Helper()
 	for rank, e := range endings {
 		want := culprits
-		if strings.Contains(e.Message, "not there yet") && slices.Contains(e.ranks(), culprits[0]) {
+		if strings.Contains(e.Message, "no such call is known") && slices.Contains(e.ranks(), culprits[0]) {
 			want = e.ranks()
 		}
 		c.wantBlame(map[int]ending{rank: e}, shoal.ErrMismatch, want...)
@@ -225,6 +225,26 @@ func (c *cast) checkMismatchedReplay() {
 }
 
 func TestMismatchInAReplayedGraph(t *testing.T) { inOneGPUContext.open(t, 3).checkMismatchedReplay() }
+
+// gatherOften takes the number of calls as its count. The odd rank's first differs.
+var gatherOften = defineAct("gather often", func(a *actor, c cue) (err error) {
+	s := a.takeSide()
+	for i, count := 0, either(s, 1, 2); i < c.Count && err == nil; i, count = i+1, 1 {
+		err = s.Gather(s.ctx, s.dst.Sub(0, 3*count), s.src.Sub(0, count), 0)
+	}
+	return err
+})
+
+func TestMismatchThatHasLeftTheJournal(t *testing.T) {
+	t.Parallel()
+	c := overTCP.open(t, 3)
+	c.succeed(cue{Act: sumOnce, Count: 8}) // connects them
+	c.start(cue{Act: gatherOften, Count: 200}, 1, oddRank)
+	time.Sleep(2 * underWay)
+	endings := c.start(cue{Act: gatherOften, Count: 200}, 0)()
+	c.wantBlame(endings, shoal.ErrMismatch, oddRank)
+	c.wantWords(endings, "gather(1 x int32", "gather(2 x int32")
+}
 
 var broadcastOwn = defineAct("broadcast own", func(a *actor, _ cue) error {
 	data := a.fill(8, 1)

@@ -44,7 +44,7 @@ type dispute struct {
 	track    Track
 	number   uint64
 	factions []faction // smallest first
-	absent   []int     // ranks that are not known to have made it
+	absent   []int     // ranks whose call is not known
 }
 
 func (d *dispute) largest() faction { return d.factions[len(d.factions)-1] }
@@ -73,12 +73,21 @@ func findDispute(reports Reports) *dispute {
 			}
 		}
 		if d != nil {
-			d.factions, d.absent = byNumber[d.number], reports.lacking(track, d.number)
+			d.factions, d.absent = byNumber[d.number], reports.without(track, d.number)
 			slices.SortStableFunc(d.factions, func(a, b faction) int { return len(a.ranks) - len(b.ranks) })
 			return d
 		}
 	}
 	return nil
+}
+
+func (reports Reports) without(track Track, number uint64) (ranks []int) {
+	for rank, r := range reports {
+		if r == nil || !slices.ContainsFunc(r.Calls[track], func(e Entry) bool { return e.Number == number }) {
+			ranks = append(ranks, rank)
+		}
+	}
+	return ranks
 }
 
 func enlist(factions []faction, shape call.Packed, rank int) []faction {
@@ -109,7 +118,7 @@ func (m *Monitor) blameMinority(d *dispute) *Fault {
 	}
 	var absent string
 	if len(d.absent) > 0 {
-		absent = fmt.Sprintf(" (not there yet: rank %s)", joinSome(d.absent, ", "))
+		absent = fmt.Sprintf(" (no such call is known of rank %s)", joinSome(d.absent, ", "))
 	}
 	fault.Detail = fmt.Sprintf("as %v %d, %s%s; every rank must make the same calls in the same order",
 		d.track, d.number, joinSome(findings, ", but "), absent)

@@ -68,7 +68,7 @@ func (m *Monitor) Stop() []byte {
 	process.remove(m)
 	last := m.Report()
 	last.Waits, last.Step, last.Closed = nil, "", true
-	farewell := encode(last)
+	farewell := encodeNews(*last)
 	m.group.Serve(func([]byte) []byte { return farewell })
 	m.fail(&Fault{Kind: Closed, Detail: "Close was called before the call was complete"}, false)
 	m.stop()
@@ -134,7 +134,7 @@ func (m *Monitor) fail(fault *Fault, announce bool) {
 		return
 	}
 	if announce {
-		m.group.Announce(encodeNews(fault))
+		m.group.Announce(encodeNews(Report{Fault: fault}))
 	}
 	m.group.Flush()
 	m.fault.Store(fault)

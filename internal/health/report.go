@@ -19,7 +19,7 @@ const (
 	patience = 500 * time.Millisecond
 	// askAtOnce bounds the connections that a diagnosis opens.
 	askAtOnce = 64
-	// detourQuestion asks for a detour. Any other question asks for a Report.
+	// detourQuestion asks for a detour. Any other question is a window, and asks for a Report.
 	detourQuestion = "detour"
 )
 
@@ -60,7 +60,9 @@ func (m *Monitor) answer(question []byte) []byte {
 	if string(question) == detourQuestion {
 		return encode(m.findDetour())
 	}
-	return encode(m.Report())
+	r := m.Report()
+	m.recall(r, question)
+	return encode(r)
 }
 
 func encode(value any) []byte {
@@ -68,13 +70,15 @@ func encode(value any) []byte {
 	return encoded
 }
 
-// encodeNews leaves out as many culprits as keep an announcement from fitting.
-func encodeNews(fault *Fault) []byte {
-	for shorter := *fault; ; shorter.Culprits = shorter.Culprits[:len(shorter.Culprits)/2] {
-		if news := encode(&Report{Fault: &shorter}); len(news) <= bootstrap.MaxNews || len(shorter.Culprits) == 0 {
-			return news
-		}
+// encodeNews leaves out as many culprits as keep an announcement or a farewell from fitting.
+func encodeNews(r Report) []byte {
+	news := encode(r)
+	for len(news) > bootstrap.MaxNews && r.Fault != nil && len(r.Fault.Culprits) > 0 {
+		r.Fault = new(*r.Fault)
+		r.Fault.Culprits = r.Fault.Culprits[:len(r.Fault.Culprits)/2]
+		news = encode(r)
 	}
+	return news
 }
 
 // decodeReport returns nil for anything that no rank would send.
@@ -97,8 +101,9 @@ func (r *Report) Valid(size int) bool {
 func (m *Monitor) collect(ctx context.Context, ranks ...int) Reports {
 	reports := make(Reports, m.group.Size())
 	reports[m.group.Rank()] = m.Report()
+	question := reports[m.group.Rank()].window()
 	m.askEach(ctx, ranks, patience, func(ctx context.Context, rank int) {
-		reports[rank] = m.askForReport(ctx, rank)
+		reports[rank] = m.askForReport(ctx, rank, question)
 		m.adopt(reports[rank])
 	})
 	return reports
@@ -144,9 +149,9 @@ func cancelAfter(ctx context.Context, cancel func(), limit time.Duration) {
 	cancel()
 }
 
-func (m *Monitor) askForReport(ctx context.Context, rank int) *Report {
+func (m *Monitor) askForReport(ctx context.Context, rank int, question []byte) *Report {
 	if !m.Departed(rank) && !m.isLost(rank) {
-		if answer, err := m.group.Ask(ctx, rank, nil); err == nil {
+		if answer, err := m.group.Ask(ctx, rank, question); err == nil {
 			return m.decodeReport(answer)
 		}
 	}

@@ -33,6 +33,8 @@ type Options struct {
 	PieceBytes [plan.NumProtocols]int
 	// OneHost says that every link is shared memory.
 	OneHost bool
+	// AmongKernels says that some peers make the same calls on a GPU, so that they are compared with those.
+	AmongKernels bool
 	// Crowded says that ranks outnumber processors, so that spinning would only delay a peer.
 	Crowded bool
 	// SharedProcess says that other ranks are goroutines of this process.
@@ -62,6 +64,7 @@ type Engine struct {
 
 	calls    [2]uint64 // collectives, transfers
 	journals [2]health.Journal
+	history  *health.History // nil where no rank can get a journal's length ahead
 
 	background background
 }
@@ -70,6 +73,9 @@ type Engine struct {
 func New(options Options) *Engine {
 	e := &Engine{Options: options, transfers: map[int]*queue{}, traffic: make([]uint64, options.Size)}
 	e.calls = [2]uint64{call.FirstCount, call.FirstCount}
+	if !e.OneHost || e.Size*plan.Depth > health.JournalLength/2 {
+		e.history = new(health.History)
+	}
 	if e.OneHost && e.Size > 1 {
 		e.direct = make([]*shm.Link, e.Size)
 		for peer := range e.direct {
@@ -174,7 +180,24 @@ func (e *Engine) Busy() bool {
 func (e *Engine) Recent(calls *health.Calls) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	calls[health.HostCollectives], calls[health.HostTransfers] = e.recent(0, calls[health.HostCollectives]), e.recent(1, calls[health.HostTransfers])
+	for journal, track := range e.tracks() {
+		calls[track] = e.recent(journal, calls[track])
+	}
+}
+
+// tracks names the engine's collectives and transfers to the monitor.
+func (e *Engine) tracks() [2]health.Track {
+	if e.AmongKernels {
+		return [2]health.Track{health.DeviceCollectives, health.DeviceTransfers}
+	}
+	return [2]health.Track{health.HostCollectives, health.HostTransfers}
+}
+
+// Recall returns a collective that may have left the journal.
+func (e *Engine) Recall(number uint64) (health.Entry, bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.history.Find(number, e.calls[0])
 }
 
 // Halt implements health.Engine.

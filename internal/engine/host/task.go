@@ -58,7 +58,11 @@ func (e *Engine) number(track int, c *call.Call) uint64 {
 	if !health.Checked {
 		return 0
 	}
-	return e.journals[track].Record(e.calls[track], c.Pack())
+	shape := c.Pack()
+	if e.history != nil && track == 0 {
+		e.history.Record(e.calls[track], shape)
+	}
+	return e.journals[track].Record(e.calls[track], shape)
 }
 
 func trackOf(c *call.Call) int {

@@ -1,0 +1,65 @@
+package health
+
+import (
+	"encoding/json"
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/shoal/shoal/internal/bootstrap"
+	"github.com/shoal/shoal/internal/call"
+)
+
+// reportOf has made collectives of the given counts, the first with the given number.
+func reportOf(first uint64, counts ...int) *Report {
+	var journal Journal
+	for i, count := range counts {
+		journal.Record(first+uint64(i), new(call.Shape{Count: count}).Pack())
+	}
+	return &Report{Calls: Calls{HostCollectives: journal.RecentInto(nil)}}
+}
+
+func TestTheEarliestDisputeIsFoundAcrossTheWrap(t *testing.T) {
+	const last = ^uint64(0)
+	d := findDispute(Reports{reportOf(last, 1, 2), reportOf(last, 7, 8), reportOf(last, 1), nil})
+	if d == nil || d.number != last || !slices.Equal(d.largest().ranks, []int{0, 2}) || !slices.Equal(d.absent, []int{3}) {
+		t.Errorf("got %+v", d)
+	}
+}
+
+func TestAWaitWithoutAPeerIsForWhoeverIsSilent(t *testing.T) {
+	reports := Reports{reportOf(1, 4), reportOf(1, 4), reportOf(1, 4)}
+	reports[0].Waits = []Wait{{Number: 1, Peer: 0}}
+	if awaited := reports.Awaited(0); len(awaited) > 0 {
+		t.Errorf("got %v", awaited)
+	}
+	reports[2] = nil
+	if idle, _ := reports.follow(0); !slices.Equal(idle, []int{2}) {
+		t.Errorf("got %v", idle)
+	}
+}
+
+func TestAChildsFaultGetsItsParentsNumbers(t *testing.T) {
+	peers := []bootstrap.Peer{{Hostname: "a", PID: 10}, {Hostname: "b", PID: 11}}
+	err := Renumber(Explain(&bootstrap.DepartedError{Rank: 1}, peers), []int{6, 4})
+	if fault, ok := errors.AsType[*Fault](err); !ok || fault.Culprits[0].Rank != 4 || !strings.Contains(err.Error(), "rank 4 (b, pid 11)") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestNewsOfManyCulpritsFits(t *testing.T) {
+	news := encodeNews(Report{Fault: &Fault{Kind: Timeout, Culprits: make([]Culprit, bootstrap.MaxRanks)}})
+	var r Report
+	if err := json.Unmarshal(news, &r); err != nil || len(news) > bootstrap.MaxNews || len(r.Fault.Culprits) == 0 {
+		t.Errorf("got %d bytes: %v", len(news), err)
+	}
+}
+
+func TestAFullFarewellFits(t *testing.T) {
+	const most = ^uint64(0)
+	entries := slices.Repeat([]Entry{{most, call.Packed{most, most}, most, most, most}}, JournalLength)
+	if farewell := encode(Report{Calls: Calls{entries, entries, entries, entries}}); len(farewell) > bootstrap.MaxNews*7/8 {
+		t.Errorf("%d bytes leave no room for a fault", len(farewell))
+	}
+}

@@ -1,0 +1,74 @@
+package health
+
+import (
+	"encoding/json"
+	"slices"
+
+	"github.com/shoal/shoal/internal/call"
+)
+
+// History holds the shapes of many more collectives than a Journal, for ranks that can run far ahead of a
+// peer: as far as a socket's buffers, or a long pipeline, have room for small messages.
+type History [1 << 16]call.Packed
+
+// Record notes a collective.
+func (h *History) Record(number uint64, shape call.Packed) { h[number%uint64(len(h))] = shape }
+
+// Find returns a collective's entry, without times, given the number of the latest.
+func (h *History) Find(number, latest uint64) (Entry, bool) {
+	if h == nil || latest-number >= uint64(len(h)) {
+		return Entry{}, false
+	}
+	shape := h[number%uint64(len(h))]
+	return Entry{Number: number, Shape: shape, Signature: shape.Signature(number)}, true
+}
+
+// historian is an Engine that may keep a History.
+type historian interface {
+	Recall(number uint64) (Entry, bool)
+}
+
+// window is the question for a Report: the numbers, by track, of the collectives that the asker remembers.
+type window [DeviceCollectives + 1][]uint64
+
+func (r *Report) window() []byte {
+	var w window
+	for track := range w {
+		for _, entry := range r.Calls[track] {
+			w[track] = append(w[track], entry.Number)
+		}
+	}
+	return encode(w)
+}
+
+// recall adds to a report the calls of the asker's window that have left this rank's journal.
+func (m *Monitor) recall(r *Report, question []byte) {
+	var w window
+	if json.Unmarshal(question, &w) != nil {
+		return
+	}
+	m.observing.RLock()
+	defer m.observing.RUnlock()
+	for _, engine := range m.engines {
+		h, ok := engine.(historian)
+		if !ok {
+			continue
+		}
+		var own Calls
+		engine.Recent(&own)
+		for track, numbers := range w {
+			if len(own[track]) > 0 && len(r.Calls[track]) > 0 {
+				r.Calls[track] = slices.Concat(recallBefore(h, numbers, r.Calls[track][0].Number), r.Calls[track])
+			}
+		}
+	}
+}
+
+func recallBefore(h historian, numbers []uint64, oldest uint64) (entries []Entry) {
+	for _, number := range numbers {
+		if entry, found := h.Recall(number); found && int64(number-oldest) < 0 {
+			entries = append(entries, entry)
+		}
+	}
+	return entries
+}
