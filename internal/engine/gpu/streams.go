@@ -12,7 +12,8 @@ import (
 
 const (
 	eagerPolls = 2000
-	maxNap     = 2 * time.Millisecond
+	// Naps grow with the wait, up to one that keeps a waiter to about 1% of a core.
+	maxNap = 10 * time.Millisecond
 	// exitTime is how long a failed wait gives the kernels to leave the caller's buffers alone.
 	exitTime = time.Second
 )
