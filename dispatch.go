@@ -42,6 +42,12 @@ func (c *Comm) admit(ctx context.Context, r *request, s *settings, out *call.Cal
 		return false, err
 	}
 	onDevice = onDevice || r.collective == plan.Barrier && s.hasStream && c.core.GPU != nil
+	if !onDevice && c.core.GPU != nil && c.core.Mixed() {
+		if out.Src.Bytes+out.Dst.Bytes > 0 {
+			return false, invalidf("some ranks have no GPU, so those that have one must pass buffers on it")
+		}
+		onDevice = true
+	}
 	if s.given {
 		if err := s.apply(out, onDevice); err != nil {
 			return false, err

@@ -113,37 +113,37 @@ func TestGraphReplaysSeeNoStaleData(t *testing.T) {
 	}
 }
 
-// A rank that is far ahead must not overwrite what a slower one has yet to read.
-func TestQueuedCallsBackToBack(t *testing.T) {
+// queueBackToBack waits only at the end: a rank that is far ahead must not overwrite what a slower one
+// has yet to read. Calls move between two streams, and the library has to keep them in order.
+func queueBackToBack(m *member) error {
 	const calls, count = 60, 257
-	w := newWorld(t, onGPU, 3)
-	inputs := make([][][]byte, calls)
-	rng := rand.New(rand.NewPCG(scheduleSeed, 0))
-	for i := range inputs {
-		inputs[i] = oracle.Exact(rng, reduce.Int32, reduce.Sum, len(w.ranks), count>>(i%3*3))
-	}
-	w.each(t, func(m *member) error {
-		// Calls move between two streams, and the library has to keep them in order.
-		other, err := m.device.NewStream(true)
-		if err != nil {
-			return err
-		}
-		var buffers []shoal.Buffer
-		for i := range calls {
-			buffers = append(buffers, m.place(shoal.Int32, inputs[i][m.Rank()]))
-		}
-		err = m.Barrier(background)
-		for i, b := range buffers {
-			err = errors.Join(err, m.AllReduce(background, b, b, shoal.Sum, shoal.OnStream([]uintptr{other, m.stream}[i/3%2]),
-				shoal.WithAlgorithm(algorithms[i/4%2]), shoal.WithProtocol([]shoal.Protocol{shoal.LL, shoal.Simple}[i/16%2])))
-		}
-		err = errors.Join(err, m.Wait(background, m.stream), m.Barrier(background), m.device.DestroyStream(other))
-		for i, b := range buffers {
-			err = errors.Join(err, sameBytes(m.read(b), oracle.Reduce(reduce.Int32, reduce.Sum, inputs[i])))
-		}
+	other, err := m.device.NewStream(true)
+	if err != nil {
 		return err
-	})
+	}
+	streams := []uintptr{other, m.stream}
+	m.used = 0
+	var inputs [][][]byte
+	var buffers []shoal.Buffer
+	rng := rand.New(rand.NewPCG(9, 10))
+	for i := range calls {
+		inputs = append(inputs, oracle.Exact(rng, reduce.Int32, reduce.Sum, m.Size(), count>>(i%3*3)))
+		buffers = append(buffers, m.place(shoal.Int32, inputs[i][m.Rank()]))
+	}
+	protocols := []shoal.Protocol{shoal.LL, shoal.Simple}
+	err = m.Barrier(background)
+	for i, b := range buffers {
+		err = errors.Join(err, m.AllReduce(background, b, b, shoal.Sum, shoal.OnStream(streams[i/3%2]),
+			shoal.WithAlgorithm(algorithms[i/4%2]), shoal.WithProtocol(protocols[i/16%2])))
+	}
+	err = errors.Join(err, m.Wait(background, m.stream), m.Barrier(background), m.device.DestroyStream(other))
+	for i, b := range buffers {
+		err = errors.Join(err, sameBytes(m.read(b), oracle.Reduce(reduce.Int32, reduce.Sum, inputs[i])))
+	}
+	return err
 }
+
+func TestQueuedCallsBackToBack(t *testing.T) { newWorld(t, onGPU, 3).each(t, queueBackToBack) }
 
 // Counts in device memory are read when the kernel runs, so one graph serves any routing.
 func TestGraphFollowsCountsOnTheDevice(t *testing.T) {

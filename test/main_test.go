@@ -5,6 +5,7 @@
 package test
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -56,7 +57,7 @@ func TestMain(m *testing.M) {
 	}
 	// Ranks that are goroutines need a hardware queue each, or one would wait behind another's kernel.
 	_ = os.Setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32")
-	_ = os.Setenv("SHOAL_TIMEOUT", "60s")
+	_ = os.Setenv("SHOAL_TIMEOUT", cmp.Or(os.Getenv("SHOAL_TIMEOUT"), "60s"))
 	status := m.Run()
 	if emulated != nil {
 		if err := emulated.Close(); err != nil {

@@ -27,6 +27,7 @@ func (r *Rank) openHost(ctx context.Context, all []introduction) (err error) {
 		return err
 	}
 	r.hostScratch = r.layout.scratchBytes(r.layout.sizes()[r.layout.islands[rank]], frameBytes)
+	options.AmongKernels = r.mixed && all[rank].Device == nil
 	options.Crowded, options.SharedProcess = crowding(peers, all, rank)
 	r.Host = host.New(options)
 	return nil

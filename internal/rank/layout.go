@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sort"
 
+	"github.com/shoal/shoal/internal/engine/gpu"
 	"github.com/shoal/shoal/internal/engine/host"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/transport/network"
@@ -38,6 +39,9 @@ func (r *Rank) chooseLayout(all []introduction) layout {
 		l.islands = append(l.islands, peer.Host)
 		if all[rank].Device != nil {
 			l.budget = hostBudgetByAGPU
+		}
+		if all[rank].Device != nil && r.mixed { // its proxy is all that the host engines meet
+			l.islands[rank], l.maxPieceBytes = len(all)+rank, gpu.PortablePieceBytes(len(all))
 		}
 	}
 	return l

@@ -39,6 +39,9 @@ type Rank struct {
 	ordinal int
 	layout  layout
 	links   links
+	// gpuLinks holds the proxy's network, unless the ranks are mixed and it uses that of links.
+	gpuLinks links
+	mixed    bool
 	// hostScratch is the most that the host engine's links hold.
 	hostScratch int
 
@@ -96,26 +99,19 @@ func (r *Rank) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	devices, err := checkIntroductions(all)
+	gpus, err := checkIntroductions(all)
 	if err != nil {
 		return err
 	}
+	r.mixed = gpus.mixed()
 	if err := r.openHost(ctx, all); err != nil {
 		return err
 	}
-	r.HostRouter = r.newRouter(tune.SharedMemory, files)
-	if device == nil {
+	r.HostRouter = r.newRouter(tune.SharedMemory, files, r.layout.hosts())
+	if !gpus.any() {
 		return nil
 	}
-
-	options := gpu.Options{
-		Group: r.Group, Monitor: r.Monitor, Device: device, Devices: devices, MaxBlocks: r.config.MaxBlocks,
-	}
-	if r.GPU, err = gpu.New(ctx, options); err != nil {
-		return err
-	}
-	r.GPURouter = r.newRouter(tune.PeerGPU(r.GPU.Blocks(), r.GPU.InlineBytes(), r.GPU.WholeLines()), files)
-	return nil
+	return r.openGPU(ctx, device, gpus, files)
 }
 
 // prepare does the work that involves no other rank.
@@ -130,22 +126,19 @@ func (r *Rank) prepare() (files []*msccl.Algorithm, device *gpu.Device, err erro
 	return files, device, err
 }
 
-func checkIntroductions(all []introduction) (devices []driver.Info, err error) {
+func checkIntroductions(all []introduction) (gpus devices, err error) {
 	settings := make([][]config.Value, len(all))
 	for rank, theirs := range all {
-		settings[rank] = theirs.Settings
-		if (theirs.Device == nil) != (all[0].Device == nil) {
-			return nil, health.Invalidf("of ranks 0 and %d, only one has a GPU; pass OnGPU on every rank or on none", rank)
-		}
-		if theirs.Device != nil {
-			devices = append(devices, *theirs.Device)
-		}
+		settings[rank], gpus = theirs.Settings, append(gpus, theirs.Device)
 	}
-	return devices, config.Disagreement(settings)
+	if err := config.Disagreement(settings); err != nil || !gpus.any() {
+		return gpus, err
+	}
+	return gpus, gpu.CheckDevices(gpus)
 }
 
-func (r *Rank) newRouter(costs tune.Costs, files []*msccl.Algorithm) *tune.Router {
-	s := tune.Selector{Config: r.config, Costs: costs, Ranks: r.Group.Size(), Files: files, Hosts: r.layout.hosts(), Channels: ringChannels}
+func (r *Rank) newRouter(costs tune.Costs, files []*msccl.Algorithm, hosts []int) *tune.Router {
+	s := tune.Selector{Config: r.config, Costs: costs, Ranks: r.Group.Size(), Files: files, Hosts: hosts, Channels: ringChannels}
 	if s.Hosts == nil {
 		s.Channels = max(2, min(ringChannels, plan.DistinctRings(s.Ranks)))
 	}
@@ -175,12 +168,13 @@ func (r *Rank) Close() error {
 	r.closing.Do(func() {
 		if r.GPU != nil {
 			_ = r.GPU.Drain(context.Background()) // a fault is no reason to keep the memory
+			r.GPU.StopProxy(r.config.Timeout)
 		}
 		healthy := r.Monitor.Err() == nil
 		farewell := r.Monitor.Stop()
 		r.Host.Close()
 		if healthy {
-			r.closeErr = r.links.drain()
+			r.closeErr = errors.Join(r.links.drain(), r.gpuLinks.drain())
 		}
 		r.closeErr = errors.Join(r.closeErr, r.Group.Close(farewell))
 		r.control.Lock()
@@ -203,5 +197,5 @@ func (r *Rank) free() (err error) {
 		}
 	}
 	clear(r.windows)
-	return errors.Join(err, r.links.free())
+	return errors.Join(err, r.links.free(), r.gpuLinks.free())
 }

@@ -2,12 +2,14 @@ package rank
 
 import (
 	"context"
+	"errors"
 	"os"
 	"slices"
 	"unsafe"
 
 	"github.com/shoal/shoal/internal/agree"
 	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/engine/gpu"
 	"github.com/shoal/shoal/internal/health"
 	"github.com/shoal/shoal/internal/memory"
 )
@@ -58,9 +60,12 @@ func (r *Rank) Alloc(ctx context.Context, bytes int, failure error) (region call
 	region.Bytes = bytes
 	err = r.together(ctx, "Alloc", bytes, r.checkRoom(failure), func(ctx context.Context, sizes []int) (err error) {
 		var w window
-		if r.GPU != nil {
+		switch {
+		case r.GPU != nil:
 			region.Device, w.index, err = r.GPU.Alloc(ctx, bytes)
-		} else {
+		case r.mixed:
+			region.Host, w, err = r.allocAmongGPUs(ctx, bytes)
+		default:
 			region.Host, w, err = r.allocHost(ctx, sizes)
 		}
 		if err == nil {
@@ -89,6 +94,19 @@ func (r *Rank) allocHost(ctx context.Context, sizes []int) (own unsafe.Pointer, 
 	}
 	w.index = r.Host.OpenWindow(shared)
 	return unsafe.Pointer(&w.mapped[offsets[r.Group.Rank()]]), w, nil
+}
+
+// allocAmongGPUs returns private memory: with GPUs among the peers, no call takes the direct path.
+func (r *Rank) allocAmongGPUs(ctx context.Context, bytes int) (own unsafe.Pointer, w window, err error) {
+	mapped, failure := memory.MapPrivate(max(bytes, 1))
+	if err := gpu.AttendWindow(ctx, r.Group, failure); err != nil {
+		if failure == nil {
+			_ = memory.Unmap(mapped)
+		}
+		return nil, w, err
+	}
+	unused := &call.Window{Bytes: make([]int, r.Group.Size()), Bases: make([]uintptr, r.Group.Size())}
+	return unsafe.Pointer(&mapped[0]), window{index: r.Host.OpenWindow(unused), mapped: mapped}, nil
 }
 
 // Register is collective, and lets peers reach the caller's device memory directly.
@@ -130,6 +148,9 @@ func (r *Rank) Free(ctx context.Context, address uintptr) (failure error) {
 			return r.GPU.CloseWindow(ctx, w.index)
 		}
 		r.Host.CloseWindow(w.index)
+		if r.mixed {
+			return errors.Join(gpu.AttendClosing(ctx, r.Group), memory.Unmap(w.mapped))
+		}
 		return memory.Unmap(w.mapped)
 	})
 }

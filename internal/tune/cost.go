@@ -55,6 +55,15 @@ func PeerGPU(blocks, inlineBytes int, wholeLines bool) Costs {
 	return costs
 }
 
+// PortableGPU prices the four blocks with which GPUs work when some peers are beyond their reach. Ranks
+// without a GPU use it too, so that all choose alike.
+var PortableGPU = Costs{
+	Start:               2.5,
+	Hop:                 [...]float64{plan.Simple: 2.9},
+	Message:             0.2,
+	BytesPerMicrosecond: [...]float64{plan.Simple: 40e3},
+}
+
 // effort is what an algorithm asks of its busiest rank.
 type effort struct {
 	hops, messages int

@@ -3,6 +3,7 @@ package gpu
 import (
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/engine/gpu/kernels"
+	"github.com/shoal/shoal/internal/engine/host"
 	"github.com/shoal/shoal/internal/plan"
 )
 
@@ -38,7 +39,7 @@ const unknownPieceBytes = 16 << 10
 
 // inlineCapacity returns the longest chunk of an inline all-reduce, or -1 if there is none.
 func (g *geometry) inlineCapacity() int {
-	if g.ranks > kernels.MaxInlineRanks {
+	if g.ranks > kernels.MaxInlineRanks || g.portable {
 		return -1
 	}
 	return g.blocks * g.threads * inlineBytes
@@ -47,7 +48,7 @@ func (g *geometry) inlineCapacity() int {
 func (g *geometry) formOf(c *call.Call, chunkBytes int) form {
 	direct := c.Algorithm == plan.DDAFlat || c.Algorithm == plan.DDATree
 	switch {
-	case c.Collective != plan.AllReduce && c.Collective != plan.Barrier || c.Form != 0 || g.ranks == 1:
+	case c.Collective != plan.AllReduce && c.Collective != plan.Barrier || c.Form != 0 || g.ranks == 1 || g.portable:
 		return interpreted
 	case direct && c.Protocol == plan.LL && chunkBytes <= g.inlineCapacity():
 		return inline
@@ -62,6 +63,13 @@ func (g *geometry) divide(c *call.Call) division {
 	program := c.Route.Program
 	stripes := max(1, g.blocks/len(program.Lanes))
 	d := division{chunkBytes: c.Route.ChunkBytes(c.PartBytes()), pieceBytes: g.capacity(c.Protocol)}
+	if g.portable {
+		if d.pieceBytes = g.slotBytes; program.Scratch > 0 {
+			d.pieceBytes = min(d.pieceBytes, host.ScratchPieceBytes)
+		}
+		d.pieces, d.blocks = call.CeilDiv(d.chunkBytes, d.pieceBytes), min(g.blocks, len(program.Lanes))
+		return d
+	}
 	if d.form = g.formOf(c, d.chunkBytes); d.form == inline {
 		d.pieceBytes = call.RoundUp(max(1, call.CeilDiv(d.chunkBytes, g.blocks)), inlineThreads*inlineBytes)
 		d.blocks = max(1, call.CeilDiv(d.chunkBytes, d.pieceBytes))

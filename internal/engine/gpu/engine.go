@@ -11,6 +11,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"github.com/shoal/shoal/internal/agree"
@@ -18,8 +19,10 @@ import (
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/engine/gpu/driver"
 	"github.com/shoal/shoal/internal/engine/gpu/kernels"
+	"github.com/shoal/shoal/internal/engine/host"
 	"github.com/shoal/shoal/internal/health"
 	"github.com/shoal/shoal/internal/memory"
+	"github.com/shoal/shoal/internal/transport/network"
 )
 
 // statusBytes is the start of the pinned memory. Programs wait behind it to be copied to the device.
@@ -30,9 +33,14 @@ type Options struct {
 	Group   *bootstrap.Group
 	Monitor *health.Monitor
 	Device  *Device
-	// Devices holds every rank's device.
-	Devices   []driver.Info
+	// Devices holds every rank's device, or nil. It has passed CheckDevices.
+	Devices   []*driver.Info
 	MaxBlocks int
+	// Islands is equal for ranks whose kernels reach each other's memory. With several, Network joins
+	// them by frames of at most PieceBytes.
+	Islands    []int
+	Network    *network.Transport
+	PieceBytes int
 }
 
 // Engine is one rank's GPU engine. It is safe for concurrent use.
@@ -46,6 +54,7 @@ type Engine struct {
 	wholeLines bool
 	shared     bool // a peer uses the same context
 
+	proxy   *proxy // nil unless the geometry is portable
 	scratch *mapping
 	pinned  *allocation
 	status  *kernels.Status
@@ -74,9 +83,7 @@ func New(ctx context.Context, options Options) (_ *Engine, err error) {
 		group: options.Group, monitor: options.Monitor, device: options.Device, rank: options.Group.Rank(),
 		mappings: map[int]*mapping{},
 	}
-	if e.geometry, err = newGeometry(options.Devices, options.MaxBlocks); err != nil {
-		return nil, err
-	}
+	e.geometry = newGeometry(&options)
 	e.sections = e.geometry.sections()
 	defer func() {
 		if err != nil {
@@ -86,6 +93,9 @@ func New(ctx context.Context, options Options) (_ *Engine, err error) {
 
 	wholeLines, failure := e.surveyPeers(options.Devices)
 	own, failure := e.allocate(failure)
+	if failure == nil && e.geometry.portable {
+		e.proxy, failure = newProxy(e, options.Network)
+	}
 	var address driver.Ptr
 	if own != nil {
 		address = own.address
@@ -98,33 +108,46 @@ func New(ctx context.Context, options Options) (_ *Engine, err error) {
 		return nil, err
 	}
 	e.wholeLines = !slices.Contains(everywhere, false)
+	if e.proxy != nil {
+		e.proxy.start()
+	}
 	return e, nil
 }
 
+// Attend is New for a rank that has no GPU while others do. It only answers their exchanges.
+func Attend(ctx context.Context, group *bootstrap.Group) error {
+	if err := AttendWindow(ctx, group, nil); err != nil {
+		return err
+	}
+	_, err := agree.Exchange(ctx, group, true, nil)
+	return err
+}
+
 // surveyPeers reports whether every path from this rank keeps cache lines whole.
-func (e *Engine) surveyPeers(devices []driver.Info) (wholeLines bool, err error) {
+func (e *Engine) surveyPeers(devices []*driver.Info) (wholeLines bool, err error) {
 	wholeLines = true
 	for rank, theirs := range devices {
+		neighbour := theirs != nil && rank != e.rank && e.inProcess(e.group.Peers()[rank])
+		if neighbour && theirs.UUID == devices[e.rank].UUID && !e.shared {
+			e.shared = true
+			process.share(e.device.Device)
+		}
+		if !slices.Contains(e.geometry.near, rank) {
+			continue
+		}
 		link, err := e.device.LinkTo(theirs.UUID)
 		if err != nil {
 			return false, err
 		}
 		if !link.Reachable {
 			return false, fmt.Errorf("the GPU of rank %d cannot reach the memory of rank %d's; choose GPUs with peer "+
-				"access (nvidia-smi topo -p2p r)", e.rank, rank)
+				"access, or set NCCL_P2P_DISABLE=1", e.rank, rank)
 		}
 		wholeLines = wholeLines && link.WholeLines
-		if rank == e.rank || !e.inProcess(e.group.Peers()[rank]) {
-			continue
-		}
-		if theirs.UUID != devices[e.rank].UUID {
-			err = e.enablePeer(theirs.UUID)
-		} else if !e.shared {
-			e.shared = true
-			process.share(e.device.Device)
-		}
-		if err != nil {
-			return false, err
+		if neighbour && theirs.UUID != devices[e.rank].UUID {
+			if err := e.enablePeer(theirs.UUID); err != nil {
+				return false, err
+			}
 		}
 	}
 	return wholeLines, nil
@@ -157,18 +180,29 @@ func (e *Engine) allocate(failure error) (own *allocation, err error) {
 	return own, e.device.Zero(own.address, own.bytes, e.service)
 }
 
+func (e *Engine) link(kind, block, peer int) kernels.Link {
+	g, first := &e.geometry, uint32(call.FirstCount)
+	link := kernels.Link{Sent: first, Credited: first, Received: first, LLSent: first, LLReceived: first}
+	switch base := e.scratch.Bases[peer]; {
+	case !slices.Contains(g.near, peer):
+		e.proxy.connect(&link, peer, kind*host.Workers+block)
+	case g.portable && peer == e.rank:
+		_, bytes := g.planScratch()
+		link.In = e.at(e.sections.planScratch + block*bytes)
+	default:
+		link.In = e.at(g.mailbox(kind, block, peer))
+		link.Out, link.Theirs = base+uintptr(g.mailbox(kind, block, e.rank)), base+uintptr(g.mailbox(kind, block, peer))
+	}
+	return link
+}
+
 func (e *Engine) uploadLinks() error {
-	g, bases, first := &e.geometry, e.scratch.Bases, uint32(call.FirstCount)
+	g := &e.geometry
 	for kind, at := range e.sections.links {
-		links := make([]kernels.Link, 0, g.blocks*g.ranks)
-		for block := range g.blocks {
+		var links []kernels.Link
+		for block := range g.blocksOf(kind) {
 			for peer := range g.ranks {
-				links = append(links, kernels.Link{
-					In:     e.at(g.mailbox(kind, block, peer)),
-					Out:    bases[peer] + uintptr(g.mailbox(kind, block, e.rank)),
-					Theirs: bases[peer] + uintptr(g.mailbox(kind, block, peer)),
-					Sent:   first, Credited: first, Received: first, LLSent: first, LLReceived: first,
-				})
+				links = append(links, e.link(kind, block, peer))
 			}
 		}
 		if err := e.device.Upload(e.at(at), memory.Bytes(links), e.service); err != nil {
@@ -192,7 +226,21 @@ func (e *Engine) InlineBytes() int { return e.geometry.inlineCapacity() }
 func (e *Engine) WholeLines() bool { return e.wholeLines }
 
 // ScratchBytes returns the device memory and pinned memory that the engine holds for itself.
-func (e *Engine) ScratchBytes() int { return e.sections.end + statusBytes + programBytes }
+func (e *Engine) ScratchBytes() int {
+	bytes := e.sections.end + statusBytes + programBytes + e.geometry.proxiedBytes() + e.geometry.networkBytes()
+	if e.proxy != nil && e.proxy.mirror != nil {
+		bytes += e.proxy.mirror.bytes
+	}
+	return bytes
+}
+
+// StopProxy returns when all that finished kernels sent has been handed to the network, the communicator
+// has failed, or the limit has passed. The engine does not use the network afterwards.
+func (e *Engine) StopProxy(limit time.Duration) {
+	if e.proxy != nil {
+		e.proxy.stop(limit)
+	}
+}
 
 // AddTraffic adds the bytes that finished kernels have sent to each peer.
 func (e *Engine) AddTraffic(byPeer []uint64) error {
@@ -219,6 +267,9 @@ func (e *Engine) Close() error {
 	defer e.mu.Unlock()
 	e.closed = true
 	err := e.streams.destroy(e.device)
+	if e.proxy != nil {
+		err = errors.Join(err, e.proxy.free())
+	}
 	e.mappings[-1] = e.scratch
 	for _, m := range e.mappings {
 		if m != nil {

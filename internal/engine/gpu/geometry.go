@@ -1,13 +1,18 @@
 package gpu
 
 import (
-	"fmt"
+	"cmp"
+	"slices"
 	"unsafe"
 
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/engine/gpu/driver"
 	"github.com/shoal/shoal/internal/engine/gpu/kernels"
+	"github.com/shoal/shoal/internal/engine/host"
+	"github.com/shoal/shoal/internal/health"
 	"github.com/shoal/shoal/internal/plan"
+	"github.com/shoal/shoal/internal/plan/msccl"
+	"github.com/shoal/shoal/internal/transport/network"
 )
 
 const (
@@ -30,35 +35,73 @@ const (
 	transferLinks
 )
 
-// geometry is how a rank's scratch is laid out. It is the same on all ranks.
+// geometry is how a rank's scratch is laid out. It is the same on all ranks that reach each other's.
 type geometry struct {
 	ranks, blocks, threads int
 	slotBytes              int // of the simple protocol
+	// near lists the ranks whose memory this rank's kernels reach, itself included.
+	near []int
+	// portable says that the others are reached through the proxy. Messages are then those of the host
+	// engine: one block to a channel, the simple protocol, and no fused kernel.
+	portable bool
 }
 
-func newGeometry(devices []driver.Info, maxBlocks int) (geometry, error) {
-	ranks := len(devices)
-	if ranks > kernels.MaxRanks {
-		return geometry{}, fmt.Errorf("a GPU communicator has at most %d ranks, not %d", kernels.MaxRanks, ranks)
-	}
-	if maxBlocks == 0 {
-		maxBlocks = defaultMaxBlocks
-	}
-	g := geometry{threads: devices[0].Threads, ranks: ranks, blocks: min(maxBlocks, max(minBlocks, maxLinks/ranks)), slotBytes: maxSlotBytes}
+func newGeometry(options *Options) geometry {
+	ranks := len(options.Devices)
+	g := geometry{ranks: ranks, slotBytes: maxSlotBytes, threads: options.Device.Info().Threads, portable: options.Network != nil}
+	g.blocks = min(cmp.Or(options.MaxBlocks, defaultMaxBlocks), max(minBlocks, maxLinks/ranks))
 	sharers := map[driver.UUID]int{}
-	for rank, device := range devices {
-		if sharers[device.UUID]++; sharers[device.UUID] > maxRanksPerDevice {
-			return geometry{}, fmt.Errorf("more than %d ranks share the GPU of rank %d; spread them over more GPUs",
-				maxRanksPerDevice, rank)
+	for rank, device := range options.Devices {
+		if options.Islands[rank] != options.Islands[options.Group.Rank()] {
+			continue
 		}
-		g.threads = min(g.threads, device.Threads)
+		sharers[device.UUID]++
+		g.near, g.threads = append(g.near, rank), min(g.threads, device.Threads)
 		// Blocks wait for their peers, so those of all ranks on a device must be resident together.
 		g.blocks = min(g.blocks, max(1, device.Processors/sharers[device.UUID]))
 	}
-	for g.sections().end > scratchBudget {
+	if g.portable {
+		g.blocks, g.slotBytes = host.Workers, options.PieceBytes
+	}
+	for !g.portable && g.sections().end > scratchBudget {
 		g.slotBytes /= 2
 	}
-	return g, nil
+	return g
+}
+
+// PortablePieceBytes returns the largest pieces with which a rank stays within its budget, even if all
+// its peers are far.
+func PortablePieceBytes(ranks int) int {
+	g := geometry{ranks: ranks, blocks: host.Workers, slotBytes: maxSlotBytes, near: []int{0}, portable: true}
+	for g.sections().end+2*g.proxiedBytes()+g.networkBytes() > scratchBudget {
+		g.slotBytes /= 2
+	}
+	return g.slotBytes
+}
+
+// CheckDevices returns an error if ranks with these devices, nil for none, cannot form a communicator.
+func CheckDevices(devices []*driver.Info) error {
+	if len(devices) > kernels.MaxRanks {
+		return health.Invalidf("a communicator with GPUs has at most %d ranks, not %d; make several", kernels.MaxRanks, len(devices))
+	}
+	sharers := map[driver.UUID]int{}
+	for rank, device := range devices {
+		if device == nil {
+			continue
+		}
+		if sharers[device.UUID]++; sharers[device.UUID] > maxRanksPerDevice {
+			return health.Invalidf("more than %d ranks share the GPU of rank %d; spread them over more GPUs", maxRanksPerDevice, rank)
+		}
+	}
+	return nil
+}
+
+// blocksOf returns how many blocks have links of a kind.
+func (g *geometry) blocksOf(kind int) int {
+	if g.portable && kind == transferLinks {
+		return 1
+	}
+	return g.blocks
 }
 
 // slots returns where a protocol's slots start in a collective's mailbox, and the size of each.
@@ -75,12 +118,18 @@ func (g *geometry) slots(protocol plan.Protocol) (at, bytes int) {
 }
 
 func (g *geometry) transferSlots() (at, bytes int) {
+	if g.portable {
+		return g.slots(plan.Simple)
+	}
 	return int(unsafe.Sizeof(kernels.Mailbox{})), g.slotBytes / 4
 }
 
 // planScratch returns the place of a block's scratch chunks in its mailbox for itself. The fused
 // all-reduce leaves its results in the two slots before.
 func (g *geometry) planScratch() (at, bytes int) {
+	if g.portable {
+		return 0, msccl.MaxLaneScratch * host.ScratchPieceBytes // in a section of its own
+	}
 	at, slot := g.slots(plan.Simple)
 	return at + 2*slot, 2 * slot
 }
@@ -104,24 +153,34 @@ func (g *geometry) capacity(protocol plan.Protocol) int {
 
 func (g *geometry) mailboxBytes(kind int) int {
 	at, bytes := g.slots(plan.LL128)
-	if kind == transferLinks {
+	if kind == transferLinks || g.portable {
 		at, bytes = g.transferSlots()
 	}
 	return at + plan.Depth*bytes
 }
 
-// mailbox returns the offset of what a block receives from a peer.
+// mailbox returns the offset of what a block receives from a near peer.
 func (g *geometry) mailbox(kind, block, peer int) int {
-	return kind*g.blocks*g.ranks*g.mailboxBytes(collectiveLinks) + (block*g.ranks+peer)*g.mailboxBytes(kind)
+	peers := len(g.near)
+	return kind*g.blocks*peers*g.mailboxBytes(collectiveLinks) + (block*peers+slices.Index(g.near, peer))*g.mailboxBytes(kind)
 }
 
-func (g *geometry) mailboxesEnd() int { return g.mailbox(transferLinks, g.blocks, 0) }
+func (g *geometry) mailboxesEnd() int {
+	return g.mailbox(transferLinks, g.blocksOf(transferLinks), g.near[0])
+}
+
+func (g *geometry) farLinks() int { return (g.ranks - len(g.near)) * host.Channels }
+
+// proxiedBytes returns the size of the two mailboxes of every link with a far peer.
+func (g *geometry) proxiedBytes() int { return g.farLinks() * 2 * g.mailboxBytes(collectiveLinks) }
+
+func (g *geometry) networkBytes() int { return g.farLinks() * network.LinkBytes(g.slotBytes) }
 
 // sections holds the offsets of what follows the mailboxes.
 type sections struct {
-	links, blocks                               [2]int // by kind of link
-	troubled, layout, windows, programs, inline int
-	end                                         int
+	links, blocks                                            [2]int // by kind of link
+	troubled, layout, windows, programs, inline, planScratch int
+	end                                                      int
 }
 
 func (g *geometry) sections() sections {
@@ -138,7 +197,9 @@ func (g *geometry) sections() sections {
 	s.troubled = take(8)
 	s.layout = take(unsafe.Sizeof(kernels.LayoutArgs{}.Values))
 	s.windows = take(uintptr(call.MaxWindows * g.ranks * 8))
-	if g.ranks <= kernels.MaxInlineRanks {
+	if _, bytes := g.planScratch(); g.portable {
+		s.planScratch = take(uintptr(g.blocks * bytes))
+	} else if g.ranks <= kernels.MaxInlineRanks {
 		s.inline = take(uintptr(g.blocks * g.ranks * kernels.InlineSlots * kernels.InlineSlotBytes))
 	}
 	s.programs = take(programBytes)

@@ -34,6 +34,9 @@ func (e *Engine) Launch(calls []call.Call, streams []driver.Stream) error {
 	if err := e.launch(calls, streams[0], streams[1:]); err != nil {
 		return e.monitor.Fail(err)
 	}
+	if e.proxy != nil {
+		e.proxy.rouse()
+	}
 	return nil
 }
 
@@ -86,7 +89,7 @@ func (e *Engine) comm(kind, slotsAt, slotBytes int) kernels.Comm {
 	return kernels.Comm{
 		Links: e.at(e.sections.links[kind]), Blocks: e.at(e.sections.blocks[kind]),
 		Troubled: e.at(e.sections.troubled), Status: e.pinned.address,
-		Rank: uint32(e.rank), Size: uint32(e.geometry.ranks), MaxBlocks: uint32(e.geometry.blocks),
+		Rank: uint32(e.rank), Size: uint32(e.geometry.ranks), MaxBlocks: uint32(e.geometry.blocksOf(kind)),
 		SlotsAt: uint32(slotsAt), SlotBytes: uint32(slotBytes),
 	}
 }

@@ -58,7 +58,7 @@ func (e *Engine) describe(own *allocation, address driver.Ptr, bytes int) (offer
 		return offer{}, fmt.Errorf("the buffer ends %d bytes past the end of its allocation; register one allocation "+
 			"at a time", mine.Offset+bytes-length)
 	}
-	if slices.ContainsFunc(e.group.Peers(), func(peer bootstrap.Peer) bool { return !e.inProcess(peer) }) {
+	if slices.ContainsFunc(e.geometry.near, func(rank int) bool { return !e.inProcess(e.group.Peers()[rank]) }) {
 		handle, err := e.device.Export(base)
 		if err != nil {
 			return offer{}, err
@@ -75,6 +75,8 @@ func (e *Engine) mapOffers(m *mapping, offers []offer) error {
 	for rank, theirs := range offers {
 		base := theirs.Base
 		switch {
+		case !slices.Contains(e.geometry.near, rank):
+			base, theirs = 0, offer{}
 		case rank == e.rank:
 		case e.inProcess(e.group.Peers()[rank]):
 			if a := process.hold(base); a != nil {

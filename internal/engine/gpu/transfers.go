@@ -108,7 +108,7 @@ func (e *Engine) launchWaves(pending []pendingTransfer, stream driver.Stream) er
 	blocks := 1
 	for i, t := range pending {
 		args.Transfers[i] = t.Transfer
-		blocks = max(blocks, min(e.geometry.blocks, call.CeilDiv(t.bytes, slotBytes)))
+		blocks = max(blocks, min(e.geometry.blocksOf(transferLinks), call.CeilDiv(t.bytes, slotBytes)))
 		if t.Data%call.ChunkAlignment != 0 {
 			args.Misaligned = 1
 		}

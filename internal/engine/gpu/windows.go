@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/shoal/shoal/internal/agree"
+	"github.com/shoal/shoal/internal/bootstrap"
 	"github.com/shoal/shoal/internal/engine/gpu/driver"
 	"github.com/shoal/shoal/internal/memory"
 )
@@ -52,4 +53,20 @@ func (e *Engine) CloseWindow(ctx context.Context, index int) error {
 		return errors.Join(err, m.dropOwn(false))
 	}
 	return agree.Succeeded(ctx, e.group, m.dropOwn(true))
+}
+
+// AttendWindow is Alloc for a rank that has no GPU while others do.
+func AttendWindow(ctx context.Context, group *bootstrap.Group, failure error) error {
+	if _, err := agree.Exchange(ctx, group, offer{}, failure); err != nil {
+		return err
+	}
+	return agree.Succeeded(ctx, group, nil)
+}
+
+// AttendClosing is CloseWindow for such a rank.
+func AttendClosing(ctx context.Context, group *bootstrap.Group) error {
+	if err := agree.Succeeded(ctx, group, nil); err != nil {
+		return err
+	}
+	return agree.Succeeded(ctx, group, nil)
 }

@@ -67,11 +67,11 @@ DEVICE bool meet_in_windows(const AllReduceArgs& args, AllReduceState& state) {
   if (serves_peer(comm)) {
     Link& link = s.links[r];
     Header* out = &link.out->headers[link.sent % kDepth];
-    store_flagged(out->location, from_halves(location[kInput], location[kOutput]));
+    store_flagged(out->note, from_halves(location[kInput], location[kOutput]));
     publish(link, link.sent++, message_signature(args.call, s));
     const Header* in = &link.in->headers[link.received % kDepth];
     await_message(comm, s, r, message_signature(args.call, s));
-    const Pack theirs = load_flagged(in->location);
+    const Pack theirs = load_flagged(in->note);
     location[kInput] = half_of(theirs, 0);
     location[kOutput] = half_of(theirs, 1);
   }

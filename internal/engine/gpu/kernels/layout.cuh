@@ -34,14 +34,15 @@ enum Trouble : u32 { kNoTrouble, kWrongSignature, kOverlappingCalls, kBadLayout,
 // need no order between them.
 struct Header {
   u64 word[2];
-  u64 location[2];
+  u64 note[2];  // for the proxy, the message's length; in the fused all-reduce, the buffers' locations
 };
 
 // The start of what one block of a peer writes to one block of this rank. The slots follow.
 struct Mailbox {
   Header headers[kDepth];
   u64 released;  // how many of this rank's messages the peer has finished with
-  u64 padding[15];
+  u64 wanted;    // for the proxy: how many messages the peer needs before it can go on
+  u64 padding[14];
 };
 
 // One block's connection with the same block of a peer. The counts wrap.
@@ -52,7 +53,9 @@ struct alignas(16) Link {
   u64 bytes_sent;
   u32 sent, credited, received;
   u32 ll_sent, ll_received;
-  u32 padding[3];
+  // Both mailboxes of a proxied link are in host memory, and their slots may be `shift` bytes away.
+  u32 proxied;
+  i64 shift;
 };
 
 struct alignas(16) BlockState {

@@ -1,6 +1,7 @@
 package kernels
 
 import (
+	"math"
 	"sync/atomic"
 
 	"github.com/shoal/shoal/internal/call"
@@ -41,9 +42,32 @@ const (
 
 // Mailbox starts what a peer writes to a block.
 type Mailbox struct {
-	Headers  [plan.Depth][4]uint64
-	Released uint64
-	_        [15]uint64
+	Headers          [plan.Depth]Header
+	Released, Wanted atomic.Uint64
+	_                [14]uint64
+}
+
+// Header announces one message.
+type Header struct {
+	Word [2]atomic.Uint64
+	Note [2]uint64
+}
+
+// Post announces the message with the given sequence number.
+func (m *Mailbox) Post(sequence uint32, signature uint64) {
+	h, stamp := &m.Headers[sequence%plan.Depth], uint64(sequence+1)<<32
+	h.Word[0].Store(stamp | signature&math.MaxUint32)
+	h.Word[1].Store(stamp | signature>>32)
+}
+
+// Poll returns the message with the given sequence number, if a kernel has published it.
+func (m *Mailbox) Poll(sequence uint32) (signature uint64, bytes int, ok bool) {
+	h := &m.Headers[sequence%plan.Depth]
+	low, high := h.Word[0].Load(), h.Word[1].Load()
+	if uint32(low>>32) != sequence+1 || uint32(high>>32) != sequence+1 {
+		return 0, 0, false
+	}
+	return high<<32 | low&math.MaxUint32, int(h.Note[0]), true
 }
 
 // Link is a block's connection with a peer.
@@ -52,7 +76,8 @@ type Link struct {
 	BytesSent                uint64
 	Sent, Credited, Received uint32
 	LLSent, LLReceived       uint32
-	_                        [3]uint32
+	Proxied                  uint32
+	Shift                    int64
 }
 
 // BlockState is what a block keeps between kernels, apart from its links.

@@ -67,6 +67,21 @@ DEVICE char* slot(const Comm& comm, Mailbox* mailbox, u32 index) {
   return (char*)mailbox + comm.slots_at + index * comm.slot_bytes;
 }
 
+DEVICE char* incoming_slot(const Comm& comm, const Link& link, u32 sequence) {
+  return slot(comm, link.in, sequence % kDepth) + link.shift;
+}
+
+// Takes the next slot for a message of that length. There must be room.
+DEVICE char* outgoing_slot(const Comm& comm, const Link& link, u32 sequence, u32 bytes) {
+  if (link.proxied) store_relaxed(&link.out->headers[sequence % kDepth].note[0], bytes);
+  return slot(comm, link.out, sequence % kDepth) + link.shift;
+}
+
+// The proxy connects to, and polls, only the peers that a kernel is waiting for.
+DEVICE void request_message(const Link& link) {
+  if (link.proxied) store_relaxed(&link.out->wanted, link.received + 1);
+}
+
 // Whether no more than `allowed` of the link's messages are still with the peer.
 DEVICE bool in_flight_at_most(Link& link, u32 allowed) {
   if (link.sent - link.credited > allowed) link.credited = u32(load_acquire(&link.in->released));
@@ -120,6 +135,7 @@ DEVICE bool await_room(const Comm& comm, Session& s, u32 peer, u32 allowed) {
 // Takes the next message of a link.
 DEVICE void await_message(const Comm& comm, Session& s, u32 peer, u64 signature) {
   Link& link = s.links[peer];
+  request_message(link);
   Patience patience;
   for (;;) {
     const Arrival arrival = poll_header(comm, link, kCollective, peer, s.number, signature);

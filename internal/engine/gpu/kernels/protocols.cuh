@@ -8,10 +8,10 @@ struct Simple {
   static constexpr bool kFlagged = false;
 
   static DEVICE Operand inbound(const Comm& comm, Link& link, u32 sequence) {
-    return {slot(comm, link.in, sequence % kDepth), kWire, sequence + 1};
+    return {incoming_slot(comm, link, sequence), kWire, sequence + 1};
   }
-  static DEVICE Operand outbound(const Comm& comm, Link& link, u32 sequence, u32) {
-    return {slot(comm, link.out, sequence % kDepth), kWire, sequence + 1};
+  static DEVICE Operand outbound(const Comm& comm, Link& link, u32 sequence, u32 bytes) {
+    return {outgoing_slot(comm, link, sequence, bytes), kWire, sequence + 1};
   }
 };
 

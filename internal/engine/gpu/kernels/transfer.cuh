@@ -59,13 +59,15 @@ DEVICE void run_transfers(const Comm& comm, const Transfer* transfers, u32 count
     Arrival arrival = kAbsent;
     u32 bytes = 0;
     if (queue.transfer != queue.end) {
+      if (!sends && patience.turns == 0) request_message(link);
       arrival = queue.poll(comm, link);
       const u32 progress = sends ? link.sent : link.received;
       if (arrival == kArrived) {
         patience.end(comm);
         bytes = within(queue.offset, comm.slot_bytes, length_of(*queue.transfer));
         state.table.operands[2 * t + !sends].at = queue.transfer->data + queue.offset;
-        state.table.operands[2 * t + sends].at = slot(comm, sends ? link.out : link.in, progress % kDepth);
+        state.table.operands[2 * t + sends].at =
+            sends ? outgoing_slot(comm, link, progress, bytes) : incoming_slot(comm, link, progress);
       } else if (arrival == kRejected ||
                  patience.aborted(comm, queue.activity, queue.peer, queue.transfer->signature, progress)) {
         s.failed = 1;
