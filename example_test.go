@@ -1,0 +1,105 @@
+package shoal_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"sync"
+
+	"github.com/shoal/shoal"
+)
+
+// Run alone, a program is a world of one. Under a launcher, each process is one rank.
+func Example() {
+	ctx := context.Background()
+	comm, err := shoal.Init(ctx)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer comm.Close()
+
+	gradient := []float32{1, 2, 3}
+	err = comm.AllReduce(ctx, shoal.Slice(gradient), shoal.Slice(gradient), shoal.Sum)
+	fmt.Println(comm.Rank(), comm.Size(), gradient, err)
+	// Output: 0 1 [1 2 3] <nil>
+}
+
+// onRanks runs a function on n ranks of this process.
+func onRanks(n int, run func(ctx context.Context, comm *shoal.Comm) error) {
+	ctx := context.Background()
+	comms, err := shoal.Local(ctx, n)
+	if err != nil {
+		log.Fatal(err)
+	}
+	var running sync.WaitGroup
+	for _, comm := range comms {
+		running.Go(func() {
+			if err := errors.Join(run(ctx, comm), comm.Close()); err != nil {
+				log.Fatal(err)
+			}
+		})
+	}
+	running.Wait()
+}
+
+func ExampleComm_AllGatherV() {
+	onRanks(3, func(ctx context.Context, comm *shoal.Comm) error {
+		words, text := []string{"a ", "shoal ", "of ranks"}, make([]byte, 16)
+		err := comm.AllGatherV(ctx, shoal.Slice(text), shoal.Slice([]byte(words[comm.Rank()])), []int{2, 6, 8})
+		if comm.Rank() == 0 {
+			fmt.Println(string(text))
+		}
+		return err
+	})
+	// Output: a shoal of ranks
+}
+
+// Every rank sends to the next and receives from the previous. In a group, their order does not matter.
+func ExampleGroup() {
+	onRanks(4, func(ctx context.Context, comm *shoal.Comm) error {
+		rank, size := comm.Rank(), comm.Size()
+		mine, theirs := []int{10 * rank}, []int{0}
+		var group shoal.Group
+		err := errors.Join(
+			comm.Recv(ctx, shoal.Slice(theirs), (rank+size-1)%size, shoal.InGroup(&group)),
+			comm.Send(ctx, shoal.Slice(mine), (rank+1)%size, shoal.InGroup(&group)),
+			group.Run(ctx))
+		if rank == 0 {
+			fmt.Println(theirs)
+		}
+		return err
+	})
+	// Output: [30]
+}
+
+func ExampleAsync() {
+	onRanks(2, func(ctx context.Context, comm *shoal.Comm) error {
+		layers := [][]float64{{1, 2}, {3}}
+		var handle shoal.Handle
+		for _, layer := range layers {
+			if err := comm.AllReduce(ctx, shoal.Slice(layer), shoal.Slice(layer), shoal.Sum, shoal.Async(&handle)); err != nil {
+				return err
+			}
+			// The next layer's gradient would be computed here.
+		}
+		err := handle.Wait(ctx)
+		if comm.Rank() == 0 {
+			fmt.Println(layers)
+		}
+		return err
+	})
+	// Output: [[2 4] [6]]
+}
+
+func ExampleError() {
+	onRanks(3, func(ctx context.Context, comm *shoal.Comm) error {
+		values := shoal.Slice(make([]float32, 8+comm.Rank()/2)) // rank 2 has one too many
+		err := comm.AllReduce(ctx, values, values, shoal.Sum)
+		if fault, ok := errors.AsType[*shoal.Error](err); ok && comm.Rank() == 0 {
+			fmt.Println(errors.Is(err, shoal.ErrMismatch), fault.Culprits[0].Rank, fault.Culprits[0].Call)
+		}
+		return nil
+	})
+	// Output: true 2 allreduce(9 x float32, sum, dda-flat/simple)
+}
