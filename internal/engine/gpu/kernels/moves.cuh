@@ -85,16 +85,14 @@ DEVICE void reduce_few(const Operand* operands, Move m, const Arithmetic& a, u32
   for (u32 source = 0; source < kSources; source++) {
     in[source].load(operands[source < m.sources ? source : 0].at + offset, source < m.sources ? length : 0);
   }
-  if (m.reduces()) {
 #pragma unroll
-    for (u32 row = 0; row < kLoads / kSources; row++) {
-      Math math(a);
+  for (u32 row = 0; row < kLoads / kSources; row++) {
+    Math math(a);
 #pragma unroll
-      for (u32 source = 0; source < kSources; source++) {
-        if (source < m.sources) math.add(in[source].packs[row], source == 0);
-      }
-      in[0].packs[row] = math.finish(m.final ? a.divisor : 0);
+    for (u32 source = 0; source < kSources; source++) {
+      if (source < m.sources) math.add(in[source].packs[row], source == 0);
     }
+    in[0].packs[row] = math.finish(m.final ? a.divisor : 0);
   }
   in[0].store(operands, m, offset, length);
 }
@@ -103,7 +101,6 @@ template <class Math>
 DEVICE void reduce_many(const Operand* operands, Move m, const Arithmetic& a, u32 offset) {
   constexpr u32 kBatch = Math::kInline ? kLoads : kLoads / 2;
   Math math(a);
-  Pack first_pack = {};
 #pragma unroll 1
   for (u32 first = 0; first < m.sources; first += kBatch) {
     Pack in[kBatch] = {};
@@ -115,9 +112,8 @@ DEVICE void reduce_many(const Operand* operands, Move m, const Arithmetic& a, u3
     for (u32 i = 0; i < kBatch; i++) {
       if (first + i < m.sources) math.add(in[i], first + i == 0);
     }
-    first_pack = in[0];
   }
-  const Rows<1> out = {{m.reduces() ? math.finish(m.final ? a.divisor : 0) : first_pack}};
+  const Rows<1> out = {{math.finish(m.final ? a.divisor : 0)}};
   out.store(operands, m, offset, kPackBytes);
 }
 
@@ -154,8 +150,8 @@ DEVICE void make_moves(const Moves& table, u32 first, Batch batch, u32 longest, 
     const u32 whole = ragged ? 0 : m.bytes & ~(kPackBytes - 1);
     const int length = int(whole) - int(offset);
     if (length > 0) {
-      if (log_rows == kLogLoads) {
-        copy_rows(operands, m, offset, length);
+      if (!m.reduces()) {
+        copy_rows(operands, m, offset, smaller(length, int(kRowBytes << log_rows)));
       } else if (log_rows == 0) {
         reduce_many<Math>(operands, m, a, offset);
       } else if constexpr (Math::kInline) {
