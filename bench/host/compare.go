@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/shoal/shoal/bench/internal/contest"
@@ -31,10 +32,14 @@ func compare(ctx context.Context, s *settings, peers []*peer, ranks int) (*conte
 	if err != nil {
 		return nil, err
 	}
-	jobs := map[string]launch.Job{shoalName: {Ranks: ranks, Command: self, Bind: true, Prefix: true}}
+	own, title := launch.Job{Ranks: ranks, Command: self, Bind: true, Prefix: true}, s.Title(ranks)
+	if s.tcp {
+		own.Env, title = shoalOverTCP, title+" over TCP"
+	}
+	jobs := map[string]launch.Job{shoalName: own}
 	var rivals []string
 	for _, peer := range peers {
-		if peer.name == tunedMPICH && ranks > len(cores) && !s.peersNamed {
+		if strings.HasPrefix(peer.name, tunedMPICH) && ranks > len(cores) && !s.peersNamed {
 			fmt.Fprintf(os.Stderr, "bench: %s spins, so %d ranks on %d cores take minutes; it is left out unless --peers names it\n",
 				peer.name, ranks, len(cores))
 			continue
@@ -42,7 +47,7 @@ func compare(ctx context.Context, s *settings, peers []*peer, ranks int) (*conte
 		jobs[peer.name], rivals = peer.job(ranks, len(cores)), append(rivals, peer.name)
 	}
 
-	table := &contest.Table{Title: s.Title(ranks) + ", " + s.describeTouch()}
+	table := &contest.Table{Title: title + ", " + s.describeTouch()}
 	workloads := s.Workloads(ranks)
 	var contenders []contender
 	for _, name := range append([]string{shoalName}, rivals...) {
@@ -65,7 +70,7 @@ func compare(ctx context.Context, s *settings, peers []*peer, ranks int) (*conte
 			return nil, err
 		}
 	}
-	table.Compare(shoalName, "the best MPI", rivals...)
+	table.Compare(shoalName, "the best peer", rivals...)
 	return table, nil
 }
 

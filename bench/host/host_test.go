@@ -51,6 +51,14 @@ func TestComparison(t *testing.T) {
 	}
 }
 
+func TestShoalOverTCP(t *testing.T) {
+	stdout, stderr, err := runHost(t, "--tcp", "--peers=", "--rounds", "2")
+	var got result
+	if err != nil || json.Unmarshal(stdout, &got) != nil || !got.TCP || len(got.Find(shoalName).Points) != 2 {
+		t.Fatalf("%v\n%s\n%s", err, stdout, stderr)
+	}
+}
+
 func TestTimeoutEndsTheRun(t *testing.T) {
 	_, stderr, err := runHost(t, "--peers=", "--rounds", "1000000", "--timeout", "300ms")
 	if err == nil || !strings.Contains(stderr, "see --timeout") {

@@ -1,4 +1,5 @@
-// Host compares Shoal with tuned Open MPI and tuned MPICH on host memory. See ../README.md.
+// Host compares Shoal with tuned Open MPI and tuned MPICH on host memory, and over TCP with Gloo too.
+// See ../README.md.
 package main
 
 import (
@@ -18,18 +19,21 @@ type settings struct {
 	peers            []string
 	peersNamed       bool
 	openMPI, mpich   string
+	torch            string
 	batch            time.Duration
 	touch, touchOnly bool
-	isolate          bool
+	isolate, tcp     bool
 }
 
 func parseSettings() (*settings, error) {
 	s := &settings{Settings: contest.Settings{
 		Ranks: []int{2}, Sizes: []string{"8", "1K", "16K", "256K", "4M", "64M"}, Rounds: 40, Timeout: 5 * time.Minute,
 	}}
-	pflag.StringSliceVar(&s.peers, "peers", []string{openMPIWithUCX, openMPIWithUCC, tunedMPICH}, "peers to run")
+	pflag.StringSliceVar(&s.peers, "peers", nil, "peers to run (default all)")
 	pflag.StringVar(&s.openMPI, "openmpi", filepath.Join(contest.PeersDir, "openmpi"), "Open MPI's prefix; installed if absent")
 	pflag.StringVar(&s.mpich, "mpich", filepath.Join(contest.PeersDir, "mpich"), "MPICH's prefix; installed if absent")
+	pflag.StringVar(&s.torch, "torch", filepath.Join(contest.PeersDir, "torch"), "PyTorch's prefix, for Gloo; installed if absent")
+	pflag.BoolVar(&s.tcp, "tcp", false, "use TCP on loopback instead of shared memory")
 	pflag.DurationVar(&s.batch, "batch", 10*time.Millisecond, "length of a timed batch")
 	pflag.BoolVar(&s.touch, "touch", true, "write the input before each call and read the output after it")
 	pflag.BoolVar(&s.touchOnly, "touch-only", false, "leave the calls out, to compare the cost of touching in Go and C")
@@ -78,13 +82,14 @@ func referee(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		report.Add(result{ranks, s.touch, isolated, table}, []*contest.Table{table})
+		report.Add(result{ranks, s.tcp, s.touch, isolated, table}, []*contest.Table{table})
 	}
 	return report.Err()
 }
 
 type result struct {
 	Ranks    int  `json:"ranks"`
+	TCP      bool `json:"tcp"`
 	Touched  bool `json:"touched"`
 	Isolated bool `json:"isolated"`
 	*contest.Table

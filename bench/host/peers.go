@@ -24,7 +24,7 @@ const (
 //go:embed mpi/rank.c
 var rankSource string
 
-// peer is an MPI with one tuning.
+// peer is a library with one tuning.
 type peer struct {
 	name, prefix string
 	packages     []string
@@ -32,14 +32,17 @@ type peer struct {
 	flags        string // of mpiexec
 	// Binding, for at most a rank per core and for more.
 	spread, oversubscribed string
+	// script is the ranks' Python source, for a peer that is no MPI, and bound pins those ranks to cores.
+	script string
+	bound  bool
 
 	program string
 }
 
-func knownPeers(s *settings) []peer {
-	// Without these, malloc returns MPI's temporary buffers to the kernel after every large call.
-	keepHeap := []string{"MALLOC_MMAP_MAX_=0", "MALLOC_TRIM_THRESHOLD_=4000000000"}
+// Without these, malloc returns a peer's temporary buffers to the kernel after every large call.
+var keepHeap = []string{"MALLOC_MMAP_MAX_=0", "MALLOC_TRIM_THRESHOLD_=4000000000"}
 
+func knownPeers(s *settings) []peer {
 	ucx := peer{
 		name: openMPIWithUCX, prefix: s.openMPI, packages: []string{"openmpi=5", "ucx", "ucc"}, env: keepHeap,
 		flags:          "--allow-run-as-root --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any",
@@ -50,7 +53,7 @@ func knownPeers(s *settings) []peer {
 	ucc.name, ucc.env = openMPIWithUCC, slices.Concat(keepHeap, []string{"UCC_TLS=ucp,self"})
 	ucc.flags += " --mca coll_ucc_enable 1 --mca coll_ucc_priority 100"
 
-	return []peer{ucx, ucc, {
+	mpich := peer{
 		name: tunedMPICH, prefix: s.mpich, packages: []string{"mpich=5"}, flags: "-bind-to core",
 		env: slices.Concat(keepHeap, []string{
 			"MPIR_CVAR_ALLREDUCE_COMPOSITION=3",
@@ -58,18 +61,29 @@ func knownPeers(s *settings) []peer {
 			"MPIR_CVAR_REDUCE_INTRANODE_BUFFER_TOTAL_SIZE=524288",
 			"MPIR_CVAR_BCAST_INTRANODE_BUFFER_TOTAL_SIZE=524288",
 		}),
-	}}
+	}
+	if s.tcp {
+		return overTCP(s, ucx, ucc, mpich)
+	}
+	return []peer{ucx, ucc, mpich}
 }
 
 func installPeers(ctx context.Context, s *settings) (peers []*peer, err error) {
 	known := knownPeers(s)
+	var names []string
+	for _, p := range known {
+		names = append(names, p.name)
+	}
+	if !s.peersNamed {
+		s.peers = names
+	}
 	for _, name := range s.peers {
-		i := slices.IndexFunc(known, func(p peer) bool { return p.name == name })
+		i := slices.Index(names, name)
 		if i < 0 {
-			return nil, fmt.Errorf("unknown peer %q: use %s, %s or %s", name, openMPIWithUCX, openMPIWithUCC, tunedMPICH)
+			return nil, fmt.Errorf("unknown peer %q: use any of %s", name, strings.Join(names, ", "))
 		}
 		p := &known[i]
-		if p.prefix, err = contest.Install(ctx, p.prefix, "bin/mpiexec", p.packages...); err != nil {
+		if p.prefix, err = contest.Install(ctx, p.prefix, p.launcher(), p.packages...); err != nil {
 			return nil, err
 		}
 		peers = append(peers, p)
@@ -77,9 +91,19 @@ func installPeers(ctx context.Context, s *settings) (peers []*peer, err error) {
 	return peers, nil
 }
 
+func (p *peer) launcher() string {
+	if p.script != "" {
+		return "bin/python"
+	}
+	return "bin/mpiexec"
+}
+
 // compile builds the rank's program. It skips mpicc, which in conda-forge's builds wants conda's compiler.
 func (p *peer) compile(ctx context.Context, dir string) error {
 	p.program = filepath.Join(dir, p.name)
+	if p.script != "" {
+		return os.WriteFile(p.program, []byte(p.script), 0o600)
+	}
 	lib := filepath.Join(p.prefix, "lib")
 	cmd := exec.CommandContext(ctx, cmp.Or(os.Getenv("CC"), "cc"), "-O2", "-falign-loops=32", "-Wall", "-Wextra", "-o", p.program,
 		"-I", filepath.Join(p.prefix, "include"), "-x", "c", "-",
@@ -91,14 +115,18 @@ func (p *peer) compile(ctx context.Context, dir string) error {
 	return nil
 }
 
-// job runs the peer's own launcher.
+// job runs an MPI's own launcher.
 func (p *peer) job(ranks, cores int) launch.Job {
+	launcher := filepath.Join(p.prefix, p.launcher())
+	if p.script != "" {
+		return launch.Job{Ranks: ranks, Env: slices.Clone(p.env), Command: []string{launcher, p.program}, Bind: p.bound}
+	}
 	binding := p.spread
 	if ranks > cores {
 		binding = p.oversubscribed
 	}
 	return launch.Job{Ranks: 1, Env: slices.Clone(p.env), Command: slices.Concat(
-		[]string{filepath.Join(p.prefix, "bin", "mpiexec"), "-n", fmt.Sprint(ranks)},
+		[]string{launcher, "-n", fmt.Sprint(ranks)},
 		strings.Fields(p.flags), strings.Fields(binding), []string{p.program},
 	)}
 }
