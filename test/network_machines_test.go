@@ -28,7 +28,11 @@ var networked = defineRole("networked", func() error {
 	}
 	m, err := newMember(comm, onHost, 0, defaultMemory)
 	var data shoal.Buffer
-	for e, ok := listen[errand](); ok && err == nil; e, ok = listen[errand]() {
+	for err == nil {
+		e, ok := listen[errand]()
+		if !ok {
+			break
+		}
 		if data.Len() != e.Bytes/4 {
 			data = shoal.Slice(make([]float32, e.Bytes/4))
 		}
@@ -201,5 +205,29 @@ func TestNetworkFillsAGigabitLink(t *testing.T) {
 		job := f.start(t, places)
 		wantSoon(t, bytes/bytesPerSecond/0.9, func() float64 { return job.do(errand{Name: "sum", Bytes: bytes}) })
 		job.finish()
+	}
+}
+
+func TestNetworkResetBetweenLiveRanksFailsBoth(t *testing.T) {
+	if _, err := exec.LookPath("nft"); err != nil {
+		t.Skip("needs nft")
+	}
+	f := newFabric(t, 2)
+	job := f.start(t, []int{0, 1})
+	// Only frames of data are so long, so the ranks still reach each other.
+	f[1].shell(`nft 'add table inet wall; add chain inet wall in { type filter hook input priority 0; };
+		add rule inet wall in meta l4proto tcp meta length > 8000 reject with tcp reset'`)
+	for _, p := range job {
+		p.tell(errand{Name: "sum", Bytes: 1 << 20})
+	}
+	for rank, p := range job {
+		select {
+		case <-p.ended:
+		case <-time.After(10 * time.Second):
+			t.Fatalf("rank %d hangs", rank)
+		}
+		if said := p.stderr.String(); !strings.Contains(said, "broke although that rank has not left") {
+			t.Errorf("rank %d said %q", rank, said)
+		}
 	}
 }

@@ -19,8 +19,8 @@ const (
 )
 
 const (
-	// Larger frames fall out of the second-level cache, and smaller ones take more system calls.
-	maxFrameBytes = 256 << 10
+	// With its header a frame then fills eight of the kernel's largest packets. More gains nothing.
+	maxFrameBytes = 510 << 10
 	frameGrain    = 256
 )
 

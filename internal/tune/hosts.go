@@ -6,11 +6,13 @@ import (
 	"github.com/shoal/shoal/internal/plan"
 )
 
-// The prices of the network, in microseconds. A host's ranks share its bandwidth.
+// The prices of the network, in microseconds, after TCP between two ranks. A host's ranks share its bandwidth.
 const (
 	networkHop                 = 10
 	networkMessage             = 3
 	networkBytesPerMicrosecond = 2500
+	// dda-flat has every rank add up every element, from frames that cannot land in the destination.
+	repeatedBytesPerMicrosecond = 4500
 )
 
 // spread is how a communicator's ranks lie on its hosts.
@@ -52,6 +54,9 @@ func (s spread) price(inside *Costs, c plan.Collective, choice Choice, lanes, pa
 		if gathers {
 			e.volume = float64(s.ranks - s.fewest)
 		}
+	}
+	if choice.Algorithm == plan.DDAFlat && c == plan.AllReduce {
+		local = float64(s.ranks-1) * float64(partBytes) / repeatedBytesPerMicrosecond
 	}
 	if !direct && s.most > 1 {
 		local = inside.price(plan.AllReduce, Choice{Algorithm: plan.DDATree, Protocol: choice.Protocol}, s.most, partBytes)
