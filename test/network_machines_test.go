@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os/exec"
 	"slices"
 	"strconv"
@@ -46,7 +47,8 @@ var networked = defineRole("networked", func() error {
 		case "sum":
 			err = cmp.Or(err, m.AllReduce(background, data, data, shoal.Sum, shoal.WithAlgorithm(e.Algorithm)), m.Barrier(background))
 		case "take turns":
-			err = cmp.Or(err, takeTurns(m))
+			delay, failure := takeTurns(m)
+			start, err = time.Now().Add(-delay), cmp.Or(err, failure)
 		}
 		if err == nil {
 			say(time.Since(start).Seconds())
@@ -55,21 +57,28 @@ var networked = defineRole("networked", func() error {
 	return errors.Join(err, comm.Close())
 })
 
-const turns, turnTime = 60, 3 * time.Millisecond
-
-// takeTurns passes a byte round, so slowly that each rank has fallen asleep when it comes.
-func takeTurns(m *member) (err error) {
-	token := shoal.Slice(make([]uint8, 1))
-	for turn := 0; turn < turns && err == nil; turn++ {
+// takeTurns passes the time round, so slowly that each rank has fallen asleep when it comes. It returns
+// the median delay.
+func takeTurns(m *member) (time.Duration, error) {
+	const rounds, turnTime = 15, 3 * time.Millisecond
+	sent, delays := make([]int64, 1), []time.Duration{}
+	for turn := range rounds * m.Size() {
+		var err error
 		switch from, to := turn%m.Size(), (turn+1)%m.Size(); m.Rank() {
 		case from:
-			time.Sleep(turnTime)
-			err = m.Send(background, token, to)
+			time.Sleep(turnTime + rand.N(turnTime))
+			sent[0] = time.Now().UnixNano()
+			err = m.Send(background, shoal.Slice(sent), to)
 		case to:
-			err = m.Recv(background, token, from)
+			err = m.Recv(background, shoal.Slice(sent), from)
+			delays = append(delays, time.Since(time.Unix(0, sent[0])))
+		}
+		if err != nil {
+			return 0, err
 		}
 	}
-	return err
+	slices.Sort(delays)
+	return delays[rounds/2], nil
 }
 
 // fabric is machines on one switch. Machine i has 10.78.0.(i+1) and fd78::(i+1) on the interface "fabric".
@@ -168,14 +177,14 @@ func TestNetworkOverIPv6(t *testing.T) {
 	job.finish()
 }
 
-// A sleeper that missed its news would look again after 10 ms, which adds 5 ms to a turn on average.
+// A sleeper that missed its news would look again after 10 ms, and so be 5 ms late on average.
 func TestNetworkAndNeighboursBothWakeASleeper(t *testing.T) {
 	eachNet(t, func(t *testing.T) {
 		var job networkedJob
 		for rank, place := range jobEnvironments(4) {
 			job = append(job, networked.start(t, nil, append(place, "SHOAL_SHM_DISABLE=0", fmt.Sprint("NCCL_HOSTID=", rank/2), "GOMAXPROCS=1")...))
 		}
-		wantSoon(t, turns*(turnTime+2*time.Millisecond).Seconds(), func() float64 { return job.do(errand{Name: "take turns"}) })
+		wantSoon(t, 0.002, func() float64 { return job.do(errand{Name: "take turns"}) })
 		job.finish()
 	})
 }
@@ -184,7 +193,7 @@ func TestNetworkAndNeighboursBothWakeASleeper(t *testing.T) {
 func wantSoon(t *testing.T, limit float64, seconds func() float64) {
 	for range 8 {
 		took := seconds()
-		if t.Logf("took %.3f s of the %.3f allowed", took, limit); took <= limit {
+		if t.Logf("took %.5f s of the %.3f allowed", took, limit); took <= limit {
 			return
 		}
 	}

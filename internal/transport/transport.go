@@ -33,7 +33,7 @@ type Link interface {
 	Release()
 }
 
-// DirectLink is a Link that can spare the receiver a copy.
+// DirectLink is a Link that spares copies: it sends straight from any memory, and can receive into it.
 type DirectLink interface {
 	Link
 	// ReceiveInto is Receive straight into the caller's memory, which it writes only during the call. It

@@ -180,10 +180,10 @@ func (v *mover) reduce(t *Task, m *move, message *transport.Message) {
 	if m.final {
 		divisor = t.Divisor(t.engine.Size)
 	}
-	t.kernel.Run(v.targets, v.sources, message.Bytes, divisor)
+	t.kernel.Run(v.targets[:m.written], v.sources, message.Bytes, divisor)
 	for i := range m.to {
 		if o := &m.to[i]; o.link != nil {
-			t.send(o.peer, o.link, message, v.targets[i])
+			t.send(o.peer, o.link, message, v.targets[min(i, m.written-1)])
 		}
 	}
 }

@@ -30,6 +30,9 @@ type move struct {
 	// A copy from a direct link lands straight in its target in memory.
 	direct  transport.DirectLink
 	landing *operand
+	// written counts the targets that a reduction writes. The rest are direct links, and send from the last of
+	// those, which is in memory.
+	written int
 }
 
 type operand struct {
@@ -55,7 +58,7 @@ func (e *Engine) compile(route *call.Route) *program {
 					from: bind(m.From...), to: bind(m.To...), extent: bind(m.Extent())[0],
 					lag: step.Lag, reduces: len(m.From) > 1 || m.Final, final: m.Final,
 				}
-				bound.findLanding()
+				bound.spareCopies()
 				p.lanes[i].moves = append(p.lanes[i].moves, bound)
 			}
 		}
@@ -64,11 +67,26 @@ func (e *Engine) compile(route *call.Route) *program {
 	return p
 }
 
-func (m *move) findLanding() {
-	direct, ok := m.from[0].link.(transport.DirectLink)
-	if i := slices.IndexFunc(m.to, func(o operand) bool { return o.link == nil }); ok && !m.reduces && i >= 0 {
-		m.direct, m.landing = direct, &m.to[i]
+// spareCopies lets direct links use the move's target in memory, if it has one, in place of their slots.
+func (m *move) spareCopies() {
+	m.written = len(m.to)
+	kept := slices.IndexFunc(m.to, func(o operand) bool { return o.link == nil })
+	switch {
+	case kept < 0:
+	case m.reduces:
+		direct := slices.DeleteFunc(slices.Clone(m.to), func(o operand) bool { return !o.isDirect() })
+		inMemory := m.to[kept]
+		slots := slices.DeleteFunc(m.to, func(o operand) bool { return o.link == nil || o.isDirect() })
+		m.to = slices.Concat(slots, []operand{inMemory}, direct)
+		m.written -= len(direct)
+	case m.from[0].isDirect():
+		m.direct, m.landing = m.from[0].link.(transport.DirectLink), &m.to[kept]
 	}
+}
+
+func (o operand) isDirect() bool {
+	_, direct := o.link.(transport.DirectLink)
+	return direct
 }
 
 func (e *Engine) bind(refs []plan.Ref, slices, channel int) []operand {

@@ -34,14 +34,12 @@ func (r *transferRun) advance(t *Task) bool {
 		}
 		bytes := min(total-r.offset, t.engine.PieceBytes[plan.Simple])
 		*m = transport.Message{Signature: t.signature, Bytes: bytes, Protocol: plan.Simple}
-		if t.Collective == plan.Send {
-			if t.reserve(0, peer, r.link, m) == nil {
-				return false
-			}
+		switch {
+		case t.Collective == plan.Send && t.reserve(0, peer, r.link, m) != nil:
 			t.send(peer, r.link, m, at(&t.Src, r.offset, bytes))
-		} else if r.receive(t, peer, m) {
+		case t.Collective == plan.Recv && r.receive(t, peer, m):
 			r.link.Release()
-		} else {
+		default:
 			return false
 		}
 		r.offset, r.started = r.offset+bytes, true

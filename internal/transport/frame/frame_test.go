@@ -73,7 +73,7 @@ func FuzzDecoder(f *testing.F) {
 			}
 			valid += HeaderBytes + header.Bytes
 		}
-		if got := decode(stream, append(habits, 1)); !bytes.Equal(got, stream[:valid]) {
+		if got := decode(stream, slices.Concat(habits, []byte{1})); !bytes.Equal(got, stream[:valid]) {
 			t.Errorf("got %x, want %x", got, stream[:valid])
 		}
 	})

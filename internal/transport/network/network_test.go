@@ -276,6 +276,5 @@ func TestDeviceLinksTalkToPlainOnes(t *testing.T) {
 func TestGoStillPanicsOnceUCXIsLoaded(t *testing.T) {
 	newPair(t, config.UCX)
 	defer func() { _ = recover() }()
-	var nowhere *pair
-	t.Error(nowhere.config)
+	t.Error(make([]*pair, 1)[0].config)
 }

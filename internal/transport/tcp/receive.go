@@ -127,6 +127,9 @@ func (l *Link) stopReading(socket int32, cause error) {
 func (l *Link) discard() {
 	const mostReads = 64
 	room := frame.Slot(l.memory, plan.Depth, l.transport.MaxBytes)
-	for i := 0; i < mostReads && l.read(room) > 0; i++ {
+	for range mostReads {
+		if l.read(room) == 0 {
+			return
+		}
 	}
 }
