@@ -19,8 +19,8 @@ const (
 )
 
 const (
-	// With its header a frame then fills eight of the kernel's largest packets. More gains nothing.
-	maxFrameBytes = 510 << 10
+	// With its header a frame then fits two of the kernel's largest packets. Longer ones measured no faster.
+	maxFrameBytes = 127 << 10
 	frameGrain    = 256
 )
 

@@ -123,7 +123,7 @@ func (r *planRun) try(t *Task, worker int, m *move, piece int) bool {
 		switch o := &m.from[i]; {
 		case o.link == nil:
 			data = r.address(t, worker, o, piece, bytes)
-		case m.direct != nil && bytes >= directBytes:
+		case m.direct != nil && i == m.lands && bytes >= directBytes && (!m.reduces || t.outOfPlace()):
 			data = t.receiveInto(worker, o.peer, m.direct, message, r.address(t, worker, m.landing, piece, bytes))
 		default:
 			data = t.receive(worker, o.peer, o.link, message)
@@ -158,6 +158,12 @@ func (r *planRun) try(t *Task, worker int, m *move, piece int) bool {
 	}
 	t.advanced()
 	return true
+}
+
+// outOfPlace reports whether writing the destination early leaves the source as it is.
+func (t *Task) outOfPlace() bool {
+	src, dst := uintptr(t.Src.Host), uintptr(t.Dst.Host)
+	return src+uintptr(t.Src.Bytes) <= dst || dst+uintptr(t.Dst.Bytes) <= src
 }
 
 // scaleInputs relies on a move reading at most one chunk of the input: each is one contribution.

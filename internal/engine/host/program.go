@@ -27,8 +27,9 @@ type move struct {
 	lag      int
 	// reduces is false for a plain copy, whose bits pass through untouched.
 	reduces, final bool
-	// A copy from a direct link lands straight in its target in memory.
+	// The source numbered lands is a direct link, whose data can go straight to the target in memory.
 	direct  transport.DirectLink
+	lands   int
 	landing *operand
 	// written counts the targets that a reduction writes. The rest are direct links, and send from the last of
 	// those, which is in memory.
@@ -79,8 +80,17 @@ func (m *move) spareCopies() {
 		slots := slices.DeleteFunc(m.to, func(o operand) bool { return o.link == nil || o.isDirect() })
 		m.to = slices.Concat(slots, []operand{inMemory}, direct)
 		m.written -= len(direct)
-	case m.from[0].isDirect():
-		m.direct, m.landing = m.from[0].link.(transport.DirectLink), &m.to[kept]
+		if !slices.ContainsFunc(m.from, func(o operand) bool { return o.place == inMemory.place }) {
+			m.land(&m.to[m.written-1])
+		}
+	default:
+		m.land(&m.to[kept])
+	}
+}
+
+func (m *move) land(target *operand) {
+	if m.lands = slices.IndexFunc(m.from, operand.isDirect); m.lands >= 0 {
+		m.direct, m.landing = m.from[m.lands].link.(transport.DirectLink), target
 	}
 }
 
