@@ -9,7 +9,8 @@ import (
 )
 
 // Buffer describes elements in host memory or on a GPU. It is a small value that owns nothing. The
-// zero Buffer is empty, and may stand for one that a rank does not use.
+// zero Buffer may stand for one that a rank does not use, or for an empty one beside another that gives the
+// call its type and its kind of memory.
 //
 // Making a Buffer never fails: a call that is given a bad one returns the error.
 type Buffer struct {
@@ -23,9 +24,11 @@ type Buffer struct {
 type traits struct {
 	kind     Type
 	onDevice bool
+	// made tells an empty slice of int8 from the zero Buffer.
+	made bool
 }
 
-func brokenBuffer() Buffer { return Buffer{traits: traits{kind: broken}} }
+func brokenBuffer() Buffer { return Buffer{traits: traits{kind: broken, made: true}} }
 
 // Element is the Go types that a Buffer can describe. A []uint16 holds the bits of Float16 or BFloat16
 // elements, and a []uint8 may hold 8-bit floats: say which with [Buffer.As].
@@ -43,7 +46,7 @@ var typeOfKind = [...]Type{
 func Slice[T Element](elements []T) Buffer {
 	return Buffer{
 		host: unsafe.Pointer(unsafe.SliceData(elements)), count: len(elements),
-		traits: traits{kind: typeOfKind[reflect.TypeFor[T]().Kind()]},
+		traits: traits{kind: typeOfKind[reflect.TypeFor[T]().Kind()], made: true},
 	}
 }
 
@@ -52,7 +55,7 @@ func Device(address uintptr, t Type, count int) Buffer {
 	if !t.valid() || count < 0 || count > maxBytes/t.Size() || address == 0 && count > 0 {
 		return brokenBuffer()
 	}
-	return Buffer{device: address, count: count, traits: traits{t, true}}
+	return Buffer{device: address, count: count, traits: traits{t, true, true}}
 }
 
 // maxBytes is beyond any memory, and keeps sums of lengths from overflowing.
@@ -80,6 +83,9 @@ func (b Buffer) Len() int { return b.count }
 // Type returns the type of the elements.
 func (b Buffer) Type() Type { return b.kind }
 
+// OnDevice reports whether the elements are on a GPU.
+func (b Buffer) OnDevice() bool { return b.onDevice }
+
 // Pointer returns the address of the first element.
 func (b Buffer) Pointer() uintptr { return uintptr(b.host) | b.device }
 
@@ -88,7 +94,7 @@ func (b Buffer) As(t Type) Buffer {
 	if b.kind == broken || !t.valid() || b.bytes()%t.Size() != 0 {
 		return brokenBuffer()
 	}
-	b.count, b.kind = b.bytes()/t.Size(), t
+	b.count, b.kind, b.made = b.bytes()/t.Size(), t, true
 	return b
 }
 

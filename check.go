@@ -50,7 +50,7 @@ func (c *Comm) check(r *request, out *call.Call) (onDevice bool, err error) {
 		out.Dst = r.dst.region()
 	}
 	both := usesSrc && usesDst
-	if !model.kind.valid() || both && r.src.traits != r.dst.traits {
+	if (usesSrc || usesDst) && (!model.kind.valid() || !model.made) || both && r.src.traits != r.dst.traits {
 		if model, err = r.reconcile(usesSrc, usesDst); err != nil {
 			return false, err
 		}
@@ -90,9 +90,11 @@ func (r *request) reconcile(usesSrc, usesDst bool) (*Buffer, error) {
 		return nil, err
 	}
 	switch {
-	case r.src == Buffer{}:
+	case (!usesSrc || !r.src.made) && (!usesDst || !r.dst.made):
+		return nil, invalidf("the zero Buffer says neither the type nor the kind of memory; for no elements, pass Sub(0, 0) of a buffer")
+	case !r.src.made:
 		return &r.dst, nil
-	case r.dst == Buffer{}:
+	case !r.dst.made:
 		return &r.src, nil
 	case r.src.kind != r.dst.kind:
 		return nil, invalidf("the destination holds %v, but the source %v; give them the same type", r.dst.kind, r.src.kind)

@@ -1,6 +1,7 @@
 package shoal
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"sync/atomic"
@@ -52,7 +53,7 @@ func (c *Comm) checkOpen() error {
 
 // Wait returns when the work now on a stream is complete, with the communicator's error if it has one.
 func (c *Comm) Wait(ctx context.Context, stream uintptr) error {
-	if err := c.checkOpen(); err != nil {
+	if err := cmp.Or(c.checkOpen(), checkNotNil(ctx)); err != nil {
 		return err
 	}
 	if c.core.GPU == nil {
@@ -68,14 +69,15 @@ func (c *Comm) Wait(ctx context.Context, stream uintptr) error {
 // Abort ends every call and kernel of the communicator, on all ranks, with [ErrAborted]. It needs no
 // other rank and does not wait. The communicator must still be closed.
 func (c *Comm) Abort() {
-	if c.checkOpen() == nil {
+	if c != nil && c.core != nil { // also during Close, which may be waiting for a kernel
 		c.core.Monitor.Abort()
 	}
 }
 
-// Close waits for the kernels that are queued, ends other calls with [ErrClosed], and frees the
-// communicator with the buffers that it allocated. Call Abort first not to wait. Other ranks need not
-// close at the same time. Closing again, or closing nil, does nothing.
+// Close waits for the calls that are queued on the GPU, ends those on host memory with [ErrClosed], and
+// frees the communicator with the buffers that it allocated. Abort ends the wait. Graphs that hold its
+// calls must have finished, and must not be replayed again. Other ranks need not close at the same time.
+// Closing again, or closing nil, does nothing.
 func (c *Comm) Close() error {
 	if c == nil || c.core == nil {
 		return nil
@@ -87,7 +89,7 @@ func (c *Comm) Close() error {
 // Split makes a communicator of the ranks that pass the same color, ordered by key and then by rank.
 // Every rank calls it. One that passes a negative color gets nil.
 func (c *Comm) Split(ctx context.Context, color, key int) (*Comm, error) {
-	if err := c.Err(); err != nil {
+	if err := c.ready(ctx); err != nil {
 		return nil, err
 	}
 	return newComm(c.core.Split(ctx, color, key))
@@ -95,8 +97,8 @@ func (c *Comm) Split(ctx context.Context, color, key int) (*Comm, error) {
 
 // Shrink makes a communicator without the excluded ranks, which need not be alive. All the others call
 // it, with the same list. It works after the communicator has failed, which must still be closed.
-func (c *Comm) Shrink(ctx context.Context, excluded ...int) (*Comm, error) {
-	if err := c.checkOpen(); err != nil {
+func (c *Comm) Shrink(ctx context.Context, excluded []int) (*Comm, error) {
+	if err := cmp.Or(c.checkOpen(), checkContext(ctx)); err != nil {
 		return nil, err
 	}
 	return newComm(c.core.Shrink(ctx, excluded))

@@ -32,10 +32,7 @@ func (c *Comm) do(ctx context.Context, r *request, options []Option) error {
 }
 
 func (c *Comm) admit(ctx context.Context, r *request, s *settings, out *call.Call) (onDevice bool, err error) {
-	if err := c.Err(); err != nil {
-		return false, err
-	}
-	if err := checkContext(ctx); err != nil {
+	if err := c.ready(ctx); err != nil {
 		return false, err
 	}
 	if onDevice, err = c.check(r, out); err != nil {
@@ -43,7 +40,7 @@ func (c *Comm) admit(ctx context.Context, r *request, s *settings, out *call.Cal
 	}
 	onDevice = onDevice || r.collective == plan.Barrier && s.hasStream && c.core.GPU != nil
 	if !onDevice && c.core.GPU != nil && c.core.Mixed() {
-		if out.Src.Bytes+out.Dst.Bytes > 0 {
+		if r.collective != plan.Barrier {
 			return false, invalidf("some ranks have no GPU, so those that have one must pass buffers on it")
 		}
 		onDevice = true
@@ -70,10 +67,24 @@ func (c *Comm) admit(ctx context.Context, r *request, s *settings, out *call.Cal
 // checkContext keeps a call from starting under a context that has ended, which leaves the
 // communicator as it was.
 func checkContext(ctx context.Context) error {
+	if err := checkNotNil(ctx); err != nil {
+		return err
+	}
+	return ctx.Err()
+}
+
+func checkNotNil(ctx context.Context) error {
 	if ctx == nil {
 		return invalidf("the context is nil; pass context.Background() if there is no other")
 	}
-	return ctx.Err()
+	return nil
+}
+
+func (c *Comm) ready(ctx context.Context) error {
+	if err := c.Err(); err != nil {
+		return err
+	}
+	return public(checkContext(ctx))
 }
 
 func (c *Comm) stream(s *settings) uintptr {
@@ -87,6 +98,11 @@ func (c *Comm) stream(s *settings) uintptr {
 // for them if asked to.
 func (c *Comm) launch(ctx context.Context, calls []call.Call, streams []uintptr, wait bool, handle *Handle) error {
 	gpu := c.core.GPU
+	if handle != nil {
+		if err := gpu.CheckWaitable(streams[0]); err != nil {
+			return err
+		}
+	}
 	if err := gpu.Launch(calls, streams); err != nil || !wait && handle == nil {
 		return err
 	}

@@ -10,7 +10,8 @@ import (
 
 // Group collects calls, through [InGroup], that then progress together: no send or receive waits for
 // another to finish, or for a collective. A communicator's collectives keep their order. The calls may
-// belong to several communicators.
+// belong to several communicators. On a GPU, one communicator's transfers progress together up to 160;
+// more run in waves of each peer's next send and receive, so the peers must group them alike.
 //
 // The zero Group is empty and ready, as is one that has been run. It is for one goroutine at a time.
 type Group struct {
@@ -73,24 +74,63 @@ func (g *Group) start(ctx context.Context, handle *Handle, async bool) error {
 	if err := cmp.Or(g.err, public(checkContext(ctx))); err != nil {
 		return err
 	}
+	// On one stream, a communicator's kernel would wait for another's to finish.
+	apart := g.streamsOverlap()
 	var first error
+	for i := 0; apart && i < len(g.batches); i++ {
+		first = cmp.Or(first, g.batches[i].fork(async))
+	}
+	if first != nil {
+		return public(first)
+	}
 	for i := range g.batches {
 		// A waiter advances only its own communicator, so with several, each needs its own driver.
-		first = cmp.Or(first, g.batches[i].start(ctx, handle, async, async || len(g.batches) > 1))
+		first = cmp.Or(first, g.batches[i].start(ctx, handle, async, apart, async || len(g.batches) > 1))
+	}
+	for i := 0; apart && i < len(g.batches); i++ {
+		if b := &g.batches[i]; len(b.device) > 0 {
+			first = cmp.Or(first, b.comm.core.GPU.Join(b.streams))
+		}
 	}
 	return public(first)
 }
 
-func (b *batch) start(ctx context.Context, handle *Handle, async, detach bool) error {
+func (g *Group) streamsOverlap() bool {
+	for i := range g.batches {
+		for j := range i {
+			if slices.ContainsFunc(g.batches[i].streams, func(s uintptr) bool { return slices.Contains(g.batches[j].streams, s) }) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (b *batch) fork(async bool) error {
+	if len(b.device) == 0 {
+		return nil
+	}
+	if async {
+		if err := b.comm.core.GPU.CheckWaitable(b.streams[0]); err != nil {
+			return err
+		}
+	}
+	return b.comm.core.GPU.Fork(b.streams)
+}
+
+func (b *batch) start(ctx context.Context, handle *Handle, async, apart, detach bool) error {
 	if err := b.comm.Err(); err != nil {
 		return err
 	}
 	if len(b.device) > 0 {
-		waiter := handle
+		waiter, streams := handle, b.streams
 		if !async && !b.blocking {
 			waiter = nil
 		}
-		if err := b.comm.launch(ctx, b.device, b.streams, false, waiter); err != nil {
+		if apart {
+			streams = []uintptr{b.comm.core.GPU.Stream()}
+		}
+		if err := b.comm.launch(ctx, b.device, streams, false, waiter); err != nil {
 			return err
 		}
 	}

@@ -29,10 +29,10 @@ func (h *Handle) addMark(c *Comm, mark gpu.Mark) {
 }
 
 // Wait returns when all the calls have ended, with the first error. If the context ends first, their
-// communicators fail, so that the buffers are never in use after Wait. To look without that, use Done.
+// communicators fail, which ends them; only a kernel that is queued behind other work may run later. To look without that, use Done.
 func (h *Handle) Wait(ctx context.Context) error {
-	if ctx == nil {
-		return checkContext(ctx)
+	if err := checkNotNil(ctx); err != nil {
+		return err
 	}
 	var first error
 	for _, p := range h.pending {

@@ -59,7 +59,7 @@ func Local(ctx context.Context, n int, options ...CommOption) ([]*Comm, error) {
 	if n < 1 {
 		return nil, invalidf("cannot make %d ranks; ask for at least one", n)
 	}
-	cfg, err := prepare(options)
+	cfg, err := prepare(ctx, options)
 	if err != nil {
 		return nil, err
 	}
@@ -86,7 +86,10 @@ func Local(ctx context.Context, n int, options ...CommOption) ([]*Comm, error) {
 	return comms, nil
 }
 
-func prepare(options []CommOption) (*config.Config, error) {
+func prepare(ctx context.Context, options []CommOption) (*config.Config, error) {
+	if err := checkContext(ctx); err != nil {
+		return nil, err
+	}
 	for _, option := range options {
 		for _, ordinal := range option.ordinals {
 			if ordinal < 0 {
@@ -99,7 +102,7 @@ func prepare(options []CommOption) (*config.Config, error) {
 }
 
 func connect(ctx context.Context, options []CommOption, meet func(*config.Config) (*bootstrap.Group, error)) (*Comm, error) {
-	cfg, err := prepare(options)
+	cfg, err := prepare(ctx, options)
 	if err != nil {
 		return nil, err
 	}

@@ -7,7 +7,7 @@ import "context"
 // such buffers, or parts of them. Every rank calls it; counts may differ. The memory is valid until
 // Free or Close.
 func (c *Comm) Alloc(ctx context.Context, t Type, count int) (Buffer, error) {
-	if err := c.Err(); err != nil {
+	if err := c.ready(ctx); err != nil {
 		return Buffer{}, err
 	}
 	var failure error
@@ -18,13 +18,13 @@ func (c *Comm) Alloc(ctx context.Context, t Type, count int) (Buffer, error) {
 	if err != nil {
 		return Buffer{}, public(err)
 	}
-	return Buffer{host: region.Host, device: region.Device, count: count, traits: traits{t, region.Device != 0}}, nil
+	return Buffer{host: region.Host, device: region.Device, count: count, traits: traits{t, region.Device != 0, true}}, nil
 }
 
 // Register gives the caller's own GPU memory the speed of Alloc's. Every rank calls it. The memory must
 // lie in one allocation, and stay allocated until Free or Close.
 func (c *Comm) Register(ctx context.Context, b Buffer) error {
-	if err := c.Err(); err != nil {
+	if err := c.ready(ctx); err != nil {
 		return err
 	}
 	failure := b.check("buffer")
@@ -41,7 +41,7 @@ func (c *Comm) Register(ctx context.Context, b Buffer) error {
 // Free undoes Alloc or Register, after waiting for earlier calls. Every rank calls it, with its buffer
 // from the same call. Graphs that use the buffer must not be running, or be replayed again.
 func (c *Comm) Free(ctx context.Context, b Buffer) error {
-	if err := c.Err(); err != nil {
+	if err := c.ready(ctx); err != nil {
 		return err
 	}
 	return public(c.core.Free(ctx, b.Pointer()))

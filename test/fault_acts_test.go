@@ -93,7 +93,7 @@ var (
 		for _, culprit := range fault.Culprits {
 			excluded = append(excluded, culprit.Rank)
 		}
-		smaller, err := a.Shrink(a.ctx, excluded...)
+		smaller, err := a.Shrink(a.ctx, excluded)
 		if err != nil {
 			return err
 		}

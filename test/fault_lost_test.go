@@ -46,7 +46,7 @@ func TestKill(t *testing.T) {
 // shrinkUntilItWorks starts by excluding Rank alone.
 var shrinkUntilItWorks = defineAct("shrink until it works", func(a *actor, c cue) error {
 	for excluded := []int{c.Rank}; ; {
-		smaller, err := a.Shrink(a.ctx, excluded...)
+		smaller, err := a.Shrink(a.ctx, excluded)
 		if fault, ok := errors.AsType[*shoal.Error](err); ok && errors.Is(err, shoal.ErrRankLost) {
 			excluded = append(excluded, fault.Culprits[0].Rank)
 			continue

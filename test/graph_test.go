@@ -114,14 +114,17 @@ func TestGraphReplaysSeeNoStaleData(t *testing.T) {
 }
 
 // queueBackToBack waits only at the end: a rank that is far ahead must not overwrite what a slower one
-// has yet to read. Calls move between two streams, and the library has to keep them in order.
-func queueBackToBack(m *member) error {
+// has yet to read. With hop, calls move between two streams, and the library has to keep them in order.
+func queueBackToBack(m *member, hop bool) error {
 	const calls, count = 60, 257
 	other, err := m.device.NewStream(true)
 	if err != nil {
 		return err
 	}
-	streams := []uintptr{other, m.stream}
+	streams := []uintptr{m.stream, m.stream}
+	if hop {
+		streams[0] = other
+	}
 	m.used = 0
 	var inputs [][][]byte
 	var buffers []shoal.Buffer
@@ -143,7 +146,10 @@ func queueBackToBack(m *member) error {
 	return err
 }
 
-func TestQueuedCallsBackToBack(t *testing.T) { newWorld(t, onGPU, 3).each(t, queueBackToBack) }
+// On a real GPU, ranks that share a context must keep to one stream each. TestRanksAsProcesses hops there.
+func TestQueuedCallsBackToBack(t *testing.T) {
+	newWorld(t, onGPU, 3).each(t, func(m *member) error { return queueBackToBack(m, !realGPU()) })
+}
 
 // Counts in device memory are read when the kernel runs, so one graph serves any routing.
 func TestGraphFollowsCountsOnTheDevice(t *testing.T) {

@@ -40,6 +40,8 @@ func TestBadArgumentsSayWhatToChange(t *testing.T) {
 			"with Sum only":                    m.AllReduce(ctx, a, b, shoal.Max, shoal.PreMultiply(shoal.Slice([]float32{2}))),
 			"pass one float32":                 m.AllReduce(ctx, a, b, shoal.Sum, shoal.PreMultiply(shoal.Slice([]float64{2}))),
 			"pass the address of a variable":   m.Barrier(ctx, shoal.Async(nil)),
+			"pass Sub(0, 0) of a buffer":       m.AllToAll(ctx, shoal.Buffer{}, shoal.Buffer{}),
+			"the context is nil":               m.Free(nilContext, a),
 			"pass context.Background()":        m.Barrier(nilContext),
 			"one for each of the 2 ranks":      m.AllGatherV(ctx, a, b, []int{16}),
 			"the counts add up to 17":          m.AllGatherV(ctx, a, b.Sub(0, 8), []int{8, 9}),
@@ -79,7 +81,9 @@ func TestBadArgumentsSayWhatToChange(t *testing.T) {
 			_, err := m.Alloc(ctx, shoal.Float32, 1-2*m.Rank())
 			return err
 		}) {
-			wantText(t, err, "cannot allocate -1 elements")
+			if wantText(t, err, "cannot allocate -1 elements"); !errors.Is(err, shoal.ErrInvalid) {
+				t.Errorf("%q is not ErrInvalid", err)
+			}
 		}
 		for _, err := range w.try(func(m *member) error { return m.Register(ctx, host) }) {
 			wantText(t, err, "get it from Alloc")
@@ -154,4 +158,3 @@ func TestMissingDriverOrCompiler(t *testing.T) {
 		wantText(t, got, err.Error())
 	}
 }
-

@@ -73,14 +73,15 @@ func TestCountAbove2To31(t *testing.T) {
 		if e == onGPU && !realGPU() {
 			t.Skip("the emulator would take hours")
 		}
-		w := newWorldWith(t, e, 2, count+256)
+		w := newWorldWith(t, e, 2, 2*count+256)
 		patterns := [][]byte{letter(0, 0, 0, period), letter(1, 0, 0, period)}
 		sums := bytes.Clone(patterns[0])
 		for i := range sums {
 			sums[i] += patterns[1][i]
 		}
 		w.each(t, func(m *member) error {
-			b := m.take(count)
+			whole := m.take(2 * count)
+			b := whole.Sub(m.Rank()*count, (m.Rank()+1)*count)
 			check := func(name string, want []byte, call func() error) (err error) {
 				for at := 0; at < count; at += period {
 					m.write(b.Sub(at, min(at+period, count)), patterns[m.Rank()][:min(period, count-at)])
@@ -105,6 +106,16 @@ func TestCountAbove2To31(t *testing.T) {
 			}
 			err := errors.Join(check("dda-tree", sums, allReduce(shoal.DDATree)), check("dda-flat", sums, allReduce(shoal.DDAFlat)),
 				check("ring", sums, allReduce(shoal.Ring)), check(plan.Send.String(), patterns[0], transfer))
+			// The peer's part, which on rank 0 ends beyond 2^32 bytes, is moved to where check looks.
+			gather := func() error {
+				theirs := whole.Sub((1-m.Rank())*count, (2-m.Rank())*count)
+				err := m.AllGather(background, whole, b)
+				for at := 0; at < count; at += period {
+					m.write(b.Sub(at, min(at+period, count)), m.read(theirs.Sub(at, min(at+period, count))))
+				}
+				return err
+			}
+			err = errors.Join(err, check("allgather", patterns[1-m.Rank()], gather))
 			if e == onGPU {
 				err = errors.Join(err, m.Register(background, b), check("registered", sums, allReduce(shoal.DDATree)), m.Free(background, b))
 			}

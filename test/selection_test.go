@@ -113,6 +113,7 @@ func TestSettingsSwitchMSCCLFiles(t *testing.T) {
 	dir := sharedMSCCL(t)
 	fits, odd := trial{Collective: plan.AllReduce, Count: 240}, trial{Collective: plan.AllReduce, Count: 241}
 	pinned := trial{Collective: plan.AllReduce, Count: 240, Algorithm: shoal.Ring}
+	asked := trial{Collective: plan.AllReduce, Count: 240, Algorithm: shoal.MSCCL}
 	for _, c := range []struct {
 		trial    trial
 		settings []string
@@ -124,6 +125,8 @@ func TestSettingsSwitchMSCCLFiles(t *testing.T) {
 		{pinned, []string{"MSCCL_ALGO_DIR=" + dir}, false},
 		{fits, []string{"MSCCL_ALGO_DIR=" + dir, "NCCL_ALGO=Tree"}, false},
 		{fits, []string{"MSCCL_ALGO_DIR=" + dir, "RCCL_MSCCL_ENABLE=0"}, false},
+		{asked, []string{"MSCCL_ALGO_DIR=" + dir, "NCCL_ALGO=dda-flat"}, true},
+		{asked, []string{"MSCCL_ALGO_DIR=" + dir, "NCCL_ALGO=dda-flat", "SHOAL_DETERMINISTIC=1"}, false},
 		{fits, []string{"MSCCL_ALGO_DIR=" + dir, "NCCL_MSCCL_ENABLE=0"}, false},
 	} {
 		if got := choose(t, 4, c.trial, c.settings...); (got.Algorithm == shoal.MSCCL) != c.want {

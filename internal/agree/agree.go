@@ -4,14 +4,17 @@ package agree
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 
 	"github.com/shoal/shoal/internal/bootstrap"
+	"github.com/shoal/shoal/internal/health"
 )
 
 type note[T any] struct {
 	Value   T
 	Failure string
+	Invalid bool // the failure is a bad argument
 }
 
 // Exchange returns every rank's value. If a rank passes an error instead, all ranks fail with it, so
@@ -19,7 +22,7 @@ type note[T any] struct {
 func Exchange[T any](ctx context.Context, group *bootstrap.Group, value T, failure error) ([]T, error) {
 	mine := note[T]{Value: value}
 	if failure != nil {
-		mine.Failure = failure.Error()
+		mine.Failure, mine.Invalid = failure.Error(), errors.Is(failure, health.Sentinels[health.Invalid])
 	}
 	encoded, err := json.Marshal(mine)
 	if err != nil {
@@ -38,7 +41,9 @@ func Exchange[T any](ctx context.Context, group *bootstrap.Group, value T, failu
 		if err := json.Unmarshal(encoded, &theirs); err != nil {
 			return nil, fmt.Errorf("rank %d is in another call than this rank; make the same calls in the same order", rank)
 		}
-		if peer := group.Peers()[rank]; theirs.Failure != "" {
+		if peer := group.Peers()[rank]; theirs.Invalid {
+			return nil, health.Invalidf("rank %d (%s, pid %d) got: %s", rank, peer.Hostname, peer.PID, theirs.Failure)
+		} else if theirs.Failure != "" {
 			return nil, fmt.Errorf("rank %d (%s, pid %d): %s", rank, peer.Hostname, peer.PID, theirs.Failure)
 		}
 		values[rank] = theirs.Value

@@ -28,20 +28,22 @@ func LoadFiles(cfg *config.Config, ranks int) ([]*msccl.Algorithm, error) {
 		return nil, err
 	}
 	files = slices.DeleteFunc(files, func(file *msccl.Algorithm) bool { return len(file.Plan.Programs) != ranks })
+	if !cfg.Deterministic {
+		return files, nil
+	}
+	var ordered []*msccl.Algorithm
 	for _, file := range files {
-		if !cfg.Deterministic || !cfg.Algorithms.Allows(file.Plan.Collective, plan.MSCCL) {
-			continue
-		}
-		report, err := verify.Inspect(file.Plan)
-		if err != nil {
+		switch report, err := verify.Inspect(file.Plan); {
+		case err != nil:
 			return nil, err
-		}
-		if !report.RankOrder {
+		case report.RankOrder:
+			ordered = append(ordered, file)
+		case cfg.Algorithms.Allows(file.Plan.Collective, plan.MSCCL):
 			return nil, fmt.Errorf("SHOAL_DETERMINISTIC is set, but %s does not add in rank order; remove the file, "+
 				"or set NCCL_MSCCL_ENABLE=0", file.Path)
 		}
 	}
-	return files, nil
+	return ordered, nil
 }
 
 // DescribeFiles returns a setting by which ranks can tell that they have the same files.

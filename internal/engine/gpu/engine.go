@@ -261,12 +261,21 @@ func (e *Engine) AddTraffic(byPeer []uint64) error {
 	return nil
 }
 
-// Close frees everything. The monitor must have been stopped, which ends the kernels.
+// Close frees everything that no queued kernel needs. The monitor must have been stopped, which ends the kernels.
 func (e *Engine) Close() error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.closed = true
+	// A kernel that is still queued, behind the caller's own work, will need its scratch and its abort word.
+	idle := true
+	if e.eager.used {
+		done, err := e.device.Done(e.eager.event)
+		idle = done || err != nil
+	}
 	err := e.streams.destroy(e.device)
+	if !idle {
+		return err
+	}
 	if e.proxy != nil {
 		err = errors.Join(err, e.proxy.free())
 	}

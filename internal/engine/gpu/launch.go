@@ -118,11 +118,8 @@ func (e *Engine) launchCollective(c *call.Call, o *order) error {
 		return e.device.Launch(kernel, division.blocks, division.pieceBytes/inlineBytes, argument(args), o.stream)
 	case staged:
 		args := &e.args.allReduce
-		*args = kernels.AllReduceArgs{Collective: common}
-		if e.windows.Any() {
-			args.Windows = e.at(e.sections.windows)
-			args.Location = [2]uint64{e.windows.Locate(e.rank, &c.Src), e.windows.Locate(e.rank, &c.Dst)}
-		}
+		args.Collective, args.Windows = common, e.at(e.sections.windows)
+		args.Location = [2]uint64{e.windows.Locate(e.rank, &c.Src), e.windows.Locate(e.rank, &c.Dst)}
 		return e.device.Launch(set.AllReduce, division.blocks, e.geometry.threads, argument(args), o.stream)
 	}
 

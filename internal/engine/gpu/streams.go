@@ -18,6 +18,9 @@ const (
 	exitTime = time.Second
 )
 
+// perThreadStream is the handle that means another stream on each thread.
+const perThreadStream = 2
+
 // streams keeps a communicator's kernels in order, whatever streams they are given.
 type streams struct {
 	// own is for calls that name no stream, and side for transfers that run beside a collective.
@@ -79,7 +82,7 @@ func (e *Engine) begin(stream driver.Stream) (*order, error) {
 	if capture != 0 {
 		o = &e.captured
 	}
-	if o.used && o.capture == capture && o.stream != stream {
+	if o.used && o.capture == capture && (o.stream != stream || stream == perThreadStream) {
 		err = e.device.Follow(stream, o.event)
 	}
 	o.stream, o.capture = stream, capture
@@ -103,6 +106,40 @@ func (e *Engine) chain(later, earlier driver.Stream) error {
 	return e.device.Follow(later, e.bridge)
 }
 
+// Fork makes the engine's own stream follow others, and Join makes them follow it. Between the two,
+// calls on Stream run beside whatever else is queued on those others.
+func (e *Engine) Fork(streams []driver.Stream) error {
+	return e.bridgeAll(streams, func(other driver.Stream) error { return e.chain(e.own, other) })
+}
+
+// Join ends a Fork.
+func (e *Engine) Join(streams []driver.Stream) error {
+	return e.bridgeAll(streams, func(other driver.Stream) error { return e.chain(other, e.own) })
+}
+
+func (e *Engine) bridgeAll(streams []driver.Stream, bridge func(driver.Stream) error) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.closed {
+		return e.monitor.Err()
+	}
+	for _, stream := range streams {
+		if err := bridge(stream); err != nil {
+			return e.monitor.Fail(err)
+		}
+	}
+	return nil
+}
+
+// CheckWaitable returns an error for a stream that is being captured.
+func (e *Engine) CheckWaitable(stream driver.Stream) error {
+	capture, err := e.device.CaptureID(stream)
+	if err == nil && capture != 0 {
+		return health.Invalidf("cannot wait for a stream that is being captured; wait after the graph is replayed")
+	}
+	return err
+}
+
 // Mark is a point on a stream. Await must be called on it once.
 type Mark driver.Event
 
@@ -113,12 +150,8 @@ func (e *Engine) Mark(stream driver.Stream) (Mark, error) {
 	if e.closed {
 		return 0, e.monitor.Err()
 	}
-	capture, err := e.device.CaptureID(stream)
-	if err != nil {
+	if err := e.CheckWaitable(stream); err != nil {
 		return 0, err
-	}
-	if capture != 0 {
-		return 0, health.Invalidf("cannot wait for a stream that is being captured; wait after the graph is replayed")
 	}
 	if len(e.spare) == 0 {
 		event, err := e.device.NewEvent(false)

@@ -60,7 +60,8 @@ type Engine struct {
 	// moved counts work done, which tells a waiter whether polling is paying.
 	moved uint64
 	// idlers counts the goroutines that wait without the lock.
-	idlers int
+	idlers    int
+	withdrawn bool
 
 	calls    [2]uint64 // collectives, transfers
 	journals [2]health.Journal
@@ -147,6 +148,7 @@ func (e *Engine) Close() {
 	e.background.stop()
 	for {
 		e.mu.Lock()
+		e.withdraw()
 		idlers := e.idlers
 		e.mu.Unlock()
 		if idlers == 0 {

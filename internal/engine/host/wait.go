@@ -31,9 +31,7 @@ func (e *Engine) await(ctx context.Context, t *Task) error {
 			if t != nil && t.done {
 				err = nil
 			}
-			if head := e.collectives.head; head != nil && head.runner == &head.exchange {
-				head.exchange.withdraw(head)
-			}
+			e.withdraw()
 			e.mu.Unlock()
 			return err
 		}
@@ -53,6 +51,14 @@ func (e *Engine) await(ctx context.Context, t *Task) error {
 		}
 		e.pause(ctx, &b)
 	}
+}
+
+// withdraw takes a failed call's buffers back from the peers, once: afterwards the links may be unmapped.
+func (e *Engine) withdraw() {
+	if head := e.collectives.head; !e.withdrawn && head != nil && head.runner == &head.exchange {
+		head.exchange.withdraw(head)
+	}
+	e.withdrawn = true
 }
 
 func (e *Engine) finish(t *Task) {

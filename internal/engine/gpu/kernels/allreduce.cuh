@@ -58,6 +58,14 @@ DEVICE void prepare_round(const Collective& call, AllReduceState& state, u32 rou
   link.bytes_sent += pushed + reduced;
 }
 
+// A block's first header says whether its rank's buffers are in windows, by flipping this bit of the
+// signature. So ranks need not know what the others have registered, or had when they captured a graph.
+constexpr u64 kInWindows = 1;
+
+DEVICE bool in_windows(const AllReduceArgs& args) {
+  return args.location[kInput] != kPrivate && args.location[kOutput] != kPrivate;
+}
+
 // Swaps locations with every peer, and fills in the direct move. Returns whether it can be made.
 DEVICE bool meet_in_windows(const AllReduceArgs& args, AllReduceState& state) {
   const Comm& comm = args.call.comm;
@@ -66,16 +74,16 @@ DEVICE bool meet_in_windows(const AllReduceArgs& args, AllReduceState& state) {
   u64 location[2] = {args.location[kInput], args.location[kOutput]};
   if (serves_peer(comm)) {
     Link& link = s.links[r];
-    Header* out = &link.out->headers[link.sent % kDepth];
-    store_flagged(out->note, from_halves(location[kInput], location[kOutput]));
-    publish(link, link.sent++, message_signature(args.call, s));
+    const u64 signature = message_signature(args.call, s);
+    store_flagged(link.out->headers[link.sent % kDepth].note, from_halves(location[kInput], location[kOutput]));
+    publish(link, link.sent++, signature ^ kInWindows);
     const Header* in = &link.in->headers[link.received % kDepth];
-    await_message(comm, s, r, message_signature(args.call, s));
+    await_message(comm, s, r, signature, kInWindows);
     const Pack theirs = load_flagged(in->note);
-    location[kInput] = half_of(theirs, 0);
+    location[kInput] = (load_relaxed(&in->word[0]) ^ signature) & kInWindows ? half_of(theirs, 0) : kPrivate;
     location[kOutput] = half_of(theirs, 1);
   }
-  if (sync_block_any(r < comm.size && (location[kInput] == kPrivate || location[kOutput] == kPrivate))) return false;
+  if (sync_block_any(r < comm.size && location[kInput] == kPrivate)) return false;
   if (r < comm.size && !s.failed) {
 #pragma unroll
     for (u32 place = kInput; place <= kOutput; place++) {
@@ -118,8 +126,13 @@ DEVICE void run_allreduce(const AllReduceArgs& args, AllReduceState& state) {
   // The rounds pace themselves, but earlier calls may have left messages in the slots.
   if (sync_block_any(serves_peer(comm) && !await_room(comm, s, threadIdx.x, 0))) return;
 
-  const bool direct = args.windows != nullptr && meet_in_windows(args, state);
-  if (args.windows != nullptr && sync_block_any(s.failed)) return;
+  // A rank with private buffers knows that the call is staged, and reads the peers' first headers later.
+  if (!in_windows(args) && serves_peer(comm)) {
+    Link& link = s.links[threadIdx.x];
+    post_header(link, link.sent++, message_signature(call, s));
+  }
+  const bool direct = in_windows(args) && meet_in_windows(args, state);
+  if (in_windows(args) && sync_block_any(s.failed)) return;
   // Direct, the last round only waits for the peers' stores. Staged, the last two drain the pipeline.
   const u32 turns =
       direct ? u32(call.chunk_bytes / kDirectSpan) : (call.pieces - blockIdx.x + gridDim.x - 1) / gridDim.x;
@@ -131,7 +144,10 @@ DEVICE void run_allreduce(const AllReduceArgs& args, AllReduceState& state) {
       const Operand* operands = &state.table.operands[threadIdx.x];
       addresses = direct ? u64(operands[0].at) | u64(operands[comm.size].at)
                          : u64(call.buffer[kInput]) | u64(call.buffer[kOutput]);
-      if (round > 0 && serves_peer(comm)) await_message(comm, s, threadIdx.x, message_signature(call, s));
+      u32 headers = !serves_peer(comm) || round == 0 ? 0 : round == 1 && !in_windows(args) ? 2 : 1;
+#pragma unroll 1
+      for (; headers > 0; headers--)
+        await_message(comm, s, threadIdx.x, message_signature(call, s), headers == 2 ? kInWindows : 0);
     }
     const bool ragged = sync_block_any(addresses % kPackBytes != 0);
     if (s.failed) return;

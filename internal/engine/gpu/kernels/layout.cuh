@@ -148,7 +148,7 @@ struct PlanArgs {
 
 struct AllReduceArgs {
   Collective call;
-  char* const* windows;  // by window, then rank; null while there is none
+  char* const* windows;  // by window, then rank
   u64 location[2];
 };
 

@@ -106,13 +106,15 @@ DEVICE void release(const Link& link, u32 count) { store_relaxed(&link.out->rele
 
 enum Arrival : u32 { kAbsent, kArrived, kRejected };
 
-DEVICE Arrival poll_header(const Comm& comm, const Link& link, u32 activity, u32 peer, u64 call, u64 want) {
+// The signature must be `want`, apart from the `free` bits.
+DEVICE Arrival poll_header(const Comm& comm, const Link& link, u32 activity, u32 peer, u64 call, u64 want,
+                           u64 free = 0) {
   const Header* header = &link.in->headers[link.received % kDepth];
   const u64 low = load_relaxed(&header->word[0]), high = load_acquire(&header->word[1]);
   const u32 stamp = link.received + 1;
   if (low >> 32 != stamp || high >> 32 != stamp) return kAbsent;
   const u64 got = high << 32 | u32(low);
-  if (got == want) return kArrived;
+  if (((got ^ want) & ~free) == 0) return kArrived;
   report(comm.status, comm.troubled, kWrongSignature, activity, peer, call, got, want);
   return kRejected;
 }
@@ -133,12 +135,12 @@ DEVICE bool await_room(const Comm& comm, Session& s, u32 peer, u32 allowed) {
 }
 
 // Takes the next message of a link.
-DEVICE void await_message(const Comm& comm, Session& s, u32 peer, u64 signature) {
+DEVICE void await_message(const Comm& comm, Session& s, u32 peer, u64 signature, u64 free = 0) {
   Link& link = s.links[peer];
   request_message(link);
   Patience patience;
   for (;;) {
-    const Arrival arrival = poll_header(comm, link, kCollective, peer, s.number, signature);
+    const Arrival arrival = poll_header(comm, link, kCollective, peer, s.number, signature, free);
     if (arrival == kArrived) break;
     if (arrival == kRejected || patience.aborted(comm, kCollective, peer, s.number, 0)) {
       s.failed = 1;
