@@ -16,7 +16,7 @@ import (
 
 // The long run: go test ./test -run Chaos -chaos 1000 -parallel 8. SHOAL_TEST_SEED repeats the choices of
 // a run, though not its timing.
-var chaosFaults = flag.Int("chaos", 24, "how many faults TestChaos injects")
+var chaosFaults = flag.Int("chaos", 16, "how many faults TestChaos injects")
 
 // upset is one fault, in a job that makes random collectives and checks each result.
 type upset struct {

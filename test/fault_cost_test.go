@@ -16,21 +16,26 @@ import (
 // nice -n -20 go test ./test -run ChecksCost -cost -v
 var measureCost = flag.Bool("cost", false, "let TestChecksCost time a build without checks; needs two idle cores")
 
-// timeSums gives the nanoseconds of an all-reduce of Count elements.
+// timeSums gives the nanoseconds of an all-reduce of Count elements. Its batches are so short that most are
+// not interrupted.
 var timeSums = defineAct("time sums", func(a *actor, c cue) error {
-	const calls = 5000
+	const batches, calls = 101, 100
 	a.used = 0
 	dst, src := a.fill(c.Count, 0).As(shoal.Float32), a.fill(c.Count, 0).As(shoal.Float32)
 	if err := a.Barrier(a.ctx); err != nil {
 		return err
 	}
-	start := time.Now()
-	for range calls {
-		if err := a.AllReduce(a.ctx, dst, src, shoal.Sum); err != nil {
-			return err
+	times := make([]float64, batches)
+	for batch := range times {
+		start := time.Now()
+		for range calls {
+			if err := a.AllReduce(a.ctx, dst, src, shoal.Sum); err != nil {
+				return err
+			}
 		}
+		times[batch] = float64(time.Since(start)) / calls
 	}
-	a.figure = float64(time.Since(start)) / calls
+	a.figure = median(times)
 	return nil
 })
 
@@ -43,7 +48,7 @@ func TestChecksCost(t *testing.T) {
 	if !*measureCost || runtime.NumCPU() < 2 {
 		t.Skip("needs -cost and two cores")
 	}
-	const jobs, turns = 41, 15
+	const jobs, turns = 101, 5
 	var programs [2]string
 	for i, tags := range []string{"", "shoal_unchecked"} {
 		programs[i] = filepath.Join(t.TempDir(), "ranks")

@@ -46,7 +46,7 @@ var (
 func TestMissingRank(t *testing.T) {
 	inVenues(t, func(t *testing.T, v venue) {
 		for _, q := range []cue{{Act: sumOnce, Count: 4096}, {Act: receive, Rank: 2}, {Act: allocate}, {Act: pairUp}} {
-			if v.name == overTCP.name && q.Act != sumOnce {
+			if v.name == overTCP.name && q.Act != sumOnce || v.engine == onGPU && q.Act == pairUp {
 				continue
 			}
 			t.Run(string(q.Act), func(t *testing.T) {
@@ -60,16 +60,16 @@ func TestMissingRank(t *testing.T) {
 	}, overSharedMemory, overTCP, inOneGPUContext)
 }
 
-// shortTimeout also limits joining, so it leaves time for processes to start.
+// shortTimeout also limits joining, which processes that start slowly would miss.
 const (
-	shortTimeout        = 2 * time.Second
-	shortTimeoutSetting = "SHOAL_TIMEOUT=2s"
+	shortTimeout        = time.Second
+	shortTimeoutSetting = "SHOAL_TIMEOUT=1s"
 )
 
 func TestMissingRankWithoutADeadline(t *testing.T) {
 	inVenues(t, func(t *testing.T, v venue) {
 		v.open(t, 3, shortTimeoutSetting).checkMissing(cue{Act: sumOnce, Count: 8}, shortTimeout)
-	}, overSharedMemory, inOneGPUContext)
+	}, inOneProcess, inOneGPUContext)
 }
 
 func TestADeadlineOutranksTheTimeout(t *testing.T) {

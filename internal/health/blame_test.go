@@ -58,7 +58,7 @@ func TestNewsOfManyCulpritsFits(t *testing.T) {
 
 func TestAFullFarewellFits(t *testing.T) {
 	const most = ^uint64(0)
-	entries := slices.Repeat([]Entry{{most, call.Packed{0: most, 1: most}, most, most, most}}, JournalLength)
+	entries := slices.Repeat([]Entry{{most, new(call.Shape{Root: -1, Count: -1}).Pack(), most, most, most}}, JournalLength)
 	if farewell := encode(Report{Calls: Calls{entries, entries, entries, entries}}); len(farewell) > bootstrap.MaxNews*7/8 {
 		t.Errorf("%d bytes leave no room for a fault", len(farewell))
 	}

@@ -106,6 +106,11 @@ func (m *Monitor) collect(ctx context.Context, ranks ...int) Reports {
 		reports[rank] = m.askForReport(ctx, rank, question)
 		m.adopt(reports[rank])
 	})
+	for _, r := range reports { // for the ranks that are behind this one
+		if own := reports[m.group.Rank()]; r != nil && r != own {
+			m.recall(own, r.window())
+		}
+	}
 	return reports
 }
 

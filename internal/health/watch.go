@@ -8,7 +8,7 @@ import (
 
 const (
 	// busyTicks is how many looks in a row may be skipped for an engine that is at work.
-	busyTicks = 4
+	busyTicks = 3
 	// firstInquiry is the age at which a stalled rank asks its peer for its calls.
 	firstInquiry = 400 * time.Millisecond
 	// longestTick keeps the time for which the process was suspended from counting as a wait.

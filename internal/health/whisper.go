@@ -8,10 +8,7 @@ import (
 )
 
 // Calls can differ without a message being rejected: each rank may be waiting for the other, or both may
-// think that they are the root. So when a burst of calls ends, a rank whispers their signatures to the next.
-
-// burstLooks is how many looks a burst may last before its calls are compared anyway.
-const burstLooks = 4
+// think that they are the root. So a rank whispers the signatures of its recent calls to the next.
 
 // signatures holds the recent collectives of both tracks, each at its place in the journal.
 type signatures [DeviceCollectives + 1][JournalLength]struct{ number, signature uint64 }
@@ -41,36 +38,32 @@ func (s *signatures) contradicts(other *signatures) bool {
 
 // comparison is what a watcher keeps in order to compare calls.
 type comparison struct {
-	// activity is the engines' latest, and noted the one that own was filled at.
-	activity, noted uint64
-	burst           int
-	calls           Calls
-	own, heard      signatures
-	whisperer       int
-	unsent          bool
+	// activity is the engines' when own was filled.
+	activity   uint64
+	calls      Calls
+	own, heard signatures
+	whisperer  int
+	unsent     bool
 	// comparedFarewells is how many farewells own has been compared with.
 	comparedFarewells int
 }
 
 func (w *watcher) compareCalls(activity uint64) *Fault {
-	quiet := activity == w.activity
-	w.activity = activity
-	if activity != w.noted {
-		if w.burst++; quiet || w.burst >= burstLooks {
-			for _, engine := range w.engines {
-				engine.Recent(&w.calls)
-			}
-			w.own.fill(&w.calls)
-			w.noted, w.burst, w.unsent, w.comparedFarewells = activity, 0, true, 0
+	if activity != w.activity {
+		for _, engine := range w.engines {
+			engine.Recent(&w.calls)
 		}
+		w.own.fill(&w.calls)
+		w.activity, w.unsent, w.comparedFarewells = activity, true, 0
 	}
 	if w.unsent {
 		w.unsent = !w.group.Whisper(w.own.bytes())
 	}
-	if from, ok := w.group.TakeWhisper(w.heard.bytes()); ok {
+	from, fresh := w.group.TakeWhisper(w.heard.bytes())
+	if fresh {
 		w.whisperer = from
 	}
-	if w.own.contradicts(&w.heard) {
+	if w.own.contradicts(&w.heard) || fresh && w.contradictsHistory() {
 		w.heard = signatures{}
 		return w.compareWith(w.whisperer)
 	}
@@ -82,6 +75,23 @@ func (w *watcher) compareCalls(activity uint64) *Fault {
 		return w.compareWith(w.departed[i])
 	}
 	return nil
+}
+
+// contradictsHistory is for a whisperer that has fallen more than a journal behind.
+func (w *watcher) contradictsHistory() bool {
+	for i, theirs := range &w.heard[HostCollectives] {
+		if mine := w.own[HostCollectives][i]; theirs.signature == 0 || int64(mine.number-theirs.number) <= 0 {
+			continue
+		}
+		for _, engine := range w.engines {
+			if h, ok := engine.(historian); ok {
+				if entry, found := h.Recall(theirs.number); found && entry.Signature != theirs.signature {
+					return true
+				}
+			}
+		}
+	}
+	return false
 }
 
 func (w *watcher) contradictsFarewell(rank int) bool {

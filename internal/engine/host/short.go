@@ -5,6 +5,7 @@ import (
 	"unsafe"
 
 	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/health"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/reduce"
 	"github.com/shoal/shoal/internal/transport"
@@ -17,6 +18,7 @@ type shortRun struct {
 	message transport.Message
 	sources []unsafe.Pointer
 	target  [1]unsafe.Pointer
+	reading lastReading
 }
 
 const shortPolls = 256
@@ -35,7 +37,11 @@ func (e *Engine) runShort(ctx context.Context, c *call.Call) error {
 		}
 	}
 	s, bytes := &e.short, c.Src.Bytes
-	signature, src := e.number(0, c), at(&c.Src, 0, bytes)
+	var signature uint64
+	shape, src := c.Pack(), at(&c.Src, 0, bytes)
+	if e.calls[0]++; health.Checked {
+		signature = shape.Signature(e.calls[0])
+	}
 	s.message.Signature, s.message.Bytes, s.message.Protocol = signature+uint64(bytes), bytes, plan.Simple
 	for peer, link := range e.direct {
 		if link != nil {
@@ -43,7 +49,7 @@ func (e *Engine) runShort(ctx context.Context, c *call.Call) error {
 			e.traffic[peer] += uint64(bytes)
 		}
 	}
-	e.stamp(0, e.calls[0], instant) // the messages are on their way, so this costs no latency
+	e.recordShort(shape, signature) // while the messages are on their way
 	if !e.gatherShort(bytes) {
 		t := e.enqueue(ctx, c, signature)
 		t.plan.cursors[0].pass = 1 // the plan's first pass only sends

@@ -58,11 +58,10 @@ func (e *Engine) number(track int, c *call.Call) uint64 {
 	if !health.Checked {
 		return 0
 	}
-	shape := c.Pack()
 	if e.history != nil && track == 0 {
-		e.history.Record(e.calls[track], shape)
+		e.history.Record(e.calls[track], c.Pack())
 	}
-	return e.journals[track].Record(e.calls[track], shape)
+	return e.journals[track].Record(e.calls[track], c.Pack())
 }
 
 func trackOf(c *call.Call) int {
@@ -92,7 +91,7 @@ func (e *Engine) enqueue(ctx context.Context, c *call.Call, signature uint64) *T
 	}
 
 	t.number, t.signature = e.calls[trackOf(c)], signature
-	e.stamp(trackOf(c), t.number, beginning)
+	t.stampStart()
 	q := &e.collectives
 	switch {
 	case c.IsTransfer():
@@ -125,7 +124,7 @@ func (e *Engine) advance() {
 	for i := 0; i < len(e.active); {
 		q := e.active[i]
 		for q.head != nil && q.head.runner.advance(q.head) {
-			e.stamp(trackOf(&q.head.Call), q.head.number, ending)
+			q.head.stampEnd()
 			q.head.done, q.head = true, q.head.next
 			e.moved++
 		}

@@ -1,33 +1,55 @@
 package host
 
 import (
+	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/clock"
 	"github.com/shoal/shoal/internal/health"
 )
 
-// moment is a point in the life of a call.
-type moment uint8
-
+// Reading the clock is a twentieth of a short call, so calls that follow each other closely share a reading.
 const (
-	beginning moment = iota
-	ending
-	// instant is both, for a call that is too short to read the clock twice.
-	instant
+	closeTicks   = 1 << 14 // a few microseconds
+	sharingCalls = 7
 )
 
-// stamp notes the time in a call's entry, in ticks.
-func (e *Engine) stamp(track int, number uint64, m moment) {
-	entry := e.journals[track].At(number)
-	if !health.Checked || entry.Number != number { // later calls may have taken its place
+// lastReading is the time of the latest short call, and how many more may use it.
+type lastReading struct {
+	ticks uint64
+	uses  int
+}
+
+// recordShort notes the latest collective, with a time but no length.
+func (e *Engine) recordShort(shape call.Packed, signature uint64) {
+	if !health.Checked {
 		return
 	}
-	switch now := clock.Ticks(); m {
-	case beginning:
-		entry.Started, entry.Finished = now, 0
-	case ending:
-		entry.Finished = now
-	case instant:
-		entry.Started, entry.Finished = now, now
+	r := &e.short.reading
+	if r.uses--; r.uses < 0 {
+		now := clock.Ticks()
+		if r.uses = 0; now-r.ticks < closeTicks {
+			r.uses = sharingCalls
+		}
+		r.ticks = now
+	}
+	entry := e.journals[0].At(e.calls[0])
+	entry.Number, entry.Shape, entry.Signature = e.calls[0], shape, signature
+	entry.Started, entry.Finished = r.ticks, r.ticks
+	if e.history != nil {
+		e.history.Record(e.calls[0], shape)
+	}
+}
+
+func (t *Task) stampStart() {
+	if health.Checked {
+		entry := t.engine.journals[trackOf(&t.Call)].At(t.number)
+		entry.Started, entry.Finished, t.engine.short.reading.uses = clock.Ticks(), 0, 0
+	}
+}
+
+func (t *Task) stampEnd() {
+	// Later calls may have taken its place.
+	if entry := t.engine.journals[trackOf(&t.Call)].At(t.number); health.Checked && entry.Number == t.number {
+		entry.Finished = clock.Ticks()
 	}
 }
 
