@@ -123,7 +123,8 @@ func (u upset) missing() {
 	u.warmUp()
 	limited := forever
 	limited.Delay = deadline
-	u.wantBlame(u.within(deadline+time.Second, u.start(limited, u.survivors...)), shoal.ErrTimeout, u.victim)
+	// This is not timed: senders may run far ahead before the call whose deadline passes.
+	u.wantBlame(u.start(limited, u.survivors...)(), shoal.ErrTimeout, u.victim)
 	u.checkShrink(u.survivors)
 }
 
