@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/shoal/shoal"
@@ -146,4 +147,21 @@ func TestCPUAndGPURanksTogether(t *testing.T) {
 
 func TestMixedRanksRunMSCCLFiles(t *testing.T) {
 	runOnHosts(t, []map[int]engine{{0: onHost, 1: onGPU, 2: onGPU}, {3: onGPU}}, "MSCCL_ALGO_DIR="+sharedMSCCL(t))
+}
+
+// With a real GPU and a UCX that has cuda_copy, the slots are in device memory.
+func TestGPUsOverUCX(t *testing.T) {
+	must(t, installGPU())
+	transports := "tcp"
+	if realGPU() {
+		transports += ",cuda_copy"
+	}
+	for name, value := range map[string]string{"NCCL_NET": "ucx", "UCX_TLS": transports, "UCX_NET_DEVICES": "lo"} {
+		t.Setenv(name, value)
+	}
+	probe := joiner.startJob(t, 2, "NCCL_SHM_DISABLE=1")
+	if failure := hear[string](probe[0]); strings.Contains(failure, "cannot load UCX") {
+		t.Skip(failure)
+	}
+	runOnHosts(t, []map[int]engine{{0: onGPU}, {1: onGPU}, {2: onHost}})
 }

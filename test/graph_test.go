@@ -175,7 +175,8 @@ func TestGraphFollowsCountsOnTheDevice(t *testing.T) {
 			for from := range size {
 				copy(want[from*room:], bytes.Repeat([]byte{byte(from + 1)}, routed(from, rank)))
 			}
-			err = errors.Join(m.device.Replay(graph, m.stream), m.Wait(background, m.stream), sameBytes(m.read(dst), want))
+			// Under compute-sanitizer a copy waits for the peers' kernels, so all ranks finish theirs first.
+			err = errors.Join(m.Barrier(background), m.device.Replay(graph, m.stream), m.Wait(background, m.stream), sameBytes(m.read(dst), want))
 		}
 		return errors.Join(err, m.Barrier(background), m.device.DestroyGraph(graph))
 	})

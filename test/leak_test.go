@@ -102,7 +102,7 @@ func TestLeaks(t *testing.T) {
 		if e == onGPU || raceDetector || testing.Short() {
 			cycles = 100
 		}
-		p := leakRole.start(t, nil)
+		p := leakRole.start(t, nil, "GOMAXPROCS=2") // the runtime keeps some memory for each processor
 		p.tell(cue{Name: string(e), Count: cmp.Or(*leakCycles, cycles)})
 		var stock []holdings
 		for stock == nil {

@@ -43,7 +43,7 @@ func TestEmulatorCatchesPlantedFaults(t *testing.T) {
 			defer faulty.Close()
 			defer gpu.UseDriver(faulty)()
 			w := newWorld(t, onGPU, 3)
-			defer w.close() //nolint:errcheck // the kernels are broken on purpose
+			defer w.close() // the kernels are broken on purpose, so this may fail
 			for seed := range uint64(50) {
 				tr := trial{Collective: plan.AllReduce, Algorithm: fault.algorithm, Protocol: shoal.Simple, Type: shoal.Int32, Count: 50_000, Seed: seed}
 				if _, err := w.attempt(tr); err != nil {
