@@ -19,8 +19,8 @@ const (
 )
 
 const (
-	// With its header a frame then fits two of the kernel's largest packets. Longer ones measured no faster.
-	maxFrameBytes = 127 << 10
+	// With its header a frame then fits eight of the kernel's largest packets. Longer ones measured no faster.
+	maxFrameBytes = 511 << 10
 	frameGrain    = 256
 )
 

@@ -12,6 +12,10 @@ import (
 // ScratchPieceBytes bounds the pieces of plans that use scratch, and so the scratch.
 const ScratchPieceBytes = 2 << 10
 
+// shortPieceBytes is for chunks that would not pipeline in the network's longest frames. Shared memory
+// and GPUs have shorter pieces still.
+const shortPieceBytes = 127 << 10
+
 // planRun interprets a program. Worker w runs lanes w, w+Workers, ... one after another.
 type planRun struct {
 	program    *program
@@ -40,6 +44,10 @@ func (r *planRun) start(t *Task) runner {
 	}
 	r.chunkBytes = t.Route.ChunkBytes(r.partBytes)
 	r.pieceBytes = e.PieceBytes[t.Protocol]
+	// The shape's length, unlike that of an all-to-all's own parts, is the same on every rank.
+	if r.pieceBytes > shortPieceBytes && t.Route.ChunkBytes(t.PartBytes()) < 2*r.pieceBytes {
+		r.pieceBytes = shortPieceBytes
+	}
 	if t.Route.Program.Scratch > 0 {
 		r.pieceBytes = min(r.pieceBytes, ScratchPieceBytes)
 	}
