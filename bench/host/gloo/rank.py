@@ -78,7 +78,9 @@ def main() -> None:
         request, microseconds, wrong = Request(*REQUEST.unpack(message)), 0.0, 0
         if request.verb == PREPARE:
             if request.collective != 0 or request.type not in TYPES:
-                raise SystemExit("Gloo is compared in all-reduce of signed integers, float32 and float64: change --peers")
+                raise SystemExit(
+                    "Gloo is compared in all-reduce of signed integers, float32 and float64: change --peers"
+                )
             slots[request.slot] = torch.ones(request.elements, dtype=TYPES[request.type])
         elif request.verb == TIME:
             microseconds = time_per_call(group, slots[request.slot], request)

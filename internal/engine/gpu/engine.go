@@ -166,7 +166,7 @@ func (e *Engine) allocate(failure error) (own *allocation, err error) {
 	if failure != nil {
 		return nil, failure
 	}
-	if err := e.streams.create(e.device, e.shared); err != nil {
+	if err := e.createStreams(e.device, e.shared); err != nil {
 		return nil, err
 	}
 	if e.pinned, err = process.allocate(e.device.Device, statusBytes+programBytes, true); err != nil {
@@ -272,7 +272,7 @@ func (e *Engine) Close() error {
 		done, err := e.device.Done(e.eager.event)
 		idle = done || err != nil
 	}
-	err := e.streams.destroy(e.device)
+	err := e.destroyStreams(e.device)
 	if !idle {
 		return err
 	}

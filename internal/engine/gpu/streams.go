@@ -42,7 +42,7 @@ type order struct {
 	used    bool
 }
 
-func (s *streams) create(device driver.Device, sharedContext bool) (err error) {
+func (s *streams) createStreams(device driver.Device, sharedContext bool) (err error) {
 	for _, stream := range []*driver.Stream{&s.own, &s.side, &s.service} {
 		// Through the default stream, ranks of one context would wait for each other's kernels.
 		if *stream, err = device.NewStream(stream != &s.own || sharedContext); err != nil {
@@ -58,7 +58,7 @@ func (s *streams) create(device driver.Device, sharedContext bool) (err error) {
 	return nil
 }
 
-func (s *streams) destroy(device driver.Device) (err error) {
+func (s *streams) destroyStreams(device driver.Device) (err error) {
 	for _, stream := range s.created {
 		err = errors.Join(err, device.DestroyStream(stream))
 	}

@@ -97,11 +97,11 @@ func (l *Link) Release() {
 }
 
 // Withdraw tells the peer that what it reads from this rank's buffers for a call is no longer the call's data.
-func (l *Link) Withdraw(signature uint64) { atomic.StoreUint64(&l.in.withdrawn, signature) }
+func (l *Link) Withdraw(signature uint64) { l.in.withdrawn.Store(signature) }
 
 // Withdrawn reports whether the peer has called Withdraw.
 func (l *Link) Withdrawn(signature uint64) bool {
-	return atomic.LoadUint64(&l.out.withdrawn) == signature
+	return l.out.withdrawn.Load() == signature
 }
 
 // payload returns where a simple message's data lies: a tiny one shares its header's cache line.

@@ -3,6 +3,7 @@ package shm
 
 import (
 	"math/bits"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/shoal/shoal/internal/call"
@@ -78,7 +79,7 @@ type control struct {
 	headers  [plan.Depth]header
 	released uint64
 	// withdrawn is the signature of a call whose buffers the receiver has taken back early.
-	withdrawn uint64
+	withdrawn atomic.Uint64
 	_         [2*lineBytes - 16]byte
 }
 
