@@ -205,7 +205,10 @@ func (m *Monitor) settle(done func() bool) {
 	const patience, step, prompt = 500 * time.Millisecond, 50 * time.Millisecond, 5 * time.Millisecond
 	ticker := time.NewTicker(step)
 	defer ticker.Stop()
-	for idle := time.Duration(0); idle < patience; {
+	// Dials that fail again and again are changes too, so only a limit on the whole makes sure of an end.
+	const limit = 10 * time.Second
+	start := time.Now()
+	for idle := time.Duration(0); idle < patience && time.Since(start) < limit; {
 		m.mu.Lock()
 		finished := done()
 		m.mu.Unlock()
