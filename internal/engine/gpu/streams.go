@@ -11,10 +11,9 @@ import (
 )
 
 const (
-	// eagerTime is how long a wait polls before it naps.
-	eagerTime = time.Millisecond
+	eagerPolls = 2000
 	// Naps grow with the wait, up to one that keeps a waiter to about 1% of a core.
-	maxNap = 25 * time.Millisecond
+	maxNap = 10 * time.Millisecond
 	// exitTime is how long a failed wait gives the kernels to leave the caller's buffers alone.
 	exitTime = time.Second
 )
@@ -206,8 +205,8 @@ func (e *Engine) poll(ctx context.Context, mark Mark) error {
 	}
 	var failedAt time.Time
 	nap := time.Duration(0)
-	for start := time.Now(); !e.Reached(mark); {
-		if time.Since(start) < eagerTime {
+	for polls := 0; !e.Reached(mark); polls++ {
+		if polls < eagerPolls {
 			runtime.Gosched()
 			continue
 		}
@@ -221,7 +220,7 @@ func (e *Engine) poll(ctx context.Context, mark Mark) error {
 				break
 			}
 		}
-		nap = min(nap+nap/4+20*time.Microsecond, maxNap)
+		nap = min(nap+nap/8+10*time.Microsecond, maxNap)
 		time.Sleep(nap)
 	}
 	return e.monitor.Err()
