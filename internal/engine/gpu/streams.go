@@ -11,9 +11,10 @@ import (
 )
 
 const (
-	eagerPolls = 2000
+	// eagerTime is how long a wait polls before it naps.
+	eagerTime = time.Millisecond
 	// Naps grow with the wait, up to one that keeps a waiter to about 1% of a core.
-	maxNap = 10 * time.Millisecond
+	maxNap = 25 * time.Millisecond
 	// exitTime is how long a failed wait gives the kernels to leave the caller's buffers alone.
 	exitTime = time.Second
 )
@@ -205,8 +206,8 @@ func (e *Engine) poll(ctx context.Context, mark Mark) error {
 	}
 	var failedAt time.Time
 	nap := time.Duration(0)
-	for polls := 0; !e.Reached(mark); polls++ {
-		if polls < eagerPolls {
+	for start := time.Now(); !e.Reached(mark); {
+		if time.Since(start) < eagerTime {
 			runtime.Gosched()
 			continue
 		}
@@ -220,7 +221,7 @@ func (e *Engine) poll(ctx context.Context, mark Mark) error {
 				break
 			}
 		}
-		nap = min(nap+nap/8+10*time.Microsecond, maxNap)
+		nap = min(nap+nap/4+20*time.Microsecond, maxNap)
 		time.Sleep(nap)
 	}
 	return e.monitor.Err()
