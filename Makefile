@@ -12,6 +12,9 @@ all: build/bin/shoal
 build/bin/shoal:
 	go build -o $@ ./cmd/shoal
 
+# Each front end adds its libraries to "all".
+include $(wildcard frontend/*/build.mk packaging/build.mk)
+
 test:
 	$(GO_TEST) $(TEST_FLAGS) ./...
 

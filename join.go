@@ -97,7 +97,7 @@ func prepare(ctx context.Context, options []CommOption) (*config.Config, error) 
 			}
 		}
 	}
-	cfg, err := config.Load()
+	cfg, err := config.LoadFor(ctx)
 	return cfg, public(err)
 }
 

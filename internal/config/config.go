@@ -1,35 +1,27 @@
-// Package config reads Shoal's settings from the environment. Each is declared once, in settings.go.
+// Package config reads Shoal's settings from the environment. Each is declared once, in the file of its topic.
 package config
 
 import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"path/filepath"
 	"strings"
 	"time"
-
-	"github.com/shoal/shoal/internal/plan"
 )
 
 // Config holds the value of every setting. Start from Load or Default: the zero value has no defaults.
-// The declarations in settings.go say what each field means.
+// The declarations of the settings say what each field means.
 type Config struct {
 	Timeout     time.Duration
 	PeerTimeout time.Duration // 0 means never
 
-	Algorithms    Allowed[plan.Algorithm]
-	Protocols     Allowed[plan.Protocol]
-	Deterministic bool
-	MSCCLEnable   bool
-	MSCCLDir      string
-	MSCCLFiles    []string
+	Selection
+	Device
+	Compression
+	Topology
 
-	MaxBlocks int    // 0 means automatic
-	CacheDir  string // "" when there is nowhere to cache
-	NVRTC     string
-	SIMD      string // "avx512", "avx2", "portable", or "" for the best available
+	SIMD string // "avx512", "avx2", "portable", or "" for the best available
 
 	HostID       string
 	SocketIfname string
@@ -54,9 +46,6 @@ const (
 	IPv4 = "AF_INET"
 	IPv6 = "AF_INET6"
 )
-
-// Load reads the settings from the environment, afresh at every call.
-func Load() (*Config, error) { return LoadFrom(os.LookupEnv) }
 
 // LoadFrom reads the settings through lookup. An empty variable counts as unset. The error lists every
 // bad value.

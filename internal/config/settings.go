@@ -2,14 +2,13 @@ package config
 
 import (
 	"log/slog"
+	"slices"
 	"time"
-
-	"github.com/shoal/shoal/internal/plan"
 )
 
 //go:generate go run ./gendocs ../../docs/settings.md
 
-// setting declares one setting. To add one, add a field to Config and an entry below, then run go generate.
+// setting declares one setting. To add one, add a field and an entry to its topic's file, then run go generate.
 type setting struct {
 	name    string
 	aliases []string // tried in order when name is unset
@@ -20,7 +19,9 @@ type setting struct {
 	help    string // Markdown
 }
 
-var settings = []setting{
+var settings = slices.Concat(generalSettings, selectionSettings, deviceSettings, compressionSettings, topologySettings)
+
+var generalSettings = []setting{
 	{
 		name: "SHOAL_TIMEOUT", initial: "10m",
 		field: bind(positiveDuration, func(c *Config) *time.Duration { return &c.Timeout }),
@@ -30,53 +31,6 @@ var settings = []setting{
 		name: "SHOAL_PEER_TIMEOUT", initial: "60s",
 		field: bind(duration, func(c *Config) *time.Duration { return &c.PeerTimeout }),
 		help:  "Silence after which a rank counts as frozen or cut off. `0` means never, which suits a debugger.",
-	},
-	{
-		name: "SHOAL_ALGO", aliases: []string{"NCCL_ALGO"}, unset: "all", shared: true,
-		field: bind(algorithms, func(c *Config) *Allowed[plan.Algorithm] { return &c.Algorithms }),
-		help:  "The algorithms that may be chosen.",
-	},
-	{
-		name: "SHOAL_PROTO", aliases: []string{"NCCL_PROTO"}, unset: "all", shared: true,
-		field: bind(protocols, func(c *Config) *Allowed[plan.Protocol] { return &c.Protocols }),
-		help:  "The protocols that may be chosen.",
-	},
-	{
-		name: "SHOAL_DETERMINISTIC", initial: "0", shared: true,
-		field: bind(boolean, func(c *Config) *bool { return &c.Deterministic }),
-		help:  "Use only plans that add in rank order, so that the same inputs always give the same bits.",
-	},
-	{
-		name: "SHOAL_MSCCL_ENABLE", aliases: []string{"RCCL_MSCCL_ENABLE", "NCCL_MSCCL_ENABLE"},
-		initial: "1", shared: true,
-		field: bind(boolean, func(c *Config) *bool { return &c.MSCCLEnable }),
-		help:  "Whether MSCCL files are used.",
-	},
-	{
-		name: "SHOAL_MSCCL_DIR", aliases: []string{"MSCCL_ALGO_DIR", "RCCL_MSCCL_ALGO_DIR"}, shared: true,
-		field: bind(path, func(c *Config) *string { return &c.MSCCLDir }),
-		help:  "A directory of MSCCL XML files.",
-	},
-	{
-		name: "SHOAL_MSCCL_FILES", aliases: []string{"MSCCL_XML_FILES"}, shared: true,
-		field: bind(paths, func(c *Config) *[]string { return &c.MSCCLFiles }),
-		help:  "MSCCL XML files.",
-	},
-	{
-		name: "SHOAL_MAX_BLOCKS", aliases: []string{"NCCL_MAX_CTAS", "NCCL_MAX_NCHANNELS"},
-		initial: "0", shared: true,
-		field: bind(count, func(c *Config) *int { return &c.MaxBlocks }),
-		help:  "The most GPU thread blocks that one call uses. `0` chooses automatically.",
-	},
-	{
-		name: "SHOAL_CACHE_DIR", unset: "`$XDG_CACHE_HOME/shoal` or `~/.cache/shoal`",
-		field: bind(path, func(c *Config) *string { return &c.CacheDir }),
-		help:  "Where compiled GPU kernels are kept.",
-	},
-	{
-		name: "SHOAL_NVRTC", unset: "searched for",
-		field: bind(path, func(c *Config) *string { return &c.NVRTC }),
-		help:  "The NVRTC library file.",
 	},
 	{
 		name: "SHOAL_SIMD", unset: "best available",

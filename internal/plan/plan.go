@@ -77,6 +77,8 @@ type Spec struct {
 	// Hosts gives each rank's host, by any numbering; nil means one host. With several hosts, Ring
 	// and Tree run between hosts, with direct access inside each. Other algorithms ignore it.
 	Hosts []int
+	// Placement is nil where all the ranks of a host are equally near each other.
+	Placement *Placement
 }
 
 // Extent returns the chunk whose length is the length of the move. Moves that touch neither of the

@@ -8,7 +8,6 @@ import (
 	"github.com/shoal/shoal/internal/engine/gpu/driver"
 	"github.com/shoal/shoal/internal/engine/host"
 	"github.com/shoal/shoal/internal/plan"
-	"github.com/shoal/shoal/internal/plan/msccl"
 	"github.com/shoal/shoal/internal/transport/network"
 	"github.com/shoal/shoal/internal/tune"
 )
@@ -51,7 +50,7 @@ func (r *Rank) gpuIslands(all devices) (islands []int, count int) {
 }
 
 // openGPU is collective when any rank has a GPU. The device is nil on a rank that has none.
-func (r *Rank) openGPU(ctx context.Context, device *gpu.Device, all devices, files []*msccl.Algorithm) (err error) {
+func (r *Rank) openGPU(ctx context.Context, device *gpu.Device, all devices) (err error) {
 	islands, count := r.gpuIslands(all)
 	options := gpu.Options{
 		Group: r.Group, Monitor: r.Monitor, Device: device, Devices: all, MaxBlocks: r.config.MaxBlocks, Islands: islands,
@@ -69,16 +68,16 @@ func (r *Rank) openGPU(ctx context.Context, device *gpu.Device, all devices, fil
 	}
 
 	if device == nil {
-		r.HostRouter = r.newRouter(tune.PortableGPU, files, islands)
+		r.HostRouter = r.newRouter(tune.PortableGPU, islands)
 		return gpu.Attend(ctx, r.Group)
 	}
 	if r.GPU, err = gpu.New(ctx, options); err != nil {
 		return err
 	}
 	if count > 1 {
-		r.GPURouter = r.newRouter(tune.PortableGPU, files, islands)
+		r.GPURouter = r.newRouter(tune.PortableGPU, islands)
 	} else {
-		r.GPURouter = r.newRouter(tune.PeerGPU(r.GPU.Blocks(), r.GPU.InlineBytes(), r.GPU.WholeLines()), files, nil)
+		r.GPURouter = r.newRouter(tune.PeerGPU(r.GPU.Blocks(), r.GPU.InlineBytes(), r.GPU.WholeLines()), nil)
 	}
 	return nil
 }

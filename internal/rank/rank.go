@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
 
 	"github.com/shoal/shoal/internal/agree"
 	"github.com/shoal/shoal/internal/bootstrap"
@@ -15,16 +16,12 @@ import (
 	"github.com/shoal/shoal/internal/health"
 	"github.com/shoal/shoal/internal/memory"
 	"github.com/shoal/shoal/internal/plan"
-	"github.com/shoal/shoal/internal/plan/msccl"
 	"github.com/shoal/shoal/internal/status"
 	"github.com/shoal/shoal/internal/tune"
 )
 
 // NoGPU is the ordinal of a rank that has only host memory.
 const NoGPU = -1
-
-// ringChannels is how many lanes a ring has, between hosts or where the ranks allow so many different rings.
-const ringChannels = host.Workers
 
 // Rank is a working rank. Every rank has the host engine; GPU is nil without a device.
 type Rank struct {
@@ -35,10 +32,12 @@ type Rank struct {
 
 	HostRouter, GPURouter *tune.Router
 
-	config  *config.Config
-	ordinal int
-	layout  layout
-	links   links
+	config    *config.Config
+	ordinal   int
+	layout    layout
+	selection selection
+	placement *plan.Placement // of the GPUs; nil if it says nothing
+	links     links
 	// gpuLinks holds the proxy's network, unless the ranks are mixed and it uses that of links.
 	gpuLinks links
 	mixed    bool
@@ -61,10 +60,12 @@ type introduction struct {
 	Settings   []config.Value
 	Processors []int
 	Device     *driver.Info
+	Site       site
 }
 
 // Open is collective. It takes over the group, and closes it if it fails.
 func Open(ctx context.Context, group *bootstrap.Group, cfg *config.Config, ordinal int) (*Rank, error) {
+	started := time.Now()
 	r := &Rank{
 		Group: group, Monitor: health.NewMonitor(group, cfg.Timeout),
 		config: cfg, ordinal: ordinal, windows: map[uintptr]window{},
@@ -83,18 +84,12 @@ func Open(ctx context.Context, group *bootstrap.Group, cfg *config.Config, ordin
 	} else {
 		r.Monitor.Start(r.Host)
 	}
+	r.announce(time.Since(started))
 	return r, nil
 }
 
 func (r *Rank) open(ctx context.Context) error {
-	files, device, failure := r.prepare()
-	if failure == nil {
-		r.withdraw, failure = status.Publish()
-	}
-	mine := introduction{Settings: append(r.config.Shared(), tune.DescribeFiles(files)), Processors: usableProcessors()}
-	if device != nil {
-		mine.Device = new(device.Info())
-	}
+	mine, device, failure := r.prepare()
 	all, err := agree.Exchange(ctx, r.Group, mine, failure)
 	if err != nil {
 		return err
@@ -103,27 +98,35 @@ func (r *Rank) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	r.mixed = gpus.mixed()
+	r.mixed, r.placement = gpus.mixed(), r.place(all)
 	if err := r.openHost(ctx, all); err != nil {
 		return err
 	}
-	r.HostRouter = r.newRouter(tune.SharedMemory, files, r.layout.hosts())
+	r.HostRouter = r.newRouter(tune.SharedMemory, r.layout.hosts())
 	if !gpus.any() {
 		return nil
 	}
-	return r.openGPU(ctx, device, gpus, files)
+	return r.openGPU(ctx, device, gpus)
 }
 
 // prepare does the work that involves no other rank.
-func (r *Rank) prepare() (files []*msccl.Algorithm, device *gpu.Device, err error) {
-	if err := tune.CheckDeterministic(r.config); err != nil {
-		return nil, nil, err
+func (r *Rank) prepare() (mine introduction, device *gpu.Device, err error) {
+	loaded, err := r.loadSelection()
+	mine = introduction{Settings: append(r.config.Shared(), loaded...), Processors: usableProcessors()}
+	if err != nil {
+		return mine, nil, err
 	}
-	if files, err = tune.LoadFiles(r.config, r.Group.Size()); err != nil || r.ordinal == NoGPU {
-		return files, nil, err
+	if r.ordinal != NoGPU {
+		if device, err = gpu.Open(r.ordinal, r.config); err != nil {
+			return mine, nil, err
+		}
+		mine.Device = new(device.Info())
 	}
-	device, err = gpu.Open(r.ordinal, r.config)
-	return files, device, err
+	if mine.Site, err = r.locate(mine.Device); err != nil {
+		return mine, nil, err
+	}
+	r.withdraw, err = status.Publish()
+	return mine, device, err
 }
 
 func checkIntroductions(all []introduction) (gpus devices, err error) {
@@ -135,14 +138,6 @@ func checkIntroductions(all []introduction) (gpus devices, err error) {
 		return gpus, err
 	}
 	return gpus, gpu.CheckDevices(gpus)
-}
-
-func (r *Rank) newRouter(costs tune.Costs, files []*msccl.Algorithm, hosts []int) *tune.Router {
-	s := tune.Selector{Config: r.config, Costs: costs, Ranks: r.Group.Size(), Files: files, Hosts: hosts, Channels: ringChannels}
-	if s.Hosts == nil {
-		s.Channels = max(2, min(ringChannels, plan.DistinctRings(s.Ranks)))
-	}
-	return &tune.Router{Selector: s, Rank: r.Group.Rank()}
 }
 
 // ScratchBytes returns the most memory that the rank holds for itself.

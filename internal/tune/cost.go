@@ -8,6 +8,7 @@ import (
 
 // Costs prices the parts of a collective on one kind of link, in microseconds.
 type Costs struct {
+	OnGPU bool
 	// Start is what a call costs before its first message.
 	Start float64
 	// Hop is the latency of a message, and Message what each one adds to its rank's work.
@@ -39,6 +40,7 @@ var SharedMemory = Costs{
 // PeerGPU was fitted to `shoal bench` on ranks that share one H200.
 func PeerGPU(blocks, inlineBytes int, wholeLines bool) Costs {
 	costs := Costs{
+		OnGPU:               true,
 		Start:               2.5,
 		Hop:                 [...]float64{plan.LL: 2.4, plan.LL128: 2.4, plan.Simple: 2.9},
 		Message:             0.2,
@@ -58,6 +60,7 @@ func PeerGPU(blocks, inlineBytes int, wholeLines bool) Costs {
 // PortableGPU prices the four blocks with which GPUs work when some peers are beyond their reach. Ranks
 // without a GPU use it too, so that all choose alike.
 var PortableGPU = Costs{
+	OnGPU:               true,
 	Start:               2.5,
 	Hop:                 [...]float64{plan.Simple: 2.9},
 	Message:             0.2,

@@ -73,6 +73,7 @@ func (r *Router) build(key routeKey) (*call.Route, error) {
 	}
 	spec := plan.Spec{
 		Collective: key.collective, Algorithm: key.algorithm, Ranks: r.Ranks, Root: key.root, Channels: r.Channels, Hosts: r.Hosts,
+		Placement: r.Placement,
 	}
 	program, err := plan.Build(spec, r.Rank)
 	return &call.Route{Program: program}, err

@@ -19,9 +19,10 @@ type Selector struct {
 	Costs  Costs
 	Ranks  int
 	Files  []*msccl.Algorithm
-	// Channels and Hosts are those of every plan.Spec. Costs holds only inside a host.
-	Channels int
-	Hosts    []int
+	// Channels, Hosts and Placement are those of every plan.Spec. Costs holds only inside a host.
+	Channels  int
+	Hosts     []int
+	Placement *plan.Placement
 }
 
 // Choice is how a call will run.

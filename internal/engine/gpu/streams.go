@@ -222,7 +222,7 @@ func (e *Engine) poll(ctx context.Context, mark Mark) error {
 			}
 		}
 		nap = min(nap+nap/4+20*time.Microsecond, maxNap)
-		time.Sleep(nap)
+		time.Sleep(health.Idle(ctx, nap))
 	}
 	return e.monitor.Err()
 }

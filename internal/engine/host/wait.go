@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/shoal/shoal/internal/health"
 )
 
 // A waiter spins, then yields its processor between polls, then sleeps.
@@ -95,7 +97,7 @@ func (e *Engine) pause(ctx context.Context, b *backoff) {
 	switch {
 	case b.armed:
 		b.armed = false
-		e.idle(ctx, e.sleep)
+		e.idle(ctx, func() { e.Transport.Sleep(health.Idle(ctx, sleepLimit)) })
 	case b.sleepy:
 		b.armed = true
 		e.Transport.PrepareSleep()
@@ -118,7 +120,10 @@ func (e *Engine) yield(ctx context.Context, b *backoff) {
 		b.since = time.Now()
 	}
 	b.sleepy = time.Since(b.since) > yieldTime
-	e.idle(ctx, yieldGoroutine)
+	e.idle(ctx, func() {
+		health.Idle(ctx, 0)
+		yieldGoroutine()
+	})
 }
 
 // idle runs rest without the lock, unless a context has ended: then it fails the communicator.
@@ -139,8 +144,6 @@ func (e *Engine) idle(ctx context.Context, rest func()) {
 	e.mu.Lock()
 	e.idlers--
 }
-
-func (e *Engine) sleep() { e.Transport.Sleep(sleepLimit) }
 
 func yieldGoroutine() { runtime.Gosched() }
 

@@ -13,14 +13,18 @@ const (
 	attributeMultiprocessorCount = 16
 	attributeCapabilityMajor     = 75
 	attributeCapabilityMinor     = 76
+	attributeMPSEnabled          = 133
 	p2pNativeAtomicSupported     = 3
 	pointerMemoryType            = 2
+	memoryTypeHost               = 1
 	memoryTypeDevice             = 2
 	hostRegisterPortable         = 1
 	hostRegisterDeviceMap        = 2
 	ipcLazyEnablePeerAccess      = 1
 	streamNonBlocking            = 1
 	eventDisableTiming           = 2
+	memOpWait32                  = 1
+	memOpWrite32                 = 2
 	captureModeRelaxed           = 2
 	captureStatusActive          = 1
 	captureStatusInvalidated     = 2
@@ -44,6 +48,7 @@ type api struct {
 	eventCreate, eventDestroy, eventRecord, eventQuery, eventElapsedTime        dl.Func
 	exchangeCaptureMode, getCaptureInfo, beginCapture, endCapture               dl.Func
 	graphInstantiate, graphDestroy, graphLaunch, graphExecDestroy               dl.Func
+	deviceGetPCIBusID, ctxGetDevice, pointerGetAttributes, streamBatchMemOp     dl.Func
 
 	// funcLoad has no address before CUDA 12.4.
 	funcLoad dl.Func
@@ -62,6 +67,10 @@ func (a *api) symbols() map[string]*dl.Func {
 		"cuDeviceGet":                       &a.deviceGet,
 		"cuDeviceGetName":                   &a.deviceGetName,
 		"cuDeviceGetUuid_v2":                &a.deviceGetUUID,
+		"cuDeviceGetPCIBusId":               &a.deviceGetPCIBusID,
+		"cuCtxGetDevice":                    &a.ctxGetDevice,
+		"cuPointerGetAttributes":            &a.pointerGetAttributes,
+		"cuStreamBatchMemOp_v2":             &a.streamBatchMemOp,
 		"cuDeviceGetAttribute":              &a.deviceGetAttribute,
 		"cuDeviceCanAccessPeer":             &a.deviceCanAccessPeer,
 		"cuDeviceGetP2PAttribute":           &a.deviceGetP2PAttribute,

@@ -3,10 +3,13 @@ package cuda
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/shoal/shoal/internal/dl"
 	"github.com/shoal/shoal/internal/engine/gpu/codecache"
 	"github.com/shoal/shoal/internal/engine/gpu/driver"
 )
@@ -66,6 +69,29 @@ func open(library string) (driver.Driver, error) {
 
 func (s *system) Count() (int, error) { return len(s.visible), nil }
 
+func (s *system) Current() (int, error) {
+	c := s.api.begin()
+	if c.get(s.api.ctxGetCurrent) == 0 {
+		return 0, c.finish()
+	}
+	handle := c.get(s.api.ctxGetDevice)
+	return max(0, slices.IndexFunc(s.visible, func(id identity) bool { return id.handle == handle })), c.finish()
+}
+
+// MemoryAt uses the plural query, which needs no context and takes ordinary host memory without an error.
+func (s *system) MemoryAt(address uintptr) driver.Memory {
+	frame := dl.NewFrame()
+	defer frame.Release()
+	code := frame.Call(s.api.pointerGetAttributes, 1, frame.In(1, pointerMemoryType), frame.In(2, frame.Out(0)), address)
+	switch {
+	case int32(code) != success || frame.Word(0) == 0:
+		return driver.Ordinary
+	case frame.Word(0) == memoryTypeHost:
+		return driver.Pinned
+	}
+	return driver.OnDevice
+}
+
 func (s *system) Open(ordinal int) (driver.Device, error) {
 	if ordinal < 0 || ordinal >= len(s.visible) {
 		return nil, fmt.Errorf("there is no GPU %d: choose one from 0 to %d, or change CUDA_VISIBLE_DEVICES",
@@ -101,6 +127,11 @@ func (s *system) openDevice(id identity) (*device, error) {
 	c := s.api.begin()
 	name := make([]byte, 256)
 	c.do(s.api.deviceGetName, c.Pin(name), uintptr(len(name)), id.handle)
+	busID := make([]byte, 32)
+	c.do(s.api.deviceGetPCIBusID, c.Pin(busID), uintptr(len(busID)), id.handle)
+	// Drivers before CUDA 12.3 cannot say. Taking turns is right in either case.
+	c.tolerate(errorInvalidValue, s.api.deviceGetAttribute, c.Out(0), attributeMPSEnabled, id.handle)
+	underMPS := c.Word(0) != 0
 	major := c.get(s.api.deviceGetAttribute, attributeCapabilityMajor, id.handle)
 	minor := c.get(s.api.deviceGetAttribute, attributeCapabilityMinor, id.handle)
 	d.info = driver.Info{
@@ -109,6 +140,8 @@ func (s *system) openDevice(id identity) (*device, error) {
 		Target:     fmt.Sprintf("sm_%d%d", major, minor),
 		Processors: int(c.get(s.api.deviceGetAttribute, attributeMultiprocessorCount, id.handle)),
 		Threads:    blockThreads,
+		BusID:      strings.ToLower(unix.ByteSliceToString(busID)),
+		TimeSliced: !underMPS,
 	}
 	if c.err == nil && major < oldestCapability {
 		c.err = fmt.Errorf("%s has compute capability %d.%d: use a GPU with %d.0 or later (Ampere and newer), or host memory",

@@ -81,7 +81,7 @@ func TestErrorsSayWhatToChange(t *testing.T) {
 func TestArgumentsArrive(t *testing.T) {
 	d, err := fakeDevice(t)
 	check(t, err)
-	if want := (driver.Info{Name: "Fake GPU", Target: "sm_90", Processors: 132, Threads: 512}); d.Info() != want {
+	if want := (driver.Info{Name: "Fake GPU", Target: "sm_90", Processors: 132, Threads: 512, TimeSliced: true}); d.Info() != want {
 		t.Errorf("got %+v, want %+v", d.Info(), want)
 	}
 	check(t, d.Launch(7, 3, 512, []byte("argument"), 9))

@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/shoal/shoal/internal/engine/gpu/driver"
+	"github.com/shoal/shoal/internal/memory"
 )
 
 var errCaptureSpoiled = errors.New("an earlier error spoiled the stream's graph capture: end the capture and begin again")
@@ -43,6 +44,16 @@ func (d *device) Record(event driver.Event, stream driver.Stream) error {
 
 func (d *device) Follow(stream driver.Stream, event driver.Event) error {
 	return d.queue(d.api.streamWaitEvent, stream, uintptr(event), 0)
+}
+
+// memOp is CUstreamBatchMemOpParams. Without flags, a wait is for at least the value.
+type memOp struct{ operation, address, value, flags, _, _ uint64 }
+
+func (d *device) Gate(word driver.Ptr, stream driver.Stream) error {
+	ops := [...]memOp{{operation: memOpWait32, address: uint64(word), value: 1}, {operation: memOpWrite32, address: uint64(word)}}
+	c := d.bind()
+	c.do(d.api.streamBatchMemOp, stream, uintptr(len(ops)), c.Stage(memory.Bytes(ops[:])), 0)
+	return c.finish()
 }
 
 func (d *device) Done(event driver.Event) (bool, error) {

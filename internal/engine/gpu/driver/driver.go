@@ -30,7 +30,20 @@ type Info struct {
 	Target     string // what the compiler builds for, such as sm_90
 	Processors int    // multiprocessors or compute units
 	Threads    int    // per block, for Shoal's kernels
+	BusID      string // on PCI, such as 0000:1b:00.0
+	// TimeSliced says that the kernels of different processes take turns, instead of running side by side.
+	TimeSliced bool
 }
+
+// Memory is a kind of memory. Kernels can use all but the first.
+type Memory int
+
+// The kinds of memory.
+const (
+	Ordinary Memory = iota
+	Pinned
+	OnDevice // managed memory too
+)
 
 // Link describes the path from one device to another's memory.
 type Link struct {
@@ -60,6 +73,16 @@ type Driver interface {
 	// Open returns the device's primary context, which other libraries in the process share. Opening
 	// an ordinal again gives the same Device. It stays open until the process ends.
 	Open(ordinal int) (Device, error)
+	// Current returns the ordinal that the vendor's runtime has selected on the calling thread, or 0.
+	Current() (int, error)
+	// MemoryAt says what kind of memory holds an address. It allocates nothing.
+	MemoryAt(address uintptr) Memory
+}
+
+// Gates is the part of a Device that lets a stream wait without a kernel. A device that is TimeSliced has it.
+type Gates interface {
+	// Gate holds up the stream until the pinned 32-bit word is not zero, then clears it. It can be captured.
+	Gate(word Ptr, stream Stream) error
 }
 
 // Device may be used from any goroutine: each method binds the context to its thread and leaves any

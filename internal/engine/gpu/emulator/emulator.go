@@ -96,6 +96,22 @@ func (e *Emulator) Open(ordinal int) (driver.Device, error) {
 	return e.devices[ordinal], nil
 }
 
+// Current returns 0: the emulator has no runtime that could select another.
+func (e *Emulator) Current() (int, error) { return 0, nil }
+
+// MemoryAt says what kind of memory holds an address.
+func (e *Emulator) MemoryAt(address uintptr) driver.Memory {
+	e.mutex.Lock()
+	defer e.mutex.Unlock()
+	if _, err := e.find(address, 1); err == nil {
+		return driver.OnDevice
+	}
+	if e.addressable(address, 1) == nil {
+		return driver.Pinned
+	}
+	return driver.Ordinary
+}
+
 // Reseed restarts the scheduler's random choices.
 func (e *Emulator) Reseed(seed uint64) {
 	e.mutex.Lock()

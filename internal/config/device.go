@@ -1,0 +1,33 @@
+package config
+
+// Device holds the settings of the GPU engine.
+type Device struct {
+	MaxBlocks   int    // 0 means automatic
+	CacheDir    string // "" when there is nowhere to cache
+	NVRTC       string
+	StreamWaits string // "0", "1", or "" to decide by the devices
+}
+
+var deviceSettings = []setting{
+	{
+		name: "SHOAL_MAX_BLOCKS", aliases: []string{"NCCL_MAX_CTAS", "NCCL_MAX_NCHANNELS"},
+		initial: "0", shared: true,
+		field: bind(count, func(c *Config) *int { return &c.MaxBlocks }),
+		help:  "The most GPU thread blocks that one call uses. `0` chooses automatically.",
+	},
+	{
+		name: "SHOAL_CACHE_DIR", unset: "`$XDG_CACHE_HOME/shoal` or `~/.cache/shoal`",
+		field: bind(path, func(c *Config) *string { return &c.CacheDir }),
+		help:  "Where compiled GPU kernels are kept.",
+	},
+	{
+		name: "SHOAL_NVRTC", unset: "searched for",
+		field: bind(path, func(c *Config) *string { return &c.NVRTC }),
+		help:  "The NVRTC library file.",
+	},
+	{
+		name: "SHOAL_STREAM_WAITS", unset: "for processes that share a GPU without MPS", shared: true,
+		field: bind(oneOf("0", "1"), func(c *Config) *string { return &c.StreamWaits }),
+		help:  "Whether a rank [waits for its peers on the stream](architecture.md#taking-turns), instead of in a kernel.",
+	},
+}

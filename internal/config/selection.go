@@ -1,0 +1,47 @@
+package config
+
+import "github.com/shoal/shoal/internal/plan"
+
+// Selection holds the settings that decide how a call runs.
+type Selection struct {
+	Algorithms    Allowed[plan.Algorithm]
+	Protocols     Allowed[plan.Protocol]
+	Deterministic bool
+	MSCCLEnable   bool
+	MSCCLDir      string
+	MSCCLFiles    []string
+}
+
+var selectionSettings = []setting{
+	{
+		name: "SHOAL_ALGO", aliases: []string{"NCCL_ALGO"}, unset: "all", shared: true,
+		field: bind(algorithms, func(c *Config) *Allowed[plan.Algorithm] { return &c.Algorithms }),
+		help:  "The algorithms that may be chosen.",
+	},
+	{
+		name: "SHOAL_PROTO", aliases: []string{"NCCL_PROTO"}, unset: "all", shared: true,
+		field: bind(protocols, func(c *Config) *Allowed[plan.Protocol] { return &c.Protocols }),
+		help:  "The protocols that may be chosen.",
+	},
+	{
+		name: "SHOAL_DETERMINISTIC", initial: "0", shared: true,
+		field: bind(boolean, func(c *Config) *bool { return &c.Deterministic }),
+		help:  "Use only plans that add in rank order, so that the same inputs always give the same bits.",
+	},
+	{
+		name: "SHOAL_MSCCL_ENABLE", aliases: []string{"RCCL_MSCCL_ENABLE", "NCCL_MSCCL_ENABLE"},
+		initial: "1", shared: true,
+		field: bind(boolean, func(c *Config) *bool { return &c.MSCCLEnable }),
+		help:  "Whether MSCCL files are used.",
+	},
+	{
+		name: "SHOAL_MSCCL_DIR", aliases: []string{"MSCCL_ALGO_DIR", "RCCL_MSCCL_ALGO_DIR"}, shared: true,
+		field: bind(path, func(c *Config) *string { return &c.MSCCLDir }),
+		help:  "A directory of MSCCL XML files.",
+	},
+	{
+		name: "SHOAL_MSCCL_FILES", aliases: []string{"MSCCL_XML_FILES"}, shared: true,
+		field: bind(paths, func(c *Config) *[]string { return &c.MSCCLFiles }),
+		help:  "MSCCL XML files.",
+	},
+}

@@ -1,0 +1,6 @@
+package config
+
+// Topology holds the settings that describe the machine.
+type Topology struct{}
+
+var topologySettings = []setting{}
