@@ -1,0 +1,162 @@
+// The interface of libshoal-core.so, the Go library that all front ends of a process share.
+//
+// It is private: a front end works only with the core of its own build. Any thread may call any function.
+// Each returns a shoal_status, and fills in the error only for a failure.
+#ifndef SHOAL_CORE_H
+#define SHOAL_CORE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+// Raised whenever anything here changes.
+#define SHOAL_CORE_VERSION 1
+
+typedef enum {
+  SHOAL_OK,
+  SHOAL_INVALID,  // this and the next six are the Go package's kinds of error
+  SHOAL_CLOSED,
+  SHOAL_MISMATCH,
+  SHOAL_RANK_LOST,
+  SHOAL_TIMEOUT,
+  SHOAL_ABORTED,
+  SHOAL_DEVICE,
+  SHOAL_SYSTEM,  // any other failure
+  SHOAL_FORKED,  // the process was forked from one that had loaded the core
+} shoal_status;
+
+typedef struct {
+  char message[2048];
+} shoal_error;
+
+// Handles are numbers that are never reused, so a stale one is an error and no crash. Zero is none.
+typedef uint64_t shoal_comm;
+typedef uint64_t shoal_scope;  // lets another thread cancel what waits under it
+typedef uint64_t shoal_work;
+
+typedef struct {
+  char bytes[128];
+} shoal_id;
+
+// How a function waits. A null pointer and a zeroed struct both mean until SHOAL_TIMEOUT.
+typedef struct {
+  shoal_scope scope;
+  int64_t timeout_ns;
+  // If set, it is called on the waiting thread about every idle_ns while a wait lasts, and must not use the
+  // same communicator. A result other than zero cancels the wait, which fails the communicator.
+  int (*idle)(void* argument);
+  void* idle_argument;
+  int64_t idle_ns;
+} shoal_wait;
+
+typedef enum {
+  SHOAL_ALL_REDUCE,
+  SHOAL_REDUCE,
+  SHOAL_BROADCAST,
+  SHOAL_ALL_GATHER,
+  SHOAL_REDUCE_SCATTER,
+  SHOAL_GATHER,
+  SHOAL_SCATTER,
+  SHOAL_ALL_TO_ALL,
+  SHOAL_ALL_GATHER_V,
+  SHOAL_REDUCE_SCATTER_V,
+  SHOAL_ALL_TO_ALL_V,
+  SHOAL_SEND,
+  SHOAL_RECV,
+  SHOAL_BARRIER,
+} shoal_collective;
+
+// Types, and operations up to the average, have NCCL's numbers.
+enum { SHOAL_INT8, SHOAL_UINT8, SHOAL_INT32, SHOAL_UINT32, SHOAL_INT64, SHOAL_UINT64 };
+enum { SHOAL_FLOAT16 = 6, SHOAL_FLOAT32, SHOAL_FLOAT64, SHOAL_BFLOAT16, SHOAL_FLOAT8_E4M3, SHOAL_FLOAT8_E5M2 };
+enum { SHOAL_SUM, SHOAL_PROD, SHOAL_MAX, SHOAL_MIN, SHOAL_AVG, SHOAL_AND, SHOAL_OR, SHOAL_XOR };
+
+// Where a call's buffers are.
+enum {
+  SHOAL_ON_HOST,
+  SHOAL_ON_STREAM,  // on the GPU; the call is complete once it is queued on its stream
+  SHOAL_ON_DEVICE,  // on the GPU; the call follows the default stream, and is waited for
+  // SHOAL_ON_STREAM if the GPU can reach them or there are no elements, and otherwise SHOAL_ON_HOST
+  SHOAL_ANYWHERE,
+};
+
+enum { SHOAL_NO_FACTOR, SHOAL_FACTOR_VALUE, SHOAL_FACTOR_ADDRESS };
+// The first leaves the choice to the communicator's settings.
+enum { SHOAL_COMPRESS_DEFAULT, SHOAL_COMPRESS_OFF, SHOAL_COMPRESS_FP8, SHOAL_COMPRESS_INT8, SHOAL_COMPRESS_AUTO };
+enum { SHOAL_MEMORY_ORDINARY, SHOAL_MEMORY_PINNED, SHOAL_MEMORY_DEVICE };
+enum { SHOAL_LOG_TRACE = -4, SHOAL_LOG_INFO = 0, SHOAL_LOG_WARN = 4 };
+
+// A buffer that a rank does not use may be null.
+typedef struct {
+  shoal_comm comm;
+  int32_t collective, type, op;
+  int32_t root;  // or the peer
+  int32_t place, compression;
+  void* dst;
+  const void* src;
+  uint64_t count;  // of elements in one rank's part, as in NCCL; the forms with per-rank counts ignore it
+  void* stream;
+  // One element count for each rank, in host memory. Only an all-to-all uses all four: an all-gather has
+  // dst_counts, and a reduce-scatter src_counts.
+  const int64_t *dst_counts, *dst_offsets, *src_counts, *src_offsets;
+  // What a sum first multiplies this rank's elements by: one element's bytes, or its address.
+  uint64_t factor;
+  int32_t factor_kind;
+} shoal_call;
+
+typedef struct {
+  shoal_id id;
+  int32_t rank, size;
+  int32_t device;  // an ordinal, or -1 for host memory only
+  // "SHOAL_NAME=value", for settings that the environment does not give. Null, or ended by a null.
+  const char* const* defaults;
+} shoal_membership;
+
+// X(name, parameters, arguments) for each function. The library exports it as shoal_name.
+#define SHOAL_CORE_FUNCTIONS(X)                                                                                        \
+  /* Without a usable GPU the ordinal is -1, which is no failure, and the error says why. */                           \
+  X(current_device, (int* ordinal, shoal_error* e), (ordinal, e))                                                      \
+  X(device_count, (int* count, shoal_error* e), (count, e))                                                            \
+  /* These start the GPU's driver, as the two above do. */                                                             \
+  X(memory_kind, (const void* address, int* kind, shoal_error* e), (address, kind, e))                                 \
+  X(memory_alloc, (int device, size_t bytes, void** address, shoal_error* e), (device, bytes, address, e))             \
+  X(memory_free, (void* address, shoal_error* e), (address, e))                                                        \
+  X(record_event, (int device, void* event, void* stream, shoal_error* e), (device, event, stream, e))                 \
+  /* The subsystem is one of NCCL_DEBUG_SUBSYS's names. */                                                             \
+  X(log, (int level, const char* subsystem, const char* text, shoal_error* e), (level, subsystem, text, e))            \
+  X(scope_new, (shoal_scope * scope, shoal_error * e), (scope, e))                                                     \
+  /* Cancels what waits under the scope, and frees it. */                                                              \
+  X(scope_end, (shoal_scope scope, shoal_error * e), (scope, e))                                                       \
+  X(new_id, (shoal_id * id, shoal_error * e), (id, e))                                                                 \
+  /* A world of one ignores its id. */                                                                                 \
+  X(join, (const shoal_membership* m, const shoal_wait* w, shoal_comm* comm, shoal_error* e), (m, w, comm, e))         \
+  X(split, (shoal_comm comm, int color, int key, const shoal_wait* w, shoal_comm* child, shoal_error* e),              \
+    (comm, color, key, w, child, e))                                                                                   \
+  X(shrink, (shoal_comm comm, const int* excluded, int count, const shoal_wait* w, shoal_comm* child, shoal_error* e), \
+    (comm, excluded, count, w, child, e))                                                                              \
+  X(describe, (shoal_comm comm, int* rank, int* size, shoal_error* e), (comm, rank, size, e))                          \
+  /* Returns the failure that has stuck to the communicator. */                                                        \
+  X(health, (shoal_comm comm, shoal_error * e), (comm, e))                                                             \
+  X(abort, (shoal_comm comm, shoal_error * e), (comm, e))                                                              \
+  /* Waits for queued kernels, unless the communicator has failed. Other threads' calls on it end. */                  \
+  X(close, (shoal_comm comm, shoal_error * e), (comm, e))                                                              \
+  /* Collective. Peers then reach the device memory directly. */                                                       \
+  X(open_window, (shoal_comm comm, void* address, size_t bytes, const shoal_wait* w, shoal_error* e),                  \
+    (comm, address, bytes, w, e))                                                                                      \
+  /* Involves no other rank. */                                                                                        \
+  X(close_window, (shoal_comm comm, void* address, shoal_error* e), (comm, address, e))                                \
+  /* Makes calls that progress together. If one has a bad argument, none is made. */                                   \
+  X(run, (const shoal_call* calls, size_t count, const shoal_wait* w, shoal_error* e), (calls, count, w, e))           \
+  /* As run, but returns once they have started. The timeout runs from now. The work must be finished, once. */        \
+  X(start, (const shoal_call* calls, size_t count, int64_t timeout_ns, shoal_work* work, shoal_error* e),              \
+    (calls, count, timeout_ns, work, e))                                                                               \
+  X(test, (shoal_work work, int* done, shoal_error* e), (work, done, e))                                               \
+  X(finish, (shoal_work work, const shoal_wait* w, shoal_error* e), (work, w, e))                                      \
+  X(wait_for_stream, (shoal_comm comm, void* stream, const shoal_wait* w, shoal_error* e), (comm, stream, w, e))
+
+#define SHOAL_CORE_MEMBER(name, parameters, arguments) int(*name) parameters;
+
+typedef struct {
+  SHOAL_CORE_FUNCTIONS(SHOAL_CORE_MEMBER)
+} shoal_core;
+
+#endif
