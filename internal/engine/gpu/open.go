@@ -1,6 +1,7 @@
 package gpu
 
 import (
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -22,7 +23,11 @@ func OpenDriver() (driver.Driver, error) {
 	if d := substitute.Load(); d != nil {
 		return *d, nil
 	}
-	return cuda.Open()
+	d, err := cuda.Open()
+	if errors.Is(err, cuda.ErrNoDriver) || errors.Is(err, cuda.ErrNoDevice) {
+		err = fmt.Errorf("%w: %w", driver.ErrNoGPU, err)
+	}
+	return d, err
 }
 
 // UseDriver makes OpenDriver return d until restore is called. Tests pass the emulator.

@@ -1,7 +1,14 @@
 // Package driver is what the GPU engine needs from a vendor's runtime. Its comments are the contract.
 package driver
 
-import "io/fs"
+import (
+	"errors"
+	"io/fs"
+)
+
+// ErrNoGPU is in the error of a machine that shows this process no GPU at all, because it has no runtime
+// or no device. A GPU that is there but does not work gives other errors.
+var ErrNoGPU = errors.New("no GPU")
 
 // Handles and device addresses have the vendor's own values, so callers may pass in theirs.
 type (
