@@ -1,0 +1,75 @@
+// Package benchlog reads what benchmarks print: the logs of nccl-tests, rccl-tests and shoal bench,
+// and tables with a column of latencies for each algorithm and protocol.
+package benchlog
+
+import (
+	"strings"
+
+	"github.com/shoal/shoal/internal/plan"
+	"github.com/shoal/shoal/internal/textfile"
+)
+
+// Unknown is the collective of a run that does not show which it timed.
+const Unknown = plan.NumCollectives
+
+// A Run is one sweep over sizes. What the file neither says nor implies is left zero.
+type Run struct {
+	Path         string
+	Line         int // of the first row
+	Collective   plan.Collective
+	Ranks, Hosts int
+	Device       string // such as "NVIDIA H100 80GB HBM3"
+	Shoal        bool   // timed by shoal bench
+	Rows         []Row  // in the file's order, without those of no bytes; never empty
+}
+
+// A Row is the timing of one size.
+type Row struct {
+	Line         int
+	Bytes        int // the larger of a rank's input and output
+	Type         string
+	Microseconds float64 // out of place; in place if only that was timed
+	InPlace      float64 // microseconds
+	BusBW        float64 // GB/s, as printed beside Microseconds
+	Wrong        int     // elements
+
+	// In lower case, as the file spells them in the row, the column's name or NCCL_ALGO and NCCL_PROTO.
+	Algorithm, Protocol string
+}
+
+// Read returns the runs in a file: at least one, or an error that gives the file and the line.
+func Read(path string) ([]Run, error) {
+	text, err := textfile.Read(path)
+	if err != nil {
+		return nil, err
+	}
+	return Parse(path, text)
+}
+
+// Parse is Read for text that textfile has decoded.
+func Parse(path, text string) (runs []Run, err error) {
+	if strings.HasPrefix(strings.TrimSpace(text), "{") {
+		runs, err = parseJSON(path, text)
+	} else if runs, err = parseLog(path, text); err == nil && len(runs) == 0 {
+		runs, err = parseTable(path, text)
+	}
+	if err == nil && len(runs) == 0 {
+		err = textfile.Errorf(path, 0, "no timings found: give the output of nccl-tests, rccl-tests or shoal bench, "+
+			"or a table with a header such as bytes,tree_ll_us,ring_simple_us")
+	}
+	return runs, err
+}
+
+// collectiveIn finds a collective in text such as all_reduce_perf or logs/allgather-8.txt.
+func collectiveIn(text string) plan.Collective {
+	text = strings.NewReplacer("_", "", "-", "").Replace(strings.ToLower(text))
+	for _, c := range []plan.Collective{ // a name comes before those that it contains
+		plan.AllReduce, plan.AllGather, plan.ReduceScatter, plan.AllToAll, plan.Broadcast,
+		plan.Reduce, plan.Gather, plan.Scatter, plan.Send,
+	} {
+		if strings.Contains(text, c.String()) {
+			return c
+		}
+	}
+	return Unknown
+}
