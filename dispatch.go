@@ -59,7 +59,7 @@ func (c *Comm) admit(ctx context.Context, r *request, s *settings, out *call.Cal
 		err = c.core.HostRouter.Route(out)
 	}
 	if s.choice != nil && err == nil {
-		*s.choice = Choice{Algorithm(out.Algorithm), Protocol(out.Protocol)}
+		*s.choice = Choice{Algorithm: Algorithm(out.Algorithm), Protocol: Protocol(out.Protocol)}
 	}
 	return onDevice, err
 }

@@ -13,7 +13,10 @@ import (
 )
 
 // CommOption adjusts a new communicator.
-type CommOption struct{ ordinals []int }
+type CommOption struct {
+	ordinals    []int
+	compression Compression
+}
 
 // OnGPU lets a communicator take buffers on a GPU as well as in host memory. Ranks may share a GPU.
 // Given several ordinals, rank r takes the one at r modulo their number.
@@ -90,7 +93,12 @@ func prepare(ctx context.Context, options []CommOption) (*config.Config, error) 
 	if err := checkContext(ctx); err != nil {
 		return nil, err
 	}
+	var compression Compression
 	for _, option := range options {
+		if err := option.compression.check(); err != nil {
+			return nil, err
+		}
+		compression = cmp.Or(option.compression, compression)
 		for _, ordinal := range option.ordinals {
 			if ordinal < 0 {
 				return nil, invalidf("there is no GPU %d; GPUs are numbered from 0", ordinal)
@@ -98,7 +106,11 @@ func prepare(ctx context.Context, options []CommOption) (*config.Config, error) 
 		}
 	}
 	cfg, err := config.LoadFor(ctx)
-	return cfg, public(err)
+	if err != nil {
+		return nil, public(err)
+	}
+	cfg.LowPrecision = cmp.Or(config.CompressionMode(compression), cfg.LowPrecision)
+	return cfg, nil
 }
 
 func connect(ctx context.Context, options []CommOption, meet func(*config.Config) (*bootstrap.Group, error)) (*Comm, error) {

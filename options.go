@@ -22,6 +22,7 @@ const (
 	streamOption optionKind = iota + 1
 	algorithmOption
 	protocolOption
+	compressionOption
 	factorOption
 	targetOption
 )
@@ -51,6 +52,8 @@ func PreMultiply(factor Buffer) Option { return Option{kind: factorOption, facto
 type Choice struct {
 	Algorithm Algorithm
 	Protocol  Protocol
+	// Compression is CompressFP8 or CompressInt8, or zero if the call is exact.
+	Compression Compression
 }
 
 // Explain makes a call store its Choice.
@@ -65,16 +68,17 @@ func Async(handle *Handle) Option { return Option{kind: targetOption, target: ha
 
 // settings is a call's options, gathered.
 type settings struct {
-	given     bool
-	stream    uintptr
-	hasStream bool
-	algorithm uintptr
-	protocol  uintptr
-	factor    Buffer
-	hasFactor bool
-	choice    *Choice
-	group     *Group
-	handle    *Handle
+	given       bool
+	stream      uintptr
+	hasStream   bool
+	algorithm   uintptr
+	protocol    uintptr
+	compression Compression
+	factor      Buffer
+	hasFactor   bool
+	choice      *Choice
+	group       *Group
+	handle      *Handle
 	// missing says that one of the three pointers was given as nil.
 	missing bool
 }
@@ -89,6 +93,8 @@ func (s *settings) gather(options []Option) {
 			s.algorithm = o.number
 		case protocolOption:
 			s.protocol = o.number
+		case compressionOption:
+			s.compression = Compression(o.number)
 		case factorOption:
 			s.factor, s.hasFactor = o.factor, true
 		case targetOption:
@@ -115,6 +121,9 @@ func (s *settings) apply(c *call.Call, onDevice bool) error {
 		return invalidf("OnStream is for buffers on a GPU; use Async for host memory")
 	case s.algorithm >= uintptr(plan.NumAlgorithms) || s.protocol >= uintptr(plan.NumProtocols):
 		return invalidf("unknown %v or %v; use this package's constants", Algorithm(s.algorithm), Protocol(s.protocol))
+	}
+	if err := s.compression.check(); err != nil {
+		return err
 	}
 	if !c.IsTransfer() {
 		c.Algorithm, c.Protocol = plan.Algorithm(s.algorithm), plan.Protocol(s.protocol)
