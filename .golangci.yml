@@ -54,6 +54,10 @@ linters:
       - path: internal/
         linters: [revive]
         text: "^exported: exported .* should have comment"
+      # The core's exports have the names that C knows them by.
+      - path: frontend/core/
+        linters: [revive, staticcheck]
+        text: "underscores"
 
 formatters:
   enable: [gofmt, goimports]

@@ -7,7 +7,9 @@ import (
 	"testing"
 
 	"github.com/shoal/shoal"
+	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/plan"
+	"github.com/shoal/shoal/internal/rank"
 )
 
 // checkWindows all-reduces in memory that peers reach directly: on all ranks, and on all but one.
@@ -66,6 +68,33 @@ func (m *member) play(tr trial) error {
 		return fmt.Errorf("%+v: %w", tr, err)
 	}
 	return nil
+}
+
+// Ranks leave windows at different times, and more often than the table has room for.
+func TestUnregisteredWindowsAreReclaimed(t *testing.T) {
+	newWorld(t, onGPU, 2).each(t, func(m *member) error {
+		core := rank.Behind(m.Comm)
+		for i := range call.MaxWindows + 2 {
+			if err := m.Register(background, m.memory); err != nil {
+				return err
+			}
+			if m.Rank() == 0 {
+				must(t, core.Unregister(m.memory.Pointer()))
+			}
+			if m.used = 0; i%128 == 0 {
+				must(t, m.play(trial{
+					Collective: plan.AllReduce, Algorithm: shoal.DDATree, Protocol: shoal.Simple, Count: 9000, Type: shoal.Float32,
+				}))
+			}
+			if m.Rank() == 1 {
+				must(t, core.Unregister(m.memory.Pointer()))
+			}
+		}
+		if err := core.Unregister(m.memory.Pointer()); !errors.Is(err, shoal.ErrInvalid) {
+			return fmt.Errorf("leaving twice gave %w", err)
+		}
+		return nil
+	})
 }
 
 func TestWindows(t *testing.T) {

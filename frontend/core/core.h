@@ -136,6 +136,11 @@ typedef struct {
   X(describe, (shoal_comm comm, int* rank, int* size, shoal_error* e), (comm, rank, size, e))                          \
   /* Returns the failure that has stuck to the communicator. */                                                        \
   X(health, (shoal_comm comm, shoal_error * e), (comm, e))                                                             \
+  /* Whether no call is queued or under way. */                                                                        \
+  X(idle, (shoal_comm comm, int* idle, shoal_error* e), (comm, idle, e))                                               \
+  X(scratch_bytes, (shoal_comm comm, uint64_t* on_gpu, shoal_error* e), (comm, on_gpu, e))                             \
+  /* What the cost model predicts for calls, which are not made. */                                                    \
+  X(estimate, (const shoal_call* calls, size_t count, int64_t* ns, shoal_error* e), (calls, count, ns, e))             \
   X(abort, (shoal_comm comm, shoal_error * e), (comm, e))                                                              \
   /* Waits for queued kernels, unless the communicator has failed. Other threads' calls on it end. */                  \
   X(close, (shoal_comm comm, shoal_error * e), (comm, e))                                                              \
@@ -152,6 +157,9 @@ typedef struct {
   X(test, (shoal_work work, int* done, shoal_error* e), (work, done, e))                                               \
   X(finish, (shoal_work work, const shoal_wait* w, shoal_error* e), (work, w, e))                                      \
   X(wait_for_stream, (shoal_comm comm, void* stream, const shoal_wait* w, shoal_error* e), (comm, stream, w, e))
+
+// Every other entry point of the core must start with this, as those above do.
+int shoal_refuse_if_forked(shoal_error* e);
 
 #define SHOAL_CORE_MEMBER(name, parameters, arguments) int(*name) parameters;
 

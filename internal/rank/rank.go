@@ -47,6 +47,8 @@ type Rank struct {
 	// control orders the calls that talk to other ranks outside the engines, and guards what follows.
 	control sync.Mutex
 	windows map[uintptr]window
+	// unregistered lists the windows that this rank has left, but that are still open.
+	unregistered []int
 
 	// withdraw undoes status.Publish.
 	withdraw func()
@@ -54,6 +56,9 @@ type Rank struct {
 	closing  sync.Once
 	closeErr error
 }
+
+// Behind returns the rank of a *shoal.Comm. It gives the C front ends what the public API need not have.
+var Behind func(comm any) *Rank
 
 // introduction is what ranks must know of each other before they lay anything out.
 type introduction struct {
@@ -146,6 +151,15 @@ func (r *Rank) ScratchBytes() int {
 		return r.hostScratch
 	}
 	return r.hostScratch + r.GPU.ScratchBytes()
+}
+
+// Idle reports whether no call is queued or under way.
+func (r *Rank) Idle() bool {
+	if r.Host.Busy() {
+		return false
+	}
+	waits, _, _ := r.Host.Observe(nil)
+	return len(waits) == 0 && (r.GPU == nil || r.GPU.Idle())
 }
 
 // Traffic returns the bytes of data that have gone to each rank.

@@ -16,8 +16,9 @@ import (
 
 // window is this rank's part of memory that peers reach directly.
 type window struct {
-	index  int
-	mapped []byte // the memory of the Host's ranks; nil on a GPU
+	index      int
+	registered bool
+	mapped     []byte // the memory of the Host's ranks; nil on a GPU
 }
 
 // together runs a collective step of setting up, once all ranks have said that they are at the same
@@ -45,20 +46,15 @@ func (r *Rank) together(ctx context.Context, name string, number int, failure er
 	})
 }
 
-func (r *Rank) checkRoom(failure error) error {
-	if failure == nil && len(r.windows) == call.MaxWindows {
-		return health.Invalidf("the communicator has %d allocated or registered buffers, its limit; free some, or "+
-			"cut several from one with Sub", call.MaxWindows)
-	}
-	return failure
-}
-
 // Alloc is collective, and returns zeros that peers reach directly: on the GPU if the rank has one.
 func (r *Rank) Alloc(ctx context.Context, bytes int, failure error) (region call.Region, err error) {
 	r.control.Lock()
 	defer r.control.Unlock()
 	region.Bytes = bytes
-	err = r.together(ctx, "Alloc", bytes, r.checkRoom(failure), func(ctx context.Context, sizes []int) (err error) {
+	err = r.together(ctx, "Alloc", bytes, failure, func(ctx context.Context, sizes []int) (err error) {
+		if err := r.reclaim(ctx); err != nil {
+			return err
+		}
 		var w window
 		switch {
 		case r.GPU != nil:
@@ -116,13 +112,56 @@ func (r *Rank) Register(ctx context.Context, region call.Region, failure error) 
 	if _, taken := r.windows[region.Address()]; taken && failure == nil {
 		failure = health.Invalidf("the buffer is already registered; Free it first")
 	}
-	return r.together(ctx, "Register", 0, r.checkRoom(failure), func(ctx context.Context, _ []int) error {
+	return r.together(ctx, "Register", 0, failure, func(ctx context.Context, _ []int) error {
+		if err := r.reclaim(ctx); err != nil {
+			return err
+		}
 		index, err := r.GPU.Register(ctx, region.Device, region.Bytes)
 		if err == nil {
-			r.windows[region.Device] = window{index: index}
+			r.windows[region.Device] = window{index: index, registered: true}
 		}
 		return err
 	})
+}
+
+// Unregister undoes Register on this rank alone. Peers keep the memory from being reused until the next Register,
+// Alloc or Close.
+func (r *Rank) Unregister(address uintptr) error {
+	r.control.Lock()
+	defer r.control.Unlock()
+	w := r.windows[address]
+	if !w.registered {
+		return health.Invalidf("the buffer is not one that Register took; pass that buffer, once")
+	}
+	delete(r.windows, address)
+	r.unregistered = append(r.unregistered, w.index)
+	r.GPU.LeaveWindow(w.index)
+	return nil
+}
+
+// reclaim is collective. It closes the windows that all ranks have left, and checks that one more then fits.
+func (r *Rank) reclaim(ctx context.Context) error {
+	all, err := agree.Exchange(ctx, r.Group, r.unregistered, nil)
+	if err != nil {
+		return err
+	}
+	for _, index := range all[0] {
+		if slices.ContainsFunc(all, func(left []int) bool { return !slices.Contains(left, index) }) {
+			continue
+		}
+		if err := agree.Succeeded(ctx, r.Group, r.GPU.Drain(ctx)); err != nil {
+			return err
+		}
+		r.unregistered = slices.DeleteFunc(r.unregistered, func(left int) bool { return left == index })
+		if err := r.GPU.CloseWindow(ctx, index); err != nil {
+			return err
+		}
+	}
+	if len(r.windows)+len(r.unregistered) == call.MaxWindows {
+		return health.Invalidf("the communicator has %d allocated or registered buffers, its limit; free some, or "+
+			"cut several from one with Sub", call.MaxWindows)
+	}
+	return nil
 }
 
 // Free is collective, and undoes Alloc or Register once the calls before it are complete.

@@ -196,6 +196,20 @@ func (e *Engine) Await(ctx context.Context, mark Mark) error {
 	return err
 }
 
+// Idle reports whether every kernel has finished, apart from replays that have yet to start.
+func (e *Engine) Idle() bool {
+	if !e.Reached(Mark(e.eager.event)) {
+		return false
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.closed {
+		return true
+	}
+	waits, _, _ := e.Observe(nil)
+	return len(waits) == 0
+}
+
 // Drain waits for every kernel that was launched outside a graph.
 func (e *Engine) Drain(ctx context.Context) error { return e.poll(ctx, Mark(e.eager.event)) }
 

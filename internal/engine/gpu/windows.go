@@ -42,6 +42,13 @@ func (e *Engine) openWindow(ctx context.Context, own *allocation, address driver
 	return index, nil
 }
 
+// LeaveWindow makes this rank's later calls treat the window's memory as private.
+func (e *Engine) LeaveWindow(index int) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.mappings[index].Bytes[e.rank] = 0
+}
+
 // CloseWindow is collective. Every rank's queued work must be complete.
 func (e *Engine) CloseWindow(ctx context.Context, index int) error {
 	e.mu.Lock()

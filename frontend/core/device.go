@@ -1,0 +1,102 @@
+package main
+
+// #include "core.h"
+import "C"
+
+import (
+	"sync"
+	"unsafe"
+
+	"github.com/shoal/shoal/internal/engine/gpu"
+	"github.com/shoal/shoal/internal/engine/gpu/driver"
+	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/memory"
+)
+
+func openDevice(ordinal C.int) (driver.Device, error) {
+	gpus, err := gpu.OpenDriver()
+	if err != nil {
+		return nil, err
+	}
+	return gpus.Open(int(ordinal))
+}
+
+func reportDevice(err error, e *C.shoal_error) C.int {
+	if report(err, e) == C.SHOAL_OK {
+		return C.SHOAL_OK
+	}
+	return C.SHOAL_DEVICE
+}
+
+// askDriver stores the answer, or the fallback on a machine without a usable GPU.
+func askDriver(ask func(driver.Driver) (int, error), out *C.int, fallback C.int, e *C.shoal_error) C.int {
+	gpus, err := gpu.OpenDriver()
+	if err != nil {
+		*out = fallback
+		report(err, e)
+		return C.SHOAL_OK
+	}
+	answer, err := ask(gpus)
+	*out = C.int(answer)
+	return reportDevice(err, e)
+}
+
+//export shoal_go_current_device
+func shoal_go_current_device(ordinal *C.int, e *C.shoal_error) C.int {
+	return askDriver(driver.Driver.Current, ordinal, -1, e)
+}
+
+//export shoal_go_device_count
+func shoal_go_device_count(count *C.int, e *C.shoal_error) C.int {
+	return askDriver(driver.Driver.Count, count, 0, e)
+}
+
+//export shoal_go_memory_kind
+func shoal_go_memory_kind(address unsafe.Pointer, kind *C.int, e *C.shoal_error) C.int {
+	ask := func(gpus driver.Driver) (int, error) { return int(gpus.MemoryAt(uintptr(address))), nil }
+	return askDriver(ask, kind, C.SHOAL_MEMORY_ORDINARY, e)
+}
+
+// allocations holds the function that frees each address.
+var allocations sync.Map
+
+//export shoal_go_memory_alloc
+func shoal_go_memory_alloc(ordinal C.int, size C.size_t, out *unsafe.Pointer, e *C.shoal_error) C.int {
+	bytes := max(int(min(size, 1<<62)), 1)
+	if ordinal < 0 {
+		mapped, err := memory.MapPrivate(bytes)
+		if err == nil {
+			*out = unsafe.Pointer(&mapped[0])
+			allocations.Store(uintptr(*out), func() error { return memory.Unmap(mapped) })
+		}
+		return report(err, e)
+	}
+	device, err := openDevice(ordinal)
+	if err != nil {
+		return reportDevice(err, e)
+	}
+	address, err := device.Alloc(bytes)
+	if err == nil {
+		*out = memory.Pointer(address)
+		allocations.Store(address, func() error { return device.Free(address) })
+	}
+	return reportDevice(err, e)
+}
+
+//export shoal_go_memory_free
+func shoal_go_memory_free(address unsafe.Pointer, e *C.shoal_error) C.int {
+	free, found := allocations.LoadAndDelete(uintptr(address))
+	if !found {
+		return report(health.Invalidf("the library did not allocate %p, or has freed it; pass the address that it gave, once", address), e)
+	}
+	return reportDevice(free.(func() error)(), e)
+}
+
+//export shoal_go_record_event
+func shoal_go_record_event(ordinal C.int, event, stream uintptr, e *C.shoal_error) C.int {
+	device, err := openDevice(ordinal)
+	if err == nil {
+		err = device.Record(driver.Event(event), stream)
+	}
+	return reportDevice(err, e)
+}

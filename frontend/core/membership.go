@@ -1,0 +1,165 @@
+package main
+
+// #include "core.h"
+import "C"
+
+import (
+	"context"
+	"strings"
+	"unsafe"
+
+	"github.com/shoal/shoal"
+	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/engine/gpu"
+	"github.com/shoal/shoal/internal/engine/gpu/driver"
+	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/rank"
+)
+
+type communicator struct {
+	*shoal.Comm
+	gpus driver.Driver // nil without a GPU
+}
+
+var communicators = table[*communicator]{
+	missing: health.Fault{Kind: health.Closed, Detail: "make a new one, or close it after its last call"},
+}
+
+func withComm(handle C.shoal_comm, e *C.shoal_error, use func(*communicator) error) C.int {
+	c, err := communicators.get(uint64(handle))
+	if err == nil {
+		err = use(c)
+	}
+	return report(err, e)
+}
+
+// adopt makes a communicator and stores its handle, or zero if there is none.
+func adopt(w *C.shoal_wait, gpus driver.Driver, handle *C.shoal_comm, create func(context.Context) (*shoal.Comm, error)) error {
+	*handle = 0
+	return aside(w, func(ctx context.Context) error {
+		comm, err := create(ctx)
+		if comm != nil {
+			*handle = C.shoal_comm(communicators.add(&communicator{comm, gpus}))
+		}
+		return err
+	})
+}
+
+//export shoal_go_new_id
+func shoal_go_new_id(out *C.shoal_id, e *C.shoal_error) (status C.int) {
+	id, err := shoal.NewID()
+	*(*shoal.ID)(unsafe.Pointer(out)) = id
+	return report(err, e)
+}
+
+//export shoal_go_join
+func shoal_go_join(m *C.shoal_membership, w *C.shoal_wait, handle *C.shoal_comm, e *C.shoal_error) C.int {
+	var options []shoal.CommOption
+	var gpus driver.Driver
+	if m.device >= 0 {
+		options = append(options, shoal.OnGPU(int(m.device)))
+		gpus, _ = gpu.OpenDriver() // joining gives its error to every rank
+	}
+	defaults := map[string]string{}
+	for _, entry := range goStrings(m.defaults) {
+		name, value, _ := strings.Cut(entry, "=")
+		defaults[name] = value
+	}
+	return report(adopt(w, gpus, handle, func(ctx context.Context) (*shoal.Comm, error) {
+		ctx = config.WithDefaults(ctx, defaults)
+		if m.size != 1 || m.rank != 0 {
+			return shoal.Join(ctx, *(*shoal.ID)(unsafe.Pointer(&m.id)), int(m.rank), int(m.size), options...)
+		}
+		alone, err := shoal.Local(ctx, 1, options...)
+		if err != nil {
+			return nil, err
+		}
+		return alone[0], nil
+	}), e)
+}
+
+//export shoal_go_split
+func shoal_go_split(parent C.shoal_comm, color, key C.int, w *C.shoal_wait, child *C.shoal_comm, e *C.shoal_error) C.int {
+	return withComm(parent, e, func(c *communicator) error {
+		return adopt(w, c.gpus, child, func(ctx context.Context) (*shoal.Comm, error) {
+			return c.Split(ctx, int(color), int(key))
+		})
+	})
+}
+
+//export shoal_go_shrink
+func shoal_go_shrink(parent C.shoal_comm, excluded *C.int, count C.int, w *C.shoal_wait, child *C.shoal_comm, e *C.shoal_error) C.int {
+	if count < 0 || excluded == nil && count > 0 {
+		return report(health.Invalidf("cannot exclude %d ranks at %p; pass a list and its length", count, excluded), e)
+	}
+	var ranks []int
+	for _, rank := range unsafe.Slice(excluded, count) {
+		ranks = append(ranks, int(rank))
+	}
+	return withComm(parent, e, func(c *communicator) error {
+		return adopt(w, c.gpus, child, func(ctx context.Context) (*shoal.Comm, error) { return c.Shrink(ctx, ranks) })
+	})
+}
+
+//export shoal_go_describe
+func shoal_go_describe(handle C.shoal_comm, rank, size *C.int, e *C.shoal_error) C.int {
+	return withComm(handle, e, func(c *communicator) error {
+		*rank, *size = C.int(c.Rank()), C.int(c.Size())
+		return nil
+	})
+}
+
+//export shoal_go_health
+func shoal_go_health(handle C.shoal_comm, e *C.shoal_error) C.int {
+	return withComm(handle, e, (*communicator).Err)
+}
+
+//export shoal_go_idle
+func shoal_go_idle(handle C.shoal_comm, idle *C.int, e *C.shoal_error) C.int {
+	return withComm(handle, e, func(c *communicator) error {
+		if *idle = 0; rank.Behind(c.Comm).Idle() {
+			*idle = 1
+		}
+		return nil
+	})
+}
+
+//export shoal_go_scratch_bytes
+func shoal_go_scratch_bytes(handle C.shoal_comm, bytes *C.uint64_t, e *C.shoal_error) C.int {
+	return withComm(handle, e, func(c *communicator) error {
+		if *bytes = 0; c.gpus != nil {
+			*bytes = C.uint64_t(rank.Behind(c.Comm).GPU.ScratchBytes())
+		}
+		return nil
+	})
+}
+
+//export shoal_go_abort
+func shoal_go_abort(handle C.shoal_comm, e *C.shoal_error) C.int {
+	return withComm(handle, e, func(c *communicator) error {
+		c.Abort()
+		return nil
+	})
+}
+
+//export shoal_go_close
+func shoal_go_close(handle C.shoal_comm, e *C.shoal_error) C.int {
+	defer communicators.remove(uint64(handle)) // until then, an abort must find it
+	return withComm(handle, e, (*communicator).Close)
+}
+
+//export shoal_go_open_window
+func shoal_go_open_window(handle C.shoal_comm, address unsafe.Pointer, bytes C.size_t, w *C.shoal_wait, e *C.shoal_error) C.int {
+	return withComm(handle, e, func(c *communicator) error {
+		return aside(w, func(ctx context.Context) error {
+			return c.Register(ctx, shoal.Device(uintptr(address), shoal.Uint8, int(bytes)))
+		})
+	})
+}
+
+//export shoal_go_close_window
+func shoal_go_close_window(handle C.shoal_comm, address unsafe.Pointer, e *C.shoal_error) C.int {
+	return withComm(handle, e, func(c *communicator) error {
+		return rank.Behind(c.Comm).Unregister(uintptr(address))
+	})
+}

@@ -1,0 +1,132 @@
+package main
+
+// #include "core.h"
+//
+// static int call_idle(const shoal_wait* w) { return w->idle(w->idle_argument); }
+import "C"
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/shoal/shoal/internal/health"
+)
+
+type scope struct {
+	context.Context
+	cancel context.CancelFunc
+}
+
+var scopes = table[scope]{missing: health.Fault{Kind: health.Aborted, Detail: "the operation was cancelled"}}
+
+//export shoal_go_scope_new
+func shoal_go_scope_new(handle *C.shoal_scope, _ *C.shoal_error) C.int {
+	ctx, cancel := context.WithCancel(context.Background())
+	*handle = C.shoal_scope(scopes.add(scope{ctx, cancel}))
+	return C.SHOAL_OK
+}
+
+//export shoal_go_scope_end
+func shoal_go_scope_end(handle C.shoal_scope, e *C.shoal_error) C.int {
+	s, err := scopes.take(uint64(handle))
+	if err == nil {
+		s.cancel()
+	}
+	return report(err, e)
+}
+
+// contextOf leaves out the idle function.
+func contextOf(w *C.shoal_wait) (ctx context.Context, cancel context.CancelFunc, err error) {
+	ctx = context.Background()
+	if w != nil && w.scope != 0 {
+		s, err := scopes.get(uint64(w.scope))
+		if err != nil {
+			return nil, nil, err
+		}
+		ctx = s.Context
+	}
+	if w == nil || w.timeout_ns <= 0 {
+		return ctx, func() {}, nil
+	}
+	ctx, cancel = context.WithTimeout(ctx, time.Duration(w.timeout_ns))
+	return ctx, cancel, nil
+}
+
+// idler is the context of a wait in an engine, which only polls Err.
+type idler struct {
+	context.Context
+	wait      *C.shoal_wait
+	last      time.Time
+	cancelled atomic.Bool
+}
+
+var idlers = sync.Pool{New: func() any { return new(idler) }}
+
+// Idle implements health.Idler.
+func (i *idler) Idle() time.Duration {
+	period, now := time.Duration(i.wait.idle_ns), time.Now()
+	if i.last.IsZero() {
+		i.last = now
+	}
+	if now.Sub(i.last) >= period && !i.cancelled.Load() {
+		i.last = now
+		i.cancelled.Store(C.call_idle(i.wait) != 0)
+	}
+	return period
+}
+
+func (i *idler) Err() error {
+	if i.cancelled.Load() {
+		return context.Canceled
+	}
+	return i.Context.Err()
+}
+
+// inEngine runs a function that waits in an engine, on this thread.
+func inEngine(w *C.shoal_wait, run func(context.Context) error) error {
+	ctx, cancel, err := contextOf(w)
+	if err != nil {
+		return err
+	}
+	defer cancel()
+	if w == nil || w.idle == nil {
+		return run(ctx)
+	}
+	i := idlers.Get().(*idler)
+	i.Context, i.wait, i.last = ctx, w, time.Time{}
+	if err = run(i); err == nil && !i.cancelled.Load() { // a failed call's task keeps its context
+		idlers.Put(i)
+	}
+	return err
+}
+
+// aside runs a function that waits outside the engines, which leaves this thread free to idle.
+func aside(w *C.shoal_wait, run func(context.Context) error) error {
+	ctx, cancel, err := contextOf(w)
+	if err != nil {
+		return err
+	}
+	defer cancel()
+	ctx, interrupt := context.WithCancel(ctx)
+	defer interrupt()
+	outcome := make(chan error, 1)
+	go func() { outcome <- run(ctx) }()
+	if w == nil || w.idle == nil {
+		return <-outcome
+	}
+	ticker := time.NewTicker(max(time.Duration(w.idle_ns), 100*time.Microsecond))
+	defer ticker.Stop()
+	for {
+		select {
+		case err := <-outcome:
+			return err
+		case <-ticker.C:
+			if C.call_idle(w) != 0 {
+				interrupt()
+				return <-outcome
+			}
+		}
+	}
+}

@@ -1,0 +1,7 @@
+package shoal
+
+import "github.com/shoal/shoal/internal/rank"
+
+func init() {
+	rank.Behind = func(comm any) *rank.Rank { return comm.(*Comm).core }
+}
