@@ -1,6 +1,25 @@
 package config
 
 // Topology holds the settings that describe the machine.
-type Topology struct{}
+type Topology struct {
+	TopoFile, TopoDumpFile string
+	TopoDumpRank           int
+}
 
-var topologySettings = []setting{}
+var topologySettings = []setting{
+	{
+		name: "SHOAL_TOPO_FILE", aliases: []string{"NCCL_TOPO_FILE"},
+		field: bind(path, func(c *Config) *string { return &c.TopoFile }),
+		help:  "A [topology file](topology.md#files) of NCCL or RCCL, which is laid over what Shoal discovers.",
+	},
+	{
+		name: "SHOAL_TOPO_DUMP_FILE", aliases: []string{"NCCL_TOPO_DUMP_FILE"},
+		field: bind(path, func(c *Config) *string { return &c.TopoDumpFile }),
+		help:  "Where a new communicator writes the topology of one rank's machine.",
+	},
+	{
+		name: "SHOAL_TOPO_DUMP_FILE_RANK", aliases: []string{"NCCL_TOPO_DUMP_FILE_RANK"}, initial: "0",
+		field: bind(count, func(c *Config) *int { return &c.TopoDumpRank }),
+		help:  "The rank that writes it.",
+	},
+}
