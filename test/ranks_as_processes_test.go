@@ -34,7 +34,7 @@ var allRounder = defineRole("all-rounder", func() error {
 		err = checkWindows(m)
 	}
 	if err == nil && e == onGPU {
-		err = errors.Join(replayGraphs(m, 12), queueBackToBack(m, true), crossCommunicators(m))
+		err = errors.Join(replayGraphs(m, 12), queueBackToBack(m, true), crossCommunicators(m), exchangeLetters(m))
 	}
 	if err == nil {
 		err = outliveTheRoot(m)

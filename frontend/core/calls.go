@@ -162,6 +162,9 @@ func (t *translation) appendOptions(options []shoal.Option) []shoal.Option {
 	if t.onDevice && call.place != C.SHOAL_ON_DEVICE {
 		options = append(options, shoal.OnStream(uintptr(call.stream)))
 	}
+	if call.compression != C.SHOAL_COMPRESS_DEFAULT {
+		options = append(options, shoal.WithCompression(shoal.Compression(call.compression)))
+	}
 	if call.factor_kind != C.SHOAL_NO_FACTOR {
 		options = append(options, shoal.PreMultiply(t.factor()))
 	}

@@ -49,6 +49,22 @@ func (r *Rank) gpuIslands(all devices) (islands []int, count int) {
 	return islands, len(numbers)
 }
 
+// takesTurns reports whether ranks should wait on their streams, because two of them cannot run kernels together.
+func (r *Rank) takesTurns(all devices) bool {
+	if r.config.StreamWaits != "" {
+		return r.config.StreamWaits == "1"
+	}
+	peers := r.Group.Peers()
+	for a := range all {
+		for b := range all {
+			if all[a].TimeSliced && all[a].UUID == all[b].UUID && peers[a].Process != peers[b].Process {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 // openGPU is collective when any rank has a GPU. The device is nil on a rank that has none.
 func (r *Rank) openGPU(ctx context.Context, device *gpu.Device, all devices) (err error) {
 	islands, count := r.gpuIslands(all)
@@ -65,6 +81,11 @@ func (r *Rank) openGPU(ctx context.Context, device *gpu.Device, all devices) (er
 			return err
 		}
 		options.Network = r.gpuLinks.network
+	case r.takesTurns(all):
+		options.Compiling = driver.Options{Compiler: r.config.NVRTC, CacheDir: r.config.CacheDir}
+		if options.Bells, err = r.shareMemory(ctx, gpu.BellBytes(len(all))); err != nil {
+			return err
+		}
 	}
 
 	if device == nil {
@@ -74,9 +95,12 @@ func (r *Rank) openGPU(ctx context.Context, device *gpu.Device, all devices) (er
 	if r.GPU, err = gpu.New(ctx, options); err != nil {
 		return err
 	}
-	if count > 1 {
+	switch {
+	case count > 1:
 		r.GPURouter = r.newRouter(tune.PortableGPU, islands)
-	} else {
+	case r.GPU.TakesTurns():
+		r.GPURouter = r.newRouter(tune.TakingTurns, nil)
+	default:
 		r.GPURouter = r.newRouter(tune.PeerGPU(r.GPU.Blocks(), r.GPU.InlineBytes(), r.GPU.WholeLines()), nil)
 	}
 	return nil

@@ -34,6 +34,7 @@ type Rank struct {
 
 	config    *config.Config
 	ordinal   int
+	devices   devices
 	layout    layout
 	selection selection
 	placement *plan.Placement // of the GPUs; nil if it says nothing
@@ -103,7 +104,7 @@ func (r *Rank) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	r.mixed, r.placement = gpus.mixed(), r.place(all)
+	r.devices, r.mixed, r.placement = gpus, gpus.mixed(), r.place(all)
 	if err := r.openHost(ctx, all); err != nil {
 		return err
 	}

@@ -5,6 +5,7 @@
 package gpu
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -41,6 +42,10 @@ type Options struct {
 	Islands    []int
 	Network    *network.Transport
 	PieceBytes int
+	// Bells is zeros that all ranks share, if they are to take turns. The engine unmaps it.
+	Bells []byte
+	// Compiling is for the kernels that only such ranks need.
+	Compiling driver.Options
 }
 
 // Engine is one rank's GPU engine. It is safe for concurrent use.
@@ -55,6 +60,7 @@ type Engine struct {
 	shared     bool // a peer uses the same context
 
 	proxy   *proxy // nil unless the geometry is portable
+	turns   *turns // nil where kernels may wait for their peers
 	scratch *mapping
 	pinned  *allocation
 	status  *kernels.Status
@@ -92,6 +98,10 @@ func New(ctx context.Context, options Options) (_ *Engine, err error) {
 	}()
 
 	wholeLines, failure := e.surveyPeers(options.Devices)
+	if options.Bells != nil {
+		e.turns, err = newTurns(e, options.Bells, options.Compiling)
+		failure = cmp.Or(failure, err)
+	}
 	own, failure := e.allocate(failure)
 	if failure == nil && e.geometry.portable {
 		e.proxy, failure = newProxy(e, options.Network)
@@ -222,6 +232,9 @@ func (e *Engine) Blocks() int { return e.geometry.blocks }
 // InlineBytes returns the longest chunk of an all-reduce that the inline kernels take; -1 if none.
 func (e *Engine) InlineBytes() int { return e.geometry.inlineCapacity() }
 
+// TakesTurns reports whether the rank waits for its peers on the stream.
+func (e *Engine) TakesTurns() bool { return e.turns != nil }
+
 // WholeLines reports whether the ll128 protocol is safe between all ranks.
 func (e *Engine) WholeLines() bool { return e.wholeLines }
 
@@ -278,6 +291,9 @@ func (e *Engine) Close() error {
 	}
 	if e.proxy != nil {
 		err = errors.Join(err, e.proxy.free())
+	}
+	if e.turns != nil {
+		err = errors.Join(err, e.turns.free())
 	}
 	e.mappings[-1] = e.scratch
 	for _, m := range e.mappings {

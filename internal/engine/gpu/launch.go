@@ -105,6 +105,9 @@ func (e *Engine) launchCollective(c *call.Call, o *order) error {
 		Type: uint32(c.Type), Op: uint32(c.Op), Divisor: uint32(c.Divisor(e.geometry.ranks)),
 	}
 	set := e.device.kernels.For(&c.Shape)
+	if e.turns != nil {
+		division.form = interpreted
+	}
 	switch division.form {
 	case inline:
 		kernel, args := set.InlineFlat, &e.args.inline
@@ -141,6 +144,9 @@ func (e *Engine) launchCollective(c *call.Call, o *order) error {
 		if err := e.passLayout(c, args, o.stream); err != nil {
 			return err
 		}
+	}
+	if e.turns != nil {
+		return e.turns.launchPlan(args, c.Route.Program, division.blocks, o.stream)
 	}
 	return e.device.Launch(set.Plan[c.Protocol], division.blocks, e.geometry.threads, argument(args), o.stream)
 }

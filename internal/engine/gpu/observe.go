@@ -61,4 +61,9 @@ func (e *Engine) Recent(calls *health.Calls) {
 }
 
 // Halt implements health.Engine.
-func (e *Engine) Halt() { e.status.Abort.Store(1) }
+func (e *Engine) Halt() {
+	e.status.Abort.Store(1)
+	if e.turns != nil {
+		e.turns.release()
+	}
+}

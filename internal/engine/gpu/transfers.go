@@ -113,8 +113,21 @@ func (e *Engine) launchWaves(pending []pendingTransfer, stream driver.Stream) er
 			args.Misaligned = 1
 		}
 	}
+	if e.turns != nil {
+		return e.turns.launchTransfers(args, blocks, longestQueue(pending, e.geometry.blocks*slotBytes), stream)
+	}
 	if len(pending) <= kernels.FewCapacity {
 		return e.device.Launch(e.device.kernels.FewTransfers, blocks, e.geometry.threads, argument(args)[:kernels.FewTransfersBytes], stream)
 	}
 	return e.device.Launch(e.device.kernels.ManyTransfers, blocks, e.geometry.threads, argument(args), stream)
+}
+
+// longestQueue returns the most pieces that block 0 carries for one peer in one direction.
+func longestQueue(pending []pendingTransfer, stride int) (longest int) {
+	var pieces [kernels.InRecv + 1][kernels.MaxRanks]int
+	for _, t := range pending {
+		pieces[t.Activity][t.Peer] += max(1, call.CeilDiv(t.bytes, stride))
+		longest = max(longest, pieces[t.Activity][t.Peer])
+	}
+	return longest
 }

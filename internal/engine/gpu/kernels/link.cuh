@@ -192,7 +192,7 @@ DEVICE void count_call(const Comm& comm, u64 number) {
 }
 
 // Returns false on one thread if the block may not run. A barrier must follow.
-DEVICE bool open_collective(const Collective& call, Session& s) {
+DEVICE bool open_collective(const Collective& call, Session& s, bool starts = true) {
   const Comm& comm = call.comm;
   load_links(comm, s);
   if (!keeps_books()) return true;
@@ -200,7 +200,7 @@ DEVICE bool open_collective(const Collective& call, Session& s) {
   s.number = number;
   s.signature = signature_of(call, number);
   s.failed = 0;
-  record_call(call, number);
+  if (starts) record_call(call, number);
   return check_claim(comm, was_busy);
 }
 

@@ -87,6 +87,20 @@ DEVICE Arithmetic load_arithmetic(const PlanArgs& args) {
   return a;
 }
 
+// Where a piece of an operand lies. The part that gives its move a length is the extent.
+struct Piece {
+  u64 skipped, extent_bytes, chunk;
+  u32 bytes;
+
+  DEVICE Piece(const PlanArgs& args, const PlanState& state, OperandRecord r, u32 piece) {
+    skipped = u64(piece) * args.call.piece_bytes;
+    extent_bytes = part_of(args, state, r.extent_place, r.extent_part).bytes;
+    chunk = chunk_bytes(args, extent_bytes);
+    const u64 chunk_start = r.extent_slice * chunk;
+    bytes = within(chunk_start + skipped, args.call.piece_bytes, smaller(chunk_start + chunk, extent_bytes));
+  }
+};
+
 // Fills in one operand of a step, waiting for it if it is a wire. Returns whether it is misaligned.
 template <class Wire>
 DEVICE bool prepare_operand(const PlanArgs& args, PlanState& state, OperandRecord r, u32 index, u32 piece,
@@ -94,10 +108,7 @@ DEVICE bool prepare_operand(const PlanArgs& args, PlanState& state, OperandRecor
   const Collective& call = args.call;
   const Comm& comm = call.comm;
   Session& s = state.session;
-  const u64 skipped = u64(piece) * call.piece_bytes;
-  const Part extent = part_of(args, state, r.extent_place, r.extent_part);
-  const u64 chunk = chunk_bytes(args, extent.bytes), chunk_start = r.extent_slice * chunk;
-  const u32 bytes = within(chunk_start + skipped, call.piece_bytes, smaller(chunk_start + chunk, extent.bytes));
+  const auto [skipped, extent_bytes, chunk, bytes] = Piece(args, state, r, piece);
   if (r.position == 0) state.table.moves[r.move] = {bytes, u16(index), r.sources, r.targets, r.final};
 
   Operand& operand = state.table.operands[index];
@@ -117,7 +128,7 @@ DEVICE bool prepare_operand(const PlanArgs& args, PlanState& state, OperandRecor
   }
 
   Link& link = s.links[r.part];
-  const u64 signature = s.signature + extent.bytes;
+  const u64 signature = s.signature + extent_bytes;
   if (r.position < r.sources) {
     operand = Wire::inbound(comm, link, link.received);
     await_message(comm, s, r.part, signature);
@@ -163,8 +174,8 @@ DEVICE bool run_step(const PlanArgs& args, PlanState& state, const Pack* program
   return true;
 }
 
-template <class Math, class Wire>
-DEVICE void run_plan(const PlanArgs& args, PlanState& state) {
+// Returns the program, or null if the block may not run.
+DEVICE const Pack* open_plan(const PlanArgs& args, PlanState& state, bool starts = true) {
   // Different warps make these loads, so a short program costs no round trip of its own.
   const bool cached = args.records <= kCachedRecords;
   if (cached) {
@@ -172,13 +183,16 @@ DEVICE void run_plan(const PlanArgs& args, PlanState& state) {
 #pragma unroll 1
     for (u32 i = first; i < args.records; i += blockDim.x) state.program[i] = args.program[i];
   }
-  const bool claimed = open_collective(args.call, state.session);
+  const bool claimed = open_collective(args.call, state.session, starts);
   if (threadIdx.x == kWarp) state.table.arithmetic = load_arithmetic(args);
   const bool invalid = has_layout(args) && !load_layout(args, state);
-  if (sync_block_any(invalid || !claimed)) return;
-  count_call(args.call.comm, state.session.number);
+  if (sync_block_any(invalid || !claimed)) return nullptr;
+  return cached ? state.program : args.program;
+}
 
-  const Pack* program = cached ? state.program : args.program;
+// Visits the block's steps in order, each with its piece, until a visit returns false.
+template <class Visit>
+DEVICE bool for_each_step(const PlanArgs& args, const PlanState& state, const Pack* program, Visit visit) {
   const u32 stripe = blockIdx.x / args.lanes, stripes = gridDim.x > args.lanes ? gridDim.x / args.lanes : 1;
   const u32 pieces = count_pieces(args, state);
   const u32 own_pieces = pieces > stripe ? (pieces - stripe + stripes - 1) / stripes : 1;
@@ -188,11 +202,22 @@ DEVICE void run_plan(const PlanArgs& args, PlanState& state) {
       for (u32 i = 0; i < lane.steps; i++) {
         const StepRecord step = ((const StepRecord*)program)[lane.first_step + i];
         const u32 turn = pass - step.lag;  // wraps to a huge number while the step has not started
-        if (turn >= own_pieces) continue;
-        if (!run_step<Math, Wire>(args, state, program, step, stripe + turn * stripes, turn == 0)) return;
+        if (turn < own_pieces && !visit(step, stripe + turn * stripes, turn == 0)) return false;
       }
     }
   }
+  return true;
+}
+
+template <class Math, class Wire>
+DEVICE void run_plan(const PlanArgs& args, PlanState& state) {
+  const Pack* program = open_plan(args, state);
+  if (!program) return;
+  count_call(args.call.comm, state.session.number);
+  auto run = [&](StepRecord step, u32 piece, bool first_piece) {
+    return run_step<Math, Wire>(args, state, program, step, piece, first_piece);
+  };
+  if (!for_each_step(args, state, program, run)) return;
   record_end(args.call.comm, state.session.number);
   close_links(args.call.comm, state.session);
 }

@@ -40,7 +40,17 @@ struct Queue {
   }
 };
 
-DEVICE void run_transfers(const Comm& comm, const Transfer* transfers, u32 count, bool ragged, TransferState& state) {
+// A kernel that runs its transfers to their end. One that takes turns has other hooks.
+struct Unbroken {
+  DEVICE void resume(Queue&, const Transfer*) const {}
+  DEVICE bool pauses() const { return false; }
+  DEVICE void tell(u32) const {}
+  DEVICE void save(const Queue&, const Transfer*, const Link&) const {}
+};
+
+template <class Pace = Unbroken>
+DEVICE void run_transfers(const Comm& comm, const Transfer* transfers, u32 count, bool ragged, TransferState& state,
+                          const Pace& pace = {}) {
   Session& s = state.session;
   load_links(comm, s);
   if (keeps_books()) {
@@ -53,6 +63,7 @@ DEVICE void run_transfers(const Comm& comm, const Transfer* transfers, u32 count
   const bool serves = t < 2 * comm.size, sends = t % 2 == 0;
   Queue queue = {transfers, transfers + (serves ? count : 0), t / 2, sends ? kSending : kReceiving, 0};
   queue.seek(comm);
+  if (serves) pace.resume(queue, transfers);
   Link& link = s.links[serves ? queue.peer : 0];
   Patience patience;
   while (sync_block_any(queue.transfer != queue.end)) {
@@ -76,6 +87,7 @@ DEVICE void run_transfers(const Comm& comm, const Transfer* transfers, u32 count
     if (serves) state.table.moves[t] = {bytes, u16(2 * t), 1, 1, 0};
     const bool any_ready = sync_block_any(arrival == kArrived);
     if (s.failed) return;
+    if (!any_ready && pace.pauses()) break;
     if (!any_ready) continue;
 
     make_moves<FloatSum<kFloat32>>(state.table, 0, batch_of(2 * comm.size, 0), comm.slot_bytes, ragged);
@@ -87,7 +99,9 @@ DEVICE void run_transfers(const Comm& comm, const Transfer* transfers, u32 count
     } else {
       release(link, ++link.received);
     }
+    pace.tell(queue.peer);
     queue.advance(comm);
   }
+  if (serves) pace.save(queue, transfers, link);
   close_links(comm, s);
 }

@@ -1,0 +1,57 @@
+package test
+
+import (
+	"math/rand/v2"
+	"testing"
+
+	"github.com/shoal/shoal"
+	"github.com/shoal/shoal/internal/reduce"
+)
+
+// Processes that share a real GPU without MPS take turns by themselves, in TestRanksAsProcesses and the
+// TestGPUFault tests. Here goroutines are made to.
+func TestTakingTurns(t *testing.T) {
+	if realGPU() {
+		t.Skip("a stream that waits would hold up the peers that share its context's queues")
+	}
+	t.Setenv("SHOAL_STREAM_WAITS", "1")
+	t.Run("every plan", func(t *testing.T) {
+		for size, blocks := range map[int]string{2: "1", 5: "3"} {
+			t.Setenv("SHOAL_MAX_BLOCKS", blocks)
+			w, rng := newWorld(t, onGPU, size), rand.New(rand.NewPCG(scheduleSeed, uint64(size)))
+			for tr := range combinations {
+				if tr.Protocol == shoal.Simple {
+					tr.Type = shoal.Type(rng.IntN(int(reduce.NumTypes)))
+					w.run(t, complete(rng, tr, size, 2<<20)).checkTraffic(t)
+				}
+			}
+			must(t, w.close())
+		}
+	})
+	t.Setenv("SHOAL_MAX_BLOCKS", "2")
+	t.Run("graphs", func(t *testing.T) {
+		newWorld(t, onGPU, 3).each(t, func(m *member) error { return replayGraphs(m, 6) })
+	})
+	t.Run("transfers", func(t *testing.T) { newWorld(t, onGPU, 3).each(t, exchangeLetters) })
+	t.Run("captured group", TestCapturedGroup)
+	t.Run("counts on the device", TestGraphFollowsCountsOnTheDevice)
+	t.Run("mismatch", TestMismatchInAReplayedGraph)
+	t.Run("abort", TestAbortEndsQueuedKernels)
+	for _, q := range []cue{{Act: sumOnce, Count: 4096, Deadline: deadline}, {Act: receive, Rank: 2, Deadline: deadline}} {
+		t.Run("missing from "+string(q.Act), func(t *testing.T) { inOneGPUContext.open(t, 4).checkMissing(q, deadline) })
+	}
+}
+
+// exchangeLetters sends every rank more than its links buffer.
+func exchangeLetters(m *member) error {
+	var group shoal.Group
+	m.used = 0
+	check, err := postAll(m, &group, []int{500_000, 0, 33})
+	if err == nil {
+		err = group.Run(background)
+	}
+	if err != nil {
+		return err
+	}
+	return check()
+}
