@@ -19,8 +19,8 @@ const maxStackBytes = 96
 
 func TestKernelsCompileWithNVRTC(t *testing.T) {
 	for _, target := range []string{"sm_80", "sm_90"} {
-		for _, module := range kernels.Modules() {
-			t.Run(target+"/"+module.Defines[0], func(t *testing.T) {
+		for _, module := range append(kernels.Modules(), kernels.TurnsModule()) {
+			t.Run(target+"/"+module.Main+"/"+module.Defines[0], func(t *testing.T) {
 				t.Parallel()
 				checkModule(t, module, target)
 			})
