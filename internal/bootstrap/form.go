@@ -57,8 +57,6 @@ func (a applicant) form(ctx context.Context, seat *gather.Seat) (*Group, error) 
 		return nil, err
 	}
 	g.monitor.Start()
-	g.server.Log.Info("joined", "rank", g.rank, "size", g.Size(), "host", g.peers[g.rank].Host,
-		"tcp", listenerAddresses(g.server.Listeners[1:]))
 	return g, nil
 }
 

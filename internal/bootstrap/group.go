@@ -93,6 +93,9 @@ func (g *Group) Size() int { return len(g.peers) }
 // Peers describes every rank, this one too. The caller must not change the slice.
 func (g *Group) Peers() []Peer { return g.peers }
 
+// Addresses returns where this rank listens for TCP. There are none if all ranks share a Host.
+func (g *Group) Addresses() []netip.AddrPort { return listenerAddresses(g.server.Listeners[1:]) }
+
 // Departures delivers each other rank's departure once, and needs no reader. If the others gave this rank up
 // while it was frozen, its own departure is the last that it hears of. Close closes the channel.
 func (g *Group) Departures() <-chan Departure { return g.monitor.Departures() }

@@ -42,7 +42,8 @@ func FromLauncher(ctx context.Context, cfg *config.Config) (*Group, error) {
 		return nil, fmt.Errorf("under %s: %w", job.Launcher, err)
 	}
 	if job.Size > 1 {
-		cfg.Logger().Info("meeting the other ranks", "launcher", job.Launcher, "hosts", job.Hosts, "ports", job.Ports)
+		cfg.Logger().Info(fmt.Sprintf("Bootstrap: rank %d of %d under %s, meeting at hosts %v, ports %v",
+			job.Rank, job.Size, job.Launcher, job.Hosts, job.Ports), "subsystem", "INIT,BOOTSTRAP")
 		return joinJob(ctx, cfg, job, strconv.Itoa(earlier))
 	}
 	groups, err := Local(ctx, cfg, 1)

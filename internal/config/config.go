@@ -1,12 +1,13 @@
-// Package config reads Shoal's settings from the environment. Each is declared once, in the file of its topic.
+// Package config reads Shoal's settings from the environment and NCCL's conf files. Each is declared once, in the
+// file of its topic.
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"log/slog"
 	"path/filepath"
-	"strings"
+	"slices"
 	"time"
 )
 
@@ -29,16 +30,20 @@ type Config struct {
 	CommID       string
 	Secret       string
 	P2PDisable   bool
+	P2PLevel     string // one of NCCL's names, or ""
 	SHMDisable   bool
 
-	Net string // TCP or UCX
-	UCX string
+	Net       string // TCP, UCX or UCXIfAble
+	IBDisable bool
+	UCX       string
 	// These are "" to leave the choice to UCX.
 	IBHCA, IBGIDIndex, IBTrafficClass string
 
-	Debug slog.Level
+	Logging
+	ConfFile string
 
-	spellings map[string]string
+	given   map[string]Variable // by the setting's name
+	remarks []Remark
 }
 
 // The values of Config.SocketFamily.
@@ -47,31 +52,66 @@ const (
 	IPv6 = "AF_INET6"
 )
 
-// LoadFrom reads the settings through lookup. An empty variable counts as unset. The error lists every
+// LoadFrom reads the settings through lookup alone. An empty variable counts as unset. The error lists every
 // bad value.
 func LoadFrom(lookup func(string) (string, bool)) (*Config, error) {
-	c := &Config{spellings: map[string]string{}}
-	var problems []error
-	for _, s := range settings {
-		variable, text := s.find(lookup)
-		if text == "" {
-			continue
-		}
-		if variable != "" {
-			c.spellings[s.name] = variable
-		}
-		if err := s.field.set(c, variable, text); err != nil {
-			problems = append(problems, fmt.Errorf("%s=%q: %w", variable, text, err))
-		}
-	}
+	c, problems := read(sources{func(name string) Variable {
+		value, _ := lookup(name)
+		return Variable{Name: name, Value: value}
+	}})
 	if err := errors.Join(problems...); err != nil {
 		return nil, err
 	}
-	if c.CacheDir == "" {
-		c.CacheDir = defaultCacheDir(lookup)
-	}
 	return c, nil
 }
+
+// read leaves a setting with a bad value at its default.
+func read(from sources) (c *Config, problems []error) {
+	c = &Config{given: map[string]Variable{}}
+	for _, s := range settings {
+		if v, found := from.find(s.spellings()...); found {
+			err := s.field.set(c, v.Name, v.Value)
+			if err == nil {
+				c.given[s.name] = v
+				continue
+			}
+			if v.Name != s.name && slices.Contains(forgiving, s.name) {
+				c.remark(Ignored, v, fmt.Sprintf("%v is ignored", v), err.Error())
+			} else {
+				problems = append(problems, &ValueError{v, err})
+			}
+			s.field.clear(c)
+		}
+		if s.initial == "" {
+			continue
+		}
+		if err := s.field.set(c, "", s.initial); err != nil {
+			problems = append(problems, &ValueError{Variable{Name: s.name, Value: s.initial}, err})
+		}
+	}
+	c.derive(from)
+	return c, problems
+}
+
+// derive applies what one setting means for another.
+func (c *Config) derive(from sources) {
+	if c.CacheDir == "" {
+		c.CacheDir = defaultCacheDir(from)
+	}
+	c.P2PDisable = c.P2PDisable || c.P2PLevel == noP2P
+	if c.IBDisable && c.Net == UCXIfAble {
+		c.Net = TCP
+	}
+}
+
+// ValueError reports a variable whose value cannot be used.
+type ValueError struct {
+	Variable Variable
+	Remedy   error
+}
+
+func (e *ValueError) Error() string { return fmt.Sprintf("%v: %v", e.Variable, e.Remedy) }
+func (e *ValueError) Unwrap() error { return e.Remedy }
 
 // Default returns the settings of an empty environment. It has no cache directory.
 func Default() *Config {
@@ -84,30 +124,15 @@ func Default() *Config {
 
 // Spelling returns the variable through which the user gave the named setting, such as
 // "NCCL_MAX_CTAS" for "SHOAL_MAX_BLOCKS". For a setting that was not given it returns name.
-func (c *Config) Spelling(name string) string {
-	if variable, ok := c.spellings[name]; ok {
-		return variable
-	}
-	return name
-}
-
-// find returns the first of the setting's variables that is set, or else no variable and the default.
-func (s setting) find(lookup func(string) (string, bool)) (variable, text string) {
-	for _, name := range append([]string{s.name}, s.aliases...) {
-		if value, _ := lookup(name); strings.TrimSpace(value) != "" {
-			return name, value
-		}
-	}
-	return "", s.initial
-}
+func (c *Config) Spelling(name string) string { return cmp.Or(c.given[name].Name, name) }
 
 // defaultCacheDir follows os.UserCacheDir, which can only read the real environment.
-func defaultCacheDir(lookup func(string) (string, bool)) string {
-	if dir, _ := lookup("XDG_CACHE_HOME"); filepath.IsAbs(dir) {
-		return filepath.Join(dir, "shoal")
+func defaultCacheDir(from sources) string {
+	if dir, _ := from.find("XDG_CACHE_HOME"); filepath.IsAbs(dir.Value) {
+		return filepath.Join(dir.Value, "shoal")
 	}
-	if home, _ := lookup("HOME"); home != "" {
-		return filepath.Join(home, ".cache", "shoal")
+	if home, found := from.find("HOME"); found {
+		return filepath.Join(home.Value, ".cache", "shoal")
 	}
 	return ""
 }

@@ -51,8 +51,8 @@ func TestValuesAndAliases(t *testing.T) {
 func TestBadValuesNameTheVariableAndTheRemedy(t *testing.T) {
 	for variable, remedy := range map[string]string{
 		"SHOAL_TIMEOUT=30": "30s", "SHOAL_TIMEOUT=0": "above zero", "SHOAL_PEER_TIMEOUT=-1s": "30s",
-		"NCCL_MAX_CTAS=-1": "whole number", "NCCL_P2P_DISABLE=maybe": "0 or 1", "SHOAL_SIMD=sse": "avx2",
-		"NCCL_COMM_ID=::1:80": "[ipv6]:port", "NCCL_COMM_ID=host:0": "65535", "NCCL_DEBUG=loud": "trace",
+		"SHOAL_MAX_BLOCKS=-1": "whole number", "NCCL_P2P_DISABLE=maybe": "0 or 1", "SHOAL_SIMD=sse": "avx2",
+		"NCCL_COMM_ID=::1:80": "[ipv6]:port", "NCCL_COMM_ID=host:0": "65535", "SHOAL_DEBUG=loud": "trace",
 		"NCCL_SOCKET_IFNAME=eth,^lo": "at the start", "NCCL_SOCKET_IFNAME=^": "prefixes",
 		"NCCL_ALGO=rnig": "dda-flat", "NCCL_ALGO=ring;tree": "first entry", "NCCL_ALGO=scan:ring": "allreduce",
 		"NCCL_PROTO=allreduce:": "names nothing", "NCCL_PROTO=NVLS": "ll128",
@@ -69,7 +69,6 @@ func TestAlgorithmSyntax(t *testing.T) {
 		"Ring":                              "ring",
 		" TREE , dda_flat ;":                "dda-flat,tree",
 		"^Ring,PAT":                         "dda-flat,dda-tree,tree,msccl",
-		"NVLS,CollNetDirect":                "^auto",
 		"^NVLSTree":                         "auto",
 		"AllReduce:tree":                    "auto;allreduce:tree",
 		"ring;alltoall:^ring;alltoall:auto": "ring;alltoall:auto",

@@ -21,6 +21,7 @@ type kind[T any] struct {
 type field struct {
 	syntax string
 	set    func(c *Config, variable, text string) error
+	clear  func(c *Config)
 	text   func(c *Config) string // equal for values that mean the same
 }
 
@@ -38,7 +39,8 @@ func bind[T any](k kind[T], place func(*Config) *T) field {
 			}
 			return err
 		},
-		text: func(c *Config) string { return fmt.Sprint(*place(c)) },
+		clear: func(c *Config) { *place(c) = *new(T) },
+		text:  func(c *Config) string { return fmt.Sprint(*place(c)) },
 	}
 }
 

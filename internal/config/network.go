@@ -10,17 +10,21 @@ import (
 const (
 	TCP = "tcp"
 	UCX = "ucx"
+	// UCXIfAble gives way to TCP if UCX does not start on some rank.
+	UCXIfAble = "auto"
 )
 
 // networkName also takes the names of NCCL's own networks, and of the UCX and verbs plugins.
-var networkName = kind[string]{"`tcp`, `ucx`", func(text string) (string, error) {
+var networkName = kind[string]{"`tcp`, `ucx`, `auto`", func(text string) (string, error) {
 	switch name := strings.ToLower(text); {
 	case name == TCP, name == "socket":
 		return TCP, nil
-	case strings.HasPrefix(name, UCX), strings.HasPrefix(name, "ib"):
+	case strings.HasPrefix(name, UCX):
 		return UCX, nil
+	case name == UCXIfAble, strings.HasPrefix(name, "ib"):
+		return UCXIfAble, nil
 	}
-	return "", errors.New("write tcp or ucx: NCCL's net plugins are not loaded")
+	return "", errors.New("write tcp, ucx or auto: NCCL's net plugins are not loaded")
 }}
 
 // optionalByte is "" for NCCL's -1, which leaves the choice to the library.
@@ -33,4 +37,14 @@ var optionalByte = kind[string]{"0 to 255", func(text string) (string, error) {
 		return "", errors.New("write a whole number from 0 to 255")
 	}
 	return strconv.FormatUint(n, 10), nil
+}}
+
+const noP2P = "LOC"
+
+// p2pLevel also takes the numbers of NCCL's early versions, which had no NVL.
+var p2pLevel = kind[string]{"`LOC`, `NVL`, ...", func(text string) (string, error) {
+	if n, err := count.parse(text); err == nil {
+		return []string{noP2P, "PIX", "PXB", "PHB", "SYS"}[min(n, 4)], nil
+	}
+	return oneOf(noP2P, "NVL", "XGMI", "PIX", "PXB", "PHB", "SYS").parse(text)
 }}

@@ -1,8 +1,8 @@
 package config
 
 import (
-	"log/slog"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -19,7 +19,23 @@ type setting struct {
 	help    string // Markdown
 }
 
-var settings = slices.Concat(generalSettings, selectionSettings, deviceSettings, compressionSettings, topologySettings)
+var settings = slices.Concat(generalSettings, selectionSettings, deviceSettings, compressionSettings, topologySettings,
+	logSettings)
+
+// forgiving names the settings for which NCCL runs on with a value that Shoal cannot use. So does Shoal, with a
+// warning, if the value comes through an alias.
+var forgiving = []string{"SHOAL_NET", "SHOAL_P2P_LEVEL", "SHOAL_MAX_BLOCKS", "SHOAL_DEBUG", "SHOAL_DEBUG_SUBSYS"}
+
+// spellings returns the setting's variables in the order of precedence. Every NCCL_ alias has an RCCL_ twin.
+func (s setting) spellings() []string {
+	names := append([]string{s.name}, s.aliases...)
+	for _, alias := range s.aliases {
+		if stem, ok := strings.CutPrefix(alias, "NCCL_"); ok && !slices.Contains(names, "RCCL_"+stem) {
+			names = append(names, "RCCL_"+stem)
+		}
+	}
+	return names
+}
 
 var generalSettings = []setting{
 	{
@@ -35,7 +51,7 @@ var generalSettings = []setting{
 	{
 		name: "SHOAL_SIMD", unset: "best available",
 		field: bind(oneOf("avx512", "avx2", "portable"), func(c *Config) *string { return &c.SIMD }),
-		help:  "The widest instructions for arithmetic on the host. All give the same bits.",
+		help:  "The widest instructions for arithmetic on the host. All give the same bits. Read once, from the environment only.",
 	},
 	{
 		name: "SHOAL_HOSTID", aliases: []string{"NCCL_HOSTID"}, unset: "the kernel's boot id",
@@ -68,6 +84,11 @@ var generalSettings = []setting{
 		help:  "Do not reach other ranks' GPU memory directly.",
 	},
 	{
+		name: "SHOAL_P2P_LEVEL", aliases: []string{"NCCL_P2P_LEVEL"},
+		field: bind(p2pLevel, func(c *Config) *string { return &c.P2PLevel }),
+		help:  "`LOC` means `SHOAL_P2P_DISABLE=1`. NCCL's other levels have no effect.",
+	},
+	{
 		name: "SHOAL_SHM_DISABLE", aliases: []string{"NCCL_SHM_DISABLE"}, initial: "0",
 		field: bind(boolean, func(c *Config) *bool { return &c.SHMDisable }),
 		help:  "Share no memory: this rank behaves as if it were alone on its host.",
@@ -75,7 +96,13 @@ var generalSettings = []setting{
 	{
 		name: "SHOAL_NET", aliases: []string{"NCCL_NET", "NCCL_PLUGIN_P2P"}, initial: TCP, shared: true,
 		field: bind(networkName, func(c *Config) *string { return &c.Net }),
-		help:  "What carries data [between hosts](hosts.md). NCCL's `Socket` means `tcp`, and `IB` means `ucx`.",
+		help: "What carries data [between hosts](hosts.md). `auto` is UCX if it starts on every rank, and otherwise TCP, " +
+			"with a warning. NCCL's `Socket` means `tcp`, and `IB` means `auto`.",
+	},
+	{
+		name: "SHOAL_IB_DISABLE", aliases: []string{"NCCL_IB_DISABLE"}, initial: "0",
+		field: bind(boolean, func(c *Config) *bool { return &c.IBDisable }),
+		help:  "Makes `SHOAL_NET=auto` mean `tcp`.",
 	},
 	{
 		name: "SHOAL_UCX", initial: "libucp.so.0",
@@ -98,8 +125,8 @@ var generalSettings = []setting{
 		help:  "The traffic class for InfiniBand and RoCE.",
 	},
 	{
-		name: "SHOAL_DEBUG", aliases: []string{"NCCL_DEBUG"}, initial: "warn",
-		field: bind(logLevel, func(c *Config) *slog.Level { return &c.Debug }),
-		help:  "How much is logged on standard error. NCCL's `VERSION` means `warn`, and `ABORT` means `info`.",
+		name: confFileSetting, aliases: []string{"NCCL_CONF_FILE"}, unset: "`~/.nccl.conf` and `~/.rccl.conf`",
+		field: bind(path, func(c *Config) *string { return &c.ConfFile }),
+		help:  "The user's [conf file](#conf-files).",
 	},
 }

@@ -80,6 +80,17 @@ func ListenTCP(cfg *config.Config, reach Reach) ([]net.Listener, error) {
 	return listeners, nil
 }
 
+// InterfaceOf returns the name of the interface that has an address, or "".
+func InterfaceOf(address netip.Addr) string {
+	present, _ := interfaceAddresses() // the name is only for people to read
+	for _, a := range present {
+		if a.address == address {
+			return a.name
+		}
+	}
+	return ""
+}
+
 type interfaceAddress struct {
 	name    string
 	address netip.Addr

@@ -60,15 +60,32 @@ const forever = 100 * 365 * 24 * time.Hour
 
 // Open is collective. It makes no connection and no buffer: a link does so when it is first used.
 func Open(ctx context.Context, group *bootstrap.Group, cfg *config.Config, options Options) (*Transport, error) {
+	if cfg.Net == config.TCP {
+		return openOver(ctx, group, cfg, options, (*Transport).openTCP)
+	}
+	t, withoutUCX := openOver(ctx, group, cfg, options, (*Transport).openUCX)
+	if withoutUCX == nil || cfg.Net == config.UCX {
+		return t, withoutUCX
+	}
+	t, err := openOver(ctx, group, cfg, options, (*Transport).openTCP)
+	if err == nil && group.Rank() == 0 {
+		fellBack.Do(func() {
+			cfg.Logger().Warn(cfg.Spelling("SHOAL_NET") + " asks for RDMA, but hosts will talk over TCP: " + withoutUCX.Error())
+		})
+	}
+	return t, err
+}
+
+var fellBack sync.Once
+
+func openOver(ctx context.Context, group *bootstrap.Group, cfg *config.Config, options Options,
+	open func(*Transport, context.Context, error) error,
+) (*Transport, error) {
 	t := &Transport{options: options, group: group, config: cfg, links: map[int]Link{}}
 	t.open, t.cancel = context.WithTimeout(context.Background(), forever)
-	open := t.openTCP
-	if cfg.Net == config.UCX {
-		open = t.openUCX
-	}
 	var failure error
 	t.poller, failure = poll.New()
-	if err := open(ctx, failure); err != nil {
+	if err := open(t, ctx, failure); err != nil {
 		return nil, errors.Join(err, t.Close())
 	}
 	return t, nil
@@ -110,6 +127,14 @@ func (t *Transport) firstTag() uint64 { return 1<<48 | uint64(t.options.Tag)<<32
 
 // LinkBytes returns the most memory that a link holds, from its first use, on either carrier.
 func LinkBytes(maxBytes int) int { return tcp.LinkBytes(maxBytes) }
+
+// Name returns the carrier's name as NCCL's log would have it.
+func (t *Transport) Name() string {
+	if _, ok := t.carrier.(*ucx.Transport); ok {
+		return "UCX"
+	}
+	return "Socket"
+}
 
 // DeviceMemory reports whether this rank's links are DeviceLinks that take a GPU's addresses.
 func (t *Transport) DeviceMemory() bool { return t.deviceMemory }

@@ -1,0 +1,130 @@
+package config
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+)
+
+// Remark says what became of a variable, or of a line of a conf file.
+type Remark struct {
+	Kind     RemarkKind
+	Variable Variable
+	Text     string
+	Fix      string // may be empty unless the remark is a warning
+}
+
+// RemarkKind orders remarks by their weight. The last two are warnings.
+type RemarkKind int
+
+// The kinds of remark.
+const (
+	Applied RemarkKind = iota
+	NoEffect
+	Ignored // because of its value or its form
+	Misspelt
+)
+
+func (c *Config) remark(kind RemarkKind, v Variable, text, fix string) {
+	c.remarks = append(c.remarks, Remark{kind, v, text, fix})
+}
+
+// judge makes one remark at most.
+func (c *Config) judge(v Variable) {
+	if s, ours := settingsBySpelling()[v.Name]; ours {
+		c.judgeSetting(s, v)
+		return
+	}
+	if readElsewhere(v.Name) && v.Origin == "" {
+		return
+	}
+	where := v.Name
+	if v.Origin != "" {
+		where += " (" + v.Origin + ")"
+	}
+	stem, related := cutLibrary(v.Name)
+	if meant := likelyMeant(v.Name); meant != "" {
+		c.remark(Misspelt, v, where+" is unknown, and has no effect", "did you mean "+meant+"?")
+	} else if _, ours := settingsBySpelling()["SHOAL_"+stem]; related && ours {
+		c.remark(NoEffect, v, where+" has no effect on Shoal", "its own setting is SHOAL_"+stem)
+	} else if related || v.Origin != "" {
+		c.remark(NoEffect, v, where+" has no effect on Shoal", "")
+	}
+}
+
+func (c *Config) judgeSetting(s setting, v Variable) {
+	used, given := c.given[s.name]
+	if !given {
+		return // the value is bad, and has been reported
+	}
+	shown := v
+	if s.name == "SHOAL_SECRET" {
+		shown.Value = "(hidden)"
+	}
+	switch why := c.idle(s.name); {
+	case used != v && used.Value == v.Value:
+	case used != v:
+		by := used.Name + " in " + cmp.Or(used.Origin, "the environment")
+		c.remark(NoEffect, shown, fmt.Sprintf("%v has no effect: %s takes precedence", shown, by), "")
+	case why != "":
+		c.remark(NoEffect, shown, fmt.Sprintf("%v has no effect on Shoal", shown), why)
+	default:
+		c.remark(Applied, shown, fmt.Sprintf("%s set by %s to %s", v.Name, cmp.Or(v.Origin, "environment"), shown.Value), "")
+	}
+}
+
+// idle says why a setting does nothing beside the others, or returns "".
+func (c *Config) idle(name string) string {
+	switch {
+	case name == "SHOAL_P2P_LEVEL" && c.P2PLevel != noP2P:
+		return "only LOC has one"
+	case c.Net == TCP && slices.Contains([]string{"SHOAL_IB_HCA", "SHOAL_IB_GID_INDEX", "SHOAL_IB_TC"}, name):
+		return "hosts talk over TCP; for RDMA, set NCCL_NET=IB"
+	case name == "SHOAL_IB_DISABLE" && c.IBDisable && c.Net == UCX:
+		return "UCX was asked for by name"
+	}
+	return ""
+}
+
+var settingsBySpelling = sync.OnceValue(func() map[string]setting {
+	all := map[string]setting{}
+	for _, s := range settings {
+		for _, name := range s.spellings() {
+			all[name] = s
+		}
+	}
+	return all
+})
+
+// readElsewhere knows the variables that belong to front ends, launchers, builds and benchmarks.
+func readElsewhere(name string) bool {
+	stem, related := cutLibrary(name)
+	first, _, _ := strings.Cut(stem, "_")
+	return related && (slices.Contains([]string{"TEST", "TESTS", "MPI", "INCLUDE", "LIB", "ROOT", "HOME"}, first) ||
+		slices.Contains([]string{"JOB", "TOOLS", "BUILD", "VERSION", "DIR", "PATH", "COMM_BLOCKING"}, stem))
+}
+
+// logged holds the remarks that this process has made.
+var logged sync.Map
+
+func (c *Config) logRemarks() {
+	log := c.Logger().With("subsystem", "ENV")
+	for _, r := range c.remarks {
+		level, text := slog.LevelInfo, r.Text
+		if r.Kind >= Ignored {
+			level = slog.LevelWarn
+		}
+		if r.Fix != "" {
+			text += ": " + r.Fix
+		}
+		if log.Enabled(context.Background(), level) {
+			if _, before := logged.LoadOrStore(text, true); !before {
+				log.Log(context.Background(), level, text)
+			}
+		}
+	}
+}
