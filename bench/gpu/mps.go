@@ -5,44 +5,22 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"strings"
-	"time"
+
+	"github.com/shoal/shoal/internal/launch"
 )
 
-// startMPS starts a daemon that only this process's children know of. It lets their kernels run side by side.
+// startMPS starts a daemon that only this process's children know of.
 func startMPS(ctx context.Context) (stop func() error, err error) {
-	dir, err := os.MkdirTemp("", "shoal-mps")
+	daemon, err := launch.StartMPS(ctx)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%w, or pass --mps=false", err)
 	}
-	err = errors.Join(os.Setenv("CUDA_MPS_PIPE_DIRECTORY", dir), os.Setenv("CUDA_MPS_LOG_DIRECTORY", dir))
-	if err == nil {
-		err = controlMPS(ctx, "", "-d")
-	}
-	if err != nil {
-		return nil, errors.Join(fmt.Errorf("start MPS, or pass --mps=false: %w", err), os.RemoveAll(dir))
-	}
-	return func() error {
-		ctx := context.WithoutCancel(ctx)
-		// The plain form waits for clients, which may never leave after a failure.
-		if controlMPS(ctx, "quit") != nil {
-			if err := controlMPS(ctx, "quit -t 1"); err != nil {
-				return fmt.Errorf("stop the MPS daemon in %s: %w", dir, err)
-			}
+	for _, entry := range daemon.Env {
+		name, value, _ := strings.Cut(entry, "=")
+		if err := os.Setenv(name, value); err != nil {
+			return nil, errors.Join(err, daemon.Stop())
 		}
-		_ = os.RemoveAll(dir) // the daemon may still be writing its log
-		return nil
-	}, nil
-}
-
-func controlMPS(ctx context.Context, command string, flags ...string) error {
-	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
-	defer cancel()
-	cmd := exec.CommandContext(ctx, "nvidia-cuda-mps-control", flags...)
-	if command != "" {
-		cmd.Stdin = strings.NewReader(command + "\n")
 	}
-	cmd.Stdout, cmd.Stderr = os.Stderr, os.Stderr
-	return cmd.Run()
+	return daemon.Stop, nil
 }

@@ -24,6 +24,7 @@ type Job struct {
 	Env     []string // NAME=VALUE, on top of the launcher's own
 	Bind    bool     // pin the ranks to cores, in turn
 	Prefix  bool     // start each line of output with its rank
+	Bare    bool     // set no RANK and its like: the command is a launcher, or needs none
 	// Grace is how long the other ranks may run on after a failure, and again after SIGTERM.
 	Grace time.Duration
 
@@ -79,6 +80,9 @@ func Run(ctx context.Context, job Job) error {
 
 // environment returns the variables that all ranks share.
 func (job Job) environment() ([]string, error) {
+	if job.Bare {
+		return append(os.Environ(), job.Env...), nil
+	}
 	listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	if err != nil {
 		return nil, fmt.Errorf("find a free port on the loopback interface: %w", err)

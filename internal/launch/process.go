@@ -3,6 +3,7 @@ package launch
 import (
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
 	"slices"
 	"syscall"
@@ -29,7 +30,9 @@ type process struct {
 
 func start(job Job, rank int, env []string, output *output) (*process, error) {
 	cmd := exec.Command(job.Command[0], job.Command[1:]...)
-	cmd.Env = append(slices.Clip(env), fmt.Sprint("RANK=", rank), fmt.Sprint("LOCAL_RANK=", rank))
+	if cmd.Env = env; !job.Bare {
+		cmd.Env = append(slices.Clip(env), fmt.Sprint("RANK=", rank), fmt.Sprint("LOCAL_RANK=", rank))
+	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	if rank == 0 && job.Stdin != nil {
 		cmd.Stdin = job.Stdin
@@ -44,13 +47,26 @@ func start(job Job, rank int, env []string, output *output) (*process, error) {
 		return nil, fmt.Errorf("rank %d: %w", rank, err)
 	}
 	if err := cmd.Start(); err != nil {
-		status := 126
-		if errors.Is(err, exec.ErrNotFound) || errors.Is(err, syscall.ENOENT) {
-			status = 127
-		}
-		return nil, &Failure{rank, status, fmt.Sprint("did not start: ", err)}
+		return nil, notStarted(rank, err)
 	}
 	return &process{rank, cmd, tether(cmd.Process.Pid)}, nil
+}
+
+func notStarted(rank int, err error) *Failure {
+	status := 126
+	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, syscall.ENOENT) {
+		status = 127
+	}
+	return &Failure{rank, status, fmt.Sprint("did not start: ", err)}
+}
+
+// Become replaces this process with a Bare job's command, which so keeps the terminal and the pid.
+func Become(job Job) error {
+	cmd := exec.Command(job.Command[0], job.Command[1:]...)
+	if cmd.Env = append(os.Environ(), job.Env...); cmd.Err != nil {
+		return notStarted(0, cmd.Err)
+	}
+	return notStarted(0, &os.PathError{Op: "exec", Path: cmd.Path, Err: syscall.Exec(cmd.Path, cmd.Args, cmd.Environ())})
 }
 
 // tether has the kernel kill a process group when the launcher dies, however it dies; the
