@@ -1,0 +1,40 @@
+// What Python's ctypes cannot do alone: release the GIL, and still run signal handlers during a wait.
+//
+// It is loaded with ctypes.PyDLL, which raises an exception that a handler has left pending.
+#include "loader.h"
+
+#define EXPORT __attribute__((visibility("default")))
+
+// From Python's stable ABI. Declared here, so that one build serves every Python and needs no headers.
+void* PyEval_SaveThread(void);
+void PyEval_RestoreThread(void* state);
+int PyGILState_Ensure(void);
+void PyGILState_Release(int state);
+void* PyErr_Occurred(void);
+int PyErr_CheckSignals(void);
+
+#define LAYOUT(condition) _Static_assert(condition, "python/shoal/_core.py packs this struct: change it too")
+LAYOUT(sizeof(shoal_call) == 112 && offsetof(shoal_call, dst) == 32 && offsetof(shoal_call, factor) == 96);
+LAYOUT(sizeof(shoal_wait) == 40 && offsetof(shoal_wait, idle) == 16);
+LAYOUT(sizeof(shoal_membership) == 152 && offsetof(shoal_membership, defaults) == 144);
+LAYOUT(sizeof(shoal_error) == 2048);
+
+#define FORWARD(name, parameters, arguments)                 \
+  EXPORT int shoal_python_##name parameters {                \
+    void* thread = PyEval_SaveThread();                      \
+    const shoal_core* core = shoal_load_core(e);             \
+    int status = core ? core->name arguments : SHOAL_SYSTEM; \
+    PyEval_RestoreThread(thread);                            \
+    return status;                                           \
+  }
+
+SHOAL_CORE_FUNCTIONS(FORWARD)
+
+// The idle function of the main thread's waits. It cancels one if a handler raises, as Ctrl-C's does.
+EXPORT int shoal_python_interrupted(void* unused) {
+  (void)unused;
+  int state = PyGILState_Ensure();
+  int raised = PyErr_Occurred() || PyErr_CheckSignals();
+  PyGILState_Release(state);
+  return raised;
+}

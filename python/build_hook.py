@@ -1,0 +1,26 @@
+"""Runs make, and puts what it built into the wheel."""
+
+import shutil
+import subprocess
+import sysconfig
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+
+class MakeHook(BuildHookInterface):  # type: ignore[misc]
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        for tool, advice in ("go", "Go, from https://go.dev/dl"), ("make", "make and a C compiler"):
+            if not shutil.which(tool):
+                raise SystemExit(f"building Shoal needs {tool}, which is not on PATH: install {advice}")
+        subprocess.run(["make"], cwd=self.root, check=True)
+        if version == "editable":
+            return  # the package then uses the checkout's build folder
+
+        build = Path(self.root, "build")
+        for file in [build / "bin/shoal", *build.glob("lib/*.so*")]:
+            if not file.name.startswith("libshoal-mpi"):  # it fits only the MPI that it was built for
+                build_data["force_include"][str(file)] = f"shoal/{file.relative_to(build)}"
+        build_data["pure_python"] = False
+        build_data["tag"] = "py3-none-" + sysconfig.get_platform().replace("-", "_")

@@ -1,0 +1,68 @@
+"""PyTorch's element types and reductions, in the core's terms."""
+
+from typing import NamedTuple
+
+import torch
+
+from shoal import Error, _core
+
+_TYPES = {
+    torch.bool: _core.UINT8,
+    torch.int8: _core.INT8,
+    torch.uint8: _core.UINT8,
+    torch.int32: _core.INT32,
+    torch.uint32: _core.UINT32,
+    torch.int64: _core.INT64,
+    torch.uint64: _core.UINT64,
+    torch.float16: _core.FLOAT16,
+    torch.float32: _core.FLOAT32,
+    torch.float64: _core.FLOAT64,
+    torch.bfloat16: _core.BFLOAT16,
+    torch.float8_e4m3fn: _core.FLOAT8_E4M3,
+    torch.float8_e5m2: _core.FLOAT8_E5M2,
+}
+_COMPLEX_TYPES = {torch.complex32: _core.FLOAT16, torch.complex64: _core.FLOAT32, torch.complex128: _core.FLOAT64}
+# A true plus a true must stay a valid bool.
+_ON_BOOLS = {_core.SUM: _core.MAX, _core.PROD: _core.MIN}
+
+
+class Reduction(NamedTuple):
+    op: int
+    factor: float | torch.Tensor | None = None
+
+
+# By the names that torch.distributed and Torchcomms share.
+REDUCTIONS = {
+    "SUM": Reduction(_core.SUM),
+    "PRODUCT": Reduction(_core.PROD),
+    "MAX": Reduction(_core.MAX),
+    "MIN": Reduction(_core.MIN),
+    "AVG": Reduction(_core.AVG),
+    "BAND": Reduction(_core.AND),
+    "BOR": Reduction(_core.OR),
+    "BXOR": Reduction(_core.XOR),
+}
+
+
+def to_move(dtype: torch.dtype) -> tuple[int, int]:
+    """Returns the core's type, and how many of those make one element. Any type can travel as bytes."""
+    if dtype in _TYPES:
+        return _TYPES[dtype], 1
+    if dtype in _COMPLEX_TYPES:
+        return _COMPLEX_TYPES[dtype], 2
+    return _core.UINT8, dtype.itemsize
+
+
+def to_reduce(dtype: torch.dtype, op: int) -> tuple[int, int, int]:
+    """Returns the same as to_move, and the operation."""
+    if dtype is torch.bool:
+        if op == _core.AVG:
+            raise Error("bools have no average; convert the tensor to a float type")
+        return _core.UINT8, 1, _ON_BOOLS.get(op, op)
+    if dtype in _TYPES:
+        return _TYPES[dtype], 1, op
+    if dtype not in _COMPLEX_TYPES:
+        raise Error(f"{dtype} can be moved but not reduced; convert the tensor to a wider type")
+    if op not in (_core.SUM, _core.AVG):
+        raise Error("complex tensors can only be summed or averaged; reduce torch.view_as_real of the tensor")
+    return _COMPLEX_TYPES[dtype], 2, op

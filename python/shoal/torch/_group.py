@@ -1,0 +1,300 @@
+"""The process group. PyTorch 2.11 lets Python replace a whole group, but not one device's backend in it."""
+
+import collections
+import sys
+from collections.abc import Sequence
+from datetime import timedelta
+from types import FrameType
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from shoal import Error
+from shoal.torch._batch import Batch
+from shoal.torch._elements import REDUCTIONS, Reduction
+from shoal.torch._options import Options
+from shoal.torch._team import CPU, Team
+from shoal.torch._work import Work, nanoseconds
+
+NAME = "shoal"
+
+Tensors = Sequence[Tensor]
+
+_REDUCTIONS = {int(getattr(dist.ReduceOp, name)): reduction for name, reduction in REDUCTIONS.items()}
+_PREMUL_SUM = int(dist.ReduceOp.RedOpType.PREMUL_SUM)
+
+
+class Group(dist.ProcessGroup):  # type: ignore[misc]
+    """`opts` is one of PyTorch's option objects or, as PyTorch's own groups allow, just the operation or the root."""
+
+    def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta, options: object) -> None:
+        super().__init__(rank, size)
+        if not isinstance(options, Options | None):
+            raise Error(f"pg_options is a {type(options).__name__}; pass a shoal.torch.Options, or nothing")
+        self.team = Team(store, rank, size, nanoseconds(timeout or dist.default_pg_timeout), options or Options())
+        self._name = self._description = ""
+        self._coalesced: Batch | None = None
+        self._transfers_to_come = 0
+        self._splits: collections.Counter[tuple[int, ...]] = collections.Counter()
+
+    def allreduce(self, tensors: Tensors | Tensor, opts: Any = None) -> Work:
+        batch, reduction = self._batch(), _reduction(opts)
+        batch.all_reduce(_only(tensors), reduction)
+        return self._launch(batch, opts)
+
+    def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> Work:
+        batch, reduction = self._batch(), _reduction(opts)
+        for tensor in tensors:
+            batch.all_reduce(tensor, reduction)
+        return self._launch(batch, opts)
+
+    def reduce(self, tensors: Tensors | Tensor, opts: Any = None, op: Any = None) -> Work:
+        batch = self._batch()
+        batch.reduce(_only(tensors), _root(opts), _reduction(op if isinstance(opts, int) else opts))
+        return self._launch(batch, opts)
+
+    def broadcast(self, tensors: Tensors | Tensor, opts: Any = None, root: int = 0) -> Work:
+        batch = self._batch()
+        batch.broadcast(_only(tensors), root or _root(opts))
+        return self._launch(batch, opts)
+
+    def allgather(self, outputs: Any, inputs: Tensors | Tensor, opts: Any = None) -> Work:
+        batch = self._batch()
+        batch.all_gather(_only_list(outputs), _only(inputs))
+        return self._launch(batch, opts)
+
+    def allgather_coalesced(self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any = None) -> Work:
+        if any(len(of_rank) != len(inputs) for of_rank in outputs):
+            raise Error(f"there are {len(inputs)} inputs; give each rank's list as many outputs")
+        batch = self._batch()
+        for i, tensor in enumerate(inputs):
+            batch.all_gather([of_rank[i] for of_rank in outputs], tensor)
+        return self._launch(batch, opts)
+
+    def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
+        return self.all_gather_single_coalesced([output], [input], opts)
+
+    def all_gather_single_coalesced(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> Work:
+        batch = self._batch()
+        for output, tensor in zip(outputs, inputs, strict=True):
+            batch.all_gather_single(output, tensor)
+        return self._launch(batch, opts)
+
+    def reduce_scatter(self, outputs: Tensors | Tensor, inputs: Any, opts: Any = None) -> Work:
+        batch = self._batch()
+        batch.reduce_scatter(_only(outputs), _only_list(inputs), _reduction(opts))
+        return self._launch(batch, opts)
+
+    def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
+        return self.reduce_scatter_single_coalesced([output], [input], opts)
+
+    def reduce_scatter_single_coalesced(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> Work:
+        batch, reduction = self._batch(), _reduction(opts)
+        for output, tensor in zip(outputs, inputs, strict=True):
+            batch.reduce_scatter_single(output, tensor, reduction)
+        return self._launch(batch, opts)
+
+    def gather(self, outputs: Any, inputs: Tensors | Tensor, opts: Any = None) -> Work:
+        batch = self._batch()
+        batch.gather(_only_list(outputs), _only(inputs), _root(opts))
+        return self._launch(batch, opts)
+
+    def gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
+        batch = self._batch()
+        batch.gather_single(output, input, _root(opts))
+        return self._launch(batch, opts)
+
+    def scatter(self, outputs: Tensors | Tensor, inputs: Any, opts: Any = None) -> Work:
+        batch = self._batch()
+        batch.scatter(_only(outputs), _only_list(inputs), _root(opts))
+        return self._launch(batch, opts)
+
+    def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> Work:
+        batch = self._batch()
+        batch.all_to_all(outputs, inputs)
+        return self._launch(batch, opts)
+
+    def all_to_all_single(
+        self, output: Tensor, input: Tensor, output_rows: Sequence[int], input_rows: Sequence[int], opts: Any = None
+    ) -> Work:
+        batch = self._batch()
+        batch.all_to_all_single(output, input, output_rows, input_rows)
+        return self._launch(batch, opts)
+
+    # PyTorch's earlier names.
+    _allgather_base = all_gather_single
+    allgather_into_tensor_coalesced = all_gather_single_coalesced
+    _reduce_scatter_base = reduce_scatter_single
+    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
+    alltoall_base = all_to_all_single
+
+    def send(self, tensors: Tensors, peer: int, tag: int = 0) -> Work | None:
+        batch = self._batch()
+        batch.send(_only(tensors), peer, tag)
+        return self._transfer(batch, peer)
+
+    def recv(self, tensors: Tensors, peer: int, tag: int = 0) -> Work | None:
+        batch = self._batch()
+        batch.recv(_only(tensors), peer, tag)
+        return self._transfer(batch, peer)
+
+    def recv_anysource(self, tensors: Tensors, tag: int = 0) -> Work:
+        raise Error("a receive from any rank is not supported; name the source")
+
+    def barrier(self, opts: Any = None) -> Work:
+        return self.team.barrier(getattr(opts, "asyncOp", True), nanoseconds(getattr(opts, "timeout", None)))
+
+    def start_coalescing(self, device: torch.device) -> None:
+        self._coalesced = self.team.batch()
+
+    def end_coalescing(self, device: torch.device) -> Work:
+        batch, self._coalesced = self._batch(), None
+        return self.team.launch(batch, asynchronous=True)
+
+    _start_coalescing = start_coalescing
+    _end_coalescing = end_coalescing
+
+    def _batch(self) -> Batch:
+        return self._coalesced or self.team.batch()
+
+    def _launch(self, batch: Batch, opts: Any) -> Work:
+        if self._coalesced:
+            return Work([])
+        return self.team.launch(batch, getattr(opts, "asyncOp", True), nanoseconds(getattr(opts, "timeout", None)))
+
+    def _transfer(self, batch: Batch, peer: int) -> Work | None:
+        # Old PyTorch does not tell a Python group where a batch starts and ends, and a GPU's would deadlock.
+        if not self._coalesced and batch.device != CPU and (count := _length_of_calling_batch()):
+            self._coalesced, self._transfers_to_come = batch, count
+        if self._transfers_to_come:
+            self._transfers_to_come -= 1
+            return None if self._transfers_to_come else self.end_coalescing(CPU)
+        return Work([]) if self._coalesced else self.team.launch(batch, asynchronous=True, peer=peer)
+
+    def split_group(
+        self,
+        ranks: Sequence[int],
+        timeout: timedelta | None = None,
+        opts: object = None,
+        group_name: str | None = None,
+        group_desc: str | None = None,
+        device_types: object = None,
+    ) -> "Group | None":
+        team, members = self.team, tuple(ranks)
+        if team.rank not in members:
+            return None
+        self._splits[members] += 1
+        name = group_name or f"{self._name}:split:{list(members)}"
+        store = dist.PrefixStore(f"{name}/{self._splits[members]}/", team.store)
+        timeout = timeout or timedelta(microseconds=team.timeout // 1000)
+        group = Group(store, members.index(team.rank), len(members), timeout, opts or team.options)
+        group._name, group._description = name, group_desc or f"{self._description}:split"
+        if self.bound_device_id:
+            group.team.connect(self.bound_device_id)
+        return group
+
+    def shutdown(self) -> None:
+        self.team.close()
+
+    def abort(self) -> None:
+        self.team.abort()
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        self.team.timeout = nanoseconds(timeout or dist.default_pg_timeout)
+
+    def get_group_store(self) -> dist.Store:
+        return self.team.store
+
+    @property
+    def _device_types(self) -> list[torch.device]:
+        return [CPU, torch.device("cuda")]
+
+    def _get_backend(self, device: torch.device) -> "_Backend":
+        return _Backend(self, device)
+
+    def getBackendName(self) -> str:
+        return NAME
+
+    def getGroupName(self) -> str:
+        return self._name
+
+    def setGroupName(self, name: str) -> None:
+        self._name = name
+
+    def getGroupDesc(self) -> str:
+        return self._description
+
+    def setGroupDesc(self, description: str) -> None:
+        self._description = description
+
+
+class _Backend:
+    """Answers what PyTorch asks of one device's backend."""
+
+    supports_splitting = True
+    supports_shrinking = supports_time_estimate = False
+
+    def __init__(self, group: Group, device: torch.device) -> None:
+        self._group, self.options = group, group.team.options
+        # The host's transfers progress together anyway.
+        self.supports_coalescing = device.type != "cpu"
+
+    def name(self) -> str:
+        return NAME
+
+    def eager_connect_single_device(self, device: torch.device) -> None:
+        self._group.bound_device_id = device
+        self._group.team.connect(device)
+
+    def supports_tensor_alloc(self, device: torch.device) -> bool:
+        return False
+
+    def perform_nocolor_split(self, device: torch.device) -> None:
+        """Ranks outside a new group have no part in making it."""
+
+    def _set_sequence_number_for_group(self) -> None:
+        """The core numbers the calls."""
+
+
+def _only(tensors: Tensors | Tensor) -> Tensor:
+    if isinstance(tensors, Tensor):
+        return tensors
+    if len(tensors) != 1:
+        raise Error(f"a rank gave {len(tensors)} tensors; give one")
+    return tensors[0]
+
+
+def _only_list(lists: Any) -> Tensors:
+    if not lists or isinstance(lists[0], Tensor):
+        return list(lists)
+    if len(lists) != 1:
+        raise Error(f"a rank gave {len(lists)} lists of tensors; give one")
+    return list(lists[0])
+
+
+def _root(opts: Any) -> int:
+    return int(getattr(opts, "rootRank", opts or 0))
+
+
+def _reduction(opts: Any) -> Reduction:
+    op = getattr(opts, "reduceOp", opts)
+    if op is None:
+        return REDUCTIONS["SUM"]
+    number = int(getattr(op, "op", op))
+    if number == _PREMUL_SUM:
+        return REDUCTIONS["SUM"]._replace(factor=op.__getstate__()[1])
+    if number not in _REDUCTIONS:
+        raise Error(f"{op} is no reduction; use one of {', '.join(REDUCTIONS)}")
+    return _REDUCTIONS[number]
+
+
+def _length_of_calling_batch() -> int:
+    """Returns the number of transfers in the batch_isend_irecv that this call is part of, or 0."""
+    frame: FrameType | None = sys._getframe()
+    for _ in range(4):  # past _transfer, send or recv, and isend or irecv
+        frame = frame and frame.f_back
+    if frame and frame.f_code is dist.batch_isend_irecv.__code__:
+        return len(frame.f_locals["p2p_op_list"])
+    return 0
