@@ -163,5 +163,12 @@ func TestGPUsOverUCX(t *testing.T) {
 	if failure := hear[string](probe[0]); strings.Contains(failure, "cannot load UCX") {
 		t.Skip(failure)
 	}
-	runOnHosts(t, []map[int]engine{{0: onGPU}, {1: onGPU}, {2: onHost}})
+	for name, setting := range map[string]string{"staged": "0", "device memory": "1"} {
+		t.Run(name, func(t *testing.T) {
+			if setting == "1" && !realGPU() {
+				t.Skip("UCX takes only a real GPU's memory")
+			}
+			runOnHosts(t, []map[int]engine{{0: onGPU}, {1: onGPU}, {2: onHost}}, "SHOAL_UCX_DEVICE_MEMORY="+setting)
+		})
+	}
 }

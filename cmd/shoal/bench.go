@@ -77,7 +77,7 @@ func benchAsRank(cmd *cobra.Command, flags *benchFlags, place bench.Place) (err 
 		return sweep.Run(ctx, func(bench.Row) {})
 	}
 	if sweep.SharesGPUWithoutMPS() {
-		cmd.PrintErrln("shoal: ranks share a GPU without MPS, so they take turns and each call takes milliseconds; " +
+		cmd.PrintErrln("shoal: ranks share a GPU without MPS, so they take turns and a call takes 200 µs or more; " +
 			"start it with: nvidia-cuda-mps-control -d")
 	}
 	return reportSweep(ctx, cmd, sweep, flags.json)

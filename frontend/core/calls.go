@@ -143,7 +143,7 @@ func (t *translation) buffer(role string, address unsafe.Pointer, count int) sho
 	kind := shoal.Type(t.call._type)
 	switch {
 	case count == unused || t.err != nil:
-	case int(kind) != int(t.call._type) || kind.Size() == 0:
+	case t.call._type < 0 || t.call._type > C.SHOAL_FLOAT8_E5M2:
 		t.refuse("there is no element type %d", t.call._type)
 	case count < 0:
 		t.refuse("the %s has a count of %d; pass none below zero", role, count)

@@ -33,9 +33,10 @@ type Config struct {
 	P2PLevel     string // one of NCCL's names, or ""
 	SHMDisable   bool
 
-	Net       string // TCP, UCX or UCXIfAble
-	IBDisable bool
-	UCX       string
+	Net             string // TCP, UCX or UCXIfAble
+	IBDisable       bool
+	UCX             string
+	UCXDeviceMemory bool
 	// These are "" to leave the choice to UCX.
 	IBHCA, IBGIDIndex, IBTrafficClass string
 

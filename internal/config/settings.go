@@ -110,6 +110,11 @@ var generalSettings = []setting{
 		help:  "The UCX library file. A process loads only the first that it is given.",
 	},
 	{
+		name: "SHOAL_UCX_DEVICE_MEMORY", initial: "0",
+		field: bind(boolean, func(c *Config) *bool { return &c.UCXDeviceMemory }),
+		help:  "Hand UCX device memory where it supports that, instead of staging. Mind [the risk](hosts.md#gpus).",
+	},
+	{
 		name: "SHOAL_IB_HCA", aliases: []string{"NCCL_IB_HCA"}, unset: "UCX's choice",
 		field: bind(anyText, func(c *Config) *string { return &c.IBHCA }),
 		help:  "The RDMA ports that UCX may use, as `[^][=]adapter[:port],...`.",

@@ -96,6 +96,7 @@ func Open(ctx context.Context, group *bootstrap.Group, cfg *config.Config, ordin
 
 func (r *Rank) open(ctx context.Context) error {
 	mine, device, failure := r.prepare()
+	r.announceStart(mine.Device)
 	all, err := agree.Exchange(ctx, r.Group, mine, failure)
 	if err != nil {
 		return err

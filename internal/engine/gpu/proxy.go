@@ -21,7 +21,8 @@ const (
 	// proxySpinTime is how long the proxy polls after its last work.
 	proxySpinTime = time.Millisecond
 	// proxyNap bounds its sleep, because nothing tells the host that a graph is being replayed.
-	proxyNap = 2 * time.Millisecond
+	proxyNap      = 2 * time.Millisecond
+	rehearsalTime = 30 * time.Second
 )
 
 // proxy plays the far end of each link with a peer whose memory kernels cannot reach. It forwards
@@ -60,9 +61,40 @@ func newProxy(e *Engine, frames *network.Transport) (p *proxy, err error) {
 	}
 	clear(p.pinned.pinned)
 	if frames.DeviceMemory() {
-		p.mirror, err = process.allocate(e.device.Device, bytes, false)
+		if p.mirror, err = process.allocate(e.device.Device, bytes, false); err == nil {
+			err = p.rehearse()
+		}
 	}
 	return p, err
+}
+
+// bindThread gives the goroutine a thread with the device's context, in which the network copies device memory.
+func (p *proxy) bindThread() (unbind func()) {
+	runtime.LockOSThread()
+	_, _, _ = p.engine.device.Allocation(p.mirror.address)
+	return runtime.UnlockOSThread
+}
+
+// rehearse sends frames from the mirror to the mirror. What the network sets up at its first sight of device memory
+// waits for every running kernel, and later one of those would be waiting for the proxy.
+func (p *proxy) rehearse() error {
+	defer p.bindThread()()
+	link, most := p.network.Frames(p.engine.rank, 0).(network.DeviceLink), p.engine.geometry.slotBytes
+	deadline := time.Now().Add(rehearsalTime)
+	for bytes := most; bytes > 0; bytes /= 8 {
+		message := transport.Message{Bytes: bytes, Protocol: plan.Simple}
+		for sent, received := false, false; !received; runtime.Gosched() {
+			if !sent && link.Reserve(&message) != nil {
+				link.SendDevice(&message, p.mirror.address)
+				sent = true
+			}
+			if _, _, received = link.PeekDevice(p.mirror.address + uintptr(most)); !received && time.Now().After(deadline) {
+				return errors.New("UCX does not move device memory here; unset SHOAL_UCX_DEVICE_MEMORY")
+			}
+		}
+		link.Release()
+	}
+	return nil
 }
 
 // connect gives a kernel's link the next two mailboxes.
@@ -116,10 +148,7 @@ func (p *proxy) free() (err error) {
 
 func (p *proxy) run() {
 	if p.mirror != nil {
-		// The network copies device memory in the calling thread's context, which any call binds.
-		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
-		_, _, _ = p.engine.device.Allocation(p.mirror.address)
+		defer p.bindThread()()
 	}
 	lastWork := time.Now()
 	for p.engine.monitor.Err() == nil {

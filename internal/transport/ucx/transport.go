@@ -109,7 +109,7 @@ func (t *Transport) openContext() error {
 	t.context = f.Word(0)
 	attributes := &contextAttributes{mask: fieldMemoryTypes}
 	err = t.call(api.query, t.context, f.Pin(bytesOf(attributes))).explain("describe itself")
-	t.Card.DeviceMemory = attributes.memoryTypes&(memoryCUDA|memoryROCm) != 0
+	t.Card.DeviceMemory = t.Config.UCXDeviceMemory && attributes.memoryTypes&(memoryCUDA|memoryROCm) != 0
 	return err
 }
 
