@@ -75,6 +75,7 @@ type Group struct {
 	calls   map[string]uint64 // how many there have been of each kind
 	tables  map[uint64]*gather.Table
 	reached map[string]netip.Addr // the address that works, for each machine
+	nearest []netip.Addr          // by rank: the address beside its GPU, or none
 	answer  func(question []byte) []byte
 }
 
