@@ -87,7 +87,7 @@ func (s Spec) normalized() (Spec, error) {
 	}
 	s.Collective = s.Collective.planned()
 	s.Channels = max(s.Channels, 1)
-	return s, nil
+	return s, s.Placement.check(s.Ranks)
 }
 
 func (s Spec) program(rank int) *Program {

@@ -6,7 +6,8 @@ import "slices"
 //
 // The lane's data is split among rails. Each rail has one owner on every host, and only owners talk
 // between hosts; the other ranks of a host reach a rail through its owner, by direct access. On a
-// single host every rank counts as a host of its own, which gives the plain ring and tree.
+// single host every rank counts as a host of its own, which gives the plain ring and tree. Where a
+// Placement has groups, each of those counts as a host.
 type layout struct {
 	hosts [][]int // the ranks of each host
 	rank  int
@@ -20,34 +21,25 @@ func (s Spec) spansHosts() bool {
 	return slices.ContainsFunc(s.Hosts, func(host int) bool { return host != s.Hosts[0] })
 }
 
-// layout groups the ranks by host or, on a single host, takes them singly in the given ring's order.
+// layout takes the groups or else the hosts. On a single host it takes the ranks singly, in the given ring's order.
 func (s Spec) layout(rank, lane, ring int) layout {
-	l := layout{rank: rank, lane: lane, rails: s.Ranks}
-	if s.spansHosts() {
-		l.hosts = groupByHost(s.Hosts)
-	} else {
-		l.hosts = slices.Collect(slices.Chunk(ringOrder(s.Ranks, ring), 1))
+	switch groups := s.groups(); {
+	case groups != nil:
+		return newLayout(groupOrder(groups, ring), rank, lane)
+	case s.spansHosts():
+		return newLayout(groupBy(inOrder(s.Ranks), s.Hosts), rank, lane)
+	default:
+		return newLayout(slices.Collect(slices.Chunk(s.singleOrder(ring), 1)), rank, lane)
 	}
-	for host, members := range l.hosts {
-		l.rails = min(l.rails, len(members))
-		if slices.Contains(members, rank) {
-			l.home = host
-		}
-	}
-	return l
 }
 
-func groupByHost(hostOf []int) [][]int {
-	var hosts [][]int
-	numbers := map[int]int{}
-	for rank, host := range hostOf {
-		if _, known := numbers[host]; !known {
-			numbers[host] = len(hosts)
-			hosts = append(hosts, nil)
-		}
-		hosts[numbers[host]] = append(hosts[numbers[host]], rank)
+func newLayout(hosts [][]int, rank, lane int) layout {
+	l := layout{hosts: hosts, rank: rank, lane: lane, rails: len(hosts[0])}
+	for _, members := range hosts {
+		l.rails = min(l.rails, len(members))
 	}
-	return hosts
+	l.home = l.hostOf(rank)
+	return l
 }
 
 func (l layout) hostOf(rank int) int {
@@ -72,8 +64,9 @@ func (l layout) neighbours() []int {
 }
 
 // hostSources returns the contribution of each rank of the host to a chunk, in rank order.
-func (l layout) hostSources(chunk int) []Ref {
-	members := l.hosts[l.home]
+func (l layout) hostSources(chunk int) []Ref { return l.sources(l.hosts[l.home], chunk) }
+
+func (l layout) sources(members []int, chunk int) []Ref {
 	sources := wires(members)
 	sources[slices.Index(members, l.rank)] = in(chunk)
 	return sources

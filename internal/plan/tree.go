@@ -22,6 +22,9 @@ type tree struct {
 	root int
 	// hostLag is the lag of a hop inside a host, or 0 where no host has two ranks.
 	hostLag int
+	// relays lists those of each rail, and rounds the stages that they need before the others.
+	relays [][]relay
+	rounds int
 }
 
 type treeShape func(spec Spec, rank, lane int) tree
@@ -37,6 +40,9 @@ func rooted(spec Spec, rank, lane int) tree {
 }
 
 func treeAllReduce(spec Spec, rank int) *Program {
+	if groups := spec.groups(); groups != nil {
+		return perTree(spec, rank, tierLanes(groups), tiered, (*tree).allReduce)
+	}
 	return perTree(spec, rank, treeLanes, unrooted, (*tree).allReduce)
 }
 
@@ -55,6 +61,9 @@ func perTree(spec Spec, rank, lanes int, shape treeShape, moveChunk func(t *tree
 		t.root = spec.Root
 		if len(t.hosts) < spec.Ranks {
 			t.hostLag = 1
+		}
+		if spec.Collective.Reduces() {
+			t.findRelays(spec)
 		}
 		for rail := range t.rails {
 			moveChunk(&t, lane*t.rails+rail, rail)
@@ -77,26 +86,27 @@ func (t *tree) children(rail int) []Ref {
 
 // sumUp adds the host's contributions to the children's sums, for the parent or else for targets.
 func (t *tree) sumUp(chunk, rail int, targets []Ref) {
-	sum := Move{From: append(t.children(rail), t.hostSources(chunk)...), To: targets, Final: true}
+	local := slices.DeleteFunc(t.hostSources(chunk), t.relayed(rail))
+	sum := Move{From: append(t.children(rail), local...), To: targets, Final: true}
 	if !t.atTop() {
 		sum.To, sum.Final = refs(t.parent(rail)), false
 	}
-	t.add(climb, t.hostLag, sum)
+	t.add(t.rounds+climb, t.hostLag, sum)
 }
 
 // allReduce delays the way down by the hops of a round trip to the top, so that later pieces go on
 // climbing while a host's first sum is still away.
 func (t *tree) allReduce(chunk, rail int) {
 	returned := t.hostLag + 2*t.node.depth
-	if owner := t.owner(t.home, rail); owner != t.rank {
-		t.add(toOwners, 0, copyTo(in(chunk), wire(owner)))
-		t.add(fromOwners, returned+t.hostLag, copyTo(wire(owner), out(chunk)))
+	if t.owner(t.home, rail) != t.rank {
+		t.toOwner(chunk, rail)
+		t.fromOwner(chunk, rail, returned+t.hostLag)
 		return
 	}
-	down := append(t.children(rail), keepAndSend(out(chunk), t.neighbours())...)
+	down := append(t.children(rail), slices.DeleteFunc(keepAndSend(out(chunk), t.neighbours()), t.relayed(rail))...)
 	t.sumUp(chunk, rail, down)
 	if !t.atTop() {
-		t.add(descend, returned, copyTo(t.parent(rail), down...))
+		t.add(t.rounds+descend, returned, copyTo(t.parent(rail), down...))
 	}
 }
 
@@ -106,9 +116,9 @@ func (t *tree) reduce(chunk, rail int) {
 		t.sumUp(chunk, rail, refs(t.deliver(t.root, chunk)))
 		return
 	}
-	t.add(toOwners, 0, copyTo(in(chunk), wire(owner)))
+	t.toOwner(chunk, rail)
 	if t.rank == t.root {
-		t.add(fromOwners, 2*t.hostLag, copyTo(wire(owner), out(chunk)))
+		t.add(t.rounds+fromOwners, 2*t.hostLag, copyTo(wire(owner), out(chunk)))
 	}
 }
 
