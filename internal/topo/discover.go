@@ -27,6 +27,14 @@ func Discover(root, nvmlLibrary string) (*Machine, error) {
 	return m, errors.Join(failure, err)
 }
 
+// HasNVSwitch reports whether sysfs shows a switch, behind which all GPUs are equally near without asking NVML.
+func HasNVSwitch(root string) bool {
+	return slices.ContainsFunc(sysfs(root).names("bus/pci/drivers/nvidia-nvswitch"), func(name string) bool {
+		_, isDevice := ParseBusID(name)
+		return isDevice
+	})
+}
+
 // Strangers lists the GPUs and NICs of a file that the machine lacks. Switches do not count: clouds invent them.
 func (m *Machine) Strangers(found *Machine) (busIDs []string) {
 	for _, d := range m.Devices {
@@ -38,9 +46,12 @@ func (m *Machine) Strangers(found *Machine) (busIDs []string) {
 	return busIDs
 }
 
-// Over lays a file over what was discovered, matching by bus id. The file says where its devices are and how its
+// Over lays a file, or nil, over what was discovered, by bus id. The file says where its devices are and how its
 // GPUs are linked; discovery fills in the rest, and names the NICs.
 func (m *Machine) Over(found *Machine) *Machine {
+	if m == nil {
+		return found
+	}
 	both := &Machine{CPUs: slices.Clone(m.CPUs), Devices: slices.Clone(m.Devices), Links: slices.Clone(m.Links)}
 	for _, cpu := range found.CPUs {
 		if cpu.NUMA != NoNUMA {

@@ -3,6 +3,7 @@ package ucx
 import (
 	"fmt"
 	"io/fs"
+	"os"
 	"slices"
 	"strings"
 
@@ -24,16 +25,30 @@ func carryOver(cfg *config.Config, adapters fs.FS) (map[string]string, error) {
 	if cfg.IBHCA == "" {
 		return settings, nil
 	}
-	ports, _ := fs.Glob(adapters, "*/ports/*") // the pattern is well formed
-	for i, path := range ports {
-		ports[i] = strings.Replace(path, "/ports/", ":", 1)
-	}
+	ports := listPorts(adapters)
 	chosen := choosePorts(cfg.IBHCA, ports)
 	if len(chosen) == 0 {
 		return nil, fmt.Errorf("%s=%q leaves none of this host's RDMA ports %v; change or unset it", cfg.Spelling("SHOAL_IB_HCA"), cfg.IBHCA, ports)
 	}
 	settings["NET_DEVICES"] = strings.Join(chosen, ",")
 	return settings, nil
+}
+
+func listPorts(adapters fs.FS) []string {
+	ports, _ := fs.Glob(adapters, "*/ports/*") // the pattern is well formed
+	for i, path := range ports {
+		ports[i] = strings.Replace(path, "/ports/", ":", 1)
+	}
+	return ports
+}
+
+// Ports returns the RDMA ports of this host that the settings allow, such as mlx5_0:1.
+func Ports(cfg *config.Config) []string {
+	ports := listPorts(os.DirFS(adapterDir))
+	if cfg.IBHCA == "" {
+		return ports
+	}
+	return choosePorts(cfg.IBHCA, ports)
 }
 
 // choosePorts filters names such as mlx5_0:1 by NCCL's [^][=]adapter[:port],... in which an adapter is a

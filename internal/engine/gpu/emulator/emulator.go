@@ -31,6 +31,8 @@ var errClosed = errors.New("the emulator is closed")
 // Options describes the emulated machine.
 type Options struct {
 	Devices int // 1 if zero
+	// BusIDs gives the first devices addresses on PCI, by which a topology file can name them.
+	BusIDs []string
 	// Processors is per device, 16 if zero. Each holds two blocks; further blocks wait for room.
 	Processors int
 	Threads    int // per block, 64 if zero
@@ -205,6 +207,9 @@ func (d *device) Info() driver.Info {
 		Target:     "host",
 		Processors: d.emulator.options.Processors,
 		Threads:    d.emulator.options.Threads,
+	}
+	if busIDs := d.emulator.options.BusIDs; d.ordinal < len(busIDs) {
+		info.BusID = busIDs[d.ordinal]
 	}
 	copy(info.UUID[:], fmt.Sprint("emulated ", d.ordinal))
 	return info
