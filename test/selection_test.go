@@ -98,7 +98,7 @@ func TestSettingsAndOptionsChoose(t *testing.T) {
 		{large, []string{"NCCL_ALGO=Ring", "NCCL_PROTO=LL"}, "{ring ll}"},
 		{large, []string{"NCCL_ALGO=ring;allreduce:tree", "NCCL_PROTO=^LL,Simple"}, "{tree ll128}"},
 		{large, []string{"NCCL_ALGO=^NVLS"}, "{dda-tree simple}"},
-		{large, []string{"NCCL_ALGO=NVLS"}, "{dda-flat simple}"},
+		{large, []string{"NCCL_ALGO=NVLS"}, "{dda-tree simple}"},
 		{large, []string{"NCCL_ALGO=allreduce:ring,dda-tree", "SHOAL_DETERMINISTIC=1"}, "{dda-tree simple}"},
 		{trial{Collective: plan.AllToAll, Count: 9}, []string{"NCCL_ALGO=Tree"}, "{dda-flat simple}"},
 		{pinned, []string{"NCCL_ALGO=Ring", "NCCL_PROTO=Simple"}, "{dda-tree ll128}"},

@@ -128,7 +128,7 @@ func (g grammar[T]) deniedBy(list string) (choiceSet, error) {
 			listed |= 1 << choice
 		}
 	}
-	if inverted {
+	if inverted || listed == 0 { // a list of only what Shoal lacks leaves the choice open
 		return listed, nil
 	}
 	return everyChoice[T]() &^ listed, nil

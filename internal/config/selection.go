@@ -7,6 +7,8 @@ type Selection struct {
 	Algorithms    Allowed[plan.Algorithm]
 	Protocols     Allowed[plan.Protocol]
 	Deterministic bool
+	TunerFile     string
+	TunerPlugin   string
 	MSCCLEnable   bool
 	MSCCLDir      string
 	MSCCLFiles    []string
@@ -27,6 +29,16 @@ var selectionSettings = []setting{
 		name: "SHOAL_DETERMINISTIC", initial: "0", shared: true,
 		field: bind(boolean, func(c *Config) *bool { return &c.Deterministic }),
 		help:  "Use only plans that add in rank order, so that the same inputs always give the same bits.",
+	},
+	{
+		name: "SHOAL_TUNER_CONFIG_FILE", aliases: []string{"NCCL_TUNER_CONFIG_FILE"},
+		field: bind(path, func(c *Config) *string { return &c.TunerFile }),
+		help:  "A file of [rules](tuning.md) that choose algorithms and protocols. All ranks need the same rules.",
+	},
+	{
+		name: "SHOAL_TUNER_PLUGIN", aliases: []string{"NCCL_TUNER_PLUGIN"}, initial: "none",
+		field: bind(anyText, func(c *Config) *string { return &c.TunerPlugin }),
+		help:  "A [tuner plugin](tuning.md#other-peoples-plugins): a path, or `NAME` for `libnccl-tuner-NAME.so`. All ranks need the same.",
 	},
 	{
 		name: "SHOAL_MSCCL_ENABLE", aliases: []string{"RCCL_MSCCL_ENABLE", "NCCL_MSCCL_ENABLE"},

@@ -1,6 +1,10 @@
 package rank
 
 import (
+	"context"
+	"log/slog"
+	"strconv"
+
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/engine/host"
 	"github.com/shoal/shoal/internal/plan"
@@ -13,7 +17,9 @@ const ringChannels = host.Workers
 
 // selection is what a rank has loaded to choose plans with.
 type selection struct {
-	files []*msccl.Algorithm
+	files  []*msccl.Algorithm
+	tuning tune.Tuning
+	log    *slog.Logger
 }
 
 // loadSelection involves no other rank. All ranks must get the same values from it.
@@ -21,14 +27,27 @@ func (r *Rank) loadSelection() (values []config.Value, err error) {
 	if err := tune.CheckDeterministic(r.config); err != nil {
 		return nil, err
 	}
-	r.selection.files, err = tune.LoadFiles(r.config, r.Group.Size())
-	return []config.Value{tune.DescribeFiles(r.selection.files)}, err
+	s := &r.selection
+	if s.files, err = tune.LoadFiles(r.config, r.Group.Size()); err != nil {
+		return nil, err
+	}
+	var hostOf []int
+	for _, peer := range r.Group.Peers() {
+		hostOf = append(hostOf, peer.Host)
+	}
+	id, _ := strconv.ParseUint(r.Group.Name(), 16, 64) // the name is hexadecimal
+	s.log = r.config.Logger().With("subsystem", "TUNING")
+	s.tuning, err = tune.LoadTuning(r.config, id, hostOf, s.log)
+	return append(s.tuning.Describe(), tune.DescribeFiles(s.files)), err
 }
 
 func (r *Rank) newRouter(costs tune.Costs, hosts []int) *tune.Router {
 	s := tune.Selector{
 		Config: r.config, Costs: costs, Ranks: r.Group.Size(), Files: r.selection.files,
-		Hosts: hosts, Channels: ringChannels,
+		Tuning: r.selection.tuning, Hosts: hosts, Channels: ringChannels,
+	}
+	if r.Group.Rank() == 0 && r.selection.log.Enabled(context.Background(), slog.LevelInfo) {
+		s.Log = r.selection.log
 	}
 	if s.Hosts == nil {
 		s.Channels = max(2, min(ringChannels, plan.DistinctRings(s.Ranks)))

@@ -8,7 +8,10 @@ import (
 	"github.com/shoal/shoal/internal/plan/msccl"
 )
 
-const recentBits = 6
+const (
+	recentBits    = 6
+	maxRemembered = 1 << 14
+)
 
 // Router gives calls their routes, and remembers both its choices and the programs that it built.
 type Router struct {
@@ -18,6 +21,8 @@ type Router struct {
 	mu     sync.Mutex
 	recent [1 << recentBits]decision
 	routes map[routeKey]*call.Route
+	// remembered backs recent where choosing anew could allocate: with a log, or a plugin that may log.
+	remembered map[call.Packed]decision
 }
 
 type decision struct {
@@ -48,6 +53,10 @@ func (r *Router) Route(c *call.Call) (err error) {
 }
 
 func (r *Router) decide(request call.Shape, d *decision) error {
+	if known, found := r.remembered[request.Pack()]; found {
+		*d = known
+		return nil
+	}
 	choice, err := r.Choose(&request)
 	if err != nil {
 		return err
@@ -64,6 +73,12 @@ func (r *Router) decide(request call.Shape, d *decision) error {
 		r.routes[key] = route
 	}
 	*d = decision{request.Pack(), choice.Algorithm, choice.Protocol, route}
+	if r.Log != nil || r.Tuning.plugin != nil {
+		if r.remembered == nil || len(r.remembered) == maxRemembered {
+			r.remembered = map[call.Packed]decision{}
+		}
+		r.remembered[d.request] = *d
+	}
 	return nil
 }
 

@@ -2,7 +2,9 @@
 package tune
 
 import (
+	"cmp"
 	"fmt"
+	"log/slog"
 	"math"
 
 	"github.com/shoal/shoal/internal/call"
@@ -11,6 +13,7 @@ import (
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/plan/msccl"
 	"github.com/shoal/shoal/internal/reduce"
+	"github.com/shoal/shoal/internal/tune/rules"
 )
 
 // Selector chooses for one engine of one communicator.
@@ -19,6 +22,8 @@ type Selector struct {
 	Costs  Costs
 	Ranks  int
 	Files  []*msccl.Algorithm
+	Tuning Tuning
+	Log    *slog.Logger // takes each new choice; may be nil
 	// Channels, Hosts and Placement are those of every plan.Spec. Costs holds only inside a host.
 	Channels  int
 	Hosts     []int
@@ -34,25 +39,61 @@ type Choice struct {
 
 // Choose takes a shape whose algorithm and protocol are the call's options, if it has any.
 //
-// An option outranks the settings, which outrank MSCCL files and the cost model. What cannot apply gives
-// way to dda-flat or the simple protocol, which always do.
+// Options come first, then the settings, the rule file, MSCCL files, the tuner plugin and the cost model.
+// What cannot apply gives way to dda-flat or the simple protocol, which always do.
 func (s *Selector) Choose(request *call.Shape) (Choice, error) {
-	c := request.Collective
-	if s.Config.Deterministic && c.Reduces() && (request.Algorithm == plan.Ring || request.Algorithm == plan.Tree) {
+	if s.breaksOrder(request.Collective, request.Algorithm) {
 		return Choice{}, health.Invalidf("%v does not add in rank order, as SHOAL_DETERMINISTIC asks; use dda-flat "+
 			"or dda-tree", request.Algorithm)
 	}
-	protocols := s.protocols(request)
+	spread, narrowed, rule := spreadOf(s.Hosts), *request, s.rule(request)
+	if rule != nil {
+		narrowed.Algorithm = cmp.Or(plan.Algorithm(rule.Algorithm), request.Algorithm)
+		narrowed.Protocol = cmp.Or(rule.Protocol, request.Protocol)
+	}
+	choice, byPlugin := s.cheapest(&narrowed, spread), false
+	if s.Tuning.plugin != nil && rule == nil && choice.File == nil {
+		choice, byPlugin = s.askPlugin(request, choice, spread)
+	}
+	if s.Log != nil {
+		s.logChoice(request, choice, rule, byPlugin)
+	}
+	return choice, nil
+}
+
+func (s *Selector) breaksOrder(c plan.Collective, a plan.Algorithm) bool {
+	return s.Config.Deterministic && c.Reduces() && (a == plan.Ring || a == plan.Tree)
+}
+
+func (s *Selector) logChoice(request *call.Shape, choice Choice, rule *rules.Rule, byPlugin bool) {
+	source := "the cost model"
+	switch {
+	case request.Algorithm != plan.AnyAlgorithm && request.Protocol != plan.AnyProtocol:
+		source = "the call's options"
+	case rule != nil:
+		source = fmt.Sprintf("%s:%d", s.Tuning.path, rule.Line)
+	case choice.File != nil:
+		source = choice.File.Path
+	case byPlugin:
+		source = "the plugin " + s.Tuning.plugin.Name
+	}
+	s.Log.Info(fmt.Sprintf("%v: %d bytes -> %v/%v", request.Collective, s.ruleBytes(request), choice.Algorithm, choice.Protocol),
+		"device", s.device(), "by", source)
+}
+
+// cheapest returns an MSCCL file that serves the call, or else the cost model's choice.
+func (s *Selector) cheapest(request *call.Shape, spread spread) Choice {
+	c, protocols := request.Collective, s.protocols(request)
 	if file := s.file(request); file != nil {
 		choice := Choice{plan.MSCCL, file.Protocol, file}
 		for !protocols[choice.Protocol] {
 			choice.Protocol = choice.Protocol%plan.Simple + 1
 		}
-		return choice, nil
+		return choice
 	}
 
 	var best Choice
-	lowest, spread := math.Inf(1), spreadOf(s.Hosts)
+	lowest := math.Inf(1)
 	if spread.spansHosts() && protocols[plan.Simple] { // the others would only cut frames short
 		protocols = [plan.NumProtocols]bool{plan.Simple: true}
 	}
@@ -67,7 +108,7 @@ func (s *Selector) Choose(request *call.Shape) (Choice, error) {
 			}
 		}
 	}
-	return best, nil
+	return best
 }
 
 func (s *Selector) price(c plan.Collective, choice Choice, spread spread, partBytes int) float64 {
@@ -97,11 +138,15 @@ func (s *Selector) protocols(request *call.Shape) (usable [plan.NumProtocols]boo
 	return usable
 }
 
+// wants reports whether the call's option, or without one the settings, allow an algorithm.
+func (s *Selector) wants(request *call.Shape, a plan.Algorithm) bool {
+	return a == request.Algorithm || request.Algorithm == plan.AnyAlgorithm && s.Config.Algorithms.Allows(request.Collective, a)
+}
+
 func (s *Selector) algorithms(request *call.Shape, spread spread) (usable [plan.NumAlgorithms]bool) {
 	c := request.Collective
 	for a := plan.DDAFlat; a <= plan.Tree; a++ {
-		wanted := a == request.Algorithm || request.Algorithm == plan.AnyAlgorithm && s.Config.Algorithms.Allows(c, a)
-		usable[a] = wanted && plan.Applies(c, a)
+		usable[a] = s.wants(request, a) && plan.Applies(c, a)
 	}
 	direct := usable[plan.DDAFlat] || usable[plan.DDATree]
 	switch {
@@ -119,9 +164,7 @@ func (s *Selector) algorithms(request *call.Shape, spread spread) (usable [plan.
 // per-rank counts.
 func (s *Selector) file(request *call.Shape) *msccl.Algorithm {
 	c := request.Collective
-	wanted := request.Algorithm == plan.MSCCL ||
-		request.Algorithm == plan.AnyAlgorithm && s.Config.Algorithms.Allows(c, plan.MSCCL)
-	if !wanted || request.Form != 0 || request.Op == reduce.Avg {
+	if !s.wants(request, plan.MSCCL) || request.Form != 0 || request.Op == reduce.Avg {
 		return nil
 	}
 	for _, file := range s.Files {

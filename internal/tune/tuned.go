@@ -1,0 +1,75 @@
+package tune
+
+import (
+	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/plan"
+	"github.com/shoal/shoal/internal/tune/plugin"
+	"github.com/shoal/shoal/internal/tune/rules"
+)
+
+// ruleBytes is a call's size as rules and plugins count it: that of its longer buffer.
+func (s *Selector) ruleBytes(request *call.Shape) int {
+	return pricedBytes(request) * max(request.Collective.Parts(s.Ranks))
+}
+
+func (s *Selector) device() rules.Device {
+	if s.Costs.OnGPU {
+		return rules.GPU
+	}
+	return rules.CPU
+}
+
+// rule returns the first rule that covers the call and whose choice can run, or nil.
+func (s *Selector) rule(request *call.Shape) *rules.Rule {
+	for i := range s.Tuning.rules {
+		r := &s.Tuning.rules[i]
+		if r.Covers(request.Collective, s.ruleBytes(request)) && r.Serves(s.device(), s.Tuning.nodes, s.Ranks) && s.offers(request, r.Choice) {
+			return r
+		}
+	}
+	return nil
+}
+
+// offers reports whether a choice exists for the call, and neither its options nor the settings forbid it.
+func (s *Selector) offers(request *call.Shape, choice rules.Choice) bool {
+	c, a := request.Collective, plan.Algorithm(choice.Algorithm)
+	switch {
+	case !choice.Algorithm.InShoal(), choice.Protocol != plan.AnyProtocol && !s.protocols(request)[choice.Protocol]:
+		return false
+	case a == plan.AnyAlgorithm:
+		return true
+	case a == plan.MSCCL:
+		return s.file(request) != nil
+	}
+	return s.wants(request, a) && plan.Applies(c, a) && !s.breaksOrder(c, a)
+}
+
+// askPlugin returns the plugin's choice in place of the cost model's, or else the latter. NCCL's table has no
+// place for the direct algorithms, so one of those gives way only to an entry that the plugin has made cheaper.
+func (s *Selector) askPlugin(request *call.Shape, own Choice, spread spread) (choice Choice, changed bool) {
+	price := func(choice Choice) float32 {
+		return float32(s.price(request.Collective, choice, spread, pricedBytes(request)))
+	}
+	choiceAt := func(entry int) Choice {
+		at := rules.ChoiceAt(entry)
+		return Choice{Algorithm: plan.Algorithm(at.Algorithm), Protocol: at.Protocol}
+	}
+	var before plugin.Table
+	for entry := range before {
+		if before[entry] = plugin.Ignored; s.offers(request, rules.ChoiceAt(entry)) {
+			before[entry] = price(choiceAt(entry))
+		}
+	}
+	after := s.Tuning.plugin.Adjust(request.Collective, s.ruleBytes(request), before)
+	best, inTable := -1, own.Algorithm == plan.Ring || own.Algorithm == plan.Tree
+	for entry, cost := range after {
+		eligible := before[entry] >= 0 && cost >= 0 && (inTable || cost < min(before[entry], price(own)))
+		if eligible && (best < 0 || cost < after[best]) {
+			best = entry
+		}
+	}
+	if best < 0 || after == before {
+		return own, false
+	}
+	return choiceAt(best), true
+}
