@@ -196,6 +196,7 @@ func (r *Rank) Close() error {
 }
 
 func (r *Rank) free() (err error) {
+	r.selection.tuning.Close()
 	if r.withdraw != nil {
 		r.withdraw()
 	}
