@@ -8,7 +8,7 @@ import (
 // Type is the type of a buffer's elements.
 type Type uint8
 
-// The element types. The 8-bit floats are the OCP formats.
+// The element types. The 8-bit floats are the OCP formats, apart from the FNUZ ones of AMD's MI300.
 const (
 	Int8       = Type(reduce.Int8)
 	Uint8      = Type(reduce.Uint8)
@@ -22,6 +22,9 @@ const (
 	BFloat16   = Type(reduce.BFloat16)
 	Float8E4M3 = Type(reduce.Float8E4M3)
 	Float8E5M2 = Type(reduce.Float8E5M2)
+
+	Float8E4M3FNUZ = Type(reduce.Float8E4M3FNUZ)
+	Float8E5M2FNUZ = Type(reduce.Float8E5M2FNUZ)
 )
 
 // The types of buffers that no call accepts.

@@ -77,7 +77,7 @@ func exactTerms(rng *rand.Rand, f *format, column []uint64) {
 // exactFactors draws signed powers of two, and one factor with a full significand. The exponents of each
 // sign have a budget, so the product of any subset is a normal number.
 func exactFactors(rng *rand.Rand, f *format, column []uint64) {
-	budgets := [2]int{f.bias() - 1, f.bias() - 1}
+	budgets := [2]int{f.bias() - 2, f.bias() - 2}
 	for rank := range column {
 		side := rng.IntN(2)
 		shift := min(rng.IntN(4), budgets[side])

@@ -12,6 +12,8 @@ type format struct {
 	exponentBits, mantissaBits int
 	largestCode                uint64 // of the largest finite value
 	hasInfinity, saturates     bool
+	// fnuz formats have a bias one higher, and their NaN in the place of negative zero.
+	fnuz bool
 
 	// ladder, for types of up to 16 bits, holds the value of every code from 0 to largestCode, then the
 	// value that would come next if the range went on.
@@ -25,6 +27,9 @@ var formats = [reduce.NumTypes]*format{
 	reduce.BFloat16:   withLadder(format{exponentBits: 8, mantissaBits: 7, largestCode: 0x7f7f, hasInfinity: true}),
 	reduce.Float8E4M3: withLadder(format{exponentBits: 4, mantissaBits: 3, largestCode: 0x7e, saturates: true}),
 	reduce.Float8E5M2: withLadder(format{exponentBits: 5, mantissaBits: 2, largestCode: 0x7b, hasInfinity: true, saturates: true}),
+
+	reduce.Float8E4M3FNUZ: withLadder(format{exponentBits: 4, mantissaBits: 3, largestCode: 0x7f, saturates: true, fnuz: true}),
+	reduce.Float8E5M2FNUZ: withLadder(format{exponentBits: 5, mantissaBits: 2, largestCode: 0x7f, saturates: true, fnuz: true}),
 }
 
 func withLadder(f format) *format {
@@ -40,8 +45,14 @@ func withLadder(f format) *format {
 }
 
 func (f *format) width() int      { return 1 + f.exponentBits + f.mantissaBits }
-func (f *format) bias() int       { return 1<<(f.exponentBits-1) - 1 }
 func (f *format) signBit() uint64 { return 1 << (f.width() - 1) }
+
+func (f *format) bias() int {
+	if f.fnuz {
+		return 1 << (f.exponentBits - 1)
+	}
+	return 1<<(f.exponentBits-1) - 1
+}
 
 // roundToAccumulator rounds to the type in which this format's reductions run.
 func (f *format) roundToAccumulator(v float64) float64 {
@@ -60,6 +71,8 @@ func (f *format) decode(code uint64) float64 {
 	}
 	sign := 1 - 2*float64(code>>(f.width()-1))
 	switch magnitude := code &^ f.signBit(); {
+	case f.fnuz && code == f.signBit():
+		return math.NaN()
 	case magnitude <= f.largestCode:
 		return sign * f.ladder[magnitude]
 	case magnitude == f.largestCode+1 && f.hasInfinity:
@@ -71,6 +84,8 @@ func (f *format) decode(code uint64) float64 {
 
 func (f *format) encode(v float64) uint64 {
 	switch {
+	case math.IsNaN(v) && f.fnuz:
+		return f.signBit()
 	case math.IsNaN(v):
 		return f.signBit() - 1
 	case f.width() == 64:
@@ -82,7 +97,7 @@ func (f *format) encode(v float64) uint64 {
 	if f.saturates {
 		code = min(code, f.largestCode)
 	}
-	if math.Signbit(v) {
+	if math.Signbit(v) && (code != 0 || !f.fnuz) {
 		code |= f.signBit()
 	}
 	return code

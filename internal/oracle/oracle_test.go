@@ -36,6 +36,10 @@ func TestKnownResults(t *testing.T) {
 		{"E4M3 saturates", reduce.Float8E4M3, reduce.Sum, []uint64{0xfe, 0xfe}, 0xfe},
 		{"E4M3 1.5 * 2", reduce.Float8E4M3, reduce.Prod, []uint64{0x3c, 0x40}, 0x44},
 		{"E5M2 infinity saturates", reduce.Float8E5M2, reduce.Max, []uint64{0x7c}, 0x7b},
+		{"FNUZ 1.5 * 2", reduce.Float8E4M3FNUZ, reduce.Prod, []uint64{0x44, 0x48}, 0x4c},
+		{"FNUZ saturates", reduce.Float8E5M2FNUZ, reduce.Sum, []uint64{0xff, 0xff}, 0xff},
+		{"FNUZ underflow loses the sign", reduce.Float8E4M3FNUZ, reduce.Prod, []uint64{0x81, 0x01}, 0},
+		{"FNUZ NaN", reduce.Float8E5M2FNUZ, reduce.Sum, []uint64{0x40, 0x80}, 0x80},
 		{"opposite infinities", reduce.Float8E5M2, reduce.Sum, []uint64{0x7c, 0xfc}, 0x7f},
 		{"a lone NaN turns canonical", reduce.Float32, reduce.Sum, []uint64{0xff800001}, 0x7fffffff},
 		{"max ignores NaN", reduce.BFloat16, reduce.Max, []uint64{0x7fc1, 0xbf80, 0xffff}, 0xbf80},
@@ -99,7 +103,7 @@ func TestWildReachesEveryKindOfFloat(t *testing.T) {
 	rng := rand.New(rand.NewPCG(3, 4))
 	for typ := reduce.Float16; typ < reduce.NumTypes; typ++ {
 		f := formats[typ]
-		seen := map[string]bool{"infinity": !f.hasInfinity, "NaN": false, "-0": false, "denormal": false, "largest": false}
+		seen := map[string]bool{"infinity": !f.hasInfinity, "NaN": false, "-0": f.fnuz, "denormal": false, "largest": false}
 		for range 20 {
 			buffer := Wild(rng, typ, 500)
 			for i := range 500 {

@@ -43,7 +43,7 @@ func awkwardFloat(rng *rand.Rand, f *format) uint64 {
 	return randomSign(rng, f) | pick(rng,
 		0, 0, 1, rng.Uint64N(smallestNormal), smallestNormal-1, smallestNormal,
 		f.largestCode, f.largestCode-rng.Uint64N(smallestNormal),
-		firstNotFinite, firstNotFinite+rng.Uint64N(f.signBit()-firstNotFinite),
+		firstNotFinite, firstNotFinite+rng.Uint64N(max(1, f.signBit()-firstNotFinite)),
 		rng.Uint64N(f.signBit()), rng.Uint64N(f.signBit()))
 }
 

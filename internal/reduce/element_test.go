@@ -33,6 +33,11 @@ func TestEncodeAndDecodeKnownValues(t *testing.T) {
 		{reduce.BFloat16, 1e-300, 0, 0},
 		{reduce.Float8E4M3, 1000, 0x7e, 448},
 		{reduce.Float8E4M3, 0x1p-9, 1, 0x1p-9},
+		{reduce.Float8E4M3FNUZ, 1000, 0x7f, 240},
+		{reduce.Float8E4M3FNUZ, 0x1p-10, 1, 0x1p-10},
+		{reduce.Float8E4M3FNUZ, -0x1p-12, 0, 0},
+		{reduce.Float8E5M2FNUZ, math.Inf(-1), 0xff, -57344},
+		{reduce.Float8E5M2FNUZ, 0x1p-17, 1, 0x1p-17},
 		{reduce.Float8E5M2, math.Inf(-1), 0xfb, -57344},
 	} {
 		var element [8]byte

@@ -10,7 +10,9 @@ import (
 	"github.com/shoal/shoal/internal/reduce"
 )
 
-var smallFloats = []reduce.Type{reduce.Float16, reduce.BFloat16, reduce.Float8E4M3, reduce.Float8E5M2}
+var smallFloats = []reduce.Type{
+	reduce.Float16, reduce.BFloat16, reduce.Float8E4M3, reduce.Float8E5M2, reduce.Float8E4M3FNUZ, reduce.Float8E5M2FNUZ,
+}
 
 // codes returns 65536 elements of an 8- or 16-bit type: the low bits of code(0), code(1) and so on.
 func codes(typ reduce.Type, code func(i int) int) (buffer []byte) {
@@ -44,7 +46,7 @@ func TestEveryCodeSurvivesWideningAndNarrowing(t *testing.T) {
 }
 
 func TestEveryPairOfFloat8Codes(t *testing.T) {
-	for _, typ := range []reduce.Type{reduce.Float8E4M3, reduce.Float8E5M2} {
+	for _, typ := range smallFloats[2:] {
 		a, b := codes(typ, func(i int) int { return i }), codes(typ, func(i int) int { return i >> 8 })
 		for op := range reduce.Avg + 1 {
 			expectAtEveryLevel(t, "pairs", typ, op, a, b)

@@ -22,6 +22,9 @@ var kernels = func() (table [NumTypes][NumOps]Kernel) {
 }()
 
 func newKernel(t Type, op Op, l level) Kernel {
+	if t.IsFNUZ() {
+		l = portable // these are a GPU's types, so they have no assembly
+	}
 	if op == Avg {
 		return Kernel{typ: t, op: Sum, average: true, level: l}
 	}

@@ -116,7 +116,7 @@ func TestAverageHonoursItsDivisor(t *testing.T) {
 
 			// The oracle divides by the number of inputs, so it gets extra ones that change no sum: 0, or -0.0.
 			zeros := make([]byte, len(got))
-			for i := 0; typ.IsFloat() && i < count; i++ {
+			for i := 0; typ.IsFloat() && !typ.IsFNUZ() && i < count; i++ {
 				zeros[(i+1)*typ.Size()-1] = 0x80
 			}
 			for _, divisor := range []int{3, 100, 300} {

@@ -25,7 +25,25 @@ var (
 	float16Format = smallFloat{width: 16, mantissaBits: 10, bias: 15, ceiling: math.Float32bits(65536)}
 	e4m3Format    = smallFloat{width: 8, mantissaBits: 3, bias: 7, ceiling: math.Float32bits(448)}
 	e5m2Format    = smallFloat{width: 8, mantissaBits: 2, bias: 15, ceiling: math.Float32bits(57344)}
+
+	e4m3FNUZFormat = smallFloat{width: 8, mantissaBits: 3, bias: 8, ceiling: math.Float32bits(240)}
+	e5m2FNUZFormat = smallFloat{width: 8, mantissaBits: 2, bias: 16, ceiling: math.Float32bits(57344)}
 )
+
+const fnuzNaN = 0x80
+
+var e4m3FNUZValues, e5m2FNUZValues = fnuzValues(e4m3FNUZFormat), fnuzValues(e5m2FNUZFormat)
+
+func fnuzValues(f smallFloat) (values [256]float32) {
+	for code := range uint32(128) {
+		// Moved into a float32's fields, a value is too small by the difference of the biases.
+		moved := math.Float32frombits(code << (mantissaBits32 - f.mantissaBits))
+		values[code] = float32(math.Ldexp(float64(moved), int(bias32-f.bias)))
+		values[code|0x80] = -values[code]
+	}
+	values[fnuzNaN] = float32(math.NaN())
+	return values
+}
 
 var e4m3Values, e5m2Values = func() (e4m3, e5m2 [256]float32) {
 	for code := range uint16(256) {
@@ -49,13 +67,19 @@ func widen(t Type, dst []float32, src unsafe.Pointer) {
 			dst[i] = math.Float32frombits(uint32(code) << 16)
 		}
 	case Float8E4M3:
-		for i, code := range unsafe.Slice((*uint8)(src), len(dst)) {
-			dst[i] = e4m3Values[code]
-		}
+		lookUp(&e4m3Values, dst, src)
+	case Float8E4M3FNUZ:
+		lookUp(&e4m3FNUZValues, dst, src)
+	case Float8E5M2FNUZ:
+		lookUp(&e5m2FNUZValues, dst, src)
 	default:
-		for i, code := range unsafe.Slice((*uint8)(src), len(dst)) {
-			dst[i] = e5m2Values[code]
-		}
+		lookUp(&e5m2Values, dst, src)
+	}
+}
+
+func lookUp(values *[256]float32, dst []float32, src unsafe.Pointer) {
+	for i, code := range unsafe.Slice((*uint8)(src), len(dst)) {
+		dst[i] = values[code]
 	}
 }
 
@@ -79,8 +103,23 @@ func narrow(t Type, dst unsafe.Pointer, src []float32) {
 		narrowToBFloat16(unsafe.Slice((*uint16)(dst), len(src)), src)
 	case Float8E4M3:
 		narrowTo(e4m3Format, unsafe.Slice((*uint8)(dst), len(src)), src)
+	case Float8E4M3FNUZ:
+		narrowToFNUZ(e4m3FNUZFormat, unsafe.Slice((*uint8)(dst), len(src)), src)
+	case Float8E5M2FNUZ:
+		narrowToFNUZ(e5m2FNUZFormat, unsafe.Slice((*uint8)(dst), len(src)), src)
 	default:
 		narrowTo(e5m2Format, unsafe.Slice((*uint8)(dst), len(src)), src)
+	}
+}
+
+func narrowToFNUZ(f smallFloat, dst []uint8, src []float32) {
+	narrowTo(f, dst, src)
+	for i, x := range src {
+		if isNaN(x) {
+			dst[i] = fnuzNaN
+		} else if dst[i] == fnuzNaN { // a negative zero
+			dst[i] = 0
+		}
 	}
 }
 

@@ -7,7 +7,7 @@ package reduce
 
 import "fmt"
 
-// Type is an element type. The numbers are NCCL's.
+// Type is an element type. The numbers are NCCL's, which has none for the last two.
 type Type uint8
 
 // The element types.
@@ -24,6 +24,8 @@ const (
 	BFloat16
 	Float8E4M3
 	Float8E5M2
+	Float8E4M3FNUZ
+	Float8E5M2FNUZ
 	NumTypes
 )
 
@@ -44,10 +46,10 @@ const (
 )
 
 var (
-	typeSizes = [NumTypes]uint8{1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1}
+	typeSizes = [NumTypes]uint8{1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1, 1, 1}
 	typeNames = [NumTypes]string{
 		"int8", "uint8", "int32", "uint32", "int64", "uint64",
-		"float16", "float32", "float64", "bfloat16", "f8e4m3", "f8e5m2",
+		"float16", "float32", "float64", "bfloat16", "f8e4m3", "f8e5m2", "f8e4m3fnuz", "f8e5m2fnuz",
 	}
 	opNames = [NumOps]string{"sum", "prod", "max", "min", "avg", "and", "or", "xor"}
 )
@@ -57,6 +59,9 @@ func (t Type) Size() int { return int(typeSizes[t]) }
 
 // IsFloat reports whether t is a floating-point type.
 func (t Type) IsFloat() bool { return t >= Float16 }
+
+// IsFNUZ reports whether t has no infinity, and keeps its one NaN in the place of negative zero.
+func (t Type) IsFNUZ() bool { return t == Float8E4M3FNUZ || t == Float8E5M2FNUZ }
 
 func (t Type) String() string {
 	if t < NumTypes {

@@ -19,6 +19,8 @@ func (d *device) Alloc(bytes int) (driver.Ptr, error) {
 	return p, nil
 }
 
+func (d *device) AllocScratch(bytes int) (driver.Ptr, error) { return d.Alloc(bytes) }
+
 func (d *device) Free(p driver.Ptr) error { return d.manage(d.api.memFree, p) }
 
 func (d *device) Allocation(p driver.Ptr) (base driver.Ptr, bytes int, err error) {

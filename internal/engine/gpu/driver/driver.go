@@ -30,16 +30,41 @@ type IPCHandle [64]byte
 // UUID identifies a physical device across processes.
 type UUID [16]byte
 
+// Vendor is a maker of GPUs. Kernels of different vendors cannot share memory.
+type Vendor uint8
+
+// The vendors.
+const (
+	NVIDIA Vendor = iota
+	AMD
+)
+
+func (v Vendor) String() string { return [...]string{NVIDIA: "NVIDIA", AMD: "AMD"}[v] }
+
+// Lanes returns the threads in a warp: kWarp in platform.cuh.
+func (v Vendor) Lanes() int { return [...]int{NVIDIA: 32, AMD: 64}[v] }
+
+// LineBytes returns the length of the lines that can arrive whole: kLineBytes in platform.cuh.
+func (v Vendor) LineBytes() int { return [...]int{NVIDIA: 128, AMD: 64}[v] }
+
+// VisibleDevices names the variable with which the vendor's users choose GPUs.
+func (v Vendor) VisibleDevices() string {
+	return [...]string{NVIDIA: "CUDA_VISIBLE_DEVICES", AMD: "HIP_VISIBLE_DEVICES"}[v]
+}
+
 // Info describes a device.
 type Info struct {
+	Vendor     Vendor
 	Name       string
 	UUID       UUID
-	Target     string // what the compiler builds for, such as sm_90
+	Target     string // what the compiler builds for, such as sm_90 or gfx942:sramecc+:xnack-
 	Processors int    // multiprocessors or compute units
 	Threads    int    // per block, for Shoal's kernels
 	BusID      string // on PCI, such as 0000:1b:00.0
 	// TimeSliced says that the kernels of different processes take turns, instead of running side by side.
 	TimeSliced bool
+	// FNUZ says that the device's own 8-bit floats are the FNUZ ones. Every device reduces both kinds.
+	FNUZ bool
 }
 
 // Memory is a kind of memory. Kernels can use all but the first.
@@ -104,6 +129,8 @@ type Device interface {
 
 	// Alloc returns uninitialised memory, aligned to 256 bytes, that Export accepts.
 	Alloc(bytes int) (Ptr, error)
+	// AllocScratch is Alloc for memory that running kernels of several devices poll and write.
+	AllocScratch(bytes int) (Ptr, error)
 	// Free may wait for every running kernel of the device.
 	Free(p Ptr) error
 	// Allocation returns the allocation that holds p, or an error if p is not device memory.

@@ -32,6 +32,8 @@ func (d *device) own(base driver.Ptr) (*allocation, error) {
 }
 
 // Free always waits for the device, so that a caller who cannot afford that finds out.
+func (d *device) AllocScratch(bytes int) (driver.Ptr, error) { return d.Alloc(bytes) }
+
 func (d *device) Free(p driver.Ptr) error {
 	return d.emulator.locked(func() error {
 		if err := d.drain(); err != nil {

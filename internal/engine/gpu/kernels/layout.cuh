@@ -23,7 +23,9 @@ enum Type : u32 {
   kFloat64,
   kBFloat16,
   kFloat8E4M3,
-  kFloat8E5M2
+  kFloat8E5M2,
+  kFloat8E4M3FNUZ,
+  kFloat8E5M2FNUZ
 };
 enum Op : u32 { kSum, kProd, kMax, kMin, kAvg, kAnd, kOr, kXor };
 enum Place : u32 { kInput, kOutput, kScratch, kWire };
