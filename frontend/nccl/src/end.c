@@ -1,0 +1,71 @@
+// Ending communicators, gently or at once.
+#include <stdlib.h>
+
+#include "group.h"
+
+static ncclResult_t submit(ncclComm_t comm, ncclResult_t (*run)(job*), int kind) {
+  job* j = malloc(sizeof *j);
+  if (!j) return out_of_memory();
+  *j = (job){.run = run, .comm = comm, .kind = kind};
+  return submit_job(j);
+}
+
+// It waits for no other rank: PyTorch finalizes its communicators one by one, in an order that ranks need not share.
+static ncclResult_t run_finalize(job* j) {
+  ncclResult_t result = CORE(close, j->comm->handle);
+  j->comm->handle = 0;
+  return result;
+}
+
+static ncclResult_t finalize(ncclComm_t comm) {
+  TRY(check_comm(comm, WORKING | SUSPENDED));
+  TRY(check_health(comm));
+  if (!change_state(comm, WORKING | SUSPENDED, FINALIZED)) return check_comm(comm, WORKING);
+  return submit(comm, run_finalize, FINALIZING);
+}
+
+EXPORT(ncclResult_t, ncclCommFinalize, ncclComm_t comm) { return comm ? note_in_group(finalize(comm)) : ncclSuccess; }
+
+static ncclResult_t run_free(job* j) { return free_comm(j->comm); }
+
+static ncclResult_t destroy(ncclComm_t comm) {
+  TRY(check_comm(comm, ALIVE));
+  if (comm->state == STARTING) TRY(check_comm(comm, STARTED | FAILED));
+  if (!change_state(comm, ALIVE, ENDING)) return check_comm(comm, ALIVE);
+  return submit(comm, run_free, FREEING);
+}
+
+EXPORT(ncclResult_t, ncclCommDestroy, ncclComm_t comm) { return comm ? note_in_group(destroy(comm)) : ncclSuccess; }
+
+// The core's abort fails every rank. Many programs abort as their way to exit, so a rank with nothing under way spares
+// the peers that are still finishing. One that needs it later learns that it has left.
+static void interrupt(ncclComm_t comm) {
+  shoal_error ignored;  // it has not started, or is closed
+  int idle;
+  if (core->idle(comm->handle, &idle, &ignored) == SHOAL_OK && !idle) core->abort(comm->handle, &ignored);
+}
+
+void revoke_comm(ncclComm_t comm) {
+  change_state(comm, WORKING | SUSPENDED, REVOKED);
+  interrupt(comm);
+}
+
+EXPORT(ncclResult_t, ncclCommRevoke, ncclComm_t comm, int flags) {
+  if (!comm) return ncclSuccess;
+  TRY(check_comm(comm, WORKING | SUSPENDED));
+  if (flags != NCCL_REVOKE_DEFAULT)
+    return fail(ncclInvalidArgument, "the flags are %d; pass NCCL_REVOKE_DEFAULT", flags);
+  revoke_comm(comm);
+  return ncclSuccess;
+}
+
+// In a group the freeing waits for the end, when the kernels of all its aborted communicators are on their way out.
+static ncclResult_t abort_comm(ncclComm_t comm) {
+  TRY(check_comm(comm, ALIVE | ENDING));
+  bool first = change_state(comm, ALIVE, ENDING);  // or else it hurries another thread's ncclCommDestroy
+  cancel_jobs(comm);
+  interrupt(comm);
+  return first ? submit(comm, run_free, FREEING) : ncclSuccess;
+}
+
+EXPORT(ncclResult_t, ncclCommAbort, ncclComm_t comm) { return comm ? note_in_group(abort_comm(comm)) : ncclSuccess; }

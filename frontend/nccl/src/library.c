@@ -1,0 +1,150 @@
+// The state of the process: its core, and its last error.
+#include "library.h"
+
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+const shoal_core* _Atomic core;
+bool forked;
+
+static atomic_bool loading;
+static pthread_mutex_t error_lock = PTHREAD_MUTEX_INITIALIZER;
+static shoal_error last_error;
+static _Thread_local shoal_error own_error;
+
+static void lock_error(void) { pthread_mutex_lock(&error_lock); }
+
+static void unlock_error(void) { pthread_mutex_unlock(&error_lock); }
+
+static void enter_child(void) {
+  forked = loading;
+  unlock_error();
+}
+
+__attribute__((constructor)) static void watch_for_forks(void) {
+  pthread_atfork(lock_error, unlock_error, enter_child);
+}
+
+ncclResult_t refuse_forked(void) {
+  return recall(ncclInvalidUsage,
+                "this process was forked from one that had already used NCCL, and cannot use it; fork before the "
+                "first ID, communicator or ncclMemAlloc, or start processes afresh (in Python, with the spawn method)");
+}
+
+ncclResult_t load_core(void) {
+  if (forked) return refuse_forked();
+  if (core) return ncclSuccess;
+  loading = true;
+  shoal_error error;
+  const shoal_core* loaded = shoal_load_core(&error);
+  if (!loaded) {
+    fprintf(stderr, "shoal: %s\n", error.message);  // the log is in the core
+    return recall(ncclSystemError, error.message);
+  }
+  core = loaded;
+  return ncclSuccess;
+}
+
+// Reports whether the text differs from the one before.
+static bool remember(const char* text) {
+  snprintf(own_error.message, sizeof own_error.message, "%s", text);
+  lock_error();
+  bool fresh = strcmp(last_error.message, text) != 0;
+  last_error = own_error;
+  unlock_error();
+  return fresh;
+}
+
+const char* thread_error(void) { return own_error.message; }
+
+static void write_log(int level, const char* subsystem, const char* text) {
+  shoal_error ignored;
+  if (core && !forked) core->log(level, subsystem, text, &ignored);
+}
+
+ncclResult_t recall(ncclResult_t result, const char* text) {
+  remember(text);
+  return result;
+}
+
+ncclResult_t fail(ncclResult_t result, const char* format, ...) {
+  shoal_error error;
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(error.message, sizeof error.message, format, arguments);
+  va_end(arguments);
+  if (remember(error.message)) write_log(SHOAL_LOG_WARN, "INIT", error.message);
+  return result;
+}
+
+ncclResult_t fail_with(int status, const shoal_error* error) { return fail(result_of(status), "%s", error->message); }
+
+ncclResult_t out_of_memory(void) { return fail(ncclSystemError, "the process is out of host memory"); }
+
+void inform(const char* subsystem, const char* format, ...) {
+  shoal_error note;
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(note.message, sizeof note.message, format, arguments);
+  va_end(arguments);
+  write_log(SHOAL_LOG_INFO, subsystem, note.message);
+}
+
+ncclResult_t result_of(int status) {
+  switch (status) {
+    case SHOAL_OK:
+      return ncclSuccess;
+    case SHOAL_INVALID:
+      return ncclInvalidArgument;
+    case SHOAL_CLOSED:
+    case SHOAL_MISMATCH:
+    case SHOAL_FORKED:
+      return ncclInvalidUsage;
+    case SHOAL_RANK_LOST:
+    case SHOAL_ABORTED:
+    case SHOAL_TIMEOUT:  // ncclTimeout is newer than the version that we report, and CuPy does not know it
+      return ncclRemoteError;
+    case SHOAL_DEVICE:
+      return ncclUnhandledCudaError;
+    default:
+      return ncclSystemError;
+  }
+}
+
+EXPORT(ncclResult_t, ncclGetVersion, int* version) {
+  TRY(check_pointer(version, "the version"));
+  *version = NCCL_VERSION_CODE;
+  return ncclSuccess;
+}
+
+// Some programs match the first words, which are NCCL's.
+EXPORT(const char*, ncclGetErrorString, ncclResult_t result) {
+  static const char* const texts[ncclNumResults] = {
+      [ncclSuccess] = "no error",
+      [ncclUnhandledCudaError] = "unhandled cuda error (ncclGetLastError has the details)",
+      [ncclSystemError] = "unhandled system error (ncclGetLastError has the details)",
+      [ncclInternalError] = "internal error (ncclGetLastError has the details)",
+      [ncclInvalidArgument] = "invalid argument (ncclGetLastError has the details)",
+      [ncclInvalidUsage] = "invalid usage (ncclGetLastError has the details)",
+      [ncclRemoteError] = "remote process exited, aborted or timed out (ncclGetLastError names it)",
+      [ncclInProgress] = "NCCL operation in progress",
+      [ncclTimeout] = "timeout",
+  };
+  return (unsigned)result < ncclNumResults ? texts[result] : "unknown result code";
+}
+
+EXPORT(const char*, ncclGetLastError, ncclComm_t comm) {
+  (void)comm;
+  static _Thread_local shoal_error copy;  // which no other thread's error overwrites while it is read
+  lock_error();
+  copy = last_error;
+  unlock_error();
+  return copy.message;
+}
+
+// There is nothing to reset: each new communicator reads the environment.
+EXPORT(void, ncclResetDebugInit, void) {}
+
+__attribute__((visibility("default"))) void ncclResetDebugInitInternal(void) {}

@@ -1,0 +1,158 @@
+// Allocation, registration, windows, and what a communicator holds.
+#include <stdlib.h>
+
+#include "group.h"
+
+EXPORT(ncclResult_t, ncclMemAlloc, void** address, size_t bytes) {
+  TRY(check_pointer(address, "the address"));
+  *address = NULL;
+  TRY(load_core());
+  if (bytes == 0) return ncclSuccess;
+  int device;
+  TRY(CORE(current_device, &device));
+  return CORE(memory_alloc, device, bytes, address);
+}
+
+EXPORT(ncclResult_t, ncclMemFree, void* address) {
+  if (!address) return ncclSuccess;
+  TRY(load_core());
+  return CORE(memory_free, address);
+}
+
+static ncclResult_t add(ncclComm_t comm, void* address, size_t bytes, bool is_window, registration** added) {
+  TRY(check_comm(comm, WORKING | SUSPENDED));
+  if (!address || bytes == 0) {
+    return fail(ncclInvalidArgument, "cannot register %zu bytes at %p; pass a buffer and its size", bytes, address);
+  }
+  registration* r = malloc(sizeof *r);
+  if (!r) return out_of_memory();
+  pthread_mutex_lock(&comm->lock);
+  *r = (registration){.next = comm->registrations, .address = address, .is_window = is_window};
+  *added = comm->registrations = r;
+  pthread_mutex_unlock(&comm->lock);
+  return ncclSuccess;
+}
+
+// The caller holds the lock. Handles are only compared, so a stale one does no harm.
+static registration** find(ncclComm_t comm, const void* handle, bool is_window) {
+  registration** link = &comm->registrations;
+  while (*link && (*link != handle || (*link)->is_window != is_window)) link = &(*link)->next;
+  return link;
+}
+
+static ncclResult_t refuse_unknown(const void* handle) {
+  return fail(ncclInvalidUsage, "%p is not registered with the communicator; pass what registering gave", handle);
+}
+
+static ncclResult_t deregister(ncclComm_t comm, void* handle, bool is_window) {
+  TRY(check_comm(comm, ALIVE));
+  if (!handle) return ncclSuccess;
+  pthread_mutex_lock(&comm->lock);
+  registration **link = find(comm, handle, is_window), *r = *link;
+  if (r) *link = r->next;
+  pthread_mutex_unlock(&comm->lock);
+  if (!r) return refuse_unknown(handle);
+  shoal_error ignored;  // a communicator that has failed or is finalized takes its windows with it
+  if (r->direct) core->close_window(comm->handle, r->address, &ignored);
+  free(r);
+  return ncclSuccess;
+}
+
+// Only a window lets peers reach a buffer, since opening one takes all ranks. So this just keeps the books.
+EXPORT(ncclResult_t, ncclCommRegister, const ncclComm_t comm, void* address, size_t bytes, void** handle) {
+  TRY(check_pointer(handle, "the handle"));
+  *handle = NULL;
+  return bytes == 0 ? check_comm(comm, WORKING | SUSPENDED) : add(comm, address, bytes, false, (registration**)handle);
+}
+
+EXPORT(ncclResult_t, ncclCommDeregister, const ncclComm_t comm, void* handle) {
+  return deregister(comm, handle, false);
+}
+
+typedef struct {
+  job job;
+  const registration* window;
+  void* address;
+  size_t bytes;
+} opening;
+
+// Calls work on any memory, so a window that the ranks cannot open is no error while the communicator is sound.
+static ncclResult_t run_open(job* j) {
+  const opening* o = (opening*)j;
+  shoal_error why;
+  int status = core->open_window(j->comm->handle, o->address, o->bytes, &j->wait, &why);
+  if (status != SHOAL_OK && status != SHOAL_INVALID && status != SHOAL_DEVICE) return fail_with(status, &why);
+  if (status != SHOAL_OK) {
+    TRY(check_health(j->comm));
+    inform("REG", "The window at %p gives no direct access, so calls on it are staged: %s", o->address, why.message);
+    return ncclSuccess;
+  }
+  pthread_mutex_lock(&j->comm->lock);
+  registration* window = *find(j->comm, o->window, true);
+  if (window) window->direct = true;
+  pthread_mutex_unlock(&j->comm->lock);
+  return window ? ncclSuccess : CORE(close_window, j->comm->handle, o->address);
+}
+
+static ncclResult_t open_window(ncclComm_t comm, void* address, size_t bytes, ncclWindow_t* handle) {
+  TRY(check_pointer(handle, "the window"));
+  *handle = NULL;
+  registration* window;
+  TRY(add(comm, address, bytes, true, &window));
+  opening* o = malloc(sizeof *o);
+  if (!o) return out_of_memory();
+  *o = (opening){{.run = run_open, .comm = comm}, window, address, bytes};
+  *handle = (ncclWindow_t)window;
+  return submit_job(&o->job);
+}
+
+// Every window is ordered strictly, and none need be symmetric, so the flags change nothing.
+EXPORT(ncclResult_t, ncclCommWindowRegister, ncclComm_t comm, void* address, size_t bytes, ncclWindow_t* window,
+       int flags) {
+  (void)flags;
+  return note_in_group(open_window(comm, address, bytes, window));
+}
+
+EXPORT(ncclResult_t, ncclCommWindowDeregister, ncclComm_t comm, ncclWindow_t window) {
+  return deregister(comm, window, true);
+}
+
+EXPORT(ncclResult_t, ncclWinGetUserPtr, ncclComm_t comm, ncclWindow_t window, void** address) {
+  TRY(check_comm(comm, STARTED));
+  TRY(check_pointer(address, "the address"));
+  pthread_mutex_lock(&comm->lock);
+  const registration* r = *find(comm, window, true);
+  *address = r ? r->address : NULL;
+  pthread_mutex_unlock(&comm->lock);
+  return r ? ncclSuccess : refuse_unknown(window);
+}
+
+// A communicator's one pool is small and holds its protocol's state, so none of it counts as suspendable.
+EXPORT(ncclResult_t, ncclCommSuspend, ncclComm_t comm, int flags) {
+  TRY(check_comm(comm, WORKING));
+  if (flags & NCCL_SUSPEND_MEM) change_state(comm, WORKING, SUSPENDED);
+  return ncclSuccess;
+}
+
+EXPORT(ncclResult_t, ncclCommResume, ncclComm_t comm) {
+  TRY(check_comm(comm, WORKING | SUSPENDED));
+  if (change_state(comm, SUSPENDED, WORKING)) return ncclSuccess;
+  return fail(ncclInvalidUsage, "the communicator is not suspended; resume it only after ncclCommSuspend");
+}
+
+EXPORT(ncclResult_t, ncclCommMemStats, ncclComm_t comm, ncclCommMemStat_t stat, uint64_t* value) {
+  TRY(check_comm(comm, WORKING | SUSPENDED | REVOKED));
+  TRY(check_pointer(value, "the value"));
+  switch (stat) {
+    case ncclStatGpuMemSuspend:
+      *value = 0;
+      return ncclSuccess;
+    case ncclStatGpuMemSuspended:
+      *value = comm->state == SUSPENDED;
+      return ncclSuccess;
+    case ncclStatGpuMemPersist:
+    case ncclStatGpuMemTotal:
+      return CORE(scratch_bytes, comm->handle, value);
+  }
+  return fail(ncclInvalidArgument, "there is no statistic %d; pass one of ncclCommMemStat_t", (int)stat);
+}

@@ -1,0 +1,61 @@
+// The functions of nccl.h and rccl.h that Shoal does not offer. Each says so, and what to use instead.
+#include "group.h"
+
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+
+static ncclResult_t refuse(const char* function, const char* advice) {
+  return fail(ncclInvalidUsage, "Shoal does not offer %s; %s", function, advice);
+}
+
+// One that could have been part of a group fails the group.
+#define CALL_NOT_OFFERED(name, advice, ...) \
+  EXPORT(ncclResult_t, name, __VA_ARGS__) { return note_in_group(refuse(#name, advice)); }
+#define NOT_OFFERED(name, advice, ...) \
+  EXPORT(ncclResult_t, name, __VA_ARGS__) { return refuse(#name, advice); }
+
+#define ONE_SIDED "it has no one-sided operations, so use ncclSend and ncclRecv"
+CALL_NOT_OFFERED(ncclPutSignal, ONE_SIDED, const void* src, size_t count, ncclDataType_t type, int peer,
+                 ncclWindow_t window, size_t offset, int signal, int context, unsigned flags, ncclComm_t comm,
+                 shoalStream_t stream)
+CALL_NOT_OFFERED(ncclSignal, ONE_SIDED, int peer, int signal, int context, unsigned flags, ncclComm_t comm,
+                 shoalStream_t stream)
+CALL_NOT_OFFERED(ncclWaitSignal, ONE_SIDED, int count, ncclWaitSignalDesc_t* signals, ncclComm_t comm,
+                 shoalStream_t stream)
+
+#define PARAMETERS "it has its own settings, which NCCL_DEBUG=INFO shows"
+NOT_OFFERED(ncclParamBind, PARAMETERS, ncclParamHandle_t* handle, const char* key)
+NOT_OFFERED(ncclParamGetI8, PARAMETERS, ncclParamHandle_t handle, int8_t* value)
+NOT_OFFERED(ncclParamGetI16, PARAMETERS, ncclParamHandle_t handle, int16_t* value)
+NOT_OFFERED(ncclParamGetI32, PARAMETERS, ncclParamHandle_t handle, int32_t* value)
+NOT_OFFERED(ncclParamGetI64, PARAMETERS, ncclParamHandle_t handle, int64_t* value)
+NOT_OFFERED(ncclParamGetU8, PARAMETERS, ncclParamHandle_t handle, uint8_t* value)
+NOT_OFFERED(ncclParamGetU16, PARAMETERS, ncclParamHandle_t handle, uint16_t* value)
+NOT_OFFERED(ncclParamGetU32, PARAMETERS, ncclParamHandle_t handle, uint32_t* value)
+NOT_OFFERED(ncclParamGetU64, PARAMETERS, ncclParamHandle_t handle, uint64_t* value)
+NOT_OFFERED(ncclParamGetStr, PARAMETERS, ncclParamHandle_t handle, const char** value)
+NOT_OFFERED(ncclParamGet, PARAMETERS, ncclParamHandle_t handle, void* value, int room, int* length)
+NOT_OFFERED(ncclParamGetParameter, PARAMETERS, const char* key, const char** value, int* length)
+NOT_OFFERED(ncclParamGetAllParameterKeys, PARAMETERS, const char*** keys, int* count)
+
+EXPORT(void, ncclParamDumpAll, void) { refuse("ncclParamDumpAll", PARAMETERS); }
+
+#define MSCCL "name the file in MSCCL_XML_FILES, and ordinary calls will use it"
+NOT_OFFERED(mscclLoadAlgo, MSCCL, const char* path, mscclAlgoHandle_t* algorithm, int rank)
+NOT_OFFERED(mscclUnloadAlgo, MSCCL, mscclAlgoHandle_t algorithm)
+CALL_NOT_OFFERED(mscclRunAlgo, MSCCL, const void* src, const size_t src_counts[], const size_t src_offsets[], void* dst,
+                 const size_t dst_counts[], const size_t dst_offsets[], size_t count, ncclDataType_t type, int root,
+                 int peer, ncclRedOp_t op, mscclAlgoHandle_t algorithm, ncclComm_t comm, shoalStream_t stream)
+
+EXPORT(ncclResult_t, ncclAllReduceWithBias, const void* src, void* dst, size_t count, ncclDataType_t type,
+       ncclRedOp_t op, ncclComm_t comm, shoalStream_t stream, const void* bias) {
+  if (!bias) return pncclAllReduce(src, dst, count, type, op, comm, stream);
+  return note_in_group(refuse("ncclAllReduceWithBias", "call ncclAllReduce, and then add the bias"));
+}
+
+EXPORT(ncclResult_t, ncclSetEncryption, const ncclEncryptionConfig_t* given) {
+  ncclEncryptionConfig_t config = NCCL_ENCRYPTION_CONFIG_INITIALIZER;
+  TRY(check_pointer(given, "the config"));
+  TRY(read_versioned(&config, sizeof config, given, NCCL_API_MAGIC, "NCCL_ENCRYPTION_CONFIG_INITIALIZER"));
+  if (config.mode == NCCL_ENCRYPTION_MODE_NONE) return ncclSuccess;
+  return refuse("ncclSetEncryption", "ranks prove who they are, but only the network can encrypt their traffic");
+}
