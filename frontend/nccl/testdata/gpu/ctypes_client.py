@@ -1,0 +1,189 @@
+"""Uses the library by ctypes, as inference servers do. Usage: ctypes_client.py LIBRARY [CHECK...]"""
+
+import ctypes
+import sys
+import threading
+from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_void_p
+
+import driver
+import numpy as np
+from numpy.testing import assert_array_equal
+from ranks import launch, uses_shoal
+
+FLOAT32, SUM, SYMMETRIC, SCALAR_ON_DEVICE = 7, 0, 1, 0
+
+
+class UniqueId(ctypes.Structure):
+    _fields_ = (("internal", ctypes.c_byte * 128),)
+
+
+BUFFERS, TAIL = [c_void_p, c_void_p, c_size_t, c_int], [c_void_p, c_void_p]
+# With ncclGetErrorString, these are the 16 that vLLM binds.
+SERVER_FUNCTIONS = {
+    "GetVersion": [POINTER(c_int)],
+    "GetUniqueId": [POINTER(UniqueId)],
+    "CommInitRank": [POINTER(c_void_p), c_int, UniqueId, c_int],
+    "CommDestroy": [c_void_p],
+    "AllReduce": [*BUFFERS, c_int, *TAIL],
+    "Reduce": [*BUFFERS, c_int, c_int, *TAIL],
+    "AllGather": [*BUFFERS, *TAIL],
+    "ReduceScatter": [*BUFFERS, c_int, *TAIL],
+    "Broadcast": [*BUFFERS, c_int, *TAIL],
+    "Send": [c_void_p, c_size_t, c_int, c_int, *TAIL],
+    "Recv": [c_void_p, c_size_t, c_int, c_int, *TAIL],
+    "GroupStart": [],
+    "GroupEnd": [],
+    "CommWindowRegister": [c_void_p, c_void_p, c_size_t, POINTER(c_void_p), c_int],
+    "CommWindowDeregister": [c_void_p, c_void_p],
+}
+OTHER_FUNCTIONS = {
+    "CommInitAll": [POINTER(c_void_p), c_int, POINTER(c_int)],
+    "CommAbort": [c_void_p],
+    "RedOpCreatePreMulSum": [POINTER(c_int), c_void_p, c_int, c_int, c_void_p],
+}
+
+
+class Library:
+    def __init__(self, path):
+        self._library = ctypes.CDLL(path)
+        self._library.ncclGetErrorString.restype = self._library.ncclGetLastError.restype = c_char_p
+        for name, types in (SERVER_FUNCTIONS | OTHER_FUNCTIONS).items():
+            function = getattr(self._library, "nccl" + name)
+            function.argtypes, function.errcheck = types, self._check
+            setattr(self, name, function)
+
+    def _check(self, result, function, _):
+        library = self._library
+        assert result == 0, (function.__name__, library.ncclGetErrorString(result), library.ncclGetLastError(None))
+
+
+nccl = Library(sys.argv[1])
+
+
+def join(rank, world):
+    driver.start()
+    context, comm, unique_id = driver.current_context(), c_void_p(), UniqueId()
+    if rank == 0:
+        nccl.GetUniqueId(byref(unique_id))
+    unique_id = UniqueId.from_buffer_copy(world.broadcast(bytes(unique_id) if rank == 0 else None))
+    nccl.CommInitRank(byref(comm), world.size, unique_id, rank)
+    assert uses_shoal()
+    assert driver.current_context() == context
+    return comm, driver.new_stream()
+
+
+def check_graph(rank, size, comm, stream):
+    """Captures every call at its first use, and replays them on new inputs between eager calls."""
+    part, after, before = 70_000, (rank + 1) % size, (rank - 1) % size
+    whole = part * size
+    source, summed, reduced, gathered, sent, passed = (driver.Floats(whole) for _ in range(6))
+    scattered, windows = driver.Floats(part), [c_void_p(), c_void_p()]
+    for buffer, window in zip((source, summed), windows, strict=True):
+        nccl.CommWindowRegister(comm, buffer.address, buffer.bytes, byref(window), SYMMETRIC)
+
+    def calls():
+        nccl.AllReduce(source.address, summed.address, whole, FLOAT32, SUM, comm, stream)
+        nccl.Reduce(source.address, reduced.address, whole, FLOAT32, SUM, 1, comm, stream)
+        nccl.ReduceScatter(source.address, scattered.address, part, FLOAT32, SUM, comm, stream)
+        nccl.AllGather(scattered.address, gathered.address, part, FLOAT32, comm, stream)
+        nccl.Broadcast(source.address, sent.address, whole, FLOAT32, 1, comm, stream)
+        nccl.GroupStart()
+        nccl.Send(source.address, whole, FLOAT32, after, comm, stream)
+        nccl.Recv(passed.address, whole, FLOAT32, before, comm, stream)
+        nccl.GroupEnd()
+
+    replay = driver.capture(stream, calls)
+    for turn, run in enumerate((replay, replay, calls, replay)):
+        inputs = [np.arange(whole) % 1000 + 7 * turn + r for r in range(size)]
+        source.write(inputs[rank])
+        run()
+        driver.synchronize(stream)
+        for buffer in (summed, gathered, *([reduced] if rank == 1 else [])):
+            assert_array_equal(buffer.read(), sum(inputs))
+        assert_array_equal(sent.read(), inputs[1])
+        assert_array_equal(passed.read(), inputs[before])
+    for window in windows:
+        nccl.CommWindowDeregister(comm, window)
+
+
+def check_order(rank, size, comm, stream, kind):
+    """The input is written on a stream that is held up, so a call that did not queue would sum zeros."""
+    source, result = driver.Floats(5000, kind).write(0), driver.Floats(5000, kind).write(0)
+    source.fill_later(0, stream)  # which loads what it needs, while it still can
+    release = driver.hold(stream)
+    source.fill_later(rank + 1, stream)
+    nccl.AllReduce(source.address, result.address, source.count, FLOAT32, SUM, comm, stream)
+    assert driver.is_busy(stream)
+    release()
+    driver.synchronize(stream)
+    assert_array_equal(result.read(), size * (size + 1) / 2, kind)
+
+
+def check_device_scalar(size, comm, stream):
+    scalar, data, op = driver.Floats(1).write(0), driver.Floats(5000).write(1), c_int()
+    nccl.RedOpCreatePreMulSum(byref(op), scalar.address, FLOAT32, SCALAR_ON_DEVICE, comm)
+    scalar.fill_later(3, stream)
+    nccl.AllReduce(data.address, data.address, data.count, FLOAT32, op, comm, stream)
+    driver.synchronize(stream)
+    assert_array_equal(data.read(), 3 * size)
+
+
+def processes(rank, world):
+    version = c_int()
+    nccl.GetVersion(byref(version))
+    assert version.value == 22809
+    comm, stream = join(rank, world)
+    check_graph(rank, world.size, comm, stream)
+    for kind in ("pinned", "managed"):
+        check_order(rank, world.size, comm, stream, kind)
+    check_device_scalar(world.size, comm, stream)
+    ordinary = np.ones(100, np.float32)
+    nccl.AllReduce(ordinary.ctypes.data, ordinary.ctypes.data, ordinary.size, FLOAT32, SUM, comm, stream)
+    assert_array_equal(ordinary, world.size)
+    nccl.CommDestroy(comm)
+
+
+def check_one_process(size):
+    comms, count = (c_void_p * size)(), 300_000
+    nccl.CommInitAll(comms, size, (c_int * size)())
+    streams, buffers = [driver.new_stream() for _ in comms], [driver.Floats(count).write(1) for _ in comms]
+
+    def all_reduce(rank):
+        address = buffers[rank].address
+        nccl.AllReduce(address, address, count, FLOAT32, SUM, comms[rank], streams[rank])
+
+    for _ in range(3):
+        nccl.GroupStart()
+        for rank in range(size):
+            all_reduce(rank)
+        nccl.GroupEnd()
+    threads = [threading.Thread(target=all_reduce, args=(rank,)) for rank in range(size)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    for stream in streams:
+        driver.synchronize(stream)
+    for buffer in buffers:
+        assert_array_equal(buffer.read(), size**4)
+
+    all_reduce(0)  # which only the abort can end
+    nccl.GroupStart()
+    for comm in comms:
+        nccl.CommAbort(comm)
+    nccl.GroupEnd()
+    driver.synchronize(streams[0])
+
+
+def one_process(_rank, _world):
+    driver.start()
+    for size in (2, 4):
+        check_one_process(size)
+
+
+CHECKS = {
+    "processes": lambda: [launch(size, processes) for size in (2, 4)],
+    "one-process": lambda: launch(1, one_process),
+}
+for check in sys.argv[2:] or CHECKS:
+    CHECKS[check]()
