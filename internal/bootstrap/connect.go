@@ -147,7 +147,7 @@ func (g *Group) unreachable(peer int, err error) error {
 }
 
 func (g *Group) connect(ctx context.Context, peer int, why purpose, tag uint64) (net.Conn, error) {
-	conn, err := socket.Dial(ctx, g.keyOf(peer), g.endpointsOf(peer))
+	conn, err := socket.Dial(ctx, g.keyOf(peer), g.nearestFirst(peer, why, g.endpointsOf(peer)))
 	if err != nil {
 		return nil, err
 	}
@@ -176,6 +176,27 @@ func (g *Group) endpointsOf(peer int) []socket.Endpoint {
 		return socket.TCP(addresses[i])
 	}
 	return socket.TCP(addresses...)
+}
+
+// Prefer has Dial try one address of each rank before the others. A zero address prefers none.
+func (g *Group) Prefer(addresses []netip.Addr) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.nearest = addresses
+}
+
+func (g *Group) nearestFirst(peer int, why purpose, endpoints []socket.Endpoint) []socket.Endpoint {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if why != forData || g.nearest == nil || g.peers[peer].Host == g.peers[g.rank].Host {
+		return endpoints
+	}
+	i := slices.IndexFunc(g.addresses[peer], func(a netip.AddrPort) bool { return a.Addr() == g.nearest[peer] })
+	if i < 0 {
+		return endpoints
+	}
+	nearest := socket.TCP(g.addresses[peer][i])
+	return append(nearest, slices.DeleteFunc(endpoints, func(e socket.Endpoint) bool { return e == nearest[0] })...)
 }
 
 // handle passes an incoming connection to its new owner.

@@ -77,7 +77,7 @@ func (r *Rank) openGPU(ctx context.Context, device *gpu.Device, all devices) (er
 	case count > 1:
 		options.PieceBytes = gpu.PortablePieceBytes(len(all))
 		frames := network.Options{Tag: gpuNetworkTag, Channels: host.Channels, MaxBytes: options.PieceBytes, Failed: r.failLink}
-		if r.gpuLinks.network, err = network.Open(ctx, r.Group, r.config, frames); err != nil {
+		if r.gpuLinks.network, err = network.Open(ctx, r.Group, r.gpuNetworkConfig(), frames); err != nil {
 			return err
 		}
 		options.Network = r.gpuLinks.network

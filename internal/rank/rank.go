@@ -37,6 +37,7 @@ type Rank struct {
 	devices   devices
 	layout    layout
 	selection selection
+	topology  topology
 	placement *plan.Placement // of the GPUs; nil if it says nothing
 	links     links
 	// gpuLinks holds the proxy's network, unless the ranks are mixed and it uses that of links.
@@ -66,7 +67,6 @@ type introduction struct {
 	Settings   []config.Value
 	Processors []int
 	Device     *driver.Info
-	Site       site
 }
 
 // Open is collective. It takes over the group, and closes it if it fails.
@@ -105,7 +105,10 @@ func (r *Rank) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	r.devices, r.mixed, r.placement = gpus, gpus.mixed(), r.place(all)
+	r.devices, r.mixed = gpus, gpus.mixed()
+	if err := r.followTopology(ctx, gpus); err != nil {
+		return err
+	}
 	if err := r.openHost(ctx, all); err != nil {
 		return err
 	}
@@ -129,7 +132,7 @@ func (r *Rank) prepare() (mine introduction, device *gpu.Device, err error) {
 		}
 		mine.Device = new(device.Info())
 	}
-	if mine.Site, err = r.locate(mine.Device); err != nil {
+	if err := r.loadTopology(mine.Device); err != nil {
 		return mine, nil, err
 	}
 	r.withdraw, err = status.Publish()
