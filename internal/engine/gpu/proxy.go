@@ -75,7 +75,7 @@ func (p *proxy) bindThread() (unbind func()) {
 	return runtime.UnlockOSThread
 }
 
-// rehearse sends frames from the mirror to the mirror. What the network sets up at its first sight of device memory
+// rehearse sends frames from the mirror to the mirror. What the network sets up at its first use of the driver
 // waits for every running kernel, and later one of those would be waiting for the proxy.
 func (p *proxy) rehearse() error {
 	defer p.bindThread()()

@@ -51,6 +51,22 @@ func Ports(cfg *config.Config) []string {
 	return choosePorts(cfg.IBHCA, ports)
 }
 
+// withoutGPUs takes the GPUs' transports out of a UCX_TLS list. With them, UCX calls the GPU's driver even for host
+// memory, and such a call can wait for the kernel that is waiting for UCX.
+func withoutGPUs(list string) string {
+	const gpus = "cuda,rocm"
+	if strings.HasPrefix(list, "^") {
+		return list + "," + gpus
+	}
+	kept := slices.DeleteFunc(strings.Split(list, ","), func(name string) bool {
+		return name == "" || strings.HasPrefix(name, "cuda") || strings.HasPrefix(name, "rocm") || name == "gdr_copy"
+	})
+	if len(kept) == 0 || slices.Contains(kept, "all") {
+		return "^" + gpus
+	}
+	return strings.Join(kept, ",")
+}
+
 // choosePorts filters names such as mlx5_0:1 by NCCL's [^][=]adapter[:port],... in which an adapter is a
 // prefix unless there is the =.
 func choosePorts(filter string, ports []string) []string {

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"sync"
@@ -94,10 +95,11 @@ func (t *Transport) openContext() error {
 	}
 	theirs := f.Word(0)
 	defer f.Call(api.configRelease, theirs)
+	maps.DeleteFunc(settings, func(name, _ string) bool { return os.Getenv("UCX_"+name) != "" })
+	if !t.Config.UCXDeviceMemory {
+		settings["TLS"] = withoutGPUs(os.Getenv("UCX_TLS"))
+	}
 	for name, value := range settings {
-		if os.Getenv("UCX_"+name) != "" {
-			continue
-		}
 		if err := t.call(api.configModify, theirs, f.CString(name), f.CString(value)).explain("set " + name + " to " + value); err != nil {
 			return err
 		}

@@ -84,3 +84,13 @@ func TestNCCLSettingsCarryOver(t *testing.T) {
 		}
 	}
 }
+
+func TestGPUTransportsAreLeftOut(t *testing.T) {
+	for list, want := range map[string]string{
+		"": "^cuda,rocm", "all": "^cuda,rocm", "^sm": "^sm,cuda,rocm", "rc,cuda_copy,gdr_copy,tcp,rocm": "rc,tcp",
+	} {
+		if got := withoutGPUs(list); got != want {
+			t.Errorf("%q became %q, want %q", list, got, want)
+		}
+	}
+}
