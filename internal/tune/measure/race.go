@@ -17,6 +17,8 @@ const (
 	// A batch of calls lasts about this long.
 	batchMicroseconds = 1000
 	maxBatchCalls     = 1000
+	// A call this long outlasts whatever the caches held.
+	longCallMicroseconds = 4000
 	// From this round on, an entrant drops out if its best time is this far above the leader's typical one.
 	firstCut = 3
 	hopeless = 1.5
@@ -34,11 +36,12 @@ type race struct {
 }
 
 type entrant struct {
-	choice rules.Choice
-	call   func() error
-	calls  int       // in a batch
-	times  []float64 // of a call on the slowest rank, for each round until it dropped out
-	out    bool
+	choice  rules.Choice
+	call    func() error
+	calls   int       // in a batch
+	warmups int       // before it, to undo what the entrant before left in the caches
+	times   []float64 // of a call on the slowest rank, for each round until it dropped out
+	out     bool
 }
 
 func (s *Session) newRace(ctx context.Context, w bench.Workload) (*race, error) {
@@ -76,38 +79,34 @@ func (s *Session) newRace(ctx context.Context, w bench.Workload) (*race, error) 
 	if len(r.entrants) == 0 {
 		return nil, fmt.Errorf("the settings allow no choice for %v: unset NCCL_ALGO and NCCL_PROTO", w.Collective)
 	}
-	return r, r.sizeBatches(ctx)
-}
-
-// sizeBatches takes two steps, because a single call's time is mostly that of starting and waiting.
-func (r *race) sizeBatches(ctx context.Context) error {
-	for range 2 {
-		times, err := r.timeAll(ctx, 0)
-		if err != nil {
-			return err
-		}
-		for i, e := range r.entrants {
-			e.resize(times[i])
-		}
+	times, err := r.timeAll(ctx, 0)
+	for i, time := range times {
+		r.entrants[i].resize(time)
 	}
-	return nil
+	return r, err
 }
 
+// resize lengthens the batches to suit a call's time. A first batch of one call overstates that time.
 func (e *entrant) resize(microseconds float64) {
 	e.calls = max(e.calls, int(min(batchMicroseconds/microseconds, maxBatchCalls)))
+	if e.warmups = 1 + e.calls/8; microseconds > longCallMicroseconds {
+		e.warmups = 0
+	}
 }
 
-// timeAll runs a batch of each entrant that is still in, starting with another in each round.
+// timeAll runs a batch of each entrant that is still in, in another order in each round.
 func (r *race) timeAll(ctx context.Context, round int) ([]float64, error) {
 	times := make([]float64, len(r.entrants))
 	for turn := range r.entrants {
+		if round%2 == 1 {
+			turn = len(r.entrants) - 1 - turn
+		}
 		i := (turn + round) % len(r.entrants)
 		e := r.entrants[i]
 		if e.out {
 			continue
 		}
-		// The untimed calls fill the caches, and undo what the entrant before left in them.
-		if err := bench.Sequence(bench.Repeat(1+e.calls/8, e.call), r.wait)(); err != nil {
+		if err := bench.Sequence(bench.Repeat(e.warmups, e.call), r.wait)(); err != nil {
 			return nil, err
 		}
 		if err := r.comm.Barrier(ctx); err != nil {
