@@ -35,6 +35,8 @@ func newRootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())
 	})
-	root.AddCommand(newRunCommand(), newBenchCommand(), newPlanCommand(), newStatusCommand())
+	root.AddCommand(
+		newRunCommand(), newBenchCommand(), newPlanCommand(), newStatusCommand(), newTuneCommand(),
+	)
 	return root
 }
