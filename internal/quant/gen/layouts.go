@@ -1,0 +1,88 @@
+package main
+
+import (
+	"math"
+
+	"github.com/mmcloughlin/avo/operand"
+)
+
+// layout moves a block between memory and the values registers. Its name is package quant's, without "as".
+type layout struct {
+	name         string
+	elementBytes int
+	read, write  func(*emitter, place)
+}
+
+func (l layout) packed() bool { return l.elementBytes == 1 }
+
+var layouts = []layout{
+	{"Float32", 4, readFloat32, writeFloat32},
+	{"Float16", 2, readFloat16, writeFloat16},
+	{"BFloat16", 2, readBFloat16, writeBFloat16},
+	{"FP8", 1, readFP8, writeFP8},
+	{"Int8", 1, readInt8, writeInt8},
+}
+
+func addToSum(e *emitter, p place) {
+	for i, v := range values {
+		e.VADDPS(p.data.Offset(4*lanes*i), v, v)
+		e.VMOVUPS(v, p.data.Offset(4*lanes*i))
+	}
+}
+
+// canonical replaces any NaN in v.
+func (e *emitter) canonical(v vector, nan uint32) {
+	const unordered = operand.U8(3)
+	e.VCMPPS(unordered, v, v, first)
+	e.VBLENDVPS(first, e.bits(nan), v, v)
+}
+
+func readFloat32(e *emitter, p place) {
+	for i, v := range values {
+		e.VMOVUPS(p.data.Offset(4*lanes*i), v)
+	}
+}
+
+func writeFloat32(e *emitter, p place) {
+	for i, v := range values {
+		e.canonical(v, math.MaxInt32)
+		e.VMOVUPS(v, p.data.Offset(4*lanes*i))
+	}
+}
+
+func readFloat16(e *emitter, p place) {
+	for i, v := range values {
+		e.VCVTPH2PS(p.data.Offset(2*lanes*i), v)
+	}
+}
+
+func writeFloat16(e *emitter, p place) {
+	const toNearest = operand.U8(0)
+	for i, v := range values {
+		e.canonical(v, math.MaxInt32)
+		e.VCVTPS2PH(toNearest, v, p.data.Offset(2*lanes*i))
+	}
+}
+
+func readBFloat16(e *emitter, p place) {
+	for i, v := range values {
+		e.VPMOVZXWD(p.data.Offset(2*lanes*i), v)
+		e.VPSLLD(operand.U8(16), v, v)
+	}
+}
+
+func writeBFloat16(e *emitter, p place) {
+	for _, v := range values {
+		e.canonical(v, 0x7fff0000) // which rounding leaves as it is
+		e.VPSRLD(operand.U8(16), v, first)
+		e.VPAND(e.bits(1), first, first)
+		e.VPADDD(e.bits(0x7fff), v, v)
+		e.VPADDD(first, v, v)
+		e.VPSRLD(operand.U8(16), v, v)
+	}
+	for i := 0; i < len(values); i += 2 {
+		e.VPACKUSDW(values[i+1], values[i], first)
+		e.VPERMQ(operand.U8(0b11_01_10_00), first, first)
+		e.VMOVDQU(first, p.data.Offset(2*lanes*i))
+	}
+}

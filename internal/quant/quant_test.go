@@ -1,0 +1,168 @@
+package quant
+
+import (
+	"bytes"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"testing"
+	"unsafe"
+
+	"pgregory.net/rapid"
+
+	"github.com/shoal/shoal/internal/reduce"
+)
+
+var (
+	formats = []Format{FP8, Int8}
+	types   = []reduce.Type{reduce.Float32, reduce.BFloat16, reduce.Float16}
+)
+
+func newCodec(f Format, t reduce.Type, set *routines) *Codec {
+	c := new(Codec)
+	c.Reset(f, t)
+	c.routines = set
+	return c
+}
+
+const guardBytes, guardByte = 64, 0xa5
+
+// guarded returns room with a guard behind it, in its capacity.
+func guarded(length int) []byte { return bytes.Repeat([]byte{guardByte}, length+guardBytes)[:length] }
+
+func start(data []byte) unsafe.Pointer { return unsafe.Pointer(unsafe.SliceData(data)) }
+
+func encoded(c *Codec, elements []byte, count int) []byte {
+	message := guarded(WireBytes(count))
+	c.Convert(Message(start(message)), Elements(start(elements)), count)
+	return message
+}
+
+// drawElements gives each block a size of its own, from zero and the denormals to NaN.
+func drawElements(rng *rand.Rand, t reduce.Type, count int) []byte {
+	data, size := guarded(count*t.Size()), 0.0
+	for i := range count {
+		if i%BlockLength == 0 {
+			size = math.Ldexp(1, []int{rng.IntN(290) - 160, rng.IntN(44) - 28}[rng.IntN(2)])
+		}
+		x := size * rng.NormFloat64()
+		switch kind := rng.IntN(400); {
+		case kind == 0:
+			x = []float64{math.NaN(), math.Inf(1), math.Inf(-1), math.MaxFloat32, -65504}[rng.IntN(5)]
+		case kind < 20:
+			x *= 0
+		case kind < 100:
+			x = math.Ldexp(x, -rng.IntN(22))
+		}
+		reduce.Encode(t, unsafe.Pointer(&data[i*t.Size()]), x)
+	}
+	return data
+}
+
+// outputs returns all that a codec makes of some terms, guards included.
+func outputs(c *Codec, inputs [][]byte, count, divisor int) (results [][]byte) {
+	terms := make([]Operand, len(inputs))
+	for i, input := range inputs {
+		message, decoded := encoded(c, input, count), guarded(len(input))
+		c.Convert(Elements(start(decoded)), Message(start(message)), count)
+		results, terms[i] = append(results, message, decoded), Message(start(message))
+	}
+	own := count % len(inputs)
+	terms[own] = Elements(start(inputs[own]))
+	message, elements := guarded(WireBytes(count)), guarded(len(inputs[0]))
+	c.Sum(Message(start(message)), terms, count, divisor)
+	c.Sum(Elements(start(elements)), terms, count, divisor)
+	return append(results, message, elements)
+}
+
+func TestSIMDAgreesWithPortable(t *testing.T) {
+	if active == &portable {
+		t.Skip("this CPU, build or SHOAL_SIMD offers no SIMD")
+	}
+	rapid.Check(t, func(t *rapid.T) {
+		count, divisor := rapid.IntRange(0, 5000).Draw(t, "count"), rapid.IntRange(0, 3).Draw(t, "divisor")
+		rng := rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), 0))
+		for _, typ := range types {
+			inputs := make([][]byte, 1+rng.IntN(4))
+			for i := range inputs {
+				inputs[i] = drawElements(rng, typ, count)
+			}
+			for _, f := range formats {
+				want := outputs(newCodec(f, typ, &portable), inputs, count, divisor)
+				for i, got := range outputs(newCodec(f, typ, active), inputs, count, divisor) {
+					if !bytes.Equal(got, want[i]) || bytes.Count(got[len(got):cap(got)], []byte{guardByte}) < guardBytes {
+						t.Fatalf("%v as %v: output %d differs, or overran", typ, f, i)
+					}
+				}
+			}
+		}
+	})
+}
+
+func TestOneRoundingKeepsItsBound(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		f, count := rapid.SampledFrom(formats).Draw(t, "format"), rapid.IntRange(1, 3000).Draw(t, "count")
+		input := drawElements(rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), 0)), reduce.Float32, count)
+		c, values, results := newCodec(f, reduce.Float32, active), unsafe.Slice((*float32)(start(input)), count), make([]float32, count)
+		c.Convert(Elements(unsafe.Pointer(&results[0])), Message(start(encoded(c, input, count))), count)
+		for i, x := range values {
+			largest, first, got := 0.0, i-i%BlockLength, float64(results[i])
+			for _, neighbour := range values[first:min(count, first+BlockLength)] {
+				largest = max(largest, math.Abs(float64(neighbour)))
+			}
+			var good bool
+			switch {
+			case !(largest <= math.MaxFloat32):
+				good = math.IsNaN(got)
+			case x == 0:
+				good = got == 0
+			case f == Int8 && largest > math.MaxFloat32/2 && math.IsInf(got, 0):
+				good = true
+			default:
+				good = math.Abs(got-float64(x)) <= f.Bound(math.Abs(float64(x)), largest, 1)
+			}
+			if !good {
+				t.Fatalf("element %d, %g beside %g, became %g", i, x, largest, got)
+			}
+		}
+	})
+}
+
+// Other versions of Shoal, and other devices, must be able to read what this one writes.
+func TestWireFormat(t *testing.T) {
+	values := []float32{3, -1.5, 0, 0x1p-12}
+	for f, want := range [][]byte{FP8: {0x78, 0xf0, 0, 0x0b, 32: 0x40, 0x3c}, Int8: {127, 0xc1, 0, 0, 32: 0xc2, 0x3c}} {
+		input := unsafe.Slice((*byte)(unsafe.Pointer(&values[0])), 4*len(values))
+		if got := encoded(newCodec(Format(f), reduce.Float32, active), input, len(values)); !bytes.Equal(got, want) {
+			t.Errorf("%v: got %x, want %x", Format(f), got, want)
+		}
+	}
+}
+
+// BenchmarkCodec counts the elements' bytes. The small size stays in the cache.
+func BenchmarkCodec(b *testing.B) {
+	for _, length := range []int{256 << 10, 64 << 20} {
+		measure := func(name string, work func()) {
+			b.Run(fmt.Sprintf("%dKiB/%s", length>>10, name), func(b *testing.B) {
+				b.SetBytes(int64(length))
+				for b.Loop() {
+					work()
+				}
+			})
+		}
+		input, output := guarded(length), guarded(length)
+		measure("memcpy", func() { copy(output, input) })
+		for _, t := range types {
+			count := length / t.Size()
+			for i := range count {
+				reduce.Encode(t, unsafe.Pointer(&input[i*t.Size()]), rand.NormFloat64())
+			}
+			for _, f := range formats {
+				c, message := newCodec(f, t, active), Message(start(guarded(WireBytes(count))))
+				c.Convert(message, Elements(start(input)), count)
+				measure(fmt.Sprintf("encode/%v/%v", t, f), func() { c.Convert(message, Elements(start(input)), count) })
+				measure(fmt.Sprintf("decode/%v/%v", t, f), func() { c.Convert(Elements(start(output)), message, count) })
+			}
+		}
+	}
+}
