@@ -17,14 +17,20 @@ import (
 type Comm struct {
 	core       *rank.Rank
 	rank, size int
+	compressor rank.Compressor
 	closed     atomic.Bool
 }
 
-func newComm(core *rank.Rank, err error) (*Comm, error) {
+func newComm(ctx context.Context, core *rank.Rank, err error) (*Comm, error) {
 	if core == nil {
 		return nil, public(err)
 	}
-	return &Comm{core: core, rank: core.Group.Rank(), size: core.Group.Size()}, nil
+	c := &Comm{core: core, rank: core.Group.Rank(), size: core.Group.Size()}
+	if c.compressor, err = core.NewCompressor(ctx); err != nil {
+		_ = c.Close() // the first error is the one that matters
+		return nil, publicUnder(ctx, err)
+	}
+	return c, nil
 }
 
 // Rank returns this rank's number, from 0.
@@ -92,7 +98,8 @@ func (c *Comm) Split(ctx context.Context, color, key int) (*Comm, error) {
 	if err := c.ready(ctx); err != nil {
 		return nil, err
 	}
-	return newComm(c.core.Split(ctx, color, key))
+	child, err := c.core.Split(ctx, color, key)
+	return newComm(ctx, child, err)
 }
 
 // Shrink makes a communicator without the excluded ranks, which need not be alive. All the others call
@@ -101,7 +108,8 @@ func (c *Comm) Shrink(ctx context.Context, excluded []int) (*Comm, error) {
 	if err := cmp.Or(c.checkOpen(), checkContext(ctx)); err != nil {
 		return nil, err
 	}
-	return newComm(c.core.Shrink(ctx, excluded))
+	child, err := c.core.Shrink(ctx, excluded)
+	return newComm(ctx, child, err)
 }
 
 // Stats describes a rank's calls, and its use of memory and of its links.

@@ -1,6 +1,9 @@
 package shoal
 
-import "github.com/shoal/shoal/internal/config"
+import (
+	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/config"
+)
 
 // Compression trades precision for fewer bytes on the links. It applies to AllReduce and ReduceScatter with
 // Sum or Avg, and to AllGather and AllToAll, on Float32, BFloat16 and Float16. Other calls, those with
@@ -36,4 +39,14 @@ func (c Compression) check() error {
 		return invalidf("unknown %v; use this package's constants", c)
 	}
 	return nil
+}
+
+func compressionOf(s *call.Shape) Compression {
+	switch s.Form {
+	case call.AsFP8:
+		return CompressFP8
+	case call.AsInt8:
+		return CompressInt8
+	}
+	return 0
 }

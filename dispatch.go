@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/plan"
 )
 
@@ -53,13 +54,14 @@ func (c *Comm) admit(ctx context.Context, r *request, s *settings, out *call.Cal
 	switch {
 	case out.IsTransfer():
 		out.Algorithm, out.Protocol = plan.DDAFlat, plan.Simple
+	case c.compressor.Choose(out, config.CompressionMode(s.compression), onDevice):
 	case onDevice:
 		err = c.core.GPURouter.Route(out)
 	default:
 		err = c.core.HostRouter.Route(out)
 	}
 	if s.choice != nil && err == nil {
-		*s.choice = Choice{Algorithm: Algorithm(out.Algorithm), Protocol: Protocol(out.Protocol)}
+		*s.choice = Choice{Algorithm: Algorithm(out.Algorithm), Protocol: Protocol(out.Protocol), Compression: compressionOf(&out.Shape)}
 	}
 	return onDevice, err
 }

@@ -132,5 +132,6 @@ func open(ctx context.Context, group *bootstrap.Group, cfg *config.Config, optio
 			ordinal = option.ordinals[group.Rank()%len(option.ordinals)]
 		}
 	}
-	return newComm(rank.Open(ctx, group, cfg, ordinal))
+	core, err := rank.Open(ctx, group, cfg, ordinal)
+	return newComm(ctx, core, err)
 }

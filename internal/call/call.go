@@ -16,7 +16,7 @@ type Call struct {
 	DeviceScalar uintptr
 	// Layout is set when the form is PerRankCounts.
 	Layout *Layout
-	// Route is nil for a send or a receive.
+	// Route is nil for a send, a receive or a compressed call.
 	Route *Route
 }
 

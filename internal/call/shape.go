@@ -17,6 +17,9 @@ type Form uint8
 const (
 	PerRankCounts Form = 1 << iota
 	PreMultiplied
+	// AsFP8 and AsInt8 say that the messages are compressed, in the order of the quant.Format constants.
+	AsFP8
+	AsInt8
 )
 
 // Shape is everything about a call that the ranks must agree on.
@@ -116,7 +119,9 @@ func (s Shape) String() string {
 	case s.Collective.Rooted():
 		details = append(details, fmt.Sprintf("root %d", s.Root))
 	}
-	if !s.IsTransfer() {
+	if s.Compressed() {
+		details = append(details, "compressed as "+s.Format().String())
+	} else if !s.IsTransfer() {
 		details = append(details, fmt.Sprintf("%v/%v", s.Algorithm, s.Protocol))
 	}
 	return fmt.Sprintf("%v(%s)", s.Collective, strings.Join(details, ", "))

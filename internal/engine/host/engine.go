@@ -56,6 +56,7 @@ type Engine struct {
 	spare       *Task
 	windows     call.Windows
 	mover       mover
+	coder       *coder   // nil until a call is compressed
 	traffic     []uint64 // bytes sent, by peer
 	// moved counts work done, which tells a waiter whether polling is paying.
 	moved uint64

@@ -29,10 +29,11 @@ type Task struct {
 	done      bool
 
 	// How the task runs, and the state of each way.
-	runner   runner
-	plan     planRun
-	exchange exchangeRun
-	transfer transferRun
+	runner     runner
+	plan       planRun
+	exchange   exchangeRun
+	transfer   transferRun
+	compressed compressedRun
 
 	// What the task last had to wait for, one entry per worker, and how far it has come.
 	obstacles [Workers]obstacle
@@ -96,6 +97,8 @@ func (e *Engine) enqueue(ctx context.Context, c *call.Call, signature uint64) *T
 	switch {
 	case c.IsTransfer():
 		q, t.runner = e.transferQueue(c.Collective, int(c.Root)), t.transfer.start(t)
+	case c.Compressed():
+		t.runner = t.compressed.start(t)
 	case e.canExchange(c):
 		t.runner = t.exchange.start(t)
 	default:

@@ -1,0 +1,47 @@
+package call
+
+import (
+	"github.com/shoal/shoal/internal/plan"
+	"github.com/shoal/shoal/internal/quant"
+	"github.com/shoal/shoal/internal/reduce"
+)
+
+// Compressible reports whether the call has a compressed form.
+func (s *Shape) Compressible() bool {
+	switch s.Collective {
+	case plan.AllReduce, plan.ReduceScatter, plan.AllGather, plan.AllToAll:
+		return s.Form == 0 && quant.AppliesTo(s.Type) && (s.Op == reduce.Sum || s.Op == reduce.Avg)
+	}
+	return false
+}
+
+// Compress gives the call its compressed form. That needs no Route: it sends as the direct algorithms do.
+func (s *Shape) Compress(format quant.Format) {
+	s.Form, s.Algorithm, s.Protocol = AsFP8<<format, plan.DDAFlat, plan.Simple
+	if s.Collective == plan.AllReduce {
+		s.Algorithm = plan.DDATree
+	}
+}
+
+// Compressed reports whether the call's messages are in a Format.
+func (s *Shape) Compressed() bool { return s.Form&(AsFP8|AsInt8) != 0 }
+
+// Format returns the format of a compressed call.
+func (s *Shape) Format() quant.Format {
+	if s.Form&AsInt8 != 0 {
+		return quant.Int8
+	}
+	return quant.FP8
+}
+
+// Share returns how many elements of a compressed call go between two ranks, and how many its larger buffer has.
+// An all-reduce's shares are whole blocks, so the last ones may be short or empty.
+func (s *Shape) Share(ranks int) (share, total int) {
+	if s.Collective == plan.AllReduce {
+		return RoundUp(CeilDiv(s.Count, ranks), quant.BlockLength), s.Count
+	}
+	return s.Count, s.Count * ranks
+}
+
+// PieceLength returns how many elements a compressed message of at most that many bytes carries.
+func PieceLength(messageBytes int) int { return messageBytes / quant.BlockBytes * quant.BlockLength }

@@ -1,0 +1,165 @@
+// The compressed collectives. Thread r of each block looks after rank r. The messages, and their order on a
+// link, are those of the host engine's compressed.go.
+//
+// A collective has up to three stages: offer each peer its share, sum this rank's share and keep or spread it, and
+// collect the peers' shares. Each works one piece behind the stage before it, and all run between two barriers.
+#pragma once
+#include "compress_blocks.cuh"
+#include "link.cuh"
+
+// compress.go declares the same.
+struct CompressArgs {
+  Collective call;
+  u64 share, total;    // in elements: of a rank's share, and of the larger buffer
+  u32 length, format;  // the elements in a piece
+  u32 offers, sums, spreads, collects;
+};
+
+struct Source {
+  const char* at;
+  bool coded;
+};
+
+// Adds sources. It sends the sum to the slots, if there are any, and keeps what their readers will get.
+struct Job {
+  const Source* sources;
+  char* const* slots;
+  char* kept;
+  u32 source_count, slot_count, count, divisor;
+};
+
+struct CompressState {
+  Session session;
+  // The sum comes first. Each rank's offer, then each peer's share to collect, follow.
+  Job jobs[2 * kMaxRanks];
+  Source terms[kMaxRanks], offered[kMaxRanks], collected[kMaxRanks];
+  char *spread_slots[kMaxRanks], *offer_slots[kMaxRanks];
+  u32 published[kMaxRanks];  // each link's messages before this round's
+};
+
+// What one stage works on in a round.
+struct Turn {
+  bool taken;
+  u64 skipped;
+
+  DEVICE Turn(const CompressArgs& args, bool has_stage, u32 turn, u32 turns)
+      : taken(has_stage && turn < turns), skipped(u64(blockIdx.x + turn * gridDim.x) * args.length) {}
+
+  DEVICE u32 count(const CompressArgs& args, u32 owner) const {
+    const u64 start = owner * args.share;
+    return taken ? within(start + skipped, args.length, smaller(start + args.share, args.total)) : 0;
+  }
+
+  // The input has a share for each rank if there are offers, and the output if there is something to collect.
+  DEVICE char* in(const CompressArgs& args, u32 place, u32 owner) const {
+    const bool all_shares = place == kInput ? args.offers : args.collects;
+    char* buffer = place == kInput ? args.call.buffer[kInput] : args.call.buffer[kOutput];
+    return buffer + ((all_shares ? owner * args.share : 0) + skipped) * type_bytes(args.call.type);
+  }
+};
+
+DEVICE const char* take_message(const Collective& call, Session& s, u32 peer) {
+  const char* data = incoming_slot(call.comm, s.links[peer], s.links[peer].received);
+  await_message(call.comm, s, peer, s.signature + call.part_bytes);
+  return data;
+}
+
+DEVICE char* take_slot(const Comm& comm, Session& s, u32 peer, u32 count) {
+  Link& link = s.links[peer];
+  if (!await_room(comm, s, peer, kDepth - 1)) return nullptr;
+  link.bytes_sent += blocks_of(count) * kBlockBytes;
+  return outgoing_slot(comm, link, link.sent++, blocks_of(count) * kBlockBytes);
+}
+
+// Fills in rank r's part of the jobs, and waits for its link. Before its first piece, a turn wraps to a huge number.
+DEVICE void prepare_jobs(const CompressArgs& args, CompressState& state, u32 round, u32 turns) {
+  const Collective& call = args.call;
+  const Comm& comm = call.comm;
+  Session& s = state.session;
+  const u32 r = threadIdx.x;
+  const Turn offer(args, args.offers, round, turns), own(args, args.sums || args.spreads, round - args.offers, turns),
+      collect(args, args.collects, round - 1 - args.sums, turns);
+  // Each rank starts with another peer, which spreads the load over the links.
+  const u32 order = r >= comm.rank ? r - comm.rank : r + comm.size - comm.rank;
+  state.offered[r] = {offer.in(args, kInput, r), false};
+  if (order == 0) {
+    state.terms[r] = {own.in(args, kInput, r), false};
+    state.jobs[0] = {args.sums ? state.terms : &state.terms[r],
+                     state.spread_slots,
+                     own.in(args, kOutput, r),
+                     args.sums ? comm.size : 1,
+                     args.spreads ? comm.size - 1 : 0,
+                     own.count(args, r),
+                     call.divisor};
+    // In an all-to-all, a rank's offer to itself goes straight to the output.
+    state.jobs[1] = {
+        &state.offered[r], nullptr, offer.in(args, kOutput, r), 1, 0, args.sums ? 0 : offer.count(args, r), 0};
+    return;
+  }
+  state.jobs[1 + order] = {&state.offered[r], &state.offer_slots[r], nullptr, 1, 1, offer.count(args, r), 0};
+  state.jobs[comm.size + order] = {&state.collected[r],    nullptr, collect.in(args, kOutput, r), 1, 0,
+                                   collect.count(args, r), 0};
+  state.published[r] = s.links[r].sent;
+  if (offer.taken) state.offer_slots[r] = take_slot(comm, s, r, offer.count(args, r));
+  if (own.taken && args.spreads) state.spread_slots[order - 1] = take_slot(comm, s, r, own.count(args, comm.rank));
+  if (own.taken && args.sums) state.terms[r] = {take_message(call, s, r), true};
+  if (collect.taken) state.collected[r] = {take_message(call, s, r), true};
+}
+
+DEVICE void do_block(const Job& job, u32 block, u32 type, u32 format) {
+  const u32 blocks = blocks_of(job.count), size = type_bytes(type), offset = block * kBlockLength * size;
+  const u32 bytes = within(block * kBlockLength, kBlockLength, job.count) * size;
+  Values values;
+  values.reset();
+#pragma unroll 1
+  for (u32 i = 0; i < job.source_count; i++) {
+    const Source source = job.sources[i];
+    if (source.coded) {
+      values.add_coded(load_coded(source.at, blocks, block), format);
+    } else {
+      values.add_elements(source.at + offset, bytes, type);
+    }
+  }
+  if (job.divisor != 0) values.divide(job.divisor);
+  if (job.slot_count != 0) {
+    const Coded coded = values.encode(format);
+#pragma unroll 1
+    for (u32 i = 0; i < job.slot_count; i++) store_coded(job.slots[i], blocks, block, coded);
+    if (job.kept == nullptr) return;
+    values.reset();
+    values.add_coded(coded, format);
+  }
+  values.store_elements(job.kept + offset, bytes, type);
+}
+
+DEVICE void run_compressed(const CompressArgs& args, CompressState& state) {
+  const Collective& call = args.call;
+  const Comm& comm = call.comm;
+  Session& s = state.session;
+  if (sync_block_any(!open_collective(call, s))) return;
+  count_call(comm, s.number);
+
+  const u32 r = threadIdx.x, turns = (call.pieces - blockIdx.x + gridDim.x - 1) / gridDim.x;
+  const bool serves = r < comm.size && r != comm.rank;
+  const u32 blocks = args.length / kBlockLength;
+#pragma unroll 1
+  for (u32 round = 0; round < turns + 1 + (args.sums && args.spreads); round++) {
+    if (r < comm.size) prepare_jobs(args, state, round, turns);
+    sync_block();
+    if (s.failed) return;
+#pragma unroll 1
+    for (u32 item = threadIdx.x; item < 2 * comm.size * blocks; item += blockDim.x) {
+      const Job& job = state.jobs[item / blocks];
+      if (item % blocks * kBlockLength < job.count) do_block(job, item % blocks, call.type, args.format);
+    }
+    sync_block();  // the round's data is complete before the headers say so
+    if (!serves) continue;
+    const Link& link = s.links[r];
+    u32 published = state.published[r];
+    if (published != link.sent) fence_release();
+    for (; published != link.sent; published++) post_header(link, published, s.signature + call.part_bytes);
+    if (round > 0) release(link, link.received);
+  }
+  record_end(comm, s.number);
+  close_links(comm, s);
+}
