@@ -21,7 +21,10 @@ func newBenchCommand() *cobra.Command {
 
 COLLECTIVE is allreduce (the default), allgather, reducescatter, broadcast, reduce, alltoall,
 gather, scatter or sendrecv. The short flags and the table are those of nccl-tests.
-The status is 1 if any element is wrong.`,
+The status is 1 if any element is wrong.
+
+Compressed calls get Gaussian inputs and report their relative L2 error. An element is then
+wrong if it breaks the error bound.`,
 		Example: `  shoal bench --ranks 4 --touch
   shoal bench allgather --device gpu -b 1K -e 512M -f 4 -d bfloat16 -G 5`,
 		Args: cobra.MaximumNArgs(1),

@@ -36,7 +36,7 @@ func TestBenchRunsEveryCollective(t *testing.T) {
 
 func TestBenchFlagsShapeTheSweep(t *testing.T) {
 	for flags, rows := range map[string]int{
-		"-b 1K -e 1K -d all -o all":       6*8 + 6*5,
+		"-b 1K -e 1K -d all -o all":       6*8 + 8*5,
 		"-b 0 -e 3K -i 1K --touch -a 3":   4,
 		"-e 64 -m 3 -c 2 -z 1":            4,
 		"-e 64 -R 2 -z 3 --ranks 1":       4,
@@ -48,6 +48,27 @@ func TestBenchFlagsShapeTheSweep(t *testing.T) {
 	}
 	if result := benchJSON(t, "-b 4K -e 4K --algo ring --proto ll").Results[0]; result.Algorithm != "ring" || result.Protocol != "ll" {
 		t.Errorf("got %+v", result)
+	}
+}
+
+func TestBenchReportsTheErrorOfCompression(t *testing.T) {
+	for flags, want := range map[string][2]float64{
+		"allreduce --compress fp8 -o avg":           {0.02, 0.04},
+		"reducescatter --compress int8 -d bfloat16": {0.002, 0.01},
+		"allgather --compress fp8 -d float16 -m 2":  {0.02, 0.03},
+		"alltoall --compress int8 -u 1":             {0.002, 0.01},
+		"allreduce --compress auto":                 {0, 0}, // in shared memory
+	} {
+		r := benchJSON(t, flags+" --ranks 3 -b 300K -e 300K").Results[0]
+		if min(r.Error, r.InPlace.Error) < want[0] || max(r.Error, r.InPlace.Error) > want[1] ||
+			(r.Compression == "") != (want[1] == 0) || !strings.Contains(flags, r.Compression) {
+			t.Errorf("%s: got %+v", flags, r)
+		}
+	}
+	t.Setenv("RCCL_LOW_PRECISION_ENABLE", "1")
+	t.Setenv("SHOAL_LOW_PRECISION_MIN_BYTES", "2K")
+	if got := runShoal(t, "bench", "-b", "1K", "-e", "2K"); got.status != 0 || strings.Count(got.stdout, "/fp8  error ") != 1 {
+		t.Errorf("got %+v", got)
 	}
 }
 
@@ -65,20 +86,22 @@ func TestBenchIsOneRankUnderALauncher(t *testing.T) {
 
 func TestBenchRefusesBadFlags(t *testing.T) {
 	wantAdvice(t, map[string]string{
-		"bench barrier":           "use allreduce",
-		"bench -b 4X":             "--minbytes",
-		"bench -b 2M -e 1M":       "swap them",
-		"bench -e 1000T":          "lower --maxbytes",
-		"bench -i 1":              "raise --stepbytes",
-		"bench allgather -e 4":    "raise --maxbytes",
-		"bench -d quad":           "bfloat16",
-		"bench -o xor":            "--datatype int32",
-		"bench --ranks 0":         "--ranks is 0",
-		"bench reduce -r 2":       "--root is 2",
-		"bench -n 0":              "--iters is 0",
-		"bench -G 1":              "--device gpu",
-		"bench --device tpu":      "cpu or gpu",
-		"bench --algo quick":      "dda-flat",
-		"bench --device gpu -z 9": "--blocking is 9",
+		"bench barrier":               "use allreduce",
+		"bench -b 4X":                 "--minbytes",
+		"bench -b 2M -e 1M":           "swap them",
+		"bench -e 1000T":              "lower --maxbytes",
+		"bench -i 1":                  "raise --stepbytes",
+		"bench allgather -e 4":        "raise --maxbytes",
+		"bench -d quad":               "bfloat16",
+		"bench -o xor":                "--datatype int32",
+		"bench --ranks 0":             "--ranks is 0",
+		"bench reduce -r 2":           "--root is 2",
+		"bench -n 0":                  "--iters is 0",
+		"bench -G 1":                  "--device gpu",
+		"bench --device tpu":          "cpu or gpu",
+		"bench --compress fp4":        "int8",
+		"bench --compress fp8 -o max": "sum or avg",
+		"bench --algo quick":          "dda-flat",
+		"bench --device gpu -z 9":     "--blocking is 9",
 	})
 }

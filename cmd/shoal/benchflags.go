@@ -7,7 +7,9 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/shoal/shoal"
 	"github.com/shoal/shoal/internal/bench"
+	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/reduce"
 )
@@ -22,6 +24,7 @@ type benchFlags struct {
 	minBytes, maxBytes, stepBytes        string
 	types, ops, root                     string
 	device, algorithm, protocol, binding string
+	compression                          string
 }
 
 func (f *benchFlags) declare(set *pflag.FlagSet) {
@@ -30,6 +33,7 @@ func (f *benchFlags) declare(set *pflag.FlagSet) {
 	set.StringVar(&f.device, "device", "cpu", "where the buffers are: cpu or gpu")
 	set.StringVar(&f.algorithm, "algo", "auto", "algorithm: auto, dda-flat, dda-tree, ring or tree")
 	set.StringVar(&f.protocol, "proto", "auto", "protocol: auto, ll, ll128 or simple")
+	set.StringVar(&f.compression, "compress", "", "send in low precision, and report the error: off, fp8, int8 or auto (default as the settings say)")
 	set.BoolVar(&f.Touch, "touch", false, "write the input before each timed call and read the output after it")
 	set.StringVar(&f.binding, "bind", "", "pin each rank to a core: core or none (default core on cpu, none on gpu)")
 	set.BoolVar(&f.json, "json", false, "print JSON instead of the table")
@@ -69,6 +73,7 @@ func (f *benchFlags) parse(args []string) (err error) {
 		parseFlag("device", f.device, &f.OnGPU, parseDevice),
 		parseFlag("algo", f.algorithm, &f.Algorithm, plan.ParseAlgorithm),
 		parseFlag("proto", f.protocol, &f.Protocol, plan.ParseProtocol),
+		parseFlag("compress", f.compression, &f.Compression, parseCompression),
 	} {
 		if err != nil {
 			return err
@@ -123,6 +128,14 @@ func parseRoot(text string) (int, error) {
 		return 0, errors.New("give a rank, or all")
 	}
 	return root, nil
+}
+
+func parseCompression(text string) (shoal.Compression, error) {
+	if text == "" {
+		return 0, nil
+	}
+	mode, err := config.ParseCompression(text)
+	return shoal.Compression(mode), err
 }
 
 func parseDevice(text string) (onGPU bool, err error) {

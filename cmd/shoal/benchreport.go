@@ -29,6 +29,8 @@ type benchResult struct {
 	Root      int    `json:"root"`
 	Algorithm string `json:"algorithm"`
 	Protocol  string `json:"protocol"`
+	// Compression is absent if the calls were exact.
+	Compression string `json:"compression,omitempty"`
 	benchTiming
 	InPlace *benchTiming `json:"in_place,omitempty"`
 }
@@ -38,6 +40,7 @@ type benchTiming struct {
 	AlgBW        float64 `json:"algbw_gbps"`
 	BusBW        float64 `json:"busbw_gbps"`
 	Wrong        int     `json:"wrong"`
+	Error        float64 `json:"relative_l2_error,omitempty"`
 }
 
 func newBenchReport(sweep *bench.Sweep) *benchReport {
@@ -57,6 +60,9 @@ func (r *benchReport) add(row bench.Row) benchResult {
 		Algorithm: row.Choice.Algorithm.String(), Protocol: row.Choice.Protocol.String(),
 		benchTiming: *r.addTiming(row.Workload, row.OutOfPlace),
 	}
+	if row.Choice.Compression != 0 {
+		result.Compression = row.Choice.Compression.String()
+	}
 	if row.Collective.Reduces() {
 		result.Op = row.Op.String()
 	}
@@ -71,7 +77,7 @@ func (r *benchReport) add(row bench.Row) benchResult {
 }
 
 func (r *benchReport) addTiming(w bench.Workload, measured bench.Timing) *benchTiming {
-	timing := &benchTiming{Microseconds: measured.Microseconds, Wrong: measured.Wrong}
+	timing := &benchTiming{Microseconds: measured.Microseconds, Wrong: measured.Wrong, Error: measured.Loss.Relative()}
 	if measured.Microseconds > 0 {
 		timing.AlgBW = float64(w.Bytes()) / measured.Microseconds / 1e3
 		timing.BusBW = timing.AlgBW * w.BusFactor()
@@ -113,8 +119,14 @@ func (t benchTable) printHeader(s *bench.Sweep) {
 }
 
 func (t benchTable) printRow(r benchResult) {
-	fmt.Fprintf(t.to, "%12d  %12d  %8s  %6s  %6d%s%s  %s/%s\n",
-		r.Bytes, r.Count, r.Type, r.Op, r.Root, t.columns(&r.benchTiming), t.columns(r.InPlace), r.Algorithm, r.Protocol)
+	plan := r.Algorithm + "/" + r.Protocol
+	if r.Compression != "" {
+		if plan += "/" + r.Compression; t.report.Checked {
+			plan += fmt.Sprintf("  error %.2f%%", 100*r.Error)
+		}
+	}
+	fmt.Fprintf(t.to, "%12d  %12d  %8s  %6s  %6d%s%s  %s\n",
+		r.Bytes, r.Count, r.Type, r.Op, r.Root, t.columns(&r.benchTiming), t.columns(r.InPlace), plan)
 }
 
 func (t benchTable) columns(timing *benchTiming) string {

@@ -7,6 +7,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/shoal/shoal"
+	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/reduce"
 )
@@ -74,6 +76,8 @@ type Options struct {
 	Touch     bool
 	Algorithm plan.Algorithm
 	Protocol  plan.Protocol
+	// Compression applies at every size. Zero leaves it to the settings.
+	Compression shoal.Compression
 }
 
 // Validate says what to change if the sweep cannot run on that many ranks, of which the caller
@@ -113,6 +117,9 @@ func (o *Options) Validate(ranks, localRanks int) error {
 		return errors.New("--touch works on host memory: drop it, or use --device cpu")
 	case len(o.reductions()) == 0:
 		return errors.New("and, or and xor apply to integers: add --datatype int32")
+	case o.Compression > shoal.CompressOff && !slices.ContainsFunc(o.reductions(), Workload.compressible):
+		return errors.New("--compress applies to allreduce, allgather, reducescatter and alltoall, on float32, bfloat16 " +
+			"and float16, with sum or avg: drop it, or choose among those")
 	case len(o.workloads(ranks)) == 0:
 		return fmt.Errorf("%d bytes are less than an element for each part: raise --maxbytes", o.MaxBytes)
 	case o.OnGPU:
@@ -120,6 +127,10 @@ func (o *Options) Validate(ranks, localRanks int) error {
 		return err
 	}
 	return o.fitsInMemory(localRanks)
+}
+
+func (w Workload) compressible() bool {
+	return (&call.Shape{Collective: w.Collective, Type: w.Type, Op: w.Op}).Compressible()
 }
 
 // fitsInMemory refuses what would end in the kernel's or the runtime's out-of-memory killer.

@@ -18,13 +18,19 @@ const period = 16381
 type Pattern struct {
 	Input  []byte
 	Output [][]byte // a tile for each part; none where the rank gets no result
+	// magnitudes is a tile of the sums of the inputs' magnitudes, in a compressed reduction.
+	magnitudes []float64
 }
 
 // Pattern returns a rank's input and the output it must get. Different salts give different data.
 func (w Workload) Pattern(rank int, salt uint64) Pattern {
-	data := generator{w, salt}
+	return generator{Workload: w, salt: salt}.pattern(rank)
+}
+
+func (g generator) pattern(rank int) Pattern {
+	w := g.Workload
 	inputParts, outputParts := w.Collective.Parts(w.Ranks)
-	pattern := Pattern{Input: data.input(rank, 0, inputParts*w.Count)}
+	pattern := Pattern{Input: g.input(rank, 0, inputParts*w.Count)}
 	if rank != w.Root && (w.Collective == plan.Reduce || w.Collective == plan.Gather) {
 		return pattern
 	}
@@ -35,15 +41,21 @@ func (w Workload) Pattern(rank int, salt uint64) Pattern {
 	for part := range outputParts {
 		var tile []byte
 		switch {
+		case w.Collective.Reduces() && g.lossy:
+			tile = g.numbers(from, w.Count, func(position int) float64 {
+				result, magnitude := g.gaussianSum(position)
+				pattern.magnitudes = append(pattern.magnitudes, magnitude)
+				return result
+			})
 		case w.Collective.Reduces():
-			tile = data.numbers(from, w.Count, data.reduced)
+			tile = g.numbers(from, w.Count, g.reduced)
 		case w.Collective == plan.Broadcast, w.Collective == plan.Scatter:
-			tile = data.input(w.Root, from, w.Count)
+			tile = g.input(w.Root, from, w.Count)
 		case w.Collective == SendRecv:
 			_, sender := w.Neighbours(rank)
-			tile = data.input(sender, from, w.Count)
+			tile = g.input(sender, from, w.Count)
 		default:
-			tile = data.input(part, from, w.Count)
+			tile = g.input(part, from, w.Count)
 		}
 		pattern.Output = append(pattern.Output, tile)
 	}
@@ -52,12 +64,16 @@ func (w Workload) Pattern(rank int, salt uint64) Pattern {
 
 type generator struct {
 	Workload
-	salt uint64
+	salt  uint64
+	lossy bool
 }
 
 // input returns the tile of a rank's input that starts at an element. Data that is only moved may
 // hold any bits.
 func (g generator) input(rank, from, count int) []byte {
+	if g.lossy {
+		return g.numbers(from, count, func(position int) float64 { return g.gaussian(rank, position) })
+	}
 	if g.Collective.Reduces() {
 		return g.numbers(from, count, func(position int) float64 { return float64(g.operand(rank, position)) })
 	}
@@ -89,9 +105,9 @@ func (g generator) random(rank, position int) uint64 {
 // exactUpTo returns a bound up to which the type holds every integer.
 func exactUpTo(t reduce.Type) int {
 	switch t {
-	case reduce.Float8E5M2:
+	case reduce.Float8E5M2, reduce.Float8E5M2FNUZ:
 		return 8
-	case reduce.Float8E4M3:
+	case reduce.Float8E4M3, reduce.Float8E4M3FNUZ:
 		return 16
 	case reduce.Int8, reduce.Uint8:
 		return 127

@@ -21,9 +21,9 @@ func TestResultsAreExactInAnyOrder(t *testing.T) {
 			for _, ranks := range []int{1, 2, 3, 8, 64} {
 				w := Workload{Collective: plan.AllReduce, Type: kind, Op: op, Ranks: ranks, Count: 200}
 				order := rand.Perm(ranks)
-				got := generator{w, 1}.input(order[0], 0, w.Count)
+				got := generator{Workload: w, salt: 1}.input(order[0], 0, w.Count)
 				for _, rank := range order[1:] {
-					next := generator{w, 1}.input(rank, 0, w.Count)
+					next := generator{Workload: w, salt: 1}.input(rank, 0, w.Count)
 					for i := 0; i < len(got); i += kind.Size() {
 						total, operand := unsafe.Pointer(&got[i]), unsafe.Pointer(&next[i])
 						reduce.Encode(kind, total, step(reduce.Decode(kind, total), reduce.Decode(kind, operand)))

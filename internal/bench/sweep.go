@@ -14,6 +14,7 @@ import (
 
 	"github.com/shoal/shoal"
 	"github.com/shoal/shoal/internal/plan"
+	"github.com/shoal/shoal/internal/quant"
 	"github.com/shoal/shoal/internal/reduce"
 )
 
@@ -21,6 +22,8 @@ import (
 type Timing struct {
 	Microseconds float64
 	Wrong        int
+	// Loss is zero unless the calls were compressed and checked.
+	Loss Squares
 }
 
 // Row is the outcome of one workload.
@@ -65,6 +68,9 @@ type Sweep struct {
 func Join(ctx context.Context, options Options, rank int) (_ *Sweep, err error) {
 	s := &Sweep{Options: options}
 	var placement []shoal.CommOption
+	if options.Compression == shoal.CompressAuto { // which makes the communicator time its network
+		placement = append(placement, shoal.DefaultCompression(shoal.CompressAuto))
+	}
 	if options.OnGPU {
 		if s.gpu, err = OpenGPU(rank); err != nil {
 			return nil, err
@@ -172,6 +178,9 @@ func (s *Sweep) measure(ctx context.Context, w Workload, inPlace bool, choice *s
 		trial.Group = append(trial.Group, w.Place(trial.Rank, shifted, inPlace))
 	}
 	library := Shoal{Comm: s.comm, GPU: s.gpu, Options: Pin(s.Algorithm, s.Protocol)}
+	if s.Compression != 0 {
+		library.Options = append(library.Options, shoal.WithCompression(s.Compression))
+	}
 	run := runner{
 		Sweep: s, trial: trial,
 		call:    library.Bind(ctx, w, trial.Group),
@@ -184,6 +193,15 @@ func (s *Sweep) measure(ctx context.Context, w Workload, inPlace bool, choice *s
 	if err := Sequence(library.Explained(choice).Bind(ctx, w, trial.Group), run.wait)(); err != nil {
 		return Timing{}, err
 	}
+	var loss Loss
+	if choice.Compression != 0 {
+		if run.trial.Loss = &loss; choice.Compression == shoal.CompressInt8 {
+			loss.Format = quant.Int8
+		}
+		if _, err := run.trial.Load(0); err != nil {
+			return Timing{}, err
+		}
+	}
 	microseconds, err := run.time()
 	if err != nil {
 		return Timing{}, err
@@ -192,7 +210,7 @@ func (s *Sweep) measure(ctx context.Context, w Workload, inPlace bool, choice *s
 	if err != nil {
 		return Timing{}, err
 	}
-	outcomes, err := gather(ctx, s, outcome{microseconds, int64(wrong)})
+	outcomes, err := gather(ctx, s, outcome{microseconds, int64(wrong), loss.Squares})
 	if err != nil {
 		return Timing{}, err
 	}
@@ -203,6 +221,7 @@ func (s *Sweep) measure(ctx context.Context, w Workload, inPlace bool, choice *s
 type outcome struct {
 	Microseconds float64
 	Wrong        int64
+	Loss         Squares
 }
 
 func (a Average) combine(outcomes []outcome) (timing Timing) {
@@ -212,6 +231,8 @@ func (a Average) combine(outcomes []outcome) (timing Timing) {
 		times = append(times, rank.Microseconds)
 		mean += rank.Microseconds / float64(len(outcomes))
 		timing.Wrong += int(rank.Wrong)
+		timing.Loss.Errors += rank.Loss.Errors
+		timing.Loss.Results += rank.Loss.Results
 	}
 	timing.Microseconds = [...]float64{RankZero: times[0], Mean: mean, Fastest: slices.Min(times), Slowest: slices.Max(times)}[a]
 	return timing

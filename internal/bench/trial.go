@@ -12,6 +12,8 @@ type Trial struct {
 	Rank   int
 	Device Device
 	Group  []Buffers
+	// Loss is nil unless the calls are compressed.
+	Loss *Loss
 }
 
 // Place cuts a rank's buffers for one call from the start of two longer ones. In place, both lie in dst.
@@ -60,8 +62,14 @@ func (t Trial) Check(salt uint64, run func() error) (wrong int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	err = t.eachOutput(patterns, func(part shoal.Buffer, tile []byte) error {
-		return t.Device.Read(part, len(tile), func(piece []byte) { wrong += countWrong(piece, tile, t.Type.Size()) })
+	err = t.eachOutput(patterns, func(part shoal.Buffer, tile []byte, of *Pattern) error {
+		return t.Device.Read(part, len(tile), func(piece []byte) {
+			if t.Loss != nil {
+				wrong += t.Loss.compare(t.Workload, piece, tile, of.magnitudes)
+			} else {
+				wrong += countWrong(piece, tile, t.Type.Size())
+			}
+		})
 	})
 	return wrong, err
 }
@@ -70,9 +78,9 @@ func (t Trial) Check(salt uint64, run func() error) (wrong int, err error) {
 func (t Trial) Load(salt uint64) ([]Pattern, error) {
 	patterns := make([]Pattern, len(t.Group))
 	for i := range patterns {
-		patterns[i] = t.Pattern(t.Rank, salt*uint64(len(patterns))+uint64(i))
+		patterns[i] = generator{t.Workload, salt*uint64(len(patterns)) + uint64(i), t.Loss != nil}.pattern(t.Rank)
 	}
-	err := t.eachOutput(patterns, func(part shoal.Buffer, tile []byte) error { return t.Device.Fill(part, poison(tile)) })
+	err := t.eachOutput(patterns, func(part shoal.Buffer, tile []byte, _ *Pattern) error { return t.Device.Fill(part, poison(tile)) })
 	// In place, the input must win.
 	for i, buffers := range t.Group {
 		err = errors.Join(err, t.Device.Fill(buffers.Src, patterns[i].Input))
@@ -80,11 +88,11 @@ func (t Trial) Load(salt uint64) ([]Pattern, error) {
 	return patterns, err
 }
 
-func (t Trial) eachOutput(patterns []Pattern, visit func(part shoal.Buffer, tile []byte) error) error {
+func (t Trial) eachOutput(patterns []Pattern, visit func(part shoal.Buffer, tile []byte, of *Pattern) error) error {
 	length := t.partBytes()
 	for i, pattern := range patterns {
 		for part, tile := range pattern.Output {
-			if err := visit(t.Group[i].Dst.Sub(part*length, (part+1)*length), tile); err != nil {
+			if err := visit(t.Group[i].Dst.Sub(part*length, (part+1)*length), tile, &pattern); err != nil {
 				return err
 			}
 		}
