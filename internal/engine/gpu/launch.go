@@ -14,6 +14,7 @@ type arguments struct {
 	plan      kernels.PlanArgs
 	allReduce kernels.AllReduceArgs
 	inline    kernels.InlineArgs
+	compress  kernels.CompressArgs
 	layout    kernels.LayoutArgs
 	transfers kernels.TransferArgs
 	pending   []pendingTransfer
@@ -95,6 +96,9 @@ func (e *Engine) comm(kind, slotsAt, slotBytes int) kernels.Comm {
 }
 
 func (e *Engine) launchCollective(c *call.Call, o *order) error {
+	if c.Compressed() {
+		return e.launchCompressed(c, o.stream)
+	}
 	slotsAt, slotBytes := e.geometry.slots(c.Protocol)
 	shape, division := c.Pack(), e.geometry.divide(c)
 	common := kernels.Collective{
