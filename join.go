@@ -40,7 +40,7 @@ type ID [128]byte
 func NewID() (ID, error) {
 	cfg, err := config.Load()
 	if err != nil {
-		return ID{}, public(err)
+		return ID{}, invalidf("%v", err)
 	}
 	id, err := bootstrap.NewID(cfg)
 	return ID(id), public(err)
@@ -107,7 +107,7 @@ func prepare(ctx context.Context, options []CommOption) (*config.Config, error) 
 	}
 	cfg, err := config.LoadFor(ctx)
 	if err != nil {
-		return nil, public(err)
+		return nil, invalidf("%v", err)
 	}
 	cfg.LowPrecision = cmp.Or(config.CompressionMode(compression), cfg.LowPrecision)
 	return cfg, nil

@@ -1,6 +1,8 @@
 package test
 
 import (
+	"bytes"
+	"errors"
 	"math/rand/v2"
 	"testing"
 
@@ -33,6 +35,17 @@ func TestTakingTurns(t *testing.T) {
 		newWorld(t, onGPU, 3).each(t, func(m *member) error { return replayGraphs(m, 6) })
 	})
 	t.Run("transfers", func(t *testing.T) { newWorld(t, onGPU, 3).each(t, exchangeLetters) })
+	t.Run("between compressed calls", func(t *testing.T) {
+		newWorld(t, onGPU, 3).each(t, func(m *member) (err error) {
+			marks, zeros := m.place(shoal.Uint8, bytes.Repeat([]byte{byte(m.Rank())}, 1<<20)), m.place(shoal.Float32, make([]byte, 1<<20))
+			for root := range m.Size() {
+				err = errors.Join(err,
+					m.AllReduce(background, zeros, zeros, shoal.Sum, shoal.WithCompression(shoal.CompressInt8), shoal.OnStream(m.stream)),
+					m.Broadcast(background, marks, marks, (root+1)%m.Size(), shoal.OnStream(m.stream)))
+			}
+			return errors.Join(err, m.Wait(background, m.stream), sameBytes(m.read(marks), bytes.Repeat([]byte{1}, 1<<20)))
+		})
+	})
 	t.Run("captured group", TestCapturedGroup)
 	t.Run("counts on the device", TestGraphFollowsCountsOnTheDevice)
 	t.Run("mismatch", TestMismatchInAReplayedGraph)

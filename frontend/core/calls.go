@@ -141,6 +141,9 @@ func (t *translation) locate(dstCount, srcCount int) {
 
 func (t *translation) buffer(role string, address unsafe.Pointer, count int) shoal.Buffer {
 	kind := shoal.Type(t.call._type)
+	if t.fnuz && kind >= shoal.Float8E4M3 {
+		kind += shoal.Float8E4M3FNUZ - shoal.Float8E4M3
+	}
 	switch {
 	case count == unused || t.err != nil:
 	case t.call._type < 0 || t.call._type > C.SHOAL_FLOAT8_E5M2:

@@ -65,7 +65,8 @@ typedef enum {
   SHOAL_BARRIER,
 } shoal_collective;
 
-// Types, and operations up to the average, have NCCL's numbers.
+// Types, and operations up to the average, have NCCL's numbers. As in RCCL, the 8-bit floats are the
+// communicator's GPU's own.
 enum { SHOAL_INT8, SHOAL_UINT8, SHOAL_INT32, SHOAL_UINT32, SHOAL_INT64, SHOAL_UINT64 };
 enum { SHOAL_FLOAT16 = 6, SHOAL_FLOAT32, SHOAL_FLOAT64, SHOAL_BFLOAT16, SHOAL_FLOAT8_E4M3, SHOAL_FLOAT8_E5M2 };
 enum { SHOAL_SUM, SHOAL_PROD, SHOAL_MAX, SHOAL_MIN, SHOAL_AVG, SHOAL_AND, SHOAL_OR, SHOAL_XOR };

@@ -19,6 +19,8 @@ import (
 type communicator struct {
 	*shoal.Comm
 	gpus driver.Driver // nil without a GPU
+	// fnuz says that C's 8-bit floats, which are the GPU's own, are the FNUZ ones.
+	fnuz bool
 }
 
 var communicators = table[*communicator]{
@@ -39,7 +41,8 @@ func adopt(w *C.shoal_wait, gpus driver.Driver, handle *C.shoal_comm, create fun
 	return aside(w, func(ctx context.Context) error {
 		comm, err := create(ctx)
 		if comm != nil {
-			*handle = C.shoal_comm(communicators.add(&communicator{comm, gpus}))
+			engine := rank.Behind(comm).GPU
+			*handle = C.shoal_comm(communicators.add(&communicator{comm, gpus, engine != nil && engine.Info().FNUZ}))
 		}
 		return err
 	})

@@ -226,6 +226,9 @@ func (e *Engine) uploadLinks() error {
 // at returns an address in this rank's scratch.
 func (e *Engine) at(offset int) driver.Ptr { return e.scratch.Bases[e.rank] + uintptr(offset) }
 
+// Info describes the rank's device.
+func (e *Engine) Info() driver.Info { return e.device.Info() }
+
 // Blocks returns the most blocks that one kernel has.
 func (e *Engine) Blocks() int { return e.geometry.blocks }
 

@@ -97,7 +97,10 @@ func (e *Engine) comm(kind, slotsAt, slotBytes int) kernels.Comm {
 
 func (e *Engine) launchCollective(c *call.Call, o *order) error {
 	if c.Compressed() {
-		return e.launchCompressed(c, o.stream)
+		if err := e.launchCompressed(c, o.stream); err != nil || e.turns == nil {
+			return err
+		}
+		return e.turns.ringPeers(e.args.compress.Comm, o.stream)
 	}
 	slotsAt, slotBytes := e.geometry.slots(c.Protocol)
 	shape, division := c.Pack(), e.geometry.divide(c)
