@@ -26,7 +26,7 @@ func carryOver(cfg *config.Config, adapters fs.FS) (map[string]string, error) {
 		return settings, nil
 	}
 	ports := listPorts(adapters)
-	chosen := choosePorts(cfg.IBHCA, ports)
+	chosen := ChoosePorts(cfg.IBHCA, ports)
 	if len(chosen) == 0 {
 		return nil, fmt.Errorf("%s=%q leaves none of this host's RDMA ports %v; change or unset it", cfg.Spelling("SHOAL_IB_HCA"), cfg.IBHCA, ports)
 	}
@@ -48,7 +48,7 @@ func Ports(cfg *config.Config) []string {
 	if cfg.IBHCA == "" {
 		return ports
 	}
-	return choosePorts(cfg.IBHCA, ports)
+	return ChoosePorts(cfg.IBHCA, ports)
 }
 
 // withoutGPUs takes the GPUs' transports out of a UCX_TLS list. With them, UCX calls the GPU's driver even for host
@@ -67,9 +67,9 @@ func withoutGPUs(list string) string {
 	return strings.Join(kept, ",")
 }
 
-// choosePorts filters names such as mlx5_0:1 by NCCL's [^][=]adapter[:port],... in which an adapter is a
+// ChoosePorts filters names such as mlx5_0:1 by NCCL's [^][=]adapter[:port],... in which an adapter is a
 // prefix unless there is the =.
-func choosePorts(filter string, ports []string) []string {
+func ChoosePorts(filter string, ports []string) []string {
 	filter, exclude := strings.CutPrefix(filter, "^")
 	filter, exact := strings.CutPrefix(filter, "=")
 	return slices.DeleteFunc(slices.Clone(ports), func(name string) bool {
