@@ -34,7 +34,7 @@ func (r *Rank) loadTopology(device *driver.Info) (err error) {
 	if r.topology.file, err = topo.Configured(r.config); err != nil || !dumps {
 		return err
 	}
-	if err := r.machine(true).Save(r.config.TopoDumpFile, r.config.TopoFile); err != nil {
+	if err := topo.Save(r.config.TopoDumpFile, r.machine(true).XML(), r.config.TopoFile); err != nil {
 		r.config.Logger().Warn("cannot write "+r.config.Spelling("SHOAL_TOPO_DUMP_FILE"), "error", err)
 	}
 	return nil

@@ -34,11 +34,23 @@ func Configured(cfg *config.Config) (*Machine, error) {
 	return m, nil
 }
 
-// Save writes the machine as XML, unless that would replace the file that it was read from.
-func (m *Machine) Save(path, source string) error {
+// ReadCopy reads a copy of /sys, of KFD's topology folder, or of the folder above that.
+func ReadCopy(dir string) (*Machine, error) {
+	switch copied := sysfs(dir); {
+	case copied.names("class") != nil || copied.names("bus") != nil:
+		return ReadSysfs(dir)
+	case copied.names("topology", "nodes") != nil:
+		return ReadKFD(copied.path("topology"))
+	default:
+		return ReadKFD(dir)
+	}
+}
+
+// Save writes a dump or a drawing, unless that would replace the file that it was made from.
+func Save(path string, data []byte, source string) error {
 	target, _ := os.Stat(path)
 	if original, _ := os.Stat(source); os.SameFile(target, original) {
 		return fmt.Errorf("%s is the file that was read: write to another", path)
 	}
-	return os.WriteFile(path, m.XML(), 0o666)
+	return os.WriteFile(path, data, 0o666)
 }

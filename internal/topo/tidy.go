@@ -14,7 +14,7 @@ func (m *Machine) tidy() *Machine {
 	m.listCPUs()
 	m.findPackages()
 	slices.SortStableFunc(m.NICs, func(a, b NIC) int {
-		return cmp.Or(cmp.Compare(a.BusID, b.BusID), cmp.Compare(a.NUMA, b.NUMA), cmp.Compare(a.Name, b.Name), a.Port-b.Port)
+		return cmp.Or(cmp.Compare(a.BusID, b.BusID), cmp.Compare(a.NUMA, b.NUMA), a.Port-b.Port, cmp.Compare(a.Name, b.Name))
 	})
 	m.bundleLinks()
 	if m.Version == 0 {
