@@ -115,6 +115,9 @@ func (s *Selector) price(c plan.Collective, choice Choice, spread spread, partBy
 	if spread.spansHosts() {
 		return spread.price(&s.Costs, c, choice, s.Channels, partBytes)
 	}
+	if s.hasGroups() {
+		return s.priceInGroups(c, choice, partBytes)
+	}
 	return s.Costs.price(c, choice, s.Ranks, partBytes)
 }
 
@@ -150,7 +153,7 @@ func (s *Selector) algorithms(request *call.Shape, spread spread) (usable [plan.
 	}
 	direct := usable[plan.DDAFlat] || usable[plan.DDATree]
 	switch {
-	case direct && c.Reduces() && (s.Config.Deterministic || !spread.spansHosts()):
+	case direct && c.Reduces() && (s.Config.Deterministic || !spread.spansHosts() && !s.hasGroups()):
 		// Where it costs little, sums stay with the algorithms whose bits do not depend on the size.
 		usable[plan.Ring], usable[plan.Tree] = false, false
 	case usable[plan.Tree] && spread.tooWide():
