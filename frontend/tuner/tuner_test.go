@@ -133,15 +133,15 @@ func TestBuiltInRulesAreOnlyForCPX(t *testing.T) {
 	untouched := exchange{"4 1024 1 0", "channels=0"}
 	converse(t, host, library, 6, 64, untouched)
 
-	const gpu = "simd_count 152\nsimd_per_cu 4\ngfx_target_version 90402\nvendor_id 4098\nlocation_id %d\nnum_xcc %d\n"
-	setDies := func(dies int) {
+	const gpu = "simd_count %d\nsimd_per_cu 4\ngfx_target_version 90402\nvendor_id 4098\nlocation_id %d\nnum_xcc %d\n"
+	setDies := func(dies, stride int) {
 		for node := range 8 {
-			tree.Write(fmt.Sprint("class/kfd/kfd/topology/nodes/", node), "properties", fmt.Sprintf(gpu, 0x100+node*map[int]int{1: 1, 8: 0x100}[dies], dies))
+			tree.Write(fmt.Sprint("class/kfd/kfd/topology/nodes/", node), "properties", fmt.Sprintf(gpu, 152*dies, 0x100+node*stride, dies))
 		}
 	}
-	setDies(8)
+	setDies(8, 0x100)
 	converse(t, host, library, 6, 64, untouched)
-	setDies(1)
+	setDies(1, 1)
 	converse(t, host, library, 6, 8, untouched)
 	converse(t, host, library, 6, 64, exchange{"4 32 1 0", "[3]=0 channels=0"}, exchange{"4 1024 1 0", "[0]=0 channels=0"},
 		exchange{"4 1048576 1 0", "[1]=0 channels=0"}, exchange{"4 4194304 1 0", "[5]=0 channels=0"})
