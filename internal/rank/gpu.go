@@ -34,10 +34,14 @@ func (r *Rank) gpuIslands(all devices) (islands []int, count int) {
 	type identity struct {
 		host, loner int
 		gpu         bool
+		vendor      driver.Vendor
 	}
 	numbers := map[identity]int{}
 	for rank, peer := range r.Group.Peers() {
 		id := identity{host: peer.Host, gpu: all[rank] != nil}
+		if id.gpu {
+			id.vendor = all[rank].Vendor
+		}
 		if id.gpu && r.config.P2PDisable {
 			id.loner = rank
 		}
