@@ -1,0 +1,9 @@
+#include "for_mpi.h"
+
+#define DEFINE(name, parameters, arguments) \
+  int shoal_go_##name parameters;           \
+  static int name parameters { return shoal_refuse_if_forked(e) ? SHOAL_FORKED : shoal_go_##name arguments; }
+SHOAL_MPI_FUNCTIONS(DEFINE)
+
+#define LIST(name, parameters, arguments) name,
+const shoal_for_mpi shoal_mpi_functions = {SHOAL_MPI_FUNCTIONS(LIST)};

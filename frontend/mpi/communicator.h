@@ -1,0 +1,41 @@
+// What is kept for each of the program's communicators. MPI orders the collective calls on one, so it needs no lock.
+#ifndef SHOAL_MPI_COMMUNICATOR_H
+#define SHOAL_MPI_COMMUNICATOR_H
+
+#include <sys/queue.h>
+
+#include "settings.h"
+
+// A communicator of Shoal's with the same ranks.
+typedef struct {
+  shoal_comm handle;
+  int device;
+  shoal_error* failure;  // why joining failed, on all ranks; it is not tried again
+} twin;
+
+typedef struct communicator {
+  MPI_Comm mpi;
+  int rank, size;
+  bool inter;
+  bool stage_for_mpi;  // this rank may have buffers on a GPU, and its MPI cannot take them
+
+  // From the introduction on, these are the same on all ranks.
+  bool introduced;
+  shoal_error* bad_settings;
+  bool several_hosts, any_gpu, any_rdma;
+  bool one_of_many;          // some rank has joined many others already
+  int64_t forgone;           // roughly, the bytes that went to MPI for that reason
+  shoal_mpi_call last_call;  // that the selection file was asked about
+  int last_selected;
+
+  const shoal_core* core;  // set once the host's twin is joined
+  twin host, gpu;
+  LIST_ENTRY(communicator) link;
+} communicator;
+
+// Involves no other rank. Returns an MPI error, which has been raised.
+int communicator_find(MPI_Comm comm, communicator** result);
+// Closes the twins of those that the program never freed. The MPI has been finalized.
+void communicator_forget_all(void);
+
+#endif
