@@ -3,9 +3,8 @@ package cuda
 import (
 	"fmt"
 
-	"github.com/ebitengine/purego"
-
 	"github.com/shoal/shoal/internal/dl"
+	"github.com/shoal/shoal/internal/engine/gpu/driverapi"
 )
 
 // Constants of cuda.h.
@@ -18,42 +17,18 @@ const (
 	pointerMemoryType            = 2
 	memoryTypeHost               = 1
 	memoryTypeDevice             = 2
-	hostRegisterPortable         = 1
-	hostRegisterDeviceMap        = 2
-	ipcLazyEnablePeerAccess      = 1
-	streamNonBlocking            = 1
-	eventDisableTiming           = 2
 	memOpWait32                  = 1
 	memOpWrite32                 = 2
-	captureModeRelaxed           = 2
-	captureStatusActive          = 1
-	captureStatusInvalidated     = 2
 )
-
-// ipcHandle is CUipcMemHandle.
-type ipcHandle struct{ reserved [64]byte }
 
 // api is the part of the driver's interface that Shoal uses.
 type api struct {
+	driverapi.API
 	init, driverGetVersion, getErrorName, getErrorString                        dl.Func
 	deviceGetCount, deviceGet, deviceGetName, deviceGetUUID, deviceGetAttribute dl.Func
-	deviceCanAccessPeer, deviceGetP2PAttribute, ctxEnablePeerAccess             dl.Func
-	primaryCtxRetain, ctxGetCurrent, ctxSetCurrent                              dl.Func
-	memAlloc, memFree, memGetAddressRange, pointerGetAttribute                  dl.Func
-	memHostRegister, memHostUnregister, memHostGetDevicePointer                 dl.Func
-	ipcGetMemHandle, ipcOpenMemHandle, ipcCloseMemHandle                        dl.Func
-	memcpyHtoDAsync, memcpyDtoHAsync, memcpyAsync, memsetD8Async                dl.Func
-	moduleLoadData, moduleGetFunction, launchKernel                             dl.Func
-	streamCreate, streamDestroy, streamSynchronize, streamWaitEvent             dl.Func
-	eventCreate, eventDestroy, eventRecord, eventQuery, eventElapsedTime        dl.Func
-	exchangeCaptureMode, getCaptureInfo, beginCapture, endCapture               dl.Func
-	graphInstantiate, graphDestroy, graphLaunch, graphExecDestroy               dl.Func
-	deviceGetPCIBusID, ctxGetDevice, pointerGetAttributes, streamBatchMemOp     dl.Func
-
-	// funcLoad has no address before CUDA 12.4.
-	funcLoad dl.Func
-	// openIPC calls ipcOpenMemHandle, which takes a struct by value.
-	openIPC func(result uintptr, handle ipcHandle, flags uint32) int32
+	deviceGetPCIBusID, deviceCanAccessPeer, deviceGetP2PAttribute               dl.Func
+	primaryCtxRetain, ctxGetDevice, ctxEnablePeerAccess                         dl.Func
+	pointerGetAttribute, pointerGetAttributes, memcpyAsync, streamBatchMemOp    dl.Func
 }
 
 // symbols names the versions that the drivers of both CUDA 12 and CUDA 13 export.
@@ -76,42 +51,42 @@ func (a *api) symbols() map[string]*dl.Func {
 		"cuDeviceGetP2PAttribute":           &a.deviceGetP2PAttribute,
 		"cuCtxEnablePeerAccess":             &a.ctxEnablePeerAccess,
 		"cuDevicePrimaryCtxRetain":          &a.primaryCtxRetain,
-		"cuCtxGetCurrent":                   &a.ctxGetCurrent,
-		"cuCtxSetCurrent":                   &a.ctxSetCurrent,
-		"cuMemAlloc_v2":                     &a.memAlloc,
-		"cuMemFree_v2":                      &a.memFree,
-		"cuMemGetAddressRange_v2":           &a.memGetAddressRange,
+		"cuCtxGetCurrent":                   &a.GetCurrent,
+		"cuCtxSetCurrent":                   &a.SetCurrent,
+		"cuMemAlloc_v2":                     &a.MemAlloc,
+		"cuMemFree_v2":                      &a.MemFree,
+		"cuMemGetAddressRange_v2":           &a.MemGetAddressRange,
 		"cuPointerGetAttribute":             &a.pointerGetAttribute,
-		"cuMemHostRegister_v2":              &a.memHostRegister,
-		"cuMemHostUnregister":               &a.memHostUnregister,
-		"cuMemHostGetDevicePointer_v2":      &a.memHostGetDevicePointer,
-		"cuIpcGetMemHandle":                 &a.ipcGetMemHandle,
-		"cuIpcOpenMemHandle_v2":             &a.ipcOpenMemHandle,
-		"cuIpcCloseMemHandle":               &a.ipcCloseMemHandle,
-		"cuMemcpyHtoDAsync_v2":              &a.memcpyHtoDAsync,
-		"cuMemcpyDtoHAsync_v2":              &a.memcpyDtoHAsync,
+		"cuMemHostRegister_v2":              &a.MemHostRegister,
+		"cuMemHostUnregister":               &a.MemHostUnregister,
+		"cuMemHostGetDevicePointer_v2":      &a.MemHostGetDevicePointer,
+		"cuIpcGetMemHandle":                 &a.IPCGetMemHandle,
+		"cuIpcOpenMemHandle_v2":             &a.IPCOpenMemHandle,
+		"cuIpcCloseMemHandle":               &a.IPCCloseMemHandle,
+		"cuMemcpyHtoDAsync_v2":              &a.MemcpyHtoDAsync,
+		"cuMemcpyDtoHAsync_v2":              &a.MemcpyDtoHAsync,
 		"cuMemcpyAsync":                     &a.memcpyAsync,
-		"cuMemsetD8Async":                   &a.memsetD8Async,
-		"cuModuleLoadData":                  &a.moduleLoadData,
-		"cuModuleGetFunction":               &a.moduleGetFunction,
-		"cuLaunchKernel":                    &a.launchKernel,
-		"cuStreamCreate":                    &a.streamCreate,
-		"cuStreamDestroy_v2":                &a.streamDestroy,
-		"cuStreamSynchronize":               &a.streamSynchronize,
-		"cuStreamWaitEvent":                 &a.streamWaitEvent,
-		"cuEventCreate":                     &a.eventCreate,
-		"cuEventDestroy_v2":                 &a.eventDestroy,
-		"cuEventRecord":                     &a.eventRecord,
-		"cuEventQuery":                      &a.eventQuery,
-		"cuEventElapsedTime":                &a.eventElapsedTime,
-		"cuThreadExchangeStreamCaptureMode": &a.exchangeCaptureMode,
-		"cuStreamGetCaptureInfo_v2":         &a.getCaptureInfo,
-		"cuStreamBeginCapture_v2":           &a.beginCapture,
-		"cuStreamEndCapture":                &a.endCapture,
-		"cuGraphInstantiateWithFlags":       &a.graphInstantiate,
-		"cuGraphDestroy":                    &a.graphDestroy,
-		"cuGraphLaunch":                     &a.graphLaunch,
-		"cuGraphExecDestroy":                &a.graphExecDestroy,
+		"cuMemsetD8Async":                   &a.MemsetD8Async,
+		"cuModuleLoadData":                  &a.ModuleLoadData,
+		"cuModuleGetFunction":               &a.ModuleGetFunction,
+		"cuLaunchKernel":                    &a.LaunchKernel,
+		"cuStreamCreate":                    &a.StreamCreate,
+		"cuStreamDestroy_v2":                &a.StreamDestroy,
+		"cuStreamSynchronize":               &a.StreamSynchronize,
+		"cuStreamWaitEvent":                 &a.StreamWaitEvent,
+		"cuEventCreate":                     &a.EventCreate,
+		"cuEventDestroy_v2":                 &a.EventDestroy,
+		"cuEventRecord":                     &a.EventRecord,
+		"cuEventQuery":                      &a.EventQuery,
+		"cuEventElapsedTime":                &a.EventElapsedTime,
+		"cuThreadExchangeStreamCaptureMode": &a.ExchangeCaptureMode,
+		"cuStreamGetCaptureInfo_v2":         &a.GetCaptureInfo,
+		"cuStreamBeginCapture_v2":           &a.BeginCapture,
+		"cuStreamEndCapture":                &a.EndCapture,
+		"cuGraphInstantiateWithFlags":       &a.GraphInstantiate,
+		"cuGraphDestroy":                    &a.GraphDestroy,
+		"cuGraphLaunch":                     &a.GraphLaunch,
+		"cuGraphExecDestroy":                &a.GraphExecDestroy,
 	}
 }
 
@@ -122,10 +97,9 @@ func loadAPI(name string) (*api, error) {
 			ErrNoDriver, err)
 	}
 	a := new(api)
-	if err := library.Bind(a.symbols()); err != nil {
+	if err := a.Bind(library, a.symbols(), a.explain); err != nil {
 		return nil, fmt.Errorf("the NVIDIA driver is too old: %s: %w", adviceNewerDriver, err)
 	}
-	a.funcLoad, _ = library.Lookup("cuFuncLoad")
-	purego.RegisterFunc(&a.openIPC, a.ipcOpenMemHandle.Address)
+	a.FuncLoad, _ = library.Lookup("cuFuncLoad") // missing before CUDA 12.4
 	return a, nil
 }

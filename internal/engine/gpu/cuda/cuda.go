@@ -10,15 +10,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/shoal/shoal/internal/dl"
-	"github.com/shoal/shoal/internal/engine/gpu/codecache"
 	"github.com/shoal/shoal/internal/engine/gpu/driver"
+	"github.com/shoal/shoal/internal/engine/gpu/driverapi"
 )
 
 const (
 	oldestCUDA       = 12
 	oldestCapability = 8
-	// blockThreads matches the launch bounds in platform.cuh.
-	blockThreads = 512
 )
 
 // Open loads and initialises the NVIDIA driver. Every call gives the same result.
@@ -31,9 +29,7 @@ type system struct {
 	api        *api
 	generation int // the latest major version of CUDA that the driver runs
 	visible    []identity
-
-	mutex  sync.Mutex
-	opened map[int]*device
+	opened     driverapi.Opened
 }
 
 type identity struct {
@@ -46,17 +42,17 @@ func open(library string) (driver.Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &system{api: a, opened: map[int]*device{}}
-	c := a.begin()
-	c.do(a.init, 0)
-	s.generation = int(c.get(a.driverGetVersion)) / 1000
-	s.visible = make([]identity, c.get(a.deviceGetCount))
+	s := &system{api: a}
+	c := a.Begin()
+	c.Do(a.init, 0)
+	s.generation = int(c.Get(a.driverGetVersion)) / 1000
+	s.visible = make([]identity, c.Get(a.deviceGetCount))
 	for ordinal := range s.visible {
 		id := &s.visible[ordinal]
-		id.handle = c.get(a.deviceGet, uintptr(ordinal))
-		c.do(a.deviceGetUUID, c.Pin(id.uuid[:]), id.handle)
+		id.handle = c.Get(a.deviceGet, uintptr(ordinal))
+		c.Do(a.deviceGetUUID, c.Pin(id.uuid[:]), id.handle)
 	}
-	switch err := c.finish(); {
+	switch err := c.Finish(); {
 	case err != nil:
 		return nil, err
 	case s.generation < oldestCUDA:
@@ -70,12 +66,12 @@ func open(library string) (driver.Driver, error) {
 func (s *system) Count() (int, error) { return len(s.visible), nil }
 
 func (s *system) Current() (int, error) {
-	c := s.api.begin()
-	if c.get(s.api.ctxGetCurrent) == 0 {
-		return 0, c.finish()
+	c := s.api.Begin()
+	if c.Get(s.api.GetCurrent) == 0 {
+		return 0, c.Finish()
 	}
-	handle := c.get(s.api.ctxGetDevice)
-	return max(0, slices.IndexFunc(s.visible, func(id identity) bool { return id.handle == handle })), c.finish()
+	handle := c.Get(s.api.ctxGetDevice)
+	return max(0, slices.IndexFunc(s.visible, func(id identity) bool { return id.handle == handle })), c.Finish()
 }
 
 // MemoryAt uses the plural query, which needs no context and takes ordinary host memory without an error.
@@ -84,7 +80,7 @@ func (s *system) MemoryAt(address uintptr) driver.Memory {
 	defer frame.Release()
 	code := frame.Call(s.api.pointerGetAttributes, 1, frame.In(1, pointerMemoryType), frame.In(2, frame.Out(0)), address)
 	switch {
-	case int32(code) != success || frame.Word(0) == 0:
+	case int32(code) != driverapi.Success || frame.Word(0) == 0:
 		return driver.Ordinary
 	case frame.Word(0) == memoryTypeHost:
 		return driver.Pinned
@@ -93,96 +89,36 @@ func (s *system) MemoryAt(address uintptr) driver.Memory {
 }
 
 func (s *system) Open(ordinal int) (driver.Device, error) {
-	if ordinal < 0 || ordinal >= len(s.visible) {
-		return nil, fmt.Errorf("there is no GPU %d: choose one from 0 to %d, or change CUDA_VISIBLE_DEVICES",
-			ordinal, len(s.visible)-1)
-	}
-	s.mutex.Lock()
-	defer s.mutex.Unlock()
-	if d, found := s.opened[ordinal]; found {
-		return d, nil
-	}
-	d, err := s.openDevice(s.visible[ordinal])
-	if err != nil {
-		return nil, fmt.Errorf("GPU %d: %w", ordinal, err)
-	}
-	s.opened[ordinal] = d
-	return d, nil
+	return s.opened.Get(driver.NVIDIA, ordinal, len(s.visible), s.openDevice)
 }
 
-// device is a GPU's primary context.
-type device struct {
-	api     *api
-	system  *system
-	handle  uintptr
-	context uintptr
-	info    driver.Info
-
-	loading sync.Mutex
-	modules map[codecache.Key]uintptr
-}
-
-func (s *system) openDevice(id identity) (*device, error) {
-	d := &device{api: s.api, system: s, handle: id.handle, modules: map[codecache.Key]uintptr{}}
-	c := s.api.begin()
+func (s *system) openDevice(ordinal int) (driver.Device, error) {
+	id := s.visible[ordinal]
+	d := &device{api: s.api, system: s, handle: id.handle}
+	c := s.api.Begin()
 	name := make([]byte, 256)
-	c.do(s.api.deviceGetName, c.Pin(name), uintptr(len(name)), id.handle)
+	c.Do(s.api.deviceGetName, c.Pin(name), uintptr(len(name)), id.handle)
 	busID := make([]byte, 32)
-	c.do(s.api.deviceGetPCIBusID, c.Pin(busID), uintptr(len(busID)), id.handle)
+	c.Do(s.api.deviceGetPCIBusID, c.Pin(busID), uintptr(len(busID)), id.handle)
 	// Drivers before CUDA 12.3 cannot say. Taking turns is right in either case.
-	c.tolerate(errorInvalidValue, s.api.deviceGetAttribute, c.Out(0), attributeMPSEnabled, id.handle)
+	c.Tolerate(errorInvalidValue, s.api.deviceGetAttribute, c.Out(0), attributeMPSEnabled, id.handle)
 	underMPS := c.Word(0) != 0
-	major := c.get(s.api.deviceGetAttribute, attributeCapabilityMajor, id.handle)
-	minor := c.get(s.api.deviceGetAttribute, attributeCapabilityMinor, id.handle)
-	d.info = driver.Info{
+	major := c.Get(s.api.deviceGetAttribute, attributeCapabilityMajor, id.handle)
+	minor := c.Get(s.api.deviceGetAttribute, attributeCapabilityMinor, id.handle)
+	info := driver.Info{
 		Name:       unix.ByteSliceToString(name),
 		UUID:       id.uuid,
 		Target:     fmt.Sprintf("sm_%d%d", major, minor),
-		Processors: int(c.get(s.api.deviceGetAttribute, attributeMultiprocessorCount, id.handle)),
-		Threads:    blockThreads,
+		Processors: int(c.Get(s.api.deviceGetAttribute, attributeMultiprocessorCount, id.handle)),
+		Threads:    driverapi.BlockThreads,
 		BusID:      strings.ToLower(unix.ByteSliceToString(busID)),
 		TimeSliced: !underMPS,
 	}
-	if c.err == nil && major < oldestCapability {
-		c.err = fmt.Errorf("%s has compute capability %d.%d: use a GPU with %d.0 or later (Ampere and newer), or host memory",
-			d.info.Name, major, minor, oldestCapability)
+	if c.Err == nil && major < oldestCapability {
+		c.Err = fmt.Errorf("%s has compute capability %d.%d: use a GPU with %d.0 or later (Ampere and newer), or host memory",
+			info.Name, major, minor, oldestCapability)
 	}
-	d.context = c.get(s.api.primaryCtxRetain, id.handle)
-	return d, c.finish()
-}
-
-func (d *device) Info() driver.Info { return d.info }
-
-func (d *device) LinkTo(peer driver.UUID) (driver.Link, error) {
-	if peer == d.info.UUID {
-		return driver.Link{Reachable: true, WholeLines: true}, nil
-	}
-	for _, id := range d.system.visible {
-		if id.uuid != peer {
-			continue
-		}
-		var link driver.Link
-		c := d.api.begin()
-		if link.Reachable = c.get(d.api.deviceCanAccessPeer, d.handle, id.handle) != 0; link.Reachable {
-			// NVLink carries all atomic operations and PCIe does not, which tells them apart.
-			link.WholeLines = c.get(d.api.deviceGetP2PAttribute, p2pNativeAtomicSupported, d.handle, id.handle) != 0
-		}
-		return link, c.finish()
-	}
-	// CUDA answers no questions about a hidden device, yet imports its memory if there is a path.
-	// Import fails if there is none.
-	return driver.Link{Reachable: true}, nil
-}
-
-func (d *device) EnablePeer(peer driver.Device) error {
-	other, isCUDA := peer.(*device)
-	if !isCUDA {
-		return fmt.Errorf("%s cannot use the memory of another driver's device", d.info.Name)
-	}
-	if other == d {
-		return nil
-	}
-	c := d.bindRelaxed()
-	c.tolerate(errorPeerAlreadyEnabled, d.api.ctxEnablePeerAccess, other.context, 0)
-	return c.finish()
+	d.context = c.Get(s.api.primaryCtxRetain, id.handle)
+	d.Device = driverapi.NewDevice(&s.api.API, d.context, info, toolchain(info.Target, s.generation))
+	return d, c.Finish()
 }

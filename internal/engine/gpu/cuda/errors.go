@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/shoal/shoal/internal/dl"
+	"github.com/shoal/shoal/internal/engine/gpu/driverapi"
 )
 
 // What a machine may lack. The errors that wrap these say what to change.
@@ -16,14 +17,12 @@ var (
 
 // Values of CUresult.
 const (
-	success                  = 0
 	errorInvalidValue        = 1
 	errorOutOfMemory         = 2
 	errorStubLibrary         = 34
 	errorDeviceUnavailable   = 46
 	errorNoDevice            = 100
 	errorPeerUnsupported     = 217
-	errorNotReady            = 600
 	errorIllegalAddress      = 700
 	errorPeerAlreadyEnabled  = 704
 	errorSystemNotReady      = 802
@@ -35,6 +34,8 @@ const (
 	adviceNewerDriver = "install one for CUDA 12 or later (release 525 and up)"
 	adviceNoDevice    = "check that nvidia-smi lists a GPU and that CUDA_VISIBLE_DEVICES does not hide it"
 )
+
+var kinds = map[int32]error{errorNoDevice: ErrNoDevice, errorStubLibrary: ErrNoDriver}
 
 var advice = map[int32]string{
 	errorOutOfMemory:         "free memory on the GPU (nvidia-smi shows who holds it), or use smaller buffers or fewer ranks per GPU",
@@ -48,41 +49,19 @@ var advice = map[int32]string{
 	errorMPSConnectionFailed: "check CUDA_MPS_PIPE_DIRECTORY and that nvidia-cuda-mps-control is running",
 }
 
-// callError is a failed call of the driver.
-type callError struct {
-	call, name, meaning string
-	code                int32
-}
-
-func (e *callError) Error() string {
-	text := fmt.Sprintf("%s: %s (%s)", e.call, e.name, e.meaning)
-	if remedy, found := advice[e.code]; found {
-		text += ": " + remedy
-	}
-	return text
-}
-
-func (e *callError) Is(target error) bool {
-	return target == ErrNoDevice && e.code == errorNoDevice || target == ErrNoDriver && e.code == errorStubLibrary
-}
-
-// check turns what a function returned into an error.
-func (a *api) check(fn dl.Func, code int32) error {
-	if code == success {
-		return nil
-	}
+func (a *api) explain(code int32) driverapi.Explanation {
 	frame := dl.NewFrame()
 	defer frame.Release()
 	describe := func(getter dl.Func, fallback string) string {
-		if int32(frame.Call(getter, uintptr(code), frame.Out(0))) != success {
+		if int32(frame.Call(getter, uintptr(code), frame.Out(0))) != driverapi.Success {
 			return fallback
 		}
 		return dl.String(frame.Word(0))
 	}
-	return &callError{
-		call:    fn.Name,
-		name:    describe(a.getErrorName, fmt.Sprint("CUDA error ", code)),
-		meaning: describe(a.getErrorString, "no description"),
-		code:    code,
+	return driverapi.Explanation{
+		Name:    describe(a.getErrorName, fmt.Sprint("CUDA error ", code)),
+		Meaning: describe(a.getErrorString, "no description"),
+		Remedy:  advice[code],
+		Kind:    kinds[code],
 	}
 }

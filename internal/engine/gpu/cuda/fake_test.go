@@ -103,18 +103,18 @@ func TestThreadStateIsRestored(t *testing.T) {
 	defer runtime.UnlockOSThread()
 
 	const foreign, globalMode = 0xf0, 0
-	c := d.api.begin()
-	c.do(d.api.ctxSetCurrent, foreign)
+	c := d.api.Begin()
+	c.Do(d.api.SetCurrent, foreign)
 	check(t, d.Launch(7, 3, 512, []byte("argument"), 9))
 	if done, err := d.Done(1); done || err != nil {
 		t.Errorf("Done gave %v, %v for an event that is not ready", done, err)
 	}
 	_, err = d.Alloc(1)
 	expectError(t, err, nil)
-	if context, mode := c.get(d.api.ctxGetCurrent), c.get(d.api.exchangeCaptureMode); context != foreign || mode != globalMode {
+	if context, mode := c.Get(d.api.GetCurrent), c.Get(d.api.ExchangeCaptureMode); context != foreign || mode != globalMode {
 		t.Errorf("the thread is left with context %#x and capture mode %d", context, mode)
 	}
-	check(t, c.finish())
+	check(t, c.Finish())
 }
 
 func TestHotCallsAllocateNothing(t *testing.T) {

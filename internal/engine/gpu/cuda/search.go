@@ -5,16 +5,17 @@ import (
 	"fmt"
 	"iter"
 	"os"
-	"os/exec"
-	"path/filepath"
+	"slices"
 	"strings"
+
+	"github.com/shoal/shoal/internal/engine/gpu/driverapi"
 )
 
 // newestCUDA is where the search starts when no driver sets a limit.
 const newestCUDA = 13
 
 // findNVRTC loads the library or searches the folder that the user chose, or else the usual places.
-func findNVRTC(chosen string, maxGeneration int) (*nvrtc, error) {
+func findNVRTC(chosen string, maxGeneration int) (*driverapi.Compiler, error) {
 	generation := maxGeneration
 	if generation == 0 {
 		generation = newestCUDA
@@ -72,41 +73,9 @@ func candidates(folders []string, newest int) iter.Seq[string] {
 }
 
 func usualFolders() []string {
-	folders := []string{""}
-	add := func(root string, patterns ...string) {
-		if !filepath.IsAbs(root) {
-			return
-		}
-		for _, pattern := range patterns {
-			matches, _ := filepath.Glob(filepath.Join(root, pattern))
-			folders = append(folders, matches...)
-		}
-	}
-	for _, toolkit := range []string{os.Getenv("CUDA_HOME"), os.Getenv("CUDA_PATH"), "/usr/local/cuda", os.Getenv("CONDA_PREFIX")} {
-		add(toolkit, "lib64", "lib", "targets/*/lib")
-	}
-	for _, prefix := range pythonPrefixes() {
+	toolkits := []string{os.Getenv("CUDA_HOME"), os.Getenv("CUDA_PATH"), "/usr/local/cuda", os.Getenv("CONDA_PREFIX")}
+	return slices.Concat([]string{""}, driverapi.Below(toolkits, "lib64", "lib", "targets/*/lib"),
 		// The wheels' folder is cuda_nvrtc for CUDA 12, and cu13 for CUDA 13.
-		add(prefix, "lib*/python3*/*-packages/nvidia/cu[0-9]*/lib", "lib*/python3*/*-packages/nvidia/cuda_nvrtc/lib")
-	}
-	return folders
-}
-
-// pythonPrefixes guesses where pip installs, without the cost of starting Python.
-func pythonPrefixes() []string {
-	prefixes := []string{os.Getenv("VIRTUAL_ENV"), os.Getenv("CONDA_PREFIX")}
-	for _, name := range []string{"python3", "python"} {
-		program, err := exec.LookPath(name)
-		if err != nil {
-			continue
-		}
-		prefixes = append(prefixes, filepath.Dir(filepath.Dir(program)))
-		if target, err := filepath.EvalSymlinks(program); err == nil {
-			prefixes = append(prefixes, filepath.Dir(filepath.Dir(target)))
-		}
-	}
-	if home, err := os.UserHomeDir(); err == nil {
-		prefixes = append(prefixes, filepath.Join(home, ".local"))
-	}
-	return append(prefixes, "/usr/local")
+		driverapi.Below(driverapi.PythonPrefixes(),
+			"lib*/python3*/*-packages/nvidia/cu[0-9]*/lib", "lib*/python3*/*-packages/nvidia/cuda_nvrtc/lib"))
 }

@@ -20,7 +20,7 @@ DEVICE Pack load_units(const char* from, u32 bytes) {
   Pack p = {};
 #pragma unroll
   for (u32 at = 0; at < kPackBytes; at += sizeof(Unit)) {
-    if (at < bytes) p.word[at / 4] |= u32(*(const volatile Unit*)(from + at)) << (at % 4 * 8);
+    if (at < bytes) p.word[at / 4] |= u32(load_unit<Unit>(from + at)) << (at % 4 * 8);
   }
   return p;
 }
@@ -51,7 +51,7 @@ template <u32 kBytes>
 DEVICE Pack load_some(const char* from, u32 bytes) {
   if (bytes == 0) return {};
   if (bytes != kBytes || u64(from) % kBytes != 0) return load_ragged(from, bytes);
-  return kBytes == kPackBytes ? load_pack(from) : from_halves(*(const volatile u64*)from, 0);
+  return kBytes == kPackBytes ? load_pack(from) : from_halves(load_unit<u64>(from), 0);
 }
 
 template <u32 kBytes>

@@ -15,7 +15,7 @@ struct alignas(16) Pack {
 
 #ifdef SHOAL_PLATFORM
 #include SHOAL_PLATFORM
-#else
+#elif !defined(__HIP__)  // NVIDIA. The comments in this half say what each name means.
 
 #define DEVICE __device__ __forceinline__
 #define OUTLINED __device__ __noinline__
@@ -107,6 +107,11 @@ DEVICE void store_pack(void* to, Pack p) {
                "r"(p.word[3])
                : "memory");
 }
+// The same for an aligned integer.
+template <class Unit>
+DEVICE Unit load_unit(const void* from) {
+  return *(const volatile Unit*)from;
+}
 
 // Arithmetic: round to nearest even, denormals kept, never fused.
 DEVICE float as_float(u32 bits) { return __uint_as_float(bits); }
@@ -131,5 +136,156 @@ DEVICE u32 narrow_bfloat16(float low, float high) {
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
   return bits;
 }
+
+#else  // AMD's CDNA. It needs none of HIP's headers or device libraries.
+
+// The lanes of a warp run in lockstep here, so none may wait for something that another has yet to do.
+constexpr u32 kWarp = 64;
+constexpr u32 kLineBytes = 64;
+
+#define DEVICE __attribute__((device, always_inline)) inline
+#define OUTLINED __attribute__((device, noinline))
+// Four warps to each of a compute unit's four parts make two blocks. The argument is read where the
+// launch left it: a copy would live on the stack.
+#define KERNEL(name, Argument, argument) CDNA_KERNEL(name, Argument, argument)
+#define CDNA_KERNEL(name, Argument, argument)                                                                          \
+  DEVICE void body_of_##name(const Argument& argument);                                                                \
+  extern "C" __attribute__((global, amdgpu_flat_work_group_size(1, 512), amdgpu_waves_per_eu(4))) void name(Argument) { \
+    body_of_##name(*(const Argument*)__builtin_amdgcn_kernarg_segment_ptr());                                          \
+  }                                                                                                                    \
+  DEVICE void body_of_##name(const Argument& argument)
+#define SHARED(Type, name) __attribute__((shared)) Type name
+
+#define threadIdx (cdna::Index{__builtin_amdgcn_workitem_id_x()})
+#define blockIdx (cdna::Index{__builtin_amdgcn_workgroup_id_x()})
+#define blockDim (cdna::Index{__builtin_amdgcn_workgroup_size_x()})
+#define gridDim (cdna::Index{__builtin_amdgcn_grid_size_x() / __builtin_amdgcn_workgroup_size_x()})
+
+namespace cdna {
+
+struct Index {
+  u32 x;
+};
+
+typedef u32 Words __attribute__((ext_vector_type(4)));
+DEVICE Pack to_pack(Words w) { return {{w.x, w.y, w.z, w.w}}; }
+DEVICE Words to_words(Pack p) { return Words{p.word[0], p.word[1], p.word[2], p.word[3]}; }
+
+// An access that might be to shared memory is slower, and is waited for together with those that are.
+template <class T>
+DEVICE __attribute__((address_space(1))) T* global(const void* address) {
+  return (__attribute__((address_space(1))) T*)address;
+}
+
+// The compiler leaves out waits that it sees no need for, and it does not see store_flagged's stores.
+DEVICE void finish_accesses() { asm volatile("s_waitcnt vmcnt(0)" ::: "memory"); }
+
+DEVICE void barrier() {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+  __builtin_amdgcn_s_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+}
+
+}  // namespace cdna
+
+// A fence waits only for its own warp's accesses, so the other warps finish theirs here.
+DEVICE void sync_block() {
+  cdna::finish_accesses();
+  cdna::barrier();
+}
+DEVICE bool warp_any(bool vote) { return __builtin_amdgcn_ballot_w64(vote) != 0; }
+DEVICE bool sync_block_any(bool vote) {
+  alignas(u64) __attribute__((shared)) u8 by_warp[512 / kWarp];
+  by_warp[threadIdx.x / kWarp] = warp_any(vote);
+  sync_block();
+  u64 votes;
+  __builtin_memcpy(&votes, by_warp, sizeof votes);
+  cdna::barrier();  // all have read the votes before any casts the next
+  return votes << (64 - (blockDim.x + kWarp - 1) / kWarp * 8) != 0;
+}
+DEVICE void spin_pause() {}
+DEVICE void spin_sleep() { __builtin_amdgcn_s_sleep(64); }  // in units of 64 cycles
+
+#ifdef __gfx90a__
+#define CDNA_TICK_NANOSECONDS 40
+#define CDNA_SYSTEM_SCOPE ""  // stores to scratch and to the host are never held back
+#else
+#define CDNA_TICK_NANOSECONDS 10
+#define CDNA_SYSTEM_SCOPE " sc0 sc1"
+#endif
+
+DEVICE u64 nanoseconds() { return __builtin_amdgcn_s_memrealtime() * CDNA_TICK_NANOSECONDS; }
+
+DEVICE u32 pinned(u32 value) {
+  asm volatile("" : "+v"(value));
+  return value;
+}
+
+// The compiler's atomics have system scope. An acquire invalidates the caches, and a release writes them back.
+DEVICE u64 load_relaxed(const u64* from) { return __atomic_load_n(cdna::global<u64>(from), __ATOMIC_RELAXED); }
+DEVICE u64 load_acquire(const u64* from) { return __atomic_load_n(cdna::global<u64>(from), __ATOMIC_ACQUIRE); }
+DEVICE void store_relaxed(u64* to, u64 value) { __atomic_store_n(cdna::global<u64>(to), value, __ATOMIC_RELAXED); }
+DEVICE void fence_release() {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "");
+  cdna::finish_accesses();
+}
+DEVICE u64 exchange_local(u64* at, u64 value) {
+  return __atomic_exchange_n(cdna::global<u64>(at), value, __ATOMIC_RELAXED);
+}
+DEVICE void add_local(u64* at, u64 value) { __atomic_fetch_add(cdna::global<u64>(at), value, __ATOMIC_RELAXED); }
+
+// No atomic has 16 bytes, and a volatile load is waited for at once. So many flagged packs can be polled
+// together only in halves.
+DEVICE Pack load_flagged(const void* from) {
+  const u64 low = load_relaxed((const u64*)from), high = load_relaxed((const u64*)from + 1);
+  return {{u32(low), u32(low >> 32), u32(high), u32(high >> 32)}};
+}
+// The pause keeps the next instruction from overwriting the data before the store has read it.
+DEVICE void store_flagged(void* to, Pack p) {
+  asm volatile("global_store_dwordx4 %0, %1, off" CDNA_SYSTEM_SCOPE "\n\ts_nop 1" ::"v"(to), "v"(cdna::to_words(p))
+               : "memory");
+}
+
+// Each is one instruction for the whole warp. Lines move at once within a GPU and over xGMI.
+DEVICE Pack load_lines(const void* from) {
+  __builtin_amdgcn_wave_barrier();
+  return cdna::to_pack(*cdna::global<volatile cdna::Words>(from));
+}
+DEVICE void store_lines(void* to, Pack p) {
+  __builtin_amdgcn_wave_barrier();
+  store_flagged(to, p);
+}
+
+template <class Unit>
+DEVICE Unit load_unit(const void* from) {
+  return __builtin_nontemporal_load(cdna::global<Unit>(from));
+}
+DEVICE Pack load_pack(const void* from) { return cdna::to_pack(load_unit<cdna::Words>(from)); }
+DEVICE void store_pack(void* to, Pack p) {
+  __builtin_nontemporal_store(cdna::to_words(p), cdna::global<cdna::Words>(to));
+}
+
+DEVICE float as_float(u32 bits) { return __builtin_bit_cast(float, bits); }
+DEVICE u32 as_bits(float value) { return __builtin_bit_cast(u32, value); }
+DEVICE double as_double(u64 bits) { return __builtin_bit_cast(double, bits); }
+DEVICE u64 as_bits(double value) { return __builtin_bit_cast(u64, value); }
+
+namespace cdna {
+
+// Were the compiler to see where the value comes from, it could merge that operation with the conversion,
+// and round only once.
+DEVICE u32 to_float16(float value) {
+  asm("" : "+v"(value));
+  return value != value ? 0x7fff : __builtin_bit_cast(u16, _Float16(value));
+}
+DEVICE u32 to_bfloat16(float value) {
+  return value != value ? 0x7fff : (as_bits(value) + 0x7fff + (as_bits(value) >> 16 & 1)) >> 16;
+}
+
+}  // namespace cdna
+
+DEVICE float widen_float16(u16 bits) { return __builtin_bit_cast(_Float16, bits); }
+DEVICE u32 narrow_float16(float low, float high) { return cdna::to_float16(low) | cdna::to_float16(high) << 16; }
+DEVICE u32 narrow_bfloat16(float low, float high) { return cdna::to_bfloat16(low) | cdna::to_bfloat16(high) << 16; }
 
 #endif

@@ -77,6 +77,10 @@ DEVICE void store_lines(void* to, Pack p, emulator::Site site = {}) {
 
 DEVICE Pack load_pack(const void* from) { return emulator::to_pack(emulator::self().load_pack(from)); }
 DEVICE void store_pack(void* to, Pack p) { emulator::self().store_pack(to, emulator::to_halves(p)); }
+template <class Unit>
+DEVICE Unit load_unit(const void* from) {
+  return *(const volatile Unit*)from;
+}
 
 DEVICE float as_float(u32 bits) { return __builtin_bit_cast(float, bits); }
 DEVICE u32 as_bits(float value) { return __builtin_bit_cast(u32, value); }
