@@ -149,12 +149,15 @@ var gpuSeeker = defineRole("gpu-seeker", func() error {
 })
 
 func TestMissingDriverOrCompiler(t *testing.T) {
+	if _, err := cuda.Open(); err != nil && realGPU() {
+		t.Skip("hipRTC comes with AMD's runtime")
+	}
 	p := gpuSeeker.start(t, nil, "SHOAL_NVRTC=/nowhere/libnvrtc.so", "SHOAL_CACHE_DIR="+t.TempDir())
 	got := errors.New(hear[string](p))
 	p.finish()
 	if realGPU() {
 		wantText(t, got, "NVRTC", "/nowhere")
-	} else if _, err := cuda.Open(); err != nil {
-		wantText(t, got, err.Error())
+	} else {
+		wantText(t, got, "no GPU", "install")
 	}
 }

@@ -17,7 +17,9 @@ import (
 
 	"github.com/shoal/shoal/internal/engine/gpu"
 	"github.com/shoal/shoal/internal/engine/gpu/cuda"
+	"github.com/shoal/shoal/internal/engine/gpu/driver"
 	"github.com/shoal/shoal/internal/engine/gpu/emulator"
+	"github.com/shoal/shoal/internal/engine/gpu/hip"
 )
 
 // scheduleSeed orders the emulator's threads. SHOAL_TEST_SEED repeats a run.
@@ -33,8 +35,9 @@ var (
 
 	// realGPU is decided on first use, so that a process that needs no GPU opens none.
 	realGPU = sync.OnceValue(func() bool {
-		_, err := cuda.Open()
-		return err == nil
+		_, nvidia := cuda.Open()
+		_, amd := hip.Open()
+		return nvidia == nil || amd == nil
 	})
 	installGPU = sync.OnceValue(func() (err error) {
 		if realGPU() {
@@ -47,8 +50,13 @@ var (
 	})
 )
 
+// emulatorOptions describes NVIDIA's GPUs, unless SHOAL_TEST_VENDOR is amd.
 func emulatorOptions() emulator.Options {
-	return emulator.Options{Devices: 2, Seed: scheduleSeed, Defines: []string{"SHOAL_EAGER_SPINS=64"}}
+	options := emulator.Options{Devices: 2, Seed: scheduleSeed, Defines: []string{"SHOAL_EAGER_SPINS=64"}}
+	if os.Getenv("SHOAL_TEST_VENDOR") == "amd" {
+		options.Vendor = driver.AMD
+	}
+	return options
 }
 
 func TestMain(m *testing.M) {

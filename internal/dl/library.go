@@ -4,7 +4,9 @@ package dl
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"runtime"
+	"strings"
 	"unsafe"
 
 	"github.com/ebitengine/purego"
@@ -23,14 +25,23 @@ type Func struct {
 	Address uintptr
 }
 
-// Open loads a library by path, or by name from the loader's search path.
+type openError struct{ name, reason string }
+
+func (e openError) Error() string { return e.reason }
+
+func (e openError) Is(target error) bool {
+	return target == fs.ErrNotExist && strings.HasPrefix(e.reason, e.name+": ") && strings.Contains(e.reason, "No such file")
+}
+
+// Open loads a library by path, or by name from the loader's search path. The error is fs.ErrNotExist
+// if the library itself is missing, and not one that it needs.
 func Open(name string) (*Library, error) {
 	// The loader keeps its error message per thread.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	handle, err := purego.Dlopen(name, purego.RTLD_NOW|purego.RTLD_LOCAL)
 	if err != nil {
-		return nil, err
+		return nil, openError{name, err.Error()}
 	}
 	return &Library{name: name, handle: handle}, nil
 }

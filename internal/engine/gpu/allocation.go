@@ -14,10 +14,20 @@ type allocation struct {
 	device   driver.Device
 	address  driver.Ptr
 	bytes    int
+	kind     kind
 	pinned   []byte
 	holders  int
 	exported bool
 }
+
+// kind is what memory is for.
+type kind uint8
+
+const (
+	forScratch kind = iota
+	forHost
+	forWindow
+)
 
 // ledger frees memory when that is safe. A peer of the same process uses a rank's memory without a
 // mapping of its own, so memory stays until its last holder lets go. And freeing waits for every kernel
@@ -32,12 +42,19 @@ type ledger struct {
 
 var process = ledger{held: map[driver.Ptr]*allocation{}, sharers: map[driver.Device]int{}}
 
-// allocate returns uninitialised device memory, or pinned host memory.
+// allocate returns uninitialised memory for the engine itself: scratch, or pinned host memory.
 func (l *ledger) allocate(device driver.Device, bytes int, pinned bool) (*allocation, error) {
-	a := l.reuse(device, bytes, pinned)
+	if pinned {
+		return l.allocateFor(forHost, device, bytes)
+	}
+	return l.allocateFor(forScratch, device, bytes)
+}
+
+func (l *ledger) allocateFor(kind kind, device driver.Device, bytes int) (*allocation, error) {
+	a := l.reuse(kind, device, bytes)
 	if a == nil {
-		a = &allocation{device: device, bytes: bytes}
-		if err := a.obtain(pinned); err != nil {
+		a = &allocation{device: device, bytes: bytes, kind: kind}
+		if err := a.obtain(); err != nil {
 			return nil, err
 		}
 	}
@@ -47,12 +64,12 @@ func (l *ledger) allocate(device driver.Device, bytes int, pinned bool) (*alloca
 	return a, nil
 }
 
-func (l *ledger) reuse(device driver.Device, bytes int, pinned bool) *allocation {
+func (l *ledger) reuse(kind kind, device driver.Device, bytes int) *allocation {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	// Another process may still write to what it has imported.
 	i := slices.IndexFunc(l.idle, func(a *allocation) bool {
-		return a.device == device && a.bytes == bytes && (a.pinned != nil) == pinned && !a.exported
+		return a.device == device && a.bytes == bytes && a.kind == kind && !a.exported
 	})
 	if i < 0 {
 		return nil
@@ -117,11 +134,19 @@ func (l *ledger) unshare(device driver.Device) error {
 	return err
 }
 
-func (a *allocation) obtain(pinned bool) (err error) {
-	if !pinned {
+func (a *allocation) obtain() (err error) {
+	switch a.kind {
+	case forScratch:
+		a.address, err = a.device.AllocScratch(a.bytes)
+	case forWindow:
 		a.address, err = a.device.Alloc(a.bytes)
-		return err
+	case forHost:
+		err = a.pin()
 	}
+	return err
+}
+
+func (a *allocation) pin() (err error) {
 	if a.pinned, err = memory.MapPrivate(a.bytes); err != nil {
 		return err
 	}

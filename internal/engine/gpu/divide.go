@@ -84,11 +84,11 @@ func (g *geometry) divide(c *call.Call) division {
 		return d
 	}
 	if d.form == staged {
-		d.pieceBytes = min(d.pieceBytes, stagedBytes/g.ranks&^(rowBytes-1))
+		d.pieceBytes = min(d.pieceBytes, stagedBytes/g.ranks&^(g.rowBytes()-1))
 	}
 
 	// Give every block the same number of pieces, and as few as fit the slots.
-	row := rowData(c.Protocol)
+	row := g.rowData(c.Protocol)
 	turns := max(1, call.CeilDiv(d.chunkBytes, stripes*d.pieceBytes))
 	even := call.RoundUp(call.CeilDiv(d.chunkBytes, stripes*turns), minRows[c.Protocol]*row)
 	d.pieceBytes = min(d.pieceBytes, max(even, row))

@@ -25,8 +25,10 @@ const (
 	// scratchBudget, the pinned memory and the host engine's share stay within 64 MiB.
 	scratchBudget = 57 << 20
 	programBytes  = 1 << 20
-	// rowBytes is what a warp moves at once. The flagged protocols send whole rows.
-	rowBytes = 512
+	// packBytes is what a thread moves at once.
+	packBytes = 16
+	// shaderEngineRound is a multiple of the number of shader engines in a chiplet, or in all eight.
+	shaderEngineRound = 32
 )
 
 // The two sets of links. Sends and receives have their own, so they need no order with collectives.
@@ -37,6 +39,7 @@ const (
 
 // geometry is how a rank's scratch is laid out. It is the same on all ranks that reach each other's.
 type geometry struct {
+	vendor                 driver.Vendor
 	ranks, blocks, threads int
 	slotBytes              int // of the simple protocol
 	// near lists the ranks whose memory this rank's kernels reach, itself included.
@@ -47,8 +50,8 @@ type geometry struct {
 }
 
 func newGeometry(options *Options) geometry {
-	ranks := len(options.Devices)
-	g := geometry{ranks: ranks, slotBytes: maxSlotBytes, threads: options.Device.Info().Threads, portable: options.Network != nil}
+	ranks, own := len(options.Devices), options.Device.Info()
+	g := geometry{vendor: own.Vendor, ranks: ranks, slotBytes: maxSlotBytes, threads: own.Threads, portable: options.Network != nil}
 	g.blocks = min(cmp.Or(options.MaxBlocks, defaultMaxBlocks), max(minBlocks, maxLinks/ranks))
 	sharers := map[driver.UUID]int{}
 	for rank, device := range options.Devices {
@@ -58,7 +61,7 @@ func newGeometry(options *Options) geometry {
 		sharers[device.UUID]++
 		g.near, g.threads = append(g.near, rank), min(g.threads, device.Threads)
 		// Blocks wait for their peers, so those of all ranks on a device must be resident together.
-		g.blocks = min(g.blocks, max(1, device.Processors/sharers[device.UUID]))
+		g.blocks = min(g.blocks, max(1, usableProcessors(device)/sharers[device.UUID]))
 	}
 	if g.portable {
 		g.blocks, g.slotBytes = host.Workers, options.PieceBytes
@@ -67,6 +70,15 @@ func newGeometry(options *Options) geometry {
 		g.slotBytes /= 2
 	}
 	return g
+}
+
+// usableProcessors returns how many multiprocessors are sure to get blocks. AMD deals blocks to its shader
+// engines in turn, however many compute units each has: 9 or 10 of the 38 in a CPX partition.
+func usableProcessors(device *driver.Info) int {
+	if device.Vendor == driver.AMD && device.Processors > shaderEngineRound {
+		return device.Processors / shaderEngineRound * shaderEngineRound
+	}
+	return device.Processors
 }
 
 // PortablePieceBytes returns the largest pieces with which a rank stays within its budget, even if all
@@ -134,21 +146,25 @@ func (g *geometry) planScratch() (at, bytes int) {
 	return at + 2*slot, 2 * slot
 }
 
+// rowBytes returns what a warp moves at once. The flagged protocols send whole rows.
+func (g *geometry) rowBytes() int { return g.vendor.Lanes() * packBytes }
+
 // rowData returns how much data a row carries.
-func rowData(protocol plan.Protocol) int {
+func (g *geometry) rowData(protocol plan.Protocol) int {
 	switch protocol {
 	case plan.LL:
-		return rowBytes / 2
+		return g.rowBytes() / 2
 	case plan.LL128:
-		return rowBytes / 8 * 7
+		line := g.vendor.LineBytes()
+		return g.rowBytes() / line * (line - packBytes)
 	default:
-		return rowBytes
+		return g.rowBytes()
 	}
 }
 
 func (g *geometry) capacity(protocol plan.Protocol) int {
 	_, bytes := g.slots(protocol)
-	return bytes / rowBytes * rowData(protocol)
+	return bytes / g.rowBytes() * g.rowData(protocol)
 }
 
 func (g *geometry) mailboxBytes(kind int) int {

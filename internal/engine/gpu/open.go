@@ -1,13 +1,11 @@
 package gpu
 
 import (
-	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
 
 	"github.com/shoal/shoal/internal/config"
-	"github.com/shoal/shoal/internal/engine/gpu/cuda"
 	"github.com/shoal/shoal/internal/engine/gpu/driver"
 	"github.com/shoal/shoal/internal/engine/gpu/kernels"
 )
@@ -18,16 +16,12 @@ var (
 	opened sync.Map
 )
 
-// OpenDriver returns the driver of this machine's GPUs.
+// OpenDriver returns the driver of this machine's GPUs, whichever vendor made them.
 func OpenDriver() (driver.Driver, error) {
 	if d := substitute.Load(); d != nil {
 		return *d, nil
 	}
-	d, err := cuda.Open()
-	if errors.Is(err, cuda.ErrNoDriver) || errors.Is(err, cuda.ErrNoDevice) {
-		err = fmt.Errorf("%w: %w", driver.ErrNoGPU, err)
-	}
-	return d, err
+	return detected()
 }
 
 // UseDriver makes OpenDriver return d until restore is called. Tests pass the emulator.
@@ -53,8 +47,8 @@ func Open(ordinal int, cfg *config.Config) (*Device, error) {
 		return nil, err
 	}
 	if ordinal < 0 || ordinal >= count {
-		return nil, fmt.Errorf("there is no GPU %d: this process sees %d; pass a number below that, or change "+
-			"CUDA_VISIBLE_DEVICES", ordinal, count)
+		return nil, fmt.Errorf("there is no GPU %d: this process sees %d; pass a number below that, or change %s",
+			ordinal, count, d.Vendor().VisibleDevices())
 	}
 	device, err := d.Open(ordinal)
 	if err != nil {

@@ -63,6 +63,8 @@ func open(library string) (driver.Driver, error) {
 	return s, nil
 }
 
+func (s *system) Vendor() driver.Vendor { return driver.NVIDIA }
+
 func (s *system) Count() (int, error) { return len(s.visible), nil }
 
 func (s *system) Current() (int, error) {

@@ -100,6 +100,7 @@ type Options struct {
 
 // Driver is a vendor's runtime.
 type Driver interface {
+	Vendor() Vendor
 	// Count returns the number of visible devices.
 	Count() (int, error)
 	// Open returns the device's primary context, which other libraries in the process share. Opening

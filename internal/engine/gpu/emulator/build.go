@@ -47,7 +47,8 @@ func buildRuntime() (*dl.Library, error) {
 }
 
 func buildKernels(module driver.Module, o Options, cacheDir string) (*dl.Library, error) {
-	module.Defines = slices.Concat(module.Defines, o.Defines)
+	module.Defines = slices.Concat(module.Defines, o.Defines,
+		[]string{fmt.Sprint("SHOAL_WARP=", o.Vendor.Lanes()), fmt.Sprint("SHOAL_LINE_BYTES=", o.Vendor.LineBytes())})
 	source, err := codecache.Read(module, kernelFlags...)
 	if err != nil {
 		return nil, err

@@ -30,14 +30,16 @@ var errClosed = errors.New("the emulator is closed")
 
 // Options describes the emulated machine.
 type Options struct {
+	// Vendor sets the lengths of warps and lines. AMD's devices are MI300s, whose 8-bit floats are FNUZ.
+	Vendor  driver.Vendor
 	Devices int // 1 if zero
 	// BusIDs gives the first devices addresses on PCI, by which a topology file can name them.
 	BusIDs []string
 	// Processors is per device, 16 if zero. Each holds two blocks; further blocks wait for room.
 	Processors int
-	Threads    int // per block, 64 if zero
+	Threads    int // per block, two warps if zero
 	Seed       uint64
-	// Defines are added to every module's. SHOAL_WARP and SHOAL_LINE_BYTES set kWarp and kLineBytes.
+	// Defines are added to every module's.
 	Defines []string
 	// Rewrite, if set, is given each source file before it is compiled, so that a test can plant a fault.
 	Rewrite func(file string, source []byte) []byte
@@ -64,7 +66,7 @@ type Emulator struct {
 
 // New starts an emulator. The first call on a machine compiles its runtime.
 func New(o Options) (*Emulator, error) {
-	o.Devices, o.Processors, o.Threads = cmp.Or(o.Devices, 1), cmp.Or(o.Processors, 16), cmp.Or(o.Threads, 64)
+	o.Devices, o.Processors, o.Threads = cmp.Or(o.Devices, 1), cmp.Or(o.Processors, 16), cmp.Or(o.Threads, 2*o.Vendor.Lanes())
 	if o.Devices < 0 || o.Processors < 0 || o.Threads < 0 {
 		return nil, errors.New("an emulator's devices, processors and threads cannot be negative")
 	}
@@ -86,6 +88,9 @@ func New(o Options) (*Emulator, error) {
 	}
 	return e, nil
 }
+
+// Vendor returns the one that the options name.
+func (e *Emulator) Vendor() driver.Vendor { return e.options.Vendor }
 
 // Count returns the number of devices.
 func (e *Emulator) Count() (int, error) { return len(e.devices), nil }
@@ -203,6 +208,8 @@ func newDevice(e *Emulator, ordinal int) *device {
 
 func (d *device) Info() driver.Info {
 	info := driver.Info{
+		Vendor:     d.emulator.options.Vendor,
+		FNUZ:       d.emulator.options.Vendor == driver.AMD,
 		Name:       deviceName,
 		Target:     "host",
 		Processors: d.emulator.options.Processors,

@@ -51,7 +51,7 @@ func TestConformance(t *testing.T) {
 }
 
 func TestWideWarpsAndShortLines(t *testing.T) {
-	o := emulator.Options{Threads: 128, Defines: []string{"SHOAL_WARP=64", "SHOAL_LINE_BYTES=64"}}
+	o := emulator.Options{Vendor: driver.AMD}
 	if round := drivertest.NewRig(t, subject(t, o)).Exchange(1, 2, 20); round != 0 {
 		t.Errorf("wrong data in round %d", round)
 	}

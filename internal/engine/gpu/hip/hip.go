@@ -84,6 +84,8 @@ func (s *system) ordinalOf(id driver.UUID) int {
 	return slices.IndexFunc(s.visible, func(info driver.Info) bool { return info.UUID == id })
 }
 
+func (s *system) Vendor() driver.Vendor { return driver.AMD }
+
 func (s *system) Count() (int, error) { return len(s.visible), nil }
 
 func (s *system) Current() (int, error) {

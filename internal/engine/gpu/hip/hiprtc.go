@@ -75,8 +75,11 @@ func (r *runtime) toolchain(target string) driverapi.Toolchain {
 
 func (r *runtime) findCompiler() (*driverapi.Compiler, error) {
 	folder := filepath.Dir(r.runtimeGetVersion.File())
-	return firstOf(compilerLibrary, []string{folder}, r.loadCompiler,
-		fmt.Errorf("%w: restore %s in %s, which comes with HIP", ErrNoCompiler, compilerLibrary, folder))
+	compiler, err := firstOf(compilerLibrary, []string{folder}, r.loadCompiler)
+	if err != nil {
+		return nil, fmt.Errorf("%w (%w): restore %s in %s, which comes with HIP", ErrNoCompiler, err, compilerLibrary, folder)
+	}
+	return compiler, nil
 }
 
 func (r *runtime) loadCompiler(path string) (*driverapi.Compiler, error) {

@@ -1,8 +1,10 @@
 package hip
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -48,11 +50,16 @@ func loadedRuntime() string {
 }
 
 // findRuntime prefers the one that the process has loaded: a second would know none of its streams or memory.
-func findRuntime() (*runtime, error) {
+func findRuntime() (r *runtime, err error) {
 	if path := loadedRuntime(); path != "" {
-		return loadRuntime(path)
+		r, err = loadRuntime(path)
+	} else {
+		r, err = firstOf(runtimeLibrary, usualFolders(), loadRuntime)
 	}
-	return firstOf(runtimeLibrary, usualFolders(), loadRuntime, fmt.Errorf("%w (%s): %s", ErrNoRuntime, runtimeLibrary, adviceNewerROCm))
+	if err != nil {
+		return nil, fmt.Errorf("%w (%s: %w): %s", ErrNoRuntime, runtimeLibrary, err, adviceNewerROCm)
+	}
+	return r, nil
 }
 
 // usualFolders has "" for the loader's path.
@@ -64,9 +71,10 @@ func usualFolders() []string {
 		driverapi.Below(driverapi.PythonPrefixes(), "lib*/python3*/*-packages/_rocm_sdk_core/lib", "lib*/python3*/*-packages/torch/lib"))
 }
 
-// firstOf returns the first copy of a library that loads. Otherwise its error is missing, and says why
-// the copies that exist did not.
-func firstOf[T any](library string, folders []string, load func(path string) (*T, error), missing error) (*T, error) {
+// firstOf returns the first copy of a library that loads. Otherwise it says why the first that exists did
+// not, or returns fs.ErrNotExist.
+func firstOf[T any](library string, folders []string, load func(path string) (*T, error)) (*T, error) {
+	var reason error
 	for _, folder := range folders {
 		for _, suffix := range suffixes {
 			path := filepath.Join(folder, library+suffix)
@@ -74,12 +82,12 @@ func firstOf[T any](library string, folders []string, load func(path string) (*T
 			if err == nil {
 				return loaded, nil
 			}
-			if !strings.Contains(err.Error(), path+": cannot open shared object file: No such file") {
-				missing = errors.Join(missing, err)
+			if !errors.Is(err, fs.ErrNotExist) {
+				reason = cmp.Or(reason, err)
 			}
 		}
 	}
-	return nil, missing
+	return nil, cmp.Or(reason, fs.ErrNotExist)
 }
 
 func loadRuntime(path string) (*runtime, error) {
@@ -90,7 +98,8 @@ func loadRuntime(path string) (*runtime, error) {
 	r := new(runtime)
 	r.ZeroIsContext = true
 	if err := r.Bind(library, r.symbols(), r.explain); err != nil {
-		return nil, fmt.Errorf("the HIP runtime is too old: %s: %w", adviceNewerROCm, err)
+		first, _, _ := strings.Cut(err.Error(), "\n")
+		return nil, fmt.Errorf("too old: %s", first)
 	}
 	c := r.Begin()
 	r.version = version(c.Get(r.runtimeGetVersion))

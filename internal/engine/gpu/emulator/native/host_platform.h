@@ -4,13 +4,6 @@
 
 #include "thread.h"
 
-#ifndef SHOAL_WARP
-#define SHOAL_WARP 32
-#endif
-#ifndef SHOAL_LINE_BYTES
-#define SHOAL_LINE_BYTES 128
-#endif
-
 constexpr u32 kWarp = SHOAL_WARP;
 constexpr u32 kLineBytes = SHOAL_LINE_BYTES;
 

@@ -1,0 +1,132 @@
+package test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/shoal/shoal"
+	"github.com/shoal/shoal/internal/engine/gpu"
+	"github.com/shoal/shoal/internal/engine/gpu/driver"
+	"github.com/shoal/shoal/internal/engine/gpu/emulator"
+	"github.com/shoal/shoal/internal/plan"
+	"github.com/shoal/shoal/internal/rank"
+	"github.com/shoal/shoal/internal/reduce"
+)
+
+// emulateAMD gives the test eight GPUs with 64 lanes, 64-byte lines and FNUZ, each a CPX partition.
+func emulateAMD(t *testing.T) {
+	must(t, installGPU())
+	if realGPU() {
+		t.Skip("the other tests use the real GPU")
+	}
+	options := emulatorOptions()
+	options.Vendor, options.Devices, options.Processors = driver.AMD, 8, 38
+	amd, err := emulator.New(options)
+	must(t, err)
+	restore := gpu.UseDriver(amd)
+	t.Cleanup(func() {
+		restore()
+		must(t, amd.Close())
+	})
+}
+
+// newSpreadWorld gives each rank a GPU of its own.
+func newSpreadWorld(t *testing.T, size int) *world {
+	comms, err := shoal.Local(background, size, shoal.OnGPU(0, []int{1, 2, 3, 4, 5, 6, 7}[:size-1]...))
+	must(t, err)
+	w := &world{engine: onGPU}
+	t.Cleanup(func() { must(t, w.close()) })
+	for ordinal, comm := range comms {
+		m, err := newMember(comm, onGPU, ordinal, defaultMemory)
+		must(t, err)
+		w.ranks = append(w.ranks, m)
+	}
+	return w
+}
+
+// SHOAL_TEST_VENDOR=amd runs all the other GPU tests in the same way.
+func TestAMDCombinations(t *testing.T) {
+	emulateAMD(t)
+	for _, size := range []int{3, 8} {
+		t.Run(fmt.Sprint(size, " ranks"), func(t *testing.T) {
+			w, rng := newWorld(t, onGPU, size), rand.New(rand.NewPCG(scheduleSeed, uint64(size)))
+			for tr := range combinations {
+				tr.Type = shoal.Type(rng.IntN(int(reduce.NumTypes)))
+				o := w.run(t, complete(rng, tr, size, dataBudget(onGPU)/2))
+				o.checkChoice(t)
+				o.checkTraffic(t)
+			}
+		})
+	}
+}
+
+// Two blocks make every slot fill up and come round again.
+func TestAMDLongPipelines(t *testing.T) {
+	emulateAMD(t)
+	t.Setenv("SHOAL_MAX_BLOCKS", "2")
+	w := newSpreadWorld(t, 2)
+	for _, protocol := range protocols {
+		for _, algorithm := range []shoal.Algorithm{shoal.DDATree, shoal.Ring} {
+			tr := trial{Collective: plan.AllReduce, Algorithm: algorithm, Protocol: protocol, Type: shoal.Float32, Count: 400_003, Seed: scheduleSeed}
+			w.run(t, tr).checkChoice(t)
+		}
+	}
+}
+
+func TestAMDFloat8(t *testing.T) {
+	emulateAMD(t)
+	w := newSpreadWorld(t, 2)
+	for _, kind := range []shoal.Type{shoal.Float8E4M3FNUZ, shoal.Float8E5M2FNUZ} {
+		for i, op := range opsOf(kind) {
+			w.run(t, trial{Collective: plan.AllReduce, Type: kind, Op: op, Count: 20_011, Seed: scheduleSeed + uint64(i)})
+		}
+	}
+}
+
+func TestRanksWithDifferentFloat8Refuse(t *testing.T) {
+	bothEngines(t, func(t *testing.T, e engine) {
+		w := newWorld(t, e, 2)
+		defer w.close() // it repeats the error
+		for _, err := range w.try(func(m *member) error {
+			data := m.memory.Sub(0, 64).As([]shoal.Type{shoal.Float8E4M3, shoal.Float8E4M3FNUZ}[m.Rank()])
+			return m.AllReduce(background, data, data, shoal.Sum)
+		}) {
+			wantText(t, err, "x f8e4m3,", "x f8e4m3fnuz,")
+		}
+	})
+}
+
+func TestAMDTrafficUsesAllSevenLinks(t *testing.T) {
+	emulateAMD(t)
+	w := newSpreadWorld(t, 8)
+	if blocks := rank.Behind(w.ranks[0].Comm).GPU.Blocks(); blocks != 32 {
+		t.Errorf("a CPX partition gets %d blocks, want 32", blocks)
+	}
+	for _, collective := range []plan.Collective{plan.AllReduce, plan.AllGather, plan.ReduceScatter, plan.AllToAll} {
+		in, out := collective.Parts(8)
+		o := w.run(t, trial{Collective: collective, Type: shoal.Float32, Count: 128 << 10 / max(in, out), Seed: scheduleSeed})
+		for from, sent := range o.sent {
+			links := slices.Delete(slices.Clone(sent), from, from+1)
+			if least := slices.Min(links); least == 0 || least != slices.Max(links) {
+				t.Errorf("%v as %v: rank %d sent %v bytes", collective, o.choice, from, sent)
+			}
+		}
+	}
+}
+
+func TestHIPRuntimeWithoutAGPU(t *testing.T) {
+	rocm := os.Getenv("SHOAL_TEST_ROCM")
+	if rocm == "" || realGPU() {
+		t.Skip("needs SHOAL_TEST_ROCM, and a machine without a GPU")
+	}
+	p := gpuSeeker.start(t, nil, "ROCM_PATH="+rocm)
+	message := hear[string](p)
+	p.finish()
+	if strings.Count(message, "no AMD GPU") != 1 || strings.Contains(message, "NVIDIA") || strings.Contains(message, "\n") {
+		t.Errorf("want one line about AMD's GPUs, got %q", message)
+	}
+}
