@@ -1,0 +1,200 @@
+// A runtime that only checks how it is called. It is built against AMD's headers, so the compiler holds each
+// definition to its real prototype, and every constant and layout here is the real one.
+//
+// It shows two partitions of an MI300X, a GPU behind PCIe and a Radeon. The tests use the second.
+#include <hip/hip_runtime_api.h>
+#include <hsa/hsa_ext_amd.h>
+#include <stdio.h>
+#include <string.h>
+
+#ifndef DEVICES
+#define DEVICES 4
+#endif
+
+// The same values as in abi_test.go.
+enum { kUsed = 1, kStream = 0x51, kUrgentStream, kSpoiledStream, kIdleStream };
+enum { kEvent = 0xe1, kTimedEvent, kModule, kKernel, kTemplate, kGraph, kCapture };
+enum { kOrdinary = 0x1000, kMemory = 0x2000, kScratch = 0x3000, kPinned = 0x4000, kManaged = 0x5000, kBytes = 512 };
+
+static __thread int current;
+static __thread hipStreamCaptureMode mode = hipStreamCaptureModeGlobal;
+static __thread hipError_t last;
+
+// The names of the functions that have been called.
+static char called[1 << 14];
+const char* fake_called(void);
+const char* fake_called(void) { return called; }
+
+static hipError_t answer(const char* function, int right, hipError_t result) {
+  char line[64];
+  snprintf(line, sizeof line, " %s ", function);
+  if (!strstr(called, line)) strcat(called, line);
+  if (!right) result = hipErrorUnknown;
+  if (result != hipSuccess && result != hipErrorNotReady) last = result;
+  return result;
+}
+
+#define IS(handle, value) ((uintptr_t)(handle) == (value))
+#define GIVE(out, value) (*(out) = (void*)(uintptr_t)(value), 1)
+// A call may come from anywhere, needs the device, or must also leave other threads' captures alone.
+#define ANYWHERE(right) return answer(__func__, right, hipSuccess)
+#define BOUND(right) ANYWHERE(current == kUsed && (right))
+#define RELAXED(right) BOUND(mode == hipStreamCaptureModeRelaxed && (right))
+
+hipError_t hipRuntimeGetVersion(int* version) { ANYWHERE(*version = HIP_VERSION); }
+const char* hipGetErrorName(hipError_t code) { return answer(__func__, 1, hipSuccess), "hipErrorFake"; }
+const char* hipGetErrorString(hipError_t code) { return answer(__func__, 1, hipSuccess), "faked"; }
+hipError_t hipGetLastError(void) {
+  const hipError_t error = last;
+  last = answer(__func__, 1, hipSuccess);
+  return error;
+}
+
+hipError_t hipGetDeviceCount(int* count) {
+  return answer(__func__, 1, (*count = DEVICES) ? hipSuccess : hipErrorNoDevice);
+}
+hipError_t hipGetDevicePropertiesR0600(hipDeviceProp_tR0600* p, int device) {
+  memset(p, 0x55, sizeof *p);
+  strcpy(p->name, device == 3 ? "" : "Fake GPU");
+  strcpy(p->gcnArchName, device == 3 ? "gfx1100" : device == 2 ? "gfx950" : "gfx942:sramecc+:xnack-");
+  p->multiProcessorCount = 38;
+  ANYWHERE(1);
+}
+hipError_t hipDeviceGetPCIBusId(char* id, int length, int device) {
+  ANYWHERE(snprintf(id, length, "0000:%02X:00.0", 0x1b + device / 2 * device) < length);
+}
+hipError_t hipGetDevice(int* device) { ANYWHERE((*device = current, 1)); }
+hipError_t hipSetDevice(int device) { ANYWHERE((current = device) < DEVICES); }
+hipError_t hipDeviceCanAccessPeer(int* can, int device, int peer) { ANYWHERE((*can = peer != 3, device == kUsed)); }
+hipError_t hipExtGetLinkTypeAndHopCount(int device, int peer, uint32_t* type, uint32_t* hops) {
+  *type = peer == 0 ? HSA_AMD_LINK_INFO_TYPE_XGMI : HSA_AMD_LINK_INFO_TYPE_PCIE;
+  *hops = 1;
+  ANYWHERE(device == kUsed);
+}
+hipError_t hipDeviceEnablePeerAccess(int peer, unsigned flags) {
+  return answer(__func__, current == kUsed && peer == 0 && flags == 0, hipErrorPeerAccessAlreadyEnabled);
+}
+
+hipError_t hipMalloc(void** p, size_t bytes) {
+  if (bytes > kBytes) return answer(__func__, 1, hipErrorOutOfMemory);
+  RELAXED(bytes == kBytes && GIVE(p, kMemory));
+}
+hipError_t hipExtMallocWithFlags(void** p, size_t bytes, unsigned flags) {
+  RELAXED(bytes == kBytes && flags == hipDeviceMallocUncached && GIVE(p, kScratch));
+}
+hipError_t hipFree(void* p) { RELAXED(IS(p, kMemory)); }
+hipError_t hipMemGetAddressRange(hipDeviceptr_t* base, size_t* bytes, hipDeviceptr_t p) {
+  RELAXED(IS(p, kMemory + 8) && GIVE(base, kMemory) && (*bytes = kBytes));
+}
+hipError_t hipPointerGetAttributes(hipPointerAttribute_t* attributes, const void* p) {
+  if (!p) return answer(__func__, 1, hipErrorInvalidValue);
+  memset(attributes, 0x55, sizeof *attributes);
+  attributes->type = IS(p, kOrdinary)  ? hipMemoryTypeUnregistered
+                     : IS(p, kPinned)  ? hipMemoryTypeHost
+                     : IS(p, kManaged) ? hipMemoryTypeManaged
+                                       : hipMemoryTypeDevice;
+  ANYWHERE(1);
+}
+hipError_t hipHostRegister(void* host, size_t bytes, unsigned flags) {
+  RELAXED(bytes == 4 && !memcmp(host, "host", 4) && flags == (hipHostRegisterPortable | hipHostRegisterMapped));
+}
+hipError_t hipHostGetDevicePointer(void** p, void* host, unsigned flags) {
+  RELAXED(!memcmp(host, "host", 4) && flags == 0 && GIVE(p, kPinned));
+}
+hipError_t hipHostUnregister(void* host) { RELAXED(!memcmp(host, "host", 4)); }
+
+hipError_t hipIpcGetMemHandle(hipIpcMemHandle_t* handle, void* p) {
+  for (size_t i = 0; i < sizeof *handle; i++) handle->reserved[i] = i + 1;
+  RELAXED(IS(p, kMemory));
+}
+hipError_t hipIpcOpenMemHandle(void** p, hipIpcMemHandle_t handle, unsigned flags) {
+  if (handle.reserved[0] == 0) return answer(__func__, 1, hipErrorInvalidDevicePointer);
+  int right = flags == hipIpcMemLazyEnablePeerAccess;
+  for (size_t i = 0; i < sizeof handle; i++) right &= handle.reserved[i] == i + 1;
+  RELAXED(right && GIVE(p, kScratch));
+}
+hipError_t hipIpcCloseMemHandle(void* p) { RELAXED(IS(p, kScratch)); }
+
+#if HIP_VERSION_MAJOR < 7
+typedef void* Source;
+#else
+typedef const void* Source;
+#endif
+hipError_t hipMemcpyHtoDAsync(hipDeviceptr_t to, Source from, size_t bytes, hipStream_t stream) {
+  RELAXED(IS(to, kMemory) && bytes == 4 && !memcmp(from, "host", 4) && IS(stream, kStream));
+}
+hipError_t hipMemcpyDtoHAsync(void* to, hipDeviceptr_t from, size_t bytes, hipStream_t stream) {
+  RELAXED(IS(from, kMemory) && bytes == 4 && memcpy(to, "back", 4) && IS(stream, kStream));
+}
+hipError_t hipMemcpyAsync(void* to, const void* from, size_t bytes, hipMemcpyKind kind, hipStream_t stream) {
+  BOUND(IS(to, kMemory) && IS(from, kPinned) && bytes == kBytes && kind == hipMemcpyDefault && IS(stream, kStream));
+}
+hipError_t hipMemsetAsync(void* to, int value, size_t bytes, hipStream_t stream) {
+  RELAXED(IS(to, kMemory) && value == 0 && bytes == kBytes && IS(stream, kStream));
+}
+
+hipError_t hipModuleLoadData(hipModule_t* module, const void* code) {
+  RELAXED(!memcmp(code, "code", 4) && GIVE(module, kModule));
+}
+hipError_t hipModuleGetFunction(hipFunction_t* kernel, hipModule_t module, const char* name) {
+  RELAXED(IS(module, kModule) && !strcmp(name, "add") && GIVE(kernel, kKernel));
+}
+hipError_t hipModuleLaunchKernel(hipFunction_t kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                                 unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared,
+                                 hipStream_t stream, void** parameters, void** extra) {
+  BOUND(IS(kernel, kKernel) && grid_x == 3 && grid_y == 1 && grid_z == 1 && block_x == 512 && block_y == 1 &&
+        block_z == 1 && shared == 0 && IS(stream, kStream) && !memcmp(parameters[0], "argument", 8) && !extra);
+}
+
+hipError_t hipStreamCreateWithFlags(hipStream_t* stream, unsigned flags) {
+  RELAXED(flags == hipStreamDefault && GIVE(stream, kStream));
+}
+hipError_t hipDeviceGetStreamPriorityRange(int* least, int* greatest) { BOUND((*least = 1, *greatest = -1)); }
+hipError_t hipStreamCreateWithPriority(hipStream_t* stream, unsigned flags, int priority) {
+  RELAXED(flags == hipStreamNonBlocking && priority == -1 && GIVE(stream, kUrgentStream));
+}
+hipError_t hipStreamDestroy(hipStream_t stream) { RELAXED(IS(stream, kStream)); }
+hipError_t hipStreamSynchronize(hipStream_t stream) {
+  return answer(__func__, mode == hipStreamCaptureModeRelaxed, IS(stream, kStream) ? hipSuccess : hipErrorIllegalAddress);
+}
+hipError_t hipStreamWaitEvent(hipStream_t stream, hipEvent_t event, unsigned flags) {
+  BOUND(IS(stream, kStream) && IS(event, kEvent) && flags == 0);
+}
+
+hipError_t hipEventCreateWithFlags(hipEvent_t* event, unsigned flags) {
+  RELAXED(flags == hipEventDisableTiming ? GIVE(event, kEvent) : flags == hipEventDefault && GIVE(event, kTimedEvent));
+}
+hipError_t hipEventDestroy(hipEvent_t event) { RELAXED(IS(event, kEvent)); }
+hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream) { BOUND(IS(event, kEvent) && IS(stream, kStream)); }
+hipError_t hipEventQuery(hipEvent_t event) {
+  return answer(__func__, mode == hipStreamCaptureModeRelaxed, IS(event, kEvent) ? hipErrorNotReady : hipSuccess);
+}
+hipError_t hipEventElapsedTime(float* milliseconds, hipEvent_t from, hipEvent_t to) {
+  RELAXED(IS(from, kEvent) && IS(to, kTimedEvent) && (*milliseconds = 0.25f));
+}
+
+hipError_t hipThreadExchangeStreamCaptureMode(hipStreamCaptureMode* other) {
+  const hipStreamCaptureMode previous = mode;
+  mode = *other;
+  *other = previous;
+  ANYWHERE(1);
+}
+hipError_t hipStreamGetCaptureInfo_v2(hipStream_t stream, hipStreamCaptureStatus* status, unsigned long long* id,
+                                      hipGraph_t* graph, const hipGraphNode_t** nodes, size_t* count) {
+  *status = IS(stream, kStream)          ? hipStreamCaptureStatusActive
+            : IS(stream, kSpoiledStream) ? hipStreamCaptureStatusInvalidated
+                                         : hipStreamCaptureStatusNone;
+  BOUND((*id = kCapture) && !graph && !nodes && !count);
+}
+hipError_t hipStreamBeginCapture(hipStream_t stream, hipStreamCaptureMode how) {
+  BOUND(IS(stream, kStream) && how == hipStreamCaptureModeRelaxed);
+}
+hipError_t hipStreamEndCapture(hipStream_t stream, hipGraph_t* graph) {
+  RELAXED(IS(stream, kStream) && GIVE(graph, kTemplate));
+}
+hipError_t hipGraphInstantiateWithFlags(hipGraphExec_t* ready, hipGraph_t graph, unsigned long long flags) {
+  RELAXED(IS(graph, kTemplate) && flags == 0 && GIVE(ready, kGraph));
+}
+hipError_t hipGraphDestroy(hipGraph_t graph) { RELAXED(IS(graph, kTemplate)); }
+hipError_t hipGraphLaunch(hipGraphExec_t graph, hipStream_t stream) { BOUND(IS(graph, kGraph) && IS(stream, kStream)); }
+hipError_t hipGraphExecDestroy(hipGraphExec_t graph) { RELAXED(IS(graph, kGraph)); }
