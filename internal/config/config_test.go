@@ -69,6 +69,7 @@ func TestAlgorithmSyntax(t *testing.T) {
 		"Ring":                              "ring",
 		" TREE , dda_flat ;":                "dda-flat,tree",
 		"^Ring,PAT":                         "dda-flat,dda-tree,tree,msccl",
+		"NVLS,CollNetDirect":                "auto",
 		"^NVLSTree":                         "auto",
 		"AllReduce:tree":                    "auto;allreduce:tree",
 		"ring;alltoall:^ring;alltoall:auto": "ring;alltoall:auto",

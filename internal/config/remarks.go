@@ -81,11 +81,13 @@ func (c *Config) judgeSetting(s setting, v Variable) {
 func (c *Config) idle(name string) string {
 	switch {
 	case name == "SHOAL_P2P_LEVEL" && c.P2PLevel != noP2P:
-		return "only LOC has one"
+		return "only LOC has one, which turns peer access off"
 	case c.Net == TCP && slices.Contains([]string{"SHOAL_IB_HCA", "SHOAL_IB_GID_INDEX", "SHOAL_IB_TC"}, name):
 		return "hosts talk over TCP; for RDMA, set NCCL_NET=IB"
+	case name == "SHOAL_DEBUG_SUBSYS" && c.Debug > slog.LevelInfo:
+		return "it selects among the lines of NCCL_DEBUG=INFO, so set that too"
 	case name == "SHOAL_IB_DISABLE" && c.IBDisable && c.Net == UCX:
-		return "UCX was asked for by name"
+		return "UCX was asked for by name; for TCP, set SHOAL_NET=tcp"
 	}
 	return ""
 }

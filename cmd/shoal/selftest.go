@@ -1,0 +1,76 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/shoal/shoal/internal/doctor"
+	"github.com/shoal/shoal/internal/selftest"
+	"github.com/shoal/shoal/internal/textfile"
+)
+
+// serveFlag makes the command a rank of one of the self-test's sessions.
+const serveFlag = "selftest-session"
+
+func (f *doctorFlags) runSelftest(cmd *cobra.Command) error {
+	bytes, err := textfile.ParseSize(f.size)
+	if err != nil || bytes < selftest.LeastBytes {
+		return fmt.Errorf("--size %s: give %s or more", f.size, textfile.FormatSize(selftest.LeastBytes))
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	examined, machine, err := doctor.ExamineMachine(f.Patient)
+	if err != nil {
+		return err
+	}
+	report, err := selftest.NewReport(examined, machine)
+	if err != nil {
+		// What the examination found may be the reason, and the counters that it read are gone.
+		return errors.Join(fmt.Errorf("the self-test needs a GPU: %w", err), printPlanReport(cmd, examined, f.json))
+	}
+
+	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	sessions, run := report.Plan(bytes), selftest.InProcesses(self, "doctor", "--"+serveFlag)
+	progress := newProgress(cmd.ErrOrStderr(), len(sessions))
+	for _, session := range sessions {
+		outcome := run(ctx, session)
+		if ctx.Err() != nil {
+			report.Add(doctor.Problem, "selftest-failed", fmt.Sprint("the self-test was interrupted at ", session), "run it again")
+			break
+		}
+		report.Record(session, outcome)
+		progress.advance()
+	}
+	progress.clear()
+	report.JudgeSpeed()
+	if err := errors.Join(printPlanReport(cmd, report, f.json), f.saveSelftest(cmd, report)); err != nil {
+		return err
+	}
+	return verdict(report.Report)
+}
+
+func (f *doctorFlags) saveSelftest(cmd *cobra.Command, report *selftest.Report) error {
+	path := f.report
+	if path == "" {
+		path = time.Now().Format("shoal-selftest-20060102-150405.json")
+	}
+	text, err := json.MarshalIndent(report, "", "  ")
+	if err == nil {
+		err = os.WriteFile(path, append(text, '\n'), 0o644)
+	}
+	if err != nil {
+		return fmt.Errorf("the report was not saved: %w; name another file in --report", err)
+	}
+	cmd.PrintErrf("The full report is in %s. Please send it to Shoal's maintainers, even if all is well.\n", path)
+	return nil
+}
