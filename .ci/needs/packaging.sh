@@ -1,0 +1,7 @@
+install() {
+  from_debian pkgconf
+}
+
+environment() {
+  :
+}
