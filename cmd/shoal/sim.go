@@ -1,0 +1,177 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/shoal/shoal/internal/plan"
+	"github.com/shoal/shoal/internal/plan/msccl"
+	"github.com/shoal/shoal/internal/sim"
+	"github.com/shoal/shoal/internal/textfile"
+)
+
+type simFlags struct {
+	machineFlags
+	hardware              sim.Hardware
+	hosts, gpus, channels int
+	cpx, blind, asJSON    bool
+	algorithm, protocol   string
+	bytes, fit            []string
+	calibrate, compare    []string
+}
+
+func newSimCommand() *cobra.Command {
+	var f simFlags
+	cmd := &cobra.Command{
+		Use:   "sim [COLLECTIVE|FILE]",
+		Short: "Predict how long a plan takes on a topology",
+		Long: "Prices the built-in plans of a collective, or an MSCCL file, on any number of equal hosts. Messages queue for " +
+			"the links that they share. The output is a prediction.",
+		Example: `  shoal sim allreduce --file node.xml --hosts 128 --calibrate one-host.log
+  shoal sim --file node.xml --calibrate one-host.log --compare two-hosts.log
+  shoal sim allreduce-8.xml --file node.xml --bytes 1M,64M`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			report, err := f.simulate(cmd, append(args, plan.AllReduce.String())[0])
+			if err != nil {
+				return err
+			}
+			return printPlanReport(cmd, report, f.asJSON)
+		},
+	}
+	f.addTo(cmd)
+	set := cmd.Flags()
+	set.IntVar(&f.hosts, "hosts", 1, "number of hosts")
+	set.IntVar(&f.gpus, "gpus", 0, "ranks on each host, which take its first GPUs (default all)")
+	set.BoolVar(&f.cpx, "cpx", false, "divide the topology's GPUs as CPX mode does")
+	set.Float64Var(&f.hardware.NICGBps, "nic-gbps", 0, "replace the NICs with one for each GPU package, of so many gigabytes a second")
+	set.Float64Var(&f.hardware.RankGBps, "rank-gbps", 0, "the most gigabytes a second that a rank can send (default no limit)")
+	set.StringVar(&f.algorithm, "algo", "all", "dda-flat, dda-tree, ring, tree or all")
+	set.StringVar(&f.protocol, "proto", "auto", "ll, ll128, simple, or auto for the quickest")
+	set.IntVar(&f.channels, "channels", sim.DefaultChannels, "number of lanes of a ring")
+	set.BoolVar(&f.blind, "ignore-placement", false, "build plans as if a host's GPUs were all equally near")
+	set.StringSliceVar(&f.bytes, "bytes", []string{"1K", "16K", "256K", "4M", "64M", "1G"}, "sizes of the larger buffer")
+	set.StringArrayVar(&f.calibrate, "calibrate", nil, "fit the figures to a benchmark's `LOG`; give one of one host, one of several, or both")
+	set.StringSliceVar(&f.fit, "fit", []string{"1K", "16M", "1G"}, "calibrate on the rows nearest these sizes")
+	set.StringArrayVar(&f.compare, "compare", nil, "show the errors on a `LOG`, without fitting to it")
+	set.BoolVar(&f.asJSON, "json", false, "print JSON")
+	return cmd
+}
+
+func (f *simFlags) simulate(cmd *cobra.Command, subject string) (*sim.Report, error) {
+	var sizes []int
+	var protocol plan.Protocol
+	collective, file, err := parseSubject(subject)
+	if err := errors.Join(err, parseSizes("bytes", f.bytes, &sizes), parseFlag("proto", f.protocol, &protocol, plan.ParseProtocol)); err != nil {
+		return nil, err
+	}
+	builtInOnly := []string{"algo", "channels", "ignore-placement"}
+	if i := slices.IndexFunc(builtInOnly, cmd.Flags().Changed); i >= 0 && file != nil {
+		return nil, fmt.Errorf("--%s does not apply to an MSCCL file: leave it out", builtInOnly[i])
+	}
+	cluster, err := f.cluster()
+	if err != nil {
+		return nil, err
+	}
+	report, err := f.calibrated(cluster, collective)
+	if err != nil {
+		return nil, err
+	}
+	if file == nil {
+		return report, f.addBuiltIn(report, cluster, collective, protocol, sizes)
+	}
+	profile, err := cluster.ProfileOf(file.Plan)
+	if err == nil {
+		report.Add(file.Name, profile, cmp.Or(protocol, file.Protocol), sizes)
+	}
+	return report, err
+}
+
+// parseSubject returns a file only if the subject names no collective.
+func parseSubject(subject string) (plan.Collective, *msccl.Algorithm, error) {
+	collective, notCollective := plan.ParseCollective(subject)
+	if notCollective == nil {
+		return collective, nil, nil
+	}
+	file, err := msccl.Open(subject)
+	if errors.Is(err, fs.ErrNotExist) {
+		return 0, nil, fmt.Errorf("no such file, and %w", notCollective)
+	} else if err != nil {
+		return 0, nil, err
+	}
+	return file.Plan.Collective, file, nil
+}
+
+func parseSizes(flag string, texts []string, sizes *[]int) error {
+	*sizes = make([]int, len(texts))
+	for i, text := range texts {
+		if err := parseFlag(flag, text, &(*sizes)[i], textfile.ParseSize); err != nil {
+			return err
+		}
+	}
+	if len(texts) == 0 || slices.Min(*sizes) < 1 {
+		return fmt.Errorf("--%s: give sizes above zero, such as 1K,16M", flag)
+	}
+	return nil
+}
+
+func (f *simFlags) cluster() (_ *sim.Cluster, err error) {
+	h := f.hardware
+	if h.Machine, _, _, err = f.read(); err != nil {
+		return nil, err
+	}
+	if f.cpx {
+		if h.Machine, err = h.Machine.AsCPX(); err != nil {
+			return nil, fmt.Errorf("--cpx: %w", err)
+		}
+	}
+	return sim.NewCluster(h, f.hosts, cmp.Or(f.gpus, len(h.Machine.GPUs)))
+}
+
+func (f *simFlags) calibrated(cluster *sim.Cluster, collective plan.Collective) (*sim.Report, error) {
+	var sizes []int
+	if err := parseSizes("fit", f.fit, &sizes); err != nil {
+		return nil, err
+	}
+	var logs []*sim.Log
+	for _, path := range slices.Concat(f.calibrate, f.compare) {
+		log, err := cluster.ReadLog(path, collective)
+		if err != nil {
+			return nil, err
+		}
+		logs = append(logs, log)
+	}
+	fitted, others := logs[:len(f.calibrate)], logs[len(f.calibrate):]
+	figures, err := sim.Calibrate(fitted, sizes)
+	if err != nil {
+		return nil, err
+	}
+	return sim.NewReport(cluster, collective, figures, fitted, others), nil
+}
+
+func (f *simFlags) addBuiltIn(report *sim.Report, cluster *sim.Cluster, c plan.Collective, protocol plan.Protocol, sizes []int) error {
+	var algorithms []plan.Algorithm
+	if err := parseFlag("algo", f.algorithm, &algorithms, oneOrAll(plan.ParseAlgorithm, plan.NumAlgorithms)); err != nil {
+		return err
+	}
+	if len(algorithms) > 1 {
+		algorithms = slices.DeleteFunc(algorithms, func(a plan.Algorithm) bool { return a != plan.DDAFlat && !plan.Applies(c, a) })
+	}
+	for _, algorithm := range algorithms {
+		spec := cluster.Spec(c, algorithm, f.channels)
+		if f.blind {
+			spec.Placement = nil
+		}
+		profile, err := cluster.Profile(spec)
+		if err != nil {
+			return err
+		}
+		report.Add(algorithm.String(), profile, protocol, sizes)
+	}
+	return nil
+}

@@ -1,0 +1,183 @@
+package sim
+
+import (
+	"container/heap"
+	"errors"
+	"fmt"
+
+	"github.com/shoal/shoal/internal/plan"
+)
+
+// Profile is what a plan asks of a cluster, whatever the size. Times are in nanoseconds for each byte of a chunk.
+type Profile struct {
+	collective    plan.Collective
+	ranks, slices int
+	// chain is the longest sequence of things that wait for each other.
+	chain chain
+	// passage is the time that one piece of every chunk takes to get through, queueing for shared links.
+	passage float64
+	// busiest is the link of each tier that is occupied longest.
+	busiest [tiers]occupation
+}
+
+type chain struct{ hops, networkHops, messages int32 }
+
+type occupation struct {
+	link string
+	time float64
+}
+
+// Profile runs a built-in plan.
+func (c *Cluster) Profile(spec plan.Spec) (*Profile, error) {
+	return c.profile(spec.Collective, func(rank int) (*plan.Program, error) { return plan.Build(spec, rank) })
+}
+
+// ProfileOf runs a plan that has passed the verifier.
+func (c *Cluster) ProfileOf(p *plan.Plan) (*Profile, error) {
+	if len(p.Programs) != c.Ranks() {
+		return nil, fmt.Errorf("the plan is for %d ranks, but the cluster has %d: change --hosts or --gpus", len(p.Programs), c.Ranks())
+	}
+	return c.profile(p.Collective, func(rank int) (*plan.Program, error) { return p.Programs[rank], nil })
+}
+
+func (c *Cluster) profile(collective plan.Collective, programOf func(rank int) (*plan.Program, error)) (*Profile, error) {
+	f, err := newFlow(c.Ranks(), programOf)
+	if err != nil {
+		return nil, err
+	}
+	r := newRun(c, f)
+	if !r.finish() {
+		return nil, errors.New("the plan deadlocks")
+	}
+	p := &Profile{collective: collective, ranks: f.ranks, slices: f.slices, chain: r.longest, passage: r.end}
+	for i, queue := range r.queues {
+		if l := c.links[i%len(c.links)]; queue.occupied > p.busiest[l.tier].time {
+			p.busiest[l.tier] = occupation{l.name, queue.occupied}
+		}
+	}
+	return p, nil
+}
+
+// A run makes each step as soon as its messages have come, in the order of time over all ranks and lanes.
+type run struct {
+	cluster *Cluster
+	flow    *flow
+	states  [][]stepState // by lane
+	queues  []linkQueue   // by host, then link
+	ready   readySteps
+
+	end     float64
+	longest chain
+}
+
+type stepState struct {
+	time    float64
+	chain   chain
+	waiting int32
+}
+
+type linkQueue struct{ perByte, freeAt, occupied float64 }
+
+func newRun(c *Cluster, f *flow) *run {
+	r := &run{cluster: c, flow: f}
+	for range c.Hosts {
+		for _, l := range c.links {
+			r.queues = append(r.queues, linkQueue{perByte: 1 / l.gbps})
+		}
+	}
+	for number, lane := range f.lanes {
+		states := make([]stepState, len(lane.steps))
+		for i, step := range lane.steps {
+			if states[i].waiting = step.receives; i > 0 && lane.steps[i-1].rank == step.rank {
+				states[i].waiting++
+			}
+			if states[i].waiting == 0 {
+				r.ready = append(r.ready, readyStep{0, int32(number), int32(i)})
+			}
+		}
+		r.states = append(r.states, states)
+	}
+	return r
+}
+
+// finish reports whether every step could be made.
+func (r *run) finish() bool {
+	left := 0
+	for _, lane := range r.flow.lanes {
+		left += len(lane.steps)
+	}
+	for ; len(r.ready) > 0; left-- {
+		r.make(heap.Pop(&r.ready).(readyStep))
+	}
+	return left == 0
+}
+
+func (r *run) make(at readyStep) {
+	c, lane := r.cluster, &r.flow.lanes[at.lane]
+	step, state := lane.steps[at.step], r.states[at.lane][at.step]
+	state.chain.messages += step.sends
+	if r.end = max(r.end, state.time); state.chain.weight() > r.longest.weight() {
+		r.longest = state.chain
+	}
+	host, gpu := int(step.rank)/c.PerHost, int(step.rank)%c.PerHost
+	for _, receiver := range lane.sends[step.firstSend : step.firstSend+step.sends] {
+		peer, longer := int(lane.steps[receiver].rank), state.chain
+		var arrival float64
+		if peerHost := peer / c.PerHost; peerHost == host {
+			arrival = r.carry(host, c.inside[gpu][peer%c.PerHost], state.time)
+			longer.hops++
+		} else {
+			arrival = max(r.carry(host, c.leaving[gpu], state.time), r.carry(peerHost, c.arrival[peer%c.PerHost], state.time))
+			longer.networkHops++
+		}
+		r.satisfy(at.lane, receiver, arrival, longer)
+	}
+	if next := at.step + 1; int(next) < len(lane.steps) && lane.steps[next].rank == step.rank {
+		r.satisfy(at.lane, next, state.time, state.chain)
+	}
+}
+
+// carry queues a message on each link of a route. It streams through them, so the slowest decides.
+func (r *run) carry(host int, links route, sent float64) (arrival float64) {
+	queues := r.queues[host*len(r.cluster.links):]
+	for _, link := range links {
+		q := &queues[link]
+		q.freeAt, q.occupied = max(q.freeAt, sent)+q.perByte, q.occupied+q.perByte
+		arrival = max(arrival, q.freeAt)
+	}
+	return arrival
+}
+
+func (r *run) satisfy(lane, step int32, time float64, after chain) {
+	s := &r.states[lane][step]
+	if s.time = max(s.time, time); after.weight() > s.chain.weight() {
+		s.chain = after
+	}
+	if s.waiting--; s.waiting == 0 {
+		heap.Push(&r.ready, readyStep{s.time, lane, step})
+	}
+}
+
+// weight compares chains by the figures that hold before any calibration.
+func (c chain) weight() float64 {
+	return float64(c.hops)*typicalHop + float64(c.networkHops)*typicalNetworkHop + float64(c.messages)*messageTime
+}
+
+type readyStep struct {
+	time       float64
+	lane, step int32
+}
+
+// readySteps is a heap.Interface, earliest first.
+type readySteps []readyStep
+
+func (s readySteps) Len() int           { return len(s) }
+func (s readySteps) Less(i, j int) bool { return s[i].time < s[j].time }
+func (s readySteps) Swap(i, j int)      { s[i], s[j] = s[j], s[i] }
+func (s *readySteps) Push(step any)     { *s = append(*s, step.(readyStep)) }
+
+func (s *readySteps) Pop() any {
+	last := (*s)[len(*s)-1]
+	*s = (*s)[:len(*s)-1]
+	return last
+}
