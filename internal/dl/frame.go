@@ -22,6 +22,9 @@ type Frame struct {
 
 var frames = sync.Pool{New: func() any { return new(Frame) }}
 
+// Invoke, if a program with cgo sets it at start, calls a function several times faster than purego does.
+var Invoke func(function uintptr, arguments *[16]uintptr) uintptr
+
 // NewFrame takes a frame from a pool.
 func NewFrame() *Frame { return frames.Get().(*Frame) }
 
@@ -36,6 +39,9 @@ func (f *Frame) Call(fn Func, arguments ...uintptr) uintptr {
 	// SyscallN makes its slice escape, so passing on the caller's would allocate.
 	held := f.arguments[:len(arguments)]
 	copy(held, arguments)
+	if Invoke != nil {
+		return Invoke(fn.Address, &f.arguments)
+	}
 	result, _, _ := purego.SyscallN(fn.Address, held...)
 	return result
 }
