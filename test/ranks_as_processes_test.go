@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/shoal/shoal"
+	"github.com/shoal/shoal/internal/rank"
 	"github.com/shoal/shoal/internal/reduce"
 )
 
@@ -35,6 +36,9 @@ var allRounder = defineRole("all-rounder", func() error {
 	}
 	if err == nil && e == onGPU {
 		err = errors.Join(replayGraphs(m, 12), queueBackToBack(m, true), crossCommunicators(m), exchangeLetters(m))
+	}
+	if err == nil && e == onGPU && !rank.Behind(comm).GPU.TakesTurns() {
+		err = checkLoans(m)
 	}
 	if err == nil {
 		err = outliveTheRoot(m)

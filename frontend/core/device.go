@@ -75,10 +75,10 @@ func shoal_go_memory_alloc(ordinal C.int, size C.size_t, out *unsafe.Pointer, e 
 	if err != nil {
 		return reportDevice(err, e)
 	}
-	address, err := device.Alloc(bytes)
+	lendable, err := gpu.NewLendable(device, bytes)
 	if err == nil {
-		*out = memory.Pointer(address)
-		allocations.Store(address, func() error { return device.Free(address) })
+		*out = memory.Pointer(lendable.Address)
+		allocations.Store(lendable.Address, lendable.Free)
 	}
 	return reportDevice(err, e)
 }

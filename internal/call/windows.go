@@ -26,6 +26,9 @@ const (
 	offsetBits = 48
 )
 
+// Location returns the location of an offset in a window.
+func Location(index int, offset uintptr) uint64 { return uint64(index)<<offsetBits | uint64(offset) }
+
 // Any reports whether a window is open. The answer is the same on every rank.
 func (w *Windows) Any() bool { return w.open > 0 }
 
@@ -54,7 +57,7 @@ func (w *Windows) Locate(rank int, region *Region) uint64 {
 		}
 		offset := region.Address() - window.Bases[rank]
 		if offset < uintptr(window.Bytes[rank]) && int(offset)+region.Bytes <= window.Bytes[rank] {
-			return uint64(i)<<offsetBits | uint64(offset)
+			return Location(i, offset)
 		}
 	}
 	return Private

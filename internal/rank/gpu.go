@@ -86,10 +86,12 @@ func (r *Rank) openGPU(ctx context.Context, device *gpu.Device, all devices) (er
 		}
 		options.Network = r.gpuLinks.network
 	case r.takesTurns(all):
-		options.Compiling = driver.Options{Compiler: r.config.NVRTC, CacheDir: r.config.CacheDir}
-		if options.Bells, err = r.shareMemory(ctx, gpu.BellBytes(len(all))); err != nil {
-			return err
-		}
+		options.Bells, err = r.shareMemory(ctx, gpu.BellBytes(len(all)))
+	default:
+		options.Notices, err = r.shareMemory(ctx, gpu.NoticeBytes(len(all)))
+	}
+	if err != nil {
+		return err
 	}
 
 	if device == nil {

@@ -42,10 +42,9 @@ type Options struct {
 	Islands    []int
 	Network    *network.Transport
 	PieceBytes int
-	// Bells is zeros that all ranks share, if they are to take turns. The engine unmaps it.
-	Bells []byte
-	// Compiling is for the kernels that only such ranks need.
-	Compiling driver.Options
+	// Bells and Notices are zeros that all ranks share, and that the engine unmaps. Ranks take turns if they have
+	// Bells, and lend memory if they have Notices.
+	Bells, Notices []byte
 }
 
 // Engine is one rank's GPU engine. It is safe for concurrent use.
@@ -61,6 +60,7 @@ type Engine struct {
 
 	proxy   *proxy // nil unless the geometry is portable
 	turns   *turns // nil where kernels may wait for their peers
+	loans   *loans // nil where no call can use one
 	scratch *mapping
 	pinned  *allocation
 	status  *kernels.Status
@@ -89,6 +89,9 @@ func New(ctx context.Context, options Options) (_ *Engine, err error) {
 		group: options.Group, monitor: options.Monitor, device: options.Device, rank: options.Group.Rank(),
 		mappings: map[int]*mapping{},
 	}
+	if options.Notices != nil {
+		e.loans = &loans{engine: e, shared: options.Notices}
+	}
 	e.geometry = newGeometry(&options)
 	e.sections = e.geometry.sections()
 	defer func() {
@@ -99,7 +102,7 @@ func New(ctx context.Context, options Options) (_ *Engine, err error) {
 
 	wholeLines, failure := e.surveyPeers(options.Devices)
 	if options.Bells != nil {
-		e.turns, err = newTurns(e, options.Bells, options.Compiling)
+		e.turns, err = newTurns(e, options.Bells)
 		failure = cmp.Or(failure, err)
 	}
 	own, failure := e.allocate(failure)
@@ -297,6 +300,9 @@ func (e *Engine) Close() error {
 	}
 	if e.turns != nil {
 		err = errors.Join(err, e.turns.free())
+	}
+	if e.loans != nil {
+		err = errors.Join(err, e.loans.free())
 	}
 	e.mappings[-1] = e.scratch
 	for _, m := range e.mappings {

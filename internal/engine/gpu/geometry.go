@@ -212,7 +212,7 @@ func (g *geometry) sections() sections {
 	}
 	s.troubled = take(8)
 	s.layout = take(unsafe.Sizeof(kernels.LayoutArgs{}.Values))
-	s.windows = take(uintptr(call.MaxWindows * g.ranks * 8))
+	s.windows = take(uintptr((call.MaxWindows + maxLoans) * g.ranks * 8))
 	if _, bytes := g.planScratch(); g.portable {
 		s.planScratch = take(uintptr(g.blocks * bytes))
 	} else if g.ranks <= kernels.MaxInlineRanks {

@@ -42,6 +42,9 @@ func (e *Engine) Launch(calls []call.Call, streams []driver.Stream) error {
 }
 
 func (e *Engine) launch(calls []call.Call, stream driver.Stream, others []driver.Stream) error {
+	if err := e.attendToLoans(calls); err != nil {
+		return err
+	}
 	o, err := e.begin(stream)
 	if err != nil {
 		return err
@@ -129,7 +132,7 @@ func (e *Engine) launchCollective(c *call.Call, o *order) error {
 	case staged:
 		args := &e.args.allReduce
 		args.Collective, args.Windows = common, e.at(e.sections.windows)
-		args.Location = [2]uint64{e.windows.Locate(e.rank, &c.Src), e.windows.Locate(e.rank, &c.Dst)}
+		args.Location = [2]uint64{e.Locate(&c.Src), e.Locate(&c.Dst)}
 		return e.device.Launch(set.AllReduce, division.blocks, e.geometry.threads, argument(args), o.stream)
 	}
 

@@ -33,7 +33,8 @@ func UseDriver(d driver.Driver) (restore func()) {
 // Device is a GPU with Shoal's kernels loaded.
 type Device struct {
 	driver.Device
-	kernels *kernels.Set
+	kernels   *kernels.Set
+	compiling driver.Options
 }
 
 // Open prepares a GPU. It involves no other rank.
@@ -54,10 +55,11 @@ func Open(ordinal int, cfg *config.Config) (*Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	set, err := kernels.Load(device, driver.Options{Compiler: cfg.NVRTC, CacheDir: cfg.CacheDir})
+	compiling := driver.Options{Compiler: cfg.NVRTC, CacheDir: cfg.CacheDir}
+	set, err := kernels.Load(device, compiling)
 	if err != nil {
 		return nil, err
 	}
 	opened.Store(device.Info().UUID, device)
-	return &Device{device, set}, nil
+	return &Device{device, set, compiling}, nil
 }

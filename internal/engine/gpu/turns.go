@@ -35,13 +35,13 @@ type turns struct {
 }
 
 // newTurns takes over the bells, even if it fails.
-func newTurns(e *Engine, bells []byte, options driver.Options) (t *turns, err error) {
+func newTurns(e *Engine, bells []byte) (t *turns, err error) {
 	t = &turns{engine: e, bells: bells}
 	var ok bool
 	if t.gates, ok = e.device.Device.(driver.Gates); !ok {
 		return t, health.Invalidf("the streams of %s cannot wait without a kernel; unset SHOAL_STREAM_WAITS", e.device.Info().Name)
 	}
-	if t.kernels, err = kernels.LoadTurns(e.device, options); err != nil {
+	if t.kernels, err = kernels.LoadTurns(e.device, e.device.compiling); err != nil {
 		return t, err
 	}
 	if t.bellAddress, err = e.device.Pin(bells); err != nil {

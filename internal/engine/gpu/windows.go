@@ -12,7 +12,7 @@ import (
 
 // Alloc is collective, and returns zeros in a new window.
 func (e *Engine) Alloc(ctx context.Context, bytes int) (address driver.Ptr, index int, err error) {
-	own, failure := process.allocate(e.device.Device, max(bytes, 1), false)
+	own, failure := process.allocateFor(forWindow, e.device.Device, max(bytes, 1))
 	if failure == nil {
 		address = own.address
 		failure = e.device.Zero(address, bytes, e.service)
