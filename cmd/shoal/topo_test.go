@@ -1,0 +1,81 @@
+package main
+
+import (
+	"encoding/json"
+	"encoding/xml"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+
+	"github.com/shoal/shoal/internal/sim"
+	"github.com/shoal/shoal/internal/topo/show"
+	"github.com/shoal/shoal/internal/topo/topotest"
+)
+
+func madeUpNode(t *testing.T, packages, partitions int) string {
+	path := filepath.Join(t.TempDir(), "node.xml")
+	if err := os.WriteFile(path, []byte(topotest.MI300X(packages, partitions)), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func decodeReport[T any](t *testing.T, args ...string) (report T) {
+	t.Helper()
+	got := runShoal(t, append(args, "--json")...)
+	if err := json.Unmarshal([]byte(got.stdout), &report); err != nil {
+		t.Fatalf("%v in %+v", err, got)
+	}
+	return report
+}
+
+func TestTopoShowsDrawsAndDumps(t *testing.T) {
+	file, svg, dump := madeUpNode(t, 2, 8), filepath.Join(t.TempDir(), "node.svg"), filepath.Join(t.TempDir(), "dump.xml")
+	got := runShoal(t, "topo", "--file", file, "--svg", svg, "--dump", dump)
+	for _, want := range []string{"16 GPUs in 2 packages (gfx942 CPX)", "PKG1  XGMI  -     8-15", "mlx5_1 (PIX)", "I/O dies are assumed"} {
+		if !strings.Contains(got.stdout, want) {
+			t.Errorf("no %q in %+v", want, got)
+		}
+	}
+	var drawing struct {
+		Texts []string `xml:"text"`
+	}
+	if text, _ := os.ReadFile(svg); xml.Unmarshal(text, &drawing) != nil || !strings.Contains(strings.Join(drawing.Texts, " "), "PKG1  0000:21:00.0") {
+		t.Errorf("the drawing is\n%s", text)
+	}
+	report, again := decodeReport[show.Report](t, "topo", "--file", file), decodeReport[show.Report](t, "topo", "--file", dump)
+	if again.Source = file; report.GPUs[15].Package != 1 || report.Links[0].Kind != "xgmi" || !reflect.DeepEqual(report, again) {
+		t.Errorf("got %+v, and from the dump %+v", report, again)
+	}
+}
+
+func TestSimPricesBuiltInPlansAndFiles(t *testing.T) {
+	file := madeUpNode(t, 8, 1)
+	report := decodeReport[sim.Report](t, "sim", "--file", file, "--cpx", "--bytes", "1G")
+	if direct, tree := report.Plans[1], report.Plans[3]; report.Kind != "prediction" || report.Ranks != 64 ||
+		direct.Results[0].Predicted < 7*tree.Results[0].Predicted {
+		t.Errorf("got %+v", report)
+	}
+	if report = decodeReport[sim.Report](t, "sim", mscclPair, "--file", file, "--gpus", "1", "--hosts", "2"); report.Plans[0].NetworkHops == 0 {
+		t.Errorf("got %+v", report)
+	}
+}
+
+func TestTopoAndSimSayWhatToChange(t *testing.T) {
+	file := madeUpNode(t, 2, 1)
+	for want, args := range map[string][]string{
+		"write to another":      {"topo", "--file", file, "--dump", file},
+		"give a folder like":    {"topo", "--sysfs", t.TempDir()},
+		"single <system>":       {"topo", "--file", mscclPair},
+		"unknown collective":    {"sim", "alreduce", "--file", file},
+		"--bytes":               {"sim", "--file", file, "--bytes", "0"},
+		"use dda-flat":          {"sim", "alltoall", "--file", file, "--algo", "tree"},
+		"--algo does not apply": {"sim", mscclPair, "--file", file, "--algo", "tree"},
+	} {
+		if got := runShoal(t, args...); got.status != 1 || !strings.Contains(got.stderr, want) {
+			t.Errorf("%v gave %+v, want %q", args, got, want)
+		}
+	}
+}
