@@ -36,7 +36,7 @@ func newRootCommand() *cobra.Command {
 		return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())
 	})
 	root.AddCommand(
-		newRunCommand(), newBenchCommand(), newPlanCommand(), newStatusCommand(), newTuneCommand(), newTopoCommand(), newSimCommand(),
+		newRunCommand(), newBenchCommand(), newPlanCommand(), newStatusCommand(), newTopoCommand(), newTuneCommand(), newSimCommand(), newDoctorCommand(),
 	)
 	return root
 }
