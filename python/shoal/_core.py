@@ -6,6 +6,7 @@ import struct
 import threading
 from collections.abc import Sequence
 from ctypes import byref, c_char_p, c_int, c_int64, c_size_t, c_uint64, c_void_p
+from typing import Any
 
 from shoal import Error, library_dir
 
@@ -27,7 +28,7 @@ _WAIT = struct.Struct("QqQQq")
 _MEMBERSHIP = struct.Struct(f"{_ID_BYTES}s3iQ")
 
 # Each also takes a shoal_error.
-_PARAMETERS = {
+_PARAMETERS: dict[str, list[Any]] = {
     "new_id": [c_void_p],
     "join": [c_char_p, c_char_p, c_void_p],
     "health": [c_uint64],
@@ -87,6 +88,14 @@ class Communicator:
         membership, handle = _MEMBERSHIP.pack(identity, rank, size, device, ctypes.addressof(settings)), c_uint64()
         _call("shoal_python_join", membership, _wait(timeout), byref(handle))
         self._handle = handle.value
+        self.has_reported_failure = False
+
+    def _call(self, name: str, *arguments: object) -> None:
+        try:
+            _call(name, *arguments)
+        except Error as error:
+            self.has_reported_failure |= error.kind != "invalid"
+            raise
 
     def _pack(self, calls: Sequence[Call], compression: int, stream: int | None) -> bytes:
         place, packed = ON_HOST if stream is None else ON_STREAM, []
@@ -97,7 +106,7 @@ class Communicator:
 
     def run(self, calls: Sequence[Call], compression: int, timeout: int, stream: int | None = None) -> None:
         """Completes calls on host memory, or queues them on a stream."""
-        _call("shoal_python_run", self._pack(calls, compression, stream), len(calls), _wait(timeout))
+        self._call("shoal_python_run", self._pack(calls, compression, stream), len(calls), _wait(timeout))
 
     def start(self, calls: Sequence[Call], compression: int, timeout: int) -> int:
         """Starts calls on host memory. The result must be given to finish, once."""
@@ -106,13 +115,14 @@ class Communicator:
         return work.value
 
     def wait_for_stream(self, stream: int, timeout: int) -> None:
-        _call("shoal_python_wait_for_stream", self._handle, stream, _wait(timeout))
+        self._call("shoal_python_wait_for_stream", self._handle, stream, _wait(timeout))
 
     def check(self) -> None:
         """Raises the failure that has stuck to the communicator."""
-        _call("shoal_python_health", self._handle)
+        self._call("shoal_python_health", self._handle)
 
     def abort(self) -> None:
+        self.has_reported_failure = True
         _call("shoal_python_abort", self._handle)
 
     def close(self) -> None:

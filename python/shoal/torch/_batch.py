@@ -20,7 +20,7 @@ class Batch:
     The core takes flat memory. A strided tensor, or a list of tensors, goes through a flat copy.
     """
 
-    __slots__ = ("rank", "size", "compression", "device", "calls", "results", "tensors", "arrays", "copies", "tags")
+    __slots__ = ("arrays", "calls", "compression", "copies", "device", "rank", "results", "size", "tags", "tensors")
 
     def __init__(self, rank: int, size: int) -> None:
         self.rank, self.size = rank, size
@@ -210,7 +210,7 @@ class Batch:
 
     def _hold(self, flat: Tensor) -> int:
         self.tensors.append(flat)
-        return flat.data_ptr()
+        return int(flat.data_ptr())
 
     def _input(self, tensor: Tensor) -> int:
         return self._hold(tensor) if self._admit(tensor) else self._inputs([tensor])

@@ -2,7 +2,7 @@
 
 import collections
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from types import FrameType
 from typing import Any
@@ -36,7 +36,6 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
         self.team = Team(store, rank, size, nanoseconds(timeout or dist.default_pg_timeout), options or Options())
         self._name = self._description = ""
         self._coalesced: Batch | None = None
-        self._transfers_to_come = 0
         self._splits: collections.Counter[tuple[int, ...]] = collections.Counter()
 
     def allreduce(self, tensors: Tensors | Tensor, opts: Any = None) -> Work:
@@ -131,14 +130,10 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
     alltoall_base = all_to_all_single
 
     def send(self, tensors: Tensors, peer: int, tag: int = 0) -> Work | None:
-        batch = self._batch()
-        batch.send(_only(tensors), peer, tag)
-        return self._transfer(batch, peer)
+        return self._transfer(Batch.send, _only(tensors), peer, tag)
 
     def recv(self, tensors: Tensors, peer: int, tag: int = 0) -> Work | None:
-        batch = self._batch()
-        batch.recv(_only(tensors), peer, tag)
-        return self._transfer(batch, peer)
+        return self._transfer(Batch.recv, _only(tensors), peer, tag)
 
     def recv_anysource(self, tensors: Tensors, tag: int = 0) -> Work:
         raise Error("a receive from any rank is not supported; name the source")
@@ -164,14 +159,19 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
             return Work([])
         return self.team.launch(batch, getattr(opts, "asyncOp", True), nanoseconds(getattr(opts, "timeout", None)))
 
-    def _transfer(self, batch: Batch, peer: int) -> Work | None:
-        # Old PyTorch does not tell a Python group where a batch starts and ends, and a GPU's would deadlock.
-        if not self._coalesced and batch.device != CPU and (count := _length_of_calling_batch()):
-            self._coalesced, self._transfers_to_come = batch, count
-        if self._transfers_to_come:
-            self._transfers_to_come -= 1
-            return None if self._transfers_to_come else self.end_coalescing(CPU)
-        return Work([]) if self._coalesced else self.team.launch(batch, asynchronous=True, peer=peer)
+    def _transfer(
+        self, add: Callable[[Batch, Tensor, int, int], None], tensor: Tensor, peer: int, tag: int
+    ) -> Work | None:
+        batch = self._batch()
+        if self._coalesced or tensor.is_cpu or not (caller := _calling_batch()):
+            add(batch, tensor, peer, tag)
+            return Work([]) if self._coalesced else self.team.launch(batch, asynchronous=True, peer=peer)
+        if caller["reqs"]:
+            return None  # it started with the batch's first
+        for transfer in caller["p2p_op_list"]:
+            add = Batch.send if transfer.op is dist.isend else Batch.recv
+            add(batch, transfer.tensor, transfer.group_peer, transfer.tag)
+        return self.team.launch(batch, asynchronous=True)
 
     def split_group(
         self,
@@ -290,11 +290,12 @@ def _reduction(opts: Any) -> Reduction:
     return _REDUCTIONS[number]
 
 
-def _length_of_calling_batch() -> int:
-    """Returns the number of transfers in the batch_isend_irecv that this call is part of, or 0."""
+def _calling_batch() -> dict[str, Any] | None:
+    """Returns the variables of the batch_isend_irecv that is making this call, if one is.
+
+    PyTorch 2.11 hands a Python group the transfers of a batch singly, and on a GPU they would then deadlock.
+    """
     frame: FrameType | None = sys._getframe()
     for _ in range(4):  # past _transfer, send or recv, and isend or irecv
         frame = frame and frame.f_back
-    if frame and frame.f_code is dist.batch_isend_irecv.__code__:
-        return len(frame.f_locals["p2p_op_list"])
-    return 0
+    return frame.f_locals if frame and frame.f_code is dist.batch_isend_irecv.__code__ else None

@@ -6,7 +6,7 @@ import contextlib
 import os
 import sys
 import threading
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import torch
 import torch.distributed as dist
@@ -23,11 +23,13 @@ _HIGH_PRIORITY = -1
 _open_teams: list["Team"] = []
 
 
-class _Lane(NamedTuple):
-    """A communicator on a GPU, and the stream of its asynchronous calls."""
+@dataclass
+class _Lane:
+    """A communicator on a GPU. Its kernels run in order, so the latest call's stream stands for them all."""
 
     comm: _core.Communicator
-    stream: torch.cuda.Stream
+    side: torch.cuda.Stream  # for asynchronous calls
+    latest: torch.cuda.Stream
 
 
 class Team:
@@ -44,7 +46,6 @@ class Team:
         # Their tensors must stay alive even if the program drops the work.
         self._started: collections.deque[HostWork] = collections.deque()
         self._completer = Completer()
-        self._reported = False
         _open_teams.append(self)
 
     def batch(self) -> Batch:
@@ -59,18 +60,14 @@ class Team:
         """Starts a batch. `peer` marks a lone send or receive, which the other ranks know nothing of."""
         if not batch.calls:
             return Work([])
-        try:
-            if batch.device == CPU:
-                return self._launch_on_host(batch, asynchronous, timeout or self.timeout)
-            return self._launch_on_gpu(batch, asynchronous, peer)
-        except Error as error:
-            self._reported |= error.kind != "invalid"
-            raise
+        if batch.device == CPU:
+            return self._launch_on_host(batch, asynchronous, timeout or self.timeout)
+        return self._launch_on_gpu(batch, asynchronous, peer)
 
     def barrier(self, asynchronous: bool, timeout: int = 0) -> Work:
         """As with NCCL, a rank arrives only when its GPU has done what was queued."""
         for lane in list(self._lanes.values()):
-            for stream in lane.stream, torch.cuda.current_stream(self._gpu):
+            for stream in lane.latest, torch.cuda.current_stream(self._gpu):
                 lane.comm.wait_for_stream(stream.cuda_stream, timeout or self.timeout)
         batch = self.batch()
         batch.barrier(CPU)
@@ -80,7 +77,6 @@ class Team:
         for comm in self._communicators():
             with contextlib.suppress(Error):
                 comm.abort()
-        self._reported = True
         self.close()
 
     def close(self) -> None:
@@ -93,9 +89,9 @@ class Team:
                 if not work.only_receives:
                     with contextlib.suppress(Error):
                         work.wait()
-            if not self._reported:
-                for lane in self._lanes.values():
-                    lane.comm.wait_for_stream(lane.stream.cuda_stream, self.timeout)
+            for lane in self._lanes.values():
+                if not lane.comm.has_reported_failure:
+                    lane.comm.wait_for_stream(lane.latest.cuda_stream, self.timeout)
         finally:
             for comm in self._communicators():
                 with contextlib.suppress(Error):
@@ -138,21 +134,22 @@ class Team:
     def _launch_on_gpu(self, batch: Batch, asynchronous: bool, peer: int | None) -> Work:
         assert batch.device is not None
         if peer is not None and self._pairs_apart and peer != self.rank and 0 <= peer < self.size:
-            comm, side = self._lane(batch.device, peer)
+            lane = self._lane(batch.device, peer)
             calls = [(*call[:3], int(peer > self.rank), *call[4:]) for call in batch.calls]
         else:
-            (comm, side), calls = self._lane(batch.device, None), batch.calls
+            lane, calls = self._lane(batch.device, None), batch.calls
         stream = torch.cuda.current_stream(batch.device)
         if asynchronous:
-            side.wait_stream(stream)
-            stream = side
             for tensor in batch.tensors:
-                tensor.record_stream(side)
-        comm.run(calls, batch.compression, 0, stream.cuda_stream)
+                tensor.record_stream(lane.side)
+            lane.side.wait_stream(stream)
+            stream = lane.side
+        lane.comm.run(calls, batch.compression, 0, stream.cuda_stream)
+        lane.latest = stream
         if batch.copies:
             with torch.cuda.stream(stream):
                 batch.deliver()
-        return StreamWork(batch.results, comm, stream, stream.record_event())
+        return StreamWork(batch.results, lane.comm, stream, stream.record_event())
 
     def _lane(self, device: torch.device, peer: int | None) -> _Lane:
         if peer not in self._lanes or device != self._gpu:
@@ -170,9 +167,9 @@ class Team:
                 raise Error("a group's first GPU call cannot be captured; make the call once before the capture")
             stream = torch.cuda.Stream(device, priority=_HIGH_PRIORITY)
             if peer is None:
-                return _Lane(self._join("gpu", self.rank, self.size, device.index), stream)
+                return _Lane(self._join("gpu", self.rank, self.size, device.index), stream, stream)
             name = f"gpu {min(self.rank, peer)} {max(self.rank, peer)}"
-            return _Lane(self._join(name, int(self.rank > peer), 2, device.index), stream)
+            return _Lane(self._join(name, int(self.rank > peer), 2, device.index), stream, stream)
 
 
 @atexit.register

@@ -158,7 +158,7 @@ class HostWork(Work):
 
 
 def _outcome(ended: Future[HostWork]) -> list[Tensor]:
-    work = ended.value()
+    work: HostWork = ended.value()
     work.wait()
     return work.result()
 

@@ -1,0 +1,58 @@
+"""Subgroups, meshes and a group's options."""
+
+import shoal.torch
+import torch.distributed as dist
+from ranks import DEVICE, RANK, SIZE, failing, only_on, same, spare_group, total, values
+
+
+def test_subgroups():
+    for members in [0, SIZE - 1], [1]:
+        group = dist.new_group(members)
+        if RANK in members:
+            assert (dist.get_backend(group), group.name(), group.size()) == ("shoal", "shoal", len(members))
+            tensor = values(RANK, 9)
+            dist.all_reduce(tensor, group=group)
+            same(tensor, sum(values(r, 9) for r in members))
+            dist.destroy_process_group(group)
+            with failing("closed", "closed"):
+                group.allreduce([tensor]).wait()
+
+
+def test_split():
+    members = list(range(1, SIZE))
+    group = dist.group.WORLD.split_group(members)
+    assert (group is not None) == (RANK in members)
+    if group:
+        tensor = values(RANK, 9)
+        group.allreduce([tensor]).wait()
+        same(tensor, sum(values(r, 9) for r in members))
+        group.shutdown()
+
+
+def test_a_group_with_a_device_connects_at_once():
+    only_on("cuda")
+    with spare_group(device_id=DEVICE) as group:
+        assert group.bound_device_id == DEVICE
+        tensor = values(RANK, 9)
+        if RANK == 0:  # a batch that is the group's first call, and meets a lone receive
+            dist.batch_isend_irecv([dist.P2POp(dist.isend, tensor, 1, group)])[0].wait()
+        elif RANK == 1:
+            dist.recv(tensor, 0, group)
+            same(tensor, values(0, 9))
+
+
+def test_distributed_tensors():
+    from torch.distributed.tensor import DTensor, Partial, Shard, init_device_mesh
+
+    mesh = init_device_mesh(DEVICE.type, (1, SIZE), mesh_dim_names=("one", "all"))["all"]
+    tensor = DTensor.from_local(values(RANK, 7, 5), mesh, [Partial()])
+    same(tensor.redistribute(mesh, [Shard(0)]).redistribute(mesh, [Shard(1)]).full_tensor(), total(7, 5))
+
+
+def test_bad_options():
+    with failing("invalid", "one of off, fp8"):
+        shoal.torch.Options(compression="fp4")
+    with failing("invalid", "whole number"):
+        shoal.torch.Options(compression_min_bytes="1M")
+    with failing("invalid", "shoal.torch.Options"):
+        dist.new_group(pg_options={"compression": "fp8"})

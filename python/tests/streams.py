@@ -1,0 +1,75 @@
+"""Calls keep their place on a GPU's streams, and in its graphs."""
+
+import torch
+import torch.distributed as dist
+from ranks import RANK, SIZE, blank, failing, same, spare_group, total, values
+
+LENGTH = 1 << 20
+
+
+def dawdle():
+    """Keeps the current stream busy, longer on later ranks, so that a missing dependency shows."""
+    torch.cuda._sleep(20_000_000 * (RANK + 1))
+
+
+def test_calls_follow_the_current_stream():
+    mine, tensor, expected = values(RANK, LENGTH), blank(LENGTH), total(LENGTH) + 1
+    for finish in None, lambda work: work.wait(), lambda work: work.get_future().wait():
+        torch.cuda.synchronize()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            dawdle()
+            tensor.copy_(mine)
+            work = dist.all_reduce(tensor, async_op=finish is not None)
+            if finish:
+                finish(work)
+            same(tensor + 1, expected)
+
+
+def test_the_host_does_not_wait():
+    tensor = values(RANK, LENGTH)
+    torch.cuda.synchronize()
+    if RANK > 0:
+        dist.recv(torch.zeros(1), 0)
+    work = dist.all_reduce(tensor, async_op=True)
+    work.wait()
+    if RANK == 0:
+        assert not work.is_completed()
+        for peer in range(1, SIZE):
+            dist.send(torch.zeros(1), peer)
+    same(tensor, total(LENGTH))
+    assert work.is_completed()
+
+
+def test_a_freed_input_is_not_reused_early():
+    outputs, mine = [blank(LENGTH) for _ in range(SIZE)], values(RANK, LENGTH)
+    dawdle()
+    works = [dist.all_reduce(blank(4), async_op=True), dist.all_gather(outputs, mine.clone(), async_op=True)]
+    for _ in range(4):
+        torch.zeros_like(mine)
+    works[1].wait()
+    same(outputs, [values(r, LENGTH) for r in range(SIZE)])
+
+
+def test_graphs_replay():
+    flat, strided = values(RANK, 1000), values(RANK, 30, 20).T
+    dist.all_reduce(flat)
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        work = dist.all_reduce(strided, async_op=True)
+        dist.all_reduce(flat)
+        work.wait()
+        result = flat.sum() + strided.sum()
+    for scale in 1, 2, 3:
+        flat.copy_(values(RANK, 1000) * scale)
+        strided.copy_(values(RANK, 30, 20).T * scale)
+        graph.replay()
+        same(result, (total(1000).sum() + total(30, 20).sum()) * scale)
+
+
+def test_a_first_call_cannot_be_captured():
+    tensor = values(RANK, 4)
+    with spare_group() as group, torch.cuda.graph(torch.cuda.CUDAGraph()):
+        tensor.add_(1)
+        with failing("invalid", "before the capture"):
+            dist.all_reduce(tensor, group=group)

@@ -1,0 +1,159 @@
+"""Asynchronous work, and how waits end."""
+
+import gc
+import os
+import signal
+import threading
+import weakref
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+from ranks import DEVICE, NEXT, PREVIOUS, RANK, blank, failing, only_on, same, spare_group, total, values
+
+MOMENT = timedelta(seconds=0.3)
+
+
+def test_work_may_be_waited_for_in_any_order():
+    tensors = [values(RANK, n) for n in range(1, 20_000, 1000)]
+    works = [dist.all_reduce(tensor, async_op=True) for tensor in tensors]
+    for work in works[::-1] + works:
+        work.wait()
+    same(tensors, [total(len(tensor)) for tensor in tensors])
+
+
+def test_futures_chain():
+    def again(future):
+        return dist.all_reduce(future.value()[0], dist.ReduceOp.MAX, async_op=True).get_future().wait()[0] + 1
+
+    same(dist.all_reduce(values(RANK, 7, 3).T, async_op=True).get_future().then(again).wait(), total(7, 3).T + 1)
+
+
+def test_work_ends_by_itself():
+    only_on("cpu")
+    received, tensor, ended = blank(3), values(RANK, 1 << 20), threading.Event()
+    receive = dist.irecv(received, PREVIOUS)
+    receipt = receive.get_future()  # which must not hold up the next
+    dist.all_reduce(tensor, async_op=True).get_future().add_done_callback(lambda _: ended.set())
+    ended.wait()
+    same(tensor, total(1 << 20))
+    assert not receive.is_completed() and not receipt.done()
+    dist.barrier()
+    dist.send(values(RANK, 3), NEXT)
+    same(receipt.wait(), [values(PREVIOUS, 3)])
+    assert receive.is_completed() and receive.exception() is None
+
+
+def test_dropped_work_keeps_its_tensor_until_it_ends():
+    only_on("cpu")
+    tensor = values(RANK, 1 << 20)
+    alive = weakref.ref(tensor)
+    if RANK == 0:
+        dist.isend(tensor, 1)
+        del tensor
+        gc.collect()
+        assert alive() is not None
+    dist.barrier()
+    if RANK == 1:
+        dist.recv(tensor, 0)
+        same(tensor, values(0, 1 << 20))
+    dist.barrier()
+    assert RANK > 0 or alive() is None
+
+
+def test_other_threads_run_during_a_wait():
+    only_on("cpu")
+    with spare_group() as group:
+        if RANK == 0:
+            release = threading.Timer(0.2, group.barrier)
+            release.start()
+        else:
+            group.barrier().wait()
+        dist.barrier()
+
+
+def test_ctrl_c_ends_a_wait():
+    only_on("cpu")
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for asynchronous in False, True:
+        with spare_group() as group:
+            if RANK == 0:
+                try:
+                    threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+                    dist.all_reduce(values(RANK, 4), group=group, async_op=asynchronous).wait()
+                except KeyboardInterrupt:
+                    pass
+            dist.barrier()
+            with failing("aborted", "[Rr]ank 0"):
+                dist.all_reduce(values(RANK, 4), group=group)
+
+
+def test_a_handler_that_returns_does_not():
+    only_on("cpu")
+    with spare_group() as group:
+        if RANK == 0:
+            signal.signal(signal.SIGALRM, lambda *_: group.barrier())
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
+        else:
+            group.barrier().wait()
+        dist.barrier()
+
+
+def test_timeouts_name_the_missing_rank():
+    def of_the_work(group):
+        dist.all_reduce(values(RANK, 4), group=group, async_op=True).wait(MOMENT)
+
+    def of_the_group(group):
+        group.set_timeout(MOMENT)
+        dist.all_reduce(values(RANK, 4), group=group)
+        dist.barrier(group)
+
+    for attempt in of_the_work, of_the_group:
+        with spare_group() as group:
+            dist.all_reduce(values(RANK, 4), group=group)
+            dist.barrier(group)
+            dist.barrier()
+            if RANK == 0:
+                with failing("timeout", r"ranks? 1\b.* not made the call"):
+                    attempt(group)
+            dist.barrier()
+            group.abort()
+
+
+def test_a_mismatch_shows_both_calls():
+    with spare_group() as group, failing("mismatch", r"(?s)(?=.*\b4 x float32)(?=.*\b5 x float32)"):
+        dist.all_reduce(values(RANK, 5 if RANK == 1 else 4), group=group)
+        dist.barrier(group)
+
+
+def test_ddp_raises_the_diagnosis():
+    only_on("cpu")
+    with spare_group() as group:
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(3, 1), process_group=group)
+        try:
+            if RANK == 1:
+                dist.all_reduce(values(RANK, 77), group=group)
+            model(values(RANK, 3)).backward()
+        except RuntimeError as error:
+            assert "77 x float32" in str(error), error
+        else:
+            raise AssertionError("no error")
+
+
+def test_tags_out_of_order_are_an_error():
+    only_on("cpu")
+    if RANK == 0:
+        dist.send(values(0, 3), 1, tag=1)
+    elif RANK == 1:
+        with failing("mismatch", "sent tag 1, but tag 2"):
+            dist.recv(blank(3), 0, tag=2)
+
+
+def test_destroying_a_group_reports_a_failed_kernel():
+    only_on("cuda")
+    group = dist.new_group()
+    dist.all_reduce(values(RANK, 5 if RANK == 1 else 4), group=group, async_op=True)
+    with failing("mismatch", "5 x float32"):
+        group.shutdown()
+    dist.destroy_process_group(group)
+    torch.cuda.synchronize(DEVICE)
