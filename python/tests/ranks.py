@@ -72,7 +72,7 @@ def main():
     if DEVICE.type == "cuda":
         torch.cuda.set_device(DEVICE)  # late, as many programs do
     for module in map(importlib.import_module, sys.argv[2:]):
-        for name, test in vars(module).items():
+        for name, test in list(vars(module).items()):
             if not name.startswith("test_"):
                 continue
             faulthandler.dump_traceback_later(PATIENCE.total_seconds() * 1.5, exit=True)
