@@ -15,7 +15,11 @@ static inline ncclResult_t check_call(ncclComm_t comm, shoal_call* call) {
 }
 
 static inline ncclResult_t issue(ncclComm_t comm, const shoal_call* call) {
-  return group_depth > 0 ? add_call(comm, call) : CORE(run, call, 1, NULL);
+  if (group_depth > 0) return add_call(comm, call);
+  ncclResult_t result = enter_comm(comm);
+  if (result == ncclSuccess) result = CORE(run, call, 1, NULL);
+  leave_comm(comm);
+  return result;
 }
 
 // The event is recorded before the launch, as NCCL does where CUDA cannot signal a launch's completion.

@@ -44,6 +44,8 @@ struct ncclComm {
   _Atomic shoal_comm handle;  // zero until it has started, and once it is closed
   _Atomic shoal_scope scope;  // of its latest job
   atomic_bool aborted;
+  atomic_bool interrupted;  // revoked or aborted
+  atomic_int callers;       // that are handing calls to the core
   int rank, size;
   int device;  // as reported, also where there is no GPU
   bool has_gpu;
@@ -81,6 +83,16 @@ static inline ncclResult_t check_comm(ncclComm_t comm, comm_state accepted) {
   if (!forked && comm && comm->magic == COMM_MAGIC && (comm->state & accepted) && comm->jobs == 0) return ncclSuccess;
   return check_comm_slowly(comm, accepted);
 }
+
+// A call goes to the core between these two. An interruption then either refuses it, or sees that it is under way.
+static inline ncclResult_t enter_comm(ncclComm_t comm) {
+  comm->callers++;
+  if (!comm->interrupted) return ncclSuccess;
+  return fail(ncclInvalidUsage, "the communicator was revoked or aborted before the call was made");
+}
+
+// It follows enter_comm even if that failed.
+static inline void leave_comm(ncclComm_t comm) { comm->callers--; }
 
 // Returns the failure that has stuck to it in the core.
 ncclResult_t check_health(ncclComm_t comm);

@@ -4,23 +4,24 @@
 
 #include "comm.h"
 
-// The start of ncclCommProperties_t. All that follows says what is supported.
+// The start of ncclCommProperties_t. Its features, and all that follows, say what is supported.
 typedef struct {
   size_t size;
   unsigned magic, version;
   int rank, ranks, device, nvml_device;
-  bool device_api, multimem;
-  int gin_type, direct_teams;
+  int features[2];
+  int direct_teams;
 } properties;
 
 EXPORT(ncclResult_t, ncclCommQueryProperties, ncclComm_t comm, properties* given) {
   TRY(check_comm(comm, STARTED));
   TRY(check_pointer(given, "the properties"));
-  properties p = {0};
+  properties p;
   TRY(read_versioned(&p, sizeof p, given, NCCL_API_MAGIC, "NCCL_COMM_PROPERTIES_INITIALIZER"));
-  p = (properties){p.size, p.magic, p.version, comm->rank, comm->size, comm->device, -1, false, false, 0, comm->size};
+  p = (properties){p.size, p.magic, p.version, comm->rank, comm->size, comm->device, -1, .direct_teams = comm->size};
+  const size_t known = offsetof(properties, direct_teams) + sizeof p.direct_teams;  // its padding is their next field
   memset(given, 0, p.size);
-  memcpy(given, &p, p.size < sizeof p ? p.size : sizeof p);
+  memcpy(given, &p, p.size < known ? p.size : known);
   return ncclSuccess;
 }
 

@@ -41,8 +41,10 @@ EXPORT(ncclResult_t, ncclCommDestroy, ncclComm_t comm) { return comm ? note_in_g
 // the peers that are still finishing. One that needs it later learns that it has left.
 static void interrupt(ncclComm_t comm) {
   shoal_error ignored;  // it has not started, or is closed
-  int idle;
-  if (core->idle(comm->handle, &idle, &ignored) == SHOAL_OK && !idle) core->abort(comm->handle, &ignored);
+  int idle = 0;
+  comm->interrupted = true;
+  if (comm->callers == 0 && comm->jobs == 0) core->idle(comm->handle, &idle, &ignored);
+  if (!idle) core->abort(comm->handle, &ignored);
 }
 
 void revoke_comm(ncclComm_t comm) {

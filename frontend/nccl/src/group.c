@@ -5,6 +5,7 @@
 
 // What the group must know of a call, beside what the core gets.
 typedef struct {
+  ncclComm_t comm;
   bool to_self;  // a transfer between a rank and itself, which has not found its partner yet
   int64_t* counts;
 } annex;
@@ -73,7 +74,7 @@ ncclResult_t add_call(ncclComm_t comm, const shoal_call* call) {
   if (g->count == g->room) TRY(make_room(g));
   bool transfer = call->collective == SHOAL_SEND || call->collective == SHOAL_RECV;
   g->calls[g->count] = *call;
-  g->annexes[g->count] = (annex){.to_self = transfer && call->root == comm->rank};
+  g->annexes[g->count] = (annex){.comm = comm, .to_self = transfer && call->root == comm->rank};
   if (call->dst_counts) TRY(copy_counts(&g->calls[g->count], comm->size, &g->annexes[g->count].counts));
   g->count++;
   return ncclSuccess;
@@ -119,6 +120,15 @@ static ncclResult_t settle_calls(group* g, size_t* kept) {
   return ncclSuccess;
 }
 
+static ncclResult_t run_calls(group* g, size_t count) {
+  ncclResult_t result = ncclSuccess;
+  size_t entered = 0;
+  while (entered < g->count && result == ncclSuccess) result = enter_comm(g->annexes[entered++].comm);
+  if (result == ncclSuccess) result = CORE(run, g->calls, count, NULL);
+  while (entered > 0) leave_comm(g->annexes[--entered].comm);
+  return result;
+}
+
 // With an estimate to fill in, makes no call.
 static ncclResult_t finish_calls(group* g, int64_t* estimate_ns) {
   if (g->error != ncclSuccess) return recall(g->error, g->diagnosis ? g->diagnosis : "a call in the group failed");
@@ -126,7 +136,7 @@ static ncclResult_t finish_calls(group* g, int64_t* estimate_ns) {
   size_t count;
   TRY(settle_calls(g, &count));
   if (count == 0) return ncclSuccess;
-  return estimate_ns ? CORE(estimate, g->calls, count, estimate_ns) : CORE(run, g->calls, count, NULL);
+  return estimate_ns ? CORE(estimate, g->calls, count, estimate_ns) : run_calls(g, count);
 }
 
 static ncclResult_t leave(int64_t* estimate_ns) {

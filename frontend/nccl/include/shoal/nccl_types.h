@@ -107,7 +107,7 @@ typedef enum {
 } ncclNvlsHostMode_t;
 
 /* Shoal acts on blocking, maxCTAs, netName and trafficClass. */
-typedef struct ncclConfig_v22800 {
+typedef struct ncclConfig_v23100 {
   size_t size;
   unsigned int magic, version;
   int blocking, cgaClusterSize, minCTAs, maxCTAs;

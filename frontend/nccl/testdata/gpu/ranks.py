@@ -33,7 +33,7 @@ def _serve(function, rank, world, pipe):
     faulthandler.dump_traceback_later(PATIENCE, exit=True)
     try:
         pipe.send(function(rank, world))
-    except BaseException:
+    except BaseException:  # noqa: BLE001
         print(f"rank {rank} of {world.size}: {traceback.format_exc()}", file=sys.stderr)
         world.barrier.abort()
         os._exit(1)
@@ -53,7 +53,7 @@ def launch(size, function, victim=None):
         process.join()
     codes = {rank: process.exitcode for rank, process in enumerate(processes) if rank != victim}
     assert not any(codes.values()), f"{function.__name__}: the ranks ended with {codes}"
-    print(f"{function.__name__} on {size} ranks: {time.monotonic() - started:.1f} s", flush=True)
+    print(f"{function.__name__}, in {size} processes: {time.monotonic() - started:.1f} s", flush=True)
     return [None if rank == victim else pipes[rank][0].recv() for rank in range(size)]
 
 
