@@ -172,6 +172,14 @@ def test_coalescing():
     same(tensors, [total(5), total(9, dtype=torch.int64)])
 
 
+def test_forms_that_only_some_versions_call():
+    whole, lists = blank(SIZE, 4), [[blank(2), blank(3)] for _ in RANKS]
+    dist.group.WORLD.gather_single(whole, values(RANK, 4), ROOT).wait()
+    same(whole, torch.stack([values(r, 4) for r in RANKS]) if RANK == ROOT else blank(SIZE, 4))
+    dist.group.WORLD.allgather_coalesced(lists, [values(RANK, 2), values(RANK, 3)]).wait()
+    same(lists, [[values(r, 2), values(r, 3)] for r in RANKS])
+
+
 def test_functional_collectives():
     from torch.distributed import _functional_collectives as functional
 

@@ -35,6 +35,7 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
             raise Error(f"pg_options is a {type(options).__name__}; pass a shoal.torch.Options, or nothing")
         self.team = Team(store, rank, size, nanoseconds(timeout or dist.default_pg_timeout), options or Options())
         self._name = self._description = ""
+        self._is_split = False
         self._coalesced: Batch | None = None
         self._splits: collections.Counter[tuple[int, ...]] = collections.Counter()
 
@@ -191,6 +192,7 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
         timeout = timeout or timedelta(microseconds=team.timeout // 1000)
         group = Group(store, members.index(team.rank), len(members), timeout, opts or team.options)
         group._name, group._description = name, group_desc or f"{self._description}:split"
+        group._is_split = True
         if self.bound_device_id:
             group.team.connect(self.bound_device_id)
         return group
@@ -209,10 +211,15 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
 
     @property
     def _device_types(self) -> list[torch.device]:
+        # PyTorch 2.16 would attach its flight recorder to a new group that has devices, and fail for want of C++.
+        if not self._is_split and self not in dist.distributed_c10d._world.pg_map:
+            return []
         return [CPU, torch.device("cuda")]
 
     def _get_backend(self, device: torch.device) -> "_Backend":
         return _Backend(self, device)
+
+    get_backend = _get_backend
 
     def getBackendName(self) -> str:
         return NAME
