@@ -3,13 +3,21 @@ package textfile
 import (
 	"encoding/csv"
 	"errors"
+	"fmt"
+	"regexp"
 	"strings"
 )
+
+// spreadsheetError would pass for a comment, and hide the cells after it.
+var spreadsheetError = regexp.MustCompile(`^(?:N/A|(?:REF|DIV/0|VALUE|NUM|NULL)!|NAME\?)`)
 
 // Cells splits a line of a table at its semicolons, else its tabs, else its commas. It drops quotes,
 // blanks around cells, a comment from # on, and empty cells at the end, so a comment has no cells.
 func Cells(line string) ([]string, error) {
-	line, _, commented := strings.Cut(line, "#")
+	line, comment, commented := strings.Cut(line, "#")
+	if code := spreadsheetError.FindString(comment); code != "" {
+		return nil, fmt.Errorf("#%s is a spreadsheet's error: put a value in its place", code)
+	}
 	if line = strings.TrimSpace(line); commented && strings.Count(line, `"`)%2 == 1 {
 		line += `"` // a spreadsheet quoted the cell that holds the comment
 	}

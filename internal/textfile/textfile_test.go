@@ -34,8 +34,10 @@ func TestCells(t *testing.T) {
 			t.Errorf("%q has the cells %q, %v", line, got, err)
 		}
 	}
-	if cells, err := Cells(`a,"b`); err == nil {
-		t.Errorf("an open quotation reads as %q", cells)
+	for _, line := range []string{`a,"b`, "a,#N/A,c", "#REF!,b"} {
+		if cells, err := Cells(line); err == nil {
+			t.Errorf("%s reads as %q", line, cells)
+		}
 	}
 }
 

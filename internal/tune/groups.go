@@ -30,7 +30,7 @@ func (s *Selector) priceInGroups(c plan.Collective, choice Choice, partBytes int
 	}
 	hops := between.hops + 2
 	if choice.Algorithm == plan.Tree && c.Reduces() && s.Placement.Dies != nil {
-		hops += 2
+		hops += 6 // the rounds inside a die wait for each other
 	}
 	costs := &s.Costs
 	return costs.Start + float64(hops)*costs.Hop[choice.Protocol] + float64(between.messages+2*groups.most)*costs.Message +

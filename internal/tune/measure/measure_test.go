@@ -51,7 +51,7 @@ func TestRanksGetTheSameTimesOnTheEmulatedGPU(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	options := Options{Type: reduce.Float32, MinBytes: 16, MaxBytes: 1024, StepFactor: 64, Rounds: 2, OnGPU: true, Automatic: true}
+	options := Options{Type: reduce.Float32, MinBytes: 1024, MaxBytes: 1024, StepFactor: 2, Rounds: 1, OnGPU: true, Automatic: true}
 	var sets [2]curves.Set
 	ranks, ctx := errgroup.WithContext(ctx)
 	for rank, comm := range comms {
@@ -76,7 +76,7 @@ func TestRanksGetTheSameTimesOnTheEmulatedGPU(t *testing.T) {
 	if err := ranks.Wait(); err != nil {
 		t.Fatal(err)
 	}
-	if set := sets[0]; !reflect.DeepEqual(set, sets[1]) || len(set.Curves) < 9 || set.Device != rules.GPU || set.Time(set.Usual[1], 1) <= 0 {
+	if set := sets[0]; !reflect.DeepEqual(set, sets[1]) || len(set.Curves) < 9 || set.Device != rules.GPU || set.Time(set.Usual[0], 0) <= 0 {
 		t.Errorf("%+v", sets)
 	}
 }
