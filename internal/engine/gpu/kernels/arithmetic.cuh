@@ -83,41 +83,25 @@ DEVICE float widen_float8(u32 bits, u32 type) {
   return widen_float16(u16((bits & 0x80) << 8 | (bits & 0x7f) << 7)) * 256.0f;
 }
 
-// The code of a magnitude, given as a float's bits, that is within the format's range.
-DEVICE u32 round_to_float8(u32 magnitude, u32 mantissa, u32 bias) {
-  const u32 dropped = 23 - mantissa;
-  if (magnitude < (128 - bias) << 23) {
-    // Adding a number whose last place is the smallest denormal makes the hardware round.
-    const u32 magic = (128 - bias + dropped) << 23;
-    return as_bits(as_float(magnitude) + as_float(magic)) - magic;
-  }
-  const u32 rounded = magnitude + (1 << (dropped - 1)) - 1 + (magnitude >> dropped & 1);
-  return (rounded - ((127 - bias) << 23)) >> dropped;
-}
-
-DEVICE u32 narrow_float8(float value, u32 type) {
-  const bool e5m2 = type == kFloat8E5M2;
-  const u32 sign = as_bits(value) >> 24 & 0x80, magnitude = as_bits(value) & 0x7fffffffu;
-  if (value != value) return 0x7f;
-  if (as_float(magnitude) >= (e5m2 ? 57344.0f : 448.0f)) return sign | (e5m2 ? 0x7b : 0x7e);
-  return sign | round_to_float8(magnitude, e5m2 ? 2 : 3, e5m2 ? 15 : 7);
-}
-
-// The FNUZ formats have no infinity, and their one NaN in the place of negative zero.
-constexpr u32 kFNUZNaN = 0x80;
-
+// The FNUZ formats have a bias one higher, no infinity, and their one NaN in the place of negative zero.
 DEVICE float widen_fnuz(u32 bits, u32 type) {
   const bool e5m2 = type == kFloat8E5M2FNUZ;
-  if (bits == kFNUZNaN) return as_float(0x7fffffffu);
+  if (bits == 0x80) return as_float(0x7fffffffu);
   return as_float((bits & 0x80) << 24 | (bits & 0x7f) << (e5m2 ? 21 : 20)) * (e5m2 ? 0x1p111f : 0x1p119f);
 }
 
-DEVICE u32 narrow_fnuz(float value, u32 type) {
-  const bool e5m2 = type == kFloat8E5M2FNUZ;
-  if (value != value) return kFNUZNaN;
-  const u32 magnitude = smaller(as_bits(value) & 0x7fffffffu, as_bits(e5m2 ? 57344.0f : 240.0f));
-  const u32 code = round_to_float8(magnitude, e5m2 ? 2 : 3, e5m2 ? 16 : 8);
-  return code == 0 ? 0 : code | (as_bits(value) >> 24 & 0x80);
+DEVICE u32 narrow_float8(float value, u32 type) {
+  const bool e5m2 = type % 2 == kFloat8E5M2 % 2, fnuz = type >= kFloat8E4M3FNUZ;
+  if (value != value) return 0x7f + fnuz;
+  const u32 bias = (e5m2 ? 15 : 7) + fnuz, dropped = e5m2 ? 21 : 20, sign = as_bits(value) >> 24 & 0x80;
+  const u32 magnitude = smaller(as_bits(value) & 0x7fffffffu, as_bits(e5m2 ? 57344.0f : fnuz ? 240.0f : 448.0f));
+  if (magnitude < (128 - bias) << 23) {
+    // Adding a number whose last place is the smallest denormal makes the hardware round.
+    const u32 magic = (128 - bias + dropped) << 23, code = as_bits(as_float(magnitude) + as_float(magic)) - magic;
+    return fnuz && code == 0 ? 0 : sign | code;
+  }
+  const u32 rounded = magnitude + (1 << (dropped - 1)) - 1 + (magnitude >> dropped & 1);
+  return sign | (rounded - ((127 - bias) << 23)) >> dropped;
 }
 
 template <class Float, class Bits>
@@ -225,10 +209,7 @@ OUTLINED Pack conclude(Pack wide, u32 type, u32 divisor) {
     if (divisor != 0) wide.word[i] = u32(divide(wide.word[i], type, divisor));
     value[i] = as_float(wide.word[i]);
     if (type == kFloat32) wide.word[i] = canonical(value[i]);
-    bytes |= (type < kFloat8E4M3       ? wide.word[i] & 0xff
-              : type < kFloat8E4M3FNUZ ? narrow_float8(value[i], type)
-                                       : narrow_fnuz(value[i], type))
-             << (8 * i);
+    bytes |= (type >= kFloat8E4M3 ? narrow_float8(value[i], type) : wide.word[i] & 0xff) << (8 * i);
   }
   if (type == kFloat16) return {{narrow_float16(value[0], value[1]), narrow_float16(value[2], value[3])}};
   if (type == kBFloat16) return {{narrow_bfloat16(value[0], value[1]), narrow_bfloat16(value[2], value[3])}};
