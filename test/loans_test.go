@@ -4,64 +4,115 @@ import (
 	"errors"
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/shoal/shoal"
-	"github.com/shoal/shoal/internal/call"
-	"github.com/shoal/shoal/internal/engine/gpu"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/rank"
 )
 
-// checkLoans all-reduces in the memory of ncclMemAlloc. Ranks replace theirs at different times, and more often than
-// there are rows for it.
-func checkLoans(m *member) (err error) {
-	const bytes = 1 << 20
-	ordinary := m.memory
-	defer func() { m.memory = ordinary }()
-	var memory *gpu.Lendable
-	for round := range 40 {
-		if memory == nil || m.Rank() == 0 || round%3 == 0 {
-			if memory != nil {
-				err = memory.Free()
-			}
-			var failure error
-			memory, failure = gpu.NewLendable(m.device, bytes)
-			if err := errors.Join(err, failure); err != nil {
-				return err
-			}
-		}
-		m.memory = shoal.Device(memory.Address, shoal.Uint8, bytes)
-		// Every fourth buffer is freed before the peers have had time to map it.
-		calls := min(1+2*(round%4), 3)
-		for i := range calls {
-			m.used = 256 * m.Rank()
-			tr := trial{
-				Collective: plan.AllReduce, Algorithm: shoal.DDATree, Protocol: shoal.Simple, Type: shoal.Float32, Count: 3001,
-				InPlace: uint64(round), Seed: uint64(3*round + i),
-			}
-			if err := m.play(tr); err != nil {
-				return err
-			}
-		}
-		if calls > 1 && rank.Behind(m.Comm).GPU.Locate(&call.Region{Device: memory.Address, Bytes: bytes}) == call.Private {
-			return fmt.Errorf("in round %d the peers still do not reach the memory", round)
+// lendNothing keeps a test's all-reduces on the staged path.
+func lendNothing(t *testing.T) { t.Setenv("SHOAL_MAX_LENT_BYTES", "0") }
+
+func awaitLentBytes(m *member, want int) error {
+	engine := rank.Behind(m.Comm).GPU
+	for start := time.Now(); engine.LentBytes() != want; time.Sleep(time.Millisecond) {
+		if time.Since(start) > processPatience/2 {
+			return fmt.Errorf("%d bytes are lent, want %d", engine.LentBytes(), want)
 		}
 	}
-	return memory.Free()
+	return nil
 }
 
-func TestLoans(t *testing.T) {
+func fusedAllReduce(seed int) trial {
+	return trial{
+		Collective: plan.AllReduce, Algorithm: shoal.DDATree, Protocol: shoal.Simple, Type: shoal.Float32, Count: 9001,
+		InPlace: uint64(seed), Seed: uint64(seed),
+	}
+}
+
+// checkLoans frees and allocates more often than there are rows, also while peers are still mapping the memory.
+func checkLoans(m *member) error {
+	const bytes = 2 << 20
+	ordinary := m.memory
+	defer func() { m.memory = ordinary }()
+	m.used = 0
+	if err := errors.Join(m.play(fusedAllReduce(0)), awaitLentBytes(m, ordinary.Len())); err != nil {
+		return err
+	}
+	for round := range 40 {
+		address, err := m.device.Alloc(bytes)
+		if err != nil {
+			return err
+		}
+		m.memory = shoal.Device(address, shoal.Uint8, bytes)
+		for i := range 3 {
+			m.used = 256 * m.Rank()
+			err = errors.Join(err, m.play(fusedAllReduce(3*round+i)))
+			if i == 0 && round%4 == 3 {
+				err = errors.Join(err, awaitLentBytes(m, ordinary.Len()+bytes))
+			}
+		}
+		if err := errors.Join(err, m.device.Free(address)); err != nil {
+			return err
+		}
+		if round%4 == 2 {
+			if err := awaitLentBytes(m, ordinary.Len()); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// twoDevices has a device for each rank, since freeing memory waits for a whole device.
+func twoDevices(t *testing.T) *world {
 	if must(t, installGPU()); realGPU() {
-		t.Skip("ranks that share a context lend nothing; TestRanksAsProcesses lends under MPS")
+		t.Skip("needs two devices; on one, TestRanksAsProcesses lends under MPS")
 	}
 	comms, err := shoal.Local(background, 2, shoal.OnGPU(0, 1))
 	must(t, err)
 	w := &world{engine: onGPU}
-	defer func() { must(t, w.close()) }()
+	t.Cleanup(func() { must(t, w.close()) })
 	for ordinal, comm := range comms {
 		m, err := newMember(comm, onGPU, ordinal, defaultMemory)
 		must(t, err)
 		w.ranks = append(w.ranks, m)
 	}
-	w.each(t, checkLoans)
+	return w
+}
+
+func TestLoansFollowFreeAndReuse(t *testing.T) { twoDevices(t).each(t, checkLoans) }
+
+func TestLoansKeepToTheirLimit(t *testing.T) {
+	t.Setenv("SHOAL_MAX_LENT_BYTES", "7M")
+	twoDevices(t).each(t, func(m *member) error {
+		large := m.memory
+		small, err := m.device.Alloc(1 << 20)
+		err = errors.Join(err, m.play(fusedAllReduce(1)))
+		m.memory, m.used = shoal.Device(small, shoal.Uint8, 1<<20), 0
+		err = errors.Join(err, m.play(fusedAllReduce(2)), awaitLentBytes(m, 1<<20), m.device.Free(small))
+		m.memory = large
+		return err
+	})
+}
+
+// A rank whose call has failed may reuse its buffers, whatever a late peer's kernel does.
+func TestLatePeerLeavesAFailedCallsBuffersAlone(t *testing.T) {
+	w := twoDevices(t)
+	w.each(t, func(m *member) error {
+		return errors.Join(m.play(fusedAllReduce(0)), awaitLentBytes(m, defaultMemory), m.play(fusedAllReduce(1)))
+	})
+	early, late := w.ranks[0], w.ranks[1]
+	queue := func(m *member, b shoal.Buffer) error {
+		return m.AllReduce(background, b, b, shoal.Sum, shoal.OnStream(m.stream), shoal.WithAlgorithm(shoal.DDATree), shoal.WithProtocol(shoal.Simple))
+	}
+	data := letter(0, 1, 0, 40_000)
+	mine, theirs := early.place(shoal.Int32, data), late.place(shoal.Int32, data)
+	graph, err := late.device.Capture(late.stream, func() error { return queue(late, theirs) })
+	must(t, errors.Join(err, queue(early, mine)))
+	early.Abort()
+	must(t, early.device.Synchronize(early.stream))
+	must(t, errors.Join(late.device.Replay(graph, late.stream), late.device.Synchronize(late.stream), late.device.DestroyGraph(graph)))
+	must(t, sameBytes(early.read(mine), data))
 }

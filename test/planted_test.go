@@ -17,6 +17,7 @@ func TestEmulatorCatchesPlantedFaults(t *testing.T) {
 		t.Skip("faults are planted in the emulator's copy of the kernels")
 	}
 	t.Setenv("SHOAL_TIMEOUT", "5s")
+	lendNothing(t)
 	for name, fault := range map[string]struct {
 		file, line string
 		algorithm  shoal.Algorithm

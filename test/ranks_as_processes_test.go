@@ -53,7 +53,8 @@ func outliveTheRoot(m *member) error {
 	if m.Rank() != 0 {
 		listen[bool]()
 	}
-	return errors.Join(m.Broadcast(background, b, b, 0, shoal.WithAlgorithm(shoal.DDAFlat)), sameBytes(m.read(b), bytesOf(77)))
+	return errors.Join(m.Broadcast(background, b, b, 0, shoal.WithAlgorithm(shoal.DDAFlat), shoal.WithProtocol(shoal.Simple)),
+		sameBytes(m.read(b), bytesOf(77)))
 }
 
 func TestRanksAsProcesses(t *testing.T) {

@@ -72,6 +72,7 @@ func (m *member) play(tr trial) error {
 
 // Ranks leave windows at different times, and more often than the table has room for.
 func TestUnregisteredWindowsAreReclaimed(t *testing.T) {
+	lendNothing(t)
 	newWorld(t, onGPU, 2).each(t, func(m *member) error {
 		core := rank.Behind(m.Comm)
 		for i := range call.MaxWindows + 2 {
@@ -98,6 +99,7 @@ func TestUnregisteredWindowsAreReclaimed(t *testing.T) {
 }
 
 func TestWindows(t *testing.T) {
+	lendNothing(t)
 	bothEngines(t, func(t *testing.T, e engine) {
 		for _, size := range []int{1, 2, 3, 8} {
 			w := newWorld(t, e, size)

@@ -75,10 +75,14 @@ func shoal_go_memory_alloc(ordinal C.int, size C.size_t, out *unsafe.Pointer, e 
 	if err != nil {
 		return reportDevice(err, e)
 	}
-	lendable, err := gpu.NewLendable(device, bytes)
+	address, err := device.Alloc(bytes)
 	if err == nil {
-		*out = memory.Pointer(lendable.Address)
-		allocations.Store(lendable.Address, lendable.Free)
+		*out = memory.Pointer(address)
+		gpu.Dedicated.Store(address, true)
+		allocations.Store(address, func() error {
+			gpu.Dedicated.Delete(address)
+			return device.Free(address)
+		})
 	}
 	return reportDevice(err, e)
 }

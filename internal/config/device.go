@@ -2,10 +2,11 @@ package config
 
 // Device holds the settings of the GPU engine.
 type Device struct {
-	MaxBlocks   int    // 0 means automatic
-	CacheDir    string // "" when there is nowhere to cache
-	NVRTC       string
-	StreamWaits string // "0", "1", or "" to decide by the devices
+	MaxBlocks    int // 0 means automatic
+	MaxLentBytes int
+	CacheDir     string // "" when there is nowhere to cache
+	NVRTC        string
+	StreamWaits  string // "0", "1", or "" to decide by the devices
 }
 
 var deviceSettings = []setting{
@@ -14,6 +15,11 @@ var deviceSettings = []setting{
 		initial: "0", shared: true,
 		field: bind(count, func(c *Config) *int { return &c.MaxBlocks }),
 		help:  "The most GPU thread blocks that one call uses. `0` chooses automatically.",
+	},
+	{
+		name: "SHOAL_MAX_LENT_BYTES", initial: "4G",
+		field: bind(byteCount, func(c *Config) *int { return &c.MaxLentBytes }),
+		help:  "The most ordinary device memory that a communicator [lends to its peers](api.md#lent-memory). `0` means none.",
 	},
 	{
 		name: "SHOAL_CACHE_DIR", unset: "`$XDG_CACHE_HOME/shoal` or `~/.cache/shoal`",

@@ -74,6 +74,7 @@ func (r *Rank) openGPU(ctx context.Context, device *gpu.Device, all devices) (er
 	islands, count := r.gpuIslands(all)
 	options := gpu.Options{
 		Group: r.Group, Monitor: r.Monitor, Device: device, Devices: all, MaxBlocks: r.config.MaxBlocks, Islands: islands,
+		MaxLentBytes: r.config.MaxLentBytes,
 	}
 	switch {
 	case r.mixed:

@@ -18,11 +18,11 @@ type Costs struct {
 	BytesPerMicrosecond [plan.NumProtocols]float64
 	// Fused scales the bandwidth term of the fused dda-tree all-reduce; zero if there is none.
 	Fused float64
-	// Inline replaces the ll protocol's prices for direct all-reduces whose chunks fit it.
+	// Inline replaces the ll protocol's prices for direct collectives whose chunks fit it.
 	Inline *InlineCosts
 }
 
-// InlineCosts prices the GPU's inline all-reduce kernels.
+// InlineCosts prices the GPU's inline kernels.
 type InlineCosts struct {
 	MaxChunkBytes            int
 	Hop, BytesPerMicrosecond float64
@@ -45,7 +45,7 @@ func PeerGPU(blocks, inlineBytes int, wholeLines bool) Costs {
 		Hop:                 [...]float64{plan.LL: 2.4, plan.LL128: 2.4, plan.Simple: 2.9},
 		Message:             0.2,
 		BytesPerMicrosecond: [...]float64{plan.LL: 90e3, plan.LL128: 105e3, plan.Simple: 10e3 * float64(blocks)},
-		Fused:               0.85,
+		Fused:               0.45,
 		Inline:              &InlineCosts{MaxChunkBytes: inlineBytes, Hop: 0.7, BytesPerMicrosecond: 130e3},
 	}
 	for _, protocol := range []plan.Protocol{plan.LL, plan.LL128} {
@@ -101,16 +101,14 @@ func effortOf(c plan.Collective, algorithm plan.Algorithm, ranks int) effort {
 func (m *Costs) price(c plan.Collective, choice Choice, ranks, partBytes int) float64 {
 	e := effortOf(c, choice.Algorithm, ranks)
 	start, hop, rate := m.Start, m.Hop[choice.Protocol], m.BytesPerMicrosecond[choice.Protocol]
-	if c == plan.AllReduce || c == plan.Barrier {
-		sliced := choice.Algorithm == plan.DDATree
-		switch {
-		case sliced && choice.Protocol == plan.Simple && m.Fused != 0:
-			rate /= m.Fused
-		case choice.Protocol != plan.LL || m.Inline == nil:
-		case sliced && partBytes <= ranks*m.Inline.MaxChunkBytes,
-			choice.Algorithm == plan.DDAFlat && partBytes <= m.Inline.MaxChunkBytes:
-			start, hop, rate = 0, m.Inline.Hop, m.Inline.BytesPerMicrosecond
-		}
+	sliced := choice.Algorithm == plan.DDATree && (c == plan.AllReduce || c == plan.Barrier)
+	flat := choice.Algorithm == plan.DDAFlat && (!c.Rooted() || c == plan.Broadcast)
+	switch {
+	case sliced && choice.Protocol == plan.Simple && m.Fused != 0:
+		rate /= m.Fused
+	case choice.Protocol != plan.LL || m.Inline == nil:
+	case sliced && partBytes <= ranks*m.Inline.MaxChunkBytes, flat && partBytes <= m.Inline.MaxChunkBytes:
+		start, hop, rate = 0, m.Inline.Hop, m.Inline.BytesPerMicrosecond
 	}
 	return start + float64(e.hops)*hop + float64(e.messages)*m.Message + e.volume*float64(partBytes)/rate
 }

@@ -13,7 +13,7 @@ type division struct {
 	chunkBytes, pieceBytes, pieces, blocks int
 }
 
-// form is the kernel that runs a collective: the interpreter, or a fused all-reduce.
+// form is the kernel that runs a collective: the interpreter, or a fused form.
 type form uint8
 
 const (
@@ -48,7 +48,11 @@ func (g *geometry) inlineCapacity() int {
 func (g *geometry) formOf(c *call.Call, chunkBytes int) form {
 	direct := c.Algorithm == plan.DDAFlat || c.Algorithm == plan.DDATree
 	switch {
-	case c.Collective != plan.AllReduce && c.Collective != plan.Barrier || c.Form != 0 || g.ranks == 1 || g.portable:
+	case c.Form != 0 || g.ranks == 1 || g.portable:
+		return interpreted
+	case inlinePatterns[c.Collective] != 0 && c.Algorithm == plan.DDAFlat && c.Protocol == plan.LL && chunkBytes <= g.inlineCapacity():
+		return inline
+	case c.Collective != plan.AllReduce && c.Collective != plan.Barrier:
 		return interpreted
 	case direct && c.Protocol == plan.LL && chunkBytes <= g.inlineCapacity():
 		return inline

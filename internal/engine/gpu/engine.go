@@ -35,8 +35,8 @@ type Options struct {
 	Monitor *health.Monitor
 	Device  *Device
 	// Devices holds every rank's device, or nil. It has passed CheckDevices.
-	Devices   []*driver.Info
-	MaxBlocks int
+	Devices                 []*driver.Info
+	MaxBlocks, MaxLentBytes int
 	// Islands is equal for ranks whose kernels reach each other's memory. With several, Network joins
 	// them by frames of at most PieceBytes.
 	Islands    []int
@@ -89,9 +89,6 @@ func New(ctx context.Context, options Options) (_ *Engine, err error) {
 		group: options.Group, monitor: options.Monitor, device: options.Device, rank: options.Group.Rank(),
 		mappings: map[int]*mapping{},
 	}
-	if options.Notices != nil {
-		e.loans = &loans{engine: e, shared: options.Notices}
-	}
 	e.geometry = newGeometry(&options)
 	e.sections = e.geometry.sections()
 	defer func() {
@@ -103,6 +100,10 @@ func New(ctx context.Context, options Options) (_ *Engine, err error) {
 	wholeLines, failure := e.surveyPeers(options.Devices)
 	if options.Bells != nil {
 		e.turns, err = newTurns(e, options.Bells)
+		failure = cmp.Or(failure, err)
+	}
+	if options.Notices != nil {
+		e.loans, err = newLoans(e, options.Notices, options.MaxLentBytes)
 		failure = cmp.Or(failure, err)
 	}
 	own, failure := e.allocate(failure)
@@ -286,10 +287,10 @@ func (e *Engine) Close() error {
 	defer e.mu.Unlock()
 	e.closed = true
 	// A kernel that is still queued, behind the caller's own work, will need its scratch and its abort word.
-	idle := true
-	if e.eager.used {
-		done, err := e.device.Done(e.eager.event)
-		idle = done || err != nil
+	done, failure := e.finished()
+	idle := done || failure != nil
+	if e.loans != nil {
+		e.loans.clerk.stop()
 	}
 	err := e.destroyStreams(e.device)
 	if !idle {
@@ -302,7 +303,7 @@ func (e *Engine) Close() error {
 		err = errors.Join(err, e.turns.free())
 	}
 	if e.loans != nil {
-		err = errors.Join(err, e.loans.free())
+		err = errors.Join(err, e.loans.clerk.free())
 	}
 	e.mappings[-1] = e.scratch
 	for _, m := range e.mappings {

@@ -15,6 +15,7 @@ type arguments struct {
 	allReduce kernels.AllReduceArgs
 	inline    kernels.InlineArgs
 	compress  kernels.CompressArgs
+	tickets   kernels.TicketArgs
 	layout    kernels.LayoutArgs
 	transfers kernels.TransferArgs
 	pending   []pendingTransfer
@@ -42,9 +43,6 @@ func (e *Engine) Launch(calls []call.Call, streams []driver.Stream) error {
 }
 
 func (e *Engine) launch(calls []call.Call, stream driver.Stream, others []driver.Stream) error {
-	if err := e.attendToLoans(calls); err != nil {
-		return err
-	}
 	o, err := e.begin(stream)
 	if err != nil {
 		return err
@@ -53,6 +51,9 @@ func (e *Engine) launch(calls []call.Call, stream driver.Stream, others []driver
 		if err := e.chain(stream, other); err != nil {
 			return err
 		}
+	}
+	if len(others) == 0 && e.maySign(calls, o) {
+		return e.launchSigned(&calls[0], o)
 	}
 	if err := e.launchTogether(calls, o); err != nil {
 		return err
@@ -98,6 +99,11 @@ func (e *Engine) comm(kind, slotsAt, slotBytes int) kernels.Comm {
 	}
 }
 
+var inlinePatterns = [plan.NumCollectives]uint32{
+	plan.AllGather: kernels.KeepsEach, plan.ReduceScatter: kernels.SendsEach | kernels.Reduces,
+	plan.AllToAll: kernels.SendsEach | kernels.KeepsEach, plan.Broadcast: kernels.FromRoot,
+}
+
 func (e *Engine) launchCollective(c *call.Call, o *order) error {
 	if c.Compressed() {
 		if err := e.launchCompressed(c, o.stream); err != nil || e.turns == nil {
@@ -114,6 +120,7 @@ func (e *Engine) launchCollective(c *call.Call, o *order) error {
 		PieceBytes: uint32(division.pieceBytes), Pieces: uint32(division.pieces),
 		Type: uint32(c.Type), Op: uint32(c.Op), Divisor: uint32(c.Divisor(e.geometry.ranks)),
 	}
+	common.Ticket, o.blocks = o.ticket, division.blocks
 	set := e.device.kernels.For(&c.Shape)
 	if e.turns != nil {
 		division.form = interpreted
@@ -123,8 +130,10 @@ func (e *Engine) launchCollective(c *call.Call, o *order) error {
 		kernel, args := set.InlineFlat, &e.args.inline
 		if c.Algorithm == plan.DDATree {
 			kernel = set.InlineTree
+		} else if c.Collective != plan.AllReduce && c.Collective != plan.Barrier {
+			kernel = set.InlineExchange
 		}
-		args.Collective = common
+		args.Collective, args.Pattern, args.Root = common, inlinePatterns[c.Collective], uint32(c.Root)
 		for rank, base := range e.scratch.Bases {
 			args.Areas[rank] = base + uintptr(e.sections.inline)
 		}
@@ -132,7 +141,8 @@ func (e *Engine) launchCollective(c *call.Call, o *order) error {
 	case staged:
 		args := &e.args.allReduce
 		args.Collective, args.Windows = common, e.at(e.sections.windows)
-		args.Location = [2]uint64{e.Locate(&c.Src), e.Locate(&c.Dst)}
+		args.Location = [2]uint64{e.locate(&c.Src), e.locate(&c.Dst)}
+		args.Grants = e.at(e.sections.grants)
 		return e.device.Launch(set.AllReduce, division.blocks, e.geometry.threads, argument(args), o.stream)
 	}
 

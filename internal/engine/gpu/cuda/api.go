@@ -15,6 +15,11 @@ const (
 	attributeMPSEnabled          = 133
 	p2pNativeAtomicSupported     = 3
 	pointerMemoryType            = 2
+	pointerBufferID              = 7
+	pointerDeviceOrdinal         = 9
+	pointerIsIPCCapable          = 10
+	pointerRangeStart            = 11
+	pointerRangeSize             = 12
 	memoryTypeHost               = 1
 	memoryTypeDevice             = 2
 	memOpWait32                  = 1

@@ -112,6 +112,19 @@ type Driver interface {
 	MemoryAt(address uintptr) Memory
 }
 
+// Block is an allocation. No other in the process ever has its ID.
+type Block struct {
+	ID    uint64
+	Base  Ptr
+	Bytes int
+}
+
+// Lender is the part of a Device whose ordinary memory peers may use directly.
+type Lender interface {
+	// Identify returns the block that holds p, if it is this device's and Export would take it. It allocates nothing.
+	Identify(p Ptr) (Block, bool)
+}
+
 // Gates is the part of a Device that lets a stream wait without a kernel. A device that is TimeSliced has it.
 type Gates interface {
 	// Gate holds up the stream until the pinned 32-bit word is not zero, then clears it. It can be captured.

@@ -73,6 +73,18 @@ func (d *device) Allocation(p driver.Ptr) (base driver.Ptr, bytes int, err error
 	return base, bytes, err
 }
 
+// Identify implements driver.Lender.
+func (d *device) Identify(p driver.Ptr) (driver.Block, bool) {
+	d.emulator.mutex.Lock()
+	defer d.emulator.mutex.Unlock()
+	for base, a := range d.emulator.allocations {
+		if within(p, 1, base, len(a.memory)) && a.device == d {
+			return driver.Block{ID: uint64(a.id), Base: base, Bytes: len(a.memory)}, true
+		}
+	}
+	return driver.Block{}, false
+}
+
 func (d *device) Pin(memory []byte) (driver.Ptr, error) {
 	p := address(memory)
 	return p, d.emulator.locked(func() error {

@@ -11,7 +11,8 @@
 struct AllReduceState {
   Session session;
   Moves table;
-  Batch batches[2];  // the reduction, and the copies
+  Batch batches[2];   // the reduction, and the copies
+  bool reachable[2];  // by place
 };
 
 DEVICE bool serves_peer(const Comm& comm) { return threadIdx.x < comm.size && threadIdx.x != comm.rank; }
@@ -62,8 +63,15 @@ DEVICE void prepare_round(const Collective& call, AllReduceState& state, u32 rou
 // signature. So ranks need not know what the others have registered, or had when they captured a graph.
 constexpr u64 kInWindows = 1;
 
-DEVICE bool in_windows(const AllReduceArgs& args) {
-  return args.location[kInput] != kPrivate && args.location[kOutput] != kPrivate;
+// The host may grant a loan while a kernel runs, and all blocks must see the same. So block 0 only marks the grant
+// with its call's number, and later calls use it.
+DEVICE bool is_reachable(const AllReduceArgs& args, u64 location, u64 number) {
+  const u32 row = u32(location >> kOffsetBits);
+  if (location == kPrivate || row < kMaxWindows) return location != kPrivate;
+  u64* grant = &args.grants[row - kMaxWindows];
+  const u64 seen = load_relaxed(grant), mark = number | 1ull << 63;
+  if (seen == kGranted && blockIdx.x == 0) store_relaxed(grant, mark);
+  return seen > kGranted && seen != mark;
 }
 
 // Swaps locations with every peer, and fills in the direct move. Returns whether it can be made.
@@ -121,18 +129,27 @@ DEVICE void run_allreduce(const AllReduceArgs& args, AllReduceState& state) {
     state.batches[0] = batch_of(1, comm.size);
     state.batches[1] = batch_of(2 * comm.size - 2, 0);
   }
+  if (const u32 place = threadIdx.x; place <= kOutput) {
+    const u64 location = place == kInput ? args.location[kInput] : args.location[kOutput];
+    state.reachable[place] = is_reachable(args, location, comm.blocks[blockIdx.x].calls + 1);
+  }
   if (sync_block_any(!open_collective(call, s))) return;
+  const bool in_windows = state.reachable[kInput] && state.reachable[kOutput];
   count_call(comm, s.number);
   // The rounds pace themselves, but earlier calls may have left messages in the slots.
   if (sync_block_any(serves_peer(comm) && !await_room(comm, s, threadIdx.x, 0))) return;
 
   // A rank with private buffers knows that the call is staged, and reads the peers' first headers later.
-  if (!in_windows(args) && serves_peer(comm)) {
+  if (!in_windows && serves_peer(comm)) {
     Link& link = s.links[threadIdx.x];
     post_header(link, link.sent++, message_signature(call, s));
   }
-  const bool direct = in_windows(args) && meet_in_windows(args, state);
-  if (in_windows(args) && sync_block_any(s.failed)) return;
+  const bool direct = in_windows && meet_in_windows(args, state);
+  if (in_windows && sync_block_any(s.failed)) {
+    // The caller is about to get its buffers back, so a peer that comes late must not find them offered.
+    if (serves_peer(comm)) post_header(s.links[threadIdx.x], s.links[threadIdx.x].sent + kDepth - 1, 0);
+    return;
+  }
   // Direct, the last round only waits for the peers' stores. Staged, the last two drain the pipeline.
   const u32 turns =
       direct ? u32(call.chunk_bytes / kDirectSpan) : (call.pieces - blockIdx.x + gridDim.x - 1) / gridDim.x;
@@ -144,7 +161,7 @@ DEVICE void run_allreduce(const AllReduceArgs& args, AllReduceState& state) {
       const Operand* operands = &state.table.operands[threadIdx.x];
       addresses = direct ? u64(operands[0].at) | u64(operands[comm.size].at)
                          : u64(call.buffer[kInput]) | u64(call.buffer[kOutput]);
-      u32 headers = !serves_peer(comm) || round == 0 ? 0 : round == 1 && !in_windows(args) ? 2 : 1;
+      u32 headers = !serves_peer(comm) || round == 0 ? 0 : round == 1 && !in_windows ? 2 : 1;
 #pragma unroll 1
       for (; headers > 0; headers--)
         await_message(comm, s, threadIdx.x, message_signature(call, s), headers == 2 ? kInWindows : 0);

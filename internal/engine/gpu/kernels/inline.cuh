@@ -1,4 +1,4 @@
-// The fused forms of the direct all-reduces under the ll protocol, for messages of 8 bytes a thread.
+// The fused forms of the direct collectives under the ll protocol, for messages of 8 bytes a thread.
 //
 // A thread exchanges its bytes with the same thread of each peer, in slots that nothing else uses, and
 // clears what it has read. So a flag can be the call's signature, and no header, credit or barrier
@@ -9,6 +9,7 @@
 #include "link.cuh"
 
 constexpr u32 kInlineBytes = 8;
+enum InlineForm { kFlat, kTree, kExchange };
 constexpr u32 kResultSlot = 2;
 constexpr u32 kSenderBytes = kInlineSlots * kInlineSlotBytes;
 
@@ -36,6 +37,22 @@ struct InlineThread {
   DEVICE void send(u32 slot, const u64 (&out)[kRanks]) const {
     const u32 to = place(args.call.comm.rank, slot);
     for_each_rank([&](u32 r) { store_flagged(args.areas[r] + to, {{u32(out[r]), flag, u32(out[r] >> 32), flag}}); });
+  }
+
+  // The call's first exchange. False if it was aborted.
+  DEVICE bool swap(const BlockState& block, u64 (&values)[kRanks]) {
+    flag = pinned(u32(signature_of(args.call, number) >> 32) | 1);
+    const u32 slot = block.inline_calls % 2;
+    send(slot, values);
+    if (threadIdx.x == 0) record_call(args.call, number);
+    return receive(slot, values);
+  }
+
+  template <class Math>
+  DEVICE u64 reduce(const u64 (&values)[kRanks]) const {
+    Math math(Arithmetic{args.call.type, args.call.op});
+    for_each_rank([&](u32 r) { math.add(from_halves(values[r], 0), r == 0); });
+    return half_of(math.finish(args.call.divisor), 0);
   }
 
   // False if the wait was aborted.
@@ -87,15 +104,9 @@ DEVICE bool reduce_inline(const InlineArgs& args, const BlockState& block) {
   InlineThread<kRanks> thread = {args, block.calls + 1};
   u64 values[kRanks] = {};
   thread.for_each_rank([&](u32 r) { values[r] = kSliced || r == 0 ? load(r) : values[0]; });
-  thread.flag = pinned(u32(signature_of(call, thread.number) >> 32) | 1);
-  const u32 slot = block.inline_calls % 2;
-  thread.send(slot, values);
-  if (threadIdx.x == 0) record_call(call, thread.number);
-  if (!thread.receive(slot, values)) return false;
+  if (!thread.swap(block, values)) return false;
 
-  Math math(Arithmetic{call.type, call.op});
-  thread.for_each_rank([&](u32 r) { math.add(from_halves(values[r], 0), r == 0); });
-  const u64 result = half_of(math.finish(call.divisor), 0);
+  const u64 result = thread.template reduce<Math>(values);
   if constexpr (kSliced) {
     thread.for_each_rank([&](u32 r) { values[r] = result; });
     thread.send(kResultSlot, values);
@@ -107,15 +118,51 @@ DEVICE bool reduce_inline(const InlineArgs& args, const BlockState& block) {
   return true;
 }
 
-template <class Math, bool kSliced>
+// All-gather, reduce-scatter, all-to-all and broadcast. Every rank sends to every other, if only its flags.
+template <class Math, u32 kRanks>
+DEVICE bool exchange_inline(const InlineArgs& args, const BlockState& block) {
+  const Collective& call = args.call;
+  const u32 first = (blockIdx.x * blockDim.x + threadIdx.x) * kInlineBytes, part = u32(call.part_bytes);
+  const u32 bytes = within(first, kInlineBytes, part);
+  const bool has_input = args.pattern != kFromRoot || call.comm.rank == args.root;
+  auto store = [&](u32 index, u64 value) {
+    store_some<kInlineBytes>(call.buffer[kOutput] + (index * part + first), from_halves(value, 0), bytes);
+  };
+
+  InlineThread<kRanks> thread = {args, block.calls + 1};
+  u64 values[kRanks] = {};
+  thread.for_each_rank([&](u32 r) {
+    const char* from = call.buffer[kInput] + (r * part + first);
+    values[r] = r == 0 || args.pattern & kSendsEach ? half_of(load_some<kInlineBytes>(from, has_input ? bytes : 0), 0)
+                                                    : values[0];
+  });
+  if (!thread.swap(block, values)) return false;
+
+  if (args.pattern & kKeepsEach) {
+    thread.for_each_rank([&](u32 r) { store(r, values[r]); });
+    return true;
+  }
+  u64 result = 0;
+  thread.for_each_rank([&](u32 r) { result = r == args.root ? values[r] : result; });
+  store(0, args.pattern & kReduces ? thread.template reduce<Math>(values) : result);
+  return true;
+}
+
+template <class Math, InlineForm kForm, u32 kRanks>
+DEVICE bool run_form(const InlineArgs& args, const BlockState& block) {
+  if constexpr (kForm == kExchange) return exchange_inline<Math, kRanks>(args, block);
+  return reduce_inline<Math, kForm == kTree, kRanks>(args, block);
+}
+
+template <class Math, InlineForm kForm>
 DEVICE void run_inline(const InlineArgs& args) {
   const Collective& call = args.call;
   const Comm& comm = call.comm;
   const BlockState block = comm.blocks[blockIdx.x];
   const u64 was_busy = keeps_books() ? claim_block(comm) : 0;
-  const bool complete = comm.size <= 2   ? reduce_inline<Math, kSliced, 2>(args, block)
-                        : comm.size <= 4 ? reduce_inline<Math, kSliced, 4>(args, block)
-                                         : reduce_inline<Math, kSliced, 8>(args, block);
+  const bool complete = comm.size <= 2   ? run_form<Math, kForm, 2>(args, block)
+                        : comm.size <= 4 ? run_form<Math, kForm, 4>(args, block)
+                                         : run_form<Math, kForm, 8>(args, block);
   if (sync_block_any(!check_claim(comm, was_busy) || !complete)) return;
 
   record_end(comm, block.calls + 1);
@@ -124,8 +171,9 @@ DEVICE void run_inline(const InlineArgs& args) {
     comm.blocks[blockIdx.x].inline_calls = block.inline_calls + 1;
     comm.blocks[blockIdx.x].busy = 0;
   }
+  if (kForm == kExchange && args.pattern == kFromRoot && comm.rank != args.root) return;
   if (blockIdx.x == 0 && threadIdx.x < comm.size && threadIdx.x != comm.rank) {
     const u32 slices = InlineSpan(call, comm.rank, 0, ~0u).bytes + InlineSpan(call, threadIdx.x, 0, ~0u).bytes;
-    add_local(&comm.links[threadIdx.x].bytes_sent, kSliced ? slices : call.part_bytes);
+    add_local(&comm.links[threadIdx.x].bytes_sent, kForm == kTree ? slices : call.part_bytes);
   }
 }

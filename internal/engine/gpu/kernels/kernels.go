@@ -34,15 +34,15 @@ var mathNames = [numMaths]string{"Float32Sum", "Float16Sum", "BFloat16Sum", "Any
 
 // Collectives is the kernels for one arithmetic.
 type Collectives struct {
-	Plan                              [plan.NumProtocols]driver.Kernel
-	AllReduce, InlineFlat, InlineTree driver.Kernel
+	Plan                                              [plan.NumProtocols]driver.Kernel
+	AllReduce, InlineFlat, InlineTree, InlineExchange driver.Kernel
 }
 
 // Set is every kernel, loaded on one device.
 type Set struct {
 	collectives                              [numMaths]Collectives
 	FewTransfers, ManyTransfers, StoreLayout driver.Kernel
-	Compress                                 driver.Kernel
+	AwaitTickets, Compress                   driver.Kernel
 }
 
 // Modules returns what there is to compile.
@@ -52,7 +52,7 @@ func Modules() []driver.Module {
 	for _, math := range mathNames {
 		modules = append(modules, driver.Module{
 			Files: source, Main: "collectives.cu",
-			Kernels: []string{"plan_ll", "plan_ll128", "plan_simple", "allreduce", "inline_flat", "inline_tree"},
+			Kernels: []string{"plan_ll", "plan_ll128", "plan_simple", "allreduce", "inline_flat", "inline_tree", "inline_exchange"},
 			Defines: []string{
 				"SHOAL_MATH=" + math,
 				size("PLAN_ARGS", unsafe.Sizeof(PlanArgs{})), size("ALLREDUCE_ARGS", unsafe.Sizeof(AllReduceArgs{})),
@@ -63,7 +63,7 @@ func Modules() []driver.Module {
 	}
 	return append(modules, driver.Module{
 		Files: source, Main: "copies.cu",
-		Kernels: []string{"few_transfers", "many_transfers", "store_layout"},
+		Kernels: []string{"few_transfers", "many_transfers", "store_layout", "await_tickets"},
 		Defines: []string{
 			size("FEW_TRANSFERS", FewTransfersBytes), size("MANY_TRANSFERS", unsafe.Sizeof(TransferArgs{})),
 			size("LAYOUT_ARGS", unsafe.Sizeof(LayoutArgs{})),
@@ -78,11 +78,12 @@ func Load(device driver.Device, options driver.Options) (*Set, error) {
 		return nil, err
 	}
 	copies := loaded[numMaths]
-	set := &Set{FewTransfers: copies[0], ManyTransfers: copies[1], StoreLayout: copies[2], Compress: loaded[numMaths+1][0]}
+	set := &Set{FewTransfers: copies[0], ManyTransfers: copies[1], StoreLayout: copies[2], AwaitTickets: copies[3]}
+	set.Compress = loaded[numMaths+1][0]
 	for math, k := range loaded[:numMaths] {
 		set.collectives[math] = Collectives{
 			Plan:      [plan.NumProtocols]driver.Kernel{plan.LL: k[0], plan.LL128: k[1], plan.Simple: k[2]},
-			AllReduce: k[3], InlineFlat: k[4], InlineTree: k[5],
+			AllReduce: k[3], InlineFlat: k[4], InlineTree: k[5], InlineExchange: k[6],
 		}
 	}
 	return set, nil

@@ -10,6 +10,9 @@ constexpr u32 kMaxInlineRanks = 8, kInlineSlots = 3, kInlineSlotBytes = 8192;
 constexpr u64 kNumberStride = 0x9e3779b97f4a7c15;
 constexpr u64 kPrivate = ~0ull;  // the location of memory that is in no window
 constexpr u32 kOffsetBits = 48;
+constexpr u32 kMaxWindows = 256;  // the rows of loans follow
+constexpr u64 kGranted = 1;
+constexpr u32 kMaxSigners = 128;
 
 enum Type : u32 {
   kInt8,
@@ -82,6 +85,7 @@ struct Status {
   u64 padding;
   Entry journal[kJournalLength];
   Waiting waiting[3 * kMaxRanks];  // by activity, then peer
+  u64 tickets[kMaxSigners];        // by block
 };
 
 struct Comm {
@@ -91,7 +95,7 @@ struct Comm {
   Status* status;
   u32 rank, size, max_blocks;
   u32 slots_at, slot_bytes;  // of the protocol in use, within a mailbox
-  u32 padding;
+  u32 ticket;                // what each block signs off with, if not zero
 };
 
 struct Collective {
@@ -151,12 +155,22 @@ struct PlanArgs {
 struct AllReduceArgs {
   Collective call;
   char* const* windows;  // by window, then rank
+  u64* grants;           // by loan: zero, then kGranted, then a mark of the call that saw that
   u64 location[2];
 };
 
 struct InlineArgs {
   Collective call;
   char* areas[kMaxInlineRanks];  // by rank; each holds kInlineSlots for every block and peer
+  u32 pattern, root;
+};
+
+// A rank's input, or its output, has a part for each rank. Or it adds what it gets, or keeps the root's.
+enum Pattern : u32 { kSendsEach = 1, kKeepsEach = 2, kReduces = 4, kFromRoot = 8 };
+
+struct TicketArgs {
+  const Status* status;
+  u32 blocks, ticket;
 };
 
 struct Transfer {

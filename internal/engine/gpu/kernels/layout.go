@@ -22,6 +22,20 @@ const (
 	MaxInlineRanks  = 8
 	InlineSlots     = 3
 	InlineSlotBytes = 8192
+
+	MaxLoans   = 32
+	MaxSigners = 128
+)
+
+// Granted is what the host writes for a loan that all peers have mapped.
+const Granted = 1
+
+// The bits of InlineArgs.Pattern.
+const (
+	SendsEach = 1 << iota
+	KeepsEach
+	Reduces
+	FromRoot
 )
 
 // What a block may be waiting in.
@@ -93,6 +107,7 @@ type Status struct {
 	_                               uint64
 	Journal                         health.Journal
 	Waiting                         [3][MaxRanks]Waiting
+	Tickets                         [MaxSigners]atomic.Uint64
 }
 
 // Comm starts every kernel's argument.
@@ -100,7 +115,7 @@ type Comm struct {
 	Links, Blocks, Troubled, Status driver.Ptr
 	Rank, Size, MaxBlocks           uint32
 	SlotsAt, SlotBytes              uint32
-	_                               uint32
+	Ticket                          uint32
 }
 
 // Collective starts the argument of a collective's kernel.
@@ -156,14 +171,21 @@ type PlanArgs struct {
 // AllReduceArgs is the argument of the fused all-reduce.
 type AllReduceArgs struct {
 	Collective
-	Windows  driver.Ptr
-	Location [2]uint64
+	Windows, Grants driver.Ptr
+	Location        [2]uint64
 }
 
-// InlineArgs is the argument of the fused all-reduces under the ll protocol.
+// InlineArgs is the argument of the fused collectives under the ll protocol.
 type InlineArgs struct {
 	Collective
-	Areas [MaxInlineRanks]driver.Ptr
+	Areas         [MaxInlineRanks]driver.Ptr
+	Pattern, Root uint32
+}
+
+// TicketArgs is the argument of Set.AwaitTickets.
+type TicketArgs struct {
+	Status         driver.Ptr
+	Blocks, Ticket uint32
 }
 
 // Transfer is one send or receive.

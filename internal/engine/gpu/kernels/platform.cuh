@@ -67,6 +67,8 @@ DEVICE void store_relaxed(u64* to, u64 value) {
 // Orders earlier accesses before later stores: this thread's, and those of threads that it has met
 // at a block barrier since.
 DEVICE void fence_release() { asm volatile("fence.acq_rel.sys;" ::: "memory"); }
+// The same, for readers on this GPU only.
+DEVICE void fence_device() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
 DEVICE u64 exchange_local(u64* at, u64 value) { return atomicExch(at, value); }
 DEVICE void add_local(u64* at, u64 value) { atomicAdd(at, value); }
 
@@ -148,11 +150,12 @@ constexpr u32 kLineBytes = 64;
 // Four warps to each of a compute unit's four parts make two blocks. The argument is read where the
 // launch left it: a copy would live on the stack.
 #define KERNEL(name, Argument, argument) CDNA_KERNEL(name, Argument, argument)
-#define CDNA_KERNEL(name, Argument, argument)                                                                          \
-  DEVICE void body_of_##name(const Argument& argument);                                                                \
-  extern "C" __attribute__((global, amdgpu_flat_work_group_size(1, 512), amdgpu_waves_per_eu(4))) void name(Argument) { \
-    body_of_##name(*(const Argument*)__builtin_amdgcn_kernarg_segment_ptr());                                          \
-  }                                                                                                                    \
+#define CDNA_KERNEL(name, Argument, argument)                                                                \
+  DEVICE void body_of_##name(const Argument& argument);                                                      \
+  extern "C" __attribute__((global, amdgpu_flat_work_group_size(1, 512), amdgpu_waves_per_eu(4))) void name( \
+      Argument) {                                                                                            \
+    body_of_##name(*(const Argument*)__builtin_amdgcn_kernarg_segment_ptr());                                \
+  }                                                                                                          \
   DEVICE void body_of_##name(const Argument& argument)
 #define SHARED(Type, name) __attribute__((shared)) Type name
 
@@ -229,6 +232,7 @@ DEVICE void fence_release() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "");
   cdna::finish_accesses();
 }
+DEVICE void fence_device() { fence_release(); }  // its chiplets have a cache each
 DEVICE u64 exchange_local(u64* at, u64 value) {
   return __atomic_exchange_n(cdna::global<u64>(at), value, __ATOMIC_RELAXED);
 }
