@@ -77,6 +77,14 @@ func TestAMDLongPipelines(t *testing.T) {
 	}
 }
 
+func TestAMDCompression(t *testing.T) {
+	emulateAMD(t)
+	w, rng := newSpreadWorld(t, 3), rand.New(rand.NewPCG(scheduleSeed, 1))
+	for _, collective := range compressibleCollectives {
+		w.squeeze(t, drawSqueeze(rng, collective, 5000))
+	}
+}
+
 func TestAMDFloat8(t *testing.T) {
 	emulateAMD(t)
 	w := newSpreadWorld(t, 2)

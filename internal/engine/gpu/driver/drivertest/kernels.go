@@ -70,7 +70,7 @@ func (r *Rig) Exchange(pairs, blocks, rounds int) uint64 {
 	streams, inboxes := make([]driver.Stream, 2*pairs), make([]driver.Ptr, 2*pairs)
 	for rank := range streams {
 		streams[rank] = r.newStream(true)
-		inboxes[rank] = r.zeroed(blocks*inboxBytes, streams[rank])
+		inboxes[rank] = r.zeroedFrom(r.Device.AllocScratch, blocks*inboxBytes, streams[rank])
 	}
 	mistakes := r.zeroed(8, streams[0])
 	for round := range rounds {

@@ -83,7 +83,12 @@ func (r *Rig) newEvent(timed bool) driver.Event {
 
 func (r *Rig) zeroed(bytes int, stream driver.Stream) driver.Ptr {
 	r.Helper()
-	p, err := r.Device.Alloc(bytes)
+	return r.zeroedFrom(r.Device.Alloc, bytes, stream)
+}
+
+func (r *Rig) zeroedFrom(alloc func(int) (driver.Ptr, error), bytes int, stream driver.Stream) driver.Ptr {
+	r.Helper()
+	p, err := alloc(bytes)
 	r.must(err)
 	r.finally(func() error { return r.Device.Free(p) })
 	r.must(r.Device.Zero(p, bytes, stream))
