@@ -97,10 +97,13 @@ def read_windows(path: Path | None, count: int) -> list[torch.Tensor]:
     except (OSError, UnicodeError) as error:
         raise SystemExit(f"{error}; name a UTF-8 file with --text") from None
     text = "\n\n".join(" ".join(paragraph.split()) for paragraph in paragraphs if paragraph.strip())
-    tokens = torch.tensor(Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json")).encode(text).ids)
+    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json")).compile()
+    tokens = torch.tensor(tokenizer.encode(text).ids)
     stride = len(tokens) // max(count, 1)
     if count < 2 or stride <= WINDOW:
-        raise SystemExit(f"give --windows from 2 up, and a text with {WINDOW + 1} tokens for each; it has {len(tokens)}")
+        raise SystemExit(
+            f"give --windows from 2 up, and a text with {WINDOW + 1} tokens for each; it has {len(tokens)}"
+        )
     return [tokens[i * stride :][: WINDOW + 1] for i in range(count)]
 
 

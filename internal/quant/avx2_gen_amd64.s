@@ -595,12 +595,68 @@ next:
 // func convertFloat32ToFP8(dst unsafe.Pointer, dstScales unsafe.Pointer, src unsafe.Pointer, srcScales unsafe.Pointer, blocks int)
 // Requires: AVX, AVX2, MMX+
 TEXT ·convertFloat32ToFP8(SB), NOSPLIT, $0-40
-	MOVQ dst+0(FP), AX
-	MOVQ dstScales+8(FP), CX
-	MOVQ src+16(FP), DX
-	MOVQ blocks+32(FP), BX
+	MOVQ       dst+0(FP), AX
+	MOVQ       dstScales+8(FP), CX
+	MOVQ       src+16(FP), DX
+	MOVQ       blocks+32(FP), BX
+	VMOVUPS    (DX), Y0
+	VMOVUPS    32(DX), Y1
+	VMOVUPS    64(DX), Y2
+	VMOVUPS    96(DX), Y3
+	VPAND      splat_7fffffff<>+0(SB), Y0, Y0
+	VPAND      splat_7fffffff<>+0(SB), Y1, Y1
+	VPAND      splat_7fffffff<>+0(SB), Y2, Y2
+	VPAND      splat_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD    Y0, Y1, Y13
+	VPMAXSD    Y2, Y3, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPERM2I128 $0x01, Y13, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0x4e, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0xb1, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPCMPGTD   splat_7f7fffff<>+0(SB), Y13, Y14
+	VMULPS     splat_3b800000<>+0(SB), Y13, Y13
+	VPOR       Y14, Y13, Y13
+	VPAND      splat_7fff0000<>+0(SB), Y13, Y13
+	VPMAXSD    splat_00800000<>+0(SB), Y13, Y13
+	VPEXTRW    $0x01, X13, (CX)
+	VMOVUPS    splat_3f800000<>+0(SB), Y11
+	VDIVPS     Y13, Y11, Y13
 
 next:
+	VMOVDQA    Y13, Y8
+	VMOVDQA    Y14, Y9
+	CMPQ       BX, $0x01
+	JEQ        measured
+	VMOVUPS    128(DX), Y0
+	VMOVUPS    160(DX), Y1
+	VMOVUPS    192(DX), Y2
+	VMOVUPS    224(DX), Y3
+	VPAND      splat_7fffffff<>+0(SB), Y0, Y0
+	VPAND      splat_7fffffff<>+0(SB), Y1, Y1
+	VPAND      splat_7fffffff<>+0(SB), Y2, Y2
+	VPAND      splat_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD    Y0, Y1, Y13
+	VPMAXSD    Y2, Y3, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPERM2I128 $0x01, Y13, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0x4e, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0xb1, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPCMPGTD   splat_7f7fffff<>+0(SB), Y13, Y14
+	VMULPS     splat_3b800000<>+0(SB), Y13, Y13
+	VPOR       Y14, Y13, Y13
+	VPAND      splat_7fff0000<>+0(SB), Y13, Y13
+	VPMAXSD    splat_00800000<>+0(SB), Y13, Y13
+	VPEXTRW    $0x01, X13, 2(CX)
+	VMOVUPS    splat_3f800000<>+0(SB), Y11
+	VDIVPS     Y13, Y11, Y13
+
+measured:
 	VMOVUPS    (DX), Y0
 	VMOVUPS    32(DX), Y1
 	VMOVUPS    64(DX), Y2
@@ -609,23 +665,6 @@ next:
 	VPAND      splat_7fffffff<>+0(SB), Y1, Y5
 	VPAND      splat_7fffffff<>+0(SB), Y2, Y6
 	VPAND      splat_7fffffff<>+0(SB), Y3, Y7
-	VPMAXSD    Y4, Y5, Y8
-	VPMAXSD    Y6, Y7, Y11
-	VPMAXSD    Y11, Y8, Y8
-	VPERM2I128 $0x01, Y8, Y8, Y11
-	VPMAXSD    Y11, Y8, Y8
-	VPSHUFD    $0x4e, Y8, Y11
-	VPMAXSD    Y11, Y8, Y8
-	VPSHUFD    $0xb1, Y8, Y11
-	VPMAXSD    Y11, Y8, Y8
-	VPCMPGTD   splat_7f7fffff<>+0(SB), Y8, Y9
-	VMULPS     splat_3b800000<>+0(SB), Y8, Y8
-	VPOR       Y9, Y8, Y8
-	VPAND      splat_7fff0000<>+0(SB), Y8, Y8
-	VPMAXSD    splat_00800000<>+0(SB), Y8, Y8
-	VPEXTRW    $0x01, X8, (CX)
-	VMOVUPS    splat_3f800000<>+0(SB), Y11
-	VDIVPS     Y8, Y11, Y8
 	VPACKSSDW  Y1, Y0, Y0
 	VPACKSSDW  Y3, Y2, Y2
 	VPACKSSWB  Y2, Y0, Y10
@@ -784,12 +823,68 @@ GLOBL unpack_order<>(SB), RODATA|NOPTR, $32
 // func convertFloat16ToFP8(dst unsafe.Pointer, dstScales unsafe.Pointer, src unsafe.Pointer, srcScales unsafe.Pointer, blocks int)
 // Requires: AVX, AVX2, F16C, MMX+
 TEXT ·convertFloat16ToFP8(SB), NOSPLIT, $0-40
-	MOVQ dst+0(FP), AX
-	MOVQ dstScales+8(FP), CX
-	MOVQ src+16(FP), DX
-	MOVQ blocks+32(FP), BX
+	MOVQ       dst+0(FP), AX
+	MOVQ       dstScales+8(FP), CX
+	MOVQ       src+16(FP), DX
+	MOVQ       blocks+32(FP), BX
+	VCVTPH2PS  (DX), Y0
+	VCVTPH2PS  16(DX), Y1
+	VCVTPH2PS  32(DX), Y2
+	VCVTPH2PS  48(DX), Y3
+	VPAND      splat_7fffffff<>+0(SB), Y0, Y0
+	VPAND      splat_7fffffff<>+0(SB), Y1, Y1
+	VPAND      splat_7fffffff<>+0(SB), Y2, Y2
+	VPAND      splat_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD    Y0, Y1, Y13
+	VPMAXSD    Y2, Y3, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPERM2I128 $0x01, Y13, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0x4e, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0xb1, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPCMPGTD   splat_7f7fffff<>+0(SB), Y13, Y14
+	VMULPS     splat_3b800000<>+0(SB), Y13, Y13
+	VPOR       Y14, Y13, Y13
+	VPAND      splat_7fff0000<>+0(SB), Y13, Y13
+	VPMAXSD    splat_00800000<>+0(SB), Y13, Y13
+	VPEXTRW    $0x01, X13, (CX)
+	VMOVUPS    splat_3f800000<>+0(SB), Y11
+	VDIVPS     Y13, Y11, Y13
 
 next:
+	VMOVDQA    Y13, Y8
+	VMOVDQA    Y14, Y9
+	CMPQ       BX, $0x01
+	JEQ        measured
+	VCVTPH2PS  64(DX), Y0
+	VCVTPH2PS  80(DX), Y1
+	VCVTPH2PS  96(DX), Y2
+	VCVTPH2PS  112(DX), Y3
+	VPAND      splat_7fffffff<>+0(SB), Y0, Y0
+	VPAND      splat_7fffffff<>+0(SB), Y1, Y1
+	VPAND      splat_7fffffff<>+0(SB), Y2, Y2
+	VPAND      splat_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD    Y0, Y1, Y13
+	VPMAXSD    Y2, Y3, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPERM2I128 $0x01, Y13, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0x4e, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0xb1, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPCMPGTD   splat_7f7fffff<>+0(SB), Y13, Y14
+	VMULPS     splat_3b800000<>+0(SB), Y13, Y13
+	VPOR       Y14, Y13, Y13
+	VPAND      splat_7fff0000<>+0(SB), Y13, Y13
+	VPMAXSD    splat_00800000<>+0(SB), Y13, Y13
+	VPEXTRW    $0x01, X13, 2(CX)
+	VMOVUPS    splat_3f800000<>+0(SB), Y11
+	VDIVPS     Y13, Y11, Y13
+
+measured:
 	VCVTPH2PS  (DX), Y0
 	VCVTPH2PS  16(DX), Y1
 	VCVTPH2PS  32(DX), Y2
@@ -798,23 +893,6 @@ next:
 	VPAND      splat_7fffffff<>+0(SB), Y1, Y5
 	VPAND      splat_7fffffff<>+0(SB), Y2, Y6
 	VPAND      splat_7fffffff<>+0(SB), Y3, Y7
-	VPMAXSD    Y4, Y5, Y8
-	VPMAXSD    Y6, Y7, Y11
-	VPMAXSD    Y11, Y8, Y8
-	VPERM2I128 $0x01, Y8, Y8, Y11
-	VPMAXSD    Y11, Y8, Y8
-	VPSHUFD    $0x4e, Y8, Y11
-	VPMAXSD    Y11, Y8, Y8
-	VPSHUFD    $0xb1, Y8, Y11
-	VPMAXSD    Y11, Y8, Y8
-	VPCMPGTD   splat_7f7fffff<>+0(SB), Y8, Y9
-	VMULPS     splat_3b800000<>+0(SB), Y8, Y8
-	VPOR       Y9, Y8, Y8
-	VPAND      splat_7fff0000<>+0(SB), Y8, Y8
-	VPMAXSD    splat_00800000<>+0(SB), Y8, Y8
-	VPEXTRW    $0x01, X8, (CX)
-	VMOVUPS    splat_3f800000<>+0(SB), Y11
-	VDIVPS     Y8, Y11, Y8
 	VPACKSSDW  Y1, Y0, Y0
 	VPACKSSDW  Y3, Y2, Y2
 	VPACKSSWB  Y2, Y0, Y10
@@ -872,12 +950,76 @@ next:
 // func convertBFloat16ToFP8(dst unsafe.Pointer, dstScales unsafe.Pointer, src unsafe.Pointer, srcScales unsafe.Pointer, blocks int)
 // Requires: AVX, AVX2, MMX+
 TEXT ·convertBFloat16ToFP8(SB), NOSPLIT, $0-40
-	MOVQ dst+0(FP), AX
-	MOVQ dstScales+8(FP), CX
-	MOVQ src+16(FP), DX
-	MOVQ blocks+32(FP), BX
+	MOVQ       dst+0(FP), AX
+	MOVQ       dstScales+8(FP), CX
+	MOVQ       src+16(FP), DX
+	MOVQ       blocks+32(FP), BX
+	VPMOVZXWD  (DX), Y0
+	VPSLLD     $0x10, Y0, Y0
+	VPMOVZXWD  16(DX), Y1
+	VPSLLD     $0x10, Y1, Y1
+	VPMOVZXWD  32(DX), Y2
+	VPSLLD     $0x10, Y2, Y2
+	VPMOVZXWD  48(DX), Y3
+	VPSLLD     $0x10, Y3, Y3
+	VPAND      splat_7fffffff<>+0(SB), Y0, Y0
+	VPAND      splat_7fffffff<>+0(SB), Y1, Y1
+	VPAND      splat_7fffffff<>+0(SB), Y2, Y2
+	VPAND      splat_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD    Y0, Y1, Y13
+	VPMAXSD    Y2, Y3, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPERM2I128 $0x01, Y13, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0x4e, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0xb1, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPCMPGTD   splat_7f7fffff<>+0(SB), Y13, Y14
+	VMULPS     splat_3b800000<>+0(SB), Y13, Y13
+	VPOR       Y14, Y13, Y13
+	VPAND      splat_7fff0000<>+0(SB), Y13, Y13
+	VPMAXSD    splat_00800000<>+0(SB), Y13, Y13
+	VPEXTRW    $0x01, X13, (CX)
+	VMOVUPS    splat_3f800000<>+0(SB), Y11
+	VDIVPS     Y13, Y11, Y13
 
 next:
+	VMOVDQA    Y13, Y8
+	VMOVDQA    Y14, Y9
+	CMPQ       BX, $0x01
+	JEQ        measured
+	VPMOVZXWD  64(DX), Y0
+	VPSLLD     $0x10, Y0, Y0
+	VPMOVZXWD  80(DX), Y1
+	VPSLLD     $0x10, Y1, Y1
+	VPMOVZXWD  96(DX), Y2
+	VPSLLD     $0x10, Y2, Y2
+	VPMOVZXWD  112(DX), Y3
+	VPSLLD     $0x10, Y3, Y3
+	VPAND      splat_7fffffff<>+0(SB), Y0, Y0
+	VPAND      splat_7fffffff<>+0(SB), Y1, Y1
+	VPAND      splat_7fffffff<>+0(SB), Y2, Y2
+	VPAND      splat_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD    Y0, Y1, Y13
+	VPMAXSD    Y2, Y3, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPERM2I128 $0x01, Y13, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0x4e, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0xb1, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPCMPGTD   splat_7f7fffff<>+0(SB), Y13, Y14
+	VMULPS     splat_3b800000<>+0(SB), Y13, Y13
+	VPOR       Y14, Y13, Y13
+	VPAND      splat_7fff0000<>+0(SB), Y13, Y13
+	VPMAXSD    splat_00800000<>+0(SB), Y13, Y13
+	VPEXTRW    $0x01, X13, 2(CX)
+	VMOVUPS    splat_3f800000<>+0(SB), Y11
+	VDIVPS     Y13, Y11, Y13
+
+measured:
 	VPMOVZXWD  (DX), Y0
 	VPSLLD     $0x10, Y0, Y0
 	VPMOVZXWD  16(DX), Y1
@@ -890,23 +1032,6 @@ next:
 	VPAND      splat_7fffffff<>+0(SB), Y1, Y5
 	VPAND      splat_7fffffff<>+0(SB), Y2, Y6
 	VPAND      splat_7fffffff<>+0(SB), Y3, Y7
-	VPMAXSD    Y4, Y5, Y8
-	VPMAXSD    Y6, Y7, Y11
-	VPMAXSD    Y11, Y8, Y8
-	VPERM2I128 $0x01, Y8, Y8, Y11
-	VPMAXSD    Y11, Y8, Y8
-	VPSHUFD    $0x4e, Y8, Y11
-	VPMAXSD    Y11, Y8, Y8
-	VPSHUFD    $0xb1, Y8, Y11
-	VPMAXSD    Y11, Y8, Y8
-	VPCMPGTD   splat_7f7fffff<>+0(SB), Y8, Y9
-	VMULPS     splat_3b800000<>+0(SB), Y8, Y8
-	VPOR       Y9, Y8, Y8
-	VPAND      splat_7fff0000<>+0(SB), Y8, Y8
-	VPMAXSD    splat_00800000<>+0(SB), Y8, Y8
-	VPEXTRW    $0x01, X8, (CX)
-	VMOVUPS    splat_3f800000<>+0(SB), Y11
-	VDIVPS     Y8, Y11, Y8
 	VPACKSSDW  Y1, Y0, Y0
 	VPACKSSDW  Y3, Y2, Y2
 	VPACKSSWB  Y2, Y0, Y10
@@ -964,37 +1089,72 @@ next:
 // func convertFloat32ToInt8(dst unsafe.Pointer, dstScales unsafe.Pointer, src unsafe.Pointer, srcScales unsafe.Pointer, blocks int)
 // Requires: AVX, AVX2, MMX+
 TEXT ·convertFloat32ToInt8(SB), NOSPLIT, $0-40
-	MOVQ dst+0(FP), AX
-	MOVQ dstScales+8(FP), CX
-	MOVQ src+16(FP), DX
-	MOVQ blocks+32(FP), BX
-
-next:
+	MOVQ       dst+0(FP), AX
+	MOVQ       dstScales+8(FP), CX
+	MOVQ       src+16(FP), DX
+	MOVQ       blocks+32(FP), BX
 	VMOVUPS    (DX), Y0
 	VMOVUPS    32(DX), Y1
 	VMOVUPS    64(DX), Y2
 	VMOVUPS    96(DX), Y3
-	VPAND      splat_7fffffff<>+0(SB), Y0, Y4
-	VPAND      splat_7fffffff<>+0(SB), Y1, Y5
-	VPAND      splat_7fffffff<>+0(SB), Y2, Y6
-	VPAND      splat_7fffffff<>+0(SB), Y3, Y7
-	VPMAXSD    Y4, Y5, Y8
-	VPMAXSD    Y6, Y7, Y11
-	VPMAXSD    Y11, Y8, Y8
-	VPERM2I128 $0x01, Y8, Y8, Y11
-	VPMAXSD    Y11, Y8, Y8
-	VPSHUFD    $0x4e, Y8, Y11
-	VPMAXSD    Y11, Y8, Y8
-	VPSHUFD    $0xb1, Y8, Y11
-	VPMAXSD    Y11, Y8, Y8
-	VPCMPGTD   splat_7f7fffff<>+0(SB), Y8, Y9
-	VMULPS     splat_3c01848e<>+0(SB), Y8, Y8
-	VPOR       Y9, Y8, Y8
-	VPAND      splat_7fff0000<>+0(SB), Y8, Y8
-	VPMAXSD    splat_00800000<>+0(SB), Y8, Y8
-	VPEXTRW    $0x01, X8, (CX)
+	VPAND      splat_7fffffff<>+0(SB), Y0, Y0
+	VPAND      splat_7fffffff<>+0(SB), Y1, Y1
+	VPAND      splat_7fffffff<>+0(SB), Y2, Y2
+	VPAND      splat_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD    Y0, Y1, Y13
+	VPMAXSD    Y2, Y3, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPERM2I128 $0x01, Y13, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0x4e, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0xb1, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPCMPGTD   splat_7f7fffff<>+0(SB), Y13, Y14
+	VMULPS     splat_3c01848e<>+0(SB), Y13, Y13
+	VPOR       Y14, Y13, Y13
+	VPAND      splat_7fff0000<>+0(SB), Y13, Y13
+	VPMAXSD    splat_00800000<>+0(SB), Y13, Y13
+	VPEXTRW    $0x01, X13, (CX)
 	VMOVUPS    splat_3f800000<>+0(SB), Y11
-	VDIVPS     Y8, Y11, Y8
+	VDIVPS     Y13, Y11, Y13
+
+next:
+	VMOVDQA    Y13, Y8
+	VMOVDQA    Y14, Y9
+	CMPQ       BX, $0x01
+	JEQ        measured
+	VMOVUPS    128(DX), Y0
+	VMOVUPS    160(DX), Y1
+	VMOVUPS    192(DX), Y2
+	VMOVUPS    224(DX), Y3
+	VPAND      splat_7fffffff<>+0(SB), Y0, Y0
+	VPAND      splat_7fffffff<>+0(SB), Y1, Y1
+	VPAND      splat_7fffffff<>+0(SB), Y2, Y2
+	VPAND      splat_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD    Y0, Y1, Y13
+	VPMAXSD    Y2, Y3, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPERM2I128 $0x01, Y13, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0x4e, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0xb1, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPCMPGTD   splat_7f7fffff<>+0(SB), Y13, Y14
+	VMULPS     splat_3c01848e<>+0(SB), Y13, Y13
+	VPOR       Y14, Y13, Y13
+	VPAND      splat_7fff0000<>+0(SB), Y13, Y13
+	VPMAXSD    splat_00800000<>+0(SB), Y13, Y13
+	VPEXTRW    $0x01, X13, 2(CX)
+	VMOVUPS    splat_3f800000<>+0(SB), Y11
+	VDIVPS     Y13, Y11, Y13
+
+measured:
+	VMOVUPS    (DX), Y0
+	VMOVUPS    32(DX), Y1
+	VMOVUPS    64(DX), Y2
+	VMOVUPS    96(DX), Y3
 	VMULPS     Y8, Y0, Y0
 	VCVTPS2DQ  Y0, Y0
 	VMULPS     Y8, Y1, Y1
@@ -1034,37 +1194,72 @@ GLOBL splat_3c01848e<>(SB), RODATA|NOPTR, $32
 // func convertFloat16ToInt8(dst unsafe.Pointer, dstScales unsafe.Pointer, src unsafe.Pointer, srcScales unsafe.Pointer, blocks int)
 // Requires: AVX, AVX2, F16C, MMX+
 TEXT ·convertFloat16ToInt8(SB), NOSPLIT, $0-40
-	MOVQ dst+0(FP), AX
-	MOVQ dstScales+8(FP), CX
-	MOVQ src+16(FP), DX
-	MOVQ blocks+32(FP), BX
-
-next:
+	MOVQ       dst+0(FP), AX
+	MOVQ       dstScales+8(FP), CX
+	MOVQ       src+16(FP), DX
+	MOVQ       blocks+32(FP), BX
 	VCVTPH2PS  (DX), Y0
 	VCVTPH2PS  16(DX), Y1
 	VCVTPH2PS  32(DX), Y2
 	VCVTPH2PS  48(DX), Y3
-	VPAND      splat_7fffffff<>+0(SB), Y0, Y4
-	VPAND      splat_7fffffff<>+0(SB), Y1, Y5
-	VPAND      splat_7fffffff<>+0(SB), Y2, Y6
-	VPAND      splat_7fffffff<>+0(SB), Y3, Y7
-	VPMAXSD    Y4, Y5, Y8
-	VPMAXSD    Y6, Y7, Y11
-	VPMAXSD    Y11, Y8, Y8
-	VPERM2I128 $0x01, Y8, Y8, Y11
-	VPMAXSD    Y11, Y8, Y8
-	VPSHUFD    $0x4e, Y8, Y11
-	VPMAXSD    Y11, Y8, Y8
-	VPSHUFD    $0xb1, Y8, Y11
-	VPMAXSD    Y11, Y8, Y8
-	VPCMPGTD   splat_7f7fffff<>+0(SB), Y8, Y9
-	VMULPS     splat_3c01848e<>+0(SB), Y8, Y8
-	VPOR       Y9, Y8, Y8
-	VPAND      splat_7fff0000<>+0(SB), Y8, Y8
-	VPMAXSD    splat_00800000<>+0(SB), Y8, Y8
-	VPEXTRW    $0x01, X8, (CX)
+	VPAND      splat_7fffffff<>+0(SB), Y0, Y0
+	VPAND      splat_7fffffff<>+0(SB), Y1, Y1
+	VPAND      splat_7fffffff<>+0(SB), Y2, Y2
+	VPAND      splat_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD    Y0, Y1, Y13
+	VPMAXSD    Y2, Y3, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPERM2I128 $0x01, Y13, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0x4e, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0xb1, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPCMPGTD   splat_7f7fffff<>+0(SB), Y13, Y14
+	VMULPS     splat_3c01848e<>+0(SB), Y13, Y13
+	VPOR       Y14, Y13, Y13
+	VPAND      splat_7fff0000<>+0(SB), Y13, Y13
+	VPMAXSD    splat_00800000<>+0(SB), Y13, Y13
+	VPEXTRW    $0x01, X13, (CX)
 	VMOVUPS    splat_3f800000<>+0(SB), Y11
-	VDIVPS     Y8, Y11, Y8
+	VDIVPS     Y13, Y11, Y13
+
+next:
+	VMOVDQA    Y13, Y8
+	VMOVDQA    Y14, Y9
+	CMPQ       BX, $0x01
+	JEQ        measured
+	VCVTPH2PS  64(DX), Y0
+	VCVTPH2PS  80(DX), Y1
+	VCVTPH2PS  96(DX), Y2
+	VCVTPH2PS  112(DX), Y3
+	VPAND      splat_7fffffff<>+0(SB), Y0, Y0
+	VPAND      splat_7fffffff<>+0(SB), Y1, Y1
+	VPAND      splat_7fffffff<>+0(SB), Y2, Y2
+	VPAND      splat_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD    Y0, Y1, Y13
+	VPMAXSD    Y2, Y3, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPERM2I128 $0x01, Y13, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0x4e, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0xb1, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPCMPGTD   splat_7f7fffff<>+0(SB), Y13, Y14
+	VMULPS     splat_3c01848e<>+0(SB), Y13, Y13
+	VPOR       Y14, Y13, Y13
+	VPAND      splat_7fff0000<>+0(SB), Y13, Y13
+	VPMAXSD    splat_00800000<>+0(SB), Y13, Y13
+	VPEXTRW    $0x01, X13, 2(CX)
+	VMOVUPS    splat_3f800000<>+0(SB), Y11
+	VDIVPS     Y13, Y11, Y13
+
+measured:
+	VCVTPH2PS  (DX), Y0
+	VCVTPH2PS  16(DX), Y1
+	VCVTPH2PS  32(DX), Y2
+	VCVTPH2PS  48(DX), Y3
 	VMULPS     Y8, Y0, Y0
 	VCVTPS2DQ  Y0, Y0
 	VMULPS     Y8, Y1, Y1
@@ -1093,12 +1288,10 @@ next:
 // func convertBFloat16ToInt8(dst unsafe.Pointer, dstScales unsafe.Pointer, src unsafe.Pointer, srcScales unsafe.Pointer, blocks int)
 // Requires: AVX, AVX2, MMX+
 TEXT ·convertBFloat16ToInt8(SB), NOSPLIT, $0-40
-	MOVQ dst+0(FP), AX
-	MOVQ dstScales+8(FP), CX
-	MOVQ src+16(FP), DX
-	MOVQ blocks+32(FP), BX
-
-next:
+	MOVQ       dst+0(FP), AX
+	MOVQ       dstScales+8(FP), CX
+	MOVQ       src+16(FP), DX
+	MOVQ       blocks+32(FP), BX
 	VPMOVZXWD  (DX), Y0
 	VPSLLD     $0x10, Y0, Y0
 	VPMOVZXWD  16(DX), Y1
@@ -1107,27 +1300,72 @@ next:
 	VPSLLD     $0x10, Y2, Y2
 	VPMOVZXWD  48(DX), Y3
 	VPSLLD     $0x10, Y3, Y3
-	VPAND      splat_7fffffff<>+0(SB), Y0, Y4
-	VPAND      splat_7fffffff<>+0(SB), Y1, Y5
-	VPAND      splat_7fffffff<>+0(SB), Y2, Y6
-	VPAND      splat_7fffffff<>+0(SB), Y3, Y7
-	VPMAXSD    Y4, Y5, Y8
-	VPMAXSD    Y6, Y7, Y11
-	VPMAXSD    Y11, Y8, Y8
-	VPERM2I128 $0x01, Y8, Y8, Y11
-	VPMAXSD    Y11, Y8, Y8
-	VPSHUFD    $0x4e, Y8, Y11
-	VPMAXSD    Y11, Y8, Y8
-	VPSHUFD    $0xb1, Y8, Y11
-	VPMAXSD    Y11, Y8, Y8
-	VPCMPGTD   splat_7f7fffff<>+0(SB), Y8, Y9
-	VMULPS     splat_3c01848e<>+0(SB), Y8, Y8
-	VPOR       Y9, Y8, Y8
-	VPAND      splat_7fff0000<>+0(SB), Y8, Y8
-	VPMAXSD    splat_00800000<>+0(SB), Y8, Y8
-	VPEXTRW    $0x01, X8, (CX)
+	VPAND      splat_7fffffff<>+0(SB), Y0, Y0
+	VPAND      splat_7fffffff<>+0(SB), Y1, Y1
+	VPAND      splat_7fffffff<>+0(SB), Y2, Y2
+	VPAND      splat_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD    Y0, Y1, Y13
+	VPMAXSD    Y2, Y3, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPERM2I128 $0x01, Y13, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0x4e, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0xb1, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPCMPGTD   splat_7f7fffff<>+0(SB), Y13, Y14
+	VMULPS     splat_3c01848e<>+0(SB), Y13, Y13
+	VPOR       Y14, Y13, Y13
+	VPAND      splat_7fff0000<>+0(SB), Y13, Y13
+	VPMAXSD    splat_00800000<>+0(SB), Y13, Y13
+	VPEXTRW    $0x01, X13, (CX)
 	VMOVUPS    splat_3f800000<>+0(SB), Y11
-	VDIVPS     Y8, Y11, Y8
+	VDIVPS     Y13, Y11, Y13
+
+next:
+	VMOVDQA    Y13, Y8
+	VMOVDQA    Y14, Y9
+	CMPQ       BX, $0x01
+	JEQ        measured
+	VPMOVZXWD  64(DX), Y0
+	VPSLLD     $0x10, Y0, Y0
+	VPMOVZXWD  80(DX), Y1
+	VPSLLD     $0x10, Y1, Y1
+	VPMOVZXWD  96(DX), Y2
+	VPSLLD     $0x10, Y2, Y2
+	VPMOVZXWD  112(DX), Y3
+	VPSLLD     $0x10, Y3, Y3
+	VPAND      splat_7fffffff<>+0(SB), Y0, Y0
+	VPAND      splat_7fffffff<>+0(SB), Y1, Y1
+	VPAND      splat_7fffffff<>+0(SB), Y2, Y2
+	VPAND      splat_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD    Y0, Y1, Y13
+	VPMAXSD    Y2, Y3, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPERM2I128 $0x01, Y13, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0x4e, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0xb1, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPCMPGTD   splat_7f7fffff<>+0(SB), Y13, Y14
+	VMULPS     splat_3c01848e<>+0(SB), Y13, Y13
+	VPOR       Y14, Y13, Y13
+	VPAND      splat_7fff0000<>+0(SB), Y13, Y13
+	VPMAXSD    splat_00800000<>+0(SB), Y13, Y13
+	VPEXTRW    $0x01, X13, 2(CX)
+	VMOVUPS    splat_3f800000<>+0(SB), Y11
+	VDIVPS     Y13, Y11, Y13
+
+measured:
+	VPMOVZXWD  (DX), Y0
+	VPSLLD     $0x10, Y0, Y0
+	VPMOVZXWD  16(DX), Y1
+	VPSLLD     $0x10, Y1, Y1
+	VPMOVZXWD  32(DX), Y2
+	VPSLLD     $0x10, Y2, Y2
+	VPMOVZXWD  48(DX), Y3
+	VPSLLD     $0x10, Y3, Y3
 	VMULPS     Y8, Y0, Y0
 	VCVTPS2DQ  Y0, Y0
 	VMULPS     Y8, Y1, Y1

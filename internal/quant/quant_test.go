@@ -152,6 +152,7 @@ func BenchmarkCodec(b *testing.B) {
 		}
 		input, output := guarded(length), guarded(length)
 		measure("memcpy", func() { copy(output, input) })
+		measure("streaming-copy", func() { reduce.CopyStreaming(start(output), start(input), length) })
 		for _, t := range types {
 			count := length / t.Size()
 			for i := range count {

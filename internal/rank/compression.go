@@ -98,9 +98,11 @@ func (c *Compressor) savesTraffic(s *call.Shape, onDevice bool) bool {
 // timeCompression reports whether an all-to-all between the host engines is faster when it is compressed.
 func (r *Rank) timeCompression(ctx context.Context) (bool, error) {
 	count := call.CeilDiv(trialBytes/4, r.Group.Size())
-	data := make([]float32, count*r.Group.Size())
-	buffer := call.Region{Host: unsafe.Pointer(&data[0]), Bytes: 4 * len(data)}
-	exact := call.Call{Shape: call.Shape{Collective: plan.AllToAll, Type: reduce.Float32, Count: count}, Src: buffer, Dst: buffer}
+	buffer := func() call.Region {
+		data := make([]float32, count*r.Group.Size())
+		return call.Region{Host: unsafe.Pointer(&data[0]), Bytes: 4 * len(data)}
+	}
+	exact := call.Call{Shape: call.Shape{Collective: plan.AllToAll, Type: reduce.Float32, Count: count}, Src: buffer(), Dst: buffer()}
 	trials := [2]call.Call{exact, exact}
 	trials[1].Compress(quant.FP8)
 	if err := r.HostRouter.Route(&trials[0]); err != nil {

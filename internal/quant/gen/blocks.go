@@ -45,28 +45,28 @@ func readFP8(e *emitter, p place) {
 	}
 }
 
-// writeScale fills magnitudes and spoiled, and leaves the scale's reciprocal in scale.
-func (e *emitter) writeScale(p place, factor float32) {
-	for i, v := range values {
-		e.VPAND(e.bits(math.MaxInt32), v, magnitudes[i])
+// writeScale overwrites the values, fills nextSpoiled, and leaves the scale's reciprocal in nextScale.
+func (e *emitter) writeScale(to operand.Mem, factor float32) {
+	for _, v := range values {
+		e.VPAND(e.bits(math.MaxInt32), v, v)
 	}
-	e.VPMAXSD(magnitudes[0], magnitudes[1], scale)
-	e.VPMAXSD(magnitudes[2], magnitudes[3], first)
-	e.VPMAXSD(first, scale, scale)
-	e.VPERM2I128(operand.U8(1), scale, scale, first)
-	e.VPMAXSD(first, scale, scale)
+	e.VPMAXSD(values[0], values[1], nextScale)
+	e.VPMAXSD(values[2], values[3], first)
+	e.VPMAXSD(first, nextScale, nextScale)
+	e.VPERM2I128(operand.U8(1), nextScale, nextScale, first)
+	e.VPMAXSD(first, nextScale, nextScale)
 	for _, swap := range []operand.U8{0b01_00_11_10, 0b10_11_00_01} {
-		e.VPSHUFD(swap, scale, first)
-		e.VPMAXSD(first, scale, scale)
+		e.VPSHUFD(swap, nextScale, first)
+		e.VPMAXSD(first, nextScale, nextScale)
 	}
-	e.VPCMPGTD(e.bits(infinity-1), scale, spoiled)
-	e.VMULPS(e.float(factor), scale, scale)
-	e.VPOR(spoiled, scale, scale)
-	e.VPAND(e.bits(0x7fff0000), scale, scale)
-	e.VPMAXSD(e.bits(leastScale), scale, scale)
-	e.VPEXTRW(operand.U8(1), scale.AsX(), p.scales)
+	e.VPCMPGTD(e.bits(infinity-1), nextScale, nextSpoiled)
+	e.VMULPS(e.float(factor), nextScale, nextScale)
+	e.VPOR(nextSpoiled, nextScale, nextScale)
+	e.VPAND(e.bits(0x7fff0000), nextScale, nextScale)
+	e.VPMAXSD(e.bits(leastScale), nextScale, nextScale)
+	e.VPEXTRW(operand.U8(1), nextScale.AsX(), to)
 	e.VMOVUPS(e.float(1), first)
-	e.VDIVPS(scale, first, scale)
+	e.VDIVPS(nextScale, first, nextScale)
 }
 
 // packBytes saturates each lane to a signed byte, and overwrites its sources. writeCodes restores the order.
@@ -84,7 +84,6 @@ func (e *emitter) writeCodes(p place, codes vector) {
 }
 
 func writeInt8(e *emitter, p place) {
-	e.writeScale(p, 1/126.5)
 	for _, v := range values {
 		e.VMULPS(scale, v, v)
 		e.VCVTPS2DQ(v, v)
@@ -95,7 +94,9 @@ func writeInt8(e *emitter, p place) {
 
 func writeFP8(e *emitter, p place) {
 	const dropped, leastNormal = 20, (127 - 6) << 23
-	e.writeScale(p, 1.0/256)
+	for i, v := range values {
+		e.VPAND(e.bits(math.MaxInt32), v, magnitudes[i])
+	}
 	e.packBytes(values, signs) // saturation keeps the sign
 	e.VPAND(e.bits(0x80808080), signs, signs)
 	for _, m := range magnitudes {

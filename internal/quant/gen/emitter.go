@@ -29,8 +29,9 @@ var (
 	values     = [blockLength / lanes]vector{reg.Y0, reg.Y1, reg.Y2, reg.Y3}
 	magnitudes = [blockLength / lanes]vector{reg.Y4, reg.Y5, reg.Y6, reg.Y7}
 
-	scale, spoiled, signs = reg.Y8, reg.Y9, reg.Y10
-	first, second         = reg.Y11, reg.Y12 // free for any one step to overwrite
+	scale, spoiled, signs  = reg.Y8, reg.Y9, reg.Y10
+	nextScale, nextSpoiled = reg.Y13, reg.Y14
+	first, second          = reg.Y11, reg.Y12 // free for any one step to overwrite
 )
 
 type emitter struct {
@@ -55,7 +56,11 @@ func (e *emitter) routine(name string, to, from layout, finish func(*emitter, pl
 	e.Signature(gotypes.NewSignature(nil, types.NewSignatureType(nil, nil, nil, types.NewTuple(arguments...), nil, false)))
 	dst, src, blocks := e.open("dst", to), e.open("src", from), e.argument("blocks")
 
-	e.Label("next")
+	if to.packed() {
+		e.measureAhead(dst, src, to, from, blocks)
+	} else {
+		e.Label("next")
+	}
 	from.read(e, src)
 	finish(e, dst)
 	e.advance(src, from)
@@ -64,6 +69,21 @@ func (e *emitter) routine(name string, to, from layout, finish func(*emitter, pl
 	e.JNZ(operand.LabelRef("next"))
 	e.VZEROUPPER()
 	e.RET()
+}
+
+// measureAhead opens the loop of an encoder. It finds each scale a block early, since the long wait for a
+// reciprocal would otherwise leave the processor with nothing to do.
+func (e *emitter) measureAhead(dst, src place, to, from layout, blocks reg.GPVirtual) {
+	from.read(e, src)
+	e.writeScale(dst.scales, to.factor)
+	e.Label("next")
+	e.VMOVDQA(nextScale, scale)
+	e.VMOVDQA(nextSpoiled, spoiled)
+	e.CMPQ(blocks, operand.U8(1))
+	e.JEQ(operand.LabelRef("measured"))
+	from.read(e, place{data: src.data.Offset(blockLength * from.elementBytes)})
+	e.writeScale(dst.scales.Offset(2), to.factor)
+	e.Label("measured")
 }
 
 func (e *emitter) argument(name string) reg.GPVirtual {

@@ -11,16 +11,18 @@ type layout struct {
 	name         string
 	elementBytes int
 	read, write  func(*emitter, place)
+	// factor turns a block's largest magnitude into its scale, in a packed layout.
+	factor float32
 }
 
 func (l layout) packed() bool { return l.elementBytes == 1 }
 
 var layouts = []layout{
-	{"Float32", 4, readFloat32, writeFloat32},
-	{"Float16", 2, readFloat16, writeFloat16},
-	{"BFloat16", 2, readBFloat16, writeBFloat16},
-	{"FP8", 1, readFP8, writeFP8},
-	{"Int8", 1, readInt8, writeInt8},
+	{"Float32", 4, readFloat32, writeFloat32, 0},
+	{"Float16", 2, readFloat16, writeFloat16, 0},
+	{"BFloat16", 2, readBFloat16, writeBFloat16, 0},
+	{"FP8", 1, readFP8, writeFP8, 1.0 / 256},
+	{"Int8", 1, readInt8, writeInt8, 1 / 126.5},
 }
 
 func addToSum(e *emitter, p place) {
