@@ -6,14 +6,13 @@ import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
+import shoal.torch
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from tokenizers import Tokenizer
-
-import shoal.torch
 
 MODEL = "openai-community/gpt2"
 LAYERS, HEADS, WIDTH, WINDOW = 12, 12, 768, 1024
