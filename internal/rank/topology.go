@@ -64,7 +64,7 @@ type survey struct {
 func (r *Rank) followTopology(ctx context.Context, all devices) error {
 	hosts, peers := r.gpuRanksByHost(all), r.Group.Peers()
 	networked := len(r.hostRanks()) < len(peers)
-	if len(hosts) == 0 || !networked && distinctGPUs(all, hosts[0]) < topo.FewestToPlace {
+	if len(hosts) == 0 || !networked && !orderMatters(all, hosts[0]) {
 		return nil
 	}
 	var mine survey
@@ -105,17 +105,18 @@ func (r *Rank) gpuRanksByHost(all devices) (hosts [][]int) {
 	return hosts
 }
 
-func distinctGPUs(all devices, ranks []int) int {
-	busIDs := map[string]bool{}
+// orderMatters reports whether a host's ranks have enough GPUs, and not just the partitions of one.
+func orderMatters(all devices, ranks []int) bool {
+	gpus, packages := map[string]bool{}, map[string]bool{}
 	for _, rank := range ranks {
-		busIDs[all[rank].BusID] = true
+		gpus[all[rank].BusID], packages[topo.FunctionZero(all[rank].BusID)] = true, true
 	}
-	return len(busIDs)
+	return len(gpus) >= topo.FewestToPlace && len(packages) > 1
 }
 
 func (r *Rank) survey(all devices, ranks []int, networked bool) (s survey) {
 	stated := r.topology.file != nil && len(r.topology.file.Links) > 0
-	m := r.machine(distinctGPUs(all, ranks) >= topo.FewestToPlace && !stated && !topo.HasNVSwitch(topo.SysfsRoot))
+	m := r.machine(orderMatters(all, ranks) && !stated && !topo.HasNVSwitch(topo.SysfsRoot))
 	gpus := make([]int, len(ranks))
 	for i, rank := range ranks {
 		busID, _ := topo.ParseBusID(all[rank].BusID)
