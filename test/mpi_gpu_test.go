@@ -73,7 +73,7 @@ func (g mpiGPU) run(t *testing.T, m *mpi, words ...string) string {
 func TestMPIOnGPU(t *testing.T) {
 	skipUnlessBuildingC(t)
 	g := findMPIGPU(t)
-	m := buildMPI(t, "Open MPI", g.core)
+	m := buildMPI(t, "Open MPI", g.core, t.TempDir())
 	t.Run("forced", func(t *testing.T) {
 		output := g.run(t, m, forceOffload, m.program, "no_driver", "devices")
 		wantFromEachRank(t, output, "offloaded 13 of 13 calls, 5 on a GPU")

@@ -40,10 +40,10 @@ func (m *mpi) compile(t *testing.T, arguments ...string) {
 	outputOf(t, cmd)
 }
 
-// buildMPI builds in a new folder, beside a copy of the core, which may be a build for the emulator.
-func buildMPI(t *testing.T, name, core string) *mpi {
+// buildMPI builds in the folder, beside a link to the core, which may be a build for the emulator.
+func buildMPI(t *testing.T, name, core, folder string) *mpi {
 	t.Helper()
-	folder := t.TempDir()
+	must(t, os.MkdirAll(folder, 0o700))
 	m := &mpi{name: name, library: filepath.Join(folder, "libshoal-mpi.so"), program: filepath.Join(folder, "scenarios")}
 	if m.isOpenMPI() {
 		m.launcher = launcherPath(t, "SHOAL_TEST_OPENMPI", "Open MPI", "mpirun.openmpi", "mpirun")

@@ -22,14 +22,34 @@ func skipUnlessBuildingC(t *testing.T) {
 func TestMPI(t *testing.T) {
 	skipUnlessBuildingC(t)
 	core := builtLibrary(t, "libshoal-core.so")
+	var built []*mpi
+	folder := t.TempDir()
 	for _, name := range []string{"Open MPI", "MPICH"} {
 		t.Run(name, func(t *testing.T) {
-			m := buildMPI(t, name, core)
+			m := buildMPI(t, name, core, filepath.Join(folder, name[:1]))
+			built = append(built, m)
 			t.Run("one host", func(t *testing.T) { checkOffload(t, m, onOneHost) })
 			t.Run("two hosts", func(t *testing.T) { checkOffload(t, m, onTwoHosts) })
 			t.Run("settings", func(t *testing.T) { checkMPISettings(t, m) })
+			t.Run("a failure is fatal by default", func(t *testing.T) {
+				output, err := m.launch(t, onOneHost, "MPIR_CVAR_ALLREDUCE_CCL=gloo", m.program, "turned_off")
+				if err == nil || strings.Contains(output, "is right") || !strings.Contains(output, "write auto, nccl") {
+					t.Errorf("%v:\n%s", err, output)
+				}
+			})
 		})
 	}
+	t.Run("built for the other MPI", func(t *testing.T) {
+		if len(built) < 2 {
+			t.Skip("needs both MPIs")
+		}
+		for i, m := range built {
+			output, err := m.launch(t, onOneHost, "LD_PRELOAD="+built[1-i].library, m.program, "turned_off")
+			if err == nil || !strings.Contains(output, "but this program uses "+m.name) {
+				t.Errorf("%v:\n%s", err, output)
+			}
+		}
+	})
 }
 
 func checkOffload(t *testing.T, m *mpi, hosts mpiHosts) {
@@ -69,15 +89,16 @@ func checkMPISettings(t *testing.T, m *mpi) {
 		words []string
 		want  string
 	}{
-		"default":             {[]string{m.program, "by_default"}, "offloaded 17 of 20 calls"},
-		"forced fallbacks":    {[]string{forceOffload, m.program, "fallbacks"}, "offloaded 0 of 7 calls"},
-		"sessions":            {[]string{m.program, "sessions"}, "MPI_Allreduce: offloaded 1 of 1 calls"},
-		"another algorithm":   {[]string{"MPIR_CVAR_ALLREDUCE_INTRA_ALGORITHM=smp", m.program, "turned_off"}, "1 another algorithm named"},
-		"ranks differ":        {onRank1(m, forceOffload, "refused"), "got: shoal: the ranks differ"},
-		"bad back end":        {onRank1(m, "MPIR_CVAR_ALLREDUCE_CCL=gloo", "refused"), "got: shoal: rank 1: MPIR_CVAR_ALLREDUCE_CCL"},
-		"bad file":            {[]string{selectionFile + badFile, m.program, "refused"}, "got: shoal: rank 0: selection file"},
-		"cannot join, forced": {onRank1(m, "SHOAL_SIMD=none", "refused", forceOffload), "got: shoal: rank 1: "},
-		"cannot join":         {onRank1(m, "SHOAL_SIMD=none", "turned_off"), " is right"},
+		"default, not counting": {[]string{"env", "-u", "NCCL_DEBUG", m.program, "by_default"}, " is right"},
+		"default":               {[]string{m.program, "by_default"}, "offloaded 17 of 21 calls"},
+		"forced fallbacks":      {[]string{forceOffload, m.program, "fallbacks"}, "offloaded 0 of 7 calls"},
+		"sessions":              {[]string{m.program, "sessions"}, "MPI_Allreduce: offloaded 1 of 1 calls"},
+		"another algorithm":     {[]string{"MPIR_CVAR_ALLREDUCE_INTRA_ALGORITHM=smp", m.program, "turned_off"}, "1 another algorithm named"},
+		"ranks differ":          {onRank1(m, forceOffload, "refused"), "got: shoal: the ranks differ"},
+		"bad back end":          {onRank1(m, "MPIR_CVAR_ALLREDUCE_CCL=gloo", "refused"), "got: shoal: rank 1: MPIR_CVAR_ALLREDUCE_CCL"},
+		"bad file":              {[]string{selectionFile + badFile, m.program, "refused"}, "got: shoal: rank 0: selection file"},
+		"cannot join, forced":   {onRank1(m, "SHOAL_SIMD=none", "refused", forceOffload), "got: shoal: rank 1: "},
+		"cannot join":           {onRank1(m, "SHOAL_SIMD=none", "turned_off"), " is right"},
 	} {
 		t.Run(name, func(t *testing.T) { wantFromEachRank(t, m.run(t, onOneHost, c.words...), c.want) })
 	}

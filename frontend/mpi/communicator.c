@@ -14,7 +14,7 @@ static _Thread_local struct {
   MPI_Comm handle;
   communicator* found;
   unsigned long freed;
-} cache;
+} cache __attribute__((tls_model("initial-exec")));
 
 static void close_twin(const shoal_core* core, twin* t) {
   shoal_error error;
@@ -65,17 +65,24 @@ static int attach(MPI_Comm comm, communicator** result) {
   return PMPI_Comm_set_attr(comm, key, c);
 }
 
+communicator* communicator_recent(MPI_Comm comm) {
+  return cache.handle == comm && cache.freed == freed ? cache.found : NULL;
+}
+
 int communicator_find(MPI_Comm comm, communicator** result) {
-  unsigned long now = freed;
-  if (!cache.found || cache.handle != comm || cache.freed != now) {
-    int known = 0, status = key == MPI_KEYVAL_INVALID ? create_key() : MPI_SUCCESS;
-    if (status == MPI_SUCCESS) status = PMPI_Comm_get_attr(comm, key, result, &known);
-    if (status == MPI_SUCCESS && !known) status = attach(comm, result);
-    if (status != MPI_SUCCESS) return status;
-    cache.handle = comm, cache.found = *result, cache.freed = now;
-  }
-  *result = cache.found;
-  return MPI_SUCCESS;
+  if ((*result = communicator_recent(comm))) return MPI_SUCCESS;
+  int known = 0, status = key == MPI_KEYVAL_INVALID ? create_key() : MPI_SUCCESS;
+  if (status == MPI_SUCCESS) status = PMPI_Comm_get_attr(comm, key, result, &known);
+  if (status == MPI_SUCCESS && !known) status = attach(comm, result);
+  if (status == MPI_SUCCESS) cache.handle = comm, cache.found = *result, cache.freed = freed;
+  return status;
+}
+
+bool communicator_world_is_up(void) {
+  int initialized = 0, finalized = 0;
+  PMPI_Initialized(&initialized);
+  PMPI_Finalized(&finalized);
+  return initialized && !finalized;
 }
 
 void communicator_forget_all(void) {

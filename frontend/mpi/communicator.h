@@ -19,6 +19,9 @@ typedef struct communicator {
   bool inter;
   bool stage_for_mpi;  // this rank may have buffers on a GPU, and its MPI cannot take them
 
+  // Calls with fewer elements, of any type, go to the MPI with no further look.
+  MPI_Count small_count;
+
   // From the introduction on, these are the same on all ranks.
   bool introduced;
   shoal_error* bad_settings;
@@ -33,8 +36,12 @@ typedef struct communicator {
   LIST_ENTRY(communicator) link;
 } communicator;
 
+// Returns what this thread found last, if that was for the same communicator, and otherwise null.
+communicator* communicator_recent(MPI_Comm comm);
 // Involves no other rank. Returns an MPI error, which has been raised.
 int communicator_find(MPI_Comm comm, communicator** result);
+// A program that uses only sessions has no MPI_COMM_WORLD.
+bool communicator_world_is_up(void);
 // Closes the twins of those that the program never freed. The MPI has been finalized.
 void communicator_forget_all(void);
 

@@ -29,7 +29,7 @@ static void refuse_other_mpi(void) {
 #else
   const char *built_for = "MPICH", *other = "Open MPI";
 #endif
-  static _Thread_local char version[8192];  // the larger of their limits
+  char version[8192];  // the larger of their limits
   int length;
   if (PMPI_Get_library_version(version, &length) != MPI_SUCCESS || strncmp(version, other, strlen(other)) != 0) return;
   fprintf(stderr, "shoal: libshoal-mpi.so was built for %s, but this program uses %s; run make mpi with its MPICC\n",
@@ -70,16 +70,9 @@ static void finish(int world_rank) {
   report_counts(world_rank);
 }
 
-static bool world_is_up(void) {
-  int initialized = 0, finalized = 0;
-  PMPI_Initialized(&initialized);
-  PMPI_Finalized(&finalized);
-  return initialized && !finalized;
-}
-
 EXPORT int MPI_Finalize(void) {
   int rank = -1;
-  if (world_is_up()) PMPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  if (communicator_world_is_up()) PMPI_Comm_rank(MPI_COMM_WORLD, &rank);
   int status = PMPI_Finalize();
   if (status == MPI_SUCCESS && sessions == 0) finish(rank);
   return status;
@@ -95,7 +88,7 @@ EXPORT int MPI_Session_init(MPI_Info info, MPI_Errhandler handler, MPI_Session* 
 
 EXPORT int MPI_Session_finalize(MPI_Session* session) {
   int status = PMPI_Session_finalize(session);
-  if (status == MPI_SUCCESS && --sessions == 0 && !world_is_up()) finish(-1);
+  if (status == MPI_SUCCESS && --sessions == 0 && !communicator_world_is_up()) finish(-1);
   return status;
 }
 #endif

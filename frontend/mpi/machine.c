@@ -5,6 +5,7 @@
 #include <glob.h>
 #include <link.h>
 #include <mpi.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
 
@@ -75,13 +76,25 @@ static bool any_path(const char* pattern) {
   return found;
 }
 
+static pthread_once_t devices_listed = PTHREAD_ONCE_INIT;
+static bool has_gpu_file, has_rdma_file;
+
+static void list_devices(void) {
+  has_gpu_file = any_path("/dev/{nvidiactl,kfd,dxg}");
+  has_rdma_file = any_path("/dev/{infiniband/uverbs,cxi,hfi1_}[0-9]*");
+}
+
 // The program may load and start a driver at any later time.
 bool machine_has_gpu(void) {
   find_drivers();
-  return cuda_query || hip_query || any_path("/dev/{nvidiactl,kfd,dxg}");
+  pthread_once(&devices_listed, list_devices);
+  return cuda_query || hip_query || has_gpu_file;
 }
 
-bool machine_has_rdma(void) { return any_path("/dev/{infiniband/uverbs,cxi,hfi1_}[0-9]*"); }
+bool machine_has_rdma(void) {
+  pthread_once(&devices_listed, list_devices);
+  return has_rdma_file;
+}
 
 bool machine_mpi_takes_gpu_memory(void) {
   static const char* const queries[] = {"MPIX_Query_cuda_support", "MPIX_Query_hip_support", "MPIX_Query_rocm_support"};

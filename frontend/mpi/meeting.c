@@ -67,9 +67,8 @@ static void count_hosts(communicator* c, uint64_t mine) {
 void meeting_introduce(communicator* c) {
   const settings* s = settings_get();
   uint64_t host = machine_name_hash();
-  int threads = MPI_THREAD_SINGLE, has_world = 0;
-  PMPI_Initialized(&has_world);
-  if (has_world) PMPI_Query_thread(&threads);
+  int threads = MPI_THREAD_SINGLE;
+  if (communicator_world_is_up()) PMPI_Query_thread(&threads);
   struct {
     compared policy, file, host;
     uint64_t invalid, gpu, rdma, many, threaded;

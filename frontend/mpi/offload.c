@@ -7,8 +7,14 @@
 #include "reduction.h"
 #include "staging.h"
 
-// The least bytes at which Shoal wins. The second allows for a network, or for the ranks' vote on their memory.
-enum { LEAST_BYTES = 512, LEAST_BYTES_WITH_OVERHEAD = 16 << 10 };
+// The least bytes at which Shoal wins, after the cost of calling into Go. MPICH is the quicker at small calls.
+#ifdef OPEN_MPI
+enum { LEAST_BYTES = 4 << 10 };
+#else
+enum { LEAST_BYTES = 16 << 10 };
+#endif
+// This allows for a network, or for the ranks' vote on their memory.
+enum { LEAST_BYTES_WITH_OVERHEAD = 16 << 10 };
 // Joining takes about as long as Shoal saves on so many bytes, if a call counts as the second number more.
 enum { BYTES_TO_REPAY_JOINING = 64 << 20, BYTES_PER_CALL = 16 << 10 };
 
@@ -19,7 +25,9 @@ static int leave(outcome reason) {
 
 static outcome where_it_wins(communicator* c, int64_t bytes) {
   if (c->size == 1) return ONE_RANK;
-  if (bytes < (c->several_hosts || c->any_gpu ? LEAST_BYTES_WITH_OVERHEAD : LEAST_BYTES)) return TOO_SMALL;
+  int least = c->several_hosts || c->any_gpu ? LEAST_BYTES_WITH_OVERHEAD : LEAST_BYTES;
+  if (!c->stage_for_mpi && !report_is_counting()) c->small_count = least / REDUCTION_MOST_BYTES;
+  if (bytes < least) return TOO_SMALL;
   if (c->several_hosts && c->any_rdma) return FAST_NETWORK;
   if (c->one_of_many && c->forgone < BYTES_TO_REPAY_JOINING) {
     c->forgone += bytes + BYTES_PER_CALL;
@@ -124,7 +132,9 @@ static int stage_for_mpi(communicator* c, const buffers* b, MPI_Count count, MPI
   return staging_end(b, staged, status == MPI_SUCCESS, &error) ? status : report_failure(c->mpi, &error);
 }
 
-int offload_allreduce(const void* send, void* receive, MPI_Count count, MPI_Datatype type, MPI_Op op, MPI_Comm comm) {
+// Not inlined, so that small calls set up no frame for it.
+__attribute__((noinline)) static int decide(const void* send, void* receive, MPI_Count count, MPI_Datatype type,
+                                            MPI_Op op, MPI_Comm comm) {
   const settings* s = settings_get();
   if (comm == MPI_COMM_NULL) return leave(EMPTY_OR_INVALID);
   reduction r;
@@ -149,4 +159,9 @@ int offload_allreduce(const void* send, void* receive, MPI_Count count, MPI_Data
   status = verdict == OFFLOADED ? carry(c, &b, count, &r) : leave(verdict);
   if (status == LEFT_TO_MPI && c->stage_for_mpi && staging_locate(&b)) return stage_for_mpi(c, &b, count, type, op);
   return status;
+}
+
+int offload_allreduce(const void* send, void* receive, MPI_Count count, MPI_Datatype type, MPI_Op op, MPI_Comm comm) {
+  const communicator* c = communicator_recent(comm);
+  return c && count < c->small_count ? LEFT_TO_MPI : decide(send, receive, count, type, op, comm);
 }

@@ -4,6 +4,8 @@
 
 #include "report.h"
 
+enum { REDUCTION_MOST_BYTES = 16 };
+
 typedef struct {
   int type, op;  // Shoal's
   int bytes;     // in one of MPI's elements

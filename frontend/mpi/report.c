@@ -27,6 +27,8 @@ static atomic_ullong counts[OUTCOMES];
 
 void report_start(void) { counting = getenv("SHOAL_DEBUG") || getenv("NCCL_DEBUG"); }
 
+bool report_is_counting(void) { return counting; }
+
 void report_count(outcome what) {
   if (counting) atomic_fetch_add_explicit(&counts[what], 1, memory_order_relaxed);
 }

@@ -29,6 +29,7 @@ typedef enum {
 
 // Counting starts only if a log level is set.
 void report_start(void);
+bool report_is_counting(void);
 void report_count(outcome what);
 // Logs the counts and clears them. The rank is negative in a process that has no MPI_COMM_WORLD.
 void report_counts(int world_rank);

@@ -3,6 +3,7 @@
 
 void by_default(void) {
   sum(BY_MPI, 2, MPI_COMM_WORLD);
+  sum(BY_MPI, 2, MPI_COMM_WORLD);
   sum(BY_SHOAL, 4096, MPI_COMM_WORLD);
   sum(BY_MPI, 4096, MPI_COMM_SELF);
   // A program that keeps making communicators does not keep paying for joins, except on one that it uses much.
