@@ -84,6 +84,31 @@ func twoDevices(t *testing.T) *world {
 
 func TestLoansFollowFreeAndReuse(t *testing.T) { twoDevices(t).each(t, checkLoans) }
 
+// Each collective with a direct form runs on lent memory. An all-to-all in place on any rank falls back.
+func TestDirectCollectives(t *testing.T) {
+	for _, size := range []int{2, 3, 8} {
+		w := newWorld(t, onGPU, size)
+		w.each(t, func(m *member) error { return errors.Join(m.play(fusedAllReduce(0)), awaitLentBytes(m, defaultMemory)) })
+		for i, c := range []plan.Collective{plan.AllGather, plan.ReduceScatter, plan.AllToAll, plan.Broadcast} {
+			for variant := range uint64(4) {
+				inParts, outParts := c.Parts(size)
+				tr := trial{
+					Collective: c, Protocol: shoal.Simple, Algorithm: shoal.DDAFlat, Type: shoal.BFloat16, Seed: variant,
+					Count: 150_000/max(inParts, outParts)&^7 + int(variant/3), InPlace: []uint64{0, ^uint64(0), 2, 0}[variant],
+				}
+				if c == plan.Broadcast {
+					tr.Algorithm, tr.Root = shoal.DDATree, (i+int(variant))%size
+				}
+				if c == plan.ReduceScatter {
+					tr.Op = []shoal.Op{shoal.Sum, shoal.Avg, shoal.Max, shoal.Sum}[variant]
+				}
+				w.run(t, tr).checkTraffic(t)
+			}
+		}
+		must(t, w.close())
+	}
+}
+
 func TestLoansKeepToTheirLimit(t *testing.T) {
 	t.Setenv("SHOAL_MAX_LENT_BYTES", "7M")
 	twoDevices(t).each(t, func(m *member) error {

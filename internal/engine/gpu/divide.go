@@ -50,7 +50,7 @@ func (g *geometry) formOf(c *call.Call, chunkBytes int) form {
 	switch {
 	case c.Form != 0 || g.ranks == 1 || g.portable:
 		return interpreted
-	case inlinePatterns[c.Collective] != 0 && c.Algorithm == plan.DDAFlat && c.Protocol == plan.LL && chunkBytes <= g.inlineCapacity():
+	case patterns[c.Collective] != 0 && c.Algorithm == plan.DDAFlat && c.Protocol == plan.LL && chunkBytes <= g.inlineCapacity():
 		return inline
 	case c.Collective != plan.AllReduce && c.Collective != plan.Barrier:
 		return interpreted

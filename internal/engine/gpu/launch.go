@@ -99,11 +99,6 @@ func (e *Engine) comm(kind, slotsAt, slotBytes int) kernels.Comm {
 	}
 }
 
-var inlinePatterns = [plan.NumCollectives]uint32{
-	plan.AllGather: kernels.KeepsEach, plan.ReduceScatter: kernels.SendsEach | kernels.Reduces,
-	plan.AllToAll: kernels.SendsEach | kernels.KeepsEach, plan.Broadcast: kernels.FromRoot,
-}
-
 func (e *Engine) launchCollective(c *call.Call, o *order) error {
 	if c.Compressed() {
 		if err := e.launchCompressed(c, o.stream); err != nil || e.turns == nil {
@@ -133,16 +128,14 @@ func (e *Engine) launchCollective(c *call.Call, o *order) error {
 		} else if c.Collective != plan.AllReduce && c.Collective != plan.Barrier {
 			kernel = set.InlineExchange
 		}
-		args.Collective, args.Pattern, args.Root = common, inlinePatterns[c.Collective], uint32(c.Root)
+		args.Collective, args.Pattern, args.Root = common, patterns[c.Collective], uint32(c.Root)
 		for rank, base := range e.scratch.Bases {
 			args.Areas[rank] = base + uintptr(e.sections.inline)
 		}
 		return e.device.Launch(kernel, division.blocks, division.pieceBytes/inlineBytes, argument(args), o.stream)
 	case staged:
 		args := &e.args.allReduce
-		args.Collective, args.Windows = common, e.at(e.sections.windows)
-		args.Location = [2]uint64{e.locate(&c.Src), e.locate(&c.Dst)}
-		args.Grants = e.at(e.sections.grants)
+		args.Collective, args.Reach = common, e.reach(&c.Src, &c.Dst)
 		return e.device.Launch(set.AllReduce, division.blocks, e.geometry.threads, argument(args), o.stream)
 	}
 
@@ -167,6 +160,9 @@ func (e *Engine) launchCollective(c *call.Call, o *order) error {
 	}
 	if e.turns != nil {
 		return e.turns.launchPlan(args, c.Route.Program, division.blocks, o.stream)
+	}
+	if e.triesDirect(c) {
+		args.Pattern, args.Root, args.Reach = patterns[c.Collective], uint32(c.Root), e.directReach(c)
 	}
 	return e.device.Launch(set.Plan[c.Protocol], division.blocks, e.geometry.threads, argument(args), o.stream)
 }

@@ -106,15 +106,6 @@ func (l *loans) vacate(row int) {
 	l.rows[row], l.room = loan{}, l.room+l.rows[row].counted
 }
 
-// locate returns where the kernels of all ranks find a buffer of this one, or call.Private.
-func (e *Engine) locate(region *call.Region) uint64 {
-	location := e.windows.Locate(e.rank, region)
-	if location == call.Private && e.loans != nil {
-		return e.loans.locate(region)
-	}
-	return location
-}
-
 // LentBytes returns how much of the caller's memory every peer has mapped without being asked to.
 func (e *Engine) LentBytes() int {
 	if e.loans == nil {

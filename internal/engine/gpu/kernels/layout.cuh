@@ -137,6 +137,16 @@ struct alignas(16) OperandRecord {
   u8 padding[2];
 };
 
+// Where peers find a call's buffers.
+struct Reach {
+  char* const* windows;  // by window, then rank
+  u64* grants;           // by loan: zero, then kGranted, then a mark of the call that saw that
+  u64 location[2];
+};
+
+// A rank's input, or its output, has a part for each rank. Or it adds what it gets, or keeps the root's.
+enum Pattern : u32 { kSendsEach = 1, kKeepsEach = 2, kReduces = 4, kFromRoot = 8 };
+
 struct PlanArgs {
   Collective call;
   const Pack* program;
@@ -150,13 +160,13 @@ struct PlanArgs {
   u32 premultiplied, padding;
   u64 scalar;
   const void* device_scalar;
+  Reach reach;
+  u32 pattern, root;  // of the direct form, which is not tried if the pattern is zero
 };
 
 struct AllReduceArgs {
   Collective call;
-  char* const* windows;  // by window, then rank
-  u64* grants;           // by loan: zero, then kGranted, then a mark of the call that saw that
-  u64 location[2];
+  Reach reach;
 };
 
 struct InlineArgs {
@@ -164,9 +174,6 @@ struct InlineArgs {
   char* areas[kMaxInlineRanks];  // by rank; each holds kInlineSlots for every block and peer
   u32 pattern, root;
 };
-
-// A rank's input, or its output, has a part for each rank. Or it adds what it gets, or keeps the root's.
-enum Pattern : u32 { kSendsEach = 1, kKeepsEach = 2, kReduces = 4, kFromRoot = 8 };
 
 struct TicketArgs {
   const Status* status;

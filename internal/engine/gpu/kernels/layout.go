@@ -30,7 +30,7 @@ const (
 // Granted is what the host writes for a loan that all peers have mapped.
 const Granted = 1
 
-// The bits of InlineArgs.Pattern.
+// The bits of a Pattern.
 const (
 	SendsEach = 1 << iota
 	KeepsEach
@@ -155,6 +155,12 @@ type OperandRecord struct {
 // RecordBytes is the size of each record of a program.
 const RecordBytes = 16
 
+// Reach says where peers find a call's buffers.
+type Reach struct {
+	Windows, Grants driver.Ptr
+	Location        [2]uint64
+}
+
 // PlanArgs is the argument of the interpreter.
 type PlanArgs struct {
 	Collective
@@ -166,13 +172,14 @@ type PlanArgs struct {
 	PreMultiplied, _                  uint32
 	Scalar                            uint64
 	DeviceScalar                      driver.Ptr
+	Reach                             Reach
+	Pattern, Root                     uint32
 }
 
 // AllReduceArgs is the argument of the fused all-reduce.
 type AllReduceArgs struct {
 	Collective
-	Windows, Grants driver.Ptr
-	Location        [2]uint64
+	Reach Reach
 }
 
 // InlineArgs is the argument of the fused collectives under the ll protocol.

@@ -1,6 +1,7 @@
 // The interpreter of plans. A block runs one lane on every n-th piece, or several lanes in turn when
 // blocks are few. In a step each operand has a thread, which finds its address and waits for its link.
 #pragma once
+#include "direct.cuh"
 #include "protocols.cuh"
 
 constexpr u32 kCachedRecords = 256;
@@ -24,6 +25,7 @@ struct PlanState {
   Duty duties[kMaxOperands];
   Part parts[2][kMaxRanks];
   Pack program[kCachedRecords];
+  Buffers buffers;
 };
 
 DEVICE bool has_layout(const PlanArgs& args) { return args.counts[kInput] != nullptr; }
@@ -211,13 +213,17 @@ DEVICE bool for_each_step(const PlanArgs& args, const PlanState& state, const Pa
 
 template <class Math, class Wire>
 DEVICE void run_plan(const PlanArgs& args, PlanState& state) {
+  const bool tries_direct = !Wire::kFlagged && args.pattern != 0;
+  if (tries_direct) check_reach(args.call.comm, args.reach, state.buffers);
   const Pack* program = open_plan(args, state);
   if (!program) return;
   count_call(args.call.comm, state.session.number);
   auto run = [&](StepRecord step, u32 piece, bool first_piece) {
     return run_step<Math, Wire>(args, state, program, step, piece, first_piece);
   };
-  if (!for_each_step(args, state, program, run)) return;
+  const Direct direct =
+      tries_direct ? run_direct<Math>(args, state.session, state.table, state.buffers) : Direct::kOutOfReach;
+  if (direct == Direct::kFailed || (direct == Direct::kOutOfReach && !for_each_step(args, state, program, run))) return;
   record_end(args.call.comm, state.session.number);
   close_links(args.call.comm, state.session);
 }

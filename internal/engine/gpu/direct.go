@@ -1,0 +1,53 @@
+package gpu
+
+import (
+	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/engine/gpu/kernels"
+	"github.com/shoal/shoal/internal/plan"
+)
+
+// patterns describes the collectives that have an inline and a direct form, apart from all-reduce.
+var patterns = [plan.NumCollectives]uint32{
+	plan.AllGather: kernels.KeepsEach, plan.ReduceScatter: kernels.SendsEach | kernels.Reduces,
+	plan.AllToAll: kernels.SendsEach | kernels.KeepsEach, plan.Broadcast: kernels.FromRoot,
+}
+
+// minDirectBytes is the least that repays the ranks' swapping of locations, should it be in vain.
+const minDirectBytes = 256 << 10
+
+// triesDirect gives the same answer on all ranks.
+func (e *Engine) triesDirect(c *call.Call) bool {
+	g := &e.geometry
+	inParts, outParts := c.Collective.Parts(g.ranks)
+	sliced := c.Collective == plan.Broadcast && g.ranks > 2
+	return patterns[c.Collective] != 0 && c.Form == 0 && c.Protocol == plan.Simple && g.ranks > 1 && !g.portable &&
+		(c.Algorithm == plan.DDAFlat && !sliced || c.Algorithm == plan.DDATree) &&
+		max(inParts, outParts)*c.PartBytes() >= minDirectBytes
+}
+
+// directReach asks only for the buffers that peers use.
+func (e *Engine) directReach(c *call.Call) kernels.Reach {
+	switch {
+	case c.Collective == plan.ReduceScatter:
+		return e.reach(&c.Src, nil)
+	case c.Collective == plan.Broadcast && int(c.Root) == e.rank:
+		return e.reach(&c.Src, &c.Dst)
+	case c.Collective == plan.AllToAll && c.Src.Device == c.Dst.Device: // peers would overwrite what has yet to be sent
+		return kernels.Reach{Location: [2]uint64{call.Private, call.Private}}
+	}
+	return e.reach(nil, &c.Dst)
+}
+
+// reach takes nil for a buffer that no peer needs, whose location then means nothing.
+func (e *Engine) reach(src, dst *call.Region) kernels.Reach {
+	reach := kernels.Reach{Windows: e.at(e.sections.windows), Grants: e.at(e.sections.grants)}
+	for place, region := range [...]*call.Region{plan.Input: src, plan.Output: dst} {
+		if region == nil {
+			continue
+		}
+		if reach.Location[place] = e.windows.Locate(e.rank, region); reach.Location[place] == call.Private && e.loans != nil {
+			reach.Location[place] = e.loans.locate(region)
+		}
+	}
+	return reach
+}
