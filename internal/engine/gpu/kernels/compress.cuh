@@ -17,7 +17,7 @@ struct CompressArgs {
 
 struct Source {
   const char* at;
-  bool coded;
+  u64 coded;  // a bool would leave padding, which AMD's compiler copies from the stack
 };
 
 // Adds sources. It sends the sum to the slots, if there are any, and keeps what their readers will get.
@@ -76,7 +76,7 @@ DEVICE void prepare_jobs(const CompressArgs& args, CompressState& state, u32 rou
   const Collective& call = args.call;
   const Comm& comm = call.comm;
   Session& s = state.session;
-  const u32 r = threadIdx.x;
+  const u32 r = pinned(threadIdx.x);  // or what follows from it would be kept, and spilled, all round the loop
   const Turn offer(args, args.offers, round, turns), own(args, args.sums || args.spreads, round - args.offers, turns),
       collect(args, args.collects, round - 1 - args.sums, turns);
   // Each rank starts with another peer, which spreads the load over the links.
