@@ -31,7 +31,7 @@ var (
 // What the hot kernels do: move bulk data between fences, poll flags in the data, or poll whole lines.
 var (
 	bulkKernels    = []string{"plan_simple", "allreduce", "few_transfers", "many_transfers"}
-	flaggedKernels = []string{"plan_ll", "inline_flat", "inline_tree"}
+	flaggedKernels = []string{"plan_ll", "inline_flat", "inline_tree", "inline_exchange"}
 	lineKernels    = []string{"plan_ll128"}
 )
 

@@ -14,8 +14,8 @@ import (
 
 var stackReport = regexp.MustCompile(`properties for (\w+)\s.*?(\d+) bytes stack frame`)
 
-// A few loop counters may live on the stack. A larger frame means that data does, which halves the speed.
-const maxStackBytes = 96
+// A few loop counters, and what a call saves, may live on the stack. A larger frame means that data does, which halves the speed.
+const maxStackBytes = 128
 
 func TestKernelsCompileWithNVRTC(t *testing.T) {
 	for _, target := range []string{"sm_80", "sm_90"} {

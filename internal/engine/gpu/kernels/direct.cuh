@@ -46,7 +46,7 @@ DEVICE u64 prepare_direct_moves(const PlanArgs& args, Session& s, Moves& table, 
 enum class Direct { kDone, kOutOfReach, kFailed };
 
 template <class Math>
-DEVICE Direct run_direct(const PlanArgs& args, Session& s, Moves& table, Buffers& buffers) {
+APART Direct run_direct(const PlanArgs& args, Session& s, Moves& table, Buffers& buffers) {
   const Collective& call = args.call;
   const Comm& comm = call.comm;
   const u32 r = threadIdx.x;

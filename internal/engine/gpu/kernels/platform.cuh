@@ -19,6 +19,8 @@ struct alignas(16) Pack {
 
 #define DEVICE __device__ __forceinline__
 #define OUTLINED __device__ __noinline__
+// For a large function that would make its caller's loops spill.
+#define APART OUTLINED
 // Half a multiprocessor at most, so that blocks of ranks that share a GPU always fit side by side.
 #define KERNEL(name, Argument, argument) \
   extern "C" __global__ void __launch_bounds__(512, 2) name(const __grid_constant__ Argument argument)
@@ -147,6 +149,7 @@ constexpr u32 kLineBytes = 64;
 
 #define DEVICE __attribute__((device, always_inline)) inline
 #define OUTLINED __attribute__((device, noinline))
+#define APART DEVICE  // there are registers enough, and a call would need a stack
 // Four warps to each of a compute unit's four parts make two blocks. The argument is read where the
 // launch left it: a copy would live on the stack.
 #define KERNEL(name, Argument, argument) CDNA_KERNEL(name, Argument, argument)

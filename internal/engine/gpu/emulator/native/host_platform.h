@@ -13,6 +13,7 @@ constexpr u32 kLineBytes = SHOAL_LINE_BYTES;
 #define gridDim (emulator::self().grid_size)
 
 #define DEVICE inline
+#define APART inline
 #define OUTLINED inline __attribute__((noinline))
 
 // The second macro lets the name be a macro itself.
