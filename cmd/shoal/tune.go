@@ -108,11 +108,11 @@ func tuneAsRank(cmd *cobra.Command, flags *tuneFlags, place bench.Place) error {
 	if err := flags.checkOutputs(); err != nil {
 		return err
 	}
-	steps := 0
+	steps, names := 0, []string{}
 	for _, c := range flags.collectives {
-		steps += flags.Steps(c, place.Size)
+		steps, names = steps+flags.Steps(c, place.Size), append(names, c.String())
 	}
-	cmd.PrintErrf("Timing %v on %d ranks, in %d rounds\n", strings.Trim(fmt.Sprint(flags.collectives), "[]"), place.Size, flags.Rounds)
+	cmd.PrintErrf("Timing %s on %d ranks, in %d rounds\n", strings.Join(names, ", "), place.Size, flags.Rounds)
 	progress := newProgress(cmd.ErrOrStderr(), steps)
 	sets, err := measureAll(cmd, flags, place, progress.advance)
 	if progress.clear(); err != nil {

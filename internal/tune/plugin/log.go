@@ -66,7 +66,7 @@ func (a *arguments) convert(text string) string {
 	if letter == "%" {
 		return letter
 	}
-	if letter == "" || !strings.Contains("diuoxXcspeEfFgG", letter) || wide && letter == "s" ||
+	if !strings.ContainsAny(letter, "diuoxXcspeEfFgG") || wide && letter == "s" ||
 		len(a.words) <= strings.Count(options, "*") || len(a.floats) == 0 {
 		*a = arguments{}
 		return text
@@ -75,7 +75,7 @@ func (a *arguments) convert(text string) string {
 		options = strings.Replace(options, "*", strconv.Itoa(min(max(int(int32(a.words[0])), 0), 999)), 1)
 		a.words = a.words[1:]
 	}
-	if strings.Contains("eEfFgG", letter) {
+	if strings.ContainsAny(letter, "eEfFgG") {
 		value := a.floats[0]
 		a.floats = a.floats[1:]
 		return fmt.Sprintf("%"+options+letter, value)
