@@ -120,6 +120,13 @@ def test_timeouts_name_the_missing_rank():
             group.abort()
 
 
+def test_the_timeout_that_a_group_was_made_with():
+    with spare_group(timedelta(seconds=4)) as group:
+        if RANK == 0:
+            with failing("timeout", "not made the call"):
+                group.barrier().wait()
+
+
 def test_a_mismatch_shows_both_calls():
     with spare_group() as group, failing("mismatch", r"(?s)(?=.*\b4 x float32)(?=.*\b5 x float32)"):
         dist.all_reduce(values(RANK, 5 if RANK == 1 else 4), group=group)

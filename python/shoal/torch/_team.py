@@ -38,6 +38,7 @@ class Team:
     def __init__(self, store: dist.Store, rank: int, size: int, timeout: int, options: Options) -> None:
         self.store, self.rank, self.size, self.timeout, self.options = store, rank, size, timeout, options
         self._host = self._join("host", rank, size, _core.NO_DEVICE)
+        self._host_timeout = timeout
         self._gpu: torch.device | None = None
         # The whole group's is under None, and a pair's under the peer.
         self._lanes: dict[int | None, _Lane] = {}
@@ -103,11 +104,12 @@ class Team:
         return [*(lane.comm for lane in self._lanes.values()), self._host]
 
     def _join(self, name: str, rank: int, size: int, device: int) -> _core.Communicator:
-        # Nothing waits for a queued kernel, so it has only this setting to go by.
         settings = [f"SHOAL_TIMEOUT={max(self.timeout // 1_000_000, 1)}ms", *self.options._settings()]
         return _rendezvous.join(self.store, name, rank, size, device, settings, self.timeout)
 
     def _launch_on_host(self, batch: Batch, asynchronous: bool, timeout: int) -> Work:
+        if timeout == self._host_timeout:
+            timeout = 0  # the communicator's setting needs no timer for each call
         if not asynchronous:
             self._host.run(batch.calls, batch.compression, timeout)
             batch.deliver()
