@@ -33,8 +33,8 @@ func nearestAddresses(m *topo.Machine, gpus []int, cfg *config.Config) []netip.A
 }
 
 // nearestPorts returns the nearest of the allowed RDMA ports for each GPU. UCX spreads over several by itself.
-func nearestPorts(m *topo.Machine, gpus []int, cfg *config.Config) [][]string {
-	allowed, ports := ucx.Ports(cfg), make([][]string, len(gpus))
+func nearestPorts(m *topo.Machine, gpus []int, allowed []string) [][]string {
+	ports := make([][]string, len(gpus))
 	name := func(nic topo.NIC) string { return fmt.Sprintf("%s:%d", nic.Name, nic.Port) }
 	for i, gpu := range gpus {
 		for _, nic := range m.NearestNICs(gpu, func(nic topo.NIC) bool { return slices.Contains(allowed, name(nic)) }) {

@@ -10,6 +10,7 @@ import (
 	"github.com/shoal/shoal/internal/engine/gpu/driver"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/topo"
+	"github.com/shoal/shoal/internal/transport/ucx"
 )
 
 // A process discovers its machine once. NVML takes long to start, so it is asked only when links matter.
@@ -126,7 +127,7 @@ func (r *Rank) survey(all devices, ranks []int, networked bool) (s survey) {
 		}
 	}
 	if s.Placement = m.Place(gpus); networked {
-		s.Addresses, s.Ports = nearestAddresses(m, gpus, r.config), nearestPorts(m, gpus, r.config)
+		s.Addresses, s.Ports = nearestAddresses(m, gpus, r.config), nearestPorts(m, gpus, ucx.Ports(r.config))
 	}
 	return s
 }

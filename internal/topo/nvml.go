@@ -32,7 +32,7 @@ type nvml struct {
 func readNVML(file string) (*Machine, error) {
 	library, missing := dl.Open(file)
 	if missing != nil {
-		return nil, nil //nolint:nilerr // most machines have no NVIDIA driver
+		return nil, nil // most machines have no NVIDIA driver
 	}
 	n := nvml{Frame: dl.NewFrame()}
 	defer n.Release()

@@ -20,13 +20,14 @@ const (
 func findRings(gpus []int, ways [][]Connection) (rings [][]int) {
 	load := map[[2]int]float64{}
 	cost := func(from, to int) float64 {
-		switch way := ways[gpus[from]][gpus[to]]; {
-		case way.Kind == "":
+		switch way := ways[gpus[from]][gpus[to]]; way.Kind {
+		case "":
 			return 0
-		case way.Kind == PCIe: // every ring takes each GPU's one link, so only the distance differs
+		case PCIe: // every ring takes each GPU's one link, so only the distance differs
 			return pcieCost * float64(int(1)<<way.Distance)
 		default:
-			return math.Pow((load[[2]int{gpus[from], gpus[to]}]+1)/way.GBps, 2)
+			time := (load[[2]int{gpus[from], gpus[to]}] + 1) / way.GBps
+			return time * time // so that the slowest link weighs most
 		}
 	}
 	for len(rings) < ringCount {
