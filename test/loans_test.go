@@ -86,6 +86,7 @@ func TestLoansFollowFreeAndReuse(t *testing.T) { twoDevices(t).each(t, checkLoan
 
 // Each collective with a direct form runs on lent memory. An all-to-all in place on any rank falls back.
 func TestDirectCollectives(t *testing.T) {
+	t.Setenv("SHOAL_MAX_BLOCKS", "2")
 	for _, size := range []int{2, 3, 8} {
 		w := newWorld(t, onGPU, size)
 		w.each(t, func(m *member) error { return errors.Join(m.play(fusedAllReduce(0)), awaitLentBytes(m, defaultMemory)) })

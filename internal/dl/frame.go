@@ -17,6 +17,7 @@ type Frame struct {
 	arguments [16]uintptr
 	words     [8]uintptr
 	stage     [StageBytes]byte
+	aside     [8]uint64
 	pinner    runtime.Pinner
 }
 
@@ -62,6 +63,12 @@ func (f *Frame) Word(index int) uintptr { return f.words[index] }
 func (f *Frame) Stage(bytes []byte) uintptr {
 	copy(f.stage[:len(bytes)], bytes)
 	return uintptr(unsafe.Pointer(&f.stage))
+}
+
+// StageAside is Stage for up to 64 more bytes, which it keeps in another place.
+func (f *Frame) StageAside(bytes []byte) uintptr {
+	copy(unsafe.Slice((*byte)(unsafe.Pointer(&f.aside)), unsafe.Sizeof(f.aside))[:len(bytes)], bytes)
+	return uintptr(unsafe.Pointer(&f.aside))
 }
 
 // Pin lets C read and write the bytes in place.

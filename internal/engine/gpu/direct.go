@@ -12,8 +12,8 @@ var patterns = [plan.NumCollectives]uint32{
 	plan.AllToAll: kernels.SendsEach | kernels.KeepsEach, plan.Broadcast: kernels.FromRoot,
 }
 
-// minDirectBytes is the least that repays the ranks' swapping of locations, should it be in vain.
-const minDirectBytes = 256 << 10
+// minDirectBytes, for each block, is the least that repays the ranks' swapping of locations.
+const minDirectBytes = 96 << 10
 
 // triesDirect gives the same answer on all ranks.
 func (e *Engine) triesDirect(c *call.Call) bool {
@@ -22,7 +22,7 @@ func (e *Engine) triesDirect(c *call.Call) bool {
 	sliced := c.Collective == plan.Broadcast && g.ranks > 2
 	return patterns[c.Collective] != 0 && c.Form == 0 && c.Protocol == plan.Simple && g.ranks > 1 && !g.portable &&
 		(c.Algorithm == plan.DDAFlat && !sliced || c.Algorithm == plan.DDATree) &&
-		max(inParts, outParts)*c.PartBytes() >= minDirectBytes
+		max(inParts, outParts)*c.PartBytes() >= g.blocks*minDirectBytes
 }
 
 // directReach asks only for the buffers that peers use.

@@ -32,7 +32,7 @@ type api struct {
 	init, driverGetVersion, getErrorName, getErrorString                        dl.Func
 	deviceGetCount, deviceGet, deviceGetName, deviceGetUUID, deviceGetAttribute dl.Func
 	deviceGetPCIBusID, deviceCanAccessPeer, deviceGetP2PAttribute               dl.Func
-	primaryCtxRetain, ctxGetDevice, ctxEnablePeerAccess                         dl.Func
+	primaryCtxRetain, ctxGetDevice, ctxEnablePeerAccess, launchKernelEx         dl.Func
 	pointerGetAttribute, pointerGetAttributes, memcpyAsync, streamBatchMemOp    dl.Func
 }
 
@@ -48,6 +48,7 @@ func (a *api) symbols() map[string]*dl.Func {
 		"cuDeviceGetName":                   &a.deviceGetName,
 		"cuDeviceGetUuid_v2":                &a.deviceGetUUID,
 		"cuDeviceGetPCIBusId":               &a.deviceGetPCIBusID,
+		"cuLaunchKernelEx":                  &a.launchKernelEx,
 		"cuCtxGetDevice":                    &a.ctxGetDevice,
 		"cuPointerGetAttributes":            &a.pointerGetAttributes,
 		"cuStreamBatchMemOp_v2":             &a.streamBatchMemOp,

@@ -27,6 +27,7 @@ var openOnce = sync.OnceValues(func() (driver.Driver, error) { return open("libc
 // system is the driver and the devices that it shows.
 type system struct {
 	api        *api
+	version    int
 	generation int // the latest major version of CUDA that the driver runs
 	visible    []identity
 	opened     driverapi.Opened
@@ -45,7 +46,8 @@ func open(library string) (driver.Driver, error) {
 	s := &system{api: a}
 	c := a.Begin()
 	c.Do(a.init, 0)
-	s.generation = int(c.Get(a.driverGetVersion)) / 1000
+	s.version = int(c.Get(a.driverGetVersion))
+	s.generation = s.version / 1000
 	s.visible = make([]identity, c.Get(a.deviceGetCount))
 	for ordinal := range s.visible {
 		id := &s.visible[ordinal]
@@ -120,6 +122,7 @@ func (s *system) openDevice(ordinal int) (driver.Device, error) {
 		c.Err = fmt.Errorf("%s has compute capability %d.%d: use a GPU with %d.0 or later (Ampere and newer), or host memory",
 			info.Name, major, minor, oldestCapability)
 	}
+	d.overlaps = major >= overlappingCapability && s.version >= overlappingDriver
 	d.context = c.Get(s.api.primaryCtxRetain, id.handle)
 	d.Device = driverapi.NewDevice(&s.api.API, d.context, info, toolchain(info.Target, s.generation))
 	return d, c.Finish()

@@ -16,6 +16,7 @@ type device struct {
 	api             *api
 	system          *system
 	handle, context uintptr
+	overlaps        bool // launches
 }
 
 // AllocScratch needs no special memory: peers reach a GPU's memory through its second-level cache.

@@ -21,9 +21,21 @@ struct alignas(16) Pack {
 #define OUTLINED __device__ __noinline__
 // For a large function that would make its caller's loops spill.
 #define APART OUTLINED
+// A launch may overlap the end of the kernel before it, so a kernel's first act is to wait for that one.
+DEVICE void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
 // Half a multiprocessor at most, so that blocks of ranks that share a GPU always fit side by side.
-#define KERNEL(name, Argument, argument) \
-  extern "C" __global__ void __launch_bounds__(512, 2) name(const __grid_constant__ Argument argument)
+#define KERNEL(name, Argument, argument) CUDA_KERNEL(name, Argument, argument)
+#define CUDA_KERNEL(name, Argument, argument)                                                            \
+  DEVICE void body_of_##name(const Argument& argument);                                                  \
+  extern "C" __global__ void __launch_bounds__(512, 2) name(const __grid_constant__ Argument argument) { \
+    await_previous_kernel();                                                                             \
+    body_of_##name(argument);                                                                            \
+  }                                                                                                      \
+  DEVICE void body_of_##name(const Argument& argument)
 // A kernel's one variable in block-shared memory.
 #define SHARED(Type, name) __shared__ Type name
 

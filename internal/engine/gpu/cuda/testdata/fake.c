@@ -60,3 +60,18 @@ int cuLaunchKernel(intptr_t kernel, unsigned grid_x, unsigned grid_y, unsigned g
   return check(kernel == 7 && grid_x == 3 && grid_y == 1 && grid_z == 1 && block_x == 512 && block_y == 1 &&
                block_z == 1 && shared == 0 && stream == 9 && memcmp(parameters[0], "argument", 8) == 0 && !extra);
 }
+
+typedef struct {
+  unsigned grid[3], block[3], shared;
+  intptr_t stream;
+  const struct {
+    int id, padding, value;
+  }* attributes;
+  unsigned count;
+} Config;
+
+int cuLaunchKernelEx(const Config* c, intptr_t kernel, void** parameters, void** extra) {
+  if (c->count != 1 || c->attributes->id != 6 || c->attributes->value != 1) return kInvalidValue;
+  return cuLaunchKernel(kernel, c->grid[0], c->grid[1], c->grid[2], c->block[0], c->block[1], c->block[2], c->shared,
+                        c->stream, parameters, extra);
+}
