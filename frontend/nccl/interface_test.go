@@ -207,3 +207,13 @@ func TestRCCLHeaderTakesHIPStreams(t *testing.T) {
 	run(t, "g++", "-Wall", "-Wextra", "-pedantic", "-Werror", "-o", program, "-I"+built(t, "include"), source, "-L"+libraries, "-lrccl")
 	run(t, "LD_LIBRARY_PATH="+libraries, program)
 }
+
+// Programs such as rccl-tests use the runtime's types without including its headers.
+func TestRCCLHeaderIncludesHIPs(t *testing.T) {
+	folder := t.TempDir()
+	run(t, "mkdir", filepath.Join(folder, "hip"))
+	write(t, filepath.Join(folder, "hip/hip_runtime.h"), "typedef void *hipStream_t, *hipEvent_t;")
+	write(t, filepath.Join(folder, "hip/hip_fp16.h"), "struct half {};")
+	source := write(t, filepath.Join(folder, "client.cc"), "#include <rccl/rccl.h>\nhalf value;")
+	run(t, "g++", "-fsyntax-only", "-D__HIP_PLATFORM_AMD__", "-I"+built(t, "include"), "-I"+folder, source)
+}

@@ -2,15 +2,9 @@
 #ifndef SHOAL_NCCL_RUNTIME_H
 #define SHOAL_NCCL_RUNTIME_H
 
-#ifdef __has_include
-#define SHOAL_HAS_INCLUDE(header) __has_include(header)
-#else
-#define SHOAL_HAS_INCLUDE(header) 1
-#endif
-
 #if defined(SHOAL_RCCL_H) || defined(__HIP_PLATFORM_AMD__)
 
-#if !defined(SHOAL_NO_GPU_HEADERS) && defined(__HIP_PLATFORM_AMD__) && SHOAL_HAS_INCLUDE(<hip / hip_runtime.h>)
+#if !defined(SHOAL_NO_GPU_HEADERS) && defined(__HIP_PLATFORM_AMD__) && __has_include(<hip/hip_runtime.h>)
 #include <hip/hip_runtime.h>
 #ifdef __cplusplus
 #include <hip/hip_fp16.h>
@@ -24,7 +18,7 @@ typedef hipEvent_t shoalEvent_t;
 
 #else
 
-#if !defined(SHOAL_NO_GPU_HEADERS) && SHOAL_HAS_INCLUDE(<cuda_runtime.h>)
+#if !defined(SHOAL_NO_GPU_HEADERS) && __has_include(<cuda_runtime.h>)
 #include <cuda_fp16.h>
 #include <cuda_runtime.h>
 #if CUDART_VERSION >= 11000
