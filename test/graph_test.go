@@ -136,7 +136,7 @@ func queueBackToBack(m *member, hop bool) error {
 	protocols := []shoal.Protocol{shoal.LL, shoal.Simple}
 	err = m.Barrier(background)
 	for i, b := range buffers {
-		err = errors.Join(err, m.AllReduce(background, b, b, shoal.Sum, shoal.OnStream(streams[i/2%5/4]),
+		err = errors.Join(err, m.AllReduce(background, b, b, shoal.Sum, shoal.OnStream(streams[i/3%2]),
 			shoal.WithAlgorithm(algorithms[i/4%2]), shoal.WithProtocol(protocols[i/16%2])))
 	}
 	err = errors.Join(err, m.Wait(background, m.stream), m.Barrier(background), m.device.DestroyStream(other))

@@ -287,8 +287,11 @@ func (e *Engine) Close() error {
 	defer e.mu.Unlock()
 	e.closed = true
 	// A kernel that is still queued, behind the caller's own work, will need its scratch and its abort word.
-	done, failure := e.finished()
-	idle := done || failure != nil
+	idle := true
+	if e.eager.used {
+		done, err := e.device.Done(e.eager.event)
+		idle = done || err != nil
+	}
 	if e.loans != nil {
 		e.loans.clerk.stop()
 	}

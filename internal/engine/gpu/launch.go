@@ -15,7 +15,6 @@ type arguments struct {
 	allReduce kernels.AllReduceArgs
 	inline    kernels.InlineArgs
 	compress  kernels.CompressArgs
-	tickets   kernels.TicketArgs
 	layout    kernels.LayoutArgs
 	transfers kernels.TransferArgs
 	pending   []pendingTransfer
@@ -51,9 +50,6 @@ func (e *Engine) launch(calls []call.Call, stream driver.Stream, others []driver
 		if err := e.chain(stream, other); err != nil {
 			return err
 		}
-	}
-	if len(others) == 0 && e.maySign(calls, o) {
-		return e.launchSigned(&calls[0], o)
 	}
 	if err := e.launchTogether(calls, o); err != nil {
 		return err
@@ -115,7 +111,6 @@ func (e *Engine) launchCollective(c *call.Call, o *order) error {
 		PieceBytes: uint32(division.pieceBytes), Pieces: uint32(division.pieces),
 		Type: uint32(c.Type), Op: uint32(c.Op), Divisor: uint32(c.Divisor(e.geometry.ranks)),
 	}
-	common.Ticket, o.blocks = o.ticket, division.blocks
 	set := e.device.kernels.For(&c.Shape)
 	if e.turns != nil {
 		division.form = interpreted

@@ -32,7 +32,6 @@ type streams struct {
 	bridge          driver.Event
 	spare           []driver.Event
 	created         []driver.Stream
-	lastTicket      uint32
 }
 
 // order remembers the latest launch. Events of a capture mean nothing outside it, hence two.
@@ -41,11 +40,6 @@ type order struct {
 	stream  driver.Stream
 	capture uint64
 	used    bool
-	// streak counts the launches since the stream last changed.
-	streak int
-	// If the ticket is not zero, the launch signs with it instead of recording the event. See tickets.go.
-	ticket uint32
-	blocks int
 }
 
 func (s *streams) createStreams(device driver.Device, sharedContext bool) (err error) {
@@ -89,14 +83,14 @@ func (e *Engine) begin(stream driver.Stream) (*order, error) {
 	if capture != 0 {
 		o = &e.captured
 	}
-	if o.streak++; o.used && o.capture == capture && (o.stream != stream || stream == perThreadStream) {
-		o.streak, err = 0, e.follow(stream, o)
+	if o.used && o.capture == capture && (o.stream != stream || stream == perThreadStream) {
+		err = e.device.Follow(stream, o.event)
 	}
-	o.stream, o.capture, o.ticket = stream, capture, 0
+	o.stream, o.capture = stream, capture
 	return o, err
 }
 
-// end records at once, because the stream may be destroyed before the next.
+// end records after every launch, because the stream may be destroyed before the next.
 func (e *Engine) end(o *order) error {
 	o.used = true
 	return e.device.Record(o.event, o.stream)
@@ -177,17 +171,12 @@ func (e *Engine) Mark(stream driver.Stream) (Mark, error) {
 
 // Reached reports whether Await would return at once.
 func (e *Engine) Reached(mark Mark) bool {
-	return e.ask(func() (bool, error) { return e.device.Done(driver.Event(mark)) })
-}
-
-// ask reports whether a wait is over, which it also is after a failure of the device or Close.
-func (e *Engine) ask(over func() (bool, error)) bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.closed {
 		return true
 	}
-	done, err := over()
+	done, err := e.device.Done(driver.Event(mark))
 	if err != nil {
 		_ = e.monitor.Fail(err)
 	}
@@ -196,7 +185,7 @@ func (e *Engine) ask(over func() (bool, error)) bool {
 
 // Await returns the communicator's error, if it has one, when the mark is reached.
 func (e *Engine) Await(ctx context.Context, mark Mark) error {
-	err := e.poll(ctx, func() bool { return e.Reached(mark) })
+	err := e.poll(ctx, mark)
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.closed {
@@ -209,7 +198,7 @@ func (e *Engine) Await(ctx context.Context, mark Mark) error {
 
 // Idle reports whether every kernel has finished, apart from replays that have yet to start.
 func (e *Engine) Idle() bool {
-	if !e.drained() {
+	if !e.Reached(Mark(e.eager.event)) {
 		return false
 	}
 	e.mu.Lock()
@@ -222,18 +211,16 @@ func (e *Engine) Idle() bool {
 }
 
 // Drain waits for every kernel that was launched outside a graph.
-func (e *Engine) Drain(ctx context.Context) error { return e.poll(ctx, e.drained) }
+func (e *Engine) Drain(ctx context.Context) error { return e.poll(ctx, Mark(e.eager.event)) }
 
-func (e *Engine) drained() bool { return e.ask(e.finished) }
-
-func (e *Engine) poll(ctx context.Context, reached func() bool) error {
+func (e *Engine) poll(ctx context.Context, mark Mark) error {
 	if _, has := ctx.Deadline(); has {
 		e.deadlines.Add(1)
 		defer e.deadlines.Add(-1)
 	}
 	var failedAt time.Time
 	nap := time.Duration(0)
-	for start := time.Now(); !reached(); {
+	for start := time.Now(); !e.Reached(mark); {
 		if time.Since(start) < eagerTime {
 			runtime.Gosched()
 			continue

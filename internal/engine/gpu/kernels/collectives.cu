@@ -15,38 +15,25 @@ typedef FloatSum<kBFloat16> BFloat16Sum;
 KERNEL(plan_ll, PlanArgs, args) {
   SHARED(PlanState, state);
   run_plan<SHOAL_MATH, LL>(args, state);
-  sign_off(args.call.comm);
 }
 
 KERNEL(plan_ll128, PlanArgs, args) {
   SHARED(PlanState, state);
   run_plan<SHOAL_MATH, LL128>(args, state);
-  sign_off(args.call.comm);
 }
 
 KERNEL(plan_simple, PlanArgs, args) {
   SHARED(PlanState, state);
   run_plan<SHOAL_MATH, Simple>(args, state);
-  sign_off(args.call.comm);
 }
 
 KERNEL(allreduce, AllReduceArgs, args) {
   SHARED(AllReduceState, state);
   run_allreduce<SHOAL_MATH>(args, state);
-  sign_off(args.call.comm);
 }
 
-KERNEL(inline_flat, InlineArgs, args) {
-  run_inline<SHOAL_MATH, kFlat>(args);
-  sign_off(args.call.comm);
-}
+KERNEL(inline_flat, InlineArgs, args) { run_inline<SHOAL_MATH, kFlat>(args); }
 
-KERNEL(inline_tree, InlineArgs, args) {
-  run_inline<SHOAL_MATH, kTree>(args);
-  sign_off(args.call.comm);
-}
+KERNEL(inline_tree, InlineArgs, args) { run_inline<SHOAL_MATH, kTree>(args); }
 
-KERNEL(inline_exchange, InlineArgs, args) {
-  run_inline<SHOAL_MATH, kExchange>(args);
-  sign_off(args.call.comm);
-}
+KERNEL(inline_exchange, InlineArgs, args) { run_inline<SHOAL_MATH, kExchange>(args); }

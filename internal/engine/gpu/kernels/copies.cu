@@ -20,10 +20,3 @@ KERNEL(many_transfers, ManyTransfers, args) {
 KERNEL(store_layout, LayoutArgs, args) {
   for (u32 i = threadIdx.x; i < 4 * kMaxRanks; i += blockDim.x) args.to[i] = args.values[i];
 }
-
-// Holds up its stream until an earlier launch has signed off, as every kernel does in the end.
-KERNEL(await_tickets, TicketArgs, args) {
-  for (u32 block = threadIdx.x; block < args.blocks; block += blockDim.x) {
-    while (load_acquire(&args.status->tickets[block]) != args.ticket) spin_sleep();
-  }
-}

@@ -42,7 +42,7 @@ type Collectives struct {
 type Set struct {
 	collectives                              [numMaths]Collectives
 	FewTransfers, ManyTransfers, StoreLayout driver.Kernel
-	AwaitTickets, Compress                   driver.Kernel
+	Compress                                 driver.Kernel
 }
 
 // Modules returns what there is to compile.
@@ -63,7 +63,7 @@ func Modules() []driver.Module {
 	}
 	return append(modules, driver.Module{
 		Files: source, Main: "copies.cu",
-		Kernels: []string{"few_transfers", "many_transfers", "store_layout", "await_tickets"},
+		Kernels: []string{"few_transfers", "many_transfers", "store_layout"},
 		Defines: []string{
 			size("FEW_TRANSFERS", FewTransfersBytes), size("MANY_TRANSFERS", unsafe.Sizeof(TransferArgs{})),
 			size("LAYOUT_ARGS", unsafe.Sizeof(LayoutArgs{})),
@@ -78,8 +78,7 @@ func Load(device driver.Device, options driver.Options) (*Set, error) {
 		return nil, err
 	}
 	copies := loaded[numMaths]
-	set := &Set{FewTransfers: copies[0], ManyTransfers: copies[1], StoreLayout: copies[2], AwaitTickets: copies[3]}
-	set.Compress = loaded[numMaths+1][0]
+	set := &Set{FewTransfers: copies[0], ManyTransfers: copies[1], StoreLayout: copies[2], Compress: loaded[numMaths+1][0]}
 	for math, k := range loaded[:numMaths] {
 		set.collectives[math] = Collectives{
 			Plan:      [plan.NumProtocols]driver.Kernel{plan.LL: k[0], plan.LL128: k[1], plan.Simple: k[2]},

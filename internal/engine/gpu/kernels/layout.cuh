@@ -12,7 +12,6 @@ constexpr u64 kPrivate = ~0ull;  // the location of memory that is in no window
 constexpr u32 kOffsetBits = 48;
 constexpr u32 kMaxWindows = 256;  // the rows of loans follow
 constexpr u64 kGranted = 1;
-constexpr u32 kMaxSigners = 128;
 
 enum Type : u32 {
   kInt8,
@@ -85,7 +84,6 @@ struct Status {
   u64 padding;
   Entry journal[kJournalLength];
   Waiting waiting[3 * kMaxRanks];  // by activity, then peer
-  u64 tickets[kMaxSigners];        // by block
 };
 
 struct Comm {
@@ -95,7 +93,7 @@ struct Comm {
   Status* status;
   u32 rank, size, max_blocks;
   u32 slots_at, slot_bytes;  // of the protocol in use, within a mailbox
-  u32 ticket;                // what each block signs off with, if not zero
+  u32 padding;
 };
 
 struct Collective {
@@ -173,11 +171,6 @@ struct InlineArgs {
   Collective call;
   char* areas[kMaxInlineRanks];  // by rank; each holds kInlineSlots for every block and peer
   u32 pattern, root;
-};
-
-struct TicketArgs {
-  const Status* status;
-  u32 blocks, ticket;
 };
 
 struct Transfer {

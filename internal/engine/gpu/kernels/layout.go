@@ -23,8 +23,7 @@ const (
 	InlineSlots     = 3
 	InlineSlotBytes = 8192
 
-	MaxLoans   = 32
-	MaxSigners = 128
+	MaxLoans = 32
 )
 
 // Granted is what the host writes for a loan that all peers have mapped.
@@ -107,7 +106,6 @@ type Status struct {
 	_                               uint64
 	Journal                         health.Journal
 	Waiting                         [3][MaxRanks]Waiting
-	Tickets                         [MaxSigners]atomic.Uint64
 }
 
 // Comm starts every kernel's argument.
@@ -115,7 +113,7 @@ type Comm struct {
 	Links, Blocks, Troubled, Status driver.Ptr
 	Rank, Size, MaxBlocks           uint32
 	SlotsAt, SlotBytes              uint32
-	Ticket                          uint32
+	_                               uint32
 }
 
 // Collective starts the argument of a collective's kernel.
@@ -187,12 +185,6 @@ type InlineArgs struct {
 	Collective
 	Areas         [MaxInlineRanks]driver.Ptr
 	Pattern, Root uint32
-}
-
-// TicketArgs is the argument of Set.AwaitTickets.
-type TicketArgs struct {
-	Status         driver.Ptr
-	Blocks, Ticket uint32
 }
 
 // Transfer is one send or receive.

@@ -209,12 +209,3 @@ DEVICE void close_links(const Comm& comm, const Session& s) {
   if (threadIdx.x < comm.size) comm.links[blockIdx.x * comm.size + threadIdx.x] = s.links[threadIdx.x];
   if (keeps_books()) comm.blocks[blockIdx.x].busy = 0;
 }
-
-// Every thread calls it last, however the kernel has ended.
-DEVICE void sign_off(const Comm& comm) {
-  if (comm.ticket == 0) return;
-  sync_block();
-  if (threadIdx.x != 0) return;
-  fence_device();
-  store_relaxed(&comm.status->tickets[blockIdx.x], comm.ticket);
-}

@@ -81,8 +81,6 @@ DEVICE void store_relaxed(u64* to, u64 value) {
 // Orders earlier accesses before later stores: this thread's, and those of threads that it has met
 // at a block barrier since.
 DEVICE void fence_release() { asm volatile("fence.acq_rel.sys;" ::: "memory"); }
-// The same, for readers on this GPU only.
-DEVICE void fence_device() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
 DEVICE u64 exchange_local(u64* at, u64 value) { return atomicExch(at, value); }
 DEVICE void add_local(u64* at, u64 value) { atomicAdd(at, value); }
 
@@ -247,7 +245,6 @@ DEVICE void fence_release() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "");
   cdna::finish_accesses();
 }
-DEVICE void fence_device() { fence_release(); }  // its chiplets have a cache each
 DEVICE u64 exchange_local(u64* at, u64 value) {
   return __atomic_exchange_n(cdna::global<u64>(at), value, __ATOMIC_RELAXED);
 }

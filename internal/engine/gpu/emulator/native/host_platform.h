@@ -50,7 +50,6 @@ DEVICE u64 load_relaxed(const u64* from) { return emulator::self().load_flag(fro
 DEVICE u64 load_acquire(const u64* from) { return emulator::self().load_flag(from, true); }
 DEVICE void store_relaxed(u64* to, u64 value) { emulator::self().store_flag(to, value); }
 DEVICE void fence_release() { emulator::self().fence(); }
-DEVICE void fence_device() { fence_release(); }
 DEVICE u64 exchange_local(u64* at, u64 value) { return emulator::self().store_flag(at, value); }
 DEVICE u64 nanoseconds() {
   timespec now;
