@@ -155,7 +155,8 @@ hipError_t hipStreamCreateWithPriority(hipStream_t* stream, unsigned flags, int 
 }
 hipError_t hipStreamDestroy(hipStream_t stream) { RELAXED(IS(stream, kStream)); }
 hipError_t hipStreamSynchronize(hipStream_t stream) {
-  return answer(__func__, mode == hipStreamCaptureModeRelaxed, IS(stream, kStream) ? hipSuccess : hipErrorIllegalAddress);
+  return answer(__func__, mode == hipStreamCaptureModeRelaxed,
+                IS(stream, kStream) ? hipSuccess : hipErrorIllegalAddress);
 }
 hipError_t hipStreamWaitEvent(hipStream_t stream, hipEvent_t event, unsigned flags) {
   BOUND(IS(stream, kStream) && IS(event, kEvent) && flags == 0);
