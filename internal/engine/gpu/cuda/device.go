@@ -63,8 +63,8 @@ func (d *device) Copy(dst, src driver.Ptr, bytes int, stream driver.Stream) erro
 	return d.Queue(d.api.memcpyAsync, dst, src, uintptr(bytes), stream)
 }
 
-// memOp is CUstreamBatchMemOpParams. Without flags, a wait is for at least the value.
-type memOp struct{ operation, address, value, flags, _, _ uint64 }
+// memOp is CUstreamBatchMemOpParams. With no flags in its fourth word, a wait is for at least the value.
+type memOp struct{ operation, address, value, _, _, _ uint64 }
 
 func (d *device) Gate(word driver.Ptr, stream driver.Stream) error {
 	ops := [...]memOp{{operation: memOpWait32, address: uint64(word), value: 1}, {operation: memOpWrite32, address: uint64(word)}}
