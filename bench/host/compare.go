@@ -22,8 +22,6 @@ type contender struct {
 }
 
 func compare(ctx context.Context, s *settings, peers []*peer, ranks int) (*contest.Table, error) {
-	ctx, cancel := s.Limit(ctx)
-	defer cancel()
 	self, err := contest.Self()
 	if err != nil {
 		return nil, err
@@ -32,25 +30,46 @@ func compare(ctx context.Context, s *settings, peers []*peer, ranks int) (*conte
 	if err != nil {
 		return nil, err
 	}
-	own, title := launch.Job{Ranks: ranks, Command: self, Bind: true, Prefix: true}, s.Title(ranks)
+	own := launch.Job{Ranks: ranks, Command: self, Bind: true, Prefix: true}
 	if s.tcp {
-		own.Env, title = shoalOverTCP, title+" over TCP"
+		own.Env = shoalOverTCP
 	}
-	jobs := map[string]launch.Job{shoalName: own}
-	var rivals []string
+	names, jobs := []string{shoalName}, map[string]launch.Job{shoalName: own}
+	for _, peer := range s.runnable(peers, ranks, len(cores)) {
+		names, jobs[peer.name] = append(names, peer.name), peer.job(ranks, len(cores))
+	}
+	table, err := race(ctx, s, names, jobs, ranks)
+	if err != nil {
+		return nil, err
+	}
+	table.Compare(shoalName, "the best peer", names[1:]...)
+	return table, nil
+}
+
+func (s *settings) runnable(peers []*peer, ranks, cores int) (kept []*peer) {
 	for _, peer := range peers {
-		if strings.HasPrefix(peer.name, tunedMPICH) && ranks > len(cores) && !s.peersNamed {
+		if strings.HasPrefix(peer.name, tunedMPICH) && ranks > cores && !s.peersNamed {
 			fmt.Fprintf(os.Stderr, "bench: %s spins, so %d ranks on %d cores take minutes; it is left out unless --peers names it\n",
-				peer.name, ranks, len(cores))
+				peer.name, ranks, cores)
 			continue
 		}
-		jobs[peer.name], rivals = peer.job(ranks, len(cores)), append(rivals, peer.name)
+		kept = append(kept, peer)
 	}
+	return kept
+}
 
+// race starts the named jobs, times them in turn, and checks their results.
+func race(ctx context.Context, s *settings, names []string, jobs map[string]launch.Job, ranks int) (*contest.Table, error) {
+	ctx, cancel := s.Limit(ctx)
+	defer cancel()
+	title := s.Title(ranks)
+	if s.tcp {
+		title += " over TCP"
+	}
 	table := &contest.Table{Title: title + ", " + s.describeTouch()}
 	workloads := s.Workloads(ranks)
 	var contenders []contender
-	for _, name := range append([]string{shoalName}, rivals...) {
+	for _, name := range names {
 		team, err := contest.Start(ctx, name, ranks, jobs[name])
 		if err != nil {
 			return nil, err
@@ -70,7 +89,6 @@ func compare(ctx context.Context, s *settings, peers []*peer, ranks int) (*conte
 			return nil, err
 		}
 	}
-	table.Compare(shoalName, "the best peer", rivals...)
 	return table, nil
 }
 

@@ -22,7 +22,7 @@ func TestMain(m *testing.M) {
 
 func runHost(t *testing.T, flags ...string) (stdout []byte, stderr string, err error) {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, os.Args[0], append(flags, "--json", "--sizes", "8,256K", "--batch", "1ms")...)
 	cmd.Env = append(os.Environ(), "TEST_AS_COMMAND=1", "GORACE=atexit_sleep_ms=0")
@@ -48,6 +48,23 @@ func TestComparison(t *testing.T) {
 		if len(point.Samples) != 3 || point.Microseconds <= 0 || point.Plan == "" || point.Allocations == nil {
 			t.Errorf("got %+v", point)
 		}
+	}
+}
+
+func TestPreload(t *testing.T) {
+	launcher := os.Getenv("SHOAL_TEST_HYDRA")
+	if launcher == "" || testing.Short() {
+		t.Skip("takes some seconds, and needs SHOAL_TEST_HYDRA to name MPICH's mpiexec")
+	}
+	t.Chdir(filepath.Join("..", ".."))
+	t.Setenv("SHOAL_DEBUG", "info")
+	stdout, stderr, err := runHost(t, "--preload", "--peers", tunedMPICH, "--mpich", filepath.Dir(filepath.Dir(launcher)), "--rounds", "1")
+	var got result
+	if err != nil || json.Unmarshal(stdout, &got) != nil || len(got.Leads) != 1 || got.Leads[0].Of != tunedMPICH+preloadedSuffix {
+		t.Fatalf("%v\n%s\n%s", err, stdout, stderr)
+	}
+	if strings.Count(stderr, ": offloaded ") != 2 || strings.Contains(stderr, ": offloaded 0 ") {
+		t.Errorf("want offloads on the two ranks of one contender:\n%s", stderr)
 	}
 }
 

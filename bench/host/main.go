@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -23,6 +24,7 @@ type settings struct {
 	batch            time.Duration
 	touch, touchOnly bool
 	isolate, tcp     bool
+	preload          bool
 }
 
 func parseSettings() (*settings, error) {
@@ -34,12 +36,16 @@ func parseSettings() (*settings, error) {
 	pflag.StringVar(&s.mpich, "mpich", filepath.Join(contest.PeersDir, "mpich"), "MPICH's prefix; installed if absent")
 	pflag.StringVar(&s.torch, "torch", filepath.Join(contest.PeersDir, "torch"), "PyTorch's prefix, for Gloo; installed if absent")
 	pflag.BoolVar(&s.tcp, "tcp", false, "use TCP on loopback instead of shared memory")
+	pflag.BoolVar(&s.preload, "preload", false, "time each MPI against itself with libshoal-mpi.so preloaded")
 	pflag.DurationVar(&s.batch, "batch", 10*time.Millisecond, "length of a timed batch")
 	pflag.BoolVar(&s.touch, "touch", true, "write the input before each call and read the output after it")
 	pflag.BoolVar(&s.touchOnly, "touch-only", false, "leave the calls out, to compare the cost of touching in Go and C")
 	pflag.BoolVar(&s.isolate, "isolate", true, "run in a network namespace with only loopback, where permitted")
 	err := s.Parse()
 	s.peersNamed = pflag.CommandLine.Changed("peers")
+	if err == nil && s.preload && s.tcp {
+		err = errors.New("--preload compares on shared memory: leave out --tcp")
+	}
 	return s, err
 }
 
@@ -72,13 +78,20 @@ func referee(ctx context.Context) error {
 	}
 	defer os.RemoveAll(dir)
 	for _, peer := range peers {
-		if err := peer.compile(ctx, dir); err != nil {
+		if err = peer.compile(ctx, dir); err == nil && s.preload {
+			err = peer.buildPreload(ctx, dir)
+		}
+		if err != nil {
 			return err
 		}
 	}
+	comparison := compare
+	if s.preload {
+		comparison = comparePreloaded
+	}
 	report := contest.Report{To: os.Stdout, JSON: s.JSON}
 	for _, ranks := range s.Ranks {
-		table, err := compare(ctx, s, peers, ranks)
+		table, err := comparison(ctx, s, peers, ranks)
 		if err != nil {
 			return err
 		}

@@ -36,7 +36,7 @@ type peer struct {
 	script string
 	bound  bool
 
-	program string
+	program, preload string
 }
 
 // Without these, malloc returns a peer's temporary buffers to the kernel after every large call.
@@ -64,6 +64,9 @@ func knownPeers(s *settings) []peer {
 	}
 	if s.tcp {
 		return overTCP(s, ucx, ucc, mpich)
+	}
+	if s.preload {
+		return append(untuned(ucx, mpich), ucx, ucc, mpich)
 	}
 	return []peer{ucx, ucc, mpich}
 }
