@@ -1,0 +1,99 @@
+"""Times a tensor-parallel transformer on NCCL and on Shoal's libnccl.so.2, with ranks that share one GPU."""
+
+import argparse
+import json
+import os
+from contextlib import ExitStack, closing
+from dataclasses import asdict
+from pathlib import Path
+
+from referee import Row, differences, race, require_agreement, table
+from shapes import SHAPES, Work
+from team import Team
+
+# The libraries round their sums differently, and every layer rounds to bfloat16 again.
+TOLERANCE = 0.05
+
+
+def environment(ranks: int, library: Path) -> dict[str, str]:
+    """Returns what bench/gpu gives both libraries. Variables that are set already stay."""
+    settings = {
+        "NCCL_MULTI_RANK_GPU_ENABLE": "1",
+        "NCCL_NVLS_ENABLE": "0",
+        "NCCL_SOCKET_IFNAME": "lo",
+        "NCCL_RAS_ENABLE": "0",
+        "NCCL_IB_DISABLE": "1",
+        "NCCL_MAX_CTAS": str(min(64, 128 // ranks)),
+    }
+    return settings | dict(os.environ) | {"LD_PRELOAD": str(library.resolve())}
+
+
+def compare(teams: list[Team], flags: argparse.Namespace) -> list[Row]:
+    # Prefill comes first: once NCCL has been captured, its eager calls do extra work.
+    checked = differences(teams, "prefill_logits")
+    rows = race(teams, flags.rounds, f"prefill of {flags.prompt} tokens", checked, "time_prefill")
+    rows += race(teams, flags.rounds, "its all-reduces alone", {}, "time_all_reduces")
+    for batch in flags.batches:
+        checked = differences(teams, "decode_logits", batch)
+        rows += race(teams, flags.rounds, f"decode step, batch of {batch}", checked, "time_decode", batch)
+    return rows
+
+
+def counts(text: str) -> list[int]:
+    return [int(word) for word in text.split(",")]
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    peer = parser.add_mutually_exclusive_group(required=True)
+    peer.add_argument("--nccl", type=Path, help="NCCL's libnccl.so.2, from 2.30 on")
+    peer.add_argument("--cpu", action="store_true", help="rehearse with no GPU or graph: shoal.torch against Gloo")
+    parser.add_argument("--shoal", type=Path, default="build/lib/libnccl.so.2", help="Shoal's (%(default)s)")
+    parser.add_argument("--shape", choices=SHAPES, default="llama-3-8b", help="(%(default)s)")
+    parser.add_argument("--ranks", type=int, choices=(2, 4, 8), default=4, help="(%(default)s)")
+    parser.add_argument("--prompt", type=int, default=1024, help="tokens in each sequence's prompt (%(default)s)")
+    parser.add_argument("--batches", type=counts, default="1,32", help="sequences decoded together (%(default)s)")
+    parser.add_argument("--steps", type=int, default=16, help="decode steps in a turn (%(default)s)")
+    parser.add_argument("--rounds", type=int, default=9, help="turns for each library (%(default)s)")
+    parser.add_argument("--json", action="store_true", help="print one object, with every sample")
+    flags = parser.parse_args()
+    if min(flags.prompt, flags.steps, flags.rounds, *flags.batches) < 1:
+        parser.error("--prompt, --batches, --steps and --rounds must be at least 1")
+    if SHAPES[flags.shape].kv_heads % flags.ranks:
+        parser.error(f"{flags.shape} has {SHAPES[flags.shape].kv_heads} key heads: give fewer --ranks")
+    for name in () if flags.cpu else ("nccl", "shoal"):
+        if not getattr(flags, name).is_file():
+            parser.error(f"{getattr(flags, name)} is not a file: give --{name} the path of a libnccl.so.2")
+    return flags
+
+
+def main() -> None:
+    flags = parse()
+    device = "cpu" if flags.cpu else "cuda"
+    work = Work(SHAPES[flags.shape], device, "bfloat16", flags.prompt, max(flags.batches), flags.steps)
+    if flags.cpu:
+        contenders = [("gloo", "gloo", {"GLOO_SOCKET_IFNAME": "lo"}), ("shoal", "shoal", {})]
+    else:
+        contenders = [(name, "nccl", environment(flags.ranks, getattr(flags, name))) for name in ("nccl", "shoal")]
+    with ExitStack() as stack:
+        teams = [
+            stack.enter_context(closing(Team(name, backend, work, [()] * flags.ranks, env)))
+            for name, backend, env in contenders
+        ]
+        for team in teams:
+            team.answers()
+        rows = compare(teams, flags)
+        peer, ours = (team.ask("describe")[0] for team in teams)
+    if peer["shoal"] or not ours["shoal"]:
+        raise SystemExit("--shoal must name Shoal's library, and --nccl must not")
+    if flags.json:
+        setting = {"torch": ours["torch"], "hardware": ours["device"], "nccl": peer["nccl"], "ranks": flags.ranks}
+        print(json.dumps(setting | asdict(work) | {"rows": [asdict(row) for row in rows]}))
+    else:
+        print(f"{flags.shape} in bfloat16, {flags.ranks} ranks on one {ours['device']}, PyTorch {ours['torch']}")
+        print(table(rows))
+    require_agreement(rows, TOLERANCE)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,114 @@
+"""A rank, which runs the methods of Rank that its referee names. Team starts it."""
+
+import ctypes
+import os
+import sys
+import time
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from model import Model, summed
+from shapes import Work
+
+
+class Rank:
+    def join(self, backend: str, meeting: str, rank: int, ranks: int, work: Work) -> None:
+        self.work, self.on_gpu = work, work.device == "cuda"
+        torch.set_num_threads(1)
+        if backend == "shoal":
+            import shoal.torch  # noqa: F401
+        dist.init_process_group(backend, store=dist.FileStore(meeting, ranks), rank=rank, world_size=ranks)
+        with torch.device(work.device):
+            self.model = Model(work.shape, work.sequences, work.prompt + work.steps, getattr(torch, work.datatype))
+            self.text = torch.randint(work.shape.vocabulary, (work.sequences, work.prompt + work.steps))
+            self.position = torch.tensor([work.prompt])
+        torch.cuda.empty_cache()
+        self.partial = self.model.embedding.new_zeros(work.prompt, work.shape.width)
+        self.steps: dict[int, tuple[Callable[[], None], torch.Tensor, torch.Tensor]] = {}
+
+    def describe(self) -> dict[str, object]:
+        version = ctypes.c_int()
+        if self.on_gpu:
+            ctypes.CDLL(None).ncclGetVersion(ctypes.byref(version))
+        return {
+            "torch": str(torch.__version__),
+            "device": torch.cuda.get_device_name() if self.on_gpu else "CPU",
+            "shoal": "libshoal-core.so" in Path("/proc/self/maps").read_text(),
+            "nccl": version.value,
+        }
+
+    def _settle(self) -> None:
+        if self.on_gpu:
+            torch.cuda.synchronize()
+
+    def _milliseconds(self, action: Callable[[], object], repeats: int) -> float:
+        summed(self.partial.new_zeros(1))
+        self._settle()
+        began = time.perf_counter()
+        for _ in range(repeats):
+            action()
+        self._settle()
+        return (time.perf_counter() - began) / repeats * 1e3
+
+    def _prefill(self, sequence: int = 0) -> torch.Tensor:
+        return self.model.prefill(self.text[sequence, : self.work.prompt], sequence)
+
+    def prefill_logits(self) -> np.ndarray:
+        return torch.cat([self._prefill(sequence) for sequence in range(self.work.sequences)]).float().cpu().numpy()
+
+    def time_prefill(self) -> float:
+        return self._milliseconds(self._prefill, 1)
+
+    def time_all_reduces(self) -> float:
+        """Times one prefill's all-reduces with nothing between them."""
+        calls = 2 * self.work.shape.layers
+        return calls * self._milliseconds(lambda: summed(self.partial), calls)
+
+    def decode_logits(self, batch: int) -> np.ndarray:
+        """Prepares a batch's step, and runs it on given tokens, since a near tie would send contenders apart."""
+        tokens = self.text[:batch, self.work.prompt].clone()
+        logits = self.partial.new_empty(batch, self.work.shape.vocabulary)
+
+        def step() -> None:
+            logits.copy_(self.model.decode(tokens, self.position))
+            tokens.copy_(logits.argmax(-1))
+            self.position.add_(1)
+
+        self.position.fill_(self.work.prompt)
+        run = captured(step) if self.on_gpu else step
+        self.steps[batch] = run, tokens, logits
+        self.position.fill_(self.work.prompt)
+        for given in self.text[:batch, self.work.prompt :].T:
+            tokens.copy_(given)
+            run()
+        return logits.float().cpu().numpy()
+
+    def time_decode(self, batch: int) -> float:
+        self.position.fill_(self.work.prompt)
+        return self._milliseconds(self.steps[batch][0], self.work.steps)
+
+
+def captured(step: Callable[[], None]) -> Callable[[], None]:
+    step()  # loads the kernels, and lets the library connect
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+        step()
+    return graph.replay
+
+
+def main() -> None:
+    referee, rank = Connection(int(sys.argv[1])), Rank()
+    while True:
+        try:
+            method, arguments = referee.recv()
+        except EOFError:
+            os._exit(0)  # NCCL would wait for ever to destroy a communicator that graphs still use
+        referee.send(getattr(rank, method)(*arguments))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,59 @@
+"""Checks and times teams in turns. The first team is the baseline."""
+
+import statistics
+from dataclasses import dataclass
+
+import numpy as np
+from team import Team
+
+
+@dataclass
+class Row:
+    work: str
+    contender: str
+    milliseconds: float
+    ratio: float  # the baseline's time over this one's
+    difference: float | None  # of the logits from the baseline's, relative, in the L2 norm
+    samples: list[float]
+
+
+def differences(teams: list[Team], method: str, *arguments: object) -> dict[str, float]:
+    """Returns how far each team's worst sequence is from the baseline's. A team's ranks must agree exactly."""
+    found, baseline = {}, None
+    for team in teams:
+        logits, *others = team.ask(method, *arguments)
+        if not all(np.array_equal(logits, other) for other in others):
+            raise SystemExit(f"{team.name}: the ranks' {method} differ, or hold a NaN")
+        baseline = logits if baseline is None else baseline
+        found[team.name] = float(np.max(np.linalg.norm(logits - baseline, axis=1) / np.linalg.norm(baseline, axis=1)))
+    return found
+
+
+def race(teams: list[Team], rounds: int, work: str, checked: dict[str, float], *request: str | int) -> list[Row]:
+    samples: dict[str, list[float]] = {team.name: [] for team in teams}
+    for turn in range(rounds):
+        first = turn % len(teams)
+        for team in teams[first:] + teams[:first]:
+            samples[team.name].append(max(team.ask(str(request[0]), *request[1:])))
+    rows = []
+    for name, times in samples.items():
+        ratio = statistics.median(theirs / ours for theirs, ours in zip(samples[teams[0].name], times, strict=True))
+        rows.append(Row(work, name, statistics.median(times), ratio, checked.get(name), times))
+    return rows
+
+
+def require_agreement(rows: list[Row], tolerance: float) -> None:
+    for row in rows:
+        if row.difference is not None and not row.difference <= tolerance:
+            raise SystemExit(f"{row.work}: {row.contender}'s logits are {row.difference:.1%} from the baseline's")
+
+
+def table(rows: list[Row]) -> str:
+    lines = [f"{'':<28} {'':<6} {'ms':>9} {'ratio':>6} {'time':>7} {'logits':>7}"]
+    for row in rows:
+        line = f"{row.work:<28} {row.contender:<6} {row.milliseconds:>9.3f}"
+        if row.contender != rows[0].contender:
+            line += f" {row.ratio:>6.2f} {1 / row.ratio - 1:>+7.1%}"
+            line += "" if row.difference is None else f" {row.difference:>7.2%}"
+        lines.append(line)
+    return "\n".join(lines)

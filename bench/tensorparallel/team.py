@@ -1,0 +1,62 @@
+"""A contender's ranks, which stay alive and sleep between their turns."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from multiprocessing.connection import Connection, Pipe, wait
+from pathlib import Path
+from typing import Any
+
+from shapes import Work
+
+PATIENCE_SECONDS = 300
+
+
+class Team:
+    def __init__(self, name: str, backend: str, work: Work, launchers: Sequence[Sequence[str]], env: dict[str, str]):
+        """Starts a rank behind each launcher's words. The first call of answers waits for them to join."""
+        self.name = name
+        self._meeting = tempfile.TemporaryDirectory()
+        self._ranks: dict[Connection, subprocess.Popen[bytes]] = {}
+        for rank, launcher in enumerate(launchers):
+            ours, theirs = Pipe()
+            command = [*launcher, sys.executable, str(Path(__file__).with_name("rank.py")), str(theirs.fileno())]
+            with theirs:
+                self._ranks[ours] = subprocess.Popen(
+                    command, env=os.environ | env, pass_fds=[theirs.fileno()], stdout=sys.stderr
+                )
+            ours.send(("join", (backend, f"{self._meeting.name}/store", rank, len(launchers), work)))
+
+    def answers(self) -> list[Any]:
+        answers: dict[Any, Any] = {}
+        while len(answers) < len(self._ranks):
+            ready = wait([pipe for pipe in self._ranks if pipe not in answers], PATIENCE_SECONDS)
+            if not ready:
+                raise SystemExit(f"{self.name}: no answer in {PATIENCE_SECONDS} s")
+            for rank, pipe in enumerate(self._ranks):
+                try:
+                    if pipe in ready:
+                        answers[pipe] = pipe.recv()
+                except (EOFError, ConnectionError):
+                    raise SystemExit(f"{self.name}: rank {rank} ended; its error is above") from None
+        return [answers[pipe] for pipe in self._ranks]
+
+    def ask(self, method: str, *arguments: object) -> list[Any]:
+        for pipe in self._ranks:
+            pipe.send((method, arguments))
+        return self.answers()
+
+    def close(self) -> None:
+        for pipe in self._ranks:
+            pipe.close()
+        deadline = time.monotonic() + 10
+        for process in self._ranks.values():
+            try:
+                process.wait(max(0, deadline - time.monotonic()))
+            except subprocess.TimeoutExpired:
+                process.kill()
+                process.wait()
+        self._meeting.cleanup()
