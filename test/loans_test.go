@@ -24,6 +24,12 @@ func awaitLentBytes(m *member, want int) error {
 	return nil
 }
 
+// linger gives the peers' clerks time for a turn.
+func linger() error {
+	time.Sleep(60 * time.Millisecond)
+	return nil
+}
+
 func fusedAllReduce(seed int) trial {
 	return trial{
 		Collective: plan.AllReduce, Algorithm: shoal.DDATree, Protocol: shoal.Simple, Type: shoal.Float32, Count: 9001,
@@ -57,7 +63,14 @@ func checkLoans(m *member) error {
 			return err
 		}
 		if round%4 == 2 {
-			if err := awaitLentBytes(m, ordinary.Len()); err != nil {
+			// PyTorch frees its cache just before a capture, so peers unmap during theirs.
+			graph, err := m.device.Capture(m.stream, func() error {
+				return errors.Join(m.Barrier(background, shoal.OnStream(m.stream)), awaitLentBytes(m, ordinary.Len()), linger())
+			})
+			if err != nil {
+				return err
+			}
+			if err := m.device.DestroyGraph(graph); err != nil {
 				return err
 			}
 		}
@@ -108,6 +121,19 @@ func TestDirectCollectives(t *testing.T) {
 		}
 		must(t, w.close())
 	}
+}
+
+func TestARankThatLendsNothingStillBorrows(t *testing.T) {
+	twoDevices(t).each(t, func(m *member) error {
+		allocated, err := m.Alloc(background, shoal.Uint8, 1<<20)
+		if m.Rank() == 1 {
+			return errors.Join(err, m.play(fusedAllReduce(0)), awaitLentBytes(m, defaultMemory), m.play(fusedAllReduce(2)), m.play(fusedAllReduce(4)))
+		}
+		ordinary := m.memory
+		defer func() { m.memory = ordinary }()
+		m.memory = allocated
+		return errors.Join(err, m.play(fusedAllReduce(0)), m.play(fusedAllReduce(2)), m.play(fusedAllReduce(4)))
+	})
 }
 
 func TestLoansKeepToTheirLimit(t *testing.T) {

@@ -23,7 +23,7 @@ type Frame struct {
 
 var frames = sync.Pool{New: func() any { return new(Frame) }}
 
-// Invoke, if a program with cgo sets it at start, calls a function several times faster than purego does.
+// Invoke may be set at start by a program with cgo, which calls a function faster than purego does.
 var Invoke func(function uintptr, arguments *[16]uintptr) uintptr
 
 // NewFrame takes a frame from a pool.

@@ -35,7 +35,6 @@ const (
 )
 
 // clerk is the goroutine that offers a rank's loans, takes back those whose memory was freed, and maps its peers'.
-// It starts at the first loan: until then no call of the rank is direct, so none of its peers' is.
 type clerk struct {
 	loans  *loans
 	shared []byte
@@ -49,12 +48,15 @@ type clerk struct {
 	imported [kernels.MaxRanks][kernels.MaxLoans]driver.Ptr
 }
 
-// rouse and stop need the engine's lock.
-func (c *clerk) rouse() {
+// start, rouse and stop need the engine's lock. All ranks start at the first call that could use a loan.
+func (c *clerk) start() {
 	if !c.started {
 		c.started = true
 		c.running.Go(c.run)
 	}
+}
+
+func (c *clerk) rouse() {
 	select {
 	case c.wake <- struct{}{}:
 	default:
@@ -108,12 +110,12 @@ func (c *clerk) notice(rank, row int) *notice {
 	return memory.At[notice](c.shared, (rank*kernels.MaxLoans+row)*int(unsafe.Sizeof(notice{})))
 }
 
-// answered reports whether every peer has seen the row's notice and, if mapped is 1, has mapped its memory.
+// answered reports whether every peer has seen the row's notice, or has left, and, if mapped is 1, has mapped its memory.
 func (c *clerk) answered(row int, mapped uint64) bool {
 	e := c.loans.engine
 	n := c.notice(e.rank, row)
 	for peer := range e.geometry.ranks {
-		if peer != e.rank && n.answers[peer].Load() < 2*n.serial.Load()+mapped {
+		if peer != e.rank && n.answers[peer].Load() < 2*n.serial.Load()+mapped && (mapped == 1 || !e.monitor.Departed(peer)) {
 			return false
 		}
 	}

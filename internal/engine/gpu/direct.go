@@ -26,27 +26,32 @@ func (e *Engine) triesDirect(c *call.Call) bool {
 }
 
 // directReach asks only for the buffers that peers use.
-func (e *Engine) directReach(c *call.Call) kernels.Reach {
+func (e *Engine) directReach(c *call.Call, o *order) kernels.Reach {
 	switch {
 	case c.Collective == plan.ReduceScatter:
-		return e.reach(&c.Src, nil)
+		return e.reach(&c.Src, nil, o)
 	case c.Collective == plan.Broadcast && int(c.Root) == e.rank:
-		return e.reach(&c.Src, &c.Dst)
+		return e.reach(&c.Src, &c.Dst, o)
 	case c.Collective == plan.AllToAll && c.Src.Device == c.Dst.Device: // peers would overwrite what has yet to be sent
-		return kernels.Reach{Location: [2]uint64{call.Private, call.Private}}
+		reach := e.reach(nil, nil, o)
+		reach.Location[plan.Output] = call.Private
+		return reach
 	}
-	return e.reach(nil, &c.Dst)
+	return e.reach(nil, &c.Dst, o)
 }
 
 // reach takes nil for a buffer that no peer needs, whose location then means nothing.
-func (e *Engine) reach(src, dst *call.Region) kernels.Reach {
+func (e *Engine) reach(src, dst *call.Region, o *order) kernels.Reach {
+	if e.loans != nil {
+		e.loans.clerk.start()
+	}
 	reach := kernels.Reach{Windows: e.at(e.sections.windows), Grants: e.at(e.sections.grants)}
 	for place, region := range [...]*call.Region{plan.Input: src, plan.Output: dst} {
 		if region == nil {
 			continue
 		}
 		if reach.Location[place] = e.windows.Locate(e.rank, region); reach.Location[place] == call.Private && e.loans != nil {
-			reach.Location[place] = e.loans.locate(region)
+			reach.Location[place] = e.loans.locate(region, o.capture != 0)
 		}
 	}
 	return reach

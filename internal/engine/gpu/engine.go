@@ -281,24 +281,37 @@ func (e *Engine) AddTraffic(byPeer []uint64) error {
 	return nil
 }
 
-// Close frees everything that no queued kernel needs. The monitor must have been stopped, which ends the kernels.
+// Close frees everything. The monitor must have been stopped, which ends the kernels.
 func (e *Engine) Close() error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.closed = true
-	// A kernel that is still queued, behind the caller's own work, will need its scratch and its abort word.
-	idle := true
-	if e.eager.used {
-		done, err := e.device.Done(e.eager.event)
-		idle = done || err != nil
-	}
 	if e.loans != nil {
 		e.loans.clerk.stop()
 	}
-	err := e.destroyStreams(e.device)
-	if !idle {
-		return err
+	if !e.hasQueuedKernel() {
+		return e.free()
 	}
+	// It is behind the caller's own work, and will need its scratch and its abort word.
+	go func() {
+		for e.hasQueuedKernel() {
+			time.Sleep(maxNap)
+		}
+		_ = e.free() // nobody is left to tell
+	}()
+	return nil
+}
+
+func (e *Engine) hasQueuedKernel() bool {
+	if !e.eager.used {
+		return false
+	}
+	done, err := e.device.Done(e.eager.event)
+	return !done && err == nil
+}
+
+func (e *Engine) free() error {
+	err := e.destroyStreams(e.device)
 	if e.proxy != nil {
 		err = errors.Join(err, e.proxy.free())
 	}

@@ -130,7 +130,7 @@ func (e *Engine) launchCollective(c *call.Call, o *order) error {
 		return e.device.Launch(kernel, division.blocks, division.pieceBytes/inlineBytes, argument(args), o.stream)
 	case staged:
 		args := &e.args.allReduce
-		args.Collective, args.Reach = common, e.reach(&c.Src, &c.Dst)
+		args.Collective, args.Reach = common, e.reach(&c.Src, &c.Dst, o)
 		return e.device.Launch(set.AllReduce, division.blocks, e.geometry.threads, argument(args), o.stream)
 	}
 
@@ -157,7 +157,7 @@ func (e *Engine) launchCollective(c *call.Call, o *order) error {
 		return e.turns.launchPlan(args, c.Route.Program, division.blocks, o.stream)
 	}
 	if e.triesDirect(c) {
-		args.Pattern, args.Root, args.Reach = patterns[c.Collective], uint32(c.Root), e.directReach(c)
+		args.Pattern, args.Root, args.Reach = patterns[c.Collective], uint32(c.Root), e.directReach(c, o)
 	}
 	return e.device.Launch(set.Plan[c.Protocol], division.blocks, e.geometry.threads, argument(args), o.stream)
 }

@@ -26,6 +26,7 @@ type loans struct {
 	engine *Engine
 	lender driver.Lender
 	clerk  clerk
+	lends  bool // or only borrows
 
 	mu sync.Mutex
 	// rows holds zero in those that are free. Calls fill them, and the clerk empties them.
@@ -37,27 +38,32 @@ type loans struct {
 type loan struct {
 	driver.Block
 	counted int // against the limit
+	// captured says that a graph names the row. It is then never used for another allocation.
+	captured bool
 }
 
-// newLoans takes over the notices. It returns nil if the device or the limit allows no loan.
+// newLoans takes over the notices. It returns nil if the device allows no loan.
 func newLoans(e *Engine, notices []byte, limit int) (*loans, error) {
 	lender, ok := e.device.Device.(driver.Lender)
-	if !ok || limit == 0 {
+	if !ok {
 		return nil, memory.Unmap(notices)
 	}
-	l := &loans{engine: e, lender: lender, room: limit}
+	l := &loans{engine: e, lender: lender, room: limit, lends: limit > 0}
 	l.clerk = clerk{loans: l, shared: notices, wake: make(chan struct{}, 1)}
 	return l, nil
 }
 
 // locate needs the engine's lock.
-func (l *loans) locate(region *call.Region) uint64 {
+func (l *loans) locate(region *call.Region, captured bool) uint64 {
+	if !l.lends {
+		return call.Private
+	}
 	block, ok := l.lender.Identify(region.Device)
 	offset := region.Device - block.Base
 	if !ok || block.Bytes < minLoanBytes || int(offset)+region.Bytes > block.Bytes {
 		return call.Private
 	}
-	row, isNew := l.rowOf(block)
+	row, isNew := l.rowOf(block, captured)
 	if row < 0 {
 		return call.Private
 	}
@@ -68,15 +74,16 @@ func (l *loans) locate(region *call.Region) uint64 {
 }
 
 // rowOf returns -1 if there is no room for a block.
-func (l *loans) rowOf(block driver.Block) (row int, isNew bool) {
+func (l *loans) rowOf(block driver.Block, captured bool) (row int, isNew bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	free := -1
 	for row := range l.rows {
 		if l.rows[row].Block == block {
+			l.rows[row].captured = l.rows[row].captured || captured
 			return row, false
 		}
-		if free < 0 && l.rows[row].Bytes == 0 {
+		if free < 0 && l.rows[row] == (loan{}) {
 			free = row
 		}
 	}
@@ -90,7 +97,7 @@ func (l *loans) rowOf(block driver.Block) (row int, isNew bool) {
 	if counted > l.room {
 		return -1, false
 	}
-	l.rows[free], l.room = loan{block, counted}, l.room-counted
+	l.rows[free], l.room = loan{block, counted, captured}, l.room-counted
 	return free, true
 }
 
@@ -103,7 +110,7 @@ func (l *loans) block(row int) driver.Block {
 func (l *loans) vacate(row int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.rows[row], l.room = loan{}, l.room+l.rows[row].counted
+	l.rows[row], l.room = loan{captured: l.rows[row].captured}, l.room+l.rows[row].counted
 }
 
 // LentBytes returns how much of the caller's memory every peer has mapped without being asked to.
