@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -51,7 +52,8 @@ func (e *examination) checkAdapters() {
 		}
 	}
 	if unmatched != nil {
-		e.Add(Problem, "hca-missing", fmt.Sprintf("%s names %s, but this host's RDMA ports are [%s]", variable, some(unmatched), some(ports)), fix)
+		e.Add(Problem, "hca-missing", fmt.Sprintf("%s names %s, but this host has %s", variable, some(unmatched),
+			cmp.Or(some(ports), "no RDMA port")), fix)
 	}
 	var down []string
 	for _, nic := range m.NICs {

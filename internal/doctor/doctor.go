@@ -38,9 +38,11 @@ func newReport() *Report {
 	return &Report{Version: reportVersion, Facts: []string{}, Findings: []Finding{}}
 }
 
-// Add records a finding.
+// Add records a finding, once.
 func (r *Report) Add(severity Severity, check, cause, fix string) {
-	r.Findings = append(r.Findings, Finding{check, severity, cause, fix})
+	if f := (Finding{check, severity, cause, fix}); !slices.Contains(r.Findings, f) {
+		r.Findings = append(r.Findings, f)
+	}
 }
 
 func (r *Report) state(format string, args ...any) {

@@ -53,6 +53,7 @@ func TestDebugLogs(t *testing.T) {
 		{"", "", "", "4 channels over the network, all with GDRDMA"},
 		{`^node`, "[1,0]<stdout>:node", "", "24 log messages from 2 hosts"},
 		{`^(.*)\n`, " 3: \x1b[0m$1\r\n", "", "24 log messages from 2 hosts"},
+		{` `, "\u00a0", "", "24 log messages from 2 hosts"},
 		{`^node1.*\n`, "", "", "1 host"},
 
 		{`(3\[0\] -> .*)/GDRDMA`, "$1", "no-gdrdma", "1 of 4 channels over the network have no GDRDMA and go through host memory, on rank 3"},

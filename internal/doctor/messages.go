@@ -28,6 +28,7 @@ var (
 
 // splitMessages also returns, as messages, the torn ends that say that an init is complete.
 func splitMessages(path, text string) (messages []message) {
+	text = strings.ReplaceAll(text, "\u00a0", " ") // as copied from a web page
 	for number, line := range textfile.Lines(text) {
 		if !strings.Contains(line, "NCCL ") && !strings.Contains(line, initComplete) {
 			continue
