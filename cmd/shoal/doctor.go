@@ -33,7 +33,7 @@ The status is 1 if there is a problem.`,
   shoal doctor --selftest
   shoal doctor slurm-1234.out
   shoal doctor all_reduce.log --gpu H100 --hosts 2`,
-		RunE: func(cmd *cobra.Command, logs []string) error { return f.run(cmd, logs) },
+		RunE: f.run,
 	}
 	flags := cmd.Flags()
 	flags.BoolVar(&f.json, "json", false, "print JSON")
