@@ -27,7 +27,7 @@ var overlapping = launchAttribute{id: 6, value: [8]uint64{1}}
 // launchConfig is CUlaunchConfig.
 type launchConfig struct {
 	grid, block        [3]uint32
-	sharedBytes        uint32
+	_                  uint32 // bytes of shared memory
 	stream, attributes uintptr
 	attributeCount     uint32
 }
