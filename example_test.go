@@ -103,3 +103,99 @@ func ExampleError() {
 	})
 	// Output: true 2 allreduce(9 x float32, sum, dda-flat/simple)
 }
+
+// The even and the odd ranks each get a communicator of their own.
+func ExampleComm_Split() {
+	onRanks(4, func(ctx context.Context, comm *shoal.Comm) error {
+		half, err := comm.Split(ctx, comm.Rank()%2, 0)
+		if err != nil {
+			return err
+		}
+		defer half.Close()
+		ranks := []int{comm.Rank()}
+		err = half.AllReduce(ctx, shoal.Slice(ranks), shoal.Slice(ranks), shoal.Sum)
+		if comm.Rank() == 1 {
+			fmt.Println(half.Size(), ranks)
+		}
+		return err
+	})
+	// Output: 2 [4]
+}
+
+// The survivors of a failure go on without the rank at fault.
+func ExampleComm_Shrink() {
+	onRanks(3, func(ctx context.Context, comm *shoal.Comm) error {
+		if comm.Rank() == 1 {
+			comm.Abort()
+			return nil
+		}
+		failure, _ := errors.AsType[*shoal.Error](comm.Barrier(ctx))
+		survivors, err := comm.Shrink(ctx, []int{failure.Culprits[0].Rank})
+		if err != nil {
+			return err
+		}
+		defer survivors.Close()
+		if comm.Rank() == 2 {
+			fmt.Println("rank", survivors.Rank(), "of", survivors.Size())
+		}
+		return survivors.Barrier(ctx)
+	})
+	// Output: rank 1 of 2
+}
+
+// Peers reach allocated memory without a copy.
+func ExampleComm_Alloc() {
+	onRanks(2, func(ctx context.Context, comm *shoal.Comm) error {
+		buffer, err := comm.Alloc(ctx, shoal.Float32, 1<<20)
+		if err != nil {
+			return err
+		}
+		values, err := shoal.Elements[float32](buffer)
+		if err != nil {
+			return err
+		}
+		values[0] = 1.5
+		err = comm.AllReduce(ctx, buffer, buffer, shoal.Sum)
+		if comm.Rank() == 0 {
+			fmt.Println(values[:2])
+		}
+		return errors.Join(err, comm.Free(ctx, buffer))
+	})
+	// Output: [3 0]
+}
+
+// The program carries the ID to its ranks, here goroutines, by any means.
+func ExampleJoin() {
+	id, err := shoal.NewID()
+	if err != nil {
+		log.Fatal(err)
+	}
+	var ranks sync.WaitGroup
+	for rank := range 2 {
+		ranks.Go(func() {
+			comm, err := shoal.Join(context.Background(), id, rank, 2)
+			if err != nil {
+				log.Fatal(err)
+			}
+			defer comm.Close()
+			if err := comm.Barrier(context.Background()); err == nil && rank == 0 {
+				fmt.Println(comm.Size(), "ranks")
+			}
+		})
+	}
+	ranks.Wait()
+	// Output: 2 ranks
+}
+
+// A quarter of the bytes travel, and the result is close.
+func ExampleWithCompression() {
+	onRanks(2, func(ctx context.Context, comm *shoal.Comm) error {
+		gradient := []float32{1e-6, -3e-6, 0}
+		err := comm.AllReduce(ctx, shoal.Slice(gradient), shoal.Slice(gradient), shoal.Sum, shoal.WithCompression(shoal.CompressInt8))
+		if comm.Rank() == 0 {
+			fmt.Printf("%.1g\n", gradient)
+		}
+		return err
+	})
+	// Output: [2e-06 -6e-06 0]
+}
