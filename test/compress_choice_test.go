@@ -31,17 +31,17 @@ func (w *world) wantCompression(t *testing.T, want shoal.Compression, collective
 }
 
 func TestSettingsChooseCompression(t *testing.T) {
-	const fp8, int8, threshold = shoal.CompressFP8, shoal.CompressInt8, 4096
+	const fp8, integer, threshold = shoal.CompressFP8, shoal.CompressInt8, 4096
 	for variables, want := range map[string][4]shoal.Compression{
 		"":                            {},
 		"RCCL_LOW_PRECISION_ENABLE=1": {fp8, fp8, fp8, fp8},
 		"RCCL_LOW_PRECISION_ENABLE=1 SHOAL_LOW_PRECISION=off":                             {},
 		"RCCL_LOW_PRECISION_ENABLE_ALLREDUCE=1 RCCL_LOW_PRECISION_ENABLE_ALLTOALL=1":      {fp8, 0, 0, fp8},
 		"RCCL_LOW_PRECISION_ENABLE_REDUCESCATTER=1 RCCL_LOW_PRECISION_ENABLE_ALLGATHER=1": {0, fp8, fp8, 0},
-		"SHOAL_LOW_PRECISION=INT8": {int8, int8, int8, int8},
+		"SHOAL_LOW_PRECISION=INT8": {integer, integer, integer, integer},
 	} {
 		t.Run(variables, func(t *testing.T) {
-			for _, variable := range strings.Fields(variables + " SHOAL_LOW_PRECISION_MIN_BYTES=4K") {
+			for variable := range strings.FieldsSeq(variables + " SHOAL_LOW_PRECISION_MIN_BYTES=4K") {
 				name, value, _ := strings.Cut(variable, "=")
 				t.Setenv(name, value)
 			}
@@ -50,7 +50,7 @@ func TestSettingsChooseCompression(t *testing.T) {
 				w.wantCompression(t, want[i], collective, threshold)
 				w.wantCompression(t, 0, collective, threshold-8)
 				w.wantCompression(t, 0, collective, threshold, shoal.WithCompression(shoal.CompressOff))
-				w.wantCompression(t, int8, collective, 8, shoal.WithCompression(int8))
+				w.wantCompression(t, integer, collective, 8, shoal.WithCompression(integer))
 			}
 		})
 	}
