@@ -85,7 +85,7 @@ func TestWhatClustersSetBreaksNothing(t *testing.T) {
 	}
 	for variable, want := range map[string]string{
 		"NCCL_NET=AWS Libfabric": "plugins are not loaded", "NCCL_DEBUG=1": "trace", "NCCL_MAX_CTAS=-1": "whole number",
-		"NCCL_DEBUG_SUBSYS=INTI": "INIT",
+		"NCCL_DEBUG_SUBSYS=INTI": "INIT", "NCCL_SOCKET_FAMILY=IPv4": "AF_INET",
 	} {
 		r := Examine([]string{variable})
 		if c := r.Config; r.Problems != nil || !strings.Contains(fmt.Sprint(warnings(r)), want) || c.Net != TCP || c.Debug != slog.LevelWarn {
@@ -94,6 +94,14 @@ func TestWhatClustersSetBreaksNothing(t *testing.T) {
 	}
 	if c := mustLoad(t, "NCCL_NET=IB", "NCCL_IB_DISABLE=1", "NCCL_P2P_LEVEL=0"); c.Net != TCP || !c.P2PDisable {
 		t.Errorf("got %+v", c)
+	}
+}
+
+func TestInterfaceMarksMayBeRepeated(t *testing.T) {
+	for _, text := range []string{"^lo,^docker", "^=lo, ^=docker0", "=eth1,=eth0"} {
+		if f, err := ParseInterfaceFilter(text); err != nil || !f.Selects("eth0") || f.Selects("lo") || f.Selects("docker0") {
+			t.Errorf("%s: got %+v, %v", text, f, err)
+		}
 	}
 }
 

@@ -19,10 +19,16 @@ func ParseInterfaceFilter(text string) (InterfaceFilter, error) {
 	if text == "" {
 		return f, nil
 	}
-	text, f.exclude = strings.CutPrefix(text, "^")
-	text, f.exact = strings.CutPrefix(text, "=")
-	f.names = splitList(text, ",")
-	if len(f.names) == 0 || strings.ContainsAny(text, "^=") {
+	list, exclude := strings.CutPrefix(text, "^")
+	list, exact := strings.CutPrefix(list, "=")
+	marks := strings.TrimSuffix(text, list)
+	f = InterfaceFilter{splitList(list, ","), exclude, exact}
+	for i, name := range f.names {
+		if i > 0 && name != marks { // people write ^lo,^docker, and NCCL runs on with that
+			f.names[i] = strings.TrimPrefix(name, marks)
+		}
+	}
+	if len(f.names) == 0 || strings.ContainsAny(strings.Join(f.names, ""), "^=") {
 		return InterfaceFilter{}, errors.New(
 			"write prefixes (eth,ib), whole names (=eth0,eth1) or exclusions (^docker,lo or ^=eth0); " +
 				"^ and = come once, at the start")

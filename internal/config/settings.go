@@ -24,7 +24,9 @@ var settings = slices.Concat(generalSettings, selectionSettings, deviceSettings,
 
 // forgiving names the settings for which NCCL runs on with a value that Shoal cannot use. So does Shoal, with a
 // warning, if the value comes through an alias.
-var forgiving = []string{"SHOAL_NET", "SHOAL_P2P_LEVEL", "SHOAL_MAX_BLOCKS", "SHOAL_DEBUG", "SHOAL_DEBUG_SUBSYS"}
+var forgiving = []string{
+	"SHOAL_NET", "SHOAL_SOCKET_FAMILY", "SHOAL_P2P_LEVEL", "SHOAL_MAX_BLOCKS", "SHOAL_DEBUG", "SHOAL_DEBUG_SUBSYS",
+}
 
 // spellings returns the setting's variables in the order of precedence. Every NCCL_ alias has an RCCL_ twin.
 func (s setting) spellings() []string {
