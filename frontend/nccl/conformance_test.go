@@ -83,6 +83,16 @@ func TestConformance(t *testing.T) {
 			try(t, name, "LD_LIBRARY_PATH="+libraries)
 		}
 	})
+	t.Run("diagnoses are printed once", func(t *testing.T) {
+		for name, want := range map[string]string{
+			"config_values": `NCCL_ALGO="pigeon"`, "polling_finds_a_killed_rank_in_forked_processes": "WARN a rank is gone",
+		} {
+			output := run(t, append(withoutGPU, "LD_LIBRARY_PATH="+libraries, program, name)...)
+			if strings.Count(output, want) != 1 {
+				t.Errorf("%s printed %q, want %q once", name, output, want)
+			}
+		}
+	})
 	t.Run("both libraries preloaded", func(t *testing.T) {
 		for _, name := range []string{"collectives_in_forked_processes", "a_whole_life_in_groups", "not_offered"} {
 			try(t, name, "LD_LIBRARY_PATH="+libraries, "LD_PRELOAD=librccl.so.1:libnccl.so.2")

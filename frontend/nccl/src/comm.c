@@ -140,7 +140,10 @@ ncclResult_t check_comm_slowly(ncclComm_t comm, comm_state accepted) {
 ncclResult_t check_health(ncclComm_t comm) {
   shoal_error error;
   int status = core->health(comm->handle, &error);
-  return status == SHOAL_OK ? ncclSuccess : recall(result_of(status), error.message);
+  // Another thread may have revoked or closed it meanwhile, which is no failure.
+  if (status == SHOAL_OK || comm->state & (REVOKED | FINALIZED | ENDING | FREED)) return ncclSuccess;
+  if (atomic_exchange(&comm->failure_logged, true)) return recall(result_of(status), error.message);
+  return fail_with(status, &error);
 }
 
 EXPORT(ncclResult_t, ncclCommGetAsyncError, ncclComm_t comm, ncclResult_t* error) {

@@ -43,6 +43,7 @@ struct ncclComm {
   atomic_int jobs;            // that have been launched and not ended
   _Atomic shoal_comm handle;  // zero until it has started, and once it is closed
   _Atomic shoal_scope scope;  // of its latest job
+  atomic_bool failure_logged;
   atomic_bool aborted;
   atomic_bool interrupted;  // revoked or aborted
   atomic_int callers;       // that are handing calls to the core
@@ -94,7 +95,7 @@ static inline ncclResult_t enter_comm(ncclComm_t comm) {
 // It follows enter_comm even if that failed.
 static inline void leave_comm(ncclComm_t comm) { comm->callers--; }
 
-// Returns the failure that has stuck to it in the core.
+// Returns the failure that has stuck to it in the core, and logs it the first time.
 ncclResult_t check_health(ncclComm_t comm);
 
 // Gives a call the factor of an operation that the program created.

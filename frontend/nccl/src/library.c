@@ -59,9 +59,11 @@ static bool remember(const char* text) {
 
 const char* thread_error(void) { return own_error.message; }
 
+// With a bad setting there is no log, and many programs never ask for the last error.
 static void write_log(int level, const char* subsystem, const char* text) {
   shoal_error ignored;
-  if (core && !forked) core->log(level, subsystem, text, &ignored);
+  if (!core || forked || core->log(level, subsystem, text, &ignored) == SHOAL_OK) return;
+  if (level >= SHOAL_LOG_WARN) fprintf(stderr, "shoal: %s\n", text);
 }
 
 ncclResult_t recall(ncclResult_t result, const char* text) {

@@ -29,6 +29,15 @@ static void killed(rank* r) {
 
 CASE(a_killed_rank_is_named_in_forked_processes) { in_processes(4, killed, 2); }
 
+static void killed_while_idle(rank* r) {
+  check_sum(r->comm, r->stream);
+  barrier(r);
+  if (r->rank == 1) raise(SIGKILL);
+  for (int i = 0; i < 2; i++) GIVES(await_failure(r->comm), ncclRemoteError, "rank 1");
+}
+
+CASE(polling_finds_a_killed_rank_in_forked_processes) { in_processes(2, killed_while_idle, 1); }
+
 static void mismatched(rank* r) { GIVES(sum_and_wait(r, r->rank == 1 ? 11 : 10), ncclInvalidUsage, "11 x int32"); }
 
 CASE(a_mismatch_is_named) { in_threads(3, mismatched); }
