@@ -28,4 +28,4 @@ generate:
 	go generate ./...
 
 clean:
-	rm -rf build/bin build/lib
+	rm -rf build/bin build/lib build/obj build/include

@@ -4,9 +4,11 @@ package main
 import "C"
 
 import (
+	"errors"
 	"sync"
 	"unsafe"
 
+	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/engine/gpu"
 	"github.com/shoal/shoal/internal/engine/gpu/driver"
 	"github.com/shoal/shoal/internal/health"
@@ -28,11 +30,16 @@ func reportDevice(err error, e *C.shoal_error) C.int {
 	return C.SHOAL_DEVICE
 }
 
+var brokenDriver sync.Once
+
 // askDriver stores the answer, or the fallback on a machine without a usable GPU.
 func askDriver(ask func(driver.Driver) (int, error), out *C.int, fallback C.int, e *C.shoal_error) C.int {
 	gpus, err := gpu.OpenDriver()
 	if err != nil {
 		*out = fallback
+		if cfg, bad := config.Load(); bad == nil && !errors.Is(err, driver.ErrNoGPU) {
+			brokenDriver.Do(func() { cfg.Logger().Warn("the GPU cannot be used, so only host memory will work: " + err.Error()) })
+		}
 		report(err, e)
 		return C.SHOAL_OK
 	}

@@ -101,8 +101,11 @@ func (h *Handler) Handle(ctx context.Context, record slog.Record) error {
 	prefix := fmt.Sprintf("%s:%d:%d [%s] ", hostname(), os.Getpid(), unix.Gettid(), line.device)
 	switch {
 	case record.Level >= slog.LevelWarn:
-		source, _ := runtime.CallersFrames([]uintptr{record.PC}).Next()
-		prefix = fmt.Sprintf("[%s] %s%s:%d NCCL WARN ", record.Time.Format(time.DateTime), prefix, filepath.Base(source.File), source.Line)
+		if record.PC != 0 { // a C front end's line has no source
+			source, _ := runtime.CallersFrames([]uintptr{record.PC}).Next()
+			prefix += fmt.Sprintf("%s:%d ", filepath.Base(source.File), source.Line)
+		}
+		prefix = fmt.Sprintf("[%s] %sNCCL WARN ", record.Time.Format(time.DateTime), prefix)
 	case record.Level >= slog.LevelInfo:
 		prefix += "NCCL INFO "
 	default:

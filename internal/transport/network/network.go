@@ -61,6 +61,11 @@ const forever = 100 * 365 * 24 * time.Hour
 // Open is collective. It makes no connection and no buffer: a link does so when it is first used.
 func Open(ctx context.Context, group *bootstrap.Group, cfg *config.Config, options Options) (*Transport, error) {
 	if cfg.Net == config.TCP {
+		if hca := cfg.Spelling("SHOAL_IB_HCA"); cfg.IBHCA != "" && group.Rank() == 0 {
+			fellBack.Do(func() {
+				cfg.Logger().Warn(hca + " names RDMA adapters, but hosts will talk over TCP; set NCCL_NET=IB to use them")
+			})
+		}
 		return openOver(ctx, group, cfg, options, (*Transport).openTCP)
 	}
 	t, withoutUCX := openOver(ctx, group, cfg, options, (*Transport).openUCX)
