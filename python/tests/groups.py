@@ -1,5 +1,7 @@
 """Subgroups, meshes and a group's options."""
 
+import os
+
 import shoal.torch
 import torch.distributed as dist
 from ranks import DEVICE, RANK, SIZE, failing, only_on, same, spare_group, total, values
@@ -16,6 +18,13 @@ def test_subgroups():
             dist.destroy_process_group(group)
             with failing("closed", "closed"):
                 group.allreduce([tensor]).wait()
+
+
+def test_a_group_of_one_leaves_no_sockets():
+    before = len(os.listdir("/proc/self/fd"))
+    for _ in range(20):
+        dist.group.WORLD.split_group([RANK]).shutdown()
+    assert len(os.listdir("/proc/self/fd")) < before + 20
 
 
 def test_split():

@@ -1,5 +1,6 @@
 """Asynchronous work, and how waits end."""
 
+import contextlib
 import gc
 import os
 import signal
@@ -154,6 +155,18 @@ def test_tags_out_of_order_are_an_error():
     elif RANK == 1:
         with failing("mismatch", "sent tag 1, but tag 2"):
             dist.recv(blank(3), 0, tag=2)
+
+
+def test_a_tag_is_not_taken_for_data():
+    only_on("cpu")
+    with spare_group() as group:
+        dist.barrier()
+        if RANK == 0:
+            with contextlib.suppress(RuntimeError):  # the receiver may fail the group first
+                dist.send(values(0, 1, dtype=torch.int64), 1, group, tag=5)
+        elif RANK == 1:
+            with failing("mismatch", "int64"):
+                dist.recv(blank(1, dtype=torch.int64), 0, group)
 
 
 def test_destroying_a_group_reports_a_failed_kernel():

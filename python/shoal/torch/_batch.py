@@ -173,9 +173,10 @@ class Batch:
         self._move(_core.ALL_TO_ALL_V, model, dst, src, layout=(a, b, c, d))
 
     def _transfer_tag(self, direction: int, peer: int, tag: "array[int]") -> None:
+        """An untagged receive would take a tag for data of the same type, so that type is a rare one."""
         self.arrays.append(tag)
         address = tag.buffer_info()[0]
-        self.calls.append((direction, _core.INT64, 0, peer, address, address, 1, _NO_LAYOUT, _NO_FACTOR))
+        self.calls.append((direction, _core.UINT64, 0, peer, address, address, 1, _NO_LAYOUT, _NO_FACTOR))
 
     def _factor(self, factor: float | Tensor, model: Tensor) -> _core.Factor:
         if not (model.is_floating_point() or model.is_complex()):

@@ -14,6 +14,8 @@ def join(
     store: dist.Store, name: str, rank: int, size: int, device: int, settings: Sequence[str], timeout: int
 ) -> _core.Communicator:
     """Each rank has its own key and removes it, because a store outlives groups, and their names return."""
+    if size == 1:  # an identity would keep sockets open for ranks that never come
+        return _core.Communicator(b"", rank, size, device, settings, timeout)
     keys = [f"shoal/{name}/{reader}" for reader in range(size)]
     if rank > 0:
         return _core.Communicator(_take(store, keys[rank], timeout), rank, size, device, settings, timeout)
