@@ -71,8 +71,8 @@ func checkOffload(t *testing.T, m *mpi, hosts mpiHosts) {
 		if python == "" {
 			t.Skip("SHOAL_TEST_MPI4PY does not name a Python that has mpi4py")
 		}
-		output := m.run(t, hosts, python, absolute(t, "testdata/mpi/arrays.py"))
-		wantFromEachRank(t, output, "offloaded 3 of 4 calls, 0 on a GPU; left to MPI: 1 user-defined operation")
+		output := m.run(t, hosts, "SHOAL_LOW_PRECISION=fp8", "SHOAL_LOW_PRECISION_MIN_BYTES=0", python, absolute(t, "testdata/mpi/arrays.py"))
+		wantFromEachRank(t, output, "offloaded 4 of 5 calls, 0 on a GPU; left to MPI: 1 user-defined operation")
 	})
 }
 

@@ -106,6 +106,8 @@ static int carry(communicator* c, buffers* b, MPI_Count count, const reduction* 
                      .type = r->type,
                      .op = r->op,
                      .place = SHOAL_ON_HOST,
+                     // Complex numbers travel as floats, but are not among the types that may be compressed.
+                     .compression = r->parts > 1 ? SHOAL_COMPRESS_OFF : SHOAL_COMPRESS_DEFAULT,
                      .dst = b->receive,
                      .src = b->send,
                      .count = count * r->parts};

@@ -1,4 +1,4 @@
-"""mpi4py's buffer all-reduce, which the test expects to be offloaded three times, and left to MPI once."""
+"""mpi4py's buffer all-reduce, which the test expects to be offloaded four times, and left to MPI once."""
 
 from array import array
 
@@ -20,6 +20,11 @@ copy.Free()
 bits = array("q", [1 << rank] * count)
 world.Allreduce(MPI.IN_PLACE, bits, MPI.BOR)
 assert set(bits) == {(1 << ranks) - 1}
+
+# The test turns compression on, which must pass over complex numbers.
+pairs = array("f", range(count))
+world.Allreduce(MPI.IN_PLACE, [pairs, MPI.C_FLOAT_COMPLEX])
+assert pairs == array("f", range(0, ranks * count, ranks))
 
 
 def add(source, target, _type):
