@@ -19,13 +19,13 @@ func choose(t *testing.T, costs Costs, ranks int, request call.Shape) string {
 	return fmt.Sprintf("%v/%v", choice.Algorithm, choice.Protocol)
 }
 
-// The expected choices were the fastest of all in `shoal bench` on one H200.
+// The expected choices were the fastest of all in `shoal bench` on one H100 or H200.
 func TestGPUChoicesFollowTheMeasurements(t *testing.T) {
 	for _, c := range []struct {
 		ranks, bytes int
 		want         string
 	}{
-		{2, 1 << 10, "dda-flat/ll"}, {2, 256 << 10, "dda-flat/ll"}, {2, 4 << 20, "dda-flat/simple"},
+		{2, 1 << 10, "dda-flat/ll"}, {2, 256 << 10, "dda-flat/ll"}, {2, 4 << 20, "dda-tree/simple"},
 		{4, 16 << 10, "dda-flat/ll"}, {4, 256 << 10, "dda-tree/ll"}, {4, 4 << 20, "dda-tree/simple"},
 		{8, 16 << 10, "dda-flat/ll"}, {8, 256 << 10, "dda-tree/ll"}, {8, 1 << 20, "dda-tree/simple"},
 	} {
