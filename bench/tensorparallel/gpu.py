@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 from dataclasses import asdict
 from pathlib import Path
 
-from referee import Row, differences, race, require_agreement, table
+from referee import Contender, Row, counts, differences, race, require_agreement, table
 from shapes import SHAPES, Work
 from team import Team
 
@@ -28,26 +28,22 @@ def environment(ranks: int, library: Path) -> dict[str, str]:
     return settings | dict(os.environ) | {"LD_PRELOAD": str(library.resolve())}
 
 
-def compare(teams: list[Team], flags: argparse.Namespace) -> list[Row]:
+def compare(contenders: list[Contender], flags: argparse.Namespace) -> list[Row]:
     # Prefill comes first: once NCCL has been captured, its eager calls do extra work.
-    checked = differences(teams, "prefill_logits")
-    rows = race(teams, flags.rounds, f"prefill of {flags.prompt} tokens", checked, "time_prefill")
-    rows += race(teams, flags.rounds, "its all-reduces alone", {}, "time_all_reduces")
+    checked = differences(contenders, "prefill_logits")
+    rows = race(contenders, flags.rounds, f"prefill of {flags.prompt} tokens", checked, "time_prefill")
+    rows += race(contenders, flags.rounds, "its all-reduces alone", {}, "time_all_reduces")
     for batch in flags.batches:
-        checked = differences(teams, "decode_logits", batch)
-        rows += race(teams, flags.rounds, f"decode step, batch of {batch}", checked, "time_decode", batch)
+        checked = differences(contenders, "decode_logits", batch)
+        rows += race(contenders, flags.rounds, f"decode step, batch of {batch}", checked, "time_decode", batch)
     return rows
-
-
-def counts(text: str) -> list[int]:
-    return [int(word) for word in text.split(",")]
 
 
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     peer = parser.add_mutually_exclusive_group(required=True)
     peer.add_argument("--nccl", type=Path, help="NCCL's libnccl.so.2, from 2.30 on")
-    peer.add_argument("--cpu", action="store_true", help="rehearse with no GPU or graph: shoal.torch against Gloo")
+    peer.add_argument("--cpu", action="store_true", help="rehearse with no GPU: shoal.torch against one whole model")
     parser.add_argument("--shoal", type=Path, default="build/lib/libnccl.so.2", help="Shoal's (%(default)s)")
     parser.add_argument("--shape", choices=SHAPES, default="llama-3-8b", help="(%(default)s)")
     parser.add_argument("--ranks", type=int, choices=(2, 4, 8), default=4, help="(%(default)s)")
@@ -72,17 +68,19 @@ def main() -> None:
     device = "cpu" if flags.cpu else "cuda"
     work = Work(SHAPES[flags.shape], device, "bfloat16", flags.prompt, max(flags.batches), flags.steps)
     if flags.cpu:
-        contenders = [("gloo", "gloo", {"GLOO_SOCKET_IFNAME": "lo"}), ("shoal", "shoal", {})]
+        libraries = [("whole", "gloo", 1, {"GLOO_SOCKET_IFNAME": "lo"}), ("shoal", "shoal", flags.ranks, {})]
     else:
-        contenders = [(name, "nccl", environment(flags.ranks, getattr(flags, name))) for name in ("nccl", "shoal")]
+        libraries = [
+            (name, "nccl", flags.ranks, environment(flags.ranks, getattr(flags, name))) for name in ("nccl", "shoal")
+        ]
     with ExitStack() as stack:
         teams = [
-            stack.enter_context(closing(Team(name, backend, work, [()] * flags.ranks, env)))
-            for name, backend, env in contenders
+            stack.enter_context(closing(Team(name, backend, work, [()] * ranks, env)))
+            for name, backend, ranks, env in libraries
         ]
         for team in teams:
             team.answers()
-        rows = compare(teams, flags)
+        rows = compare([Contender(team.name, team) for team in teams], flags)
         peer, ours = (team.ask("describe")[0] for team in teams)
     if peer["shoal"] or not ours["shoal"]:
         raise SystemExit("--shoal must name Shoal's library, and --nccl must not")

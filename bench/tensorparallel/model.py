@@ -28,6 +28,7 @@ class Model:
     def __init__(self, shape: Shape, sequences: int, positions: int, dtype: torch.dtype):
         self.shape, self.dtype = shape, dtype
         self.rank, self.ranks = dist.get_rank(), dist.get_world_size()
+        self.group: dist.ProcessGroup | None = None  # for the all-reduces
         self.heads, self.kv_heads = shape.heads // self.ranks, shape.kv_heads // self.ranks
         torch.manual_seed(0)
         self.embedding = torch.randn(shape.vocabulary, shape.width, dtype=dtype)
@@ -71,10 +72,14 @@ class Model:
         turned = torch.addcmul(turning * cos, turning.roll(self.shape.head // 2, -1), sin)
         return turned[:, : self.heads], turned[:, self.heads :], values
 
+    def summed(self, part: Tensor) -> Tensor:
+        dist.all_reduce(part, group=self.group)
+        return part
+
     def _finish(self, layer: Layer, x: Tensor, attended: Tensor) -> Tensor:
-        x = x + summed(F.linear(attended.reshape(len(x), -1), layer.attention_out))
+        x = x + self.summed(F.linear(attended.reshape(len(x), -1), layer.attention_out))
         gate, up = F.linear(self._norm(x), layer.feed_in).chunk(2, -1)
-        return x + summed(F.linear(F.silu(gate) * up, layer.feed_out))
+        return x + self.summed(F.linear(F.silu(gate) * up, layer.feed_out))
 
     def _logits(self, x: Tensor) -> Tensor:
         part = F.linear(self._norm(x), self.head)
@@ -108,8 +113,3 @@ class Model:
             )
             x = self._finish(layer, x, scores.softmax(-1) @ values)
         return self._logits(x)
-
-
-def summed(part: Tensor) -> Tensor:
-    dist.all_reduce(part)
-    return part

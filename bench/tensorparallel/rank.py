@@ -7,11 +7,12 @@ import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import torch
 import torch.distributed as dist
-from model import Model, summed
+from model import Model
 from shapes import Work
 
 
@@ -28,7 +29,17 @@ class Rank:
             self.position = torch.tensor([work.prompt])
         torch.cuda.empty_cache()
         self.partial = self.model.embedding.new_zeros(work.prompt, work.shape.width)
+        self.groups: dict[str, dist.ProcessGroup] = {}
+        # A graph does not keep its tensors alive.
         self.steps: dict[int, tuple[Callable[[], None], torch.Tensor, torch.Tensor]] = {}
+
+    def compress(self, compression: Literal["off", "fp8", "int8"]) -> None:
+        from shoal.torch import Options
+
+        if compression not in self.groups:
+            options = Options(compression=compression, compression_min_bytes=0)
+            self.groups[compression] = dist.new_group(backend="shoal", pg_options=options)
+        self.model.group = self.groups[compression]
 
     def describe(self) -> dict[str, object]:
         version = ctypes.c_int()
@@ -46,7 +57,7 @@ class Rank:
             torch.cuda.synchronize()
 
     def _milliseconds(self, action: Callable[[], object], repeats: int) -> float:
-        summed(self.partial.new_zeros(1))
+        self.model.summed(self.partial.new_zeros(1))
         self._settle()
         began = time.perf_counter()
         for _ in range(repeats):
@@ -66,7 +77,7 @@ class Rank:
     def time_all_reduces(self) -> float:
         """Times one prefill's all-reduces with nothing between them."""
         calls = 2 * self.work.shape.layers
-        return calls * self._milliseconds(lambda: summed(self.partial), calls)
+        return calls * self._milliseconds(lambda: self.model.summed(self.partial), calls)
 
     def decode_logits(self, batch: int) -> np.ndarray:
         """Prepares a batch's step, and runs it on given tokens, since a near tie would send contenders apart."""

@@ -1,10 +1,23 @@
-"""Checks and times teams in turns. The first team is the baseline."""
+"""Checks and times contenders in turns. The first is the baseline."""
 
 import statistics
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from team import Team
+
+
+@dataclass
+class Contender:
+    name: str
+    team: Team
+    compression: str | None = None
+
+    def ask(self, method: str, *arguments: object) -> list[Any]:
+        if self.compression:
+            self.team.ask("compress", self.compression)
+        return self.team.ask(method, *arguments)
 
 
 @dataclass
@@ -17,27 +30,35 @@ class Row:
     samples: list[float]
 
 
-def differences(teams: list[Team], method: str, *arguments: object) -> dict[str, float]:
-    """Returns how far each team's worst sequence is from the baseline's. A team's ranks must agree exactly."""
+def counts(text: str) -> list[int]:
+    return [int(word) for word in text.split(",")]
+
+
+def differences(contenders: list[Contender], method: str, *arguments: object) -> dict[str, float]:
+    """Returns how far each contender's worst sequence is from the baseline's. Its ranks must agree exactly."""
     found, baseline = {}, None
-    for team in teams:
-        logits, *others = team.ask(method, *arguments)
+    for contender in contenders:
+        logits, *others = contender.ask(method, *arguments)
         if not all(np.array_equal(logits, other) for other in others):
-            raise SystemExit(f"{team.name}: the ranks' {method} differ, or hold a NaN")
+            raise SystemExit(f"{contender.name}: the ranks' {method} differ, or hold a NaN")
         baseline = logits if baseline is None else baseline
-        found[team.name] = float(np.max(np.linalg.norm(logits - baseline, axis=1) / np.linalg.norm(baseline, axis=1)))
+        found[contender.name] = float(
+            np.max(np.linalg.norm(logits - baseline, axis=1) / np.linalg.norm(baseline, axis=1))
+        )
     return found
 
 
-def race(teams: list[Team], rounds: int, work: str, checked: dict[str, float], *request: str | int) -> list[Row]:
-    samples: dict[str, list[float]] = {team.name: [] for team in teams}
+def race(contenders: list[Contender], rounds: int, work: str, checked: dict[str, float], *call: Any) -> list[Row]:
+    samples: dict[str, list[float]] = {contender.name: [] for contender in contenders}
     for turn in range(rounds):
-        first = turn % len(teams)
-        for team in teams[first:] + teams[:first]:
-            samples[team.name].append(max(team.ask(str(request[0]), *request[1:])))
+        first = turn % len(contenders)
+        for contender in contenders[first:] + contenders[:first]:
+            samples[contender.name].append(max(contender.ask(*call)))
     rows = []
     for name, times in samples.items():
-        ratio = statistics.median(theirs / ours for theirs, ours in zip(samples[teams[0].name], times, strict=True))
+        ratio = statistics.median(
+            theirs / ours for theirs, ours in zip(samples[contenders[0].name], times, strict=True)
+        )
         rows.append(Row(work, name, statistics.median(times), ratio, checked.get(name), times))
     return rows
 

@@ -1,6 +1,6 @@
 """The sizes of the models."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,10 @@ class Shape:
     @property
     def head(self) -> int:
         return self.width // self.heads
+
+    def cut(self, layers: int) -> "Shape":
+        """Shrinks the vocabulary with the depth, so that the last projection keeps its share of the time."""
+        return replace(self, layers=layers, vocabulary=self.vocabulary // self.layers * layers)
 
 
 SHAPES = {
