@@ -31,7 +31,7 @@ class Rank:
         self.partial = self.model.embedding.new_zeros(work.prompt, work.shape.width)
         self.groups: dict[str, dist.ProcessGroup] = {}
         # A graph does not keep its tensors alive.
-        self.steps: dict[int, tuple[Callable[[], None], torch.Tensor, torch.Tensor]] = {}
+        self.steps: dict[int, tuple[Callable[[], object], torch.Tensor, torch.Tensor]] = {}
 
     def compress(self, compression: Literal["off", "fp8", "int8"]) -> None:
         from shoal.torch import Options
@@ -103,12 +103,13 @@ class Rank:
         return self._milliseconds(self.steps[batch][0], self.work.steps)
 
 
-def captured(step: Callable[[], None]) -> Callable[[], None]:
+def captured(step: Callable[[], object]) -> Callable[[], object]:
     step()  # loads the kernels, and lets the library connect
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, capture_error_mode="thread_local"):
         step()
-    return graph.replay
+    replay: Callable[[], object] = graph.replay
+    return replay
 
 
 def main() -> None:
