@@ -41,7 +41,7 @@ func OfferedSets() (sets []InstructionSet) {
 func ForEachSet(t *testing.T, test func(*testing.T, InstructionSet)) {
 	t.Helper()
 	t.Logf("running at levels %v", OfferedSets())
-	for l := range numLevels {
+	for l := range level(len(levelNames)) {
 		t.Run(l.String(), func(t *testing.T) {
 			if l > bestLevel() {
 				t.Skipf("this CPU and build offer at most %v", bestLevel())

@@ -5,18 +5,14 @@ import "os"
 // level is an instruction set. A CPU that has one level has all the lower ones.
 type level uint8
 
-const (
-	portable level = iota
-	avx2
-	avx512
-	numLevels
-)
+// Each architecture numbers its other levels from here, and lists them all in levelNames.
+const portable level = 0
 
-func (l level) String() string { return [numLevels]string{"portable", "avx2", "avx512"}[l] }
+func (l level) String() string { return levelNames[l] }
 
 var activeLevel = capLevel(bestLevel(), os.Getenv("SHOAL_SIMD"))
 
-// capLevel lowers best to the level named by limit. A name that is no level sets no limit.
+// capLevel lowers best to the level named by limit. A name that is no level of this architecture sets no limit.
 func capLevel(best level, limit string) level {
 	for l := range best {
 		if l.String() == limit {
@@ -26,6 +22,6 @@ func capLevel(best level, limit string) level {
 	return best
 }
 
-// Level names the instruction set in use: "avx512", "avx2" or "portable". It is the best that the CPU
-// offers, or the value of SHOAL_SIMD at start-up if that is lower.
+// Level names the instruction set in use: "avx512", "avx2", "neon" or "portable". It is the best that the
+// CPU offers, or the value of SHOAL_SIMD at start-up if that is lower.
 func Level() string { return activeLevel.String() }

@@ -3,21 +3,15 @@ package reduce
 import "testing"
 
 func TestLimitOnlyLowersTheLevel(t *testing.T) {
-	for _, c := range []struct {
-		best  level
-		limit string
-		want  level
-	}{
-		{avx512, "", avx512},
-		{avx512, "avx512", avx512},
-		{avx512, "avx2", avx2},
-		{avx512, "portable", portable},
-		{avx2, "avx512", avx2},
-		{avx2, "neon", avx2},
-		{portable, "avx2", portable},
-	} {
-		if got := capLevel(c.best, c.limit); got != c.want {
-			t.Errorf("capLevel(%v, %q) = %v, want %v", c.best, c.limit, got, c.want)
+	for best := range level(len(levelNames)) {
+		limits := map[string]level{"": best, "avx512": best, "avx2": best, "neon": best}
+		for l, name := range levelNames {
+			limits[name] = min(best, level(l))
+		}
+		for limit, want := range limits {
+			if got := capLevel(best, limit); got != want {
+				t.Errorf("capLevel(%v, %q) = %v, want %v", best, limit, got, want)
+			}
 		}
 	}
 }

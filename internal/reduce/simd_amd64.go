@@ -9,6 +9,13 @@ import (
 )
 
 const (
+	avx2 level = portable + 1 + iota
+	avx512
+)
+
+var levelNames = [...]string{portable: "portable", avx2: "avx2", avx512: "avx512"}
+
+const (
 	cacheLine = 64
 	// copyStride is what the assembly's copy loops move in one iteration.
 	copyStride = 128
@@ -45,12 +52,6 @@ func (k *Kernel) run(dsts, srcs []unsafe.Pointer, bytes, divisor int) {
 			k.runAVX2(dsts, srcs, body, bytes, divisor)
 		}
 	}
-}
-
-// averageIntegers sums with vectors, and leaves the division, for which they have no instruction, to Go.
-func (k *Kernel) averageIntegers(dsts, srcs []unsafe.Pointer, bytes, divisor int) {
-	k.run(dsts[:1], srcs, bytes, 0)
-	k.runPortable(dsts, dsts[:1], bytes, divisor)
 }
 
 func (l level) copy(dst, src unsafe.Pointer, bytes int, stores storeKind) {

@@ -1,8 +1,10 @@
-//go:build !amd64 || purego
+//go:build !(amd64 || arm64) || purego
 
 package reduce
 
 import "unsafe"
+
+var levelNames = [...]string{portable: "portable"}
 
 func bestLevel() level { return portable }
 
