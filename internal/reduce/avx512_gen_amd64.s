@@ -5,98 +5,139 @@
 #include "textflag.h"
 
 // func sumInt8AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
-// Requires: AVX, AVX512BW, AVX512F
+// Requires: AVX, AVX512BW, AVX512F, MMX+
 TEXT ·sumInt8AVX512(SB), NOSPLIT, $0-72
-	MOVQ start+48(FP), AX
-	MOVQ end+56(FP), CX
-	SUBQ AX, CX
-	MOVQ dsts_base+0(FP), DX
-	MOVQ dsts_len+8(FP), BX
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), DI
-	CMPQ CX, $0x00000040
+	MOVQ start+48(FP), CX
+	MOVQ end+56(FP), DX
+	SUBQ CX, DX
+	MOVQ dsts_base+0(FP), BX
+	MOVQ dsts_len+8(FP), SI
+	MOVQ srcs_base+24(FP), DI
+	MOVQ srcs_len+32(FP), R8
+	CMPQ DX, $0x00000040
 	JLT  tail_1
-	CMPQ CX, $0x00000100
+	CMPQ DX, $0x00000100
 	JLT  tooShort_4
 
 next256Bytes_3:
-	MOVQ    (SI), R8
-	ADDQ    AX, R8
-	VMOVUPS (R8), Z0
-	VMOVUPS 64(R8), Z1
-	VMOVUPS 128(R8), Z2
-	VMOVUPS 192(R8), Z3
-	CMPQ    DI, $0x01
-	JEQ     combined_5
-	MOVQ    $0x00000001, R8
+	CMPQ DX, $0x00000900
+	JLT  nearTheEnd_5
+	MOVQ $0x00000000, R9
 
-combine_6:
-	MOVQ   (SI)(R8*8), R9
-	ADDQ   AX, R9
+store_6:
+	MOVQ       (BX)(R9*8), R10
+	ADDQ       CX, R10
+	LEAQ       2048(R10), AX
+	LONG       $0x00480d0f
+	LEAQ       2112(R10), AX
+	LONG       $0x00480d0f
+	LEAQ       2176(R10), AX
+	LONG       $0x00480d0f
+	LEAQ       2240(R10), AX
+	LONG       $0x00480d0f
+	INCQ       R9
+	CMPQ       R9, SI
+	JLT        store_6
+	MOVQ       (DI), AX
+	ADDQ       CX, AX
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	CMPQ       R8, $0x01
+	JEQ        combined_7
+	MOVQ       $0x00000001, AX
+
+combine_8:
+	MOVQ       (DI)(AX*8), R9
+	ADDQ       CX, R9
+	PREFETCHT0 2048(R9)
+	PREFETCHT0 2112(R9)
+	PREFETCHT0 2176(R9)
+	PREFETCHT0 2240(R9)
+	INCQ       AX
+	CMPQ       AX, R8
+	JLT        combine_8
+
+combined_7:
+nearTheEnd_5:
+	MOVQ    (DI), AX
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z0
+	VMOVUPS 64(AX), Z1
+	VMOVUPS 128(AX), Z2
+	VMOVUPS 192(AX), Z3
+	CMPQ    R8, $0x01
+	JEQ     combined_9
+	MOVQ    $0x00000001, AX
+
+combine_10:
+	MOVQ   (DI)(AX*8), R9
+	ADDQ   CX, R9
 	VPADDB (R9), Z0, Z0
 	VPADDB 64(R9), Z1, Z1
 	VPADDB 128(R9), Z2, Z2
 	VPADDB 192(R9), Z3, Z3
-	INCQ   R8
-	CMPQ   R8, DI
-	JLT    combine_6
+	INCQ   AX
+	CMPQ   AX, R8
+	JLT    combine_10
 
-combined_5:
-	MOVQ $0x00000000, R8
+combined_9:
+	MOVQ $0x00000000, AX
 
-store_7:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    AX, R9
+store_11:
+	MOVQ    (BX)(AX*8), R9
+	ADDQ    CX, R9
 	VMOVUPS Z0, (R9)
 	VMOVUPS Z1, 64(R9)
 	VMOVUPS Z2, 128(R9)
 	VMOVUPS Z3, 192(R9)
-	INCQ    R8
-	CMPQ    R8, BX
-	JLT     store_7
-	SUBQ    $0x00000100, CX
+	INCQ    AX
+	CMPQ    AX, SI
+	JLT     store_11
+	SUBQ    $0x00000100, DX
 	JEQ     finished_2
-	ADDQ    $0x00000100, AX
-	CMPQ    CX, $0x00000100
+	ADDQ    $0x00000100, CX
+	CMPQ    DX, $0x00000100
 	JGE     next256Bytes_3
 
 tooShort_4:
-	CMPQ CX, $0x00000040
-	JLT  tooShort_9
+	CMPQ DX, $0x00000040
+	JLT  tooShort_13
 
-next64Bytes_8:
-	MOVQ    (SI), R8
-	ADDQ    AX, R8
-	VMOVUPS (R8), Z0
-	CMPQ    DI, $0x01
-	JEQ     combined_10
-	MOVQ    $0x00000001, R8
+next64Bytes_12:
+	MOVQ    (DI), AX
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z0
+	CMPQ    R8, $0x01
+	JEQ     combined_14
+	MOVQ    $0x00000001, AX
 
-combine_11:
-	MOVQ   (SI)(R8*8), R9
-	ADDQ   AX, R9
+combine_15:
+	MOVQ   (DI)(AX*8), R9
+	ADDQ   CX, R9
 	VPADDB (R9), Z0, Z0
-	INCQ   R8
-	CMPQ   R8, DI
-	JLT    combine_11
+	INCQ   AX
+	CMPQ   AX, R8
+	JLT    combine_15
 
-combined_10:
-	MOVQ $0x00000000, R8
+combined_14:
+	MOVQ $0x00000000, AX
 
-store_12:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    AX, R9
+store_16:
+	MOVQ    (BX)(AX*8), R9
+	ADDQ    CX, R9
 	VMOVUPS Z0, (R9)
-	INCQ    R8
-	CMPQ    R8, BX
-	JLT     store_12
-	SUBQ    $0x00000040, CX
+	INCQ    AX
+	CMPQ    AX, SI
+	JLT     store_16
+	SUBQ    $0x00000040, DX
 	JEQ     finished_2
-	ADDQ    $0x00000040, AX
-	CMPQ    CX, $0x00000040
-	JGE     next64Bytes_8
+	ADDQ    $0x00000040, CX
+	CMPQ    DX, $0x00000040
+	JGE     next64Bytes_12
 
-tooShort_9:
+tooShort_13:
 tail_1:
 finished_2:
 	VZEROUPPER
@@ -643,166 +684,239 @@ finished_2:
 	RET
 
 // func sumInt32AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·sumInt32AVX512(SB), NOSPLIT, $0-72
-	MOVQ start+48(FP), AX
-	MOVQ end+56(FP), CX
-	SUBQ AX, CX
-	MOVQ dsts_base+0(FP), DX
-	MOVQ dsts_len+8(FP), BX
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), DI
-	CMPQ DI, $0x02
+	MOVQ start+48(FP), CX
+	MOVQ end+56(FP), DX
+	SUBQ CX, DX
+	MOVQ dsts_base+0(FP), BX
+	MOVQ dsts_len+8(FP), SI
+	MOVQ srcs_base+24(FP), DI
+	MOVQ srcs_len+32(FP), R8
+	CMPQ R8, $0x02
 	JNE  general_1
-	CMPQ BX, $0x02
+	CMPQ SI, $0x02
 	JGT  general_1
-	MOVQ (SI), DI
-	MOVQ 8(SI), SI
-	MOVQ (DX), R8
-	MOVQ -8(DX)(BX*8), DX
-	CMPQ CX, $0x00000040
+	MOVQ (DI), R8
+	MOVQ 8(DI), DI
+	MOVQ (BX), R9
+	MOVQ -8(BX)(SI*8), BX
+	CMPQ DX, $0x00000040
 	JLT  tail_2
-	CMPQ CX, $0x00000100
+	CMPQ DX, $0x00000100
 	JLT  tooShort_5
 
 next256Bytes_4:
-	VMOVUPS (DI)(AX*1), Z0
-	VMOVUPS 64(DI)(AX*1), Z1
-	VMOVUPS 128(DI)(AX*1), Z2
-	VMOVUPS 192(DI)(AX*1), Z3
-	VPADDD  (SI)(AX*1), Z0, Z0
-	VPADDD  64(SI)(AX*1), Z1, Z1
-	VPADDD  128(SI)(AX*1), Z2, Z2
-	VPADDD  192(SI)(AX*1), Z3, Z3
-	VMOVUPS Z0, (R8)(AX*1)
-	VMOVUPS Z1, 64(R8)(AX*1)
-	VMOVUPS Z2, 128(R8)(AX*1)
-	VMOVUPS Z3, 192(R8)(AX*1)
-	CMPQ    R8, DX
-	JEQ     stored_6
-	VMOVUPS Z0, (DX)(AX*1)
-	VMOVUPS Z1, 64(DX)(AX*1)
-	VMOVUPS Z2, 128(DX)(AX*1)
-	VMOVUPS Z3, 192(DX)(AX*1)
+	CMPQ DX, $0x00000900
+	JLT  nearTheEnd_6
+	LEAQ 2048(R9)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 2112(R9)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 2176(R9)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 2240(R9)(CX*1), AX
+	LONG $0x00480d0f
+	CMPQ R9, BX
+	JEQ  stored_7
+	LEAQ 2048(BX)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 2112(BX)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 2176(BX)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 2240(BX)(CX*1), AX
+	LONG $0x00480d0f
 
-stored_6:
-	SUBQ $0x00000100, CX
+stored_7:
+	PREFETCHT0 2048(R8)(CX*1)
+	PREFETCHT0 2112(R8)(CX*1)
+	PREFETCHT0 2176(R8)(CX*1)
+	PREFETCHT0 2240(R8)(CX*1)
+	PREFETCHT0 2048(DI)(CX*1)
+	PREFETCHT0 2112(DI)(CX*1)
+	PREFETCHT0 2176(DI)(CX*1)
+	PREFETCHT0 2240(DI)(CX*1)
+
+nearTheEnd_6:
+	VMOVUPS (R8)(CX*1), Z0
+	VMOVUPS 64(R8)(CX*1), Z1
+	VMOVUPS 128(R8)(CX*1), Z2
+	VMOVUPS 192(R8)(CX*1), Z3
+	VPADDD  (DI)(CX*1), Z0, Z0
+	VPADDD  64(DI)(CX*1), Z1, Z1
+	VPADDD  128(DI)(CX*1), Z2, Z2
+	VPADDD  192(DI)(CX*1), Z3, Z3
+	VMOVUPS Z0, (R9)(CX*1)
+	VMOVUPS Z1, 64(R9)(CX*1)
+	VMOVUPS Z2, 128(R9)(CX*1)
+	VMOVUPS Z3, 192(R9)(CX*1)
+	CMPQ    R9, BX
+	JEQ     stored_8
+	VMOVUPS Z0, (BX)(CX*1)
+	VMOVUPS Z1, 64(BX)(CX*1)
+	VMOVUPS Z2, 128(BX)(CX*1)
+	VMOVUPS Z3, 192(BX)(CX*1)
+
+stored_8:
+	SUBQ $0x00000100, DX
 	JEQ  finished_3
-	ADDQ $0x00000100, AX
-	CMPQ CX, $0x00000100
+	ADDQ $0x00000100, CX
+	CMPQ DX, $0x00000100
 	JGE  next256Bytes_4
 
 tooShort_5:
-	CMPQ CX, $0x00000040
-	JLT  tooShort_8
+	CMPQ DX, $0x00000040
+	JLT  tooShort_10
 
-next64Bytes_7:
-	VMOVUPS (DI)(AX*1), Z0
-	VPADDD  (SI)(AX*1), Z0, Z0
-	VMOVUPS Z0, (R8)(AX*1)
-	CMPQ    R8, DX
-	JEQ     stored_9
-	VMOVUPS Z0, (DX)(AX*1)
+next64Bytes_9:
+	VMOVUPS (R8)(CX*1), Z0
+	VPADDD  (DI)(CX*1), Z0, Z0
+	VMOVUPS Z0, (R9)(CX*1)
+	CMPQ    R9, BX
+	JEQ     stored_11
+	VMOVUPS Z0, (BX)(CX*1)
 
-stored_9:
-	SUBQ $0x00000040, CX
+stored_11:
+	SUBQ $0x00000040, DX
 	JEQ  finished_3
-	ADDQ $0x00000040, AX
-	CMPQ CX, $0x00000040
-	JGE  next64Bytes_7
+	ADDQ $0x00000040, CX
+	CMPQ DX, $0x00000040
+	JGE  next64Bytes_9
 
-tooShort_8:
+tooShort_10:
 tail_2:
 finished_3:
 	VZEROUPPER
 	RET
 
 general_1:
-	CMPQ CX, $0x00000040
-	JLT  tail_10
-	CMPQ CX, $0x00000100
-	JLT  tooShort_13
+	CMPQ DX, $0x00000040
+	JLT  tail_12
+	CMPQ DX, $0x00000100
+	JLT  tooShort_15
 
-next256Bytes_12:
-	MOVQ    (SI), R8
-	ADDQ    AX, R8
-	VMOVUPS (R8), Z0
-	VMOVUPS 64(R8), Z1
-	VMOVUPS 128(R8), Z2
-	VMOVUPS 192(R8), Z3
-	CMPQ    DI, $0x01
-	JEQ     combined_14
-	MOVQ    $0x00000001, R8
+next256Bytes_14:
+	CMPQ DX, $0x00000900
+	JLT  nearTheEnd_16
+	MOVQ $0x00000000, R9
 
-combine_15:
-	MOVQ   (SI)(R8*8), R9
-	ADDQ   AX, R9
+store_17:
+	MOVQ       (BX)(R9*8), R10
+	ADDQ       CX, R10
+	LEAQ       2048(R10), AX
+	LONG       $0x00480d0f
+	LEAQ       2112(R10), AX
+	LONG       $0x00480d0f
+	LEAQ       2176(R10), AX
+	LONG       $0x00480d0f
+	LEAQ       2240(R10), AX
+	LONG       $0x00480d0f
+	INCQ       R9
+	CMPQ       R9, SI
+	JLT        store_17
+	MOVQ       (DI), AX
+	ADDQ       CX, AX
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	CMPQ       R8, $0x01
+	JEQ        combined_18
+	MOVQ       $0x00000001, AX
+
+combine_19:
+	MOVQ       (DI)(AX*8), R9
+	ADDQ       CX, R9
+	PREFETCHT0 2048(R9)
+	PREFETCHT0 2112(R9)
+	PREFETCHT0 2176(R9)
+	PREFETCHT0 2240(R9)
+	INCQ       AX
+	CMPQ       AX, R8
+	JLT        combine_19
+
+combined_18:
+nearTheEnd_16:
+	MOVQ    (DI), AX
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z0
+	VMOVUPS 64(AX), Z1
+	VMOVUPS 128(AX), Z2
+	VMOVUPS 192(AX), Z3
+	CMPQ    R8, $0x01
+	JEQ     combined_20
+	MOVQ    $0x00000001, AX
+
+combine_21:
+	MOVQ   (DI)(AX*8), R9
+	ADDQ   CX, R9
 	VPADDD (R9), Z0, Z0
 	VPADDD 64(R9), Z1, Z1
 	VPADDD 128(R9), Z2, Z2
 	VPADDD 192(R9), Z3, Z3
-	INCQ   R8
-	CMPQ   R8, DI
-	JLT    combine_15
+	INCQ   AX
+	CMPQ   AX, R8
+	JLT    combine_21
 
-combined_14:
-	MOVQ $0x00000000, R8
+combined_20:
+	MOVQ $0x00000000, AX
 
-store_16:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    AX, R9
+store_22:
+	MOVQ    (BX)(AX*8), R9
+	ADDQ    CX, R9
 	VMOVUPS Z0, (R9)
 	VMOVUPS Z1, 64(R9)
 	VMOVUPS Z2, 128(R9)
 	VMOVUPS Z3, 192(R9)
-	INCQ    R8
-	CMPQ    R8, BX
-	JLT     store_16
-	SUBQ    $0x00000100, CX
-	JEQ     finished_11
-	ADDQ    $0x00000100, AX
-	CMPQ    CX, $0x00000100
-	JGE     next256Bytes_12
+	INCQ    AX
+	CMPQ    AX, SI
+	JLT     store_22
+	SUBQ    $0x00000100, DX
+	JEQ     finished_13
+	ADDQ    $0x00000100, CX
+	CMPQ    DX, $0x00000100
+	JGE     next256Bytes_14
 
-tooShort_13:
-	CMPQ CX, $0x00000040
-	JLT  tooShort_18
+tooShort_15:
+	CMPQ DX, $0x00000040
+	JLT  tooShort_24
 
-next64Bytes_17:
-	MOVQ    (SI), R8
-	ADDQ    AX, R8
-	VMOVUPS (R8), Z0
-	CMPQ    DI, $0x01
-	JEQ     combined_19
-	MOVQ    $0x00000001, R8
+next64Bytes_23:
+	MOVQ    (DI), AX
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z0
+	CMPQ    R8, $0x01
+	JEQ     combined_25
+	MOVQ    $0x00000001, AX
 
-combine_20:
-	MOVQ   (SI)(R8*8), R9
-	ADDQ   AX, R9
+combine_26:
+	MOVQ   (DI)(AX*8), R9
+	ADDQ   CX, R9
 	VPADDD (R9), Z0, Z0
-	INCQ   R8
-	CMPQ   R8, DI
-	JLT    combine_20
+	INCQ   AX
+	CMPQ   AX, R8
+	JLT    combine_26
 
-combined_19:
-	MOVQ $0x00000000, R8
+combined_25:
+	MOVQ $0x00000000, AX
 
-store_21:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    AX, R9
+store_27:
+	MOVQ    (BX)(AX*8), R9
+	ADDQ    CX, R9
 	VMOVUPS Z0, (R9)
-	INCQ    R8
-	CMPQ    R8, BX
-	JLT     store_21
-	SUBQ    $0x00000040, CX
-	JEQ     finished_11
-	ADDQ    $0x00000040, AX
-	CMPQ    CX, $0x00000040
-	JGE     next64Bytes_17
+	INCQ    AX
+	CMPQ    AX, SI
+	JLT     store_27
+	SUBQ    $0x00000040, DX
+	JEQ     finished_13
+	ADDQ    $0x00000040, CX
+	CMPQ    DX, $0x00000040
+	JGE     next64Bytes_23
 
-tooShort_18:
-tail_10:
-finished_11:
+tooShort_24:
+tail_12:
+finished_13:
 	VZEROUPPER
 	RET
 
@@ -1297,166 +1411,239 @@ finished_2:
 	RET
 
 // func sumInt64AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·sumInt64AVX512(SB), NOSPLIT, $0-72
-	MOVQ start+48(FP), AX
-	MOVQ end+56(FP), CX
-	SUBQ AX, CX
-	MOVQ dsts_base+0(FP), DX
-	MOVQ dsts_len+8(FP), BX
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), DI
-	CMPQ DI, $0x02
+	MOVQ start+48(FP), CX
+	MOVQ end+56(FP), DX
+	SUBQ CX, DX
+	MOVQ dsts_base+0(FP), BX
+	MOVQ dsts_len+8(FP), SI
+	MOVQ srcs_base+24(FP), DI
+	MOVQ srcs_len+32(FP), R8
+	CMPQ R8, $0x02
 	JNE  general_1
-	CMPQ BX, $0x02
+	CMPQ SI, $0x02
 	JGT  general_1
-	MOVQ (SI), DI
-	MOVQ 8(SI), SI
-	MOVQ (DX), R8
-	MOVQ -8(DX)(BX*8), DX
-	CMPQ CX, $0x00000040
+	MOVQ (DI), R8
+	MOVQ 8(DI), DI
+	MOVQ (BX), R9
+	MOVQ -8(BX)(SI*8), BX
+	CMPQ DX, $0x00000040
 	JLT  tail_2
-	CMPQ CX, $0x00000100
+	CMPQ DX, $0x00000100
 	JLT  tooShort_5
 
 next256Bytes_4:
-	VMOVUPS (DI)(AX*1), Z0
-	VMOVUPS 64(DI)(AX*1), Z1
-	VMOVUPS 128(DI)(AX*1), Z2
-	VMOVUPS 192(DI)(AX*1), Z3
-	VPADDQ  (SI)(AX*1), Z0, Z0
-	VPADDQ  64(SI)(AX*1), Z1, Z1
-	VPADDQ  128(SI)(AX*1), Z2, Z2
-	VPADDQ  192(SI)(AX*1), Z3, Z3
-	VMOVUPS Z0, (R8)(AX*1)
-	VMOVUPS Z1, 64(R8)(AX*1)
-	VMOVUPS Z2, 128(R8)(AX*1)
-	VMOVUPS Z3, 192(R8)(AX*1)
-	CMPQ    R8, DX
-	JEQ     stored_6
-	VMOVUPS Z0, (DX)(AX*1)
-	VMOVUPS Z1, 64(DX)(AX*1)
-	VMOVUPS Z2, 128(DX)(AX*1)
-	VMOVUPS Z3, 192(DX)(AX*1)
+	CMPQ DX, $0x00000900
+	JLT  nearTheEnd_6
+	LEAQ 2048(R9)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 2112(R9)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 2176(R9)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 2240(R9)(CX*1), AX
+	LONG $0x00480d0f
+	CMPQ R9, BX
+	JEQ  stored_7
+	LEAQ 2048(BX)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 2112(BX)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 2176(BX)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 2240(BX)(CX*1), AX
+	LONG $0x00480d0f
 
-stored_6:
-	SUBQ $0x00000100, CX
+stored_7:
+	PREFETCHT0 2048(R8)(CX*1)
+	PREFETCHT0 2112(R8)(CX*1)
+	PREFETCHT0 2176(R8)(CX*1)
+	PREFETCHT0 2240(R8)(CX*1)
+	PREFETCHT0 2048(DI)(CX*1)
+	PREFETCHT0 2112(DI)(CX*1)
+	PREFETCHT0 2176(DI)(CX*1)
+	PREFETCHT0 2240(DI)(CX*1)
+
+nearTheEnd_6:
+	VMOVUPS (R8)(CX*1), Z0
+	VMOVUPS 64(R8)(CX*1), Z1
+	VMOVUPS 128(R8)(CX*1), Z2
+	VMOVUPS 192(R8)(CX*1), Z3
+	VPADDQ  (DI)(CX*1), Z0, Z0
+	VPADDQ  64(DI)(CX*1), Z1, Z1
+	VPADDQ  128(DI)(CX*1), Z2, Z2
+	VPADDQ  192(DI)(CX*1), Z3, Z3
+	VMOVUPS Z0, (R9)(CX*1)
+	VMOVUPS Z1, 64(R9)(CX*1)
+	VMOVUPS Z2, 128(R9)(CX*1)
+	VMOVUPS Z3, 192(R9)(CX*1)
+	CMPQ    R9, BX
+	JEQ     stored_8
+	VMOVUPS Z0, (BX)(CX*1)
+	VMOVUPS Z1, 64(BX)(CX*1)
+	VMOVUPS Z2, 128(BX)(CX*1)
+	VMOVUPS Z3, 192(BX)(CX*1)
+
+stored_8:
+	SUBQ $0x00000100, DX
 	JEQ  finished_3
-	ADDQ $0x00000100, AX
-	CMPQ CX, $0x00000100
+	ADDQ $0x00000100, CX
+	CMPQ DX, $0x00000100
 	JGE  next256Bytes_4
 
 tooShort_5:
-	CMPQ CX, $0x00000040
-	JLT  tooShort_8
+	CMPQ DX, $0x00000040
+	JLT  tooShort_10
 
-next64Bytes_7:
-	VMOVUPS (DI)(AX*1), Z0
-	VPADDQ  (SI)(AX*1), Z0, Z0
-	VMOVUPS Z0, (R8)(AX*1)
-	CMPQ    R8, DX
-	JEQ     stored_9
-	VMOVUPS Z0, (DX)(AX*1)
+next64Bytes_9:
+	VMOVUPS (R8)(CX*1), Z0
+	VPADDQ  (DI)(CX*1), Z0, Z0
+	VMOVUPS Z0, (R9)(CX*1)
+	CMPQ    R9, BX
+	JEQ     stored_11
+	VMOVUPS Z0, (BX)(CX*1)
 
-stored_9:
-	SUBQ $0x00000040, CX
+stored_11:
+	SUBQ $0x00000040, DX
 	JEQ  finished_3
-	ADDQ $0x00000040, AX
-	CMPQ CX, $0x00000040
-	JGE  next64Bytes_7
+	ADDQ $0x00000040, CX
+	CMPQ DX, $0x00000040
+	JGE  next64Bytes_9
 
-tooShort_8:
+tooShort_10:
 tail_2:
 finished_3:
 	VZEROUPPER
 	RET
 
 general_1:
-	CMPQ CX, $0x00000040
-	JLT  tail_10
-	CMPQ CX, $0x00000100
-	JLT  tooShort_13
+	CMPQ DX, $0x00000040
+	JLT  tail_12
+	CMPQ DX, $0x00000100
+	JLT  tooShort_15
 
-next256Bytes_12:
-	MOVQ    (SI), R8
-	ADDQ    AX, R8
-	VMOVUPS (R8), Z0
-	VMOVUPS 64(R8), Z1
-	VMOVUPS 128(R8), Z2
-	VMOVUPS 192(R8), Z3
-	CMPQ    DI, $0x01
-	JEQ     combined_14
-	MOVQ    $0x00000001, R8
+next256Bytes_14:
+	CMPQ DX, $0x00000900
+	JLT  nearTheEnd_16
+	MOVQ $0x00000000, R9
 
-combine_15:
-	MOVQ   (SI)(R8*8), R9
-	ADDQ   AX, R9
+store_17:
+	MOVQ       (BX)(R9*8), R10
+	ADDQ       CX, R10
+	LEAQ       2048(R10), AX
+	LONG       $0x00480d0f
+	LEAQ       2112(R10), AX
+	LONG       $0x00480d0f
+	LEAQ       2176(R10), AX
+	LONG       $0x00480d0f
+	LEAQ       2240(R10), AX
+	LONG       $0x00480d0f
+	INCQ       R9
+	CMPQ       R9, SI
+	JLT        store_17
+	MOVQ       (DI), AX
+	ADDQ       CX, AX
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	CMPQ       R8, $0x01
+	JEQ        combined_18
+	MOVQ       $0x00000001, AX
+
+combine_19:
+	MOVQ       (DI)(AX*8), R9
+	ADDQ       CX, R9
+	PREFETCHT0 2048(R9)
+	PREFETCHT0 2112(R9)
+	PREFETCHT0 2176(R9)
+	PREFETCHT0 2240(R9)
+	INCQ       AX
+	CMPQ       AX, R8
+	JLT        combine_19
+
+combined_18:
+nearTheEnd_16:
+	MOVQ    (DI), AX
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z0
+	VMOVUPS 64(AX), Z1
+	VMOVUPS 128(AX), Z2
+	VMOVUPS 192(AX), Z3
+	CMPQ    R8, $0x01
+	JEQ     combined_20
+	MOVQ    $0x00000001, AX
+
+combine_21:
+	MOVQ   (DI)(AX*8), R9
+	ADDQ   CX, R9
 	VPADDQ (R9), Z0, Z0
 	VPADDQ 64(R9), Z1, Z1
 	VPADDQ 128(R9), Z2, Z2
 	VPADDQ 192(R9), Z3, Z3
-	INCQ   R8
-	CMPQ   R8, DI
-	JLT    combine_15
+	INCQ   AX
+	CMPQ   AX, R8
+	JLT    combine_21
 
-combined_14:
-	MOVQ $0x00000000, R8
+combined_20:
+	MOVQ $0x00000000, AX
 
-store_16:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    AX, R9
+store_22:
+	MOVQ    (BX)(AX*8), R9
+	ADDQ    CX, R9
 	VMOVUPS Z0, (R9)
 	VMOVUPS Z1, 64(R9)
 	VMOVUPS Z2, 128(R9)
 	VMOVUPS Z3, 192(R9)
-	INCQ    R8
-	CMPQ    R8, BX
-	JLT     store_16
-	SUBQ    $0x00000100, CX
-	JEQ     finished_11
-	ADDQ    $0x00000100, AX
-	CMPQ    CX, $0x00000100
-	JGE     next256Bytes_12
+	INCQ    AX
+	CMPQ    AX, SI
+	JLT     store_22
+	SUBQ    $0x00000100, DX
+	JEQ     finished_13
+	ADDQ    $0x00000100, CX
+	CMPQ    DX, $0x00000100
+	JGE     next256Bytes_14
 
-tooShort_13:
-	CMPQ CX, $0x00000040
-	JLT  tooShort_18
+tooShort_15:
+	CMPQ DX, $0x00000040
+	JLT  tooShort_24
 
-next64Bytes_17:
-	MOVQ    (SI), R8
-	ADDQ    AX, R8
-	VMOVUPS (R8), Z0
-	CMPQ    DI, $0x01
-	JEQ     combined_19
-	MOVQ    $0x00000001, R8
+next64Bytes_23:
+	MOVQ    (DI), AX
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z0
+	CMPQ    R8, $0x01
+	JEQ     combined_25
+	MOVQ    $0x00000001, AX
 
-combine_20:
-	MOVQ   (SI)(R8*8), R9
-	ADDQ   AX, R9
+combine_26:
+	MOVQ   (DI)(AX*8), R9
+	ADDQ   CX, R9
 	VPADDQ (R9), Z0, Z0
-	INCQ   R8
-	CMPQ   R8, DI
-	JLT    combine_20
+	INCQ   AX
+	CMPQ   AX, R8
+	JLT    combine_26
 
-combined_19:
-	MOVQ $0x00000000, R8
+combined_25:
+	MOVQ $0x00000000, AX
 
-store_21:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    AX, R9
+store_27:
+	MOVQ    (BX)(AX*8), R9
+	ADDQ    CX, R9
 	VMOVUPS Z0, (R9)
-	INCQ    R8
-	CMPQ    R8, BX
-	JLT     store_21
-	SUBQ    $0x00000040, CX
-	JEQ     finished_11
-	ADDQ    $0x00000040, AX
-	CMPQ    CX, $0x00000040
-	JGE     next64Bytes_17
+	INCQ    AX
+	CMPQ    AX, SI
+	JLT     store_27
+	SUBQ    $0x00000040, DX
+	JEQ     finished_13
+	ADDQ    $0x00000040, CX
+	CMPQ    DX, $0x00000040
+	JGE     next64Bytes_23
 
-tooShort_18:
-tail_10:
-finished_11:
+tooShort_24:
+tail_12:
+finished_13:
 	VZEROUPPER
 	RET
 
@@ -2245,53 +2432,73 @@ finished_2:
 	RET
 
 // func sumFloat16AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·sumFloat16AVX512(SB), NOSPLIT, $0-72
-	MOVQ start+48(FP), AX
-	MOVQ end+56(FP), CX
-	SUBQ AX, CX
-	MOVQ dsts_base+0(FP), DX
-	MOVQ dsts_len+8(FP), BX
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), DI
-	MOVQ divisor+64(FP), R8
-	CMPQ DI, $0x02
+	MOVQ start+48(FP), CX
+	MOVQ end+56(FP), DX
+	SUBQ CX, DX
+	MOVQ dsts_base+0(FP), BX
+	MOVQ dsts_len+8(FP), SI
+	MOVQ srcs_base+24(FP), DI
+	MOVQ srcs_len+32(FP), R8
+	MOVQ divisor+64(FP), R9
+	CMPQ R8, $0x02
 	JNE  general_1
-	CMPQ BX, $0x02
+	CMPQ SI, $0x02
 	JGT  general_1
-	MOVQ (SI), DI
-	MOVQ 8(SI), SI
-	MOVQ (DX), R9
-	MOVQ -8(DX)(BX*8), DX
-	CMPQ CX, $0x00000020
+	MOVQ (DI), R8
+	MOVQ 8(DI), DI
+	MOVQ (BX), R10
+	MOVQ -8(BX)(SI*8), BX
+	CMPQ DX, $0x00000020
 	JLT  tail_2
-	CMPQ CX, $0x00000080
+	CMPQ DX, $0x00000080
 	JLT  tooShort_5
 
 next128Bytes_4:
-	VCVTPH2PS    (DI)(AX*1), Z0
-	VCVTPH2PS    32(DI)(AX*1), Z1
-	VCVTPH2PS    64(DI)(AX*1), Z2
-	VCVTPH2PS    96(DI)(AX*1), Z3
-	VCVTPH2PS    (SI)(AX*1), Z8
+	CMPQ DX, $0x00000880
+	JLT  nearTheEnd_6
+	LEAQ 2048(R10)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 2112(R10)(CX*1), AX
+	LONG $0x00480d0f
+	CMPQ R10, BX
+	JEQ  stored_7
+	LEAQ 2048(BX)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 2112(BX)(CX*1), AX
+	LONG $0x00480d0f
+
+stored_7:
+	PREFETCHT0 2048(R8)(CX*1)
+	PREFETCHT0 2112(R8)(CX*1)
+	PREFETCHT0 2048(DI)(CX*1)
+	PREFETCHT0 2112(DI)(CX*1)
+
+nearTheEnd_6:
+	VCVTPH2PS    (R8)(CX*1), Z0
+	VCVTPH2PS    32(R8)(CX*1), Z1
+	VCVTPH2PS    64(R8)(CX*1), Z2
+	VCVTPH2PS    96(R8)(CX*1), Z3
+	VCVTPH2PS    (DI)(CX*1), Z8
 	VADDPS       Z8, Z0, Z0
-	VCVTPH2PS    32(SI)(AX*1), Z8
+	VCVTPH2PS    32(DI)(CX*1), Z8
 	VADDPS       Z8, Z1, Z1
-	VCVTPH2PS    64(SI)(AX*1), Z8
+	VCVTPH2PS    64(DI)(CX*1), Z8
 	VADDPS       Z8, Z2, Z2
-	VCVTPH2PS    96(SI)(AX*1), Z8
+	VCVTPH2PS    96(DI)(CX*1), Z8
 	VADDPS       Z8, Z3, Z3
-	CMPQ         R8, $0x01
-	JLE          divided_6
+	CMPQ         R9, $0x01
+	JLE          divided_8
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Z10
 	VDIVPS       Z10, Z0, Z0
 	VDIVPS       Z10, Z1, Z1
 	VDIVPS       Z10, Z2, Z2
 	VDIVPS       Z10, Z3, Z3
 
-divided_6:
+divided_8:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
 	VCMPPS    $0x03, Z1, Z1, K1
@@ -2304,81 +2511,114 @@ divided_6:
 	VCVTPS2PH $0x00, Z1, Y1
 	VCVTPS2PH $0x00, Z2, Y2
 	VCVTPS2PH $0x00, Z3, Y3
-	VMOVUPS   Y0, (R9)(AX*1)
-	VMOVUPS   Y1, 32(R9)(AX*1)
-	VMOVUPS   Y2, 64(R9)(AX*1)
-	VMOVUPS   Y3, 96(R9)(AX*1)
-	CMPQ      R9, DX
-	JEQ       stored_7
-	VMOVUPS   Y0, (DX)(AX*1)
-	VMOVUPS   Y1, 32(DX)(AX*1)
-	VMOVUPS   Y2, 64(DX)(AX*1)
-	VMOVUPS   Y3, 96(DX)(AX*1)
+	VMOVUPS   Y0, (R10)(CX*1)
+	VMOVUPS   Y1, 32(R10)(CX*1)
+	VMOVUPS   Y2, 64(R10)(CX*1)
+	VMOVUPS   Y3, 96(R10)(CX*1)
+	CMPQ      R10, BX
+	JEQ       stored_9
+	VMOVUPS   Y0, (BX)(CX*1)
+	VMOVUPS   Y1, 32(BX)(CX*1)
+	VMOVUPS   Y2, 64(BX)(CX*1)
+	VMOVUPS   Y3, 96(BX)(CX*1)
 
-stored_7:
-	SUBQ $0x00000080, CX
+stored_9:
+	SUBQ $0x00000080, DX
 	JEQ  finished_3
-	ADDQ $0x00000080, AX
-	CMPQ CX, $0x00000080
+	ADDQ $0x00000080, CX
+	CMPQ DX, $0x00000080
 	JGE  next128Bytes_4
 
 tooShort_5:
-	CMPQ CX, $0x00000020
-	JLT  tooShort_9
+	CMPQ DX, $0x00000020
+	JLT  tooShort_11
 
-next32Bytes_8:
-	VCVTPH2PS    (DI)(AX*1), Z0
-	VCVTPH2PS    (SI)(AX*1), Z8
+next32Bytes_10:
+	VCVTPH2PS    (R8)(CX*1), Z0
+	VCVTPH2PS    (DI)(CX*1), Z8
 	VADDPS       Z8, Z0, Z0
-	CMPQ         R8, $0x01
-	JLE          divided_10
+	CMPQ         R9, $0x01
+	JLE          divided_12
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Z10
 	VDIVPS       Z10, Z0, Z0
 
-divided_10:
+divided_12:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
 	VCVTPS2PH $0x00, Z0, Y0
-	VMOVUPS   Y0, (R9)(AX*1)
-	CMPQ      R9, DX
-	JEQ       stored_11
-	VMOVUPS   Y0, (DX)(AX*1)
+	VMOVUPS   Y0, (R10)(CX*1)
+	CMPQ      R10, BX
+	JEQ       stored_13
+	VMOVUPS   Y0, (BX)(CX*1)
 
-stored_11:
-	SUBQ $0x00000020, CX
+stored_13:
+	SUBQ $0x00000020, DX
 	JEQ  finished_3
-	ADDQ $0x00000020, AX
-	CMPQ CX, $0x00000020
-	JGE  next32Bytes_8
+	ADDQ $0x00000020, CX
+	CMPQ DX, $0x00000020
+	JGE  next32Bytes_10
 
-tooShort_9:
+tooShort_11:
 tail_2:
 finished_3:
 	VZEROUPPER
 	RET
 
 general_1:
-	CMPQ CX, $0x00000020
-	JLT  tail_12
-	CMPQ CX, $0x00000080
-	JLT  tooShort_15
+	CMPQ DX, $0x00000020
+	JLT  tail_14
+	CMPQ DX, $0x00000080
+	JLT  tooShort_17
 
-next128Bytes_14:
-	MOVQ      (SI), R9
-	ADDQ      AX, R9
-	VCVTPH2PS (R9), Z0
-	VCVTPH2PS 32(R9), Z1
-	VCVTPH2PS 64(R9), Z2
-	VCVTPH2PS 96(R9), Z3
-	CMPQ      DI, $0x01
-	JEQ       combined_16
-	MOVQ      $0x00000001, R9
+next128Bytes_16:
+	CMPQ DX, $0x00000880
+	JLT  nearTheEnd_18
+	MOVQ $0x00000000, R10
 
-combine_17:
-	MOVQ      (SI)(R9*8), R10
-	ADDQ      AX, R10
+store_19:
+	MOVQ       (BX)(R10*8), R11
+	ADDQ       CX, R11
+	LEAQ       2048(R11), AX
+	LONG       $0x00480d0f
+	LEAQ       2112(R11), AX
+	LONG       $0x00480d0f
+	INCQ       R10
+	CMPQ       R10, SI
+	JLT        store_19
+	MOVQ       (DI), AX
+	ADDQ       CX, AX
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	CMPQ       R8, $0x01
+	JEQ        combined_20
+	MOVQ       $0x00000001, AX
+
+combine_21:
+	MOVQ       (DI)(AX*8), R10
+	ADDQ       CX, R10
+	PREFETCHT0 2048(R10)
+	PREFETCHT0 2112(R10)
+	INCQ       AX
+	CMPQ       AX, R8
+	JLT        combine_21
+
+combined_20:
+nearTheEnd_18:
+	MOVQ      (DI), AX
+	ADDQ      CX, AX
+	VCVTPH2PS (AX), Z0
+	VCVTPH2PS 32(AX), Z1
+	VCVTPH2PS 64(AX), Z2
+	VCVTPH2PS 96(AX), Z3
+	CMPQ      R8, $0x01
+	JEQ       combined_22
+	MOVQ      $0x00000001, AX
+
+combine_23:
+	MOVQ      (DI)(AX*8), R10
+	ADDQ      CX, R10
 	VCVTPH2PS (R10), Z8
 	VADDPS    Z8, Z0, Z0
 	VCVTPH2PS 32(R10), Z8
@@ -2387,22 +2627,22 @@ combine_17:
 	VADDPS    Z8, Z2, Z2
 	VCVTPH2PS 96(R10), Z8
 	VADDPS    Z8, Z3, Z3
-	INCQ      R9
-	CMPQ      R9, DI
-	JLT       combine_17
+	INCQ      AX
+	CMPQ      AX, R8
+	JLT       combine_23
 
-combined_16:
-	CMPQ         R8, $0x01
-	JLE          divided_18
+combined_22:
+	CMPQ         R9, $0x01
+	JLE          divided_24
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Z10
 	VDIVPS       Z10, Z0, Z0
 	VDIVPS       Z10, Z1, Z1
 	VDIVPS       Z10, Z2, Z2
 	VDIVPS       Z10, Z3, Z3
 
-divided_18:
+divided_24:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
 	VCMPPS    $0x03, Z1, Z1, K1
@@ -2415,75 +2655,75 @@ divided_18:
 	VCVTPS2PH $0x00, Z1, Y1
 	VCVTPS2PH $0x00, Z2, Y2
 	VCVTPS2PH $0x00, Z3, Y3
-	MOVQ      $0x00000000, R9
+	MOVQ      $0x00000000, AX
 
-store_19:
-	MOVQ    (DX)(R9*8), R10
-	ADDQ    AX, R10
+store_25:
+	MOVQ    (BX)(AX*8), R10
+	ADDQ    CX, R10
 	VMOVUPS Y0, (R10)
 	VMOVUPS Y1, 32(R10)
 	VMOVUPS Y2, 64(R10)
 	VMOVUPS Y3, 96(R10)
-	INCQ    R9
-	CMPQ    R9, BX
-	JLT     store_19
-	SUBQ    $0x00000080, CX
-	JEQ     finished_13
-	ADDQ    $0x00000080, AX
-	CMPQ    CX, $0x00000080
-	JGE     next128Bytes_14
+	INCQ    AX
+	CMPQ    AX, SI
+	JLT     store_25
+	SUBQ    $0x00000080, DX
+	JEQ     finished_15
+	ADDQ    $0x00000080, CX
+	CMPQ    DX, $0x00000080
+	JGE     next128Bytes_16
 
-tooShort_15:
-	CMPQ CX, $0x00000020
-	JLT  tooShort_21
+tooShort_17:
+	CMPQ DX, $0x00000020
+	JLT  tooShort_27
 
-next32Bytes_20:
-	MOVQ      (SI), R9
-	ADDQ      AX, R9
-	VCVTPH2PS (R9), Z0
-	CMPQ      DI, $0x01
-	JEQ       combined_22
-	MOVQ      $0x00000001, R9
+next32Bytes_26:
+	MOVQ      (DI), AX
+	ADDQ      CX, AX
+	VCVTPH2PS (AX), Z0
+	CMPQ      R8, $0x01
+	JEQ       combined_28
+	MOVQ      $0x00000001, AX
 
-combine_23:
-	MOVQ      (SI)(R9*8), R10
-	ADDQ      AX, R10
+combine_29:
+	MOVQ      (DI)(AX*8), R10
+	ADDQ      CX, R10
 	VCVTPH2PS (R10), Z8
 	VADDPS    Z8, Z0, Z0
-	INCQ      R9
-	CMPQ      R9, DI
-	JLT       combine_23
+	INCQ      AX
+	CMPQ      AX, R8
+	JLT       combine_29
 
-combined_22:
-	CMPQ         R8, $0x01
-	JLE          divided_24
+combined_28:
+	CMPQ         R9, $0x01
+	JLE          divided_30
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Z10
 	VDIVPS       Z10, Z0, Z0
 
-divided_24:
+divided_30:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
 	VCVTPS2PH $0x00, Z0, Y0
-	MOVQ      $0x00000000, R9
+	MOVQ      $0x00000000, AX
 
-store_25:
-	MOVQ    (DX)(R9*8), R10
-	ADDQ    AX, R10
+store_31:
+	MOVQ    (BX)(AX*8), R10
+	ADDQ    CX, R10
 	VMOVUPS Y0, (R10)
-	INCQ    R9
-	CMPQ    R9, BX
-	JLT     store_25
-	SUBQ    $0x00000020, CX
-	JEQ     finished_13
-	ADDQ    $0x00000020, AX
-	CMPQ    CX, $0x00000020
-	JGE     next32Bytes_20
+	INCQ    AX
+	CMPQ    AX, SI
+	JLT     store_31
+	SUBQ    $0x00000020, DX
+	JEQ     finished_15
+	ADDQ    $0x00000020, CX
+	CMPQ    DX, $0x00000020
+	JGE     next32Bytes_26
 
-tooShort_21:
-tail_12:
-finished_13:
+tooShort_27:
+tail_14:
+finished_15:
 	VZEROUPPER
 	RET
 
@@ -2902,49 +3142,81 @@ finished_2:
 	RET
 
 // func sumFloat32AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·sumFloat32AVX512(SB), NOSPLIT, $0-72
-	MOVQ start+48(FP), AX
-	MOVQ end+56(FP), CX
-	SUBQ AX, CX
-	MOVQ dsts_base+0(FP), DX
-	MOVQ dsts_len+8(FP), BX
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), DI
-	MOVQ divisor+64(FP), R8
-	CMPQ DI, $0x02
+	MOVQ start+48(FP), CX
+	MOVQ end+56(FP), DX
+	SUBQ CX, DX
+	MOVQ dsts_base+0(FP), BX
+	MOVQ dsts_len+8(FP), SI
+	MOVQ srcs_base+24(FP), DI
+	MOVQ srcs_len+32(FP), R8
+	MOVQ divisor+64(FP), R9
+	CMPQ R8, $0x02
 	JNE  general_1
-	CMPQ BX, $0x02
+	CMPQ SI, $0x02
 	JGT  general_1
-	MOVQ (SI), DI
-	MOVQ 8(SI), SI
-	MOVQ (DX), R9
-	MOVQ -8(DX)(BX*8), DX
-	CMPQ CX, $0x00000040
+	MOVQ (DI), R8
+	MOVQ 8(DI), DI
+	MOVQ (BX), R10
+	MOVQ -8(BX)(SI*8), BX
+	CMPQ DX, $0x00000040
 	JLT  tail_2
-	CMPQ CX, $0x00000100
+	CMPQ DX, $0x00000100
 	JLT  tooShort_5
 
 next256Bytes_4:
-	VMOVUPS      (DI)(AX*1), Z0
-	VMOVUPS      64(DI)(AX*1), Z1
-	VMOVUPS      128(DI)(AX*1), Z2
-	VMOVUPS      192(DI)(AX*1), Z3
-	VADDPS       (SI)(AX*1), Z0, Z0
-	VADDPS       64(SI)(AX*1), Z1, Z1
-	VADDPS       128(SI)(AX*1), Z2, Z2
-	VADDPS       192(SI)(AX*1), Z3, Z3
-	CMPQ         R8, $0x01
-	JLE          divided_6
+	CMPQ DX, $0x00000900
+	JLT  nearTheEnd_6
+	LEAQ 2048(R10)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 2112(R10)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 2176(R10)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 2240(R10)(CX*1), AX
+	LONG $0x00480d0f
+	CMPQ R10, BX
+	JEQ  stored_7
+	LEAQ 2048(BX)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 2112(BX)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 2176(BX)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 2240(BX)(CX*1), AX
+	LONG $0x00480d0f
+
+stored_7:
+	PREFETCHT0 2048(R8)(CX*1)
+	PREFETCHT0 2112(R8)(CX*1)
+	PREFETCHT0 2176(R8)(CX*1)
+	PREFETCHT0 2240(R8)(CX*1)
+	PREFETCHT0 2048(DI)(CX*1)
+	PREFETCHT0 2112(DI)(CX*1)
+	PREFETCHT0 2176(DI)(CX*1)
+	PREFETCHT0 2240(DI)(CX*1)
+
+nearTheEnd_6:
+	VMOVUPS      (R8)(CX*1), Z0
+	VMOVUPS      64(R8)(CX*1), Z1
+	VMOVUPS      128(R8)(CX*1), Z2
+	VMOVUPS      192(R8)(CX*1), Z3
+	VADDPS       (DI)(CX*1), Z0, Z0
+	VADDPS       64(DI)(CX*1), Z1, Z1
+	VADDPS       128(DI)(CX*1), Z2, Z2
+	VADDPS       192(DI)(CX*1), Z3, Z3
+	CMPQ         R9, $0x01
+	JLE          divided_8
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Z10
 	VDIVPS       Z10, Z0, Z0
 	VDIVPS       Z10, Z1, Z1
 	VDIVPS       Z10, Z2, Z2
 	VDIVPS       Z10, Z3, Z3
 
-divided_6:
+divided_8:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
 	VCMPPS    $0x03, Z1, Z1, K1
@@ -2953,99 +3225,140 @@ divided_6:
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z2, K1, Z2
 	VCMPPS    $0x03, Z3, Z3, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z3, K1, Z3
-	VMOVUPS   Z0, (R9)(AX*1)
-	VMOVUPS   Z1, 64(R9)(AX*1)
-	VMOVUPS   Z2, 128(R9)(AX*1)
-	VMOVUPS   Z3, 192(R9)(AX*1)
-	CMPQ      R9, DX
-	JEQ       stored_7
-	VMOVUPS   Z0, (DX)(AX*1)
-	VMOVUPS   Z1, 64(DX)(AX*1)
-	VMOVUPS   Z2, 128(DX)(AX*1)
-	VMOVUPS   Z3, 192(DX)(AX*1)
+	VMOVUPS   Z0, (R10)(CX*1)
+	VMOVUPS   Z1, 64(R10)(CX*1)
+	VMOVUPS   Z2, 128(R10)(CX*1)
+	VMOVUPS   Z3, 192(R10)(CX*1)
+	CMPQ      R10, BX
+	JEQ       stored_9
+	VMOVUPS   Z0, (BX)(CX*1)
+	VMOVUPS   Z1, 64(BX)(CX*1)
+	VMOVUPS   Z2, 128(BX)(CX*1)
+	VMOVUPS   Z3, 192(BX)(CX*1)
 
-stored_7:
-	SUBQ $0x00000100, CX
+stored_9:
+	SUBQ $0x00000100, DX
 	JEQ  finished_3
-	ADDQ $0x00000100, AX
-	CMPQ CX, $0x00000100
+	ADDQ $0x00000100, CX
+	CMPQ DX, $0x00000100
 	JGE  next256Bytes_4
 
 tooShort_5:
-	CMPQ CX, $0x00000040
-	JLT  tooShort_9
+	CMPQ DX, $0x00000040
+	JLT  tooShort_11
 
-next64Bytes_8:
-	VMOVUPS      (DI)(AX*1), Z0
-	VADDPS       (SI)(AX*1), Z0, Z0
-	CMPQ         R8, $0x01
-	JLE          divided_10
+next64Bytes_10:
+	VMOVUPS      (R8)(CX*1), Z0
+	VADDPS       (DI)(CX*1), Z0, Z0
+	CMPQ         R9, $0x01
+	JLE          divided_12
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Z10
 	VDIVPS       Z10, Z0, Z0
 
-divided_10:
+divided_12:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
-	VMOVUPS   Z0, (R9)(AX*1)
-	CMPQ      R9, DX
-	JEQ       stored_11
-	VMOVUPS   Z0, (DX)(AX*1)
+	VMOVUPS   Z0, (R10)(CX*1)
+	CMPQ      R10, BX
+	JEQ       stored_13
+	VMOVUPS   Z0, (BX)(CX*1)
 
-stored_11:
-	SUBQ $0x00000040, CX
+stored_13:
+	SUBQ $0x00000040, DX
 	JEQ  finished_3
-	ADDQ $0x00000040, AX
-	CMPQ CX, $0x00000040
-	JGE  next64Bytes_8
+	ADDQ $0x00000040, CX
+	CMPQ DX, $0x00000040
+	JGE  next64Bytes_10
 
-tooShort_9:
+tooShort_11:
 tail_2:
 finished_3:
 	VZEROUPPER
 	RET
 
 general_1:
-	CMPQ CX, $0x00000040
-	JLT  tail_12
-	CMPQ CX, $0x00000100
-	JLT  tooShort_15
+	CMPQ DX, $0x00000040
+	JLT  tail_14
+	CMPQ DX, $0x00000100
+	JLT  tooShort_17
 
-next256Bytes_14:
-	MOVQ    (SI), R9
-	ADDQ    AX, R9
-	VMOVUPS (R9), Z0
-	VMOVUPS 64(R9), Z1
-	VMOVUPS 128(R9), Z2
-	VMOVUPS 192(R9), Z3
-	CMPQ    DI, $0x01
-	JEQ     combined_16
-	MOVQ    $0x00000001, R9
+next256Bytes_16:
+	CMPQ DX, $0x00000900
+	JLT  nearTheEnd_18
+	MOVQ $0x00000000, R10
 
-combine_17:
-	MOVQ   (SI)(R9*8), R10
-	ADDQ   AX, R10
+store_19:
+	MOVQ       (BX)(R10*8), R11
+	ADDQ       CX, R11
+	LEAQ       2048(R11), AX
+	LONG       $0x00480d0f
+	LEAQ       2112(R11), AX
+	LONG       $0x00480d0f
+	LEAQ       2176(R11), AX
+	LONG       $0x00480d0f
+	LEAQ       2240(R11), AX
+	LONG       $0x00480d0f
+	INCQ       R10
+	CMPQ       R10, SI
+	JLT        store_19
+	MOVQ       (DI), AX
+	ADDQ       CX, AX
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	CMPQ       R8, $0x01
+	JEQ        combined_20
+	MOVQ       $0x00000001, AX
+
+combine_21:
+	MOVQ       (DI)(AX*8), R10
+	ADDQ       CX, R10
+	PREFETCHT0 2048(R10)
+	PREFETCHT0 2112(R10)
+	PREFETCHT0 2176(R10)
+	PREFETCHT0 2240(R10)
+	INCQ       AX
+	CMPQ       AX, R8
+	JLT        combine_21
+
+combined_20:
+nearTheEnd_18:
+	MOVQ    (DI), AX
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z0
+	VMOVUPS 64(AX), Z1
+	VMOVUPS 128(AX), Z2
+	VMOVUPS 192(AX), Z3
+	CMPQ    R8, $0x01
+	JEQ     combined_22
+	MOVQ    $0x00000001, AX
+
+combine_23:
+	MOVQ   (DI)(AX*8), R10
+	ADDQ   CX, R10
 	VADDPS (R10), Z0, Z0
 	VADDPS 64(R10), Z1, Z1
 	VADDPS 128(R10), Z2, Z2
 	VADDPS 192(R10), Z3, Z3
-	INCQ   R9
-	CMPQ   R9, DI
-	JLT    combine_17
+	INCQ   AX
+	CMPQ   AX, R8
+	JLT    combine_23
 
-combined_16:
-	CMPQ         R8, $0x01
-	JLE          divided_18
+combined_22:
+	CMPQ         R9, $0x01
+	JLE          divided_24
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Z10
 	VDIVPS       Z10, Z0, Z0
 	VDIVPS       Z10, Z1, Z1
 	VDIVPS       Z10, Z2, Z2
 	VDIVPS       Z10, Z3, Z3
 
-divided_18:
+divided_24:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
 	VCMPPS    $0x03, Z1, Z1, K1
@@ -3054,73 +3367,73 @@ divided_18:
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z2, K1, Z2
 	VCMPPS    $0x03, Z3, Z3, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z3, K1, Z3
-	MOVQ      $0x00000000, R9
+	MOVQ      $0x00000000, AX
 
-store_19:
-	MOVQ    (DX)(R9*8), R10
-	ADDQ    AX, R10
+store_25:
+	MOVQ    (BX)(AX*8), R10
+	ADDQ    CX, R10
 	VMOVUPS Z0, (R10)
 	VMOVUPS Z1, 64(R10)
 	VMOVUPS Z2, 128(R10)
 	VMOVUPS Z3, 192(R10)
-	INCQ    R9
-	CMPQ    R9, BX
-	JLT     store_19
-	SUBQ    $0x00000100, CX
-	JEQ     finished_13
-	ADDQ    $0x00000100, AX
-	CMPQ    CX, $0x00000100
-	JGE     next256Bytes_14
+	INCQ    AX
+	CMPQ    AX, SI
+	JLT     store_25
+	SUBQ    $0x00000100, DX
+	JEQ     finished_15
+	ADDQ    $0x00000100, CX
+	CMPQ    DX, $0x00000100
+	JGE     next256Bytes_16
 
-tooShort_15:
-	CMPQ CX, $0x00000040
-	JLT  tooShort_21
+tooShort_17:
+	CMPQ DX, $0x00000040
+	JLT  tooShort_27
 
-next64Bytes_20:
-	MOVQ    (SI), R9
-	ADDQ    AX, R9
-	VMOVUPS (R9), Z0
-	CMPQ    DI, $0x01
-	JEQ     combined_22
-	MOVQ    $0x00000001, R9
+next64Bytes_26:
+	MOVQ    (DI), AX
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z0
+	CMPQ    R8, $0x01
+	JEQ     combined_28
+	MOVQ    $0x00000001, AX
 
-combine_23:
-	MOVQ   (SI)(R9*8), R10
-	ADDQ   AX, R10
+combine_29:
+	MOVQ   (DI)(AX*8), R10
+	ADDQ   CX, R10
 	VADDPS (R10), Z0, Z0
-	INCQ   R9
-	CMPQ   R9, DI
-	JLT    combine_23
+	INCQ   AX
+	CMPQ   AX, R8
+	JLT    combine_29
 
-combined_22:
-	CMPQ         R8, $0x01
-	JLE          divided_24
+combined_28:
+	CMPQ         R9, $0x01
+	JLE          divided_30
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Z10
 	VDIVPS       Z10, Z0, Z0
 
-divided_24:
+divided_30:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
-	MOVQ      $0x00000000, R9
+	MOVQ      $0x00000000, AX
 
-store_25:
-	MOVQ    (DX)(R9*8), R10
-	ADDQ    AX, R10
+store_31:
+	MOVQ    (BX)(AX*8), R10
+	ADDQ    CX, R10
 	VMOVUPS Z0, (R10)
-	INCQ    R9
-	CMPQ    R9, BX
-	JLT     store_25
-	SUBQ    $0x00000040, CX
-	JEQ     finished_13
-	ADDQ    $0x00000040, AX
-	CMPQ    CX, $0x00000040
-	JGE     next64Bytes_20
+	INCQ    AX
+	CMPQ    AX, SI
+	JLT     store_31
+	SUBQ    $0x00000040, DX
+	JEQ     finished_15
+	ADDQ    $0x00000040, CX
+	CMPQ    DX, $0x00000040
+	JGE     next64Bytes_26
 
-tooShort_21:
-tail_12:
-finished_13:
+tooShort_27:
+tail_14:
+finished_15:
 	VZEROUPPER
 	RET
 
@@ -3509,49 +3822,81 @@ finished_2:
 	RET
 
 // func sumFloat64AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·sumFloat64AVX512(SB), NOSPLIT, $0-72
-	MOVQ start+48(FP), AX
-	MOVQ end+56(FP), CX
-	SUBQ AX, CX
-	MOVQ dsts_base+0(FP), DX
-	MOVQ dsts_len+8(FP), BX
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), DI
-	MOVQ divisor+64(FP), R8
-	CMPQ DI, $0x02
+	MOVQ start+48(FP), CX
+	MOVQ end+56(FP), DX
+	SUBQ CX, DX
+	MOVQ dsts_base+0(FP), BX
+	MOVQ dsts_len+8(FP), SI
+	MOVQ srcs_base+24(FP), DI
+	MOVQ srcs_len+32(FP), R8
+	MOVQ divisor+64(FP), R9
+	CMPQ R8, $0x02
 	JNE  general_1
-	CMPQ BX, $0x02
+	CMPQ SI, $0x02
 	JGT  general_1
-	MOVQ (SI), DI
-	MOVQ 8(SI), SI
-	MOVQ (DX), R9
-	MOVQ -8(DX)(BX*8), DX
-	CMPQ CX, $0x00000040
+	MOVQ (DI), R8
+	MOVQ 8(DI), DI
+	MOVQ (BX), R10
+	MOVQ -8(BX)(SI*8), BX
+	CMPQ DX, $0x00000040
 	JLT  tail_2
-	CMPQ CX, $0x00000100
+	CMPQ DX, $0x00000100
 	JLT  tooShort_5
 
 next256Bytes_4:
-	VMOVUPS      (DI)(AX*1), Z0
-	VMOVUPS      64(DI)(AX*1), Z1
-	VMOVUPS      128(DI)(AX*1), Z2
-	VMOVUPS      192(DI)(AX*1), Z3
-	VADDPD       (SI)(AX*1), Z0, Z0
-	VADDPD       64(SI)(AX*1), Z1, Z1
-	VADDPD       128(SI)(AX*1), Z2, Z2
-	VADDPD       192(SI)(AX*1), Z3, Z3
-	CMPQ         R8, $0x01
-	JLE          divided_6
+	CMPQ DX, $0x00000900
+	JLT  nearTheEnd_6
+	LEAQ 2048(R10)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 2112(R10)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 2176(R10)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 2240(R10)(CX*1), AX
+	LONG $0x00480d0f
+	CMPQ R10, BX
+	JEQ  stored_7
+	LEAQ 2048(BX)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 2112(BX)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 2176(BX)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 2240(BX)(CX*1), AX
+	LONG $0x00480d0f
+
+stored_7:
+	PREFETCHT0 2048(R8)(CX*1)
+	PREFETCHT0 2112(R8)(CX*1)
+	PREFETCHT0 2176(R8)(CX*1)
+	PREFETCHT0 2240(R8)(CX*1)
+	PREFETCHT0 2048(DI)(CX*1)
+	PREFETCHT0 2112(DI)(CX*1)
+	PREFETCHT0 2176(DI)(CX*1)
+	PREFETCHT0 2240(DI)(CX*1)
+
+nearTheEnd_6:
+	VMOVUPS      (R8)(CX*1), Z0
+	VMOVUPS      64(R8)(CX*1), Z1
+	VMOVUPS      128(R8)(CX*1), Z2
+	VMOVUPS      192(R8)(CX*1), Z3
+	VADDPD       (DI)(CX*1), Z0, Z0
+	VADDPD       64(DI)(CX*1), Z1, Z1
+	VADDPD       128(DI)(CX*1), Z2, Z2
+	VADDPD       192(DI)(CX*1), Z3, Z3
+	CMPQ         R9, $0x01
+	JLE          divided_8
 	VXORPS       X10, X10, X10
-	VCVTSI2SDQ   R8, X10, X10
+	VCVTSI2SDQ   R9, X10, X10
 	VBROADCASTSD X10, Z10
 	VDIVPD       Z10, Z0, Z0
 	VDIVPD       Z10, Z1, Z1
 	VDIVPD       Z10, Z2, Z2
 	VDIVPD       Z10, Z3, Z3
 
-divided_6:
+divided_8:
 	VCMPPD    $0x03, Z0, Z0, K1
 	VBLENDMPD splat_7fffffffffffffff<>+0(SB), Z0, K1, Z0
 	VCMPPD    $0x03, Z1, Z1, K1
@@ -3560,99 +3905,140 @@ divided_6:
 	VBLENDMPD splat_7fffffffffffffff<>+0(SB), Z2, K1, Z2
 	VCMPPD    $0x03, Z3, Z3, K1
 	VBLENDMPD splat_7fffffffffffffff<>+0(SB), Z3, K1, Z3
-	VMOVUPS   Z0, (R9)(AX*1)
-	VMOVUPS   Z1, 64(R9)(AX*1)
-	VMOVUPS   Z2, 128(R9)(AX*1)
-	VMOVUPS   Z3, 192(R9)(AX*1)
-	CMPQ      R9, DX
-	JEQ       stored_7
-	VMOVUPS   Z0, (DX)(AX*1)
-	VMOVUPS   Z1, 64(DX)(AX*1)
-	VMOVUPS   Z2, 128(DX)(AX*1)
-	VMOVUPS   Z3, 192(DX)(AX*1)
+	VMOVUPS   Z0, (R10)(CX*1)
+	VMOVUPS   Z1, 64(R10)(CX*1)
+	VMOVUPS   Z2, 128(R10)(CX*1)
+	VMOVUPS   Z3, 192(R10)(CX*1)
+	CMPQ      R10, BX
+	JEQ       stored_9
+	VMOVUPS   Z0, (BX)(CX*1)
+	VMOVUPS   Z1, 64(BX)(CX*1)
+	VMOVUPS   Z2, 128(BX)(CX*1)
+	VMOVUPS   Z3, 192(BX)(CX*1)
 
-stored_7:
-	SUBQ $0x00000100, CX
+stored_9:
+	SUBQ $0x00000100, DX
 	JEQ  finished_3
-	ADDQ $0x00000100, AX
-	CMPQ CX, $0x00000100
+	ADDQ $0x00000100, CX
+	CMPQ DX, $0x00000100
 	JGE  next256Bytes_4
 
 tooShort_5:
-	CMPQ CX, $0x00000040
-	JLT  tooShort_9
+	CMPQ DX, $0x00000040
+	JLT  tooShort_11
 
-next64Bytes_8:
-	VMOVUPS      (DI)(AX*1), Z0
-	VADDPD       (SI)(AX*1), Z0, Z0
-	CMPQ         R8, $0x01
-	JLE          divided_10
+next64Bytes_10:
+	VMOVUPS      (R8)(CX*1), Z0
+	VADDPD       (DI)(CX*1), Z0, Z0
+	CMPQ         R9, $0x01
+	JLE          divided_12
 	VXORPS       X10, X10, X10
-	VCVTSI2SDQ   R8, X10, X10
+	VCVTSI2SDQ   R9, X10, X10
 	VBROADCASTSD X10, Z10
 	VDIVPD       Z10, Z0, Z0
 
-divided_10:
+divided_12:
 	VCMPPD    $0x03, Z0, Z0, K1
 	VBLENDMPD splat_7fffffffffffffff<>+0(SB), Z0, K1, Z0
-	VMOVUPS   Z0, (R9)(AX*1)
-	CMPQ      R9, DX
-	JEQ       stored_11
-	VMOVUPS   Z0, (DX)(AX*1)
+	VMOVUPS   Z0, (R10)(CX*1)
+	CMPQ      R10, BX
+	JEQ       stored_13
+	VMOVUPS   Z0, (BX)(CX*1)
 
-stored_11:
-	SUBQ $0x00000040, CX
+stored_13:
+	SUBQ $0x00000040, DX
 	JEQ  finished_3
-	ADDQ $0x00000040, AX
-	CMPQ CX, $0x00000040
-	JGE  next64Bytes_8
+	ADDQ $0x00000040, CX
+	CMPQ DX, $0x00000040
+	JGE  next64Bytes_10
 
-tooShort_9:
+tooShort_11:
 tail_2:
 finished_3:
 	VZEROUPPER
 	RET
 
 general_1:
-	CMPQ CX, $0x00000040
-	JLT  tail_12
-	CMPQ CX, $0x00000100
-	JLT  tooShort_15
+	CMPQ DX, $0x00000040
+	JLT  tail_14
+	CMPQ DX, $0x00000100
+	JLT  tooShort_17
 
-next256Bytes_14:
-	MOVQ    (SI), R9
-	ADDQ    AX, R9
-	VMOVUPS (R9), Z0
-	VMOVUPS 64(R9), Z1
-	VMOVUPS 128(R9), Z2
-	VMOVUPS 192(R9), Z3
-	CMPQ    DI, $0x01
-	JEQ     combined_16
-	MOVQ    $0x00000001, R9
+next256Bytes_16:
+	CMPQ DX, $0x00000900
+	JLT  nearTheEnd_18
+	MOVQ $0x00000000, R10
 
-combine_17:
-	MOVQ   (SI)(R9*8), R10
-	ADDQ   AX, R10
+store_19:
+	MOVQ       (BX)(R10*8), R11
+	ADDQ       CX, R11
+	LEAQ       2048(R11), AX
+	LONG       $0x00480d0f
+	LEAQ       2112(R11), AX
+	LONG       $0x00480d0f
+	LEAQ       2176(R11), AX
+	LONG       $0x00480d0f
+	LEAQ       2240(R11), AX
+	LONG       $0x00480d0f
+	INCQ       R10
+	CMPQ       R10, SI
+	JLT        store_19
+	MOVQ       (DI), AX
+	ADDQ       CX, AX
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	CMPQ       R8, $0x01
+	JEQ        combined_20
+	MOVQ       $0x00000001, AX
+
+combine_21:
+	MOVQ       (DI)(AX*8), R10
+	ADDQ       CX, R10
+	PREFETCHT0 2048(R10)
+	PREFETCHT0 2112(R10)
+	PREFETCHT0 2176(R10)
+	PREFETCHT0 2240(R10)
+	INCQ       AX
+	CMPQ       AX, R8
+	JLT        combine_21
+
+combined_20:
+nearTheEnd_18:
+	MOVQ    (DI), AX
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z0
+	VMOVUPS 64(AX), Z1
+	VMOVUPS 128(AX), Z2
+	VMOVUPS 192(AX), Z3
+	CMPQ    R8, $0x01
+	JEQ     combined_22
+	MOVQ    $0x00000001, AX
+
+combine_23:
+	MOVQ   (DI)(AX*8), R10
+	ADDQ   CX, R10
 	VADDPD (R10), Z0, Z0
 	VADDPD 64(R10), Z1, Z1
 	VADDPD 128(R10), Z2, Z2
 	VADDPD 192(R10), Z3, Z3
-	INCQ   R9
-	CMPQ   R9, DI
-	JLT    combine_17
+	INCQ   AX
+	CMPQ   AX, R8
+	JLT    combine_23
 
-combined_16:
-	CMPQ         R8, $0x01
-	JLE          divided_18
+combined_22:
+	CMPQ         R9, $0x01
+	JLE          divided_24
 	VXORPS       X10, X10, X10
-	VCVTSI2SDQ   R8, X10, X10
+	VCVTSI2SDQ   R9, X10, X10
 	VBROADCASTSD X10, Z10
 	VDIVPD       Z10, Z0, Z0
 	VDIVPD       Z10, Z1, Z1
 	VDIVPD       Z10, Z2, Z2
 	VDIVPD       Z10, Z3, Z3
 
-divided_18:
+divided_24:
 	VCMPPD    $0x03, Z0, Z0, K1
 	VBLENDMPD splat_7fffffffffffffff<>+0(SB), Z0, K1, Z0
 	VCMPPD    $0x03, Z1, Z1, K1
@@ -3661,73 +4047,73 @@ divided_18:
 	VBLENDMPD splat_7fffffffffffffff<>+0(SB), Z2, K1, Z2
 	VCMPPD    $0x03, Z3, Z3, K1
 	VBLENDMPD splat_7fffffffffffffff<>+0(SB), Z3, K1, Z3
-	MOVQ      $0x00000000, R9
+	MOVQ      $0x00000000, AX
 
-store_19:
-	MOVQ    (DX)(R9*8), R10
-	ADDQ    AX, R10
+store_25:
+	MOVQ    (BX)(AX*8), R10
+	ADDQ    CX, R10
 	VMOVUPS Z0, (R10)
 	VMOVUPS Z1, 64(R10)
 	VMOVUPS Z2, 128(R10)
 	VMOVUPS Z3, 192(R10)
-	INCQ    R9
-	CMPQ    R9, BX
-	JLT     store_19
-	SUBQ    $0x00000100, CX
-	JEQ     finished_13
-	ADDQ    $0x00000100, AX
-	CMPQ    CX, $0x00000100
-	JGE     next256Bytes_14
+	INCQ    AX
+	CMPQ    AX, SI
+	JLT     store_25
+	SUBQ    $0x00000100, DX
+	JEQ     finished_15
+	ADDQ    $0x00000100, CX
+	CMPQ    DX, $0x00000100
+	JGE     next256Bytes_16
 
-tooShort_15:
-	CMPQ CX, $0x00000040
-	JLT  tooShort_21
+tooShort_17:
+	CMPQ DX, $0x00000040
+	JLT  tooShort_27
 
-next64Bytes_20:
-	MOVQ    (SI), R9
-	ADDQ    AX, R9
-	VMOVUPS (R9), Z0
-	CMPQ    DI, $0x01
-	JEQ     combined_22
-	MOVQ    $0x00000001, R9
+next64Bytes_26:
+	MOVQ    (DI), AX
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z0
+	CMPQ    R8, $0x01
+	JEQ     combined_28
+	MOVQ    $0x00000001, AX
 
-combine_23:
-	MOVQ   (SI)(R9*8), R10
-	ADDQ   AX, R10
+combine_29:
+	MOVQ   (DI)(AX*8), R10
+	ADDQ   CX, R10
 	VADDPD (R10), Z0, Z0
-	INCQ   R9
-	CMPQ   R9, DI
-	JLT    combine_23
+	INCQ   AX
+	CMPQ   AX, R8
+	JLT    combine_29
 
-combined_22:
-	CMPQ         R8, $0x01
-	JLE          divided_24
+combined_28:
+	CMPQ         R9, $0x01
+	JLE          divided_30
 	VXORPS       X10, X10, X10
-	VCVTSI2SDQ   R8, X10, X10
+	VCVTSI2SDQ   R9, X10, X10
 	VBROADCASTSD X10, Z10
 	VDIVPD       Z10, Z0, Z0
 
-divided_24:
+divided_30:
 	VCMPPD    $0x03, Z0, Z0, K1
 	VBLENDMPD splat_7fffffffffffffff<>+0(SB), Z0, K1, Z0
-	MOVQ      $0x00000000, R9
+	MOVQ      $0x00000000, AX
 
-store_25:
-	MOVQ    (DX)(R9*8), R10
-	ADDQ    AX, R10
+store_31:
+	MOVQ    (BX)(AX*8), R10
+	ADDQ    CX, R10
 	VMOVUPS Z0, (R10)
-	INCQ    R9
-	CMPQ    R9, BX
-	JLT     store_25
-	SUBQ    $0x00000040, CX
-	JEQ     finished_13
-	ADDQ    $0x00000040, AX
-	CMPQ    CX, $0x00000040
-	JGE     next64Bytes_20
+	INCQ    AX
+	CMPQ    AX, SI
+	JLT     store_31
+	SUBQ    $0x00000040, DX
+	JEQ     finished_15
+	ADDQ    $0x00000040, CX
+	CMPQ    DX, $0x00000040
+	JGE     next64Bytes_26
 
-tooShort_21:
-tail_12:
-finished_13:
+tooShort_27:
+tail_14:
+finished_15:
 	VZEROUPPER
 	RET
 
@@ -4126,57 +4512,77 @@ finished_2:
 	RET
 
 // func sumBFloat16AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·sumBFloat16AVX512(SB), NOSPLIT, $0-72
-	MOVQ start+48(FP), AX
-	MOVQ end+56(FP), CX
-	SUBQ AX, CX
-	MOVQ dsts_base+0(FP), DX
-	MOVQ dsts_len+8(FP), BX
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), DI
-	MOVQ divisor+64(FP), R8
-	CMPQ DI, $0x02
+	MOVQ start+48(FP), CX
+	MOVQ end+56(FP), DX
+	SUBQ CX, DX
+	MOVQ dsts_base+0(FP), BX
+	MOVQ dsts_len+8(FP), SI
+	MOVQ srcs_base+24(FP), DI
+	MOVQ srcs_len+32(FP), R8
+	MOVQ divisor+64(FP), R9
+	CMPQ R8, $0x02
 	JNE  general_1
-	CMPQ BX, $0x02
+	CMPQ SI, $0x02
 	JGT  general_1
-	MOVQ (SI), DI
-	MOVQ 8(SI), SI
-	MOVQ (DX), R9
-	MOVQ -8(DX)(BX*8), DX
-	CMPQ CX, $0x00000040
+	MOVQ (DI), R8
+	MOVQ 8(DI), DI
+	MOVQ (BX), R10
+	MOVQ -8(BX)(SI*8), BX
+	CMPQ DX, $0x00000040
 	JLT  tail_2
-	CMPQ CX, $0x00000080
+	CMPQ DX, $0x00000080
 	JLT  tooShort_5
 
 next128Bytes_4:
-	VMOVUPS      (DI)(AX*1), Z1
+	CMPQ DX, $0x00000880
+	JLT  nearTheEnd_6
+	LEAQ 2048(R10)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 2112(R10)(CX*1), AX
+	LONG $0x00480d0f
+	CMPQ R10, BX
+	JEQ  stored_7
+	LEAQ 2048(BX)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 2112(BX)(CX*1), AX
+	LONG $0x00480d0f
+
+stored_7:
+	PREFETCHT0 2048(R8)(CX*1)
+	PREFETCHT0 2112(R8)(CX*1)
+	PREFETCHT0 2048(DI)(CX*1)
+	PREFETCHT0 2112(DI)(CX*1)
+
+nearTheEnd_6:
+	VMOVUPS      (R8)(CX*1), Z1
 	VPSLLD       $0x10, Z1, Z0
 	VANDPS       splat_ffff0000ffff0000<>+0(SB), Z1, Z1
-	VMOVUPS      64(DI)(AX*1), Z3
+	VMOVUPS      64(R8)(CX*1), Z3
 	VPSLLD       $0x10, Z3, Z2
 	VANDPS       splat_ffff0000ffff0000<>+0(SB), Z3, Z3
-	VMOVUPS      (SI)(AX*1), Z9
+	VMOVUPS      (DI)(CX*1), Z9
 	VPSLLD       $0x10, Z9, Z8
 	VANDPS       splat_ffff0000ffff0000<>+0(SB), Z9, Z9
 	VADDPS       Z8, Z0, Z0
 	VADDPS       Z9, Z1, Z1
-	VMOVUPS      64(SI)(AX*1), Z9
+	VMOVUPS      64(DI)(CX*1), Z9
 	VPSLLD       $0x10, Z9, Z8
 	VANDPS       splat_ffff0000ffff0000<>+0(SB), Z9, Z9
 	VADDPS       Z8, Z2, Z2
 	VADDPS       Z9, Z3, Z3
-	CMPQ         R8, $0x01
-	JLE          divided_6
+	CMPQ         R9, $0x01
+	JLE          divided_8
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Z10
 	VDIVPS       Z10, Z0, Z0
 	VDIVPS       Z10, Z1, Z1
 	VDIVPS       Z10, Z2, Z2
 	VDIVPS       Z10, Z3, Z3
 
-divided_6:
+divided_8:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS splat_7fff00007fff0000<>+0(SB), Z0, K1, Z0
 	VCMPPS    $0x03, Z1, Z1, K1
@@ -4207,42 +4613,42 @@ divided_6:
 	VPSRLD    $0x10, Z2, Z2
 	VANDPS    splat_ffff0000ffff0000<>+0(SB), Z3, Z3
 	VORPS     Z3, Z2, Z2
-	VMOVUPS   Z0, (R9)(AX*1)
-	VMOVUPS   Z2, 64(R9)(AX*1)
-	CMPQ      R9, DX
-	JEQ       stored_7
-	VMOVUPS   Z0, (DX)(AX*1)
-	VMOVUPS   Z2, 64(DX)(AX*1)
+	VMOVUPS   Z0, (R10)(CX*1)
+	VMOVUPS   Z2, 64(R10)(CX*1)
+	CMPQ      R10, BX
+	JEQ       stored_9
+	VMOVUPS   Z0, (BX)(CX*1)
+	VMOVUPS   Z2, 64(BX)(CX*1)
 
-stored_7:
-	SUBQ $0x00000080, CX
+stored_9:
+	SUBQ $0x00000080, DX
 	JEQ  finished_3
-	ADDQ $0x00000080, AX
-	CMPQ CX, $0x00000080
+	ADDQ $0x00000080, CX
+	CMPQ DX, $0x00000080
 	JGE  next128Bytes_4
 
 tooShort_5:
-	CMPQ CX, $0x00000040
-	JLT  tooShort_9
+	CMPQ DX, $0x00000040
+	JLT  tooShort_11
 
-next64Bytes_8:
-	VMOVUPS      (DI)(AX*1), Z1
+next64Bytes_10:
+	VMOVUPS      (R8)(CX*1), Z1
 	VPSLLD       $0x10, Z1, Z0
 	VANDPS       splat_ffff0000ffff0000<>+0(SB), Z1, Z1
-	VMOVUPS      (SI)(AX*1), Z9
+	VMOVUPS      (DI)(CX*1), Z9
 	VPSLLD       $0x10, Z9, Z8
 	VANDPS       splat_ffff0000ffff0000<>+0(SB), Z9, Z9
 	VADDPS       Z8, Z0, Z0
 	VADDPS       Z9, Z1, Z1
-	CMPQ         R8, $0x01
-	JLE          divided_10
+	CMPQ         R9, $0x01
+	JLE          divided_12
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Z10
 	VDIVPS       Z10, Z0, Z0
 	VDIVPS       Z10, Z1, Z1
 
-divided_10:
+divided_12:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS splat_7fff00007fff0000<>+0(SB), Z0, K1, Z0
 	VCMPPS    $0x03, Z1, Z1, K1
@@ -4258,46 +4664,79 @@ divided_10:
 	VPSRLD    $0x10, Z0, Z0
 	VANDPS    splat_ffff0000ffff0000<>+0(SB), Z1, Z1
 	VORPS     Z1, Z0, Z0
-	VMOVUPS   Z0, (R9)(AX*1)
-	CMPQ      R9, DX
-	JEQ       stored_11
-	VMOVUPS   Z0, (DX)(AX*1)
+	VMOVUPS   Z0, (R10)(CX*1)
+	CMPQ      R10, BX
+	JEQ       stored_13
+	VMOVUPS   Z0, (BX)(CX*1)
 
-stored_11:
-	SUBQ $0x00000040, CX
+stored_13:
+	SUBQ $0x00000040, DX
 	JEQ  finished_3
-	ADDQ $0x00000040, AX
-	CMPQ CX, $0x00000040
-	JGE  next64Bytes_8
+	ADDQ $0x00000040, CX
+	CMPQ DX, $0x00000040
+	JGE  next64Bytes_10
 
-tooShort_9:
+tooShort_11:
 tail_2:
 finished_3:
 	VZEROUPPER
 	RET
 
 general_1:
-	CMPQ CX, $0x00000040
-	JLT  tail_12
-	CMPQ CX, $0x00000080
-	JLT  tooShort_15
+	CMPQ DX, $0x00000040
+	JLT  tail_14
+	CMPQ DX, $0x00000080
+	JLT  tooShort_17
 
-next128Bytes_14:
-	MOVQ    (SI), R9
-	ADDQ    AX, R9
-	VMOVUPS (R9), Z1
+next128Bytes_16:
+	CMPQ DX, $0x00000880
+	JLT  nearTheEnd_18
+	MOVQ $0x00000000, R10
+
+store_19:
+	MOVQ       (BX)(R10*8), R11
+	ADDQ       CX, R11
+	LEAQ       2048(R11), AX
+	LONG       $0x00480d0f
+	LEAQ       2112(R11), AX
+	LONG       $0x00480d0f
+	INCQ       R10
+	CMPQ       R10, SI
+	JLT        store_19
+	MOVQ       (DI), AX
+	ADDQ       CX, AX
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	CMPQ       R8, $0x01
+	JEQ        combined_20
+	MOVQ       $0x00000001, AX
+
+combine_21:
+	MOVQ       (DI)(AX*8), R10
+	ADDQ       CX, R10
+	PREFETCHT0 2048(R10)
+	PREFETCHT0 2112(R10)
+	INCQ       AX
+	CMPQ       AX, R8
+	JLT        combine_21
+
+combined_20:
+nearTheEnd_18:
+	MOVQ    (DI), AX
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z1
 	VPSLLD  $0x10, Z1, Z0
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Z1, Z1
-	VMOVUPS 64(R9), Z3
+	VMOVUPS 64(AX), Z3
 	VPSLLD  $0x10, Z3, Z2
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Z3, Z3
-	CMPQ    DI, $0x01
-	JEQ     combined_16
-	MOVQ    $0x00000001, R9
+	CMPQ    R8, $0x01
+	JEQ     combined_22
+	MOVQ    $0x00000001, AX
 
-combine_17:
-	MOVQ    (SI)(R9*8), R10
-	ADDQ    AX, R10
+combine_23:
+	MOVQ    (DI)(AX*8), R10
+	ADDQ    CX, R10
 	VMOVUPS (R10), Z9
 	VPSLLD  $0x10, Z9, Z8
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Z9, Z9
@@ -4308,22 +4747,22 @@ combine_17:
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Z9, Z9
 	VADDPS  Z8, Z2, Z2
 	VADDPS  Z9, Z3, Z3
-	INCQ    R9
-	CMPQ    R9, DI
-	JLT     combine_17
+	INCQ    AX
+	CMPQ    AX, R8
+	JLT     combine_23
 
-combined_16:
-	CMPQ         R8, $0x01
-	JLE          divided_18
+combined_22:
+	CMPQ         R9, $0x01
+	JLE          divided_24
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Z10
 	VDIVPS       Z10, Z0, Z0
 	VDIVPS       Z10, Z1, Z1
 	VDIVPS       Z10, Z2, Z2
 	VDIVPS       Z10, Z3, Z3
 
-divided_18:
+divided_24:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS splat_7fff00007fff0000<>+0(SB), Z0, K1, Z0
 	VCMPPS    $0x03, Z1, Z1, K1
@@ -4354,58 +4793,58 @@ divided_18:
 	VPSRLD    $0x10, Z2, Z2
 	VANDPS    splat_ffff0000ffff0000<>+0(SB), Z3, Z3
 	VORPS     Z3, Z2, Z2
-	MOVQ      $0x00000000, R9
+	MOVQ      $0x00000000, AX
 
-store_19:
-	MOVQ    (DX)(R9*8), R10
-	ADDQ    AX, R10
+store_25:
+	MOVQ    (BX)(AX*8), R10
+	ADDQ    CX, R10
 	VMOVUPS Z0, (R10)
 	VMOVUPS Z2, 64(R10)
-	INCQ    R9
-	CMPQ    R9, BX
-	JLT     store_19
-	SUBQ    $0x00000080, CX
-	JEQ     finished_13
-	ADDQ    $0x00000080, AX
-	CMPQ    CX, $0x00000080
-	JGE     next128Bytes_14
+	INCQ    AX
+	CMPQ    AX, SI
+	JLT     store_25
+	SUBQ    $0x00000080, DX
+	JEQ     finished_15
+	ADDQ    $0x00000080, CX
+	CMPQ    DX, $0x00000080
+	JGE     next128Bytes_16
 
-tooShort_15:
-	CMPQ CX, $0x00000040
-	JLT  tooShort_21
+tooShort_17:
+	CMPQ DX, $0x00000040
+	JLT  tooShort_27
 
-next64Bytes_20:
-	MOVQ    (SI), R9
-	ADDQ    AX, R9
-	VMOVUPS (R9), Z1
+next64Bytes_26:
+	MOVQ    (DI), AX
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z1
 	VPSLLD  $0x10, Z1, Z0
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Z1, Z1
-	CMPQ    DI, $0x01
-	JEQ     combined_22
-	MOVQ    $0x00000001, R9
+	CMPQ    R8, $0x01
+	JEQ     combined_28
+	MOVQ    $0x00000001, AX
 
-combine_23:
-	MOVQ    (SI)(R9*8), R10
-	ADDQ    AX, R10
+combine_29:
+	MOVQ    (DI)(AX*8), R10
+	ADDQ    CX, R10
 	VMOVUPS (R10), Z9
 	VPSLLD  $0x10, Z9, Z8
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Z9, Z9
 	VADDPS  Z8, Z0, Z0
 	VADDPS  Z9, Z1, Z1
-	INCQ    R9
-	CMPQ    R9, DI
-	JLT     combine_23
+	INCQ    AX
+	CMPQ    AX, R8
+	JLT     combine_29
 
-combined_22:
-	CMPQ         R8, $0x01
-	JLE          divided_24
+combined_28:
+	CMPQ         R9, $0x01
+	JLE          divided_30
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Z10
 	VDIVPS       Z10, Z0, Z0
 	VDIVPS       Z10, Z1, Z1
 
-divided_24:
+divided_30:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS splat_7fff00007fff0000<>+0(SB), Z0, K1, Z0
 	VCMPPS    $0x03, Z1, Z1, K1
@@ -4421,24 +4860,24 @@ divided_24:
 	VPSRLD    $0x10, Z0, Z0
 	VANDPS    splat_ffff0000ffff0000<>+0(SB), Z1, Z1
 	VORPS     Z1, Z0, Z0
-	MOVQ      $0x00000000, R9
+	MOVQ      $0x00000000, AX
 
-store_25:
-	MOVQ    (DX)(R9*8), R10
-	ADDQ    AX, R10
+store_31:
+	MOVQ    (BX)(AX*8), R10
+	ADDQ    CX, R10
 	VMOVUPS Z0, (R10)
-	INCQ    R9
-	CMPQ    R9, BX
-	JLT     store_25
-	SUBQ    $0x00000040, CX
-	JEQ     finished_13
-	ADDQ    $0x00000040, AX
-	CMPQ    CX, $0x00000040
-	JGE     next64Bytes_20
+	INCQ    AX
+	CMPQ    AX, SI
+	JLT     store_31
+	SUBQ    $0x00000040, DX
+	JEQ     finished_15
+	ADDQ    $0x00000040, CX
+	CMPQ    DX, $0x00000040
+	JGE     next64Bytes_26
 
-tooShort_21:
-tail_12:
-finished_13:
+tooShort_27:
+tail_14:
+finished_15:
 	VZEROUPPER
 	RET
 
@@ -5008,59 +5447,88 @@ finished_2:
 	RET
 
 // func sumFloat8E4M3AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
-// Requires: AVX, AVX2, AVX512DQ, AVX512F
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
 TEXT ·sumFloat8E4M3AVX512(SB), NOSPLIT, $0-72
-	MOVQ start+48(FP), AX
-	MOVQ end+56(FP), CX
-	SUBQ AX, CX
-	MOVQ dsts_base+0(FP), DX
-	MOVQ dsts_len+8(FP), BX
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), DI
-	MOVQ divisor+64(FP), R8
-	CMPQ CX, $0x00000010
+	MOVQ start+48(FP), CX
+	MOVQ end+56(FP), DX
+	SUBQ CX, DX
+	MOVQ dsts_base+0(FP), BX
+	MOVQ dsts_len+8(FP), SI
+	MOVQ srcs_base+24(FP), DI
+	MOVQ srcs_len+32(FP), R8
+	MOVQ divisor+64(FP), R9
+	CMPQ DX, $0x00000010
 	JLT  tail_1
-	CMPQ CX, $0x00000040
+	CMPQ DX, $0x00000040
 	JLT  tooShort_4
 
 next64Bytes_3:
-	MOVQ      (SI), R9
-	ADDQ      AX, R9
-	VPMOVSXBW (R9), Y0
+	CMPQ DX, $0x00000840
+	JLT  nearTheEnd_5
+	MOVQ $0x00000000, R10
+
+store_6:
+	MOVQ       (BX)(R10*8), AX
+	ADDQ       CX, AX
+	LEAQ       2048(AX), AX
+	LONG       $0x00480d0f
+	INCQ       R10
+	CMPQ       R10, SI
+	JLT        store_6
+	MOVQ       (DI), AX
+	ADDQ       CX, AX
+	PREFETCHT0 2048(AX)
+	CMPQ       R8, $0x01
+	JEQ        combined_7
+	MOVQ       $0x00000001, AX
+
+combine_8:
+	MOVQ       (DI)(AX*8), R10
+	ADDQ       CX, R10
+	PREFETCHT0 2048(R10)
+	INCQ       AX
+	CMPQ       AX, R8
+	JLT        combine_8
+
+combined_7:
+nearTheEnd_5:
+	MOVQ      (DI), AX
+	ADDQ      CX, AX
+	VPMOVSXBW (AX), Y0
 	VPSLLW    $0x07, Y0, Y0
 	VPADDW    splat_0080008000800080<>+0(SB), Y0, Y10
 	VANDPS    splat_4000400040004000<>+0(SB), Y10, Y10
 	VXORPS    Y10, Y0, Y0
 	VCVTPH2PS Y0, Z0
 	VMULPS    splat_4380000043800000<>+0(SB), Z0, Z0
-	VPMOVSXBW 16(R9), Y1
+	VPMOVSXBW 16(AX), Y1
 	VPSLLW    $0x07, Y1, Y1
 	VPADDW    splat_0080008000800080<>+0(SB), Y1, Y10
 	VANDPS    splat_4000400040004000<>+0(SB), Y10, Y10
 	VXORPS    Y10, Y1, Y1
 	VCVTPH2PS Y1, Z1
 	VMULPS    splat_4380000043800000<>+0(SB), Z1, Z1
-	VPMOVSXBW 32(R9), Y2
+	VPMOVSXBW 32(AX), Y2
 	VPSLLW    $0x07, Y2, Y2
 	VPADDW    splat_0080008000800080<>+0(SB), Y2, Y10
 	VANDPS    splat_4000400040004000<>+0(SB), Y10, Y10
 	VXORPS    Y10, Y2, Y2
 	VCVTPH2PS Y2, Z2
 	VMULPS    splat_4380000043800000<>+0(SB), Z2, Z2
-	VPMOVSXBW 48(R9), Y3
+	VPMOVSXBW 48(AX), Y3
 	VPSLLW    $0x07, Y3, Y3
 	VPADDW    splat_0080008000800080<>+0(SB), Y3, Y10
 	VANDPS    splat_4000400040004000<>+0(SB), Y10, Y10
 	VXORPS    Y10, Y3, Y3
 	VCVTPH2PS Y3, Z3
 	VMULPS    splat_4380000043800000<>+0(SB), Z3, Z3
-	CMPQ      DI, $0x01
-	JEQ       combined_5
-	MOVQ      $0x00000001, R9
+	CMPQ      R8, $0x01
+	JEQ       combined_9
+	MOVQ      $0x00000001, AX
 
-combine_6:
-	MOVQ      (SI)(R9*8), R10
-	ADDQ      AX, R10
+combine_10:
+	MOVQ      (DI)(AX*8), R10
+	ADDQ      CX, R10
 	VPMOVSXBW (R10), Y8
 	VPSLLW    $0x07, Y8, Y8
 	VPADDW    splat_0080008000800080<>+0(SB), Y8, Y10
@@ -5093,22 +5561,22 @@ combine_6:
 	VCVTPH2PS Y8, Z8
 	VMULPS    splat_4380000043800000<>+0(SB), Z8, Z8
 	VADDPS    Z8, Z3, Z3
-	INCQ      R9
-	CMPQ      R9, DI
-	JLT       combine_6
+	INCQ      AX
+	CMPQ      AX, R8
+	JLT       combine_10
 
-combined_5:
-	CMPQ         R8, $0x01
-	JLE          divided_7
+combined_9:
+	CMPQ         R9, $0x01
+	JLE          divided_11
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Z10
 	VDIVPS       Z10, Z0, Z0
 	VDIVPS       Z10, Z1, Z1
 	VDIVPS       Z10, Z2, Z2
 	VDIVPS       Z10, Z3, Z3
 
-divided_7:
+divided_11:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VPSRLD    $0x18, Z0, Z10
 	VANDPS    splat_0000008000000080<>+0(SB), Z10, Z10
@@ -5173,45 +5641,45 @@ divided_7:
 	VORPS     Z10, Z3, Z3
 	VBLENDMPS splat_0000007f0000007f<>+0(SB), Z3, K1, Z3
 	VPMOVDB   Z3, X3
-	MOVQ      $0x00000000, R9
+	MOVQ      $0x00000000, AX
 
-store_8:
-	MOVQ    (DX)(R9*8), R10
-	ADDQ    AX, R10
+store_12:
+	MOVQ    (BX)(AX*8), R10
+	ADDQ    CX, R10
 	VMOVUPS X0, (R10)
 	VMOVUPS X1, 16(R10)
 	VMOVUPS X2, 32(R10)
 	VMOVUPS X3, 48(R10)
-	INCQ    R9
-	CMPQ    R9, BX
-	JLT     store_8
-	SUBQ    $0x00000040, CX
+	INCQ    AX
+	CMPQ    AX, SI
+	JLT     store_12
+	SUBQ    $0x00000040, DX
 	JEQ     finished_2
-	ADDQ    $0x00000040, AX
-	CMPQ    CX, $0x00000040
+	ADDQ    $0x00000040, CX
+	CMPQ    DX, $0x00000040
 	JGE     next64Bytes_3
 
 tooShort_4:
-	CMPQ CX, $0x00000010
-	JLT  tooShort_10
+	CMPQ DX, $0x00000010
+	JLT  tooShort_14
 
-next16Bytes_9:
-	MOVQ      (SI), R9
-	ADDQ      AX, R9
-	VPMOVSXBW (R9), Y0
+next16Bytes_13:
+	MOVQ      (DI), AX
+	ADDQ      CX, AX
+	VPMOVSXBW (AX), Y0
 	VPSLLW    $0x07, Y0, Y0
 	VPADDW    splat_0080008000800080<>+0(SB), Y0, Y10
 	VANDPS    splat_4000400040004000<>+0(SB), Y10, Y10
 	VXORPS    Y10, Y0, Y0
 	VCVTPH2PS Y0, Z0
 	VMULPS    splat_4380000043800000<>+0(SB), Z0, Z0
-	CMPQ      DI, $0x01
-	JEQ       combined_11
-	MOVQ      $0x00000001, R9
+	CMPQ      R8, $0x01
+	JEQ       combined_15
+	MOVQ      $0x00000001, AX
 
-combine_12:
-	MOVQ      (SI)(R9*8), R10
-	ADDQ      AX, R10
+combine_16:
+	MOVQ      (DI)(AX*8), R10
+	ADDQ      CX, R10
 	VPMOVSXBW (R10), Y8
 	VPSLLW    $0x07, Y8, Y8
 	VPADDW    splat_0080008000800080<>+0(SB), Y8, Y10
@@ -5220,19 +5688,19 @@ combine_12:
 	VCVTPH2PS Y8, Z8
 	VMULPS    splat_4380000043800000<>+0(SB), Z8, Z8
 	VADDPS    Z8, Z0, Z0
-	INCQ      R9
-	CMPQ      R9, DI
-	JLT       combine_12
+	INCQ      AX
+	CMPQ      AX, R8
+	JLT       combine_16
 
-combined_11:
-	CMPQ         R8, $0x01
-	JLE          divided_13
+combined_15:
+	CMPQ         R9, $0x01
+	JLE          divided_17
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Z10
 	VDIVPS       Z10, Z0, Z0
 
-divided_13:
+divided_17:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VPSRLD    $0x18, Z0, Z10
 	VANDPS    splat_0000008000000080<>+0(SB), Z10, Z10
@@ -5249,22 +5717,22 @@ divided_13:
 	VORPS     Z10, Z0, Z0
 	VBLENDMPS splat_0000007f0000007f<>+0(SB), Z0, K1, Z0
 	VPMOVDB   Z0, X0
-	MOVQ      $0x00000000, R9
+	MOVQ      $0x00000000, AX
 
-store_14:
-	MOVQ    (DX)(R9*8), R10
-	ADDQ    AX, R10
+store_18:
+	MOVQ    (BX)(AX*8), R10
+	ADDQ    CX, R10
 	VMOVUPS X0, (R10)
-	INCQ    R9
-	CMPQ    R9, BX
-	JLT     store_14
-	SUBQ    $0x00000010, CX
+	INCQ    AX
+	CMPQ    AX, SI
+	JLT     store_18
+	SUBQ    $0x00000010, DX
 	JEQ     finished_2
-	ADDQ    $0x00000010, AX
-	CMPQ    CX, $0x00000010
-	JGE     next16Bytes_9
+	ADDQ    $0x00000010, CX
+	CMPQ    DX, $0x00000010
+	JGE     next16Bytes_13
 
-tooShort_10:
+tooShort_14:
 tail_1:
 finished_2:
 	VZEROUPPER
@@ -6140,43 +6608,72 @@ finished_2:
 	RET
 
 // func sumFloat8E5M2AVX512(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
-// Requires: AVX, AVX2, AVX512DQ, AVX512F
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
 TEXT ·sumFloat8E5M2AVX512(SB), NOSPLIT, $0-72
-	MOVQ start+48(FP), AX
-	MOVQ end+56(FP), CX
-	SUBQ AX, CX
-	MOVQ dsts_base+0(FP), DX
-	MOVQ dsts_len+8(FP), BX
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), DI
-	MOVQ divisor+64(FP), R8
-	CMPQ CX, $0x00000010
+	MOVQ start+48(FP), CX
+	MOVQ end+56(FP), DX
+	SUBQ CX, DX
+	MOVQ dsts_base+0(FP), BX
+	MOVQ dsts_len+8(FP), SI
+	MOVQ srcs_base+24(FP), DI
+	MOVQ srcs_len+32(FP), R8
+	MOVQ divisor+64(FP), R9
+	CMPQ DX, $0x00000010
 	JLT  tail_1
-	CMPQ CX, $0x00000040
+	CMPQ DX, $0x00000040
 	JLT  tooShort_4
 
 next64Bytes_3:
-	MOVQ      (SI), R9
-	ADDQ      AX, R9
-	VPMOVZXBW (R9), Y0
+	CMPQ DX, $0x00000840
+	JLT  nearTheEnd_5
+	MOVQ $0x00000000, R10
+
+store_6:
+	MOVQ       (BX)(R10*8), AX
+	ADDQ       CX, AX
+	LEAQ       2048(AX), AX
+	LONG       $0x00480d0f
+	INCQ       R10
+	CMPQ       R10, SI
+	JLT        store_6
+	MOVQ       (DI), AX
+	ADDQ       CX, AX
+	PREFETCHT0 2048(AX)
+	CMPQ       R8, $0x01
+	JEQ        combined_7
+	MOVQ       $0x00000001, AX
+
+combine_8:
+	MOVQ       (DI)(AX*8), R10
+	ADDQ       CX, R10
+	PREFETCHT0 2048(R10)
+	INCQ       AX
+	CMPQ       AX, R8
+	JLT        combine_8
+
+combined_7:
+nearTheEnd_5:
+	MOVQ      (DI), AX
+	ADDQ      CX, AX
+	VPMOVZXBW (AX), Y0
 	VPSLLW    $0x08, Y0, Y0
 	VCVTPH2PS Y0, Z0
-	VPMOVZXBW 16(R9), Y1
+	VPMOVZXBW 16(AX), Y1
 	VPSLLW    $0x08, Y1, Y1
 	VCVTPH2PS Y1, Z1
-	VPMOVZXBW 32(R9), Y2
+	VPMOVZXBW 32(AX), Y2
 	VPSLLW    $0x08, Y2, Y2
 	VCVTPH2PS Y2, Z2
-	VPMOVZXBW 48(R9), Y3
+	VPMOVZXBW 48(AX), Y3
 	VPSLLW    $0x08, Y3, Y3
 	VCVTPH2PS Y3, Z3
-	CMPQ      DI, $0x01
-	JEQ       combined_5
-	MOVQ      $0x00000001, R9
+	CMPQ      R8, $0x01
+	JEQ       combined_9
+	MOVQ      $0x00000001, AX
 
-combine_6:
-	MOVQ      (SI)(R9*8), R10
-	ADDQ      AX, R10
+combine_10:
+	MOVQ      (DI)(AX*8), R10
+	ADDQ      CX, R10
 	VPMOVZXBW (R10), Y8
 	VPSLLW    $0x08, Y8, Y8
 	VCVTPH2PS Y8, Z8
@@ -6193,22 +6690,22 @@ combine_6:
 	VPSLLW    $0x08, Y8, Y8
 	VCVTPH2PS Y8, Z8
 	VADDPS    Z8, Z3, Z3
-	INCQ      R9
-	CMPQ      R9, DI
-	JLT       combine_6
+	INCQ      AX
+	CMPQ      AX, R8
+	JLT       combine_10
 
-combined_5:
-	CMPQ         R8, $0x01
-	JLE          divided_7
+combined_9:
+	CMPQ         R9, $0x01
+	JLE          divided_11
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Z10
 	VDIVPS       Z10, Z0, Z0
 	VDIVPS       Z10, Z1, Z1
 	VDIVPS       Z10, Z2, Z2
 	VDIVPS       Z10, Z3, Z3
 
-divided_7:
+divided_11:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VPSRLD    $0x18, Z0, Z10
 	VANDPS    splat_0000008000000080<>+0(SB), Z10, Z10
@@ -6273,58 +6770,58 @@ divided_7:
 	VORPS     Z10, Z3, Z3
 	VBLENDMPS splat_0000007f0000007f<>+0(SB), Z3, K1, Z3
 	VPMOVDB   Z3, X3
-	MOVQ      $0x00000000, R9
+	MOVQ      $0x00000000, AX
 
-store_8:
-	MOVQ    (DX)(R9*8), R10
-	ADDQ    AX, R10
+store_12:
+	MOVQ    (BX)(AX*8), R10
+	ADDQ    CX, R10
 	VMOVUPS X0, (R10)
 	VMOVUPS X1, 16(R10)
 	VMOVUPS X2, 32(R10)
 	VMOVUPS X3, 48(R10)
-	INCQ    R9
-	CMPQ    R9, BX
-	JLT     store_8
-	SUBQ    $0x00000040, CX
+	INCQ    AX
+	CMPQ    AX, SI
+	JLT     store_12
+	SUBQ    $0x00000040, DX
 	JEQ     finished_2
-	ADDQ    $0x00000040, AX
-	CMPQ    CX, $0x00000040
+	ADDQ    $0x00000040, CX
+	CMPQ    DX, $0x00000040
 	JGE     next64Bytes_3
 
 tooShort_4:
-	CMPQ CX, $0x00000010
-	JLT  tooShort_10
+	CMPQ DX, $0x00000010
+	JLT  tooShort_14
 
-next16Bytes_9:
-	MOVQ      (SI), R9
-	ADDQ      AX, R9
-	VPMOVZXBW (R9), Y0
+next16Bytes_13:
+	MOVQ      (DI), AX
+	ADDQ      CX, AX
+	VPMOVZXBW (AX), Y0
 	VPSLLW    $0x08, Y0, Y0
 	VCVTPH2PS Y0, Z0
-	CMPQ      DI, $0x01
-	JEQ       combined_11
-	MOVQ      $0x00000001, R9
+	CMPQ      R8, $0x01
+	JEQ       combined_15
+	MOVQ      $0x00000001, AX
 
-combine_12:
-	MOVQ      (SI)(R9*8), R10
-	ADDQ      AX, R10
+combine_16:
+	MOVQ      (DI)(AX*8), R10
+	ADDQ      CX, R10
 	VPMOVZXBW (R10), Y8
 	VPSLLW    $0x08, Y8, Y8
 	VCVTPH2PS Y8, Z8
 	VADDPS    Z8, Z0, Z0
-	INCQ      R9
-	CMPQ      R9, DI
-	JLT       combine_12
+	INCQ      AX
+	CMPQ      AX, R8
+	JLT       combine_16
 
-combined_11:
-	CMPQ         R8, $0x01
-	JLE          divided_13
+combined_15:
+	CMPQ         R9, $0x01
+	JLE          divided_17
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Z10
 	VDIVPS       Z10, Z0, Z0
 
-divided_13:
+divided_17:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VPSRLD    $0x18, Z0, Z10
 	VANDPS    splat_0000008000000080<>+0(SB), Z10, Z10
@@ -6341,22 +6838,22 @@ divided_13:
 	VORPS     Z10, Z0, Z0
 	VBLENDMPS splat_0000007f0000007f<>+0(SB), Z0, K1, Z0
 	VPMOVDB   Z0, X0
-	MOVQ      $0x00000000, R9
+	MOVQ      $0x00000000, AX
 
-store_14:
-	MOVQ    (DX)(R9*8), R10
-	ADDQ    AX, R10
+store_18:
+	MOVQ    (BX)(AX*8), R10
+	ADDQ    CX, R10
 	VMOVUPS X0, (R10)
-	INCQ    R9
-	CMPQ    R9, BX
-	JLT     store_14
-	SUBQ    $0x00000010, CX
+	INCQ    AX
+	CMPQ    AX, SI
+	JLT     store_18
+	SUBQ    $0x00000010, DX
 	JEQ     finished_2
-	ADDQ    $0x00000010, AX
-	CMPQ    CX, $0x00000010
-	JGE     next16Bytes_9
+	ADDQ    $0x00000010, CX
+	CMPQ    DX, $0x00000010
+	JGE     next16Bytes_13
 
-tooShort_10:
+tooShort_14:
 tail_1:
 finished_2:
 	VZEROUPPER
@@ -7052,20 +7549,30 @@ finished_2:
 	RET
 
 // func copyLinesAVX512(dst unsafe.Pointer, src unsafe.Pointer, bytes int)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·copyLinesAVX512(SB), NOSPLIT, $0-24
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ bytes+16(FP), DX
+	MOVQ dst+0(FP), CX
+	MOVQ src+8(FP), DX
+	MOVQ bytes+16(FP), BX
 
 next:
-	VMOVUPS (CX), Z0
-	VMOVUPS 64(CX), Z1
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
+	CMPQ       BX, $0x00000880
+	JLT        nearTheEnd_1
+	PREFETCHT0 2048(DX)
+	PREFETCHT0 2112(DX)
+	LEAQ       2048(CX), AX
+	LONG       $0x00480d0f
+	LEAQ       2112(CX), AX
+	LONG       $0x00480d0f
+
+nearTheEnd_1:
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	ADDQ    $0x00000080, DX
 	ADDQ    $0x00000080, CX
-	ADDQ    $0x00000080, AX
-	SUBQ    $0x00000080, DX
+	SUBQ    $0x00000080, BX
 	JGT     next
 	VZEROUPPER
 	RET
@@ -7078,6 +7585,12 @@ TEXT ·streamLinesAVX512(SB), NOSPLIT, $0-24
 	MOVQ bytes+16(FP), DX
 
 next:
+	CMPQ       DX, $0x00000880
+	JLT        nearTheEnd_1
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+
+nearTheEnd_1:
 	VMOVUPS  (CX), Z0
 	VMOVUPS  64(CX), Z1
 	VMOVNTPS Z0, (AX)

@@ -17,6 +17,9 @@ func Copy(dst, src unsafe.Pointer, bytes int) { activeLevel.copy(dst, src, bytes
 // bypass the caches. It fences them, so a flag stored afterwards publishes the data as it would after Copy.
 func CopyStreaming(dst, src unsafe.Pointer, bytes int) { activeLevel.copy(dst, src, bytes, streaming) }
 
+// StreamingPays reports whether CopyStreaming beats Copy on data that is too large for the caches.
+func StreamingPays() bool { return streamingPays }
+
 func copyPortable(dst, src unsafe.Pointer, bytes int) {
 	copy(unsafe.Slice((*byte)(dst), bytes), unsafe.Slice((*byte)(src), bytes))
 }

@@ -24,6 +24,10 @@ const (
 	minVectorCopyBytes = 512
 )
 
+// On the Xeons from Skylake to Cooper Lake, which alone have AVX-512 without VBMI, a core's non-temporal stores
+// are slower than prefetched ordinary ones.
+var streamingPays = !cpu.X86.HasAVX512F || cpu.X86.HasAVX512VBMI
+
 func bestLevel() level {
 	// Package cpu does not report F16C, but no CPU has AVX2 and FMA without it.
 	switch x86 := &cpu.X86; {

@@ -6,6 +6,8 @@ import "unsafe"
 
 const neon = portable + 1
 
+const streamingPays = false
+
 var levelNames = [...]string{portable: "portable", neon: "neon"}
 
 // Every arm64 CPU that Go supports has NEON.

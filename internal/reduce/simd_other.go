@@ -4,6 +4,8 @@ package reduce
 
 import "unsafe"
 
+const streamingPays = false
+
 var levelNames = [...]string{portable: "portable"}
 
 func bestLevel() level { return portable }

@@ -219,7 +219,7 @@ func (t *Task) appendWaits(waits []health.Wait) []health.Wait {
 // streamingBytes is the size from which a result would only push more useful data out of the cache.
 const streamingBytes = 16 << 20
 
-func (t *Task) streams() bool { return t.Dst.Bytes >= streamingBytes }
+func (t *Task) streams() bool { return t.Dst.Bytes >= streamingBytes && reduce.StreamingPays() }
 
 // deliver copies into the caller's destination, or into scratch.
 func (t *Task) deliver(dst, src unsafe.Pointer, bytes int) {

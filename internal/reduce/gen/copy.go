@@ -11,6 +11,12 @@ func (e *emitter) copyLines(name string, streaming bool) {
 	dst, src, remaining := e.argument(e.Param("dst")), e.argument(e.Param("src")), e.argument(e.Param("bytes"))
 
 	e.Label("next")
+	e.lookAhead(remaining, copyStride, func() {
+		e.prefetchToRead(operand.Mem{Base: src}, copyStride)
+		if !streaming {
+			e.prefetchToWrite(operand.Mem{Base: dst}, copyStride)
+		}
+	})
 	vectors := copyStride / e.vectorBytes
 	for i := range vectors {
 		e.VMOVUPS(operand.Mem{Base: src, Disp: i * e.vectorBytes}, e.vector(i))

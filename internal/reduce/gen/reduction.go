@@ -79,6 +79,14 @@ func (g *reductionEmitter) loop(b buffers, s stride, finished operand.LabelRef) 
 	g.CMPQ(g.remaining, step)
 	g.JLT(tooShort)
 	g.place(next)
+	if g.op == "Sum" && s.units > 1 {
+		g.lookAhead(g.remaining, s.bytes(), func() {
+			// Destinations come first, so that a source that is also one is fetched once.
+			b.eachDestination(func(destination operand.Mem) { g.prefetchToWrite(destination, s.bytes()) })
+			g.prefetchToRead(b.firstSource(), s.bytes())
+			b.eachLaterSource(func(source operand.Mem) { g.prefetchToRead(source, s.bytes()) })
+		})
+	}
 
 	acc := make([]vector, s.units*g.layout.accumulators)
 	for i := range acc {
