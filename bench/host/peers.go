@@ -18,6 +18,7 @@ import (
 const (
 	openMPIWithUCX = "openmpi-ucx"
 	openMPIWithUCC = "openmpi-ucc"
+	openMPIAlone   = "openmpi-sm"
 	tunedMPICH     = "mpich"
 )
 
@@ -53,11 +54,16 @@ func knownPeers(s *settings) []peer {
 	ucc.name, ucc.env = openMPIWithUCC, slices.Concat(keepHeap, []string{"UCC_TLS=ucp,self"})
 	ucc.flags += " --mca coll_ucc_enable 1 --mca coll_ucc_priority 100"
 
+	own := ucx
+	own.name, own.flags = openMPIAlone, "--allow-run-as-root --mca pml ob1 --mca btl self,sm"
+
 	mpich := peer{
 		name: tunedMPICH, prefix: s.mpich, packages: []string{"mpich=5"}, flags: "-bind-to core",
 		env: slices.Concat(keepHeap, []string{
 			"MPIR_CVAR_ALLREDUCE_COMPOSITION=3",
 			"MPIR_CVAR_ALLREDUCE_POSIX_INTRA_ALGORITHM=release_gather",
+			"MPIR_CVAR_BCAST_POSIX_INTRA_ALGORITHM=release_gather",
+			"MPIR_CVAR_REDUCE_POSIX_INTRA_ALGORITHM=release_gather",
 			"MPIR_CVAR_REDUCE_INTRANODE_BUFFER_TOTAL_SIZE=524288",
 			"MPIR_CVAR_BCAST_INTRANODE_BUFFER_TOTAL_SIZE=524288",
 		}),
@@ -68,7 +74,7 @@ func knownPeers(s *settings) []peer {
 	if s.preload {
 		return append(untuned(ucx, mpich), ucx, ucc, mpich)
 	}
-	return []peer{ucx, ucc, mpich}
+	return []peer{ucx, ucc, own, mpich}
 }
 
 func installPeers(ctx context.Context, s *settings) (peers []*peer, err error) {

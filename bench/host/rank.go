@@ -8,6 +8,7 @@ import (
 	"github.com/shoal/shoal"
 	"github.com/shoal/shoal/bench/internal/contest"
 	"github.com/shoal/shoal/internal/bench"
+	"github.com/shoal/shoal/internal/plan"
 )
 
 // shoalRank is Shoal's twin of mpi/rank.c.
@@ -48,7 +49,8 @@ func (r *shoalRank) prepare(ctx context.Context, w bench.Workload) (contest.Outc
 		return contest.Outcome{}, err
 	}
 	rank := r.library.Comm.Rank()
-	group := []bench.Buffers{w.Place(rank, memory, false)}
+	// MPI's broadcast has one buffer on the root, so Shoal's gets the same work.
+	group := []bench.Buffers{w.Place(rank, memory, w.Collective == plan.Broadcast && rank == w.Root)}
 	r.trials = append(r.trials, bench.Trial{Workload: w, Rank: rank, Device: bench.Host{}, Group: group})
 	var choice shoal.Choice
 	err = r.library.Explained(&choice).Bind(ctx, w, group)()

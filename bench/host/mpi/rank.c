@@ -112,7 +112,7 @@ static void prepare(Slot* s, const Request* r) {
               .input = allocate(r->input_bytes),
               .input_bytes = r->input_bytes,
               .output_bytes = r->output_bytes};
-  // MPI's broadcast has one buffer, so the root is spared a copy that Shoal's makes.
+  // MPI's broadcast has one buffer, so the root works in place, as Shoal's does.
   s->output = s->collective == kBroadcast && rank == kRoot ? s->input : allocate(r->output_bytes);
   communicate(s);
 }
