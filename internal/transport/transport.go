@@ -14,6 +14,8 @@ type Message struct {
 	Signature uint64
 	Bytes     int
 	Protocol  plan.Protocol
+	// OneWay says that the sender may wait for no answer, and so gains from a deeper queue.
+	OneWay bool
 }
 
 // Link is a pair of first-in, first-out queues to and from one peer, each of at least plan.Depth

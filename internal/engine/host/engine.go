@@ -7,7 +7,6 @@ package host
 import (
 	"context"
 	"sync"
-	"unsafe"
 
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/health"
@@ -66,7 +65,7 @@ type Engine struct {
 
 	calls    [2]uint64 // collectives, transfers
 	journals [2]health.Journal
-	history  *health.History // nil where no rank can get a journal's length ahead
+	history  *health.History // nil for a lone rank
 
 	background background
 }
@@ -75,7 +74,7 @@ type Engine struct {
 func New(options Options) *Engine {
 	e := &Engine{Options: options, transfers: map[int]*queue{}, traffic: make([]uint64, options.Size)}
 	e.calls = [2]uint64{call.FirstCount, call.FirstCount}
-	if !e.OneHost || e.Size*plan.Depth > health.JournalLength/2 {
+	if e.Size > 1 {
 		e.history = new(health.History)
 	}
 	if e.OneHost && e.Size > 1 {
@@ -85,7 +84,7 @@ func New(options Options) *Engine {
 				e.direct[peer] = e.Transport.Link(peer, 0).(*shm.Link)
 			}
 		}
-		e.short.sources = make([]unsafe.Pointer, e.Size)
+		e.short.init(e)
 	}
 	return e
 }

@@ -124,6 +124,7 @@ func (r *planRun) try(t *Task, worker int, m *move, piece int) bool {
 	}
 	message := &t.message
 	*message = transport.Message{Signature: t.signature + uint64(partBytes), Bytes: bytes, Protocol: t.Protocol}
+	message.OneWay = t.Collective.Rooted()
 	mover := &t.engine.mover
 	mover.sources, mover.targets = mover.sources[:0], mover.targets[:0]
 	for i := range m.from {

@@ -59,7 +59,7 @@ func flaggedSlot[T any](l *Link, slots unsafe.Pointer, sequence uint64) []T {
 // Neither kind of flag is ever zero, which is what fresh memory holds.
 func llFlag(count uint32) uint64 { return uint64(count|flagPeriod) << 32 }
 
-func lineFlag(count uint64) uint64 { return count | 1<<63 }
+func stamp(count uint64) uint64 { return count | 1<<63 }
 
 func (l *Link) sendFlagged(m *transport.Message, data unsafe.Pointer) {
 	rest := unsafe.Slice((*byte)(data), m.Bytes)
@@ -67,7 +67,7 @@ func (l *Link) sendFlagged(m *transport.Message, data unsafe.Pointer) {
 		lines := flaggedSlot[line](l, l.out.ll128, l.sent)
 		for i := 0; len(rest) > 0; i++ {
 			rest = rest[copy(lines[i].data[:], rest):]
-			memory.StoreRelease(&lines[i].flag, lineFlag(l.sent))
+			memory.StoreRelease(&lines[i].flag, stamp(l.sent))
 		}
 		return
 	}
@@ -89,7 +89,7 @@ func (l *Link) receiveFlagged(m *transport.Message) unsafe.Pointer {
 		lines := flaggedSlot[line](l, l.in.ll128, l.released)
 		for ; f.unpacked < m.Bytes; f.unpacked += lineData {
 			next := &lines[f.unpacked/lineData]
-			if atomic.LoadUint64(&next.flag) != lineFlag(l.released) {
+			if atomic.LoadUint64(&next.flag) != stamp(l.released) {
 				return nil
 			}
 			copy(f.incoming[f.unpacked:], next.data[:])

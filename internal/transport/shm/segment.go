@@ -12,12 +12,16 @@ import (
 )
 
 const (
-	lineBytes = 64
-	pageBytes = 4096
+	lineBytes   = 64
+	pageBytes   = 4096
+	inlineBytes = lineBytes - 24
 	// Larger slots fall out of the second-level cache and gain nothing.
 	maxSlotBytes = 32 << 10
 	// The flagged protocols are for small messages.
 	flaggedShare = 8
+	// Small one-way messages have more slots, so that a root seldom waits for a rank that is not running.
+	maxBacklog = 64
+	smallShare = 16
 )
 
 // Geometry is how a host's segment is divided. Each rank has a doorbell, then one queue for each
@@ -25,13 +29,19 @@ const (
 type Geometry struct {
 	Ranks, Channels int
 	slotBytes       int
+	// backlog is the number of headers and of small slots in a queue: a power of two.
+	backlog int
 }
 
 // NewGeometry fits the queues of one rank into the budget, in bytes.
 func NewGeometry(ranks, channels, budget int) Geometry {
-	g := Geometry{Ranks: ranks, Channels: channels, slotBytes: maxSlotBytes}
+	g := Geometry{Ranks: ranks, Channels: channels, slotBytes: maxSlotBytes, backlog: plan.Depth}
 	for g.RankBytes() > budget && g.slotBytes > flaggedShare*lineBytes {
 		g.slotBytes >>= 1
+	}
+	g.backlog = maxBacklog
+	for g.RankBytes() > budget && g.backlog > plan.Depth {
+		g.backlog >>= 1
 	}
 	return g
 }
@@ -56,10 +66,18 @@ func (g *Geometry) Bytes() int { return g.Ranks * g.RankBytes() }
 
 func (g *Geometry) flaggedSlotBytes() int { return g.slotBytes / flaggedShare }
 
+// smallSlotBytes is zero where the budget allows no more slots than the ordinary ones.
+func (g *Geometry) smallSlotBytes() int {
+	if g.backlog == plan.Depth {
+		return 0
+	}
+	return g.slotBytes / smallShare
+}
+
 func (g *Geometry) queueBytes() int {
-	data := plan.Depth * (g.slotBytes + 2*g.flaggedSlotBytes())
+	data := plan.Depth*(g.slotBytes+2*g.flaggedSlotBytes()) + g.backlog*g.smallSlotBytes()
 	alignment := min(pageBytes, 1<<(bits.Len(uint(g.slotBytes))-1))
-	return call.RoundUp(int(unsafe.Sizeof(control{})), alignment) + data
+	return call.RoundUp(int(unsafe.Sizeof(control{}))+g.backlog*int(unsafe.Sizeof(header{})), alignment) + data
 }
 
 // header announces one message. Processors fetch lines in pairs, so each has a pair to itself.
@@ -68,15 +86,14 @@ type header struct {
 	signature uint64
 	// released repeats the sender's count for the opposite queue, which saves the receiver a cache miss.
 	released uint64
-	inline   [lineBytes - 24]byte
+	inline   [inlineBytes]byte
 	_        [lineBytes]byte
 }
 
-// control is the start of a queue. The sender writes the headers, and the receiver the count.
+// control is the start of a queue, which the receiver writes. The sender's headers follow it.
 type control struct {
 	// Go checks a pointer for nil by reading its first byte, which must not cost a cache miss.
 	_        [2 * lineBytes]byte
-	headers  [plan.Depth]header
 	released uint64
 	// withdrawn is the signature of a call whose buffers the receiver has taken back early.
 	withdrawn atomic.Uint64
@@ -86,8 +103,12 @@ type control struct {
 // queue is one direction of a link, as mapped in this process.
 type queue struct {
 	*control
-	simple, ll, ll128 unsafe.Pointer
+	headers                  []header
+	small, simple, ll, ll128 unsafe.Pointer
 }
+
+// index returns which header, and which small slot, a message has.
+func (q *queue) index(sequence uint64) int { return int(sequence) & (len(q.headers) - 1) }
 
 func (g *Geometry) queue(segment []byte, from, to, channel int) queue {
 	if from > to {
@@ -96,9 +117,12 @@ func (g *Geometry) queue(segment []byte, from, to, channel int) queue {
 	start := to*g.RankBytes() + pageBytes + (from*g.Channels+channel)*g.queueBytes()
 	ll128 := start + g.queueBytes() - plan.Depth*g.flaggedSlotBytes()
 	ll := ll128 - plan.Depth*g.flaggedSlotBytes()
+	simple := ll - plan.Depth*g.slotBytes
 	return queue{
+		headers: unsafe.Slice(memory.At[header](segment, start+int(unsafe.Sizeof(control{}))), g.backlog),
+		small:   unsafe.Pointer(&segment[simple-g.backlog*g.smallSlotBytes()]),
 		control: memory.At[control](segment, start),
-		simple:  unsafe.Pointer(&segment[ll-plan.Depth*g.slotBytes]),
+		simple:  unsafe.Pointer(&segment[simple]),
 		ll:      unsafe.Pointer(&segment[ll]),
 		ll128:   unsafe.Pointer(&segment[ll128]),
 	}

@@ -43,9 +43,10 @@ func New(geometry Geometry, segment []byte, rank int) *Transport {
 			t.links[peer*geometry.Channels+channel] = Link{
 				transport: t,
 				peer:      to,
-				out:       geometry.queue(segment, rank, peer, channel),
-				in:        geometry.queue(segment, peer, rank, channel),
-				sent:      first, credited: first, released: first,
+				slotBytes: geometry.slotBytes, smallBytes: geometry.smallSlotBytes(),
+				out:  geometry.queue(segment, rank, peer, channel),
+				in:   geometry.queue(segment, peer, rank, channel),
+				sent: first, credited: first, released: first,
 				flagged: flaggedState{llSent: uint32(first), llReleased: uint32(first)},
 			}
 		}
