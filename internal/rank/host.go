@@ -28,7 +28,7 @@ func (r *Rank) openHost(ctx context.Context, all []introduction) (err error) {
 	}
 	r.hostScratch = r.layout.scratchBytes(r.layout.sizes()[r.layout.islands[rank]], frameBytes)
 	options.AmongKernels = r.mixed && all[rank].Device == nil
-	options.Crowded, options.SharedProcess = crowding(peers, all, rank)
+	options.Rivals, options.Crowded, options.SharedProcess = crowding(peers, all, rank)
 	r.Host = host.New(options)
 	return nil
 }
@@ -72,10 +72,11 @@ func usableProcessors() []int {
 	return processors
 }
 
-// crowding reports whether a rank competes with others for a processor, and whether any of them is a
-// goroutine of its own process.
-func crowding(peers []bootstrap.Peer, all []introduction, rank int) (crowded, sharedProcess bool) {
+// crowding reports with which ranks a rank competes for processors, whether there are too few, and whether
+// any of those ranks is a goroutine of its own process.
+func crowding(peers []bootstrap.Peer, all []introduction, rank int) (isRival []bool, crowded, sharedProcess bool) {
 	rivals, goroutines := 0, 0
+	isRival = make([]bool, len(peers))
 	for other, peer := range peers {
 		overlaps := slices.ContainsFunc(all[other].Processors, func(cpu int) bool {
 			_, found := slices.BinarySearch(all[rank].Processors, cpu)
@@ -83,10 +84,12 @@ func crowding(peers []bootstrap.Peer, all []introduction, rank int) (crowded, sh
 		})
 		if peer.Hostname == peers[rank].Hostname && overlaps {
 			rivals++
+			isRival[other] = true
 		}
 		if peer.Process == peers[rank].Process {
 			goroutines++
+			isRival[other] = true
 		}
 	}
-	return rivals > len(all[rank].Processors) || goroutines > runtime.GOMAXPROCS(0), goroutines > 1
+	return isRival, rivals > len(all[rank].Processors) || goroutines > runtime.GOMAXPROCS(0), goroutines > 1
 }

@@ -104,6 +104,16 @@ func TestRunStaysInsideBuffersOfEveryLength(t *testing.T) {
 	})
 }
 
+// Sums prefetch only while a few KiB remain, which the other tests' buffers are too short for.
+func TestLongSums(t *testing.T) {
+	rng := rand.New(rand.NewPCG(5, 5))
+	for typ := range reduce.NumTypes {
+		for sources := 1; sources <= 3; sources++ {
+			expectAtEveryLevel(t, fmt.Sprint(sources), typ, reduce.Sum, wildInputs(rng, typ, sources, 5000/typ.Size())...)
+		}
+	}
+}
+
 func TestAverageHonoursItsDivisor(t *testing.T) {
 	const count = 301
 	rng := rand.New(rand.NewPCG(2, 2))

@@ -29,12 +29,13 @@ type InlineCosts struct {
 }
 
 // SharedMemory was fitted to `shoal bench` on a 2-core AMD EPYC (Zen 3). There a flagged message still
-// costs a line for its header, so the flagged protocols run only on request.
+// costs a line for its header, so the flagged protocols run only on request. Fused was refitted on a
+// Skylake Xeon, where two ranks are quicker with dda-flat up to about 24 KiB.
 var SharedMemory = Costs{
 	Hop:                 [...]float64{plan.LL: 0.3, plan.LL128: 0.25, plan.Simple: 0.2},
 	Message:             0.1,
 	BytesPerMicrosecond: [...]float64{plan.LL: 800, plan.LL128: 3000, plan.Simple: 8000},
-	Fused:               0.5,
+	Fused:               0.9,
 }
 
 // PeerGPU was fitted to `shoal bench` on ranks that share one H200.

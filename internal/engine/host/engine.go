@@ -36,6 +36,8 @@ type Options struct {
 	AmongKernels bool
 	// Crowded says that ranks outnumber processors, so that spinning would only delay a peer.
 	Crowded bool
+	// Rivals marks the ranks that may run on one of this rank's processors.
+	Rivals []bool
 	// SharedProcess says that other ranks are goroutines of this process.
 	SharedProcess bool
 }

@@ -2,6 +2,7 @@ package host
 
 import (
 	"context"
+	"slices"
 	"unsafe"
 
 	"github.com/shoal/shoal/internal/call"
@@ -18,11 +19,13 @@ import (
 // and a rank that has to wait long carries on as a task.
 type shortRun struct {
 	// peers starts after this rank, so that ranks do not all turn to the same one.
-	peers   []shortPeer
-	message transport.Message
-	sources []unsafe.Pointer // by rank
-	target  [1]unsafe.Pointer
-	reading lastReading
+	peers []shortPeer
+	// rivalsFirst is the order to wait in: spinning pays only once no rank on this processor is missing.
+	rivalsFirst []shortPeer
+	message     transport.Message
+	sources     []unsafe.Pointer // by rank
+	target      [1]unsafe.Pointer
+	reading     lastReading
 }
 
 type shortPeer struct {
@@ -34,7 +37,9 @@ type shortPeer struct {
 
 const (
 	shortPolls = 512
-	// Each look at a full queue takes a line from the receiver, so a sender rests for this many polls between them.
+	// shortYields is how often a crowded rank lets other processes run before its call becomes a task.
+	shortYields = 4
+	// Each look at a full queue takes a line from the receiver, so a sender rests for a few polls' time between them.
 	restingPolls = 16
 )
 
@@ -42,11 +47,13 @@ func (s *shortRun) init(e *Engine) {
 	s.sources = make([]unsafe.Pointer, e.Size)
 	for i := 1; i < e.Size; i++ {
 		p := shortPeer{rank: (e.Rank + i) % e.Size, patience: shortPolls}
-		if p.link = e.direct[p.rank]; e.Crowded {
+		if p.link = e.direct[p.rank]; e.Crowded && e.Rivals[p.rank] {
 			p.patience = 0
 		}
 		s.peers = append(s.peers, p)
 	}
+	s.rivalsFirst = slices.Clone(s.peers)
+	slices.SortStableFunc(s.rivalsFirst, func(a, b shortPeer) int { return a.patience - b.patience })
 }
 
 func (e *Engine) isShort(c *call.Call) bool {
@@ -58,7 +65,7 @@ func (e *Engine) isShort(c *call.Call) bool {
 func (e *Engine) partners(c *call.Call) (to, from []shortPeer) {
 	peers := e.short.peers
 	if !c.Collective.Rooted() {
-		return peers, peers
+		return peers, e.short.rivalsFirst
 	}
 	sends := c.Collective == plan.Broadcast || c.Collective == plan.Scatter
 	if after := int(c.Root) - e.Rank; after != 0 {
@@ -112,7 +119,7 @@ func (e *Engine) runShort(ctx context.Context, c *call.Call) error {
 		p.link.PrepareSend(&s.message)
 	}
 
-	if !s.awaitMessages(from) {
+	if !e.awaitMessages(from) {
 		t := e.enqueue(ctx, c, signature)
 		if len(to) > 0 {
 			t.plan.cursors[0].pass = 1 // the plan's first pass has been made
@@ -148,7 +155,8 @@ func (s *shortRun) awaitRoom(to []shortPeer) bool {
 }
 
 // awaitMessages reports whether every peer's message came soon, and was the expected one.
-func (s *shortRun) awaitMessages(from []shortPeer) bool {
+func (e *Engine) awaitMessages(from []shortPeer) bool {
+	s, yields := &e.short, 0
 	for _, p := range from {
 		for polls := 0; ; polls++ {
 			data, _ := p.link.Receive(&s.message) // the task will meet an error again
@@ -159,7 +167,11 @@ func (s *shortRun) awaitMessages(from []shortPeer) bool {
 				break
 			}
 			if polls >= p.patience {
-				return false
+				if yields++; !e.Crowded || e.SharedProcess || yields > shortYields {
+					return false
+				}
+				e.Transport.Flush()
+				yieldThread()
 			}
 		}
 	}

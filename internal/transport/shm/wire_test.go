@@ -83,6 +83,37 @@ func TestQueueHoldsDepthMessages(t *testing.T) {
 	}
 }
 
+func TestSmallOneWayMessagesQueueDeeperBesideLargeOnes(t *testing.T) {
+	sender, receiver := linkedPair(t)
+	lengths := []int{1, inlineBytes + 1, sender.smallBytes}
+	message := func(i int) (*transport.Message, []byte) {
+		length := lengths[i%len(lengths)]
+		if i < plan.Depth {
+			length = sender.slotBytes
+		}
+		return &transport.Message{Bytes: length, Protocol: plan.Simple, OneWay: true}, bytes.Repeat([]byte{byte(i)}, length)
+	}
+	for i := range maxBacklog {
+		m, data := message(i)
+		post(t, sender, m, data)
+	}
+	for i := range 3 * maxBacklog {
+		next, nextData := message(i + maxBacklog)
+		if sender.Reserve(next) != nil {
+			t.Fatalf("message %d would overwrite one that is unread", i+maxBacklog)
+		}
+		m, data := message(i)
+		if got, _ := receiver.Receive(m); got == nil || !bytes.Equal(view(got, m.Bytes), data) {
+			t.Fatalf("message %d is missing or damaged", i)
+		}
+		receiver.Release()
+		if large, _ := message(0); sender.Reserve(large) != nil {
+			t.Fatal("a large message may be sent behind more than plan.Depth others")
+		}
+		post(t, sender, next, nextData)
+	}
+}
+
 func TestAnotherCallsMessageIsRefusedWhateverItsProtocol(t *testing.T) {
 	sender, receiver := linkedPair(t)
 	post(t, sender, &transport.Message{Signature: 1, Bytes: 4, Protocol: plan.LL}, []byte("data"))
