@@ -67,7 +67,8 @@ func (l layout) sizes() map[int]int {
 // geometry gives shared memory half of the budget at most, if the network needs some too.
 func (l layout) geometry(ranks int) shm.Geometry {
 	if ranks == len(l.islands) {
-		return shm.NewGeometry(ranks, host.Channels, l.budget)
+		geometry := shm.NewGeometry(ranks, host.Channels, l.budget)
+		return geometry.Deepened(l.budget)
 	}
 	return shm.NewGeometry(ranks, host.Channels, l.budget/2)
 }

@@ -39,11 +39,17 @@ func NewGeometry(ranks, channels, budget int) Geometry {
 	for g.RankBytes() > budget && g.slotBytes > flaggedShare*lineBytes {
 		g.slotBytes >>= 1
 	}
-	g.backlog = maxBacklog
-	for g.RankBytes() > budget && g.backlog > plan.Depth {
-		g.backlog >>= 1
-	}
 	return g
+}
+
+// Deepened spends what is left of the budget on slots for small one-way messages.
+func (g *Geometry) Deepened(budget int) Geometry {
+	deep := *g
+	deep.backlog = maxBacklog
+	for deep.RankBytes() > budget && deep.backlog > plan.Depth {
+		deep.backlog >>= 1
+	}
+	return deep
 }
 
 // Capacity returns the most data that one message holds.
