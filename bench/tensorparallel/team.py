@@ -23,7 +23,7 @@ class Team:
         self._ranks: dict[Connection, subprocess.Popen[bytes]] = {}
         for rank, launcher in enumerate(launchers):
             ours, theirs = Pipe()
-            command = [*launcher, sys.executable, str(Path(__file__).with_name("rank.py")), str(theirs.fileno())]
+            command = [*launcher, sys.executable, str(Path(__file__).with_name("worker.py")), str(theirs.fileno())]
             with theirs:
                 self._ranks[ours] = subprocess.Popen(
                     command, env=os.environ | env, pass_fds=[theirs.fileno()], stdout=sys.stderr
