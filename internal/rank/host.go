@@ -14,6 +14,7 @@ import (
 	"github.com/shoal/shoal/internal/engine/host"
 	"github.com/shoal/shoal/internal/memory"
 	"github.com/shoal/shoal/internal/plan"
+	"github.com/shoal/shoal/internal/tune"
 )
 
 func (r *Rank) openHost(ctx context.Context, all []introduction) (err error) {
@@ -31,6 +32,19 @@ func (r *Rank) openHost(ctx context.Context, all []introduction) (err error) {
 	options.Rivals, options.Crowded, options.SharedProcess = crowding(peers, all, rank)
 	r.Host = host.New(options)
 	return nil
+}
+
+// hostCosts is the same on every rank.
+func (r *Rank) hostCosts(all []introduction) tune.Costs {
+	processors := map[int]bool{}
+	for _, theirs := range all {
+		for _, cpu := range theirs.Processors {
+			processors[cpu] = true
+		}
+	}
+	costs := tune.SharedMemory
+	costs.Crowded = r.layout.hosts() == nil && len(all) > len(processors)
+	return costs
 }
 
 // shareMemory is collective, and maps the same zeros in all ranks of a host.

@@ -18,6 +18,8 @@ type Costs struct {
 	BytesPerMicrosecond [plan.NumProtocols]float64
 	// Fused scales the bandwidth term of the fused dda-tree all-reduce; zero if there is none.
 	Fused float64
+	// Crowded says that the ranks outnumber their processors, so that sharing out a root's work only adds to it.
+	Crowded bool
 	// Inline replaces the ll protocol's prices for direct collectives whose chunks fit it.
 	Inline *InlineCosts
 }
@@ -105,6 +107,8 @@ func (m *Costs) price(c plan.Collective, choice Choice, ranks, partBytes int) fl
 	sliced := choice.Algorithm == plan.DDATree && (c == plan.AllReduce || c == plan.Barrier)
 	flat := choice.Algorithm == plan.DDAFlat && (!c.Rooted() || c == plan.Broadcast)
 	switch {
+	case m.Crowded && c.Rooted() && choice.Algorithm != plan.DDAFlat:
+		e.messages, e.volume = max(e.messages, ranks), e.volume+float64(ranks-1)
 	case sliced && choice.Protocol == plan.Simple && m.Fused != 0:
 		rate /= m.Fused
 	case choice.Protocol != plan.LL || m.Inline == nil:

@@ -93,7 +93,7 @@ func (e *Engine) runShort(ctx context.Context, c *call.Call) error {
 	s, bytes := &e.short, c.PartBytes()
 	to, from := e.partners(c)
 	s.message.Bytes, s.message.Protocol, s.message.OneWay = bytes, plan.Simple, c.Collective.Rooted()
-	if !s.awaitRoom(to) {
+	if !e.awaitRoom(to) {
 		return e.await(ctx, e.submit(ctx, c))
 	}
 	var signature uint64
@@ -142,13 +142,15 @@ func (e *Engine) runShort(ctx context.Context, c *call.Call) error {
 }
 
 // awaitRoom reports whether every queue soon had room for the message.
-func (s *shortRun) awaitRoom(to []shortPeer) bool {
+func (e *Engine) awaitRoom(to []shortPeer) bool {
+	yields := 0
 	for _, p := range to {
-		for polls := 0; !p.link.HasRoom(&s.message); polls += restingPolls {
-			if polls >= p.patience {
+		for polls := 0; !p.link.HasRoom(&e.short.message); polls += restingPolls {
+			if polls < shortPolls && !e.Crowded {
+				memory.Pause(restingPolls)
+			} else if !e.giveWay(&yields) {
 				return false
 			}
-			memory.Pause(restingPolls)
 		}
 	}
 	return true
@@ -157,6 +159,8 @@ func (s *shortRun) awaitRoom(to []shortPeer) bool {
 // awaitMessages reports whether every peer's message came soon, and was the expected one.
 func (e *Engine) awaitMessages(from []shortPeer) bool {
 	s, yields := &e.short, 0
+	// In a one-way call, other ranks of this processor may have a backlog to work on.
+	spins := !e.Crowded || !s.message.OneWay
 	for _, p := range from {
 		for polls := 0; ; polls++ {
 			data, _ := p.link.Receive(&s.message) // the task will meet an error again
@@ -166,14 +170,20 @@ func (e *Engine) awaitMessages(from []shortPeer) bool {
 				}
 				break
 			}
-			if polls >= p.patience {
-				if yields++; !e.Crowded || e.SharedProcess || yields > shortYields {
-					return false
-				}
-				e.Transport.Flush()
-				yieldThread()
+			if (!spins || polls >= p.patience) && !e.giveWay(&yields) {
+				return false
 			}
 		}
 	}
+	return true
+}
+
+// giveWay lets another rank's process run, unless it is time to carry on as a task.
+func (e *Engine) giveWay(yields *int) bool {
+	if *yields++; !e.Crowded || e.SharedProcess || *yields > shortYields {
+		return false
+	}
+	e.Transport.Flush()
+	yieldThread()
 	return true
 }
