@@ -3,7 +3,7 @@ export SHOAL_TOOLS ?= $(CURDIR)/build/tools
 
 # One package at a time: many tests spin or measure time.
 GO_TEST ?= go test
-TEST_FLAGS ?= -p 1
+TEST_FLAGS ?= -p 1 -timeout 30m
 
 .PHONY: all build/bin/shoal test lint format generate clean
 

@@ -128,10 +128,10 @@ func (t *translation) locate(dstCount, srcCount int) {
 	}
 	dst, src := driver.Pinned, driver.Pinned // which suits either engine
 	if dstCount > 0 {
-		dst = t.gpus.MemoryAt(uintptr(t.call.dst))
+		dst = memoryAt(t.gpus, t.call.dst)
 	}
 	if srcCount > 0 && (dstCount <= 0 || t.call.src != t.call.dst) {
-		src = t.gpus.MemoryAt(uintptr(t.call.src))
+		src = memoryAt(t.gpus, t.call.src)
 	}
 	if t.onDevice = min(dst, src) != driver.Ordinary; !t.onDevice && max(dst, src) == driver.OnDevice &&
 		(dstCount <= 0 || t.call.dst != nil) && (srcCount <= 0 || t.call.src != nil) {
@@ -179,7 +179,7 @@ func (t *translation) factor() shoal.Buffer {
 	if t.call.factor_kind == C.SHOAL_FACTOR_ADDRESS {
 		address = *(*unsafe.Pointer)(address)
 		if t.gpus != nil {
-			where := t.gpus.MemoryAt(uintptr(address))
+			where := memoryAt(t.gpus, address)
 			onDevice = where == driver.OnDevice || where == driver.Pinned && t.onDevice
 		}
 	}

@@ -11,8 +11,6 @@ import (
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/engine/gpu"
 	"github.com/shoal/shoal/internal/engine/gpu/driver"
-	"github.com/shoal/shoal/internal/health"
-	"github.com/shoal/shoal/internal/memory"
 )
 
 func openDevice(ordinal C.int) (driver.Device, error) {
@@ -62,45 +60,6 @@ func shoal_go_device_count(count *C.int, e *C.shoal_error) C.int {
 func shoal_go_memory_kind(address unsafe.Pointer, kind *C.int, e *C.shoal_error) C.int {
 	ask := func(gpus driver.Driver) (int, error) { return int(gpus.MemoryAt(uintptr(address))), nil }
 	return askDriver(ask, kind, C.SHOAL_MEMORY_ORDINARY, e)
-}
-
-// allocations holds the function that frees each address.
-var allocations sync.Map
-
-//export shoal_go_memory_alloc
-func shoal_go_memory_alloc(ordinal C.int, size C.size_t, out *unsafe.Pointer, e *C.shoal_error) C.int {
-	bytes := max(int(min(size, 1<<62)), 1)
-	if ordinal < 0 {
-		mapped, err := memory.MapPrivate(bytes)
-		if err == nil {
-			*out = unsafe.Pointer(&mapped[0])
-			allocations.Store(uintptr(*out), func() error { return memory.Unmap(mapped) })
-		}
-		return report(err, e)
-	}
-	device, err := openDevice(ordinal)
-	if err != nil {
-		return reportDevice(err, e)
-	}
-	address, err := device.Alloc(bytes)
-	if err == nil {
-		*out = memory.Pointer(address)
-		gpu.Dedicated.Store(address, true)
-		allocations.Store(address, func() error {
-			gpu.Dedicated.Delete(address)
-			return device.Free(address)
-		})
-	}
-	return reportDevice(err, e)
-}
-
-//export shoal_go_memory_free
-func shoal_go_memory_free(address unsafe.Pointer, e *C.shoal_error) C.int {
-	free, found := allocations.LoadAndDelete(uintptr(address))
-	if !found {
-		return report(health.Invalidf("the library did not allocate %p, or has freed it; pass the address that it gave, once", address), e)
-	}
-	return reportDevice(free.(func() error)(), e)
 }
 
 //export shoal_go_record_event

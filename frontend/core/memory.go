@@ -1,0 +1,108 @@
+package main
+
+// #include "core.h"
+import "C"
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/shoal/shoal/internal/engine/gpu"
+	"github.com/shoal/shoal/internal/engine/gpu/driver"
+	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/memory"
+)
+
+type allocation struct {
+	address, bytes uintptr
+	kind           driver.Memory
+	free           func() error
+}
+
+// allocations is sorted by address, and replaced at each change so that calls read it without a lock.
+var allocations struct {
+	sync.Mutex
+	list atomic.Pointer[[]allocation]
+}
+
+func init() { allocations.list.Store(new([]allocation)) }
+
+// findAllocation returns the index of the allocation that holds an address, or where one would go.
+func findAllocation(list []allocation, address uintptr) (index int, found bool) {
+	return slices.BinarySearchFunc(list, address, func(a allocation, address uintptr) int {
+		switch {
+		case address < a.address:
+			return 1
+		case address-a.address >= a.bytes:
+			return -1
+		}
+		return 0
+	})
+}
+
+// memoryAt spares the driver the question where the library made the memory itself.
+func memoryAt(gpus driver.Driver, address unsafe.Pointer) driver.Memory {
+	list := *allocations.list.Load()
+	if i, found := findAllocation(list, uintptr(address)); found && list[i].kind == driver.OnDevice {
+		return driver.OnDevice
+	}
+	return gpus.MemoryAt(uintptr(address))
+}
+
+func remember(a allocation, out *unsafe.Pointer) {
+	allocations.Lock()
+	defer allocations.Unlock()
+	list := *allocations.list.Load()
+	i, _ := findAllocation(list, a.address)
+	allocations.list.Store(new(slices.Insert(slices.Clone(list), i, a)))
+	*out = memory.Pointer(a.address)
+}
+
+func forget(address uintptr) (a allocation, found bool) {
+	allocations.Lock()
+	defer allocations.Unlock()
+	list := *allocations.list.Load()
+	i, found := findAllocation(list, address)
+	if !found || list[i].address != address {
+		return a, false
+	}
+	allocations.list.Store(new(slices.Delete(slices.Clone(list), i, i+1)))
+	return list[i], true
+}
+
+//export shoal_go_memory_alloc
+func shoal_go_memory_alloc(ordinal C.int, size C.size_t, out *unsafe.Pointer, e *C.shoal_error) C.int {
+	bytes := max(int(min(size, 1<<62)), 1)
+	if ordinal < 0 {
+		mapped, err := memory.MapPrivate(bytes)
+		if err == nil {
+			free := func() error { return memory.Unmap(mapped) }
+			remember(allocation{uintptr(unsafe.Pointer(&mapped[0])), uintptr(bytes), driver.Ordinary, free}, out)
+		}
+		return report(err, e)
+	}
+	device, err := openDevice(ordinal)
+	if err != nil {
+		return reportDevice(err, e)
+	}
+	address, err := device.Alloc(bytes)
+	if err == nil {
+		gpu.Dedicated.Store(address, true)
+		remember(allocation{address, uintptr(bytes), driver.OnDevice, func() error {
+			gpu.Dedicated.Delete(address)
+			return device.Free(address)
+		}}, out)
+	}
+	return reportDevice(err, e)
+}
+
+//export shoal_go_memory_free
+func shoal_go_memory_free(address unsafe.Pointer, e *C.shoal_error) C.int {
+	a, found := forget(uintptr(address))
+	if !found {
+		return report(health.Invalidf("the library did not allocate %p, or has freed it; pass the address that it gave, once", address), e)
+	}
+	return reportDevice(a.free(), e)
+}
