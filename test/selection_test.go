@@ -103,7 +103,8 @@ func TestSettingsAndOptionsChoose(t *testing.T) {
 		{trial{Collective: plan.AllToAll, Count: 9}, []string{"NCCL_ALGO=Tree"}, "{dda-flat simple}"},
 		{pinned, []string{"NCCL_ALGO=Ring", "NCCL_PROTO=Simple"}, "{dda-tree ll128}"},
 	} {
-		if got := fmt.Sprint(choose(t, 3, c.trial, c.settings...)); got != c.want {
+		choice := choose(t, 3, c.trial, c.settings...)
+		if got := fmt.Sprintf("{%v %v}", choice.Algorithm, choice.Protocol); got != c.want {
 			t.Errorf("%v under %v ran as %s, want %s", c.trial.Collective, c.settings, got, c.want)
 		}
 	}

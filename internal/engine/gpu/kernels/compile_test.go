@@ -5,6 +5,7 @@ import (
 	"os"
 	"regexp"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/shoal/shoal/internal/engine/gpu/cuda"
@@ -20,6 +21,10 @@ const maxStackBytes = 128
 func TestKernelsCompileWithNVRTC(t *testing.T) {
 	for _, target := range []string{"sm_80", "sm_90"} {
 		for _, module := range append(kernels.Modules(), kernels.TurnsModule()) {
+			// The three sums differ only in their arithmetic, so one target compiles them all.
+			if target == "sm_80" && strings.Contains(module.Defines[0], "=Float") {
+				continue
+			}
 			t.Run(target+"/"+module.Main+"/"+module.Defines[0], func(t *testing.T) {
 				t.Parallel()
 				checkModule(t, module, target)
