@@ -28,6 +28,7 @@ func TestEmulatorCatchesPlantedFaults(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			options := emulatorOptions()
+			options.RewriteOnly = "SHOAL_MATH=AnyMath"
 			options.Rewrite = func(file string, source []byte) []byte {
 				if file != fault.file {
 					return source

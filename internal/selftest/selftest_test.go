@@ -53,7 +53,7 @@ func TestAPlantedFaultIsFound(t *testing.T) {
 	if testing.Short() {
 		t.Skip("compiles the kernels again")
 	}
-	r := emulatedReport(t, emulator.Options{Devices: 2, Rewrite: func(_ string, source []byte) []byte {
+	r := emulatedReport(t, emulator.Options{Devices: 2, RewriteOnly: "SHOAL_MATH=Float32Sum", Rewrite: func(_ string, source []byte) []byte {
 		return bytes.Replace(source, []byte("sum[i] += as_float(word);"), []byte("sum[i] += i == 3 ? 0.0f : as_float(word);"), 1)
 	}}, &topo.Machine{})
 	s := r.Plan(LeastBytes)[0]

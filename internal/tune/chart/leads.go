@@ -2,8 +2,10 @@ package chart
 
 import (
 	"bytes"
+	"fmt"
 	"math"
 
+	"gonum.org/v1/plot"
 	"gonum.org/v1/plot/plotter"
 	"gonum.org/v1/plot/vg"
 	"gonum.org/v1/plot/vg/draw"
@@ -23,6 +25,7 @@ type Lead struct {
 func DrawLeads(title string, leads []Lead) ([]byte, error) {
 	p := newPanel(title, "times faster")
 	p.Legend.Top, p.Legend.ThumbnailWidth, p.Legend.TextStyle.Font.Variant, p.Legend.TextStyle.Font.Size = true, 28, "Sans", 10
+	p.Legend.Padding, p.Legend.Left, p.Legend.XOffs = 2, true, 440
 	level := plotter.NewFunction(func(float64) float64 { return 1 })
 	p.Add(level)
 	for _, lead := range leads {
@@ -42,7 +45,12 @@ func DrawLeads(title string, leads []Lead) ([]byte, error) {
 		p.Add(line, dots)
 		p.Legend.Add(lead.Name, line)
 	}
-	p.Y.Min, p.Y.Max = 0, p.Y.Max*1.15
+	p.Y.Min, p.Y.Max = 0, math.Ceil(p.Y.Max)
+	var ticks plot.ConstantTicks
+	for lead := 0.0; lead <= p.Y.Max; lead++ {
+		ticks = append(ticks, plot.Tick{Value: lead, Label: fmt.Sprint(lead, "x")})
+	}
+	p.Y.Tick.Marker = ticks
 	canvas, err := p.WriterTo(640, 300, "svg")
 	if err != nil {
 		return nil, err

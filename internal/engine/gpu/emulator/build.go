@@ -60,7 +60,7 @@ func buildKernels(module driver.Module, o Options, cacheDir string) (*dl.Library
 		}
 		source.Headers = append(source.Headers, codecache.File{Name: name, Text: text})
 	}
-	if o.Rewrite != nil {
+	if o.Rewrite != nil && (o.RewriteOnly == "" || slices.Contains(module.Defines, o.RewriteOnly)) {
 		files := source.Files()
 		for i, file := range files {
 			files[i].Text = o.Rewrite(file.Name, file.Text)

@@ -43,6 +43,8 @@ type Options struct {
 	Defines []string
 	// Rewrite, if set, is given each source file before it is compiled, so that a test can plant a fault.
 	Rewrite func(file string, source []byte) []byte
+	// RewriteOnly, if set, limits Rewrite to the module with this define, which spares compiling the others again.
+	RewriteOnly string
 	// StrongMemory makes every store visible at once, which tells a missing fence from other faults.
 	StrongMemory bool
 }
