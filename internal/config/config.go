@@ -22,7 +22,7 @@ type Config struct {
 	Compression
 	Topology
 
-	SIMD string // "avx512", "avx2", "portable", or "" for the best available
+	SIMD string // "avx512", "avx2", "neon", "portable", or "" for the best available
 
 	HostID       string
 	SocketIfname string

@@ -52,7 +52,7 @@ var generalSettings = []setting{
 	},
 	{
 		name: "SHOAL_SIMD", unset: "best available",
-		field: bind(oneOf("avx512", "avx2", "portable"), func(c *Config) *string { return &c.SIMD }),
+		field: bind(oneOf("avx512", "avx2", "neon", "portable"), func(c *Config) *string { return &c.SIMD }),
 		help:  "The widest instructions for arithmetic on the host. All give the same bits. Read once, from the environment only.",
 	},
 	{
