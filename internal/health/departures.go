@@ -119,9 +119,12 @@ func (m *Monitor) isLost(rank int) bool {
 func (m *Monitor) diagnoseClosedPeers(w Wait, age time.Duration, departed []int) *Fault {
 	var needed []int
 	for _, rank := range departed {
-		// Nothing shows whether a peer made its half of a transfer, so that gets longer to complete.
-		if w.Track.collective() && age >= grace && !m.farewell(rank).finished(w.Track, w.Number) ||
-			!w.Track.collective() && age >= 3*grace && rank == w.Peer {
+		last := m.farewell(rank)
+		_, remembered := findEntry(last.Calls[w.Track], w.Number)
+		// Nothing shows whether a peer made its half of a transfer, or what a call was that it has forgotten,
+		// so those get longer to complete.
+		if w.Track.collective() && age >= grace && !last.finished(w.Track, w.Number) ||
+			(!w.Track.collective() || !remembered) && age >= 3*grace && rank == w.Peer {
 			needed = append(needed, rank)
 		}
 	}
