@@ -46,7 +46,7 @@ func Read(path string) ([]Run, error) {
 	return Parse(path, text)
 }
 
-// Parse is Read for text that textfile has decoded.
+// Parse is Read for text that textfile has decoded. With the error for a damaged log, it returns what came before.
 func Parse(path, text string) (runs []Run, err error) {
 	if strings.HasPrefix(strings.TrimSpace(text), "{") {
 		runs, err = parseJSON(path, text)
@@ -62,7 +62,7 @@ func Parse(path, text string) (runs []Run, err error) {
 
 // collectiveIn finds a collective in text such as all_reduce_perf or logs/allgather-8.txt.
 func collectiveIn(text string) plan.Collective {
-	text = strings.NewReplacer("_", "", "-", "").Replace(strings.ToLower(text))
+	text = strings.NewReplacer("_", "", "-", "", " ", "", ".", "").Replace(strings.ToLower(text))
 	for _, c := range []plan.Collective{ // a name comes before those that it contains
 		plan.AllReduce, plan.AllGather, plan.ReduceScatter, plan.AllToAll, plan.Broadcast,
 		plan.Reduce, plan.Gather, plan.Scatter, plan.Send,

@@ -70,12 +70,28 @@ func TestRefusals(t *testing.T) {
 		testsLog + "16 4 float sum -1 9.50":  "x:8: this row is cut short",
 		latencyTable + "64,1,2,3":            "x:4: this row has 4 cells",
 		latencyTable + "64;1,234":            "x:4: the comma",
+		"bytes;ring_ll_us\n8;7,5\n64;1.234":  "x:3: other cells have decimal commas",
 		latencyTable + "64,fast":             `x:4: "fast" is not a time`,
 		"bytes,ring_ll_gbps\n8,1":            `x:1: the column "ring_ll_gbps"`,
 		benchJSON + "\n" + `{"ranks": "no"}`: "x:2: this is not",
 	} {
 		if _, err := Parse("x", text); err == nil || !strings.HasPrefix(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
+		}
+	}
+}
+
+func TestWrongElementsCountedOnlyInTheFooter(t *testing.T) {
+	rows := parse(t, "8 2 float sum -1 9.50 0.00 0.00 0 9.25 0.00 0.00 0\n# Out of bounds values : 7 FAILED\n")[0].Rows
+	if rows[0].Wrong != 7 {
+		t.Errorf("%+v", rows)
+	}
+}
+
+func TestCollectivesInNames(t *testing.T) {
+	for _, name := range []string{"all_reduce_perf", "All Reduce latency.csv", "all.reduce.log"} {
+		if got := collectiveIn(name); got != plan.AllReduce {
+			t.Errorf("%s names %v", name, got)
 		}
 	}
 }

@@ -2,6 +2,7 @@ package benchlog
 
 import (
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -16,6 +17,7 @@ var (
 	deviceLine  = regexp.MustCompile(`(?i)\bRank +(\d+) +(?:Group +\d+ +)?Pid +\d+(?: +on +(\S+))?(?: +device +\d+(?: +\[[^\]]*\])?)? *(.*)`)
 	headerLine  = regexp.MustCompile(`(?i)\bsize\s+count\s+type\s.*\b(?:cpu)?time\s+algbw`)
 	forcedLine  = regexp.MustCompile(`\bNCCL_(ALGO|PROTO)(?:=| set by environment to )["']?([^\s"']+)`)
+	boundsLine  = regexp.MustCompile(`(?i)Out of bounds values *: *(\d+)`)
 	debugText   = regexp.MustCompile(`[A-Za-z][\w.-]*:\d+:\d+ \[\d+\] .*NCCL [A-Z]+.*`)
 	colourCodes = regexp.MustCompile("\x1b\\[[0-9;]*m")
 )
@@ -54,16 +56,16 @@ func parseLog(path, text string) ([]Run, error) {
 		case err != nil && debug != nil:
 			torn, tornAt = line, number
 		case err != nil:
-			return nil, textfile.Errorf(path, number, "%w", err)
+			r.finish()
+			return r.runs, textfile.Errorf(path, number, "%w", err)
 		case row.Bytes > 0:
 			row.Line = number
 			r.add(row)
 		}
 	}
-	if torn != "" {
-		return nil, textfile.Errorf(path, tornAt, "%w", errShortRow)
+	if r.finish(); torn != "" {
+		return r.runs, textfile.Errorf(path, tornAt, "%w", errShortRow)
 	}
-	r.finish()
 	return r.runs, nil
 }
 
@@ -88,6 +90,11 @@ func (r *logReader) readHeading(line string) {
 		}
 		if m[2] != "" {
 			r.hosts[m[2]] = true
+		}
+	} else if m := boundsLine.FindStringSubmatch(line); m != nil {
+		// Old versions print an error in each row, and count wrong elements only here.
+		if wrong, _ := strconv.Atoi(m[1]); len(r.rows) > 0 && !slices.ContainsFunc(r.rows, func(row printedRow) bool { return row.Wrong > 0 }) {
+			r.rows[len(r.rows)-1].Wrong = wrong
 		}
 	} else if at := headerLine.FindStringIndex(line); at != nil {
 		r.finish()

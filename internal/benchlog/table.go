@@ -15,6 +15,8 @@ var (
 	sizeColumn   = regexp.MustCompile(`(?i)^(?:message[ _]?)?(?:bytes|size)(?:[ _]*\(?(?:b|bytes)\)?)?$`)
 	choiceColumn = regexp.MustCompile(`(?i)^(.+?)[ _/+-]+(ll128|ll|simple)(?:[ _]*[(\[]?(us|µs|μs|ms|ns)[)\]]?)?$`)
 	thousands    = regexp.MustCompile(`^[1-9]\d{0,2},\d{3}$`)
+	pointed      = regexp.MustCompile(`(?:^|;)[ "]*([1-9]\d{0,2}\.\d{3})[ "\r]*(?:;|$)`)
+	decimalComma = regexp.MustCompile(`;[ "]*\d+,\d`)
 
 	microsecondsIn = map[string]float64{"": 1, "us": 1, "µs": 1, "μs": 1, "ms": 1e3, "ns": 1e-3}
 )
@@ -30,6 +32,7 @@ type column struct {
 func parseTable(path, text string) ([]Run, error) {
 	var header []string
 	var columns []*column // nil for the sizes and for a column without a name
+	decimalCommas := decimalComma.MatchString(text)
 	for number, line := range strings.Split(text, "\n") {
 		if strings.HasPrefix(strings.TrimLeft(line, " "), "\t") {
 			line = `""` + strings.TrimLeft(line, " ") // keep an empty first cell
@@ -41,6 +44,9 @@ func parseTable(path, text string) ([]Run, error) {
 				header = cells
 				columns, err = parseHeader(cells)
 			}
+		case decimalCommas && pointed.MatchString(line):
+			err = fmt.Errorf("other cells have decimal commas, so the point in %s could mark thousands: drop it, or write a comma",
+				pointed.FindStringSubmatch(line)[1])
 		case err == nil && len(cells) > 0 && !slices.Equal(cells, header):
 			err = addTableRow(columns, slices.IndexFunc(header, sizeColumn.MatchString), cells, number+1)
 		}

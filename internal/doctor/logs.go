@@ -38,6 +38,8 @@ func (r *Report) takeLog(path, text string, hardware Hardware) ([]message, error
 	}
 	runs, err := benchlog.Parse(path, text)
 	switch {
+	case err != nil && len(runs) > 0: // as when the benchmark was killed inside a row
+		r.Add(Note, "damaged-log", fmt.Sprintf("later timings were not read: %v", err), "mend or delete that line")
 	case err != nil && messages != nil: // as when the benchmark hung before its first row
 		r.state("No timings were read: %v", err)
 	case err != nil && !timed:

@@ -119,6 +119,7 @@ func TestBenchmarks(t *testing.T) {
 		{benchmarkLog(amd, 1, 8, 30, 0), Hardware{}, "bandwidth", "speed of PCIe"},
 		{benchmarkLog(amd, 1, 2, 45, 0), Hardware{}, "", "2 MI300X"},
 		{benchmarkLog(amd, 1, 8, 310, 5), Hardware{}, "wrong-results", "elements were wrong"},
+		{benchmarkLog(amd, 1, 8, 310, 5) + "\n16 4 float sum -1 9.50", Hardware{}, "wrong-results", "elements were wrong"},
 		{benchmarkLog(nvidia, 4, 8, 340, 0), Hardware{}, "", "4 hosts with 3200 Gb/s each"},
 		{benchmarkLog(nvidia, 4, 8, 90, 0), Hardware{}, "bandwidth", "GDRDMA"},
 		{benchmarkLog(nvidia, 4, 8, 90, 0), Hardware{NetworkGbps: 800}, "", "800 Gb/s"},

@@ -33,6 +33,9 @@ var parents = map[string][]string{
 	string(XGMI): {"gpu"}, string(NVLink): {"gpu"},
 }
 
+// marks are attributes that belong to one element. On an unknown element they show a misspelling.
+var marks = [][2]string{{"numaid", "cpu"}, {"busid", "pci"}, {"sm", "gpu"}, {"gcn", "gpu"}}
+
 // ReadFile reads a topology file of NCCL or RCCL.
 func ReadFile(path string) (*Machine, error) {
 	text, err := textfile.Read(path)
@@ -77,6 +80,11 @@ func (x *xmlReader) read(decoder *xml.Decoder) error {
 		case xml.StartElement:
 			e := &element{name: strings.ToLower(token.Name.Local), attributes: token.Attr}
 			if parents[e.name] == nil && len(x.open) > 1 {
+				for _, mark := range marks {
+					if e.text(mark[0]) != "" {
+						return fmt.Errorf("<%.40s> is unknown, but has %s: write <%s>", e.name, mark[0], mark[1])
+					}
+				}
 				err = decoder.Skip()
 			} else if x.enter(e); e.err != nil {
 				return e.err

@@ -84,14 +84,22 @@ func TestNoiseIsNotChased(t *testing.T) {
 	}
 }
 
+func TestADefaultLogIgnoresItsFolder(t *testing.T) {
+	choice, err := choiceOf(benchlog.Row{}, "ring_ll/default.log")
+	if want, _ := choiceOf(benchlog.Row{}, "a.log"); err != nil || choice != want {
+		t.Errorf("got %v and %v, want %v", choice, err, want)
+	}
+}
+
 func TestRefusals(t *testing.T) {
 	good := logOf(8, 10)
 	for want, files := range map[string][]string{
-		"a:2: nothing to compare":    {"a", good, "b", good},
-		"ring_ll:2: nothing to":      {"ring_ll", good, "tree_ll", strings.Replace(good, "Rank 3", "Rank 7", 1)},
-		"a:2: 5 elements were wrong": {"a", strings.Replace(good, " 0\n", " 5\n", 1)},
-		"a:3: a run must force":      {"a", "NCCL_PROTO=^LL128\n" + good},
-		"a:1: the collective is not": {"a", "32 2 float none -1 9.00 0.00 0.00 0 9.00 0.00 0.00 0"},
+		"a:2: nothing to compare":                     {"a", good, "b", good},
+		"ring_ll:2: nothing to":                       {"ring_ll", good, "tree_ll", strings.Replace(good, "Rank 3", "Rank 7", 1)},
+		"a:2: 5 elements were wrong":                  {"a", strings.Replace(good, " 0\n", " 5\n", 1)},
+		`ring_vs_tree/a:2: "ring_vs_tree" names both`: {"ring_vs_tree/a", good},
+		"a:3: a run must force":                       {"a", "NCCL_PROTO=^LL128\n" + good},
+		"a:1: the collective is not":                  {"a", "32 2 float none -1 9.00 0.00 0.00 0 9.00 0.00 0.00 0"},
 	} {
 		if _, err := fromFiles(t, nothing, files...); err == nil || !strings.HasPrefix(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)

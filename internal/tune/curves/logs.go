@@ -108,23 +108,23 @@ func (s samples) add(row benchlog.Row, path string) error {
 var (
 	algorithmInName = regexp.MustCompile(`(?:^|[^a-z])(dda[-_]?(?:flat|tree)|collnet[-_]?(?:direct|chain)|nvls(?:[-_]?tree)?|ring|tree|pat)(?:[^a-z]|ll|simple|$)`)
 	protocolInName  = regexp.MustCompile(`(?:^|[^a-z]|ring|tree)(ll[-_]?128|ll|simple)(?:[^a-z]|$)`)
+	defaultInName   = regexp.MustCompile(`(?:^|[^a-z])(?:default|auto|baseline)(?:[^a-z]|$)`)
 )
 
 // choiceOf takes what the row does not state from the name of its file, or else of the file's folder.
 func choiceOf(row benchlog.Row, path string) (choice rules.Choice, err error) {
-	named := func(pattern *regexp.Regexp) string {
-		for _, name := range []string{filepath.Base(path), filepath.Base(filepath.Dir(path))} {
-			if m := pattern.FindStringSubmatch(strings.ToLower(name)); m != nil {
-				return m[1]
-			}
-		}
-		return "auto"
+	names := []string{strings.ToLower(filepath.Base(path))}
+	if !defaultInName.MatchString(names[0]) {
+		names = append(names, strings.ToLower(filepath.Base(filepath.Dir(path))))
 	}
 	if row.Algorithm == "" {
-		row.Algorithm = named(algorithmInName)
+		row.Algorithm, err = namedIn(names, algorithmInName)
 	}
-	if row.Protocol == "" {
-		row.Protocol = named(protocolInName)
+	if row.Protocol == "" && err == nil {
+		row.Protocol, err = namedIn(names, protocolInName)
+	}
+	if err != nil {
+		return choice, err
 	}
 	if choice.Algorithm, err = rules.ParseAlgorithm(row.Algorithm); err == nil {
 		choice.Protocol, err = plan.ParseProtocol(row.Protocol)
@@ -133,6 +133,22 @@ func choiceOf(row benchlog.Row, path string) (choice rules.Choice, err error) {
 		return choice, fmt.Errorf("a run must force at most one algorithm and one protocol: %w", err)
 	}
 	return choice, nil
+}
+
+// namedIn returns what the pattern finds in the first name that it matches.
+func namedIn(names []string, pattern *regexp.Regexp) (string, error) {
+	for _, name := range names {
+		at := pattern.FindStringSubmatchIndex(name)
+		if at == nil {
+			continue
+		}
+		found := name[at[2]:at[3]]
+		if other := pattern.FindStringSubmatch(name[at[3]:]); other != nil && other[1] != found {
+			return "", fmt.Errorf("%q names both %s and %s: name the log for its own run, like ring_ll128.log or default.log", name, found, other[1])
+		}
+		return found, nil
+	}
+	return "auto", nil
 }
 
 // fill keeps the sizes at which there is something to compare.
