@@ -2,6 +2,7 @@
 package agree
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -18,7 +19,7 @@ type note[T any] struct {
 }
 
 // Exchange returns every rank's value. If a rank passes an error instead, all ranks fail with it, so
-// that none goes on to wait for that rank.
+// that none goes on to wait for that rank. Equal values may share memory.
 func Exchange[T any](ctx context.Context, group *bootstrap.Group, value T, failure error) ([]T, error) {
 	mine := note[T]{Value: value}
 	if failure != nil {
@@ -37,6 +38,11 @@ func Exchange[T any](ctx context.Context, group *bootstrap.Group, value T, failu
 	}
 	values := make([]T, len(all))
 	for rank, encoded := range all {
+		// Most ranks say the same, and decoding it for each would dominate the start of a large job.
+		if rank > 0 && bytes.Equal(encoded, all[rank-1]) {
+			values[rank] = values[rank-1]
+			continue
+		}
 		var theirs note[T]
 		if err := json.Unmarshal(encoded, &theirs); err != nil {
 			return nil, fmt.Errorf("rank %d is in another call than this rank; make the same calls in the same order", rank)

@@ -27,6 +27,9 @@ func (c *Config) Shared() []Value {
 // first setting that differs, two ranks and their values.
 func Disagreement(byRank [][]Value) error {
 	for rank := 1; rank < len(byRank); rank++ {
+		if slices.Equal(byRank[0], byRank[rank]) {
+			continue
+		}
 		for _, value := range slices.Concat(byRank[0], byRank[rank]) {
 			first, other := textOf(byRank[0], value.Name), textOf(byRank[rank], value.Name)
 			if first != other {
