@@ -55,11 +55,12 @@ func TestWaitingIsCheap(t *testing.T) {
 }
 
 // countAllocations makes bursts of calls with pauses between them, as a training loop does. It gives the
-// fewest allocations of any round, since the runtime makes a few when it starts a thread.
+// fewest allocations of any round, since the runtime makes a few when it starts a thread, and buffers
+// grow at their first use.
 var countAllocations = defineAct("count allocations", func(a *actor, _ cue) error {
 	data := a.fill(256, 0)
 	var before, after runtime.MemStats
-	for round := range 5 {
+	for round := range 12 {
 		runtime.ReadMemStats(&before)
 		for range 3 {
 			for range 20 {

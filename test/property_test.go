@@ -3,6 +3,7 @@ package test
 import (
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -177,6 +178,10 @@ func TestLongPipelines(t *testing.T) {
 
 func TestEveryRankCount(t *testing.T) {
 	for size := 1; size <= 64; size++ {
+		// The verifier proves the plans of every count, so large counts are sampled.
+		if size > 17 && size%16 > 1 && size != 63 && os.Getenv("SHOAL_TEST_HUGE") == "" {
+			continue
+		}
 		w := newWorldWith(t, onHost, size, 1<<16)
 		for _, a := range algorithms {
 			w.run(t, trial{Collective: plan.AllReduce, Algorithm: a, Type: shoal.BFloat16, Op: shoal.Avg, Count: 301 + size, InPlace: 0x55})
