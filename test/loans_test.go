@@ -24,12 +24,6 @@ func awaitLentBytes(m *member, want int) error {
 	return nil
 }
 
-// linger gives the peers' clerks time for a turn.
-func linger() error {
-	time.Sleep(60 * time.Millisecond)
-	return nil
-}
-
 func fusedAllReduce(seed int) trial {
 	return trial{
 		Collective: plan.AllReduce, Algorithm: shoal.DDATree, Protocol: shoal.Simple, Type: shoal.Float32, Count: 9001,
@@ -65,7 +59,8 @@ func checkLoans(m *member) error {
 		if round%4 == 2 {
 			// PyTorch frees its cache just before a capture, so peers unmap during theirs.
 			graph, err := m.device.Capture(m.stream, func() error {
-				return errors.Join(m.Barrier(background, shoal.OnStream(m.stream)), awaitLentBytes(m, ordinary.Len()), linger())
+				defer time.Sleep(60 * time.Millisecond) // gives the peers' clerks time for a turn
+				return errors.Join(m.Barrier(background, shoal.OnStream(m.stream)), awaitLentBytes(m, ordinary.Len()))
 			})
 			if err != nil {
 				return err
