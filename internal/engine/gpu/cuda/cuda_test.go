@@ -47,32 +47,32 @@ func TestCacheHitNeedsNoCompiler(t *testing.T) {
 		t.Error("the cache gave other code or another log")
 	}
 	_, _, err = Compile(module, "sm_80", options)
-	expectError(t, err, ErrNoCompiler)
+	drivertest.ExpectError(t, err, ErrNoCompiler)
 }
 
 func TestCompileErrors(t *testing.T) {
 	options := withCompiler(t)
 	_, _, err := Compile(drivertest.SourceModule(t, "\nint number = undeclared;"), "sm_90", options)
-	expectError(t, err, nil, "nvrtcCompileProgram", "test.cu(2)", "undeclared")
+	drivertest.ExpectError(t, err, nil, "nvrtcCompileProgram", "test.cu(2)", "undeclared")
 	_, _, err = Compile(drivertest.SourceModule(t, ""), "sm_999", options)
-	expectError(t, err, nil, "newer than this NVRTC")
+	drivertest.ExpectError(t, err, nil, "newer than this NVRTC")
 	_, _, err = Compile(drivertest.SourceModule(t, ""), "compute_90", options)
-	expectError(t, err, nil, "no machine code")
+	drivertest.ExpectError(t, err, nil, "no machine code")
 }
 
 func TestCompilerNewerThanTheDriverIsRefused(t *testing.T) {
 	_, err := findNVRTC(withCompiler(t).Compiler, 11)
-	expectError(t, err, ErrNoCompiler, "the driver is for CUDA 11")
+	drivertest.ExpectError(t, err, ErrNoCompiler, "the driver is for CUDA 11")
 }
 
 func TestMissingCompiler(t *testing.T) {
 	folder := t.TempDir()
 	_, err := findNVRTC(filepath.Join(folder, "absent.so"), 13)
-	expectError(t, err, ErrNoCompiler, "SHOAL_NVRTC", "absent.so")
+	drivertest.ExpectError(t, err, ErrNoCompiler, "SHOAL_NVRTC", "absent.so")
 	_, err = findNVRTC(folder, 12)
-	expectError(t, err, ErrNoCompiler, "pip install nvidia-cuda-nvrtc-cu12", folder)
+	drivertest.ExpectError(t, err, ErrNoCompiler, "pip install nvidia-cuda-nvrtc-cu12", folder)
 	_, err = findNVRTC("libc.so.6", 13)
-	expectError(t, err, ErrNoCompiler, "has no nvrtcVersion")
+	drivertest.ExpectError(t, err, ErrNoCompiler, "has no nvrtcVersion")
 }
 
 func TestSearchCoversTheUsualInstallations(t *testing.T) {

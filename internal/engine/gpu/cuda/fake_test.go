@@ -13,24 +13,13 @@ import (
 	"testing"
 
 	"github.com/shoal/shoal/internal/engine/gpu/driver"
+	"github.com/shoal/shoal/internal/engine/gpu/driver/drivertest"
 )
 
 func check(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
-	}
-}
-
-func expectError(t *testing.T, err, kind error, texts ...string) {
-	t.Helper()
-	if err == nil || kind != nil && !errors.Is(err, kind) {
-		t.Fatalf("got %v, want an error of kind %v", err, kind)
-	}
-	for _, text := range texts {
-		if !strings.Contains(err.Error(), text) {
-			t.Errorf("%q does not mention %q", err, text)
-		}
 	}
 }
 
@@ -60,22 +49,22 @@ func fakeDevice(t *testing.T, flags ...string) (driver.Device, error) {
 
 func TestErrorsSayWhatToChange(t *testing.T) {
 	_, err := open("libabsent.so.1")
-	expectError(t, err, ErrNoDriver, "libabsent.so.1", "install")
+	drivertest.ExpectError(t, err, ErrNoDriver, "libabsent.so.1", "install")
 	_, err = open("libc.so.6")
-	expectError(t, err, nil, "cuInit", "release 525")
+	drivertest.ExpectError(t, err, nil, "cuInit", "release 525")
 	_, err = fakeDevice(t, "-DINIT_RESULT=100")
-	expectError(t, err, ErrNoDevice, "cuInit: CUDA_ERROR_FAKE", "CUDA_VISIBLE_DEVICES")
+	drivertest.ExpectError(t, err, ErrNoDevice, "cuInit: CUDA_ERROR_FAKE", "CUDA_VISIBLE_DEVICES")
 	_, err = fakeDevice(t, "-DINIT_RESULT=34")
-	expectError(t, err, ErrNoDriver, "stubs")
+	drivertest.ExpectError(t, err, ErrNoDriver, "stubs")
 	_, err = fakeDevice(t, "-DVERSION=11080")
-	expectError(t, err, nil, "CUDA 11", "release 525")
+	drivertest.ExpectError(t, err, nil, "CUDA 11", "release 525")
 	_, err = fakeDevice(t, "-DCAPABILITY=7")
-	expectError(t, err, nil, "Fake GPU has compute capability 7.0", "8.0 or later")
+	drivertest.ExpectError(t, err, nil, "Fake GPU has compute capability 7.0", "8.0 or later")
 
 	d, err := fakeDevice(t)
 	check(t, err)
 	_, err = d.Alloc(1234)
-	expectError(t, err, nil, "1234 bytes", "cuMemAlloc_v2", "free memory")
+	drivertest.ExpectError(t, err, nil, "1234 bytes", "cuMemAlloc_v2", "free memory")
 }
 
 func TestArgumentsArrive(t *testing.T) {
@@ -110,7 +99,7 @@ func TestThreadStateIsRestored(t *testing.T) {
 		t.Errorf("Done gave %v, %v for an event that is not ready", done, err)
 	}
 	_, err = d.Alloc(1)
-	expectError(t, err, nil)
+	drivertest.ExpectError(t, err, nil)
 	if context, mode := c.Get(d.api.GetCurrent), c.Get(d.api.ExchangeCaptureMode); context != foreign || mode != globalMode {
 		t.Errorf("the thread is left with context %#x and capture mode %d", context, mode)
 	}

@@ -108,21 +108,21 @@ func checkDevices(t *testing.T, s *system, d driver.Device) {
 	check(t, errors.Join(err, d.EnablePeer(peer)))
 
 	if mi350, err := s.Open(2); s.version < rocm7 {
-		expectError(t, err, nil, "gfx950 needs ROCm 7.0 or later, and this is 6.")
+		drivertest.ExpectError(t, err, nil, "gfx950 needs ROCm 7.0 or later, and this is 6.")
 	} else if err != nil || mi350.Info().FNUZ {
 		t.Errorf("gfx950 should open, and have the OCP floats: %v", err)
 	}
 	_, err = s.Open(3)
-	expectError(t, err, nil, "gfx1100 is not supported")
+	drivertest.ExpectError(t, err, nil, "gfx1100 is not supported")
 	_, err = s.Open(4)
-	expectError(t, err, nil, "from 0 to 3", "HIP_VISIBLE_DEVICES")
+	drivertest.ExpectError(t, err, nil, "from 0 to 3", "HIP_VISIBLE_DEVICES")
 }
 
 func checkMemory(t *testing.T, s *system, d driver.Device) {
 	gives[driver.Ptr](t, onDevice)(d.Alloc(bytes))
 	gives[driver.Ptr](t, scratch)(d.AllocScratch(bytes))
 	_, err := d.Alloc(1 << 40)
-	expectError(t, err, nil, "hipMalloc: hipErrorFake (faked)", "free memory")
+	drivertest.ExpectError(t, err, nil, "hipMalloc: hipErrorFake (faked)", "free memory")
 	for address, kind := range map[uintptr]driver.Memory{
 		0: driver.Ordinary, ordinary: driver.Ordinary, pinned: driver.Pinned, onDevice: driver.OnDevice, managed: driver.OnDevice,
 	} {
@@ -131,13 +131,13 @@ func checkMemory(t *testing.T, s *system, d driver.Device) {
 	base, length, err := d.Allocation(onDevice + 8)
 	gives(t, [2]int{onDevice, bytes})([2]int{int(base), length}, err)
 	_, _, err = d.Allocation(pinned)
-	expectError(t, err, nil, "not device memory")
+	drivertest.ExpectError(t, err, nil, "not device memory")
 
 	handle, err := d.Export(onDevice)
 	check(t, err)
 	gives[driver.Ptr](t, scratch)(d.Import(handle))
 	_, err = d.Import(driver.IPCHandle{})
-	expectError(t, err, nil, "hipIpcOpenMemHandle", "NCCL_P2P_DISABLE")
+	drivertest.ExpectError(t, err, nil, "hipIpcOpenMemHandle", "NCCL_P2P_DISABLE")
 
 	host := []byte("host")
 	gives[driver.Ptr](t, pinned)(d.Pin(host))
@@ -158,7 +158,7 @@ func checkKernels(t *testing.T, r *runtime, d driver.Device) {
 	}
 	plant("gfx942:sramecc+:xnack+")
 	_, err := d.Load([]driver.Module{module}, options)
-	expectError(t, err, ErrNoCompiler, "libhiprtc.so")
+	drivertest.ExpectError(t, err, ErrNoCompiler, "libhiprtc.so")
 
 	plant(d.Info().Target)
 	kernels, err := d.Load([]driver.Module{module}, options)
@@ -177,8 +177,8 @@ func checkStreams(t *testing.T, d driver.Device) {
 	gives[uint64](t, capture)(d.CaptureID(stream))
 	gives[uint64](t, 0)(d.CaptureID(idleStream))
 	_, err := d.CaptureID(spoiledStream)
-	expectError(t, err, nil, "spoiled")
-	expectError(t, d.Synchronize(spoiledStream), nil, "every buffer is device memory")
+	drivertest.ExpectError(t, err, nil, "spoiled")
+	drivertest.ExpectError(t, d.Synchronize(spoiledStream), nil, "every buffer is device memory")
 	gives[driver.Graph](t, graph)(d.Capture(stream, func() error { return nil }))
 	check(t, errors.Join(d.Record(event, stream), d.Follow(stream, event), d.Replay(graph, stream), d.Synchronize(stream),
 		d.DestroyGraph(graph), d.DestroyEvent(event), d.DestroyStream(stream)))
@@ -187,6 +187,6 @@ func checkStreams(t *testing.T, d driver.Device) {
 func TestNoDeviceMatchesTheHeaders(t *testing.T) {
 	withEachRelease(t, []string{"-DDEVICES=0"}, func(t *testing.T, r *runtime) {
 		_, err := open(r)
-		expectError(t, err, ErrNoDevice)
+		drivertest.ExpectError(t, err, ErrNoDevice)
 	})
 }

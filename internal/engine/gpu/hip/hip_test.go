@@ -5,7 +5,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 	"unsafe"
 
@@ -19,18 +18,6 @@ func check(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
-	}
-}
-
-func expectError(t *testing.T, err, kind error, texts ...string) {
-	t.Helper()
-	if err == nil || kind != nil && !errors.Is(err, kind) {
-		t.Fatalf("got %v, want an error of kind %v", err, kind)
-	}
-	for _, text := range texts {
-		if !strings.Contains(err.Error(), text) {
-			t.Errorf("%q does not mention %q", err, text)
-		}
 	}
 }
 
@@ -80,9 +67,9 @@ func TestTheLoadedRuntimeComesFirst(t *testing.T) {
 		t.Error("a second runtime was loaded")
 	}
 	_, err := firstOf(runtimeLibrary, []string{root + "/lib"}, loadRuntime)
-	expectError(t, err, nil, root+"/lib/libamdhip64.so.7")
+	drivertest.ExpectError(t, err, nil, root+"/lib/libamdhip64.so.7")
 	_, err = loadRuntime("libc.so.6")
-	expectError(t, err, nil, "too old", "has no hip")
+	drivertest.ExpectError(t, err, nil, "too old", "has no hip")
 }
 
 func TestSearchCoversTheUsualInstallations(t *testing.T) {
@@ -105,20 +92,20 @@ func TestSearchCoversTheUsualInstallations(t *testing.T) {
 func TestWhyNoDevice(t *testing.T) {
 	t.Setenv("HIP_VISIBLE_DEVICES", "3")
 	t.Setenv("ROCR_VISIBLE_DEVICES", "")
-	expectError(t, errors.New(whyNoDevice(unix.ENOENT)), nil, "--device /dev/kfd")
-	expectError(t, errors.New(whyNoDevice(unix.EACCES)), nil, "permission denied", "render")
-	expectError(t, errors.New(whyNoDevice(nil)), nil, `ROCR_VISIBLE_DEVICES="" and HIP_VISIBLE_DEVICES="3"`)
+	drivertest.ExpectError(t, errors.New(whyNoDevice(unix.ENOENT)), nil, "--device /dev/kfd")
+	drivertest.ExpectError(t, errors.New(whyNoDevice(unix.EACCES)), nil, "permission denied", "render")
+	drivertest.ExpectError(t, errors.New(whyNoDevice(nil)), nil, `ROCR_VISIBLE_DEVICES="" and HIP_VISIBLE_DEVICES="3"`)
 }
 
 func TestCompileErrors(t *testing.T) {
 	r, options := realRuntime(t), driver.Options{CacheDir: t.TempDir()}
 	_, err := Compile(drivertest.SourceModule(t, "\nint number = undeclared;"), "gfx942", options)
-	expectError(t, err, nil, "hiprtcCompileProgram", "test.cu:2", "undeclared")
+	drivertest.ExpectError(t, err, nil, "hiprtcCompileProgram", "test.cu:2", "undeclared")
 	_, err = Compile(drivertest.Module(t), "gfx999", options)
-	expectError(t, err, nil, "gfx999 is not supported")
+	drivertest.ExpectError(t, err, nil, "gfx999 is not supported")
 	if r.version < rocm7 {
 		_, err = Compile(drivertest.Module(t), "gfx950", options)
-		expectError(t, err, nil, "needs ROCm 7.0")
+		drivertest.ExpectError(t, err, nil, "needs ROCm 7.0")
 	}
 }
 
