@@ -191,8 +191,8 @@ func (m *match) measure(mode string) error {
 	if err := bench.Sequence(checks...)(); err != nil {
 		return err
 	}
-	table.Compare(shoalOrdinary, ncclOrdinary, ncclOrdinary)
-	table.Compare(shoalLibrary, ncclOrdinary, ncclOrdinary)
+	table.Compare(shoalOrdinary, ncclOrdinary, ncclOrdinary, ncclAllocated)
+	table.Compare(shoalLibrary, ncclOrdinary, ncclOrdinary, ncclAllocated)
 	table.Compare(shoalLibrary, ncclWindow, ncclWindow)
 	m.result.add(mode, table, m.workloads)
 	return nil

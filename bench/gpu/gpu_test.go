@@ -51,12 +51,12 @@ func TestComparisonOnTheEmulator(t *testing.T) {
 	if err := json.Unmarshal(stdout, &got); err != nil || len(got.Tables) != 2 {
 		t.Fatalf("%v\n%s\n%s", err, stdout, &stderr)
 	}
-	if got.NCCLVersion != "2.32.3" || len(got.LeftOut) != 1 || len(got.Floors) != 2 || len(got.Tables[0].Leads) != 2 {
+	if got.NCCLVersion != "2.32.3" || len(got.LeftOut) != 2 || len(got.Floors) != 2 || len(got.Tables[0].Leads) != 2 {
 		t.Errorf("got %s", stdout)
 	}
 	for mode, table := range got.Tables {
 		for _, series := range table.Series {
-			faulty := series.Name == ncclOrdinary && allModes[mode] == "graph"
+			faulty := isNCCL(series.Name) && allModes[mode] == "graph"
 			if wrong := series.Points[1].Wrong; faulty != (wrong > 0) {
 				t.Errorf("%s: %s has %d wrong elements", table.Title, series.Name, wrong)
 			}

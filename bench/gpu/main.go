@@ -21,11 +21,12 @@ const (
 	shoalOrdinary = "shoal"
 	shoalLibrary  = "shoal-library"
 	ncclOrdinary  = "nccl"
+	ncclAllocated = "nccl-alloc"
 	ncclWindow    = "nccl-window"
 )
 
 var (
-	allContenders = []string{shoalOrdinary, shoalLibrary, ncclOrdinary, ncclWindow}
+	allContenders = []string{shoalOrdinary, shoalLibrary, ncclOrdinary, ncclAllocated, ncclWindow}
 	allModes      = []string{"eager", "graph"}
 )
 
@@ -70,7 +71,7 @@ func choose(names *[]string, known []string) error {
 	return nil
 }
 
-func isNCCL(contender string) bool { return contender == ncclOrdinary || contender == ncclWindow }
+func isNCCL(contender string) bool { return strings.HasPrefix(contender, ncclOrdinary) }
 
 func (s *settings) usesNCCL() bool { return slices.ContainsFunc(s.contenders, isNCCL) }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/shoal/shoal"
 	"github.com/shoal/shoal/internal/bench"
+	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/dl"
 	"github.com/shoal/shoal/internal/plan"
 )
@@ -82,18 +83,25 @@ func (n *nccl) join(id ncclID, rank, ranks int) error {
 	return err
 }
 
-// allocWindow returns memory for NCCL's symmetric kernels. It lasts until the process ends.
-func (n *nccl) allocWindow(bytes int) (shoal.Buffer, error) {
-	rounded := uintptr(bytes+windowAlignment-1) &^ (windowAlignment - 1)
-	if err := n.bind("ncclMemAlloc", n.frame.Out(0), rounded)(); err != nil {
+// alloc returns memory that NCCL registers by itself when a graph captures a call. It lasts until the process ends.
+func (n *nccl) alloc(bytes int) (shoal.Buffer, error) {
+	if err := n.bind("ncclMemAlloc", n.frame.Out(0), uintptr(bytes))(); err != nil {
 		return shoal.Buffer{}, err
 	}
-	address := n.frame.Word(0)
-	err := n.bind("ncclCommWindowRegister", n.comm, address, rounded, n.frame.Out(0), windowSymmetric)()
+	return shoal.Device(n.frame.Word(0), shoal.Uint8, bytes), nil
+}
+
+// allocWindow is alloc for NCCL's symmetric kernels.
+func (n *nccl) allocWindow(bytes int) (shoal.Buffer, error) {
+	memory, err := n.alloc(call.RoundUp(bytes, windowAlignment))
+	if err != nil {
+		return memory, err
+	}
+	err = n.bind("ncclCommWindowRegister", n.comm, memory.Pointer(), uintptr(memory.Len()), n.frame.Out(0), windowSymmetric)()
 	if err == nil && n.frame.Word(0) == 0 {
 		err = errors.New("NCCL offers no symmetric windows here")
 	}
-	return shoal.Device(address, shoal.Uint8, bytes), err
+	return memory.Sub(0, bytes), err
 }
 
 func (n *nccl) close() error {

@@ -125,9 +125,13 @@ func (r *rank) allocate(ctx context.Context, contender int64) (leftOut int64, er
 		r.memory[contender], err = bench.AllocBuffers(r.maxBytes(), func(bytes int) (shoal.Buffer, error) {
 			return r.shoal.Comm.Alloc(ctx, shoal.Uint8, bytes)
 		})
-	case ncclWindow:
-		// Not every version and driver has windows, and the other contenders need none.
-		if r.memory[contender], err = bench.AllocBuffers(r.maxBytes(), r.nccl.allocWindow); err != nil {
+	case ncclAllocated, ncclWindow:
+		alloc := r.nccl.alloc
+		if r.contenders[contender] == ncclWindow {
+			alloc = r.nccl.allocWindow
+		}
+		// Not every version and driver has such memory, and the other contenders need none.
+		if r.memory[contender], err = bench.AllocBuffers(r.maxBytes(), alloc); err != nil {
 			fmt.Fprintln(os.Stderr, err)
 			return 1, nil
 		}
