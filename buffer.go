@@ -28,6 +28,14 @@ type traits struct {
 	made bool
 }
 
+// word packs the traits of a host buffer into 16 bits.
+func (t *traits) word() uint64 {
+	if t.made {
+		return uint64(t.kind) | 1<<8
+	}
+	return uint64(t.kind)
+}
+
 func brokenBuffer() Buffer { return Buffer{traits: traits{kind: broken, made: true}} }
 
 // Element is the Go types that a Buffer can describe. A []uint16 holds the bits of Float16 or BFloat16

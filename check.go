@@ -2,6 +2,7 @@ package shoal
 
 import (
 	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/engine/host"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/reduce"
 )
@@ -16,6 +17,12 @@ type request struct {
 	varying bool
 	counts  []int
 	layouts *[2]Layout
+}
+
+// key is the same for requests on host memory, without per-rank counts, that differ only in their addresses.
+func (r *request) key() host.Request {
+	kind := 1 | uint64(r.collective)<<8 | uint64(r.op)<<16 | r.dst.word()<<24 | r.src.word()<<40
+	return host.Request{Kind: kind, Root: r.root, DstCount: r.dst.count, SrcCount: r.src.count}
 }
 
 // uses returns which of its buffers a rank uses.

@@ -47,6 +47,8 @@ func (c *Comm) Err() error {
 	return public(c.core.Monitor.Err())
 }
 
+func (c *Comm) isOpen() bool { return c != nil && c.core != nil && !c.closed.Load() }
+
 func (c *Comm) checkOpen() error {
 	if c == nil || c.core == nil {
 		return invalidf("the communicator is nil; make one with Init, Local or Join")

@@ -5,11 +5,24 @@ import (
 
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/engine/host"
 	"github.com/shoal/shoal/internal/plan"
 )
 
-// do is the one path of every call: check, select, then hand over to an engine or a group.
+// do starts every call. A plain one on host memory may repeat an earlier one, and then needs no second check.
 func (c *Comm) do(ctx context.Context, r *request, options []Option) error {
+	if len(options) > 0 || r.varying || r.dst.onDevice || r.src.onDevice || !c.isOpen() || ctx == nil || ctx.Err() != nil {
+		return c.dispatch(ctx, r, options, host.Request{})
+	}
+	key := r.key()
+	if repeated, err := c.core.Host.Repeat(ctx, key, r.dst.host, r.src.host); repeated {
+		return publicUnder(ctx, err)
+	}
+	return c.dispatch(ctx, r, nil, key)
+}
+
+// dispatch checks, selects, then hands over to an engine or a group.
+func (c *Comm) dispatch(ctx context.Context, r *request, options []Option, key host.Request) error {
 	var s settings
 	var checked [1]call.Call
 	if len(options) > 0 {
@@ -26,7 +39,7 @@ func (c *Comm) do(ctx context.Context, r *request, options []Option) error {
 		s.handle.addTask(c, c.core.Host.Submit(ctx, &checked[0]))
 		c.core.Host.Detach()
 	default:
-		err = c.core.Host.Run(ctx, &checked[0])
+		err = c.core.Host.Run(ctx, &checked[0], key)
 	}
 	recycleLayout(&checked[0])
 	return publicUnder(ctx, err)

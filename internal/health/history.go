@@ -3,23 +3,45 @@ package health
 import (
 	"encoding/json"
 	"slices"
+	"sort"
 
 	"github.com/shoal/shoal/internal/call"
 )
 
 // History holds the shapes of many more collectives than a Journal, for ranks that can run far ahead of a
-// peer: as far as a socket's buffers, or a long pipeline, have room for small messages.
-type History [1 << 16]call.Packed
+// peer: as far as a socket's buffers, or a long pipeline, have room for small messages. It notes only changes
+// of shape, so that a call that repeats touches no new memory.
+type History struct {
+	latest  call.Packed
+	changes uint64
+	ring    [1 << 16]change
+}
 
-// Record notes a collective.
-func (h *History) Record(number uint64, shape call.Packed) { h[number%uint64(len(h))] = shape }
+type change struct {
+	number uint64
+	shape  call.Packed
+}
+
+// Record notes a collective. It must be given every one, in order.
+func (h *History) Record(number uint64, shape call.Packed) {
+	if shape != h.latest || h.changes == 0 {
+		h.latest, h.ring[h.changes%uint64(len(h.ring))] = shape, change{number, shape}
+		h.changes++
+	}
+}
 
 // Find returns a collective's entry, without times, given the number of the latest.
 func (h *History) Find(number, latest uint64) (Entry, bool) {
-	if h == nil || latest-number >= uint64(len(h)) {
+	if h == nil || int64(latest-number) < 0 {
 		return Entry{}, false
 	}
-	shape := h[number%uint64(len(h))]
+	back := func(i int) change { return h.ring[(h.changes-1-uint64(i))%uint64(len(h.ring))] }
+	kept := int(min(h.changes, uint64(len(h.ring))))
+	i := sort.Search(kept, func(i int) bool { return int64(number-back(i).number) >= 0 })
+	if i == kept {
+		return Entry{}, false
+	}
+	shape := back(i).shape
 	return Entry{Number: number, Shape: shape, Signature: shape.Signature(number)}, true
 }
 

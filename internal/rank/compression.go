@@ -10,6 +10,7 @@ import (
 	"github.com/shoal/shoal/internal/agree"
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/engine/host"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/quant"
 	"github.com/shoal/shoal/internal/reduce"
@@ -112,7 +113,7 @@ func (r *Rank) timeCompression(ctx context.Context) (bool, error) {
 	for range trialRounds {
 		for i := range trials {
 			start := time.Now()
-			if err := r.Host.Run(ctx, &trials[i]); err != nil {
+			if err := r.Host.Run(ctx, &trials[i], host.Request{}); err != nil {
 				return false, err
 			}
 			seconds, err := agree.Exchange(ctx, r.Group, time.Since(start).Seconds(), nil)

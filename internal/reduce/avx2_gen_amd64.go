@@ -262,3 +262,9 @@ func copyLinesAVX2(dst unsafe.Pointer, src unsafe.Pointer, bytes int)
 
 //go:noescape
 func streamLinesAVX2(dst unsafe.Pointer, src unsafe.Pointer, bytes int)
+
+//go:noescape
+func takeLinesAVX2(dst unsafe.Pointer, src unsafe.Pointer, bytes int)
+
+//go:noescape
+func tradeLinesAVX2(dst unsafe.Pointer, slot unsafe.Pointer, src unsafe.Pointer, bytes int)

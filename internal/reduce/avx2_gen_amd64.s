@@ -5,175 +5,244 @@
 #include "textflag.h"
 
 // func sumInt8AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·sumInt8AVX2(SB), NOSPLIT, $0-72
-	MOVQ start+48(FP), AX
-	MOVQ end+56(FP), CX
-	SUBQ AX, CX
-	MOVQ dsts_base+0(FP), DX
-	MOVQ dsts_len+8(FP), BX
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), DI
-	CMPQ CX, $0x00000020
+	MOVQ start+48(FP), CX
+	MOVQ end+56(FP), DX
+	SUBQ CX, DX
+	MOVQ dsts_base+0(FP), BX
+	MOVQ dsts_len+8(FP), SI
+	MOVQ srcs_base+24(FP), DI
+	MOVQ srcs_len+32(FP), R8
+	CMPQ DX, $0x00000020
 	JLT  tail_1
-	CMPQ CX, $0x00000080
+	CMPQ DX, $0x00000080
 	JLT  tooShort_4
+	CMPQ DX, $0x00000800
+	JLT  cold_6
+	MOVQ $0x00000010, R9
 
+warmUp_5:
+	MOVQ $0x00000000, R10
+
+store_7:
+	MOVQ       (BX)(R10*8), AX
+	ADDQ       CX, AX
+	LEAQ       (AX), AX
+	LONG       $0x00480d0f
+	INCQ       R10
+	CMPQ       R10, SI
+	JLT        store_7
+	MOVQ       (DI), AX
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	CMPQ       R8, $0x01
+	JEQ        combined_8
+	MOVQ       $0x00000001, AX
+
+combine_9:
+	MOVQ       (DI)(AX*8), R10
+	ADDQ       CX, R10
+	PREFETCHT0 (R10)
+	INCQ       AX
+	CMPQ       AX, R8
+	JLT        combine_9
+
+combined_8:
+	ADDQ $+64, CX
+	DECQ R9
+	JNE  warmUp_5
+	ADDQ $-1024, CX
+
+cold_6:
 next128Bytes_3:
-	MOVQ    (SI), R8
-	ADDQ    AX, R8
-	VMOVUPS (R8), Y0
-	VMOVUPS 32(R8), Y1
-	VMOVUPS 64(R8), Y2
-	VMOVUPS 96(R8), Y3
-	CMPQ    DI, $0x01
-	JEQ     combined_5
-	MOVQ    $0x00000001, R8
+	CMPQ DX, $0x00000480
+	JLT  nearTheEnd_10
+	MOVQ $0x00000000, R9
 
-combine_6:
-	MOVQ   (SI)(R8*8), R9
-	ADDQ   AX, R9
+store_11:
+	MOVQ       (BX)(R9*8), R10
+	ADDQ       CX, R10
+	LEAQ       1024(R10), AX
+	LONG       $0x00480d0f
+	LEAQ       1088(R10), AX
+	LONG       $0x00480d0f
+	INCQ       R9
+	CMPQ       R9, SI
+	JLT        store_11
+	MOVQ       (DI), AX
+	ADDQ       CX, AX
+	PREFETCHT0 1024(AX)
+	PREFETCHT0 1088(AX)
+	CMPQ       R8, $0x01
+	JEQ        combined_12
+	MOVQ       $0x00000001, AX
+
+combine_13:
+	MOVQ       (DI)(AX*8), R9
+	ADDQ       CX, R9
+	PREFETCHT0 1024(R9)
+	PREFETCHT0 1088(R9)
+	INCQ       AX
+	CMPQ       AX, R8
+	JLT        combine_13
+
+combined_12:
+nearTheEnd_10:
+	MOVQ    (DI), AX
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y0
+	VMOVUPS 32(AX), Y1
+	VMOVUPS 64(AX), Y2
+	VMOVUPS 96(AX), Y3
+	CMPQ    R8, $0x01
+	JEQ     combined_14
+	MOVQ    $0x00000001, AX
+
+combine_15:
+	MOVQ   (DI)(AX*8), R9
+	ADDQ   CX, R9
 	VPADDB (R9), Y0, Y0
 	VPADDB 32(R9), Y1, Y1
 	VPADDB 64(R9), Y2, Y2
 	VPADDB 96(R9), Y3, Y3
-	INCQ   R8
-	CMPQ   R8, DI
-	JLT    combine_6
+	INCQ   AX
+	CMPQ   AX, R8
+	JLT    combine_15
 
-combined_5:
-	MOVQ $0x00000000, R8
+combined_14:
+	MOVQ $0x00000000, AX
 
-store_7:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    AX, R9
+store_16:
+	MOVQ    (BX)(AX*8), R9
+	ADDQ    CX, R9
 	VMOVUPS Y0, (R9)
 	VMOVUPS Y1, 32(R9)
 	VMOVUPS Y2, 64(R9)
 	VMOVUPS Y3, 96(R9)
-	INCQ    R8
-	CMPQ    R8, BX
-	JLT     store_7
-	SUBQ    $0x00000080, CX
+	INCQ    AX
+	CMPQ    AX, SI
+	JLT     store_16
+	SUBQ    $0x00000080, DX
 	JEQ     finished_2
-	ADDQ    $0x00000080, AX
-	CMPQ    CX, $0x00000080
+	ADDQ    $0x00000080, CX
+	CMPQ    DX, $0x00000080
 	JGE     next128Bytes_3
 
 tooShort_4:
-	CMPQ CX, $0x00000020
-	JLT  tooShort_9
+	CMPQ DX, $0x00000020
+	JLT  tooShort_18
 
-next32Bytes_8:
-	MOVQ    (SI), R8
-	ADDQ    AX, R8
-	VMOVUPS (R8), Y0
-	CMPQ    DI, $0x01
-	JEQ     combined_10
-	MOVQ    $0x00000001, R8
+next32Bytes_17:
+	MOVQ    (DI), AX
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y0
+	CMPQ    R8, $0x01
+	JEQ     combined_19
+	MOVQ    $0x00000001, AX
 
-combine_11:
-	MOVQ   (SI)(R8*8), R9
-	ADDQ   AX, R9
+combine_20:
+	MOVQ   (DI)(AX*8), R9
+	ADDQ   CX, R9
 	VPADDB (R9), Y0, Y0
-	INCQ   R8
-	CMPQ   R8, DI
-	JLT    combine_11
+	INCQ   AX
+	CMPQ   AX, R8
+	JLT    combine_20
 
-combined_10:
-	MOVQ $0x00000000, R8
+combined_19:
+	MOVQ $0x00000000, AX
 
-store_12:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    AX, R9
+store_21:
+	MOVQ    (BX)(AX*8), R9
+	ADDQ    CX, R9
 	VMOVUPS Y0, (R9)
-	INCQ    R8
-	CMPQ    R8, BX
-	JLT     store_12
-	SUBQ    $0x00000020, CX
+	INCQ    AX
+	CMPQ    AX, SI
+	JLT     store_21
+	SUBQ    $0x00000020, DX
 	JEQ     finished_2
-	ADDQ    $0x00000020, AX
-	CMPQ    CX, $0x00000020
-	JGE     next32Bytes_8
+	ADDQ    $0x00000020, CX
+	CMPQ    DX, $0x00000020
+	JGE     next32Bytes_17
 
-tooShort_9:
+tooShort_18:
 tail_1:
-	CMPQ CX, $0x00000008
-	JLT  tooShort_14
+	CMPQ DX, $0x00000008
+	JLT  tooShort_23
 
-next8Bytes_13:
-	MOVQ  (SI), R8
-	ADDQ  AX, R8
-	VMOVQ (R8), X0
-	CMPQ  DI, $0x01
-	JEQ   combined_15
-	MOVQ  $0x00000001, R8
+next8Bytes_22:
+	MOVQ  (DI), AX
+	ADDQ  CX, AX
+	VMOVQ (AX), X0
+	CMPQ  R8, $0x01
+	JEQ   combined_24
+	MOVQ  $0x00000001, AX
 
-combine_16:
-	MOVQ   (SI)(R8*8), R9
-	ADDQ   AX, R9
+combine_25:
+	MOVQ   (DI)(AX*8), R9
+	ADDQ   CX, R9
 	VMOVQ  (R9), X8
 	VPADDB Y8, Y0, Y0
-	INCQ   R8
-	CMPQ   R8, DI
-	JLT    combine_16
+	INCQ   AX
+	CMPQ   AX, R8
+	JLT    combine_25
 
-combined_15:
-	MOVQ $0x00000000, R8
+combined_24:
+	MOVQ $0x00000000, AX
 
-store_17:
-	MOVQ  (DX)(R8*8), R9
-	ADDQ  AX, R9
+store_26:
+	MOVQ  (BX)(AX*8), R9
+	ADDQ  CX, R9
 	VMOVQ X0, (R9)
-	INCQ  R8
-	CMPQ  R8, BX
-	JLT   store_17
-	SUBQ  $0x00000008, CX
+	INCQ  AX
+	CMPQ  AX, SI
+	JLT   store_26
+	SUBQ  $0x00000008, DX
 	JEQ   finished_2
-	ADDQ  $0x00000008, AX
-	CMPQ  CX, $0x00000008
-	JGE   next8Bytes_13
+	ADDQ  $0x00000008, CX
+	CMPQ  DX, $0x00000008
+	JGE   next8Bytes_22
 
-tooShort_14:
-	CMPQ CX, $0x00000001
-	JLT  tooShort_19
+tooShort_23:
+	CMPQ DX, $0x00000001
+	JLT  tooShort_28
 
-next1Bytes_18:
-	MOVQ    (SI), R8
-	ADDQ    AX, R8
+next1Bytes_27:
+	MOVQ    (DI), AX
+	ADDQ    CX, AX
 	VXORPS  X0, X0, X0
-	VPINSRB $0x00, (R8), X0, X0
-	CMPQ    DI, $0x01
-	JEQ     combined_20
-	MOVQ    $0x00000001, R8
+	VPINSRB $0x00, (AX), X0, X0
+	CMPQ    R8, $0x01
+	JEQ     combined_29
+	MOVQ    $0x00000001, AX
 
-combine_21:
-	MOVQ    (SI)(R8*8), R9
-	ADDQ    AX, R9
+combine_30:
+	MOVQ    (DI)(AX*8), R9
+	ADDQ    CX, R9
 	VXORPS  X8, X8, X8
 	VPINSRB $0x00, (R9), X8, X8
 	VPADDB  Y8, Y0, Y0
-	INCQ    R8
-	CMPQ    R8, DI
-	JLT     combine_21
+	INCQ    AX
+	CMPQ    AX, R8
+	JLT     combine_30
 
-combined_20:
-	MOVQ $0x00000000, R8
+combined_29:
+	MOVQ $0x00000000, AX
 
-store_22:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    AX, R9
+store_31:
+	MOVQ    (BX)(AX*8), R9
+	ADDQ    CX, R9
 	VPEXTRB $0x00, X0, (R9)
-	INCQ    R8
-	CMPQ    R8, BX
-	JLT     store_22
-	SUBQ    $0x00000001, CX
+	INCQ    AX
+	CMPQ    AX, SI
+	JLT     store_31
+	SUBQ    $0x00000001, DX
 	JEQ     finished_2
-	ADDQ    $0x00000001, AX
-	CMPQ    CX, $0x00000001
-	JGE     next1Bytes_18
+	ADDQ    $0x00000001, CX
+	CMPQ    DX, $0x00000001
+	JGE     next1Bytes_27
 
-tooShort_19:
+tooShort_28:
 finished_2:
 	VZEROUPPER
 	RET
@@ -1101,160 +1170,289 @@ finished_2:
 	RET
 
 // func sumInt32AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·sumInt32AVX2(SB), NOSPLIT, $0-72
-	MOVQ start+48(FP), AX
-	MOVQ end+56(FP), CX
-	SUBQ AX, CX
-	MOVQ dsts_base+0(FP), DX
-	MOVQ dsts_len+8(FP), BX
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), DI
-	CMPQ DI, $0x02
+	MOVQ start+48(FP), CX
+	MOVQ end+56(FP), DX
+	SUBQ CX, DX
+	MOVQ dsts_base+0(FP), BX
+	MOVQ dsts_len+8(FP), SI
+	MOVQ srcs_base+24(FP), DI
+	MOVQ srcs_len+32(FP), R8
+	CMPQ R8, $0x02
 	JNE  general_1
-	CMPQ BX, $0x02
+	CMPQ SI, $0x02
 	JGT  general_1
-	MOVQ (SI), DI
-	MOVQ 8(SI), SI
-	MOVQ (DX), R8
-	MOVQ -8(DX)(BX*8), DX
-	CMPQ CX, $0x00000020
+	MOVQ (DI), R8
+	MOVQ 8(DI), DI
+	MOVQ (BX), R9
+	MOVQ -8(BX)(SI*8), BX
+	CMPQ DX, $0x00000020
 	JLT  tail_2
-	CMPQ CX, $0x00000100
+	CMPQ DX, $0x00000100
 	JLT  tooShort_5
+	CMPQ DX, $0x00000800
+	JLT  cold_7
+	MOVQ $0x00000010, SI
 
+warmUp_6:
+	LEAQ (R9)(CX*1), AX
+	LONG $0x00480d0f
+	CMPQ R9, BX
+	JEQ  stored_8
+	LEAQ (BX)(CX*1), AX
+	LONG $0x00480d0f
+
+stored_8:
+	PREFETCHT0 (R8)(CX*1)
+	PREFETCHT0 (DI)(CX*1)
+	ADDQ       $+64, CX
+	DECQ       SI
+	JNE        warmUp_6
+	ADDQ       $-1024, CX
+
+cold_7:
 next256Bytes_4:
-	VMOVUPS (DI)(AX*1), Y0
-	VMOVUPS 32(DI)(AX*1), Y1
-	VMOVUPS 64(DI)(AX*1), Y2
-	VMOVUPS 96(DI)(AX*1), Y3
-	VMOVUPS 128(DI)(AX*1), Y4
-	VMOVUPS 160(DI)(AX*1), Y5
-	VMOVUPS 192(DI)(AX*1), Y6
-	VMOVUPS 224(DI)(AX*1), Y7
-	VPADDD  (SI)(AX*1), Y0, Y0
-	VPADDD  32(SI)(AX*1), Y1, Y1
-	VPADDD  64(SI)(AX*1), Y2, Y2
-	VPADDD  96(SI)(AX*1), Y3, Y3
-	VPADDD  128(SI)(AX*1), Y4, Y4
-	VPADDD  160(SI)(AX*1), Y5, Y5
-	VPADDD  192(SI)(AX*1), Y6, Y6
-	VPADDD  224(SI)(AX*1), Y7, Y7
-	VMOVUPS Y0, (R8)(AX*1)
-	VMOVUPS Y1, 32(R8)(AX*1)
-	VMOVUPS Y2, 64(R8)(AX*1)
-	VMOVUPS Y3, 96(R8)(AX*1)
-	VMOVUPS Y4, 128(R8)(AX*1)
-	VMOVUPS Y5, 160(R8)(AX*1)
-	VMOVUPS Y6, 192(R8)(AX*1)
-	VMOVUPS Y7, 224(R8)(AX*1)
-	CMPQ    R8, DX
-	JEQ     stored_6
-	VMOVUPS Y0, (DX)(AX*1)
-	VMOVUPS Y1, 32(DX)(AX*1)
-	VMOVUPS Y2, 64(DX)(AX*1)
-	VMOVUPS Y3, 96(DX)(AX*1)
-	VMOVUPS Y4, 128(DX)(AX*1)
-	VMOVUPS Y5, 160(DX)(AX*1)
-	VMOVUPS Y6, 192(DX)(AX*1)
-	VMOVUPS Y7, 224(DX)(AX*1)
+	CMPQ DX, $0x00000500
+	JLT  nearTheEnd_9
+	LEAQ 1024(R9)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1088(R9)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1152(R9)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1216(R9)(CX*1), AX
+	LONG $0x00480d0f
+	CMPQ R9, BX
+	JEQ  stored_10
+	LEAQ 1024(BX)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1088(BX)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1152(BX)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1216(BX)(CX*1), AX
+	LONG $0x00480d0f
 
-stored_6:
-	SUBQ $0x00000100, CX
+stored_10:
+	PREFETCHT0 1024(R8)(CX*1)
+	PREFETCHT0 1088(R8)(CX*1)
+	PREFETCHT0 1152(R8)(CX*1)
+	PREFETCHT0 1216(R8)(CX*1)
+	PREFETCHT0 1024(DI)(CX*1)
+	PREFETCHT0 1088(DI)(CX*1)
+	PREFETCHT0 1152(DI)(CX*1)
+	PREFETCHT0 1216(DI)(CX*1)
+
+nearTheEnd_9:
+	VMOVUPS (R8)(CX*1), Y0
+	VMOVUPS 32(R8)(CX*1), Y1
+	VMOVUPS 64(R8)(CX*1), Y2
+	VMOVUPS 96(R8)(CX*1), Y3
+	VMOVUPS 128(R8)(CX*1), Y4
+	VMOVUPS 160(R8)(CX*1), Y5
+	VMOVUPS 192(R8)(CX*1), Y6
+	VMOVUPS 224(R8)(CX*1), Y7
+	VPADDD  (DI)(CX*1), Y0, Y0
+	VPADDD  32(DI)(CX*1), Y1, Y1
+	VPADDD  64(DI)(CX*1), Y2, Y2
+	VPADDD  96(DI)(CX*1), Y3, Y3
+	VPADDD  128(DI)(CX*1), Y4, Y4
+	VPADDD  160(DI)(CX*1), Y5, Y5
+	VPADDD  192(DI)(CX*1), Y6, Y6
+	VPADDD  224(DI)(CX*1), Y7, Y7
+	VMOVUPS Y0, (R9)(CX*1)
+	VMOVUPS Y1, 32(R9)(CX*1)
+	VMOVUPS Y2, 64(R9)(CX*1)
+	VMOVUPS Y3, 96(R9)(CX*1)
+	VMOVUPS Y4, 128(R9)(CX*1)
+	VMOVUPS Y5, 160(R9)(CX*1)
+	VMOVUPS Y6, 192(R9)(CX*1)
+	VMOVUPS Y7, 224(R9)(CX*1)
+	CMPQ    R9, BX
+	JEQ     stored_11
+	VMOVUPS Y0, (BX)(CX*1)
+	VMOVUPS Y1, 32(BX)(CX*1)
+	VMOVUPS Y2, 64(BX)(CX*1)
+	VMOVUPS Y3, 96(BX)(CX*1)
+	VMOVUPS Y4, 128(BX)(CX*1)
+	VMOVUPS Y5, 160(BX)(CX*1)
+	VMOVUPS Y6, 192(BX)(CX*1)
+	VMOVUPS Y7, 224(BX)(CX*1)
+
+stored_11:
+	SUBQ $0x00000100, DX
 	JEQ  finished_3
-	ADDQ $0x00000100, AX
-	CMPQ CX, $0x00000100
+	ADDQ $0x00000100, CX
+	CMPQ DX, $0x00000100
 	JGE  next256Bytes_4
 
 tooShort_5:
-	CMPQ CX, $0x00000020
-	JLT  tooShort_8
+	CMPQ DX, $0x00000020
+	JLT  tooShort_13
 
-next32Bytes_7:
-	VMOVUPS (DI)(AX*1), Y0
-	VPADDD  (SI)(AX*1), Y0, Y0
-	VMOVUPS Y0, (R8)(AX*1)
-	CMPQ    R8, DX
-	JEQ     stored_9
-	VMOVUPS Y0, (DX)(AX*1)
+next32Bytes_12:
+	VMOVUPS (R8)(CX*1), Y0
+	VPADDD  (DI)(CX*1), Y0, Y0
+	VMOVUPS Y0, (R9)(CX*1)
+	CMPQ    R9, BX
+	JEQ     stored_14
+	VMOVUPS Y0, (BX)(CX*1)
 
-stored_9:
-	SUBQ $0x00000020, CX
+stored_14:
+	SUBQ $0x00000020, DX
 	JEQ  finished_3
-	ADDQ $0x00000020, AX
-	CMPQ CX, $0x00000020
-	JGE  next32Bytes_7
+	ADDQ $0x00000020, CX
+	CMPQ DX, $0x00000020
+	JGE  next32Bytes_12
 
-tooShort_8:
+tooShort_13:
 tail_2:
-	CMPQ CX, $0x00000008
-	JLT  tooShort_11
+	CMPQ DX, $0x00000008
+	JLT  tooShort_16
 
-next8Bytes_10:
-	VMOVQ  (DI)(AX*1), X0
-	VMOVQ  (SI)(AX*1), X8
+next8Bytes_15:
+	VMOVQ  (R8)(CX*1), X0
+	VMOVQ  (DI)(CX*1), X8
 	VPADDD Y8, Y0, Y0
-	VMOVQ  X0, (R8)(AX*1)
-	CMPQ   R8, DX
-	JEQ    stored_12
-	VMOVQ  X0, (DX)(AX*1)
+	VMOVQ  X0, (R9)(CX*1)
+	CMPQ   R9, BX
+	JEQ    stored_17
+	VMOVQ  X0, (BX)(CX*1)
 
-stored_12:
-	SUBQ $0x00000008, CX
+stored_17:
+	SUBQ $0x00000008, DX
 	JEQ  finished_3
-	ADDQ $0x00000008, AX
-	CMPQ CX, $0x00000008
-	JGE  next8Bytes_10
+	ADDQ $0x00000008, CX
+	CMPQ DX, $0x00000008
+	JGE  next8Bytes_15
 
-tooShort_11:
-	CMPQ CX, $0x00000004
-	JLT  tooShort_14
+tooShort_16:
+	CMPQ DX, $0x00000004
+	JLT  tooShort_19
 
-next4Bytes_13:
-	VMOVD  (DI)(AX*1), X0
-	VMOVD  (SI)(AX*1), X8
+next4Bytes_18:
+	VMOVD  (R8)(CX*1), X0
+	VMOVD  (DI)(CX*1), X8
 	VPADDD Y8, Y0, Y0
-	VMOVD  X0, (R8)(AX*1)
-	CMPQ   R8, DX
-	JEQ    stored_15
-	VMOVD  X0, (DX)(AX*1)
+	VMOVD  X0, (R9)(CX*1)
+	CMPQ   R9, BX
+	JEQ    stored_20
+	VMOVD  X0, (BX)(CX*1)
 
-stored_15:
-	SUBQ $0x00000004, CX
+stored_20:
+	SUBQ $0x00000004, DX
 	JEQ  finished_3
-	ADDQ $0x00000004, AX
-	CMPQ CX, $0x00000004
-	JGE  next4Bytes_13
+	ADDQ $0x00000004, CX
+	CMPQ DX, $0x00000004
+	JGE  next4Bytes_18
 
-tooShort_14:
+tooShort_19:
 finished_3:
 	VZEROUPPER
 	RET
 
 general_1:
-	CMPQ CX, $0x00000020
-	JLT  tail_16
-	CMPQ CX, $0x00000100
-	JLT  tooShort_19
+	CMPQ DX, $0x00000020
+	JLT  tail_21
+	CMPQ DX, $0x00000100
+	JLT  tooShort_24
+	CMPQ DX, $0x00000800
+	JLT  cold_26
+	MOVQ $0x00000010, R9
 
-next256Bytes_18:
-	MOVQ    (SI), R8
-	ADDQ    AX, R8
-	VMOVUPS (R8), Y0
-	VMOVUPS 32(R8), Y1
-	VMOVUPS 64(R8), Y2
-	VMOVUPS 96(R8), Y3
-	VMOVUPS 128(R8), Y4
-	VMOVUPS 160(R8), Y5
-	VMOVUPS 192(R8), Y6
-	VMOVUPS 224(R8), Y7
-	CMPQ    DI, $0x01
-	JEQ     combined_20
-	MOVQ    $0x00000001, R8
+warmUp_25:
+	MOVQ $0x00000000, R10
 
-combine_21:
-	MOVQ   (SI)(R8*8), R9
-	ADDQ   AX, R9
+store_27:
+	MOVQ       (BX)(R10*8), AX
+	ADDQ       CX, AX
+	LEAQ       (AX), AX
+	LONG       $0x00480d0f
+	INCQ       R10
+	CMPQ       R10, SI
+	JLT        store_27
+	MOVQ       (DI), AX
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	CMPQ       R8, $0x01
+	JEQ        combined_28
+	MOVQ       $0x00000001, AX
+
+combine_29:
+	MOVQ       (DI)(AX*8), R10
+	ADDQ       CX, R10
+	PREFETCHT0 (R10)
+	INCQ       AX
+	CMPQ       AX, R8
+	JLT        combine_29
+
+combined_28:
+	ADDQ $+64, CX
+	DECQ R9
+	JNE  warmUp_25
+	ADDQ $-1024, CX
+
+cold_26:
+next256Bytes_23:
+	CMPQ DX, $0x00000500
+	JLT  nearTheEnd_30
+	MOVQ $0x00000000, R9
+
+store_31:
+	MOVQ       (BX)(R9*8), R10
+	ADDQ       CX, R10
+	LEAQ       1024(R10), AX
+	LONG       $0x00480d0f
+	LEAQ       1088(R10), AX
+	LONG       $0x00480d0f
+	LEAQ       1152(R10), AX
+	LONG       $0x00480d0f
+	LEAQ       1216(R10), AX
+	LONG       $0x00480d0f
+	INCQ       R9
+	CMPQ       R9, SI
+	JLT        store_31
+	MOVQ       (DI), AX
+	ADDQ       CX, AX
+	PREFETCHT0 1024(AX)
+	PREFETCHT0 1088(AX)
+	PREFETCHT0 1152(AX)
+	PREFETCHT0 1216(AX)
+	CMPQ       R8, $0x01
+	JEQ        combined_32
+	MOVQ       $0x00000001, AX
+
+combine_33:
+	MOVQ       (DI)(AX*8), R9
+	ADDQ       CX, R9
+	PREFETCHT0 1024(R9)
+	PREFETCHT0 1088(R9)
+	PREFETCHT0 1152(R9)
+	PREFETCHT0 1216(R9)
+	INCQ       AX
+	CMPQ       AX, R8
+	JLT        combine_33
+
+combined_32:
+nearTheEnd_30:
+	MOVQ    (DI), AX
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y0
+	VMOVUPS 32(AX), Y1
+	VMOVUPS 64(AX), Y2
+	VMOVUPS 96(AX), Y3
+	VMOVUPS 128(AX), Y4
+	VMOVUPS 160(AX), Y5
+	VMOVUPS 192(AX), Y6
+	VMOVUPS 224(AX), Y7
+	CMPQ    R8, $0x01
+	JEQ     combined_34
+	MOVQ    $0x00000001, AX
+
+combine_35:
+	MOVQ   (DI)(AX*8), R9
+	ADDQ   CX, R9
 	VPADDD (R9), Y0, Y0
 	VPADDD 32(R9), Y1, Y1
 	VPADDD 64(R9), Y2, Y2
@@ -1263,16 +1461,16 @@ combine_21:
 	VPADDD 160(R9), Y5, Y5
 	VPADDD 192(R9), Y6, Y6
 	VPADDD 224(R9), Y7, Y7
-	INCQ   R8
-	CMPQ   R8, DI
-	JLT    combine_21
+	INCQ   AX
+	CMPQ   AX, R8
+	JLT    combine_35
 
-combined_20:
-	MOVQ $0x00000000, R8
+combined_34:
+	MOVQ $0x00000000, AX
 
-store_22:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    AX, R9
+store_36:
+	MOVQ    (BX)(AX*8), R9
+	ADDQ    CX, R9
 	VMOVUPS Y0, (R9)
 	VMOVUPS Y1, 32(R9)
 	VMOVUPS Y2, 64(R9)
@@ -1281,128 +1479,128 @@ store_22:
 	VMOVUPS Y5, 160(R9)
 	VMOVUPS Y6, 192(R9)
 	VMOVUPS Y7, 224(R9)
-	INCQ    R8
-	CMPQ    R8, BX
-	JLT     store_22
-	SUBQ    $0x00000100, CX
-	JEQ     finished_17
-	ADDQ    $0x00000100, AX
-	CMPQ    CX, $0x00000100
-	JGE     next256Bytes_18
-
-tooShort_19:
-	CMPQ CX, $0x00000020
-	JLT  tooShort_24
-
-next32Bytes_23:
-	MOVQ    (SI), R8
-	ADDQ    AX, R8
-	VMOVUPS (R8), Y0
-	CMPQ    DI, $0x01
-	JEQ     combined_25
-	MOVQ    $0x00000001, R8
-
-combine_26:
-	MOVQ   (SI)(R8*8), R9
-	ADDQ   AX, R9
-	VPADDD (R9), Y0, Y0
-	INCQ   R8
-	CMPQ   R8, DI
-	JLT    combine_26
-
-combined_25:
-	MOVQ $0x00000000, R8
-
-store_27:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    AX, R9
-	VMOVUPS Y0, (R9)
-	INCQ    R8
-	CMPQ    R8, BX
-	JLT     store_27
-	SUBQ    $0x00000020, CX
-	JEQ     finished_17
-	ADDQ    $0x00000020, AX
-	CMPQ    CX, $0x00000020
-	JGE     next32Bytes_23
+	INCQ    AX
+	CMPQ    AX, SI
+	JLT     store_36
+	SUBQ    $0x00000100, DX
+	JEQ     finished_22
+	ADDQ    $0x00000100, CX
+	CMPQ    DX, $0x00000100
+	JGE     next256Bytes_23
 
 tooShort_24:
-tail_16:
-	CMPQ CX, $0x00000008
-	JLT  tooShort_29
+	CMPQ DX, $0x00000020
+	JLT  tooShort_38
 
-next8Bytes_28:
-	MOVQ  (SI), R8
-	ADDQ  AX, R8
-	VMOVQ (R8), X0
-	CMPQ  DI, $0x01
-	JEQ   combined_30
-	MOVQ  $0x00000001, R8
+next32Bytes_37:
+	MOVQ    (DI), AX
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y0
+	CMPQ    R8, $0x01
+	JEQ     combined_39
+	MOVQ    $0x00000001, AX
 
-combine_31:
-	MOVQ   (SI)(R8*8), R9
-	ADDQ   AX, R9
+combine_40:
+	MOVQ   (DI)(AX*8), R9
+	ADDQ   CX, R9
+	VPADDD (R9), Y0, Y0
+	INCQ   AX
+	CMPQ   AX, R8
+	JLT    combine_40
+
+combined_39:
+	MOVQ $0x00000000, AX
+
+store_41:
+	MOVQ    (BX)(AX*8), R9
+	ADDQ    CX, R9
+	VMOVUPS Y0, (R9)
+	INCQ    AX
+	CMPQ    AX, SI
+	JLT     store_41
+	SUBQ    $0x00000020, DX
+	JEQ     finished_22
+	ADDQ    $0x00000020, CX
+	CMPQ    DX, $0x00000020
+	JGE     next32Bytes_37
+
+tooShort_38:
+tail_21:
+	CMPQ DX, $0x00000008
+	JLT  tooShort_43
+
+next8Bytes_42:
+	MOVQ  (DI), AX
+	ADDQ  CX, AX
+	VMOVQ (AX), X0
+	CMPQ  R8, $0x01
+	JEQ   combined_44
+	MOVQ  $0x00000001, AX
+
+combine_45:
+	MOVQ   (DI)(AX*8), R9
+	ADDQ   CX, R9
 	VMOVQ  (R9), X8
 	VPADDD Y8, Y0, Y0
-	INCQ   R8
-	CMPQ   R8, DI
-	JLT    combine_31
+	INCQ   AX
+	CMPQ   AX, R8
+	JLT    combine_45
 
-combined_30:
-	MOVQ $0x00000000, R8
+combined_44:
+	MOVQ $0x00000000, AX
 
-store_32:
-	MOVQ  (DX)(R8*8), R9
-	ADDQ  AX, R9
+store_46:
+	MOVQ  (BX)(AX*8), R9
+	ADDQ  CX, R9
 	VMOVQ X0, (R9)
-	INCQ  R8
-	CMPQ  R8, BX
-	JLT   store_32
-	SUBQ  $0x00000008, CX
-	JEQ   finished_17
-	ADDQ  $0x00000008, AX
-	CMPQ  CX, $0x00000008
-	JGE   next8Bytes_28
+	INCQ  AX
+	CMPQ  AX, SI
+	JLT   store_46
+	SUBQ  $0x00000008, DX
+	JEQ   finished_22
+	ADDQ  $0x00000008, CX
+	CMPQ  DX, $0x00000008
+	JGE   next8Bytes_42
 
-tooShort_29:
-	CMPQ CX, $0x00000004
-	JLT  tooShort_34
+tooShort_43:
+	CMPQ DX, $0x00000004
+	JLT  tooShort_48
 
-next4Bytes_33:
-	MOVQ  (SI), R8
-	ADDQ  AX, R8
-	VMOVD (R8), X0
-	CMPQ  DI, $0x01
-	JEQ   combined_35
-	MOVQ  $0x00000001, R8
+next4Bytes_47:
+	MOVQ  (DI), AX
+	ADDQ  CX, AX
+	VMOVD (AX), X0
+	CMPQ  R8, $0x01
+	JEQ   combined_49
+	MOVQ  $0x00000001, AX
 
-combine_36:
-	MOVQ   (SI)(R8*8), R9
-	ADDQ   AX, R9
+combine_50:
+	MOVQ   (DI)(AX*8), R9
+	ADDQ   CX, R9
 	VMOVD  (R9), X8
 	VPADDD Y8, Y0, Y0
-	INCQ   R8
-	CMPQ   R8, DI
-	JLT    combine_36
+	INCQ   AX
+	CMPQ   AX, R8
+	JLT    combine_50
 
-combined_35:
-	MOVQ $0x00000000, R8
+combined_49:
+	MOVQ $0x00000000, AX
 
-store_37:
-	MOVQ  (DX)(R8*8), R9
-	ADDQ  AX, R9
+store_51:
+	MOVQ  (BX)(AX*8), R9
+	ADDQ  CX, R9
 	VMOVD X0, (R9)
-	INCQ  R8
-	CMPQ  R8, BX
-	JLT   store_37
-	SUBQ  $0x00000004, CX
-	JEQ   finished_17
-	ADDQ  $0x00000004, AX
-	CMPQ  CX, $0x00000004
-	JGE   next4Bytes_33
+	INCQ  AX
+	CMPQ  AX, SI
+	JLT   store_51
+	SUBQ  $0x00000004, DX
+	JEQ   finished_22
+	ADDQ  $0x00000004, CX
+	CMPQ  DX, $0x00000004
+	JGE   next4Bytes_47
 
-tooShort_34:
-finished_17:
+tooShort_48:
+finished_22:
 	VZEROUPPER
 	RET
 
@@ -2267,140 +2465,269 @@ finished_2:
 	RET
 
 // func sumInt64AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·sumInt64AVX2(SB), NOSPLIT, $0-72
-	MOVQ start+48(FP), AX
-	MOVQ end+56(FP), CX
-	SUBQ AX, CX
-	MOVQ dsts_base+0(FP), DX
-	MOVQ dsts_len+8(FP), BX
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), DI
-	CMPQ DI, $0x02
+	MOVQ start+48(FP), CX
+	MOVQ end+56(FP), DX
+	SUBQ CX, DX
+	MOVQ dsts_base+0(FP), BX
+	MOVQ dsts_len+8(FP), SI
+	MOVQ srcs_base+24(FP), DI
+	MOVQ srcs_len+32(FP), R8
+	CMPQ R8, $0x02
 	JNE  general_1
-	CMPQ BX, $0x02
+	CMPQ SI, $0x02
 	JGT  general_1
-	MOVQ (SI), DI
-	MOVQ 8(SI), SI
-	MOVQ (DX), R8
-	MOVQ -8(DX)(BX*8), DX
-	CMPQ CX, $0x00000020
+	MOVQ (DI), R8
+	MOVQ 8(DI), DI
+	MOVQ (BX), R9
+	MOVQ -8(BX)(SI*8), BX
+	CMPQ DX, $0x00000020
 	JLT  tail_2
-	CMPQ CX, $0x00000100
+	CMPQ DX, $0x00000100
 	JLT  tooShort_5
+	CMPQ DX, $0x00000800
+	JLT  cold_7
+	MOVQ $0x00000010, SI
 
+warmUp_6:
+	LEAQ (R9)(CX*1), AX
+	LONG $0x00480d0f
+	CMPQ R9, BX
+	JEQ  stored_8
+	LEAQ (BX)(CX*1), AX
+	LONG $0x00480d0f
+
+stored_8:
+	PREFETCHT0 (R8)(CX*1)
+	PREFETCHT0 (DI)(CX*1)
+	ADDQ       $+64, CX
+	DECQ       SI
+	JNE        warmUp_6
+	ADDQ       $-1024, CX
+
+cold_7:
 next256Bytes_4:
-	VMOVUPS (DI)(AX*1), Y0
-	VMOVUPS 32(DI)(AX*1), Y1
-	VMOVUPS 64(DI)(AX*1), Y2
-	VMOVUPS 96(DI)(AX*1), Y3
-	VMOVUPS 128(DI)(AX*1), Y4
-	VMOVUPS 160(DI)(AX*1), Y5
-	VMOVUPS 192(DI)(AX*1), Y6
-	VMOVUPS 224(DI)(AX*1), Y7
-	VPADDQ  (SI)(AX*1), Y0, Y0
-	VPADDQ  32(SI)(AX*1), Y1, Y1
-	VPADDQ  64(SI)(AX*1), Y2, Y2
-	VPADDQ  96(SI)(AX*1), Y3, Y3
-	VPADDQ  128(SI)(AX*1), Y4, Y4
-	VPADDQ  160(SI)(AX*1), Y5, Y5
-	VPADDQ  192(SI)(AX*1), Y6, Y6
-	VPADDQ  224(SI)(AX*1), Y7, Y7
-	VMOVUPS Y0, (R8)(AX*1)
-	VMOVUPS Y1, 32(R8)(AX*1)
-	VMOVUPS Y2, 64(R8)(AX*1)
-	VMOVUPS Y3, 96(R8)(AX*1)
-	VMOVUPS Y4, 128(R8)(AX*1)
-	VMOVUPS Y5, 160(R8)(AX*1)
-	VMOVUPS Y6, 192(R8)(AX*1)
-	VMOVUPS Y7, 224(R8)(AX*1)
-	CMPQ    R8, DX
-	JEQ     stored_6
-	VMOVUPS Y0, (DX)(AX*1)
-	VMOVUPS Y1, 32(DX)(AX*1)
-	VMOVUPS Y2, 64(DX)(AX*1)
-	VMOVUPS Y3, 96(DX)(AX*1)
-	VMOVUPS Y4, 128(DX)(AX*1)
-	VMOVUPS Y5, 160(DX)(AX*1)
-	VMOVUPS Y6, 192(DX)(AX*1)
-	VMOVUPS Y7, 224(DX)(AX*1)
+	CMPQ DX, $0x00000500
+	JLT  nearTheEnd_9
+	LEAQ 1024(R9)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1088(R9)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1152(R9)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1216(R9)(CX*1), AX
+	LONG $0x00480d0f
+	CMPQ R9, BX
+	JEQ  stored_10
+	LEAQ 1024(BX)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1088(BX)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1152(BX)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1216(BX)(CX*1), AX
+	LONG $0x00480d0f
 
-stored_6:
-	SUBQ $0x00000100, CX
+stored_10:
+	PREFETCHT0 1024(R8)(CX*1)
+	PREFETCHT0 1088(R8)(CX*1)
+	PREFETCHT0 1152(R8)(CX*1)
+	PREFETCHT0 1216(R8)(CX*1)
+	PREFETCHT0 1024(DI)(CX*1)
+	PREFETCHT0 1088(DI)(CX*1)
+	PREFETCHT0 1152(DI)(CX*1)
+	PREFETCHT0 1216(DI)(CX*1)
+
+nearTheEnd_9:
+	VMOVUPS (R8)(CX*1), Y0
+	VMOVUPS 32(R8)(CX*1), Y1
+	VMOVUPS 64(R8)(CX*1), Y2
+	VMOVUPS 96(R8)(CX*1), Y3
+	VMOVUPS 128(R8)(CX*1), Y4
+	VMOVUPS 160(R8)(CX*1), Y5
+	VMOVUPS 192(R8)(CX*1), Y6
+	VMOVUPS 224(R8)(CX*1), Y7
+	VPADDQ  (DI)(CX*1), Y0, Y0
+	VPADDQ  32(DI)(CX*1), Y1, Y1
+	VPADDQ  64(DI)(CX*1), Y2, Y2
+	VPADDQ  96(DI)(CX*1), Y3, Y3
+	VPADDQ  128(DI)(CX*1), Y4, Y4
+	VPADDQ  160(DI)(CX*1), Y5, Y5
+	VPADDQ  192(DI)(CX*1), Y6, Y6
+	VPADDQ  224(DI)(CX*1), Y7, Y7
+	VMOVUPS Y0, (R9)(CX*1)
+	VMOVUPS Y1, 32(R9)(CX*1)
+	VMOVUPS Y2, 64(R9)(CX*1)
+	VMOVUPS Y3, 96(R9)(CX*1)
+	VMOVUPS Y4, 128(R9)(CX*1)
+	VMOVUPS Y5, 160(R9)(CX*1)
+	VMOVUPS Y6, 192(R9)(CX*1)
+	VMOVUPS Y7, 224(R9)(CX*1)
+	CMPQ    R9, BX
+	JEQ     stored_11
+	VMOVUPS Y0, (BX)(CX*1)
+	VMOVUPS Y1, 32(BX)(CX*1)
+	VMOVUPS Y2, 64(BX)(CX*1)
+	VMOVUPS Y3, 96(BX)(CX*1)
+	VMOVUPS Y4, 128(BX)(CX*1)
+	VMOVUPS Y5, 160(BX)(CX*1)
+	VMOVUPS Y6, 192(BX)(CX*1)
+	VMOVUPS Y7, 224(BX)(CX*1)
+
+stored_11:
+	SUBQ $0x00000100, DX
 	JEQ  finished_3
-	ADDQ $0x00000100, AX
-	CMPQ CX, $0x00000100
+	ADDQ $0x00000100, CX
+	CMPQ DX, $0x00000100
 	JGE  next256Bytes_4
 
 tooShort_5:
-	CMPQ CX, $0x00000020
-	JLT  tooShort_8
+	CMPQ DX, $0x00000020
+	JLT  tooShort_13
 
-next32Bytes_7:
-	VMOVUPS (DI)(AX*1), Y0
-	VPADDQ  (SI)(AX*1), Y0, Y0
-	VMOVUPS Y0, (R8)(AX*1)
-	CMPQ    R8, DX
-	JEQ     stored_9
-	VMOVUPS Y0, (DX)(AX*1)
+next32Bytes_12:
+	VMOVUPS (R8)(CX*1), Y0
+	VPADDQ  (DI)(CX*1), Y0, Y0
+	VMOVUPS Y0, (R9)(CX*1)
+	CMPQ    R9, BX
+	JEQ     stored_14
+	VMOVUPS Y0, (BX)(CX*1)
 
-stored_9:
-	SUBQ $0x00000020, CX
+stored_14:
+	SUBQ $0x00000020, DX
 	JEQ  finished_3
-	ADDQ $0x00000020, AX
-	CMPQ CX, $0x00000020
-	JGE  next32Bytes_7
+	ADDQ $0x00000020, CX
+	CMPQ DX, $0x00000020
+	JGE  next32Bytes_12
 
-tooShort_8:
+tooShort_13:
 tail_2:
-	CMPQ CX, $0x00000008
-	JLT  tooShort_11
+	CMPQ DX, $0x00000008
+	JLT  tooShort_16
 
-next8Bytes_10:
-	VMOVQ  (DI)(AX*1), X0
-	VMOVQ  (SI)(AX*1), X8
+next8Bytes_15:
+	VMOVQ  (R8)(CX*1), X0
+	VMOVQ  (DI)(CX*1), X8
 	VPADDQ Y8, Y0, Y0
-	VMOVQ  X0, (R8)(AX*1)
-	CMPQ   R8, DX
-	JEQ    stored_12
-	VMOVQ  X0, (DX)(AX*1)
+	VMOVQ  X0, (R9)(CX*1)
+	CMPQ   R9, BX
+	JEQ    stored_17
+	VMOVQ  X0, (BX)(CX*1)
 
-stored_12:
-	SUBQ $0x00000008, CX
+stored_17:
+	SUBQ $0x00000008, DX
 	JEQ  finished_3
-	ADDQ $0x00000008, AX
-	CMPQ CX, $0x00000008
-	JGE  next8Bytes_10
+	ADDQ $0x00000008, CX
+	CMPQ DX, $0x00000008
+	JGE  next8Bytes_15
 
-tooShort_11:
+tooShort_16:
 finished_3:
 	VZEROUPPER
 	RET
 
 general_1:
-	CMPQ CX, $0x00000020
-	JLT  tail_13
-	CMPQ CX, $0x00000100
-	JLT  tooShort_16
+	CMPQ DX, $0x00000020
+	JLT  tail_18
+	CMPQ DX, $0x00000100
+	JLT  tooShort_21
+	CMPQ DX, $0x00000800
+	JLT  cold_23
+	MOVQ $0x00000010, R9
 
-next256Bytes_15:
-	MOVQ    (SI), R8
-	ADDQ    AX, R8
-	VMOVUPS (R8), Y0
-	VMOVUPS 32(R8), Y1
-	VMOVUPS 64(R8), Y2
-	VMOVUPS 96(R8), Y3
-	VMOVUPS 128(R8), Y4
-	VMOVUPS 160(R8), Y5
-	VMOVUPS 192(R8), Y6
-	VMOVUPS 224(R8), Y7
-	CMPQ    DI, $0x01
-	JEQ     combined_17
-	MOVQ    $0x00000001, R8
+warmUp_22:
+	MOVQ $0x00000000, R10
 
-combine_18:
-	MOVQ   (SI)(R8*8), R9
-	ADDQ   AX, R9
+store_24:
+	MOVQ       (BX)(R10*8), AX
+	ADDQ       CX, AX
+	LEAQ       (AX), AX
+	LONG       $0x00480d0f
+	INCQ       R10
+	CMPQ       R10, SI
+	JLT        store_24
+	MOVQ       (DI), AX
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	CMPQ       R8, $0x01
+	JEQ        combined_25
+	MOVQ       $0x00000001, AX
+
+combine_26:
+	MOVQ       (DI)(AX*8), R10
+	ADDQ       CX, R10
+	PREFETCHT0 (R10)
+	INCQ       AX
+	CMPQ       AX, R8
+	JLT        combine_26
+
+combined_25:
+	ADDQ $+64, CX
+	DECQ R9
+	JNE  warmUp_22
+	ADDQ $-1024, CX
+
+cold_23:
+next256Bytes_20:
+	CMPQ DX, $0x00000500
+	JLT  nearTheEnd_27
+	MOVQ $0x00000000, R9
+
+store_28:
+	MOVQ       (BX)(R9*8), R10
+	ADDQ       CX, R10
+	LEAQ       1024(R10), AX
+	LONG       $0x00480d0f
+	LEAQ       1088(R10), AX
+	LONG       $0x00480d0f
+	LEAQ       1152(R10), AX
+	LONG       $0x00480d0f
+	LEAQ       1216(R10), AX
+	LONG       $0x00480d0f
+	INCQ       R9
+	CMPQ       R9, SI
+	JLT        store_28
+	MOVQ       (DI), AX
+	ADDQ       CX, AX
+	PREFETCHT0 1024(AX)
+	PREFETCHT0 1088(AX)
+	PREFETCHT0 1152(AX)
+	PREFETCHT0 1216(AX)
+	CMPQ       R8, $0x01
+	JEQ        combined_29
+	MOVQ       $0x00000001, AX
+
+combine_30:
+	MOVQ       (DI)(AX*8), R9
+	ADDQ       CX, R9
+	PREFETCHT0 1024(R9)
+	PREFETCHT0 1088(R9)
+	PREFETCHT0 1152(R9)
+	PREFETCHT0 1216(R9)
+	INCQ       AX
+	CMPQ       AX, R8
+	JLT        combine_30
+
+combined_29:
+nearTheEnd_27:
+	MOVQ    (DI), AX
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y0
+	VMOVUPS 32(AX), Y1
+	VMOVUPS 64(AX), Y2
+	VMOVUPS 96(AX), Y3
+	VMOVUPS 128(AX), Y4
+	VMOVUPS 160(AX), Y5
+	VMOVUPS 192(AX), Y6
+	VMOVUPS 224(AX), Y7
+	CMPQ    R8, $0x01
+	JEQ     combined_31
+	MOVQ    $0x00000001, AX
+
+combine_32:
+	MOVQ   (DI)(AX*8), R9
+	ADDQ   CX, R9
 	VPADDQ (R9), Y0, Y0
 	VPADDQ 32(R9), Y1, Y1
 	VPADDQ 64(R9), Y2, Y2
@@ -2409,16 +2736,16 @@ combine_18:
 	VPADDQ 160(R9), Y5, Y5
 	VPADDQ 192(R9), Y6, Y6
 	VPADDQ 224(R9), Y7, Y7
-	INCQ   R8
-	CMPQ   R8, DI
-	JLT    combine_18
+	INCQ   AX
+	CMPQ   AX, R8
+	JLT    combine_32
 
-combined_17:
-	MOVQ $0x00000000, R8
+combined_31:
+	MOVQ $0x00000000, AX
 
-store_19:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    AX, R9
+store_33:
+	MOVQ    (BX)(AX*8), R9
+	ADDQ    CX, R9
 	VMOVUPS Y0, (R9)
 	VMOVUPS Y1, 32(R9)
 	VMOVUPS Y2, 64(R9)
@@ -2427,91 +2754,91 @@ store_19:
 	VMOVUPS Y5, 160(R9)
 	VMOVUPS Y6, 192(R9)
 	VMOVUPS Y7, 224(R9)
-	INCQ    R8
-	CMPQ    R8, BX
-	JLT     store_19
-	SUBQ    $0x00000100, CX
-	JEQ     finished_14
-	ADDQ    $0x00000100, AX
-	CMPQ    CX, $0x00000100
-	JGE     next256Bytes_15
-
-tooShort_16:
-	CMPQ CX, $0x00000020
-	JLT  tooShort_21
-
-next32Bytes_20:
-	MOVQ    (SI), R8
-	ADDQ    AX, R8
-	VMOVUPS (R8), Y0
-	CMPQ    DI, $0x01
-	JEQ     combined_22
-	MOVQ    $0x00000001, R8
-
-combine_23:
-	MOVQ   (SI)(R8*8), R9
-	ADDQ   AX, R9
-	VPADDQ (R9), Y0, Y0
-	INCQ   R8
-	CMPQ   R8, DI
-	JLT    combine_23
-
-combined_22:
-	MOVQ $0x00000000, R8
-
-store_24:
-	MOVQ    (DX)(R8*8), R9
-	ADDQ    AX, R9
-	VMOVUPS Y0, (R9)
-	INCQ    R8
-	CMPQ    R8, BX
-	JLT     store_24
-	SUBQ    $0x00000020, CX
-	JEQ     finished_14
-	ADDQ    $0x00000020, AX
-	CMPQ    CX, $0x00000020
-	JGE     next32Bytes_20
+	INCQ    AX
+	CMPQ    AX, SI
+	JLT     store_33
+	SUBQ    $0x00000100, DX
+	JEQ     finished_19
+	ADDQ    $0x00000100, CX
+	CMPQ    DX, $0x00000100
+	JGE     next256Bytes_20
 
 tooShort_21:
-tail_13:
-	CMPQ CX, $0x00000008
-	JLT  tooShort_26
+	CMPQ DX, $0x00000020
+	JLT  tooShort_35
 
-next8Bytes_25:
-	MOVQ  (SI), R8
-	ADDQ  AX, R8
-	VMOVQ (R8), X0
-	CMPQ  DI, $0x01
-	JEQ   combined_27
-	MOVQ  $0x00000001, R8
+next32Bytes_34:
+	MOVQ    (DI), AX
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y0
+	CMPQ    R8, $0x01
+	JEQ     combined_36
+	MOVQ    $0x00000001, AX
 
-combine_28:
-	MOVQ   (SI)(R8*8), R9
-	ADDQ   AX, R9
+combine_37:
+	MOVQ   (DI)(AX*8), R9
+	ADDQ   CX, R9
+	VPADDQ (R9), Y0, Y0
+	INCQ   AX
+	CMPQ   AX, R8
+	JLT    combine_37
+
+combined_36:
+	MOVQ $0x00000000, AX
+
+store_38:
+	MOVQ    (BX)(AX*8), R9
+	ADDQ    CX, R9
+	VMOVUPS Y0, (R9)
+	INCQ    AX
+	CMPQ    AX, SI
+	JLT     store_38
+	SUBQ    $0x00000020, DX
+	JEQ     finished_19
+	ADDQ    $0x00000020, CX
+	CMPQ    DX, $0x00000020
+	JGE     next32Bytes_34
+
+tooShort_35:
+tail_18:
+	CMPQ DX, $0x00000008
+	JLT  tooShort_40
+
+next8Bytes_39:
+	MOVQ  (DI), AX
+	ADDQ  CX, AX
+	VMOVQ (AX), X0
+	CMPQ  R8, $0x01
+	JEQ   combined_41
+	MOVQ  $0x00000001, AX
+
+combine_42:
+	MOVQ   (DI)(AX*8), R9
+	ADDQ   CX, R9
 	VMOVQ  (R9), X8
 	VPADDQ Y8, Y0, Y0
-	INCQ   R8
-	CMPQ   R8, DI
-	JLT    combine_28
+	INCQ   AX
+	CMPQ   AX, R8
+	JLT    combine_42
 
-combined_27:
-	MOVQ $0x00000000, R8
+combined_41:
+	MOVQ $0x00000000, AX
 
-store_29:
-	MOVQ  (DX)(R8*8), R9
-	ADDQ  AX, R9
+store_43:
+	MOVQ  (BX)(AX*8), R9
+	ADDQ  CX, R9
 	VMOVQ X0, (R9)
-	INCQ  R8
-	CMPQ  R8, BX
-	JLT   store_29
-	SUBQ  $0x00000008, CX
-	JEQ   finished_14
-	ADDQ  $0x00000008, AX
-	CMPQ  CX, $0x00000008
-	JGE   next8Bytes_25
+	INCQ  AX
+	CMPQ  AX, SI
+	JLT   store_43
+	SUBQ  $0x00000008, DX
+	JEQ   finished_19
+	ADDQ  $0x00000008, CX
+	CMPQ  DX, $0x00000008
+	JGE   next8Bytes_39
 
-tooShort_26:
-finished_14:
+tooShort_40:
+finished_19:
 	VZEROUPPER
 	RET
 
@@ -3828,58 +4155,98 @@ finished_2:
 	RET
 
 // func sumFloat16AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
-// Requires: AVX, AVX2, F16C
+// Requires: AVX, AVX2, F16C, MMX+
 TEXT ·sumFloat16AVX2(SB), NOSPLIT, $0-72
-	MOVQ start+48(FP), AX
-	MOVQ end+56(FP), CX
-	SUBQ AX, CX
-	MOVQ dsts_base+0(FP), DX
-	MOVQ dsts_len+8(FP), BX
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), DI
-	MOVQ divisor+64(FP), R8
-	CMPQ DI, $0x02
+	MOVQ start+48(FP), CX
+	MOVQ end+56(FP), DX
+	SUBQ CX, DX
+	MOVQ dsts_base+0(FP), BX
+	MOVQ dsts_len+8(FP), SI
+	MOVQ srcs_base+24(FP), DI
+	MOVQ srcs_len+32(FP), R8
+	MOVQ divisor+64(FP), R9
+	CMPQ R8, $0x02
 	JNE  general_1
-	CMPQ BX, $0x02
+	CMPQ SI, $0x02
 	JGT  general_1
-	MOVQ (SI), DI
-	MOVQ 8(SI), SI
-	MOVQ (DX), R9
-	MOVQ -8(DX)(BX*8), DX
-	CMPQ CX, $0x00000010
+	MOVQ (DI), R8
+	MOVQ 8(DI), DI
+	MOVQ (BX), R10
+	MOVQ -8(BX)(SI*8), BX
+	CMPQ DX, $0x00000010
 	JLT  tail_2
-	CMPQ CX, $0x00000080
+	CMPQ DX, $0x00000080
 	JLT  tooShort_5
+	CMPQ DX, $0x00000800
+	JLT  cold_7
+	MOVQ $0x00000010, SI
 
+warmUp_6:
+	LEAQ (R10)(CX*1), AX
+	LONG $0x00480d0f
+	CMPQ R10, BX
+	JEQ  stored_8
+	LEAQ (BX)(CX*1), AX
+	LONG $0x00480d0f
+
+stored_8:
+	PREFETCHT0 (R8)(CX*1)
+	PREFETCHT0 (DI)(CX*1)
+	ADDQ       $+64, CX
+	DECQ       SI
+	JNE        warmUp_6
+	ADDQ       $-1024, CX
+
+cold_7:
 next128Bytes_4:
-	VCVTPH2PS    (DI)(AX*1), Y0
-	VCVTPH2PS    16(DI)(AX*1), Y1
-	VCVTPH2PS    32(DI)(AX*1), Y2
-	VCVTPH2PS    48(DI)(AX*1), Y3
-	VCVTPH2PS    64(DI)(AX*1), Y4
-	VCVTPH2PS    80(DI)(AX*1), Y5
-	VCVTPH2PS    96(DI)(AX*1), Y6
-	VCVTPH2PS    112(DI)(AX*1), Y7
-	VCVTPH2PS    (SI)(AX*1), Y8
+	CMPQ DX, $0x00000480
+	JLT  nearTheEnd_9
+	LEAQ 1024(R10)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1088(R10)(CX*1), AX
+	LONG $0x00480d0f
+	CMPQ R10, BX
+	JEQ  stored_10
+	LEAQ 1024(BX)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1088(BX)(CX*1), AX
+	LONG $0x00480d0f
+
+stored_10:
+	PREFETCHT0 1024(R8)(CX*1)
+	PREFETCHT0 1088(R8)(CX*1)
+	PREFETCHT0 1024(DI)(CX*1)
+	PREFETCHT0 1088(DI)(CX*1)
+
+nearTheEnd_9:
+	VCVTPH2PS    (R8)(CX*1), Y0
+	VCVTPH2PS    16(R8)(CX*1), Y1
+	VCVTPH2PS    32(R8)(CX*1), Y2
+	VCVTPH2PS    48(R8)(CX*1), Y3
+	VCVTPH2PS    64(R8)(CX*1), Y4
+	VCVTPH2PS    80(R8)(CX*1), Y5
+	VCVTPH2PS    96(R8)(CX*1), Y6
+	VCVTPH2PS    112(R8)(CX*1), Y7
+	VCVTPH2PS    (DI)(CX*1), Y8
 	VADDPS       Y8, Y0, Y0
-	VCVTPH2PS    16(SI)(AX*1), Y8
+	VCVTPH2PS    16(DI)(CX*1), Y8
 	VADDPS       Y8, Y1, Y1
-	VCVTPH2PS    32(SI)(AX*1), Y8
+	VCVTPH2PS    32(DI)(CX*1), Y8
 	VADDPS       Y8, Y2, Y2
-	VCVTPH2PS    48(SI)(AX*1), Y8
+	VCVTPH2PS    48(DI)(CX*1), Y8
 	VADDPS       Y8, Y3, Y3
-	VCVTPH2PS    64(SI)(AX*1), Y8
+	VCVTPH2PS    64(DI)(CX*1), Y8
 	VADDPS       Y8, Y4, Y4
-	VCVTPH2PS    80(SI)(AX*1), Y8
+	VCVTPH2PS    80(DI)(CX*1), Y8
 	VADDPS       Y8, Y5, Y5
-	VCVTPH2PS    96(SI)(AX*1), Y8
+	VCVTPH2PS    96(DI)(CX*1), Y8
 	VADDPS       Y8, Y6, Y6
-	VCVTPH2PS    112(SI)(AX*1), Y8
+	VCVTPH2PS    112(DI)(CX*1), Y8
 	VADDPS       Y8, Y7, Y7
-	CMPQ         R8, $0x01
-	JLE          divided_6
+	CMPQ         R9, $0x01
+	JLE          divided_11
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Y10
 	VDIVPS       Y10, Y0, Y0
 	VDIVPS       Y10, Y1, Y1
@@ -3890,7 +4257,7 @@ next128Bytes_4:
 	VDIVPS       Y10, Y6, Y6
 	VDIVPS       Y10, Y7, Y7
 
-divided_6:
+divided_11:
 	VXORPS    Y10, Y10, Y10
 	VCMPPS    $0x03, Y0, Y1, Y14
 	VORPS     Y14, Y10, Y10
@@ -3901,7 +4268,7 @@ divided_6:
 	VCMPPS    $0x03, Y6, Y7, Y14
 	VORPS     Y14, Y10, Y10
 	VTESTPS   Y10, Y10
-	JEQ       canonical_7
+	JEQ       canonical_12
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
 	VCMPPS    $0x03, Y1, Y1, Y14
@@ -3919,7 +4286,7 @@ divided_6:
 	VCMPPS    $0x03, Y7, Y7, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y7, Y7
 
-canonical_7:
+canonical_12:
 	VCVTPS2PH $0x00, Y0, X0
 	VCVTPS2PH $0x00, Y1, X1
 	VCVTPS2PH $0x00, Y2, X2
@@ -3928,161 +4295,230 @@ canonical_7:
 	VCVTPS2PH $0x00, Y5, X5
 	VCVTPS2PH $0x00, Y6, X6
 	VCVTPS2PH $0x00, Y7, X7
-	VMOVUPS   X0, (R9)(AX*1)
-	VMOVUPS   X1, 16(R9)(AX*1)
-	VMOVUPS   X2, 32(R9)(AX*1)
-	VMOVUPS   X3, 48(R9)(AX*1)
-	VMOVUPS   X4, 64(R9)(AX*1)
-	VMOVUPS   X5, 80(R9)(AX*1)
-	VMOVUPS   X6, 96(R9)(AX*1)
-	VMOVUPS   X7, 112(R9)(AX*1)
-	CMPQ      R9, DX
-	JEQ       stored_8
-	VMOVUPS   X0, (DX)(AX*1)
-	VMOVUPS   X1, 16(DX)(AX*1)
-	VMOVUPS   X2, 32(DX)(AX*1)
-	VMOVUPS   X3, 48(DX)(AX*1)
-	VMOVUPS   X4, 64(DX)(AX*1)
-	VMOVUPS   X5, 80(DX)(AX*1)
-	VMOVUPS   X6, 96(DX)(AX*1)
-	VMOVUPS   X7, 112(DX)(AX*1)
+	VMOVUPS   X0, (R10)(CX*1)
+	VMOVUPS   X1, 16(R10)(CX*1)
+	VMOVUPS   X2, 32(R10)(CX*1)
+	VMOVUPS   X3, 48(R10)(CX*1)
+	VMOVUPS   X4, 64(R10)(CX*1)
+	VMOVUPS   X5, 80(R10)(CX*1)
+	VMOVUPS   X6, 96(R10)(CX*1)
+	VMOVUPS   X7, 112(R10)(CX*1)
+	CMPQ      R10, BX
+	JEQ       stored_13
+	VMOVUPS   X0, (BX)(CX*1)
+	VMOVUPS   X1, 16(BX)(CX*1)
+	VMOVUPS   X2, 32(BX)(CX*1)
+	VMOVUPS   X3, 48(BX)(CX*1)
+	VMOVUPS   X4, 64(BX)(CX*1)
+	VMOVUPS   X5, 80(BX)(CX*1)
+	VMOVUPS   X6, 96(BX)(CX*1)
+	VMOVUPS   X7, 112(BX)(CX*1)
 
-stored_8:
-	SUBQ $0x00000080, CX
+stored_13:
+	SUBQ $0x00000080, DX
 	JEQ  finished_3
-	ADDQ $0x00000080, AX
-	CMPQ CX, $0x00000080
+	ADDQ $0x00000080, CX
+	CMPQ DX, $0x00000080
 	JGE  next128Bytes_4
 
 tooShort_5:
-	CMPQ CX, $0x00000010
-	JLT  tooShort_10
+	CMPQ DX, $0x00000010
+	JLT  tooShort_15
 
-next16Bytes_9:
-	VCVTPH2PS    (DI)(AX*1), Y0
-	VCVTPH2PS    (SI)(AX*1), Y8
+next16Bytes_14:
+	VCVTPH2PS    (R8)(CX*1), Y0
+	VCVTPH2PS    (DI)(CX*1), Y8
 	VADDPS       Y8, Y0, Y0
-	CMPQ         R8, $0x01
-	JLE          divided_11
+	CMPQ         R9, $0x01
+	JLE          divided_16
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Y10
 	VDIVPS       Y10, Y0, Y0
 
-divided_11:
+divided_16:
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
 	VCVTPS2PH $0x00, Y0, X0
-	VMOVUPS   X0, (R9)(AX*1)
-	CMPQ      R9, DX
-	JEQ       stored_12
-	VMOVUPS   X0, (DX)(AX*1)
+	VMOVUPS   X0, (R10)(CX*1)
+	CMPQ      R10, BX
+	JEQ       stored_17
+	VMOVUPS   X0, (BX)(CX*1)
 
-stored_12:
-	SUBQ $0x00000010, CX
+stored_17:
+	SUBQ $0x00000010, DX
 	JEQ  finished_3
-	ADDQ $0x00000010, AX
-	CMPQ CX, $0x00000010
-	JGE  next16Bytes_9
+	ADDQ $0x00000010, CX
+	CMPQ DX, $0x00000010
+	JGE  next16Bytes_14
 
-tooShort_10:
+tooShort_15:
 tail_2:
-	CMPQ CX, $0x00000008
-	JLT  tooShort_14
+	CMPQ DX, $0x00000008
+	JLT  tooShort_19
 
-next8Bytes_13:
-	VMOVQ        (DI)(AX*1), X0
+next8Bytes_18:
+	VMOVQ        (R8)(CX*1), X0
 	VCVTPH2PS    X0, Y0
-	VMOVQ        (SI)(AX*1), X8
+	VMOVQ        (DI)(CX*1), X8
 	VCVTPH2PS    X8, Y8
 	VADDPS       Y8, Y0, Y0
-	CMPQ         R8, $0x01
-	JLE          divided_15
+	CMPQ         R9, $0x01
+	JLE          divided_20
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Y10
 	VDIVPS       Y10, Y0, Y0
 
-divided_15:
+divided_20:
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
 	VCVTPS2PH $0x00, Y0, X0
-	VMOVQ     X0, (R9)(AX*1)
-	CMPQ      R9, DX
-	JEQ       stored_16
-	VMOVQ     X0, (DX)(AX*1)
+	VMOVQ     X0, (R10)(CX*1)
+	CMPQ      R10, BX
+	JEQ       stored_21
+	VMOVQ     X0, (BX)(CX*1)
 
-stored_16:
-	SUBQ $0x00000008, CX
+stored_21:
+	SUBQ $0x00000008, DX
 	JEQ  finished_3
-	ADDQ $0x00000008, AX
-	CMPQ CX, $0x00000008
-	JGE  next8Bytes_13
+	ADDQ $0x00000008, CX
+	CMPQ DX, $0x00000008
+	JGE  next8Bytes_18
 
-tooShort_14:
-	CMPQ CX, $0x00000002
-	JLT  tooShort_18
+tooShort_19:
+	CMPQ DX, $0x00000002
+	JLT  tooShort_23
 
-next2Bytes_17:
+next2Bytes_22:
 	VXORPS       X0, X0, X0
-	VPINSRW      $0x00, (DI)(AX*1), X0, X0
+	VPINSRW      $0x00, (R8)(CX*1), X0, X0
 	VCVTPH2PS    X0, Y0
 	VXORPS       X8, X8, X8
-	VPINSRW      $0x00, (SI)(AX*1), X8, X8
+	VPINSRW      $0x00, (DI)(CX*1), X8, X8
 	VCVTPH2PS    X8, Y8
 	VADDPS       Y8, Y0, Y0
-	CMPQ         R8, $0x01
-	JLE          divided_19
+	CMPQ         R9, $0x01
+	JLE          divided_24
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Y10
 	VDIVPS       Y10, Y0, Y0
 
-divided_19:
+divided_24:
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
 	VCVTPS2PH $0x00, Y0, X0
-	VPEXTRW   $0x00, X0, (R9)(AX*1)
-	CMPQ      R9, DX
-	JEQ       stored_20
-	VPEXTRW   $0x00, X0, (DX)(AX*1)
+	VPEXTRW   $0x00, X0, (R10)(CX*1)
+	CMPQ      R10, BX
+	JEQ       stored_25
+	VPEXTRW   $0x00, X0, (BX)(CX*1)
 
-stored_20:
-	SUBQ $0x00000002, CX
+stored_25:
+	SUBQ $0x00000002, DX
 	JEQ  finished_3
-	ADDQ $0x00000002, AX
-	CMPQ CX, $0x00000002
-	JGE  next2Bytes_17
+	ADDQ $0x00000002, CX
+	CMPQ DX, $0x00000002
+	JGE  next2Bytes_22
 
-tooShort_18:
+tooShort_23:
 finished_3:
 	VZEROUPPER
 	RET
 
 general_1:
-	CMPQ CX, $0x00000010
-	JLT  tail_21
-	CMPQ CX, $0x00000080
-	JLT  tooShort_24
+	CMPQ DX, $0x00000010
+	JLT  tail_26
+	CMPQ DX, $0x00000080
+	JLT  tooShort_29
+	CMPQ DX, $0x00000800
+	JLT  cold_31
+	MOVQ $0x00000010, R10
 
-next128Bytes_23:
-	MOVQ      (SI), R9
-	ADDQ      AX, R9
-	VCVTPH2PS (R9), Y0
-	VCVTPH2PS 16(R9), Y1
-	VCVTPH2PS 32(R9), Y2
-	VCVTPH2PS 48(R9), Y3
-	VCVTPH2PS 64(R9), Y4
-	VCVTPH2PS 80(R9), Y5
-	VCVTPH2PS 96(R9), Y6
-	VCVTPH2PS 112(R9), Y7
-	CMPQ      DI, $0x01
-	JEQ       combined_25
-	MOVQ      $0x00000001, R9
+warmUp_30:
+	MOVQ $0x00000000, R11
 
-combine_26:
-	MOVQ      (SI)(R9*8), R10
-	ADDQ      AX, R10
+store_32:
+	MOVQ       (BX)(R11*8), AX
+	ADDQ       CX, AX
+	LEAQ       (AX), AX
+	LONG       $0x00480d0f
+	INCQ       R11
+	CMPQ       R11, SI
+	JLT        store_32
+	MOVQ       (DI), AX
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	CMPQ       R8, $0x01
+	JEQ        combined_33
+	MOVQ       $0x00000001, AX
+
+combine_34:
+	MOVQ       (DI)(AX*8), R11
+	ADDQ       CX, R11
+	PREFETCHT0 (R11)
+	INCQ       AX
+	CMPQ       AX, R8
+	JLT        combine_34
+
+combined_33:
+	ADDQ $+64, CX
+	DECQ R10
+	JNE  warmUp_30
+	ADDQ $-1024, CX
+
+cold_31:
+next128Bytes_28:
+	CMPQ DX, $0x00000480
+	JLT  nearTheEnd_35
+	MOVQ $0x00000000, R10
+
+store_36:
+	MOVQ       (BX)(R10*8), R11
+	ADDQ       CX, R11
+	LEAQ       1024(R11), AX
+	LONG       $0x00480d0f
+	LEAQ       1088(R11), AX
+	LONG       $0x00480d0f
+	INCQ       R10
+	CMPQ       R10, SI
+	JLT        store_36
+	MOVQ       (DI), AX
+	ADDQ       CX, AX
+	PREFETCHT0 1024(AX)
+	PREFETCHT0 1088(AX)
+	CMPQ       R8, $0x01
+	JEQ        combined_37
+	MOVQ       $0x00000001, AX
+
+combine_38:
+	MOVQ       (DI)(AX*8), R10
+	ADDQ       CX, R10
+	PREFETCHT0 1024(R10)
+	PREFETCHT0 1088(R10)
+	INCQ       AX
+	CMPQ       AX, R8
+	JLT        combine_38
+
+combined_37:
+nearTheEnd_35:
+	MOVQ      (DI), AX
+	ADDQ      CX, AX
+	VCVTPH2PS (AX), Y0
+	VCVTPH2PS 16(AX), Y1
+	VCVTPH2PS 32(AX), Y2
+	VCVTPH2PS 48(AX), Y3
+	VCVTPH2PS 64(AX), Y4
+	VCVTPH2PS 80(AX), Y5
+	VCVTPH2PS 96(AX), Y6
+	VCVTPH2PS 112(AX), Y7
+	CMPQ      R8, $0x01
+	JEQ       combined_39
+	MOVQ      $0x00000001, AX
+
+combine_40:
+	MOVQ      (DI)(AX*8), R10
+	ADDQ      CX, R10
 	VCVTPH2PS (R10), Y8
 	VADDPS    Y8, Y0, Y0
 	VCVTPH2PS 16(R10), Y8
@@ -4099,15 +4535,15 @@ combine_26:
 	VADDPS    Y8, Y6, Y6
 	VCVTPH2PS 112(R10), Y8
 	VADDPS    Y8, Y7, Y7
-	INCQ      R9
-	CMPQ      R9, DI
-	JLT       combine_26
+	INCQ      AX
+	CMPQ      AX, R8
+	JLT       combine_40
 
-combined_25:
-	CMPQ         R8, $0x01
-	JLE          divided_27
+combined_39:
+	CMPQ         R9, $0x01
+	JLE          divided_41
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Y10
 	VDIVPS       Y10, Y0, Y0
 	VDIVPS       Y10, Y1, Y1
@@ -4118,7 +4554,7 @@ combined_25:
 	VDIVPS       Y10, Y6, Y6
 	VDIVPS       Y10, Y7, Y7
 
-divided_27:
+divided_41:
 	VXORPS    Y10, Y10, Y10
 	VCMPPS    $0x03, Y0, Y1, Y14
 	VORPS     Y14, Y10, Y10
@@ -4129,7 +4565,7 @@ divided_27:
 	VCMPPS    $0x03, Y6, Y7, Y14
 	VORPS     Y14, Y10, Y10
 	VTESTPS   Y10, Y10
-	JEQ       canonical_28
+	JEQ       canonical_42
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
 	VCMPPS    $0x03, Y1, Y1, Y14
@@ -4147,7 +4583,7 @@ divided_27:
 	VCMPPS    $0x03, Y7, Y7, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y7, Y7
 
-canonical_28:
+canonical_42:
 	VCVTPS2PH $0x00, Y0, X0
 	VCVTPS2PH $0x00, Y1, X1
 	VCVTPS2PH $0x00, Y2, X2
@@ -4156,11 +4592,11 @@ canonical_28:
 	VCVTPS2PH $0x00, Y5, X5
 	VCVTPS2PH $0x00, Y6, X6
 	VCVTPS2PH $0x00, Y7, X7
-	MOVQ      $0x00000000, R9
+	MOVQ      $0x00000000, AX
 
-store_29:
-	MOVQ    (DX)(R9*8), R10
-	ADDQ    AX, R10
+store_43:
+	MOVQ    (BX)(AX*8), R10
+	ADDQ    CX, R10
 	VMOVUPS X0, (R10)
 	VMOVUPS X1, 16(R10)
 	VMOVUPS X2, 32(R10)
@@ -4169,168 +4605,168 @@ store_29:
 	VMOVUPS X5, 80(R10)
 	VMOVUPS X6, 96(R10)
 	VMOVUPS X7, 112(R10)
-	INCQ    R9
-	CMPQ    R9, BX
-	JLT     store_29
-	SUBQ    $0x00000080, CX
-	JEQ     finished_22
-	ADDQ    $0x00000080, AX
-	CMPQ    CX, $0x00000080
-	JGE     next128Bytes_23
+	INCQ    AX
+	CMPQ    AX, SI
+	JLT     store_43
+	SUBQ    $0x00000080, DX
+	JEQ     finished_27
+	ADDQ    $0x00000080, CX
+	CMPQ    DX, $0x00000080
+	JGE     next128Bytes_28
 
-tooShort_24:
-	CMPQ CX, $0x00000010
-	JLT  tooShort_31
+tooShort_29:
+	CMPQ DX, $0x00000010
+	JLT  tooShort_45
 
-next16Bytes_30:
-	MOVQ      (SI), R9
-	ADDQ      AX, R9
-	VCVTPH2PS (R9), Y0
-	CMPQ      DI, $0x01
-	JEQ       combined_32
-	MOVQ      $0x00000001, R9
+next16Bytes_44:
+	MOVQ      (DI), AX
+	ADDQ      CX, AX
+	VCVTPH2PS (AX), Y0
+	CMPQ      R8, $0x01
+	JEQ       combined_46
+	MOVQ      $0x00000001, AX
 
-combine_33:
-	MOVQ      (SI)(R9*8), R10
-	ADDQ      AX, R10
+combine_47:
+	MOVQ      (DI)(AX*8), R10
+	ADDQ      CX, R10
 	VCVTPH2PS (R10), Y8
 	VADDPS    Y8, Y0, Y0
-	INCQ      R9
-	CMPQ      R9, DI
-	JLT       combine_33
+	INCQ      AX
+	CMPQ      AX, R8
+	JLT       combine_47
 
-combined_32:
-	CMPQ         R8, $0x01
-	JLE          divided_34
+combined_46:
+	CMPQ         R9, $0x01
+	JLE          divided_48
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Y10
 	VDIVPS       Y10, Y0, Y0
 
-divided_34:
+divided_48:
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
 	VCVTPS2PH $0x00, Y0, X0
-	MOVQ      $0x00000000, R9
+	MOVQ      $0x00000000, AX
 
-store_35:
-	MOVQ    (DX)(R9*8), R10
-	ADDQ    AX, R10
+store_49:
+	MOVQ    (BX)(AX*8), R10
+	ADDQ    CX, R10
 	VMOVUPS X0, (R10)
-	INCQ    R9
-	CMPQ    R9, BX
-	JLT     store_35
-	SUBQ    $0x00000010, CX
-	JEQ     finished_22
-	ADDQ    $0x00000010, AX
-	CMPQ    CX, $0x00000010
-	JGE     next16Bytes_30
+	INCQ    AX
+	CMPQ    AX, SI
+	JLT     store_49
+	SUBQ    $0x00000010, DX
+	JEQ     finished_27
+	ADDQ    $0x00000010, CX
+	CMPQ    DX, $0x00000010
+	JGE     next16Bytes_44
 
-tooShort_31:
-tail_21:
-	CMPQ CX, $0x00000008
-	JLT  tooShort_37
+tooShort_45:
+tail_26:
+	CMPQ DX, $0x00000008
+	JLT  tooShort_51
 
-next8Bytes_36:
-	MOVQ      (SI), R9
-	ADDQ      AX, R9
-	VMOVQ     (R9), X0
+next8Bytes_50:
+	MOVQ      (DI), AX
+	ADDQ      CX, AX
+	VMOVQ     (AX), X0
 	VCVTPH2PS X0, Y0
-	CMPQ      DI, $0x01
-	JEQ       combined_38
-	MOVQ      $0x00000001, R9
+	CMPQ      R8, $0x01
+	JEQ       combined_52
+	MOVQ      $0x00000001, AX
 
-combine_39:
-	MOVQ      (SI)(R9*8), R10
-	ADDQ      AX, R10
+combine_53:
+	MOVQ      (DI)(AX*8), R10
+	ADDQ      CX, R10
 	VMOVQ     (R10), X8
 	VCVTPH2PS X8, Y8
 	VADDPS    Y8, Y0, Y0
-	INCQ      R9
-	CMPQ      R9, DI
-	JLT       combine_39
+	INCQ      AX
+	CMPQ      AX, R8
+	JLT       combine_53
 
-combined_38:
-	CMPQ         R8, $0x01
-	JLE          divided_40
+combined_52:
+	CMPQ         R9, $0x01
+	JLE          divided_54
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Y10
 	VDIVPS       Y10, Y0, Y0
 
-divided_40:
+divided_54:
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
 	VCVTPS2PH $0x00, Y0, X0
-	MOVQ      $0x00000000, R9
+	MOVQ      $0x00000000, AX
 
-store_41:
-	MOVQ  (DX)(R9*8), R10
-	ADDQ  AX, R10
+store_55:
+	MOVQ  (BX)(AX*8), R10
+	ADDQ  CX, R10
 	VMOVQ X0, (R10)
-	INCQ  R9
-	CMPQ  R9, BX
-	JLT   store_41
-	SUBQ  $0x00000008, CX
-	JEQ   finished_22
-	ADDQ  $0x00000008, AX
-	CMPQ  CX, $0x00000008
-	JGE   next8Bytes_36
+	INCQ  AX
+	CMPQ  AX, SI
+	JLT   store_55
+	SUBQ  $0x00000008, DX
+	JEQ   finished_27
+	ADDQ  $0x00000008, CX
+	CMPQ  DX, $0x00000008
+	JGE   next8Bytes_50
 
-tooShort_37:
-	CMPQ CX, $0x00000002
-	JLT  tooShort_43
+tooShort_51:
+	CMPQ DX, $0x00000002
+	JLT  tooShort_57
 
-next2Bytes_42:
-	MOVQ      (SI), R9
-	ADDQ      AX, R9
+next2Bytes_56:
+	MOVQ      (DI), AX
+	ADDQ      CX, AX
 	VXORPS    X0, X0, X0
-	VPINSRW   $0x00, (R9), X0, X0
+	VPINSRW   $0x00, (AX), X0, X0
 	VCVTPH2PS X0, Y0
-	CMPQ      DI, $0x01
-	JEQ       combined_44
-	MOVQ      $0x00000001, R9
+	CMPQ      R8, $0x01
+	JEQ       combined_58
+	MOVQ      $0x00000001, AX
 
-combine_45:
-	MOVQ      (SI)(R9*8), R10
-	ADDQ      AX, R10
+combine_59:
+	MOVQ      (DI)(AX*8), R10
+	ADDQ      CX, R10
 	VXORPS    X8, X8, X8
 	VPINSRW   $0x00, (R10), X8, X8
 	VCVTPH2PS X8, Y8
 	VADDPS    Y8, Y0, Y0
-	INCQ      R9
-	CMPQ      R9, DI
-	JLT       combine_45
+	INCQ      AX
+	CMPQ      AX, R8
+	JLT       combine_59
 
-combined_44:
-	CMPQ         R8, $0x01
-	JLE          divided_46
+combined_58:
+	CMPQ         R9, $0x01
+	JLE          divided_60
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Y10
 	VDIVPS       Y10, Y0, Y0
 
-divided_46:
+divided_60:
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
 	VCVTPS2PH $0x00, Y0, X0
-	MOVQ      $0x00000000, R9
+	MOVQ      $0x00000000, AX
 
-store_47:
-	MOVQ    (DX)(R9*8), R10
-	ADDQ    AX, R10
+store_61:
+	MOVQ    (BX)(AX*8), R10
+	ADDQ    CX, R10
 	VPEXTRW $0x00, X0, (R10)
-	INCQ    R9
-	CMPQ    R9, BX
-	JLT     store_47
-	SUBQ    $0x00000002, CX
-	JEQ     finished_22
-	ADDQ    $0x00000002, AX
-	CMPQ    CX, $0x00000002
-	JGE     next2Bytes_42
+	INCQ    AX
+	CMPQ    AX, SI
+	JLT     store_61
+	SUBQ    $0x00000002, DX
+	JEQ     finished_27
+	ADDQ    $0x00000002, CX
+	CMPQ    DX, $0x00000002
+	JGE     next2Bytes_56
 
-tooShort_43:
-finished_22:
+tooShort_57:
+finished_27:
 	VZEROUPPER
 	RET
 
@@ -5050,50 +5486,102 @@ finished_2:
 	RET
 
 // func sumFloat32AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·sumFloat32AVX2(SB), NOSPLIT, $0-72
-	MOVQ start+48(FP), AX
-	MOVQ end+56(FP), CX
-	SUBQ AX, CX
-	MOVQ dsts_base+0(FP), DX
-	MOVQ dsts_len+8(FP), BX
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), DI
-	MOVQ divisor+64(FP), R8
-	CMPQ DI, $0x02
+	MOVQ start+48(FP), CX
+	MOVQ end+56(FP), DX
+	SUBQ CX, DX
+	MOVQ dsts_base+0(FP), BX
+	MOVQ dsts_len+8(FP), SI
+	MOVQ srcs_base+24(FP), DI
+	MOVQ srcs_len+32(FP), R8
+	MOVQ divisor+64(FP), R9
+	CMPQ R8, $0x02
 	JNE  general_1
-	CMPQ BX, $0x02
+	CMPQ SI, $0x02
 	JGT  general_1
-	MOVQ (SI), DI
-	MOVQ 8(SI), SI
-	MOVQ (DX), R9
-	MOVQ -8(DX)(BX*8), DX
-	CMPQ CX, $0x00000020
+	MOVQ (DI), R8
+	MOVQ 8(DI), DI
+	MOVQ (BX), R10
+	MOVQ -8(BX)(SI*8), BX
+	CMPQ DX, $0x00000020
 	JLT  tail_2
-	CMPQ CX, $0x00000100
+	CMPQ DX, $0x00000100
 	JLT  tooShort_5
+	CMPQ DX, $0x00000800
+	JLT  cold_7
+	MOVQ $0x00000010, SI
 
+warmUp_6:
+	LEAQ (R10)(CX*1), AX
+	LONG $0x00480d0f
+	CMPQ R10, BX
+	JEQ  stored_8
+	LEAQ (BX)(CX*1), AX
+	LONG $0x00480d0f
+
+stored_8:
+	PREFETCHT0 (R8)(CX*1)
+	PREFETCHT0 (DI)(CX*1)
+	ADDQ       $+64, CX
+	DECQ       SI
+	JNE        warmUp_6
+	ADDQ       $-1024, CX
+
+cold_7:
 next256Bytes_4:
-	VMOVUPS      (DI)(AX*1), Y0
-	VMOVUPS      32(DI)(AX*1), Y1
-	VMOVUPS      64(DI)(AX*1), Y2
-	VMOVUPS      96(DI)(AX*1), Y3
-	VMOVUPS      128(DI)(AX*1), Y4
-	VMOVUPS      160(DI)(AX*1), Y5
-	VMOVUPS      192(DI)(AX*1), Y6
-	VMOVUPS      224(DI)(AX*1), Y7
-	VADDPS       (SI)(AX*1), Y0, Y0
-	VADDPS       32(SI)(AX*1), Y1, Y1
-	VADDPS       64(SI)(AX*1), Y2, Y2
-	VADDPS       96(SI)(AX*1), Y3, Y3
-	VADDPS       128(SI)(AX*1), Y4, Y4
-	VADDPS       160(SI)(AX*1), Y5, Y5
-	VADDPS       192(SI)(AX*1), Y6, Y6
-	VADDPS       224(SI)(AX*1), Y7, Y7
-	CMPQ         R8, $0x01
-	JLE          divided_6
+	CMPQ DX, $0x00000500
+	JLT  nearTheEnd_9
+	LEAQ 1024(R10)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1088(R10)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1152(R10)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1216(R10)(CX*1), AX
+	LONG $0x00480d0f
+	CMPQ R10, BX
+	JEQ  stored_10
+	LEAQ 1024(BX)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1088(BX)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1152(BX)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1216(BX)(CX*1), AX
+	LONG $0x00480d0f
+
+stored_10:
+	PREFETCHT0 1024(R8)(CX*1)
+	PREFETCHT0 1088(R8)(CX*1)
+	PREFETCHT0 1152(R8)(CX*1)
+	PREFETCHT0 1216(R8)(CX*1)
+	PREFETCHT0 1024(DI)(CX*1)
+	PREFETCHT0 1088(DI)(CX*1)
+	PREFETCHT0 1152(DI)(CX*1)
+	PREFETCHT0 1216(DI)(CX*1)
+
+nearTheEnd_9:
+	VMOVUPS      (R8)(CX*1), Y0
+	VMOVUPS      32(R8)(CX*1), Y1
+	VMOVUPS      64(R8)(CX*1), Y2
+	VMOVUPS      96(R8)(CX*1), Y3
+	VMOVUPS      128(R8)(CX*1), Y4
+	VMOVUPS      160(R8)(CX*1), Y5
+	VMOVUPS      192(R8)(CX*1), Y6
+	VMOVUPS      224(R8)(CX*1), Y7
+	VADDPS       (DI)(CX*1), Y0, Y0
+	VADDPS       32(DI)(CX*1), Y1, Y1
+	VADDPS       64(DI)(CX*1), Y2, Y2
+	VADDPS       96(DI)(CX*1), Y3, Y3
+	VADDPS       128(DI)(CX*1), Y4, Y4
+	VADDPS       160(DI)(CX*1), Y5, Y5
+	VADDPS       192(DI)(CX*1), Y6, Y6
+	VADDPS       224(DI)(CX*1), Y7, Y7
+	CMPQ         R9, $0x01
+	JLE          divided_11
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Y10
 	VDIVPS       Y10, Y0, Y0
 	VDIVPS       Y10, Y1, Y1
@@ -5104,7 +5592,7 @@ next256Bytes_4:
 	VDIVPS       Y10, Y6, Y6
 	VDIVPS       Y10, Y7, Y7
 
-divided_6:
+divided_11:
 	VXORPS    Y10, Y10, Y10
 	VCMPPS    $0x03, Y0, Y1, Y14
 	VORPS     Y14, Y10, Y10
@@ -5115,7 +5603,7 @@ divided_6:
 	VCMPPS    $0x03, Y6, Y7, Y14
 	VORPS     Y14, Y10, Y10
 	VTESTPS   Y10, Y10
-	JEQ       canonical_7
+	JEQ       canonical_12
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
 	VCMPPS    $0x03, Y1, Y1, Y14
@@ -5133,152 +5621,229 @@ divided_6:
 	VCMPPS    $0x03, Y7, Y7, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y7, Y7
 
-canonical_7:
-	VMOVUPS Y0, (R9)(AX*1)
-	VMOVUPS Y1, 32(R9)(AX*1)
-	VMOVUPS Y2, 64(R9)(AX*1)
-	VMOVUPS Y3, 96(R9)(AX*1)
-	VMOVUPS Y4, 128(R9)(AX*1)
-	VMOVUPS Y5, 160(R9)(AX*1)
-	VMOVUPS Y6, 192(R9)(AX*1)
-	VMOVUPS Y7, 224(R9)(AX*1)
-	CMPQ    R9, DX
-	JEQ     stored_8
-	VMOVUPS Y0, (DX)(AX*1)
-	VMOVUPS Y1, 32(DX)(AX*1)
-	VMOVUPS Y2, 64(DX)(AX*1)
-	VMOVUPS Y3, 96(DX)(AX*1)
-	VMOVUPS Y4, 128(DX)(AX*1)
-	VMOVUPS Y5, 160(DX)(AX*1)
-	VMOVUPS Y6, 192(DX)(AX*1)
-	VMOVUPS Y7, 224(DX)(AX*1)
+canonical_12:
+	VMOVUPS Y0, (R10)(CX*1)
+	VMOVUPS Y1, 32(R10)(CX*1)
+	VMOVUPS Y2, 64(R10)(CX*1)
+	VMOVUPS Y3, 96(R10)(CX*1)
+	VMOVUPS Y4, 128(R10)(CX*1)
+	VMOVUPS Y5, 160(R10)(CX*1)
+	VMOVUPS Y6, 192(R10)(CX*1)
+	VMOVUPS Y7, 224(R10)(CX*1)
+	CMPQ    R10, BX
+	JEQ     stored_13
+	VMOVUPS Y0, (BX)(CX*1)
+	VMOVUPS Y1, 32(BX)(CX*1)
+	VMOVUPS Y2, 64(BX)(CX*1)
+	VMOVUPS Y3, 96(BX)(CX*1)
+	VMOVUPS Y4, 128(BX)(CX*1)
+	VMOVUPS Y5, 160(BX)(CX*1)
+	VMOVUPS Y6, 192(BX)(CX*1)
+	VMOVUPS Y7, 224(BX)(CX*1)
 
-stored_8:
-	SUBQ $0x00000100, CX
+stored_13:
+	SUBQ $0x00000100, DX
 	JEQ  finished_3
-	ADDQ $0x00000100, AX
-	CMPQ CX, $0x00000100
+	ADDQ $0x00000100, CX
+	CMPQ DX, $0x00000100
 	JGE  next256Bytes_4
 
 tooShort_5:
-	CMPQ CX, $0x00000020
-	JLT  tooShort_10
+	CMPQ DX, $0x00000020
+	JLT  tooShort_15
 
-next32Bytes_9:
-	VMOVUPS      (DI)(AX*1), Y0
-	VADDPS       (SI)(AX*1), Y0, Y0
-	CMPQ         R8, $0x01
-	JLE          divided_11
+next32Bytes_14:
+	VMOVUPS      (R8)(CX*1), Y0
+	VADDPS       (DI)(CX*1), Y0, Y0
+	CMPQ         R9, $0x01
+	JLE          divided_16
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Y10
 	VDIVPS       Y10, Y0, Y0
 
-divided_11:
+divided_16:
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
-	VMOVUPS   Y0, (R9)(AX*1)
-	CMPQ      R9, DX
-	JEQ       stored_12
-	VMOVUPS   Y0, (DX)(AX*1)
+	VMOVUPS   Y0, (R10)(CX*1)
+	CMPQ      R10, BX
+	JEQ       stored_17
+	VMOVUPS   Y0, (BX)(CX*1)
 
-stored_12:
-	SUBQ $0x00000020, CX
+stored_17:
+	SUBQ $0x00000020, DX
 	JEQ  finished_3
-	ADDQ $0x00000020, AX
-	CMPQ CX, $0x00000020
-	JGE  next32Bytes_9
+	ADDQ $0x00000020, CX
+	CMPQ DX, $0x00000020
+	JGE  next32Bytes_14
 
-tooShort_10:
+tooShort_15:
 tail_2:
-	CMPQ CX, $0x00000008
-	JLT  tooShort_14
+	CMPQ DX, $0x00000008
+	JLT  tooShort_19
 
-next8Bytes_13:
-	VMOVQ        (DI)(AX*1), X0
-	VMOVQ        (SI)(AX*1), X8
+next8Bytes_18:
+	VMOVQ        (R8)(CX*1), X0
+	VMOVQ        (DI)(CX*1), X8
 	VADDPS       Y8, Y0, Y0
-	CMPQ         R8, $0x01
-	JLE          divided_15
+	CMPQ         R9, $0x01
+	JLE          divided_20
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Y10
 	VDIVPS       Y10, Y0, Y0
 
-divided_15:
+divided_20:
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
-	VMOVQ     X0, (R9)(AX*1)
-	CMPQ      R9, DX
-	JEQ       stored_16
-	VMOVQ     X0, (DX)(AX*1)
+	VMOVQ     X0, (R10)(CX*1)
+	CMPQ      R10, BX
+	JEQ       stored_21
+	VMOVQ     X0, (BX)(CX*1)
 
-stored_16:
-	SUBQ $0x00000008, CX
+stored_21:
+	SUBQ $0x00000008, DX
 	JEQ  finished_3
-	ADDQ $0x00000008, AX
-	CMPQ CX, $0x00000008
-	JGE  next8Bytes_13
+	ADDQ $0x00000008, CX
+	CMPQ DX, $0x00000008
+	JGE  next8Bytes_18
 
-tooShort_14:
-	CMPQ CX, $0x00000004
-	JLT  tooShort_18
+tooShort_19:
+	CMPQ DX, $0x00000004
+	JLT  tooShort_23
 
-next4Bytes_17:
-	VMOVD        (DI)(AX*1), X0
-	VMOVD        (SI)(AX*1), X8
+next4Bytes_22:
+	VMOVD        (R8)(CX*1), X0
+	VMOVD        (DI)(CX*1), X8
 	VADDPS       Y8, Y0, Y0
-	CMPQ         R8, $0x01
-	JLE          divided_19
+	CMPQ         R9, $0x01
+	JLE          divided_24
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Y10
 	VDIVPS       Y10, Y0, Y0
 
-divided_19:
+divided_24:
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
-	VMOVD     X0, (R9)(AX*1)
-	CMPQ      R9, DX
-	JEQ       stored_20
-	VMOVD     X0, (DX)(AX*1)
+	VMOVD     X0, (R10)(CX*1)
+	CMPQ      R10, BX
+	JEQ       stored_25
+	VMOVD     X0, (BX)(CX*1)
 
-stored_20:
-	SUBQ $0x00000004, CX
+stored_25:
+	SUBQ $0x00000004, DX
 	JEQ  finished_3
-	ADDQ $0x00000004, AX
-	CMPQ CX, $0x00000004
-	JGE  next4Bytes_17
+	ADDQ $0x00000004, CX
+	CMPQ DX, $0x00000004
+	JGE  next4Bytes_22
 
-tooShort_18:
+tooShort_23:
 finished_3:
 	VZEROUPPER
 	RET
 
 general_1:
-	CMPQ CX, $0x00000020
-	JLT  tail_21
-	CMPQ CX, $0x00000100
-	JLT  tooShort_24
+	CMPQ DX, $0x00000020
+	JLT  tail_26
+	CMPQ DX, $0x00000100
+	JLT  tooShort_29
+	CMPQ DX, $0x00000800
+	JLT  cold_31
+	MOVQ $0x00000010, R10
 
-next256Bytes_23:
-	MOVQ    (SI), R9
-	ADDQ    AX, R9
-	VMOVUPS (R9), Y0
-	VMOVUPS 32(R9), Y1
-	VMOVUPS 64(R9), Y2
-	VMOVUPS 96(R9), Y3
-	VMOVUPS 128(R9), Y4
-	VMOVUPS 160(R9), Y5
-	VMOVUPS 192(R9), Y6
-	VMOVUPS 224(R9), Y7
-	CMPQ    DI, $0x01
-	JEQ     combined_25
-	MOVQ    $0x00000001, R9
+warmUp_30:
+	MOVQ $0x00000000, R11
 
-combine_26:
-	MOVQ   (SI)(R9*8), R10
-	ADDQ   AX, R10
+store_32:
+	MOVQ       (BX)(R11*8), AX
+	ADDQ       CX, AX
+	LEAQ       (AX), AX
+	LONG       $0x00480d0f
+	INCQ       R11
+	CMPQ       R11, SI
+	JLT        store_32
+	MOVQ       (DI), AX
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	CMPQ       R8, $0x01
+	JEQ        combined_33
+	MOVQ       $0x00000001, AX
+
+combine_34:
+	MOVQ       (DI)(AX*8), R11
+	ADDQ       CX, R11
+	PREFETCHT0 (R11)
+	INCQ       AX
+	CMPQ       AX, R8
+	JLT        combine_34
+
+combined_33:
+	ADDQ $+64, CX
+	DECQ R10
+	JNE  warmUp_30
+	ADDQ $-1024, CX
+
+cold_31:
+next256Bytes_28:
+	CMPQ DX, $0x00000500
+	JLT  nearTheEnd_35
+	MOVQ $0x00000000, R10
+
+store_36:
+	MOVQ       (BX)(R10*8), R11
+	ADDQ       CX, R11
+	LEAQ       1024(R11), AX
+	LONG       $0x00480d0f
+	LEAQ       1088(R11), AX
+	LONG       $0x00480d0f
+	LEAQ       1152(R11), AX
+	LONG       $0x00480d0f
+	LEAQ       1216(R11), AX
+	LONG       $0x00480d0f
+	INCQ       R10
+	CMPQ       R10, SI
+	JLT        store_36
+	MOVQ       (DI), AX
+	ADDQ       CX, AX
+	PREFETCHT0 1024(AX)
+	PREFETCHT0 1088(AX)
+	PREFETCHT0 1152(AX)
+	PREFETCHT0 1216(AX)
+	CMPQ       R8, $0x01
+	JEQ        combined_37
+	MOVQ       $0x00000001, AX
+
+combine_38:
+	MOVQ       (DI)(AX*8), R10
+	ADDQ       CX, R10
+	PREFETCHT0 1024(R10)
+	PREFETCHT0 1088(R10)
+	PREFETCHT0 1152(R10)
+	PREFETCHT0 1216(R10)
+	INCQ       AX
+	CMPQ       AX, R8
+	JLT        combine_38
+
+combined_37:
+nearTheEnd_35:
+	MOVQ    (DI), AX
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y0
+	VMOVUPS 32(AX), Y1
+	VMOVUPS 64(AX), Y2
+	VMOVUPS 96(AX), Y3
+	VMOVUPS 128(AX), Y4
+	VMOVUPS 160(AX), Y5
+	VMOVUPS 192(AX), Y6
+	VMOVUPS 224(AX), Y7
+	CMPQ    R8, $0x01
+	JEQ     combined_39
+	MOVQ    $0x00000001, AX
+
+combine_40:
+	MOVQ   (DI)(AX*8), R10
+	ADDQ   CX, R10
 	VADDPS (R10), Y0, Y0
 	VADDPS 32(R10), Y1, Y1
 	VADDPS 64(R10), Y2, Y2
@@ -5287,15 +5852,15 @@ combine_26:
 	VADDPS 160(R10), Y5, Y5
 	VADDPS 192(R10), Y6, Y6
 	VADDPS 224(R10), Y7, Y7
-	INCQ   R9
-	CMPQ   R9, DI
-	JLT    combine_26
+	INCQ   AX
+	CMPQ   AX, R8
+	JLT    combine_40
 
-combined_25:
-	CMPQ         R8, $0x01
-	JLE          divided_27
+combined_39:
+	CMPQ         R9, $0x01
+	JLE          divided_41
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Y10
 	VDIVPS       Y10, Y0, Y0
 	VDIVPS       Y10, Y1, Y1
@@ -5306,7 +5871,7 @@ combined_25:
 	VDIVPS       Y10, Y6, Y6
 	VDIVPS       Y10, Y7, Y7
 
-divided_27:
+divided_41:
 	VXORPS    Y10, Y10, Y10
 	VCMPPS    $0x03, Y0, Y1, Y14
 	VORPS     Y14, Y10, Y10
@@ -5317,7 +5882,7 @@ divided_27:
 	VCMPPS    $0x03, Y6, Y7, Y14
 	VORPS     Y14, Y10, Y10
 	VTESTPS   Y10, Y10
-	JEQ       canonical_28
+	JEQ       canonical_42
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
 	VCMPPS    $0x03, Y1, Y1, Y14
@@ -5335,12 +5900,12 @@ divided_27:
 	VCMPPS    $0x03, Y7, Y7, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y7, Y7
 
-canonical_28:
-	MOVQ $0x00000000, R9
+canonical_42:
+	MOVQ $0x00000000, AX
 
-store_29:
-	MOVQ    (DX)(R9*8), R10
-	ADDQ    AX, R10
+store_43:
+	MOVQ    (BX)(AX*8), R10
+	ADDQ    CX, R10
 	VMOVUPS Y0, (R10)
 	VMOVUPS Y1, 32(R10)
 	VMOVUPS Y2, 64(R10)
@@ -5349,158 +5914,158 @@ store_29:
 	VMOVUPS Y5, 160(R10)
 	VMOVUPS Y6, 192(R10)
 	VMOVUPS Y7, 224(R10)
-	INCQ    R9
-	CMPQ    R9, BX
-	JLT     store_29
-	SUBQ    $0x00000100, CX
-	JEQ     finished_22
-	ADDQ    $0x00000100, AX
-	CMPQ    CX, $0x00000100
-	JGE     next256Bytes_23
+	INCQ    AX
+	CMPQ    AX, SI
+	JLT     store_43
+	SUBQ    $0x00000100, DX
+	JEQ     finished_27
+	ADDQ    $0x00000100, CX
+	CMPQ    DX, $0x00000100
+	JGE     next256Bytes_28
 
-tooShort_24:
-	CMPQ CX, $0x00000020
-	JLT  tooShort_31
+tooShort_29:
+	CMPQ DX, $0x00000020
+	JLT  tooShort_45
 
-next32Bytes_30:
-	MOVQ    (SI), R9
-	ADDQ    AX, R9
-	VMOVUPS (R9), Y0
-	CMPQ    DI, $0x01
-	JEQ     combined_32
-	MOVQ    $0x00000001, R9
+next32Bytes_44:
+	MOVQ    (DI), AX
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y0
+	CMPQ    R8, $0x01
+	JEQ     combined_46
+	MOVQ    $0x00000001, AX
 
-combine_33:
-	MOVQ   (SI)(R9*8), R10
-	ADDQ   AX, R10
+combine_47:
+	MOVQ   (DI)(AX*8), R10
+	ADDQ   CX, R10
 	VADDPS (R10), Y0, Y0
-	INCQ   R9
-	CMPQ   R9, DI
-	JLT    combine_33
+	INCQ   AX
+	CMPQ   AX, R8
+	JLT    combine_47
 
-combined_32:
-	CMPQ         R8, $0x01
-	JLE          divided_34
+combined_46:
+	CMPQ         R9, $0x01
+	JLE          divided_48
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Y10
 	VDIVPS       Y10, Y0, Y0
 
-divided_34:
+divided_48:
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
-	MOVQ      $0x00000000, R9
+	MOVQ      $0x00000000, AX
 
-store_35:
-	MOVQ    (DX)(R9*8), R10
-	ADDQ    AX, R10
+store_49:
+	MOVQ    (BX)(AX*8), R10
+	ADDQ    CX, R10
 	VMOVUPS Y0, (R10)
-	INCQ    R9
-	CMPQ    R9, BX
-	JLT     store_35
-	SUBQ    $0x00000020, CX
-	JEQ     finished_22
-	ADDQ    $0x00000020, AX
-	CMPQ    CX, $0x00000020
-	JGE     next32Bytes_30
+	INCQ    AX
+	CMPQ    AX, SI
+	JLT     store_49
+	SUBQ    $0x00000020, DX
+	JEQ     finished_27
+	ADDQ    $0x00000020, CX
+	CMPQ    DX, $0x00000020
+	JGE     next32Bytes_44
 
-tooShort_31:
-tail_21:
-	CMPQ CX, $0x00000008
-	JLT  tooShort_37
+tooShort_45:
+tail_26:
+	CMPQ DX, $0x00000008
+	JLT  tooShort_51
 
-next8Bytes_36:
-	MOVQ  (SI), R9
-	ADDQ  AX, R9
-	VMOVQ (R9), X0
-	CMPQ  DI, $0x01
-	JEQ   combined_38
-	MOVQ  $0x00000001, R9
+next8Bytes_50:
+	MOVQ  (DI), AX
+	ADDQ  CX, AX
+	VMOVQ (AX), X0
+	CMPQ  R8, $0x01
+	JEQ   combined_52
+	MOVQ  $0x00000001, AX
 
-combine_39:
-	MOVQ   (SI)(R9*8), R10
-	ADDQ   AX, R10
+combine_53:
+	MOVQ   (DI)(AX*8), R10
+	ADDQ   CX, R10
 	VMOVQ  (R10), X8
 	VADDPS Y8, Y0, Y0
-	INCQ   R9
-	CMPQ   R9, DI
-	JLT    combine_39
+	INCQ   AX
+	CMPQ   AX, R8
+	JLT    combine_53
 
-combined_38:
-	CMPQ         R8, $0x01
-	JLE          divided_40
+combined_52:
+	CMPQ         R9, $0x01
+	JLE          divided_54
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Y10
 	VDIVPS       Y10, Y0, Y0
 
-divided_40:
+divided_54:
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
-	MOVQ      $0x00000000, R9
+	MOVQ      $0x00000000, AX
 
-store_41:
-	MOVQ  (DX)(R9*8), R10
-	ADDQ  AX, R10
+store_55:
+	MOVQ  (BX)(AX*8), R10
+	ADDQ  CX, R10
 	VMOVQ X0, (R10)
-	INCQ  R9
-	CMPQ  R9, BX
-	JLT   store_41
-	SUBQ  $0x00000008, CX
-	JEQ   finished_22
-	ADDQ  $0x00000008, AX
-	CMPQ  CX, $0x00000008
-	JGE   next8Bytes_36
+	INCQ  AX
+	CMPQ  AX, SI
+	JLT   store_55
+	SUBQ  $0x00000008, DX
+	JEQ   finished_27
+	ADDQ  $0x00000008, CX
+	CMPQ  DX, $0x00000008
+	JGE   next8Bytes_50
 
-tooShort_37:
-	CMPQ CX, $0x00000004
-	JLT  tooShort_43
+tooShort_51:
+	CMPQ DX, $0x00000004
+	JLT  tooShort_57
 
-next4Bytes_42:
-	MOVQ  (SI), R9
-	ADDQ  AX, R9
-	VMOVD (R9), X0
-	CMPQ  DI, $0x01
-	JEQ   combined_44
-	MOVQ  $0x00000001, R9
+next4Bytes_56:
+	MOVQ  (DI), AX
+	ADDQ  CX, AX
+	VMOVD (AX), X0
+	CMPQ  R8, $0x01
+	JEQ   combined_58
+	MOVQ  $0x00000001, AX
 
-combine_45:
-	MOVQ   (SI)(R9*8), R10
-	ADDQ   AX, R10
+combine_59:
+	MOVQ   (DI)(AX*8), R10
+	ADDQ   CX, R10
 	VMOVD  (R10), X8
 	VADDPS Y8, Y0, Y0
-	INCQ   R9
-	CMPQ   R9, DI
-	JLT    combine_45
+	INCQ   AX
+	CMPQ   AX, R8
+	JLT    combine_59
 
-combined_44:
-	CMPQ         R8, $0x01
-	JLE          divided_46
+combined_58:
+	CMPQ         R9, $0x01
+	JLE          divided_60
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Y10
 	VDIVPS       Y10, Y0, Y0
 
-divided_46:
+divided_60:
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
-	MOVQ      $0x00000000, R9
+	MOVQ      $0x00000000, AX
 
-store_47:
-	MOVQ  (DX)(R9*8), R10
-	ADDQ  AX, R10
+store_61:
+	MOVQ  (BX)(AX*8), R10
+	ADDQ  CX, R10
 	VMOVD X0, (R10)
-	INCQ  R9
-	CMPQ  R9, BX
-	JLT   store_47
-	SUBQ  $0x00000004, CX
-	JEQ   finished_22
-	ADDQ  $0x00000004, AX
-	CMPQ  CX, $0x00000004
-	JGE   next4Bytes_42
+	INCQ  AX
+	CMPQ  AX, SI
+	JLT   store_61
+	SUBQ  $0x00000004, DX
+	JEQ   finished_27
+	ADDQ  $0x00000004, CX
+	CMPQ  DX, $0x00000004
+	JGE   next4Bytes_56
 
-tooShort_43:
-finished_22:
+tooShort_57:
+finished_27:
 	VZEROUPPER
 	RET
 
@@ -6170,50 +6735,102 @@ finished_2:
 	RET
 
 // func sumFloat64AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·sumFloat64AVX2(SB), NOSPLIT, $0-72
-	MOVQ start+48(FP), AX
-	MOVQ end+56(FP), CX
-	SUBQ AX, CX
-	MOVQ dsts_base+0(FP), DX
-	MOVQ dsts_len+8(FP), BX
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), DI
-	MOVQ divisor+64(FP), R8
-	CMPQ DI, $0x02
+	MOVQ start+48(FP), CX
+	MOVQ end+56(FP), DX
+	SUBQ CX, DX
+	MOVQ dsts_base+0(FP), BX
+	MOVQ dsts_len+8(FP), SI
+	MOVQ srcs_base+24(FP), DI
+	MOVQ srcs_len+32(FP), R8
+	MOVQ divisor+64(FP), R9
+	CMPQ R8, $0x02
 	JNE  general_1
-	CMPQ BX, $0x02
+	CMPQ SI, $0x02
 	JGT  general_1
-	MOVQ (SI), DI
-	MOVQ 8(SI), SI
-	MOVQ (DX), R9
-	MOVQ -8(DX)(BX*8), DX
-	CMPQ CX, $0x00000020
+	MOVQ (DI), R8
+	MOVQ 8(DI), DI
+	MOVQ (BX), R10
+	MOVQ -8(BX)(SI*8), BX
+	CMPQ DX, $0x00000020
 	JLT  tail_2
-	CMPQ CX, $0x00000100
+	CMPQ DX, $0x00000100
 	JLT  tooShort_5
+	CMPQ DX, $0x00000800
+	JLT  cold_7
+	MOVQ $0x00000010, SI
 
+warmUp_6:
+	LEAQ (R10)(CX*1), AX
+	LONG $0x00480d0f
+	CMPQ R10, BX
+	JEQ  stored_8
+	LEAQ (BX)(CX*1), AX
+	LONG $0x00480d0f
+
+stored_8:
+	PREFETCHT0 (R8)(CX*1)
+	PREFETCHT0 (DI)(CX*1)
+	ADDQ       $+64, CX
+	DECQ       SI
+	JNE        warmUp_6
+	ADDQ       $-1024, CX
+
+cold_7:
 next256Bytes_4:
-	VMOVUPS      (DI)(AX*1), Y0
-	VMOVUPS      32(DI)(AX*1), Y1
-	VMOVUPS      64(DI)(AX*1), Y2
-	VMOVUPS      96(DI)(AX*1), Y3
-	VMOVUPS      128(DI)(AX*1), Y4
-	VMOVUPS      160(DI)(AX*1), Y5
-	VMOVUPS      192(DI)(AX*1), Y6
-	VMOVUPS      224(DI)(AX*1), Y7
-	VADDPD       (SI)(AX*1), Y0, Y0
-	VADDPD       32(SI)(AX*1), Y1, Y1
-	VADDPD       64(SI)(AX*1), Y2, Y2
-	VADDPD       96(SI)(AX*1), Y3, Y3
-	VADDPD       128(SI)(AX*1), Y4, Y4
-	VADDPD       160(SI)(AX*1), Y5, Y5
-	VADDPD       192(SI)(AX*1), Y6, Y6
-	VADDPD       224(SI)(AX*1), Y7, Y7
-	CMPQ         R8, $0x01
-	JLE          divided_6
+	CMPQ DX, $0x00000500
+	JLT  nearTheEnd_9
+	LEAQ 1024(R10)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1088(R10)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1152(R10)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1216(R10)(CX*1), AX
+	LONG $0x00480d0f
+	CMPQ R10, BX
+	JEQ  stored_10
+	LEAQ 1024(BX)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1088(BX)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1152(BX)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1216(BX)(CX*1), AX
+	LONG $0x00480d0f
+
+stored_10:
+	PREFETCHT0 1024(R8)(CX*1)
+	PREFETCHT0 1088(R8)(CX*1)
+	PREFETCHT0 1152(R8)(CX*1)
+	PREFETCHT0 1216(R8)(CX*1)
+	PREFETCHT0 1024(DI)(CX*1)
+	PREFETCHT0 1088(DI)(CX*1)
+	PREFETCHT0 1152(DI)(CX*1)
+	PREFETCHT0 1216(DI)(CX*1)
+
+nearTheEnd_9:
+	VMOVUPS      (R8)(CX*1), Y0
+	VMOVUPS      32(R8)(CX*1), Y1
+	VMOVUPS      64(R8)(CX*1), Y2
+	VMOVUPS      96(R8)(CX*1), Y3
+	VMOVUPS      128(R8)(CX*1), Y4
+	VMOVUPS      160(R8)(CX*1), Y5
+	VMOVUPS      192(R8)(CX*1), Y6
+	VMOVUPS      224(R8)(CX*1), Y7
+	VADDPD       (DI)(CX*1), Y0, Y0
+	VADDPD       32(DI)(CX*1), Y1, Y1
+	VADDPD       64(DI)(CX*1), Y2, Y2
+	VADDPD       96(DI)(CX*1), Y3, Y3
+	VADDPD       128(DI)(CX*1), Y4, Y4
+	VADDPD       160(DI)(CX*1), Y5, Y5
+	VADDPD       192(DI)(CX*1), Y6, Y6
+	VADDPD       224(DI)(CX*1), Y7, Y7
+	CMPQ         R9, $0x01
+	JLE          divided_11
 	VXORPS       X10, X10, X10
-	VCVTSI2SDQ   R8, X10, X10
+	VCVTSI2SDQ   R9, X10, X10
 	VBROADCASTSD X10, Y10
 	VDIVPD       Y10, Y0, Y0
 	VDIVPD       Y10, Y1, Y1
@@ -6224,7 +6841,7 @@ next256Bytes_4:
 	VDIVPD       Y10, Y6, Y6
 	VDIVPD       Y10, Y7, Y7
 
-divided_6:
+divided_11:
 	VXORPS    Y10, Y10, Y10
 	VCMPPD    $0x03, Y0, Y1, Y14
 	VORPS     Y14, Y10, Y10
@@ -6235,7 +6852,7 @@ divided_6:
 	VCMPPD    $0x03, Y6, Y7, Y14
 	VORPS     Y14, Y10, Y10
 	VTESTPS   Y10, Y10
-	JEQ       canonical_7
+	JEQ       canonical_12
 	VCMPPD    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffffffffffff<>+0(SB), Y0, Y0
 	VCMPPD    $0x03, Y1, Y1, Y14
@@ -6253,122 +6870,199 @@ divided_6:
 	VCMPPD    $0x03, Y7, Y7, Y14
 	VBLENDVPS Y14, splat_7fffffffffffffff<>+0(SB), Y7, Y7
 
-canonical_7:
-	VMOVUPS Y0, (R9)(AX*1)
-	VMOVUPS Y1, 32(R9)(AX*1)
-	VMOVUPS Y2, 64(R9)(AX*1)
-	VMOVUPS Y3, 96(R9)(AX*1)
-	VMOVUPS Y4, 128(R9)(AX*1)
-	VMOVUPS Y5, 160(R9)(AX*1)
-	VMOVUPS Y6, 192(R9)(AX*1)
-	VMOVUPS Y7, 224(R9)(AX*1)
-	CMPQ    R9, DX
-	JEQ     stored_8
-	VMOVUPS Y0, (DX)(AX*1)
-	VMOVUPS Y1, 32(DX)(AX*1)
-	VMOVUPS Y2, 64(DX)(AX*1)
-	VMOVUPS Y3, 96(DX)(AX*1)
-	VMOVUPS Y4, 128(DX)(AX*1)
-	VMOVUPS Y5, 160(DX)(AX*1)
-	VMOVUPS Y6, 192(DX)(AX*1)
-	VMOVUPS Y7, 224(DX)(AX*1)
+canonical_12:
+	VMOVUPS Y0, (R10)(CX*1)
+	VMOVUPS Y1, 32(R10)(CX*1)
+	VMOVUPS Y2, 64(R10)(CX*1)
+	VMOVUPS Y3, 96(R10)(CX*1)
+	VMOVUPS Y4, 128(R10)(CX*1)
+	VMOVUPS Y5, 160(R10)(CX*1)
+	VMOVUPS Y6, 192(R10)(CX*1)
+	VMOVUPS Y7, 224(R10)(CX*1)
+	CMPQ    R10, BX
+	JEQ     stored_13
+	VMOVUPS Y0, (BX)(CX*1)
+	VMOVUPS Y1, 32(BX)(CX*1)
+	VMOVUPS Y2, 64(BX)(CX*1)
+	VMOVUPS Y3, 96(BX)(CX*1)
+	VMOVUPS Y4, 128(BX)(CX*1)
+	VMOVUPS Y5, 160(BX)(CX*1)
+	VMOVUPS Y6, 192(BX)(CX*1)
+	VMOVUPS Y7, 224(BX)(CX*1)
 
-stored_8:
-	SUBQ $0x00000100, CX
+stored_13:
+	SUBQ $0x00000100, DX
 	JEQ  finished_3
-	ADDQ $0x00000100, AX
-	CMPQ CX, $0x00000100
+	ADDQ $0x00000100, CX
+	CMPQ DX, $0x00000100
 	JGE  next256Bytes_4
 
 tooShort_5:
-	CMPQ CX, $0x00000020
-	JLT  tooShort_10
+	CMPQ DX, $0x00000020
+	JLT  tooShort_15
 
-next32Bytes_9:
-	VMOVUPS      (DI)(AX*1), Y0
-	VADDPD       (SI)(AX*1), Y0, Y0
-	CMPQ         R8, $0x01
-	JLE          divided_11
+next32Bytes_14:
+	VMOVUPS      (R8)(CX*1), Y0
+	VADDPD       (DI)(CX*1), Y0, Y0
+	CMPQ         R9, $0x01
+	JLE          divided_16
 	VXORPS       X10, X10, X10
-	VCVTSI2SDQ   R8, X10, X10
+	VCVTSI2SDQ   R9, X10, X10
 	VBROADCASTSD X10, Y10
 	VDIVPD       Y10, Y0, Y0
 
-divided_11:
+divided_16:
 	VCMPPD    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffffffffffff<>+0(SB), Y0, Y0
-	VMOVUPS   Y0, (R9)(AX*1)
-	CMPQ      R9, DX
-	JEQ       stored_12
-	VMOVUPS   Y0, (DX)(AX*1)
+	VMOVUPS   Y0, (R10)(CX*1)
+	CMPQ      R10, BX
+	JEQ       stored_17
+	VMOVUPS   Y0, (BX)(CX*1)
 
-stored_12:
-	SUBQ $0x00000020, CX
+stored_17:
+	SUBQ $0x00000020, DX
 	JEQ  finished_3
-	ADDQ $0x00000020, AX
-	CMPQ CX, $0x00000020
-	JGE  next32Bytes_9
+	ADDQ $0x00000020, CX
+	CMPQ DX, $0x00000020
+	JGE  next32Bytes_14
 
-tooShort_10:
+tooShort_15:
 tail_2:
-	CMPQ CX, $0x00000008
-	JLT  tooShort_14
+	CMPQ DX, $0x00000008
+	JLT  tooShort_19
 
-next8Bytes_13:
-	VMOVQ        (DI)(AX*1), X0
-	VMOVQ        (SI)(AX*1), X8
+next8Bytes_18:
+	VMOVQ        (R8)(CX*1), X0
+	VMOVQ        (DI)(CX*1), X8
 	VADDPD       Y8, Y0, Y0
-	CMPQ         R8, $0x01
-	JLE          divided_15
+	CMPQ         R9, $0x01
+	JLE          divided_20
 	VXORPS       X10, X10, X10
-	VCVTSI2SDQ   R8, X10, X10
+	VCVTSI2SDQ   R9, X10, X10
 	VBROADCASTSD X10, Y10
 	VDIVPD       Y10, Y0, Y0
 
-divided_15:
+divided_20:
 	VCMPPD    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffffffffffff<>+0(SB), Y0, Y0
-	VMOVQ     X0, (R9)(AX*1)
-	CMPQ      R9, DX
-	JEQ       stored_16
-	VMOVQ     X0, (DX)(AX*1)
+	VMOVQ     X0, (R10)(CX*1)
+	CMPQ      R10, BX
+	JEQ       stored_21
+	VMOVQ     X0, (BX)(CX*1)
 
-stored_16:
-	SUBQ $0x00000008, CX
+stored_21:
+	SUBQ $0x00000008, DX
 	JEQ  finished_3
-	ADDQ $0x00000008, AX
-	CMPQ CX, $0x00000008
-	JGE  next8Bytes_13
+	ADDQ $0x00000008, CX
+	CMPQ DX, $0x00000008
+	JGE  next8Bytes_18
 
-tooShort_14:
+tooShort_19:
 finished_3:
 	VZEROUPPER
 	RET
 
 general_1:
-	CMPQ CX, $0x00000020
-	JLT  tail_17
-	CMPQ CX, $0x00000100
-	JLT  tooShort_20
+	CMPQ DX, $0x00000020
+	JLT  tail_22
+	CMPQ DX, $0x00000100
+	JLT  tooShort_25
+	CMPQ DX, $0x00000800
+	JLT  cold_27
+	MOVQ $0x00000010, R10
 
-next256Bytes_19:
-	MOVQ    (SI), R9
-	ADDQ    AX, R9
-	VMOVUPS (R9), Y0
-	VMOVUPS 32(R9), Y1
-	VMOVUPS 64(R9), Y2
-	VMOVUPS 96(R9), Y3
-	VMOVUPS 128(R9), Y4
-	VMOVUPS 160(R9), Y5
-	VMOVUPS 192(R9), Y6
-	VMOVUPS 224(R9), Y7
-	CMPQ    DI, $0x01
-	JEQ     combined_21
-	MOVQ    $0x00000001, R9
+warmUp_26:
+	MOVQ $0x00000000, R11
 
-combine_22:
-	MOVQ   (SI)(R9*8), R10
-	ADDQ   AX, R10
+store_28:
+	MOVQ       (BX)(R11*8), AX
+	ADDQ       CX, AX
+	LEAQ       (AX), AX
+	LONG       $0x00480d0f
+	INCQ       R11
+	CMPQ       R11, SI
+	JLT        store_28
+	MOVQ       (DI), AX
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	CMPQ       R8, $0x01
+	JEQ        combined_29
+	MOVQ       $0x00000001, AX
+
+combine_30:
+	MOVQ       (DI)(AX*8), R11
+	ADDQ       CX, R11
+	PREFETCHT0 (R11)
+	INCQ       AX
+	CMPQ       AX, R8
+	JLT        combine_30
+
+combined_29:
+	ADDQ $+64, CX
+	DECQ R10
+	JNE  warmUp_26
+	ADDQ $-1024, CX
+
+cold_27:
+next256Bytes_24:
+	CMPQ DX, $0x00000500
+	JLT  nearTheEnd_31
+	MOVQ $0x00000000, R10
+
+store_32:
+	MOVQ       (BX)(R10*8), R11
+	ADDQ       CX, R11
+	LEAQ       1024(R11), AX
+	LONG       $0x00480d0f
+	LEAQ       1088(R11), AX
+	LONG       $0x00480d0f
+	LEAQ       1152(R11), AX
+	LONG       $0x00480d0f
+	LEAQ       1216(R11), AX
+	LONG       $0x00480d0f
+	INCQ       R10
+	CMPQ       R10, SI
+	JLT        store_32
+	MOVQ       (DI), AX
+	ADDQ       CX, AX
+	PREFETCHT0 1024(AX)
+	PREFETCHT0 1088(AX)
+	PREFETCHT0 1152(AX)
+	PREFETCHT0 1216(AX)
+	CMPQ       R8, $0x01
+	JEQ        combined_33
+	MOVQ       $0x00000001, AX
+
+combine_34:
+	MOVQ       (DI)(AX*8), R10
+	ADDQ       CX, R10
+	PREFETCHT0 1024(R10)
+	PREFETCHT0 1088(R10)
+	PREFETCHT0 1152(R10)
+	PREFETCHT0 1216(R10)
+	INCQ       AX
+	CMPQ       AX, R8
+	JLT        combine_34
+
+combined_33:
+nearTheEnd_31:
+	MOVQ    (DI), AX
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y0
+	VMOVUPS 32(AX), Y1
+	VMOVUPS 64(AX), Y2
+	VMOVUPS 96(AX), Y3
+	VMOVUPS 128(AX), Y4
+	VMOVUPS 160(AX), Y5
+	VMOVUPS 192(AX), Y6
+	VMOVUPS 224(AX), Y7
+	CMPQ    R8, $0x01
+	JEQ     combined_35
+	MOVQ    $0x00000001, AX
+
+combine_36:
+	MOVQ   (DI)(AX*8), R10
+	ADDQ   CX, R10
 	VADDPD (R10), Y0, Y0
 	VADDPD 32(R10), Y1, Y1
 	VADDPD 64(R10), Y2, Y2
@@ -6377,15 +7071,15 @@ combine_22:
 	VADDPD 160(R10), Y5, Y5
 	VADDPD 192(R10), Y6, Y6
 	VADDPD 224(R10), Y7, Y7
-	INCQ   R9
-	CMPQ   R9, DI
-	JLT    combine_22
+	INCQ   AX
+	CMPQ   AX, R8
+	JLT    combine_36
 
-combined_21:
-	CMPQ         R8, $0x01
-	JLE          divided_23
+combined_35:
+	CMPQ         R9, $0x01
+	JLE          divided_37
 	VXORPS       X10, X10, X10
-	VCVTSI2SDQ   R8, X10, X10
+	VCVTSI2SDQ   R9, X10, X10
 	VBROADCASTSD X10, Y10
 	VDIVPD       Y10, Y0, Y0
 	VDIVPD       Y10, Y1, Y1
@@ -6396,7 +7090,7 @@ combined_21:
 	VDIVPD       Y10, Y6, Y6
 	VDIVPD       Y10, Y7, Y7
 
-divided_23:
+divided_37:
 	VXORPS    Y10, Y10, Y10
 	VCMPPD    $0x03, Y0, Y1, Y14
 	VORPS     Y14, Y10, Y10
@@ -6407,7 +7101,7 @@ divided_23:
 	VCMPPD    $0x03, Y6, Y7, Y14
 	VORPS     Y14, Y10, Y10
 	VTESTPS   Y10, Y10
-	JEQ       canonical_24
+	JEQ       canonical_38
 	VCMPPD    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffffffffffff<>+0(SB), Y0, Y0
 	VCMPPD    $0x03, Y1, Y1, Y14
@@ -6425,12 +7119,12 @@ divided_23:
 	VCMPPD    $0x03, Y7, Y7, Y14
 	VBLENDVPS Y14, splat_7fffffffffffffff<>+0(SB), Y7, Y7
 
-canonical_24:
-	MOVQ $0x00000000, R9
+canonical_38:
+	MOVQ $0x00000000, AX
 
-store_25:
-	MOVQ    (DX)(R9*8), R10
-	ADDQ    AX, R10
+store_39:
+	MOVQ    (BX)(AX*8), R10
+	ADDQ    CX, R10
 	VMOVUPS Y0, (R10)
 	VMOVUPS Y1, 32(R10)
 	VMOVUPS Y2, 64(R10)
@@ -6439,111 +7133,111 @@ store_25:
 	VMOVUPS Y5, 160(R10)
 	VMOVUPS Y6, 192(R10)
 	VMOVUPS Y7, 224(R10)
-	INCQ    R9
-	CMPQ    R9, BX
-	JLT     store_25
-	SUBQ    $0x00000100, CX
-	JEQ     finished_18
-	ADDQ    $0x00000100, AX
-	CMPQ    CX, $0x00000100
-	JGE     next256Bytes_19
+	INCQ    AX
+	CMPQ    AX, SI
+	JLT     store_39
+	SUBQ    $0x00000100, DX
+	JEQ     finished_23
+	ADDQ    $0x00000100, CX
+	CMPQ    DX, $0x00000100
+	JGE     next256Bytes_24
 
-tooShort_20:
-	CMPQ CX, $0x00000020
-	JLT  tooShort_27
+tooShort_25:
+	CMPQ DX, $0x00000020
+	JLT  tooShort_41
 
-next32Bytes_26:
-	MOVQ    (SI), R9
-	ADDQ    AX, R9
-	VMOVUPS (R9), Y0
-	CMPQ    DI, $0x01
-	JEQ     combined_28
-	MOVQ    $0x00000001, R9
+next32Bytes_40:
+	MOVQ    (DI), AX
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y0
+	CMPQ    R8, $0x01
+	JEQ     combined_42
+	MOVQ    $0x00000001, AX
 
-combine_29:
-	MOVQ   (SI)(R9*8), R10
-	ADDQ   AX, R10
+combine_43:
+	MOVQ   (DI)(AX*8), R10
+	ADDQ   CX, R10
 	VADDPD (R10), Y0, Y0
-	INCQ   R9
-	CMPQ   R9, DI
-	JLT    combine_29
+	INCQ   AX
+	CMPQ   AX, R8
+	JLT    combine_43
 
-combined_28:
-	CMPQ         R8, $0x01
-	JLE          divided_30
+combined_42:
+	CMPQ         R9, $0x01
+	JLE          divided_44
 	VXORPS       X10, X10, X10
-	VCVTSI2SDQ   R8, X10, X10
+	VCVTSI2SDQ   R9, X10, X10
 	VBROADCASTSD X10, Y10
 	VDIVPD       Y10, Y0, Y0
 
-divided_30:
+divided_44:
 	VCMPPD    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffffffffffff<>+0(SB), Y0, Y0
-	MOVQ      $0x00000000, R9
+	MOVQ      $0x00000000, AX
 
-store_31:
-	MOVQ    (DX)(R9*8), R10
-	ADDQ    AX, R10
+store_45:
+	MOVQ    (BX)(AX*8), R10
+	ADDQ    CX, R10
 	VMOVUPS Y0, (R10)
-	INCQ    R9
-	CMPQ    R9, BX
-	JLT     store_31
-	SUBQ    $0x00000020, CX
-	JEQ     finished_18
-	ADDQ    $0x00000020, AX
-	CMPQ    CX, $0x00000020
-	JGE     next32Bytes_26
+	INCQ    AX
+	CMPQ    AX, SI
+	JLT     store_45
+	SUBQ    $0x00000020, DX
+	JEQ     finished_23
+	ADDQ    $0x00000020, CX
+	CMPQ    DX, $0x00000020
+	JGE     next32Bytes_40
 
-tooShort_27:
-tail_17:
-	CMPQ CX, $0x00000008
-	JLT  tooShort_33
+tooShort_41:
+tail_22:
+	CMPQ DX, $0x00000008
+	JLT  tooShort_47
 
-next8Bytes_32:
-	MOVQ  (SI), R9
-	ADDQ  AX, R9
-	VMOVQ (R9), X0
-	CMPQ  DI, $0x01
-	JEQ   combined_34
-	MOVQ  $0x00000001, R9
+next8Bytes_46:
+	MOVQ  (DI), AX
+	ADDQ  CX, AX
+	VMOVQ (AX), X0
+	CMPQ  R8, $0x01
+	JEQ   combined_48
+	MOVQ  $0x00000001, AX
 
-combine_35:
-	MOVQ   (SI)(R9*8), R10
-	ADDQ   AX, R10
+combine_49:
+	MOVQ   (DI)(AX*8), R10
+	ADDQ   CX, R10
 	VMOVQ  (R10), X8
 	VADDPD Y8, Y0, Y0
-	INCQ   R9
-	CMPQ   R9, DI
-	JLT    combine_35
+	INCQ   AX
+	CMPQ   AX, R8
+	JLT    combine_49
 
-combined_34:
-	CMPQ         R8, $0x01
-	JLE          divided_36
+combined_48:
+	CMPQ         R9, $0x01
+	JLE          divided_50
 	VXORPS       X10, X10, X10
-	VCVTSI2SDQ   R8, X10, X10
+	VCVTSI2SDQ   R9, X10, X10
 	VBROADCASTSD X10, Y10
 	VDIVPD       Y10, Y0, Y0
 
-divided_36:
+divided_50:
 	VCMPPD    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fffffffffffffff<>+0(SB), Y0, Y0
-	MOVQ      $0x00000000, R9
+	MOVQ      $0x00000000, AX
 
-store_37:
-	MOVQ  (DX)(R9*8), R10
-	ADDQ  AX, R10
+store_51:
+	MOVQ  (BX)(AX*8), R10
+	ADDQ  CX, R10
 	VMOVQ X0, (R10)
-	INCQ  R9
-	CMPQ  R9, BX
-	JLT   store_37
-	SUBQ  $0x00000008, CX
-	JEQ   finished_18
-	ADDQ  $0x00000008, AX
-	CMPQ  CX, $0x00000008
-	JGE   next8Bytes_32
+	INCQ  AX
+	CMPQ  AX, SI
+	JLT   store_51
+	SUBQ  $0x00000008, DX
+	JEQ   finished_23
+	ADDQ  $0x00000008, CX
+	CMPQ  DX, $0x00000008
+	JGE   next8Bytes_46
 
-tooShort_33:
-finished_18:
+tooShort_47:
+finished_23:
 	VZEROUPPER
 	RET
 
@@ -7092,66 +7786,106 @@ finished_2:
 	RET
 
 // func sumBFloat16AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·sumBFloat16AVX2(SB), NOSPLIT, $0-72
-	MOVQ start+48(FP), AX
-	MOVQ end+56(FP), CX
-	SUBQ AX, CX
-	MOVQ dsts_base+0(FP), DX
-	MOVQ dsts_len+8(FP), BX
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), DI
-	MOVQ divisor+64(FP), R8
-	CMPQ DI, $0x02
+	MOVQ start+48(FP), CX
+	MOVQ end+56(FP), DX
+	SUBQ CX, DX
+	MOVQ dsts_base+0(FP), BX
+	MOVQ dsts_len+8(FP), SI
+	MOVQ srcs_base+24(FP), DI
+	MOVQ srcs_len+32(FP), R8
+	MOVQ divisor+64(FP), R9
+	CMPQ R8, $0x02
 	JNE  general_1
-	CMPQ BX, $0x02
+	CMPQ SI, $0x02
 	JGT  general_1
-	MOVQ (SI), DI
-	MOVQ 8(SI), SI
-	MOVQ (DX), R9
-	MOVQ -8(DX)(BX*8), DX
-	CMPQ CX, $0x00000020
+	MOVQ (DI), R8
+	MOVQ 8(DI), DI
+	MOVQ (BX), R10
+	MOVQ -8(BX)(SI*8), BX
+	CMPQ DX, $0x00000020
 	JLT  tail_2
-	CMPQ CX, $0x00000080
+	CMPQ DX, $0x00000080
 	JLT  tooShort_5
+	CMPQ DX, $0x00000800
+	JLT  cold_7
+	MOVQ $0x00000010, SI
 
+warmUp_6:
+	LEAQ (R10)(CX*1), AX
+	LONG $0x00480d0f
+	CMPQ R10, BX
+	JEQ  stored_8
+	LEAQ (BX)(CX*1), AX
+	LONG $0x00480d0f
+
+stored_8:
+	PREFETCHT0 (R8)(CX*1)
+	PREFETCHT0 (DI)(CX*1)
+	ADDQ       $+64, CX
+	DECQ       SI
+	JNE        warmUp_6
+	ADDQ       $-1024, CX
+
+cold_7:
 next128Bytes_4:
-	VMOVUPS      (DI)(AX*1), Y1
+	CMPQ DX, $0x00000480
+	JLT  nearTheEnd_9
+	LEAQ 1024(R10)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1088(R10)(CX*1), AX
+	LONG $0x00480d0f
+	CMPQ R10, BX
+	JEQ  stored_10
+	LEAQ 1024(BX)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1088(BX)(CX*1), AX
+	LONG $0x00480d0f
+
+stored_10:
+	PREFETCHT0 1024(R8)(CX*1)
+	PREFETCHT0 1088(R8)(CX*1)
+	PREFETCHT0 1024(DI)(CX*1)
+	PREFETCHT0 1088(DI)(CX*1)
+
+nearTheEnd_9:
+	VMOVUPS      (R8)(CX*1), Y1
 	VPSLLD       $0x10, Y1, Y0
 	VANDPS       splat_ffff0000ffff0000<>+0(SB), Y1, Y1
-	VMOVUPS      32(DI)(AX*1), Y3
+	VMOVUPS      32(R8)(CX*1), Y3
 	VPSLLD       $0x10, Y3, Y2
 	VANDPS       splat_ffff0000ffff0000<>+0(SB), Y3, Y3
-	VMOVUPS      64(DI)(AX*1), Y5
+	VMOVUPS      64(R8)(CX*1), Y5
 	VPSLLD       $0x10, Y5, Y4
 	VANDPS       splat_ffff0000ffff0000<>+0(SB), Y5, Y5
-	VMOVUPS      96(DI)(AX*1), Y7
+	VMOVUPS      96(R8)(CX*1), Y7
 	VPSLLD       $0x10, Y7, Y6
 	VANDPS       splat_ffff0000ffff0000<>+0(SB), Y7, Y7
-	VMOVUPS      (SI)(AX*1), Y9
+	VMOVUPS      (DI)(CX*1), Y9
 	VPSLLD       $0x10, Y9, Y8
 	VANDPS       splat_ffff0000ffff0000<>+0(SB), Y9, Y9
 	VADDPS       Y8, Y0, Y0
 	VADDPS       Y9, Y1, Y1
-	VMOVUPS      32(SI)(AX*1), Y9
+	VMOVUPS      32(DI)(CX*1), Y9
 	VPSLLD       $0x10, Y9, Y8
 	VANDPS       splat_ffff0000ffff0000<>+0(SB), Y9, Y9
 	VADDPS       Y8, Y2, Y2
 	VADDPS       Y9, Y3, Y3
-	VMOVUPS      64(SI)(AX*1), Y9
+	VMOVUPS      64(DI)(CX*1), Y9
 	VPSLLD       $0x10, Y9, Y8
 	VANDPS       splat_ffff0000ffff0000<>+0(SB), Y9, Y9
 	VADDPS       Y8, Y4, Y4
 	VADDPS       Y9, Y5, Y5
-	VMOVUPS      96(SI)(AX*1), Y9
+	VMOVUPS      96(DI)(CX*1), Y9
 	VPSLLD       $0x10, Y9, Y8
 	VANDPS       splat_ffff0000ffff0000<>+0(SB), Y9, Y9
 	VADDPS       Y8, Y6, Y6
 	VADDPS       Y9, Y7, Y7
-	CMPQ         R8, $0x01
-	JLE          divided_6
+	CMPQ         R9, $0x01
+	JLE          divided_11
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Y10
 	VDIVPS       Y10, Y0, Y0
 	VDIVPS       Y10, Y1, Y1
@@ -7162,7 +7896,7 @@ next128Bytes_4:
 	VDIVPS       Y10, Y6, Y6
 	VDIVPS       Y10, Y7, Y7
 
-divided_6:
+divided_11:
 	VXORPS    Y10, Y10, Y10
 	VCMPPS    $0x03, Y0, Y1, Y14
 	VORPS     Y14, Y10, Y10
@@ -7173,7 +7907,7 @@ divided_6:
 	VCMPPS    $0x03, Y6, Y7, Y14
 	VORPS     Y14, Y10, Y10
 	VTESTPS   Y10, Y10
-	JEQ       canonical_7
+	JEQ       canonical_12
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y0, Y0
 	VCMPPS    $0x03, Y1, Y1, Y14
@@ -7191,7 +7925,7 @@ divided_6:
 	VCMPPS    $0x03, Y7, Y7, Y14
 	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y7, Y7
 
-canonical_7:
+canonical_12:
 	VPSRLD   $0x10, Y0, Y10
 	VANDPS   splat_0000000100000001<>+0(SB), Y10, Y10
 	VPADDD   splat_00007fff00007fff<>+0(SB), Y0, Y0
@@ -7232,46 +7966,46 @@ canonical_7:
 	VPADDD   Y10, Y7, Y7
 	VPSRLD   $0x10, Y6, Y6
 	VPBLENDW $0xaa, Y7, Y6, Y6
-	VMOVUPS  Y0, (R9)(AX*1)
-	VMOVUPS  Y2, 32(R9)(AX*1)
-	VMOVUPS  Y4, 64(R9)(AX*1)
-	VMOVUPS  Y6, 96(R9)(AX*1)
-	CMPQ     R9, DX
-	JEQ      stored_8
-	VMOVUPS  Y0, (DX)(AX*1)
-	VMOVUPS  Y2, 32(DX)(AX*1)
-	VMOVUPS  Y4, 64(DX)(AX*1)
-	VMOVUPS  Y6, 96(DX)(AX*1)
+	VMOVUPS  Y0, (R10)(CX*1)
+	VMOVUPS  Y2, 32(R10)(CX*1)
+	VMOVUPS  Y4, 64(R10)(CX*1)
+	VMOVUPS  Y6, 96(R10)(CX*1)
+	CMPQ     R10, BX
+	JEQ      stored_13
+	VMOVUPS  Y0, (BX)(CX*1)
+	VMOVUPS  Y2, 32(BX)(CX*1)
+	VMOVUPS  Y4, 64(BX)(CX*1)
+	VMOVUPS  Y6, 96(BX)(CX*1)
 
-stored_8:
-	SUBQ $0x00000080, CX
+stored_13:
+	SUBQ $0x00000080, DX
 	JEQ  finished_3
-	ADDQ $0x00000080, AX
-	CMPQ CX, $0x00000080
+	ADDQ $0x00000080, CX
+	CMPQ DX, $0x00000080
 	JGE  next128Bytes_4
 
 tooShort_5:
-	CMPQ CX, $0x00000020
-	JLT  tooShort_10
+	CMPQ DX, $0x00000020
+	JLT  tooShort_15
 
-next32Bytes_9:
-	VMOVUPS      (DI)(AX*1), Y1
+next32Bytes_14:
+	VMOVUPS      (R8)(CX*1), Y1
 	VPSLLD       $0x10, Y1, Y0
 	VANDPS       splat_ffff0000ffff0000<>+0(SB), Y1, Y1
-	VMOVUPS      (SI)(AX*1), Y9
+	VMOVUPS      (DI)(CX*1), Y9
 	VPSLLD       $0x10, Y9, Y8
 	VANDPS       splat_ffff0000ffff0000<>+0(SB), Y9, Y9
 	VADDPS       Y8, Y0, Y0
 	VADDPS       Y9, Y1, Y1
-	CMPQ         R8, $0x01
-	JLE          divided_11
+	CMPQ         R9, $0x01
+	JLE          divided_16
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Y10
 	VDIVPS       Y10, Y0, Y0
 	VDIVPS       Y10, Y1, Y1
 
-divided_11:
+divided_16:
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y0, Y0
 	VCMPPS    $0x03, Y1, Y1, Y14
@@ -7286,41 +8020,41 @@ divided_11:
 	VPADDD    Y10, Y1, Y1
 	VPSRLD    $0x10, Y0, Y0
 	VPBLENDW  $0xaa, Y1, Y0, Y0
-	VMOVUPS   Y0, (R9)(AX*1)
-	CMPQ      R9, DX
-	JEQ       stored_12
-	VMOVUPS   Y0, (DX)(AX*1)
+	VMOVUPS   Y0, (R10)(CX*1)
+	CMPQ      R10, BX
+	JEQ       stored_17
+	VMOVUPS   Y0, (BX)(CX*1)
 
-stored_12:
-	SUBQ $0x00000020, CX
+stored_17:
+	SUBQ $0x00000020, DX
 	JEQ  finished_3
-	ADDQ $0x00000020, AX
-	CMPQ CX, $0x00000020
-	JGE  next32Bytes_9
+	ADDQ $0x00000020, CX
+	CMPQ DX, $0x00000020
+	JGE  next32Bytes_14
 
-tooShort_10:
+tooShort_15:
 tail_2:
-	CMPQ CX, $0x00000008
-	JLT  tooShort_14
+	CMPQ DX, $0x00000008
+	JLT  tooShort_19
 
-next8Bytes_13:
-	VMOVQ        (DI)(AX*1), X1
+next8Bytes_18:
+	VMOVQ        (R8)(CX*1), X1
 	VPSLLD       $0x10, Y1, Y0
 	VANDPS       splat_ffff0000ffff0000<>+0(SB), Y1, Y1
-	VMOVQ        (SI)(AX*1), X9
+	VMOVQ        (DI)(CX*1), X9
 	VPSLLD       $0x10, Y9, Y8
 	VANDPS       splat_ffff0000ffff0000<>+0(SB), Y9, Y9
 	VADDPS       Y8, Y0, Y0
 	VADDPS       Y9, Y1, Y1
-	CMPQ         R8, $0x01
-	JLE          divided_15
+	CMPQ         R9, $0x01
+	JLE          divided_20
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Y10
 	VDIVPS       Y10, Y0, Y0
 	VDIVPS       Y10, Y1, Y1
 
-divided_15:
+divided_20:
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y0, Y0
 	VCMPPS    $0x03, Y1, Y1, Y14
@@ -7335,42 +8069,42 @@ divided_15:
 	VPADDD    Y10, Y1, Y1
 	VPSRLD    $0x10, Y0, Y0
 	VPBLENDW  $0xaa, Y1, Y0, Y0
-	VMOVQ     X0, (R9)(AX*1)
-	CMPQ      R9, DX
-	JEQ       stored_16
-	VMOVQ     X0, (DX)(AX*1)
+	VMOVQ     X0, (R10)(CX*1)
+	CMPQ      R10, BX
+	JEQ       stored_21
+	VMOVQ     X0, (BX)(CX*1)
 
-stored_16:
-	SUBQ $0x00000008, CX
+stored_21:
+	SUBQ $0x00000008, DX
 	JEQ  finished_3
-	ADDQ $0x00000008, AX
-	CMPQ CX, $0x00000008
-	JGE  next8Bytes_13
+	ADDQ $0x00000008, CX
+	CMPQ DX, $0x00000008
+	JGE  next8Bytes_18
 
-tooShort_14:
-	CMPQ CX, $0x00000002
-	JLT  tooShort_18
+tooShort_19:
+	CMPQ DX, $0x00000002
+	JLT  tooShort_23
 
-next2Bytes_17:
+next2Bytes_22:
 	VXORPS       X1, X1, X1
-	VPINSRW      $0x00, (DI)(AX*1), X1, X1
+	VPINSRW      $0x00, (R8)(CX*1), X1, X1
 	VPSLLD       $0x10, Y1, Y0
 	VANDPS       splat_ffff0000ffff0000<>+0(SB), Y1, Y1
 	VXORPS       X9, X9, X9
-	VPINSRW      $0x00, (SI)(AX*1), X9, X9
+	VPINSRW      $0x00, (DI)(CX*1), X9, X9
 	VPSLLD       $0x10, Y9, Y8
 	VANDPS       splat_ffff0000ffff0000<>+0(SB), Y9, Y9
 	VADDPS       Y8, Y0, Y0
 	VADDPS       Y9, Y1, Y1
-	CMPQ         R8, $0x01
-	JLE          divided_19
+	CMPQ         R9, $0x01
+	JLE          divided_24
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Y10
 	VDIVPS       Y10, Y0, Y0
 	VDIVPS       Y10, Y1, Y1
 
-divided_19:
+divided_24:
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y0, Y0
 	VCMPPS    $0x03, Y1, Y1, Y14
@@ -7385,51 +8119,120 @@ divided_19:
 	VPADDD    Y10, Y1, Y1
 	VPSRLD    $0x10, Y0, Y0
 	VPBLENDW  $0xaa, Y1, Y0, Y0
-	VPEXTRW   $0x00, X0, (R9)(AX*1)
-	CMPQ      R9, DX
-	JEQ       stored_20
-	VPEXTRW   $0x00, X0, (DX)(AX*1)
+	VPEXTRW   $0x00, X0, (R10)(CX*1)
+	CMPQ      R10, BX
+	JEQ       stored_25
+	VPEXTRW   $0x00, X0, (BX)(CX*1)
 
-stored_20:
-	SUBQ $0x00000002, CX
+stored_25:
+	SUBQ $0x00000002, DX
 	JEQ  finished_3
-	ADDQ $0x00000002, AX
-	CMPQ CX, $0x00000002
-	JGE  next2Bytes_17
+	ADDQ $0x00000002, CX
+	CMPQ DX, $0x00000002
+	JGE  next2Bytes_22
 
-tooShort_18:
+tooShort_23:
 finished_3:
 	VZEROUPPER
 	RET
 
 general_1:
-	CMPQ CX, $0x00000020
-	JLT  tail_21
-	CMPQ CX, $0x00000080
-	JLT  tooShort_24
+	CMPQ DX, $0x00000020
+	JLT  tail_26
+	CMPQ DX, $0x00000080
+	JLT  tooShort_29
+	CMPQ DX, $0x00000800
+	JLT  cold_31
+	MOVQ $0x00000010, R10
 
-next128Bytes_23:
-	MOVQ    (SI), R9
-	ADDQ    AX, R9
-	VMOVUPS (R9), Y1
+warmUp_30:
+	MOVQ $0x00000000, R11
+
+store_32:
+	MOVQ       (BX)(R11*8), AX
+	ADDQ       CX, AX
+	LEAQ       (AX), AX
+	LONG       $0x00480d0f
+	INCQ       R11
+	CMPQ       R11, SI
+	JLT        store_32
+	MOVQ       (DI), AX
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	CMPQ       R8, $0x01
+	JEQ        combined_33
+	MOVQ       $0x00000001, AX
+
+combine_34:
+	MOVQ       (DI)(AX*8), R11
+	ADDQ       CX, R11
+	PREFETCHT0 (R11)
+	INCQ       AX
+	CMPQ       AX, R8
+	JLT        combine_34
+
+combined_33:
+	ADDQ $+64, CX
+	DECQ R10
+	JNE  warmUp_30
+	ADDQ $-1024, CX
+
+cold_31:
+next128Bytes_28:
+	CMPQ DX, $0x00000480
+	JLT  nearTheEnd_35
+	MOVQ $0x00000000, R10
+
+store_36:
+	MOVQ       (BX)(R10*8), R11
+	ADDQ       CX, R11
+	LEAQ       1024(R11), AX
+	LONG       $0x00480d0f
+	LEAQ       1088(R11), AX
+	LONG       $0x00480d0f
+	INCQ       R10
+	CMPQ       R10, SI
+	JLT        store_36
+	MOVQ       (DI), AX
+	ADDQ       CX, AX
+	PREFETCHT0 1024(AX)
+	PREFETCHT0 1088(AX)
+	CMPQ       R8, $0x01
+	JEQ        combined_37
+	MOVQ       $0x00000001, AX
+
+combine_38:
+	MOVQ       (DI)(AX*8), R10
+	ADDQ       CX, R10
+	PREFETCHT0 1024(R10)
+	PREFETCHT0 1088(R10)
+	INCQ       AX
+	CMPQ       AX, R8
+	JLT        combine_38
+
+combined_37:
+nearTheEnd_35:
+	MOVQ    (DI), AX
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y1
 	VPSLLD  $0x10, Y1, Y0
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Y1, Y1
-	VMOVUPS 32(R9), Y3
+	VMOVUPS 32(AX), Y3
 	VPSLLD  $0x10, Y3, Y2
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Y3, Y3
-	VMOVUPS 64(R9), Y5
+	VMOVUPS 64(AX), Y5
 	VPSLLD  $0x10, Y5, Y4
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Y5, Y5
-	VMOVUPS 96(R9), Y7
+	VMOVUPS 96(AX), Y7
 	VPSLLD  $0x10, Y7, Y6
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Y7, Y7
-	CMPQ    DI, $0x01
-	JEQ     combined_25
-	MOVQ    $0x00000001, R9
+	CMPQ    R8, $0x01
+	JEQ     combined_39
+	MOVQ    $0x00000001, AX
 
-combine_26:
-	MOVQ    (SI)(R9*8), R10
-	ADDQ    AX, R10
+combine_40:
+	MOVQ    (DI)(AX*8), R10
+	ADDQ    CX, R10
 	VMOVUPS (R10), Y9
 	VPSLLD  $0x10, Y9, Y8
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Y9, Y9
@@ -7450,15 +8253,15 @@ combine_26:
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Y9, Y9
 	VADDPS  Y8, Y6, Y6
 	VADDPS  Y9, Y7, Y7
-	INCQ    R9
-	CMPQ    R9, DI
-	JLT     combine_26
+	INCQ    AX
+	CMPQ    AX, R8
+	JLT     combine_40
 
-combined_25:
-	CMPQ         R8, $0x01
-	JLE          divided_27
+combined_39:
+	CMPQ         R9, $0x01
+	JLE          divided_41
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Y10
 	VDIVPS       Y10, Y0, Y0
 	VDIVPS       Y10, Y1, Y1
@@ -7469,7 +8272,7 @@ combined_25:
 	VDIVPS       Y10, Y6, Y6
 	VDIVPS       Y10, Y7, Y7
 
-divided_27:
+divided_41:
 	VXORPS    Y10, Y10, Y10
 	VCMPPS    $0x03, Y0, Y1, Y14
 	VORPS     Y14, Y10, Y10
@@ -7480,7 +8283,7 @@ divided_27:
 	VCMPPS    $0x03, Y6, Y7, Y14
 	VORPS     Y14, Y10, Y10
 	VTESTPS   Y10, Y10
-	JEQ       canonical_28
+	JEQ       canonical_42
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y0, Y0
 	VCMPPS    $0x03, Y1, Y1, Y14
@@ -7498,7 +8301,7 @@ divided_27:
 	VCMPPS    $0x03, Y7, Y7, Y14
 	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y7, Y7
 
-canonical_28:
+canonical_42:
 	VPSRLD   $0x10, Y0, Y10
 	VANDPS   splat_0000000100000001<>+0(SB), Y10, Y10
 	VPADDD   splat_00007fff00007fff<>+0(SB), Y0, Y0
@@ -7539,60 +8342,60 @@ canonical_28:
 	VPADDD   Y10, Y7, Y7
 	VPSRLD   $0x10, Y6, Y6
 	VPBLENDW $0xaa, Y7, Y6, Y6
-	MOVQ     $0x00000000, R9
+	MOVQ     $0x00000000, AX
 
-store_29:
-	MOVQ    (DX)(R9*8), R10
-	ADDQ    AX, R10
+store_43:
+	MOVQ    (BX)(AX*8), R10
+	ADDQ    CX, R10
 	VMOVUPS Y0, (R10)
 	VMOVUPS Y2, 32(R10)
 	VMOVUPS Y4, 64(R10)
 	VMOVUPS Y6, 96(R10)
-	INCQ    R9
-	CMPQ    R9, BX
-	JLT     store_29
-	SUBQ    $0x00000080, CX
-	JEQ     finished_22
-	ADDQ    $0x00000080, AX
-	CMPQ    CX, $0x00000080
-	JGE     next128Bytes_23
+	INCQ    AX
+	CMPQ    AX, SI
+	JLT     store_43
+	SUBQ    $0x00000080, DX
+	JEQ     finished_27
+	ADDQ    $0x00000080, CX
+	CMPQ    DX, $0x00000080
+	JGE     next128Bytes_28
 
-tooShort_24:
-	CMPQ CX, $0x00000020
-	JLT  tooShort_31
+tooShort_29:
+	CMPQ DX, $0x00000020
+	JLT  tooShort_45
 
-next32Bytes_30:
-	MOVQ    (SI), R9
-	ADDQ    AX, R9
-	VMOVUPS (R9), Y1
+next32Bytes_44:
+	MOVQ    (DI), AX
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y1
 	VPSLLD  $0x10, Y1, Y0
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Y1, Y1
-	CMPQ    DI, $0x01
-	JEQ     combined_32
-	MOVQ    $0x00000001, R9
+	CMPQ    R8, $0x01
+	JEQ     combined_46
+	MOVQ    $0x00000001, AX
 
-combine_33:
-	MOVQ    (SI)(R9*8), R10
-	ADDQ    AX, R10
+combine_47:
+	MOVQ    (DI)(AX*8), R10
+	ADDQ    CX, R10
 	VMOVUPS (R10), Y9
 	VPSLLD  $0x10, Y9, Y8
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Y9, Y9
 	VADDPS  Y8, Y0, Y0
 	VADDPS  Y9, Y1, Y1
-	INCQ    R9
-	CMPQ    R9, DI
-	JLT     combine_33
+	INCQ    AX
+	CMPQ    AX, R8
+	JLT     combine_47
 
-combined_32:
-	CMPQ         R8, $0x01
-	JLE          divided_34
+combined_46:
+	CMPQ         R9, $0x01
+	JLE          divided_48
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Y10
 	VDIVPS       Y10, Y0, Y0
 	VDIVPS       Y10, Y1, Y1
 
-divided_34:
+divided_48:
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y0, Y0
 	VCMPPS    $0x03, Y1, Y1, Y14
@@ -7607,58 +8410,58 @@ divided_34:
 	VPADDD    Y10, Y1, Y1
 	VPSRLD    $0x10, Y0, Y0
 	VPBLENDW  $0xaa, Y1, Y0, Y0
-	MOVQ      $0x00000000, R9
+	MOVQ      $0x00000000, AX
 
-store_35:
-	MOVQ    (DX)(R9*8), R10
-	ADDQ    AX, R10
+store_49:
+	MOVQ    (BX)(AX*8), R10
+	ADDQ    CX, R10
 	VMOVUPS Y0, (R10)
-	INCQ    R9
-	CMPQ    R9, BX
-	JLT     store_35
-	SUBQ    $0x00000020, CX
-	JEQ     finished_22
-	ADDQ    $0x00000020, AX
-	CMPQ    CX, $0x00000020
-	JGE     next32Bytes_30
+	INCQ    AX
+	CMPQ    AX, SI
+	JLT     store_49
+	SUBQ    $0x00000020, DX
+	JEQ     finished_27
+	ADDQ    $0x00000020, CX
+	CMPQ    DX, $0x00000020
+	JGE     next32Bytes_44
 
-tooShort_31:
-tail_21:
-	CMPQ CX, $0x00000008
-	JLT  tooShort_37
+tooShort_45:
+tail_26:
+	CMPQ DX, $0x00000008
+	JLT  tooShort_51
 
-next8Bytes_36:
-	MOVQ   (SI), R9
-	ADDQ   AX, R9
-	VMOVQ  (R9), X1
+next8Bytes_50:
+	MOVQ   (DI), AX
+	ADDQ   CX, AX
+	VMOVQ  (AX), X1
 	VPSLLD $0x10, Y1, Y0
 	VANDPS splat_ffff0000ffff0000<>+0(SB), Y1, Y1
-	CMPQ   DI, $0x01
-	JEQ    combined_38
-	MOVQ   $0x00000001, R9
+	CMPQ   R8, $0x01
+	JEQ    combined_52
+	MOVQ   $0x00000001, AX
 
-combine_39:
-	MOVQ   (SI)(R9*8), R10
-	ADDQ   AX, R10
+combine_53:
+	MOVQ   (DI)(AX*8), R10
+	ADDQ   CX, R10
 	VMOVQ  (R10), X9
 	VPSLLD $0x10, Y9, Y8
 	VANDPS splat_ffff0000ffff0000<>+0(SB), Y9, Y9
 	VADDPS Y8, Y0, Y0
 	VADDPS Y9, Y1, Y1
-	INCQ   R9
-	CMPQ   R9, DI
-	JLT    combine_39
+	INCQ   AX
+	CMPQ   AX, R8
+	JLT    combine_53
 
-combined_38:
-	CMPQ         R8, $0x01
-	JLE          divided_40
+combined_52:
+	CMPQ         R9, $0x01
+	JLE          divided_54
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Y10
 	VDIVPS       Y10, Y0, Y0
 	VDIVPS       Y10, Y1, Y1
 
-divided_40:
+divided_54:
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y0, Y0
 	VCMPPS    $0x03, Y1, Y1, Y14
@@ -7673,59 +8476,59 @@ divided_40:
 	VPADDD    Y10, Y1, Y1
 	VPSRLD    $0x10, Y0, Y0
 	VPBLENDW  $0xaa, Y1, Y0, Y0
-	MOVQ      $0x00000000, R9
+	MOVQ      $0x00000000, AX
 
-store_41:
-	MOVQ  (DX)(R9*8), R10
-	ADDQ  AX, R10
+store_55:
+	MOVQ  (BX)(AX*8), R10
+	ADDQ  CX, R10
 	VMOVQ X0, (R10)
-	INCQ  R9
-	CMPQ  R9, BX
-	JLT   store_41
-	SUBQ  $0x00000008, CX
-	JEQ   finished_22
-	ADDQ  $0x00000008, AX
-	CMPQ  CX, $0x00000008
-	JGE   next8Bytes_36
+	INCQ  AX
+	CMPQ  AX, SI
+	JLT   store_55
+	SUBQ  $0x00000008, DX
+	JEQ   finished_27
+	ADDQ  $0x00000008, CX
+	CMPQ  DX, $0x00000008
+	JGE   next8Bytes_50
 
-tooShort_37:
-	CMPQ CX, $0x00000002
-	JLT  tooShort_43
+tooShort_51:
+	CMPQ DX, $0x00000002
+	JLT  tooShort_57
 
-next2Bytes_42:
-	MOVQ    (SI), R9
-	ADDQ    AX, R9
+next2Bytes_56:
+	MOVQ    (DI), AX
+	ADDQ    CX, AX
 	VXORPS  X1, X1, X1
-	VPINSRW $0x00, (R9), X1, X1
+	VPINSRW $0x00, (AX), X1, X1
 	VPSLLD  $0x10, Y1, Y0
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Y1, Y1
-	CMPQ    DI, $0x01
-	JEQ     combined_44
-	MOVQ    $0x00000001, R9
+	CMPQ    R8, $0x01
+	JEQ     combined_58
+	MOVQ    $0x00000001, AX
 
-combine_45:
-	MOVQ    (SI)(R9*8), R10
-	ADDQ    AX, R10
+combine_59:
+	MOVQ    (DI)(AX*8), R10
+	ADDQ    CX, R10
 	VXORPS  X9, X9, X9
 	VPINSRW $0x00, (R10), X9, X9
 	VPSLLD  $0x10, Y9, Y8
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Y9, Y9
 	VADDPS  Y8, Y0, Y0
 	VADDPS  Y9, Y1, Y1
-	INCQ    R9
-	CMPQ    R9, DI
-	JLT     combine_45
+	INCQ    AX
+	CMPQ    AX, R8
+	JLT     combine_59
 
-combined_44:
-	CMPQ         R8, $0x01
-	JLE          divided_46
+combined_58:
+	CMPQ         R9, $0x01
+	JLE          divided_60
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Y10
 	VDIVPS       Y10, Y0, Y0
 	VDIVPS       Y10, Y1, Y1
 
-divided_46:
+divided_60:
 	VCMPPS    $0x03, Y0, Y0, Y14
 	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y0, Y0
 	VCMPPS    $0x03, Y1, Y1, Y14
@@ -7740,23 +8543,23 @@ divided_46:
 	VPADDD    Y10, Y1, Y1
 	VPSRLD    $0x10, Y0, Y0
 	VPBLENDW  $0xaa, Y1, Y0, Y0
-	MOVQ      $0x00000000, R9
+	MOVQ      $0x00000000, AX
 
-store_47:
-	MOVQ    (DX)(R9*8), R10
-	ADDQ    AX, R10
+store_61:
+	MOVQ    (BX)(AX*8), R10
+	ADDQ    CX, R10
 	VPEXTRW $0x00, X0, (R10)
-	INCQ    R9
-	CMPQ    R9, BX
-	JLT     store_47
-	SUBQ    $0x00000002, CX
-	JEQ     finished_22
-	ADDQ    $0x00000002, AX
-	CMPQ    CX, $0x00000002
-	JGE     next2Bytes_42
+	INCQ    AX
+	CMPQ    AX, SI
+	JLT     store_61
+	SUBQ    $0x00000002, DX
+	JEQ     finished_27
+	ADDQ    $0x00000002, CX
+	CMPQ    DX, $0x00000002
+	JGE     next2Bytes_56
 
-tooShort_43:
-finished_22:
+tooShort_57:
+finished_27:
 	VZEROUPPER
 	RET
 
@@ -8710,59 +9513,124 @@ finished_2:
 	RET
 
 // func sumFloat8E4M3AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
-// Requires: AVX, AVX2, F16C
+// Requires: AVX, AVX2, F16C, MMX+
 TEXT ·sumFloat8E4M3AVX2(SB), NOSPLIT, $0-72
-	MOVQ start+48(FP), AX
-	MOVQ end+56(FP), CX
-	SUBQ AX, CX
-	MOVQ dsts_base+0(FP), DX
-	MOVQ dsts_len+8(FP), BX
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), DI
-	MOVQ divisor+64(FP), R8
-	CMPQ CX, $0x00000008
+	MOVQ start+48(FP), CX
+	MOVQ end+56(FP), DX
+	SUBQ CX, DX
+	MOVQ dsts_base+0(FP), BX
+	MOVQ dsts_len+8(FP), SI
+	MOVQ srcs_base+24(FP), DI
+	MOVQ srcs_len+32(FP), R8
+	MOVQ divisor+64(FP), R9
+	CMPQ DX, $0x00000008
 	JLT  tail_1
-	CMPQ CX, $0x00000020
+	CMPQ DX, $0x00000020
 	JLT  tooShort_4
+	CMPQ DX, $0x00000800
+	JLT  cold_6
+	MOVQ $0x00000010, R10
 
+warmUp_5:
+	MOVQ $0x00000000, R11
+
+store_7:
+	MOVQ       (BX)(R11*8), AX
+	ADDQ       CX, AX
+	LEAQ       (AX), AX
+	LONG       $0x00480d0f
+	INCQ       R11
+	CMPQ       R11, SI
+	JLT        store_7
+	MOVQ       (DI), AX
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	CMPQ       R8, $0x01
+	JEQ        combined_8
+	MOVQ       $0x00000001, AX
+
+combine_9:
+	MOVQ       (DI)(AX*8), R11
+	ADDQ       CX, R11
+	PREFETCHT0 (R11)
+	INCQ       AX
+	CMPQ       AX, R8
+	JLT        combine_9
+
+combined_8:
+	ADDQ $+64, CX
+	DECQ R10
+	JNE  warmUp_5
+	ADDQ $-1024, CX
+
+cold_6:
 next32Bytes_3:
-	MOVQ      (SI), R9
-	ADDQ      AX, R9
-	VPMOVSXBW (R9), X0
+	CMPQ DX, $0x00000420
+	JLT  nearTheEnd_10
+	MOVQ $0x00000000, R10
+
+store_11:
+	MOVQ       (BX)(R10*8), AX
+	ADDQ       CX, AX
+	LEAQ       1024(AX), AX
+	LONG       $0x00480d0f
+	INCQ       R10
+	CMPQ       R10, SI
+	JLT        store_11
+	MOVQ       (DI), AX
+	ADDQ       CX, AX
+	PREFETCHT0 1024(AX)
+	CMPQ       R8, $0x01
+	JEQ        combined_12
+	MOVQ       $0x00000001, AX
+
+combine_13:
+	MOVQ       (DI)(AX*8), R10
+	ADDQ       CX, R10
+	PREFETCHT0 1024(R10)
+	INCQ       AX
+	CMPQ       AX, R8
+	JLT        combine_13
+
+combined_12:
+nearTheEnd_10:
+	MOVQ      (DI), AX
+	ADDQ      CX, AX
+	VPMOVSXBW (AX), X0
 	VPSLLW    $0x07, X0, X0
 	VPADDW    splat_0080008000800080<>+0(SB), X0, X10
 	VANDPS    splat_4000400040004000<>+0(SB), X10, X10
 	VXORPS    X10, X0, X0
 	VCVTPH2PS X0, Y0
 	VMULPS    splat_4380000043800000<>+0(SB), Y0, Y0
-	VPMOVSXBW 8(R9), X1
+	VPMOVSXBW 8(AX), X1
 	VPSLLW    $0x07, X1, X1
 	VPADDW    splat_0080008000800080<>+0(SB), X1, X10
 	VANDPS    splat_4000400040004000<>+0(SB), X10, X10
 	VXORPS    X10, X1, X1
 	VCVTPH2PS X1, Y1
 	VMULPS    splat_4380000043800000<>+0(SB), Y1, Y1
-	VPMOVSXBW 16(R9), X2
+	VPMOVSXBW 16(AX), X2
 	VPSLLW    $0x07, X2, X2
 	VPADDW    splat_0080008000800080<>+0(SB), X2, X10
 	VANDPS    splat_4000400040004000<>+0(SB), X10, X10
 	VXORPS    X10, X2, X2
 	VCVTPH2PS X2, Y2
 	VMULPS    splat_4380000043800000<>+0(SB), Y2, Y2
-	VPMOVSXBW 24(R9), X3
+	VPMOVSXBW 24(AX), X3
 	VPSLLW    $0x07, X3, X3
 	VPADDW    splat_0080008000800080<>+0(SB), X3, X10
 	VANDPS    splat_4000400040004000<>+0(SB), X10, X10
 	VXORPS    X10, X3, X3
 	VCVTPH2PS X3, Y3
 	VMULPS    splat_4380000043800000<>+0(SB), Y3, Y3
-	CMPQ      DI, $0x01
-	JEQ       combined_5
-	MOVQ      $0x00000001, R9
+	CMPQ      R8, $0x01
+	JEQ       combined_14
+	MOVQ      $0x00000001, AX
 
-combine_6:
-	MOVQ      (SI)(R9*8), R10
-	ADDQ      AX, R10
+combine_15:
+	MOVQ      (DI)(AX*8), R10
+	ADDQ      CX, R10
 	VPMOVSXBW (R10), X8
 	VPSLLW    $0x07, X8, X8
 	VPADDW    splat_0080008000800080<>+0(SB), X8, X10
@@ -8795,22 +9663,22 @@ combine_6:
 	VCVTPH2PS X8, Y8
 	VMULPS    splat_4380000043800000<>+0(SB), Y8, Y8
 	VADDPS    Y8, Y3, Y3
-	INCQ      R9
-	CMPQ      R9, DI
-	JLT       combine_6
+	INCQ      AX
+	CMPQ      AX, R8
+	JLT       combine_15
 
-combined_5:
-	CMPQ         R8, $0x01
-	JLE          divided_7
+combined_14:
+	CMPQ         R9, $0x01
+	JLE          divided_16
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Y10
 	VDIVPS       Y10, Y0, Y0
 	VDIVPS       Y10, Y1, Y1
 	VDIVPS       Y10, Y2, Y2
 	VDIVPS       Y10, Y3, Y3
 
-divided_7:
+divided_16:
 	VCMPPS       $0x03, Y0, Y0, Y14
 	VPSRLD       $0x18, Y0, Y10
 	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
@@ -8883,45 +9751,45 @@ divided_7:
 	VEXTRACTI128 $0x01, Y3, X10
 	VPACKUSDW    X10, X3, X3
 	VPACKUSWB    X3, X3, X3
-	MOVQ         $0x00000000, R9
+	MOVQ         $0x00000000, AX
 
-store_8:
-	MOVQ  (DX)(R9*8), R10
-	ADDQ  AX, R10
+store_17:
+	MOVQ  (BX)(AX*8), R10
+	ADDQ  CX, R10
 	VMOVQ X0, (R10)
 	VMOVQ X1, 8(R10)
 	VMOVQ X2, 16(R10)
 	VMOVQ X3, 24(R10)
-	INCQ  R9
-	CMPQ  R9, BX
-	JLT   store_8
-	SUBQ  $0x00000020, CX
+	INCQ  AX
+	CMPQ  AX, SI
+	JLT   store_17
+	SUBQ  $0x00000020, DX
 	JEQ   finished_2
-	ADDQ  $0x00000020, AX
-	CMPQ  CX, $0x00000020
+	ADDQ  $0x00000020, CX
+	CMPQ  DX, $0x00000020
 	JGE   next32Bytes_3
 
 tooShort_4:
-	CMPQ CX, $0x00000008
-	JLT  tooShort_10
+	CMPQ DX, $0x00000008
+	JLT  tooShort_19
 
-next8Bytes_9:
-	MOVQ      (SI), R9
-	ADDQ      AX, R9
-	VPMOVSXBW (R9), X0
+next8Bytes_18:
+	MOVQ      (DI), AX
+	ADDQ      CX, AX
+	VPMOVSXBW (AX), X0
 	VPSLLW    $0x07, X0, X0
 	VPADDW    splat_0080008000800080<>+0(SB), X0, X10
 	VANDPS    splat_4000400040004000<>+0(SB), X10, X10
 	VXORPS    X10, X0, X0
 	VCVTPH2PS X0, Y0
 	VMULPS    splat_4380000043800000<>+0(SB), Y0, Y0
-	CMPQ      DI, $0x01
-	JEQ       combined_11
-	MOVQ      $0x00000001, R9
+	CMPQ      R8, $0x01
+	JEQ       combined_20
+	MOVQ      $0x00000001, AX
 
-combine_12:
-	MOVQ      (SI)(R9*8), R10
-	ADDQ      AX, R10
+combine_21:
+	MOVQ      (DI)(AX*8), R10
+	ADDQ      CX, R10
 	VPMOVSXBW (R10), X8
 	VPSLLW    $0x07, X8, X8
 	VPADDW    splat_0080008000800080<>+0(SB), X8, X10
@@ -8930,19 +9798,19 @@ combine_12:
 	VCVTPH2PS X8, Y8
 	VMULPS    splat_4380000043800000<>+0(SB), Y8, Y8
 	VADDPS    Y8, Y0, Y0
-	INCQ      R9
-	CMPQ      R9, DI
-	JLT       combine_12
+	INCQ      AX
+	CMPQ      AX, R8
+	JLT       combine_21
 
-combined_11:
-	CMPQ         R8, $0x01
-	JLE          divided_13
+combined_20:
+	CMPQ         R9, $0x01
+	JLE          divided_22
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Y10
 	VDIVPS       Y10, Y0, Y0
 
-divided_13:
+divided_22:
 	VCMPPS       $0x03, Y0, Y0, Y14
 	VPSRLD       $0x18, Y0, Y10
 	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
@@ -8961,31 +9829,31 @@ divided_13:
 	VEXTRACTI128 $0x01, Y0, X10
 	VPACKUSDW    X10, X0, X0
 	VPACKUSWB    X0, X0, X0
-	MOVQ         $0x00000000, R9
+	MOVQ         $0x00000000, AX
 
-store_14:
-	MOVQ  (DX)(R9*8), R10
-	ADDQ  AX, R10
+store_23:
+	MOVQ  (BX)(AX*8), R10
+	ADDQ  CX, R10
 	VMOVQ X0, (R10)
-	INCQ  R9
-	CMPQ  R9, BX
-	JLT   store_14
-	SUBQ  $0x00000008, CX
+	INCQ  AX
+	CMPQ  AX, SI
+	JLT   store_23
+	SUBQ  $0x00000008, DX
 	JEQ   finished_2
-	ADDQ  $0x00000008, AX
-	CMPQ  CX, $0x00000008
-	JGE   next8Bytes_9
+	ADDQ  $0x00000008, CX
+	CMPQ  DX, $0x00000008
+	JGE   next8Bytes_18
 
-tooShort_10:
+tooShort_19:
 tail_1:
-	CMPQ CX, $0x00000001
-	JLT  tooShort_16
+	CMPQ DX, $0x00000001
+	JLT  tooShort_25
 
-next1Bytes_15:
-	MOVQ      (SI), R9
-	ADDQ      AX, R9
+next1Bytes_24:
+	MOVQ      (DI), AX
+	ADDQ      CX, AX
 	VXORPS    X0, X0, X0
-	VPINSRB   $0x00, (R9), X0, X0
+	VPINSRB   $0x00, (AX), X0, X0
 	VPMOVSXBW X0, X0
 	VPSLLW    $0x07, X0, X0
 	VPADDW    splat_0080008000800080<>+0(SB), X0, X10
@@ -8993,13 +9861,13 @@ next1Bytes_15:
 	VXORPS    X10, X0, X0
 	VCVTPH2PS X0, Y0
 	VMULPS    splat_4380000043800000<>+0(SB), Y0, Y0
-	CMPQ      DI, $0x01
-	JEQ       combined_17
-	MOVQ      $0x00000001, R9
+	CMPQ      R8, $0x01
+	JEQ       combined_26
+	MOVQ      $0x00000001, AX
 
-combine_18:
-	MOVQ      (SI)(R9*8), R10
-	ADDQ      AX, R10
+combine_27:
+	MOVQ      (DI)(AX*8), R10
+	ADDQ      CX, R10
 	VXORPS    X8, X8, X8
 	VPINSRB   $0x00, (R10), X8, X8
 	VPMOVSXBW X8, X8
@@ -9010,19 +9878,19 @@ combine_18:
 	VCVTPH2PS X8, Y8
 	VMULPS    splat_4380000043800000<>+0(SB), Y8, Y8
 	VADDPS    Y8, Y0, Y0
-	INCQ      R9
-	CMPQ      R9, DI
-	JLT       combine_18
+	INCQ      AX
+	CMPQ      AX, R8
+	JLT       combine_27
 
-combined_17:
-	CMPQ         R8, $0x01
-	JLE          divided_19
+combined_26:
+	CMPQ         R9, $0x01
+	JLE          divided_28
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Y10
 	VDIVPS       Y10, Y0, Y0
 
-divided_19:
+divided_28:
 	VCMPPS       $0x03, Y0, Y0, Y14
 	VPSRLD       $0x18, Y0, Y10
 	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
@@ -9041,22 +9909,22 @@ divided_19:
 	VEXTRACTI128 $0x01, Y0, X10
 	VPACKUSDW    X10, X0, X0
 	VPACKUSWB    X0, X0, X0
-	MOVQ         $0x00000000, R9
+	MOVQ         $0x00000000, AX
 
-store_20:
-	MOVQ    (DX)(R9*8), R10
-	ADDQ    AX, R10
+store_29:
+	MOVQ    (BX)(AX*8), R10
+	ADDQ    CX, R10
 	VPEXTRB $0x00, X0, (R10)
-	INCQ    R9
-	CMPQ    R9, BX
-	JLT     store_20
-	SUBQ    $0x00000001, CX
+	INCQ    AX
+	CMPQ    AX, SI
+	JLT     store_29
+	SUBQ    $0x00000001, DX
 	JEQ     finished_2
-	ADDQ    $0x00000001, AX
-	CMPQ    CX, $0x00000001
-	JGE     next1Bytes_15
+	ADDQ    $0x00000001, CX
+	CMPQ    DX, $0x00000001
+	JGE     next1Bytes_24
 
-tooShort_16:
+tooShort_25:
 finished_2:
 	VZEROUPPER
 	RET
@@ -10148,43 +11016,108 @@ finished_2:
 	RET
 
 // func sumFloat8E5M2AVX2(dsts []unsafe.Pointer, srcs []unsafe.Pointer, start int, end int, divisor int)
-// Requires: AVX, AVX2, F16C
+// Requires: AVX, AVX2, F16C, MMX+
 TEXT ·sumFloat8E5M2AVX2(SB), NOSPLIT, $0-72
-	MOVQ start+48(FP), AX
-	MOVQ end+56(FP), CX
-	SUBQ AX, CX
-	MOVQ dsts_base+0(FP), DX
-	MOVQ dsts_len+8(FP), BX
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), DI
-	MOVQ divisor+64(FP), R8
-	CMPQ CX, $0x00000008
+	MOVQ start+48(FP), CX
+	MOVQ end+56(FP), DX
+	SUBQ CX, DX
+	MOVQ dsts_base+0(FP), BX
+	MOVQ dsts_len+8(FP), SI
+	MOVQ srcs_base+24(FP), DI
+	MOVQ srcs_len+32(FP), R8
+	MOVQ divisor+64(FP), R9
+	CMPQ DX, $0x00000008
 	JLT  tail_1
-	CMPQ CX, $0x00000020
+	CMPQ DX, $0x00000020
 	JLT  tooShort_4
+	CMPQ DX, $0x00000800
+	JLT  cold_6
+	MOVQ $0x00000010, R10
 
+warmUp_5:
+	MOVQ $0x00000000, R11
+
+store_7:
+	MOVQ       (BX)(R11*8), AX
+	ADDQ       CX, AX
+	LEAQ       (AX), AX
+	LONG       $0x00480d0f
+	INCQ       R11
+	CMPQ       R11, SI
+	JLT        store_7
+	MOVQ       (DI), AX
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	CMPQ       R8, $0x01
+	JEQ        combined_8
+	MOVQ       $0x00000001, AX
+
+combine_9:
+	MOVQ       (DI)(AX*8), R11
+	ADDQ       CX, R11
+	PREFETCHT0 (R11)
+	INCQ       AX
+	CMPQ       AX, R8
+	JLT        combine_9
+
+combined_8:
+	ADDQ $+64, CX
+	DECQ R10
+	JNE  warmUp_5
+	ADDQ $-1024, CX
+
+cold_6:
 next32Bytes_3:
-	MOVQ      (SI), R9
-	ADDQ      AX, R9
-	VPMOVZXBW (R9), X0
+	CMPQ DX, $0x00000420
+	JLT  nearTheEnd_10
+	MOVQ $0x00000000, R10
+
+store_11:
+	MOVQ       (BX)(R10*8), AX
+	ADDQ       CX, AX
+	LEAQ       1024(AX), AX
+	LONG       $0x00480d0f
+	INCQ       R10
+	CMPQ       R10, SI
+	JLT        store_11
+	MOVQ       (DI), AX
+	ADDQ       CX, AX
+	PREFETCHT0 1024(AX)
+	CMPQ       R8, $0x01
+	JEQ        combined_12
+	MOVQ       $0x00000001, AX
+
+combine_13:
+	MOVQ       (DI)(AX*8), R10
+	ADDQ       CX, R10
+	PREFETCHT0 1024(R10)
+	INCQ       AX
+	CMPQ       AX, R8
+	JLT        combine_13
+
+combined_12:
+nearTheEnd_10:
+	MOVQ      (DI), AX
+	ADDQ      CX, AX
+	VPMOVZXBW (AX), X0
 	VPSLLW    $0x08, X0, X0
 	VCVTPH2PS X0, Y0
-	VPMOVZXBW 8(R9), X1
+	VPMOVZXBW 8(AX), X1
 	VPSLLW    $0x08, X1, X1
 	VCVTPH2PS X1, Y1
-	VPMOVZXBW 16(R9), X2
+	VPMOVZXBW 16(AX), X2
 	VPSLLW    $0x08, X2, X2
 	VCVTPH2PS X2, Y2
-	VPMOVZXBW 24(R9), X3
+	VPMOVZXBW 24(AX), X3
 	VPSLLW    $0x08, X3, X3
 	VCVTPH2PS X3, Y3
-	CMPQ      DI, $0x01
-	JEQ       combined_5
-	MOVQ      $0x00000001, R9
+	CMPQ      R8, $0x01
+	JEQ       combined_14
+	MOVQ      $0x00000001, AX
 
-combine_6:
-	MOVQ      (SI)(R9*8), R10
-	ADDQ      AX, R10
+combine_15:
+	MOVQ      (DI)(AX*8), R10
+	ADDQ      CX, R10
 	VPMOVZXBW (R10), X8
 	VPSLLW    $0x08, X8, X8
 	VCVTPH2PS X8, Y8
@@ -10201,22 +11134,22 @@ combine_6:
 	VPSLLW    $0x08, X8, X8
 	VCVTPH2PS X8, Y8
 	VADDPS    Y8, Y3, Y3
-	INCQ      R9
-	CMPQ      R9, DI
-	JLT       combine_6
+	INCQ      AX
+	CMPQ      AX, R8
+	JLT       combine_15
 
-combined_5:
-	CMPQ         R8, $0x01
-	JLE          divided_7
+combined_14:
+	CMPQ         R9, $0x01
+	JLE          divided_16
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Y10
 	VDIVPS       Y10, Y0, Y0
 	VDIVPS       Y10, Y1, Y1
 	VDIVPS       Y10, Y2, Y2
 	VDIVPS       Y10, Y3, Y3
 
-divided_7:
+divided_16:
 	VCMPPS       $0x03, Y0, Y0, Y14
 	VPSRLD       $0x18, Y0, Y10
 	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
@@ -10289,58 +11222,58 @@ divided_7:
 	VEXTRACTI128 $0x01, Y3, X10
 	VPACKUSDW    X10, X3, X3
 	VPACKUSWB    X3, X3, X3
-	MOVQ         $0x00000000, R9
+	MOVQ         $0x00000000, AX
 
-store_8:
-	MOVQ  (DX)(R9*8), R10
-	ADDQ  AX, R10
+store_17:
+	MOVQ  (BX)(AX*8), R10
+	ADDQ  CX, R10
 	VMOVQ X0, (R10)
 	VMOVQ X1, 8(R10)
 	VMOVQ X2, 16(R10)
 	VMOVQ X3, 24(R10)
-	INCQ  R9
-	CMPQ  R9, BX
-	JLT   store_8
-	SUBQ  $0x00000020, CX
+	INCQ  AX
+	CMPQ  AX, SI
+	JLT   store_17
+	SUBQ  $0x00000020, DX
 	JEQ   finished_2
-	ADDQ  $0x00000020, AX
-	CMPQ  CX, $0x00000020
+	ADDQ  $0x00000020, CX
+	CMPQ  DX, $0x00000020
 	JGE   next32Bytes_3
 
 tooShort_4:
-	CMPQ CX, $0x00000008
-	JLT  tooShort_10
+	CMPQ DX, $0x00000008
+	JLT  tooShort_19
 
-next8Bytes_9:
-	MOVQ      (SI), R9
-	ADDQ      AX, R9
-	VPMOVZXBW (R9), X0
+next8Bytes_18:
+	MOVQ      (DI), AX
+	ADDQ      CX, AX
+	VPMOVZXBW (AX), X0
 	VPSLLW    $0x08, X0, X0
 	VCVTPH2PS X0, Y0
-	CMPQ      DI, $0x01
-	JEQ       combined_11
-	MOVQ      $0x00000001, R9
+	CMPQ      R8, $0x01
+	JEQ       combined_20
+	MOVQ      $0x00000001, AX
 
-combine_12:
-	MOVQ      (SI)(R9*8), R10
-	ADDQ      AX, R10
+combine_21:
+	MOVQ      (DI)(AX*8), R10
+	ADDQ      CX, R10
 	VPMOVZXBW (R10), X8
 	VPSLLW    $0x08, X8, X8
 	VCVTPH2PS X8, Y8
 	VADDPS    Y8, Y0, Y0
-	INCQ      R9
-	CMPQ      R9, DI
-	JLT       combine_12
+	INCQ      AX
+	CMPQ      AX, R8
+	JLT       combine_21
 
-combined_11:
-	CMPQ         R8, $0x01
-	JLE          divided_13
+combined_20:
+	CMPQ         R9, $0x01
+	JLE          divided_22
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Y10
 	VDIVPS       Y10, Y0, Y0
 
-divided_13:
+divided_22:
 	VCMPPS       $0x03, Y0, Y0, Y14
 	VPSRLD       $0x18, Y0, Y10
 	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
@@ -10359,60 +11292,60 @@ divided_13:
 	VEXTRACTI128 $0x01, Y0, X10
 	VPACKUSDW    X10, X0, X0
 	VPACKUSWB    X0, X0, X0
-	MOVQ         $0x00000000, R9
+	MOVQ         $0x00000000, AX
 
-store_14:
-	MOVQ  (DX)(R9*8), R10
-	ADDQ  AX, R10
+store_23:
+	MOVQ  (BX)(AX*8), R10
+	ADDQ  CX, R10
 	VMOVQ X0, (R10)
-	INCQ  R9
-	CMPQ  R9, BX
-	JLT   store_14
-	SUBQ  $0x00000008, CX
+	INCQ  AX
+	CMPQ  AX, SI
+	JLT   store_23
+	SUBQ  $0x00000008, DX
 	JEQ   finished_2
-	ADDQ  $0x00000008, AX
-	CMPQ  CX, $0x00000008
-	JGE   next8Bytes_9
+	ADDQ  $0x00000008, CX
+	CMPQ  DX, $0x00000008
+	JGE   next8Bytes_18
 
-tooShort_10:
+tooShort_19:
 tail_1:
-	CMPQ CX, $0x00000001
-	JLT  tooShort_16
+	CMPQ DX, $0x00000001
+	JLT  tooShort_25
 
-next1Bytes_15:
-	MOVQ      (SI), R9
-	ADDQ      AX, R9
+next1Bytes_24:
+	MOVQ      (DI), AX
+	ADDQ      CX, AX
 	VXORPS    X0, X0, X0
-	VPINSRB   $0x00, (R9), X0, X0
+	VPINSRB   $0x00, (AX), X0, X0
 	VPMOVZXBW X0, X0
 	VPSLLW    $0x08, X0, X0
 	VCVTPH2PS X0, Y0
-	CMPQ      DI, $0x01
-	JEQ       combined_17
-	MOVQ      $0x00000001, R9
+	CMPQ      R8, $0x01
+	JEQ       combined_26
+	MOVQ      $0x00000001, AX
 
-combine_18:
-	MOVQ      (SI)(R9*8), R10
-	ADDQ      AX, R10
+combine_27:
+	MOVQ      (DI)(AX*8), R10
+	ADDQ      CX, R10
 	VXORPS    X8, X8, X8
 	VPINSRB   $0x00, (R10), X8, X8
 	VPMOVZXBW X8, X8
 	VPSLLW    $0x08, X8, X8
 	VCVTPH2PS X8, Y8
 	VADDPS    Y8, Y0, Y0
-	INCQ      R9
-	CMPQ      R9, DI
-	JLT       combine_18
+	INCQ      AX
+	CMPQ      AX, R8
+	JLT       combine_27
 
-combined_17:
-	CMPQ         R8, $0x01
-	JLE          divided_19
+combined_26:
+	CMPQ         R9, $0x01
+	JLE          divided_28
 	VXORPS       X10, X10, X10
-	VCVTSI2SSQ   R8, X10, X10
+	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Y10
 	VDIVPS       Y10, Y0, Y0
 
-divided_19:
+divided_28:
 	VCMPPS       $0x03, Y0, Y0, Y14
 	VPSRLD       $0x18, Y0, Y10
 	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
@@ -10431,22 +11364,22 @@ divided_19:
 	VEXTRACTI128 $0x01, Y0, X10
 	VPACKUSDW    X10, X0, X0
 	VPACKUSWB    X0, X0, X0
-	MOVQ         $0x00000000, R9
+	MOVQ         $0x00000000, AX
 
-store_20:
-	MOVQ    (DX)(R9*8), R10
-	ADDQ    AX, R10
+store_29:
+	MOVQ    (BX)(AX*8), R10
+	ADDQ    CX, R10
 	VPEXTRB $0x00, X0, (R10)
-	INCQ    R9
-	CMPQ    R9, BX
-	JLT     store_20
-	SUBQ    $0x00000001, CX
+	INCQ    AX
+	CMPQ    AX, SI
+	JLT     store_29
+	SUBQ    $0x00000001, DX
 	JEQ     finished_2
-	ADDQ    $0x00000001, AX
-	CMPQ    CX, $0x00000001
-	JGE     next1Bytes_15
+	ADDQ    $0x00000001, CX
+	CMPQ    DX, $0x00000001
+	JGE     next1Bytes_24
 
-tooShort_16:
+tooShort_25:
 finished_2:
 	VZEROUPPER
 	RET
@@ -11358,24 +12291,49 @@ finished_2:
 	RET
 
 // func copyLinesAVX2(dst unsafe.Pointer, src unsafe.Pointer, bytes int)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·copyLinesAVX2(SB), NOSPLIT, $0-24
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ bytes+16(FP), DX
+	MOVQ dst+0(FP), CX
+	MOVQ src+8(FP), DX
+	MOVQ bytes+16(FP), BX
+	CMPQ BX, $0x00000800
+	JLT  cold_2
+	MOVQ $0x00000010, SI
 
+warmUp_1:
+	LEAQ       (CX), AX
+	LONG       $0x00480d0f
+	PREFETCHT0 (DX)
+	ADDQ       $+64, CX
+	ADDQ       $+64, DX
+	DECQ       SI
+	JNE        warmUp_1
+	ADDQ       $-1024, CX
+	ADDQ       $-1024, DX
+
+cold_2:
 next:
-	VMOVUPS (CX), Y0
-	VMOVUPS 32(CX), Y1
-	VMOVUPS 64(CX), Y2
-	VMOVUPS 96(CX), Y3
-	VMOVUPS Y0, (AX)
-	VMOVUPS Y1, 32(AX)
-	VMOVUPS Y2, 64(AX)
-	VMOVUPS Y3, 96(AX)
-	ADDQ    $0x00000080, CX
-	ADDQ    $0x00000080, AX
-	SUBQ    $0x00000080, DX
+	CMPQ       BX, $0x00000480
+	JLT        nearTheEnd_3
+	LEAQ       1024(CX), AX
+	LONG       $0x00480d0f
+	LEAQ       1088(CX), AX
+	LONG       $0x00480d0f
+	PREFETCHT0 1024(DX)
+	PREFETCHT0 1088(DX)
+
+nearTheEnd_3:
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	VMOVUPS 64(DX), Y2
+	VMOVUPS 96(DX), Y3
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	VMOVUPS Y2, 64(CX)
+	VMOVUPS Y3, 96(CX)
+	ADDQ    $+128, CX
+	ADDQ    $+128, DX
+	SUBQ    $0x00000080, BX
 	JGT     next
 	VZEROUPPER
 	RET
@@ -11386,8 +12344,27 @@ TEXT ·streamLinesAVX2(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
 	MOVQ bytes+16(FP), DX
+	CMPQ DX, $0x00000800
+	JLT  cold_2
+	MOVQ $0x00000010, BX
 
+warmUp_1:
+	PREFETCHT0 (CX)
+	ADDQ       $+64, AX
+	ADDQ       $+64, CX
+	DECQ       BX
+	JNE        warmUp_1
+	ADDQ       $-1024, AX
+	ADDQ       $-1024, CX
+
+cold_2:
 next:
+	CMPQ       DX, $0x00000480
+	JLT        nearTheEnd_3
+	PREFETCHT0 1024(CX)
+	PREFETCHT0 1088(CX)
+
+nearTheEnd_3:
 	VMOVUPS  (CX), Y0
 	VMOVUPS  32(CX), Y1
 	VMOVUPS  64(CX), Y2
@@ -11396,10 +12373,127 @@ next:
 	VMOVNTPS Y1, 32(AX)
 	VMOVNTPS Y2, 64(AX)
 	VMOVNTPS Y3, 96(AX)
-	ADDQ     $0x00000080, CX
-	ADDQ     $0x00000080, AX
+	ADDQ     $+128, AX
+	ADDQ     $+128, CX
 	SUBQ     $0x00000080, DX
 	JGT      next
 	SFENCE
+	VZEROUPPER
+	RET
+
+// func takeLinesAVX2(dst unsafe.Pointer, src unsafe.Pointer, bytes int)
+// Requires: AVX
+TEXT ·takeLinesAVX2(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), CX
+	MOVQ src+8(FP), DX
+	MOVQ bytes+16(FP), BX
+	CMPQ BX, $0x00000800
+	JLT  cold_2
+	MOVQ $0x00000010, SI
+
+warmUp_1:
+	LEAQ (CX), AX
+	LONG $0x00480d0f
+	LEAQ (DX), AX
+	LONG $0x00480d0f
+	ADDQ $+64, CX
+	ADDQ $+64, DX
+	DECQ SI
+	JNE  warmUp_1
+	ADDQ $-1024, CX
+	ADDQ $-1024, DX
+
+cold_2:
+next:
+	CMPQ BX, $0x00000480
+	JLT  nearTheEnd_3
+	LEAQ 1024(CX), AX
+	LONG $0x00480d0f
+	LEAQ 1088(CX), AX
+	LONG $0x00480d0f
+	LEAQ 1024(DX), AX
+	LONG $0x00480d0f
+	LEAQ 1088(DX), AX
+	LONG $0x00480d0f
+
+nearTheEnd_3:
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	VMOVUPS 64(DX), Y2
+	VMOVUPS 96(DX), Y3
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	VMOVUPS Y2, 64(CX)
+	VMOVUPS Y3, 96(CX)
+	ADDQ    $+128, CX
+	ADDQ    $+128, DX
+	SUBQ    $0x00000080, BX
+	JGT     next
+	VZEROUPPER
+	RET
+
+// func tradeLinesAVX2(dst unsafe.Pointer, slot unsafe.Pointer, src unsafe.Pointer, bytes int)
+// Requires: AVX, MMX+
+TEXT ·tradeLinesAVX2(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), CX
+	MOVQ slot+8(FP), DX
+	MOVQ src+16(FP), BX
+	MOVQ bytes+24(FP), SI
+	CMPQ SI, $0x00000800
+	JLT  cold_2
+	MOVQ $0x00000010, DI
+
+warmUp_1:
+	LEAQ       (CX), AX
+	LONG       $0x00480d0f
+	LEAQ       (DX), AX
+	LONG       $0x00480d0f
+	PREFETCHT0 (BX)
+	ADDQ       $+64, CX
+	ADDQ       $+64, DX
+	ADDQ       $+64, BX
+	DECQ       DI
+	JNE        warmUp_1
+	ADDQ       $-1024, CX
+	ADDQ       $-1024, DX
+	ADDQ       $-1024, BX
+
+cold_2:
+next:
+	CMPQ       SI, $0x00000480
+	JLT        nearTheEnd_3
+	LEAQ       1024(CX), AX
+	LONG       $0x00480d0f
+	LEAQ       1088(CX), AX
+	LONG       $0x00480d0f
+	LEAQ       1024(DX), AX
+	LONG       $0x00480d0f
+	LEAQ       1088(DX), AX
+	LONG       $0x00480d0f
+	PREFETCHT0 1024(BX)
+	PREFETCHT0 1088(BX)
+
+nearTheEnd_3:
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	VMOVUPS 64(DX), Y2
+	VMOVUPS 96(DX), Y3
+	VMOVUPS (BX), Y4
+	VMOVUPS 32(BX), Y5
+	VMOVUPS 64(BX), Y6
+	VMOVUPS 96(BX), Y7
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	VMOVUPS Y2, 64(CX)
+	VMOVUPS Y3, 96(CX)
+	VMOVUPS Y4, (DX)
+	VMOVUPS Y5, 32(DX)
+	VMOVUPS Y6, 64(DX)
+	VMOVUPS Y7, 96(DX)
+	ADDQ    $+128, CX
+	ADDQ    $+128, DX
+	ADDQ    $+128, BX
+	SUBQ    $0x00000080, SI
+	JGT     next
 	VZEROUPPER
 	RET

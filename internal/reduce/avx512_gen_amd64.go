@@ -262,3 +262,9 @@ func copyLinesAVX512(dst unsafe.Pointer, src unsafe.Pointer, bytes int)
 
 //go:noescape
 func streamLinesAVX512(dst unsafe.Pointer, src unsafe.Pointer, bytes int)
+
+//go:noescape
+func takeLinesAVX512(dst unsafe.Pointer, src unsafe.Pointer, bytes int)
+
+//go:noescape
+func tradeLinesAVX512(dst unsafe.Pointer, slot unsafe.Pointer, src unsafe.Pointer, bytes int)

@@ -18,97 +18,91 @@ TEXT ·sumInt8AVX512(SB), NOSPLIT, $0-72
 	JLT  tail_1
 	CMPQ DX, $0x00000100
 	JLT  tooShort_4
+	CMPQ DX, $0x00000800
+	JLT  cold_6
+	MOVQ $0x00000010, R9
 
+warmUp_5:
+	MOVQ $0x00000000, R10
+
+store_7:
+	MOVQ       (BX)(R10*8), AX
+	ADDQ       CX, AX
+	LEAQ       (AX), AX
+	LONG       $0x00480d0f
+	INCQ       R10
+	CMPQ       R10, SI
+	JLT        store_7
+	MOVQ       (DI), AX
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	CMPQ       R8, $0x01
+	JEQ        combined_8
+	MOVQ       $0x00000001, AX
+
+combine_9:
+	MOVQ       (DI)(AX*8), R10
+	ADDQ       CX, R10
+	PREFETCHT0 (R10)
+	INCQ       AX
+	CMPQ       AX, R8
+	JLT        combine_9
+
+combined_8:
+	ADDQ $+64, CX
+	DECQ R9
+	JNE  warmUp_5
+	ADDQ $-1024, CX
+
+cold_6:
 next256Bytes_3:
-	CMPQ DX, $0x00000900
-	JLT  nearTheEnd_5
+	CMPQ DX, $0x00000500
+	JLT  nearTheEnd_10
 	MOVQ $0x00000000, R9
 
-store_6:
+store_11:
 	MOVQ       (BX)(R9*8), R10
 	ADDQ       CX, R10
-	LEAQ       2048(R10), AX
+	LEAQ       1024(R10), AX
 	LONG       $0x00480d0f
-	LEAQ       2112(R10), AX
+	LEAQ       1088(R10), AX
 	LONG       $0x00480d0f
-	LEAQ       2176(R10), AX
+	LEAQ       1152(R10), AX
 	LONG       $0x00480d0f
-	LEAQ       2240(R10), AX
+	LEAQ       1216(R10), AX
 	LONG       $0x00480d0f
 	INCQ       R9
 	CMPQ       R9, SI
-	JLT        store_6
+	JLT        store_11
 	MOVQ       (DI), AX
 	ADDQ       CX, AX
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
+	PREFETCHT0 1024(AX)
+	PREFETCHT0 1088(AX)
+	PREFETCHT0 1152(AX)
+	PREFETCHT0 1216(AX)
 	CMPQ       R8, $0x01
-	JEQ        combined_7
+	JEQ        combined_12
 	MOVQ       $0x00000001, AX
 
-combine_8:
+combine_13:
 	MOVQ       (DI)(AX*8), R9
 	ADDQ       CX, R9
-	PREFETCHT0 2048(R9)
-	PREFETCHT0 2112(R9)
-	PREFETCHT0 2176(R9)
-	PREFETCHT0 2240(R9)
+	PREFETCHT0 1024(R9)
+	PREFETCHT0 1088(R9)
+	PREFETCHT0 1152(R9)
+	PREFETCHT0 1216(R9)
 	INCQ       AX
 	CMPQ       AX, R8
-	JLT        combine_8
+	JLT        combine_13
 
-combined_7:
-nearTheEnd_5:
+combined_12:
+nearTheEnd_10:
 	MOVQ    (DI), AX
 	ADDQ    CX, AX
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	VMOVUPS 128(AX), Z2
 	VMOVUPS 192(AX), Z3
-	CMPQ    R8, $0x01
-	JEQ     combined_9
-	MOVQ    $0x00000001, AX
-
-combine_10:
-	MOVQ   (DI)(AX*8), R9
-	ADDQ   CX, R9
-	VPADDB (R9), Z0, Z0
-	VPADDB 64(R9), Z1, Z1
-	VPADDB 128(R9), Z2, Z2
-	VPADDB 192(R9), Z3, Z3
-	INCQ   AX
-	CMPQ   AX, R8
-	JLT    combine_10
-
-combined_9:
-	MOVQ $0x00000000, AX
-
-store_11:
-	MOVQ    (BX)(AX*8), R9
-	ADDQ    CX, R9
-	VMOVUPS Z0, (R9)
-	VMOVUPS Z1, 64(R9)
-	VMOVUPS Z2, 128(R9)
-	VMOVUPS Z3, 192(R9)
-	INCQ    AX
-	CMPQ    AX, SI
-	JLT     store_11
-	SUBQ    $0x00000100, DX
-	JEQ     finished_2
-	ADDQ    $0x00000100, CX
-	CMPQ    DX, $0x00000100
-	JGE     next256Bytes_3
-
-tooShort_4:
-	CMPQ DX, $0x00000040
-	JLT  tooShort_13
-
-next64Bytes_12:
-	MOVQ    (DI), AX
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z0
 	CMPQ    R8, $0x01
 	JEQ     combined_14
 	MOVQ    $0x00000001, AX
@@ -117,6 +111,9 @@ combine_15:
 	MOVQ   (DI)(AX*8), R9
 	ADDQ   CX, R9
 	VPADDB (R9), Z0, Z0
+	VPADDB 64(R9), Z1, Z1
+	VPADDB 128(R9), Z2, Z2
+	VPADDB 192(R9), Z3, Z3
 	INCQ   AX
 	CMPQ   AX, R8
 	JLT    combine_15
@@ -128,16 +125,55 @@ store_16:
 	MOVQ    (BX)(AX*8), R9
 	ADDQ    CX, R9
 	VMOVUPS Z0, (R9)
+	VMOVUPS Z1, 64(R9)
+	VMOVUPS Z2, 128(R9)
+	VMOVUPS Z3, 192(R9)
 	INCQ    AX
 	CMPQ    AX, SI
 	JLT     store_16
+	SUBQ    $0x00000100, DX
+	JEQ     finished_2
+	ADDQ    $0x00000100, CX
+	CMPQ    DX, $0x00000100
+	JGE     next256Bytes_3
+
+tooShort_4:
+	CMPQ DX, $0x00000040
+	JLT  tooShort_18
+
+next64Bytes_17:
+	MOVQ    (DI), AX
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z0
+	CMPQ    R8, $0x01
+	JEQ     combined_19
+	MOVQ    $0x00000001, AX
+
+combine_20:
+	MOVQ   (DI)(AX*8), R9
+	ADDQ   CX, R9
+	VPADDB (R9), Z0, Z0
+	INCQ   AX
+	CMPQ   AX, R8
+	JLT    combine_20
+
+combined_19:
+	MOVQ $0x00000000, AX
+
+store_21:
+	MOVQ    (BX)(AX*8), R9
+	ADDQ    CX, R9
+	VMOVUPS Z0, (R9)
+	INCQ    AX
+	CMPQ    AX, SI
+	JLT     store_21
 	SUBQ    $0x00000040, DX
 	JEQ     finished_2
 	ADDQ    $0x00000040, CX
 	CMPQ    DX, $0x00000040
-	JGE     next64Bytes_12
+	JGE     next64Bytes_17
 
-tooShort_13:
+tooShort_18:
 tail_1:
 finished_2:
 	VZEROUPPER
@@ -705,40 +741,60 @@ TEXT ·sumInt32AVX512(SB), NOSPLIT, $0-72
 	JLT  tail_2
 	CMPQ DX, $0x00000100
 	JLT  tooShort_5
+	CMPQ DX, $0x00000800
+	JLT  cold_7
+	MOVQ $0x00000010, SI
 
-next256Bytes_4:
-	CMPQ DX, $0x00000900
-	JLT  nearTheEnd_6
-	LEAQ 2048(R9)(CX*1), AX
-	LONG $0x00480d0f
-	LEAQ 2112(R9)(CX*1), AX
-	LONG $0x00480d0f
-	LEAQ 2176(R9)(CX*1), AX
-	LONG $0x00480d0f
-	LEAQ 2240(R9)(CX*1), AX
+warmUp_6:
+	LEAQ (R9)(CX*1), AX
 	LONG $0x00480d0f
 	CMPQ R9, BX
-	JEQ  stored_7
-	LEAQ 2048(BX)(CX*1), AX
-	LONG $0x00480d0f
-	LEAQ 2112(BX)(CX*1), AX
-	LONG $0x00480d0f
-	LEAQ 2176(BX)(CX*1), AX
-	LONG $0x00480d0f
-	LEAQ 2240(BX)(CX*1), AX
+	JEQ  stored_8
+	LEAQ (BX)(CX*1), AX
 	LONG $0x00480d0f
 
-stored_7:
-	PREFETCHT0 2048(R8)(CX*1)
-	PREFETCHT0 2112(R8)(CX*1)
-	PREFETCHT0 2176(R8)(CX*1)
-	PREFETCHT0 2240(R8)(CX*1)
-	PREFETCHT0 2048(DI)(CX*1)
-	PREFETCHT0 2112(DI)(CX*1)
-	PREFETCHT0 2176(DI)(CX*1)
-	PREFETCHT0 2240(DI)(CX*1)
+stored_8:
+	PREFETCHT0 (R8)(CX*1)
+	PREFETCHT0 (DI)(CX*1)
+	ADDQ       $+64, CX
+	DECQ       SI
+	JNE        warmUp_6
+	ADDQ       $-1024, CX
 
-nearTheEnd_6:
+cold_7:
+next256Bytes_4:
+	CMPQ DX, $0x00000500
+	JLT  nearTheEnd_9
+	LEAQ 1024(R9)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1088(R9)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1152(R9)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1216(R9)(CX*1), AX
+	LONG $0x00480d0f
+	CMPQ R9, BX
+	JEQ  stored_10
+	LEAQ 1024(BX)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1088(BX)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1152(BX)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1216(BX)(CX*1), AX
+	LONG $0x00480d0f
+
+stored_10:
+	PREFETCHT0 1024(R8)(CX*1)
+	PREFETCHT0 1088(R8)(CX*1)
+	PREFETCHT0 1152(R8)(CX*1)
+	PREFETCHT0 1216(R8)(CX*1)
+	PREFETCHT0 1024(DI)(CX*1)
+	PREFETCHT0 1088(DI)(CX*1)
+	PREFETCHT0 1152(DI)(CX*1)
+	PREFETCHT0 1216(DI)(CX*1)
+
+nearTheEnd_9:
 	VMOVUPS (R8)(CX*1), Z0
 	VMOVUPS 64(R8)(CX*1), Z1
 	VMOVUPS 128(R8)(CX*1), Z2
@@ -752,13 +808,13 @@ nearTheEnd_6:
 	VMOVUPS Z2, 128(R9)(CX*1)
 	VMOVUPS Z3, 192(R9)(CX*1)
 	CMPQ    R9, BX
-	JEQ     stored_8
+	JEQ     stored_11
 	VMOVUPS Z0, (BX)(CX*1)
 	VMOVUPS Z1, 64(BX)(CX*1)
 	VMOVUPS Z2, 128(BX)(CX*1)
 	VMOVUPS Z3, 192(BX)(CX*1)
 
-stored_8:
+stored_11:
 	SUBQ $0x00000100, DX
 	JEQ  finished_3
 	ADDQ $0x00000100, CX
@@ -767,24 +823,24 @@ stored_8:
 
 tooShort_5:
 	CMPQ DX, $0x00000040
-	JLT  tooShort_10
+	JLT  tooShort_13
 
-next64Bytes_9:
+next64Bytes_12:
 	VMOVUPS (R8)(CX*1), Z0
 	VPADDD  (DI)(CX*1), Z0, Z0
 	VMOVUPS Z0, (R9)(CX*1)
 	CMPQ    R9, BX
-	JEQ     stored_11
+	JEQ     stored_14
 	VMOVUPS Z0, (BX)(CX*1)
 
-stored_11:
+stored_14:
 	SUBQ $0x00000040, DX
 	JEQ  finished_3
 	ADDQ $0x00000040, CX
 	CMPQ DX, $0x00000040
-	JGE  next64Bytes_9
+	JGE  next64Bytes_12
 
-tooShort_10:
+tooShort_13:
 tail_2:
 finished_3:
 	VZEROUPPER
@@ -792,52 +848,88 @@ finished_3:
 
 general_1:
 	CMPQ DX, $0x00000040
-	JLT  tail_12
+	JLT  tail_15
 	CMPQ DX, $0x00000100
-	JLT  tooShort_15
+	JLT  tooShort_18
+	CMPQ DX, $0x00000800
+	JLT  cold_20
+	MOVQ $0x00000010, R9
 
-next256Bytes_14:
-	CMPQ DX, $0x00000900
-	JLT  nearTheEnd_16
+warmUp_19:
+	MOVQ $0x00000000, R10
+
+store_21:
+	MOVQ       (BX)(R10*8), AX
+	ADDQ       CX, AX
+	LEAQ       (AX), AX
+	LONG       $0x00480d0f
+	INCQ       R10
+	CMPQ       R10, SI
+	JLT        store_21
+	MOVQ       (DI), AX
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	CMPQ       R8, $0x01
+	JEQ        combined_22
+	MOVQ       $0x00000001, AX
+
+combine_23:
+	MOVQ       (DI)(AX*8), R10
+	ADDQ       CX, R10
+	PREFETCHT0 (R10)
+	INCQ       AX
+	CMPQ       AX, R8
+	JLT        combine_23
+
+combined_22:
+	ADDQ $+64, CX
+	DECQ R9
+	JNE  warmUp_19
+	ADDQ $-1024, CX
+
+cold_20:
+next256Bytes_17:
+	CMPQ DX, $0x00000500
+	JLT  nearTheEnd_24
 	MOVQ $0x00000000, R9
 
-store_17:
+store_25:
 	MOVQ       (BX)(R9*8), R10
 	ADDQ       CX, R10
-	LEAQ       2048(R10), AX
+	LEAQ       1024(R10), AX
 	LONG       $0x00480d0f
-	LEAQ       2112(R10), AX
+	LEAQ       1088(R10), AX
 	LONG       $0x00480d0f
-	LEAQ       2176(R10), AX
+	LEAQ       1152(R10), AX
 	LONG       $0x00480d0f
-	LEAQ       2240(R10), AX
+	LEAQ       1216(R10), AX
 	LONG       $0x00480d0f
 	INCQ       R9
 	CMPQ       R9, SI
-	JLT        store_17
+	JLT        store_25
 	MOVQ       (DI), AX
 	ADDQ       CX, AX
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
+	PREFETCHT0 1024(AX)
+	PREFETCHT0 1088(AX)
+	PREFETCHT0 1152(AX)
+	PREFETCHT0 1216(AX)
 	CMPQ       R8, $0x01
-	JEQ        combined_18
+	JEQ        combined_26
 	MOVQ       $0x00000001, AX
 
-combine_19:
+combine_27:
 	MOVQ       (DI)(AX*8), R9
 	ADDQ       CX, R9
-	PREFETCHT0 2048(R9)
-	PREFETCHT0 2112(R9)
-	PREFETCHT0 2176(R9)
-	PREFETCHT0 2240(R9)
+	PREFETCHT0 1024(R9)
+	PREFETCHT0 1088(R9)
+	PREFETCHT0 1152(R9)
+	PREFETCHT0 1216(R9)
 	INCQ       AX
 	CMPQ       AX, R8
-	JLT        combine_19
+	JLT        combine_27
 
-combined_18:
-nearTheEnd_16:
+combined_26:
+nearTheEnd_24:
 	MOVQ    (DI), AX
 	ADDQ    CX, AX
 	VMOVUPS (AX), Z0
@@ -845,10 +937,10 @@ nearTheEnd_16:
 	VMOVUPS 128(AX), Z2
 	VMOVUPS 192(AX), Z3
 	CMPQ    R8, $0x01
-	JEQ     combined_20
+	JEQ     combined_28
 	MOVQ    $0x00000001, AX
 
-combine_21:
+combine_29:
 	MOVQ   (DI)(AX*8), R9
 	ADDQ   CX, R9
 	VPADDD (R9), Z0, Z0
@@ -857,12 +949,12 @@ combine_21:
 	VPADDD 192(R9), Z3, Z3
 	INCQ   AX
 	CMPQ   AX, R8
-	JLT    combine_21
+	JLT    combine_29
 
-combined_20:
+combined_28:
 	MOVQ $0x00000000, AX
 
-store_22:
+store_30:
 	MOVQ    (BX)(AX*8), R9
 	ADDQ    CX, R9
 	VMOVUPS Z0, (R9)
@@ -871,52 +963,52 @@ store_22:
 	VMOVUPS Z3, 192(R9)
 	INCQ    AX
 	CMPQ    AX, SI
-	JLT     store_22
+	JLT     store_30
 	SUBQ    $0x00000100, DX
-	JEQ     finished_13
+	JEQ     finished_16
 	ADDQ    $0x00000100, CX
 	CMPQ    DX, $0x00000100
-	JGE     next256Bytes_14
+	JGE     next256Bytes_17
 
-tooShort_15:
+tooShort_18:
 	CMPQ DX, $0x00000040
-	JLT  tooShort_24
+	JLT  tooShort_32
 
-next64Bytes_23:
+next64Bytes_31:
 	MOVQ    (DI), AX
 	ADDQ    CX, AX
 	VMOVUPS (AX), Z0
 	CMPQ    R8, $0x01
-	JEQ     combined_25
+	JEQ     combined_33
 	MOVQ    $0x00000001, AX
 
-combine_26:
+combine_34:
 	MOVQ   (DI)(AX*8), R9
 	ADDQ   CX, R9
 	VPADDD (R9), Z0, Z0
 	INCQ   AX
 	CMPQ   AX, R8
-	JLT    combine_26
+	JLT    combine_34
 
-combined_25:
+combined_33:
 	MOVQ $0x00000000, AX
 
-store_27:
+store_35:
 	MOVQ    (BX)(AX*8), R9
 	ADDQ    CX, R9
 	VMOVUPS Z0, (R9)
 	INCQ    AX
 	CMPQ    AX, SI
-	JLT     store_27
+	JLT     store_35
 	SUBQ    $0x00000040, DX
-	JEQ     finished_13
+	JEQ     finished_16
 	ADDQ    $0x00000040, CX
 	CMPQ    DX, $0x00000040
-	JGE     next64Bytes_23
+	JGE     next64Bytes_31
 
-tooShort_24:
-tail_12:
-finished_13:
+tooShort_32:
+tail_15:
+finished_16:
 	VZEROUPPER
 	RET
 
@@ -1432,40 +1524,60 @@ TEXT ·sumInt64AVX512(SB), NOSPLIT, $0-72
 	JLT  tail_2
 	CMPQ DX, $0x00000100
 	JLT  tooShort_5
+	CMPQ DX, $0x00000800
+	JLT  cold_7
+	MOVQ $0x00000010, SI
 
-next256Bytes_4:
-	CMPQ DX, $0x00000900
-	JLT  nearTheEnd_6
-	LEAQ 2048(R9)(CX*1), AX
-	LONG $0x00480d0f
-	LEAQ 2112(R9)(CX*1), AX
-	LONG $0x00480d0f
-	LEAQ 2176(R9)(CX*1), AX
-	LONG $0x00480d0f
-	LEAQ 2240(R9)(CX*1), AX
+warmUp_6:
+	LEAQ (R9)(CX*1), AX
 	LONG $0x00480d0f
 	CMPQ R9, BX
-	JEQ  stored_7
-	LEAQ 2048(BX)(CX*1), AX
-	LONG $0x00480d0f
-	LEAQ 2112(BX)(CX*1), AX
-	LONG $0x00480d0f
-	LEAQ 2176(BX)(CX*1), AX
-	LONG $0x00480d0f
-	LEAQ 2240(BX)(CX*1), AX
+	JEQ  stored_8
+	LEAQ (BX)(CX*1), AX
 	LONG $0x00480d0f
 
-stored_7:
-	PREFETCHT0 2048(R8)(CX*1)
-	PREFETCHT0 2112(R8)(CX*1)
-	PREFETCHT0 2176(R8)(CX*1)
-	PREFETCHT0 2240(R8)(CX*1)
-	PREFETCHT0 2048(DI)(CX*1)
-	PREFETCHT0 2112(DI)(CX*1)
-	PREFETCHT0 2176(DI)(CX*1)
-	PREFETCHT0 2240(DI)(CX*1)
+stored_8:
+	PREFETCHT0 (R8)(CX*1)
+	PREFETCHT0 (DI)(CX*1)
+	ADDQ       $+64, CX
+	DECQ       SI
+	JNE        warmUp_6
+	ADDQ       $-1024, CX
 
-nearTheEnd_6:
+cold_7:
+next256Bytes_4:
+	CMPQ DX, $0x00000500
+	JLT  nearTheEnd_9
+	LEAQ 1024(R9)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1088(R9)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1152(R9)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1216(R9)(CX*1), AX
+	LONG $0x00480d0f
+	CMPQ R9, BX
+	JEQ  stored_10
+	LEAQ 1024(BX)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1088(BX)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1152(BX)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1216(BX)(CX*1), AX
+	LONG $0x00480d0f
+
+stored_10:
+	PREFETCHT0 1024(R8)(CX*1)
+	PREFETCHT0 1088(R8)(CX*1)
+	PREFETCHT0 1152(R8)(CX*1)
+	PREFETCHT0 1216(R8)(CX*1)
+	PREFETCHT0 1024(DI)(CX*1)
+	PREFETCHT0 1088(DI)(CX*1)
+	PREFETCHT0 1152(DI)(CX*1)
+	PREFETCHT0 1216(DI)(CX*1)
+
+nearTheEnd_9:
 	VMOVUPS (R8)(CX*1), Z0
 	VMOVUPS 64(R8)(CX*1), Z1
 	VMOVUPS 128(R8)(CX*1), Z2
@@ -1479,13 +1591,13 @@ nearTheEnd_6:
 	VMOVUPS Z2, 128(R9)(CX*1)
 	VMOVUPS Z3, 192(R9)(CX*1)
 	CMPQ    R9, BX
-	JEQ     stored_8
+	JEQ     stored_11
 	VMOVUPS Z0, (BX)(CX*1)
 	VMOVUPS Z1, 64(BX)(CX*1)
 	VMOVUPS Z2, 128(BX)(CX*1)
 	VMOVUPS Z3, 192(BX)(CX*1)
 
-stored_8:
+stored_11:
 	SUBQ $0x00000100, DX
 	JEQ  finished_3
 	ADDQ $0x00000100, CX
@@ -1494,24 +1606,24 @@ stored_8:
 
 tooShort_5:
 	CMPQ DX, $0x00000040
-	JLT  tooShort_10
+	JLT  tooShort_13
 
-next64Bytes_9:
+next64Bytes_12:
 	VMOVUPS (R8)(CX*1), Z0
 	VPADDQ  (DI)(CX*1), Z0, Z0
 	VMOVUPS Z0, (R9)(CX*1)
 	CMPQ    R9, BX
-	JEQ     stored_11
+	JEQ     stored_14
 	VMOVUPS Z0, (BX)(CX*1)
 
-stored_11:
+stored_14:
 	SUBQ $0x00000040, DX
 	JEQ  finished_3
 	ADDQ $0x00000040, CX
 	CMPQ DX, $0x00000040
-	JGE  next64Bytes_9
+	JGE  next64Bytes_12
 
-tooShort_10:
+tooShort_13:
 tail_2:
 finished_3:
 	VZEROUPPER
@@ -1519,52 +1631,88 @@ finished_3:
 
 general_1:
 	CMPQ DX, $0x00000040
-	JLT  tail_12
+	JLT  tail_15
 	CMPQ DX, $0x00000100
-	JLT  tooShort_15
+	JLT  tooShort_18
+	CMPQ DX, $0x00000800
+	JLT  cold_20
+	MOVQ $0x00000010, R9
 
-next256Bytes_14:
-	CMPQ DX, $0x00000900
-	JLT  nearTheEnd_16
+warmUp_19:
+	MOVQ $0x00000000, R10
+
+store_21:
+	MOVQ       (BX)(R10*8), AX
+	ADDQ       CX, AX
+	LEAQ       (AX), AX
+	LONG       $0x00480d0f
+	INCQ       R10
+	CMPQ       R10, SI
+	JLT        store_21
+	MOVQ       (DI), AX
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	CMPQ       R8, $0x01
+	JEQ        combined_22
+	MOVQ       $0x00000001, AX
+
+combine_23:
+	MOVQ       (DI)(AX*8), R10
+	ADDQ       CX, R10
+	PREFETCHT0 (R10)
+	INCQ       AX
+	CMPQ       AX, R8
+	JLT        combine_23
+
+combined_22:
+	ADDQ $+64, CX
+	DECQ R9
+	JNE  warmUp_19
+	ADDQ $-1024, CX
+
+cold_20:
+next256Bytes_17:
+	CMPQ DX, $0x00000500
+	JLT  nearTheEnd_24
 	MOVQ $0x00000000, R9
 
-store_17:
+store_25:
 	MOVQ       (BX)(R9*8), R10
 	ADDQ       CX, R10
-	LEAQ       2048(R10), AX
+	LEAQ       1024(R10), AX
 	LONG       $0x00480d0f
-	LEAQ       2112(R10), AX
+	LEAQ       1088(R10), AX
 	LONG       $0x00480d0f
-	LEAQ       2176(R10), AX
+	LEAQ       1152(R10), AX
 	LONG       $0x00480d0f
-	LEAQ       2240(R10), AX
+	LEAQ       1216(R10), AX
 	LONG       $0x00480d0f
 	INCQ       R9
 	CMPQ       R9, SI
-	JLT        store_17
+	JLT        store_25
 	MOVQ       (DI), AX
 	ADDQ       CX, AX
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
+	PREFETCHT0 1024(AX)
+	PREFETCHT0 1088(AX)
+	PREFETCHT0 1152(AX)
+	PREFETCHT0 1216(AX)
 	CMPQ       R8, $0x01
-	JEQ        combined_18
+	JEQ        combined_26
 	MOVQ       $0x00000001, AX
 
-combine_19:
+combine_27:
 	MOVQ       (DI)(AX*8), R9
 	ADDQ       CX, R9
-	PREFETCHT0 2048(R9)
-	PREFETCHT0 2112(R9)
-	PREFETCHT0 2176(R9)
-	PREFETCHT0 2240(R9)
+	PREFETCHT0 1024(R9)
+	PREFETCHT0 1088(R9)
+	PREFETCHT0 1152(R9)
+	PREFETCHT0 1216(R9)
 	INCQ       AX
 	CMPQ       AX, R8
-	JLT        combine_19
+	JLT        combine_27
 
-combined_18:
-nearTheEnd_16:
+combined_26:
+nearTheEnd_24:
 	MOVQ    (DI), AX
 	ADDQ    CX, AX
 	VMOVUPS (AX), Z0
@@ -1572,10 +1720,10 @@ nearTheEnd_16:
 	VMOVUPS 128(AX), Z2
 	VMOVUPS 192(AX), Z3
 	CMPQ    R8, $0x01
-	JEQ     combined_20
+	JEQ     combined_28
 	MOVQ    $0x00000001, AX
 
-combine_21:
+combine_29:
 	MOVQ   (DI)(AX*8), R9
 	ADDQ   CX, R9
 	VPADDQ (R9), Z0, Z0
@@ -1584,12 +1732,12 @@ combine_21:
 	VPADDQ 192(R9), Z3, Z3
 	INCQ   AX
 	CMPQ   AX, R8
-	JLT    combine_21
+	JLT    combine_29
 
-combined_20:
+combined_28:
 	MOVQ $0x00000000, AX
 
-store_22:
+store_30:
 	MOVQ    (BX)(AX*8), R9
 	ADDQ    CX, R9
 	VMOVUPS Z0, (R9)
@@ -1598,52 +1746,52 @@ store_22:
 	VMOVUPS Z3, 192(R9)
 	INCQ    AX
 	CMPQ    AX, SI
-	JLT     store_22
+	JLT     store_30
 	SUBQ    $0x00000100, DX
-	JEQ     finished_13
+	JEQ     finished_16
 	ADDQ    $0x00000100, CX
 	CMPQ    DX, $0x00000100
-	JGE     next256Bytes_14
+	JGE     next256Bytes_17
 
-tooShort_15:
+tooShort_18:
 	CMPQ DX, $0x00000040
-	JLT  tooShort_24
+	JLT  tooShort_32
 
-next64Bytes_23:
+next64Bytes_31:
 	MOVQ    (DI), AX
 	ADDQ    CX, AX
 	VMOVUPS (AX), Z0
 	CMPQ    R8, $0x01
-	JEQ     combined_25
+	JEQ     combined_33
 	MOVQ    $0x00000001, AX
 
-combine_26:
+combine_34:
 	MOVQ   (DI)(AX*8), R9
 	ADDQ   CX, R9
 	VPADDQ (R9), Z0, Z0
 	INCQ   AX
 	CMPQ   AX, R8
-	JLT    combine_26
+	JLT    combine_34
 
-combined_25:
+combined_33:
 	MOVQ $0x00000000, AX
 
-store_27:
+store_35:
 	MOVQ    (BX)(AX*8), R9
 	ADDQ    CX, R9
 	VMOVUPS Z0, (R9)
 	INCQ    AX
 	CMPQ    AX, SI
-	JLT     store_27
+	JLT     store_35
 	SUBQ    $0x00000040, DX
-	JEQ     finished_13
+	JEQ     finished_16
 	ADDQ    $0x00000040, CX
 	CMPQ    DX, $0x00000040
-	JGE     next64Bytes_23
+	JGE     next64Bytes_31
 
-tooShort_24:
-tail_12:
-finished_13:
+tooShort_32:
+tail_15:
+finished_16:
 	VZEROUPPER
 	RET
 
@@ -2454,28 +2602,48 @@ TEXT ·sumFloat16AVX512(SB), NOSPLIT, $0-72
 	JLT  tail_2
 	CMPQ DX, $0x00000080
 	JLT  tooShort_5
+	CMPQ DX, $0x00000800
+	JLT  cold_7
+	MOVQ $0x00000010, SI
 
-next128Bytes_4:
-	CMPQ DX, $0x00000880
-	JLT  nearTheEnd_6
-	LEAQ 2048(R10)(CX*1), AX
-	LONG $0x00480d0f
-	LEAQ 2112(R10)(CX*1), AX
+warmUp_6:
+	LEAQ (R10)(CX*1), AX
 	LONG $0x00480d0f
 	CMPQ R10, BX
-	JEQ  stored_7
-	LEAQ 2048(BX)(CX*1), AX
-	LONG $0x00480d0f
-	LEAQ 2112(BX)(CX*1), AX
+	JEQ  stored_8
+	LEAQ (BX)(CX*1), AX
 	LONG $0x00480d0f
 
-stored_7:
-	PREFETCHT0 2048(R8)(CX*1)
-	PREFETCHT0 2112(R8)(CX*1)
-	PREFETCHT0 2048(DI)(CX*1)
-	PREFETCHT0 2112(DI)(CX*1)
+stored_8:
+	PREFETCHT0 (R8)(CX*1)
+	PREFETCHT0 (DI)(CX*1)
+	ADDQ       $+64, CX
+	DECQ       SI
+	JNE        warmUp_6
+	ADDQ       $-1024, CX
 
-nearTheEnd_6:
+cold_7:
+next128Bytes_4:
+	CMPQ DX, $0x00000480
+	JLT  nearTheEnd_9
+	LEAQ 1024(R10)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1088(R10)(CX*1), AX
+	LONG $0x00480d0f
+	CMPQ R10, BX
+	JEQ  stored_10
+	LEAQ 1024(BX)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1088(BX)(CX*1), AX
+	LONG $0x00480d0f
+
+stored_10:
+	PREFETCHT0 1024(R8)(CX*1)
+	PREFETCHT0 1088(R8)(CX*1)
+	PREFETCHT0 1024(DI)(CX*1)
+	PREFETCHT0 1088(DI)(CX*1)
+
+nearTheEnd_9:
 	VCVTPH2PS    (R8)(CX*1), Z0
 	VCVTPH2PS    32(R8)(CX*1), Z1
 	VCVTPH2PS    64(R8)(CX*1), Z2
@@ -2489,7 +2657,7 @@ nearTheEnd_6:
 	VCVTPH2PS    96(DI)(CX*1), Z8
 	VADDPS       Z8, Z3, Z3
 	CMPQ         R9, $0x01
-	JLE          divided_8
+	JLE          divided_11
 	VXORPS       X10, X10, X10
 	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Z10
@@ -2498,7 +2666,7 @@ nearTheEnd_6:
 	VDIVPS       Z10, Z2, Z2
 	VDIVPS       Z10, Z3, Z3
 
-divided_8:
+divided_11:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
 	VCMPPS    $0x03, Z1, Z1, K1
@@ -2516,13 +2684,13 @@ divided_8:
 	VMOVUPS   Y2, 64(R10)(CX*1)
 	VMOVUPS   Y3, 96(R10)(CX*1)
 	CMPQ      R10, BX
-	JEQ       stored_9
+	JEQ       stored_12
 	VMOVUPS   Y0, (BX)(CX*1)
 	VMOVUPS   Y1, 32(BX)(CX*1)
 	VMOVUPS   Y2, 64(BX)(CX*1)
 	VMOVUPS   Y3, 96(BX)(CX*1)
 
-stored_9:
+stored_12:
 	SUBQ $0x00000080, DX
 	JEQ  finished_3
 	ADDQ $0x00000080, CX
@@ -2531,36 +2699,36 @@ stored_9:
 
 tooShort_5:
 	CMPQ DX, $0x00000020
-	JLT  tooShort_11
+	JLT  tooShort_14
 
-next32Bytes_10:
+next32Bytes_13:
 	VCVTPH2PS    (R8)(CX*1), Z0
 	VCVTPH2PS    (DI)(CX*1), Z8
 	VADDPS       Z8, Z0, Z0
 	CMPQ         R9, $0x01
-	JLE          divided_12
+	JLE          divided_15
 	VXORPS       X10, X10, X10
 	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Z10
 	VDIVPS       Z10, Z0, Z0
 
-divided_12:
+divided_15:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
 	VCVTPS2PH $0x00, Z0, Y0
 	VMOVUPS   Y0, (R10)(CX*1)
 	CMPQ      R10, BX
-	JEQ       stored_13
+	JEQ       stored_16
 	VMOVUPS   Y0, (BX)(CX*1)
 
-stored_13:
+stored_16:
 	SUBQ $0x00000020, DX
 	JEQ  finished_3
 	ADDQ $0x00000020, CX
 	CMPQ DX, $0x00000020
-	JGE  next32Bytes_10
+	JGE  next32Bytes_13
 
-tooShort_11:
+tooShort_14:
 tail_2:
 finished_3:
 	VZEROUPPER
@@ -2568,44 +2736,80 @@ finished_3:
 
 general_1:
 	CMPQ DX, $0x00000020
-	JLT  tail_14
+	JLT  tail_17
 	CMPQ DX, $0x00000080
-	JLT  tooShort_17
+	JLT  tooShort_20
+	CMPQ DX, $0x00000800
+	JLT  cold_22
+	MOVQ $0x00000010, R10
 
-next128Bytes_16:
-	CMPQ DX, $0x00000880
-	JLT  nearTheEnd_18
+warmUp_21:
+	MOVQ $0x00000000, R11
+
+store_23:
+	MOVQ       (BX)(R11*8), AX
+	ADDQ       CX, AX
+	LEAQ       (AX), AX
+	LONG       $0x00480d0f
+	INCQ       R11
+	CMPQ       R11, SI
+	JLT        store_23
+	MOVQ       (DI), AX
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	CMPQ       R8, $0x01
+	JEQ        combined_24
+	MOVQ       $0x00000001, AX
+
+combine_25:
+	MOVQ       (DI)(AX*8), R11
+	ADDQ       CX, R11
+	PREFETCHT0 (R11)
+	INCQ       AX
+	CMPQ       AX, R8
+	JLT        combine_25
+
+combined_24:
+	ADDQ $+64, CX
+	DECQ R10
+	JNE  warmUp_21
+	ADDQ $-1024, CX
+
+cold_22:
+next128Bytes_19:
+	CMPQ DX, $0x00000480
+	JLT  nearTheEnd_26
 	MOVQ $0x00000000, R10
 
-store_19:
+store_27:
 	MOVQ       (BX)(R10*8), R11
 	ADDQ       CX, R11
-	LEAQ       2048(R11), AX
+	LEAQ       1024(R11), AX
 	LONG       $0x00480d0f
-	LEAQ       2112(R11), AX
+	LEAQ       1088(R11), AX
 	LONG       $0x00480d0f
 	INCQ       R10
 	CMPQ       R10, SI
-	JLT        store_19
+	JLT        store_27
 	MOVQ       (DI), AX
 	ADDQ       CX, AX
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
+	PREFETCHT0 1024(AX)
+	PREFETCHT0 1088(AX)
 	CMPQ       R8, $0x01
-	JEQ        combined_20
+	JEQ        combined_28
 	MOVQ       $0x00000001, AX
 
-combine_21:
+combine_29:
 	MOVQ       (DI)(AX*8), R10
 	ADDQ       CX, R10
-	PREFETCHT0 2048(R10)
-	PREFETCHT0 2112(R10)
+	PREFETCHT0 1024(R10)
+	PREFETCHT0 1088(R10)
 	INCQ       AX
 	CMPQ       AX, R8
-	JLT        combine_21
+	JLT        combine_29
 
-combined_20:
-nearTheEnd_18:
+combined_28:
+nearTheEnd_26:
 	MOVQ      (DI), AX
 	ADDQ      CX, AX
 	VCVTPH2PS (AX), Z0
@@ -2613,10 +2817,10 @@ nearTheEnd_18:
 	VCVTPH2PS 64(AX), Z2
 	VCVTPH2PS 96(AX), Z3
 	CMPQ      R8, $0x01
-	JEQ       combined_22
+	JEQ       combined_30
 	MOVQ      $0x00000001, AX
 
-combine_23:
+combine_31:
 	MOVQ      (DI)(AX*8), R10
 	ADDQ      CX, R10
 	VCVTPH2PS (R10), Z8
@@ -2629,11 +2833,11 @@ combine_23:
 	VADDPS    Z8, Z3, Z3
 	INCQ      AX
 	CMPQ      AX, R8
-	JLT       combine_23
+	JLT       combine_31
 
-combined_22:
+combined_30:
 	CMPQ         R9, $0x01
-	JLE          divided_24
+	JLE          divided_32
 	VXORPS       X10, X10, X10
 	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Z10
@@ -2642,7 +2846,7 @@ combined_22:
 	VDIVPS       Z10, Z2, Z2
 	VDIVPS       Z10, Z3, Z3
 
-divided_24:
+divided_32:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
 	VCMPPS    $0x03, Z1, Z1, K1
@@ -2657,7 +2861,7 @@ divided_24:
 	VCVTPS2PH $0x00, Z3, Y3
 	MOVQ      $0x00000000, AX
 
-store_25:
+store_33:
 	MOVQ    (BX)(AX*8), R10
 	ADDQ    CX, R10
 	VMOVUPS Y0, (R10)
@@ -2666,64 +2870,64 @@ store_25:
 	VMOVUPS Y3, 96(R10)
 	INCQ    AX
 	CMPQ    AX, SI
-	JLT     store_25
+	JLT     store_33
 	SUBQ    $0x00000080, DX
-	JEQ     finished_15
+	JEQ     finished_18
 	ADDQ    $0x00000080, CX
 	CMPQ    DX, $0x00000080
-	JGE     next128Bytes_16
+	JGE     next128Bytes_19
 
-tooShort_17:
+tooShort_20:
 	CMPQ DX, $0x00000020
-	JLT  tooShort_27
+	JLT  tooShort_35
 
-next32Bytes_26:
+next32Bytes_34:
 	MOVQ      (DI), AX
 	ADDQ      CX, AX
 	VCVTPH2PS (AX), Z0
 	CMPQ      R8, $0x01
-	JEQ       combined_28
+	JEQ       combined_36
 	MOVQ      $0x00000001, AX
 
-combine_29:
+combine_37:
 	MOVQ      (DI)(AX*8), R10
 	ADDQ      CX, R10
 	VCVTPH2PS (R10), Z8
 	VADDPS    Z8, Z0, Z0
 	INCQ      AX
 	CMPQ      AX, R8
-	JLT       combine_29
+	JLT       combine_37
 
-combined_28:
+combined_36:
 	CMPQ         R9, $0x01
-	JLE          divided_30
+	JLE          divided_38
 	VXORPS       X10, X10, X10
 	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Z10
 	VDIVPS       Z10, Z0, Z0
 
-divided_30:
+divided_38:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
 	VCVTPS2PH $0x00, Z0, Y0
 	MOVQ      $0x00000000, AX
 
-store_31:
+store_39:
 	MOVQ    (BX)(AX*8), R10
 	ADDQ    CX, R10
 	VMOVUPS Y0, (R10)
 	INCQ    AX
 	CMPQ    AX, SI
-	JLT     store_31
+	JLT     store_39
 	SUBQ    $0x00000020, DX
-	JEQ     finished_15
+	JEQ     finished_18
 	ADDQ    $0x00000020, CX
 	CMPQ    DX, $0x00000020
-	JGE     next32Bytes_26
+	JGE     next32Bytes_34
 
-tooShort_27:
-tail_14:
-finished_15:
+tooShort_35:
+tail_17:
+finished_18:
 	VZEROUPPER
 	RET
 
@@ -3164,40 +3368,60 @@ TEXT ·sumFloat32AVX512(SB), NOSPLIT, $0-72
 	JLT  tail_2
 	CMPQ DX, $0x00000100
 	JLT  tooShort_5
+	CMPQ DX, $0x00000800
+	JLT  cold_7
+	MOVQ $0x00000010, SI
 
-next256Bytes_4:
-	CMPQ DX, $0x00000900
-	JLT  nearTheEnd_6
-	LEAQ 2048(R10)(CX*1), AX
-	LONG $0x00480d0f
-	LEAQ 2112(R10)(CX*1), AX
-	LONG $0x00480d0f
-	LEAQ 2176(R10)(CX*1), AX
-	LONG $0x00480d0f
-	LEAQ 2240(R10)(CX*1), AX
+warmUp_6:
+	LEAQ (R10)(CX*1), AX
 	LONG $0x00480d0f
 	CMPQ R10, BX
-	JEQ  stored_7
-	LEAQ 2048(BX)(CX*1), AX
-	LONG $0x00480d0f
-	LEAQ 2112(BX)(CX*1), AX
-	LONG $0x00480d0f
-	LEAQ 2176(BX)(CX*1), AX
-	LONG $0x00480d0f
-	LEAQ 2240(BX)(CX*1), AX
+	JEQ  stored_8
+	LEAQ (BX)(CX*1), AX
 	LONG $0x00480d0f
 
-stored_7:
-	PREFETCHT0 2048(R8)(CX*1)
-	PREFETCHT0 2112(R8)(CX*1)
-	PREFETCHT0 2176(R8)(CX*1)
-	PREFETCHT0 2240(R8)(CX*1)
-	PREFETCHT0 2048(DI)(CX*1)
-	PREFETCHT0 2112(DI)(CX*1)
-	PREFETCHT0 2176(DI)(CX*1)
-	PREFETCHT0 2240(DI)(CX*1)
+stored_8:
+	PREFETCHT0 (R8)(CX*1)
+	PREFETCHT0 (DI)(CX*1)
+	ADDQ       $+64, CX
+	DECQ       SI
+	JNE        warmUp_6
+	ADDQ       $-1024, CX
 
-nearTheEnd_6:
+cold_7:
+next256Bytes_4:
+	CMPQ DX, $0x00000500
+	JLT  nearTheEnd_9
+	LEAQ 1024(R10)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1088(R10)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1152(R10)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1216(R10)(CX*1), AX
+	LONG $0x00480d0f
+	CMPQ R10, BX
+	JEQ  stored_10
+	LEAQ 1024(BX)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1088(BX)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1152(BX)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1216(BX)(CX*1), AX
+	LONG $0x00480d0f
+
+stored_10:
+	PREFETCHT0 1024(R8)(CX*1)
+	PREFETCHT0 1088(R8)(CX*1)
+	PREFETCHT0 1152(R8)(CX*1)
+	PREFETCHT0 1216(R8)(CX*1)
+	PREFETCHT0 1024(DI)(CX*1)
+	PREFETCHT0 1088(DI)(CX*1)
+	PREFETCHT0 1152(DI)(CX*1)
+	PREFETCHT0 1216(DI)(CX*1)
+
+nearTheEnd_9:
 	VMOVUPS      (R8)(CX*1), Z0
 	VMOVUPS      64(R8)(CX*1), Z1
 	VMOVUPS      128(R8)(CX*1), Z2
@@ -3207,7 +3431,7 @@ nearTheEnd_6:
 	VADDPS       128(DI)(CX*1), Z2, Z2
 	VADDPS       192(DI)(CX*1), Z3, Z3
 	CMPQ         R9, $0x01
-	JLE          divided_8
+	JLE          divided_11
 	VXORPS       X10, X10, X10
 	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Z10
@@ -3216,7 +3440,7 @@ nearTheEnd_6:
 	VDIVPS       Z10, Z2, Z2
 	VDIVPS       Z10, Z3, Z3
 
-divided_8:
+divided_11:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
 	VCMPPS    $0x03, Z1, Z1, K1
@@ -3230,13 +3454,13 @@ divided_8:
 	VMOVUPS   Z2, 128(R10)(CX*1)
 	VMOVUPS   Z3, 192(R10)(CX*1)
 	CMPQ      R10, BX
-	JEQ       stored_9
+	JEQ       stored_12
 	VMOVUPS   Z0, (BX)(CX*1)
 	VMOVUPS   Z1, 64(BX)(CX*1)
 	VMOVUPS   Z2, 128(BX)(CX*1)
 	VMOVUPS   Z3, 192(BX)(CX*1)
 
-stored_9:
+stored_12:
 	SUBQ $0x00000100, DX
 	JEQ  finished_3
 	ADDQ $0x00000100, CX
@@ -3245,34 +3469,34 @@ stored_9:
 
 tooShort_5:
 	CMPQ DX, $0x00000040
-	JLT  tooShort_11
+	JLT  tooShort_14
 
-next64Bytes_10:
+next64Bytes_13:
 	VMOVUPS      (R8)(CX*1), Z0
 	VADDPS       (DI)(CX*1), Z0, Z0
 	CMPQ         R9, $0x01
-	JLE          divided_12
+	JLE          divided_15
 	VXORPS       X10, X10, X10
 	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Z10
 	VDIVPS       Z10, Z0, Z0
 
-divided_12:
+divided_15:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
 	VMOVUPS   Z0, (R10)(CX*1)
 	CMPQ      R10, BX
-	JEQ       stored_13
+	JEQ       stored_16
 	VMOVUPS   Z0, (BX)(CX*1)
 
-stored_13:
+stored_16:
 	SUBQ $0x00000040, DX
 	JEQ  finished_3
 	ADDQ $0x00000040, CX
 	CMPQ DX, $0x00000040
-	JGE  next64Bytes_10
+	JGE  next64Bytes_13
 
-tooShort_11:
+tooShort_14:
 tail_2:
 finished_3:
 	VZEROUPPER
@@ -3280,52 +3504,88 @@ finished_3:
 
 general_1:
 	CMPQ DX, $0x00000040
-	JLT  tail_14
+	JLT  tail_17
 	CMPQ DX, $0x00000100
-	JLT  tooShort_17
+	JLT  tooShort_20
+	CMPQ DX, $0x00000800
+	JLT  cold_22
+	MOVQ $0x00000010, R10
 
-next256Bytes_16:
-	CMPQ DX, $0x00000900
-	JLT  nearTheEnd_18
+warmUp_21:
+	MOVQ $0x00000000, R11
+
+store_23:
+	MOVQ       (BX)(R11*8), AX
+	ADDQ       CX, AX
+	LEAQ       (AX), AX
+	LONG       $0x00480d0f
+	INCQ       R11
+	CMPQ       R11, SI
+	JLT        store_23
+	MOVQ       (DI), AX
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	CMPQ       R8, $0x01
+	JEQ        combined_24
+	MOVQ       $0x00000001, AX
+
+combine_25:
+	MOVQ       (DI)(AX*8), R11
+	ADDQ       CX, R11
+	PREFETCHT0 (R11)
+	INCQ       AX
+	CMPQ       AX, R8
+	JLT        combine_25
+
+combined_24:
+	ADDQ $+64, CX
+	DECQ R10
+	JNE  warmUp_21
+	ADDQ $-1024, CX
+
+cold_22:
+next256Bytes_19:
+	CMPQ DX, $0x00000500
+	JLT  nearTheEnd_26
 	MOVQ $0x00000000, R10
 
-store_19:
+store_27:
 	MOVQ       (BX)(R10*8), R11
 	ADDQ       CX, R11
-	LEAQ       2048(R11), AX
+	LEAQ       1024(R11), AX
 	LONG       $0x00480d0f
-	LEAQ       2112(R11), AX
+	LEAQ       1088(R11), AX
 	LONG       $0x00480d0f
-	LEAQ       2176(R11), AX
+	LEAQ       1152(R11), AX
 	LONG       $0x00480d0f
-	LEAQ       2240(R11), AX
+	LEAQ       1216(R11), AX
 	LONG       $0x00480d0f
 	INCQ       R10
 	CMPQ       R10, SI
-	JLT        store_19
+	JLT        store_27
 	MOVQ       (DI), AX
 	ADDQ       CX, AX
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
+	PREFETCHT0 1024(AX)
+	PREFETCHT0 1088(AX)
+	PREFETCHT0 1152(AX)
+	PREFETCHT0 1216(AX)
 	CMPQ       R8, $0x01
-	JEQ        combined_20
+	JEQ        combined_28
 	MOVQ       $0x00000001, AX
 
-combine_21:
+combine_29:
 	MOVQ       (DI)(AX*8), R10
 	ADDQ       CX, R10
-	PREFETCHT0 2048(R10)
-	PREFETCHT0 2112(R10)
-	PREFETCHT0 2176(R10)
-	PREFETCHT0 2240(R10)
+	PREFETCHT0 1024(R10)
+	PREFETCHT0 1088(R10)
+	PREFETCHT0 1152(R10)
+	PREFETCHT0 1216(R10)
 	INCQ       AX
 	CMPQ       AX, R8
-	JLT        combine_21
+	JLT        combine_29
 
-combined_20:
-nearTheEnd_18:
+combined_28:
+nearTheEnd_26:
 	MOVQ    (DI), AX
 	ADDQ    CX, AX
 	VMOVUPS (AX), Z0
@@ -3333,10 +3593,10 @@ nearTheEnd_18:
 	VMOVUPS 128(AX), Z2
 	VMOVUPS 192(AX), Z3
 	CMPQ    R8, $0x01
-	JEQ     combined_22
+	JEQ     combined_30
 	MOVQ    $0x00000001, AX
 
-combine_23:
+combine_31:
 	MOVQ   (DI)(AX*8), R10
 	ADDQ   CX, R10
 	VADDPS (R10), Z0, Z0
@@ -3345,11 +3605,11 @@ combine_23:
 	VADDPS 192(R10), Z3, Z3
 	INCQ   AX
 	CMPQ   AX, R8
-	JLT    combine_23
+	JLT    combine_31
 
-combined_22:
+combined_30:
 	CMPQ         R9, $0x01
-	JLE          divided_24
+	JLE          divided_32
 	VXORPS       X10, X10, X10
 	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Z10
@@ -3358,7 +3618,7 @@ combined_22:
 	VDIVPS       Z10, Z2, Z2
 	VDIVPS       Z10, Z3, Z3
 
-divided_24:
+divided_32:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
 	VCMPPS    $0x03, Z1, Z1, K1
@@ -3369,7 +3629,7 @@ divided_24:
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z3, K1, Z3
 	MOVQ      $0x00000000, AX
 
-store_25:
+store_33:
 	MOVQ    (BX)(AX*8), R10
 	ADDQ    CX, R10
 	VMOVUPS Z0, (R10)
@@ -3378,62 +3638,62 @@ store_25:
 	VMOVUPS Z3, 192(R10)
 	INCQ    AX
 	CMPQ    AX, SI
-	JLT     store_25
+	JLT     store_33
 	SUBQ    $0x00000100, DX
-	JEQ     finished_15
+	JEQ     finished_18
 	ADDQ    $0x00000100, CX
 	CMPQ    DX, $0x00000100
-	JGE     next256Bytes_16
+	JGE     next256Bytes_19
 
-tooShort_17:
+tooShort_20:
 	CMPQ DX, $0x00000040
-	JLT  tooShort_27
+	JLT  tooShort_35
 
-next64Bytes_26:
+next64Bytes_34:
 	MOVQ    (DI), AX
 	ADDQ    CX, AX
 	VMOVUPS (AX), Z0
 	CMPQ    R8, $0x01
-	JEQ     combined_28
+	JEQ     combined_36
 	MOVQ    $0x00000001, AX
 
-combine_29:
+combine_37:
 	MOVQ   (DI)(AX*8), R10
 	ADDQ   CX, R10
 	VADDPS (R10), Z0, Z0
 	INCQ   AX
 	CMPQ   AX, R8
-	JLT    combine_29
+	JLT    combine_37
 
-combined_28:
+combined_36:
 	CMPQ         R9, $0x01
-	JLE          divided_30
+	JLE          divided_38
 	VXORPS       X10, X10, X10
 	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Z10
 	VDIVPS       Z10, Z0, Z0
 
-divided_30:
+divided_38:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS splat_7fffffff7fffffff<>+0(SB), Z0, K1, Z0
 	MOVQ      $0x00000000, AX
 
-store_31:
+store_39:
 	MOVQ    (BX)(AX*8), R10
 	ADDQ    CX, R10
 	VMOVUPS Z0, (R10)
 	INCQ    AX
 	CMPQ    AX, SI
-	JLT     store_31
+	JLT     store_39
 	SUBQ    $0x00000040, DX
-	JEQ     finished_15
+	JEQ     finished_18
 	ADDQ    $0x00000040, CX
 	CMPQ    DX, $0x00000040
-	JGE     next64Bytes_26
+	JGE     next64Bytes_34
 
-tooShort_27:
-tail_14:
-finished_15:
+tooShort_35:
+tail_17:
+finished_18:
 	VZEROUPPER
 	RET
 
@@ -3844,40 +4104,60 @@ TEXT ·sumFloat64AVX512(SB), NOSPLIT, $0-72
 	JLT  tail_2
 	CMPQ DX, $0x00000100
 	JLT  tooShort_5
+	CMPQ DX, $0x00000800
+	JLT  cold_7
+	MOVQ $0x00000010, SI
 
-next256Bytes_4:
-	CMPQ DX, $0x00000900
-	JLT  nearTheEnd_6
-	LEAQ 2048(R10)(CX*1), AX
-	LONG $0x00480d0f
-	LEAQ 2112(R10)(CX*1), AX
-	LONG $0x00480d0f
-	LEAQ 2176(R10)(CX*1), AX
-	LONG $0x00480d0f
-	LEAQ 2240(R10)(CX*1), AX
+warmUp_6:
+	LEAQ (R10)(CX*1), AX
 	LONG $0x00480d0f
 	CMPQ R10, BX
-	JEQ  stored_7
-	LEAQ 2048(BX)(CX*1), AX
-	LONG $0x00480d0f
-	LEAQ 2112(BX)(CX*1), AX
-	LONG $0x00480d0f
-	LEAQ 2176(BX)(CX*1), AX
-	LONG $0x00480d0f
-	LEAQ 2240(BX)(CX*1), AX
+	JEQ  stored_8
+	LEAQ (BX)(CX*1), AX
 	LONG $0x00480d0f
 
-stored_7:
-	PREFETCHT0 2048(R8)(CX*1)
-	PREFETCHT0 2112(R8)(CX*1)
-	PREFETCHT0 2176(R8)(CX*1)
-	PREFETCHT0 2240(R8)(CX*1)
-	PREFETCHT0 2048(DI)(CX*1)
-	PREFETCHT0 2112(DI)(CX*1)
-	PREFETCHT0 2176(DI)(CX*1)
-	PREFETCHT0 2240(DI)(CX*1)
+stored_8:
+	PREFETCHT0 (R8)(CX*1)
+	PREFETCHT0 (DI)(CX*1)
+	ADDQ       $+64, CX
+	DECQ       SI
+	JNE        warmUp_6
+	ADDQ       $-1024, CX
 
-nearTheEnd_6:
+cold_7:
+next256Bytes_4:
+	CMPQ DX, $0x00000500
+	JLT  nearTheEnd_9
+	LEAQ 1024(R10)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1088(R10)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1152(R10)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1216(R10)(CX*1), AX
+	LONG $0x00480d0f
+	CMPQ R10, BX
+	JEQ  stored_10
+	LEAQ 1024(BX)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1088(BX)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1152(BX)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1216(BX)(CX*1), AX
+	LONG $0x00480d0f
+
+stored_10:
+	PREFETCHT0 1024(R8)(CX*1)
+	PREFETCHT0 1088(R8)(CX*1)
+	PREFETCHT0 1152(R8)(CX*1)
+	PREFETCHT0 1216(R8)(CX*1)
+	PREFETCHT0 1024(DI)(CX*1)
+	PREFETCHT0 1088(DI)(CX*1)
+	PREFETCHT0 1152(DI)(CX*1)
+	PREFETCHT0 1216(DI)(CX*1)
+
+nearTheEnd_9:
 	VMOVUPS      (R8)(CX*1), Z0
 	VMOVUPS      64(R8)(CX*1), Z1
 	VMOVUPS      128(R8)(CX*1), Z2
@@ -3887,7 +4167,7 @@ nearTheEnd_6:
 	VADDPD       128(DI)(CX*1), Z2, Z2
 	VADDPD       192(DI)(CX*1), Z3, Z3
 	CMPQ         R9, $0x01
-	JLE          divided_8
+	JLE          divided_11
 	VXORPS       X10, X10, X10
 	VCVTSI2SDQ   R9, X10, X10
 	VBROADCASTSD X10, Z10
@@ -3896,7 +4176,7 @@ nearTheEnd_6:
 	VDIVPD       Z10, Z2, Z2
 	VDIVPD       Z10, Z3, Z3
 
-divided_8:
+divided_11:
 	VCMPPD    $0x03, Z0, Z0, K1
 	VBLENDMPD splat_7fffffffffffffff<>+0(SB), Z0, K1, Z0
 	VCMPPD    $0x03, Z1, Z1, K1
@@ -3910,13 +4190,13 @@ divided_8:
 	VMOVUPS   Z2, 128(R10)(CX*1)
 	VMOVUPS   Z3, 192(R10)(CX*1)
 	CMPQ      R10, BX
-	JEQ       stored_9
+	JEQ       stored_12
 	VMOVUPS   Z0, (BX)(CX*1)
 	VMOVUPS   Z1, 64(BX)(CX*1)
 	VMOVUPS   Z2, 128(BX)(CX*1)
 	VMOVUPS   Z3, 192(BX)(CX*1)
 
-stored_9:
+stored_12:
 	SUBQ $0x00000100, DX
 	JEQ  finished_3
 	ADDQ $0x00000100, CX
@@ -3925,34 +4205,34 @@ stored_9:
 
 tooShort_5:
 	CMPQ DX, $0x00000040
-	JLT  tooShort_11
+	JLT  tooShort_14
 
-next64Bytes_10:
+next64Bytes_13:
 	VMOVUPS      (R8)(CX*1), Z0
 	VADDPD       (DI)(CX*1), Z0, Z0
 	CMPQ         R9, $0x01
-	JLE          divided_12
+	JLE          divided_15
 	VXORPS       X10, X10, X10
 	VCVTSI2SDQ   R9, X10, X10
 	VBROADCASTSD X10, Z10
 	VDIVPD       Z10, Z0, Z0
 
-divided_12:
+divided_15:
 	VCMPPD    $0x03, Z0, Z0, K1
 	VBLENDMPD splat_7fffffffffffffff<>+0(SB), Z0, K1, Z0
 	VMOVUPS   Z0, (R10)(CX*1)
 	CMPQ      R10, BX
-	JEQ       stored_13
+	JEQ       stored_16
 	VMOVUPS   Z0, (BX)(CX*1)
 
-stored_13:
+stored_16:
 	SUBQ $0x00000040, DX
 	JEQ  finished_3
 	ADDQ $0x00000040, CX
 	CMPQ DX, $0x00000040
-	JGE  next64Bytes_10
+	JGE  next64Bytes_13
 
-tooShort_11:
+tooShort_14:
 tail_2:
 finished_3:
 	VZEROUPPER
@@ -3960,52 +4240,88 @@ finished_3:
 
 general_1:
 	CMPQ DX, $0x00000040
-	JLT  tail_14
+	JLT  tail_17
 	CMPQ DX, $0x00000100
-	JLT  tooShort_17
+	JLT  tooShort_20
+	CMPQ DX, $0x00000800
+	JLT  cold_22
+	MOVQ $0x00000010, R10
 
-next256Bytes_16:
-	CMPQ DX, $0x00000900
-	JLT  nearTheEnd_18
+warmUp_21:
+	MOVQ $0x00000000, R11
+
+store_23:
+	MOVQ       (BX)(R11*8), AX
+	ADDQ       CX, AX
+	LEAQ       (AX), AX
+	LONG       $0x00480d0f
+	INCQ       R11
+	CMPQ       R11, SI
+	JLT        store_23
+	MOVQ       (DI), AX
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	CMPQ       R8, $0x01
+	JEQ        combined_24
+	MOVQ       $0x00000001, AX
+
+combine_25:
+	MOVQ       (DI)(AX*8), R11
+	ADDQ       CX, R11
+	PREFETCHT0 (R11)
+	INCQ       AX
+	CMPQ       AX, R8
+	JLT        combine_25
+
+combined_24:
+	ADDQ $+64, CX
+	DECQ R10
+	JNE  warmUp_21
+	ADDQ $-1024, CX
+
+cold_22:
+next256Bytes_19:
+	CMPQ DX, $0x00000500
+	JLT  nearTheEnd_26
 	MOVQ $0x00000000, R10
 
-store_19:
+store_27:
 	MOVQ       (BX)(R10*8), R11
 	ADDQ       CX, R11
-	LEAQ       2048(R11), AX
+	LEAQ       1024(R11), AX
 	LONG       $0x00480d0f
-	LEAQ       2112(R11), AX
+	LEAQ       1088(R11), AX
 	LONG       $0x00480d0f
-	LEAQ       2176(R11), AX
+	LEAQ       1152(R11), AX
 	LONG       $0x00480d0f
-	LEAQ       2240(R11), AX
+	LEAQ       1216(R11), AX
 	LONG       $0x00480d0f
 	INCQ       R10
 	CMPQ       R10, SI
-	JLT        store_19
+	JLT        store_27
 	MOVQ       (DI), AX
 	ADDQ       CX, AX
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
+	PREFETCHT0 1024(AX)
+	PREFETCHT0 1088(AX)
+	PREFETCHT0 1152(AX)
+	PREFETCHT0 1216(AX)
 	CMPQ       R8, $0x01
-	JEQ        combined_20
+	JEQ        combined_28
 	MOVQ       $0x00000001, AX
 
-combine_21:
+combine_29:
 	MOVQ       (DI)(AX*8), R10
 	ADDQ       CX, R10
-	PREFETCHT0 2048(R10)
-	PREFETCHT0 2112(R10)
-	PREFETCHT0 2176(R10)
-	PREFETCHT0 2240(R10)
+	PREFETCHT0 1024(R10)
+	PREFETCHT0 1088(R10)
+	PREFETCHT0 1152(R10)
+	PREFETCHT0 1216(R10)
 	INCQ       AX
 	CMPQ       AX, R8
-	JLT        combine_21
+	JLT        combine_29
 
-combined_20:
-nearTheEnd_18:
+combined_28:
+nearTheEnd_26:
 	MOVQ    (DI), AX
 	ADDQ    CX, AX
 	VMOVUPS (AX), Z0
@@ -4013,10 +4329,10 @@ nearTheEnd_18:
 	VMOVUPS 128(AX), Z2
 	VMOVUPS 192(AX), Z3
 	CMPQ    R8, $0x01
-	JEQ     combined_22
+	JEQ     combined_30
 	MOVQ    $0x00000001, AX
 
-combine_23:
+combine_31:
 	MOVQ   (DI)(AX*8), R10
 	ADDQ   CX, R10
 	VADDPD (R10), Z0, Z0
@@ -4025,11 +4341,11 @@ combine_23:
 	VADDPD 192(R10), Z3, Z3
 	INCQ   AX
 	CMPQ   AX, R8
-	JLT    combine_23
+	JLT    combine_31
 
-combined_22:
+combined_30:
 	CMPQ         R9, $0x01
-	JLE          divided_24
+	JLE          divided_32
 	VXORPS       X10, X10, X10
 	VCVTSI2SDQ   R9, X10, X10
 	VBROADCASTSD X10, Z10
@@ -4038,7 +4354,7 @@ combined_22:
 	VDIVPD       Z10, Z2, Z2
 	VDIVPD       Z10, Z3, Z3
 
-divided_24:
+divided_32:
 	VCMPPD    $0x03, Z0, Z0, K1
 	VBLENDMPD splat_7fffffffffffffff<>+0(SB), Z0, K1, Z0
 	VCMPPD    $0x03, Z1, Z1, K1
@@ -4049,7 +4365,7 @@ divided_24:
 	VBLENDMPD splat_7fffffffffffffff<>+0(SB), Z3, K1, Z3
 	MOVQ      $0x00000000, AX
 
-store_25:
+store_33:
 	MOVQ    (BX)(AX*8), R10
 	ADDQ    CX, R10
 	VMOVUPS Z0, (R10)
@@ -4058,62 +4374,62 @@ store_25:
 	VMOVUPS Z3, 192(R10)
 	INCQ    AX
 	CMPQ    AX, SI
-	JLT     store_25
+	JLT     store_33
 	SUBQ    $0x00000100, DX
-	JEQ     finished_15
+	JEQ     finished_18
 	ADDQ    $0x00000100, CX
 	CMPQ    DX, $0x00000100
-	JGE     next256Bytes_16
+	JGE     next256Bytes_19
 
-tooShort_17:
+tooShort_20:
 	CMPQ DX, $0x00000040
-	JLT  tooShort_27
+	JLT  tooShort_35
 
-next64Bytes_26:
+next64Bytes_34:
 	MOVQ    (DI), AX
 	ADDQ    CX, AX
 	VMOVUPS (AX), Z0
 	CMPQ    R8, $0x01
-	JEQ     combined_28
+	JEQ     combined_36
 	MOVQ    $0x00000001, AX
 
-combine_29:
+combine_37:
 	MOVQ   (DI)(AX*8), R10
 	ADDQ   CX, R10
 	VADDPD (R10), Z0, Z0
 	INCQ   AX
 	CMPQ   AX, R8
-	JLT    combine_29
+	JLT    combine_37
 
-combined_28:
+combined_36:
 	CMPQ         R9, $0x01
-	JLE          divided_30
+	JLE          divided_38
 	VXORPS       X10, X10, X10
 	VCVTSI2SDQ   R9, X10, X10
 	VBROADCASTSD X10, Z10
 	VDIVPD       Z10, Z0, Z0
 
-divided_30:
+divided_38:
 	VCMPPD    $0x03, Z0, Z0, K1
 	VBLENDMPD splat_7fffffffffffffff<>+0(SB), Z0, K1, Z0
 	MOVQ      $0x00000000, AX
 
-store_31:
+store_39:
 	MOVQ    (BX)(AX*8), R10
 	ADDQ    CX, R10
 	VMOVUPS Z0, (R10)
 	INCQ    AX
 	CMPQ    AX, SI
-	JLT     store_31
+	JLT     store_39
 	SUBQ    $0x00000040, DX
-	JEQ     finished_15
+	JEQ     finished_18
 	ADDQ    $0x00000040, CX
 	CMPQ    DX, $0x00000040
-	JGE     next64Bytes_26
+	JGE     next64Bytes_34
 
-tooShort_27:
-tail_14:
-finished_15:
+tooShort_35:
+tail_17:
+finished_18:
 	VZEROUPPER
 	RET
 
@@ -4534,28 +4850,48 @@ TEXT ·sumBFloat16AVX512(SB), NOSPLIT, $0-72
 	JLT  tail_2
 	CMPQ DX, $0x00000080
 	JLT  tooShort_5
+	CMPQ DX, $0x00000800
+	JLT  cold_7
+	MOVQ $0x00000010, SI
 
-next128Bytes_4:
-	CMPQ DX, $0x00000880
-	JLT  nearTheEnd_6
-	LEAQ 2048(R10)(CX*1), AX
-	LONG $0x00480d0f
-	LEAQ 2112(R10)(CX*1), AX
+warmUp_6:
+	LEAQ (R10)(CX*1), AX
 	LONG $0x00480d0f
 	CMPQ R10, BX
-	JEQ  stored_7
-	LEAQ 2048(BX)(CX*1), AX
-	LONG $0x00480d0f
-	LEAQ 2112(BX)(CX*1), AX
+	JEQ  stored_8
+	LEAQ (BX)(CX*1), AX
 	LONG $0x00480d0f
 
-stored_7:
-	PREFETCHT0 2048(R8)(CX*1)
-	PREFETCHT0 2112(R8)(CX*1)
-	PREFETCHT0 2048(DI)(CX*1)
-	PREFETCHT0 2112(DI)(CX*1)
+stored_8:
+	PREFETCHT0 (R8)(CX*1)
+	PREFETCHT0 (DI)(CX*1)
+	ADDQ       $+64, CX
+	DECQ       SI
+	JNE        warmUp_6
+	ADDQ       $-1024, CX
 
-nearTheEnd_6:
+cold_7:
+next128Bytes_4:
+	CMPQ DX, $0x00000480
+	JLT  nearTheEnd_9
+	LEAQ 1024(R10)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1088(R10)(CX*1), AX
+	LONG $0x00480d0f
+	CMPQ R10, BX
+	JEQ  stored_10
+	LEAQ 1024(BX)(CX*1), AX
+	LONG $0x00480d0f
+	LEAQ 1088(BX)(CX*1), AX
+	LONG $0x00480d0f
+
+stored_10:
+	PREFETCHT0 1024(R8)(CX*1)
+	PREFETCHT0 1088(R8)(CX*1)
+	PREFETCHT0 1024(DI)(CX*1)
+	PREFETCHT0 1088(DI)(CX*1)
+
+nearTheEnd_9:
 	VMOVUPS      (R8)(CX*1), Z1
 	VPSLLD       $0x10, Z1, Z0
 	VANDPS       splat_ffff0000ffff0000<>+0(SB), Z1, Z1
@@ -4573,7 +4909,7 @@ nearTheEnd_6:
 	VADDPS       Z8, Z2, Z2
 	VADDPS       Z9, Z3, Z3
 	CMPQ         R9, $0x01
-	JLE          divided_8
+	JLE          divided_11
 	VXORPS       X10, X10, X10
 	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Z10
@@ -4582,7 +4918,7 @@ nearTheEnd_6:
 	VDIVPS       Z10, Z2, Z2
 	VDIVPS       Z10, Z3, Z3
 
-divided_8:
+divided_11:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS splat_7fff00007fff0000<>+0(SB), Z0, K1, Z0
 	VCMPPS    $0x03, Z1, Z1, K1
@@ -4616,11 +4952,11 @@ divided_8:
 	VMOVUPS   Z0, (R10)(CX*1)
 	VMOVUPS   Z2, 64(R10)(CX*1)
 	CMPQ      R10, BX
-	JEQ       stored_9
+	JEQ       stored_12
 	VMOVUPS   Z0, (BX)(CX*1)
 	VMOVUPS   Z2, 64(BX)(CX*1)
 
-stored_9:
+stored_12:
 	SUBQ $0x00000080, DX
 	JEQ  finished_3
 	ADDQ $0x00000080, CX
@@ -4629,9 +4965,9 @@ stored_9:
 
 tooShort_5:
 	CMPQ DX, $0x00000040
-	JLT  tooShort_11
+	JLT  tooShort_14
 
-next64Bytes_10:
+next64Bytes_13:
 	VMOVUPS      (R8)(CX*1), Z1
 	VPSLLD       $0x10, Z1, Z0
 	VANDPS       splat_ffff0000ffff0000<>+0(SB), Z1, Z1
@@ -4641,14 +4977,14 @@ next64Bytes_10:
 	VADDPS       Z8, Z0, Z0
 	VADDPS       Z9, Z1, Z1
 	CMPQ         R9, $0x01
-	JLE          divided_12
+	JLE          divided_15
 	VXORPS       X10, X10, X10
 	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Z10
 	VDIVPS       Z10, Z0, Z0
 	VDIVPS       Z10, Z1, Z1
 
-divided_12:
+divided_15:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS splat_7fff00007fff0000<>+0(SB), Z0, K1, Z0
 	VCMPPS    $0x03, Z1, Z1, K1
@@ -4666,17 +5002,17 @@ divided_12:
 	VORPS     Z1, Z0, Z0
 	VMOVUPS   Z0, (R10)(CX*1)
 	CMPQ      R10, BX
-	JEQ       stored_13
+	JEQ       stored_16
 	VMOVUPS   Z0, (BX)(CX*1)
 
-stored_13:
+stored_16:
 	SUBQ $0x00000040, DX
 	JEQ  finished_3
 	ADDQ $0x00000040, CX
 	CMPQ DX, $0x00000040
-	JGE  next64Bytes_10
+	JGE  next64Bytes_13
 
-tooShort_11:
+tooShort_14:
 tail_2:
 finished_3:
 	VZEROUPPER
@@ -4684,44 +5020,80 @@ finished_3:
 
 general_1:
 	CMPQ DX, $0x00000040
-	JLT  tail_14
+	JLT  tail_17
 	CMPQ DX, $0x00000080
-	JLT  tooShort_17
+	JLT  tooShort_20
+	CMPQ DX, $0x00000800
+	JLT  cold_22
+	MOVQ $0x00000010, R10
 
-next128Bytes_16:
-	CMPQ DX, $0x00000880
-	JLT  nearTheEnd_18
+warmUp_21:
+	MOVQ $0x00000000, R11
+
+store_23:
+	MOVQ       (BX)(R11*8), AX
+	ADDQ       CX, AX
+	LEAQ       (AX), AX
+	LONG       $0x00480d0f
+	INCQ       R11
+	CMPQ       R11, SI
+	JLT        store_23
+	MOVQ       (DI), AX
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	CMPQ       R8, $0x01
+	JEQ        combined_24
+	MOVQ       $0x00000001, AX
+
+combine_25:
+	MOVQ       (DI)(AX*8), R11
+	ADDQ       CX, R11
+	PREFETCHT0 (R11)
+	INCQ       AX
+	CMPQ       AX, R8
+	JLT        combine_25
+
+combined_24:
+	ADDQ $+64, CX
+	DECQ R10
+	JNE  warmUp_21
+	ADDQ $-1024, CX
+
+cold_22:
+next128Bytes_19:
+	CMPQ DX, $0x00000480
+	JLT  nearTheEnd_26
 	MOVQ $0x00000000, R10
 
-store_19:
+store_27:
 	MOVQ       (BX)(R10*8), R11
 	ADDQ       CX, R11
-	LEAQ       2048(R11), AX
+	LEAQ       1024(R11), AX
 	LONG       $0x00480d0f
-	LEAQ       2112(R11), AX
+	LEAQ       1088(R11), AX
 	LONG       $0x00480d0f
 	INCQ       R10
 	CMPQ       R10, SI
-	JLT        store_19
+	JLT        store_27
 	MOVQ       (DI), AX
 	ADDQ       CX, AX
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
+	PREFETCHT0 1024(AX)
+	PREFETCHT0 1088(AX)
 	CMPQ       R8, $0x01
-	JEQ        combined_20
+	JEQ        combined_28
 	MOVQ       $0x00000001, AX
 
-combine_21:
+combine_29:
 	MOVQ       (DI)(AX*8), R10
 	ADDQ       CX, R10
-	PREFETCHT0 2048(R10)
-	PREFETCHT0 2112(R10)
+	PREFETCHT0 1024(R10)
+	PREFETCHT0 1088(R10)
 	INCQ       AX
 	CMPQ       AX, R8
-	JLT        combine_21
+	JLT        combine_29
 
-combined_20:
-nearTheEnd_18:
+combined_28:
+nearTheEnd_26:
 	MOVQ    (DI), AX
 	ADDQ    CX, AX
 	VMOVUPS (AX), Z1
@@ -4731,10 +5103,10 @@ nearTheEnd_18:
 	VPSLLD  $0x10, Z3, Z2
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Z3, Z3
 	CMPQ    R8, $0x01
-	JEQ     combined_22
+	JEQ     combined_30
 	MOVQ    $0x00000001, AX
 
-combine_23:
+combine_31:
 	MOVQ    (DI)(AX*8), R10
 	ADDQ    CX, R10
 	VMOVUPS (R10), Z9
@@ -4749,11 +5121,11 @@ combine_23:
 	VADDPS  Z9, Z3, Z3
 	INCQ    AX
 	CMPQ    AX, R8
-	JLT     combine_23
+	JLT     combine_31
 
-combined_22:
+combined_30:
 	CMPQ         R9, $0x01
-	JLE          divided_24
+	JLE          divided_32
 	VXORPS       X10, X10, X10
 	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Z10
@@ -4762,7 +5134,7 @@ combined_22:
 	VDIVPS       Z10, Z2, Z2
 	VDIVPS       Z10, Z3, Z3
 
-divided_24:
+divided_32:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS splat_7fff00007fff0000<>+0(SB), Z0, K1, Z0
 	VCMPPS    $0x03, Z1, Z1, K1
@@ -4795,35 +5167,35 @@ divided_24:
 	VORPS     Z3, Z2, Z2
 	MOVQ      $0x00000000, AX
 
-store_25:
+store_33:
 	MOVQ    (BX)(AX*8), R10
 	ADDQ    CX, R10
 	VMOVUPS Z0, (R10)
 	VMOVUPS Z2, 64(R10)
 	INCQ    AX
 	CMPQ    AX, SI
-	JLT     store_25
+	JLT     store_33
 	SUBQ    $0x00000080, DX
-	JEQ     finished_15
+	JEQ     finished_18
 	ADDQ    $0x00000080, CX
 	CMPQ    DX, $0x00000080
-	JGE     next128Bytes_16
+	JGE     next128Bytes_19
 
-tooShort_17:
+tooShort_20:
 	CMPQ DX, $0x00000040
-	JLT  tooShort_27
+	JLT  tooShort_35
 
-next64Bytes_26:
+next64Bytes_34:
 	MOVQ    (DI), AX
 	ADDQ    CX, AX
 	VMOVUPS (AX), Z1
 	VPSLLD  $0x10, Z1, Z0
 	VANDPS  splat_ffff0000ffff0000<>+0(SB), Z1, Z1
 	CMPQ    R8, $0x01
-	JEQ     combined_28
+	JEQ     combined_36
 	MOVQ    $0x00000001, AX
 
-combine_29:
+combine_37:
 	MOVQ    (DI)(AX*8), R10
 	ADDQ    CX, R10
 	VMOVUPS (R10), Z9
@@ -4833,18 +5205,18 @@ combine_29:
 	VADDPS  Z9, Z1, Z1
 	INCQ    AX
 	CMPQ    AX, R8
-	JLT     combine_29
+	JLT     combine_37
 
-combined_28:
+combined_36:
 	CMPQ         R9, $0x01
-	JLE          divided_30
+	JLE          divided_38
 	VXORPS       X10, X10, X10
 	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Z10
 	VDIVPS       Z10, Z0, Z0
 	VDIVPS       Z10, Z1, Z1
 
-divided_30:
+divided_38:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VBLENDMPS splat_7fff00007fff0000<>+0(SB), Z0, K1, Z0
 	VCMPPS    $0x03, Z1, Z1, K1
@@ -4862,22 +5234,22 @@ divided_30:
 	VORPS     Z1, Z0, Z0
 	MOVQ      $0x00000000, AX
 
-store_31:
+store_39:
 	MOVQ    (BX)(AX*8), R10
 	ADDQ    CX, R10
 	VMOVUPS Z0, (R10)
 	INCQ    AX
 	CMPQ    AX, SI
-	JLT     store_31
+	JLT     store_39
 	SUBQ    $0x00000040, DX
-	JEQ     finished_15
+	JEQ     finished_18
 	ADDQ    $0x00000040, CX
 	CMPQ    DX, $0x00000040
-	JGE     next64Bytes_26
+	JGE     next64Bytes_34
 
-tooShort_27:
-tail_14:
-finished_15:
+tooShort_35:
+tail_17:
+finished_18:
 	VZEROUPPER
 	RET
 
@@ -5461,37 +5833,73 @@ TEXT ·sumFloat8E4M3AVX512(SB), NOSPLIT, $0-72
 	JLT  tail_1
 	CMPQ DX, $0x00000040
 	JLT  tooShort_4
+	CMPQ DX, $0x00000800
+	JLT  cold_6
+	MOVQ $0x00000010, R10
 
+warmUp_5:
+	MOVQ $0x00000000, R11
+
+store_7:
+	MOVQ       (BX)(R11*8), AX
+	ADDQ       CX, AX
+	LEAQ       (AX), AX
+	LONG       $0x00480d0f
+	INCQ       R11
+	CMPQ       R11, SI
+	JLT        store_7
+	MOVQ       (DI), AX
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	CMPQ       R8, $0x01
+	JEQ        combined_8
+	MOVQ       $0x00000001, AX
+
+combine_9:
+	MOVQ       (DI)(AX*8), R11
+	ADDQ       CX, R11
+	PREFETCHT0 (R11)
+	INCQ       AX
+	CMPQ       AX, R8
+	JLT        combine_9
+
+combined_8:
+	ADDQ $+64, CX
+	DECQ R10
+	JNE  warmUp_5
+	ADDQ $-1024, CX
+
+cold_6:
 next64Bytes_3:
-	CMPQ DX, $0x00000840
-	JLT  nearTheEnd_5
+	CMPQ DX, $0x00000440
+	JLT  nearTheEnd_10
 	MOVQ $0x00000000, R10
 
-store_6:
+store_11:
 	MOVQ       (BX)(R10*8), AX
 	ADDQ       CX, AX
-	LEAQ       2048(AX), AX
+	LEAQ       1024(AX), AX
 	LONG       $0x00480d0f
 	INCQ       R10
 	CMPQ       R10, SI
-	JLT        store_6
+	JLT        store_11
 	MOVQ       (DI), AX
 	ADDQ       CX, AX
-	PREFETCHT0 2048(AX)
+	PREFETCHT0 1024(AX)
 	CMPQ       R8, $0x01
-	JEQ        combined_7
+	JEQ        combined_12
 	MOVQ       $0x00000001, AX
 
-combine_8:
+combine_13:
 	MOVQ       (DI)(AX*8), R10
 	ADDQ       CX, R10
-	PREFETCHT0 2048(R10)
+	PREFETCHT0 1024(R10)
 	INCQ       AX
 	CMPQ       AX, R8
-	JLT        combine_8
+	JLT        combine_13
 
-combined_7:
-nearTheEnd_5:
+combined_12:
+nearTheEnd_10:
 	MOVQ      (DI), AX
 	ADDQ      CX, AX
 	VPMOVSXBW (AX), Y0
@@ -5523,10 +5931,10 @@ nearTheEnd_5:
 	VCVTPH2PS Y3, Z3
 	VMULPS    splat_4380000043800000<>+0(SB), Z3, Z3
 	CMPQ      R8, $0x01
-	JEQ       combined_9
+	JEQ       combined_14
 	MOVQ      $0x00000001, AX
 
-combine_10:
+combine_15:
 	MOVQ      (DI)(AX*8), R10
 	ADDQ      CX, R10
 	VPMOVSXBW (R10), Y8
@@ -5563,11 +5971,11 @@ combine_10:
 	VADDPS    Z8, Z3, Z3
 	INCQ      AX
 	CMPQ      AX, R8
-	JLT       combine_10
+	JLT       combine_15
 
-combined_9:
+combined_14:
 	CMPQ         R9, $0x01
-	JLE          divided_11
+	JLE          divided_16
 	VXORPS       X10, X10, X10
 	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Z10
@@ -5576,7 +5984,7 @@ combined_9:
 	VDIVPS       Z10, Z2, Z2
 	VDIVPS       Z10, Z3, Z3
 
-divided_11:
+divided_16:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VPSRLD    $0x18, Z0, Z10
 	VANDPS    splat_0000008000000080<>+0(SB), Z10, Z10
@@ -5643,7 +6051,7 @@ divided_11:
 	VPMOVDB   Z3, X3
 	MOVQ      $0x00000000, AX
 
-store_12:
+store_17:
 	MOVQ    (BX)(AX*8), R10
 	ADDQ    CX, R10
 	VMOVUPS X0, (R10)
@@ -5652,7 +6060,7 @@ store_12:
 	VMOVUPS X3, 48(R10)
 	INCQ    AX
 	CMPQ    AX, SI
-	JLT     store_12
+	JLT     store_17
 	SUBQ    $0x00000040, DX
 	JEQ     finished_2
 	ADDQ    $0x00000040, CX
@@ -5661,9 +6069,9 @@ store_12:
 
 tooShort_4:
 	CMPQ DX, $0x00000010
-	JLT  tooShort_14
+	JLT  tooShort_19
 
-next16Bytes_13:
+next16Bytes_18:
 	MOVQ      (DI), AX
 	ADDQ      CX, AX
 	VPMOVSXBW (AX), Y0
@@ -5674,10 +6082,10 @@ next16Bytes_13:
 	VCVTPH2PS Y0, Z0
 	VMULPS    splat_4380000043800000<>+0(SB), Z0, Z0
 	CMPQ      R8, $0x01
-	JEQ       combined_15
+	JEQ       combined_20
 	MOVQ      $0x00000001, AX
 
-combine_16:
+combine_21:
 	MOVQ      (DI)(AX*8), R10
 	ADDQ      CX, R10
 	VPMOVSXBW (R10), Y8
@@ -5690,17 +6098,17 @@ combine_16:
 	VADDPS    Z8, Z0, Z0
 	INCQ      AX
 	CMPQ      AX, R8
-	JLT       combine_16
+	JLT       combine_21
 
-combined_15:
+combined_20:
 	CMPQ         R9, $0x01
-	JLE          divided_17
+	JLE          divided_22
 	VXORPS       X10, X10, X10
 	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Z10
 	VDIVPS       Z10, Z0, Z0
 
-divided_17:
+divided_22:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VPSRLD    $0x18, Z0, Z10
 	VANDPS    splat_0000008000000080<>+0(SB), Z10, Z10
@@ -5719,20 +6127,20 @@ divided_17:
 	VPMOVDB   Z0, X0
 	MOVQ      $0x00000000, AX
 
-store_18:
+store_23:
 	MOVQ    (BX)(AX*8), R10
 	ADDQ    CX, R10
 	VMOVUPS X0, (R10)
 	INCQ    AX
 	CMPQ    AX, SI
-	JLT     store_18
+	JLT     store_23
 	SUBQ    $0x00000010, DX
 	JEQ     finished_2
 	ADDQ    $0x00000010, CX
 	CMPQ    DX, $0x00000010
-	JGE     next16Bytes_13
+	JGE     next16Bytes_18
 
-tooShort_14:
+tooShort_19:
 tail_1:
 finished_2:
 	VZEROUPPER
@@ -6622,37 +7030,73 @@ TEXT ·sumFloat8E5M2AVX512(SB), NOSPLIT, $0-72
 	JLT  tail_1
 	CMPQ DX, $0x00000040
 	JLT  tooShort_4
+	CMPQ DX, $0x00000800
+	JLT  cold_6
+	MOVQ $0x00000010, R10
 
+warmUp_5:
+	MOVQ $0x00000000, R11
+
+store_7:
+	MOVQ       (BX)(R11*8), AX
+	ADDQ       CX, AX
+	LEAQ       (AX), AX
+	LONG       $0x00480d0f
+	INCQ       R11
+	CMPQ       R11, SI
+	JLT        store_7
+	MOVQ       (DI), AX
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	CMPQ       R8, $0x01
+	JEQ        combined_8
+	MOVQ       $0x00000001, AX
+
+combine_9:
+	MOVQ       (DI)(AX*8), R11
+	ADDQ       CX, R11
+	PREFETCHT0 (R11)
+	INCQ       AX
+	CMPQ       AX, R8
+	JLT        combine_9
+
+combined_8:
+	ADDQ $+64, CX
+	DECQ R10
+	JNE  warmUp_5
+	ADDQ $-1024, CX
+
+cold_6:
 next64Bytes_3:
-	CMPQ DX, $0x00000840
-	JLT  nearTheEnd_5
+	CMPQ DX, $0x00000440
+	JLT  nearTheEnd_10
 	MOVQ $0x00000000, R10
 
-store_6:
+store_11:
 	MOVQ       (BX)(R10*8), AX
 	ADDQ       CX, AX
-	LEAQ       2048(AX), AX
+	LEAQ       1024(AX), AX
 	LONG       $0x00480d0f
 	INCQ       R10
 	CMPQ       R10, SI
-	JLT        store_6
+	JLT        store_11
 	MOVQ       (DI), AX
 	ADDQ       CX, AX
-	PREFETCHT0 2048(AX)
+	PREFETCHT0 1024(AX)
 	CMPQ       R8, $0x01
-	JEQ        combined_7
+	JEQ        combined_12
 	MOVQ       $0x00000001, AX
 
-combine_8:
+combine_13:
 	MOVQ       (DI)(AX*8), R10
 	ADDQ       CX, R10
-	PREFETCHT0 2048(R10)
+	PREFETCHT0 1024(R10)
 	INCQ       AX
 	CMPQ       AX, R8
-	JLT        combine_8
+	JLT        combine_13
 
-combined_7:
-nearTheEnd_5:
+combined_12:
+nearTheEnd_10:
 	MOVQ      (DI), AX
 	ADDQ      CX, AX
 	VPMOVZXBW (AX), Y0
@@ -6668,10 +7112,10 @@ nearTheEnd_5:
 	VPSLLW    $0x08, Y3, Y3
 	VCVTPH2PS Y3, Z3
 	CMPQ      R8, $0x01
-	JEQ       combined_9
+	JEQ       combined_14
 	MOVQ      $0x00000001, AX
 
-combine_10:
+combine_15:
 	MOVQ      (DI)(AX*8), R10
 	ADDQ      CX, R10
 	VPMOVZXBW (R10), Y8
@@ -6692,11 +7136,11 @@ combine_10:
 	VADDPS    Z8, Z3, Z3
 	INCQ      AX
 	CMPQ      AX, R8
-	JLT       combine_10
+	JLT       combine_15
 
-combined_9:
+combined_14:
 	CMPQ         R9, $0x01
-	JLE          divided_11
+	JLE          divided_16
 	VXORPS       X10, X10, X10
 	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Z10
@@ -6705,7 +7149,7 @@ combined_9:
 	VDIVPS       Z10, Z2, Z2
 	VDIVPS       Z10, Z3, Z3
 
-divided_11:
+divided_16:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VPSRLD    $0x18, Z0, Z10
 	VANDPS    splat_0000008000000080<>+0(SB), Z10, Z10
@@ -6772,7 +7216,7 @@ divided_11:
 	VPMOVDB   Z3, X3
 	MOVQ      $0x00000000, AX
 
-store_12:
+store_17:
 	MOVQ    (BX)(AX*8), R10
 	ADDQ    CX, R10
 	VMOVUPS X0, (R10)
@@ -6781,7 +7225,7 @@ store_12:
 	VMOVUPS X3, 48(R10)
 	INCQ    AX
 	CMPQ    AX, SI
-	JLT     store_12
+	JLT     store_17
 	SUBQ    $0x00000040, DX
 	JEQ     finished_2
 	ADDQ    $0x00000040, CX
@@ -6790,19 +7234,19 @@ store_12:
 
 tooShort_4:
 	CMPQ DX, $0x00000010
-	JLT  tooShort_14
+	JLT  tooShort_19
 
-next16Bytes_13:
+next16Bytes_18:
 	MOVQ      (DI), AX
 	ADDQ      CX, AX
 	VPMOVZXBW (AX), Y0
 	VPSLLW    $0x08, Y0, Y0
 	VCVTPH2PS Y0, Z0
 	CMPQ      R8, $0x01
-	JEQ       combined_15
+	JEQ       combined_20
 	MOVQ      $0x00000001, AX
 
-combine_16:
+combine_21:
 	MOVQ      (DI)(AX*8), R10
 	ADDQ      CX, R10
 	VPMOVZXBW (R10), Y8
@@ -6811,17 +7255,17 @@ combine_16:
 	VADDPS    Z8, Z0, Z0
 	INCQ      AX
 	CMPQ      AX, R8
-	JLT       combine_16
+	JLT       combine_21
 
-combined_15:
+combined_20:
 	CMPQ         R9, $0x01
-	JLE          divided_17
+	JLE          divided_22
 	VXORPS       X10, X10, X10
 	VCVTSI2SSQ   R9, X10, X10
 	VBROADCASTSS X10, Z10
 	VDIVPS       Z10, Z0, Z0
 
-divided_17:
+divided_22:
 	VCMPPS    $0x03, Z0, Z0, K1
 	VPSRLD    $0x18, Z0, Z10
 	VANDPS    splat_0000008000000080<>+0(SB), Z10, Z10
@@ -6840,20 +7284,20 @@ divided_17:
 	VPMOVDB   Z0, X0
 	MOVQ      $0x00000000, AX
 
-store_18:
+store_23:
 	MOVQ    (BX)(AX*8), R10
 	ADDQ    CX, R10
 	VMOVUPS X0, (R10)
 	INCQ    AX
 	CMPQ    AX, SI
-	JLT     store_18
+	JLT     store_23
 	SUBQ    $0x00000010, DX
 	JEQ     finished_2
 	ADDQ    $0x00000010, CX
 	CMPQ    DX, $0x00000010
-	JGE     next16Bytes_13
+	JGE     next16Bytes_18
 
-tooShort_14:
+tooShort_19:
 tail_1:
 finished_2:
 	VZEROUPPER
@@ -7554,24 +7998,39 @@ TEXT ·copyLinesAVX512(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), CX
 	MOVQ src+8(FP), DX
 	MOVQ bytes+16(FP), BX
+	CMPQ BX, $0x00000800
+	JLT  cold_2
+	MOVQ $0x00000010, SI
 
+warmUp_1:
+	LEAQ       (CX), AX
+	LONG       $0x00480d0f
+	PREFETCHT0 (DX)
+	ADDQ       $+64, CX
+	ADDQ       $+64, DX
+	DECQ       SI
+	JNE        warmUp_1
+	ADDQ       $-1024, CX
+	ADDQ       $-1024, DX
+
+cold_2:
 next:
-	CMPQ       BX, $0x00000880
-	JLT        nearTheEnd_1
-	PREFETCHT0 2048(DX)
-	PREFETCHT0 2112(DX)
-	LEAQ       2048(CX), AX
+	CMPQ       BX, $0x00000480
+	JLT        nearTheEnd_3
+	LEAQ       1024(CX), AX
 	LONG       $0x00480d0f
-	LEAQ       2112(CX), AX
+	LEAQ       1088(CX), AX
 	LONG       $0x00480d0f
+	PREFETCHT0 1024(DX)
+	PREFETCHT0 1088(DX)
 
-nearTheEnd_1:
+nearTheEnd_3:
 	VMOVUPS (DX), Z0
 	VMOVUPS 64(DX), Z1
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
-	ADDQ    $0x00000080, DX
-	ADDQ    $0x00000080, CX
+	ADDQ    $+128, CX
+	ADDQ    $+128, DX
 	SUBQ    $0x00000080, BX
 	JGT     next
 	VZEROUPPER
@@ -7583,22 +8042,140 @@ TEXT ·streamLinesAVX512(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
 	MOVQ bytes+16(FP), DX
+	CMPQ DX, $0x00000800
+	JLT  cold_2
+	MOVQ $0x00000010, BX
 
+warmUp_1:
+	PREFETCHT0 (CX)
+	ADDQ       $+64, AX
+	ADDQ       $+64, CX
+	DECQ       BX
+	JNE        warmUp_1
+	ADDQ       $-1024, AX
+	ADDQ       $-1024, CX
+
+cold_2:
 next:
-	CMPQ       DX, $0x00000880
-	JLT        nearTheEnd_1
-	PREFETCHT0 2048(CX)
-	PREFETCHT0 2112(CX)
+	CMPQ       DX, $0x00000480
+	JLT        nearTheEnd_3
+	PREFETCHT0 1024(CX)
+	PREFETCHT0 1088(CX)
 
-nearTheEnd_1:
+nearTheEnd_3:
 	VMOVUPS  (CX), Z0
 	VMOVUPS  64(CX), Z1
 	VMOVNTPS Z0, (AX)
 	VMOVNTPS Z1, 64(AX)
-	ADDQ     $0x00000080, CX
-	ADDQ     $0x00000080, AX
+	ADDQ     $+128, AX
+	ADDQ     $+128, CX
 	SUBQ     $0x00000080, DX
 	JGT      next
 	SFENCE
+	VZEROUPPER
+	RET
+
+// func takeLinesAVX512(dst unsafe.Pointer, src unsafe.Pointer, bytes int)
+// Requires: AVX, AVX512F
+TEXT ·takeLinesAVX512(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), CX
+	MOVQ src+8(FP), DX
+	MOVQ bytes+16(FP), BX
+	CMPQ BX, $0x00000800
+	JLT  cold_2
+	MOVQ $0x00000010, SI
+
+warmUp_1:
+	LEAQ (CX), AX
+	LONG $0x00480d0f
+	LEAQ (DX), AX
+	LONG $0x00480d0f
+	ADDQ $+64, CX
+	ADDQ $+64, DX
+	DECQ SI
+	JNE  warmUp_1
+	ADDQ $-1024, CX
+	ADDQ $-1024, DX
+
+cold_2:
+next:
+	CMPQ BX, $0x00000480
+	JLT  nearTheEnd_3
+	LEAQ 1024(CX), AX
+	LONG $0x00480d0f
+	LEAQ 1088(CX), AX
+	LONG $0x00480d0f
+	LEAQ 1024(DX), AX
+	LONG $0x00480d0f
+	LEAQ 1088(DX), AX
+	LONG $0x00480d0f
+
+nearTheEnd_3:
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	ADDQ    $+128, CX
+	ADDQ    $+128, DX
+	SUBQ    $0x00000080, BX
+	JGT     next
+	VZEROUPPER
+	RET
+
+// func tradeLinesAVX512(dst unsafe.Pointer, slot unsafe.Pointer, src unsafe.Pointer, bytes int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·tradeLinesAVX512(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), CX
+	MOVQ slot+8(FP), DX
+	MOVQ src+16(FP), BX
+	MOVQ bytes+24(FP), SI
+	CMPQ SI, $0x00000800
+	JLT  cold_2
+	MOVQ $0x00000010, DI
+
+warmUp_1:
+	LEAQ       (CX), AX
+	LONG       $0x00480d0f
+	LEAQ       (DX), AX
+	LONG       $0x00480d0f
+	PREFETCHT0 (BX)
+	ADDQ       $+64, CX
+	ADDQ       $+64, DX
+	ADDQ       $+64, BX
+	DECQ       DI
+	JNE        warmUp_1
+	ADDQ       $-1024, CX
+	ADDQ       $-1024, DX
+	ADDQ       $-1024, BX
+
+cold_2:
+next:
+	CMPQ       SI, $0x00000480
+	JLT        nearTheEnd_3
+	LEAQ       1024(CX), AX
+	LONG       $0x00480d0f
+	LEAQ       1088(CX), AX
+	LONG       $0x00480d0f
+	LEAQ       1024(DX), AX
+	LONG       $0x00480d0f
+	LEAQ       1088(DX), AX
+	LONG       $0x00480d0f
+	PREFETCHT0 1024(BX)
+	PREFETCHT0 1088(BX)
+
+nearTheEnd_3:
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	VMOVUPS (BX), Z2
+	VMOVUPS 64(BX), Z3
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    $+128, CX
+	ADDQ    $+128, DX
+	ADDQ    $+128, BX
+	SUBQ    $0x00000080, SI
+	JGT     next
 	VZEROUPPER
 	RET

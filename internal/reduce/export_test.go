@@ -29,6 +29,14 @@ func (s InstructionSet) CopyStreaming(dst, src unsafe.Pointer, bytes int) {
 	s.level.copy(dst, src, bytes, streaming)
 }
 
+func (s InstructionSet) Take(dst, src unsafe.Pointer, bytes int) {
+	s.level.copy(dst, src, bytes, taking)
+}
+
+func (s InstructionSet) Trade(dst, slot, src unsafe.Pointer, bytes int) {
+	s.level.trade(dst, slot, src, bytes)
+}
+
 // OfferedSets returns the levels that this CPU and build can run, whatever SHOAL_SIMD says.
 func OfferedSets() (sets []InstructionSet) {
 	for l := range bestLevel() + 1 {

@@ -15,7 +15,11 @@ type Kernel struct {
 var kernels = func() (table [NumTypes][NumOps]Kernel) {
 	for t := range NumTypes {
 		for op := range NumOps {
-			table[t][op] = newKernel(t, op, activeLevel)
+			l := activeLevel
+			if t.Size() >= 4 && op == Sum {
+				l = movingLevel
+			}
+			table[t][op] = newKernel(t, op, l)
 		}
 	}
 	return table

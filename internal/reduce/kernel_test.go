@@ -204,7 +204,7 @@ func TestCopy(t *testing.T) {
 		rng := rand.New(rand.NewPCG(3, 3))
 		page := fencedPage(t)
 		copy(page, oracle.Wild(rng, reduce.Uint8, len(page)))
-		for _, copyBytes := range []func(dst, src unsafe.Pointer, bytes int){set.Copy, set.CopyStreaming} {
+		for _, copyBytes := range []func(dst, src unsafe.Pointer, bytes int){set.Copy, set.CopyStreaming, set.Take} {
 			for size := range 2500 {
 				for _, src := range [][]byte{page[:size], page[len(page)-size:]} {
 					dst := newGuarded(bytes.Repeat([]byte{guardValue}, size), rng.IntN(64))
@@ -212,6 +212,20 @@ func TestCopy(t *testing.T) {
 					dst.expect(t, reduce.Uint8, src)
 				}
 			}
+		}
+	})
+}
+
+func TestTrade(t *testing.T) {
+	reduce.ForEachSet(t, func(t *testing.T, set reduce.InstructionSet) {
+		rng, page := rand.New(rand.NewPCG(5, 6)), fencedPage(t)
+		copy(page, oracle.Wild(rng, reduce.Uint8, len(page)))
+		for size := 0; size <= len(page); size += 1 + size/16 {
+			src, held := page[len(page)-size:], oracle.Wild(rng, reduce.Uint8, size)
+			dst, slot := newGuarded(make([]byte, size), size%64), newGuarded(held, size%7)
+			set.Trade(dst.pointer(), slot.pointer(), pointer(src), size)
+			dst.expect(t, reduce.Uint8, held)
+			slot.expect(t, reduce.Uint8, src)
 		}
 	})
 }

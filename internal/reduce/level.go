@@ -10,7 +10,11 @@ const portable level = 0
 
 func (l level) String() string { return levelNames[l] }
 
-var activeLevel = capLevel(bestLevel(), os.Getenv("SHOAL_SIMD"))
+var (
+	activeLevel = capLevel(bestLevel(), os.Getenv("SHOAL_SIMD"))
+	// movingLevel is for work that memory limits, and arithmetic does not.
+	movingLevel = activeLevel.forMoving()
+)
 
 // capLevel lowers best to the level named by limit. A name that is no level of this architecture sets no limit.
 func capLevel(best level, limit string) level {

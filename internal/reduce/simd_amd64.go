@@ -25,8 +25,18 @@ const (
 )
 
 // On the Xeons from Skylake to Cooper Lake, which alone have AVX-512 without VBMI, a core's non-temporal stores
-// are slower than prefetched ordinary ones.
-var streamingPays = !cpu.X86.HasAVX512F || cpu.X86.HasAVX512VBMI
+// are slower than prefetched ordinary ones, and wide vectors slow down work that waits for memory.
+var (
+	earlyAVX512   = cpu.X86.HasAVX512F && !cpu.X86.HasAVX512VBMI
+	streamingPays = !earlyAVX512
+)
+
+func (l level) forMoving() level {
+	if earlyAVX512 {
+		return min(l, avx2)
+	}
+	return l
+}
 
 func bestLevel() level {
 	// Package cpu does not report F16C, but no CPU has AVX2 and FMA without it.
@@ -58,7 +68,7 @@ func (k *Kernel) run(dsts, srcs []unsafe.Pointer, bytes, divisor int) {
 	}
 }
 
-func (l level) copy(dst, src unsafe.Pointer, bytes int, stores storeKind) {
+func (l level) copy(dst, src unsafe.Pointer, bytes int, kind copyKind) {
 	if l == portable || bytes < minVectorCopyBytes {
 		copyPortable(dst, src, bytes)
 		return
@@ -69,16 +79,35 @@ func (l level) copy(dst, src unsafe.Pointer, bytes int, stores storeKind) {
 		copyPortable(dst, src, head)
 	}
 	switch dst, src := unsafe.Add(dst, head), unsafe.Add(src, head); {
-	case l == avx512 && stores == streaming:
-		streamLinesAVX512(dst, src, body)
-	case l == avx512:
+	case kind == cached && l == avx2:
+		copyLinesAVX2(dst, src, body)
+	case kind == cached:
 		copyLinesAVX512(dst, src, body)
-	case stores == streaming:
+	case kind == taking && l == avx2:
+		takeLinesAVX2(dst, src, body)
+	case kind == taking:
+		takeLinesAVX512(dst, src, body)
+	case l == avx2:
 		streamLinesAVX2(dst, src, body)
 	default:
-		copyLinesAVX2(dst, src, body)
+		streamLinesAVX512(dst, src, body)
 	}
 	if done := head + body; done < bytes {
 		copyPortable(unsafe.Add(dst, done), unsafe.Add(src, done), bytes-done)
+	}
+}
+
+func (l level) trade(dst, slot, src unsafe.Pointer, bytes int) {
+	body := bytes &^ (copyStride - 1)
+	switch {
+	case l == portable || body == 0:
+		body = 0
+	case l == avx2:
+		tradeLinesAVX2(dst, slot, src, body)
+	default:
+		tradeLinesAVX512(dst, slot, src, body)
+	}
+	if body < bytes {
+		tradePortable(unsafe.Add(dst, body), unsafe.Add(slot, body), unsafe.Add(src, body), bytes-body)
 	}
 }

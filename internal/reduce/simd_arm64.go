@@ -6,8 +6,6 @@ import "unsafe"
 
 const neon = portable + 1
 
-const streamingPays = false
-
 var levelNames = [...]string{portable: "portable", neon: "neon"}
 
 // Every arm64 CPU that Go supports has NEON.
@@ -32,6 +30,3 @@ func (k *Kernel) hasNEON() bool {
 	}
 	return k.op != Prod || k.typ.Size() < 8
 }
-
-// The built-in copy is already a plain loop here.
-func (level) copy(dst, src unsafe.Pointer, bytes int, _ storeKind) { copyPortable(dst, src, bytes) }

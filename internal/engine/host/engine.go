@@ -91,13 +91,18 @@ func New(options Options) *Engine {
 	return e
 }
 
-// Run makes a call and waits for it.
-func (e *Engine) Run(ctx context.Context, c *call.Call) error {
+// Run makes a call and waits for it. Given a request, it may remember the call for Repeat.
+func (e *Engine) Run(ctx context.Context, c *call.Call, r Request) error {
 	e.mu.Lock()
-	if e.isShort(c) {
-		return e.runShort(ctx, c)
+	if !e.isShort(c) {
+		return e.await(ctx, e.submit(ctx, c))
 	}
-	return e.await(ctx, e.submit(ctx, c))
+	p := &e.short.once
+	if r != (Request{}) {
+		p = &e.short.known[r.index()]
+	}
+	e.prepare(p, c, r)
+	return e.runShort(ctx, p, c.Dst.Host, c.Src.Host)
 }
 
 // Submit queues a call. It advances whenever any goroutine waits on this engine, and by itself after

@@ -10,7 +10,6 @@ import (
 	"github.com/shoal/shoal/internal/memory"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/reduce"
-	"github.com/shoal/shoal/internal/transport"
 	"github.com/shoal/shoal/internal/transport/shm"
 )
 
@@ -22,10 +21,13 @@ type shortRun struct {
 	peers []shortPeer
 	// rivalsFirst is the order to wait in: spinning pays only once no rank on this processor is missing.
 	rivalsFirst []shortPeer
-	message     transport.Message
+	transport   *shm.Transport
 	sources     []unsafe.Pointer // by rank
 	target      [1]unsafe.Pointer
 	reading     lastReading
+	// known holds calls by their requests, and once is for a call that has none.
+	known [1 << preparedBits]prepared
+	once  prepared
 }
 
 type shortPeer struct {
@@ -36,15 +38,18 @@ type shortPeer struct {
 }
 
 const (
-	shortPolls = 512
+	shortPolls = 4096
 	// shortYields is how often a crowded rank lets other processes run before its call becomes a task.
 	shortYields = 4
 	// Each look at a full queue takes a line from the receiver, so a sender rests for a few polls' time between them.
 	restingPolls = 16
+	roomPolls    = 512
+	// eagerBytes is how much of a message to ask for as soon as it has arrived.
+	eagerBytes = 1 << 10
 )
 
 func (s *shortRun) init(e *Engine) {
-	s.sources = make([]unsafe.Pointer, e.Size)
+	s.sources, s.transport = make([]unsafe.Pointer, e.Size), e.Transport.(*shm.Transport)
 	for i := 1; i < e.Size; i++ {
 		p := shortPeer{rank: (e.Rank + i) % e.Size, patience: shortPolls}
 		if p.link = e.direct[p.rank]; e.Crowded && e.Rivals[p.rank] {
@@ -61,129 +66,133 @@ func (e *Engine) isShort(c *call.Call) bool {
 		c.PartBytes() <= e.PieceBytes[plan.Simple] && e.direct != nil && len(e.active) == 0 && e.Monitor.Err() == nil
 }
 
-// partners returns the peers that a call sends to, and those that it receives from.
-func (e *Engine) partners(c *call.Call) (to, from []shortPeer) {
-	peers := e.short.peers
-	if !c.Collective.Rooted() {
-		return peers, e.short.rivalsFirst
+// Repeat makes a short call that Run has seen before under the same request, and reports whether it could.
+func (e *Engine) Repeat(ctx context.Context, r Request, dst, src unsafe.Pointer) (bool, error) {
+	p := &e.short.known[r.index()]
+	e.mu.Lock()
+	if p.request != r || !p.allows(dst, src) || len(e.active) > 0 || e.Monitor.Err() != nil {
+		e.mu.Unlock()
+		return false, nil
 	}
-	sends := c.Collective == plan.Broadcast || c.Collective == plan.Scatter
-	if after := int(c.Root) - e.Rank; after != 0 {
-		if after < 0 {
-			after += e.Size
-		}
-		peers, sends = peers[after-1:after], !sends
-	}
-	if sends {
-		return peers, nil
-	}
-	return nil, peers
-}
-
-// partFor returns a rank's part of a buffer, or all of a buffer that has only one.
-func partFor(rank int, buffer *call.Region, bytes int) unsafe.Pointer {
-	if buffer.Bytes == bytes {
-		return at(buffer, 0, bytes)
-	}
-	return at(buffer, rank*bytes, bytes)
+	return true, e.runShort(ctx, p, dst, src)
 }
 
 // runShort is entered with the lock and releases it.
-func (e *Engine) runShort(ctx context.Context, c *call.Call) error {
-	s, bytes := &e.short, c.PartBytes()
-	to, from := e.partners(c)
-	s.message.Bytes, s.message.Protocol, s.message.OneWay = bytes, plan.Simple, c.Collective.Rooted()
-	if !e.awaitRoom(to) {
-		return e.await(ctx, e.submit(ctx, c))
+func (e *Engine) runShort(ctx context.Context, p *prepared, dst, src unsafe.Pointer) error {
+	s, bytes := &e.short, p.bytes
+	for i := range p.to {
+		if link := p.to[i].link; !link.HasRoom(p.slots) && !e.awaitRoom(p, link) {
+			c := p.call(dst, src)
+			return e.await(ctx, e.submit(ctx, &c))
+		}
 	}
 	var signature uint64
-	shape := c.Pack()
 	if e.calls[0]++; health.Checked {
-		signature = shape.Signature(e.calls[0])
+		signature = p.hash + e.calls[0]*call.NumberStride
 	}
-	s.message.Signature = signature + uint64(bytes)
-	for _, p := range to {
-		p.link.Send(&s.message, partFor(p.rank, &c.Src, bytes))
-		e.traffic[p.rank] += uint64(bytes)
+	for i := range p.to {
+		peer := &p.to[i]
+		reduce.Copy(peer.link.Outgoing(p.slots), unsafe.Add(src, peer.rank*p.srcStride), bytes)
+		peer.link.Post(signature + uint64(bytes))
+		e.traffic[peer.rank] += uint64(bytes)
 	}
 
 	// This much is done while the messages are on their way.
-	e.recordShort(shape, signature)
-	reduces := c.Collective.Reduces()
-	if !reduces && c.Src.Bytes > 0 && c.Dst.Bytes > 0 {
-		if dst, src := partFor(e.Rank, &c.Dst, bytes), partFor(e.Rank, &c.Src, bytes); dst != src {
-			reduce.Copy(dst, src, bytes)
-		}
+	e.recordShort(p.shape, signature)
+	own := unsafe.Add(src, e.Rank*p.srcStride)
+	if kept := unsafe.Add(dst, e.Rank*p.dstStride); p.keepsOwn && kept != own {
+		reduce.Copy(kept, own, bytes)
 	}
-	for _, p := range to {
-		p.link.PrepareSend(&s.message)
+	for i := 0; p.preparesSend && i < len(p.to); i++ {
+		p.to[i].link.PrepareSend(p.slots, bytes)
 	}
 
-	if !e.awaitMessages(from) {
-		t := e.enqueue(ctx, c, signature)
-		if len(to) > 0 {
-			t.plan.cursors[0].pass = 1 // the plan's first pass has been made
-		}
-		return e.await(ctx, t)
+	if len(p.from) > 0 && !e.awaitMessages(p, signature+uint64(bytes)) {
+		return e.carryOn(ctx, p, dst, src, signature)
 	}
-	if reduces && len(from) > 0 {
-		s.sources[e.Rank], s.target[0] = partFor(e.Rank, &c.Src, bytes), at(&c.Dst, 0, bytes)
-		reduce.KernelFor(c.Type, c.Op).Run(s.target[:], s.sources, bytes, c.Divisor(e.Size))
+	if p.kernel != nil {
+		s.sources[e.Rank], s.target[0] = own, dst
+		p.kernel.Run(s.target[:], s.sources, bytes, p.divisor)
 		s.sources[e.Rank], s.target[0] = nil, nil
 	}
-	for _, p := range from {
-		if !reduces {
-			reduce.Copy(partFor(p.rank, &c.Dst, bytes), s.sources[p.rank], bytes)
+	for i := range p.from {
+		peer := &p.from[i]
+		if p.kernel == nil {
+			reduce.Copy(unsafe.Add(dst, peer.rank*p.dstStride), s.sources[peer.rank], bytes)
 		}
-		p.link.Release()
+		peer.link.Drop()
 	}
-	e.finish(nil)
+	s.wake(p)
+	e.rouse()
+	e.mu.Unlock()
 	return nil
 }
 
-// awaitRoom reports whether every queue soon had room for the message.
-func (e *Engine) awaitRoom(to []shortPeer) bool {
-	yields := 0
-	for _, p := range to {
-		for polls := 0; !p.link.HasRoom(&e.short.message); polls += restingPolls {
-			if polls < shortPolls && !e.Crowded {
-				memory.Pause(restingPolls)
-			} else if !e.giveWay(&yields) {
-				return false
-			}
+func (s *shortRun) wake(p *prepared) {
+	s.transport.Fence()
+	for i := range p.partners {
+		p.partners[i].link.Wake()
+	}
+}
+
+// carryOn makes a task of a call that has sent its messages.
+func (e *Engine) carryOn(ctx context.Context, p *prepared, dst, src unsafe.Pointer, signature uint64) error {
+	e.short.wake(p)
+	c := p.call(dst, src)
+	t := e.enqueue(ctx, &c, signature)
+	if len(p.to) > 0 {
+		t.plan.cursors[0].pass = 1 // the plan's first pass has been made
+	}
+	return e.await(ctx, t)
+}
+
+// awaitRoom reports whether a queue soon had room.
+func (e *Engine) awaitRoom(p *prepared, link *shm.Link) bool {
+	for polls, yields := 0, 0; !link.HasRoom(p.slots); polls += restingPolls {
+		if polls < roomPolls && !e.Crowded {
+			memory.Pause(restingPolls)
+		} else if !e.giveWay(p, &yields) {
+			return false
 		}
 	}
 	return true
 }
 
 // awaitMessages reports whether every peer's message came soon, and was the expected one.
-func (e *Engine) awaitMessages(from []shortPeer) bool {
-	s, yields := &e.short, 0
-	// In a one-way call, other ranks of this processor may have a backlog to work on.
-	spins := !e.Crowded || !s.message.OneWay
-	for _, p := range from {
-		for polls := 0; ; polls++ {
-			data, _ := p.link.Receive(&s.message) // the task will meet an error again
-			if s.sources[p.rank] = data; data != nil {
-				if polls == 0 && s.message.OneWay {
-					p.link.PrepareReceive(&s.message)
-				}
-				break
+func (e *Engine) awaitMessages(p *prepared, signature uint64) bool {
+	yields := 0
+	for i := range p.from {
+		peer := &p.from[i]
+		link, patience := peer.link, peer.patience
+		if link.Arrived() {
+			if p.slots.Backlog() {
+				link.PrepareReceive(p.slots, p.bytes)
 			}
-			if (!spins || polls >= p.patience) && !e.giveWay(&yields) {
+		} else if e.Crowded && p.oneWay {
+			patience = 0 // other ranks of this processor may have a backlog to work on
+		}
+		for ; !link.Arrived(); patience-- {
+			if patience <= 0 && !e.giveWay(p, &yields) {
 				return false
 			}
+		}
+		if got := link.Open(); health.Checked && got != signature {
+			return false // the task will meet it again
+		}
+		data := link.Incoming(p.slots)
+		if e.short.sources[peer.rank] = data; !p.slots.Inline() {
+			memory.Prefetch(data, min(p.bytes, eagerBytes))
 		}
 	}
 	return true
 }
 
 // giveWay lets another rank's process run, unless it is time to carry on as a task.
-func (e *Engine) giveWay(yields *int) bool {
+func (e *Engine) giveWay(p *prepared, yields *int) bool {
 	if *yields++; !e.Crowded || e.SharedProcess || *yields > shortYields {
 		return false
 	}
-	e.Transport.Flush()
+	e.short.wake(p)
 	yieldThread()
 	return true
 }

@@ -34,9 +34,7 @@ func (e *Engine) recordShort(shape call.Packed, signature uint64) {
 	entry := e.journals[0].At(e.calls[0])
 	entry.Number, entry.Shape, entry.Signature = e.calls[0], shape, signature
 	entry.Started, entry.Finished = r.ticks, r.ticks
-	if e.history != nil {
-		e.history.Record(e.calls[0], shape)
-	}
+	e.history.Record(e.calls[0], shape)
 }
 
 func (t *Task) stampStart() {

@@ -40,8 +40,7 @@ func generate(dir string, set isa) error {
 	for _, r := range all {
 		e.reduction(r)
 	}
-	e.copyLines("copyLines", false)
-	e.copyLines("streamLines", true)
+	e.copies()
 
 	assembly, err := compile(e.Context)
 	if err != nil {

@@ -78,14 +78,19 @@ func (g *reductionEmitter) loop(b buffers, s stride, finished operand.LabelRef) 
 	next, tooShort := g.newLabel(fmt.Sprintf("next%dBytes", s.bytes())), g.newLabel("tooShort")
 	g.CMPQ(g.remaining, step)
 	g.JLT(tooShort)
+	prefetch := g.op == "Sum" && s.units > 1
+	fetch := func(distance, bytes int) {
+		// Destinations come first, so that a source that is also one is fetched once.
+		b.eachDestination(func(destination operand.Mem) { g.prefetchToWrite(destination.Offset(distance), bytes) })
+		g.prefetchToRead(b.firstSource().Offset(distance), bytes)
+		b.eachLaterSource(func(source operand.Mem) { g.prefetchToRead(source.Offset(distance), bytes) })
+	}
+	if prefetch {
+		g.warmUp(g.remaining, fetch, func(bytes int) { g.ADDQ(operand.I32(bytes), g.offset) })
+	}
 	g.place(next)
-	if g.op == "Sum" && s.units > 1 {
-		g.lookAhead(g.remaining, s.bytes(), func() {
-			// Destinations come first, so that a source that is also one is fetched once.
-			b.eachDestination(func(destination operand.Mem) { g.prefetchToWrite(destination, s.bytes()) })
-			g.prefetchToRead(b.firstSource(), s.bytes())
-			b.eachLaterSource(func(source operand.Mem) { g.prefetchToRead(source, s.bytes()) })
-		})
+	if prefetch {
+		g.lookAhead(g.remaining, s.bytes(), fetch)
 	}
 
 	acc := make([]vector, s.units*g.layout.accumulators)

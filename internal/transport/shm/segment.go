@@ -109,28 +109,31 @@ type control struct {
 // queue is one direction of a link, as mapped in this process.
 type queue struct {
 	*control
-	headers                  []header
-	small, simple, ll, ll128 unsafe.Pointer
+	lastHeader uint64 // a mask
+	ll, ll128  unsafe.Pointer
 }
 
-// index returns which header, and which small slot, a message has.
-func (q *queue) index(sequence uint64) int { return int(sequence) & (len(q.headers) - 1) }
+func (q *queue) header(sequence uint64) *header {
+	return (*header)(unsafe.Add(unsafe.Pointer(q.control), unsafe.Sizeof(control{})+uintptr(sequence&q.lastHeader)*unsafe.Sizeof(header{})))
+}
+
+// slotOffsets returns where each kind of slot starts in a queue.
+func (g *Geometry) slotOffsets() (small, simple, ll, ll128 int) {
+	ll128 = g.queueBytes() - plan.Depth*g.flaggedSlotBytes()
+	ll = ll128 - plan.Depth*g.flaggedSlotBytes()
+	simple = ll - plan.Depth*g.slotBytes
+	return simple - g.backlog*g.smallSlotBytes(), simple, ll, ll128
+}
 
 func (g *Geometry) queue(segment []byte, from, to, channel int) queue {
 	if from > to {
 		from--
 	}
-	start := to*g.RankBytes() + pageBytes + (from*g.Channels+channel)*g.queueBytes()
-	ll128 := start + g.queueBytes() - plan.Depth*g.flaggedSlotBytes()
-	ll := ll128 - plan.Depth*g.flaggedSlotBytes()
-	simple := ll - plan.Depth*g.slotBytes
+	own := segment[to*g.RankBytes()+pageBytes+(from*g.Channels+channel)*g.queueBytes():][:g.queueBytes()]
+	_, _, ll, ll128 := g.slotOffsets()
 	return queue{
-		headers: unsafe.Slice(memory.At[header](segment, start+int(unsafe.Sizeof(control{}))), g.backlog),
-		small:   unsafe.Pointer(&segment[simple-g.backlog*g.smallSlotBytes()]),
-		control: memory.At[control](segment, start),
-		simple:  unsafe.Pointer(&segment[simple]),
-		ll:      unsafe.Pointer(&segment[ll]),
-		ll128:   unsafe.Pointer(&segment[ll128]),
+		control: memory.At[control](own, 0), lastHeader: uint64(g.backlog - 1),
+		ll: unsafe.Pointer(&own[ll]), ll128: unsafe.Pointer(&own[ll128]),
 	}
 }
 

@@ -11,8 +11,12 @@ import (
 // Transport is one rank's view of its host's segment. Ranks are numbered within the host.
 type Transport struct {
 	geometry Geometry
-	links    []Link
-	bell     *doorbell
+	// The places of simple messages, ordinary and in a backlog, which holds those of up to smallBytes.
+	inline, apart [2]Slots
+	smallBytes    int
+
+	links []Link
+	bell  *doorbell
 	// stale holds the peers that have not been told of the latest changes.
 	stale   []*neighbour
 	barrier atomic.Uint32
@@ -33,6 +37,7 @@ func New(geometry Geometry, segment []byte, rank int) *Transport {
 		bell:     geometry.doorbell(segment, rank),
 		stale:    make([]*neighbour, 0, geometry.Ranks),
 	}
+	t.placeSlots()
 	first := call.FirstCount
 	for peer := range geometry.Ranks {
 		if peer == rank {
@@ -43,10 +48,9 @@ func New(geometry Geometry, segment []byte, rank int) *Transport {
 			t.links[peer*geometry.Channels+channel] = Link{
 				transport: t,
 				peer:      to,
-				slotBytes: geometry.slotBytes, smallBytes: geometry.smallSlotBytes(),
-				out:  geometry.queue(segment, rank, peer, channel),
-				in:   geometry.queue(segment, peer, rank, channel),
-				sent: first, credited: first, released: first,
+				out:       geometry.queue(segment, rank, peer, channel),
+				in:        geometry.queue(segment, peer, rank, channel),
+				sent:      first, credited: first, released: first,
 				flagged: flaggedState{llSent: uint32(first), llReleased: uint32(first)},
 			}
 		}
@@ -64,17 +68,23 @@ func (t *Transport) Flush() {
 	if len(t.stale) == 0 {
 		return
 	}
-	// Either a peer that is falling asleep sees our stores, or we see its armed bell.
-	t.barrier.Add(1)
+	t.Fence()
 	for _, peer := range t.stale {
 		peer.stale = false
-		if t.wake == nil {
-			peer.bell.ring()
-		} else if peer.bell.disarm() {
-			t.wake(peer.rank)
-		}
+		t.ring(peer)
 	}
 	t.stale = t.stale[:0]
+}
+
+// Fence makes sure that a peer that is falling asleep sees this rank's stores, or else this rank its armed bell.
+func (t *Transport) Fence() { t.barrier.Add(1) }
+
+func (t *Transport) ring(peer *neighbour) {
+	if t.wake == nil {
+		peer.bell.ring()
+	} else if peer.bell.disarm() {
+		t.wake(peer.rank)
+	}
 }
 
 // WakeWith is for ranks that call PrepareSleep, but then sleep elsewhere: Flush calls wake to end that.

@@ -46,7 +46,7 @@ func TestEachProtocolHasItsOwnWire(t *testing.T) {
 		sender, receiver := linkedPair(t)
 		m := &transport.Message{Signature: 5, Bytes: len(data), Protocol: protocol}
 		post(t, sender, m, data)
-		slots := map[plan.Protocol]unsafe.Pointer{plan.Simple: sender.out.simple, plan.LL: sender.out.ll, plan.LL128: sender.out.ll128}
+		slots := map[plan.Protocol]unsafe.Pointer{plan.Simple: sender.transport.apart[0].at(&sender.out, 0), plan.LL: sender.out.ll, plan.LL128: sender.out.ll128}
 		wire := view(slots[protocol], len(want))
 		if !bytes.Equal(wire, want) {
 			t.Errorf("%v wrote %q, want %q", protocol, wire, want)
@@ -86,11 +86,11 @@ func TestQueueHoldsDepthMessages(t *testing.T) {
 
 func TestSmallOneWayMessagesQueueDeeperBesideLargeOnes(t *testing.T) {
 	sender, receiver := linkedPair(t)
-	lengths := []int{1, inlineBytes + 1, sender.smallBytes}
+	lengths := []int{1, inlineBytes + 1, sender.transport.smallBytes}
 	message := func(i int) (*transport.Message, []byte) {
 		length := lengths[i%len(lengths)]
 		if i < plan.Depth {
-			length = sender.slotBytes
+			length = sender.transport.geometry.slotBytes
 		}
 		return &transport.Message{Bytes: length, Protocol: plan.Simple, OneWay: true}, bytes.Repeat([]byte{byte(i)}, length)
 	}
