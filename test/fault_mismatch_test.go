@@ -246,6 +246,28 @@ func TestMismatchThatHasLeftTheJournal(t *testing.T) {
 	c.wantWords(endings, "gather(1 x int32", "gather(2 x int32")
 }
 
+// bypassRank0 has the odd rank give to rank 1 as often as its count says, while rank 0 expects a broadcast from it.
+var bypassRank0 = defineAct("bypass rank 0", func(a *actor, c cue) (err error) {
+	data := a.fill(8, 1)
+	if a.Rank() == 0 {
+		return a.Broadcast(a.ctx, data, data, oddRank)
+	}
+	for i := 0; i < c.Count && err == nil; i++ {
+		err = a.Reduce(a.ctx, data, data, shoal.Sum, 1)
+	}
+	return err
+})
+
+// A rank's farewell holds only its journal, so nothing can show what its early calls were. It is still named.
+func TestMismatchThatAClosedRankHasForgotten(t *testing.T) {
+	t.Parallel()
+	c := overTCP.open(t, 3)
+	c.succeed(cue{Act: sumOnce, Count: 8})
+	c.succeed(cue{Act: bypassRank0, Count: 200}, oddRank)
+	c.succeed(cue{Act: closeComm}, oddRank)
+	c.wantBlame(c.within(2*time.Second, c.start(cue{Act: bypassRank0}, 0)), shoal.ErrRankLost, oddRank)
+}
+
 var broadcastOwn = defineAct("broadcast own", func(a *actor, _ cue) error {
 	data := a.fill(8, 1)
 	return a.Broadcast(a.ctx, data, data, a.Rank())

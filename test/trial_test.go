@@ -203,7 +203,10 @@ func (s *script) layout(m *member, counts []int) shoal.Layout {
 // prepare does all that a rank's call needs beforehand, and returns the call.
 func (s *script) prepare(m *member, st staging) func(options ...shoal.Option) error {
 	rank, dst, src := m.Rank(), st.dst, st.src
-	fixed := []shoal.Option{shoal.WithAlgorithm(s.Algorithm), shoal.WithProtocol(s.Protocol)}
+	var fixed []shoal.Option
+	if s.Algorithm != 0 || s.Protocol != 0 {
+		fixed = append(fixed, shoal.WithAlgorithm(s.Algorithm), shoal.WithProtocol(s.Protocol))
+	}
 	if s.PreMultiply && rank%2 == 0 {
 		fixed = append(fixed, shoal.PreMultiply(shoal.Slice(s.factors[rank]).As(s.Type)))
 	} else if s.PreMultiply {
