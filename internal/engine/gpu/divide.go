@@ -75,7 +75,8 @@ func (g *geometry) divide(c *call.Call) division {
 		return d
 	}
 	if d.form = g.formOf(c, d.chunkBytes); d.form == inline {
-		d.pieceBytes = call.RoundUp(max(1, call.CeilDiv(d.chunkBytes, g.blocks)), inlineThreads*inlineBytes)
+		d.pieceBytes = call.RoundUp(max(1, call.CeilDiv(d.chunkBytes, g.politeBlocks)), inlineThreads*inlineBytes)
+		d.pieceBytes = min(d.pieceBytes, g.threads*inlineBytes)
 		d.blocks = max(1, call.CeilDiv(d.chunkBytes, d.pieceBytes))
 		return d
 	}

@@ -41,7 +41,10 @@ const (
 type geometry struct {
 	vendor                 driver.Vendor
 	ranks, blocks, threads int
-	slotBytes              int // of the simple protocol
+	// With politeBlocks, all ranks of a device but one can wait and still leave half of it to the last. That rank's
+	// matrix products may run as clusters, which start only on eight free multiprocessors in one part of the chip.
+	politeBlocks int
+	slotBytes    int // of the simple protocol
 	// near lists the ranks whose memory this rank's kernels reach, itself included.
 	near []int
 	// portable says that the others are reached through the proxy. Messages are then those of the host
@@ -52,17 +55,13 @@ type geometry struct {
 func newGeometry(options *Options) geometry {
 	ranks, own := len(options.Devices), options.Device.Info()
 	g := geometry{vendor: own.Vendor, ranks: ranks, slotBytes: maxSlotBytes, threads: own.Threads, portable: options.Network != nil}
-	g.blocks = min(cmp.Or(options.MaxBlocks, defaultMaxBlocks), max(minBlocks, maxLinks/ranks))
-	sharers := map[driver.UUID]int{}
+	var nearDevices []*driver.Info
 	for rank, device := range options.Devices {
-		if options.Islands[rank] != options.Islands[options.Group.Rank()] {
-			continue
+		if options.Islands[rank] == options.Islands[options.Group.Rank()] {
+			g.near, g.threads, nearDevices = append(g.near, rank), min(g.threads, device.Threads), append(nearDevices, device)
 		}
-		sharers[device.UUID]++
-		g.near, g.threads = append(g.near, rank), min(g.threads, device.Threads)
-		// Blocks wait for their peers, so those of all ranks on a device must be resident together.
-		g.blocks = min(g.blocks, max(1, usableProcessors(device)/sharers[device.UUID]))
 	}
+	g.blocks, g.politeBlocks = blocksFor(nearDevices, options.MaxBlocks)
 	if g.portable {
 		g.blocks, g.slotBytes = host.Workers, options.PieceBytes
 	}
@@ -70,6 +69,26 @@ func newGeometry(options *Options) geometry {
 		g.slotBytes /= 2
 	}
 	return g
+}
+
+// blocksFor returns the most blocks of a call among ranks with these devices, and how many of them are polite.
+func blocksFor(devices []*driver.Info, setting int) (blocks, polite int) {
+	blocks = min(cmp.Or(setting, defaultMaxBlocks), max(minBlocks, maxLinks/len(devices)))
+	polite = blocks
+	sharers := map[driver.UUID]int{}
+	for _, device := range devices {
+		others := sharers[device.UUID]
+		sharers[device.UUID]++
+		// Blocks wait for their peers, so those of all ranks on a device must be resident together.
+		blocks = min(blocks, max(1, usableProcessors(device)/(others+1)))
+		if polite = min(polite, blocks); others > 0 && device.Vendor == driver.NVIDIA {
+			polite = min(polite, max(1, device.Processors/2/others))
+		}
+	}
+	if setting == 0 {
+		return polite, polite
+	}
+	return blocks, polite
 }
 
 // usableProcessors returns how many multiprocessors are sure to get blocks. AMD deals blocks to its shader
