@@ -2,6 +2,7 @@ package shoal
 
 import (
 	"math"
+	"math/bits"
 	"reflect"
 	"unsafe"
 
@@ -99,10 +100,11 @@ func (b Buffer) Pointer() uintptr { return uintptr(b.host) | b.device }
 
 // As describes the same bytes as elements of another type, of which they must be a whole number.
 func (b Buffer) As(t Type) Buffer {
-	if b.kind == broken || !t.valid() || b.bytes()%t.Size() != 0 {
+	bytes, size := b.bytes(), t.Size() // a power of two, which spares front ends two divisions a call
+	if b.kind == broken || !t.valid() || bytes&(size-1) != 0 {
 		return brokenBuffer()
 	}
-	b.count, b.kind, b.made = b.bytes()/t.Size(), t, true
+	b.count, b.kind, b.made = bytes>>bits.TrailingZeros(uint(size)), t, true
 	return b
 }
 

@@ -116,7 +116,7 @@ static bool is_derived(MPI_Datatype type) {
   return combiner != MPI_COMBINER_NAMED;
 }
 
-outcome reduction_translate(MPI_Datatype type, MPI_Op op, reduction* result) {
+static outcome translate(MPI_Datatype type, MPI_Op op, reduction* result) {
   size_t o = 0, t = 0;
   while (o < LENGTH(operations) && operations[o].handle != op) o++;
   if (o == LENGTH(operations)) return USER_OPERATION;
@@ -129,4 +129,21 @@ outcome reduction_translate(MPI_Datatype type, MPI_Op op, reduction* result) {
   if (PMPI_Type_size(type, &result->bytes) != MPI_SUCCESS || result->bytes <= 0) return OTHER_TYPE;
   choose_type(types[t].family, result);
   return result->type == NONE ? OTHER_TYPE : OFFLOADED;
+}
+
+// Only predefined types and operations are offloaded, and their handles are never reused.
+static _Thread_local struct {
+  MPI_Datatype type;
+  MPI_Op op;
+  reduction result;
+} last __attribute__((tls_model("initial-exec")));
+
+outcome reduction_translate(MPI_Datatype type, MPI_Op op, reduction* result) {
+  if (last.result.bytes == 0 || last.type != type || last.op != op) {
+    outcome verdict = translate(type, op, result);
+    if (verdict != OFFLOADED) return verdict;
+    last.type = type, last.op = op, last.result = *result;
+  }
+  *result = last.result;
+  return OFFLOADED;
 }

@@ -98,7 +98,6 @@ func (e *Engine) runShort(ctx context.Context, p *prepared, dst, src unsafe.Poin
 	}
 
 	// This much is done while the messages are on their way.
-	e.recordShort(p.shape, signature)
 	own := unsafe.Add(src, e.Rank*p.srcStride)
 	if kept := unsafe.Add(dst, e.Rank*p.dstStride); p.keepsOwn && kept != own {
 		reduce.Copy(kept, own, bytes)
@@ -106,6 +105,7 @@ func (e *Engine) runShort(ctx context.Context, p *prepared, dst, src unsafe.Poin
 	for i := 0; p.preparesSend && i < len(p.to); i++ {
 		p.to[i].link.PrepareSend(p.slots, bytes)
 	}
+	e.recordShort(p.shape, signature)
 
 	if len(p.from) > 0 && !e.awaitMessages(p, signature+uint64(bytes)) {
 		return e.carryOn(ctx, p, dst, src, signature)
