@@ -8,6 +8,7 @@ import (
 	"unsafe"
 
 	"github.com/shoal/shoal"
+	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/memory"
 	"github.com/shoal/shoal/internal/oracle"
 	"github.com/shoal/shoal/internal/plan"
@@ -41,7 +42,15 @@ type script struct {
 	factors         [][]byte
 }
 
-const guardBytes = 64
+const (
+	guardBytes = 64
+	// Data repeats after so many elements, since the model is slow. No piece's length is a multiple of this prime.
+	period = 8191
+)
+
+func repeated(tile []byte, length int) []byte {
+	return bytes.Repeat(tile, call.CeilDiv(length, max(1, len(tile))))[:length:length]
+}
 
 func (tr trial) orderMatters() bool {
 	return tr.Algorithm == shoal.Ring || tr.Algorithm == shoal.Tree || tr.Algorithm == shoal.MSCCL
@@ -58,7 +67,7 @@ func (tr trial) write(size int) *script {
 		if inParts > 1 {
 			count = sum(s.counts[rank])
 		}
-		s.inputs[rank] = oracle.Wild(rng, t, count)
+		s.inputs[rank] = repeated(oracle.Wild(rng, t, min(count, period)), bytesOf(count))
 	}
 	var reduced []byte
 	if tr.Collective.Reduces() {
@@ -125,10 +134,17 @@ func (s *script) drawCounts(rng *rand.Rand) {
 
 func (s *script) reduce(rng *rand.Rand) []byte {
 	t, op := reduce.Type(s.Type), reduce.Op(s.Op)
+	length := len(s.inputs[0])
+	count := min(length/t.Size(), period)
 	if s.orderMatters() {
-		s.inputs = oracle.Exact(rng, t, op, s.size, len(s.inputs[0])/t.Size())
+		for rank, tile := range oracle.Exact(rng, t, op, s.size, count) {
+			s.inputs[rank] = repeated(tile, length)
+		}
 	}
-	terms := slices.Clone(s.inputs)
+	terms := make([][]byte, s.size)
+	for rank, input := range s.inputs {
+		terms[rank] = input[:count*t.Size()]
+	}
 	for rank := 0; rank < s.size && s.PreMultiply; rank++ {
 		factor := oracle.Wild(rng, t, 1)
 		if s.orderMatters() && t.IsFloat() { // the terms must stay exact
@@ -137,7 +153,7 @@ func (s *script) reduce(rng *rand.Rand) []byte {
 		s.factors = append(s.factors, factor)
 		terms[rank] = oracle.Scale(t, terms[rank], factor)
 	}
-	return oracle.Reduce(t, op, terms)
+	return repeated(oracle.Reduce(t, op, terms), length)
 }
 
 func sum(values []int) (total int) {
