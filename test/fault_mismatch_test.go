@@ -1,6 +1,8 @@
 package test
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"slices"
 	"strings"
@@ -8,6 +10,7 @@ import (
 	"time"
 
 	"github.com/shoal/shoal"
+	"github.com/shoal/shoal/internal/plan"
 )
 
 // Ranks 0 and 1 agree, and rank 2 differs. Each side's data, and its sums, have bytes of their own.
@@ -244,6 +247,27 @@ func TestMismatchThatHasLeftTheJournal(t *testing.T) {
 	endings := c.start(cue{Act: gatherOften, Count: 200}, 0)()
 	c.wantBlame(endings, shoal.ErrMismatch, oddRank)
 	c.wantWords(endings, "gather(1 x int32", "gather(2 x int32")
+}
+
+// With so many calls queued behind it, the journals cannot show the mismatch: the refused message must.
+func TestMismatchInALongCallWithManyBehindIt(t *testing.T) {
+	for _, collective := range []plan.Collective{plan.AllReduce, plan.AllGather, plan.AllToAll} {
+		ctx, cancel := context.WithTimeout(background, 5*time.Second)
+		defer cancel()
+		for _, err := range newWorld(t, onHost, 2).try(func(m *member) error {
+			s := trial{Collective: collective, Type: shoal.Int32, Count: 100_000 + 16*m.Rank()}.write(2)
+			handles := make([]shoal.Handle, 100)
+			err := s.prepare(m, s.stage(m))(shoal.Async(&handles[0]))
+			for i := 1; i < len(handles) && err == nil; i++ {
+				err = m.Barrier(background, shoal.Async(&handles[i]))
+			}
+			return cmp.Or(err, handles[0].Wait(ctx))
+		}) {
+			if !errors.Is(err, shoal.ErrMismatch) || ctx.Err() != nil {
+				t.Errorf("%v gave %v, with the deadline's error %v", collective, err, ctx.Err())
+			}
+		}
+	}
 }
 
 // bypassRank0 has the odd rank give to rank 1 as often as its count says, while rank 0 expects a broadcast from it.
