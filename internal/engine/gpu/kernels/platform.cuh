@@ -95,16 +95,30 @@ DEVICE void store_flagged(void* to, Pack p) {
   asm volatile("st.relaxed.sys.global.v2.u64 [%0], {%1, %2};" ::"l"(to), "l"(low), "l"(high) : "memory");
 }
 
-// Every lane of the warp calls these together, on consecutive packs. Each kLineBytes move at once
-// within a GPU and over NVLink, but not over PCIe.
-DEVICE Pack load_lines(const void* from) {
+// Lanes that have parted at a branch may stay apart after __syncwarp, and would move a line piece by piece.
+// Then its last pack is stored after the rest, and loaded before.
+DEVICE bool lanes_run_together() {
   __syncwarp();
-  return load_flagged(from);
+  return __activemask() == ~0u;
 }
-DEVICE void store_lines(void* to, Pack p) {
+DEVICE bool ends_line() { return (threadIdx.x + 1) % (kLineBytes / sizeof(Pack)) == 0; }
+OUTLINED Pack load_lines_apart(const void* from) {
+  const Pack last = load_flagged(from);
+  fence_release();
   __syncwarp();
-  store_flagged(to, p);
+  return ends_line() ? last : load_flagged(from);
 }
+OUTLINED void store_lines_apart(void* to, Pack p) {
+  if (!ends_line()) store_flagged(to, p);
+  fence_release();
+  __syncwarp();
+  if (ends_line()) store_flagged(to, p);
+}
+
+// Every lane of the warp calls these, on consecutive packs. Whoever gets the last pack of a line of kLineBytes
+// gets the rest of it too, within a GPU and over NVLink, but not over PCIe.
+DEVICE Pack load_lines(const void* from) { return lanes_run_together() ? load_flagged(from) : load_lines_apart(from); }
+DEVICE void store_lines(void* to, Pack p) { lanes_run_together() ? store_flagged(to, p) : store_lines_apart(to, p); }
 
 // Bulk data, ordered by the flags above. It bypasses the first-level cache, which peers' stores do
 // not update.
