@@ -70,11 +70,11 @@ func (e *Engine) isShort(c *call.Call) bool {
 func (e *Engine) Repeat(ctx context.Context, r Request, dst, src unsafe.Pointer) (bool, error) {
 	p := &e.short.known[r.index()]
 	e.mu.Lock()
-	if p.request != r || !p.allows(dst, src) || len(e.active) > 0 || e.Monitor.Err() != nil {
-		e.mu.Unlock()
-		return false, nil
+	if p.request == r && p.allows(dst, src) && len(e.active) == 0 && e.Monitor.Err() == nil {
+		return true, e.runShort(ctx, p, dst, src)
 	}
-	return true, e.runShort(ctx, p, dst, src)
+	e.mu.Unlock()
+	return false, nil
 }
 
 // runShort is entered with the lock and releases it.

@@ -116,7 +116,8 @@ OUTLINED void store_lines_apart(void* to, Pack p) {
 }
 
 // Every lane of the warp calls these, on consecutive packs. Whoever gets the last pack of a line of kLineBytes
-// gets the rest of it too, within a GPU and over NVLink, but not over PCIe.
+// gets the rest of it too, within a GPU and over NVLink, but not over PCIe. A caller must use all four words, or
+// the assembler may load them one by one.
 DEVICE Pack load_lines(const void* from) { return lanes_run_together() ? load_flagged(from) : load_lines_apart(from); }
 DEVICE void store_lines(void* to, Pack p) { lanes_run_together() ? store_flagged(to, p) : store_lines_apart(to, p); }
 

@@ -107,7 +107,8 @@ DEVICE bool exchange_lines(Inbox& mine, Inbox& theirs, u32 round) {
   store_lines(&theirs.lines[round % 2][threadIdx.x], {{value, value, value, holds_flag ? round : value}});
   for (u32 turn = 0; turn < kPatience; turn++) {
     const Pack got = load_lines(&mine.lines[round % 2][threadIdx.x]);
-    if (!warp_any(holds_flag && got.word[3] != round)) return got.word[0] == value;
+    const bool right = got.word[0] == value && got.word[1] == value && got.word[2] == value;
+    if (!warp_any(holds_flag && got.word[3] != round)) return right && (holds_flag || got.word[3] == value);
     spin_pause();
   }
   return false;
