@@ -100,9 +100,6 @@ func checkMPISettings(t *testing.T, m *mpi) {
 		"cannot join, forced":   {onRank1(m, "SHOAL_SIMD=none", "refused", forceOffload), "got: shoal: rank 1: "},
 		"cannot join":           {onRank1(m, "SHOAL_SIMD=none", "turned_off"), " is right"},
 	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			wantFromEachRank(t, m.run(t, onOneHost, c.words...), c.want)
-		})
+		t.Run(name, func(t *testing.T) { wantFromEachRank(t, m.run(t, onOneHost, c.words...), c.want) })
 	}
 }
