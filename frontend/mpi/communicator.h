@@ -19,8 +19,9 @@ typedef struct communicator {
   bool inter;
   bool stage_for_mpi;  // this rank may have buffers on a GPU, and its MPI cannot take them
 
-  // Calls with fewer elements, of any type, go to the MPI with no further look.
-  MPI_Count small_count;
+  // Calls with fewer elements go to the MPI with no further look: of any type, and of the one that was used last.
+  MPI_Count small_count, small_count_of_type;
+  MPI_Datatype type;
 
   // From the introduction on, these are the same on all ranks.
   bool introduced;

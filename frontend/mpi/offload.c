@@ -23,10 +23,12 @@ static int leave(outcome reason) {
   return LEFT_TO_MPI;
 }
 
-static outcome where_it_wins(communicator* c, int64_t bytes) {
+static outcome where_it_wins(communicator* c, MPI_Datatype type, const reduction* r, int64_t bytes) {
   if (c->size == 1) return ONE_RANK;
   int least = c->several_hosts || c->any_gpu ? LEAST_BYTES_WITH_OVERHEAD : LEAST_BYTES;
-  if (!c->stage_for_mpi && !report_is_counting()) c->small_count = least / REDUCTION_MOST_BYTES;
+  if (c->type != type && !c->stage_for_mpi && !report_is_counting()) {
+    c->type = type, c->small_count_of_type = least / r->bytes, c->small_count = least / REDUCTION_MOST_BYTES;
+  }
   if (bytes < least) return TOO_SMALL;
   if (c->several_hosts && c->any_rdma) return FAST_NETWORK;
   if (c->one_of_many && c->forgone < BYTES_TO_REPAY_JOINING) {
@@ -155,7 +157,7 @@ __attribute__((noinline)) static int decide(const void* send, void* receive, MPI
   if (c->bad_settings) return report_failure(comm, c->bad_settings);
 
   if (s->policy == NEVER) return leave(TURNED_OFF);
-  if (s->policy == WHERE_IT_WINS) verdict = where_it_wins(c, bytes);
+  if (s->policy == WHERE_IT_WINS) verdict = where_it_wins(c, type, &r, bytes);
   if (s->policy == BY_FILE) verdict = by_file(c, s, count, bytes, send == MPI_IN_PLACE);
   buffers b = {send == MPI_IN_PLACE ? receive : send, receive, bytes, HOST_MEMORY, HOST_MEMORY};
   status = verdict == OFFLOADED ? carry(c, &b, count, &r) : leave(verdict);
@@ -165,5 +167,6 @@ __attribute__((noinline)) static int decide(const void* send, void* receive, MPI
 
 int offload_allreduce(const void* send, void* receive, MPI_Count count, MPI_Datatype type, MPI_Op op, MPI_Comm comm) {
   const communicator* c = communicator_recent(comm);
-  return c && count < c->small_count ? LEFT_TO_MPI : decide(send, receive, count, type, op, comm);
+  if (c && count < (type == c->type ? c->small_count_of_type : c->small_count)) return LEFT_TO_MPI;
+  return decide(send, receive, count, type, op, comm);
 }
