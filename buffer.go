@@ -3,7 +3,6 @@ package shoal
 import (
 	"math"
 	"math/bits"
-	"reflect"
 	"unsafe"
 
 	"github.com/shoal/shoal/internal/call"
@@ -45,17 +44,29 @@ type Element interface {
 	~int8 | ~uint8 | ~uint16 | ~int32 | ~uint32 | ~int64 | ~uint64 | ~int | ~uint | ~float32 | ~float64
 }
 
-var typeOfKind = [...]Type{
-	reflect.Int8: Int8, reflect.Uint8: Uint8, reflect.Uint16: bits16, reflect.Int32: Int32, reflect.Uint32: Uint32,
-	reflect.Int64: Int64, reflect.Uint64: Uint64, reflect.Int: Int64, reflect.Uint: Uint64,
-	reflect.Float32: Float32, reflect.Float64: Float64,
+// typeOf asks arithmetic, which the compiler works out, where reflection would cost every call.
+func typeOf[T Element]() Type {
+	var zero T
+	float, signed := (zero+1)/2 != 0, zero-1 < 0
+	switch size := unsafe.Sizeof(zero); {
+	case float && size == 4:
+		return Float32
+	case float:
+		return Float64
+	case size == 2:
+		return bits16
+	case signed:
+		return [...]Type{1: Int8, 4: Int32, 8: Int64}[size]
+	default:
+		return [...]Type{1: Uint8, 4: Uint32, 8: Uint64}[size]
+	}
 }
 
 // Slice describes a Go slice.
 func Slice[T Element](elements []T) Buffer {
 	return Buffer{
 		host: unsafe.Pointer(unsafe.SliceData(elements)), count: len(elements),
-		traits: traits{kind: typeOfKind[reflect.TypeFor[T]().Kind()], made: true},
+		traits: traits{kind: typeOf[T](), made: true},
 	}
 }
 
