@@ -82,7 +82,7 @@ func (p *exchangePeer) send(t *Task, rank int, slot unsafe.Pointer) {
 
 // answer answers one offer of every peer.
 func (r *exchangeRun) answer(t *Task) {
-	t.obstacles[1].present = t.obstacles[1].rejected != nil // which is for good
+	t.obstacles[1].present = false
 	if r.answered == r.pieces {
 		return
 	}

@@ -48,7 +48,7 @@ type runner interface {
 type obstacle struct {
 	present  bool
 	peer     int
-	rejected *transport.SignatureError
+	rejected *transport.SignatureError // counts for good, whatever present says
 }
 
 type queue struct{ head, tail *Task }
@@ -202,7 +202,7 @@ func (t *Task) send(peer int, link transport.Link, m *transport.Message, data un
 
 func (t *Task) appendWaits(waits []health.Wait) []health.Wait {
 	for _, o := range t.obstacles {
-		if !o.present {
+		if !o.present && o.rejected == nil {
 			continue
 		}
 		wait := health.Wait{Number: t.number, Shape: t.Pack(), Peer: o.peer, Progress: t.progress}
