@@ -50,13 +50,13 @@ func (c *Comm) Err() error {
 func (c *Comm) isOpen() bool { return c != nil && c.core != nil && !c.closed.Load() }
 
 func (c *Comm) checkOpen() error {
-	if c == nil || c.core == nil {
+	switch {
+	case c.isOpen():
+		return nil
+	case c == nil || c.core == nil:
 		return invalidf("the communicator is nil; make one with Init, Local or Join")
 	}
-	if c.closed.Load() {
-		return wrap(&health.Fault{Kind: health.Closed, Detail: "make a new one, or close it after its last call"})
-	}
-	return nil
+	return wrap(&health.Fault{Kind: health.Closed, Detail: "make a new one, or close it after its last call"})
 }
 
 // Wait returns when the work now on a stream is complete, with the communicator's error if it has one.
