@@ -30,13 +30,19 @@ func reportDevice(err error, e *C.shoal_error) C.int {
 
 var brokenDriver sync.Once
 
+func warnOfBrokenDriver(err error) {
+	if cfg, bad := config.Load(); bad == nil {
+		brokenDriver.Do(func() { cfg.Logger().Warn("the GPU cannot be used, so only host memory will work: " + err.Error()) })
+	}
+}
+
 // askDriver stores the answer, or the fallback on a machine without a usable GPU.
 func askDriver(ask func(driver.Driver) (int, error), out *C.int, fallback C.int, e *C.shoal_error) C.int {
 	gpus, err := gpu.OpenDriver()
 	if err != nil {
 		*out = fallback
-		if cfg, bad := config.Load(); bad == nil && !errors.Is(err, driver.ErrNoGPU) {
-			brokenDriver.Do(func() { cfg.Logger().Warn("the GPU cannot be used, so only host memory will work: " + err.Error()) })
+		if !errors.Is(err, driver.ErrNoGPU) {
+			warnOfBrokenDriver(err)
 		}
 		report(err, e)
 		return C.SHOAL_OK
