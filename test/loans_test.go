@@ -92,13 +92,14 @@ func twoDevices(t *testing.T) *world {
 
 func TestLoansFollowFreeAndReuse(t *testing.T) { twoDevices(t).each(t, checkLoans) }
 
-// Each collective with a direct form runs on lent memory. An all-to-all in place on any rank falls back.
+// Each collective with a direct form runs on lent memory, with enough data that its blocks draw their shares. An
+// all-to-all in place on any rank falls back.
 func TestDirectCollectives(t *testing.T) {
 	t.Setenv("SHOAL_MAX_BLOCKS", "2")
-	for _, size := range []int{2, 3, 8} {
+	for _, size := range []int{2, 3, 4, 8} {
 		w := newWorld(t, onGPU, size)
 		w.each(t, func(m *member) error { return errors.Join(m.play(fusedAllReduce(0)), awaitLentBytes(m, defaultMemory)) })
-		for i, c := range []plan.Collective{plan.AllGather, plan.ReduceScatter, plan.AllToAll, plan.Broadcast} {
+		for i, c := range []plan.Collective{plan.AllGather, plan.ReduceScatter, plan.AllToAll, plan.Broadcast, plan.AllReduce} {
 			for variant := range uint64(4) {
 				inParts, outParts := c.Parts(size)
 				tr := trial{
@@ -108,7 +109,10 @@ func TestDirectCollectives(t *testing.T) {
 				if c == plan.Broadcast {
 					tr.Algorithm, tr.Root = shoal.DDATree, (i+int(variant))%size
 				}
-				if c == plan.ReduceScatter {
+				if c == plan.AllReduce {
+					tr.Algorithm, tr.Type = shoal.DDATree, []shoal.Type{shoal.BFloat16, shoal.Float32}[variant%2]
+				}
+				if c.Reduces() {
 					tr.Op = []shoal.Op{shoal.Sum, shoal.Avg, shoal.Max, shoal.Sum}[variant]
 				}
 				w.run(t, tr).checkTraffic(t)

@@ -45,7 +45,7 @@ func (e *Engine) reach(src, dst *call.Region, o *order) kernels.Reach {
 	if e.loans != nil {
 		e.loans.clerk.start()
 	}
-	reach := kernels.Reach{Windows: e.at(e.sections.windows), Grants: e.at(e.sections.grants)}
+	reach := kernels.Reach{Windows: e.at(e.sections.windows), Grants: e.at(e.sections.grants), Drawn: e.at(e.sections.drawn)}
 	for place, region := range [...]*call.Region{plan.Input: src, plan.Output: dst} {
 		if region == nil {
 			continue

@@ -213,9 +213,9 @@ func (g *geometry) networkBytes() int { return g.farLinks() * network.LinkBytes(
 
 // sections holds the offsets of what follows the mailboxes.
 type sections struct {
-	links, blocks                                                    [2]int // by kind of link
-	troubled, layout, windows, grants, programs, inline, planScratch int
-	end                                                              int
+	links, blocks                                                           [2]int // by kind of link
+	troubled, layout, windows, grants, drawn, programs, inline, planScratch int
+	end                                                                     int
 }
 
 func (g *geometry) sections() sections {
@@ -233,6 +233,7 @@ func (g *geometry) sections() sections {
 	s.layout = take(unsafe.Sizeof(kernels.LayoutArgs{}.Values))
 	s.windows = take(uintptr((call.MaxWindows + kernels.MaxLoans) * g.ranks * 8))
 	s.grants = take(kernels.MaxLoans * 8)
+	s.drawn = take(4)
 	if _, bytes := g.planScratch(); g.portable {
 		s.planScratch = take(uintptr(g.blocks * bytes))
 	} else if g.ranks <= kernels.MaxInlineRanks {

@@ -54,16 +54,55 @@ DEVICE void prepare_round(const Collective& call, AllReduceState& state, u32 rou
   link.bytes_sent += pushed + reduced;
 }
 
-DEVICE void prepare_direct_round(const Collective& call, AllReduceState& state, u32 round) {
+DEVICE u64 prepare_direct_span(const Collective& call, AllReduceState& state, u64 from) {
   const Comm& comm = call.comm;
-  const u32 r = threadIdx.x;
-  const u64 from = u64(round) * kDirectSpan, start = comm.rank * call.chunk_bytes + from;
-  const u32 bytes = in_slice(call, comm.rank, from, kDirectSpan);
-  state.table.operands[r].at = state.buffers.at[kInput][r] + start;
-  state.table.operands[comm.size + r].at = state.buffers.at[kOutput][r] + start;
+  const u32 r = threadIdx.x, bytes = in_slice(call, comm.rank, from, kDirectSpan);
+  const u64 start = comm.rank * call.chunk_bytes + from;
+  char* source = state.table.operands[r].at = state.buffers.at[kInput][r] + start;
+  char* target = state.table.operands[comm.size + r].at = state.buffers.at[kOutput][r] + start;
   if (r == comm.rank) state.table.moves[0] = {bytes, 0, u8(comm.size), u8(comm.size), 1};
   if (r != comm.rank && blockIdx.x == 0)
     state.session.links[r].bytes_sent += bytes + in_slice(call, r, from, kDirectSpan);
+  return u64(source) | u64(target);
+}
+
+// False if it was aborted.
+template <class Math>
+DEVICE bool run_staged(const Collective& call, AllReduceState& state, bool has_met) {
+  const Comm& comm = call.comm;
+  Session& s = state.session;
+  // The rounds pace themselves, but earlier calls may have left messages in the slots. Peers that have been met have
+  // finished those calls. A rank with private buffers knows that the call is staged, and reads their first headers
+  // later.
+  if (!has_met) {
+    if (sync_block_any(serves_peer(comm) && !await_room(comm, s, threadIdx.x, 0))) return false;
+    if (serves_peer(comm)) post_header(s.links[threadIdx.x], s.links[threadIdx.x].sent++, message_signature(call, s));
+  }
+
+  const u32 turns = (call.pieces - blockIdx.x + gridDim.x - 1) / gridDim.x;
+  const bool ragged = (u64(call.buffer[kInput]) | u64(call.buffer[kOutput])) % kPackBytes != 0;
+#pragma unroll 1
+  for (u32 round = 0; round < turns + 2; round++) {  // the last two drain the pipeline
+    if (threadIdx.x < comm.size) {
+      prepare_round(call, state, round, turns);
+      u32 headers = !serves_peer(comm) || round == 0 ? 0 : round == 1 && !has_met ? 2 : 1;
+#pragma unroll 1
+      for (; headers > 0; headers--)
+        await_message(comm, s, threadIdx.x, message_signature(call, s), headers == 2 ? kInWindows : 0);
+    }
+    if (sync_block_any(serves_peer(comm) && s.failed)) return false;
+#pragma unroll 1
+    for (u32 batch = 0; batch < 2; batch++) {
+      const u32 longest = batch == 0 ? state.table.moves[0].bytes : round == turns && turns == 1 ? 0 : call.piece_bytes;
+      make_moves<Math>(state.table, batch, state.batches[batch], longest, ragged);
+    }
+    sync_block();  // the round's data is complete before the header says so
+    if (serves_peer(comm)) {
+      Link& link = s.links[threadIdx.x];
+      round <= turns ? publish(link, link.sent++, message_signature(call, s)) : release(link, link.received);
+    }
+  }
+  return true;
 }
 
 template <class Math>
@@ -78,48 +117,16 @@ DEVICE void run_allreduce(const AllReduceArgs& args, AllReduceState& state) {
   }
   check_reach(comm, args.reach, state.buffers);
   if (sync_block_any(!open_collective(call, s))) return;
-  const bool in_windows = state.buffers.in_windows();
   count_call(comm, s.number);
-  // The rounds pace themselves, but earlier calls may have left messages in the slots.
-  if (sync_block_any(serves_peer(comm) && !await_room(comm, s, threadIdx.x, 0))) return;
 
-  // A rank with private buffers knows that the call is staged, and reads the peers' first headers later.
-  if (!in_windows && serves_peer(comm)) {
-    Link& link = s.links[threadIdx.x];
-    post_header(link, link.sent++, message_signature(call, s));
-  }
-  const bool direct = in_windows && meet_in_windows(call, args.reach, s, state.buffers);
-  if (in_windows && sync_block_any(s.failed)) return;
-  // Direct, the last round only waits for the peers' stores. Staged, the last two drain the pipeline.
-  const u32 turns =
-      direct ? u32(call.chunk_bytes / kDirectSpan) : (call.pieces - blockIdx.x + gridDim.x - 1) / gridDim.x;
-#pragma unroll 1
-  for (u32 round = 0; round < turns + 2; round++) {
-    u64 addresses = 0;
-    if (threadIdx.x < comm.size) {
-      direct ? prepare_direct_round(call, state, round) : prepare_round(call, state, round, turns);
-      const Operand* operands = &state.table.operands[threadIdx.x];
-      addresses = direct ? u64(operands[0].at) | u64(operands[comm.size].at)
-                         : u64(call.buffer[kInput]) | u64(call.buffer[kOutput]);
-      u32 headers = !serves_peer(comm) || round == 0 ? 0 : round == 1 && !in_windows ? 2 : 1;
-#pragma unroll 1
-      for (; headers > 0; headers--)
-        await_message(comm, s, threadIdx.x, message_signature(call, s), headers == 2 ? kInWindows : 0);
-    }
-    const bool ragged = sync_block_any(addresses % kPackBytes != 0);
-    if (s.failed) return;
-#pragma unroll 1
-    for (u32 batch = 0; batch < (direct ? 1 : 2); batch++) {
-      const Team team = direct ? grid_team() : block_team();
-      const u32 longest = batch == 0 ? state.table.moves[0].bytes : round == turns && turns == 1 ? 0 : call.piece_bytes;
-      make_moves<Math>(state.table, batch, state.batches[batch], longest, ragged, team);
-    }
-    sync_block();  // the round's data is complete before the header says so
-    if (serves_peer(comm)) {
-      Link& link = s.links[threadIdx.x];
-      round <= turns ? publish(link, link.sent++, message_signature(call, s)) : release(link, link.received);
-    }
-  }
+  const bool meets = state.buffers.in_windows();
+  const Meeting meeting = meets ? meet_in_windows(call, args.reach, s, state.buffers) : Meeting::kOutOfReach;
+  if (meeting == Meeting::kFailed) return;
+  auto prepare = [&](u64 from) { return prepare_direct_span(call, state, from); };
+  const bool complete = meeting == Meeting::kInReach ? move_in_windows<Math>(call, args.reach, s, state.buffers,
+                                                                             state.table, state.batches[0], prepare)
+                                                     : run_staged<Math>(call, state, meets);
+  if (!complete) return;
   record_end(comm, s.number);
   close_links(comm, s);
 }

@@ -27,6 +27,10 @@ OUTLINED Floats divide_floats(Floats sums, u32 divisor) {
   return sums;
 }
 
+// Zero stands for no divisor, and a power of two has an exact reciprocal. Any other takes a call, around which a loop
+// with many packs in registers would spill.
+DEVICE bool divides_simply(u32 divisor) { return (divisor & (divisor - 1)) == 0; }
+
 // The sums that training and serving spend their time in.
 template <u32 kType>
 struct FloatSum {
@@ -53,14 +57,22 @@ struct FloatSum {
   }
 
   DEVICE Pack finish(u32 divisor) {
-    if (divisor != 0) {
+    if (!divides_simply(divisor)) {
 #pragma unroll
       for (u32 i = 0; i < 4 * kPerWord; i += 4) {
         const Floats quotients = divide_floats({{sum[i], sum[i + 1], sum[i + 2], sum[i + 3]}}, divisor);
 #pragma unroll
         for (u32 j = 0; j < 4; j++) sum[i + j] = quotients.value[j];
       }
+      divisor = 0;
     }
+    return finish_simply(divisor);
+  }
+
+  DEVICE Pack finish_simply(u32 divisor) {
+    const float reciprocal = divisor == 0 ? 1.0f : as_float(2 * as_bits(1.0f) - as_bits(float(divisor)));
+#pragma unroll
+    for (u32 i = 0; i < 4 * kPerWord; i++) sum[i] *= reciprocal;
     Pack p;
 #pragma unroll
     for (u32 i = 0; i < 4; i++) {

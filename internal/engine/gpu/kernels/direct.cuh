@@ -50,10 +50,9 @@ APART Direct run_direct(const PlanArgs& args, Session& s, Moves& table, Buffers&
   const Collective& call = args.call;
   const Comm& comm = call.comm;
   const u32 r = threadIdx.x;
-  if (sync_block_any(serves_peer(comm) && !await_room(comm, s, r, kDepth - 2))) return Direct::kFailed;
-  const bool direct = meet_in_windows(call, args.reach, s, buffers);
-  if (sync_block_any(s.failed)) return Direct::kFailed;
-  if (!direct) {
+  const Meeting meeting = meet_in_windows(call, args.reach, s, buffers);
+  if (meeting == Meeting::kFailed) return Direct::kFailed;
+  if (meeting == Meeting::kOutOfReach) {
     if (serves_peer(comm)) release(s.links[r], s.links[r].received);
     sync_block();
     return Direct::kOutOfReach;
@@ -61,17 +60,6 @@ APART Direct run_direct(const PlanArgs& args, Session& s, Moves& table, Buffers&
 
   const bool to_each = args.pattern == (kSendsEach | kKeepsEach);
   const Batch batch = batch_of(to_each ? comm.size : 1, args.pattern & kReduces ? comm.size : 0);
-#pragma unroll 1
-  for (u64 from = 0; from < call.chunk_bytes; from += kDirectSpan) {
-    const u64 addresses = r < comm.size ? prepare_direct_moves(args, s, table, buffers, from) : 0;
-    const bool ragged = sync_block_any(addresses % kPackBytes != 0);
-    make_moves<Math>(table, 0, batch, table.moves[0].bytes, ragged, grid_team());
-    sync_block();  // before the table changes, or the peers hear that the block has finished with their buffers
-  }
-  if (serves_peer(comm)) {
-    publish(s.links[r], s.links[r].sent++, message_signature(call, s));
-    await_message(comm, s, r, message_signature(call, s));
-    release(s.links[r], s.links[r].received);
-  }
-  return sync_block_any(serves_peer(comm) && s.failed) ? Direct::kFailed : Direct::kDone;
+  auto prepare = [&](u64 from) { return prepare_direct_moves(args, s, table, buffers, from); };
+  return move_in_windows<Math>(call, args.reach, s, buffers, table, batch, prepare) ? Direct::kDone : Direct::kFailed;
 }

@@ -143,7 +143,8 @@ DEVICE bool exchange_inline(const InlineArgs& args, const BlockState& block) {
     return true;
   }
   u64 result = 0;
-  thread.for_each_rank([&](u32 r) { result = r == args.root ? values[r] : result; });
+  // Chosen by a test, the values would be indexed, and so live on the stack.
+  thread.for_each_rank([&](u32 r) { result |= values[r] & u64(int(pinned(r == args.root ? ~0u : 0))); });
   store(0, args.pattern & kReduces ? thread.template reduce<Math>(values) : result);
   return true;
 }

@@ -38,7 +38,8 @@ enum Trouble : u32 { kNoTrouble, kWrongSignature, kOverlappingCalls, kBadLayout,
 // need no order between them.
 struct Header {
   u64 word[2];
-  u64 note[2];  // for the proxy, the message's length; in the fused all-reduce, the buffers' locations
+  u64 bytes, padding;  // the message's length, for the proxy
+  Pack locations[2];   // of the buffers, when ranks meet in windows
 };
 
 // The start of what one block of a peer writes to one block of this rank. The slots follow.
@@ -46,7 +47,7 @@ struct Mailbox {
   Header headers[kDepth];
   u64 released;  // how many of this rank's messages the peer has finished with
   u64 wanted;    // for the proxy: how many messages the peer needs before it can go on
-  u64 padding[14];
+  u64 padding[30];
 };
 
 // One block's connection with the same block of a peer. The counts wrap.
@@ -139,6 +140,7 @@ struct alignas(16) OperandRecord {
 struct Reach {
   char* const* windows;  // by window, then rank
   u64* grants;           // by loan: zero, then kGranted, then a mark of the call that saw that
+  u32* drawn;            // see Deck
   u64 location[2];
 };
 

@@ -73,7 +73,7 @@ DEVICE char* incoming_slot(const Comm& comm, const Link& link, u32 sequence) {
 
 // Takes the next slot for a message of that length. There must be room.
 DEVICE char* outgoing_slot(const Comm& comm, const Link& link, u32 sequence, u32 bytes) {
-  if (link.proxied) store_relaxed(&link.out->headers[sequence % kDepth].note[0], bytes);
+  if (link.proxied) store_relaxed(&link.out->headers[sequence % kDepth].bytes, bytes);
   return slot(comm, link.out, sequence % kDepth) + link.shift;
 }
 
@@ -119,7 +119,7 @@ DEVICE Arrival poll_header(const Comm& comm, const Link& link, u32 activity, u32
   return kRejected;
 }
 
-// The two waits of a collective. Each sets s.failed if it is aborted.
+// The two waits of a collective. Each sets s.failed, and returns false, if it is aborted.
 
 DEVICE bool await_room(const Comm& comm, Session& s, u32 peer, u32 allowed) {
   Link& link = s.links[peer];
@@ -135,7 +135,7 @@ DEVICE bool await_room(const Comm& comm, Session& s, u32 peer, u32 allowed) {
 }
 
 // Takes the next message of a link.
-DEVICE void await_message(const Comm& comm, Session& s, u32 peer, u64 signature, u64 free = 0) {
+DEVICE bool await_message(const Comm& comm, Session& s, u32 peer, u64 signature, u64 free = 0) {
   Link& link = s.links[peer];
   request_message(link);
   Patience patience;
@@ -144,11 +144,12 @@ DEVICE void await_message(const Comm& comm, Session& s, u32 peer, u64 signature,
     if (arrival == kArrived) break;
     if (arrival == kRejected || patience.aborted(comm, kCollective, peer, s.number, 0)) {
       s.failed = 1;
-      return;
+      return false;
     }
   }
   patience.end(comm);
   link.received++;
+  return true;
 }
 
 // One thread claims its block for the length of a kernel. A block that was aborted stays claimed, which

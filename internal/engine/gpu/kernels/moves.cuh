@@ -27,21 +27,18 @@ DEVICE u32 lane() { return threadIdx.x % kWarp; }
 
 DEVICE Batch batch_of(u32 moves, u32 widest) { return {u16(moves), u16(widest), ((1u << 31) + moves - 1) / moves}; }
 
-// Which of the warps that share a batch this one is, and how many they are.
-struct Team {
-  u32 index, size;
-};
-
-DEVICE Team block_team() { return {threadIdx.x / kWarp, blockDim.x / kWarp}; }
-
-// Deals out the first tile of every move, then the second of every move, and so on.
+// A turn is one warp's: the first tile of every move, then the second of every move, and so on.
 template <class Visit>
-DEVICE void for_each_tile(const Move* moves, Batch batch, u32 tiles, Team team, Visit visit) {
+DEVICE void take_turn(const Move* moves, Batch batch, u32 turn, Visit visit) {
+  const u32 tile = u32(u64(turn) * batch.reciprocal >> 31);
+  visit(moves[turn - tile * batch.moves], tile);
+}
+
+template <class Visit>
+DEVICE void for_each_tile(const Move* moves, Batch batch, u32 tiles, Visit visit) {
 #pragma unroll 1
-  for (u32 turn = team.index; turn < tiles * batch.moves; turn += team.size) {
-    const u32 tile = u32(u64(turn) * batch.reciprocal >> 31);
-    visit(moves[turn - tile * batch.moves], tile);
-  }
+  for (u32 turn = threadIdx.x / kWarp; turn < tiles * batch.moves; turn += blockDim.x / kWarp)
+    take_turn(moves, batch, turn, visit);
 }
 
 // Speed comes from loads in flight: each thread has up to this many, whatever the number of sources.
@@ -78,6 +75,7 @@ DEVICE void copy_rows(const Operand* operands, Move m, u32 offset, int length) {
   rows.store(operands, m, offset, length);
 }
 
+// For up to kSources sources, and a divisor that divides simply.
 template <class Math, u32 kSources>
 DEVICE void reduce_few(const Operand* operands, Move m, const Arithmetic& a, u32 offset, int length) {
   Rows<kLoads / kSources> in[kSources];
@@ -92,7 +90,7 @@ DEVICE void reduce_few(const Operand* operands, Move m, const Arithmetic& a, u32
     for (u32 source = 0; source < kSources; source++) {
       if (source < m.sources) math.add(in[source].packs[row], source == 0);
     }
-    in[0].packs[row] = math.finish(m.final ? a.divisor : 0);
+    in[0].packs[row] = math.finish_simply(m.final ? a.divisor : 0);
   }
   in[0].store(operands, m, offset, length);
 }
@@ -136,15 +134,15 @@ DEVICE void move_ragged_pack(const Operand* operands, Move m, const Arithmetic& 
   }
 }
 
-// Makes a batch of the table's moves, none longer than `longest`. Every thread of the team calls it.
+// Makes a batch of the table's moves, none longer than `longest`. Every thread of the block calls it.
 // Unless `ragged`, every operand is aligned to a pack.
 template <class Math>
-DEVICE void make_moves(const Moves& table, u32 first, Batch batch, u32 longest, bool ragged, Team team = block_team()) {
+DEVICE void make_moves(const Moves& table, u32 first, Batch batch, u32 longest, bool ragged) {
   const Arithmetic& a = table.arithmetic;
-  const bool few = Math::kInline && batch.widest <= 4;
+  const bool few = Math::kInline && batch.widest <= 4 && divides_simply(a.divisor);
   const u32 log_rows = ragged ? 0 : batch.widest == 0 ? kLogLoads : !few ? 0 : kLogLoads - (batch.widest <= 2 ? 1 : 2);
   const u32 tiles = ((longest + kRowBytes - 1) / kRowBytes + (1 << log_rows) - 1) >> log_rows;
-  for_each_tile(table.moves + first, batch, tiles, team, [&](Move m, u32 tile) {
+  for_each_tile(table.moves + first, batch, tiles, [&](Move m, u32 tile) {
     const Operand* operands = &table.operands[m.first];
     const u32 start = (tile << log_rows) * kRowBytes, offset = start + lane() * kPackBytes;
     const u32 whole = ragged ? 0 : m.bytes & ~(kPackBytes - 1);

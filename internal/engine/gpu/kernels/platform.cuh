@@ -42,7 +42,19 @@ DEVICE void await_previous_kernel() {
 constexpr u32 kWarp = 32;
 constexpr u32 kLineBytes = 128;
 
+// Read afresh at each use. Otherwise the compiler works out all that depends on it up front, and spills that in the
+// loops.
+DEVICE uint3 thread_index() {
+  u32 x;
+  asm volatile("mov.u32 %0, %tid.x;" : "=r"(x));
+  __builtin_assume(x < 512);
+  return {x, 0, 0};
+}
+#define threadIdx thread_index()
+
 DEVICE void sync_block() { __syncthreads(); }
+// A block barrier that need order only block-shared memory.
+DEVICE void sync_shared() { __syncthreads(); }
 // A block barrier that also tells every thread whether any of them passed true.
 DEVICE bool sync_block_any(bool vote) { return __syncthreads_or(vote); }
 // Every lane of the warp must call it.
@@ -81,8 +93,14 @@ DEVICE void store_relaxed(u64* to, u64 value) {
 // Orders earlier accesses before later stores: this thread's, and those of threads that it has met
 // at a block barrier since.
 DEVICE void fence_release() { asm volatile("fence.acq_rel.sys;" ::: "memory"); }
+// The same for the stores of kernels that have ended. Here those are already where peers read them.
+DEVICE void release_earlier_kernels() {}
 DEVICE u64 exchange_local(u64* at, u64 value) { return atomicExch(at, value); }
-DEVICE void add_local(u64* at, u64 value) { atomicAdd(at, value); }
+// Returns the old value.
+template <class Count>
+DEVICE Count add_local(Count* at, Count value) {
+  return atomicAdd(at, value);
+}
 
 // A pack that carries its own flags. Each aligned 8-byte half arrives whole, in any order.
 DEVICE Pack load_flagged(const void* from) {
@@ -224,6 +242,7 @@ DEVICE void sync_block() {
   cdna::finish_accesses();
   cdna::barrier();
 }
+DEVICE void sync_shared() { cdna::barrier(); }
 DEVICE bool warp_any(bool vote) { return __builtin_amdgcn_ballot_w64(vote) != 0; }
 DEVICE bool sync_block_any(bool vote) {
   alignas(u64) __attribute__((shared)) u8 by_warp[512 / kWarp];
@@ -260,10 +279,14 @@ DEVICE void fence_release() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "");
   cdna::finish_accesses();
 }
+DEVICE void release_earlier_kernels() { fence_release(); }
 DEVICE u64 exchange_local(u64* at, u64 value) {
   return __atomic_exchange_n(cdna::global<u64>(at), value, __ATOMIC_RELAXED);
 }
-DEVICE void add_local(u64* at, u64 value) { __atomic_fetch_add(cdna::global<u64>(at), value, __ATOMIC_RELAXED); }
+template <class Count>
+DEVICE Count add_local(Count* at, Count value) {
+  return __atomic_fetch_add(cdna::global<Count>(at), value, __ATOMIC_RELAXED);
+}
 
 // No atomic has 16 bytes, and a volatile load is waited for at once. So many flagged packs can be polled
 // together only in halves.

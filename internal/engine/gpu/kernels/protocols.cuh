@@ -125,7 +125,7 @@ template <class Math, class Wire>
 DEVICE bool make_flagged_moves(const Comm& comm, const Session& s, const Moves& table, Batch batch, u32 longest) {
   bool alive = true;
   const u32 tiles = (longest + Wire::kTileBytes - 1) / Wire::kTileBytes;
-  for_each_tile(table.moves, batch, tiles, block_team(), [&](Move m, u32 tile) {
+  for_each_tile(table.moves, batch, tiles, [&](Move m, u32 tile) {
     if (alive && tile * Wire::kTileBytes < m.bytes) alive = move_flagged_tile<Math, Wire>(comm, s, table, m, tile);
   });
   return alive;

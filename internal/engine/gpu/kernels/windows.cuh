@@ -1,7 +1,7 @@
-// How the blocks of a call find out whether all ranks' buffers can be reached, and where. Thread r looks after rank r.
+// How a call's blocks find all ranks' buffers, and work on them in place. Thread r looks after rank r.
 #pragma once
+#include "grid_moves.cuh"
 #include "link.cuh"
-#include "moves.cuh"
 
 DEVICE bool serves_peer(const Comm& comm) { return threadIdx.x < comm.size && threadIdx.x != comm.rank; }
 
@@ -11,19 +11,13 @@ DEVICE u64 message_signature(const Collective& call, const Session& s) { return 
 // signature. So ranks need not know what the others have registered, or had when they captured a graph.
 constexpr u64 kInWindows = 1;
 
-// A move's length has 31 bits, so a direct round covers this much.
+// A move's length has 31 bits, so a longer chunk is moved in spans.
 constexpr u32 kDirectSpan = 1u << 30;
-
-// All blocks share a direct move. Were each to take a range of its own, they would together keep more
-// pages open than the GPU can translate.
-DEVICE Team grid_team() {
-  const Team team = block_team();
-  return {blockIdx.x * team.size + team.index, gridDim.x * team.size};
-}
 
 struct Buffers {
   char* at[2][kMaxRanks];  // by place, then rank
   bool reachable[2];       // this rank's
+  u32 next_bundle[2];
 
   DEVICE bool in_windows() const { return reachable[kInput] && reachable[kOutput]; }
 };
@@ -33,7 +27,7 @@ struct Buffers {
 // The host may grant a loan while a kernel runs, and all blocks must see the same. So block 0 only marks the grant
 // with its call's number, and later calls use it.
 DEVICE void check_reach(const Comm& comm, const Reach& reach, Buffers& buffers) {
-  const u32 place = threadIdx.x;
+  const u32 place = threadIdx.x - kWarp;  // the first warp has the links to load
   if (place > kOutput) return;
   const u64 location = place == kInput ? reach.location[kInput] : reach.location[kOutput];
   const u32 row = u32(location >> kOffsetBits);
@@ -45,34 +39,88 @@ DEVICE void check_reach(const Comm& comm, const Reach& reach, Buffers& buffers) 
   buffers.reachable[place] = seen > kGranted && seen != mark;
 }
 
-// Swaps locations with every peer, whose links must have room. Returns whether all buffers can be reached; each
-// thread then has its rank's addresses. It may set s.failed.
-DEVICE bool meet_in_windows(const Collective& call, const Reach& reach, Session& s, Buffers& buffers) {
+// Like a header's words, these each carry the message's stamp. A fence in their place would cost microseconds.
+DEVICE void post_locations(const Link& link, const u64 (&location)[2]) {
+  const u32 stamp = link.sent + 1;
+  Pack* to = link.out->headers[link.sent % kDepth].locations;
+#pragma unroll
+  for (u32 place = kInput; place <= kOutput; place++)
+    store_flagged(&to[place], {{u32(location[place]), stamp, u32(location[place] >> 32), stamp}});
+}
+
+// Follows await_message. Returns false if that message offers no locations, or the wait for them was aborted.
+DEVICE bool await_locations(const Comm& comm, Session& s, u32 peer, u64 signature, u64 (&location)[2]) {
+  const u32 stamp = s.links[peer].received;
+  const Header* header = &s.links[peer].in->headers[(stamp - 1) % kDepth];
+  Patience patience;
+  do {
+    const bool offered = (load_relaxed(&header->word[0]) ^ signature) & kInWindows;
+    u32 late = 0;
+#pragma unroll
+    for (u32 place = kInput; place <= kOutput; place++) {
+      const Pack p = load_flagged(&header->locations[place]);
+      location[place] = p.word[0] | u64(p.word[2]) << 32;
+      late |= (p.word[1] ^ stamp) | (p.word[3] ^ stamp);
+    }
+    if (!offered || late == 0) {
+      patience.end(comm);
+      return offered;
+    }
+  } while (!patience.aborted(comm, kCollective, peer, s.number, 0));
+  s.failed = 1;
+  return false;
+}
+
+enum class Meeting { kInReach, kOutOfReach, kFailed };
+
+// Swaps locations with every peer. If all buffers are in reach, `buffers` then has their addresses.
+DEVICE Meeting meet_in_windows(const Collective& call, const Reach& reach, Session& s, Buffers& buffers) {
   const Comm& comm = call.comm;
   const u32 r = threadIdx.x;
   u64 location[2] = {buffers.in_windows() ? reach.location[kInput] : kPrivate, reach.location[kOutput]};
-  if (serves_peer(comm)) {
+  const bool offers = serves_peer(comm) && await_room(comm, s, r, kDepth - 2);
+  if (offers) {
     Link& link = s.links[r];
     const u64 signature = message_signature(call, s);
-    store_flagged(link.out->headers[link.sent % kDepth].note, from_halves(location[kInput], location[kOutput]));
-    publish(link, link.sent++, signature ^ kInWindows);
-    const Header* in = &link.in->headers[link.received % kDepth];
-    await_message(comm, s, r, signature, kInWindows);
-    const Pack theirs = load_flagged(in->note);
-    location[kInput] = (load_relaxed(&in->word[0]) ^ signature) & kInWindows ? half_of(theirs, 0) : kPrivate;
-    location[kOutput] = half_of(theirs, 1);
+    release_earlier_kernels();
+    post_locations(link, location);
+    post_header(link, link.sent++, signature ^ kInWindows);
+    if (!await_message(comm, s, r, signature, kInWindows) || !await_locations(comm, s, r, signature, location))
+      location[kInput] = kPrivate;
+    link.credited = link.sent - 1;  // the peer has finished all earlier calls
   }
-  const bool direct = !sync_block_any(r < comm.size && location[kInput] == kPrivate), failed = s.failed;
-  if (failed && serves_peer(comm)) {
-    // The caller is about to get its buffers back, so a peer that comes late must not find them offered.
-    post_header(s.links[r], s.links[r].sent + kDepth - 1, 0);
-  }
-  if (direct && !failed && r < comm.size) {
+  if (r < comm.size && location[kInput] != kPrivate) {
 #pragma unroll
     for (u32 place = kInput; place <= kOutput; place++) {
       char* base = reach.windows[(location[place] >> kOffsetBits) * comm.size + r];
       buffers.at[place][r] = base + (location[place] & ((1ull << kOffsetBits) - 1));
     }
   }
-  return direct;
+  const bool out_of_reach = sync_block_any(r < comm.size && location[kInput] == kPrivate);
+  if (!s.failed) return out_of_reach ? Meeting::kOutOfReach : Meeting::kInReach;
+  // The caller is about to get its buffers back, so a peer that comes late must not find them offered.
+  if (offers) post_header(s.links[r], s.links[r].sent + kDepth - 1, 0);
+  return Meeting::kFailed;
+}
+
+// Makes a call's moves between the ranks' buffers, and waits until the peers have made theirs. False if it was aborted.
+// prepare(from) fills in rank r's part of the table for a span of the chunk, and returns its addresses, or-ed.
+template <class Math, class Prepare>
+DEVICE bool move_in_windows(const Collective& call, const Reach& reach, Session& s, Buffers& buffers, Moves& table,
+                            Batch batch, Prepare prepare) {
+  const Comm& comm = call.comm;
+  const u32 r = threadIdx.x;
+#pragma unroll 1
+  for (u64 from = 0; from < call.chunk_bytes; from += kDirectSpan) {
+    const bool ragged = sync_block_any(r < comm.size && prepare(from) % kPackBytes != 0);
+    // There is one count, and blocks may be in different spans.
+    make_grid_moves<Math>(table, batch, ragged, {from == 0 ? reach.drawn : nullptr, buffers.next_bundle});
+    sync_block();  // before the table changes, or the peers hear that the block has finished with their buffers
+  }
+  if (serves_peer(comm)) {
+    publish(s.links[r], s.links[r].sent++, message_signature(call, s));
+    await_message(comm, s, r, message_signature(call, s));
+    release(s.links[r], s.links[r].received);
+  }
+  return !sync_block_any(serves_peer(comm) && s.failed);
 }

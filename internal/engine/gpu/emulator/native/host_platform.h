@@ -41,6 +41,7 @@ extern "C" void __ubsan_handle_type_mismatch_v1(void* site, void* address) {
 }
 
 DEVICE void sync_block(emulator::Site site = {}) { emulator::self().sync_block(false, site); }
+DEVICE void sync_shared(emulator::Site site = {}) { sync_block(site); }
 DEVICE bool sync_block_any(bool vote, emulator::Site site = {}) { return emulator::self().sync_block(vote, site); }
 DEVICE bool warp_any(bool vote, emulator::Site site = {}) { return emulator::self().sync_warp(vote, site); }
 DEVICE void spin_pause() { emulator::self().spin(false); }
@@ -50,6 +51,7 @@ DEVICE u64 load_relaxed(const u64* from) { return emulator::self().load_flag(fro
 DEVICE u64 load_acquire(const u64* from) { return emulator::self().load_flag(from, true); }
 DEVICE void store_relaxed(u64* to, u64 value) { emulator::self().store_flag(to, value); }
 DEVICE void fence_release() { emulator::self().fence(); }
+DEVICE void release_earlier_kernels() {}
 DEVICE u64 exchange_local(u64* at, u64 value) { return emulator::self().store_flag(at, value); }
 DEVICE u64 nanoseconds() {
   timespec now;
@@ -57,7 +59,10 @@ DEVICE u64 nanoseconds() {
   return u64(now.tv_sec) * 1000000000 + now.tv_nsec;
 }
 DEVICE u32 pinned(u32 value) { return value; }
-DEVICE void add_local(u64* at, u64 value) { *at += value; }
+template <class Count>
+DEVICE Count add_local(Count* at, Count value) {
+  return __atomic_fetch_add(at, value, __ATOMIC_RELAXED);
+}
 
 DEVICE Pack load_flagged(const void* from) { return emulator::to_pack(emulator::self().load_flagged(from)); }
 DEVICE void store_flagged(void* to, Pack p) { emulator::self().store_flagged(to, emulator::to_halves(p)); }

@@ -1,0 +1,77 @@
+// Moves that all blocks of a kernel make together, from the same table.
+//
+// They go through memory side by side, in bundles of one turn for each warp of a block. Blocks draw their bundles as
+// they go, since their speeds differ: with fixed shares they would drift apart, keep more pages open,
+// and leave the slowest to end alone.
+#pragma once
+#include "moves.cuh"
+
+struct Deck {
+  u32* drawn;  // zero between calls; null for fixed shares
+  u32* next;   // two words of the block's own
+};
+
+constexpr u32 kAnySources = 0;
+
+// The first `whole` bytes of each move. Moves with one source are copies.
+template <class Math, u32 kSources>
+DEVICE void move_whole_packs(const Moves& table, Batch batch, u32 whole, Deck deck) {
+  constexpr u32 kTileBytes = kRowBytes * (kSources == kAnySources ? 1 : kLoads / kSources);
+  const u32 turns = (whole + kTileBytes - 1) / kTileBytes * batch.moves, warps = blockDim.x / kWarp;
+  const bool draws = deck.drawn && turns > 2 * warps * gridDim.x;
+#pragma unroll 1
+  for (u32 bundle = blockIdx.x, side = 0; bundle * warps < turns; bundle += gridDim.x, side ^= 1) {
+    // The draw comes first, so that the loads hide its wait.
+    const u32 drawn = draws && threadIdx.x == 0 ? add_local(deck.drawn, 1u) : 0;
+    take_turn(table.moves, batch, bundle * warps + threadIdx.x / kWarp, [&](Move m, u32 tile) {
+      const Operand* operands = &table.operands[m.first];
+      const u32 offset = tile * kTileBytes + lane() * kPackBytes;
+      if (offset >= whole) return;
+      // Were the count unknown, the assembler would wait for the first load before it issues the others.
+      if (kSources != kAnySources) m.sources = kSources;
+      if constexpr (kSources == 1) {
+        copy_rows(operands, m, offset, whole - offset);
+      } else if constexpr (kSources == kAnySources || !Math::kInline) {
+        reduce_many<Math>(operands, m, table.arithmetic, offset);
+      } else {
+        reduce_few<Math, kSources>(operands, m, table.arithmetic, offset, whole - offset);
+      }
+    });
+    if (!draws) continue;
+    if (threadIdx.x == 0) {
+      deck.next[side] = drawn;
+      // Every bundle has one draw, so the last to draw can clear the count.
+      if ((drawn + 1) * warps >= turns) *deck.drawn = 0;
+    }
+    sync_shared();
+    bundle = deck.next[side];
+  }
+}
+
+// The batch's moves differ only in their operands. Unless `ragged`, all of those are aligned to a pack.
+template <class Math>
+DEVICE void make_grid_moves(const Moves& table, Batch batch, bool ragged, Deck deck) {
+  const Move first = table.moves[0];
+  const u32 whole = ragged ? 0 : first.bytes & ~(kPackBytes - 1);
+  const u32 sources = divides_simply(table.arithmetic.divisor) ? first.sources : kAnySources;
+  if (!first.reduces()) {
+    move_whole_packs<Math, 1>(table, batch, whole, deck);
+  } else if (Math::kInline && sources == 2) {
+    move_whole_packs<Math, 2>(table, batch, whole, deck);
+  } else if (Math::kInline && sources == 4) {
+    move_whole_packs<Math, 4>(table, batch, whole, deck);
+  } else if (Math::kInline && sources == 8) {
+    move_whole_packs<Math, 8>(table, batch, whole, deck);
+  } else {
+    move_whole_packs<Math, kAnySources>(table, batch, whole, deck);
+  }
+
+  const u32 stride = gridDim.x * blockDim.x * kPackBytes;
+#pragma unroll 1
+  for (u32 offset = whole + (blockIdx.x * blockDim.x + threadIdx.x) * kPackBytes; offset < first.bytes;
+       offset += stride) {
+#pragma unroll 1
+    for (u32 i = 0; i < batch.moves; i++)
+      move_ragged_pack<Math>(&table.operands[table.moves[i].first], table.moves[i], table.arithmetic, offset);
+  }
+}
