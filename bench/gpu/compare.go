@@ -26,12 +26,12 @@ type match struct {
 	result    result
 }
 
-// environment lets NCCL share a GPU, and gives both libraries the same limit on blocks: as many as
-// leave all ranks resident at once. Variables that are set already stay.
+// environment lets NCCL share a GPU, with as many blocks as leave all ranks resident at once. Shoal would take that
+// limit too, and is kept to its default. Variables that are set already stay.
 func environment(ranks int) (env []string, blocks string) {
 	for _, setting := range []string{
 		"NCCL_MULTI_RANK_GPU_ENABLE=1", "NCCL_NVLS_ENABLE=0", "NCCL_SOCKET_IFNAME=lo", "NCCL_RAS_ENABLE=0",
-		"NCCL_IB_DISABLE=1", fmt.Sprint("NCCL_MAX_CTAS=", min(64, 128/ranks)),
+		"NCCL_IB_DISABLE=1", fmt.Sprint("NCCL_MAX_CTAS=", min(64, 128/ranks)), "SHOAL_MAX_BLOCKS=0",
 	} {
 		name, value, _ := strings.Cut(setting, "=")
 		if given := os.Getenv(name); given != "" {
@@ -62,7 +62,7 @@ func startMatch(ctx context.Context, s *settings, ranks int) (*match, error) {
 		team.Close()
 		return nil, fmt.Errorf("join Shoal: %w", err)
 	}
-	m.result = result{Ranks: ranks, GPU: unix.ByteSliceToString(joined.Text[:]), MaxBlocks: blocks, ShoalJoin: joined.Microseconds / 1e3}
+	m.result = result{Ranks: ranks, GPU: unix.ByteSliceToString(joined.Text[:]), NCCLBlocks: blocks, ShoalJoin: joined.Microseconds / 1e3}
 	return m, nil
 }
 

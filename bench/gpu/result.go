@@ -14,7 +14,7 @@ import (
 type result struct {
 	Ranks        int              `json:"ranks"`
 	GPU          string           `json:"gpu"`
-	MaxBlocks    string           `json:"max_blocks"`
+	NCCLBlocks   string           `json:"nccl_max_blocks"`
 	NCCLVersion  string           `json:"nccl_version,omitempty"`
 	NCCLJoin     float64          `json:"nccl_join_ms,omitempty"`
 	ShoalJoin    float64          `json:"shoal_join_ms"`
@@ -54,7 +54,7 @@ func (r *result) add(mode string, table *contest.Table, workloads []bench.Worklo
 
 func (r *result) notes() []string {
 	notes := []string{
-		fmt.Sprintf("All ranks share one %s, with at most %s blocks each: this says nothing about links between GPUs.", r.GPU, r.MaxBlocks),
+		fmt.Sprintf("All ranks share one %s: this says nothing about links between GPUs.", r.GPU),
 		fmt.Sprintf("Copy rate %.0f GB/s, read plus written.", r.CopyRate),
 	}
 	for _, f := range r.Floors {
@@ -69,7 +69,7 @@ func (r *result) notes() []string {
 	}
 	notes = append(notes, fmt.Sprintf("Shoal joins in %.1f ms and holds %.1f MiB of scratch per rank.", r.ShoalJoin, float64(r.ScratchBytes)/(1<<20)))
 	if r.NCCLVersion != "" {
-		notes = append(notes, fmt.Sprintf("NCCL %s joins in %.0f ms.", r.NCCLVersion, r.NCCLJoin))
+		notes = append(notes, fmt.Sprintf("NCCL %s joins in %.0f ms, and may use %s blocks per rank.", r.NCCLVersion, r.NCCLJoin, r.NCCLBlocks))
 	}
 	for _, name := range r.LeftOut {
 		notes = append(notes, name+" is left out: it could not get its buffers.")

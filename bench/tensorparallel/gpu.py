@@ -24,6 +24,7 @@ def environment(ranks: int, library: Path) -> dict[str, str]:
         "NCCL_RAS_ENABLE": "0",
         "NCCL_IB_DISABLE": "1",
         "NCCL_MAX_CTAS": str(min(64, 128 // ranks)),
+        "SHOAL_MAX_BLOCKS": "0",
     }
     return settings | dict(os.environ) | {"LD_PRELOAD": str(library.resolve())}
 
