@@ -61,7 +61,8 @@ def test_distributed_tensors():
 def test_bad_options():
     with failing("invalid", "one of off, fp8"):
         shoal.torch.Options(compression="fp4")
-    with failing("invalid", "whole number"):
-        shoal.torch.Options(compression_min_bytes="1M")
+    for least in "1M", "", 0.0, True, False, -1:
+        with failing("invalid", "whole number"):
+            shoal.torch.Options(compression_min_bytes=least)
     with failing("invalid", "shoal.torch.Options"):
         dist.new_group(pg_options={"compression": "fp8"})

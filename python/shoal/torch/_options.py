@@ -19,8 +19,9 @@ class Options:
     def __post_init__(self) -> None:
         if self.compression not in (None, *get_args(Compression)):
             raise Error(f"compression is {self.compression!r}; use one of {', '.join(get_args(Compression))}")
-        if not isinstance(self.compression_min_bytes or 0, int) or (self.compression_min_bytes or 0) < 0:
-            raise Error(f"compression_min_bytes is {self.compression_min_bytes!r}; use a whole number from 0 up")
+        least = self.compression_min_bytes
+        if least is not None and (type(least) is not int or least < 0):
+            raise Error(f"compression_min_bytes is {least!r}; use a whole number from 0 up, as an int")
 
     def _settings(self) -> list[str]:
         values = {"SHOAL_LOW_PRECISION": self.compression, "SHOAL_LOW_PRECISION_MIN_BYTES": self.compression_min_bytes}
