@@ -193,12 +193,12 @@ def test_functional_collectives():
 
 
 def test_send_and_recv():
-    tensor = with_gaps(values(RANK, 3, 5))
-    if RANK > 0:
-        assert dist.recv(tensor, PREVIOUS, tag=7) == PREVIOUS
-    if RANK < ROOT:
-        dist.send(tensor, NEXT, tag=7)
-    same(tensor, values(0, 3, 5))
+    for tensor in with_gaps(values(RANK, 3, 5)), values(RANK, 3, 5, dtype=torch.uint64):
+        if RANK > 0:
+            assert dist.recv(tensor, PREVIOUS, tag=7) == PREVIOUS
+        if RANK < ROOT:
+            dist.send(tensor, NEXT, tag=7)
+        same(tensor.float(), values(0, 3, 5))
 
 
 def test_a_batch_larger_than_the_links_hold():

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import itertools
 import os
 import signal
 import threading
@@ -159,14 +160,15 @@ def test_tags_out_of_order_are_an_error():
 
 def test_a_tag_is_not_taken_for_data():
     only_on("cpu")
-    with spare_group() as group:
-        dist.barrier()
-        if RANK == 0:
-            with contextlib.suppress(RuntimeError):  # the receiver may fail the group first
-                dist.send(values(0, 1, dtype=torch.int64), 1, group, tag=5)
-        elif RANK == 1:
-            with failing("mismatch", "int64"):
-                dist.recv(blank(1, dtype=torch.int64), 0, group)
+    for dtype, (sent, expected) in itertools.product((torch.int64, torch.uint64), ((5, 0), (0, 5))):
+        with spare_group() as group:
+            dist.barrier()
+            if RANK == 0:
+                with contextlib.suppress(RuntimeError):  # the receiver may fail the group first
+                    dist.send(values(0, 1, dtype=dtype), 1, group, tag=sent)
+            elif RANK == 1:
+                with failing("mismatch", "1 x uint64"):
+                    dist.recv(blank(1, dtype=dtype), 0, group, tag=expected)
 
 
 def test_destroying_a_group_reports_a_failed_kernel():

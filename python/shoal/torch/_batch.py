@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from shoal import Error, _core
-from shoal.torch._elements import Reduction, to_move, to_reduce
+from shoal.torch._elements import TAG, Reduction, to_move, to_reduce, to_transfer
 
 _NO_LAYOUT = 0, 0, 0, 0
 _NO_FACTOR = 0, _core.NO_FACTOR
@@ -134,14 +134,14 @@ class Batch:
         src = self._input(tensor)
         if tag and tensor.is_cpu:
             self._transfer_tag(_core.SEND, peer, array("q", [tag]))
-        self._move(_core.SEND, tensor, 0, src, peer)
+        self._transfer(_core.SEND, tensor, 0, src, peer)
 
     def recv(self, tensor: Tensor, peer: int, tag: int = 0) -> None:
         dst = self._output(tensor)
         if tag and tensor.is_cpu:
             self.tags.append((peer, tag, array("q", [0])))
             self._transfer_tag(_core.RECV, peer, self.tags[-1][2])
-        self._move(_core.RECV, tensor, dst, 0, peer)
+        self._transfer(_core.RECV, tensor, dst, 0, peer)
 
     def barrier(self, device: torch.device) -> None:
         self._place(device)
@@ -172,11 +172,14 @@ class Batch:
         a, b, c, d = (self._array(numbers, model) for numbers in (received, dst_offsets, sent, src_offsets))
         self._move(_core.ALL_TO_ALL_V, model, dst, src, layout=(a, b, c, d))
 
+    def _transfer(self, direction: int, tensor: Tensor, dst: int, src: int, peer: int) -> None:
+        kind, width = to_transfer(tensor.dtype)
+        self.calls.append((direction, kind, 0, peer, dst, src, tensor.numel() * width, _NO_LAYOUT, _NO_FACTOR))
+
     def _transfer_tag(self, direction: int, peer: int, tag: "array[int]") -> None:
-        """An untagged receive would take a tag for data of the same type, so that type is a rare one."""
         self.arrays.append(tag)
         address = tag.buffer_info()[0]
-        self.calls.append((direction, _core.UINT64, 0, peer, address, address, 1, _NO_LAYOUT, _NO_FACTOR))
+        self.calls.append((direction, TAG, 0, peer, address, address, 1, _NO_LAYOUT, _NO_FACTOR))
 
     def _factor(self, factor: float | Tensor, model: Tensor) -> _core.Factor:
         if not (model.is_floating_point() or model.is_complex()):

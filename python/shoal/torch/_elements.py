@@ -22,6 +22,7 @@ _TYPES = {
     torch.float8_e5m2: _core.FLOAT8_E5M2,
 }
 _COMPLEX_TYPES = {torch.complex32: _core.FLOAT16, torch.complex64: _core.FLOAT32, torch.complex128: _core.FLOAT64}
+TAG = _core.UINT64
 # A true plus a true must stay a valid bool.
 _ON_BOOLS = {_core.SUM: _core.MAX, _core.PROD: _core.MIN}
 
@@ -51,6 +52,11 @@ def to_move(dtype: torch.dtype) -> tuple[int, int]:
     if dtype in _COMPLEX_TYPES:
         return _COMPLEX_TYPES[dtype], 2
     return _core.UINT8, dtype.itemsize
+
+
+def to_transfer(dtype: torch.dtype) -> tuple[int, int]:
+    """As to_move, for a send or a receive. It never returns TAG, so that no tag can be taken for data."""
+    return (_core.UINT32, 2) if dtype is torch.uint64 else to_move(dtype)
 
 
 def to_reduce(dtype: torch.dtype, op: int) -> tuple[int, int, int]:
