@@ -6,7 +6,7 @@ import struct
 import threading
 from collections.abc import Sequence
 from ctypes import byref, c_char_p, c_int, c_int64, c_size_t, c_uint64, c_void_p
-from typing import Any
+from typing import Any, NoReturn
 
 from shoal import Error, library_dir
 
@@ -22,6 +22,7 @@ NO_DEVICE = -1
 _KINDS = ("", "invalid", "closed", "mismatch", "rank_lost", "timeout", "aborted", "device", "system", "forked")
 _ID_BYTES = 128
 _SIGNAL_CHECK_INTERVAL = 50_000_000
+_MOMENT = 1_000_000
 
 _CALL = struct.Struct("Q6i9Qi4x")
 _WAIT = struct.Struct("QqQQq")
@@ -87,7 +88,7 @@ class Communicator:
         settings = (c_char_p * (len(defaults) + 1))(*(setting.encode() for setting in defaults))
         membership, handle = _MEMBERSHIP.pack(identity, rank, size, device, ctypes.addressof(settings)), c_uint64()
         _call("shoal_python_join", membership, _wait(timeout), byref(handle))
-        self._handle = handle.value
+        self._handle, self._rank = handle.value, rank
         self.has_reported_failure = False
 
     def _call(self, name: str, *arguments: object) -> None:
@@ -120,6 +121,21 @@ class Communicator:
     def check(self) -> None:
         """Raises the failure that has stuck to the communicator."""
         self._call("shoal_python_health", self._handle)
+
+    def time_out(self) -> NoReturn:
+        """Fails the communicator as a deadline does, and raises the diagnosis, while another thread is waiting.
+
+        That thread's wait cannot be given a deadline. So this one makes a call that has one, and that never ends
+        and reaches no peer: a receive from its own rank, of something that nothing sends.
+        """
+        endless = RECV, UINT64, 0, self._rank, 0, 0, 0, (0, 0, 0, 0), (0, NO_FACTOR)
+        while True:  # a deadline that passes before the call has started fails nothing
+            try:
+                self.run([endless], COMPRESS_DEFAULT, _MOMENT)
+            except Error as error:
+                if error.kind != "timeout":
+                    raise
+            self.check()
 
     def abort(self) -> None:
         self.has_reported_failure = True

@@ -6,6 +6,8 @@ import itertools
 import os
 import signal
 import threading
+import time
+import unittest
 import weakref
 from datetime import timedelta
 
@@ -120,6 +122,33 @@ def test_timeouts_name_the_missing_rank():
                     attempt(group)
             dist.barrier()
             group.abort()
+
+
+def test_giving_up_fails_the_group_while_a_future_waits():
+    only_on("cpu")
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for kind, call in itertools.product(("timeout", "aborted"), ("all_reduce", "recv")):
+        pattern = r"ranks? 1\b.* not made the call.* gave up on .*4 x float32" if kind == "timeout" else "[Rr]ank 0"
+        with spare_group() as group:
+            tensor = values(RANK, 4)
+            if RANK == 0:
+                work = group.allreduce(tensor) if call == "all_reduce" else dist.irecv(tensor, 1, group)
+                future = work.get_future()
+                time.sleep(0.1)  # for its thread to start waiting
+                if kind == "timeout":
+                    with failing(kind, pattern):
+                        work.wait(MOMENT)
+                else:
+                    with contextlib.suppress(KeyboardInterrupt):
+                        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+                        work.wait()
+            dist.barrier()
+            with failing(kind, pattern):
+                dist.all_reduce(tensor, group=group)
+            if RANK == 0:
+                with unittest.TestCase().assertRaisesRegex(RuntimeError, pattern):
+                    future.wait()
+                same(tensor, values(RANK, 4))
 
 
 def test_the_timeout_that_a_group_was_made_with():

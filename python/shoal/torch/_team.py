@@ -118,7 +118,7 @@ class Team:
         self._reap()
         handle = self._host.start(batch.calls, batch.compression, timeout)
         # Collectives end in order, but a transfer may wait for long.
-        work = HostWork(handle, batch, None if batch.only_transfers() else self._completer)
+        work = HostWork(self._host, handle, batch, None if batch.only_transfers() else self._completer)
         self._started.append(work)
         return work
 

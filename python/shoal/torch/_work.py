@@ -1,5 +1,6 @@
 """What a call returns: something to wait for, on the host or on a stream."""
 
+import contextlib
 import queue
 import threading
 from collections.abc import Callable
@@ -89,20 +90,20 @@ class Completer:
 class HostWork(Work):
     """Calls on host memory. The core moves them on by itself; whoever first sees them end delivers them."""
 
-    def __init__(self, handle: int, batch: Batch, completer: Completer | None) -> None:
+    def __init__(self, comm: _core.Communicator, handle: int, batch: Batch, completer: Completer | None) -> None:
         """Without a completer, the future gets a thread of its own."""
         super().__init__(batch.results)
         self.only_receives = batch.only_receives()
         self._pending: tuple[int, Batch] | None = handle, batch
-        self._completer = completer
+        self._comm, self._completer = comm, completer
         self._finishing = threading.Lock()
         self._error: Exception | None = None
         self._future: Future[list[Tensor]] | None = None
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         limit = nanoseconds(timeout)
-        if not self._finishing.acquire(timeout=limit / 1e9 if limit else -1):
-            raise Error(f"timed out: the call has not ended after {timeout}", "timeout")
+        if not self._finishing.acquire(blocking=False):
+            self._take_turn(limit)
         try:
             self._finish(limit)
         finally:
@@ -142,6 +143,17 @@ class HostWork(Work):
             else:
                 threading.Thread(target=complete, name="shoal future", daemon=True).start()
         return self._future
+
+    def _take_turn(self, timeout: int) -> None:
+        """Gets the lock from a thread that waits in the core. Giving up fails the group, as it does there."""
+        try:
+            acquired = self._finishing.acquire(timeout=timeout / 1e9 if timeout else -1)
+        except BaseException:
+            with contextlib.suppress(Error):
+                self._comm.abort()
+            raise
+        if not acquired:
+            self._comm.time_out()
 
     def _finish(self, timeout: int) -> None:
         if self._pending is None:
