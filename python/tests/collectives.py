@@ -5,7 +5,7 @@ import itertools
 
 import torch
 import torch.distributed as dist
-from ranks import DEVICE, NEXT, PREVIOUS, RANK, SIZE, blank, failing, same, total, values
+from ranks import DEVICE, NEXT, PATIENCE, PREVIOUS, RANK, SIZE, blank, failing, same, total, values
 
 Op = dist.ReduceOp
 RANKS = range(SIZE)
@@ -178,6 +178,50 @@ def test_forms_that_only_some_versions_call():
     same(whole, torch.stack([values(r, 4) for r in RANKS]) if RANK == ROOT else blank(SIZE, 4))
     dist.group.WORLD.allgather_coalesced(lists, [values(RANK, 2), values(RANK, 3)]).wait()
     same(lists, [[values(r, 2), values(r, 3)] for r in RANKS])
+
+
+def test_the_overloads_of_a_process_group():
+    world, everyone = dist.group.WORLD, [values(r, SIZE) for r in RANKS]
+    most = torch.stack(everyone).amax(0)
+    for by_name in False, True:
+
+        def call(method, by_name=by_name, **arguments):
+            arguments["timeout"] = PATIENCE
+            (method(**arguments) if by_name else method(*arguments.values())).wait()
+
+        call(world.allreduce, tensor=(tensor := values(RANK, SIZE)), op=Op.MAX)
+        same(tensor, most)
+        call(world.reduce, tensor=(tensor := values(RANK, SIZE)), root=ROOT, op=Op.MAX)
+        same(tensor, most if RANK == ROOT else everyone[RANK])
+        call(world.broadcast, tensor=tensor, root=ROOT)
+        same(tensor, most)
+        call(world.allgather, output_tensors=(parts := [blank(SIZE) for _ in RANKS]), input_tensor=everyone[RANK])
+        same(parts, everyone)
+        parts = [blank(SIZE) for _ in RANKS] if RANK == ROOT else []
+        call(world.gather, output_tensors=parts, input_tensor=everyone[RANK], root=ROOT)
+        call(world.scatter, output_tensor=tensor, input_tensors=parts, root=ROOT)
+        same(tensor, everyone[RANK])
+        call(world.reduce_scatter, output=tensor, input=[everyone[RANK]] * SIZE, op=Op.MAX)
+        same(tensor, most)
+        call(world.alltoall_base, output=tensor, input=everyone[RANK], output_split_sizes=[], input_split_sizes=[])
+        same(tensor, torch.stack(everyone)[:, RANK])
+        call(world.barrier)
+
+
+def test_source_ranks_and_sequence_numbers():
+    world, tensor = dist.group.WORLD, values(RANK, 4)
+    before = world._get_sequence_number_for_group()
+    dist.all_reduce(tensor)
+    if RANK == 0:
+        work = world.send([tensor], dstRank=1, tag=0)
+        work.wait()
+        with failing("invalid", "only a lone receive"):
+            work._source_rank()
+    elif RANK == 1:
+        work = world.recv([tensor], srcRank=0, tag=0)
+        assert work.wait() and work._source_rank() == 0
+    dist.barrier()
+    assert world._get_sequence_number_for_group() == before + 2
 
 
 def test_functional_collectives():

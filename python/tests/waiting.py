@@ -112,14 +112,22 @@ def test_timeouts_name_the_missing_rank():
         dist.all_reduce(values(RANK, 4), group=group)
         dist.barrier(group)
 
-    for attempt in of_the_work, of_the_group:
+    def of_a_barrier(group):
+        group.barrier(MOMENT).wait(MOMENT * 20)
+
+    def of_a_call(group):
+        group.allreduce(torch.ones(4), timeout=MOMENT).wait(MOMENT * 20)
+
+    for attempt in of_the_work, of_the_group, of_a_barrier, of_a_call:
         with spare_group() as group:
             dist.all_reduce(values(RANK, 4), group=group)
             dist.barrier(group)
             dist.barrier()
             if RANK == 0:
+                began = time.monotonic()
                 with failing("timeout", r"ranks? 1\b.* not made the call"):
                     attempt(group)
+                assert time.monotonic() - began < 20 * MOMENT.total_seconds()
             dist.barrier()
             group.abort()
 

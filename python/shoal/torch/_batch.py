@@ -1,6 +1,7 @@
 """Turns collectives on tensors into the core's calls. Both backends use it, for both kinds of memory."""
 
 import itertools
+import operator
 from array import array
 from collections.abc import Sequence
 
@@ -12,6 +13,8 @@ from shoal.torch._elements import TAG, Reduction, to_move, to_reduce, to_transfe
 
 _NO_LAYOUT = 0, 0, 0, 0
 _NO_FACTOR = 0, _core.NO_FACTOR
+_TRANSFERS = frozenset((_core.SEND, _core.RECV))
+_COLLECTIVE = operator.itemgetter(0)
 
 
 class Batch:
@@ -45,7 +48,7 @@ class Batch:
                     tensor.data.copy_(flat.view(tensor.shape))
 
     def only_transfers(self) -> bool:
-        return all(call[0] in (_core.SEND, _core.RECV) for call in self.calls)
+        return _TRANSFERS.issuperset(map(_COLLECTIVE, self.calls))
 
     def only_receives(self) -> bool:
         return all(call[0] == _core.RECV for call in self.calls)

@@ -1,11 +1,12 @@
 """The process group. PyTorch 2.11 lets Python replace a whole group, but not one device's backend in it."""
 
 import collections
+import functools
 import sys
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import torch
 import torch.distributed as dist
@@ -21,13 +22,29 @@ from shoal.torch._work import Work, nanoseconds
 NAME = "shoal"
 
 Tensors = Sequence[Tensor]
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 
 _REDUCTIONS = {int(getattr(dist.ReduceOp, name)): reduction for name, reduction in REDUCTIONS.items()}
 _PREMUL_SUM = int(dist.ReduceOp.RedOpType.PREMUL_SUM)
 
 
+def _call(**aliases: str) -> Callable[[_Method], _Method]:
+    """Marks a method that makes a call. `aliases` are the names that PyTorch's overloads give to its parameters."""
+
+    def decorate(method: _Method) -> _Method:
+        @functools.wraps(method)
+        def call(group: "Group", *arguments: Any, **named: Any) -> Any:
+            if named:
+                named = {aliases.get(name, name): value for name, value in named.items()}
+            return method(group, *arguments, **named)
+
+        return cast(_Method, call)
+
+    return decorate
+
+
 class Group(dist.ProcessGroup):  # type: ignore[misc]
-    """`opts` is one of PyTorch's option objects or, as PyTorch's own groups allow, just the operation or the root."""
+    """`opts` is one of PyTorch's option objects or, as PyTorch's own groups allow, just an operation, root or timeout."""
 
     def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta, options: object) -> None:
         super().__init__(rank, size)
@@ -39,83 +56,105 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
         self._coalesced: Batch | None = None
         self._splits: collections.Counter[tuple[int, ...]] = collections.Counter()
 
-    def allreduce(self, tensors: Tensors | Tensor, opts: Any = None) -> Work:
-        batch, reduction = self._batch(), _reduction(opts)
-        batch.all_reduce(_only(tensors), reduction)
-        return self._launch(batch, opts)
+    @_call(tensor="tensors", op="opts")
+    def allreduce(self, tensors: Tensors | Tensor, opts: Any = None, timeout: timedelta | None = None) -> Work:
+        batch = self._batch()
+        batch.all_reduce(_only(tensors), _reduction(opts))
+        return self._launch(batch, opts, timeout)
 
+    @_call()
     def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> Work:
         batch, reduction = self._batch(), _reduction(opts)
         for tensor in tensors:
             batch.all_reduce(tensor, reduction)
         return self._launch(batch, opts)
 
-    def reduce(self, tensors: Tensors | Tensor, opts: Any = None, op: Any = None) -> Work:
+    @_call(tensor="tensors", root="opts")
+    def reduce(
+        self, tensors: Tensors | Tensor, opts: Any = None, op: Any = None, timeout: timedelta | None = None
+    ) -> Work:
         batch = self._batch()
-        batch.reduce(_only(tensors), _root(opts), _reduction(op if isinstance(opts, int) else opts))
+        batch.reduce(_only(tensors), _root(opts), _reduction(getattr(opts, "reduceOp", op)))
+        return self._launch(batch, opts, timeout)
+
+    @_call(tensor="tensors", root="opts")
+    def broadcast(self, tensors: Tensors | Tensor, opts: Any = None, timeout: timedelta | None = None) -> Work:
+        batch = self._batch()
+        batch.broadcast(_only(tensors), _root(opts))
+        return self._launch(batch, opts, timeout)
+
+    @_call(input_tensor="input_tensors", timeout="opts")
+    def allgather(self, output_tensors: Any, input_tensors: Tensors | Tensor, opts: Any = None) -> Work:
+        batch = self._batch()
+        batch.all_gather(_only_list(output_tensors), _only(input_tensors))
         return self._launch(batch, opts)
 
-    def broadcast(self, tensors: Tensors | Tensor, opts: Any = None, root: int = 0) -> Work:
+    @_call()
+    def allgather_coalesced(self, output_lists: Sequence[Tensors], input_list: Tensors, opts: Any = None) -> Work:
+        if any(len(of_rank) != len(input_list) for of_rank in output_lists):
+            raise Error(f"there are {len(input_list)} inputs; give each rank's list as many outputs")
         batch = self._batch()
-        batch.broadcast(_only(tensors), root or _root(opts))
-        return self._launch(batch, opts)
-
-    def allgather(self, outputs: Any, inputs: Tensors | Tensor, opts: Any = None) -> Work:
-        batch = self._batch()
-        batch.all_gather(_only_list(outputs), _only(inputs))
-        return self._launch(batch, opts)
-
-    def allgather_coalesced(self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any = None) -> Work:
-        if any(len(of_rank) != len(inputs) for of_rank in outputs):
-            raise Error(f"there are {len(inputs)} inputs; give each rank's list as many outputs")
-        batch = self._batch()
-        for i, tensor in enumerate(inputs):
-            batch.all_gather([of_rank[i] for of_rank in outputs], tensor)
+        for i, tensor in enumerate(input_list):
+            batch.all_gather([of_rank[i] for of_rank in output_lists], tensor)
         return self._launch(batch, opts)
 
     def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
         return self.all_gather_single_coalesced([output], [input], opts)
 
+    @_call()
     def all_gather_single_coalesced(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> Work:
         batch = self._batch()
         for output, tensor in zip(outputs, inputs, strict=True):
             batch.all_gather_single(output, tensor)
         return self._launch(batch, opts)
 
-    def reduce_scatter(self, outputs: Tensors | Tensor, inputs: Any, opts: Any = None) -> Work:
+    @_call(output="output_tensors", input="input_tensors", op="opts")
+    def reduce_scatter(
+        self, output_tensors: Tensors | Tensor, input_tensors: Any, opts: Any = None, timeout: timedelta | None = None
+    ) -> Work:
         batch = self._batch()
-        batch.reduce_scatter(_only(outputs), _only_list(inputs), _reduction(opts))
-        return self._launch(batch, opts)
+        batch.reduce_scatter(_only(output_tensors), _only_list(input_tensors), _reduction(opts))
+        return self._launch(batch, opts, timeout)
 
-    def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
-        return self.reduce_scatter_single_coalesced([output], [input], opts)
+    def reduce_scatter_single(self, outputTensor: Tensor, inputTensor: Tensor, opts: Any = None) -> Work:
+        return self.reduce_scatter_single_coalesced([outputTensor], [inputTensor], opts)
 
+    @_call()
     def reduce_scatter_single_coalesced(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> Work:
         batch, reduction = self._batch(), _reduction(opts)
         for output, tensor in zip(outputs, inputs, strict=True):
             batch.reduce_scatter_single(output, tensor, reduction)
         return self._launch(batch, opts)
 
-    def gather(self, outputs: Any, inputs: Tensors | Tensor, opts: Any = None) -> Work:
+    @_call(input_tensor="input_tensors", root="opts")
+    def gather(
+        self, output_tensors: Any, input_tensors: Tensors | Tensor, opts: Any = None, timeout: timedelta | None = None
+    ) -> Work:
         batch = self._batch()
-        batch.gather(_only_list(outputs), _only(inputs), _root(opts))
-        return self._launch(batch, opts)
+        batch.gather(_only_list(output_tensors), _only(input_tensors), _root(opts))
+        return self._launch(batch, opts, timeout)
 
+    @_call()
     def gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
         batch = self._batch()
         batch.gather_single(output, input, _root(opts))
         return self._launch(batch, opts)
 
-    def scatter(self, outputs: Tensors | Tensor, inputs: Any, opts: Any = None) -> Work:
+    @_call(output_tensor="output_tensors", root="opts")
+    def scatter(
+        self, output_tensors: Tensors | Tensor, input_tensors: Any, opts: Any = None, timeout: timedelta | None = None
+    ) -> Work:
         batch = self._batch()
-        batch.scatter(_only(outputs), _only_list(inputs), _root(opts))
+        batch.scatter(_only(output_tensors), _only_list(input_tensors), _root(opts))
+        return self._launch(batch, opts, timeout)
+
+    @_call()
+    def alltoall(self, output_tensors: Tensors, input_tensors: Tensors, opts: Any = None) -> Work:
+        batch = self._batch()
+        batch.all_to_all(output_tensors, input_tensors)
         return self._launch(batch, opts)
 
-    def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> Work:
-        batch = self._batch()
-        batch.all_to_all(outputs, inputs)
-        return self._launch(batch, opts)
-
+    @_call(output_split_sizes="output_rows", input_split_sizes="input_rows", timeout="opts")
     def all_to_all_single(
         self, output: Tensor, input: Tensor, output_rows: Sequence[int], input_rows: Sequence[int], opts: Any = None
     ) -> Work:
@@ -128,19 +167,32 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
     allgather_into_tensor_coalesced = all_gather_single_coalesced
     _reduce_scatter_base = reduce_scatter_single
     reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
+    gather_into_tensor = gather_single
     alltoall_base = all_to_all_single
 
+    @_call(dstRank="peer")
     def send(self, tensors: Tensors, peer: int, tag: int = 0) -> Work | None:
         return self._transfer(Batch.send, _only(tensors), peer, tag)
 
+    @_call(srcRank="peer")
     def recv(self, tensors: Tensors, peer: int, tag: int = 0) -> Work | None:
-        return self._transfer(Batch.recv, _only(tensors), peer, tag)
+        if work := self._transfer(Batch.recv, _only(tensors), peer, tag):
+            work.source = peer
+        return work
 
+    @_call()
     def recv_anysource(self, tensors: Tensors, tag: int = 0) -> Work:
         raise Error("a receive from any rank is not supported; name the source")
 
+    @_call(timeout="opts")
     def barrier(self, opts: Any = None) -> Work:
-        return self.team.barrier(getattr(opts, "asyncOp", True), nanoseconds(getattr(opts, "timeout", None)))
+        return self.team.barrier(getattr(opts, "asyncOp", True), _timeout(opts))
+
+    def _get_sequence_number_for_group(self) -> int:
+        return self.team.collectives
+
+    def _set_sequence_number_for_group(self) -> None:
+        """Every rank counts from 0."""
 
     def start_coalescing(self, device: torch.device) -> None:
         self._coalesced = self.team.batch()
@@ -155,10 +207,10 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
     def _batch(self) -> Batch:
         return self._coalesced or self.team.batch()
 
-    def _launch(self, batch: Batch, opts: Any) -> Work:
+    def _launch(self, batch: Batch, opts: Any, timeout: timedelta | None = None) -> Work:
         if self._coalesced:
             return Work([])
-        return self.team.launch(batch, getattr(opts, "asyncOp", True), nanoseconds(getattr(opts, "timeout", None)))
+        return self.team.launch(batch, getattr(opts, "asyncOp", True), _timeout(timeout or opts))
 
     def _transfer(
         self, add: Callable[[Batch, Tensor, int, int], None], tensor: Tensor, peer: int, tag: int
@@ -285,6 +337,10 @@ def _root(opts: Any) -> int:
     return int(getattr(opts, "rootRank", opts or 0))
 
 
+def _timeout(opts: Any) -> int:
+    return nanoseconds(opts if isinstance(opts, timedelta) else getattr(opts, "timeout", None))
+
+
 def _reduction(opts: Any) -> Reduction:
     op = getattr(opts, "reduceOp", opts)
     if op is None:
@@ -303,6 +359,6 @@ def _calling_batch() -> dict[str, Any] | None:
     PyTorch 2.11 hands a Python group the transfers of a batch singly, and on a GPU they would then deadlock.
     """
     frame: FrameType | None = sys._getframe()
-    for _ in range(4):  # past _transfer, send or recv, and isend or irecv
+    for _ in range(5):  # past _transfer, send or recv, its _call, and isend or irecv
         frame = frame and frame.f_back
     return frame.f_locals if frame and frame.f_code is dist.batch_isend_irecv.__code__ else None

@@ -39,6 +39,7 @@ class Team:
         self.store, self.rank, self.size, self.timeout, self.options = store, rank, size, timeout, options
         self._host = self._join("host", rank, size, _core.NO_DEVICE)
         self._host_timeout = timeout
+        self.collectives = 0  # calls that start together count as one
         self._gpu: torch.device | None = None
         # The whole group's is under None, and a pair's under the peer.
         self._lanes: dict[int | None, _Lane] = {}
@@ -62,8 +63,11 @@ class Team:
         if not batch.calls:
             return Work([])
         if batch.device == CPU:
-            return self._launch_on_host(batch, asynchronous, timeout or self.timeout)
-        return self._launch_on_gpu(batch, asynchronous, peer)
+            work = self._launch_on_host(batch, asynchronous, timeout or self.timeout)
+        else:
+            work = self._launch_on_gpu(batch, asynchronous, peer)
+        self.collectives += not batch.only_transfers()
+        return work
 
     def barrier(self, asynchronous: bool, timeout: int = 0) -> Work:
         """As with NCCL, a rank arrives only when its GPU has done what was queued."""

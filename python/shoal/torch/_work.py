@@ -28,6 +28,8 @@ def nanoseconds(timeout: timedelta | None) -> int:
 class Work(dist.Work):  # type: ignore[misc]
     """Calls that have ended."""
 
+    source: int | None = None
+
     def __init__(self, results: list[Tensor]) -> None:
         super().__init__()
         self._results = results
@@ -51,6 +53,13 @@ class Work(dist.Work):  # type: ignore[misc]
 
     def is_success(self) -> bool:
         return self.exception() is None
+
+    def _source_rank(self) -> int:
+        if self.source is None:
+            raise Error("only a lone receive has a source rank; ask the work that irecv returned")
+        return self.source
+
+    source_rank = _source_rank
 
     def synchronize(self) -> None:
         self.wait()
