@@ -14,6 +14,7 @@ from torch import Tensor
 
 from shoal import Error
 from shoal.torch._batch import Batch
+from shoal.torch._coalescing import Coalesced, HeldWork, after_the_block
 from shoal.torch._elements import REDUCTIONS, Reduction
 from shoal.torch._options import Options
 from shoal.torch._team import CPU, Team
@@ -36,7 +37,11 @@ def _call(**aliases: str) -> Callable[[_Method], _Method]:
         def call(group: "Group", *arguments: Any, **named: Any) -> Any:
             if named:
                 named = {aliases.get(name, name): value for name, value in named.items()}
-            return method(group, *arguments, **named)
+            try:
+                return method(group, *arguments, **named)
+            except BaseException:
+                group._coalesced = None  # it may hold half of this call
+                raise
 
         return cast(_Method, call)
 
@@ -53,7 +58,7 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
         self.team = Team(store, rank, size, nanoseconds(timeout or dist.default_pg_timeout), options or Options())
         self._name = self._description = ""
         self._is_split = False
-        self._coalesced: Batch | None = None
+        self._coalesced: Coalesced | None = None
         self._splits: collections.Counter[tuple[int, ...]] = collections.Counter()
 
     @_call(tensor="tensors", op="opts")
@@ -195,22 +200,34 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
         """Every rank counts from 0."""
 
     def start_coalescing(self, device: torch.device) -> None:
-        self._coalesced = self.team.batch()
+        if self._coalesced and self._coalesced.batch.calls:
+            self._stop_coalescing()
+            raise Error("the last coalescing has not ended, so its calls were not made; end each before the next")
+        self._coalesced = Coalesced(self.team.batch(), after_the_block(sys._getframe(1), self._stop_coalescing))
 
     def end_coalescing(self, device: torch.device) -> Work:
-        batch, self._coalesced = self._batch(), None
-        return self.team.launch(batch, asynchronous=True)
+        coalesced, self._coalesced = self._coalesced, None
+        if not coalesced:
+            raise Error("coalescing has not begun, or a call failed and those before it were not made; begin again")
+        coalesced.started = self.team.launch(coalesced.batch, asynchronous=True)
+        return coalesced.started
 
     _start_coalescing = start_coalescing
     _end_coalescing = end_coalescing
 
+    def _stop_coalescing(self) -> None:
+        self._coalesced = None
+        dist.distributed_c10d._world.pg_coalesce_state.pop(self, None)
+
     def _batch(self) -> Batch:
-        return self._coalesced or self.team.batch()
+        return self._coalesced.batch if self._coalesced else self.team.batch()
 
     def _launch(self, batch: Batch, opts: Any, timeout: timedelta | None = None) -> Work:
+        asynchronous = getattr(opts, "asyncOp", True)
         if self._coalesced:
-            return Work([])
-        return self.team.launch(batch, getattr(opts, "asyncOp", True), _timeout(timeout or opts))
+            # PyTorch waits for a blocking call at once, but in a block it is meant to end with the block.
+            return Work([]) if self._coalesced.managed and not asynchronous else HeldWork(self._coalesced)
+        return self.team.launch(batch, asynchronous, _timeout(timeout or opts))
 
     def _transfer(
         self, add: Callable[[Batch, Tensor, int, int], None], tensor: Tensor, peer: int, tag: int
@@ -218,7 +235,7 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
         batch = self._batch()
         if self._coalesced or tensor.is_cpu or not (caller := _calling_batch()):
             add(batch, tensor, peer, tag)
-            return Work([]) if self._coalesced else self.team.launch(batch, asynchronous=True, peer=peer)
+            return self._launch(batch, None) if self._coalesced else self.team.launch(batch, True, peer=peer)
         if caller["reqs"]:
             return None  # it started with the batch's first
         for transfer in caller["p2p_op_list"]:
