@@ -14,6 +14,17 @@ from team import Team
 FORMATS = ("off", "fp8", "int8")
 # Two roundings to FP8 move a sum by about 3%.
 TOLERANCE = 0.1
+# Compression saves about half or more of an all-reduce's bytes. Counts of the same traffic differ by far less than this.
+LEAST_SAVING = 0.1
+
+
+def require_compression(sent: dict[str, int]) -> None:
+    for name in FORMATS[1:]:
+        if sent[name] >= (1 - LEAST_SAVING) * sent["off"]:
+            raise SystemExit(
+                f"{name} sent {sent[name]} bytes and off {sent['off']}, so there is no compression to time; "
+                "unset SHOAL_LOW_PRECISION and SHOAL_LOW_PRECISION_MIN_BYTES, or use a longer --prompt"
+            )
 
 
 def compare(link: Link, team: Team, flags: argparse.Namespace) -> tuple[list[Row], dict[str, int]]:
@@ -24,6 +35,7 @@ def compare(link: Link, team: Team, flags: argparse.Namespace) -> tuple[list[Row
         before = link.sent()
         contender.ask("time_prefill")
         sent[contender.name] = link.sent() - before
+    require_compression(sent)
     rows = []
     for rate in flags.rates:
         link.shape(rate)

@@ -22,8 +22,7 @@ type report struct {
 	}
 }
 
-// benchmark runs a script, which fails by itself if the contenders' logits are too far apart.
-func benchmark(t *testing.T, script string, flags ...string) (r report) {
+func launch(t *testing.T, script string, flags ...string) (output []byte, complaints string, err error) {
 	t.Helper()
 	torchrun, err := exec.LookPath(cmp.Or(os.Getenv("SHOAL_TEST_TORCHRUN"), "torchrun"))
 	if err != nil || testing.Short() {
@@ -38,9 +37,16 @@ func benchmark(t *testing.T, script string, flags ...string) (r report) {
 	cmd := exec.CommandContext(ctx, filepath.Join(filepath.Dir(torchrun), "python3"), words...)
 	var stderr strings.Builder
 	cmd.Env, cmd.Stderr = append(os.Environ(), "PYTHONPATH=../../python"), &stderr
-	output, err := cmd.Output()
+	output, err = cmd.Output()
+	return output, stderr.String(), err
+}
+
+// benchmark runs a script, which fails by itself if the contenders' logits are too far apart.
+func benchmark(t *testing.T, script string, flags ...string) (r report) {
+	t.Helper()
+	output, complaints, err := launch(t, script, flags...)
 	if err = cmp.Or(err, json.Unmarshal(output, &r)); err != nil {
-		t.Fatalf("%v\n%s%s", err, output, &stderr)
+		t.Fatalf("%v\n%s%s", err, output, complaints)
 	}
 	return r
 }
@@ -57,12 +63,26 @@ func TestSplitModelMatchesTheWhole(t *testing.T) {
 	}
 }
 
-func TestPrefillCrossesTheShapedLink(t *testing.T) {
+func needShapedLink(t *testing.T) {
+	t.Helper()
 	probe := exec.CommandContext(t.Context(), "unshare", "--user", "--map-root-user", "--net",
 		"sh", "-c", "ip link add type veth && tc qdisc add dev veth0 root tbf rate 1mbit burst 4096 latency 1ms")
 	if output, err := probe.CombinedOutput(); err != nil {
 		t.Skipf("needs unshare, ip, tc and the right to make namespaces: %v %s", err, output)
 	}
+}
+
+func TestHostsRefusesFormatsThatSendTheSameBytes(t *testing.T) {
+	needShapedLink(t)
+	t.Setenv("SHOAL_LOW_PRECISION", "off")
+	output, complaints, err := launch(t, "hosts.py", "--rates=1000")
+	if err == nil || len(output) > 0 || !strings.Contains(complaints, "unset SHOAL_LOW_PRECISION") {
+		t.Errorf("got %v, want a failure and no figures\n%s%s", err, output, complaints)
+	}
+}
+
+func TestPrefillCrossesTheShapedLink(t *testing.T) {
+	needShapedLink(t)
 	r := benchmark(t, "hosts.py", "--rates=20")
 	if len(r.Rows) != 3 {
 		t.Fatalf("got %+v, want three formats", r.Rows)
