@@ -23,6 +23,14 @@ def test_calls_end_with_their_block():
     same([first, second], [values(0, 4, 3).T, values(1, 5)])
 
 
+def test_blocking_transfers_end_with_their_block():
+    received = blank(4)
+    with dist._coalescing_manager(device=DEVICE):
+        dist.send(values(RANK, 4), NEXT)
+        dist.recv(received, PREVIOUS)
+    same(received, values(PREVIOUS, 4))
+
+
 def test_a_bad_call():
     with failing("invalid", "wider type"), dist._coalescing_manager(device=DEVICE):
         dist.all_reduce(values(RANK, 4).short())

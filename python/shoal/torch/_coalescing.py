@@ -4,7 +4,6 @@ from collections.abc import Callable, Generator
 from datetime import timedelta
 from types import FrameType
 
-import torch.distributed as dist
 from torch import Tensor
 from torch.futures import Future
 
@@ -12,14 +11,13 @@ from shoal import Error
 from shoal.torch._batch import Batch
 from shoal.torch._work import Work
 
-_MANAGER = dist._coalescing_manager.__wrapped__.__code__
-
 
 class Coalesced:
     def __init__(self, batch: Batch, managed: bool) -> None:
         """`managed` says that a `with` block will either start the batch or raise."""
         self.batch, self.managed = batch, managed
         self.started: Work | None = None
+        self.closed = False  # to further calls
 
 
 class HeldWork(Work):
@@ -30,6 +28,10 @@ class HeldWork(Work):
         self._coalesced = coalesced
 
     def wait(self, timeout: timedelta | None = None) -> bool:
+        held = self._coalesced
+        # PyTorch waits for a blocking call at once, but in a block it is meant to end with the block.
+        if held.managed and not held.closed:
+            return True
         return self._started().wait(timeout)
 
     def is_completed(self) -> bool:
@@ -55,7 +57,7 @@ def after_the_block(caller: FrameType, action: Callable[[], None]) -> bool:
 
     After an exception PyTorch would keep every later all-reduce to itself, where no backend can see it.
     """
-    if caller.f_code is not _MANAGER or caller.f_back is None:
+    if caller.f_code.co_name != "_coalescing_manager" or caller.f_back is None:
         return False
     context = caller.f_back.f_locals.get("self")  # contextlib's, in __enter__
     if context is None or not hasattr(context, "gen"):

@@ -40,7 +40,7 @@ def _call(**aliases: str) -> Callable[[_Method], _Method]:
             try:
                 return method(group, *arguments, **named)
             except BaseException:
-                group._coalesced = None  # it may hold half of this call
+                group._drop_held_calls()  # they may include half of this call
                 raise
 
         return cast(_Method, call)
@@ -209,25 +209,28 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
         coalesced, self._coalesced = self._coalesced, None
         if not coalesced:
             raise Error("coalescing has not begun, or a call failed and those before it were not made; begin again")
+        coalesced.closed = True
         coalesced.started = self.team.launch(coalesced.batch, asynchronous=True)
         return coalesced.started
 
     _start_coalescing = start_coalescing
     _end_coalescing = end_coalescing
 
+    def _drop_held_calls(self) -> None:
+        if self._coalesced:
+            self._coalesced.closed, self._coalesced = True, None
+
     def _stop_coalescing(self) -> None:
-        self._coalesced = None
+        self._drop_held_calls()
         dist.distributed_c10d._world.pg_coalesce_state.pop(self, None)
 
     def _batch(self) -> Batch:
         return self._coalesced.batch if self._coalesced else self.team.batch()
 
     def _launch(self, batch: Batch, opts: Any, timeout: timedelta | None = None) -> Work:
-        asynchronous = getattr(opts, "asyncOp", True)
         if self._coalesced:
-            # PyTorch waits for a blocking call at once, but in a block it is meant to end with the block.
-            return Work([]) if self._coalesced.managed and not asynchronous else HeldWork(self._coalesced)
-        return self.team.launch(batch, asynchronous, _timeout(timeout or opts))
+            return HeldWork(self._coalesced)
+        return self.team.launch(batch, getattr(opts, "asyncOp", True), _timeout(timeout or opts))
 
     def _transfer(
         self, add: Callable[[Batch, Tensor, int, int], None], tensor: Tensor, peer: int, tag: int
