@@ -1,6 +1,6 @@
 // Moves that all blocks of a kernel make together, from the same table.
 //
-// They go through memory side by side, in bundles of one turn for each warp of a block. Blocks draw their bundles as
+// They go through memory side by side, in bundles of a turn or two for each warp. Blocks draw their bundles as
 // they go, since their speeds differ: with fixed shares they would drift apart, keep more pages open,
 // and leave the slowest to end alone.
 #pragma once
@@ -13,35 +13,46 @@ struct Deck {
 
 constexpr u32 kAnySources = 0;
 
-// The first `whole` bytes of each move. Moves with one source are copies.
+// Moves with one source are copies.
+template <class Math, u32 kSources>
+DEVICE void move_tile(const Moves& table, Move m, u32 offset, int length) {
+  const Operand* operands = &table.operands[m.first];
+  // Were the count unknown, the assembler would wait for the first load before it issues the others.
+  if (kSources != kAnySources) m.sources = kSources;
+  if constexpr (kSources == 1) {
+    copy_rows(operands, m, offset, length);
+  } else if constexpr (kSources == kAnySources || !Math::kInline) {
+    reduce_many<Math>(operands, m, table.arithmetic, offset);
+  } else {
+    reduce_few<Math, kSources>(operands, m, table.arithmetic, offset, length);
+  }
+}
+
+// The first `whole` bytes of each move.
 template <class Math, u32 kSources>
 DEVICE void move_whole_packs(const Moves& table, Batch batch, u32 whole, Deck deck) {
-  constexpr u32 kTileBytes = kRowBytes * (kSources == kAnySources ? 1 : kLoads / kSources);
+  constexpr u32 kRows = kSources == kAnySources ? 1 : kLoads / kSources, kTileBytes = kRows * kRowBytes;
   const u32 turns = (whole + kTileBytes - 1) / kTileBytes * batch.moves, warps = blockDim.x / kWarp;
   const bool draws = deck.drawn && turns > 2 * warps * gridDim.x;
+  // One row for each warp is too short a run of memory.
+  const u32 bundle_turns = kRows == 1 && draws ? 2 * warps : warps;
 #pragma unroll 1
-  for (u32 bundle = blockIdx.x, side = 0; bundle * warps < turns; bundle += gridDim.x, side ^= 1) {
+  for (u32 bundle = blockIdx.x, side = 0; bundle * bundle_turns < turns; bundle += gridDim.x, side ^= 1) {
     // The draw comes first, so that the loads hide its wait.
     const u32 drawn = draws && threadIdx.x == 0 ? add_local(deck.drawn, 1u) : 0;
-    take_turn(table.moves, batch, bundle * warps + threadIdx.x / kWarp, [&](Move m, u32 tile) {
-      const Operand* operands = &table.operands[m.first];
-      const u32 offset = tile * kTileBytes + lane() * kPackBytes;
-      if (offset >= whole) return;
-      // Were the count unknown, the assembler would wait for the first load before it issues the others.
-      if (kSources != kAnySources) m.sources = kSources;
-      if constexpr (kSources == 1) {
-        copy_rows(operands, m, offset, whole - offset);
-      } else if constexpr (kSources == kAnySources || !Math::kInline) {
-        reduce_many<Math>(operands, m, table.arithmetic, offset);
-      } else {
-        reduce_few<Math, kSources>(operands, m, table.arithmetic, offset, whole - offset);
-      }
-    });
+    u32 turn = threadIdx.x / kWarp;
+#pragma unroll 1
+    do {
+      take_turn(table.moves, batch, bundle * bundle_turns + turn, [&](Move m, u32 tile) {
+        const u32 offset = tile * kTileBytes + lane() * kPackBytes;
+        if (offset < whole) move_tile<Math, kSources>(table, m, offset, whole - offset);
+      });
+    } while (kRows == 1 && (turn += warps) < bundle_turns);
     if (!draws) continue;
     if (threadIdx.x == 0) {
       deck.next[side] = drawn;
       // Every bundle has one draw, so the last to draw can clear the count.
-      if ((drawn + 1) * warps >= turns) *deck.drawn = 0;
+      if ((drawn + 1) * bundle_turns >= turns) *deck.drawn = 0;
     }
     sync_shared();
     bundle = deck.next[side];
