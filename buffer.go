@@ -103,9 +103,6 @@ func (b Buffer) Len() int { return b.count }
 // Type returns the type of the elements.
 func (b Buffer) Type() Type { return b.kind }
 
-// OnDevice reports whether the elements are on a GPU.
-func (b Buffer) OnDevice() bool { return b.onDevice }
-
 // Pointer returns the address of the first element.
 func (b Buffer) Pointer() uintptr { return uintptr(b.host) | b.device }
 

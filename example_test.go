@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"math"
 	"sync"
 
 	"github.com/shoal/shoal"
@@ -41,6 +42,79 @@ func onRanks(n int, run func(ctx context.Context, comm *shoal.Comm) error) {
 		})
 	}
 	running.Wait()
+}
+
+func ExampleComm_Broadcast() {
+	onRanks(3, func(ctx context.Context, comm *shoal.Comm) error {
+		seed := []int{100 + comm.Rank()}
+		err := comm.Broadcast(ctx, shoal.Slice(seed), shoal.Slice(seed), 2)
+		if comm.Rank() == 0 {
+			fmt.Println(seed)
+		}
+		return err
+	})
+	// Output: [102]
+}
+
+// Each rank gets its own part of the mean.
+func ExampleComm_ReduceScatter() {
+	onRanks(2, func(ctx context.Context, comm *shoal.Comm) error {
+		gradient, shard := [][]float32{{1, 2, 3, 4}, {3, 4, 5, 6}}[comm.Rank()], make([]float32, 2)
+		err := comm.ReduceScatter(ctx, shoal.Slice(shard), shoal.Slice(gradient), shoal.Avg)
+		if comm.Rank() == 1 {
+			fmt.Println(shard)
+		}
+		return err
+	})
+	// Output: [4 5]
+}
+
+// Both ranks send one letter to rank 0, and two to rank 1.
+func ExampleComm_AllToAllV() {
+	onRanks(2, func(ctx context.Context, comm *shoal.Comm) error {
+		n := comm.Rank() + 1
+		sent, received := []byte([]string{"abc", "xyz"}[comm.Rank()]), make([]byte, 2*n)
+		sentParts := shoal.Layout{Counts: shoal.Slice([]int{1, 2}), Offsets: shoal.Slice([]int{0, 1})}
+		receivedParts := shoal.Layout{Counts: shoal.Slice([]int{n, n}), Offsets: shoal.Slice([]int{0, n})}
+		err := comm.AllToAllV(ctx, shoal.Slice(received), shoal.Slice(sent), receivedParts, sentParts)
+		if comm.Rank() == 1 {
+			fmt.Println(string(received))
+		}
+		return err
+	})
+	// Output: bcyz
+}
+
+// Go has no 16-bit floats, so a slice holds their bits.
+func ExampleBuffer_As() {
+	onRanks(2, func(ctx context.Context, comm *shoal.Comm) error {
+		bits := []uint16{0x3fc0} // 1.5
+		values := shoal.Slice(bits).As(shoal.BFloat16)
+		err := comm.AllReduce(ctx, values, values, shoal.Sum)
+		if comm.Rank() == 0 {
+			fmt.Println(math.Float32frombits(uint32(bits[0]) << 16))
+		}
+		return err
+	})
+	// Output: 3
+}
+
+// This needs a GPU. The call is queued on a stream, here the default one, behind the kernels that fill the buffer.
+func ExampleOnGPU() {
+	ctx := context.Background()
+	comm, err := shoal.Init(ctx, shoal.OnGPU(0))
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer comm.Close()
+
+	// shoal.Device describes memory that the program has allocated itself.
+	gradient, err := comm.Alloc(ctx, shoal.BFloat16, 1<<20)
+	if err == nil {
+		const stream = 0
+		err = errors.Join(comm.AllReduce(ctx, gradient, gradient, shoal.Avg, shoal.OnStream(stream)), comm.Wait(ctx, stream))
+	}
+	fmt.Println(err)
 }
 
 func ExampleComm_AllGatherV() {
