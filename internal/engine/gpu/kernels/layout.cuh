@@ -36,10 +36,9 @@ enum Trouble : u32 { kNoTrouble, kWrongSignature, kOverlappingCalls, kBadLayout,
 
 // Announces one message. Each word is 32 bits of the signature under the message's stamp, so the words
 // need no order between them.
-struct Header {
+struct alignas(16) Header {
   u64 word[2];
-  u64 bytes, padding;  // the message's length, for the proxy
-  Pack locations[2];   // of the buffers, when ranks meet in windows
+  u64 note[4];  // for the proxy, the message's length; between ranks that meet in windows, their buffers' locations
 };
 
 // The start of what one block of a peer writes to one block of this rank. The slots follow.
@@ -47,7 +46,7 @@ struct Mailbox {
   Header headers[kDepth];
   u64 released;  // how many of this rank's messages the peer has finished with
   u64 wanted;    // for the proxy: how many messages the peer needs before it can go on
-  u64 padding[30];
+  u64 padding[6];
 };
 
 // One block's connection with the same block of a peer. The counts wrap.

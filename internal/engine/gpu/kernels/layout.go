@@ -57,14 +57,13 @@ const (
 type Mailbox struct {
 	Headers          [plan.Depth]Header
 	Released, Wanted atomic.Uint64
-	_                [30]uint64
+	_                [6]uint64
 }
 
 // Header announces one message.
 type Header struct {
-	Word  [2]atomic.Uint64
-	Bytes uint64
-	_     [5]uint64
+	Word [2]atomic.Uint64
+	Note [4]uint64
 }
 
 // Post announces the message with the given sequence number.
@@ -81,7 +80,7 @@ func (m *Mailbox) Poll(sequence uint32) (signature uint64, bytes int, ok bool) {
 	if uint32(low>>32) != sequence+1 || uint32(high>>32) != sequence+1 {
 		return 0, 0, false
 	}
-	return high<<32 | low&math.MaxUint32, int(h.Bytes), true
+	return high<<32 | low&math.MaxUint32, int(h.Note[0]), true
 }
 
 // Link is a block's connection with a peer.

@@ -73,7 +73,7 @@ DEVICE char* incoming_slot(const Comm& comm, const Link& link, u32 sequence) {
 
 // Takes the next slot for a message of that length. There must be room.
 DEVICE char* outgoing_slot(const Comm& comm, const Link& link, u32 sequence, u32 bytes) {
-  if (link.proxied) store_relaxed(&link.out->headers[sequence % kDepth].bytes, bytes);
+  if (link.proxied) store_relaxed(&link.out->headers[sequence % kDepth].note[0], bytes);
   return slot(comm, link.out, sequence % kDepth) + link.shift;
 }
 

@@ -39,26 +39,29 @@ DEVICE void check_reach(const Comm& comm, const Reach& reach, Buffers& buffers) 
   buffers.reachable[place] = seen > kGranted && seen != mark;
 }
 
-// Like a header's words, these each carry the message's stamp. A fence in their place would cost microseconds.
+// Like a header's words, those of the locations each carry a stamp; a fence in its place would cost microseconds. Few
+// messages have locations, so the stamp must differ from memory that was never written.
+DEVICE u32 location_stamp(u32 sequence) { return sequence | 1u << 31; }
+
 DEVICE void post_locations(const Link& link, const u64 (&location)[2]) {
-  const u32 stamp = link.sent + 1;
-  Pack* to = link.out->headers[link.sent % kDepth].locations;
+  const u32 stamp = location_stamp(link.sent);
+  u64* note = link.out->headers[link.sent % kDepth].note;
 #pragma unroll
   for (u32 place = kInput; place <= kOutput; place++)
-    store_flagged(&to[place], {{u32(location[place]), stamp, u32(location[place] >> 32), stamp}});
+    store_flagged(&note[2 * place], {{u32(location[place]), stamp, u32(location[place] >> 32), stamp}});
 }
 
 // Follows await_message. Returns false if that message offers no locations, or the wait for them was aborted.
 DEVICE bool await_locations(const Comm& comm, Session& s, u32 peer, u64 signature, u64 (&location)[2]) {
-  const u32 stamp = s.links[peer].received;
-  const Header* header = &s.links[peer].in->headers[(stamp - 1) % kDepth];
+  const u32 sequence = s.links[peer].received - 1, stamp = location_stamp(sequence);
+  const Header* header = &s.links[peer].in->headers[sequence % kDepth];
   Patience patience;
   do {
     const bool offered = (load_relaxed(&header->word[0]) ^ signature) & kInWindows;
     u32 late = 0;
 #pragma unroll
     for (u32 place = kInput; place <= kOutput; place++) {
-      const Pack p = load_flagged(&header->locations[place]);
+      const Pack p = load_flagged(&header->note[2 * place]);
       location[place] = p.word[0] | u64(p.word[2]) << 32;
       late |= (p.word[1] ^ stamp) | (p.word[3] ^ stamp);
     }
