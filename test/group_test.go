@@ -125,23 +125,34 @@ func TestOneGoroutineDrivesAllRanks(t *testing.T) {
 	})
 }
 
-func TestCapturedGroup(t *testing.T) {
+// replayMixedGroup captures transfers and a collective in one group, whose graph has two branches.
+func replayMixedGroup(m *member) error {
+	var group shoal.Group
+	m.used = 0
+	total, n := m.place(shoal.Int64, bytesOf(1)), m.Size()
+	check, err := postAll(m, &group, []int{50_000, 0}, shoal.OnStream(m.stream))
+	err = errors.Join(err, m.AllReduce(background, total, total, shoal.Sum, shoal.OnStream(m.stream), shoal.InGroup(&group)))
+	graph, captureErr := m.device.Capture(m.stream, func() error { return group.Run(background) })
+	if err := errors.Join(err, captureErr, m.Barrier(background)); err != nil {
+		return err
+	}
+	for range 3 {
+		err = errors.Join(err, m.device.Replay(graph, m.stream))
+	}
+	return errors.Join(err, m.Wait(background, m.stream), check(), sameBytes(m.read(total), bytesOf(n*n*n)),
+		m.Barrier(background), m.device.DestroyGraph(graph))
+}
+
+func TestCapturedGroup(t *testing.T) { twoDevices(t).each(t, replayMixedGroup) }
+
+func TestCapturedGroupInASharedContextIsRefused(t *testing.T) {
 	w := newWorld(t, onGPU, 3)
 	w.each(t, func(m *member) error {
-		var group shoal.Group
-		total := m.place(shoal.Int64, bytesOf(1))
-		check, err := postAll(m, &group, []int{50_000, 0}, shoal.OnStream(m.stream))
-		err = errors.Join(err, m.AllReduce(background, total, total, shoal.Sum, shoal.OnStream(m.stream), shoal.InGroup(&group)))
-		graph, captureErr := m.device.Capture(m.stream, func() error { return group.Run(background) })
-		if err := errors.Join(err, captureErr, m.Barrier(background)); err != nil {
-			return err
-		}
-		for range 3 {
-			err = errors.Join(err, m.device.Replay(graph, m.stream))
-		}
-		return errors.Join(err, m.Wait(background, m.stream), check(), sameBytes(m.read(total), bytesOf(27)),
-			m.Barrier(background), m.device.DestroyGraph(graph))
+		err := replayMixedGroup(m)
+		wantText(t, err, "make two groups")
+		return nil
 	})
+	w.run(t, fusedAllReduce(0))
 }
 
 func TestAsyncCallsAdvanceWithoutAWaiter(t *testing.T) {

@@ -76,7 +76,7 @@ func checkLoans(m *member) error {
 // twoDevices has a device for each rank, since freeing memory waits for a whole device.
 func twoDevices(t *testing.T) *world {
 	if must(t, installGPU()); realGPU() {
-		t.Skip("needs two devices; on one, TestRanksAsProcesses lends under MPS")
+		t.Skip("needs two devices; on one, TestRanksAsProcesses checks the same under MPS")
 	}
 	comms, err := shoal.Local(background, 2, shoal.OnGPU(0, 1))
 	must(t, err)

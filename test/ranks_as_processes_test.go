@@ -35,7 +35,7 @@ var allRounder = defineRole("all-rounder", func() error {
 		err = checkWindows(m)
 	}
 	if err == nil && e == onGPU {
-		err = errors.Join(replayGraphs(m, 12), queueBackToBack(m, true), crossCommunicators(m), exchangeLetters(m))
+		err = errors.Join(replayGraphs(m, 12), queueBackToBack(m, true), crossCommunicators(m), exchangeLetters(m), replayMixedGroup(m))
 	}
 	if err == nil && e == onGPU && !rank.Behind(comm).GPU.TakesTurns() {
 		err = checkLoans(m)

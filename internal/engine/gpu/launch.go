@@ -1,8 +1,6 @@
 package gpu
 
 import (
-	"slices"
-
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/engine/gpu/driver"
 	"github.com/shoal/shoal/internal/engine/gpu/kernels"
@@ -25,6 +23,11 @@ type arguments struct {
 func (e *Engine) Launch(calls []call.Call, streams []driver.Stream) error {
 	if err := checkSelfTransfers(calls, e.rank); err != nil {
 		return err
+	}
+	if transfers, collectives := kindsOf(calls); transfers && collectives {
+		if err := e.checkBranching(streams[0]); err != nil {
+			return err
+		}
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -62,11 +65,18 @@ func (e *Engine) launch(calls []call.Call, stream driver.Stream, others []driver
 	return e.end(o)
 }
 
+func kindsOf(calls []call.Call) (transfers, collectives bool) {
+	for i := range calls {
+		transfers, collectives = transfers || calls[i].IsTransfer(), collectives || !calls[i].IsTransfer()
+	}
+	return transfers, collectives
+}
+
 // launchTogether runs the collectives in order, and the transfers beside them.
 func (e *Engine) launchTogether(calls []call.Call, o *order) error {
 	transferStream := o.stream
-	if slices.ContainsFunc(calls, func(c call.Call) bool { return c.IsTransfer() }) {
-		if slices.ContainsFunc(calls, func(c call.Call) bool { return !c.IsTransfer() }) {
+	if transfers, collectives := kindsOf(calls); transfers {
+		if collectives {
 			transferStream = e.side
 		}
 		if err := e.chain(transferStream, o.stream); err != nil {

@@ -32,6 +32,8 @@ type streams struct {
 	bridge          driver.Event
 	spare           []driver.Event
 	created         []driver.Stream
+	// sharedContext says that another rank of this process has the same device.
+	sharedContext bool
 }
 
 // order remembers the latest launch. Events of a capture mean nothing outside it, hence two.
@@ -43,6 +45,7 @@ type order struct {
 }
 
 func (s *streams) createStreams(device driver.Device, sharedContext bool) (err error) {
+	s.sharedContext = sharedContext
 	for _, stream := range []*driver.Stream{&s.own, &s.side, &s.service} {
 		// Through the default stream, ranks of one context would wait for each other's kernels.
 		if *stream, err = device.NewStream(stream != &s.own || sharedContext); err != nil {
@@ -72,6 +75,19 @@ func (s *streams) destroyStreams(device driver.Device) (err error) {
 
 // Stream returns the stream for calls that name none.
 func (e *Engine) Stream() driver.Stream { return e.own }
+
+// checkBranching refuses to give a graph two branches while other ranks use the same context. The driver picks a
+// queue for the second, and on some replays that is one where a peer's kernel waits for this rank.
+func (e *Engine) checkBranching(stream driver.Stream) error {
+	if !e.sharedContext {
+		return nil
+	}
+	if capture, err := e.device.CaptureID(stream); err != nil || capture == 0 {
+		return err
+	}
+	return health.Invalidf("ranks of one process that share a GPU cannot capture collectives and sends or receives in one group; " +
+		"make two groups, or give each rank a process")
+}
 
 // begin makes the stream wait for the previous launch. The caller launches, then calls end.
 func (e *Engine) begin(stream driver.Stream) (*order, error) {
