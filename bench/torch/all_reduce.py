@@ -1,4 +1,4 @@
-"""Times dist.all_reduce of float32 CPU tensors over Shoal and over Gloo, in turns. Start it with torchrun."""
+"""Times dist.all_reduce of float32 CPU tensors over Shoal and over Gloo, in turns. Start it with a launcher."""
 
 import argparse
 import json
