@@ -64,6 +64,8 @@ type Engine struct {
 	// idlers counts the goroutines that wait without the lock.
 	idlers    int
 	withdrawn bool
+	// wary says that yielding has proved costly, so waits spin for longer first.
+	wary bool
 
 	calls    [2]uint64 // collectives, transfers
 	journals [2]health.Journal

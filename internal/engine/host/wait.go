@@ -3,6 +3,7 @@ package host
 import (
 	"context"
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 
@@ -18,6 +19,9 @@ const (
 	pollsBeforeYield = 1024
 	yieldTime        = time.Millisecond
 	yieldsPerCheck   = 16
+	// A yield that takes yieldTime gave another program a time slice, in which the peers fell asleep. Waits then
+	// spin for as long as a peer takes to wake, or every call would lose a slice, until such a spin is in vain.
+	pollsWhileWary = 16 * pollsBeforeYield
 	// sleepLimit is how late a sleeper may notice that a context has ended.
 	sleepLimit = 10 * time.Millisecond
 	// turnsPerCheck is how many busy turns pass between looks at the contexts.
@@ -87,7 +91,10 @@ type backoff struct {
 
 func (e *Engine) pause(ctx context.Context, b *backoff) {
 	b.polls++
-	if b.polls < pollsBeforeYield && !e.Crowded {
+	if b.polls >= pollsWhileWary && b.yields == 0 {
+		e.wary = false
+	}
+	if (b.polls < pollsBeforeYield || e.wary && b.yields == 0) && !e.Crowded {
 		if b.polls == pollsBeforeFlush || !e.OneHost {
 			e.Transport.Flush()
 		}
@@ -109,10 +116,16 @@ func (e *Engine) pause(ctx context.Context, b *backoff) {
 func (e *Engine) yield(ctx context.Context, b *backoff) {
 	b.yields++
 	if b.yields%yieldsPerCheck != 0 {
-		if e.SharedProcess {
+		switch {
+		case e.SharedProcess:
 			e.idle(ctx, yieldGoroutine)
-		} else {
+		case e.Crowded || !e.OneHost || e.hasRival(): // a longer spin could keep the peer from running
 			e.idle(ctx, yieldThread)
+		default:
+			start := time.Now()
+			if e.idle(ctx, yieldThread); time.Since(start) > yieldTime {
+				e.wary = true
+			}
 		}
 		return
 	}
@@ -124,6 +137,10 @@ func (e *Engine) yield(ctx context.Context, b *backoff) {
 		health.Idle(ctx, 0)
 		yieldGoroutine()
 	})
+}
+
+func (e *Engine) hasRival() bool {
+	return slices.Contains(e.Rivals[:e.Rank], true) || slices.Contains(e.Rivals[e.Rank+1:], true)
 }
 
 // idle runs rest without the lock, unless a context has ended: then it fails the communicator.
