@@ -24,10 +24,8 @@ func (e *Engine) Launch(calls []call.Call, streams []driver.Stream) error {
 	if err := checkSelfTransfers(calls, e.rank); err != nil {
 		return err
 	}
-	if transfers, collectives := kindsOf(calls); transfers && collectives {
-		if err := e.checkBranching(streams[0]); err != nil {
-			return err
-		}
+	if err := e.checkBranching(calls, streams[0]); err != nil {
+		return err
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()

@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"time"
 
+	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/engine/gpu/driver"
 	"github.com/shoal/shoal/internal/health"
 )
@@ -78,8 +79,11 @@ func (e *Engine) Stream() driver.Stream { return e.own }
 
 // checkBranching refuses to give a graph two branches while other ranks use the same context. The driver picks a
 // queue for the second, and on some replays that is one where a peer's kernel waits for this rank.
-func (e *Engine) checkBranching(stream driver.Stream) error {
+func (e *Engine) checkBranching(calls []call.Call, stream driver.Stream) error {
 	if !e.sharedContext {
+		return nil
+	}
+	if transfers, collectives := kindsOf(calls); !transfers || !collectives {
 		return nil
 	}
 	if capture, err := e.device.CaptureID(stream); err != nil || capture == 0 {

@@ -238,7 +238,9 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
         batch = self._batch()
         if self._coalesced or tensor.is_cpu or not (caller := _calling_batch()):
             add(batch, tensor, peer, tag)
-            return self._launch(batch, None) if self._coalesced else self.team.launch(batch, True, peer=peer)
+            if self._coalesced:
+                return HeldWork(self._coalesced)
+            return self.team.launch(batch, asynchronous=True, peer=peer)
         if caller["reqs"]:
             return None  # it started with the batch's first
         for transfer in caller["p2p_op_list"]:
