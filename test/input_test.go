@@ -138,7 +138,7 @@ func TestBadCommunicators(t *testing.T) {
 	wantText(t, err, "more than 8 ranks share")
 
 	t.Setenv("NCCL_PROTO", "fast")
-	_, err = shoal.Local(background, 1)
+	_, err = shoal.Local(background, 2)
 	wantText(t, err, "NCCL_PROTO", "fast")
 }
 

@@ -173,7 +173,7 @@ func TestRanksWithDifferentSettingsFailAtInit(t *testing.T) {
 	var ranks []*process
 	for rank, protocol := range []string{"LL,Simple", "^ll128", "Simple"} {
 		ranks = append(ranks, joiner.start(t, nil, "SHOAL_JOB="+job, "WORLD_SIZE=3", "LOCAL_WORLD_SIZE=3",
-			fmt.Sprint("RANK=", rank), "MASTER_ADDR=127.0.0.1", "MASTER_PORT=29500", "NCCL_PROTO="+protocol))
+			fmt.Sprint("RANK=", rank), "MASTER_ADDR=127.0.0.1", "MASTER_PORT=29500", "SHOAL_PROTO="+protocol))
 	}
 	for _, p := range ranks {
 		wantText(t, errors.New(hear[string](p)), "PROTO", "rank 2")

@@ -117,9 +117,9 @@ func TestTopologyFiles(t *testing.T) {
 		}
 	})
 
-	t.Setenv("NCCL_TOPO_FILE", writeTopology(t, "<system version='1'>\n<cpu numaid='zero'/></system>"))
+	t.Setenv("SHOAL_TOPO_FILE", writeTopology(t, "<system version='1'>\n<cpu numaid='zero'/></system>"))
 	_, err := shoal.Local(background, 2, shoal.OnGPU(0))
-	if err == nil || !strings.Contains(err.Error(), "NCCL_TOPO_FILE") || !strings.Contains(err.Error(), "topology.xml:2:") {
+	if err == nil || !strings.Contains(err.Error(), "SHOAL_TOPO_FILE") || !strings.Contains(err.Error(), "topology.xml:2:") {
 		t.Errorf("a wrong file gave %v", err)
 	}
 }

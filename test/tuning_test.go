@@ -32,9 +32,9 @@ func TestRuleFilesDriveBothEngines(t *testing.T) {
 }
 
 func TestABadRuleFileFailsAtInit(t *testing.T) {
-	t.Setenv("NCCL_TUNER_CONFIG_FILE", writeRules(t, "# ours\nallreduce,0,1K,tre,ll,-1,1,3\n"))
+	t.Setenv("SHOAL_TUNER_CONFIG_FILE", writeRules(t, "# ours\nallreduce,0,1K,tre,ll,-1,1,3\n"))
 	_, err := shoal.Local(background, 2)
-	wantText(t, err, "NCCL_TUNER_CONFIG_FILE", "rules.conf:2", `"tre"`)
+	wantText(t, err, "SHOAL_TUNER_CONFIG_FILE", "rules.conf:2", `"tre"`)
 }
 
 func TestRanksWithDifferentRulesFailAtInit(t *testing.T) {
@@ -43,7 +43,7 @@ func TestRanksWithDifferentRulesFailAtInit(t *testing.T) {
 	for rank, algorithm := range []string{"ring", "tree"} {
 		ranks = append(ranks, joiner.start(t, nil, "SHOAL_JOB="+job, "WORLD_SIZE=2", "LOCAL_WORLD_SIZE=2",
 			fmt.Sprint("RANK=", rank), "MASTER_ADDR=127.0.0.1", "MASTER_PORT=29500",
-			"NCCL_TUNER_CONFIG_FILE="+writeRules(t, "allreduce,0,1K,"+algorithm+",ll,-1,-1,-1")))
+			"SHOAL_TUNER_CONFIG_FILE="+writeRules(t, "allreduce,0,1K,"+algorithm+",ll,-1,-1,-1")))
 	}
 	for _, p := range ranks {
 		wantText(t, errors.New(hear[string](p)), "NCCL_TUNER_CONFIG_FILE", "rank 1")

@@ -85,7 +85,7 @@ func TestConformance(t *testing.T) {
 	})
 	t.Run("diagnoses are printed once", func(t *testing.T) {
 		for name, want := range map[string]string{
-			"config_values": `NCCL_ALGO="pigeon"`, "polling_finds_a_killed_rank_in_forked_processes": "WARN a rank is gone",
+			"config_values": `SHOAL_ALGO="pigeon"`, "polling_finds_a_killed_rank_in_forked_processes": "WARN a rank is gone",
 		} {
 			output := run(t, append(withoutGPU, "LD_LIBRARY_PATH="+libraries, program, name)...)
 			if strings.Count(output, want) != 1 {

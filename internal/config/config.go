@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"slices"
 	"time"
 )
 
@@ -43,8 +42,9 @@ type Config struct {
 	Logging
 	ConfFile string
 
-	given   map[string]Variable // by the setting's name
-	remarks []Remark
+	given     map[string]Variable // by the setting's name
+	remarks   []Remark
+	postponed error // see CheckChoices
 }
 
 // The values of Config.SocketFamily.
@@ -70,17 +70,13 @@ func LoadFrom(lookup func(string) (string, bool)) (*Config, error) {
 func read(from sources) (c *Config, problems []error) {
 	c = &Config{given: map[string]Variable{}}
 	for _, s := range settings {
-		if v, found := from.find(s.spellings()...); found {
-			err := s.field.set(c, v.Name, v.Value)
+		if v, found := c.choose(s, from); found {
+			err := s.field.set(c, v.Name, v.meant)
 			if err == nil {
-				c.given[s.name] = v
+				c.given[s.name] = v.Variable
 				continue
 			}
-			if v.Name != s.name && slices.Contains(forgiving, s.name) {
-				c.remark(Ignored, v, fmt.Sprintf("%v is ignored", v), err.Error())
-			} else {
-				problems = append(problems, &ValueError{v, err})
-			}
+			problems = append(problems, &ValueError{v.Variable, err})
 			s.field.clear(c)
 		}
 		if s.initial == "" {

@@ -40,8 +40,8 @@ func TestDefaults(t *testing.T) {
 }
 
 func TestValuesAndAliases(t *testing.T) {
-	c := mustLoad(t, "NCCL_MAX_NCHANNELS=2", "NCCL_MAX_CTAS=0x10", "SHOAL_SHM_DISABLE=off", "NCCL_SHM_DISABLE=1",
-		"RCCL_MSCCL_ENABLE=0", "MSCCL_XML_FILES=a.xml::./b.xml", "NCCL_SOCKET_FAMILY=af_inet6", "NCCL_DEBUG=INFO", "SHOAL_PEER_TIMEOUT=0")
+	c := mustLoad(t, "NCCL_MAX_NCHANNELS=20", "NCCL_MAX_CTAS=0x10", "SHOAL_SHM_DISABLE=off", "NCCL_SHM_DISABLE=1",
+		"RCCL_MSCCL_ENABLE=0", "MSCCL_XML_FILES=a.xml::./b.xml", "SHOAL_SOCKET_FAMILY=af_inet6", "NCCL_DEBUG=INFO", "SHOAL_PEER_TIMEOUT=0")
 	if c.MaxBlocks != 16 || c.SHMDisable || c.MSCCLEnable || !slices.Equal(c.MSCCLFiles, []string{"a.xml", "b.xml"}) ||
 		c.SocketFamily != IPv6 || c.Debug != slog.LevelInfo || c.PeerTimeout != 0 || c.Spelling("SHOAL_MAX_BLOCKS") != "NCCL_MAX_CTAS" {
 		t.Errorf("got %+v", c)
@@ -51,11 +51,13 @@ func TestValuesAndAliases(t *testing.T) {
 func TestBadValuesNameTheVariableAndTheRemedy(t *testing.T) {
 	for variable, remedy := range map[string]string{
 		"SHOAL_TIMEOUT=30": "30s", "SHOAL_TIMEOUT=0": "above zero", "SHOAL_PEER_TIMEOUT=-1s": "30s",
-		"SHOAL_MAX_BLOCKS=-1": "whole number", "NCCL_P2P_DISABLE=maybe": "0 or 1", "SHOAL_SIMD=sse": "avx2",
-		"NCCL_COMM_ID=::1:80": "[ipv6]:port", "NCCL_COMM_ID=host:0": "65535", "SHOAL_DEBUG=loud": "trace",
-		"NCCL_SOCKET_IFNAME=eth,^lo": "at the start", "NCCL_SOCKET_IFNAME=^": "prefixes",
+		"SHOAL_MAX_BLOCKS=-1": "whole number", "SHOAL_P2P_DISABLE=maybe": "0 or 1", "SHOAL_SIMD=sse": "avx2",
+		"NCCL_COMM_ID=::1:80": "[ipv6]:port", "SHOAL_COMM_ID=host:0": "65535", "SHOAL_DEBUG=loud": "trace",
+		"SHOAL_SOCKET_IFNAME=eth,^lo": "at the start", "SHOAL_SOCKET_IFNAME=^": "prefixes",
 		"NCCL_ALGO=rnig": "dda-flat", "NCCL_ALGO=ring;tree": "first entry", "NCCL_ALGO=scan:ring": "allreduce",
-		"NCCL_PROTO=allreduce:": "names nothing", "NCCL_PROTO=NVLS": "ll128",
+		"SHOAL_PROTO=allreduce:": "names nothing", "NCCL_PROTO=NVLS": "ll128",
+		"SHOAL_IB_GID_INDEX=3,6": "0 to 255", "SHOAL_IB_TC=362": "0 to 255", "SHOAL_NET=gIB": "tcp", "SHOAL_COMM_ID=host": "65535",
+		"SHOAL_TOPO_DUMP_FILE_RANK=-2": "whole number", "SHOAL_ALGO=allreduce:ring:tree": "unknown", "NCCL_COMM_ID=[::1": "[ipv6]:port",
 	} {
 		name, _, _ := strings.Cut(variable, "=")
 		if _, err := load(variable); err == nil || !strings.HasPrefix(err.Error(), name+"=") || !strings.Contains(err.Error(), remedy) {

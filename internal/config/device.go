@@ -12,9 +12,9 @@ type Device struct {
 var deviceSettings = []setting{
 	{
 		name: "SHOAL_MAX_BLOCKS", aliases: []string{"NCCL_MAX_CTAS", "NCCL_MAX_NCHANNELS"},
-		initial: "0", shared: true,
+		initial: "0", shared: true, lowestAlias: true,
 		field: bind(count, func(c *Config) *int { return &c.MaxBlocks }),
-		help:  "The most GPU thread blocks that one call uses. `0` chooses automatically.",
+		help:  "The most GPU thread blocks that one call uses. `0` chooses automatically. Of the two aliases, the lower counts.",
 	},
 	{
 		name: "SHOAL_MAX_LENT_BYTES", initial: "4G",

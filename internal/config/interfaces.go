@@ -24,7 +24,7 @@ func ParseInterfaceFilter(text string) (InterfaceFilter, error) {
 	marks := strings.TrimSuffix(text, list)
 	f = InterfaceFilter{splitList(list, ","), exclude, exact}
 	for i, name := range f.names {
-		if i > 0 && name != marks { // people write ^lo,^docker, and NCCL runs on with that
+		if i > 0 && name != marks { // people write ^lo,^docker
 			f.names[i] = strings.TrimPrefix(name, marks)
 		}
 	}

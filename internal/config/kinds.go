@@ -65,10 +65,9 @@ var boolean = kind[bool]{"`0`, `1`", func(text string) (bool, error) {
 	case "false", "no", "off":
 		return false, nil
 	}
-	// NCCL reads its switches as integers.
 	n, err := count.parse(text)
 	if err != nil {
-		return false, errors.New("write 0 or 1")
+		return false, errors.New(writeSwitch)
 	}
 	return n != 0, nil
 }}
@@ -97,10 +96,12 @@ var positiveDuration = kind[time.Duration]{"duration", func(text string) (time.D
 	return d, err
 }}
 
+const writeHostAndPort = "write host:port, ipv4:port or [ipv6]:port, with a port from 1 to 65535"
+
 var hostAndPort = kind[string]{"`host:port`", func(text string) (string, error) {
 	host, port, err := net.SplitHostPort(text)
 	if number, _ := strconv.Atoi(port); err != nil || host == "" || number < 1 || number > 65535 {
-		return "", errors.New("write host:port, ipv4:port or [ipv6]:port, with a port from 1 to 65535")
+		return "", errors.New(writeHostAndPort)
 	}
 	return text, nil
 }}

@@ -34,17 +34,19 @@ var optionalByte = kind[string]{"0 to 255", func(text string) (string, error) {
 	}
 	n, err := strconv.ParseUint(text, 0, 8)
 	if err != nil {
-		return "", errors.New("write a whole number from 0 to 255")
+		return "", errors.New(writeByte)
 	}
 	return strconv.FormatUint(n, 10), nil
 }}
 
 const noP2P = "LOC"
 
+var p2pLevels = []string{noP2P, "NVL", "NVB", "C2C", "XGMI", "PIX", "PXB", "P2C", "PXN", "PHB", "SYS"}
+
 // p2pLevel also takes the numbers of NCCL's early versions, which had no NVL.
 var p2pLevel = kind[string]{"`LOC`, `NVL`, ...", func(text string) (string, error) {
 	if n, err := count.parse(text); err == nil {
 		return []string{noP2P, "PIX", "PXB", "PHB", "SYS"}[min(n, 4)], nil
 	}
-	return oneOf(noP2P, "NVL", "XGMI", "PIX", "PXB", "PHB", "SYS").parse(text)
+	return oneOf(p2pLevels...).parse(text)
 }}

@@ -25,7 +25,7 @@ type RemarkKind int
 const (
 	Applied RemarkKind = iota
 	NoEffect
-	Ignored // because of its value or its form
+	Ignored // wholly or in part, because of its value or its form
 	Misspelt
 )
 
@@ -33,13 +33,23 @@ func (c *Config) remark(kind RemarkKind, v Variable, text, fix string) {
 	c.remarks = append(c.remarks, Remark{kind, v, text, fix})
 }
 
+func (c *Config) remarkedOn(v Variable) bool {
+	return slices.ContainsFunc(c.remarks, func(r Remark) bool { return r.Variable == v })
+}
+
 // judge makes one remark at most.
 func (c *Config) judge(v Variable) {
+	if c.remarkedOn(v) {
+		return
+	}
 	if s, ours := settingsBySpelling()[v.Name]; ours {
 		c.judgeSetting(s, v)
 		return
 	}
 	if readElsewhere(v.Name) && v.Origin == "" {
+		if v.Name == "NCCL_COMM_BLOCKING" { // libnccl reads it, and leaves the warning to us
+			c.interpret(v)
+		}
 		return
 	}
 	where := v.Name
@@ -114,7 +124,6 @@ func readElsewhere(name string) bool {
 var logged sync.Map
 
 func (c *Config) logRemarks() {
-	log := c.Logger().With("subsystem", "ENV")
 	for _, r := range c.remarks {
 		level, text := slog.LevelInfo, r.Text
 		if r.Kind >= Ignored {
@@ -123,10 +132,14 @@ func (c *Config) logRemarks() {
 		if r.Fix != "" {
 			text += ": " + r.Fix
 		}
-		if log.Enabled(context.Background(), level) {
-			if _, before := logged.LoadOrStore(text, true); !before {
-				log.Log(context.Background(), level, text)
-			}
+		c.logOnce(level, text)
+	}
+}
+
+func (c *Config) logOnce(level slog.Level, text string) {
+	if log := c.Logger().With("subsystem", "ENV"); log.Enabled(context.Background(), level) {
+		if _, before := logged.LoadOrStore(text, true); !before {
+			log.Log(context.Background(), level, text)
 		}
 	}
 }

@@ -17,26 +17,32 @@ type setting struct {
 	unset   string // describes a default that cannot be written as a value
 	shared  bool   // all ranks must agree on it
 	help    string // Markdown
+
+	lowestAlias bool // each alias is a limit of its own, so the lowest counts
 }
 
 var settings = slices.Concat(generalSettings, selectionSettings, deviceSettings, compressionSettings, topologySettings,
 	logSettings)
 
-// forgiving names the settings for which NCCL runs on with a value that Shoal cannot use. So does Shoal, with a
-// warning, if the value comes through an alias.
-var forgiving = []string{
-	"SHOAL_NET", "SHOAL_SOCKET_FAMILY", "SHOAL_P2P_LEVEL", "SHOAL_MAX_BLOCKS", "SHOAL_DEBUG", "SHOAL_DEBUG_SUBSYS",
-}
-
-// spellings returns the setting's variables in the order of precedence. Every NCCL_ alias has an RCCL_ twin.
+// spellings returns the setting's variables in the order of precedence.
 func (s setting) spellings() []string {
 	names := append([]string{s.name}, s.aliases...)
 	for _, alias := range s.aliases {
-		if stem, ok := strings.CutPrefix(alias, "NCCL_"); ok && !slices.Contains(names, "RCCL_"+stem) {
-			names = append(names, "RCCL_"+stem)
+		for _, name := range withTwin(alias) {
+			if !slices.Contains(names, name) {
+				names = append(names, name)
+			}
 		}
 	}
 	return names
+}
+
+// withTwin adds the RCCL_ spelling that every NCCL_ alias has.
+func withTwin(alias string) []string {
+	if stem, ok := strings.CutPrefix(alias, "NCCL_"); ok {
+		return []string{alias, "RCCL_" + stem}
+	}
+	return []string{alias}
 }
 
 var generalSettings = []setting{
@@ -99,7 +105,7 @@ var generalSettings = []setting{
 		name: "SHOAL_NET", aliases: []string{"NCCL_NET", "NCCL_PLUGIN_P2P"}, initial: TCP, shared: true,
 		field: bind(networkName, func(c *Config) *string { return &c.Net }),
 		help: "What carries data [between hosts](hosts.md). `auto` is UCX if it starts on every rank, and otherwise TCP, " +
-			"with a warning. NCCL's `Socket` means `tcp`, and `IB` means `auto`.",
+			"with a warning. NCCL's `Socket` means `tcp`, and `IB` means `auto`, as does `NCCL_PLUGIN_P2P=ucx`.",
 	},
 	{
 		name: "SHOAL_IB_DISABLE", aliases: []string{"NCCL_IB_DISABLE"}, initial: "0",

@@ -10,15 +10,21 @@ import (
 type Value struct {
 	Name string // the SHOAL_ name
 	Text string
+	// Negotiable means that the rank would let Settle replace the value.
+	Negotiable bool
 }
 
-// Shared returns the settings that all ranks must agree on.
-func (c *Config) Shared() []Value {
+// Shared returns the settings that all ranks must agree on, and then the values that describe what was loaded.
+func (c *Config) Shared(loaded ...Value) []Value {
 	var values []Value
 	for _, s := range settings {
 		if s.shared {
-			values = append(values, Value{s.name, s.field.text(c)})
+			values = append(values, Value{Name: s.name, Text: s.field.text(c)})
 		}
+	}
+	values = append(values, loaded...)
+	for i := range values {
+		values[i].Negotiable = c.negotiable(values[i].Name)
 	}
 	return values
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"maps"
 	"os"
 	"slices"
@@ -36,14 +37,23 @@ func (l layer) get(name string) Variable { return l[name] }
 // sources are in the order of precedence.
 type sources []func(name string) Variable
 
-// find returns the first of the names that is set in the first source that sets any.
-func (from sources) find(names ...string) (Variable, bool) {
-	for _, get := range from {
-		for _, name := range names {
-			if v := get(name); v.isSet() {
-				return v, true
+// all yields those of the names that are set, source by source.
+func (from sources) all(names ...string) iter.Seq[Variable] {
+	return func(yield func(Variable) bool) {
+		for _, get := range from {
+			for _, name := range names {
+				if v := get(name); v.isSet() && !yield(v) {
+					return
+				}
 			}
 		}
+	}
+}
+
+// find returns the first of the names that is set in the first source that sets any.
+func (from sources) find(names ...string) (Variable, bool) {
+	for v := range from.all(names...) {
+		return v, true
 	}
 	return Variable{}, false
 }
@@ -63,7 +73,7 @@ func Load() (*Config, error) { return LoadFor(context.Background()) }
 func LoadFor(ctx context.Context) (*Config, error) {
 	defaults, _ := ctx.Value(defaultsKey{}).(map[string]string)
 	review := survey(Environ(), defaults)
-	if err := errors.Join(review.Problems...); err != nil {
+	if err := errors.Join(slices.DeleteFunc(review.Problems, review.Config.postpone)...); err != nil {
 		return nil, err
 	}
 	review.Config.logRemarks()

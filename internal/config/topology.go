@@ -6,6 +6,15 @@ type Topology struct {
 	TopoDumpRank           int
 }
 
+const noRank = -1
+
+var optionalRank = kind[int]{"number", func(text string) (int, error) {
+	if text == "-1" {
+		return noRank, nil
+	}
+	return count.parse(text)
+}}
+
 var topologySettings = []setting{
 	{
 		name: "SHOAL_TOPO_FILE", aliases: []string{"NCCL_TOPO_FILE"},
@@ -19,7 +28,7 @@ var topologySettings = []setting{
 	},
 	{
 		name: "SHOAL_TOPO_DUMP_FILE_RANK", aliases: []string{"NCCL_TOPO_DUMP_FILE_RANK"}, initial: "0",
-		field: bind(count, func(c *Config) *int { return &c.TopoDumpRank }),
-		help:  "The rank that writes it.",
+		field: bind(optionalRank, func(c *Config) *int { return &c.TopoDumpRank }),
+		help:  "The rank that writes it. `-1` means none.",
 	},
 }

@@ -101,7 +101,7 @@ func (r *Rank) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	gpus, err := checkIntroductions(all)
+	gpus, err := r.checkIntroductions(all)
 	if err != nil {
 		return err
 	}
@@ -122,7 +122,7 @@ func (r *Rank) open(ctx context.Context) error {
 // prepare does the work that involves no other rank.
 func (r *Rank) prepare() (mine introduction, device *gpu.Device, err error) {
 	loaded, err := r.loadSelection()
-	mine = introduction{Settings: append(r.config.Shared(), loaded...), Processors: usableProcessors()}
+	mine = introduction{Settings: r.config.Shared(loaded...), Processors: usableProcessors()}
 	if err != nil {
 		return mine, nil, err
 	}
@@ -139,12 +139,12 @@ func (r *Rank) prepare() (mine introduction, device *gpu.Device, err error) {
 	return mine, device, err
 }
 
-func checkIntroductions(all []introduction) (gpus devices, err error) {
+func (r *Rank) checkIntroductions(all []introduction) (gpus devices, err error) {
 	settings := make([][]config.Value, len(all))
 	for rank, theirs := range all {
 		settings[rank], gpus = theirs.Settings, append(gpus, theirs.Device)
 	}
-	if err := config.Disagreement(settings); err != nil || !gpus.any() {
+	if err := r.settle(settings); err != nil || !gpus.any() {
 		return gpus, err
 	}
 	return gpus, gpu.CheckDevices(gpus)

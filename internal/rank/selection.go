@@ -7,6 +7,7 @@ import (
 
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/engine/host"
+	"github.com/shoal/shoal/internal/health"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/plan/msccl"
 	"github.com/shoal/shoal/internal/tune"
@@ -24,6 +25,9 @@ type selection struct {
 
 // loadSelection involves no other rank. All ranks must get the same values from it.
 func (r *Rank) loadSelection() (values []config.Value, err error) {
+	if err := r.config.CheckChoices(r.Group.Size()); err != nil {
+		return nil, health.Invalidf("%v", err)
+	}
 	if err := tune.CheckDeterministic(r.config); err != nil {
 		return nil, err
 	}
@@ -39,6 +43,19 @@ func (r *Rank) loadSelection() (values []config.Value, err error) {
 	s.log = r.config.Logger().With("subsystem", "TUNING")
 	s.tuning, err = tune.LoadTuning(r.config, id, hostOf, s.log)
 	return append(s.tuning.Describe(), tune.DescribeFiles(s.files)), err
+}
+
+// settle takes every rank's values, and leaves this rank with settings and a selection that all share.
+func (r *Rank) settle(byRank [][]config.Value) error {
+	settled, err := r.config.Settle(byRank, r.Group.Rank())
+	if err != nil {
+		return err
+	}
+	if r.config = settled; !settled.MSCCLEnable {
+		r.selection.files = nil
+	}
+	r.selection.tuning.Narrow(settled)
+	return nil
 }
 
 func (r *Rank) newRouter(costs tune.Costs, hosts []int) *tune.Router {

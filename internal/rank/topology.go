@@ -32,7 +32,8 @@ func (r *Rank) loadTopology(device *driver.Info) (err error) {
 	if device == nil && !dumps {
 		return nil
 	}
-	if r.topology.file, err = topo.Configured(r.config); err != nil || !dumps {
+	r.topology.file, err = topo.Configured(r.config)
+	if err = r.config.Excuse(err, "SHOAL_TOPO_FILE"); err != nil || !dumps {
 		return err
 	}
 	if err := topo.Save(r.config.TopoDumpFile, r.machine(true).XML(), r.config.TopoFile); err != nil {

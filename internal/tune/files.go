@@ -15,15 +15,7 @@ func LoadFiles(cfg *config.Config, ranks int) ([]*msccl.Algorithm, error) {
 	if !cfg.MSCCLEnable {
 		return nil, nil
 	}
-	paths := cfg.MSCCLFiles
-	if cfg.MSCCLDir != "" {
-		found, err := msccl.InDir(cfg.MSCCLDir)
-		if err != nil {
-			return nil, err
-		}
-		paths = slices.Concat(paths, found)
-	}
-	files, err := msccl.Load(paths)
+	files, err := openFiles(cfg)
 	if err != nil {
 		return nil, err
 	}
@@ -46,9 +38,31 @@ func LoadFiles(cfg *config.Config, ranks int) ([]*msccl.Algorithm, error) {
 	return ordered, nil
 }
 
+// openFiles passes over a folder or a file that cannot be used, if the setting that names it excuses that.
+func openFiles(cfg *config.Config) (files []*msccl.Algorithm, err error) {
+	var found []string
+	if cfg.MSCCLDir != "" {
+		if found, err = msccl.InDir(cfg.MSCCLDir); cfg.Excuse(err, "SHOAL_MSCCL_DIR") != nil {
+			return nil, err
+		}
+	}
+	for i, path := range slices.Concat(cfg.MSCCLFiles, found) {
+		setting := "SHOAL_MSCCL_DIR"
+		if i < len(cfg.MSCCLFiles) {
+			setting = "SHOAL_MSCCL_FILES"
+		}
+		if file, err := msccl.Open(path); err == nil {
+			files = append(files, file)
+		} else if cfg.Excuse(err, setting) != nil {
+			return nil, err
+		}
+	}
+	return files, nil
+}
+
 // DescribeFiles returns a setting by which ranks can tell that they have the same files.
 func DescribeFiles(files []*msccl.Algorithm) config.Value {
-	value := config.Value{Name: "the MSCCL files (MSCCL_ALGO_DIR, MSCCL_XML_FILES)"}
+	value := config.Value{Name: config.LoadedMSCCL}
 	for _, file := range files {
 		value.Text += fmt.Sprintf("[%s %x]", file.Name, file.Digest[:8])
 	}

@@ -26,7 +26,9 @@ func LoadTuning(cfg *config.Config, id uint64, hostOf []int, log *slog.Logger) (
 	s := spreadOf(hostOf)
 	if t.path, t.nodes = cfg.TunerFile, s.hosts; t.path != "" {
 		if t.rules, err = rules.Read(t.path); err != nil {
-			return t, fmt.Errorf("%s: %w", cfg.Spelling("SHOAL_TUNER_CONFIG_FILE"), err)
+			if t.rules = nil; cfg.Excuse(err, "SHOAL_TUNER_CONFIG_FILE") != nil {
+				return t, fmt.Errorf("%s: %w", cfg.Spelling("SHOAL_TUNER_CONFIG_FILE"), err)
+			}
 		}
 		read := len(t.rules)
 		t.rules = slices.DeleteFunc(t.rules, func(r rules.Rule) bool {
@@ -49,11 +51,11 @@ func LoadTuning(cfg *config.Config, id uint64, hostOf []int, log *slog.Logger) (
 
 // Describe returns settings by which ranks can tell that they would choose alike. Paths and comments may differ.
 func (t *Tuning) Describe() []config.Value {
-	file := config.Value{Name: "the rule file (NCCL_TUNER_CONFIG_FILE)", Text: "no rules"}
+	file := config.Value{Name: config.LoadedRules, Text: "no rules"}
 	if len(t.rules) > 0 {
 		file.Text = fmt.Sprintf("%d rules, digest %.4x", len(t.rules), sha256.Sum256([]byte(rules.Format(t.rules))))
 	}
-	tuner := config.Value{Name: "the tuner plugin (NCCL_TUNER_PLUGIN)", Text: "none"}
+	tuner := config.Value{Name: config.LoadedPlugin, Text: "none"}
 	if t.plugin != nil {
 		tuner.Text = fmt.Sprintf("%s, with answers of digest %.4x", t.plugin.Name, t.sampleAnswers())
 	}
@@ -73,6 +75,17 @@ func (t *Tuning) sampleAnswers() []byte {
 		}
 	}
 	return digest.Sum(nil)
+}
+
+// Narrow drops what the settings no longer name, once the ranks have settled them.
+func (t *Tuning) Narrow(cfg *config.Config) {
+	if cfg.TunerFile == "" {
+		t.rules = nil
+	}
+	if cfg.TunerPlugin == "" {
+		t.Close()
+		t.plugin = nil
+	}
 }
 
 // Close ends the plugin's context.

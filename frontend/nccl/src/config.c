@@ -56,11 +56,11 @@ static ncclResult_t apply_config(const ncclConfig_t* given, options* chosen) {
 
   *chosen = (options){.blocking = config.blocking != 0};
   if (config.maxCTAs != UNSET) {
-    snprintf(chosen->max_blocks, sizeof chosen->max_blocks, "SHOAL_MAX_BLOCKS=%d", config.maxCTAs);
+    snprintf(chosen->max_blocks, sizeof chosen->max_blocks, "NCCL_MAX_CTAS=%d", config.maxCTAs);
   }
-  if (config.netName) snprintf(chosen->net, sizeof chosen->net, "SHOAL_NET=%s", config.netName);
+  if (config.netName) snprintf(chosen->net, sizeof chosen->net, "NCCL_NET=%s", config.netName);
   if (config.trafficClass >= 0) {
-    snprintf(chosen->traffic_class, sizeof chosen->traffic_class, "SHOAL_IB_TC=%d", config.trafficClass);
+    snprintf(chosen->traffic_class, sizeof chosen->traffic_class, "NCCL_IB_TC=%d", config.trafficClass);
   }
   return ncclSuccess;
 }
@@ -69,10 +69,9 @@ ncclResult_t read_config(const ncclConfig_t* config, options* chosen) {
   if (config) TRY(apply_config(config, chosen));
   const char* blocking = getenv("NCCL_COMM_BLOCKING");
   if (!blocking || !*blocking) return ncclSuccess;
-  if (strcmp(blocking, "0") != 0 && strcmp(blocking, "1") != 0) {
-    return fail(ncclInvalidUsage, "NCCL_COMM_BLOCKING is \"%s\"; set 0 or 1", blocking);
-  }
-  chosen->blocking = *blocking == '1';
+  // This is how NCCL reads it. The core warns of a value that is odd.
+  long long value = strtoll(blocking, NULL, 0);
+  if (value == 0 || value == 1) chosen->blocking = value;
   return ncclSuccess;
 }
 

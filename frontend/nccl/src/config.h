@@ -7,7 +7,7 @@
 // What Shoal takes from an ncclConfig_t.
 typedef struct {
   bool blocking;
-  // "SHOAL_NAME=value", with an empty value where the config gives none.
+  // "NCCL_NAME=value", or empty where the config gives none. The aliases make the core read these as NCCL would.
   char max_blocks[32], net[96], traffic_class[32];
 } options;
 

@@ -42,18 +42,6 @@ func Open(path string) (*Algorithm, error) {
 	return &Algorithm{p.Name, path, p, f.Protocol, f.Digest, f.Dialect, f.Sizes}, nil
 }
 
-// Load opens the files in order, and fails if any is wrong.
-func Load(paths []string) ([]*Algorithm, error) {
-	algorithms := make([]*Algorithm, len(paths))
-	for i, path := range paths {
-		var err error
-		if algorithms[i], err = Open(path); err != nil {
-			return nil, err
-		}
-	}
-	return algorithms, nil
-}
-
 // InDir returns the paths of the .xml files in a directory, in name order, leaving out hidden ones.
 func InDir(dir string) ([]string, error) {
 	entries, err := os.ReadDir(dir)

@@ -170,11 +170,14 @@ func TestFilesAsEditorsSaveThem(t *testing.T) {
 }
 
 func TestFits(t *testing.T) {
-	loaded, err := Load([]string{pairPath, ringPath})
+	pair, err := Open(pairPath)
 	if err != nil {
 		t.Fatal(err)
 	}
-	pair, ring := loaded[0], loaded[1]
+	ring, err := Open(ringPath)
+	if err != nil {
+		t.Fatal(err)
+	}
 	if pair.Dialect != RCCL || pair.Protocol != plan.LL || ring.Dialect != Microsoft || pair.Digest == ring.Digest {
 		t.Errorf("loaded %+v and %+v", pair, ring)
 	}

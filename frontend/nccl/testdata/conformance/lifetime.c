@@ -67,13 +67,16 @@ CASE(config_values) {
   TRY_FIELDS(ncclInvalidArgument, "blocking is 2", c.blocking = 2);
   TRY_FIELDS(ncclInvalidArgument, "maxCTAs is 0", c.maxCTAs = 0);
   TRY_FIELDS(ncclInvalidArgument, "minCTAs is 8", c.minCTAs = 8, c.maxCTAs = 4);
-  TRY_FIELDS(ncclInvalidUsage, "pigeon", c.netName = "pigeon");
-  setenv("NCCL_NET", "Socket", 1);
-  TRY_FIELDS(ncclSuccess, "", c.netName = "pigeon");
-  setenv("NCCL_COMM_BLOCKING", "1", 1);
+  TRY_FIELDS(ncclSuccess, "", c.netName = "AWS Libfabric", c.trafficClass = 362);
+  setenv("NCCL_COMM_BLOCKING", "0x1 please", 1);
   TRY_FIELDS(ncclSuccess, "", c.blocking = 0);
-  setenv("NCCL_ALGO", "pigeon", 1);
-  GIVES(try_config(NULL), ncclInvalidUsage, "NCCL_ALGO");
+  setenv("NCCL_COMM_BLOCKING", "2", 1);
+  TRY_FIELDS(ncclInProgress, "", c.blocking = 0);
+  setenv("NCCL_IB_GID_INDEX", "3,6", 1);
+  setenv("NCCL_ALGO", "dove", 1);  // NCCL does not read it for one rank
+  GIVES(try_config(NULL), ncclSuccess, "");
+  setenv("SHOAL_ALGO", "pigeon", 1);
+  GIVES(try_config(NULL), ncclInvalidUsage, "SHOAL_ALGO");
 }
 
 CASE(nonblocking_life) {
