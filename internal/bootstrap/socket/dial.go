@@ -53,6 +53,7 @@ func Await(ctx context.Context, key wire.Key, endpoints []Endpoint) (net.Conn, e
 func race(ctx context.Context, d dialer, endpoints []Endpoint) (net.Conn, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	endpoints = withZones(endpoints)
 	conns, errs := make([]net.Conn, len(endpoints)), make([]error, len(endpoints))
 	var attempts sync.WaitGroup
 	for i, endpoint := range endpoints {
@@ -80,6 +81,7 @@ func race(ctx context.Context, d dialer, endpoints []Endpoint) (net.Conn, error)
 		}
 	}
 	if winner != nil {
+		rememberZone(winner)
 		return winner, nil
 	}
 	return nil, summarize(endpoints, errs)

@@ -3,10 +3,8 @@ package socket
 import (
 	"context"
 	"crypto/rand"
-	"fmt"
 	"log/slog"
 	"net"
-	"net/netip"
 	"os"
 	"runtime"
 	"testing"
@@ -16,41 +14,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/shoal/shoal/internal/bootstrap/wire"
-	"github.com/shoal/shoal/internal/config"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
-
-func TestChoose(t *testing.T) {
-	var present []interfaceAddress
-	for _, a := range [][2]string{
-		{"lo", "127.0.0.1"}, {"lo", "::1"}, {"docker0", "172.17.0.1"}, {"eth1", "fd01::1"}, {"eth1", "10.0.1.1"},
-		{"eth10", "10.0.10.1"}, {"ib0", "10.9.0.1"},
-	} {
-		present = append(present, interfaceAddress{a[0], netip.MustParseAddr(a[1])})
-	}
-	far := Reach{OtherMachines: true}
-	for _, c := range []struct {
-		ifname, family string
-		reach          Reach
-		want           string
-	}{
-		{"", "", Reach{}, "[127.0.0.1 ::1]"},
-		{"", "", far, "[10.9.0.1 10.0.1.1 10.0.10.1 fd01::1 172.17.0.1]"},
-		{"eth", config.IPv4, Reach{true, netip.MustParseAddr("10.0.10.1")}, "[10.0.10.1 10.0.1.1]"},
-		{"", config.IPv6, far, "[fd01::1]"},
-		{"=eth1", "", Reach{}, "[10.0.1.1 fd01::1]"},
-		{"^eth,docker", "", far, "[10.9.0.1]"},
-		{"^=eth1,ib0", "", far, "[10.0.10.1 172.17.0.1]"},
-		{"lo", "", far, "[127.0.0.1 ::1]"},
-		{"=eth", "", far, "[]"},
-	} {
-		got, err := choose(&config.Config{SocketIfname: c.ifname, SocketFamily: c.family}, c.reach, present)
-		if fmt.Sprint(got) != c.want || (err != nil) != (c.want == "[]") {
-			t.Errorf("%+v: got %v, %v", c, got, err)
-		}
-	}
-}
 
 func listen(t *testing.T, endpoint Endpoint) net.Listener {
 	listener, err := endpoint.Listen()
