@@ -67,7 +67,7 @@ func TestPartition(t *testing.T) {
 	near, far := newMachine(t), newMachine(t)
 	near.shell("ip link add fabric up type veth peer name fabric netns %d; ip address add 10.79.0.1/24 dev fabric", far.holder.pid())
 	far.shell("ip link set fabric up; ip address add 10.79.0.2/24 dev fabric")
-	c := openOn([]machine{near, far, near}, peerTimeoutSetting, "SHOAL_COMM_ID=10.79.0.1:4000", "SHOAL_SOCKET_IFNAME==fabric")
+	c := openOn([]machine{near, far, near}, peerTimeoutSetting, "SHOAL_COMM_ID=10.79.0.1:4000", "SHOAL_SOCKET_IFNAME==fabric", "HOME="+t.TempDir())
 
 	q := cue{Act: sumForever, Count: 64 << 10}
 	waitForFar, wait := c.start(q, 1), c.start(q, 0, 2)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -59,7 +60,7 @@ func newSandbox(t *testing.T, hostname string) sandbox {
 	return s
 }
 
-// command inherits no variables of whatever launched the test.
+// command inherits no variables of whatever launched the test. A test's sandboxes share a home.
 func (s sandbox) command(words ...string) *exec.Cmd {
 	ctx, cancel := context.WithTimeout(background, 2*processPatience)
 	s.t.Cleanup(cancel)
@@ -69,7 +70,7 @@ func (s sandbox) command(words ...string) *exec.Cmd {
 	}
 	cmd := exec.CommandContext(ctx, "nsenter", append(enter, words...)...)
 	cmd.Env = []string{
-		"PATH=" + os.Getenv("PATH"), "HOME=" + s.folder, "TMPDIR=" + s.folder,
+		"PATH=" + os.Getenv("PATH"), "HOME=" + filepath.Dir(s.folder), "TMPDIR=" + s.folder,
 		"SHOAL_TIMEOUT=" + processPatience.String(), "GORACE=atexit_sleep_ms=0",
 	}
 	cmd.WaitDelay = time.Second

@@ -20,7 +20,8 @@ func TestMain(m *testing.M) {
 	if role := os.Getenv(roleVariable); role != "" {
 		os.Exit(playRole(role))
 	}
-	goleak.VerifyTestMain(m)
+	// A failed rendezvous leaves a board for the ranks that never came.
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/shoal/shoal/internal/bootstrap/notice.serve.func2"))
 }
 
 // patience bounds waits that should end at once, on a busy machine too.

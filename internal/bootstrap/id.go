@@ -9,6 +9,7 @@ import (
 	"math"
 	"net"
 	"net/netip"
+	"os"
 
 	"golang.org/x/sync/errgroup"
 
@@ -66,6 +67,7 @@ func (i invitation) meeting() meeting {
 	if i.machine != thisMachine() {
 		m.remote = socket.TCP(i.addresses...)
 	}
+	m.boards = idBoards(i.name, m.remote)
 	return m
 }
 
@@ -113,6 +115,9 @@ func openMeeting(cfg *config.Config, listeners []net.Listener) (ID, error) {
 		case <-ctx.Done():
 		}
 		v.close(ctx)
+		m.boards.postFailure(v, func() []net.Listener {
+			return append(m.boards.failed.listen(), listenOnEach(socket.TCP(i.addresses...), len(i.addresses))...)
+		})
 	}()
 	return id, nil
 }
@@ -134,7 +139,7 @@ func Join(ctx context.Context, cfg *config.Config, id ID, rank, size int) (*Grou
 	if i.commID == "" {
 		return i.meeting().attend(ctx, cfg, rank, size)
 	}
-	job, err := launcher.AtAddress(i.commID, rank, size)
+	job, err := launcher.AtAddress(os.Getenv, i.commID, rank, size)
 	if err != nil {
 		return nil, err
 	}

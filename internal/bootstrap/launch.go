@@ -9,6 +9,7 @@ import (
 
 	"github.com/shoal/shoal/internal/bootstrap/launcher"
 	"github.com/shoal/shoal/internal/bootstrap/socket"
+	"github.com/shoal/shoal/internal/bootstrap/userkey"
 	"github.com/shoal/shoal/internal/bootstrap/wire"
 	"github.com/shoal/shoal/internal/config"
 )
@@ -42,8 +43,8 @@ func FromLauncher(ctx context.Context, cfg *config.Config) (*Group, error) {
 		return nil, fmt.Errorf("under %s: %w", job.Launcher, err)
 	}
 	if job.Size > 1 {
-		cfg.Logger().Info(fmt.Sprintf("Bootstrap: rank %d of %d under %s, meeting at hosts %v, ports %v",
-			job.Rank, job.Size, job.Launcher, job.Hosts, job.Ports), "subsystem", "INIT,BOOTSTRAP")
+		cfg.Logger().Info(fmt.Sprintf("Bootstrap: rank %d of %d under %s%s, rendezvous at hosts %v, ports %v",
+			job.Rank, job.Size, job.Launcher, job.Labels, job.Hosts, job.Ports), "subsystem", "INIT,BOOTSTRAP")
 		return joinJob(ctx, cfg, job, strconv.Itoa(earlier))
 	}
 	groups, err := Local(ctx, cfg, 1)
@@ -55,20 +56,35 @@ func FromLauncher(ctx context.Context, cfg *config.Config) (*Group, error) {
 
 // joinJob comes to one of a job's meetings, which the occasion tells apart.
 func joinJob(ctx context.Context, cfg *config.Config, job launcher.Job, occasion string) (*Group, error) {
-	name := job.Name + " " + occasion
+	name := job.Identity() + " " + occasion
 	m := meeting{
 		key: wire.NewKey(name, job.Secret+cfg.Secret),
 		// Two jobs may have the same port on different hosts, and both have ranks here.
 		local:      socket.Local(name + " " + job.Address),
-		heldByRank: true, hint: job.Hint, secretless: job.Secret+cfg.Secret == "",
+		remote:     endpointsAt(cfg, job.Hosts, job.Ports),
+		heldByRank: true, hint: job.Hint, boards: jobBoards(cfg, job, occasion),
 	}
-	for _, port := range job.Ports {
-		for _, host := range job.Hosts {
-			m.remote = append(m.remote, socket.Endpoint{Network: socket.TCPNetwork(cfg), Address: net.JoinHostPort(host, strconv.Itoa(port))})
-		}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	if job.Secret+cfg.Secret == "" {
+		// The group's own key stays secret: it is derived from random text that only admitted ranks get.
+		plain := m
+		m.key = m.key.With(&userkey.Check{
+			Name: name, Who: describeSelf(cfg).describe(job.Rank),
+			Nearby: func() bool { return plain.isNearby(ctx) }, Doomed: cancel,
+		})
 	}
 	if job.Holds {
 		return m.hold(ctx, cfg, job.Rank, job.Size)
 	}
 	return m.attend(ctx, cfg, job.Rank, job.Size)
+}
+
+func endpointsAt(cfg *config.Config, hosts []string, ports []int) (endpoints []socket.Endpoint) {
+	for _, port := range ports {
+		for _, host := range hosts {
+			endpoints = append(endpoints, socket.Endpoint{Network: socket.TCPNetwork(cfg), Address: net.JoinHostPort(host, strconv.Itoa(port))})
+		}
+	}
+	return endpoints
 }

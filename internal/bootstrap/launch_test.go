@@ -131,6 +131,22 @@ func TestOpenMPI(t *testing.T) {
 	})))
 }
 
+func TestOpenMPI4(t *testing.T) {
+	t.Parallel()
+	mpirun := []string{findLauncher(t, "SHOAL_TEST_OPENMPI4", "(Open MPI) 4.", "mpirun.openmpi", "mpirun"),
+		"--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", "3"}
+	n := newNetwork(t, 2)
+	wantTwoJobs(t, n, 3, mpirun...)
+	// mpirun's addresses include one that every machine has. Its secret makes a home needless.
+	together(2, func(int) error {
+		wantReports(t, 3, 2, rankCommand(t, "report", slices.Concat(n.enter(1), mpirun, []string{
+			"--host", "10.77.0.1:2,10.77.0.2:1", "--mca", "plm_rsh_agent", remoteShell(t, n),
+			"--mca", "oob_tcp_if_include", "fabric,bridge0", "-x", roleVariable, "-x", "HOME=/nonexistent",
+		})))
+		return nil
+	})
+}
+
 func TestHydra(t *testing.T) {
 	t.Parallel()
 	mpiexec := findLauncher(t, "SHOAL_TEST_HYDRA", "HYDRA", "mpiexec.hydra", "mpiexec")

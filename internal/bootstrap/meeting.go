@@ -6,15 +6,19 @@ import (
 	"fmt"
 	"net"
 	"slices"
-	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/shoal/shoal/internal/bootstrap/gather"
+	"github.com/shoal/shoal/internal/bootstrap/notice"
 	"github.com/shoal/shoal/internal/bootstrap/socket"
 	"github.com/shoal/shoal/internal/bootstrap/wire"
 	"github.com/shoal/shoal/internal/config"
 )
+
+// rivalTime is how long a rank spends on telling others that it is there twice.
+const rivalTime = 2 * time.Second
 
 // meeting is where ranks that do not know each other yet come together.
 type meeting struct {
@@ -24,7 +28,7 @@ type meeting struct {
 	// heldByRank means that a rank opens the meeting when it joins. Otherwise it has been open since NewID.
 	heldByRank bool
 	hint       string // what to check if it never opens
-	secretless bool
+	boards     boards
 }
 
 // venue is the serving side of a meeting.
@@ -66,14 +70,38 @@ func (m meeting) hold(ctx context.Context, cfg *config.Config, rank, size int) (
 		}
 		listeners = append(listeners, public)
 	}
-	v := m.serve(cfg, listeners)
+	g, err := m.preside(ctx, cfg, m.serve(cfg, listeners), rank, size)
+	if errors.Is(err, notice.ErrRival) {
+		// Claiming the seat at the rival's table tells all its ranks.
+		brief, cancel := context.WithTimeout(ctx, rivalTime)
+		defer cancel()
+		m.boards = boards{}
+		if g, _ := m.attend(brief, cfg, rank, size); g != nil {
+			_ = g.Close(nil)
+		}
+	}
+	return g, err
+}
+
+// preside attends a rendezvous that this rank has opened, and then closes it.
+func (m meeting) preside(ctx context.Context, cfg *config.Config, v venue, rank, size int) (*Group, error) {
 	ctx, release := v.server.Needing(ctx)
 	defer release()
-	defer v.close(ctx)
-	m.remote = nil
-	g, err := m.attend(ctx, cfg, rank, size)
+	own := m.boards.noticeOf(cfg, rank, size)
+	remove := m.boards.post(ctx, own, v)
+	// A process with the same rank on another host would otherwise wait at a rendezvous of its own.
+	ctx, stop := notice.Watch(ctx, m.boards.open.remote, own, func(error) {})
+	inside := m
+	inside.remote, inside.boards = nil, boards{}
+	g, err := inside.attend(ctx, cfg, rank, size)
 	if errors.Is(ctx.Err(), context.Canceled) {
 		v.table.Abandon(rank)
+	}
+	remove()
+	v.close(ctx)
+	_ = stop() // a finding has ended ctx
+	if !errors.Is(err, notice.ErrRival) {
+		m.boards.postFailure(v, m.boards.failed.listen)
 	}
 	return g, err
 }
@@ -92,14 +120,7 @@ func listenOnAnyPort(endpoints []socket.Endpoint) (listener net.Listener, err er
 }
 
 func (m meeting) attend(ctx context.Context, cfg *config.Config, rank, size int) (*Group, error) {
-	dial := socket.Dial
-	if m.heldByRank {
-		dial = socket.Await
-	}
-	conn, err := dial(ctx, m.key, append([]socket.Endpoint{m.local}, m.remote...))
-	if unreachable := (*socket.UnreachableError)(nil); errors.As(err, &unreachable) {
-		return nil, m.explainAbsence(ctx, err)
-	}
+	conn, err := m.dial(ctx, cfg, rank, size)
 	if err != nil {
 		return nil, err
 	}
@@ -114,10 +135,45 @@ func (m meeting) attend(ctx context.Context, cfg *config.Config, rank, size int)
 		}
 		return nil, m.explainAbsence(ctx, err)
 	}
-	if err == nil && m.secretless && rank == 0 {
-		g.warnIfOpen()
-	}
 	return g, err
+}
+
+// dial reads the boards if it cannot get in.
+func (m meeting) dial(ctx context.Context, cfg *config.Config, rank, size int) (net.Conn, error) {
+	endpoints, own := append([]socket.Endpoint{m.local}, m.remote...), m.boards.noticeOf(cfg, rank, size)
+	dial := socket.Dial
+	var finding func() error
+	if m.heldByRank {
+		dial = socket.Await
+		ctx, finding = notice.Watch(ctx, slices.Concat(m.boards.open.all(), m.boards.failed.all()), own, func(err error) {
+			cfg.Logger().Warn("still waiting for this job's rendezvous", "reason", err)
+		})
+		defer func() { _ = finding() }()
+	}
+	conn, err := dial(ctx, m.key, endpoints)
+	if _, unreachable := errors.AsType[*socket.UnreachableError](err); !unreachable {
+		return conn, err
+	}
+	if !m.heldByRank {
+		own.Overdue = true // an ID's rendezvous never opens again
+		if f := notice.Visit(ctx, m.boards.failed.all(), own); f.Final {
+			return nil, f.Err
+		}
+	} else if found := finding(); found != nil {
+		m.hint = found.Error()
+	} else {
+		m.hint += "; it may also have given up and exited before this rank came"
+	}
+	return nil, m.explainAbsence(ctx, err)
+}
+
+// isNearby reports whether the rendezvous is open on this machine, to this user.
+func (m meeting) isNearby(ctx context.Context) bool {
+	conn, err := socket.Dial(ctx, m.key, []socket.Endpoint{m.local})
+	if err == nil {
+		_ = conn.Close()
+	}
+	return err == nil
 }
 
 // explainAbsence is for a meeting that could not be reached or did not answer.
@@ -129,17 +185,6 @@ func (m meeting) explainAbsence(ctx context.Context, err error) error {
 		return &MissingError{Ranks: []int{0}, Hint: fmt.Sprintf("it holds the meeting: %v; %s", err, m.hint)}
 	}
 	return errors.Join(fmt.Errorf("cannot reach the process that made the ID (%w): %s", err, m.hint), ctx.Err())
-}
-
-var openJobWarning sync.Once
-
-func (g *Group) warnIfOpen() {
-	if g.spansMachines() || slices.ContainsFunc(g.members, func(m member) bool { return m.hostID != g.members[0].hostID }) {
-		openJobWarning.Do(func() {
-			g.server.Log.Warn("this job spans hosts and has no secret, so anyone who can reach them could join it: " +
-				"give every rank the same random SHOAL_SECRET")
-		})
-	}
 }
 
 func checkPlace(rank, size int) error {

@@ -75,9 +75,6 @@ func TestAcrossMachines(t *testing.T) {
 	n := newNetwork(t, 4)
 	job := n.start([]int{0, 1, 0, 2, 3, 1}, "MASTER_ADDR="+n.address(0), "MASTER_PORT=29500", "SHOAL_PEER_TIMEOUT=2s")
 	job.tell("join")
-	if warning := receive(t, job[0].lines); !strings.Contains(warning, "SHOAL_SECRET") {
-		t.Errorf("rank 0 said %q, want a warning", warning)
-	}
 	job.expect("joined 4 hosts")
 	job.tell("gather")
 	job.expect("gathered")

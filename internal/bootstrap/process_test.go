@@ -11,6 +11,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -77,6 +78,11 @@ func obey(cfg *config.Config) error {
 				fmt.Printf("joined %d hosts\n", hostCount(g))
 				go printDepartures(g)
 			}
+		case "fail": // gives up joining, and lives on
+			brief, cancel := context.WithTimeout(ctx, 300*time.Millisecond)
+			_, failure := joinAsTold(brief, cfg, argument)
+			cancel()
+			fmt.Println(failure)
 		case "gather":
 			if err = gatherRanks(ctx, g); err == nil {
 				fmt.Println("gathered")
@@ -133,14 +139,15 @@ func forkSleeper() uintptr {
 	return pid
 }
 
-// rankCommand inherits no launcher's variables. The prefix is a launcher, or enters a namespace.
+// rankCommand inherits no launcher's variables, and has the test's folder as its home.
+// The prefix is a launcher, or enters a namespace.
 func rankCommand(t *testing.T, role string, prefix []string, env ...string) *exec.Cmd {
 	self, err := os.Executable()
 	check(t, err)
 	words := append(slices.Clone(prefix), self)
 	cmd := exec.CommandContext(within(t, 2*patience), words[0], words[1:]...)
 	cmd.Env = append([]string{
-		roleVariable + "=" + role, "PATH=" + os.Getenv("PATH"), "HOME=" + t.TempDir(),
+		roleVariable + "=" + role, "PATH=" + os.Getenv("PATH"), "HOME=" + filepath.Dir(t.TempDir()),
 		"SHOAL_TIMEOUT=" + patience.String(), "GORACE=atexit_sleep_ms=0",
 	}, env...)
 	cmd.WaitDelay = time.Second

@@ -150,7 +150,7 @@ func (p *pmi) learn(ctx context.Context, env *environment, cfg *config.Config) (
 	}
 	secret, hosts, _ := strings.Cut(notice, ",")
 	l.findHolder = func(_ context.Context, job *Job) error {
-		job.Name, job.Secret, job.Hosts = service, secret, strings.Split(hosts, ",")
+		job.Name, job.Labels, job.Secret, job.Hosts = service, nil, secret, strings.Split(hosts, ",")
 		job.Hint = "check that it is running, and set SHOAL_SOCKET_IFNAME to an interface that all hosts share"
 		return nil
 	}

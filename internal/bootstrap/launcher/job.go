@@ -19,7 +19,8 @@ import (
 type Job struct {
 	Launcher   string
 	Rank, Size int
-	Name       string // the same on all ranks, and different for any other job that meets on the same host
+	Name       string // what the launcher that gave the ranks calls the job, and the port
+	Labels     Labels // what else tells it from other jobs
 	Address    string // the meeting's host as the user named it, if the user did
 	Secret     string // set if the launcher can pass one between ranks
 
@@ -31,9 +32,13 @@ type Job struct {
 	Hint  string // what to check if the meeting never opens
 }
 
+// Identity is the same on all ranks, and different for any other job whose rendezvous is on the same host.
+func (j Job) Identity() string { return j.Name + j.Labels.String() }
+
 // launch is what one launcher says.
 type launch struct {
 	Job
+	unique  bool // no other job has the Name, so it needs no Labels
 	oneHost bool // all ranks are known to be on this host
 	spread  bool // they are known not to be
 	// findHolder, if set, fills in Holds and Hosts for a job on several hosts.
@@ -54,6 +59,9 @@ func Detect(ctx context.Context, getenv func(string) string, cfg *config.Config)
 	}
 	l.Holds = l.Rank == 0
 	l.Hint = "check that it was started, as the same user"
+	if !l.unique {
+		l.Labels = env.labels(l.Size)
+	}
 
 	var err error
 	switch address := env.get("MASTER_ADDR"); {
@@ -67,12 +75,12 @@ func Detect(ctx context.Context, getenv func(string) string, cfg *config.Config)
 			if env.get("TORCHELASTIC_USE_AGENT_STORE") == "True" {
 				l.Ports = nil
 			}
-			l.Ports = append(l.Ports, sparePorts(l.Name)...)
+			l.Ports = append(l.Ports, SparePorts(l.Identity())...)
 		}
-	case l.oneHost && l.Name != "":
+	case l.oneHost && (l.Name != "" || env.has(ownLabel) || env.has("TORCHELASTIC_RUN_ID")):
 	case l.findHolder != nil:
 		err = l.findHolder(ctx, &l.Job)
-		l.Ports = sparePorts(l.Name)
+		l.Ports = SparePorts(l.Identity())
 	default:
 		err = fmt.Errorf("rank %d of %d does not know where the others are: %s", l.Rank, l.Size, nameTheHost)
 	}
@@ -82,8 +90,9 @@ func Detect(ctx context.Context, getenv func(string) string, cfg *config.Config)
 const nameTheHost = "set MASTER_ADDR and MASTER_PORT, or SHOAL_COMM_ID=host:port, to rank 0's host on every rank"
 
 // AtAddress returns the job whose rank 0 listens at host:port.
-func AtAddress(address string, rank, size int) (Job, error) {
+func AtAddress(getenv func(string) string, address string, rank, size int) (Job, error) {
 	l := launch{Job: Job{Launcher: "SHOAL_COMM_ID", Rank: rank, Size: size, Holds: rank == 0}}
+	l.Labels = (&environment{get: getenv}).labels(size)
 	err := l.meetAtAddress(address)
 	return l.Job, err
 }
@@ -115,8 +124,8 @@ func (l *launch) meetAt(host string, port int) {
 	}
 }
 
-// sparePorts derives ports from a job's name. They lie below those that Linux and Kubernetes hand out.
-func sparePorts(name string) []int {
+// SparePorts derives ports from a job's name. They lie below those that Linux and Kubernetes hand out.
+func SparePorts(name string) []int {
 	const first, count = 20000, 9000
 	digest := wire.DigestOf(name)
 	ports := make([]int, 3)

@@ -84,10 +84,10 @@ func TestJobsHaveDifferentNames(t *testing.T) {
 		srun, srun + "SLURM_STEP_ID=3", srun + "SLURM_JOB_ID=10",
 	} {
 		job, err := detect(t, variables)
-		if err != nil || slices.Contains(names, job.Name) {
-			t.Errorf("%s: got the name %q, %v", variables, job.Name, err)
+		if err != nil || slices.Contains(names, job.Identity()) {
+			t.Errorf("%s: got the name %q, %v", variables, job.Identity(), err)
 		}
-		names = append(names, job.Name)
+		names = append(names, job.Identity())
 	}
 }
 

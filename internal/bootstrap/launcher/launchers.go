@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"os"
 	"regexp"
 	"strconv"
 	"strings"
@@ -17,7 +15,7 @@ import (
 // nest, so those that usually run inside others come first.
 func innermost(ctx context.Context, env *environment, cfg *config.Config) *launch {
 	generic := env.has("RANK") && env.has("WORLD_SIZE")
-	placed := cfg.CommID != "" || env.has("MASTER_ADDR") && env.has("MASTER_PORT") || env.has("SHOAL_JOB")
+	placed := cfg.CommID != "" || env.has("MASTER_ADDR") && env.has("MASTER_PORT") || env.has(ownLabel)
 	if generic && (placed || env.get("WORLD_SIZE") == "1") {
 		return rankVariables(env)
 	}
@@ -46,40 +44,10 @@ func innermost(ctx context.Context, env *environment, cfg *config.Config) *launc
 // rankVariables serves torchrun, shoal run and scripts.
 func rankVariables(env *environment) *launch {
 	l := env.read("RANK and WORLD_SIZE", "RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
-	l.Name = env.get("SHOAL_JOB")
 	if env.has("TORCHELASTIC_RUN_ID") {
-		// The restart count is left out: each host keeps its own.
-		l.Launcher, l.Name = "torchrun", l.Name+" torchrun "+env.get("TORCHELASTIC_RUN_ID")
+		l.Launcher = "torchrun"
 	}
 	return l
-}
-
-var openMPINamespace = regexp.MustCompile(`^[^-]+-(.+)-\d+@\d+$`)
-
-func openMPI(env *environment) *launch {
-	l := env.read("Open MPI", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE")
-	l.Name = env.get("PMIX_NAMESPACE")
-	// No variable names rank 0's host. The namespace names mpirun's, which normally runs the first ranks.
-	match := openMPINamespace.FindStringSubmatch(l.Name)
-	if match == nil {
-		return l
-	}
-	l.findHolder = func(_ context.Context, job *Job) error {
-		here, _ := os.Hostname()
-		job.Hosts = []string{match[1]}
-		job.Holds = env.get("OMPI_COMM_WORLD_LOCAL_RANK") == "0" && shortName(here) == shortName(match[1])
-		job.Hint = "if mpirun's own host runs no rank, use its option -x to " + nameTheHost
-		return nil
-	}
-	return l
-}
-
-func shortName(host string) string {
-	if net.ParseIP(host) != nil {
-		return host
-	}
-	short, _, _ := strings.Cut(host, ".")
-	return short
 }
 
 // inSlurmStep is false in a batch script and in salloc's shell: they have a task's variables but run once.
@@ -95,7 +63,7 @@ func slurm(env *environment) *launch {
 		size = "SLURM_NTASKS"
 	}
 	l := env.read("srun", "SLURM_PROCID", size, "")
-	l.Name = fmt.Sprintf("slurm %s.%s", env.get("SLURM_JOB_ID"), env.get("SLURM_STEP_ID"))
+	l.Name, l.unique = fmt.Sprintf("slurm %s.%s", slurmJob(env), env.get("SLURM_STEP_ID")), true
 	first, more := firstHost(env.get("SLURM_STEP_NODELIST"))
 	if first == "" {
 		return l

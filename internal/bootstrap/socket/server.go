@@ -102,7 +102,7 @@ func (s *Server) accept(ctx context.Context, listener net.Listener) {
 			return
 		}
 		if err != nil {
-			s.report(Explain(err))
+			s.Report(Explain(err))
 			if failing += pause; failing >= starvationTime && OutOfDescriptors(err) {
 				s.starve(Explain(err))
 				failing = 0
@@ -121,7 +121,7 @@ func (s *Server) accept(ctx context.Context, listener net.Listener) {
 				_ = conn.SetDeadline(time.Time{})
 				s.Handle(ctx, conn)
 			} else if Incompatible(err) {
-				s.report(err)
+				s.Report(err)
 			}
 		})
 	}
@@ -139,8 +139,8 @@ func (s *Server) arrive(conn net.Conn) *list.Element {
 	return s.unproven.PushBack(arrival{conn, now})
 }
 
-// report logs only once, so that a stranger cannot fill the log.
-func (s *Server) report(err error) {
+// Report notes what kept out a possible rank. It logs only once, so that a stranger cannot fill the log.
+func (s *Server) Report(err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.trouble == nil {

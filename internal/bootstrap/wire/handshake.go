@@ -13,7 +13,7 @@ import (
 )
 
 // Version numbers everything that ranks exchange. Raise it with any change that an older rank would misread.
-const Version = 1
+const Version = 2
 
 var (
 	// ErrStranger means that the other end is not Shoal, or belongs to another job.
@@ -47,14 +47,27 @@ func DigestOf(parts ...string) Digest {
 type Key struct {
 	name   Digest
 	secret string
+	check  Check
+}
+
+// Check is a further step of the handshake, for ends that have proved the key.
+type Check interface {
+	Introduce(conn io.ReadWriter) error
+	Admit(conn io.ReadWriter) error
 }
 
 // NewKey returns the key of a name and a secret, which may be empty.
-func NewKey(name, secret string) Key { return Key{DigestOf(name), secret} }
+func NewKey(name, secret string) Key { return Key{name: DigestOf(name), secret: secret} }
+
+// With returns a key that also demands the check. Keys that are derived from it do not.
+func (k Key) With(check Check) Key {
+	k.check = check
+	return k
+}
 
 // Derive returns a key for a part of what k stands for.
 func (k Key) Derive(label string) Key {
-	return Key{DigestOf(string(k.name[:]), label), string(k.sign([]byte("derive"), []byte(label)))}
+	return Key{name: DigestOf(string(k.name[:]), label), secret: string(k.sign([]byte("derive"), []byte(label)))}
 }
 
 func (k Key) sign(parts ...[]byte) []byte {
@@ -110,6 +123,9 @@ func Introduce(conn io.ReadWriter, key Key) error {
 	if !hmac.Equal(proof, key.sign([]byte("listen"), ours, theirs)) {
 		return ErrSecret
 	}
+	if key.check != nil {
+		return key.check.Introduce(conn)
+	}
 	return nil
 }
 
@@ -134,6 +150,9 @@ func Admit(conn io.ReadWriter, key Key) error {
 		return turnAway(conn, make([]byte, sha256.Size), ErrSecret)
 	}
 	_, err = conn.Write(key.sign([]byte("listen"), theirs, ours))
+	if err == nil && key.check != nil {
+		return key.check.Admit(conn)
+	}
 	return err
 }
 

@@ -1,0 +1,95 @@
+package notice
+
+import (
+	"context"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/shoal/shoal/internal/bootstrap/socket"
+	"github.com/shoal/shoal/internal/bootstrap/wire"
+)
+
+const (
+	firstPause   = 100 * time.Millisecond
+	longestPause = time.Second
+	// grace lets a rank's own rendezvous open before it acts on what may be another's notice.
+	grace = 2 * time.Second
+)
+
+// Visit reads all the boards at once. It prefers a final finding to any other.
+func Visit(ctx context.Context, boards []socket.Endpoint, own Notice) Finding {
+	ctx, cancel := context.WithTimeout(ctx, visitTime)
+	defer cancel()
+	findings := make([]Finding, len(boards))
+	var visits sync.WaitGroup
+	for i, board := range boards {
+		visits.Go(func() { findings[i] = visit(ctx, board, own) })
+	}
+	visits.Wait()
+	var best Finding
+	for _, f := range findings {
+		if best.Err == nil || f.Final {
+			best = f
+		}
+	}
+	return best
+}
+
+func visit(ctx context.Context, board socket.Endpoint, own Notice) Finding {
+	conn, err := new(net.Dialer).DialContext(ctx, board.Network, board.Address)
+	if err != nil {
+		return Finding{}
+	}
+	defer func() { _ = conn.Close() }()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	var theirs Notice
+	if wire.WriteNote(conn, own) != nil || wire.ReadNote(conn, &theirs) != nil || theirs.Place != own.Place {
+		return Finding{}
+	}
+	return own.judge(theirs, theirs.Vacant)
+}
+
+// Watch visits the boards while a rank waits. A final finding ends the context, as its cause; of any other,
+// warn is told once. Stop returns the last finding.
+func Watch(ctx context.Context, boards []socket.Endpoint, own Notice, warn func(error)) (_ context.Context, stop func() error) {
+	due := time.Now().Add(grace)
+	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) < 2*grace {
+		due = time.Now().Add(time.Until(deadline) / 2)
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	var last error
+	var watching sync.WaitGroup
+	watching.Go(func() {
+		for pause := firstPause; sleep(ctx, pause); pause = min(2*pause, longestPause) {
+			if own.Overdue = time.Now().After(due); !own.Overdue {
+				pause = min(pause, time.Until(due)/2+time.Millisecond)
+			}
+			f := Visit(ctx, boards, own)
+			if f.Err == nil {
+				continue
+			}
+			if last = f.Err; own.Overdue && f.Final {
+				cancel(f.Err)
+			} else if own.Overdue {
+				warn(f.Err)
+				warn = func(error) {}
+			}
+		}
+	})
+	return ctx, func() error {
+		cancel(nil)
+		watching.Wait()
+		return last
+	}
+}
+
+// sleep reports false if ctx ended first.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
