@@ -14,11 +14,11 @@ import (
 	"github.com/shoal/shoal/internal/config"
 )
 
-// boards says where a rendezvous puts up its notice while it is open, and after it has failed. They are apart
-// from its own addresses, which the program may want back.
+// boards says where a rendezvous puts up its notice while it is open, and after it has ended either way. They are
+// apart from its own addresses, which the program may want back.
 type boards struct {
-	notice       notice.Notice
-	open, failed boardPlaces
+	notice                notice.Notice
+	open, failed, started boardPlaces
 }
 
 // boardPlaces are alternatives: a board takes the first of each kind that is free.
@@ -38,8 +38,9 @@ func jobBoards(cfg *config.Config, job launcher.Job, occasion string) boards {
 			Holds: job.Holds, OneHost: len(job.Hosts) == 0,
 		},
 		// Jobs that differ only in their labels must find each other's.
-		open:   places("open "+job.Name, 3),
-		failed: places("failed "+job.Identity()+" "+occasion, 1),
+		open:    places("open "+job.Name, 3),
+		failed:  places("failed "+job.Identity()+" "+occasion, 1),
+		started: places("started "+job.Identity()+" "+occasion, 1),
 	}
 }
 
@@ -89,6 +90,13 @@ func listenOnEach(endpoints []socket.Endpoint, most int) (listeners []net.Listen
 func (b boards) post(ctx context.Context, own notice.Notice, v venue) (remove func()) {
 	notice.Visit(ctx, b.failed.local, own)
 	return notice.Post(b.open.listen(), own, v.table.Seated, v.server.Report)
+}
+
+// postStart leaves word for a surplus process that comes when all seats are taken.
+func (b boards) postStart(own notice.Notice, g *Group) {
+	notice.PostStart(g.open, b.started.listen(), own, func(rank int) (who, process string) {
+		return g.members[rank].describe(rank), g.members[rank].processToken
+	})
 }
 
 // postFailure leaves word for the ranks that had not come to a venue that is now closed, if there are any.

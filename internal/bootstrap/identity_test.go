@@ -26,15 +26,15 @@ func (n network) join(machine, rank, size int, env ...string) *rankProcess {
 
 const otherUser = 4321
 
-// joinAsOtherUser runs the program through a descriptor, because that user cannot reach its folder.
-func (n network) joinAsOtherUser(machine, rank, size int, env ...string) *rankProcess {
+// joinAsOtherUser starts one of two ranks. It runs the program through a descriptor, because that user cannot reach its folder.
+func (n network) joinAsOtherUser(machine, rank int, env ...string) *rankProcess {
 	if _, err := exec.LookPath("setpriv"); err != nil {
 		n.t.Skip(err)
 	}
 	home := n.t.TempDir()
 	check(n.t, os.Chmod(filepath.Dir(home), 0o711), os.Chown(home, otherUser, otherUser))
 	become := fmt.Sprintf(`exec setpriv --reuid=%d --regid=%[1]d --clear-groups /proc/self/fd/3 3<"$0"`, otherUser)
-	p := startRank(n.t, rank, size, append(n.enter(machine), "sh", "-c", become), append(n.place("HOME="+home), env...)...)
+	p := startRank(n.t, rank, 2, append(n.enter(machine), "sh", "-c", become), append(n.place("HOME="+home), env...)...)
 	p.tell("join")
 	return p
 }
@@ -122,7 +122,7 @@ func TestAHomeThatCannotHoldAKey(t *testing.T) {
 	readOnly := t.TempDir()
 	check(t, os.Chmod(readOnly, 0o555))
 	n.join(0, 0, 2)
-	n.joinAsOtherUser(1, 1, 2, "HOME="+readOnly).says("error:", "permission denied", "set HOME to a writable folder")
+	n.joinAsOtherUser(1, 1, "HOME="+readOnly).says("error:", "permission denied", "set HOME to a writable folder")
 }
 
 func TestOneHostNeedsNoKey(t *testing.T) {
@@ -147,7 +147,7 @@ func TestAnotherUserIsToldSo(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			n, address := newNetwork(t, 2), "MASTER_ADDR="+c.address
-			first, other := n.join(0, 0, 2, address), n.joinAsOtherUser(c.machine, 1, 2, address)
+			first, other := n.join(0, 0, 2, address), n.joinAsOtherUser(c.machine, 1, address)
 			other.says("error:", first.name(), "runs as another user, 0,", "run every rank as one user")
 			first.says("WARN", other.name(), fmt.Sprint("runs as another user, ", otherUser))
 			rankProcesses{first, n.join(c.machine, 1, 2, address)}.expect(fmt.Sprint("joined ", 1+c.machine, " hosts"))
@@ -158,9 +158,9 @@ func TestAnotherUserIsToldSo(t *testing.T) {
 func TestTwoUsersShareALoopbackPort(t *testing.T) {
 	t.Parallel()
 	n, address := newNetwork(t, 1), "MASTER_ADDR=127.0.0.1"
-	mine, theirs := n.join(0, 0, 2, address), n.joinAsOtherUser(0, 1, 2, address)
+	mine, theirs := n.join(0, 0, 2, address), n.joinAsOtherUser(0, 1, address)
 	rankProcesses{mine, theirs}.expectNothing(400 * time.Millisecond)
-	rankProcesses{theirs, n.joinAsOtherUser(0, 0, 2, address)}.expect("joined 1 hosts")
+	rankProcesses{theirs, n.joinAsOtherUser(0, 0, address)}.expect("joined 1 hosts")
 	rankProcesses{mine, n.join(0, 1, 2, address)}.expect("joined 1 hosts")
 }
 
@@ -176,4 +176,18 @@ func TestBothClaimantsOfARankAreNamed(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestASurplusProcessIsToldWhoHasItsRank(t *testing.T) {
+	t.Parallel()
+	n := newNetwork(t, 2)
+	job := rankProcesses{n.join(0, 0, 2), n.join(1, 1, 2)}
+	job.expect("joined 2 hosts")
+	for rank, holder := range job {
+		surplus := n.join(rank, rank, 2, "SHOAL_TIMEOUT=1s")
+		surplus.says("WARN", "two processes claim one rank", holder.name(), surplus.name())
+		surplus.says("error:", holder.name(), surplus.name())
+	}
+	job.tell("gather")
+	job.expect("gathered")
 }

@@ -38,7 +38,10 @@ func TestAFailureLeavesThePortFreeAndSparesTheNextRun(t *testing.T) {
 	old.says("timed out")
 	old.tell("squat")
 	old.says("listening")
-	rankProcesses{n.join(0, 0, 2), n.join(1, 1, 2)}.expect("joined 2 hosts")
+	next := rankProcesses{n.join(0, 0, 2), n.join(1, 1, 2)}
+	next.expect("joined 2 hosts")
+	next[0].tell("close")
+	next[1].says("0 closed")
 	early := n.join(1, 1, 2)
 	rankProcesses{early}.expectNothing(3 * time.Second)
 	rankProcesses{early, n.join(0, 0, 2)}.expect("joined 2 hosts")

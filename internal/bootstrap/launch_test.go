@@ -118,12 +118,18 @@ func TestSlurmVariables(t *testing.T) {
 	wantReports(t, 3, 2, commands...)
 }
 
-func TestOpenMPI(t *testing.T) {
-	t.Parallel()
-	mpirun := []string{findLauncher(t, "SHOAL_TEST_OPENMPI", "Open MPI", "mpirun.openmpi", "mpirun"),
+// tryMpirun checks an mpirun on one of two machines, and returns them and its words for three ranks.
+func tryMpirun(t *testing.T, variable, mark string) (network, []string) {
+	mpirun := []string{findLauncher(t, variable, mark, "mpirun.openmpi", "mpirun"),
 		"--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", "3"}
 	n := newNetwork(t, 2)
 	wantTwoJobs(t, n, 3, mpirun...)
+	return n, mpirun
+}
+
+func TestOpenMPI(t *testing.T) {
+	t.Parallel()
+	n, mpirun := tryMpirun(t, "SHOAL_TEST_OPENMPI", "Open MPI")
 	// mpirun's own host comes second, so rank 0 need not be there.
 	wantReports(t, 3, 2, rankCommand(t, "report", slices.Concat(n.enter(1), mpirun, []string{
 		"--host", "10.77.0.1:2,10.77.0.2:1", "--prtemca", "plm_ssh_agent", remoteShell(t, n),
@@ -133,10 +139,7 @@ func TestOpenMPI(t *testing.T) {
 
 func TestOpenMPI4(t *testing.T) {
 	t.Parallel()
-	mpirun := []string{findLauncher(t, "SHOAL_TEST_OPENMPI4", "(Open MPI) 4.", "mpirun.openmpi", "mpirun"),
-		"--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", "3"}
-	n := newNetwork(t, 2)
-	wantTwoJobs(t, n, 3, mpirun...)
+	n, mpirun := tryMpirun(t, "SHOAL_TEST_OPENMPI4", "(Open MPI) 4.")
 	// mpirun's addresses include one that every machine has. Its secret makes a home needless.
 	together(2, func(int) error {
 		wantReports(t, 3, 2, rankCommand(t, "report", slices.Concat(n.enter(1), mpirun, []string{

@@ -51,7 +51,7 @@ func (v venue) close(ctx context.Context) {
 	v.server.Close()
 }
 
-// hold opens a meeting that a rank holds, and attends it.
+// hold opens a rendezvous that a rank holds, and attends it.
 func (m meeting) hold(ctx context.Context, cfg *config.Config, rank, size int) (*Group, error) {
 	local, err := m.local.Listen()
 	if errors.Is(err, unix.EADDRINUSE) {
@@ -90,7 +90,7 @@ func (m meeting) preside(ctx context.Context, cfg *config.Config, v venue, rank,
 	own := m.boards.noticeOf(cfg, rank, size)
 	remove := m.boards.post(ctx, own, v)
 	// A process with the same rank on another host would otherwise wait at a rendezvous of its own.
-	ctx, stop := notice.Watch(ctx, m.boards.open.remote, own, func(error) {})
+	ctx, stop := notice.Watch(ctx, slices.Concat(m.boards.open.remote, m.boards.started.all()), own, v.server.Report)
 	inside := m
 	inside.remote, inside.boards = nil, boards{}
 	g, err := inside.attend(ctx, cfg, rank, size)
@@ -100,7 +100,9 @@ func (m meeting) preside(ctx context.Context, cfg *config.Config, v venue, rank,
 	remove()
 	v.close(ctx)
 	_ = stop() // a finding has ended ctx
-	if !errors.Is(err, notice.ErrRival) {
+	if err == nil {
+		m.boards.postStart(own, g)
+	} else if !errors.Is(err, notice.ErrRival) {
 		m.boards.postFailure(v, m.boards.failed.listen)
 	}
 	return g, err
@@ -145,7 +147,7 @@ func (m meeting) dial(ctx context.Context, cfg *config.Config, rank, size int) (
 	var finding func() error
 	if m.heldByRank {
 		dial = socket.Await
-		ctx, finding = notice.Watch(ctx, slices.Concat(m.boards.open.all(), m.boards.failed.all()), own, func(err error) {
+		ctx, finding = notice.Watch(ctx, slices.Concat(m.boards.open.all(), m.boards.failed.all(), m.boards.started.all()), own, func(err error) {
 			cfg.Logger().Warn("still waiting for this job's rendezvous", "reason", err)
 		})
 		defer func() { _ = finding() }()

@@ -26,6 +26,7 @@ type Notice struct {
 
 	Overdue bool   // from a visitor: it has waited long enough to act on the answer
 	Vacant  bool   // from a board: the visitor's seat is free
+	Joined  bool   // from a board: this is the process that got the visitor's seat
 	Failure string // from a board: why the rendezvous has ended
 }
 
@@ -36,7 +37,7 @@ type Finding struct {
 	Final bool
 }
 
-// ErrRival is wrapped by the finding that two processes hold one rendezvous, as one rank.
+// ErrRival is wrapped by the finding that another process has this one's rank.
 var ErrRival = fmt.Errorf("%w: two processes claim one rank", gather.ErrConflict)
 
 func (n Notice) sameJob(theirs Notice) bool {
@@ -47,9 +48,12 @@ func (n Notice) sameJob(theirs Notice) bool {
 func (n Notice) judge(theirs Notice, vacant bool) Finding {
 	who, contrast := wire.Printable(theirs.Who), wire.Printable(n.Labels.Contrast(theirs.Labels))
 	switch {
-	case n.Holds && theirs.Holds:
+	case theirs.Joined || n.Holds && theirs.Holds:
 		if n.sameJob(theirs) && n.Rank == theirs.Rank && n.Process != theirs.Process && theirs.Failure == "" {
-			return Finding{fmt.Errorf("%w, %s and %s: give every process its own rank, and every job its own port", ErrRival, who, n.Who), true}
+			if theirs.Joined { // this may be a second run, which is free to use the port
+				who += ", whose job has already started,"
+			}
+			return Finding{fmt.Errorf("%w, %s and %s: give every process its own rank, and every job its own port", ErrRival, who, n.Who), !theirs.Joined}
 		}
 	case !vacant || n.Occasion != theirs.Occasion:
 	case theirs.Failure != "":

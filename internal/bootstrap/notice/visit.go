@@ -61,7 +61,12 @@ func Watch(ctx context.Context, boards []socket.Endpoint, own Notice, warn func(
 	var last error
 	var watching sync.WaitGroup
 	watching.Go(func() {
-		for pause := firstPause; sleep(ctx, pause); pause = min(2*pause, longestPause) {
+		for pause := firstPause; ; pause = min(2*pause, longestPause) {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(pause):
+			}
 			if own.Overdue = time.Now().After(due); !own.Overdue {
 				pause = min(pause, time.Until(due)/2+time.Millisecond)
 			}
@@ -81,15 +86,5 @@ func Watch(ctx context.Context, boards []socket.Endpoint, own Notice, warn func(
 		cancel(nil)
 		watching.Wait()
 		return last
-	}
-}
-
-// sleep reports false if ctx ended first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }
