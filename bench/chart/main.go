@@ -11,8 +11,11 @@ import (
 	"strings"
 
 	"github.com/shoal/shoal/bench/internal/contest"
+	"github.com/shoal/shoal/internal/textfile"
 	"github.com/shoal/shoal/internal/tune/chart"
 )
+
+const maxInputBytes = 16 << 20
 
 func main() {
 	picture, err := draw(os.Stdin)
@@ -25,9 +28,13 @@ func main() {
 }
 
 func draw(input io.Reader) ([]byte, error) {
+	data, err := textfile.ReadAll(input, maxInputBytes)
+	if err != nil {
+		return nil, fmt.Errorf("standard input: %w", err)
+	}
 	var title string
 	var leads []chart.Lead
-	for decoder, colour := json.NewDecoder(input), 0; decoder.More(); colour++ {
+	for decoder, colour := json.NewDecoder(strings.NewReader(textfile.Decode(data))), 0; decoder.More(); colour++ {
 		var run struct {
 			GPU     string
 			Version string `json:"nccl_version"`

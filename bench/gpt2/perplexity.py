@@ -16,6 +16,7 @@ from tokenizers import Tokenizer
 
 MODEL = "openai-community/gpt2"
 LAYERS, HEADS, WIDTH, WINDOW = 12, 12, 768, 1024
+MAX_TEXT_MIB = 16
 
 AllReduce = Callable[[torch.Tensor], torch.Tensor]
 
@@ -92,6 +93,8 @@ def read_windows(path: Path | None, count: int) -> list[torch.Tensor]:
         if path is None:
             root = subprocess.check_output(["go", "env", "GOROOT"], text=True).strip()
             path = Path(root, "src/testdata/Isaac.Newton-Opticks.txt")
+        if not path.is_file() or path.stat().st_size > MAX_TEXT_MIB << 20:
+            raise OSError(f"{path} is not a regular file of at most {MAX_TEXT_MIB} MiB")
         paragraphs = path.read_text(encoding="utf-8").split("\n\n")
     except (OSError, UnicodeError) as error:
         raise SystemExit(f"{error}; name a UTF-8 file with --text") from None

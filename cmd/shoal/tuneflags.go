@@ -178,6 +178,9 @@ func (f *tuneFlags) checkOutputs() error {
 		if err == nil && !info.Mode().IsRegular() {
 			return fmt.Errorf("%s is not a plain file: give another name", path)
 		}
+		if err == nil && path == f.output && info.Size() > rules.MaxFileBytes {
+			return fmt.Errorf("%s is too large for a rule file, so no copy of it would be kept: give another name", path)
+		}
 		for _, input := range append([]string{f.verify}, f.from...) {
 			if other, err := os.Stat(input); err == nil && os.SameFile(info, other) {
 				return fmt.Errorf("%s is an input: write to another file", path)

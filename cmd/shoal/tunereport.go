@@ -169,7 +169,7 @@ func (r *tuneReport) printSummary(to io.Writer, verifying bool) {
 
 // saveRules keeps a copy of the rules that it replaces, which someone may have edited.
 func saveRules(path, text string) error {
-	if old, err := os.ReadFile(path); err == nil && len(old) > 0 && string(old) != text {
+	if old, err := textfile.ReadBytes(path, rules.MaxFileBytes); err == nil && len(old) > 0 && string(old) != text {
 		if err := os.WriteFile(path+".bak", old, 0o666); err != nil {
 			return err
 		}

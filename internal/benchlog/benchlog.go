@@ -39,25 +39,22 @@ type Row struct {
 
 // Read returns the runs in a file: at least one, or an error that gives the file and the line.
 func Read(path string) ([]Run, error) {
-	text, err := textfile.Read(path)
-	if err != nil {
+	p := NewParser(path)
+	if err := textfile.Stream(path, p.Take); err != nil {
 		return nil, err
 	}
-	return Parse(path, text)
+	return p.Runs()
 }
 
-// Parse is Read for text that textfile has decoded. With the error for a damaged log, it returns what came before.
-func Parse(path, text string) (runs []Run, err error) {
-	if strings.HasPrefix(strings.TrimSpace(text), "{") {
-		runs, err = parseJSON(path, text)
-	} else if runs, err = parseLog(path, text); err == nil && len(runs) == 0 {
-		runs, err = parseTable(path, text)
+// Parse is Read for text that textfile has decoded.
+func Parse(path, text string) ([]Run, error) {
+	p := NewParser(path)
+	for i, line := range strings.Split(text, "\n") {
+		if err := p.Take(i+1, line); err != nil {
+			return nil, err
+		}
 	}
-	if err == nil && len(runs) == 0 {
-		err = textfile.Errorf(path, 0, "no timings found: give the output of nccl-tests, rccl-tests or shoal bench, "+
-			"or a table with a header such as bytes,tree_ll_us,ring_simple_us")
-	}
-	return runs, err
+	return p.Runs()
 }
 
 // collectiveIn finds a collective in text such as all_reduce_perf or logs/allgather-8.txt.

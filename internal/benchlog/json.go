@@ -28,8 +28,9 @@ type timing struct {
 // parseJSON reads one report, or several that were appended to a file.
 func parseJSON(path, text string) (runs []Run, err error) {
 	decoder := json.NewDecoder(strings.NewReader(text))
+	line, counted := 1, int64(0)
 	for decoder.More() {
-		line := 1 + strings.Count(text[:decoder.InputOffset()], "\n")
+		line, counted = line+strings.Count(text[counted:decoder.InputOffset()], "\n"), decoder.InputOffset()
 		var r report
 		if err := decoder.Decode(&r); err != nil {
 			return nil, textfile.Errorf(path, line, "this is not the output of shoal bench --json: %w", err)

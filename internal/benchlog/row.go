@@ -18,6 +18,8 @@ var (
 	// Size, count and type. The reduction and the root may follow: older logs leave them out.
 	rowStart = regexp.MustCompile(`(?i)(?:^|[\s:>\]|])(\d+)\s+\d+\s+(?:u?int\d*|char|half|double|b?float\w*|fp?8\w*|bf8)(?:\s|$)`)
 	rowRest  = regexp.MustCompile(`\d[\d.]*\s+\d+\.\d+\s+\d+\.\d+\s.*`)
+	// typeWords spares most lines the search for rowStart: each type that it takes holds one of them.
+	typeWords = []string{"int", "char", "half", "double", "float", " f8", "\tf8", "fp8", "bf8"}
 
 	usualColumns = []string{"time", "algbw", "busbw", "#wrong", "time", "algbw", "busbw", "#wrong"}
 	errShortRow  = errors.New("this row is cut short: delete it, or run the benchmark again")

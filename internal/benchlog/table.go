@@ -33,7 +33,9 @@ func parseTable(path, text string) ([]Run, error) {
 	var header []string
 	var columns []*column // nil for the sizes and for a column without a name
 	decimalCommas := decimalComma.MatchString(text)
-	for number, line := range strings.Split(text, "\n") {
+	number, timings := 0, 0
+	for line := range strings.SplitSeq(text, "\n") {
+		number++
 		if strings.HasPrefix(strings.TrimLeft(line, " "), "\t") {
 			line = `""` + strings.TrimLeft(line, " ") // keep an empty first cell
 		}
@@ -48,10 +50,13 @@ func parseTable(path, text string) ([]Run, error) {
 			err = fmt.Errorf("other cells have decimal commas, so the point in %s could mark thousands: drop it, or write a comma",
 				pointed.FindStringSubmatch(line)[1])
 		case err == nil && len(cells) > 0 && !slices.Equal(cells, header):
-			err = addTableRow(columns, slices.IndexFunc(header, sizeColumn.MatchString), cells, number+1)
+			err = addTableRow(columns, slices.IndexFunc(header, sizeColumn.MatchString), cells, number)
+			if timings += len(cells) - 1; timings > maxRows {
+				err = ErrTooManyRows
+			}
 		}
 		if err != nil {
-			return nil, textfile.Errorf(path, number+1, "%w", err)
+			return nil, textfile.Errorf(path, number, "%w", err)
 		}
 	}
 	var runs []Run

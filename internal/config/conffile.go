@@ -10,7 +10,10 @@ import (
 	"github.com/shoal/shoal/internal/textfile"
 )
 
-const confFileSetting = "SHOAL_CONF_FILE"
+const (
+	confFileSetting = "SHOAL_CONF_FILE"
+	maxConfBytes    = 256 << 10
+)
 
 // systemConfDir is a variable for the sake of tests.
 var systemConfDir = "/etc"
@@ -25,7 +28,7 @@ func readConfFiles(environment layer) (files []layer, remarks []Remark) {
 		names = []string{filepath.Join(home, ".nccl.conf"), filepath.Join(home, ".rccl.conf")}
 	}
 	for i, name := range append(names, filepath.Join(systemConfDir, "nccl.conf"), filepath.Join(systemConfDir, "rccl.conf")) {
-		text, err := textfile.Read(name)
+		text, err := textfile.Read(name, maxConfBytes)
 		// A home folder may be missing, or closed to the user of a container.
 		_, unseen := os.Stat(name)
 		switch {

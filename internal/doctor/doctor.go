@@ -32,6 +32,8 @@ type Report struct {
 	Version  int       `json:"version"`
 	Facts    []string  `json:"facts"`
 	Findings []Finding `json:"findings"`
+
+	added map[Finding]bool
 }
 
 func newReport() *Report {
@@ -40,8 +42,11 @@ func newReport() *Report {
 
 // Add records a finding, once.
 func (r *Report) Add(severity Severity, check, cause, fix string) {
-	if f := (Finding{check, severity, cause, fix}); !slices.Contains(r.Findings, f) {
-		r.Findings = append(r.Findings, f)
+	if r.added == nil {
+		r.added = map[Finding]bool{}
+	}
+	if f := (Finding{check, severity, cause, fix}); !r.added[f] {
+		r.Findings, r.added[f] = append(r.Findings, f), true
 	}
 }
 

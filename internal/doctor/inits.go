@@ -4,10 +4,13 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"math/big"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/shoal/shoal/internal/textfile"
 )
 
 const (
@@ -15,12 +18,24 @@ const (
 	initComplete = "Init COMPLETE"
 )
 
+type seat struct{ rank, size int }
+
+// communicator holds the ranks that gave one name and size.
+type communicator struct {
+	commKey
+	seen big.Int // a bit for each rank
+}
+
+type commKey struct {
+	id   string
+	size int
+}
+
 // joiner is one rank's entry into one communicator.
 type joiner struct {
-	comm, id   string // its own address, and the name that all ranks share; either may be ""
-	rank, size int
-	last       message // of its thread, while it was joining
-	done       bool
+	seat
+	comm, id string  // its own address, and the name that all ranks share; either may be ""
+	last     message // of its thread, while it was joining
 	// torn says that its last line is the start of what "Init COMPLETE" would end.
 	torn bool
 }
@@ -33,28 +48,34 @@ var (
 	joining = regexp.MustCompile(`^(Using network |Trees \[|Bootstrap: rank \d)`)
 )
 
-// inits follows every rank from its first line to "Init COMPLETE".
+// inits follows every rank from its first line to "Init COMPLETE", and then forgets it.
 type inits struct {
-	all  []*joiner
-	open map[process][]*joiner
+	communicators []*communicator // in the order of the log
+	named         map[commKey]*communicator
+	open          map[seat][]*joiner
+	newest        map[thread]*joiner // of the open ones
+	weight        int                // of the communicators and the open joiners, towards maxTracked
 	// unplaced holds the last line of each process that has begun to join, and never said as which rank.
 	unplaced map[process]message
 	placed   map[process]bool
 	// strays counts the ends of lines that say that some rank has finished, but not which.
 	strays int
+	// torn counts the forgotten inits whose last line was torn.
+	torn int
 }
 
-func followInits(messages []message) *inits {
-	in := &inits{open: map[process][]*joiner{}, unplaced: map[process]message{}, placed: map[process]bool{}}
-	for _, m := range messages {
-		in.take(m)
+func newInits() *inits {
+	return &inits{
+		named: map[commKey]*communicator{}, open: map[seat][]*joiner{}, newest: map[thread]*joiner{},
+		unplaced: map[process]message{}, placed: map[process]bool{},
 	}
-	return in
 }
+
+func (in *inits) tracked() int { return in.weight + len(in.unplaced) + len(in.placed) }
 
 func (in *inits) take(m message) {
 	if _, begun := in.unplaced[m.process]; m.process.pid != "" && !in.placed[m.process] && (begun || joining.MatchString(m.text)) {
-		in.unplaced[m.process] = m
+		in.unplaced[m.process] = m.kept()
 	}
 	starts := strings.Contains(m.text, initStart)
 	// Only a communicator that was made is timed or destroyed.
@@ -69,7 +90,13 @@ func (in *inits) take(m message) {
 	case said == nil:
 		in.progress(m)
 	case starts:
-		in.all, in.open[m.process] = append(in.all, said), append(in.open[m.process], said)
+		if before := in.newest[m.thread]; before != nil && before.torn { // its thread has moved on
+			in.forget(before)
+			in.torn++
+		}
+		in.enrol(said)
+		in.open[said.seat], in.newest[m.thread] = append(in.open[said.seat], said), said
+		in.weight++
 	default:
 		in.finish(said, strings.Contains(m.text, initComplete))
 	}
@@ -84,64 +111,67 @@ func readPlace(m message) *joiner {
 	if parts == nil {
 		return nil
 	}
-	j := &joiner{comm: parts[1], last: m}
+	j := &joiner{comm: textfile.Keep(parts[1]), last: m.kept()}
 	j.rank, _ = strconv.Atoi(parts[2])
 	j.size, _ = strconv.Atoi(parts[3])
 	if id := commID.FindStringSubmatch(m.text); id != nil {
-		j.id = id[1]
+		j.id = textfile.Keep(id[1])
 	}
 	return j
 }
 
-func (in *inits) progress(m message) {
-	for _, j := range in.open[m.process] {
-		if j.last.thread != m.thread {
-			continue
-		}
-		comm := commPrefix.FindStringSubmatch(m.text)
-		if comm != nil && comm[1] == j.comm && !strings.Contains(m.text, " nRanks ") && !strings.Contains(m.text, "Abort COMPLETE") {
-			j.torn = true
-		} else if strings.HasPrefix(m.text, "Trees [") { // so the init went on
-			j.torn = false
-		}
-		j.last = m
+// enrol records that a rank came to its communicator.
+func (in *inits) enrol(j *joiner) {
+	const ranksPerWeight = 2048 // whose bits take about the memory of a joiner
+	key := commKey{j.id, j.size}
+	c := in.named[key]
+	if c == nil {
+		c = &communicator{commKey: key}
+		in.named[key], in.communicators = c, append(in.communicators, c)
+		in.weight += 1 + j.size/ranksPerWeight
 	}
+	if j.rank < j.size {
+		c.seen.SetBit(&c.seen, j.rank, 1)
+	}
+}
+
+func (in *inits) progress(m message) {
+	j := in.newest[m.thread]
+	if j == nil {
+		return
+	}
+	comm := commPrefix.FindStringSubmatch(m.text)
+	if comm != nil && comm[1] == j.comm && !strings.Contains(m.text, " nRanks ") && !strings.Contains(m.text, "Abort COMPLETE") {
+		j.torn = true
+	} else if strings.HasPrefix(m.text, "Trees [") { // so the init went on
+		j.torn = false
+	}
+	j.last = m.kept()
 }
 
 // finish closes the init that a line ends. Early versions of NCCL log no start.
 func (in *inits) finish(said *joiner, alwaysCounts bool) {
 	agree := func(a, b string) bool { return a == b || a == "" || b == "" }
-	same := func(j *joiner) bool {
-		return !j.done && j.rank == said.rank && j.size == said.size && agree(j.comm, said.comm) && agree(j.id, said.id)
-	}
 	p := said.last.process
-	candidates := in.open[p]
-	if p.pid == "" {
-		candidates = in.all
-	}
-	for _, j := range slices.Backward(candidates) {
-		if same(j) {
-			j.done = true
-			in.open[j.last.process] = slices.DeleteFunc(in.open[j.last.process], func(j *joiner) bool { return j.done })
+	for _, j := range slices.Backward(in.open[said.seat]) {
+		if (p.pid == "" || j.last.process == p) && agree(j.comm, said.comm) && agree(j.id, said.id) {
+			in.forget(j)
 			return
 		}
 	}
-	if said.done = true; alwaysCounts {
-		in.all = append(in.all, said)
+	if alwaysCounts {
+		in.enrol(said)
 	}
 }
 
-// communicators groups the ranks, in the order of the log.
-func (in *inits) communicators() (groups [][]*joiner) {
-	numbers := map[string]int{}
-	for _, j := range in.all {
-		key := fmt.Sprint(j.id, " ", j.size)
-		if _, known := numbers[key]; !known {
-			numbers[key], groups = len(groups), append(groups, nil)
-		}
-		groups[numbers[key]] = append(groups[numbers[key]], j)
+func (in *inits) forget(j *joiner) {
+	if in.open[j.seat] = slices.DeleteFunc(in.open[j.seat], func(other *joiner) bool { return other == j }); len(in.open[j.seat]) == 0 {
+		delete(in.open, j.seat)
 	}
-	return groups
+	if in.newest[j.last.thread] == j {
+		delete(in.newest, j.last.thread)
+	}
+	in.weight--
 }
 
 func (m message) quote() string {
@@ -151,19 +181,23 @@ func (m message) quote() string {
 const stuckFix = "read the output of the ranks that are missing or stopped first; check that every host has the interface in " +
 	"NCCL_SOCKET_IFNAME and that no firewall is between them; if the job was still starting, take the log again"
 
-func (r *Report) checkInits(messages []message) {
-	in := followInits(messages)
-	groups, unexplained := in.communicators(), -in.strays
-	ranks, torn := 0, 0
-	for _, j := range in.all {
-		if ranks = max(ranks, j.size); !j.done && j.torn {
-			torn++
-		} else if !j.done {
-			unexplained++
+func (r *Report) checkInits(in *inits) {
+	stuck := map[commKey][]*joiner{}
+	ranks, torn, unexplained := 0, in.torn, -in.strays
+	for _, open := range in.open {
+		for _, j := range open {
+			if key := (commKey{j.id, j.size}); j.torn {
+				torn++
+			} else {
+				stuck[key], unexplained = append(stuck[key], j), unexplained+1
+			}
 		}
 	}
-	if groups != nil {
-		r.state("%s, of up to %s", counted(len(groups), "communicator"), counted(ranks, "rank"))
+	for _, c := range in.communicators {
+		ranks = max(ranks, c.size)
+	}
+	if in.communicators != nil {
+		r.state("%s, of up to %s", counted(len(in.communicators), "communicator"), counted(ranks, "rank"))
 	}
 	if torn > 0 {
 		r.state("Counted as complete: %s whose last line other output has torn", counted(torn, "init"))
@@ -172,8 +206,8 @@ func (r *Report) checkInits(messages []message) {
 	if unexplained+torn <= 0 { // every one of them may be a torn line
 		severity = Note
 	}
-	for _, group := range groups {
-		r.checkCommunicator(group, severity)
+	for _, c := range in.communicators {
+		r.checkCommunicator(c, stuck[c.commKey], severity)
 	}
 	if len(in.unplaced) > 0 {
 		stuck := slices.SortedFunc(maps.Values(in.unplaced), earlier)
@@ -186,29 +220,27 @@ func (r *Report) checkInits(messages []message) {
 }
 
 func earlier(a, b message) int {
-	return cmp.Or(cmp.Compare(a.path, b.path), a.line-b.line, cmp.Compare(a.process.pid, b.process.pid))
+	return cmp.Or(cmp.Compare(a.path, b.path), a.line-b.line, cmp.Compare(a.process.pid, b.process.pid),
+		cmp.Compare(a.process.host, b.process.host), cmp.Compare(a.text, b.text))
 }
 
-func (r *Report) checkCommunicator(group []*joiner, severity Severity) {
-	var stuck, absent []int
-	var lastWords []message
-	seen := map[int]bool{}
-	for _, j := range group {
-		if seen[j.rank] = true; !j.done && !j.torn {
-			stuck, lastWords = append(stuck, j.rank), append(lastWords, j.last)
-		}
-	}
-	if stuck == nil {
+func (r *Report) checkCommunicator(c *communicator, joiners []*joiner, severity Severity) {
+	if joiners == nil {
 		return // a rank finishes only once all have come, so any others are merely in other files
 	}
-	for rank := range group[0].size {
-		if !seen[rank] {
+	var stuck, absent []int
+	var lastWords []message
+	for _, j := range joiners {
+		stuck, lastWords = append(stuck, j.rank), append(lastWords, j.last)
+	}
+	for rank := range c.size {
+		if c.seen.Bit(rank) == 0 {
 			absent = append(absent, rank)
 		}
 	}
-	cause := fmt.Sprintf("init never finished on rank %s of %d", spans(stuck), group[0].size)
-	if id := group[0].id; id != "" {
-		cause += " (commId " + id + ")"
+	cause := fmt.Sprintf("init never finished on rank %s of %d", spans(stuck), c.size)
+	if c.id != "" {
+		cause += " (commId " + c.id + ")"
 	}
 	if absent != nil {
 		cause += fmt.Sprintf("; rank %s logged no start", spans(absent))

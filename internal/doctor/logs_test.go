@@ -79,6 +79,12 @@ func TestDebugLogs(t *testing.T) {
 	}
 }
 
+func TestHostsAreMendedThroughoutALongLog(t *testing.T) {
+	const rounds = 3 * windowMessages / 24
+	torn := strings.ReplaceAll(healthyLog(), "\nnode1:12:92 [0] NCCL INFO ncclComm", "\nloss0.5node1:12:92 [0] NCCL INFO ncclComm")
+	wantProblems(t, examineLog(t, "job.log", strings.Repeat(torn, rounds), Hardware{}), "", fmt.Sprint(24*rounds, " log messages from 2 hosts"))
+}
+
 func TestRealDebugLog(t *testing.T) {
 	log, err := os.ReadFile(topotest.Shared(t, "logs/nccl-debug-info-2x8xh100.log"))
 	if err != nil {
@@ -148,10 +154,12 @@ func FuzzLogs(f *testing.F) {
 	f.Add("h:1:1 [0] NCCL INFO rank 7 nranks 0 - Init STARTNCCL WARN - Init COMPLETE")
 	f.Fuzz(func(t *testing.T, text string) {
 		var reports [2]*Report
+		path := writeFile(t, "allreduce", text)
 		for i := range reports {
+			j := newJob()
 			reports[i] = newReport()
-			messages, _ := reports[i].takeLog("allreduce", text, Hardware{})
-			reports[i].checkMessages(messages)
+			_ = reports[i].takeLog(path, j, Hardware{})
+			reports[i].checkJob(j)
 		}
 		if first, second := reports[0].String(), reports[1].String(); first != second || strings.Contains(first, "%!") && !strings.Contains(text, "%") {
 			t.Errorf("got\n%s\nand then\n%s", first, second)

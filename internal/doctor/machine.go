@@ -77,8 +77,8 @@ func exists(path ...string) bool {
 }
 
 func readText(path ...string) (string, error) {
-	text, err := os.ReadFile(filepath.Join(path...))
-	return strings.TrimSpace(string(text)), err
+	text, err := topo.ReadAttribute(filepath.Join(path...))
+	return strings.TrimSpace(text), err
 }
 
 // deviceFolder is where sysfs has a GPU, or the package of a partition.

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/shoal/shoal/internal/textfile"
 )
 
 var (
@@ -17,76 +19,97 @@ var (
 	gpuIndex = regexp.MustCompile(`busId ([0-9a-f]+) .*Init START`)
 )
 
-func (r *Report) checkChannels(messages []message) {
-	hostOnly := map[process]bool{}
-	var direct, sockets int
-	var staged []message
-	var ranks []int
-	onlySends := true
-	for _, m := range messages {
-		if strings.Contains(m.text, " cudaDev -1 ") {
-			hostOnly[m.process] = true
-		}
-		parts := netChannel.FindStringSubmatch(m.text)
-		switch {
-		case parts == nil || hostOnly[m.process]:
-		case strings.Contains(parts[5], "/GDRDMA"):
-			direct++
-		case plainEnd.MatchString(parts[5]):
-			own := parts[1]
-			if parts[3] == "receive" {
-				own, onlySends = parts[2], false
-			}
-			if parts[4] == "Socket" {
-				sockets++
-			}
-			rank, _ := strconv.Atoi(own)
-			staged, ranks = append(staged, m), append(ranks, rank)
-		}
+// channels counts those that cross the network.
+type channels struct {
+	hostOnly                map[process]bool
+	direct, staged, sockets int
+
+	// These describe the staged ones.
+	first    message
+	ranks    map[int]bool
+	receives bool
+}
+
+func (c *channels) take(m message) {
+	if strings.Contains(m.text, " cudaDev -1 ") {
+		c.hostOnly[m.process] = true
 	}
-	if staged == nil {
-		if direct > 0 {
-			r.state("%s over the network, all with GDRDMA", counted(direct, "channel"))
+	if !strings.Contains(m.text, " via NET/") {
+		return
+	}
+	parts := netChannel.FindStringSubmatch(m.text)
+	switch {
+	case parts == nil || c.hostOnly[m.process]:
+	case strings.Contains(parts[5], "/GDRDMA"):
+		c.direct++
+	case plainEnd.MatchString(parts[5]):
+		own := parts[1]
+		if parts[3] == "receive" {
+			own, c.receives = parts[2], true
+		}
+		if parts[4] == "Socket" {
+			c.sockets++
+		}
+		if c.staged++; c.staged == 1 {
+			c.first = m
+		}
+		rank, _ := strconv.Atoi(own)
+		c.ranks[rank] = true
+	}
+}
+
+func (r *Report) checkChannels(c *channels) {
+	if c.staged == 0 {
+		if c.direct > 0 {
+			r.state("%s over the network, all with GDRDMA", counted(c.direct, "channel"))
 		}
 		return
 	}
 	how, fix := "through host memory", "load nvidia-peermem, or use a driver with DMA-BUF; check that NCCL_NET_GDR_LEVEL allows the "+
 		"distance from GPU to NIC, and run shoal doctor on that host"
 	switch {
-	case sockets == len(staged):
+	case c.sockets == c.staged:
 		how, fix = "over TCP sockets", "if the hosts have RDMA NICs, unset NCCL_IB_DISABLE, set NCCL_NET=IB, and give the job "+
 			"/dev/infiniband and its libraries"
-	case onlySends && direct > 0:
+	case !c.receives && c.direct > 0:
 		fix = "only sends lack it, so set NCCL_NET_GDR_READ=1; if that is set, " + fix
 	}
 	r.Add(Problem, "no-gdrdma", fmt.Sprintf("%d of %s over the network have no GDRDMA and go %s, on rank %s; the first is at %s:%d",
-		len(staged), counted(direct+len(staged), "channel"), how, spans(ranks), staged[0].path, staged[0].line), fix)
+		c.staged, counted(c.direct+c.staged, "channel"), how, spans(slices.Collect(maps.Keys(c.ranks))), c.first.path, c.first.line), fix)
+}
+
+// nics holds the RDMA ports and the GPUs of each host.
+type nics struct {
+	ports, gpus map[string][]string
+	tracked     int
+}
+
+func (n *nics) take(m message) {
+	host := m.process.host
+	include := func(sets map[string][]string, item string) {
+		const most = 1024 // more than a host has, so that the search stays short
+		if len(sets[host]) < most && !slices.Contains(sets[host], item) {
+			sets[host] = append(sets[host], textfile.Keep(item))
+			n.tracked++
+		}
+	}
+	switch {
+	case host == "":
+	case strings.HasPrefix(m.text, "NET/IB : No device found"):
+		n.ports[host] = slices.Clip(n.ports[host])
+	case strings.HasPrefix(m.text, "NET/IB : Using") && strings.Contains(m.text, "; OOB"):
+		for _, match := range rdmaPort.FindAllStringSubmatch(m.text, -1) {
+			include(n.ports, match[1])
+		}
+	case strings.Contains(m.text, initStart):
+		if match := gpuIndex.FindStringSubmatch(m.text); match != nil {
+			include(n.gpus, match[1][:len(match[1])-1]) // partitions differ in the last digit
+		}
+	}
 }
 
 // checkNICs compares the hosts with each other and with their GPUs, since a log does not say what is installed.
-func (r *Report) checkNICs(messages []message) {
-	ports, gpus := map[string][]string{}, map[string][]string{}
-	include := func(sets map[string][]string, host, item string) {
-		if !slices.Contains(sets[host], item) {
-			sets[host] = append(sets[host], item)
-		}
-	}
-	for _, m := range messages {
-		host := m.process.host
-		switch {
-		case host == "":
-		case strings.HasPrefix(m.text, "NET/IB : No device found"):
-			ports[host] = slices.Clip(ports[host])
-		case strings.HasPrefix(m.text, "NET/IB : Using") && strings.Contains(m.text, "; OOB"):
-			for _, match := range rdmaPort.FindAllStringSubmatch(m.text, -1) {
-				include(ports, host, match[1])
-			}
-		case strings.Contains(m.text, initStart):
-			if match := gpuIndex.FindStringSubmatch(m.text); match != nil {
-				include(gpus, host, match[1][:len(match[1])-1]) // partitions differ in the last digit
-			}
-		}
-	}
+func (r *Report) checkNICs(ports, gpus map[string][]string) {
 	hosts := slices.Sorted(maps.Keys(ports))
 	if len(hosts) == 0 {
 		return

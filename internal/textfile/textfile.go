@@ -1,28 +1,29 @@
-// Package textfile reads text as people and their tools save it, and says where it is wrong.
+// Package textfile reads text as people and their tools save it, within a limit, and says where it is wrong.
 package textfile
 
 import (
 	"fmt"
 	"iter"
-	"os"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
 
-// Read returns the decoded text of a file.
-func Read(path string) (string, error) {
-	data, err := os.ReadFile(path)
+// Read returns the decoded text of a file of at most limit bytes.
+func Read(path string, limit int) (string, error) {
+	data, err := ReadBytes(path, limit)
 	return Decode(data), err
 }
+
+func decoder() transform.Transformer { return unicode.BOMOverride(unicode.UTF8.NewDecoder()) }
 
 var lineEnds = strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n", "\ufeff", "")
 
 // Decode turns UTF-8, or UTF-16 with a byte order mark, into text whose lines end in \n.
 // Bytes that are neither become U+FFFD.
 func Decode(data []byte) string {
-	text, _, _ := transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), data) // these decoders never fail
+	text, _, _ := transform.Bytes(decoder(), data) // these decoders never fail
 	return lineEnds.Replace(string(text))
 }
 

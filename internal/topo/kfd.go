@@ -136,13 +136,13 @@ func readNumbered(dir string) (map[uint64]properties, error) {
 			continue
 		}
 		path := filepath.Join(dir, entry.Name(), "properties")
-		text, err := os.ReadFile(path)
+		text, err := ReadAttribute(path)
 		if absent(err) {
 			continue
 		} else if err != nil {
 			return nil, err
 		}
-		if all[number], err = parseProperties(textfile.Decode(text), path); err != nil {
+		if all[number], err = parseProperties(text, path); err != nil {
 			return nil, err
 		}
 	}

@@ -7,7 +7,15 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/shoal/shoal/internal/textfile"
 )
+
+// maxAttributeBytes is the largest page of memory, which is all that the kernel gives an attribute.
+const maxAttributeBytes = 64 << 10
+
+// ReadAttribute returns the text of a file of sysfs, or of a copy of it.
+func ReadAttribute(path string) (string, error) { return textfile.Read(path, maxAttributeBytes) }
 
 // sysfs is the root of a tree like /sys. What it lacks reads as empty.
 type sysfs string
@@ -24,8 +32,8 @@ func (s sysfs) names(parts ...string) (names []string) {
 }
 
 func (s sysfs) text(parts ...string) string {
-	text, _ := os.ReadFile(s.path(parts...))
-	return strings.TrimSpace(string(text))
+	text, _ := ReadAttribute(s.path(parts...))
+	return strings.TrimSpace(text)
 }
 
 const pciFolder = "bus/pci/devices"

@@ -22,6 +22,7 @@ const (
 
 // The limits of a file.
 const (
+	maxFileBytes = 8 << 20
 	maxDepth     = 64
 	maxDevices   = 1024
 	maxLinkCount = 1024
@@ -38,7 +39,7 @@ var marks = [][2]string{{"numaid", "cpu"}, {"busid", "pci"}, {"sm", "gpu"}, {"gc
 
 // ReadFile reads a topology file of NCCL or RCCL.
 func ReadFile(path string) (*Machine, error) {
-	text, err := textfile.Read(path)
+	text, err := textfile.Read(path, maxFileBytes)
 	if err != nil {
 		return nil, err
 	}

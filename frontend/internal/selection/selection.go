@@ -7,13 +7,20 @@ import (
 	"bytes"
 	"fmt"
 	"hash/fnv"
-	"os"
 	"slices"
 	"strings"
 
 	"github.com/tailscale/hujson"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/shoal/shoal/internal/textfile"
+)
+
+// The limits of a file. That on objects keeps deep nesting from overflowing the parser's stack.
+const (
+	maxFileBytes = 1 << 20
+	maxObjects   = 20_000
 )
 
 const (
@@ -62,7 +69,7 @@ func (f *File) Selects(c Call) bool {
 
 // Read reads and checks a file.
 func Read(path string) (file *File, err error) {
-	text, err := os.ReadFile(path)
+	text, err := textfile.ReadBytes(path, maxFileBytes)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the file that MPIR_CVAR_COLL_SELECTION_TUNING_JSON_FILE names: %w", err)
 	}
@@ -76,6 +83,9 @@ func parse(text []byte) (*File, error) {
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), text)
 	if err != nil {
 		return nil, err
+	}
+	if bytes.Count(text, []byte("{"))+bytes.Count(text, []byte("[")) > maxObjects {
+		return nil, fmt.Errorf("it has more than the limit of %d objects: check that it is the right file, or shorten it", maxObjects)
 	}
 	// MPICH's parser also takes comments and trailing commas.
 	document, err := hujson.Parse(text)

@@ -12,6 +12,20 @@ const (
 	own     = `{"algorithm=MPIR_Allreduce_intra_smp": {}}`
 )
 
+func TestAnEndlessFileIsRefused(t *testing.T) {
+	if _, err := Read("/dev/zero"); err == nil || !strings.Contains(err.Error(), "/dev/zero: it is larger than the limit of 1 MiB") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestDeepNestingIsRefused(t *testing.T) {
+	for depth, want := range map[int]string{maxObjects: "not JSON", maxFileBytes: "limit of 20000 objects"} {
+		if _, err := parse([]byte(strings.Repeat("[", depth))); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %s", err, want)
+		}
+	}
+}
+
 func mustParse(t *testing.T, format string, arguments ...any) *File {
 	t.Helper()
 	file, err := parse(fmt.Appendf(nil, format, arguments...))

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/shoal/shoal/internal/plan"
+	"github.com/shoal/shoal/internal/textfile"
 )
 
 // Algorithm is a verified file, ready to run. Its plan's chunks hold exactly count/Slices elements.
@@ -23,11 +24,11 @@ type Algorithm struct {
 
 // Open reads, verifies and lowers a file.
 func Open(path string) (*Algorithm, error) {
-	source, err := os.Open(path)
+	source, err := textfile.Open(path)
 	if err != nil {
 		return nil, fmt.Errorf("MSCCL file: %w", err)
 	}
-	defer func() { _ = source.Close() }()
+	defer source.Close()
 	f, err := Read(source, path)
 	if err != nil {
 		return nil, err

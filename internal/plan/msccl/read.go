@@ -14,6 +14,7 @@ import (
 
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/plan/symbolic"
+	"github.com/shoal/shoal/internal/textfile"
 )
 
 // microsoftMaxBytes is the default of maxBytes in Microsoft's dialect.
@@ -25,12 +26,9 @@ var nesting = []string{"algo", "gpu", "tb", "step"}
 // Read parses a file and checks its form. Errors are of type *Error, and call the file name.
 func Read(r io.Reader, name string) (*File, error) {
 	f := &File{Path: name}
-	data, err := io.ReadAll(io.LimitReader(r, MaxFileBytes+1))
+	data, err := textfile.ReadAll(r, MaxFileBytes)
 	if err != nil {
 		return nil, f.fault(nowhere, "%v", err)
-	}
-	if len(data) > MaxFileBytes {
-		return nil, f.fault(nowhere, "it is larger than the limit of %d MiB", MaxFileBytes>>20)
 	}
 	f.Digest = sha256.Sum256(data)
 

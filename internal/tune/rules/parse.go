@@ -12,6 +12,9 @@ import (
 	"github.com/shoal/shoal/internal/textfile"
 )
 
+// MaxFileBytes is the limit of a rule file.
+const MaxFileBytes = 1 << 20
+
 const (
 	version       = 1
 	requiredCells = 8
@@ -27,7 +30,7 @@ var (
 
 // Read returns the rules of a file in their order, or an error that gives the file and the line.
 func Read(path string) ([]Rule, error) {
-	text, err := textfile.Read(path)
+	text, err := textfile.Read(path, MaxFileBytes)
 	if err != nil {
 		return nil, err
 	}
