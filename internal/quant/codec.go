@@ -3,6 +3,7 @@ package quant
 import (
 	"unsafe"
 
+	"github.com/shoal/shoal/internal/fpenv"
 	"github.com/shoal/shoal/internal/reduce"
 )
 
@@ -74,6 +75,7 @@ func (c *Codec) Reset(f Format, t reduce.Type) {
 
 // Convert encodes elements as a message, or decodes one.
 func (c *Codec) Convert(dst, src Operand, count int) {
+	defer fpenv.Default().Restore()
 	to, from, whole := c.runOf(dst, count), c.runOf(src, count), count/BlockLength
 	if whole > 0 {
 		c.routines.convert(to, from, whole)
@@ -86,6 +88,7 @@ func (c *Codec) Convert(dst, src Operand, count int) {
 // Sum adds the terms in order in float32, divides by the divisor unless it is zero, and stores the result.
 // The destination may be a term.
 func (c *Codec) Sum(dst Operand, terms []Operand, count, divisor int) {
+	defer fpenv.Default().Restore()
 	sum := run{layout: asFloat32, data: unsafe.Pointer(&c.sum)}
 	for done := 0; done < count; {
 		length := min(count-done, len(c.sum))

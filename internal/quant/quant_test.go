@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"unsafe"
 
 	"pgregory.net/rapid"
 
+	"github.com/shoal/shoal/internal/fpenv/fpenvtest"
 	"github.com/shoal/shoal/internal/reduce"
 )
 
@@ -92,6 +94,25 @@ func TestSIMDAgreesWithPortable(t *testing.T) {
 				for i, got := range outputs(newCodec(f, typ, active), inputs, count, divisor) {
 					if !bytes.Equal(got, want[i]) || bytes.Count(got[len(got):cap(got)], []byte{guardByte}) < guardBytes {
 						t.Fatalf("%v as %v: output %d differs, or overran", typ, f, i)
+					}
+				}
+			}
+		}
+	})
+}
+
+func TestTheThreadsFloatingPointStateChangesNothing(t *testing.T) {
+	const count = 3001
+	rng := rand.New(rand.NewPCG(17, 17))
+	fpenvtest.InEachState(t, func(t *testing.T, under func(func())) {
+		for _, typ := range types {
+			inputs := [][]byte{drawElements(rng, typ, count), drawElements(rng, typ, count), drawElements(rng, typ, count)}
+			for _, f := range formats {
+				for _, set := range []*routines{&portable, active} {
+					var got [][]byte
+					under(func() { got = outputs(newCodec(f, typ, set), inputs, count, 3) })
+					if !slices.EqualFunc(got, outputs(newCodec(f, typ, set), inputs, count, 3), bytes.Equal) {
+						t.Errorf("%v as %v differs", typ, f)
 					}
 				}
 			}

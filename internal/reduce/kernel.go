@@ -1,6 +1,10 @@
 package reduce
 
-import "unsafe"
+import (
+	"unsafe"
+
+	"github.com/shoal/shoal/internal/fpenv"
+)
 
 //go:generate go run -C gen . -dir ..
 
@@ -48,11 +52,14 @@ func KernelFor(t Type, op Op) *Kernel {
 // Both lists hold at least one buffer of the given length, which is a multiple of the element size.
 // Buffers need no alignment. A destination may be exactly one of the sources; no other overlap is allowed.
 // Avg divides the sum by divisor, and is a plain sum if divisor is 0; other ops ignore divisor.
+// The thread's floating-point state makes no difference.
 func (k *Kernel) Run(dsts, srcs []unsafe.Pointer, bytes, divisor int) {
 	if !k.average {
 		divisor = 0
 	}
+	before := fpenv.Default()
 	k.run(dsts, srcs, bytes, divisor)
+	before.Restore()
 }
 
 // Scale sets dst[i] = src[i] * *scalar, all of type t, with the arithmetic of Prod. dst may equal src.

@@ -1,0 +1,30 @@
+// Package fpenv gives arithmetic the default floating-point state: rounding to nearest, denormals kept, no traps.
+//
+// Go never changes that state, but C code in the process does. Merely loading a library that was built with
+// -ffast-math makes the thread flush denormals from then on, and so every thread that it starts.
+package fpenv
+
+import "runtime"
+
+// State is a thread's control register: MXCSR on amd64, and FPCR on arm64.
+type State uint32
+
+// Default keeps the goroutine on its thread, in the default state, until Restore is called on the result.
+func Default() State { return Set(standard) }
+
+// Set is Default for any state.
+func Set(state State) (before State) {
+	runtime.LockOSThread()
+	if before = load(); before&control != state&control {
+		store(state)
+	}
+	return before
+}
+
+// Restore undoes Default or Set.
+func (before State) Restore() {
+	if load()&control != before&control {
+		store(before)
+	}
+	runtime.UnlockOSThread()
+}
