@@ -15,7 +15,7 @@ var (
 	ErrClosed = health.Sentinels[health.Closed]
 	// ErrMismatch says that ranks made calls that differ.
 	ErrMismatch = health.Sentinels[health.Mismatch]
-	// ErrRankLost says that a rank exited, was killed, froze, or closed while it was still needed.
+	// ErrRankLost says that a rank exited, was killed, was cut off, or closed while it was still needed.
 	ErrRankLost = health.Sentinels[health.RankLost]
 	// ErrTimeout says that a deadline or SHOAL_TIMEOUT passed while ranks were missing.
 	ErrTimeout = health.Sentinels[health.Timeout]

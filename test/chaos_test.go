@@ -36,7 +36,8 @@ type fault struct {
 }
 
 var faults = []fault{
-	{"kill", 6, true, upset.kill}, {"freeze", 1, true, upset.freeze}, {"abort", 4, false, upset.abort},
+	{"kill", 6, true, upset.kill}, {"freeze", 1, true, upset.freeze}, {"stop", 1, true, upset.stop},
+	{"pause", 2, true, upset.pause}, {"abort", 4, false, upset.abort},
 	{"mismatch", 5, false, upset.mismatch}, {"missing", 2, false, upset.missing}, {"close", 2, false, upset.close},
 }
 
@@ -79,8 +80,11 @@ func TestChaos(t *testing.T) {
 			if v.engine == onHost { // a GPU has room for one job at a time
 				t.Parallel()
 			}
-			if f.name == "freeze" {
+			switch f.name {
+			case "freeze":
 				env = append(env, peerTimeoutSetting)
+			case "pause":
+				env = append(env, "SHOAL_WARN_AFTER=100ms")
 			}
 			u := upset{cast: v.open(t, 2+rng.IntN(4), env...), rng: rng}
 			u.trials, u.victim = drawTrials(rng, u.size(), 1+rng.IntN(4)), rng.IntN(u.size())
@@ -110,6 +114,31 @@ func (u upset) kill() {
 	u.checkShrink(u.survivors)
 }
 
+// stop fails the job at the program's own deadline.
+func (u upset) stop() {
+	u.warmUp()
+	limited := forever
+	limited.Delay = deadline
+	u.start(forever, u.victim)
+	wait := u.start(limited, u.survivors...)
+	time.Sleep(u.moment())
+	u.processes[u.victim].signal(syscall.SIGSTOP)
+	u.wantBlame(wait(), shoal.ErrTimeout, u.victim)
+	u.checkShrink(u.survivors)
+}
+
+// pause outlasts several warnings, and fails nothing.
+func (u upset) pause() {
+	wait := u.start(cue{Act: runScripts, Count: 40})
+	time.Sleep(u.moment() / 8)
+	u.processes[u.victim].signal(syscall.SIGSTOP)
+	time.Sleep(time.Second)
+	u.processes[u.victim].signal(syscall.SIGCONT)
+	u.wantSuccess(wait())
+	u.succeed(cue{Act: sumOnce, Count: 8})
+}
+
+// freeze meets a limit that the user has set.
 func (u upset) freeze() { u.checkFreezeDuring(forever, u.moment(), u.victim) }
 
 func (u upset) abort() {

@@ -59,21 +59,39 @@ func openOn(machines []machine, env ...string) *cast {
 	return c
 }
 
-func TestPartition(t *testing.T) {
-	t.Parallel()
-	if _, err := exec.LookPath("nft"); err != nil {
-		t.Skip("needs nft")
+func canPartition() bool {
+	_, err := exec.LookPath("nft")
+	return err == nil && exec.Command("unshare", "--net", "true").Run() == nil
+}
+
+// pairSettings are for ranks on a pair of machines, with rank 0 on the near one.
+var pairSettings = []string{"SHOAL_COMM_ID=10.79.0.1:4000", "SHOAL_SOCKET_IFNAME==fabric", "SHOAL_SECRET=sesame"}
+
+func newMachinePair(t *testing.T) (near, far machine) {
+	t.Helper()
+	if !canPartition() {
+		t.Skip("needs nft, and the right to make namespaces")
 	}
-	near, far := newMachine(t), newMachine(t)
+	near, far = newMachine(t), newMachine(t)
 	near.shell("ip link add fabric up type veth peer name fabric netns %d; ip address add 10.79.0.1/24 dev fabric", far.holder.pid())
 	far.shell("ip link set fabric up; ip address add 10.79.0.2/24 dev fabric")
-	c := openOn([]machine{near, far, near}, peerTimeoutSetting, "SHOAL_COMM_ID=10.79.0.1:4000", "SHOAL_SOCKET_IFNAME==fabric", "HOME="+t.TempDir())
+	return near, far
+}
+
+func (m machine) cutOff() {
+	m.shell(`nft 'add table inet cut; add chain inet cut in { type filter hook input priority 0; policy drop; };
+		add chain inet cut out { type filter hook postrouting priority 0; policy drop; }'`)
+}
+
+func TestPartition(t *testing.T) {
+	t.Parallel()
+	near, far := newMachinePair(t)
+	c := openOn([]machine{near, far, near}, append(pairSettings, peerTimeoutSetting)...)
 
 	q := cue{Act: sumForever, Count: 64 << 10}
 	waitForFar, wait := c.start(q, 1), c.start(q, 0, 2)
 	time.Sleep(underWay)
-	far.shell(`nft 'add table inet cut; add chain inet cut in { type filter hook input priority 0; policy drop; };
-		add chain inet cut out { type filter hook postrouting priority 0; policy drop; }'`)
+	far.cutOff()
 	endings := c.within(silenceLimit, wait)
 	c.wantBlame(endings, shoal.ErrRankLost, 1)
 	c.wantWords(endings, "cut off")

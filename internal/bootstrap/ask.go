@@ -22,6 +22,12 @@ func (g *Group) Serve(answer func(question []byte) []byte) {
 	g.answer = answer
 }
 
+func (g *Group) serving() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.answer != nil
+}
+
 // Ask returns the peer's answer to a question. The peer need not be in any call.
 func (g *Group) Ask(ctx context.Context, peer int, question []byte) ([]byte, error) {
 	if len(question) > MaxMessage {

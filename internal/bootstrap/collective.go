@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"sync/atomic"
 
 	"github.com/shoal/shoal/internal/bootstrap/gather"
 	"github.com/shoal/shoal/internal/bootstrap/wire"
@@ -28,7 +29,8 @@ func (g *Group) AllGather(ctx context.Context, mine []byte) (all [][]byte, err e
 
 // Subgroup makes a new group of the members, which are listed in their new order. Only they call it, and the
 // other ranks may be dead. The new group does not depend on this one. Errors use this group's rank numbers.
-func (g *Group) Subgroup(ctx context.Context, members []int) (child *Group, err error) {
+// Only calls with the same purpose meet.
+func (g *Group) Subgroup(ctx context.Context, purpose string, members []int) (child *Group, err error) {
 	rank := slices.Index(members, g.rank)
 	sorted := slices.Compact(slices.Sorted(slices.Values(members)))
 	if rank < 0 || len(sorted) < len(members) {
@@ -38,7 +40,7 @@ func (g *Group) Subgroup(ctx context.Context, members []int) (child *Group, err 
 		return nil, err
 	}
 	a := applicant{cfg: g.cfg, key: g.key, rank: rank, self: g.members[g.rank], proven: g.proven}
-	err = g.convene(ctx, fmt.Sprint(members), members, func(ctx context.Context, seat *gather.Seat) (err error) {
+	err = g.convene(ctx, fmt.Sprint(purpose, members), members, func(ctx context.Context, seat *gather.Seat) (err error) {
 		child, err = a.form(ctx, seat)
 		return err
 	})
@@ -54,6 +56,12 @@ func (g *Group) convene(ctx context.Context, kind string, members []int, work fu
 	if keeper == g.rank {
 		defer g.keepTable(ctx, tag, members)()
 	}
+	watched := new(atomic.Pointer[gather.Seat])
+	if !g.serving() { // afterwards the rank's monitor warns, and can say more
+		var stop func()
+		watched, stop = watchJoining(g.cfg, g.rank, g.members[keeper].describe(keeper))
+		defer stop()
+	}
 	conn, err := g.reach(ctx, keeper, forTable, tag)
 	if err != nil {
 		return err
@@ -61,6 +69,7 @@ func (g *Group) convene(ctx context.Context, kind string, members []int, work fu
 	seat := gather.Sit(conn, gather.Claim{
 		Rank: slices.Index(members, g.rank), Size: len(members), Who: g.members[g.rank].describe(g.rank),
 	})
+	watched.Store(seat)
 	err = work(ctx, seat)
 	seat.Leave(ctx, err)
 

@@ -112,7 +112,7 @@ func (g *Group) serve() {
 		return func(ctx context.Context, peer int) (net.Conn, error) { return g.connect(ctx, peer, why, 0) }
 	}
 	g.monitor = watch.New(watch.Options{
-		Rank: g.rank, Processes: processes, PeerTimeout: g.cfg.PeerTimeout,
+		Rank: g.rank, Processes: processes, PeerTimeout: g.cfg.PeerTimeout, GivesUpStopped: g.cfg.GivesUpStopped(), Log: g.cfg.Logger(),
 		DialLink: dialFor(forLink), DialLifeline: dialFor(forLifeline),
 	})
 	g.server.Key, g.server.Handle = g.keyOf(g.rank), g.handle

@@ -101,6 +101,9 @@ func (g *Group) Addresses() []netip.AddrPort { return listenerAddresses(g.server
 // while it was frozen, its own departure is the last that it hears of. Close closes the channel.
 func (g *Group) Departures() <-chan Departure { return g.monitor.Departures() }
 
+// Gone returns a channel that is closed once the rank has departed.
+func (g *Group) Gone(rank int) <-chan struct{} { return g.monitor.Gone(rank) }
+
 // Announce sends the first MaxNews bytes of a message to all other remaining ranks, without waiting.
 // They get it before they hear of a Close that follows it.
 func (g *Group) Announce(message []byte) { g.monitor.Announce(message[:min(len(message), MaxNews)]) }

@@ -152,7 +152,7 @@ func TestSubgroup(t *testing.T) {
 				if i == 1 {
 					defer func() { _ = parent.Close(nil) }()
 				}
-				return parent.Subgroup(t.Context(), members)
+				return parent.Subgroup(t.Context(), "", members)
 			})
 			check(t, errs...)
 		}
@@ -169,13 +169,13 @@ func TestSubgroup(t *testing.T) {
 
 func TestSubgroupErrorsUseTheParentsRanks(t *testing.T) {
 	groups := local(t, settings(), 4)
-	_, err := groups[3].Subgroup(within(t, 200*time.Millisecond), []int{3, 2, 0})
+	_, err := groups[3].Subgroup(within(t, 200*time.Millisecond), "", []int{3, 2, 0})
 	wantMissing(t, err, 0, 2)
 	check(t, groups[2].Close(nil))
-	_, err = groups[3].Subgroup(t.Context(), []int{3, 2})
+	_, err = groups[3].Subgroup(t.Context(), "", []int{3, 2})
 	wantDeparted(t, err, 2)
 	for _, members := range [][]int{nil, {0, 1}, {3, 3}, {3, 4}, {-1, 3}} {
-		if _, err := groups[3].Subgroup(t.Context(), members); err == nil {
+		if _, err := groups[3].Subgroup(t.Context(), "", members); err == nil {
 			t.Errorf("members %v were accepted", members)
 		}
 	}
@@ -264,7 +264,7 @@ func TestCloseEndsCalls(t *testing.T) {
 		func() error { return gatherRanks(t.Context(), g) },
 		func() error { _, err := g.Accept(t.Context(), 0, 0); return err },
 		func() error { _, err := g.ShareFile(t.Context(), nil); return err },
-		func() error { _, err := g.Subgroup(t.Context(), []int{1, 2}); return err },
+		func() error { _, err := g.Subgroup(t.Context(), "", []int{1, 2}); return err },
 	}
 	time.AfterFunc(50*time.Millisecond, func() { _ = g.Close(nil) })
 	for range 2 {

@@ -122,6 +122,12 @@ func listenOnAnyPort(endpoints []socket.Endpoint) (listener net.Listener, err er
 }
 
 func (m meeting) attend(ctx context.Context, cfg *config.Config, rank, size int) (*Group, error) {
+	holder := "the process that made the ID"
+	if m.heldByRank {
+		holder = "rank 0"
+	}
+	watched, stop := watchJoining(cfg, rank, holder)
+	defer stop()
 	conn, err := m.dial(ctx, cfg, rank, size)
 	if err != nil {
 		return nil, err
@@ -129,6 +135,7 @@ func (m meeting) attend(ctx context.Context, cfg *config.Config, rank, size int)
 	a := applicant{cfg: cfg, key: m.key, rank: rank, self: describeSelf(cfg), proven: socket.AddrPort(conn.LocalAddr()).Addr()}
 	a.self.atMeeting = !a.proven.IsValid()
 	seat := gather.Sit(conn, gather.Claim{Rank: rank, Size: size, Who: a.self.describe(rank)})
+	watched.Store(seat)
 	g, err := a.form(ctx, seat)
 	seat.Leave(ctx, err)
 	if errors.Is(err, gather.ErrNoAnswer) {

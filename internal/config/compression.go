@@ -44,9 +44,9 @@ type Compression struct {
 }
 
 // CompressionOf returns the mode for a call whose larger buffer has the given length.
-func (c *Compression) CompressionOf(collective plan.Collective, bytes int) CompressionMode {
+func (c *Config) CompressionOf(collective plan.Collective, bytes int) CompressionMode {
 	switch {
-	case bytes < c.LowPrecisionMinBytes:
+	case bytes < c.LowPrecisionMinBytes, c.Invariant && collective == plan.AllReduce:
 		return CompressOff
 	case c.LowPrecision != 0:
 		return c.LowPrecision

@@ -7,15 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"time"
 )
 
 // Config holds the value of every setting. Start from Load or Default: the zero value has no defaults.
 // The declarations of the settings say what each field means.
 type Config struct {
-	Timeout     time.Duration
-	PeerTimeout time.Duration // 0 means never
-
+	Waiting
 	Selection
 	Device
 	Compression
@@ -95,6 +92,8 @@ func (c *Config) derive(from sources) {
 	if c.CacheDir == "" {
 		c.CacheDir = defaultCacheDir(from)
 	}
+	c.Timeout = cmp.Or(c.Timeout, Forever)
+	c.readPin(from)
 	c.P2PDisable = c.P2PDisable || c.P2PLevel == noP2P
 	if c.IBDisable && c.Net == UCXIfAble {
 		c.Net = TCP

@@ -50,7 +50,7 @@ func TestValuesAndAliases(t *testing.T) {
 
 func TestBadValuesNameTheVariableAndTheRemedy(t *testing.T) {
 	for variable, remedy := range map[string]string{
-		"SHOAL_TIMEOUT=30": "30s", "SHOAL_TIMEOUT=0": "above zero", "SHOAL_PEER_TIMEOUT=-1s": "30s",
+		"SHOAL_TIMEOUT=30": "30s", "SHOAL_PEER_TIMEOUT=-1s": "30s",
 		"SHOAL_MAX_BLOCKS=-1": "whole number", "SHOAL_P2P_DISABLE=maybe": "0 or 1", "SHOAL_SIMD=sse": "avx2",
 		"NCCL_COMM_ID=::1:80": "[ipv6]:port", "SHOAL_COMM_ID=host:0": "65535", "SHOAL_DEBUG=loud": "trace",
 		"SHOAL_SOCKET_IFNAME=eth,^lo": "at the start", "SHOAL_SOCKET_IFNAME=^": "prefixes",
@@ -73,7 +73,7 @@ func TestAlgorithmSyntax(t *testing.T) {
 		"^Ring,PAT":                         "dda-flat,dda-tree,tree,msccl",
 		"NVLS,CollNetDirect":                "auto",
 		"^NVLSTree":                         "auto",
-		"AllReduce:tree":                    "auto;allreduce:tree",
+		"AllReduce:ring":                    "auto;allreduce:ring",
 		"ring;alltoall:^ring;alltoall:auto": "ring;alltoall:auto",
 	} {
 		if got := mustLoad(t, "NCCL_ALGO="+text).Algorithms.String(); got != want {

@@ -88,14 +88,6 @@ var duration = kind[time.Duration]{"duration", func(text string) (time.Duration,
 	return d, nil
 }}
 
-var positiveDuration = kind[time.Duration]{"duration", func(text string) (time.Duration, error) {
-	d, err := duration.parse(text)
-	if err == nil && d == 0 {
-		return 0, errors.New("write a duration above zero, such as 30s or 24h")
-	}
-	return d, err
-}}
-
 const writeHostAndPort = "write host:port, ipv4:port or [ipv6]:port, with a port from 1 to 65535"
 
 var hostAndPort = kind[string]{"`host:port`", func(text string) (string, error) {

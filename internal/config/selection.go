@@ -7,6 +7,7 @@ type Selection struct {
 	Algorithms    Allowed[plan.Algorithm]
 	Protocols     Allowed[plan.Protocol]
 	Deterministic bool
+	Invariant     bool
 	TunerFile     string
 	TunerPlugin   string
 	MSCCLEnable   bool
@@ -29,6 +30,11 @@ var selectionSettings = []setting{
 		name: "SHOAL_DETERMINISTIC", initial: "0", shared: true,
 		field: bind(boolean, func(c *Config) *bool { return &c.Deterministic }),
 		help:  "Use only plans that add in rank order, so that the same inputs always give the same bits.",
+	},
+	{
+		name: "SHOAL_BATCH_INVARIANT", unset: "`1` if `NCCL_ALGO` pins the all-reduce to `tree`", shared: true,
+		field: bind(boolean, func(c *Config) *bool { return &c.Invariant }),
+		help:  "Make an all-reduce's bits [independent of its size](api.md#batch-invariance), and of an element's position.",
 	},
 	{
 		name: "SHOAL_TUNER_CONFIG_FILE", aliases: []string{"NCCL_TUNER_CONFIG_FILE"},

@@ -3,7 +3,6 @@ package config
 import (
 	"slices"
 	"strings"
-	"time"
 )
 
 //go:generate go run ./gendocs ../../docs/settings.md
@@ -21,7 +20,7 @@ type setting struct {
 	lowestAlias bool // each alias is a limit of its own, so the lowest counts
 }
 
-var settings = slices.Concat(generalSettings, selectionSettings, deviceSettings, compressionSettings, topologySettings,
+var settings = slices.Concat(waitingSettings, generalSettings, selectionSettings, deviceSettings, compressionSettings, topologySettings,
 	logSettings)
 
 // spellings returns the setting's variables in the order of precedence.
@@ -47,16 +46,6 @@ func withTwin(alias string) []string {
 
 var generalSettings = []setting{
 	{
-		name: "SHOAL_TIMEOUT", initial: "10m",
-		field: bind(positiveDuration, func(c *Config) *time.Duration { return &c.Timeout }),
-		help:  "How long joining or a call waits for other ranks when its context has no deadline.",
-	},
-	{
-		name: "SHOAL_PEER_TIMEOUT", initial: "60s",
-		field: bind(duration, func(c *Config) *time.Duration { return &c.PeerTimeout }),
-		help:  "Silence after which a rank counts as frozen or cut off. `0` means never, which suits a debugger.",
-	},
-	{
 		name: "SHOAL_SIMD", unset: "best available",
 		field: bind(oneOf("avx512", "avx2", "neon", "portable"), func(c *Config) *string { return &c.SIMD }),
 		help:  "The widest instructions for arithmetic on the host. All give the same bits. Read once, from the environment only.",
@@ -79,12 +68,12 @@ var generalSettings = []setting{
 	{
 		name: "SHOAL_COMM_ID", aliases: []string{"NCCL_COMM_ID"}, unset: "from the launcher",
 		field: bind(hostAndPort, func(c *Config) *string { return &c.CommID }),
-		help:  "Where ranks meet: an address of rank 0's host, and a port for it to listen on.",
+		help:  "Where the rendezvous is: an address of rank 0's host, and a port for it to listen on.",
 	},
 	{
-		name:  "SHOAL_SECRET",
+		name: "SHOAL_SECRET", unset: "the key in `~/.shoal.key`",
 		field: bind(anyText, func(c *Config) *string { return &c.Secret }),
-		help:  "What a process must know to join the job. Give every rank the same long random value.",
+		help:  "What a process must know to [join the job](hosts.md#keys-and-secrets). Where hosts share no home, give every rank the same long random value.",
 	},
 	{
 		name: "SHOAL_P2P_DISABLE", aliases: []string{"NCCL_P2P_DISABLE"}, initial: "0", shared: true,

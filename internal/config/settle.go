@@ -25,12 +25,13 @@ type compromise struct {
 }
 
 var compromises = map[string]compromise{
-	"SHOAL_P2P_DISABLE":  {pick: always("1"), also: []string{"SHOAL_P2P_LEVEL"}},
-	"SHOAL_NET":          {pick: commonNetwork, also: []string{"SHOAL_IB_DISABLE"}},
-	"SHOAL_ALGO":         {pick: firstRestriction},
-	"SHOAL_PROTO":        {pick: firstRestriction},
-	"SHOAL_MAX_BLOCKS":   {pick: lowestLimit},
-	"SHOAL_MSCCL_ENABLE": {pick: always("0")},
+	"SHOAL_P2P_DISABLE":     {pick: always("1"), also: []string{"SHOAL_P2P_LEVEL"}},
+	"SHOAL_NET":             {pick: commonNetwork, also: []string{"SHOAL_IB_DISABLE"}},
+	"SHOAL_ALGO":            {pick: firstRestriction},
+	"SHOAL_BATCH_INVARIANT": {pick: always("1")},
+	"SHOAL_PROTO":           {pick: firstRestriction},
+	"SHOAL_MAX_BLOCKS":      {pick: lowestLimit},
+	"SHOAL_MSCCL_ENABLE":    {pick: always("0")},
 	// What the files hold is compared too.
 	"SHOAL_MSCCL_DIR": {}, "SHOAL_MSCCL_FILES": {},
 

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,9 @@ import (
 
 // Environ returns the environment. The C front ends replace it, because Go's is a copy made at start.
 var Environ = os.Environ
+
+// ProcessDefaults are variables that give way to all others. The C front ends set them before any is read.
+var ProcessDefaults map[string]string
 
 // Variable is one assignment, in the environment or in a conf file.
 type Variable struct {
@@ -110,7 +114,7 @@ func survey(environ []string, defaults map[string]string) Review {
 		r.from = append(r.from, l.get)
 	}
 	r.Config, r.Problems = read(append(slices.Clip(r.from), func(name string) Variable {
-		return Variable{Name: name, Value: defaults[name], Origin: "the program"}
+		return Variable{Name: name, Value: cmp.Or(defaults[name], ProcessDefaults[name]), Origin: "the program"}
 	}))
 	r.Config.remarks = append(r.Config.remarks, unread...)
 	for _, l := range layers {

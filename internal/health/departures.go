@@ -41,6 +41,7 @@ func (m *Monitor) listen(ctx context.Context) {
 func (m *Monitor) adopt(r *Report) {
 	if r != nil && r.Fault != nil && r.Fault.Kind != Closed {
 		m.fail(r.Fault, false)
+		m.endShrinkRound(r)
 	}
 }
 
@@ -78,10 +79,16 @@ func (m *Monitor) blameLost() *Fault {
 	var findings []string
 	for _, departure := range slices.SortedFunc(slices.Values(m.lost), func(a, b bootstrap.Departure) int { return a.Rank - b.Rank }) {
 		culprit, what := m.culprit(departure.Rank, ""), "exited or was killed without closing the communicator"
-		if departure.Rank == m.group.Rank() {
+		switch {
+		case departure.Connection != "":
+			what = fmt.Sprintf("was not seen to exit, but the connection %s was reset, and new ones are refused; check the "+
+				"firewalls between the hosts, and whether its host has restarted", departure.Connection)
+		case departure.Rank == m.group.Rank():
 			what = "is this rank, which the others gave up when it was silent for longer than SHOAL_PEER_TIMEOUT"
-		} else if departure.Silent {
+		case departure.Silent && m.config.GivesUpStopped():
 			what = "has been silent for longer than SHOAL_PEER_TIMEOUT: it is frozen, or its host is cut off"
+		case departure.Silent:
+			what = "has been silent for longer than SHOAL_PEER_TIMEOUT, and so has its host: that is down or cut off"
 		}
 		fault.Culprits, findings = append(fault.Culprits, culprit), append(findings, fmt.Sprintf("%v %s", culprit, what))
 	}

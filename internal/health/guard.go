@@ -26,10 +26,8 @@ func (m *Monitor) Guard(ctx context.Context, step func(context.Context) error) e
 	if missing, ok := errors.AsType[*bootstrap.MissingError](err); ok && m.Err() == nil {
 		m.fail(m.diagnoseTimeout("its deadline or SHOAL_TIMEOUT passed", missing.Ranks), true)
 	} else if fault := Explain(err, m.group.Peers()); fault != nil {
-		// A rank also leaves a step because of another's fault, whose news may be just behind.
-		select {
-		case <-m.healthy.Done():
-		case <-time.After(2 * grace):
+		if fault.Kind != Mismatch {
+			awaitNews(m.healthy)
 		}
 		m.fail(fault, true)
 	} else if socket.OutOfDescriptors(err) { // the others may not have been told
@@ -40,13 +38,10 @@ func (m *Monitor) Guard(ctx context.Context, step func(context.Context) error) e
 	return cmp.Or(m.Err(), err)
 }
 
-// EnterStep names the call, such as Alloc, that the rank is in outside the engines, until leave is called.
-func (m *Monitor) EnterStep(name string) (leave func()) {
-	set := func(name string) {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		m.step = name
+// awaitNews lets a verdict end the context. A rank also leaves a step because of one, whose news may be just behind.
+func awaitNews(ctx context.Context) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(2 * grace):
 	}
-	set(name)
-	return func() { set("") }
 }

@@ -22,6 +22,11 @@ func (m *Monitor) compareWith(ranks ...int) *Fault {
 	if found == nil {
 		return nil
 	}
+	return m.settle(found)
+}
+
+// settle asks all ranks about a dispute that some have shown.
+func (m *Monitor) settle(found *dispute) *Fault {
 	return cmp.Or(m.settleDispute(), m.blameMinority(found))
 }
 
@@ -51,8 +56,25 @@ func (d *dispute) largest() faction { return d.factions[len(d.factions)-1] }
 
 // faction is the ranks that made the same call.
 type faction struct {
-	shape call.Packed
+	choice
 	ranks []int
+}
+
+// choice is the call that a rank made: a collective, or a step in its place.
+type choice struct {
+	shape call.Packed
+	step  string
+}
+
+func (c choice) String() string {
+	if c.step != "" {
+		return c.step
+	}
+	return c.shape.Unpack().String()
+}
+
+func sortFactions(factions []faction) {
+	slices.SortStableFunc(factions, func(a, b faction) int { return len(a.ranks) - len(b.ranks) })
 }
 
 // findDispute returns the earliest collective on which the reports differ, or nil.
@@ -65,7 +87,7 @@ func findDispute(reports Reports) *dispute {
 				continue
 			}
 			for _, entry := range r.Calls[track] {
-				factions := enlist(byNumber[entry.Number], entry.Shape, rank)
+				factions := enlist(byNumber[entry.Number], choice{shape: entry.Shape}, rank)
 				byNumber[entry.Number] = factions
 				if len(factions) > 1 && (d == nil || int64(entry.Number-d.number) < 0) {
 					d = &dispute{track: track, number: entry.Number}
@@ -74,11 +96,11 @@ func findDispute(reports Reports) *dispute {
 		}
 		if d != nil {
 			d.factions, d.absent = byNumber[d.number], reports.without(track, d.number)
-			slices.SortStableFunc(d.factions, func(a, b faction) int { return len(a.ranks) - len(b.ranks) })
+			sortFactions(d.factions)
 			return d
 		}
 	}
-	return nil
+	return findStepDispute(reports)
 }
 
 func (reports Reports) without(track Track, number uint64) (ranks []int) {
@@ -90,38 +112,56 @@ func (reports Reports) without(track Track, number uint64) (ranks []int) {
 	return ranks
 }
 
-func enlist(factions []faction, shape call.Packed, rank int) []faction {
-	i := slices.IndexFunc(factions, func(f faction) bool { return f.shape == shape })
+func enlist(factions []faction, made choice, rank int) []faction {
+	i := slices.IndexFunc(factions, func(f faction) bool { return f.choice == made })
 	if i < 0 {
-		return append(factions, faction{shape, []int{rank}})
+		return append(factions, faction{made, []int{rank}})
 	}
 	factions[i].ranks = append(factions[i].ranks, rank)
 	return factions
 }
 
-// blameMinority blames every rank outside the largest faction, and all of them if there is a tie.
 func (m *Monitor) blameMinority(d *dispute) *Fault {
-	largest := len(d.factions) - 1
-	tie := len(d.largest().ranks) == len(d.factions[largest-1].ranks)
-	fault := &Fault{Kind: Mismatch}
-	var findings []string
-	for i, f := range d.factions {
-		shape := f.shape.Unpack().String()
-		members := make([]Culprit, len(f.ranks))
-		for j, rank := range f.ranks {
-			members[j] = m.culprit(rank, shape)
-		}
-		if i < largest || tie {
-			fault.Culprits = append(fault.Culprits, members...)
-		}
-		findings = append(findings, fmt.Sprintf("%s called %s", joinSome(members, ", "), shape))
-	}
+	fault, findings := m.blameFactions(d.factions)
 	var absent string
 	if len(d.absent) > 0 {
 		absent = fmt.Sprintf(" (no such call is known of rank %s)", joinSome(d.absent, ", "))
 	}
-	fault.Detail = fmt.Sprintf("as %v %d, %s%s; every rank must make the same calls in the same order",
-		d.track, d.number, joinSome(findings, ", but "), absent)
+	fault.Detail = fmt.Sprintf("as %v %d, %s%s; every rank must make the same calls in the same order", d.track, d.number, findings, absent)
+	return fault
+}
+
+// blameFactions blames every rank outside the largest faction, and all of them if there is a tie.
+func (m *Monitor) blameFactions(factions []faction) (_ *Fault, findings string) {
+	largest := len(factions) - 1
+	tie := len(factions[largest].ranks) == len(factions[largest-1].ranks)
+	fault := &Fault{Kind: Mismatch}
+	var each []string
+	for i, f := range factions {
+		members := make([]Culprit, len(f.ranks))
+		for j, rank := range f.ranks {
+			members[j] = m.culprit(rank, f.String())
+		}
+		if i < largest || tie {
+			fault.Culprits = append(fault.Culprits, members...)
+		}
+		each = append(each, fmt.Sprintf("%s called %v", joinSome(members, ", "), f.choice))
+	}
+	return fault, joinSome(each, ", but ")
+}
+
+// BlameSteps returns the mismatch of ranks that have met in steps with these names, or nil if all are the same.
+func (m *Monitor) BlameSteps(names []string) error {
+	var factions []faction
+	for rank, name := range names {
+		factions = enlist(factions, choice{step: name}, rank)
+	}
+	if len(factions) == 1 {
+		return nil
+	}
+	sortFactions(factions)
+	fault, findings := m.blameFactions(factions)
+	fault.Detail = findings + "; every rank must make the same calls in the same order"
 	return fault
 }
 

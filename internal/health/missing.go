@@ -5,44 +5,64 @@ import (
 	"slices"
 )
 
+// holdUp is who keeps a rank's call waiting.
+type holdUp struct {
+	call     string
+	culprits []Culprit
+	findings string
+}
+
 // diagnoseTimeout names the ranks that this one is really waiting for. Outside the engines, the caller
 // knows which ranks are missing from its step.
 func (m *Monitor) diagnoseTimeout(why string, missing []int) *Fault {
+	h, fault := m.findHoldUp(missing)
+	switch {
+	case fault != nil:
+		return fault
+	case h == nil:
+		return m.blameSelf(Timeout, fmt.Sprintf("gave up because %s, though it was waiting for no other rank; allow more time", why), nil)
+	}
+	detail := fmt.Sprintf("%s. Rank %d gave up on %s, because %s", h.findings, m.group.Rank(), h.call, why)
+	return &Fault{Kind: Timeout, Culprits: h.culprits, Detail: detail}
+}
+
+// findHoldUp asks all ranks. It returns a fault if they show one, and neither if this rank waits for nobody.
+func (m *Monitor) findHoldUp(missing []int) (*holdUp, *Fault) {
 	reports := m.collectAll(m.healthy)
 	if fault := m.blameLost(); fault != nil {
-		return fault
+		return nil, fault
 	}
 	if d := findDispute(reports); d != nil {
-		return m.blameMinority(d)
+		return nil, m.blameMinority(d)
 	}
-	rank := m.group.Rank()
-	own := reports[rank]
+	return m.explainHoldUp(reports, missing), nil
+}
+
+func (m *Monitor) explainHoldUp(reports Reports, missing []int) *holdUp {
+	own, h := reports[m.group.Rank()], &holdUp{}
 	var idle, blocked []int
-	var gaveUpOn any
 	switch {
 	case len(missing) > 0:
 		idle, blocked = reports.follow(missing...)
 		// The ranks that came to the step wait for nobody in an engine, yet are not at fault.
 		idle = slices.DeleteFunc(idle, func(rank int) bool {
-			return !slices.Contains(missing, rank) && reports[rank] != nil && reports[rank].Step == own.Step
+			return !slices.Contains(missing, rank) && reports[rank] != nil && reports[rank].Step.joins(&own.Step)
 		})
-		gaveUpOn = own.Step
+		h.call = own.Step.Name
 	case len(own.Waits) > 0:
-		idle, blocked = reports.follow(rank)
-		gaveUpOn = own.Waits[0]
+		idle, blocked = reports.follow(m.group.Rank())
+		h.call = own.Waits[0].String()
 	default:
-		return m.blameSelf(Timeout, fmt.Sprintf("gave up because %s, though it was waiting for no other rank; allow more time", why), nil)
+		return nil
 	}
-
-	fault := &Fault{Kind: Timeout}
 	var findings []string
 	if len(idle) > 0 {
-		fault.Culprits, findings = m.blameIdle(reports, idle)
+		h.culprits, findings = m.blameIdle(reports, idle)
 	} else {
-		fault.Culprits, findings = m.blameBlocked(reports, blocked)
+		h.culprits, findings = m.blameBlocked(reports, blocked)
 	}
-	fault.Detail = fmt.Sprintf("%s. Rank %d gave up on %v, because %s", joinSome(findings, "; "), rank, gaveUpOn, why)
-	return fault
+	h.findings = joinSome(findings, "; ")
+	return h
 }
 
 // follow walks from some ranks to everyone that they depend on, and sorts them into those that wait for
@@ -116,15 +136,15 @@ func (m *Monitor) blameIdle(reports Reports, idle []int) (culprits []Culprit, fi
 func (m *Monitor) describeIdle(rank int, r *Report) (Culprit, string) {
 	if r == nil {
 		culprit := m.culprit(rank, "")
-		return culprit, fmt.Sprintf("%v does not answer: it is frozen, or its host is cut off", culprit)
+		return culprit, fmt.Sprintf("%v does not answer: it is stopped, as by a debugger, or its host is cut off", culprit)
 	}
 	culprit := m.culprit(rank, r.LastCalls())
 	state, history := "has not made the call", "it made no call before"
 	switch {
 	case r.Closed:
 		state = "closed the communicator without completing the call"
-	case r.Step != "":
-		state = "is in " + r.Step + " instead"
+	case r.Step.Name != "":
+		state = "is in " + r.Step.Name + " instead"
 	case r.Running() != "":
 		state = "is still working on a call"
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/shoal/shoal/internal/bootstrap"
+	"github.com/shoal/shoal/internal/config"
 )
 
 const (
@@ -19,17 +20,19 @@ const (
 
 // Monitor watches one rank of a communicator and holds its sticky error.
 type Monitor struct {
-	group   *bootstrap.Group
-	timeout time.Duration
+	group  *bootstrap.Group
+	config *config.Config
 
-	fault     atomic.Pointer[Fault]
-	failing   sync.Mutex
-	healthy   context.Context
-	endHealth context.CancelFunc
-	alert     chan struct{}
-	running   sync.WaitGroup
-	stop      context.CancelFunc
-	waited    atomic.Int64
+	fault      atomic.Pointer[Fault]
+	failing    sync.Mutex
+	healthy    context.Context
+	endHealth  context.CancelFunc
+	untilAbort context.Context
+	abort      context.CancelFunc
+	alert      chan struct{}
+	running    sync.WaitGroup
+	stop       context.CancelFunc
+	waited     atomic.Int64
 
 	// An engine may fail the communicator while it holds a lock that observers need, so they must not hold
 	// failing. Changing engines takes both locks.
@@ -39,13 +42,17 @@ type Monitor struct {
 	mu        sync.Mutex
 	farewells map[int]*Report
 	lost      []bootstrap.Departure
-	step      string
+	step      Step
+	shrinking shrinking
+	// late is the warning that stands, if any.
+	late string
 }
 
 // NewMonitor returns a monitor for engines to report to. Start sets it going.
-func NewMonitor(group *bootstrap.Group, timeout time.Duration) *Monitor {
-	m := &Monitor{group: group, timeout: timeout, alert: make(chan struct{}, 1), farewells: map[int]*Report{}}
+func NewMonitor(group *bootstrap.Group, cfg *config.Config) *Monitor {
+	m := &Monitor{group: group, config: cfg, alert: make(chan struct{}, 1), farewells: map[int]*Report{}}
 	m.healthy, m.endHealth = context.WithCancel(context.Background())
+	m.untilAbort, m.abort = context.WithCancel(context.Background())
 	return m
 }
 
@@ -67,7 +74,7 @@ func (m *Monitor) Start(engines ...Engine) {
 func (m *Monitor) Stop() []byte {
 	process.remove(m)
 	last := m.Report()
-	last.Waits, last.Step, last.Closed = nil, "", true
+	last.Waits, last.Step, last.Late, last.Closed = nil, Step{}, "", true
 	farewell := encodeNews(*last)
 	m.group.Serve(func([]byte) []byte { return farewell })
 	m.fail(&Fault{Kind: Closed, Detail: "Close was called before the call was complete"}, false)
@@ -101,8 +108,21 @@ func (m *Monitor) Alert() {
 	}
 }
 
-// Abort fails the communicator on every rank, naming this one.
-func (m *Monitor) Abort() { m.fail(m.blameSelf(Aborted, "called Abort", nil), true) }
+// Abort fails the communicator on every rank, naming this one. A program that aborts after a warning has reached its
+// own limit, so the others hear who was late too.
+func (m *Monitor) Abort() {
+	fault := m.blameSelf(Aborted, "called Abort", nil)
+	m.mu.Lock()
+	if m.late != "" {
+		fault.Detail += " after this warning: " + m.late
+	}
+	m.mu.Unlock()
+	m.fail(fault, true)
+	m.abort()
+}
+
+// UntilAbort returns a context that Abort ends, even after Stop.
+func (m *Monitor) UntilAbort() context.Context { return m.untilAbort }
 
 // Fail fails the communicator on every rank for an error of this one, and returns the fault. An
 // error that is no Fault is the device's.

@@ -27,12 +27,15 @@ const (
 type Report struct {
 	Calls Calls
 	Waits []Wait
-	// Step is the call that the rank is in outside the engines.
-	Step string
+	Step  Step
+	// Late is the warning that stands about the ranks that this one waits for.
+	Late string `json:",omitempty"`
 	// Waited estimates all the time that the rank has spent waiting for others.
 	Waited time.Duration
 	Closed bool
 	Fault  *Fault
+	// ShrinkRound is set only in the announcement of a mismatch between calls of Shrink.
+	ShrinkRound int `json:",omitempty"`
 }
 
 // Reports is indexed by rank. A rank that was not asked, or did not answer, has nil.
@@ -42,7 +45,7 @@ type Reports []*Report
 func (m *Monitor) Report() *Report {
 	r := &Report{Waited: time.Duration(m.waited.Load())}
 	m.mu.Lock()
-	r.Step = m.step
+	r.Step, r.Late = m.step, m.late
 	m.mu.Unlock()
 	m.observing.RLock()
 	defer m.observing.RUnlock()
@@ -184,7 +187,7 @@ func (r *Report) Running() string {
 			return describe(Track(track), calls[i].Number, calls[i].Shape)
 		}
 	}
-	return r.Step
+	return r.Step.Name
 }
 
 // LastCalls describes the latest call of each track; it is empty if there was none.

@@ -22,6 +22,8 @@ type watcher struct {
 	stalls, next []stall
 	departed     []int
 	comparison
+	// warnedAt is the age of the stall that was last warned of, or zero once that has ended.
+	warnedAt time.Duration
 }
 
 type stall struct {
@@ -41,7 +43,9 @@ func (m *Monitor) watch() {
 			return
 		case <-ticker.C:
 			if skipped++; skipped <= busyTicks && w.busy() {
-				last = time.Now()
+				if len(w.stalls) == 0 { // a waiter is busy too whenever it polls, and that time counts
+					last = time.Now()
+				}
 				continue
 			}
 		case <-m.alert:
@@ -82,7 +86,10 @@ func (w *watcher) look(elapsed time.Duration) *Fault {
 			return fault
 		}
 	}
-	return w.compareCalls(activity)
+	if fault := w.compareCalls(activity); fault != nil {
+		return fault
+	}
+	return w.warnOfLateness()
 }
 
 func (w *watcher) trackStalls(elapsed time.Duration) {
@@ -102,8 +109,8 @@ func (w *watcher) examine(s *stall) *Fault {
 	switch {
 	case s.Got != s.Want:
 		return w.diagnoseRejection(s.Wait)
-	case s.age >= w.timeout && !s.HasDeadline:
-		return w.diagnoseTimeout(fmt.Sprintf("nothing moved for %v (SHOAL_TIMEOUT)", w.timeout), nil)
+	case s.age >= w.config.Timeout && !s.HasDeadline:
+		return w.diagnoseTimeout(fmt.Sprintf("nothing moved for %v (SHOAL_TIMEOUT)", w.config.Timeout), nil)
 	}
 	if fault := w.diagnoseClosedPeers(s.Wait, s.age, w.departed); fault != nil {
 		return fault

@@ -79,6 +79,9 @@ type Spec struct {
 	Hosts []int
 	// Placement is nil where all the ranks of a host are equally near each other.
 	Placement *Placement
+	// SingleTree gives all lanes of a Tree all-reduce the same tree, so that every element is added in the same order.
+	// It needs a nil Placement.
+	SingleTree bool
 }
 
 // Extent returns the chunk whose length is the length of the move. Moves that touch neither of the

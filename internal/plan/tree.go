@@ -31,6 +31,9 @@ type treeShape func(spec Spec, rank, lane int) tree
 
 func unrooted(spec Spec, rank, lane int) tree {
 	l := spec.layout(rank, lane, 0)
+	if spec.SingleTree {
+		lane = 0
+	}
 	return tree{layout: l, node: binaryTree(len(l.hosts), lane, l.home)}
 }
 

@@ -28,7 +28,7 @@ const (
 
 // Compressor decides which calls are compressed, from facts that all ranks share.
 type Compressor struct {
-	settings *config.Compression
+	settings *config.Config
 	ranks    int
 	// spreads is for calls on the host, then on the GPU.
 	spreads     [2]spread
@@ -41,7 +41,7 @@ type spread struct{ islands, largest int }
 // NewCompressor is collective. Where auto is the communicator's mode, it times the network. Otherwise TCP
 // counts as slow enough to gain from compression, and UCX as too fast.
 func (r *Rank) NewCompressor(ctx context.Context) (c Compressor, err error) {
-	c = Compressor{settings: &r.config.Compression, ranks: r.Group.Size(), slowNetwork: r.config.Net == config.TCP}
+	c = Compressor{settings: r.config, ranks: r.Group.Size(), slowNetwork: r.config.Net == config.TCP}
 	sizes := r.layout.sizes()
 	onHost := spread{islands: len(sizes)}
 	for _, size := range sizes {

@@ -3,9 +3,11 @@ package rank
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/shoal/shoal/internal/agree"
+	"github.com/shoal/shoal/internal/bootstrap"
 	"github.com/shoal/shoal/internal/health"
 )
 
@@ -20,14 +22,17 @@ func (r *Rank) Split(ctx context.Context, color, key int) (child *Rank, err erro
 		}
 		members := r.ranksWhere(func(rank int) bool { return colors[rank] == color })
 		slices.SortStableFunc(members, func(a, b int) int { return cmp.Compare(keys[a], keys[b]) })
-		child, err = r.derive(ctx, members)
+		group, err := r.Group.Subgroup(ctx, "Split", members)
+		if err == nil {
+			child, err = r.openChild(ctx, group, members)
+		}
 		return err
 	})
 	return child, err
 }
 
 // Shrink is collective among the ranks that are not excluded. It works after a fault.
-func (r *Rank) Shrink(ctx context.Context, excluded []int) (*Rank, error) {
+func (r *Rank) Shrink(ctx context.Context, excluded []int) (child *Rank, err error) {
 	r.control.Lock()
 	defer r.control.Unlock()
 	for _, rank := range excluded {
@@ -36,11 +41,17 @@ func (r *Rank) Shrink(ctx context.Context, excluded []int) (*Rank, error) {
 				r.Group.Size()-1)
 		}
 	}
-	child, err := r.derive(ctx, r.ranksWhere(func(rank int) bool { return !slices.Contains(excluded, rank) }))
-	if err != nil {
-		if fault := health.Explain(err, r.Group.Peers()); fault != nil {
-			return nil, fault
-		}
+	members := r.ranksWhere(func(rank int) bool { return !slices.Contains(excluded, rank) })
+	var group *bootstrap.Group
+	err = r.Monitor.Shrink(ctx, excluded, func(ctx context.Context, round int) (err error) {
+		group, err = r.Group.Subgroup(ctx, fmt.Sprint("Shrink ", round), members)
+		return err
+	})
+	if err == nil {
+		child, err = r.openChild(ctx, group, members)
+	}
+	if fault := health.Explain(err, r.Group.Peers()); fault != nil {
+		return nil, fault
 	}
 	return child, err
 }
@@ -54,11 +65,7 @@ func (r *Rank) ranksWhere(keep func(rank int) bool) (ranks []int) {
 	return ranks
 }
 
-func (r *Rank) derive(ctx context.Context, members []int) (*Rank, error) {
-	group, err := r.Group.Subgroup(ctx, members)
-	if err != nil {
-		return nil, err
-	}
+func (r *Rank) openChild(ctx context.Context, group *bootstrap.Group, members []int) (*Rank, error) {
 	child, err := Open(ctx, group, r.config, r.ordinal)
 	return child, health.Renumber(err, members)
 }

@@ -125,11 +125,11 @@ func (r *Rank) shareBell(ctx context.Context, creates bool) (int, error) {
 }
 
 // drain delivers what the rank has sent. The engine must be closed, and the group still open.
-func (l *links) drain() error {
+func (l *links) drain(ctx context.Context) error {
 	if l.network == nil {
 		return nil
 	}
-	return l.network.Drain(context.Background())
+	return l.network.Drain(ctx)
 }
 
 func (l *links) free() (err error) {

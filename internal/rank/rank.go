@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/shoal/shoal/internal/agree"
@@ -57,6 +58,7 @@ type Rank struct {
 
 	closing  sync.Once
 	closeErr error
+	draining atomic.Bool
 }
 
 // Behind returns the rank of a *shoal.Comm. It gives the C front ends what the public API need not have.
@@ -73,7 +75,7 @@ type introduction struct {
 func Open(ctx context.Context, group *bootstrap.Group, cfg *config.Config, ordinal int) (*Rank, error) {
 	started := time.Now()
 	r := &Rank{
-		Group: group, Monitor: health.NewMonitor(group, cfg.Timeout),
+		Group: group, Monitor: health.NewMonitor(group, cfg),
 		config: cfg, ordinal: ordinal, windows: map[uintptr]window{},
 	}
 	if err := r.open(ctx); err != nil {
@@ -160,7 +162,7 @@ func (r *Rank) ScratchBytes() int {
 
 // Idle reports whether no call is queued or under way.
 func (r *Rank) Idle() bool {
-	if r.Host.Busy() {
+	if r.Host.Busy() || r.draining.Load() {
 		return false
 	}
 	waits, _, _ := r.Host.Observe(nil)
@@ -188,7 +190,8 @@ func (r *Rank) Close() error {
 		farewell := r.Monitor.Stop()
 		r.Host.Close()
 		if healthy {
-			r.closeErr = errors.Join(r.links.drain(), r.gpuLinks.drain())
+			r.draining.Store(true)
+			r.closeErr = errors.Join(r.links.drain(r.Monitor.UntilAbort()), r.gpuLinks.drain(r.Monitor.UntilAbort()))
 		}
 		r.closeErr = errors.Join(r.closeErr, r.Group.Close(farewell))
 		r.control.Lock()

@@ -28,19 +28,18 @@ func (r *Rank) together(ctx context.Context, name string, number int, failure er
 		Name   string
 		Number int
 	}
-	defer r.Monitor.EnterStep(name)()
+	defer r.Monitor.EnterStep(name, func() bool { return r.GPU == nil || r.GPU.Settled() })()
 	return r.Monitor.Guard(ctx, func(ctx context.Context) error {
 		all, err := agree.Exchange(ctx, r.Group, intent{name, number}, failure)
 		if err != nil {
 			return err
 		}
-		numbers := make([]int, len(all))
+		names, numbers := make([]string, len(all)), make([]int, len(all))
 		for rank, theirs := range all {
-			if theirs.Name != all[0].Name {
-				return health.Invalidf("rank 0 called %s, but rank %d called %s; make the same calls in the same order",
-					all[0].Name, rank, theirs.Name)
-			}
-			numbers[rank] = theirs.Number
+			names[rank], numbers[rank] = theirs.Name, theirs.Number
+		}
+		if err := r.Monitor.BlameSteps(names); err != nil {
+			return err
 		}
 		return step(ctx, numbers)
 	})

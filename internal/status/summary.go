@@ -1,6 +1,7 @@
 package status
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -21,7 +22,9 @@ type Summary struct {
 type Communicator struct {
 	Name  string `json:"name"`
 	Error string `json:"error,omitempty"`
-	Ranks []Rank `json:"ranks"`
+	// Warning names the ranks that have kept others waiting for SHOAL_WARN_AFTER, while they do.
+	Warning string `json:"warning,omitempty"`
+	Ranks   []Rank `json:"ranks"`
 	// DelayedCalls is how many of the recent collectives one rank came late to.
 	DelayedCalls int `json:"delayed_calls"`
 }
@@ -53,8 +56,10 @@ func (f Findings) Summarize() Summary {
 			state := Rank{Rank: rank, Host: who.Host, PID: who.PID, State: "silent", WaitingFor: []int{}, Lateness: lateness[rank]}
 			if r == nil {
 				summary.Silent = slices.DeleteFunc(summary.Silent, func(pid int) bool { return pid == who.PID })
-			} else if state.describe(survey.Reports); r.Fault != nil && c.Error == "" {
-				c.Error = r.Fault.Error()
+			} else if state.describe(survey.Reports); r.Fault != nil {
+				c.Error = cmp.Or(c.Error, r.Fault.Error())
+			} else {
+				c.Warning = cmp.Or(c.Warning, r.Late)
 			}
 			c.Ranks = append(c.Ranks, state)
 		}
@@ -113,6 +118,9 @@ func (c Communicator) String() string {
 			fmt.Fprintf(&text, "Rank %d is habitually late: it came last to %d of %d recent calls that were held up, by %v on average.\n",
 				r.Rank, r.LateCalls, c.DelayedCalls, time.Duration(r.MeanDelayMicroseconds)*time.Microsecond)
 		}
+	}
+	if c.Warning != "" {
+		fmt.Fprintln(&text, "Late:", c.Warning)
 	}
 	if c.Error != "" {
 		fmt.Fprintln(&text, "Failed:", c.Error)

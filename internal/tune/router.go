@@ -90,6 +90,9 @@ func (r *Router) build(key routeKey) (*call.Route, error) {
 		Collective: key.collective, Algorithm: key.algorithm, Ranks: r.Ranks, Root: key.root, Channels: r.Channels, Hosts: r.Hosts,
 		Placement: r.Placement,
 	}
+	if r.Config.Invariant && key.collective == plan.AllReduce {
+		spec.SingleTree, spec.Placement = true, nil
+	}
 	program, err := plan.Build(spec, r.Rank)
 	return &call.Route{Program: program}, err
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/fpenv"
 	"github.com/shoal/shoal/internal/health"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/plan/msccl"
@@ -42,6 +43,7 @@ type Choice struct {
 // Options come first, then the settings, the rule file, MSCCL files, the tuner plugin and the cost model.
 // What cannot apply gives way to dda-flat or the simple protocol, which always do.
 func (s *Selector) Choose(request *call.Shape) (Choice, error) {
+	defer fpenv.Default().Restore() // or ranks could round a close price differently
 	if s.breaksOrder(request.Collective, request.Algorithm) {
 		return Choice{}, health.Invalidf("%v does not add in rank order, as SHOAL_DETERMINISTIC asks; use dda-flat "+
 			"or dda-tree", request.Algorithm)
@@ -143,7 +145,22 @@ func (s *Selector) protocols(request *call.Shape) (usable [plan.NumProtocols]boo
 
 // wants reports whether the call's option, or without one the settings, allow an algorithm.
 func (s *Selector) wants(request *call.Shape, a plan.Algorithm) bool {
-	return a == request.Algorithm || request.Algorithm == plan.AnyAlgorithm && s.Config.Algorithms.Allows(request.Collective, a)
+	switch {
+	case request.Algorithm != plan.AnyAlgorithm:
+		return a == request.Algorithm
+	case s.Config.Invariant && request.Collective == plan.AllReduce:
+		return s.keepsInvariant(a)
+	}
+	return s.Config.Algorithms.Allows(request.Collective, a)
+}
+
+// keepsInvariant allows only algorithms that give the same bits as each other, at any size. The direct ones would
+// send the network a copy for each rank of a host, or need too many connections, where a single tree does not.
+func (s *Selector) keepsInvariant(a plan.Algorithm) bool {
+	if spread := spreadOf(s.Hosts); spread.spansHosts() && (spread.most > 1 || spread.tooWide()) && !s.Config.Deterministic {
+		return a == plan.Tree
+	}
+	return a == plan.DDAFlat || a == plan.DDATree
 }
 
 func (s *Selector) algorithms(request *call.Shape, spread spread) (usable [plan.NumAlgorithms]bool) {

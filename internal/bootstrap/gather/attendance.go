@@ -1,11 +1,5 @@
 package gather
 
-import (
-	"bytes"
-
-	"github.com/shoal/shoal/internal/bootstrap/wire"
-)
-
 // Seated reports whether a rank has taken its seat, even if it has left since.
 func (t *Table) Seated(rank int) bool {
 	t.mu.Lock()
@@ -18,6 +12,16 @@ func (t *Table) Seated(rank int) bool {
 func (t *Table) Outcome() (size int, _ error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	_, body, _ := wire.ReadFrame(bytes.NewReader(t.fault.frame()), MaxMessage)
-	return t.first.Size, decodeFault(body, t.first.Size)
+	return t.first.Size, decodeFault(t.fault.encode(), t.first.Size)
+}
+
+// missing names the ranks that the round still lacks. It needs the lock.
+func (t *Table) missing() fault {
+	missing := fault{cause: causeMissing}
+	for rank := range t.first.Size {
+		if _, ok := t.parts[rank]; !ok {
+			missing.ranks = append(missing.ranks, rank)
+		}
+	}
+	return missing
 }

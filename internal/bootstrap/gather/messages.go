@@ -25,6 +25,7 @@ const (
 	partFrame               // to the table: this rank's message; from it: each rank's, in order
 	expiredFrame            // to the table: time is up, so say who is missing
 	faultFrame              // either way: a fault, which ends the table
+	inquiryFrame            // to the table: say who is missing so far; from it: those ranks, as in a fault
 )
 
 // MissingError names the ranks that had not come when time ran out.
@@ -34,7 +35,7 @@ type MissingError struct {
 }
 
 func (e *MissingError) Error() string {
-	text := "timed out waiting for " + nameRanks(e.Ranks)
+	text := "timed out waiting for " + NameRanks(e.Ranks)
 	if e.Hint != "" {
 		text += " (" + e.Hint + ")"
 	}
@@ -54,8 +55,8 @@ func (e *DepartedError) Error() string {
 // ErrConflict is wrapped by the error for two processes with one rank, and for ranks that differ on the size.
 var ErrConflict = errors.New("the ranks contradict each other")
 
-// nameRanks writes ascending runs as ranges: "ranks 1, 4-7".
-func nameRanks(ranks []int) string {
+// NameRanks writes ascending runs as ranges: "ranks 1, 4-7".
+func NameRanks(ranks []int) string {
 	var runs []string
 	for first := 0; first < len(ranks); {
 		last := first
@@ -110,7 +111,9 @@ const (
 
 func departed(rank int) fault { return fault{cause: causeDeparted, ranks: []int{rank}} }
 
-func (f fault) frame() []byte {
+func (f fault) frame() []byte { return wire.Frame(faultFrame, f.encode()) }
+
+func (f fault) encode() []byte {
 	var e wire.Encoder
 	e.Int(f.cause)
 	e.Text(f.text)
@@ -118,7 +121,7 @@ func (f fault) frame() []byte {
 	for _, rank := range f.ranks {
 		e.Int(rank)
 	}
-	return wire.Frame(faultFrame, e)
+	return e
 }
 
 // decodeFault returns the error that a fault stands for at a table of that size.

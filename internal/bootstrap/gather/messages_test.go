@@ -8,7 +8,7 @@ import (
 
 func TestMissingRanksAreListedBriefly(t *testing.T) {
 	for want, ranks := range map[string][]int{"rank 3": {3}, "ranks 0, 2-5, 9": {0, 2, 3, 4, 5, 9}} {
-		if got := nameRanks(ranks); got != want {
+		if got := NameRanks(ranks); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}

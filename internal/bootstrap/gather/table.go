@@ -74,6 +74,10 @@ func (t *Table) Serve(ctx context.Context, conn net.Conn) {
 			t.contribute(claim.Rank, body)
 		case kind == expiredFrame:
 			t.expire()
+		case kind == inquiryFrame:
+			t.mu.Lock()
+			out.Send(wire.Frame(inquiryFrame, t.missing().encode()))
+			t.mu.Unlock()
 		default:
 			t.end(fault{cause: causeOther, text: fmt.Sprintf("%s failed: %s", claim.Who, body)})
 		}
@@ -148,12 +152,7 @@ func (t *Table) contribute(rank int, part []byte) {
 func (t *Table) expire() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	missing := fault{cause: causeMissing}
-	for rank := range t.first.Size {
-		if _, ok := t.parts[rank]; !ok {
-			missing.ranks = append(missing.ranks, rank)
-		}
-	}
+	missing := t.missing()
 	if t.Trouble != nil {
 		if err := t.Trouble(); err != nil {
 			missing.text = "a connection was turned away: " + err.Error()

@@ -2,6 +2,8 @@ package watch
 
 import (
 	"context"
+	"errors"
+	"io"
 	"net"
 	"os"
 	"time"
@@ -11,52 +13,99 @@ import (
 	"github.com/shoal/shoal/internal/bootstrap/socket"
 )
 
-// A lifeline is a TCP connection that ends exactly when the process at its far end does, whatever that process
-// has forked. Linux lets a TCP socket be mapped into memory; the mapping keeps it open without a descriptor,
-// and unlike a descriptor it can be withheld from children.
+// A lifeline is a connection that carries nothing, to a rank whose process this one cannot see. The kernel at its far
+// end speaks for the process, even one that is stopped: it answers keep-alives while the host is up, and closes the
+// connection in good order when the process ends.
+//
+// That must hold whatever the process has forked. Linux lets a TCP socket be mapped into memory; the mapping keeps it
+// open without a descriptor, and unlike a descriptor it can be withheld from children.
 
-// goodbyeLag is how far behind the lifeline's end a goodbye may be, on its own connection.
-const goodbyeLag = 200 * time.Millisecond
+const (
+	// goodbyeLag is how far behind the lifeline's end a goodbye may be, on its own connection.
+	goodbyeLag = 200 * time.Millisecond
+	// retetherPause is the rest between tries to make a lifeline.
+	retetherPause = time.Second
+)
 
-// ServeLifeline holds the connection open until the peer departs or this process ends. Where the kernel
-// cannot do that, the peer is left with its link and its timeout.
+var keepAlive = net.KeepAliveConfig{Enable: true, Idle: 10 * time.Second, Interval: 5 * time.Second, Count: 3}
+
+// ServeLifeline holds the connection open until the peer departs or this process ends.
 func (m *Monitor) ServeLifeline(conn net.Conn, peer int) {
-	defer func() { _ = conn.Close() }()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	tcp, ok := conn.(*net.TCPConn)
-	if !ok || m.state == stopped || m.hasDeparted(peer) || m.lifelines[peer] != nil {
+	if m.state == stopped || m.hasDeparted(peer) {
+		_ = conn.Close()
 		return
 	}
+	if release := m.lifelines[peer]; release != nil { // the peer has lost that one
+		release()
+	}
+	_, _ = conn.Write([]byte{1})
+	m.lifelines[peer] = hold(conn)
+}
+
+// hold keeps the descriptor instead where the kernel cannot map it. A forked child then hides this process's end.
+func hold(conn net.Conn) (release func()) {
 	var mapping []byte
-	if err := socket.Control(tcp, func(fd int) (err error) {
+	if tcp, ok := conn.(*net.TCPConn); !ok || socket.Control(tcp, func(fd int) (err error) {
 		mapping, err = unix.Mmap(fd, 0, os.Getpagesize(), unix.PROT_READ, unix.MAP_SHARED)
 		return err
-	}); err != nil {
-		return
+	}) != nil {
+		return func() { _ = conn.Close() }
 	}
-	m.lifelines[peer] = func() { _ = unix.Munmap(mapping) }
-	if unix.Madvise(mapping, unix.MADV_DONTFORK) == nil {
-		_, _ = conn.Write([]byte{1})
+	_ = unix.Madvise(mapping, unix.MADV_DONTFORK) // without it, as above
+	_ = conn.Close()
+	return func() { _ = unix.Munmap(mapping) }
+}
+
+// followLifeline makes the lifeline again whenever it breaks, until the neighbour's process ends.
+func (m *Monitor) followLifeline(rank int, n *neighbour) {
+	for {
+		err := m.tether(rank, n)
+		if err == nil {
+			break
+		}
+		m.update(func() { n.tethering, n.unreachable = false, cutOff(err) || unreachable(err) })
+		if dropped := errors.Is(err, net.ErrClosed); n.ctx.Err() != nil || !dropped && !sleep(n.ctx, retetherPause) {
+			return
+		}
+	}
+	m.update(func() {
+		if n.exited = true; n.broken != "" && len(n.links) == 0 {
+			m.ended(rank, n)
+		}
+	})
+	if sleep(n.ctx, goodbyeLag) {
+		m.update(func() { m.ended(rank, n) })
 	}
 }
 
-func (m *Monitor) followLifeline(rank int, n *neighbour) {
-	var confirmation [1]byte
+func unreachable(err error) bool {
+	_, is := errors.AsType[*socket.UnreachableError](err)
+	return is
+}
+
+// tether returns nil when a lifeline that was made ends in good order. Dialling a stopped rank takes until it goes on.
+func (m *Monitor) tether(rank int, n *neighbour) error {
 	conn, err := m.DialLifeline(n.ctx, rank)
-	if err == nil {
-		defer func() { _ = conn.Close() }()
-		defer context.AfterFunc(n.ctx, func() { _ = conn.Close() })()
-		_, err = conn.Read(confirmation[:])
-	}
-	m.update(func() { n.tethering = false })
 	if err != nil {
-		return
+		return err
 	}
-	_, _ = conn.Read(confirmation[:])
-	select {
-	case <-time.After(goodbyeLag):
-		m.update(func() { m.ended(rank, n) })
-	case <-n.ctx.Done():
+	defer func() { _ = conn.Close() }()
+	defer context.AfterFunc(n.ctx, func() { _ = conn.Close() })()
+	if tcp, ok := conn.(*net.TCPConn); ok {
+		_ = tcp.SetKeepAliveConfig(keepAlive) // without it, the link's own retransmissions run out in the end
 	}
+	var confirmation [1]byte
+	if _, err := conn.Read(confirmation[:]); err != nil {
+		return err
+	}
+	m.update(func() {
+		n.tethering, n.tethered, n.unreachable = false, true, false
+		n.retether = func() { _ = conn.Close() }
+	})
+	if _, err := conn.Read(confirmation[:]); !errors.Is(err, io.EOF) {
+		return err
+	}
+	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"slices"
 	"time"
@@ -60,7 +61,7 @@ func (m *Monitor) follow(l *link, n *neighbour) {
 	in := bufio.NewReaderSize(l.conn, 1024)
 	var frames wire.FrameReader
 	for {
-		kind, body, err := frames.Read(in, MaxMessage+64)
+		kind, body, err := frames.Read(in, MaxMessage+1024)
 		m.mu.Lock()
 		if err == nil {
 			n.heard()
@@ -69,13 +70,26 @@ func (m *Monitor) follow(l *link, n *neighbour) {
 		if err != nil {
 			n.links = slices.DeleteFunc(n.links, func(other *link) bool { return other == l })
 			if l.current {
-				m.conclude(Departure{Rank: l.peer, Silent: cutOff(err)})
+				m.judgeEnd(l, n, err)
 			}
 			m.repair()
 			m.mu.Unlock()
 			return
 		}
 		m.mu.Unlock()
+	}
+}
+
+// judgeEnd concludes what it can from the end of a link. If that is nothing yet, repair dials again.
+func (m *Monitor) judgeEnd(l *link, n *neighbour, err error) {
+	_, overTCP := l.conn.(*net.TCPConn)
+	switch {
+	case cutOff(err):
+		m.conclude(Departure{Rank: l.peer, Silent: true})
+	case !overTCP || !n.showsLife():
+		m.conclude(Departure{Rank: l.peer})
+	default:
+		n.broken = wire.NameOf(l.conn)
 	}
 }
 
@@ -94,6 +108,12 @@ func (m *Monitor) receive(l *link, kind byte, body []byte) error {
 	case pongFrame:
 		if !l.current {
 			l.current = true
+			if n := m.neighbours[l.peer]; n != nil && n.broken != "" {
+				m.Log.Warn(fmt.Sprintf("the connection %s between ranks %d and %d was reset, and has been made again; "+
+					"check the network between their hosts", n.broken, m.Rank, l.peer))
+				n.broken = ""
+				n.retether() // it carries nothing, so it may have been reset unnoticed
+			}
 			m.repair()
 		}
 	case departureFrame:

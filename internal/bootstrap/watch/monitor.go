@@ -4,7 +4,8 @@
 // the links, and a new link first repeats all old news, so whoever hears something has heard all that its
 // sender knew before.
 //
-// A neighbour is gone when its link ends, or when it leaves a ping unanswered for too long. A rank that
+// A neighbour is gone when its process ends, or when it leaves a ping unanswered for too long and its host does
+// not answer either. A TCP link that ends by itself may have been reset on the way, so it is made again. A rank that
 // refuses a new link is harder to judge: it may have said a goodbye that is still on its way. So a rank that
 // closes keeps listening until the nearest remaining rank before it has heard the goodbye, and only that
 // rank may read a refusal as a death.
@@ -12,6 +13,7 @@ package watch
 
 import (
 	"context"
+	"log/slog"
 	"net"
 	"runtime"
 	"sync"
@@ -26,6 +28,9 @@ type Options struct {
 	Rank        int
 	Processes   []Process     // by rank; the zero value for a rank on another machine
 	PeerTimeout time.Duration // 0 means never
+	// GivesUpStopped applies PeerTimeout to a rank whose host still answers.
+	GivesUpStopped bool
+	Log            *slog.Logger
 	// DialLink and DialLifeline reach the peer's ServeLink and ServeLifeline.
 	DialLink, DialLifeline func(ctx context.Context, peer int) (net.Conn, error)
 }

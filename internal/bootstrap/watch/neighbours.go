@@ -12,7 +12,11 @@ import (
 // successors is how many of the next ranks each rank links to. Four link a group of nine completely.
 const successors = 4
 
-const redialPause = 100 * time.Millisecond
+const (
+	redialPause = 100 * time.Millisecond
+	// exitTime is how far the signs of a process's end may trail the end of its links.
+	exitTime = 500 * time.Millisecond
+)
 
 // neighbour is a rank that this one is linked to, or is dialling.
 type neighbour struct {
@@ -21,14 +25,27 @@ type neighbour struct {
 	links   []*link // two if both ranks dialled
 	dialing bool
 
-	process    *followed // if this process can see it
-	tethering  bool      // a lifeline to it is being made
+	// broken names a link that has ended, until another works or the reason is known.
+	broken string
+
+	process *followed // if this process can see it
+	// Otherwise it has a lifeline, whose first try is under way, or which has worked at some time.
+	tethering, tethered bool
+	exited              bool   // the lifeline has ended as it does when its process ends
+	retether            func() // drops the lifeline, so that it is made again
+	unreachable         bool   // its host has not answered the lifeline's last try
+
 	quiet      time.Duration
 	unanswered time.Duration
 	pinged     bool
 }
 
 func (n *neighbour) heard() { n.quiet, n.unanswered, n.pinged = 0, 0, false }
+
+// showsLife reports whether the end of the neighbour's process would be seen, and has not been.
+func (n *neighbour) showsLife() bool {
+	return n.ctx.Err() == nil && (n.process != nil && !n.process.ended() || n.tethered && !n.exited)
+}
 
 func (n *neighbour) settled() bool {
 	return !n.dialing && !n.tethering && !slices.ContainsFunc(n.links, func(l *link) bool { return !l.current })
@@ -83,7 +100,13 @@ func (m *Monitor) repair() {
 			break
 		}
 	}
-	for _, rank := range m.wanted() {
+	wanted := m.wanted()
+	for rank, n := range m.neighbours {
+		if n.broken != "" && m.state == watching && !m.refused[rank] {
+			wanted = append(wanted, rank)
+		}
+	}
+	for _, rank := range wanted {
 		if n := m.neighbour(rank); len(n.links) == 0 && !n.dialing {
 			n.dialing = true
 			m.running.Go(func() { m.dial(rank, n) })
@@ -100,7 +123,7 @@ func (m *Monitor) neighbour(rank int) *neighbour {
 	if n := m.neighbours[rank]; n != nil {
 		return n
 	}
-	n := &neighbour{}
+	n := &neighbour{retether: func() {}}
 	n.ctx, n.cancel = context.WithCancel(m.ctx)
 	m.neighbours[rank] = n
 	// A forked child keeps its parent's sockets open, so the end of a process needs a sign of its own.
@@ -124,18 +147,41 @@ func (m *Monitor) dial(rank int, n *neighbour) {
 			break
 		}
 		if socket.Refused(err) && n.ctx.Err() == nil {
-			m.update(func() { m.refused[rank] = true })
+			m.noteRefusal(rank, n)
 			break
 		}
 		if socket.OutOfDescriptors(err) { // not the peer's fault
 			m.update(n.heard)
 		}
-		select {
-		case <-time.After(redialPause):
-		case <-n.ctx.Done():
-		}
+		sleep(n.ctx, redialPause)
 	}
 	m.update(func() { n.dialing = false })
+}
+
+// noteRefusal blames the connection if a link has ended, but the process is not seen to end soon afterwards.
+func (m *Monitor) noteRefusal(rank int, n *neighbour) {
+	m.mu.Lock()
+	broken := n.broken
+	m.mu.Unlock()
+	if broken != "" && sleep(n.ctx, exitTime) {
+		m.update(func() {
+			if !n.showsLife() {
+				broken = ""
+			}
+			m.conclude(Departure{Rank: rank, Connection: broken})
+		})
+	}
+	m.update(func() { m.refused[rank] = true })
+}
+
+// sleep reports false if the context ended first.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
 }
 
 // dismiss stops watching a rank, once it has been sent what is queued for it.
@@ -162,5 +208,8 @@ func (m *Monitor) ended(rank int, n *neighbour) {
 	n.cancel()
 	for _, l := range n.links {
 		wire.StopReading(l.conn)
+	}
+	if n.broken != "" && len(n.links) == 0 {
+		m.conclude(Departure{Rank: rank})
 	}
 }

@@ -23,12 +23,14 @@ const (
 
 var ping, pong = wire.Frame(pingFrame, nil), wire.Frame(pongFrame, nil)
 
-// Departure says that a rank is gone. With neither flag set, its process ended without a goodbye.
+// Departure says that a rank is gone. With nothing else set, its process ended without a goodbye.
 type Departure struct {
-	Rank     int
-	Closed   bool // it said goodbye
-	Silent   bool // it is frozen or cut off
-	Farewell []byte
+	Rank   int
+	Closed bool // it said goodbye
+	Silent bool // it is frozen or cut off
+	// Connection names one that was reset and cannot be made again, though the rank was not seen to exit.
+	Connection string
+	Farewell   []byte
 }
 
 func (d Departure) frame() []byte {
@@ -36,13 +38,14 @@ func (d Departure) frame() []byte {
 	e.Int(d.Rank)
 	e.Bool(d.Closed)
 	e.Bool(d.Silent)
+	e.Text(d.Connection)
 	e.Text(string(d.Farewell))
 	return wire.Frame(departureFrame, e)
 }
 
 func decodeDeparture(body []byte, size int) (Departure, error) {
 	d := wire.NewDecoder(body)
-	departure := Departure{Rank: d.Int(size - 1), Closed: d.Bool(), Silent: d.Bool()}
+	departure := Departure{Rank: d.Int(size - 1), Closed: d.Bool(), Silent: d.Bool(), Connection: d.Text()}
 	if farewell := d.Text(); farewell != "" {
 		departure.Farewell = []byte(farewell)
 	}

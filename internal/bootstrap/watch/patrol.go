@@ -50,7 +50,7 @@ func (m *Monitor) patrol(interval time.Duration) {
 
 func (m *Monitor) countSilence(rank int, n *neighbour, interval time.Duration) {
 	if n.pinged {
-		if n.unanswered += interval; n.unanswered >= m.PeerTimeout {
+		if n.unanswered += interval; n.unanswered >= m.PeerTimeout && (n.unreachable || m.GivesUpStopped) {
 			m.conclude(Departure{Rank: rank, Silent: true})
 			m.repair()
 		}

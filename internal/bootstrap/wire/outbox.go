@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"fmt"
 	"net"
 	"sync"
 )
@@ -121,4 +122,9 @@ func (o *Outbox) write() {
 		o.shutDown()
 		close(o.done)
 	}
+}
+
+// NameOf describes a connection by its two ends, for messages.
+func NameOf(conn net.Conn) string {
+	return fmt.Sprintf("from %v to %v", conn.LocalAddr(), conn.RemoteAddr())
 }

@@ -230,6 +230,15 @@ func (e *Engine) Idle() bool {
 	return len(waits) == 0
 }
 
+// Settled reports whether no kernel of the communicator can start without another call. The host cannot see whether
+// a graph's replay is queued.
+func (e *Engine) Settled() bool {
+	e.mu.Lock()
+	captured := e.captured.used
+	e.mu.Unlock()
+	return !captured && e.Reached(Mark(e.eager.event))
+}
+
 // Drain waits for every kernel that was launched outside a graph.
 func (e *Engine) Drain(ctx context.Context) error { return e.poll(ctx, Mark(e.eager.event)) }
 

@@ -52,6 +52,7 @@ func (e *Engine) await(ctx context.Context, t *Task) error {
 			e.rouse()
 			if turn%turnsPerCheck == 0 {
 				e.idle(ctx, func() {})
+				e.callBack(ctx)
 			}
 			continue
 		}
@@ -87,6 +88,7 @@ type backoff struct {
 	polls, yields int
 	since         time.Time
 	sleepy, armed bool
+	nap           time.Duration
 }
 
 func (e *Engine) pause(ctx context.Context, b *backoff) {
@@ -104,10 +106,12 @@ func (e *Engine) pause(ctx context.Context, b *backoff) {
 	switch {
 	case b.armed:
 		b.armed = false
-		e.idle(ctx, func() { e.Transport.Sleep(health.Idle(ctx, sleepLimit)) })
+		e.idle(ctx, func() { e.Transport.Sleep(b.nap) })
 	case b.sleepy:
-		b.armed = true
-		e.Transport.PrepareSleep()
+		if b.nap = e.callBack(ctx); e.Monitor.Err() == nil {
+			b.armed = true
+			e.Transport.PrepareSleep()
+		}
 	default:
 		e.yield(ctx, b)
 	}
@@ -133,10 +137,19 @@ func (e *Engine) yield(ctx context.Context, b *backoff) {
 		b.since = time.Now()
 	}
 	b.sleepy = time.Since(b.since) > yieldTime
-	e.idle(ctx, func() {
-		health.Idle(ctx, 0)
-		yieldGoroutine()
-	})
+	e.idle(ctx, yieldGoroutine)
+	e.callBack(ctx)
+}
+
+// callBack lets the context's owner work, and returns how long the waiter may then sleep. The waiter is no idler
+// meanwhile, because the owner may close the engine: it must look for a failure before it uses the transport again.
+func (e *Engine) callBack(ctx context.Context) time.Duration {
+	if _, has := ctx.(health.Idler); !has {
+		return sleepLimit
+	}
+	e.mu.Unlock()
+	defer e.mu.Lock()
+	return health.Idle(ctx, sleepLimit)
 }
 
 func (e *Engine) hasRival() bool {

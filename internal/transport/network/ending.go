@@ -6,53 +6,62 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/shoal/shoal/internal/bootstrap"
+	"github.com/shoal/shoal/internal/lateness"
 )
 
 const (
 	// departureTime lets the news of a rank's departure catch up with the end of its links.
 	departureTime = 500 * time.Millisecond
-	longestPause  = 10 * time.Millisecond
+	// verdictTime lets the group decide what became of a rank that refuses connections.
+	verdictTime  = 2 * time.Second
+	longestPause = 10 * time.Millisecond
 )
 
-// Drain returns when every peer's host has what was sent to it, or the peer has left. Call it before
-// the group is closed, and use no link afterwards.
+// Drain returns when every peer's host has what was sent to it, the peer has left, or the context
+// is cancelled. Call it before the group is closed, and use no link afterwards.
 func (t *Transport) Drain(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, t.config.Timeout)
-	var watching sync.WaitGroup
-	defer watching.Wait()
 	defer cancel()
-	present := map[int]context.Context{}
+	var awaited atomic.Int64
+	defer lateness.Watch(t.config, t.group.Rank(), "Close", func(context.Context) string {
+		return t.describeBacklog(int(awaited.Load()))
+	})()
 	for pause := 50 * time.Microsecond; ; pause = min(2*pause, longestPause) {
-		waiting := slices.DeleteFunc(t.carrier.Settle(), func(peer int) bool {
-			if present[peer] == nil {
-				present[peer] = t.whilePresent(ctx, peer, &watching)
-			}
-			return present[peer].Err() != nil
-		})
-		if len(waiting) == 0 {
+		waiting := slices.DeleteFunc(t.carrier.Settle(), func(peer int) bool { return t.leaves(peer, 0) })
+		if len(waiting) == 0 || errors.Is(ctx.Err(), context.Canceled) {
 			return nil
 		}
+		awaited.Store(int64(waiting[0]))
 		if ctx.Err() != nil {
-			return fmt.Errorf("%s has not taken the data that was sent to it: %w; receive whatever is sent, or call Abort before Close",
-				t.describe(waiting[0]), ctx.Err())
+			return fmt.Errorf("%s: %w; receive whatever is sent, or call Abort before Close", t.describeBacklog(waiting[0]), ctx.Err())
 		}
 		time.Sleep(pause)
 	}
 }
 
-// whilePresent returns a context that ends if the peer leaves the group before ctx ends.
-func (t *Transport) whilePresent(ctx context.Context, peer int, watching *sync.WaitGroup) context.Context {
-	present, left := context.WithCancel(t.open)
-	watching.Go(func() {
-		// Nobody dials this tag.
-		if _, _ = t.group.Accept(ctx, peer, t.firstTag()+silentTag); ctx.Err() == nil {
-			left()
-		}
-	})
-	return present
+func (t *Transport) describeBacklog(peer int) string {
+	return t.describe(peer) + " has not taken the data that was sent to it"
+}
+
+// leaves reports whether the peer has left the group, or does so within the limit.
+func (t *Transport) leaves(peer int, limit time.Duration) bool {
+	gone := t.group.Gone(peer)
+	select {
+	case <-gone:
+		return true
+	default:
+	}
+	select {
+	case <-gone:
+		return true
+	case <-t.open.Done():
+	case <-time.After(limit):
+	}
+	return false
 }
 
 // inquiries are the goroutines that find out why links broke, one for each peer.
@@ -94,8 +103,11 @@ func (t *Transport) stillPresent(peer int) bool {
 	if err == nil {
 		_ = conn.Close() // it has served its purpose
 	}
-	_, departed := errors.AsType[*bootstrap.DepartedError](err)
-	return !departed && !errors.Is(err, bootstrap.ErrClosed) && t.open.Err() == nil
+	// A firewall refuses as a rank that has gone does, but then no news of a departure follows.
+	if _, refused := errors.AsType[*bootstrap.DepartedError](err); refused && t.leaves(peer, verdictTime) {
+		return false
+	}
+	return !errors.Is(err, bootstrap.ErrClosed) && t.open.Err() == nil
 }
 
 func (t *Transport) describe(rank int) string {

@@ -55,9 +55,6 @@ type Transport struct {
 	closing   sync.Once
 }
 
-// forever keeps the group from applying its own timeout: a call's deadline is its caller's business.
-const forever = 100 * 365 * 24 * time.Hour
-
 // Open is collective. It makes no connection and no buffer: a link does so when it is first used.
 func Open(ctx context.Context, group *bootstrap.Group, cfg *config.Config, options Options) (*Transport, error) {
 	if cfg.Net == config.TCP {
@@ -87,7 +84,8 @@ func openOver(ctx context.Context, group *bootstrap.Group, cfg *config.Config, o
 	open func(*Transport, context.Context, error) error,
 ) (*Transport, error) {
 	t := &Transport{options: options, group: group, config: cfg, links: map[int]Link{}}
-	t.open, t.cancel = context.WithTimeout(context.Background(), forever)
+	// A deadline keeps the group from applying its own timeout: a call's deadline is its caller's business.
+	t.open, t.cancel = context.WithTimeout(context.Background(), config.Forever)
 	var failure error
 	t.poller, failure = poll.New()
 	if err := open(t, ctx, failure); err != nil {
@@ -124,7 +122,6 @@ func (t *Transport) openUCX(ctx context.Context, failure error) error {
 // The transport's tags for Dial and Accept, counted from firstTag.
 const (
 	probeTag = iota
-	silentTag
 	carrierTags
 )
 

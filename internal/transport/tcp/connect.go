@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/shoal/shoal/internal/bootstrap/wire"
 	"github.com/shoal/shoal/internal/transport/poll"
 )
 
@@ -71,11 +72,12 @@ func (l *Link) fail(err error) {
 	l.mu.Lock()
 	l.mute = true
 	l.mu.Unlock()
-	l.transport.Broken(l.peer, err)
+	l.broken(err)
 }
 
 // adopt takes the socket away from the Go runtime, whose poller would wake a thread for every packet.
 func (l *Link) adopt(conn net.Conn, parting bool) {
+	l.name.Store(new(wire.NameOf(conn)))
 	socket, err := duplicate(conn)
 	_ = conn.Close() // the duplicate keeps the stream open
 	if err == nil {

@@ -1,6 +1,7 @@
 package tcp
 
 import (
+	"fmt"
 	"sync"
 	"sync/atomic"
 
@@ -17,6 +18,8 @@ type Link struct {
 	transport *Transport
 	peer      int
 	tag       uint64
+	// name is that of the latest connection, once there is one.
+	name atomic.Pointer[string]
 
 	// These belong to the goroutine that polls.
 	started bool
@@ -59,6 +62,13 @@ func (l *Link) start() {
 	}
 	t.links = append(t.links, l)
 	t.connecting.Go(l.connect)
+}
+
+func (l *Link) broken(cause error) {
+	if name := l.name.Load(); name != nil {
+		cause = fmt.Errorf("the connection %s: %w", *name, cause)
+	}
+	l.transport.Broken(l.peer, cause)
 }
 
 // watch needs the lock.

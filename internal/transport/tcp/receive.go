@@ -119,7 +119,7 @@ func (l *Link) stopReading(socket int32, cause error) {
 		l.heard = true // so that a parting stream is looked for only once
 		t.connecting.Go(func() { l.acceptParting(cause) })
 	} else {
-		t.Broken(l.peer, cause)
+		l.broken(cause)
 	}
 }
 

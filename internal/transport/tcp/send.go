@@ -96,7 +96,7 @@ func (l *Link) transmit(head, tail []byte) int {
 	sent, errno := send(l.socket, head, tail)
 	if errno != 0 && errno != unix.EAGAIN && errno != unix.EINTR {
 		l.mute = true
-		l.transport.Broken(l.peer, errno)
+		l.broken(errno)
 	}
 	return sent
 }

@@ -1,0 +1,36 @@
+package config
+
+import "time"
+
+// Waiting holds the settings that limit waits for other ranks.
+type Waiting struct {
+	Timeout     time.Duration // Forever if there is none
+	PeerTimeout time.Duration // 0 means never
+	WarnAfter   time.Duration // likewise
+}
+
+// Forever is a limit that no process lives to see, and that can still be added to a time.
+const Forever = 100 * 365 * 24 * time.Hour
+
+var waitingSettings = []setting{
+	{
+		name: "SHOAL_TIMEOUT", initial: "10m",
+		field: bind(duration, func(c *Config) *time.Duration { return &c.Timeout }),
+		help: "How long joining or a call waits for other ranks when its context has no deadline. `0` means for ever, " +
+			"which is the default under libnccl and MPI. Under PyTorch the default is the group's timeout.",
+	},
+	{
+		name: "SHOAL_PEER_TIMEOUT", initial: "60s",
+		field: bind(duration, func(c *Config) *time.Duration { return &c.PeerTimeout }),
+		help: "Silence after which a host counts as down or cut off. If you set it, it also applies to a stopped process " +
+			"on a host that still answers. `0` means never.",
+	},
+	{
+		name: "SHOAL_WARN_AFTER", initial: "60s",
+		field: bind(duration, func(c *Config) *time.Duration { return &c.WarnAfter }),
+		help:  "The wait after which a warning names [the late ranks](troubleshooting.md#late-ranks). `0` means never.",
+	},
+}
+
+// GivesUpStopped reports whether PeerTimeout also applies to a process that is stopped, as by a debugger.
+func (c *Config) GivesUpStopped() bool { return c.Strict("SHOAL_PEER_TIMEOUT") }

@@ -1,0 +1,103 @@
+package health
+
+import (
+	"context"
+	"fmt"
+	"slices"
+)
+
+const shrink = "Shrink"
+
+// shrinking is the state of a rank's calls of Shrink, which works after the communicator has failed, and so needs
+// verdicts of its own.
+type shrinking struct {
+	// round counts the mismatches so far. Ranks that call again after one must not meet what is left of it.
+	round  int
+	cancel context.CancelCauseFunc // of the call under way, or nil
+}
+
+// Shrink runs the rendezvous of the ranks that are not excluded. If ranks wait for each other with different lists,
+// it fails on all of them.
+func (m *Monitor) Shrink(ctx context.Context, excluded []int, rendezvous func(ctx context.Context, round int) error) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	var round int
+	m.changeStep(func(s *Step) {
+		s.Name, s.Shrinks, s.Excluded = shrink, s.Shrinks+1, slices.Compact(slices.Sorted(slices.Values(excluded)))
+		round, m.shrinking.cancel = m.shrinking.round, cancel
+	})
+	defer m.watchStep(func(ctx context.Context, next int) (answered bool) {
+		reports := m.collect(ctx, next)
+		own, theirs := reports[m.group.Rank()], reports[next]
+		if theirs != nil && theirs.Step.Name == shrink && !theirs.Step.joins(&own.Step) {
+			if fault := m.compareShrinks(ctx); fault != nil {
+				verdict := Report{Fault: fault, ShrinkRound: round + 1}
+				m.group.Announce(encodeNews(verdict))
+				m.adopt(&verdict)
+			}
+		}
+		return theirs != nil
+	})()
+	err := rendezvous(ctx, round)
+	if fault := Explain(err, nil); fault != nil && fault.Kind == RankLost {
+		awaitNews(ctx)
+	}
+	if fault, ok := context.Cause(ctx).(*Fault); ok && err != nil { //nolint:errorlint // endShrinkRound passes it bare
+		return fault
+	}
+	return err
+}
+
+func (m *Monitor) endShrinkRound(verdict *Report) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if verdict.ShrinkRound <= m.shrinking.round {
+		return
+	}
+	if m.shrinking.round = verdict.ShrinkRound; m.shrinking.cancel != nil {
+		m.shrinking.cancel(verdict.Fault)
+	}
+}
+
+// compareShrinks returns nil unless this rank's Shrink depends on ranks that wait for each other.
+func (m *Monitor) compareShrinks(ctx context.Context) *Fault {
+	// Reports are not of one moment, so only a call that is there both times counts.
+	before, reports := m.collectAll(ctx), m.collectAll(ctx)
+	var sides []faction
+	lists := map[string]*Step{}
+	for rank, r := range reports {
+		if r == nil || before[rank] == nil || r.Step.Name != shrink || before[rank].Step.Shrinks != r.Step.Shrinks || m.needsDeparted(&r.Step) {
+			continue
+		}
+		side := choice{step: fmt.Sprint("Shrink without ranks ", r.Step.Excluded)}
+		sides, lists[side.step] = enlist(sides, side, rank), &r.Step
+	}
+	waitsFor := func(a, b faction) bool {
+		return a.choice != b.choice && slices.ContainsFunc(b.ranks, lists[a.step].needs)
+	}
+	// A side that waits for no other may yet complete, and then so may those that wait for it.
+	for count := 0; count != len(sides); {
+		count = len(sides)
+		all := slices.Clone(sides)
+		sides = slices.DeleteFunc(sides, func(a faction) bool {
+			return !slices.ContainsFunc(all, func(b faction) bool { return waitsFor(a, b) })
+		})
+	}
+	if len(sides) == 0 {
+		return nil
+	}
+	sortFactions(sides)
+	fault, findings := m.blameFactions(sides)
+	fault.Detail = findings + "; the ranks that stay must all pass the same list"
+	return fault
+}
+
+// needsDeparted reports whether a Shrink is about to fail by itself, after which its ranks may try a longer list.
+func (m *Monitor) needsDeparted(s *Step) bool {
+	for rank := range m.group.Size() {
+		if s.needs(rank) && (m.Departed(rank) || m.isLost(rank)) {
+			return true
+		}
+	}
+	return false
+}

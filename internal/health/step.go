@@ -1,0 +1,147 @@
+package health
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/shoal/shoal/internal/lateness"
+)
+
+// stepInquiry is how often a rank that waits in a step looks at the next rank.
+const stepInquiry = 300 * time.Millisecond
+
+// Step is a call that a rank makes outside the engines, such as Split.
+type Step struct {
+	Name string // empty between steps
+	// Number counts the steps that all ranks must make, up to this one. Shrink is none of those.
+	Number uint64
+	// Settled says that the rank has no collective queued that its GPU has yet to start.
+	Settled bool `json:",omitempty"`
+	// Shrinks counts the rank's calls of Shrink, and Excluded is the sorted list of the one that it is in.
+	Shrinks  uint64 `json:",omitempty"`
+	Excluded []int  `json:",omitempty"`
+}
+
+func (s *Step) needs(rank int) bool { return !slices.Contains(s.Excluded, rank) }
+
+// joins reports whether two ranks are in the same step.
+func (s *Step) joins(other *Step) bool {
+	return s.Name == other.Name && slices.Equal(s.Excluded, other.Excluded) && (s.Name == shrink || s.Number == other.Number)
+}
+
+// EnterStep says that the rank is in a step that every rank must make, until leave is called. If another rank waits
+// in a collective instead, the communicator fails. The function settled tells what Step.Settled does.
+func (m *Monitor) EnterStep(name string, settled func() bool) (leave func()) {
+	m.changeStep(func(s *Step) { s.Name, s.Number = name, s.Number+1 })
+	return m.watchStep(func(ctx context.Context, next int) (answered bool) {
+		if settled() {
+			m.changeStep(func(s *Step) { s.Settled = true })
+		}
+		reports := m.collect(ctx, next)
+		if found := findDispute(reports); found != nil {
+			m.fail(m.settle(found), true)
+		}
+		return reports[next] != nil
+	})
+}
+
+func (m *Monitor) changeStep(change func(*Step)) Step {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	change(&m.step)
+	return m.step
+}
+
+func (m *Monitor) currentStep() Step { return m.changeStep(func(*Step) {}) }
+
+// watchStep warns of the ranks that keep a step waiting, and has inquire look at the next rank that the step needs.
+// That is enough to find ranks that differ: around the ring, one of them follows a rank of the other side.
+func (m *Monitor) watchStep(inquire func(ctx context.Context, next int) (answered bool)) (leave func()) {
+	step, next := m.currentStep(), (m.group.Rank()+1)%m.group.Size()
+	for !step.needs(next) {
+		next = (next + 1) % m.group.Size()
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	var inquiring sync.WaitGroup
+	inquiring.Go(func() {
+		for pause := stepInquiry; ; {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(pause):
+			}
+			// Each question to a stopped rank stays in its listener's queue.
+			if pause *= 2; inquire(ctx, next) {
+				pause = stepInquiry
+			}
+		}
+	})
+	stopWarning := lateness.Watch(m.config, m.group.Rank(), step.Name, func(ctx context.Context) string {
+		late := m.findLateToStep(ctx)
+		m.setLate(late)
+		return late
+	})
+	return func() {
+		cancel()
+		stopWarning()
+		inquiring.Wait()
+		m.setLate("")
+		m.changeStep(func(s *Step) { *s = Step{Number: s.Number, Shrinks: s.Shrinks} })
+	}
+}
+
+func (m *Monitor) findLateToStep(ctx context.Context) string {
+	reports := m.collectAll(ctx)
+	own := &reports[m.group.Rank()].Step
+	var missing []int
+	for rank, r := range reports {
+		if own.needs(rank) && (r == nil || !r.Step.joins(own)) {
+			missing = append(missing, rank)
+		}
+	}
+	if len(missing) == 0 {
+		return ""
+	}
+	return m.explainHoldUp(reports, missing).findings
+}
+
+// findStepDispute finds a rank that waits in a collective which another has passed over for a step. It returns nil
+// if there is none.
+func findStepDispute(reports Reports) *dispute {
+	stepping := func(r *Report, track Track) bool {
+		return r != nil && r.Step.Name != "" && r.Step.Name != shrink && (track == HostCollectives || r.Step.Settled)
+	}
+	for _, waiter := range reports {
+		if waiter == nil {
+			continue
+		}
+		for _, wait := range waiter.Waits {
+			passedOver := func(r *Report) bool {
+				return stepping(r, wait.Track) && r.Step.Number > waiter.Step.Number && !r.made(wait.Track, wait.Number)
+			}
+			if wait.Track.collective() && slices.ContainsFunc(reports, passedOver) {
+				return reports.divide(wait, passedOver)
+			}
+		}
+	}
+	return nil
+}
+
+// divide sorts the ranks into those that have made a collective, and those that passed over it.
+func (reports Reports) divide(wait Wait, passedOver func(*Report) bool) *dispute {
+	d := &dispute{track: wait.Track, number: wait.Number}
+	for rank, r := range reports {
+		switch {
+		case passedOver(r):
+			d.factions = enlist(d.factions, choice{step: r.Step.Name}, rank)
+		case r != nil && r.made(wait.Track, wait.Number):
+			d.factions = enlist(d.factions, choice{shape: wait.Shape}, rank)
+		default:
+			d.absent = append(d.absent, rank)
+		}
+	}
+	sortFactions(d.factions)
+	return d
+}
