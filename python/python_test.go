@@ -87,7 +87,7 @@ func torchrun(t *testing.T, ranks int, device string, modules ...string) {
 }
 
 func TestTorch(t *testing.T) {
-	torchrun(t, 3, "cpu", "collectives", "coalescing", "waiting", "groups", "compression_choices", "training")
+	torchrun(t, 3, "cpu", "collectives", "coalescing", "waiting", "groups", "compression_choices", "training", "surroundings")
 }
 
 func TestTorchOnGPU(t *testing.T) {

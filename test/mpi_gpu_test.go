@@ -51,10 +51,7 @@ func emulateMPIGPU(t *testing.T) mpiGPU {
 		"Replace": {absolute(t, "../frontend/core/emulated.go"): absolute(t, "testdata/mpi/emulated/cuda.go")},
 	})
 	must(t, os.WriteFile(core+".json", overlay, 0o600))
-	build := exec.Command("go", "build", "-overlay", core+".json", "-buildmode=c-shared",
-		"-ldflags", "-s -extldflags -Wl,-soname,libshoal-core.so", "-o", core, "../frontend/core")
-	build.Env = append(os.Environ(), "CGO_ENABLED=1")
-	outputOf(t, build)
+	outputOf(t, exec.Command("make", "-C", "..", "CORE="+core, "CORE_FLAGS=-overlay "+core+".json", core))
 	must(t, os.Symlink(core, driver))
 	cache, err := os.UserCacheDir()
 	must(t, err)

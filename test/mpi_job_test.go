@@ -34,7 +34,7 @@ func absolute(t *testing.T, path string) string {
 func (m *mpi) compile(t *testing.T, arguments ...string) {
 	t.Helper()
 	lib := filepath.Join(filepath.Dir(m.launcher), "..", "lib")
-	cmd := exec.Command(m.compiler(), append(arguments, "-O1", "-Wall", "-Wextra", "-rdynamic", "-pthread", "-ldl",
+	cmd := exec.Command(m.compiler(), append(arguments, "-O1", "-Wall", "-Wextra", "-rdynamic", "-pthread", "-ldl", "-lm",
 		"-Wl,-rpath,"+lib, "-Wl,--allow-shlib-undefined")...)
 	cmd.Env = append(os.Environ(), "MPICH_CC=cc", "OMPI_CC=cc")
 	outputOf(t, cmd)

@@ -31,6 +31,12 @@ func TestMPI(t *testing.T) {
 			t.Run("one host", func(t *testing.T) { checkOffload(t, m, onOneHost) })
 			t.Run("two hosts", func(t *testing.T) { checkOffload(t, m, onTwoHosts) })
 			t.Run("settings", func(t *testing.T) { checkMPISettings(t, m) })
+			t.Run("exit from a signal handler", func(t *testing.T) {
+				output, err := m.launch(t, onOneHost, forceOffload, m.program, "exit_from_a_handler")
+				if err == nil || !strings.Contains(output, "the handler exits") || strings.Contains(output, "timed out") {
+					t.Errorf("%v:\n%s", err, output)
+				}
+			})
 			t.Run("a failure is fatal by default", func(t *testing.T) {
 				output, err := m.launch(t, onOneHost, "MPIR_CVAR_ALLREDUCE_CCL=gloo", m.program, "turned_off")
 				if err == nil || strings.Contains(output, "is right") || !strings.Contains(output, "write auto, nccl") {
@@ -55,7 +61,7 @@ func TestMPI(t *testing.T) {
 func checkOffload(t *testing.T, m *mpi, hosts mpiHosts) {
 	t.Run("forced", func(t *testing.T) {
 		output := m.run(t, hosts, forceOffload, "MPIR_CVAR_ALLREDUCE_CCL=nccl", m.program,
-			"finalizing", "reductions", "fortran", "communicators", "threads", "progress", "mismatch")
+			"finalizing", "reductions", "fortran", "communicators", "threads", "progress", "plain_handlers", "rounding", "mismatch")
 		wantFromEachRank(t, output, "got: shoal: ")
 		if !strings.Contains(output, "5000") || !strings.Contains(output, "6000") {
 			t.Errorf("the error does not give both counts:\n%s", output)

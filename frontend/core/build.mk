@@ -7,7 +7,11 @@ FRONTEND_CFLAGS := -std=gnu11 -O2 -Wall -Wextra -fPIC -shared -pthread -fvisibil
 .PHONY: $(CORE)
 all: $(CORE)
 
+# Signal handlers need goroutine stacks that do not shrink (see entry.c), and SIGURG stays the program's own.
+CORE_RUNTIME := -X runtime.godebugDefault=gcshrinkstackoff=1,asyncpreemptoff=1
+
 # Go decides whether it is stale. Its runtime cannot be unloaded.
 $(CORE):
-	CGO_ENABLED=1 go build -buildmode=c-shared -ldflags '-extldflags "-Wl,-soname,$(@F)"' -o $@ ./frontend/core
+	CGO_ENABLED=1 go build -buildmode=c-shared $(CORE_FLAGS) \
+		-ldflags '$(CORE_RUNTIME) -extldflags "-Wl,-soname,$(@F)"' -o $@ ./frontend/core
 	@rm -f $(basename $@).h

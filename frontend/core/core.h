@@ -9,7 +9,7 @@
 #include <stdint.h>
 
 // Raised whenever anything here changes.
-#define SHOAL_CORE_VERSION 1
+#define SHOAL_CORE_VERSION 2
 
 typedef enum {
   SHOAL_OK,
@@ -20,8 +20,9 @@ typedef enum {
   SHOAL_TIMEOUT,
   SHOAL_ABORTED,
   SHOAL_DEVICE,
-  SHOAL_SYSTEM,  // any other failure
-  SHOAL_FORKED,  // the process was forked from one that had loaded the core
+  SHOAL_SYSTEM,     // any other failure
+  SHOAL_FORKED,     // the process was forked from one that had loaded the core
+  SHOAL_REENTERED,  // the caller is a signal handler that has interrupted a call of the core
 } shoal_status;
 
 typedef struct {
@@ -37,12 +38,13 @@ typedef struct {
   char bytes[128];
 } shoal_id;
 
-// How a function waits. A null pointer and a zeroed struct both mean until SHOAL_TIMEOUT.
+// How a function waits. A null pointer and a zeroed struct both mean until SHOAL_TIMEOUT, or without it for ever.
 typedef struct {
   shoal_scope scope;
   int64_t timeout_ns;
-  // If set, it is called on the waiting thread about every idle_ns while a wait lasts, and must not use the
-  // same communicator. A result other than zero cancels the wait, which fails the communicator.
+  // If set, it is called on the waiting thread about every idle_ns while a wait lasts. It may abort or close the
+  // same communicator, but make no other call on it. A result other than zero cancels the wait, which fails the
+  // communicator.
   int (*idle)(void* argument);
   void* idle_argument;
   int64_t idle_ns;
@@ -114,6 +116,10 @@ typedef struct {
 
 // X(name, parameters, arguments) for each function. The library exports it as shoal_name.
 #define SHOAL_CORE_FUNCTIONS(X)                                                                                        \
+  /* Does nothing, but fails as every function does on a thread that cannot use the core. */                           \
+  X(check_thread, (shoal_error * e), (e))                                                                              \
+  /* Has the listener called, on any thread, with each warning about a late rank. */                                   \
+  X(on_lateness, (void (*listener)(const char* text), shoal_error* e), (listener, e))                                  \
   /* Without a usable GPU the ordinal is -1, which is no failure, and the error says why. */                           \
   X(current_device, (int* ordinal, shoal_error* e), (ordinal, e))                                                      \
   X(device_count, (int* count, shoal_error* e), (count, e))                                                            \
@@ -158,9 +164,6 @@ typedef struct {
   X(test, (shoal_work work, int* done, shoal_error* e), (work, done, e))                                               \
   X(finish, (shoal_work work, const shoal_wait* w, shoal_error* e), (work, w, e))                                      \
   X(wait_for_stream, (shoal_comm comm, void* stream, const shoal_wait* w, shoal_error* e), (comm, stream, w, e))
-
-// Every other entry point of the core must start with this, as those above do.
-int shoal_refuse_if_forked(shoal_error* e);
 
 #define SHOAL_CORE_MEMBER(name, parameters, arguments) int(*name) parameters;
 

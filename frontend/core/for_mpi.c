@@ -1,8 +1,10 @@
 #include "for_mpi.h"
 
+#include "entry.h"
+
 #define DEFINE(name, parameters, arguments) \
   int shoal_go_##name parameters;           \
-  static int name parameters { return shoal_refuse_if_forked(e) ? SHOAL_FORKED : shoal_go_##name arguments; }
+  static int name parameters SHOAL_ENTER(shoal_go_##name arguments)
 SHOAL_MPI_FUNCTIONS(DEFINE)
 
 #define LIST(name, parameters, arguments) name,

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/dl"
+	"github.com/shoal/shoal/internal/lateness"
 )
 
 //export shoal_go_log
@@ -20,4 +22,14 @@ func shoal_go_log(level C.int, subsystem, text *C.char, e *C.shoal_error) C.int 
 		err = cfg.Logger().Handler().Handle(ctx, record)
 	}
 	return report(err, e)
+}
+
+//export shoal_go_on_lateness
+func shoal_go_on_lateness(listener uintptr, _ *C.shoal_error) C.int {
+	lateness.Listen(func(text string) {
+		frame := dl.NewFrame()
+		defer frame.Release()
+		frame.Call(dl.Func{Address: listener}, frame.CString(text))
+	})
+	return C.SHOAL_OK
 }

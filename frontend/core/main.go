@@ -12,8 +12,10 @@ import (
 
 func main() {}
 
-// Programs change their environment after they have loaded a library, and Go's copy would not follow.
 func init() {
+	// NCCL and MPI wait for a late rank for as long as it takes, and their programs have limits of their own.
+	config.ProcessDefaults = map[string]string{"SHOAL_TIMEOUT": "0"}
+	// Programs change their environment after they have loaded a library, and Go's copy would not follow.
 	config.Environ = func() []string { return goStrings(C.environ) }
 }
 

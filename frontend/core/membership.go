@@ -148,7 +148,9 @@ func shoal_go_abort(handle C.shoal_comm, e *C.shoal_error) C.int {
 //export shoal_go_close
 func shoal_go_close(handle C.shoal_comm, e *C.shoal_error) C.int {
 	defer communicators.remove(uint64(handle)) // until then, an abort must find it
-	return withComm(handle, e, (*communicator).Close)
+	return withComm(handle, e, func(c *communicator) error {
+		return aside(nil, func(context.Context) error { return c.Close() })
+	})
 }
 
 //export shoal_go_open_window

@@ -1,8 +1,6 @@
 package main
 
-// #include "core.h"
-//
-// static int call_idle(const shoal_wait* w) { return w->idle(w->idle_argument); }
+// #include "entry.h"
 import "C"
 
 import (
@@ -54,6 +52,11 @@ func contextOf(w *C.shoal_wait) (ctx context.Context, cancel context.CancelFunc,
 	return ctx, cancel, nil
 }
 
+// signalPeriod is how long a wait may hold back a signal, where it does.
+const signalPeriod = 10 * time.Millisecond
+
+func idles(w *C.shoal_wait) bool { return w != nil && w.idle != nil }
+
 // idler is the context of a wait in an engine, which only polls Err.
 type idler struct {
 	context.Context
@@ -66,13 +69,17 @@ var idlers = sync.Pool{New: func() any { return new(idler) }}
 
 // Idle implements health.Idler.
 func (i *idler) Idle() time.Duration {
+	if !idles(i.wait) {
+		C.shoal_deliver_signals()
+		return signalPeriod
+	}
 	period, now := time.Duration(i.wait.idle_ns), time.Now()
 	if i.last.IsZero() {
 		i.last = now
 	}
 	if now.Sub(i.last) >= period && !i.cancelled.Load() {
 		i.last = now
-		i.cancelled.Store(C.call_idle(i.wait) != 0)
+		i.cancelled.Store(C.shoal_call_idle(i.wait) != 0)
 	}
 	return period
 }
@@ -91,7 +98,7 @@ func inEngine(w *C.shoal_wait, run func(context.Context) error) error {
 		return err
 	}
 	defer cancel()
-	if w == nil || w.idle == nil {
+	if !idles(w) && !masksSignals {
 		return run(ctx)
 	}
 	i := idlers.Get().(*idler)
@@ -113,17 +120,23 @@ func aside(w *C.shoal_wait, run func(context.Context) error) error {
 	defer interrupt()
 	outcome := make(chan error, 1)
 	go func() { outcome <- run(ctx) }()
-	if w == nil || w.idle == nil {
+	if !idles(w) && !masksSignals {
 		return <-outcome
 	}
-	ticker := time.NewTicker(max(time.Duration(w.idle_ns), 100*time.Microsecond))
+	period := signalPeriod
+	if idles(w) {
+		period = max(time.Duration(w.idle_ns), 100*time.Microsecond)
+	}
+	ticker := time.NewTicker(period)
 	defer ticker.Stop()
 	for {
 		select {
 		case err := <-outcome:
 			return err
 		case <-ticker.C:
-			if C.call_idle(w) != 0 {
+			if !idles(w) {
+				C.shoal_deliver_signals()
+			} else if C.shoal_call_idle(w) != 0 {
 				interrupt()
 				return <-outcome
 			}

@@ -109,9 +109,7 @@ static bool prepare(communicator* c, shoal_id* id, shoal_error* error) {
 }
 
 void meeting_join(communicator* c, twin* t, int device) {
-  // A correct MPI program may keep ranks waiting for as long as it likes. Lost ranks are noticed all the same.
-  static const char* const defaults[] = {"SHOAL_TIMEOUT=8760h", NULL};
-  shoal_membership membership = {.rank = c->rank, .size = c->size, .device = device, .defaults = defaults};
+  shoal_membership membership = {.rank = c->rank, .size = c->size, .device = device};
   shoal_error error;
   t->device = device;
   if ((t->failure = first_error(c, prepare(c, &membership.id, &error) ? NULL : &error))) return;

@@ -66,7 +66,7 @@ func TestConformance(t *testing.T) {
 	libraries, program := built(t, "lib"), filepath.Join(t.TempDir(), "conformance")
 	sources, _ := filepath.Glob("testdata/conformance/*.c")
 	run(t, append(append([]string{"cc", "-pthread", "-Wall", "-Werror", "-o", program, "-I" + built(t, "include")},
-		sources...), "-L"+libraries, "-lnccl", "-ldl")...)
+		sources...), "-L"+libraries, "-lnccl", "-ldl", "-lm")...)
 	cases := strings.Fields(run(t, "LD_LIBRARY_PATH="+libraries, program))
 	if len(cases) == 0 {
 		t.Fatal("the program lists no case")
@@ -101,14 +101,18 @@ func TestConformance(t *testing.T) {
 	t.Run("emulated GPU", func(t *testing.T) {
 		folder := buildEmulatedCore(t)
 		for _, name := range cases {
-			if !strings.HasSuffix(name, "_processes") { // which could not share an emulator
+			// Processes could not share an emulator. Those of the handlers' cases have no GPU.
+			if !strings.HasSuffix(name, "_processes") {
 				try(t, name, "LD_LIBRARY_PATH="+folder)
+			} else if strings.HasPrefix(name, "a_handler_") {
+				try(t, name, "LD_LIBRARY_PATH="+folder, "WITHOUT_EMULATOR=1")
 			}
 		}
 	})
 }
 
 // buildEmulatedCore returns a folder in which libnccl.so.2 finds a core whose GPU is the emulator.
+// That core also holds back signals, as arm64's does.
 func buildEmulatedCore(t *testing.T) string {
 	t.Helper()
 	if _, err := exec.LookPath("g++"); err != nil {
@@ -117,8 +121,8 @@ func buildEmulatedCore(t *testing.T) string {
 	folder := t.TempDir()
 	overlay := write(t, filepath.Join(folder, "overlay.json"), fmt.Sprintf(`{"Replace": {%q: %q}}`,
 		absolute(t, "../core/emulated.go"), absolute(t, "testdata/emulated.go")))
-	run(t, "CGO_ENABLED=1", "go", "build", "-overlay", overlay, "-buildmode=c-shared",
-		"-ldflags=-s -extldflags=-Wl,-soname,libshoal-core.so", "-o", filepath.Join(folder, "libshoal-core.so"), "../core")
+	core := filepath.Join(folder, "libshoal-core.so")
+	run(t, "make", "-C", root, "CORE="+core, "CORE_FLAGS=-tags shoal_mask_signals -overlay "+overlay, core)
 	run(t, "cp", built(t, "lib/libnccl.so.2"), folder)
 	return folder
 }

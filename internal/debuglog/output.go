@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+
+	"golang.org/x/sys/unix"
 )
 
 // output holds the process's log files, which stay open: every communicator adds to the same one.
@@ -44,9 +46,18 @@ func (h *Handler) write(text string) error {
 			to = file
 		}
 	}
+	if file, ok := to.(*os.File); ok {
+		to = descriptor(file.Fd())
+	}
 	_, err := io.WriteString(to, text)
 	return err
 }
+
+// descriptor is a file without package os, which ends the process if a standard stream has lost its reader, even
+// where the program ignores SIGPIPE.
+type descriptor int
+
+func (fd descriptor) Write(text []byte) (int, error) { return unix.Write(int(fd), text) }
 
 func expand(pattern string) string {
 	return strings.NewReplacer("%%", "%", "%h", hostname(), "%p", strconv.Itoa(os.Getpid())).Replace(pattern)

@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -25,19 +26,28 @@ __attribute__((constructor)) static void find_core(void) {
   snprintf(core_path, sizeof core_path, "%s/" CORE_FILE, path);
 }
 
-// Go's threads inherit the mask, which keeps the program's signal handlers off their small stacks.
-static void* open_without_signals(const char* path) {
+// Go's runtime takes SIGPIPE and SIGURG, and moves every other handler to the signal stack. The core needs none of
+// that: it keeps only the handlers of faults, which pass on those that are not Go's. Its threads inherit the mask.
+static void* open_leaving_signals_alone(const char* path) {
   sigset_t all, previous;
   sigfillset(&all);
   pthread_sigmask(SIG_BLOCK, &all, &previous);
+  static struct sigaction before[NSIG];
+  for (int number = 1; number < NSIG; number++) sigaction(number, NULL, &before[number]);
   void* library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+  for (int number = 1; number < NSIG; number++) {
+    struct sigaction now;
+    if (number == SIGSEGV || number == SIGBUS || number == SIGFPE || sigaction(number, NULL, &now)) continue;
+    bool moved = now.sa_handler == before[number].sa_handler && now.sa_flags != before[number].sa_flags;
+    if (moved || number == SIGPIPE || number == SIGURG) sigaction(number, &before[number], NULL);
+  }
   pthread_sigmask(SIG_SETMASK, &previous, NULL);
   return library;
 }
 
 static void load(void) {
   void* library = dlopen(CORE_FILE, RTLD_NOW | RTLD_LOCAL | RTLD_NOLOAD);
-  if (!library) library = open_without_signals(core_path);
+  if (!library) library = open_leaving_signals_alone(core_path);
   if (!library) {
     snprintf(failure.message, sizeof failure.message, "%s; keep " CORE_FILE " beside Shoal's other libraries",
              dlerror());

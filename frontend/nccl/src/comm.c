@@ -14,21 +14,21 @@ static int freed_count;
 
 static ncclComm_t take_memory(void) {
   ncclComm_t comm = NULL;
-  pthread_mutex_lock(&freed_lock);
+  lock(&freed_lock);
   if (freed_count > QUARANTINE) {
     comm = oldest_freed;
     oldest_freed = comm->next_freed;
     freed_count--;
   }
-  pthread_mutex_unlock(&freed_lock);
+  unlock(&freed_lock);
   return comm ? comm : malloc(sizeof *comm);
 }
 
 static void quarantine(ncclComm_t comm) {
-  pthread_mutex_lock(&freed_lock);
+  lock(&freed_lock);
   *(freed_count++ ? &newest_freed->next_freed : &oldest_freed) = comm;
   newest_freed = comm;
-  pthread_mutex_unlock(&freed_lock);
+  unlock(&freed_lock);
 }
 
 ncclResult_t new_comm(const options* chosen, int device, bool has_gpu, ncclComm_t* made) {
@@ -55,44 +55,44 @@ ncclResult_t new_comm(const options* chosen, int device, bool has_gpu, ncclComm_
   }
 
 ncclResult_t free_comm(ncclComm_t comm) {
-  pthread_mutex_lock(&comm->lock);
+  lock(&comm->lock);
   while (comm->jobs > 0) pthread_cond_wait(&comm->changed, &comm->lock);
-  pthread_mutex_unlock(&comm->lock);
+  unlock(&comm->lock);
   ncclResult_t result = comm->handle ? CORE(close, comm->handle) : ncclSuccess;
 
-  pthread_mutex_lock(&comm->lock);
+  lock(&comm->lock);
   FREE_LIST(comm->registrations);
   FREE_LIST(comm->sums);
   free(comm->diagnosis);
   comm->diagnosis = NULL;
   comm->state = FREED;
-  pthread_mutex_unlock(&comm->lock);
+  unlock(&comm->lock);
   quarantine(comm);
   return result;
 }
 
 bool change_state(ncclComm_t comm, comm_state from, comm_state to) {
-  pthread_mutex_lock(&comm->lock);
+  lock(&comm->lock);
   bool allowed = comm->state & from;
   if (allowed) comm->state = to;
-  pthread_mutex_unlock(&comm->lock);
+  unlock(&comm->lock);
   return allowed;
 }
 
 void stick(ncclComm_t comm, ncclResult_t result, const char* diagnosis) {
-  pthread_mutex_lock(&comm->lock);
+  lock(&comm->lock);
   if (comm->state & (STARTING | STARTED)) {
     comm->failure = result;
     comm->diagnosis = strdup(diagnosis);
     comm->state = FAILED;
   }
-  pthread_mutex_unlock(&comm->lock);
+  unlock(&comm->lock);
 }
 
 static ncclResult_t recall_failure(ncclComm_t comm) {
-  pthread_mutex_lock(&comm->lock);
+  lock(&comm->lock);
   ncclResult_t result = recall(comm->failure, comm->diagnosis ? comm->diagnosis : "the communicator has failed");
-  pthread_mutex_unlock(&comm->lock);
+  unlock(&comm->lock);
   return result;
 }
 
@@ -103,9 +103,9 @@ static bool in_progress(ncclComm_t comm) {
 
 // NCCL hands out a child only once it is complete, so programs do not expect to have to poll it.
 static void await_birth(ncclComm_t comm) {
-  pthread_mutex_lock(&comm->lock);
+  lock(&comm->lock);
   while (comm->being_derived) pthread_cond_wait(&comm->changed, &comm->lock);
-  pthread_mutex_unlock(&comm->lock);
+  unlock(&comm->lock);
 }
 
 ncclResult_t check_comm_slowly(ncclComm_t comm, comm_state accepted) {

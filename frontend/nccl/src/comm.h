@@ -2,8 +2,6 @@
 #ifndef SHOAL_NCCL_COMM_H
 #define SHOAL_NCCL_COMM_H
 
-#include <pthread.h>
-
 #include "config.h"
 
 // Each is a bit, so that a function can name the states that it accepts.
@@ -46,6 +44,7 @@ struct ncclComm {
   atomic_bool failure_logged;
   atomic_bool aborted;
   atomic_bool interrupted;  // revoked or aborted
+  atomic_bool peers_told;   // of that, if they need to be
   atomic_int callers;       // that are handing calls to the core
   int rank, size;
   int device;  // as reported, also where there is no GPU

@@ -15,11 +15,11 @@ typedef struct worker {
 } worker;
 
 static void count_job(ncclComm_t comm, int change, bool derives) {
-  pthread_mutex_lock(&comm->lock);
+  lock(&comm->lock);
   if (derives) comm->being_derived = change > 0;
   comm->jobs += change;
   pthread_cond_broadcast(&comm->changed);
-  pthread_mutex_unlock(&comm->lock);
+  unlock(&comm->lock);
 }
 
 // The child goes first: a program that sees the parent at rest uses the child at once.
@@ -90,7 +90,7 @@ static ncclResult_t assign(worker** workers, job* j) {
 static ncclResult_t start(worker* w) {
   bool awaited = w->awaited;
   pthread_t thread;
-  int error = pthread_create(&thread, NULL, work, w);
+  int error = start_thread(&thread, work, w);
   if (error) {
     ncclResult_t result = fail(ncclSystemError, "cannot start a thread: %s", strerror(error));
     for (job *j = w->jobs, *next; j; j = next) {

@@ -1,7 +1,7 @@
 // The state of the process: its core, and its last error.
 #include "library.h"
 
-#include <pthread.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -14,9 +14,45 @@ static pthread_mutex_t error_lock = PTHREAD_MUTEX_INITIALIZER;
 static shoal_error last_error;
 static _Thread_local shoal_error own_error;
 
-static void lock_error(void) { pthread_mutex_lock(&error_lock); }
+static _Thread_local volatile int locks_held;
 
-static void unlock_error(void) { pthread_mutex_unlock(&error_lock); }
+void lock(pthread_mutex_t* mutex) {
+  locks_held++;
+  pthread_mutex_lock(mutex);
+}
+
+void unlock(pthread_mutex_t* mutex) {
+  pthread_mutex_unlock(mutex);
+  locks_held--;
+}
+
+bool reentered(void) {
+  shoal_error ignored;
+  return locks_held > 0 || (core && core->check_thread(&ignored) == SHOAL_REENTERED);
+}
+
+int start_thread(pthread_t* thread, void* (*run)(void*), void* argument) {
+  sigset_t all, previous;
+  sigfillset(&all);
+  sigdelset(&all, SIGSEGV);  // a fault should still be reported
+  sigdelset(&all, SIGBUS);
+  pthread_sigmask(SIG_BLOCK, &all, &previous);
+  int error = pthread_create(thread, NULL, run, argument);
+  pthread_sigmask(SIG_SETMASK, &previous, NULL);
+  return error;
+}
+
+static _Thread_local volatile bool holds_error_lock;
+
+static void lock_error(void) {
+  holds_error_lock = true;
+  lock(&error_lock);
+}
+
+static void unlock_error(void) {
+  unlock(&error_lock);
+  holds_error_lock = false;
+}
 
 static void enter_child(void) {
   forked = loading;
@@ -33,6 +69,17 @@ ncclResult_t refuse_forked(void) {
                 "first ID, communicator or ncclMemAlloc, or start processes afresh (in Python, with the spawn method)");
 }
 
+// Reports whether the text differs from the one before.
+static bool set_last_error(const char* text) {
+  lock_error();
+  bool fresh = strcmp(last_error.message, text) != 0;
+  snprintf(last_error.message, sizeof last_error.message, "%s", text);
+  unlock_error();
+  return fresh;
+}
+
+static void note_lateness(const char* text) { set_last_error(text); }
+
 ncclResult_t load_core(void) {
   if (forked) return refuse_forked();
   if (core) return ncclSuccess;
@@ -43,18 +90,15 @@ ncclResult_t load_core(void) {
     fprintf(stderr, "shoal: %s\n", error.message);  // the log is in the core
     return recall(ncclSystemError, error.message);
   }
+  loaded->on_lateness(note_lateness, &error);
   core = loaded;
   return ncclSuccess;
 }
 
-// Reports whether the text differs from the one before.
+// A signal handler may have interrupted the lock's holder.
 static bool remember(const char* text) {
   snprintf(own_error.message, sizeof own_error.message, "%s", text);
-  lock_error();
-  bool fresh = strcmp(last_error.message, text) != 0;
-  last_error = own_error;
-  unlock_error();
-  return fresh;
+  return !holds_error_lock && set_last_error(text);
 }
 
 const char* thread_error(void) { return own_error.message; }
@@ -103,6 +147,7 @@ ncclResult_t result_of(int status) {
     case SHOAL_CLOSED:
     case SHOAL_MISMATCH:
     case SHOAL_FORKED:
+    case SHOAL_REENTERED:
       return ncclInvalidUsage;
     case SHOAL_RANK_LOST:
     case SHOAL_ABORTED:
@@ -140,6 +185,7 @@ EXPORT(const char*, ncclGetErrorString, ncclResult_t result) {
 EXPORT(const char*, ncclGetLastError, ncclComm_t comm) {
   (void)comm;
   static _Thread_local shoal_error copy;  // which no other thread's error overwrites while it is read
+  if (holds_error_lock) return own_error.message;
   lock_error();
   copy = last_error;
   unlock_error();

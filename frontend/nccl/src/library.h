@@ -3,6 +3,7 @@
 #define SHOAL_NCCL_LIBRARY_H
 
 #define SHOAL_NO_GPU_HEADERS
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 
@@ -27,6 +28,15 @@ extern bool forked;
 
 ncclResult_t load_core(void);
 ncclResult_t refuse_forked(void);
+
+// The library takes all its locks with these.
+void lock(pthread_mutex_t* mutex);
+void unlock(pthread_mutex_t* mutex);
+// Whether the caller is a signal handler that has interrupted the library or the core. What it interrupted may hold
+// any lock, and cannot go on before the handler returns.
+bool reentered(void);
+// Starts a thread that takes none of the program's signals. Returns an errno.
+int start_thread(pthread_t* thread, void* (*run)(void*), void* argument);
 
 // These make the text the process's last error, and log it. The first two return the result.
 ncclResult_t fail(ncclResult_t result, const char* format, ...) __attribute__((cold, format(printf, 2, 3)));

@@ -26,10 +26,10 @@ static ncclResult_t add(ncclComm_t comm, void* address, size_t bytes, bool is_wi
   }
   registration* r = malloc(sizeof *r);
   if (!r) return out_of_memory();
-  pthread_mutex_lock(&comm->lock);
+  lock(&comm->lock);
   *r = (registration){.next = comm->registrations, .address = address, .is_window = is_window};
   *added = comm->registrations = r;
-  pthread_mutex_unlock(&comm->lock);
+  unlock(&comm->lock);
   return ncclSuccess;
 }
 
@@ -47,10 +47,10 @@ static ncclResult_t refuse_unknown(const void* handle) {
 static ncclResult_t deregister(ncclComm_t comm, void* handle, bool is_window) {
   TRY(check_comm(comm, ALIVE));
   if (!handle) return ncclSuccess;
-  pthread_mutex_lock(&comm->lock);
+  lock(&comm->lock);
   registration **link = find(comm, handle, is_window), *r = *link;
   if (r) *link = r->next;
-  pthread_mutex_unlock(&comm->lock);
+  unlock(&comm->lock);
   if (!r) return refuse_unknown(handle);
   shoal_error ignored;  // a communicator that has failed or is finalized takes its windows with it
   if (r->direct) core->close_window(comm->handle, r->address, &ignored);
@@ -87,10 +87,10 @@ static ncclResult_t run_open(job* j) {
     inform("REG", "The window at %p gives no direct access, so calls on it are staged: %s", o->address, why.message);
     return ncclSuccess;
   }
-  pthread_mutex_lock(&j->comm->lock);
+  lock(&j->comm->lock);
   registration* window = *find(j->comm, o->window, true);
   if (window) window->direct = true;
-  pthread_mutex_unlock(&j->comm->lock);
+  unlock(&j->comm->lock);
   return window ? ncclSuccess : CORE(close_window, j->comm->handle, o->address);
 }
 
@@ -120,10 +120,10 @@ EXPORT(ncclResult_t, ncclCommWindowDeregister, ncclComm_t comm, ncclWindow_t win
 EXPORT(ncclResult_t, ncclWinGetUserPtr, ncclComm_t comm, ncclWindow_t window, void** address) {
   TRY(check_comm(comm, STARTED));
   TRY(check_pointer(address, "the address"));
-  pthread_mutex_lock(&comm->lock);
+  lock(&comm->lock);
   const registration* r = *find(comm, window, true);
   *address = r ? r->address : NULL;
-  pthread_mutex_unlock(&comm->lock);
+  unlock(&comm->lock);
   return r ? ncclSuccess : refuse_unknown(window);
 }
 

@@ -23,10 +23,10 @@ static ncclResult_t refuse_unknown(int op) {
 }
 
 ncclResult_t find_scaled_sum(ncclComm_t comm, shoal_call* call) {
-  pthread_mutex_lock(&comm->lock);
+  lock(&comm->lock);
   const scaled_sum* found = *find(comm, call->op);
   scaled_sum sum = found ? *found : (scaled_sum){0};
-  pthread_mutex_unlock(&comm->lock);
+  unlock(&comm->lock);
   if (!found) return refuse_unknown(call->op);
   if ((int)sum.type != call->type) {
     return fail(ncclInvalidArgument, "the operation was created for data type %d, but the call has %d; create another",
@@ -58,10 +58,10 @@ EXPORT(ncclResult_t, ncclRedOpCreatePreMulSum, ncclRedOp_t* op, void* scalar, nc
     memcpy(&sum->factor, scalar, type_bytes(type));
   }
   *op = sum->op;
-  pthread_mutex_lock(&comm->lock);
+  lock(&comm->lock);
   sum->next = comm->sums;
   comm->sums = sum;
-  pthread_mutex_unlock(&comm->lock);
+  unlock(&comm->lock);
   return ncclSuccess;
 }
 
@@ -70,10 +70,10 @@ EXPORT(ncclResult_t, ncclRedOpDestroy, ncclRedOp_t op, ncclComm_t comm) {
   if ((unsigned)op < ncclNumOps) {
     return fail(ncclInvalidArgument, "operation %d is built in; destroy only those that were created", (int)op);
   }
-  pthread_mutex_lock(&comm->lock);
+  lock(&comm->lock);
   scaled_sum **link = find(comm, op), *sum = *link;
   if (sum) *link = sum->next;
-  pthread_mutex_unlock(&comm->lock);
+  unlock(&comm->lock);
   if (!sum) return refuse_unknown(op);
   free(sum);
   return ncclSuccess;

@@ -4,6 +4,7 @@ package main
 import "C"
 
 import (
+	"os"
 	"sync"
 
 	"github.com/shoal/shoal/internal/engine/gpu"
@@ -13,7 +14,9 @@ import (
 
 var emulated = func() driver.Driver {
 	gpus := must(emulator.New(emulator.Options{Devices: 2, Defines: []string{"SHOAL_EAGER_SPINS=64"}}))
-	gpu.UseDriver(gpus)
+	if os.Getenv("WITHOUT_EMULATOR") == "" {
+		gpu.UseDriver(gpus)
+	}
 	return gpus
 }()
 

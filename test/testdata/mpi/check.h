@@ -33,6 +33,7 @@ void sum(carrier by, int count, MPI_Comm comm);
 void reductions(void), fallbacks(void), fortran(void);
 void communicators(void), threads(void), progress(void), finalizing(void), sessions(void);
 void by_default(void), turned_off(void), by_file(void), mismatch(void), refused(void);
+void plain_handlers(void), rounding(void), exit_from_a_handler(void);
 void devices(void), devices_by_default(void), no_driver(void);
 
 #endif

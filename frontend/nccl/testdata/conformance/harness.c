@@ -14,7 +14,7 @@
 static struct {
   const char* name;
   void (*run)(void);
-} cases[64];
+} cases[128];
 static int case_count;
 
 void enrol(const char* name, void (*run)(void)) {
@@ -48,7 +48,7 @@ void expect(const char* file, int line, const char* call, ncclResult_t got, nccl
 
 static void* emulator_function(const char* name) {
   void* core = dlopen("libshoal-core.so", RTLD_NOW | RTLD_NOLOAD);
-  return core ? dlsym(core, name) : NULL;
+  return core && !getenv("WITHOUT_EMULATOR") ? dlsym(core, name) : NULL;
 }
 
 bool emulated(void) { return emulator_function("emulator_new_stream"); }
@@ -62,7 +62,13 @@ cudaStream_t new_stream(ncclComm_t comm) {
 
 void synchronize(cudaStream_t stream) {
   void (*wait)(cudaStream_t) = emulator_function("emulator_synchronize");
-  if (wait) wait(stream);
+  if (!wait) return;
+  // The emulator is Go that this calls without going through the core's entry.
+  sigset_t all, previous;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, &previous);
+  wait(stream);
+  pthread_sigmask(SIG_SETMASK, &previous, NULL);
 }
 
 int* new_ints(size_t count, int start) {

@@ -1,0 +1,4 @@
+package stack
+
+// Grow makes the goroutine's stack 8 MiB, a thread's usual size, without touching the new part.
+func Grow()
