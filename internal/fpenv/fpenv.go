@@ -9,22 +9,30 @@ import "runtime"
 // State is a thread's control register: MXCSR on amd64, and FPCR on arm64.
 type State uint32
 
+// Saved is what Restore puts back.
+type Saved struct {
+	state   State
+	changed bool
+}
+
 // Default keeps the goroutine on its thread, in the default state, until Restore is called on the result.
-func Default() State { return Set(standard) }
+func Default() Saved { return Set(standard) }
 
 // Set is Default for any state.
-func Set(state State) (before State) {
+func Set(state State) Saved {
 	runtime.LockOSThread()
-	if before = load(); before&control != state&control {
+	before := load()
+	changed := before&control != state&control
+	if changed {
 		store(state)
 	}
-	return before
+	return Saved{before, changed}
 }
 
 // Restore undoes Default or Set.
-func (before State) Restore() {
-	if load()&control != before&control {
-		store(before)
+func (s Saved) Restore() {
+	if s.changed {
+		store(s.state)
 	}
 	runtime.UnlockOSThread()
 }

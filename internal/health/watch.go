@@ -21,6 +21,8 @@ type watcher struct {
 	waits        []Wait
 	stalls, next []stall
 	departed     []int
+	// due lists the peers to compare calls with in this look.
+	due []int
 	comparison
 	// warnedAt is the age of the stall that was last warned of, or zero once that has ended.
 	warnedAt time.Duration
@@ -81,8 +83,14 @@ func (w *watcher) look(elapsed time.Duration) *Fault {
 	}
 	w.trackStalls(elapsed)
 	w.departed = w.appendDeparted(w.departed[:0])
+	w.due = w.due[:0]
 	for i := range w.stalls {
 		if fault := w.examine(&w.stalls[i]); fault != nil {
+			return fault
+		}
+	}
+	if len(w.due) > 0 { // all at once, because each stopped peer takes its time not to answer
+		if fault := w.compareWith(w.due...); fault != nil {
 			return fault
 		}
 	}
@@ -121,5 +129,8 @@ func (w *watcher) examine(s *stall) *Fault {
 	// Whispers do not get past a rank that is behind. The peer's own checks cover a call that it makes
 	// later, so these can grow rare.
 	s.inquiry = 2 * s.age
-	return w.compareWith(s.Peer)
+	if !slices.Contains(w.due, s.Peer) {
+		w.due = append(w.due, s.Peer)
+	}
+	return nil
 }
