@@ -7,21 +7,21 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/shoal/shoal/internal/comm"
 	"github.com/shoal/shoal/internal/health"
-	"github.com/shoal/shoal/internal/rank"
 	"github.com/shoal/shoal/internal/status"
 )
 
 // Comm is one rank's end of a communicator. Its methods may be called from any goroutine, but the
 // program must give its collectives the same order on every rank.
 type Comm struct {
-	core       *rank.Rank
+	core       *comm.Rank
 	rank, size int
-	compressor rank.Compressor
+	compressor comm.Compressor
 	closed     atomic.Bool
 }
 
-func newComm(ctx context.Context, core *rank.Rank, err error) (*Comm, error) {
+func newComm(ctx context.Context, core *comm.Rank, err error) (*Comm, error) {
 	if core == nil {
 		return nil, public(err)
 	}

@@ -1,7 +1,7 @@
 package shoal
 
-import "github.com/shoal/shoal/internal/rank"
+import "github.com/shoal/shoal/internal/comm"
 
 func init() {
-	rank.Behind = func(comm any) *rank.Rank { return comm.(*Comm).core }
+	comm.Behind = func(comm any) *comm.Rank { return comm.(*Comm).core }
 }

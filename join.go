@@ -8,8 +8,8 @@ import (
 	"sync"
 
 	"github.com/shoal/shoal/internal/bootstrap"
+	"github.com/shoal/shoal/internal/comm"
 	"github.com/shoal/shoal/internal/config"
-	"github.com/shoal/shoal/internal/rank"
 )
 
 // CommOption adjusts a new communicator.
@@ -126,12 +126,12 @@ func connect(ctx context.Context, options []CommOption, meet func(*config.Config
 }
 
 func open(ctx context.Context, group *bootstrap.Group, cfg *config.Config, options []CommOption) (*Comm, error) {
-	ordinal := rank.NoGPU
+	ordinal := comm.NoGPU
 	for _, option := range options {
 		if len(option.ordinals) > 0 {
 			ordinal = option.ordinals[group.Rank()%len(option.ordinals)]
 		}
 	}
-	core, err := rank.Open(ctx, group, cfg, ordinal)
+	core, err := comm.Open(ctx, group, cfg, ordinal)
 	return newComm(ctx, core, err)
 }

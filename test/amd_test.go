@@ -9,11 +9,11 @@ import (
 	"testing"
 
 	"github.com/shoal/shoal"
-	"github.com/shoal/shoal/internal/engine/gpu"
-	"github.com/shoal/shoal/internal/engine/gpu/driver"
-	"github.com/shoal/shoal/internal/engine/gpu/emulator"
+	"github.com/shoal/shoal/internal/comm"
+	"github.com/shoal/shoal/internal/device"
+	"github.com/shoal/shoal/internal/device/driver"
+	"github.com/shoal/shoal/internal/device/emulator"
 	"github.com/shoal/shoal/internal/plan"
-	"github.com/shoal/shoal/internal/rank"
 	"github.com/shoal/shoal/internal/reduce"
 )
 
@@ -27,7 +27,7 @@ func emulateAMD(t *testing.T) {
 	options.Vendor, options.Devices, options.Processors = driver.AMD, 8, 38
 	amd, err := emulator.New(options)
 	must(t, err)
-	restore := gpu.UseDriver(amd)
+	restore := device.UseDriver(amd)
 	t.Cleanup(func() {
 		restore()
 		must(t, amd.Close())
@@ -111,7 +111,7 @@ func TestRanksWithDifferentFloat8Refuse(t *testing.T) {
 func TestAMDTrafficUsesAllSevenLinks(t *testing.T) {
 	emulateAMD(t)
 	w := newSpreadWorld(t, 8)
-	if blocks := rank.Behind(w.ranks[0].Comm).GPU.Blocks(); blocks != 32 {
+	if blocks := comm.Behind(w.ranks[0].Comm).GPU.Blocks(); blocks != 32 {
 		t.Errorf("a CPX partition gets %d blocks, want 32", blocks)
 	}
 	for _, collective := range []plan.Collective{plan.AllReduce, plan.AllGather, plan.ReduceScatter, plan.AllToAll} {

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/shoal/shoal"
-	"github.com/shoal/shoal/internal/engine/gpu/driver"
+	"github.com/shoal/shoal/internal/device/driver"
 )
 
 // A fault test directs a cast of ranks, which are processes or goroutines. It cues each to perform an act,

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/shoal/shoal"
-	"github.com/shoal/shoal/internal/engine/gpu/driver"
+	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/oracle"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/reduce"

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/shoal/shoal"
-	"github.com/shoal/shoal/internal/engine/gpu/cuda"
+	"github.com/shoal/shoal/internal/device/cuda"
 	"github.com/shoal/shoal/internal/plan"
 )
 

@@ -7,15 +7,15 @@ import (
 	"time"
 
 	"github.com/shoal/shoal"
+	"github.com/shoal/shoal/internal/comm"
 	"github.com/shoal/shoal/internal/plan"
-	"github.com/shoal/shoal/internal/rank"
 )
 
 // lendNothing keeps a test's all-reduces on the staged path.
 func lendNothing(t *testing.T) { t.Setenv("SHOAL_MAX_LENT_BYTES", "0") }
 
 func awaitLentBytes(m *member, want int) error {
-	engine := rank.Behind(m.Comm).GPU
+	engine := comm.Behind(m.Comm).GPU
 	for start := time.Now(); engine.LentBytes() != want; time.Sleep(time.Millisecond) {
 		if time.Since(start) > processPatience/2 {
 			return fmt.Errorf("%d bytes are lent, want %d", engine.LentBytes(), want)

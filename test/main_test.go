@@ -15,11 +15,11 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/shoal/shoal/internal/engine/gpu"
-	"github.com/shoal/shoal/internal/engine/gpu/cuda"
-	"github.com/shoal/shoal/internal/engine/gpu/driver"
-	"github.com/shoal/shoal/internal/engine/gpu/emulator"
-	"github.com/shoal/shoal/internal/engine/gpu/hip"
+	"github.com/shoal/shoal/internal/device"
+	"github.com/shoal/shoal/internal/device/cuda"
+	"github.com/shoal/shoal/internal/device/driver"
+	"github.com/shoal/shoal/internal/device/emulator"
+	"github.com/shoal/shoal/internal/device/hip"
 )
 
 // scheduleSeed orders the emulator's threads. SHOAL_TEST_SEED repeats a run.
@@ -44,7 +44,7 @@ var (
 			return nil
 		}
 		if emulated, err = emulator.New(emulatorOptions()); err == nil {
-			gpu.UseDriver(emulated)
+			device.UseDriver(emulated)
 		}
 		return err
 	})

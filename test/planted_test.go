@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/shoal/shoal"
-	"github.com/shoal/shoal/internal/engine/gpu"
-	"github.com/shoal/shoal/internal/engine/gpu/emulator"
+	"github.com/shoal/shoal/internal/device"
+	"github.com/shoal/shoal/internal/device/emulator"
 	"github.com/shoal/shoal/internal/plan"
 )
 
@@ -30,7 +30,7 @@ func alterKernels(t *testing.T, file, text, replacement string) (restore func())
 	}
 	altered, err := emulator.New(options)
 	must(t, err)
-	restoreDriver := gpu.UseDriver(altered)
+	restoreDriver := device.UseDriver(altered)
 	return func() {
 		restoreDriver()
 		altered.Close()

@@ -10,8 +10,8 @@ import (
 	"testing"
 
 	"github.com/shoal/shoal"
-	"github.com/shoal/shoal/internal/engine/gpu"
-	"github.com/shoal/shoal/internal/engine/gpu/emulator"
+	"github.com/shoal/shoal/internal/device"
+	"github.com/shoal/shoal/internal/device/emulator"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/topo"
 	"github.com/shoal/shoal/internal/topo/topotest"
@@ -41,7 +41,7 @@ func newWorldOn(t *testing.T, file string, gpus ...int) (*world, *topo.Machine) 
 	emulated, err := emulateGPUs(busIDs...)
 	must(t, err)
 	t.Cleanup(func() { must(t, emulated.Close()) })
-	t.Cleanup(gpu.UseDriver(emulated))
+	t.Cleanup(device.UseDriver(emulated))
 	comms, err := shoal.Local(background, len(gpus), shoal.OnGPU(gpus[0], gpus[1:]...))
 	must(t, err)
 	w := &world{engine: onGPU}
@@ -131,7 +131,7 @@ var besideANIC = defineRole("beside-a-nic", func() error {
 	if err != nil {
 		return err
 	}
-	gpu.UseDriver(emulated)
+	device.UseDriver(emulated)
 	comm, err := shoal.Init(background, shoal.OnGPU(0))
 	if err != nil {
 		return err

@@ -8,8 +8,8 @@ import (
 
 	"github.com/shoal/shoal"
 	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/comm"
 	"github.com/shoal/shoal/internal/plan"
-	"github.com/shoal/shoal/internal/rank"
 )
 
 // checkWindows all-reduces in memory that peers reach directly: on all ranks, and on all but one.
@@ -74,7 +74,7 @@ func (m *member) play(tr trial) error {
 func TestUnregisteredWindowsAreReclaimed(t *testing.T) {
 	lendNothing(t)
 	newWorld(t, onGPU, 2).each(t, func(m *member) error {
-		core := rank.Behind(m.Comm)
+		core := comm.Behind(m.Comm)
 		for i := range call.MaxWindows + 2 {
 			if err := m.Register(background, m.memory); err != nil {
 				return err

@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"github.com/shoal/shoal"
-	"github.com/shoal/shoal/internal/engine/gpu"
-	"github.com/shoal/shoal/internal/engine/gpu/driver"
+	"github.com/shoal/shoal/internal/device"
+	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/memory"
 )
 
@@ -91,7 +91,7 @@ func newMember(comm *shoal.Comm, e engine, ordinal, memoryBytes int) (*member, e
 		m.memory = shoal.Slice(make([]uint8, memoryBytes))
 		return m, nil
 	}
-	d, err := gpu.OpenDriver()
+	d, err := device.OpenDriver()
 	if err != nil {
 		return nil, err
 	}

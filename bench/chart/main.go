@@ -12,7 +12,7 @@ import (
 
 	"github.com/shoal/shoal/bench/internal/contest"
 	"github.com/shoal/shoal/internal/textfile"
-	"github.com/shoal/shoal/internal/tune/chart"
+	"github.com/shoal/shoal/internal/tools/chart"
 )
 
 const maxInputBytes = 16 << 20

@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/shoal/shoal/bench/internal/contest"
-	"github.com/shoal/shoal/internal/bench"
-	"github.com/shoal/shoal/internal/launch"
+	"github.com/shoal/shoal/internal/tools/bench"
+	"github.com/shoal/shoal/internal/tools/launch"
 )
 
 // ncclVariable passes the path of NCCL's library to the ranks.

@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/shoal/shoal/internal/engine/gpu"
-	"github.com/shoal/shoal/internal/engine/gpu/emulator"
+	"github.com/shoal/shoal/internal/device"
+	"github.com/shoal/shoal/internal/device/emulator"
 )
 
 func TestMain(m *testing.M) {
@@ -23,7 +23,7 @@ func TestMain(m *testing.M) {
 	if err != nil {
 		log.Fatal(err)
 	}
-	gpu.UseDriver(machine)
+	device.UseDriver(machine)
 	main()
 }
 

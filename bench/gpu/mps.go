@@ -7,7 +7,7 @@ import (
 	"os"
 	"strings"
 
-	"github.com/shoal/shoal/internal/launch"
+	"github.com/shoal/shoal/internal/tools/launch"
 )
 
 // startMPS starts a daemon that only this process's children know of.

@@ -6,10 +6,10 @@ import (
 	"fmt"
 
 	"github.com/shoal/shoal"
-	"github.com/shoal/shoal/internal/bench"
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/dl"
 	"github.com/shoal/shoal/internal/plan"
+	"github.com/shoal/shoal/internal/tools/bench"
 )
 
 const (

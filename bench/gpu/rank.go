@@ -10,7 +10,7 @@ import (
 
 	"github.com/shoal/shoal"
 	"github.com/shoal/shoal/bench/internal/contest"
-	"github.com/shoal/shoal/internal/bench"
+	"github.com/shoal/shoal/internal/tools/bench"
 )
 
 // maxBatchBytes keeps batches of the largest sizes short.

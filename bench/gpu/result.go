@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/shoal/shoal/bench/internal/contest"
-	"github.com/shoal/shoal/internal/bench"
+	"github.com/shoal/shoal/internal/tools/bench"
 )
 
 // result is everything measured with one number of ranks.

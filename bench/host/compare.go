@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/shoal/shoal/bench/internal/contest"
-	"github.com/shoal/shoal/internal/bench"
-	"github.com/shoal/shoal/internal/launch"
+	"github.com/shoal/shoal/internal/tools/bench"
+	"github.com/shoal/shoal/internal/tools/launch"
 )
 
 const shoalName = "shoal"

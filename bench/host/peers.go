@@ -12,7 +12,7 @@ import (
 	"strings"
 
 	"github.com/shoal/shoal/bench/internal/contest"
-	"github.com/shoal/shoal/internal/launch"
+	"github.com/shoal/shoal/internal/tools/launch"
 )
 
 const (

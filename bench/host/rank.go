@@ -7,8 +7,8 @@ import (
 
 	"github.com/shoal/shoal"
 	"github.com/shoal/shoal/bench/internal/contest"
-	"github.com/shoal/shoal/internal/bench"
 	"github.com/shoal/shoal/internal/plan"
+	"github.com/shoal/shoal/internal/tools/bench"
 )
 
 // shoalRank is Shoal's twin of mpi/rank.c.

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/shoal/shoal/internal/bench"
-	"github.com/shoal/shoal/internal/launch"
+	"github.com/shoal/shoal/internal/tools/bench"
+	"github.com/shoal/shoal/internal/tools/launch"
 )
 
 func newBenchCommand() *cobra.Command {

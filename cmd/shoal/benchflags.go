@@ -8,10 +8,10 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/shoal/shoal"
-	"github.com/shoal/shoal/internal/bench"
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/reduce"
+	"github.com/shoal/shoal/internal/tools/bench"
 )
 
 // benchFlags has nccl-tests' names for whatever nccl-tests has too.

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/shoal/shoal/internal/bench"
+	"github.com/shoal/shoal/internal/tools/bench"
 )
 
 // benchReport is what --json prints, and what the table is made from.

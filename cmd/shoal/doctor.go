@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/shoal/shoal/internal/doctor"
-	"github.com/shoal/shoal/internal/selftest"
+	"github.com/shoal/shoal/internal/tools/doctor"
+	"github.com/shoal/shoal/internal/tools/selftest"
 )
 
 type doctorFlags struct {

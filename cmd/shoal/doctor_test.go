@@ -7,10 +7,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/shoal/shoal/internal/doctor"
-	"github.com/shoal/shoal/internal/engine/gpu"
-	"github.com/shoal/shoal/internal/engine/gpu/emulator"
-	"github.com/shoal/shoal/internal/selftest"
+	"github.com/shoal/shoal/internal/device"
+	"github.com/shoal/shoal/internal/device/emulator"
+	"github.com/shoal/shoal/internal/tools/doctor"
+	"github.com/shoal/shoal/internal/tools/selftest"
 	"github.com/shoal/shoal/internal/topo/topotest"
 )
 
@@ -23,7 +23,7 @@ func init() {
 		if err != nil {
 			panic(err)
 		}
-		gpu.UseDriver(emulated)
+		device.UseDriver(emulated)
 	}
 }
 
@@ -65,7 +65,7 @@ func TestSelftestRunsEachPathInProcessesOfItsOwn(t *testing.T) {
 	if testing.Short() {
 		t.Skip("starts many processes")
 	}
-	_, err := gpu.OpenDriver()
+	_, err := device.OpenDriver()
 	emulated, size := err != nil, "64M"
 	if emulated {
 		t.Setenv(twoEmulatedGPUs, "1")

@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/shoal/shoal/internal/bench"
 	"github.com/shoal/shoal/internal/plan"
-	"github.com/shoal/shoal/internal/plan/explain"
+	"github.com/shoal/shoal/internal/tools/bench"
+	"github.com/shoal/shoal/internal/tools/explain"
 )
 
 func newPlanCommand() *cobra.Command {

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/shoal/shoal/internal/plan/explain"
+	"github.com/shoal/shoal/internal/tools/explain"
 )
 
 const mscclPair = "../../internal/plan/msccl/testdata/allreduce-pair.xml"

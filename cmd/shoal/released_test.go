@@ -9,10 +9,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/shoal/shoal/internal/benchlog"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/textfile"
-	"github.com/shoal/shoal/internal/topo/show"
+	"github.com/shoal/shoal/internal/tools/benchlog"
+	"github.com/shoal/shoal/internal/tools/show"
 	"github.com/shoal/shoal/internal/topo/topotest"
 	"github.com/shoal/shoal/internal/tune/rules"
 )

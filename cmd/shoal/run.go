@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/shoal/shoal/internal/launch"
+	"github.com/shoal/shoal/internal/tools/launch"
 )
 
 func newRunCommand() *cobra.Command {

@@ -11,9 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/shoal/shoal/internal/doctor"
-	"github.com/shoal/shoal/internal/selftest"
 	"github.com/shoal/shoal/internal/textfile"
+	"github.com/shoal/shoal/internal/tools/doctor"
+	"github.com/shoal/shoal/internal/tools/selftest"
 )
 
 // serveFlag makes the command a rank of one of the self-test's sessions.

@@ -11,8 +11,8 @@ import (
 
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/plan/msccl"
-	"github.com/shoal/shoal/internal/sim"
 	"github.com/shoal/shoal/internal/textfile"
+	"github.com/shoal/shoal/internal/tools/sim"
 )
 
 type simFlags struct {

@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/tools/show"
 	"github.com/shoal/shoal/internal/topo"
-	"github.com/shoal/shoal/internal/topo/show"
 )
 
 // machineFlags say which machine a command looks at.

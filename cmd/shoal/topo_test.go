@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/shoal/shoal/internal/sim"
-	"github.com/shoal/shoal/internal/topo/show"
+	"github.com/shoal/shoal/internal/tools/show"
+	"github.com/shoal/shoal/internal/tools/sim"
 	"github.com/shoal/shoal/internal/topo/topotest"
 )
 

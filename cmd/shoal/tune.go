@@ -8,11 +8,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/shoal/shoal/internal/bench"
-	"github.com/shoal/shoal/internal/benchlog"
-	"github.com/shoal/shoal/internal/launch"
-	"github.com/shoal/shoal/internal/tune/curves"
-	"github.com/shoal/shoal/internal/tune/measure"
+	"github.com/shoal/shoal/internal/tools/bench"
+	"github.com/shoal/shoal/internal/tools/benchlog"
+	"github.com/shoal/shoal/internal/tools/curves"
+	"github.com/shoal/shoal/internal/tools/launch"
+	"github.com/shoal/shoal/internal/tools/measure"
 )
 
 func newTuneCommand() *cobra.Command {

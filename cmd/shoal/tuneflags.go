@@ -11,12 +11,12 @@ import (
 	"github.com/spf13/pflag"
 	"golang.org/x/sys/unix"
 
-	"github.com/shoal/shoal/internal/bench"
-	"github.com/shoal/shoal/internal/benchlog"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/reduce"
-	"github.com/shoal/shoal/internal/tune/curves"
-	"github.com/shoal/shoal/internal/tune/measure"
+	"github.com/shoal/shoal/internal/tools/bench"
+	"github.com/shoal/shoal/internal/tools/benchlog"
+	"github.com/shoal/shoal/internal/tools/curves"
+	"github.com/shoal/shoal/internal/tools/measure"
 	"github.com/shoal/shoal/internal/tune/rules"
 )
 

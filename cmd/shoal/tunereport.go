@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/shoal/shoal/internal/textfile"
-	"github.com/shoal/shoal/internal/tune/chart"
-	"github.com/shoal/shoal/internal/tune/curves"
+	"github.com/shoal/shoal/internal/tools/chart"
+	"github.com/shoal/shoal/internal/tools/curves"
 	"github.com/shoal/shoal/internal/tune/rules"
 )
 

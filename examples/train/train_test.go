@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/shoal/shoal/internal/launch"
+	"github.com/shoal/shoal/internal/tools/launch"
 )
 
 func TestMain(m *testing.M) {

@@ -8,7 +8,7 @@ import (
 	"unsafe"
 
 	"github.com/shoal/shoal"
-	"github.com/shoal/shoal/internal/engine/gpu/driver"
+	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/health"
 )
 

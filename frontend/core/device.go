@@ -9,12 +9,12 @@ import (
 	"unsafe"
 
 	"github.com/shoal/shoal/internal/config"
-	"github.com/shoal/shoal/internal/engine/gpu"
-	"github.com/shoal/shoal/internal/engine/gpu/driver"
+	"github.com/shoal/shoal/internal/device"
+	"github.com/shoal/shoal/internal/device/driver"
 )
 
 func openDevice(ordinal C.int) (driver.Device, error) {
-	gpus, err := gpu.OpenDriver()
+	gpus, err := device.OpenDriver()
 	if err != nil {
 		return nil, err
 	}
@@ -38,7 +38,7 @@ func warnOfBrokenDriver(err error) {
 
 // askDriver stores the answer, or the fallback on a machine without a usable GPU.
 func askDriver(ask func(driver.Driver) (int, error), out *C.int, fallback C.int, e *C.shoal_error) C.int {
-	gpus, err := gpu.OpenDriver()
+	gpus, err := device.OpenDriver()
 	if err != nil {
 		*out = fallback
 		if !errors.Is(err, driver.ErrNoGPU) {

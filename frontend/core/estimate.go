@@ -7,9 +7,9 @@ import (
 	"unsafe"
 
 	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/comm"
 	"github.com/shoal/shoal/internal/health"
 	"github.com/shoal/shoal/internal/plan"
-	"github.com/shoal/shoal/internal/rank"
 	"github.com/shoal/shoal/internal/reduce"
 )
 
@@ -42,7 +42,7 @@ func shoal_go_estimate(calls *C.shoal_call, count C.size_t, nanoseconds *C.int64
 }
 
 func estimate(c *C.shoal_call) (microseconds float64, err error) {
-	comm, err := communicators.get(uint64(c.comm))
+	member, err := communicators.get(uint64(c.comm))
 	if err != nil {
 		return 0, err
 	}
@@ -50,16 +50,16 @@ func estimate(c *C.shoal_call) (microseconds float64, err error) {
 	if !known || uint32(c._type) >= uint32(reduce.NumTypes) {
 		return 0, health.Invalidf("there is no collective %d on elements of type %d", c.collective, c._type)
 	}
-	t := translation{communicator: comm, call: c}
+	t := translation{communicator: member, call: c}
 	dstCount, srcCount := t.lengths()
 	if t.locate(dstCount, srcCount); t.err != nil {
 		return 0, t.err
 	}
 	shape := call.Shape{Collective: collective, Type: reduce.Type(c._type), Count: int(c.count)}
 	if c.dst_counts != nil || c.src_counts != nil {
-		shape.Count = max(dstCount, srcCount, 0) / comm.Size()
+		shape.Count = max(dstCount, srcCount, 0) / member.Size()
 	}
-	core := rank.Behind(comm.Comm)
+	core := comm.Behind(member.Comm)
 	if t.onDevice && core.GPU != nil {
 		return core.GPURouter.Estimate(&shape)
 	}

@@ -9,11 +9,11 @@ import (
 	"unsafe"
 
 	"github.com/shoal/shoal"
+	"github.com/shoal/shoal/internal/comm"
 	"github.com/shoal/shoal/internal/config"
-	"github.com/shoal/shoal/internal/engine/gpu"
-	"github.com/shoal/shoal/internal/engine/gpu/driver"
+	"github.com/shoal/shoal/internal/device"
+	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/health"
-	"github.com/shoal/shoal/internal/rank"
 )
 
 type communicator struct {
@@ -41,7 +41,7 @@ func adopt(w *C.shoal_wait, gpus driver.Driver, handle *C.shoal_comm, create fun
 	return aside(w, func(ctx context.Context) error {
 		comm, err := create(ctx)
 		if comm != nil {
-			engine := rank.Behind(comm).GPU
+			engine := comm.Behind(comm).GPU
 			*handle = C.shoal_comm(communicators.add(&communicator{comm, gpus, engine != nil && engine.Info().FNUZ}))
 		}
 		return err
@@ -61,7 +61,7 @@ func shoal_go_join(m *C.shoal_membership, w *C.shoal_wait, handle *C.shoal_comm,
 	var gpus driver.Driver
 	if m.device >= 0 {
 		options = append(options, shoal.OnGPU(int(m.device)))
-		gpus, _ = gpu.OpenDriver() // joining gives its error to every rank
+		gpus, _ = device.OpenDriver() // joining gives its error to every rank
 	}
 	defaults := map[string]string{}
 	for _, entry := range goStrings(m.defaults) {
@@ -120,7 +120,7 @@ func shoal_go_health(handle C.shoal_comm, e *C.shoal_error) C.int {
 //export shoal_go_idle
 func shoal_go_idle(handle C.shoal_comm, idle *C.int, e *C.shoal_error) C.int {
 	return withComm(handle, e, func(c *communicator) error {
-		if *idle = 0; rank.Behind(c.Comm).Idle() {
+		if *idle = 0; comm.Behind(c.Comm).Idle() {
 			*idle = 1
 		}
 		return nil
@@ -131,7 +131,7 @@ func shoal_go_idle(handle C.shoal_comm, idle *C.int, e *C.shoal_error) C.int {
 func shoal_go_scratch_bytes(handle C.shoal_comm, bytes *C.uint64_t, e *C.shoal_error) C.int {
 	return withComm(handle, e, func(c *communicator) error {
 		if *bytes = 0; c.gpus != nil {
-			*bytes = C.uint64_t(rank.Behind(c.Comm).GPU.ScratchBytes())
+			*bytes = C.uint64_t(comm.Behind(c.Comm).GPU.ScratchBytes())
 		}
 		return nil
 	})
@@ -165,6 +165,6 @@ func shoal_go_open_window(handle C.shoal_comm, address unsafe.Pointer, bytes C.s
 //export shoal_go_close_window
 func shoal_go_close_window(handle C.shoal_comm, address unsafe.Pointer, e *C.shoal_error) C.int {
 	return withComm(handle, e, func(c *communicator) error {
-		return rank.Behind(c.Comm).Unregister(uintptr(address))
+		return comm.Behind(c.Comm).Unregister(uintptr(address))
 	})
 }

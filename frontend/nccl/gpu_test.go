@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/shoal/shoal/internal/engine/gpu/cuda"
-	"github.com/shoal/shoal/internal/launch"
+	"github.com/shoal/shoal/internal/device/cuda"
+	"github.com/shoal/shoal/internal/tools/launch"
 )
 
 // needGPU returns the variable that preloads the library, for a Python that has the module.

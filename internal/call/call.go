@@ -18,6 +18,8 @@ type Call struct {
 	Layout *Layout
 	// Route is nil for a send, a receive or a compressed call.
 	Route *Route
+	// Kernel is selection's choice for a call on a GPU.
+	Kernel Kernel
 }
 
 // Region is a caller's buffer. The engine that gets the call knows which address to use.

@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/shoal/shoal/internal/textfile"
+	"github.com/shoal/shoal/internal/tools/show"
 	"github.com/shoal/shoal/internal/topo"
-	"github.com/shoal/shoal/internal/topo/show"
 	"github.com/shoal/shoal/internal/topo/topotest"
 )
 

@@ -117,7 +117,7 @@ static void prepare(Slot* s, const Request* r) {
   communicate(s);
 }
 
-// These two are the loops of internal/bench/touch.go.
+// These two are the loops of internal/tools/bench/touch.go.
 static void write_lines(volatile uint8_t* memory, size_t bytes, uint8_t stamp) {
   for (; bytes > 8 * kLine; memory += 8 * kLine, bytes -= 8 * kLine) {
 #pragma GCC unroll 8

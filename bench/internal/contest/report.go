@@ -9,7 +9,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
-	"github.com/shoal/shoal/internal/bench"
+	"github.com/shoal/shoal/internal/tools/bench"
 )
 
 // Report prints results as they come, so that a failure loses none of those before it. As JSON they

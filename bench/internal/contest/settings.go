@@ -13,9 +13,9 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/shoal/shoal/internal/bench"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/reduce"
+	"github.com/shoal/shoal/internal/tools/bench"
 )
 
 // Settings are the flags of every comparison. Ranks get the referee's command line, and so the same.

@@ -12,7 +12,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/shoal/shoal/internal/launch"
+	"github.com/shoal/shoal/internal/tools/launch"
 )
 
 // refereeVariable holds the path of the socket on which a rank says its number and then takes

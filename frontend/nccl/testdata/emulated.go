@@ -7,15 +7,15 @@ import (
 	"os"
 	"sync"
 
-	"github.com/shoal/shoal/internal/engine/gpu"
-	"github.com/shoal/shoal/internal/engine/gpu/driver"
-	"github.com/shoal/shoal/internal/engine/gpu/emulator"
+	"github.com/shoal/shoal/internal/device"
+	"github.com/shoal/shoal/internal/device/driver"
+	"github.com/shoal/shoal/internal/device/emulator"
 )
 
 var emulated = func() driver.Driver {
 	gpus := must(emulator.New(emulator.Options{Devices: 2, Defines: []string{"SHOAL_EAGER_SPINS=64"}}))
 	if os.Getenv("WITHOUT_EMULATOR") == "" {
-		gpu.UseDriver(gpus)
+		device.UseDriver(gpus)
 	}
 	return gpus
 }()

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/shoal/shoal/internal/engine/gpu/driver"
+	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/memory"
 )
 

@@ -18,12 +18,12 @@ import (
 	"github.com/shoal/shoal/internal/agree"
 	"github.com/shoal/shoal/internal/bootstrap"
 	"github.com/shoal/shoal/internal/call"
-	"github.com/shoal/shoal/internal/engine/gpu/driver"
+	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/engine/gpu/kernels"
 	"github.com/shoal/shoal/internal/engine/host"
 	"github.com/shoal/shoal/internal/health"
 	"github.com/shoal/shoal/internal/memory"
-	"github.com/shoal/shoal/internal/transport/network"
+	"github.com/shoal/shoal/internal/net"
 )
 
 // statusBytes is the start of the pinned memory. Programs wait behind it to be copied to the device.
@@ -40,7 +40,7 @@ type Options struct {
 	// Islands is equal for ranks whose kernels reach each other's memory. With several, Network joins
 	// them by frames of at most PieceBytes.
 	Islands    []int
-	Network    *network.Transport
+	Network    *net.Transport
 	PieceBytes int
 	// Bells and Notices are zeros that all ranks share, and that the engine unmaps. Ranks take turns if they have
 	// Bells, and lend memory if they have Notices.

@@ -6,13 +6,13 @@ import (
 	"unsafe"
 
 	"github.com/shoal/shoal/internal/call"
-	"github.com/shoal/shoal/internal/engine/gpu/driver"
+	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/engine/gpu/kernels"
 	"github.com/shoal/shoal/internal/engine/host"
 	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/net"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/plan/msccl"
-	"github.com/shoal/shoal/internal/transport/network"
 )
 
 const (
@@ -209,7 +209,7 @@ func (g *geometry) farLinks() int { return (g.ranks - len(g.near)) * host.Channe
 // proxiedBytes returns the size of the two mailboxes of every link with a far peer.
 func (g *geometry) proxiedBytes() int { return g.farLinks() * 2 * g.mailboxBytes(collectiveLinks) }
 
-func (g *geometry) networkBytes() int { return g.farLinks() * network.LinkBytes(g.slotBytes) }
+func (g *geometry) networkBytes() int { return g.farLinks() * net.LinkBytes(g.slotBytes) }
 
 // sections holds the offsets of what follows the mailboxes.
 type sections struct {

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/shoal/shoal/internal/engine/gpu/driver"
+	"github.com/shoal/shoal/internal/device/driver"
 )
 
 func TestWaitingRanksLeaveHalfOfASharedGPU(t *testing.T) {

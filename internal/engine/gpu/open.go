@@ -3,32 +3,17 @@ package gpu
 import (
 	"fmt"
 	"sync"
-	"sync/atomic"
 
 	"github.com/shoal/shoal/internal/config"
-	"github.com/shoal/shoal/internal/engine/gpu/driver"
+	drivers "github.com/shoal/shoal/internal/device"
+	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/engine/gpu/kernels"
 )
 
 var (
-	substitute atomic.Pointer[driver.Driver]
 	// opened holds this process's driver.Device for each driver.UUID.
 	opened sync.Map
 )
-
-// OpenDriver returns the driver of this machine's GPUs, whichever vendor made them.
-func OpenDriver() (driver.Driver, error) {
-	if d := substitute.Load(); d != nil {
-		return *d, nil
-	}
-	return detected()
-}
-
-// UseDriver makes OpenDriver return d until restore is called. Tests pass the emulator.
-func UseDriver(d driver.Driver) (restore func()) {
-	previous := substitute.Swap(&d)
-	return func() { substitute.Store(previous) }
-}
 
 // Device is a GPU with Shoal's kernels loaded.
 type Device struct {
@@ -39,7 +24,7 @@ type Device struct {
 
 // Open prepares a GPU. It involves no other rank.
 func Open(ordinal int, cfg *config.Config) (*Device, error) {
-	d, err := OpenDriver()
+	d, err := drivers.OpenDriver()
 	if err != nil {
 		return nil, err
 	}

@@ -9,12 +9,12 @@ import (
 	"unsafe"
 
 	"github.com/shoal/shoal/internal/call"
-	"github.com/shoal/shoal/internal/engine/gpu/driver"
+	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/engine/gpu/kernels"
 	"github.com/shoal/shoal/internal/memory"
+	"github.com/shoal/shoal/internal/net"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/transport"
-	"github.com/shoal/shoal/internal/transport/network"
 )
 
 const (
@@ -30,7 +30,7 @@ const (
 // call is still one kernel, ordered on its stream and fit for a graph.
 type proxy struct {
 	engine  *Engine
-	network *network.Transport
+	network *net.Transport
 	pinned  *allocation
 	// mirror is device memory with the layout of pinned. It holds the slots if the network can reach it.
 	mirror *allocation
@@ -44,8 +44,8 @@ type proxy struct {
 // relay is the proxy's end of one link. The counts wrap.
 type relay struct {
 	peer                 int
-	link                 network.Link
-	device               network.DeviceLink // nil while the slots are in host memory
+	link                 net.Link
+	device               net.DeviceLink // nil while the slots are in host memory
 	toKernel, fromKernel *kernels.Mailbox
 	inSlots, outSlots    uintptr
 	slotBytes            int
@@ -53,7 +53,7 @@ type relay struct {
 	message              transport.Message
 }
 
-func newProxy(e *Engine, frames *network.Transport) (p *proxy, err error) {
+func newProxy(e *Engine, frames *net.Transport) (p *proxy, err error) {
 	p = &proxy{engine: e, network: frames}
 	bytes := e.geometry.proxiedBytes()
 	if p.pinned, err = process.allocate(e.device.Device, bytes, true); err != nil {
@@ -79,7 +79,7 @@ func (p *proxy) bindThread() (unbind func()) {
 // waits for every running kernel, and later one of those would be waiting for the proxy.
 func (p *proxy) rehearse() error {
 	defer p.bindThread()()
-	link, most := p.network.Frames(p.engine.rank, 0).(network.DeviceLink), p.engine.geometry.slotBytes
+	link, most := p.network.Frames(p.engine.rank, 0).(net.DeviceLink), p.engine.geometry.slotBytes
 	deadline := time.Now().Add(rehearsalTime)
 	for bytes := most; bytes > 0; bytes /= 8 {
 		message := transport.Message{Bytes: bytes, Protocol: plan.Simple}
@@ -113,7 +113,7 @@ func (p *proxy) connect(link *kernels.Link, peer, channel int) {
 	r.fromKernel.Released.Store(uint64(first))
 	r.fromKernel.Wanted.Store(uint64(first))
 	base := uintptr(unsafe.Pointer(&p.pinned.pinned[0]))
-	if device, ok := r.link.(network.DeviceLink); ok && p.mirror != nil {
+	if device, ok := r.link.(net.DeviceLink); ok && p.mirror != nil {
 		r.device, base = device, p.mirror.address
 		link.Shift = int64(p.mirror.address - p.pinned.address)
 	}

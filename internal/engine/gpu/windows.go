@@ -6,7 +6,7 @@ import (
 
 	"github.com/shoal/shoal/internal/agree"
 	"github.com/shoal/shoal/internal/bootstrap"
-	"github.com/shoal/shoal/internal/engine/gpu/driver"
+	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/memory"
 )
 

@@ -6,16 +6,16 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/shoal/shoal/internal/net"
+	"github.com/shoal/shoal/internal/net/poll"
 	"github.com/shoal/shoal/internal/transport"
-	"github.com/shoal/shoal/internal/transport/network"
-	"github.com/shoal/shoal/internal/transport/poll"
 	"github.com/shoal/shoal/internal/transport/shm"
 )
 
 // Transport implements transport.Transport. It sleeps as the network does. No call waits for a futex
 // and for sockets at once, so neighbours wake it through an eventfd.
 type Transport struct {
-	*network.Transport
+	*net.Transport
 	shared *shm.Transport
 	// places holds each neighbour's number in the segment.
 	places map[int]int
@@ -23,7 +23,7 @@ type Transport struct {
 
 // New takes the ranks of the segment in its order, this one too, and a non-blocking eventfd for each,
 // which must stay open until the network is closed.
-func New(far *network.Transport, shared *shm.Transport, rank int, ranks, bells []int) (*Transport, error) {
+func New(far *net.Transport, shared *shm.Transport, rank int, ranks, bells []int) (*Transport, error) {
 	t := &Transport{Transport: far, shared: shared, places: map[int]int{}}
 	for place, neighbour := range ranks {
 		t.places[neighbour] = place

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/shoal/shoal/internal/engine/gpu/cuda"
-	"github.com/shoal/shoal/internal/engine/gpu/driver"
+	"github.com/shoal/shoal/internal/device/cuda"
+	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/engine/gpu/kernels"
 )
 

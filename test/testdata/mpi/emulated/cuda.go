@@ -10,9 +10,9 @@ import (
 	"sync/atomic"
 	"unsafe"
 
-	"github.com/shoal/shoal/internal/engine/gpu"
-	"github.com/shoal/shoal/internal/engine/gpu/driver"
-	"github.com/shoal/shoal/internal/engine/gpu/emulator"
+	"github.com/shoal/shoal/internal/device"
+	"github.com/shoal/shoal/internal/device/driver"
+	"github.com/shoal/shoal/internal/device/emulator"
 )
 
 const notInitialized = 3
@@ -24,7 +24,7 @@ var (
 		if err != nil {
 			panic(err)
 		}
-		gpu.UseDriver(e)
+		device.UseDriver(e)
 		driverStarted.Store(true)
 		return e
 	})

@@ -1,0 +1,25 @@
+package call
+
+// Kernel is the code that runs a call on a GPU.
+type Kernel uint8
+
+// The kernels. The interpreter runs any plan, and the others are fused forms of some.
+const (
+	Interpreter Kernel = iota
+	// InterpreterOrDirect first tries one pass between the ranks' registered buffers.
+	InterpreterOrDirect
+	InlineOneShot
+	InlineTwoShot
+	InlineExchange
+	// TwoShot goes through queues, or straight between registered buffers where all links are a fabric.
+	TwoShot
+	Quantised
+	PointToPoint
+)
+
+var kernelNames = [...]string{
+	"interpreter", "interpreter-or-direct", "inline-one-shot", "inline-two-shot", "inline-exchange", "two-shot", "quantised",
+	"point-to-point",
+}
+
+func (k Kernel) String() string { return kernelNames[k] }

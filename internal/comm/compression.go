@@ -1,0 +1,128 @@
+package comm
+
+import (
+	"context"
+	"math"
+	"slices"
+	"time"
+	"unsafe"
+
+	"github.com/shoal/shoal/internal/agree"
+	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/engine/host"
+	"github.com/shoal/shoal/internal/plan"
+	"github.com/shoal/shoal/internal/quant"
+	"github.com/shoal/shoal/internal/reduce"
+)
+
+const (
+	// Below autoMinBytes, latency decides.
+	autoMinBytes = 64 << 10
+	// autoMargin is how much faster compression must promise to be, since it costs precision.
+	autoMargin = 1.05
+	// The trial is an all-to-all that outlasts a switch's or a shaper's burst.
+	trialBytes  = 8 << 20
+	trialRounds = 3
+)
+
+// Compressor decides which calls are compressed, from facts that all ranks share.
+type Compressor struct {
+	settings *config.Config
+	ranks    int
+	// spreads is for calls on the host, then on the GPU.
+	spreads     [2]spread
+	slowNetwork bool
+}
+
+// spread is how the ranks lie on the islands that the network joins.
+type spread struct{ islands, largest int }
+
+// NewCompressor is collective. Where auto is the communicator's mode, it times the network. Otherwise TCP
+// counts as slow enough to gain from compression, and UCX as too fast.
+func (r *Rank) NewCompressor(ctx context.Context) (c Compressor, err error) {
+	c = Compressor{settings: r.config, ranks: r.Group.Size(), slowNetwork: r.config.Net == config.TCP}
+	sizes := r.layout.sizes()
+	onHost := spread{islands: len(sizes)}
+	for _, size := range sizes {
+		onHost.largest = max(onHost.largest, size)
+	}
+	if c.spreads = [2]spread{onHost, onHost}; r.config.P2PDisable && !r.mixed {
+		c.spreads[1] = spread{islands: c.ranks, largest: 1}
+	}
+	// Mixed ranks' host engines do not all meet. A timing would make a deterministic job's bits differ between runs.
+	if r.config.LowPrecision == config.CompressAuto && onHost.islands > 1 && !r.mixed && !r.config.Deterministic {
+		c.slowNetwork, err = r.timeCompression(ctx)
+	}
+	return c, err
+}
+
+// Choose compresses the call if it should be. The mode is the call's own, or zero.
+func (c *Compressor) Choose(out *call.Call, mode config.CompressionMode, onDevice bool) bool {
+	bytes := max(out.Src.Bytes, out.Dst.Bytes)
+	if mode == 0 {
+		mode = c.settings.CompressionOf(out.Collective, bytes)
+	}
+	switch {
+	case mode == config.CompressOff || c.ranks == 1 || !out.Compressible():
+		return false
+	case mode == config.CompressAuto && (bytes < autoMinBytes || !c.slowNetwork || !c.savesTraffic(&out.Shape, onDevice)):
+		return false
+	case mode == config.CompressInt8:
+		out.Compress(quant.Int8)
+	default:
+		out.Compress(quant.FP8)
+	}
+	return true
+}
+
+// savesTraffic compares what leaves the largest island. In the mesh all its ranks send, where exact plans
+// combine their data first.
+func (c *Compressor) savesTraffic(s *call.Shape, onDevice bool) bool {
+	where := c.spreads[0]
+	if onDevice {
+		where = c.spreads[1]
+	}
+	if where.islands == 1 {
+		return false
+	}
+	growth := float64(where.largest)
+	switch s.Collective {
+	case plan.AllToAll:
+		growth = 1
+	case plan.AllReduce:
+		growth *= (1 - float64(where.largest)/float64(c.ranks)) / (1 - 1/float64(where.islands))
+	}
+	return growth*autoMargin*quant.BlockBytes < float64(quant.BlockLength*s.Type.Size())
+}
+
+// timeCompression reports whether an all-to-all between the host engines is faster when it is compressed.
+func (r *Rank) timeCompression(ctx context.Context) (bool, error) {
+	count := call.CeilDiv(trialBytes/4, r.Group.Size())
+	buffer := func() call.Region {
+		data := make([]float32, count*r.Group.Size())
+		return call.Region{Host: unsafe.Pointer(&data[0]), Bytes: 4 * len(data)}
+	}
+	exact := call.Call{Shape: call.Shape{Collective: plan.AllToAll, Type: reduce.Float32, Count: count}, Src: buffer(), Dst: buffer()}
+	trials := [2]call.Call{exact, exact}
+	trials[1].Compress(quant.FP8)
+	if err := r.HostRouter.Route(&trials[0]); err != nil {
+		return false, err
+	}
+	best := [2]float64{math.MaxFloat32, math.MaxFloat32}
+	for range trialRounds {
+		for i := range trials {
+			start := time.Now()
+			if err := r.Host.Run(ctx, &trials[i], host.Request{}); err != nil {
+				return false, err
+			}
+			seconds, err := agree.Exchange(ctx, r.Group, time.Since(start).Seconds(), nil)
+			if err != nil {
+				return false, err
+			}
+			best[i] = min(best[i], slices.Max(seconds))
+		}
+	}
+	r.config.Logger().Info("timed compression on the network", "exact_seconds", best[0], "fp8_seconds", best[1])
+	return autoMargin*best[1] < best[0], nil
+}

@@ -1,0 +1,146 @@
+package comm
+
+import (
+	"context"
+	"errors"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/shoal/shoal/internal/agree"
+	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/engine/host"
+	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/memory"
+	"github.com/shoal/shoal/internal/net"
+	"github.com/shoal/shoal/internal/net/poll"
+	"github.com/shoal/shoal/internal/transport"
+	"github.com/shoal/shoal/internal/transport/hybrid"
+	"github.com/shoal/shoal/internal/transport/shm"
+)
+
+// hostNetworkTag tells the host engines' network from any other of the group.
+const hostNetworkTag = 0
+
+// links is what the host engine's transport is made of.
+type links struct {
+	segment []byte
+	network *net.Transport // nil where there is one island
+	bells   map[int]int    // an eventfd for each rank of the Host
+}
+
+// openLinks is collective.
+func (r *Rank) openLinks(ctx context.Context, frameBytes int) (transport.Transport, error) {
+	rank, islands := r.Group.Rank(), r.layout.islands
+	neighbours := r.ranksWhere(func(other int) bool { return islands[other] == islands[rank] })
+	shared, err := r.openSegment(ctx, neighbours)
+	if err != nil || len(neighbours) == len(islands) {
+		return shared, err
+	}
+
+	options := net.Options{Tag: hostNetworkTag, Channels: host.Channels, MaxBytes: frameBytes, Failed: r.failLink}
+	if r.links.network, err = net.Open(ctx, r.Group, r.config, options); err != nil {
+		return nil, err
+	}
+	var all transport.Transport = r.links.network
+	if err = r.shareBells(ctx); err == nil && len(neighbours) > 1 {
+		bells := make([]int, len(neighbours))
+		for place, neighbour := range neighbours {
+			bells[place] = r.links.bells[neighbour]
+		}
+		all, err = hybrid.New(r.links.network, shared, rank, neighbours, bells)
+	}
+	return all, agree.Succeeded(ctx, r.Group, err)
+}
+
+// failLink is for net.Options.Failed.
+func (r *Rank) failLink(err error) {
+	_ = r.Monitor.Fail(&health.Fault{Kind: health.RankLost, Detail: err.Error(), Cause: err})
+}
+
+func (r *Rank) hostRanks() []int {
+	peers := r.Group.Peers()
+	return r.ranksWhere(func(rank int) bool { return peers[rank].Host == peers[r.Group.Rank()].Host })
+}
+
+// openSegment maps one file on each Host, in which its islands follow each other.
+func (r *Rank) openSegment(ctx context.Context, neighbours []int) (_ *shm.Transport, err error) {
+	start, total, sizes := 0, 0, r.layout.sizes()
+	for _, rank := range r.hostRanks() {
+		if rank == neighbours[0] {
+			start = total
+		}
+		if island := r.layout.islands[rank]; sizes[island] > 0 {
+			geometry := r.layout.geometry(sizes[island])
+			total += call.RoundUp(geometry.Bytes(), os.Getpagesize())
+			delete(sizes, island)
+		}
+	}
+	if r.links.segment, err = r.shareMemory(ctx, total); err != nil {
+		return nil, err
+	}
+	return shm.New(r.layout.geometry(len(neighbours)), r.links.segment[start:], slices.Index(neighbours, r.Group.Rank())), nil
+}
+
+// shareBells goes on after a failure, because the Host's other ranks do.
+func (r *Rank) shareBells(ctx context.Context) (failure error) {
+	ranks := r.hostRanks()
+	if len(ranks) == 1 {
+		return nil
+	}
+	r.links.bells = map[int]int{}
+	for _, rank := range ranks {
+		bell, err := r.shareBell(ctx, ranks[0] == r.Group.Rank())
+		if err == nil {
+			r.links.bells[rank] = bell
+		} else if failure == nil {
+			failure = err
+		}
+	}
+	return failure
+}
+
+func (r *Rank) shareBell(ctx context.Context, creates bool) (int, error) {
+	var created *os.File
+	var failure error
+	if creates {
+		var bell int
+		if bell, failure = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK); failure == nil {
+			created = os.NewFile(uintptr(bell), "eventfd")
+			defer func() { _ = created.Close() }()
+		}
+	}
+	file, err := r.Group.ShareFile(ctx, created)
+	if failure != nil {
+		return 0, poll.Explain("create an eventfd", failure)
+	}
+	if err != nil {
+		return 0, err
+	}
+	// As a file it is in the Go runtime's poller, and every ring would wake a thread in every process.
+	defer func() { _ = file.Close() }()
+	bell, err := unix.FcntlInt(file.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	return bell, poll.Explain("keep an eventfd", err)
+}
+
+// drain delivers what the rank has sent. The engine must be closed, and the group still open.
+func (l *links) drain(ctx context.Context) error {
+	if l.network == nil {
+		return nil
+	}
+	return l.network.Drain(ctx)
+}
+
+func (l *links) free() (err error) {
+	if l.network != nil {
+		err = l.network.Close()
+	}
+	for _, bell := range l.bells {
+		err = errors.Join(err, unix.Close(bell))
+	}
+	if l.segment != nil {
+		err = errors.Join(err, memory.Unmap(l.segment))
+	}
+	return err
+}

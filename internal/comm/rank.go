@@ -1,0 +1,219 @@
+// Package comm assembles one rank of a communicator from its parts, and takes it apart again.
+package comm
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/shoal/shoal/internal/agree"
+	"github.com/shoal/shoal/internal/bootstrap"
+	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/device/driver"
+	"github.com/shoal/shoal/internal/engine/gpu"
+	"github.com/shoal/shoal/internal/engine/host"
+	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/memory"
+	"github.com/shoal/shoal/internal/plan"
+	"github.com/shoal/shoal/internal/status"
+	"github.com/shoal/shoal/internal/tune"
+)
+
+// NoGPU is the ordinal of a rank that has only host memory.
+const NoGPU = -1
+
+// Rank is a working rank. Every rank has the host engine; GPU is nil without a device.
+type Rank struct {
+	Group   *bootstrap.Group
+	Monitor *health.Monitor
+	Host    *host.Engine
+	GPU     *gpu.Engine
+
+	HostRouter, GPURouter *tune.Router
+
+	config    *config.Config
+	ordinal   int
+	devices   devices
+	layout    layout
+	selection selection
+	topology  topology
+	placement *plan.Placement // of the GPUs; nil if it says nothing
+	links     links
+	// gpuLinks holds the proxy's network, unless the ranks are mixed and it uses that of links.
+	gpuLinks links
+	mixed    bool
+	// hostScratch is the most that the host engine's links hold.
+	hostScratch int
+
+	// control orders the calls that talk to other ranks outside the engines, and guards what follows.
+	control sync.Mutex
+	windows map[uintptr]window
+	// unregistered lists the windows that this rank has left, but that are still open.
+	unregistered []int
+
+	// withdraw undoes status.Publish.
+	withdraw func()
+
+	closing  sync.Once
+	closeErr error
+	draining atomic.Bool
+}
+
+// Behind returns the rank of a *shoal.Comm. It gives the C front ends what the public API need not have.
+var Behind func(comm any) *Rank
+
+// introduction is what ranks must know of each other before they lay anything out.
+type introduction struct {
+	Settings   []config.Value
+	Processors []int
+	Device     *driver.Info
+}
+
+// Open is collective. It takes over the group, and closes it if it fails.
+func Open(ctx context.Context, group *bootstrap.Group, cfg *config.Config, ordinal int) (*Rank, error) {
+	started := time.Now()
+	r := &Rank{
+		Group: group, Monitor: health.NewMonitor(group, cfg),
+		config: cfg, ordinal: ordinal, windows: map[uintptr]window{},
+	}
+	if err := r.open(ctx); err != nil {
+		if fault := health.Explain(err, group.Peers()); fault != nil {
+			err = fault
+		}
+		if cleanup := errors.Join(group.Close(nil), r.free()); cleanup != nil {
+			cfg.Logger().Warn("cannot free a communicator that failed to start", "error", cleanup)
+		}
+		return nil, err
+	}
+	if r.GPU != nil {
+		r.Monitor.Start(r.Host, r.GPU)
+	} else {
+		r.Monitor.Start(r.Host)
+	}
+	r.announce(time.Since(started))
+	return r, nil
+}
+
+func (r *Rank) open(ctx context.Context) error {
+	mine, device, failure := r.prepare()
+	r.announceStart(mine.Device)
+	all, err := agree.Exchange(ctx, r.Group, mine, failure)
+	if err != nil {
+		return err
+	}
+	gpus, err := r.checkIntroductions(all)
+	if err != nil {
+		return err
+	}
+	r.devices, r.mixed = gpus, gpus.mixed()
+	if err := r.followTopology(ctx, gpus); err != nil {
+		return err
+	}
+	if err := r.openHost(ctx, all); err != nil {
+		return err
+	}
+	r.HostRouter = r.newRouter(r.hostCosts(all), r.layout.hosts())
+	if !gpus.any() {
+		return nil
+	}
+	return r.openGPU(ctx, device, gpus)
+}
+
+// prepare does the work that involves no other rank.
+func (r *Rank) prepare() (mine introduction, device *gpu.Device, err error) {
+	loaded, err := r.loadSelection()
+	mine = introduction{Settings: r.config.Shared(loaded...), Processors: usableProcessors()}
+	if err != nil {
+		return mine, nil, err
+	}
+	if r.ordinal != NoGPU {
+		if device, err = gpu.Open(r.ordinal, r.config); err != nil {
+			return mine, nil, err
+		}
+		mine.Device = new(device.Info())
+	}
+	if err := r.loadTopology(mine.Device); err != nil {
+		return mine, nil, err
+	}
+	r.withdraw, err = status.Publish()
+	return mine, device, err
+}
+
+func (r *Rank) checkIntroductions(all []introduction) (gpus devices, err error) {
+	settings := make([][]config.Value, len(all))
+	for rank, theirs := range all {
+		settings[rank], gpus = theirs.Settings, append(gpus, theirs.Device)
+	}
+	if err := r.settle(settings); err != nil || !gpus.any() {
+		return gpus, err
+	}
+	return gpus, gpu.CheckDevices(gpus)
+}
+
+// ScratchBytes returns the most memory that the rank holds for itself.
+func (r *Rank) ScratchBytes() int {
+	if r.GPU == nil {
+		return r.hostScratch
+	}
+	return r.hostScratch + r.GPU.ScratchBytes()
+}
+
+// Idle reports whether no call is queued or under way.
+func (r *Rank) Idle() bool {
+	if r.Host.Busy() || r.draining.Load() {
+		return false
+	}
+	waits, _, _ := r.Host.Observe(nil)
+	return len(waits) == 0 && (r.GPU == nil || r.GPU.Idle())
+}
+
+// Traffic returns the bytes of data that have gone to each rank.
+func (r *Rank) Traffic() ([]uint64, error) {
+	traffic := make([]uint64, r.Group.Size())
+	r.Host.AddTraffic(traffic)
+	if r.GPU == nil {
+		return traffic, nil
+	}
+	return traffic, r.GPU.AddTraffic(traffic)
+}
+
+// Close waits for the kernels that were queued, ends all other calls, and frees the rank.
+func (r *Rank) Close() error {
+	r.closing.Do(func() {
+		if r.GPU != nil {
+			_ = r.GPU.Drain(context.Background()) // a fault is no reason to keep the memory
+			r.GPU.StopProxy(r.config.Timeout)
+		}
+		healthy := r.Monitor.Err() == nil
+		farewell := r.Monitor.Stop()
+		r.Host.Close()
+		if healthy {
+			r.draining.Store(true)
+			r.closeErr = errors.Join(r.links.drain(r.Monitor.UntilAbort()), r.gpuLinks.drain(r.Monitor.UntilAbort()))
+		}
+		r.closeErr = errors.Join(r.closeErr, r.Group.Close(farewell))
+		r.control.Lock()
+		defer r.control.Unlock()
+		r.closeErr = errors.Join(r.closeErr, r.free())
+	})
+	return r.closeErr
+}
+
+func (r *Rank) free() (err error) {
+	r.selection.tuning.Close()
+	if r.withdraw != nil {
+		r.withdraw()
+	}
+	if r.GPU != nil {
+		err = r.GPU.Close()
+	}
+	for _, w := range r.windows {
+		if w.mapped != nil {
+			err = errors.Join(err, memory.Unmap(w.mapped))
+		}
+	}
+	clear(r.windows)
+	return errors.Join(err, r.links.free(), r.gpuLinks.free())
+}

@@ -1,0 +1,76 @@
+package comm
+
+import (
+	"context"
+	"log/slog"
+	"strconv"
+
+	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/engine/host"
+	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/plan"
+	"github.com/shoal/shoal/internal/plan/msccl"
+	"github.com/shoal/shoal/internal/tune"
+)
+
+// ringChannels is how many lanes a ring has, between hosts or where the ranks allow so many different rings.
+const ringChannels = host.Workers
+
+// selection is what a rank has loaded to choose plans with.
+type selection struct {
+	files  []*msccl.Algorithm
+	tuning tune.Tuning
+	log    *slog.Logger
+}
+
+// loadSelection involves no other rank. All ranks must get the same values from it.
+func (r *Rank) loadSelection() (values []config.Value, err error) {
+	if err := r.config.CheckChoices(r.Group.Size()); err != nil {
+		return nil, health.Invalidf("%v", err)
+	}
+	if err := tune.CheckDeterministic(r.config); err != nil {
+		return nil, err
+	}
+	s := &r.selection
+	if s.files, err = tune.LoadFiles(r.config, r.Group.Size()); err != nil {
+		return nil, err
+	}
+	var hostOf []int
+	for _, peer := range r.Group.Peers() {
+		hostOf = append(hostOf, peer.Host)
+	}
+	id, _ := strconv.ParseUint(r.Group.Name(), 16, 64) // the name is hexadecimal
+	s.log = r.config.Logger().With("subsystem", "TUNING")
+	s.tuning, err = tune.LoadTuning(r.config, id, hostOf, s.log)
+	return append(s.tuning.Describe(), tune.DescribeFiles(s.files)), err
+}
+
+// settle takes every rank's values, and leaves this rank with settings and a selection that all share.
+func (r *Rank) settle(byRank [][]config.Value) error {
+	settled, err := r.config.Settle(byRank, r.Group.Rank())
+	if err != nil {
+		return err
+	}
+	if r.config = settled; !settled.MSCCLEnable {
+		r.selection.files = nil
+	}
+	r.selection.tuning.Narrow(settled)
+	return nil
+}
+
+func (r *Rank) newRouter(costs tune.Costs, hosts []int) *tune.Router {
+	s := tune.Selector{
+		Config: r.config, Costs: costs, Ranks: r.Group.Size(), Files: r.selection.files,
+		Tuning: r.selection.tuning, Hosts: hosts, Channels: ringChannels,
+	}
+	if r.Group.Rank() == 0 && r.selection.log.Enabled(context.Background(), slog.LevelInfo) {
+		s.Log = r.selection.log
+	}
+	if s.Hosts == nil {
+		s.Channels = max(2, min(ringChannels, plan.DistinctRings(s.Ranks)))
+	}
+	if costs.OnGPU {
+		s.Placement = r.placement
+	}
+	return &tune.Router{Selector: s, Rank: r.Group.Rank()}
+}

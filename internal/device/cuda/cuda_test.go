@@ -1,0 +1,94 @@
+package cuda
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/shoal/shoal/internal/device/driver"
+	"github.com/shoal/shoal/internal/device/driver/drivertest"
+)
+
+func TestConformance(t *testing.T) {
+	system, err := Open()
+	if errors.Is(err, ErrNoDriver) || errors.Is(err, ErrNoDevice) {
+		t.Skip(err)
+	}
+	check(t, err)
+	drivertest.Run(t, drivertest.Subject{Driver: system, Options: driver.Options{Compiler: os.Getenv("SHOAL_NVRTC")}})
+}
+
+func withCompiler(t *testing.T) driver.Options {
+	options := driver.Options{Compiler: os.Getenv("SHOAL_NVRTC"), CacheDir: t.TempDir()}
+	_, err := findNVRTC(options.Compiler, 0)
+	if err != nil && options.Compiler == "" {
+		t.Skip(err)
+	}
+	check(t, err)
+	return options
+}
+
+func TestCacheHitNeedsNoCompiler(t *testing.T) {
+	options, module := withCompiler(t), drivertest.Module(t)
+	cubin, log, err := Compile(module, "sm_90", options)
+	check(t, err)
+	if !bytes.HasPrefix(cubin, []byte("\x7fELF")) || !strings.Contains(log, "registers") {
+		t.Fatalf("got %d bytes of code and the log %q", len(cubin), log)
+	}
+
+	options.Compiler = filepath.Join(t.TempDir(), "libnvrtc.so")
+	cachedCubin, cachedLog, err := Compile(module, "sm_90", options)
+	check(t, err)
+	if !bytes.Equal(cachedCubin, cubin) || cachedLog != log {
+		t.Error("the cache gave other code or another log")
+	}
+	_, _, err = Compile(module, "sm_80", options)
+	drivertest.ExpectError(t, err, ErrNoCompiler)
+}
+
+func TestCompileErrors(t *testing.T) {
+	options := withCompiler(t)
+	_, _, err := Compile(drivertest.SourceModule(t, "\nint number = undeclared;"), "sm_90", options)
+	drivertest.ExpectError(t, err, nil, "nvrtcCompileProgram", "test.cu(2)", "undeclared")
+	_, _, err = Compile(drivertest.SourceModule(t, ""), "sm_999", options)
+	drivertest.ExpectError(t, err, nil, "newer than this NVRTC")
+	_, _, err = Compile(drivertest.SourceModule(t, ""), "compute_90", options)
+	drivertest.ExpectError(t, err, nil, "no machine code")
+}
+
+func TestCompilerNewerThanTheDriverIsRefused(t *testing.T) {
+	_, err := findNVRTC(withCompiler(t).Compiler, 11)
+	drivertest.ExpectError(t, err, ErrNoCompiler, "the driver is for CUDA 11")
+}
+
+func TestMissingCompiler(t *testing.T) {
+	folder := t.TempDir()
+	_, err := findNVRTC(filepath.Join(folder, "absent.so"), 13)
+	drivertest.ExpectError(t, err, ErrNoCompiler, "SHOAL_NVRTC", "absent.so")
+	_, err = findNVRTC(folder, 12)
+	drivertest.ExpectError(t, err, ErrNoCompiler, "pip install nvidia-cuda-nvrtc-cu12", folder)
+	_, err = findNVRTC("libc.so.6", 13)
+	drivertest.ExpectError(t, err, ErrNoCompiler, "has no nvrtcVersion")
+}
+
+func TestSearchCoversTheUsualInstallations(t *testing.T) {
+	for variable, folder := range map[string]string{
+		"CUDA_HOME":    "lib64",
+		"CONDA_PREFIX": "targets/x86_64-linux/lib",
+		"VIRTUAL_ENV":  "lib/python3.12/site-packages/nvidia/cu13/lib",
+		"HOME":         ".local/lib/python3.10/site-packages/nvidia/cuda_nvrtc/lib",
+		"PATH":         "../lib/python3/dist-packages/nvidia/cu13/lib",
+	} {
+		root := filepath.Join(t.TempDir(), "root")
+		want := filepath.Join(root, folder)
+		check(t, errors.Join(os.Mkdir(root, 0o700), os.MkdirAll(want, 0o700), os.WriteFile(root+"/python3", nil, 0o700)))
+		t.Setenv(variable, root)
+		if !slices.Contains(usualFolders(), want) {
+			t.Errorf("the search misses $%s/%s", variable, folder)
+		}
+	}
+}

@@ -1,0 +1,108 @@
+package cuda
+
+import (
+	"fmt"
+	"unsafe"
+
+	"github.com/shoal/shoal/internal/device/driver"
+	"github.com/shoal/shoal/internal/device/driverapi"
+	"github.com/shoal/shoal/internal/dl"
+	"github.com/shoal/shoal/internal/memory"
+)
+
+// device is a GPU's primary context.
+type device struct {
+	*driverapi.Device
+	api             *api
+	system          *system
+	handle, context uintptr
+	overlaps        bool // launches
+}
+
+// AllocScratch needs no special memory: peers reach a GPU's memory through its second-level cache.
+func (d *device) AllocScratch(bytes int) (driver.Ptr, error) { return d.Alloc(bytes) }
+
+func (d *device) Allocation(p driver.Ptr) (base driver.Ptr, bytes int, err error) {
+	c := d.BindRelaxed()
+	// The range alone would not do: pinned host memory has one too.
+	c.Tolerate(errorInvalidValue, d.api.pointerGetAttribute, c.Out(0), pointerMemoryType, p)
+	if c.Err == nil && c.Word(0) != memoryTypeDevice {
+		c.Err = fmt.Errorf("address %#x is not device memory", p)
+	}
+	base = c.Get(d.api.MemGetAddressRange, c.Out(1), p)
+	bytes = int(c.Word(1))
+	return base, bytes, c.Finish()
+}
+
+var identifying = [...]uint32{pointerIsIPCCapable, pointerDeviceOrdinal, pointerBufferID, pointerRangeStart, pointerRangeSize}
+
+func (d *device) Identify(p driver.Ptr) (driver.Block, bool) {
+	f := dl.NewFrame()
+	defer f.Release()
+	var query struct {
+		results    [len(identifying)]uintptr
+		attributes [len(identifying)]uint32
+	}
+	query.attributes = identifying
+	for i := range query.results {
+		query.results[i] = f.Out(i)
+	}
+	results := f.Stage(memory.Bytes(unsafe.Slice(&query, 1)))
+	code := f.Call(d.api.pointerGetAttributes, uintptr(len(identifying)), results+unsafe.Offsetof(query.attributes), results, p)
+	if ordinal := f.Word(1); int32(code) != driverapi.Success || f.Word(0) == 0 ||
+		ordinal >= uintptr(len(d.system.visible)) || d.system.visible[ordinal].handle != d.handle {
+		return driver.Block{}, false
+	}
+	return driver.Block{ID: uint64(f.Word(2)), Base: f.Word(3), Bytes: int(f.Word(4))}, true
+}
+
+func (d *device) Copy(dst, src driver.Ptr, bytes int, stream driver.Stream) error {
+	if bytes == 0 {
+		return nil
+	}
+	return d.Queue(d.api.memcpyAsync, dst, src, uintptr(bytes), stream)
+}
+
+// memOp is CUstreamBatchMemOpParams. With no flags in its fourth word, a wait is for at least the value.
+type memOp struct{ operation, address, value, _, _, _ uint64 }
+
+func (d *device) Gate(word driver.Ptr, stream driver.Stream) error {
+	ops := [...]memOp{{operation: memOpWait32, address: uint64(word), value: 1}, {operation: memOpWrite32, address: uint64(word)}}
+	c := d.Bind()
+	c.Do(d.api.streamBatchMemOp, stream, uintptr(len(ops)), c.Stage(memory.Bytes(ops[:])), 0)
+	return c.Finish()
+}
+
+func (d *device) LinkTo(peer driver.UUID) (driver.Link, error) {
+	if peer == d.Info().UUID {
+		return driver.Link{Reachable: true, WholeLines: true}, nil
+	}
+	for _, id := range d.system.visible {
+		if id.uuid != peer {
+			continue
+		}
+		var link driver.Link
+		c := d.api.Begin()
+		if link.Reachable = c.Get(d.api.deviceCanAccessPeer, d.handle, id.handle) != 0; link.Reachable {
+			// NVLink carries all atomic operations and PCIe does not, which tells them apart.
+			link.WholeLines = c.Get(d.api.deviceGetP2PAttribute, p2pNativeAtomicSupported, d.handle, id.handle) != 0
+		}
+		return link, c.Finish()
+	}
+	// CUDA answers no questions about a hidden device, yet imports its memory if there is a path.
+	// Import fails if there is none.
+	return driver.Link{Reachable: true}, nil
+}
+
+func (d *device) EnablePeer(peer driver.Device) error {
+	other, isCUDA := peer.(*device)
+	if !isCUDA {
+		return fmt.Errorf("%s cannot use the memory of another driver's device", d.Info().Name)
+	}
+	if other == d {
+		return nil
+	}
+	c := d.BindRelaxed()
+	c.Tolerate(errorPeerAlreadyEnabled, d.api.ctxEnablePeerAccess, other.context, 0)
+	return c.Finish()
+}

@@ -1,0 +1,138 @@
+package drivertest
+
+import (
+	"bytes"
+	"encoding/hex"
+	"flag"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"unsafe"
+
+	"github.com/shoal/shoal/internal/device/driver"
+)
+
+func testDevices(r *Rig) {
+	count, err := r.subject.Driver.Count()
+	r.must(err)
+	_, err = r.subject.Driver.Open(count)
+	r.refuses("opening a device past the last", err)
+	again, err := r.subject.Driver.Open(0)
+	r.must(err)
+	if again != r.Device {
+		r.Error("opening an ordinal again gave another Device")
+	}
+	info := r.Device.Info()
+	if info.Name == "" || info.Target == "" || info.UUID == (driver.UUID{}) || info.Processors < 1 || info.Threads < 1 {
+		r.Errorf("incomplete description: %+v", info)
+	}
+	link, err := r.Device.LinkTo(info.UUID)
+	r.must(err)
+	if !link.Reachable || !link.WholeLines {
+		r.Errorf("the link to itself is %+v", link)
+	}
+	_, err = r.Device.LinkTo(driver.UUID{1})
+	r.must(err)
+	r.must(r.Device.EnablePeer(r.Device))
+}
+
+func testPeers(r *Rig) {
+	if count, _ := r.subject.Driver.Count(); count < 2 {
+		r.Skip("needs two devices")
+	}
+	other, err := r.subject.Driver.Open(1)
+	r.must(err)
+	link, err := r.Device.LinkTo(other.Info().UUID)
+	r.must(err)
+	if !link.Reachable {
+		r.Skip("the first two devices have no path between them")
+	}
+	r.must(r.Device.EnablePeer(other))
+	r.must(r.Device.EnablePeer(other))
+	peer := &Rig{TB: r.TB, Device: other}
+	p := peer.zeroed(4*words, 0)
+	r.queueAdd(p, p, 7, 0)
+	r.must(r.Device.Synchronize(0))
+	peer.expectWords(p, 7, 0)
+}
+
+func testAllocation(r *Rig) {
+	const size = 1000
+	p := r.zeroed(size, 0)
+	if p%256 != 0 {
+		r.Errorf("%#x is not aligned to 256 bytes", p)
+	}
+	base, length, err := r.Device.Allocation(p + size - 1)
+	r.must(err)
+	if base != p || length < size {
+		r.Errorf("Allocation gave %d bytes at %#x, want %d at %#x", length, base, size, p)
+	}
+	_, _, err = r.Device.Allocation(uintptr(unsafe.Pointer(r)))
+	r.refuses("Allocation of host memory", err)
+	_, _, err = r.Device.Allocation(r.newGate().device)
+	r.refuses("Allocation of pinned memory", err)
+	_, err = r.Device.Alloc(1 << 50)
+	r.refuses("allocating a petabyte", err)
+	r.must(r.Device.Synchronize(0))
+}
+
+func testTransfers(r *Rig) {
+	const size = 3<<20 + 5
+	want, got := make([]byte, size), make([]byte, size)
+	_, _ = rand.NewChaCha8([32]byte{1}).Read(want)
+	stream := r.newStream(true)
+	from, to := r.zeroed(size, stream), r.zeroed(size+1, stream)+1
+
+	r.must(r.Device.Upload(from, want, stream))
+	r.must(r.Device.Copy(to, from, size, stream))
+	r.must(r.Device.Zero(to+2, 7, stream))
+	clear(want[2:9])
+	r.must(r.Device.Download(got, to, stream))
+	if !bytes.Equal(got, want) {
+		r.Error("the bytes changed on their way through the device")
+	}
+
+	r.must(r.Device.Upload(to, nil, stream))
+	r.must(r.Device.Download(nil, to, stream))
+	r.must(r.Device.Zero(to, 0, stream))
+	r.must(r.Device.Copy(to, from, 0, stream))
+}
+
+const handleVariable = "DRIVERTEST_IMPORT"
+
+func testImport(r *Rig) {
+	if text := os.Getenv(handleVariable); text != "" {
+		handle, err := hex.DecodeString(text)
+		r.must(err)
+		addThroughImport(r, driver.IPCHandle(handle))
+		return
+	}
+	p := r.zeroed(4*words, 0)
+	handle, err := r.Device.Export(p)
+	r.must(err)
+	if r.subject.OneProcess {
+		addThroughImport(r, handle)
+	} else {
+		importer := exec.CommandContext(r.Context(), os.Args[0], "-test.run=^"+r.Name()+"$",
+			"-test.timeout="+flag.Lookup("test.timeout").Value.String())
+		importer.Env = append(os.Environ(), handleVariable+"="+hex.EncodeToString(handle[:]))
+		if output, err := importer.CombinedOutput(); err != nil {
+			r.Fatalf("the importing process: %v\n%s", err, output)
+		}
+	}
+	r.expectWords(p, 9, 0)
+}
+
+func addThroughImport(r *Rig, handle driver.IPCHandle) {
+	first, err := r.Device.Import(handle)
+	r.must(err)
+	second, err := r.Device.Import(handle)
+	r.must(err)
+	if first != second {
+		r.Errorf("two imports of one handle gave %#x and %#x", first, second)
+	}
+	r.must(r.Device.Unimport(first))
+	r.queueAdd(second, second, 9, 0)
+	r.must(r.Device.Synchronize(0))
+	r.must(r.Device.Unimport(second))
+}

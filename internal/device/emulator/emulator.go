@@ -1,0 +1,241 @@
+// Package emulator runs the real kernel source on the CPU, behind the driver interface. It is for
+// tests only, and needs a C++ compiler.
+//
+// Every GPU thread is a fiber. One scheduler interleaves all launches in a random order, and starves
+// threads, warps, blocks and launches until the others have run as far ahead as they can. Packs are
+// weakly ordered: load_pack may return an old value unless the writer has passed fence_release and
+// the reader load_acquire. Misaligned and stray accesses and misused barriers stop the emulator, and
+// every later call returns the error.
+//
+// The seed fixes the scheduler's choices but not the moment at which goroutines queue work, so it
+// repeats a run of several ranks only roughly.
+package emulator
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/shoal/shoal/internal/device/driver"
+)
+
+const (
+	// blocksPerProcessor matches the launch bounds in platform.cuh.
+	blocksPerProcessor = 2
+	deviceName         = "Shoal emulator"
+)
+
+var errClosed = errors.New("the emulator is closed")
+
+// Options describes the emulated machine.
+type Options struct {
+	// Vendor sets the lengths of warps and lines. AMD's devices are MI300s, whose 8-bit floats are FNUZ.
+	Vendor  driver.Vendor
+	Devices int // 1 if zero
+	// BusIDs gives the first devices addresses on PCI, by which a topology file can name them.
+	BusIDs []string
+	// Processors is per device, 16 if zero. Each holds two blocks; further blocks wait for room.
+	Processors int
+	Threads    int // per block, two warps if zero
+	Seed       uint64
+	// Defines are added to every module's.
+	Defines []string
+	// Rewrite, if set, is given each source file before it is compiled, so that a test can plant a fault.
+	Rewrite func(file string, source []byte) []byte
+	// RewriteOnly, if set, limits Rewrite to the module with this define, which spares compiling the others again.
+	RewriteOnly string
+	// StrongMemory makes every store visible at once, which tells a missing fence from other faults.
+	StrongMemory bool
+}
+
+// Emulator is a driver.Driver.
+type Emulator struct {
+	options Options
+	devices []*device
+	// waiters counts the calls that are blocked in the machine, which Close must outwait.
+	waiters sync.WaitGroup
+
+	mutex       sync.Mutex // guards the rest, and the devices
+	machine     *machine
+	closed      bool
+	lastHandle  uintptr
+	allocations map[driver.Ptr]*allocation
+	pinned      map[driver.Ptr]int // lengths
+	streams     map[driver.Stream]*stream
+	events      map[driver.Event]*event
+}
+
+// New starts an emulator. The first call on a machine compiles its runtime.
+func New(o Options) (*Emulator, error) {
+	o.Devices, o.Processors, o.Threads = cmp.Or(o.Devices, 1), cmp.Or(o.Processors, 16), cmp.Or(o.Threads, 2*o.Vendor.Lanes())
+	if o.Devices < 0 || o.Processors < 0 || o.Threads < 0 {
+		return nil, errors.New("an emulator's devices, processors and threads cannot be negative")
+	}
+	m, err := startMachine(o)
+	if err != nil {
+		return nil, err
+	}
+	e := &Emulator{
+		options:     o,
+		machine:     m,
+		lastHandle:  0x1000,
+		allocations: map[driver.Ptr]*allocation{},
+		pinned:      map[driver.Ptr]int{},
+		streams:     map[driver.Stream]*stream{},
+		events:      map[driver.Event]*event{},
+	}
+	for ordinal := range o.Devices {
+		e.devices = append(e.devices, newDevice(e, ordinal))
+	}
+	return e, nil
+}
+
+// Vendor returns the one that the options name.
+func (e *Emulator) Vendor() driver.Vendor { return e.options.Vendor }
+
+// Count returns the number of devices.
+func (e *Emulator) Count() (int, error) { return len(e.devices), nil }
+
+// Open returns a device.
+func (e *Emulator) Open(ordinal int) (driver.Device, error) {
+	if ordinal < 0 || ordinal >= len(e.devices) {
+		return nil, fmt.Errorf("there is no GPU %d: choose one from 0 to %d", ordinal, len(e.devices)-1)
+	}
+	return e.devices[ordinal], nil
+}
+
+// Current returns 0: the emulator has no runtime that could select another.
+func (e *Emulator) Current() (int, error) { return 0, nil }
+
+// MemoryAt says what kind of memory holds an address.
+func (e *Emulator) MemoryAt(address uintptr) driver.Memory {
+	e.mutex.Lock()
+	defer e.mutex.Unlock()
+	if _, err := e.find(address, 1); err == nil {
+		return driver.OnDevice
+	}
+	if e.addressable(address, 1) == nil {
+		return driver.Pinned
+	}
+	return driver.Ordinary
+}
+
+// Reseed restarts the scheduler's random choices.
+func (e *Emulator) Reseed(seed uint64) {
+	e.mutex.Lock()
+	defer e.mutex.Unlock()
+	if !e.closed {
+		e.machine.reseed(seed)
+	}
+}
+
+// Close abandons running kernels, ends all waits and frees all device memory. It returns the fault
+// that stopped the emulator, if one did.
+func (e *Emulator) Close() error {
+	e.mutex.Lock()
+	if e.closed {
+		e.mutex.Unlock()
+		return nil
+	}
+	e.closed = true
+	err := e.machine.failure()
+	e.machine.stop()
+	for _, a := range e.allocations {
+		err = errors.Join(err, a.release())
+	}
+	e.mutex.Unlock()
+
+	e.waiters.Wait()
+	e.machine.free()
+	return err
+}
+
+// locked runs one call of the driver, unless the emulator has stopped.
+func (e *Emulator) locked(call func() error) error {
+	e.mutex.Lock()
+	defer e.mutex.Unlock()
+	if err := e.health(); err != nil {
+		return err
+	}
+	return call()
+}
+
+func (e *Emulator) health() error {
+	if e.closed {
+		return errClosed
+	}
+	return e.machine.failure()
+}
+
+// await lets go of the mutex until the work is complete.
+func (e *Emulator) await(work ticket) error {
+	e.waiters.Add(1)
+	e.mutex.Unlock()
+	e.machine.wait(work)
+	e.waiters.Done()
+	e.mutex.Lock()
+	return e.health()
+}
+
+func (e *Emulator) newHandle() uintptr {
+	e.lastHandle++
+	return e.lastHandle
+}
+
+type device struct {
+	emulator      *Emulator
+	ordinal       int
+	defaultStream *stream
+	// streams has destroyed streams too, while they have work.
+	streams map[*stream]struct{}
+	kernels map[driver.Kernel]int // the sizes of their arguments
+	imports map[driver.Ptr]int    // counts
+	graphs  map[driver.Graph]*graph
+	after   []ticket // reused, so that queueing allocates nothing
+}
+
+func newDevice(e *Emulator, ordinal int) *device {
+	d := &device{
+		emulator: e,
+		ordinal:  ordinal,
+		kernels:  map[driver.Kernel]int{},
+		imports:  map[driver.Ptr]int{},
+		graphs:   map[driver.Graph]*graph{},
+	}
+	d.defaultStream = &stream{device: d}
+	d.streams = map[*stream]struct{}{d.defaultStream: {}}
+	return d
+}
+
+func (d *device) Info() driver.Info {
+	info := driver.Info{
+		Vendor:     d.emulator.options.Vendor,
+		FNUZ:       d.emulator.options.Vendor == driver.AMD,
+		Name:       deviceName,
+		Target:     "host",
+		Processors: d.emulator.options.Processors,
+		Threads:    d.emulator.options.Threads,
+	}
+	if busIDs := d.emulator.options.BusIDs; d.ordinal < len(busIDs) {
+		info.BusID = busIDs[d.ordinal]
+	}
+	copy(info.UUID[:], fmt.Sprint("emulated ", d.ordinal))
+	return info
+}
+
+func (d *device) LinkTo(peer driver.UUID) (driver.Link, error) {
+	for _, other := range d.emulator.devices {
+		if other.Info().UUID == peer {
+			return driver.Link{Reachable: true, WholeLines: true}, nil
+		}
+	}
+	return driver.Link{}, nil
+}
+
+func (d *device) EnablePeer(peer driver.Device) error {
+	if other, emulated := peer.(*device); !emulated || other.emulator != d.emulator {
+		return errors.New("EnablePeer: the peer belongs to another driver")
+	}
+	return nil
+}

@@ -1,0 +1,195 @@
+package emulator
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/shoal/shoal/internal/device/driver"
+)
+
+func (d *device) Alloc(bytes int) (p driver.Ptr, err error) {
+	err = d.emulator.locked(func() error {
+		a, err := allocate(bytes)
+		if err != nil {
+			return err
+		}
+		a.device, a.id = d, d.emulator.newHandle()
+		p = address(a.memory)
+		d.emulator.allocations[p] = a
+		return nil
+	})
+	return p, err
+}
+
+func (d *device) own(base driver.Ptr) (*allocation, error) {
+	if a := d.emulator.allocations[base]; a != nil && a.device == d {
+		return a, nil
+	}
+	return nil, fmt.Errorf("%#x is not the base of an allocation of device %d", base, d.ordinal)
+}
+
+// Free always waits for the device, so that a caller who cannot afford that finds out.
+func (d *device) AllocScratch(bytes int) (driver.Ptr, error) { return d.Alloc(bytes) }
+
+func (d *device) Free(p driver.Ptr) error {
+	return d.emulator.locked(func() error {
+		if err := d.drain(); err != nil {
+			return err
+		}
+		a, err := d.own(p)
+		if err != nil {
+			return err
+		}
+		delete(d.emulator.allocations, p)
+		return a.release()
+	})
+}
+
+func within(p driver.Ptr, bytes int, base driver.Ptr, size int) bool {
+	return bytes >= 0 && bytes <= size && p >= base && p-base <= uintptr(size-bytes)
+}
+
+// find returns the allocation that holds the whole range.
+func (e *Emulator) find(p driver.Ptr, bytes int) (*allocation, error) {
+	for base, a := range e.allocations {
+		if within(p, bytes, base, len(a.memory)) {
+			return a, nil
+		}
+	}
+	return nil, fmt.Errorf("the range of %d bytes at %#x is not device memory", bytes, p)
+}
+
+func (d *device) Allocation(p driver.Ptr) (base driver.Ptr, bytes int, err error) {
+	err = d.emulator.locked(func() error {
+		a, err := d.emulator.find(p, 1)
+		if err == nil {
+			base, bytes = address(a.memory), len(a.memory)
+		}
+		return err
+	})
+	return base, bytes, err
+}
+
+// Identify implements driver.Lender.
+func (d *device) Identify(p driver.Ptr) (driver.Block, bool) {
+	d.emulator.mutex.Lock()
+	defer d.emulator.mutex.Unlock()
+	for base, a := range d.emulator.allocations {
+		if within(p, 1, base, len(a.memory)) && a.device == d {
+			return driver.Block{ID: uint64(a.id), Base: base, Bytes: len(a.memory)}, true
+		}
+	}
+	return driver.Block{}, false
+}
+
+func (d *device) Pin(memory []byte) (driver.Ptr, error) {
+	p := address(memory)
+	return p, d.emulator.locked(func() error {
+		if len(memory) == 0 || p%uintptr(unix.Getpagesize()) != 0 {
+			return errors.New("memory to pin must begin on a page and not be empty")
+		}
+		for base, size := range d.emulator.pinned {
+			if within(p, 1, base, size) || within(base, 1, p, len(memory)) {
+				return errors.New("the memory is pinned already")
+			}
+		}
+		d.emulator.pinned[p] = len(memory)
+		return nil
+	})
+}
+
+func (d *device) Unpin(memory []byte) error {
+	return d.emulator.locked(func() error {
+		if d.emulator.pinned[address(memory)] == 0 {
+			return errors.New("the memory is not pinned")
+		}
+		delete(d.emulator.pinned, address(memory))
+		return nil
+	})
+}
+
+// Export gives a handle that holds the allocation's base, then its id.
+func (d *device) Export(base driver.Ptr) (handle driver.IPCHandle, err error) {
+	err = d.emulator.locked(func() error {
+		a, err := d.own(base)
+		if err == nil {
+			binary.LittleEndian.PutUint64(handle[:], uint64(base))
+			binary.LittleEndian.PutUint64(handle[8:], uint64(a.id))
+		}
+		return err
+	})
+	return handle, err
+}
+
+// Import takes handles of this emulator, where a real driver takes those of other processes.
+func (d *device) Import(handle driver.IPCHandle) (driver.Ptr, error) {
+	base, id := uintptr(binary.LittleEndian.Uint64(handle[:])), uintptr(binary.LittleEndian.Uint64(handle[8:]))
+	return base, d.emulator.locked(func() error {
+		if a := d.emulator.allocations[base]; a == nil || a.id != id {
+			return errors.New("the handle names no live allocation of this emulator")
+		}
+		d.imports[base]++
+		return nil
+	})
+}
+
+func (d *device) Unimport(base driver.Ptr) error {
+	return d.emulator.locked(func() error {
+		if d.imports[base] == 0 {
+			return fmt.Errorf("%#x is not imported", base)
+		}
+		d.imports[base]--
+		return nil
+	})
+}
+
+// transfer gives the host a range of device memory once the stream has drained.
+func (d *device) transfer(p driver.Ptr, bytes int, handle driver.Stream, use func(memory []byte)) error {
+	return d.onStream(handle, func(s *stream) error {
+		if err := s.drain(); err != nil || bytes == 0 {
+			return err
+		}
+		a, err := d.emulator.find(p, bytes)
+		if err == nil {
+			use(a.memory[p-address(a.memory):][:bytes])
+		}
+		return err
+	})
+}
+
+func (d *device) Upload(dst driver.Ptr, src []byte, stream driver.Stream) error {
+	return d.transfer(dst, len(src), stream, func(memory []byte) { copy(memory, src) })
+}
+
+func (d *device) Download(dst []byte, src driver.Ptr, stream driver.Stream) error {
+	return d.transfer(src, len(dst), stream, func(memory []byte) { copy(dst, memory) })
+}
+
+func (d *device) Zero(dst driver.Ptr, bytes int, stream driver.Stream) error {
+	return d.transfer(dst, bytes, stream, func(memory []byte) { clear(memory) })
+}
+
+func (d *device) Copy(dst, src driver.Ptr, bytes int, handle driver.Stream) error {
+	if bytes == 0 {
+		return nil
+	}
+	return d.onStream(handle, func(s *stream) error {
+		if err := errors.Join(d.emulator.addressable(dst, bytes), d.emulator.addressable(src, bytes)); err != nil {
+			return err
+		}
+		return s.enqueue(work{to: dst, from: src, bytes: uintptr(bytes)}, nil, 0)
+	})
+}
+
+func (e *Emulator) addressable(p driver.Ptr, bytes int) error {
+	for base, size := range e.pinned {
+		if within(p, bytes, base, size) {
+			return nil
+		}
+	}
+	_, err := e.find(p, bytes)
+	return err
+}

@@ -1,0 +1,182 @@
+package hip
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/shoal/shoal/internal/device/codecache"
+	"github.com/shoal/shoal/internal/device/driver"
+	"github.com/shoal/shoal/internal/engine/gpu/kernels"
+)
+
+// ordering is how an architecture spells what the protocols rely on.
+type ordering struct {
+	// A release writes the caches back, and an acquire invalidates them.
+	writeBack, invalidate string
+	// These end a load or a store that has system scope.
+	loadScope, storeScope string
+}
+
+var (
+	cdna2 = ordering{"buffer_wbl2", "buffer_invl2\nbuffer_wbinvl1_vol", " glc", ""}
+	cdna3 = ordering{"buffer_wbl2 sc0 sc1", "buffer_inv sc0 sc1", " sc0 sc1", " sc0 sc1"}
+)
+
+// What the hot kernels do: move bulk data between fences, poll flags in the data, or poll whole lines.
+var (
+	bulkKernels    = []string{"plan_simple", "allreduce", "few_transfers", "many_transfers"}
+	flaggedKernels = []string{"plan_ll", "inline_flat", "inline_tree", "inline_exchange"}
+	lineKernels    = []string{"plan_ll128"}
+)
+
+func TestKernelsCompileForCDNA(t *testing.T) {
+	if testing.Short() {
+		t.Skip("compiling takes a minute")
+	}
+	for _, c := range []struct {
+		target   string
+		compile  func(*testing.T, driver.Module, string) string
+		ordering ordering
+		// The three sums differ only in their arithmetic, so one target compiles them all.
+		leftOut []string
+	}{
+		{"gfx90a:sramecc+:xnack-", withHipRTC, cdna2, []string{"SHOAL_MATH=Float32Sum", "SHOAL_MATH=BFloat16Sum"}},
+		{"gfx942:sramecc+:xnack-", withHipRTC, cdna3, nil},
+		{"gfx950:sramecc+:xnack-", withClang, cdna3, []string{"SHOAL_MATH=Float32Sum", "SHOAL_MATH=Float16Sum"}},
+	} {
+		t.Run(architectureOf(c.target), func(t *testing.T) {
+			t.Parallel()
+			for _, module := range append(kernels.Modules(), kernels.TurnsModule()) {
+				if slices.Contains(c.leftOut, module.Defines[0]) {
+					continue
+				}
+				t.Run(module.Main+"/"+module.Defines[0], func(t *testing.T) {
+					object := c.compile(t, module, c.target)
+					checkResources(t, module, llvm(t, "llvm-readelf", "--notes", object))
+					listing := llvm(t, "llvm-objdump", "--disassemble", object)
+					for _, kernel := range module.Kernels {
+						c.ordering.checkInstructions(t, kernel, instructionsOf(listing, kernel))
+					}
+				})
+			}
+		})
+	}
+}
+
+func withHipRTC(t *testing.T, module driver.Module, target string) string {
+	realRuntime(t)
+	code, err := Compile(module, target, driver.Options{})
+	check(t, err)
+	object := filepath.Join(t.TempDir(), "module.o")
+	check(t, os.WriteFile(object, code, 0o600))
+	return object
+}
+
+// withClang passes through assembly, which needs no linker.
+func withClang(t *testing.T, module driver.Module, target string) string {
+	source, err := codecache.Read(module, compilerFlags(target)...)
+	check(t, err)
+	folder := t.TempDir()
+	for _, file := range source.Files() {
+		check(t, os.WriteFile(filepath.Join(folder, file.Name), file.Text, 0o600))
+	}
+	assembly, object := filepath.Join(folder, "module.s"), filepath.Join(folder, "module.o")
+	llvm(t, "clang", append(source.Flags, "--offload-device-only", "-nogpuinc", "-nogpulib", "-S", "-o", assembly,
+		"-x", "hip", filepath.Join(folder, source.Main.Name))...)
+	llvm(t, "clang", "--target=amdgcn-amd-amdhsa", "-mcpu="+target, "-c", "-o", object, assembly)
+	return object
+}
+
+func llvm(t *testing.T, tool string, arguments ...string) string {
+	path, err := exec.LookPath(tool + "-22")
+	if err != nil && os.Getenv("SHOAL_TEST_ROCM") == "" {
+		t.Skip(err)
+	}
+	check(t, err)
+	output, err := exec.Command(path, arguments...).CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s: %v\n%s", tool, err, output)
+	}
+	return string(output)
+}
+
+var resourceNote = regexp.MustCompile(`(?m)^ +(?:- )?\.(\w+): +(\S+)$`)
+
+func checkResources(t *testing.T, module driver.Module, notes string) {
+	byKernel := map[string]map[string]string{}
+	for record := range strings.SplitSeq(notes, "\n  - ") {
+		fields := map[string]string{}
+		for _, match := range resourceNote.FindAllStringSubmatch(record, -1) {
+			fields[match[1]] = match[2]
+		}
+		byKernel[strings.TrimSuffix(fields["symbol"], ".kd")] = fields
+	}
+	for _, kernel := range module.Kernels {
+		// Two blocks must fit a compute unit, which has 64 KiB of shared memory, and 512 registers for four lanes.
+		limits := map[string]int{"group_segment_fixed_size": 32 << 10, "vgpr_count": 128}
+		if !slices.Contains(module.Defines, "SHOAL_MATH=AnyMath") {
+			limits["vgpr_spill_count"], limits["private_segment_fixed_size"] = 0, 0
+		}
+		fields := byKernel[kernel]
+		for field, limit := range limits {
+			if value, err := strconv.Atoi(fields[field]); err != nil || value > limit {
+				t.Errorf("%s: %s is %q, and the limit is %d", kernel, field, fields[field], limit)
+			}
+		}
+		if fields["wavefront_size"] != strconv.Itoa(driver.AMD.Lanes()) || fields["uses_dynamic_stack"] != "false" {
+			t.Errorf("%s needs 64 lanes and a stack of known size: %v", kernel, fields)
+		}
+	}
+}
+
+// instructionsOf returns a function's instructions, one to a line.
+func instructionsOf(listing, function string) string {
+	_, body, _ := strings.Cut(listing, "<"+function+">:\n")
+	body, _, _ = strings.Cut(body, ">:\n")
+	var instructions strings.Builder
+	for line := range strings.Lines(body) {
+		instruction, _, _ := strings.Cut(line, "//")
+		instructions.WriteString(strings.TrimSpace(instruction) + "\n")
+	}
+	return instructions.String()
+}
+
+func (o ordering) checkInstructions(t *testing.T, kernel, instructions string) {
+	expect := func(what, pattern string) {
+		if !regexp.MustCompile("(?m)^" + pattern + "$").MatchString(instructions) {
+			t.Errorf("%s has no %s: %q", kernel, what, pattern)
+		}
+	}
+	const streaming = " (nt|glc slc)"
+	switch {
+	case slices.Contains(bulkKernels, kernel):
+		expect("bulk load of 16 bytes", "global_load_dwordx4 .*"+streaming)
+		expect("bulk store of 16 bytes", "global_store_dwordx4 .*"+streaming)
+		if loads := mostInFlight(instructions); loads < 8 {
+			t.Errorf("%s waits for its loads after %d", kernel, loads)
+		}
+		expect("release before a flag", o.writeBack+`\n(.*\n){0,4}s_waitcnt vmcnt\(0\).*\n(.*\n){0,40}global_store_dwordx2 .*`+o.storeScope)
+		expect("acquire after a flag", "global_load_dwordx2 .*"+o.loadScope+`\ns_waitcnt vmcnt\(0\).*\n`+o.invalidate)
+		expect("barrier that follows the block's stores", `s_waitcnt vmcnt\(0\).*\n(s_waitcnt .*\n)*s_barrier`)
+	case slices.Contains(flaggedKernels, kernel):
+		expect("flagged load", "global_load_dwordx2 .* offset:8"+o.loadScope)
+		expect("flagged store of 16 bytes", "global_store_dwordx4 .* off"+o.storeScope+"\ns_nop 1")
+	case slices.Contains(lineKernels, kernel):
+		expect("load of lines", "global_load_dwordx4 .*"+o.loadScope)
+		expect("store of lines", "global_store_dwordx4 .* off"+o.storeScope+"\ns_nop 1")
+	}
+}
+
+// mostInFlight returns the longest run of 16-byte loads with no wait for memory between them.
+func mostInFlight(instructions string) (most int) {
+	for run := range strings.SplitSeq(instructions, "vmcnt") {
+		most = max(most, strings.Count(run, "global_load_dwordx4"))
+	}
+	return most
+}

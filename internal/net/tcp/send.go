@@ -1,0 +1,121 @@
+package tcp
+
+import (
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/shoal/shoal/internal/net/frame"
+	"github.com/shoal/shoal/internal/net/poll"
+	"github.com/shoal/shoal/internal/plan"
+	"github.com/shoal/shoal/internal/transport"
+)
+
+// copyBytes is the most data that is cheaper to copy behind its header than to gather in the kernel.
+const copyBytes = 2 << 10
+
+// backlog holds the frames that the socket had no room for. While there is none, one slot serves
+// every frame, and stays in the cache.
+type backlog struct {
+	slots [plan.Depth][]byte
+	// unsent is the rest of each frame from first up to next. The counts may wrap.
+	unsent      [plan.Depth][]byte
+	first, next uint
+}
+
+func (b *backlog) length() int { return int(b.next - b.first) }
+
+// Reserve implements transport.Link.
+func (l *Link) Reserve(*transport.Message) unsafe.Pointer {
+	if !l.ready() || l.listed && l.push() == plan.Depth {
+		return nil
+	}
+	return frame.Data(l.out.slots[l.out.next%plan.Depth])
+}
+
+// Send implements transport.Link. It writes straight from the caller's memory, and copies only what
+// the socket does not take.
+func (l *Link) Send(m *transport.Message, data unsafe.Pointer) {
+	t, index := l.transport, l.out.next%plan.Depth
+	whole, outside := l.out.slots[index][:frame.HeaderBytes+m.Bytes], unsafe.Slice((*byte)(data), m.Bytes)
+	frame.Header{Signature: m.Signature, Bytes: m.Bytes}.Put(whole)
+	if data == frame.Data(l.out.slots[index]) {
+		outside = nil
+	} else if m.Bytes <= copyBytes {
+		copy(whole[frame.HeaderBytes:], outside)
+		outside = nil
+	}
+	t.drowsy = false
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	sent, inside := 0, len(whole)-len(outside)
+	if l.out.length() == 0 {
+		if sent = l.transmit(whole[:inside], outside); sent == len(whole) {
+			return
+		}
+	}
+	taken := max(0, sent-inside)
+	copy(whole[inside+taken:], outside[taken:])
+	l.out.unsent[index] = whole[sent:]
+	l.out.next++
+	if !l.mute {
+		l.watch(poll.Writable)
+	}
+	if !l.listed {
+		l.listed, t.backlogged = true, append(t.backlogged, l)
+	}
+}
+
+// push writes what it can, and returns how many frames still wait.
+func (l *Link) push() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.write()
+	return l.out.length()
+}
+
+// write needs the lock. It leaves the poller to go on with what the socket does not take.
+func (l *Link) write() {
+	for ; l.out.length() > 0; l.out.first++ {
+		unsent := &l.out.unsent[l.out.first%plan.Depth]
+		if *unsent = (*unsent)[l.transmit(*unsent, nil):]; len(*unsent) > 0 {
+			if !l.mute {
+				l.watch(poll.Writable)
+			}
+			return
+		}
+	}
+}
+
+// transmit needs the lock, and returns how many bytes the socket took.
+func (l *Link) transmit(head, tail []byte) int {
+	if l.socket == noSocket || l.mute {
+		return 0
+	}
+	sent, errno := send(l.socket, head, tail)
+	if errno != 0 && errno != unix.EAGAIN && errno != unix.EINTR {
+		l.mute = true
+		l.broken(errno)
+	}
+	return sent
+}
+
+// settle reports whether the peer's host has all that was sent, or never will.
+func (l *Link) settle() bool {
+	l.discard()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.write()
+	switch {
+	case l.mute:
+		return true
+	case l.socket == noSocket && l.out.length() > 0:
+		l.part()
+		return false
+	case l.readable.Load() == noSocket:
+		return true
+	}
+	// Closing may reset the connection, which drops what has not been acknowledged.
+	return l.out.length() == 0 && (l.local || unacknowledged(l.socket) == 0)
+}
