@@ -34,11 +34,23 @@ func TestEndlessFilesAreRefused(t *testing.T) {
 	}
 }
 
+const mostKiB = 200e6 / 1024
+
+func TestEmptyResultsTakeLittleMemory(t *testing.T) {
+	inTempDir(t, map[string]string{"empty.json": `{"results":[` + strings.Repeat("{},", 1_390_000) + "{}]}"})
+	cmd := shoalCommand(t, "tune", "--from", "empty.json")
+	if printed, err := cmd.CombinedOutput(); !strings.Contains(string(printed), "empty.json: no timings found") {
+		t.Fatalf("got %v and %.500s", err, printed)
+	}
+	if peak := cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss; float64(peak) > mostKiB {
+		t.Errorf("it took %d KiB", peak)
+	}
+}
+
 func TestLongLogsTakeLittleMemory(t *testing.T) {
 	const (
-		mostKiB = 200e6 / 1024
-		from    = "node:1:1 [0] NCCL INFO "
-		seat    = from + "comm 0x1 rank 0 nranks 1 commId 0xa - Init "
+		from = "node:1:1 [0] NCCL INFO "
+		seat = from + "comm 0x1 rank 0 nranks 1 commId 0xa - Init "
 	)
 	padding := strings.Repeat("x", 8000)
 	for name, c := range map[string]struct {

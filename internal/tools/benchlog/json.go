@@ -11,12 +11,26 @@ import (
 type report struct {
 	Collective, Device string
 	Ranks              int
-	Results            []struct {
-		Bytes                     int
-		Type, Algorithm, Protocol string
-		timing
-		InPlace timing `json:"in_place"`
+	Results            []timed
+}
+
+type result struct {
+	Bytes                     int
+	Type, Algorithm, Protocol string
+	timing
+	InPlace timing `json:"in_place"`
+}
+
+// timed holds a result only if it has a timing, so that a long list of empty ones takes little memory.
+type timed struct{ *result }
+
+func (t *timed) UnmarshalJSON(text []byte) error {
+	var r result
+	err := json.Unmarshal(text, &r)
+	if r.Bytes > 0 && r.Microseconds > 0 {
+		t.result = &r
 	}
+	return err
 }
 
 type timing struct {
@@ -37,7 +51,7 @@ func parseJSON(path, text string) (runs []Run, err error) {
 		}
 		run := Run{Path: path, Line: line, Collective: collectiveIn(r.Collective), Ranks: r.Ranks, Device: r.Device, Shoal: true}
 		for _, result := range r.Results {
-			if result.Bytes > 0 && result.Microseconds > 0 {
+			if result.result != nil {
 				run.Rows = append(run.Rows, Row{
 					Line: line, Bytes: result.Bytes, Type: result.Type, Algorithm: result.Algorithm, Protocol: result.Protocol,
 					Microseconds: result.Microseconds, InPlace: result.InPlace.Microseconds,
