@@ -14,6 +14,9 @@ import (
 // writerPatience lets a script start a named pipe's reader just before its writer.
 const writerPatience = time.Second
 
+// ErrTooLarge is wrapped by the refusal of a file that is read whole.
+var ErrTooLarge = errors.New("it is larger than the limit")
+
 // A File is open for reading.
 type File struct {
 	io.Reader
@@ -68,7 +71,7 @@ func (f *File) Close() { _ = f.file.Close() }
 func ReadAll(source io.Reader, limit int) ([]byte, error) {
 	data, err := io.ReadAll(io.LimitReader(source, int64(limit)+1))
 	if len(data) > limit {
-		return nil, fmt.Errorf("it is larger than the limit of %s: check that it is the right file, or shorten it", FormatSize(limit))
+		return nil, fmt.Errorf("%w of %s: check that it is the right file, or shorten it", ErrTooLarge, FormatSize(limit))
 	}
 	return data, err
 }

@@ -20,7 +20,7 @@ func Discover(root, nvmlLibrary string) (*Machine, error) {
 			failure = fmt.Errorf("NVML does not work, so NVLinks are unknown: %w", failure)
 		}
 	}
-	m, err := sysfs(root).read(gpus)
+	m, err := sysfsAt(root).read(gpus)
 	if err != nil {
 		m = new(Machine).tidy()
 	}
@@ -29,7 +29,7 @@ func Discover(root, nvmlLibrary string) (*Machine, error) {
 
 // HasNVSwitch reports whether sysfs shows a switch, behind which all GPUs are equally near without asking NVML.
 func HasNVSwitch(root string) bool {
-	return slices.ContainsFunc(sysfs(root).names("bus/pci/drivers/nvidia-nvswitch"), func(name string) bool {
+	return slices.ContainsFunc(sysfsAt(root).names("bus/pci/drivers/nvidia-nvswitch"), func(name string) bool {
 		_, isDevice := ParseBusID(name)
 		return isDevice
 	})

@@ -92,6 +92,14 @@ func TestSysfsShowsPartitionModes(t *testing.T) {
 	}
 }
 
+func TestAnOversizedAttributeIsRefusedByName(t *testing.T) {
+	tree := twoSwitches(t, 0x030200, topo.NVIDIA)
+	tree.Write("bus/pci/devices/0000:1a:00.0", "class", strings.Repeat("0", 1<<17))
+	if _, err := topo.ReadCopy(tree.Root); err == nil || !strings.Contains(err.Error(), "0000:1a:00.0/class: it is larger than the limit of 64 KiB") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestAnUnreadableMachineIsEmpty(t *testing.T) {
 	tree := topotest.NewTree(t)
 	if m, err := topo.Discover(tree.Root, "libabsent.so"); err != nil || len(m.GPUs) != 0 {

@@ -36,7 +36,7 @@ func Configured(cfg *config.Config) (*Machine, error) {
 
 // ReadCopy reads a copy of /sys, of KFD's topology folder, or of the folder above that.
 func ReadCopy(dir string) (*Machine, error) {
-	switch copied := sysfs(dir); {
+	switch copied := sysfsAt(dir); {
 	case copied.names("class") != nil || copied.names("bus") != nil:
 		return ReadSysfs(dir)
 	case copied.names("topology", "nodes") != nil:

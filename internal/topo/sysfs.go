@@ -2,6 +2,7 @@ package topo
 
 import (
 	"cmp"
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -18,12 +19,17 @@ const maxAttributeBytes = 64 << 10
 func ReadAttribute(path string) (string, error) { return textfile.Read(path, maxAttributeBytes) }
 
 // sysfs is the root of a tree like /sys. What it lacks reads as empty.
-type sysfs string
+type sysfs struct {
+	root      string
+	oversized error // names the first file that was too large to be an attribute
+}
 
-func (s sysfs) path(parts ...string) string { return filepath.Join(string(s), filepath.Join(parts...)) }
+func sysfsAt(root string) *sysfs { return &sysfs{root: root} }
+
+func (s *sysfs) path(parts ...string) string { return filepath.Join(s.root, filepath.Join(parts...)) }
 
 // names lists a folder.
-func (s sysfs) names(parts ...string) (names []string) {
+func (s *sysfs) names(parts ...string) (names []string) {
 	entries, _ := os.ReadDir(s.path(parts...))
 	for _, entry := range entries {
 		names = append(names, entry.Name())
@@ -31,20 +37,23 @@ func (s sysfs) names(parts ...string) (names []string) {
 	return names
 }
 
-func (s sysfs) text(parts ...string) string {
-	text, _ := ReadAttribute(s.path(parts...))
+func (s *sysfs) text(parts ...string) string {
+	text, err := ReadAttribute(s.path(parts...))
+	if s.oversized == nil && errors.Is(err, textfile.ErrTooLarge) {
+		s.oversized = err
+	}
 	return strings.TrimSpace(text)
 }
 
 const pciFolder = "bus/pci/devices"
 
-func (s sysfs) pciHex(busID, file string) int {
+func (s *sysfs) pciHex(busID, file string) int {
 	value, _ := parseHex(s.text(pciFolder, busID, file))
 	return value
 }
 
 // busIDs returns the PCI devices on the way to the folder that a link names, from the root port down.
-func (s sysfs) busIDs(parts ...string) (busIDs []string) {
+func (s *sysfs) busIDs(parts ...string) (busIDs []string) {
 	target, _ := filepath.EvalSymlinks(s.path(parts...))
 	for name := range strings.SplitSeq(target, "/") {
 		if busID, valid := ParseBusID(name); valid {
@@ -57,10 +66,10 @@ func (s sysfs) busIDs(parts ...string) (busIDs []string) {
 }
 
 // ReadSysfs reads a root such as /sys. NVLinks are not there, and an NVIDIA GPU is only a place in the tree.
-func ReadSysfs(root string) (*Machine, error) { return sysfs(root).read(nil) }
+func ReadSysfs(root string) (*Machine, error) { return sysfsAt(root).read(nil) }
 
 // read takes the GPUs from gpus if that has any, because a container's sysfs shows those of others too.
-func (s sysfs) read(gpus *Machine) (m *Machine, err error) {
+func (s *sysfs) read(gpus *Machine) (m *Machine, err error) {
 	switch {
 	case gpus != nil && len(gpus.GPUs) > 0:
 		m = gpus
@@ -86,11 +95,14 @@ func (s sysfs) read(gpus *Machine) (m *Machine, err error) {
 	}
 	s.addNICs(m)
 	s.addCPUs(m)
+	if s.oversized != nil {
+		return nil, s.oversized
+	}
 	return m.tidy(), nil
 }
 
 // plainGPUs finds GPUs without their driver's help. The vendor rules out a server's console adapter.
-func (s sysfs) plainGPUs() *Machine {
+func (s *sysfs) plainGPUs() *Machine {
 	m := &Machine{}
 	for _, name := range s.names(pciFolder) {
 		busID, valid := ParseBusID(name)
@@ -102,7 +114,7 @@ func (s sysfs) plainGPUs() *Machine {
 }
 
 // addDevice adds a device and the switches above it. What sysfs says replaces what a driver reported.
-func (s sysfs) addDevice(m *Machine, reported Device) {
+func (s *sysfs) addDevice(m *Machine, reported Device) {
 	chain := s.busIDs(pciFolder, reported.BusID)
 	if chain == nil {
 		chain = s.busIDs(pciFolder, FunctionZero(reported.BusID))
@@ -129,7 +141,7 @@ func (s sysfs) addDevice(m *Machine, reported Device) {
 }
 
 // device takes the most that both ends of the link can do, because an idle link slows down.
-func (s sysfs) device(busID, port string) Device {
+func (s *sysfs) device(busID, port string) Device {
 	d := Device{BusID: busID, Class: s.pciHex(busID, "class"), Vendor: s.pciHex(busID, "vendor"), Product: s.pciHex(busID, "device")}
 	for _, end := range []string{busID, port} {
 		if speed, _ := parseGTs(s.text(pciFolder, end, "max_link_speed")); speed > 0 {
@@ -142,7 +154,7 @@ func (s sysfs) device(busID, port string) Device {
 	return d
 }
 
-func (s sysfs) addNICs(m *Machine) {
+func (s *sysfs) addNICs(m *Machine) {
 	add := func(nic NIC, class string) {
 		if chain := s.busIDs(class, nic.Name, "device"); chain != nil {
 			nic.BusID = chain[len(chain)-1]
@@ -176,7 +188,7 @@ func (s sysfs) addNICs(m *Machine) {
 	}
 }
 
-func (s sysfs) addCPUs(m *Machine) {
+func (s *sysfs) addCPUs(m *Machine) {
 	const nodes = "devices/system/node"
 	for _, name := range s.names(nodes) {
 		number, err := strconv.Atoi(strings.TrimPrefix(name, "node"))
