@@ -94,6 +94,17 @@ func TestShrinkWithDifferentListsIsAMismatch(t *testing.T) {
 	}
 }
 
+func TestSplitAgainstShrinkIsAMismatch(t *testing.T) {
+	t.Parallel()
+	c := overSharedMemory.open(t, 4)
+	shrinking := c.start(cue{Act: shrinkWithout, Count: 1 << 3}, 1, 2)
+	endings := c.within(time.Second, c.start(cue{Act: pairUp}, 0))
+	c.wantBlame(endings, shoal.ErrMismatch, 0)
+	c.wantWords(endings, "called Split", "called Shrink")
+	c.succeed(cue{Act: shrinkWithout, Count: 1 << 3}, 0)
+	c.wantSuccess(shrinking())
+}
+
 func TestShrinksOneAfterAnotherAreNoMismatch(t *testing.T) {
 	t.Parallel()
 	c := overSharedMemory.open(t, 3)

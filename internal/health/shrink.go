@@ -36,6 +36,10 @@ func (m *Monitor) Shrink(ctx context.Context, excluded []int, rendezvous func(ct
 				m.adopt(&verdict)
 			}
 		}
+		// That step needs this rank. The Shrink goes on, because the other rank may answer the fault by joining it.
+		if theirs != nil && theirs.Step.passes(&own.Step) && m.Err() == nil {
+			m.fail(m.blameStep(next, theirs.Step.Name), true)
+		}
 		return theirs != nil
 	})()
 	err := rendezvous(ctx, round)
@@ -46,6 +50,14 @@ func (m *Monitor) Shrink(ctx context.Context, excluded []int, rendezvous func(ct
 		return fault
 	}
 	return err
+}
+
+// blameStep describes a rank that waits in a step while this one waits for it in Shrink.
+func (m *Monitor) blameStep(rank int, name string) *Fault {
+	culprit := m.culprit(rank, name)
+	return &Fault{Kind: Mismatch, Culprits: []Culprit{culprit}, Detail: fmt.Sprintf(
+		"%v called %s, but %v called Shrink and waits for it; every rank must make the same calls in the same order",
+		culprit, name, m.culprit(m.group.Rank(), shrink))}
 }
 
 func (m *Monitor) endShrinkRound(verdict *Report) {

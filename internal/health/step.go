@@ -31,6 +31,11 @@ func (s *Step) joins(other *Step) bool {
 	return s.Name == other.Name && slices.Equal(s.Excluded, other.Excluded) && (s.Name == shrink || s.Number == other.Number)
 }
 
+// passes reports whether a rank is in a step that all must make, and that the other has not come to.
+func (s *Step) passes(other *Step) bool {
+	return s.Name != "" && s.Name != shrink && s.Number > other.Number
+}
+
 // EnterStep says that the rank is in a step that every rank must make, until leave is called. If another rank waits
 // in a collective instead, the communicator fails. The function settled tells what Step.Settled does.
 func (m *Monitor) EnterStep(name string, settled func() bool) (leave func()) {
