@@ -39,10 +39,10 @@ func withComm(handle C.shoal_comm, e *C.shoal_error, use func(*communicator) err
 func adopt(w *C.shoal_wait, gpus driver.Driver, handle *C.shoal_comm, create func(context.Context) (*shoal.Comm, error)) error {
 	*handle = 0
 	return aside(w, func(ctx context.Context) error {
-		comm, err := create(ctx)
-		if comm != nil {
-			engine := comm.Behind(comm).GPU
-			*handle = C.shoal_comm(communicators.add(&communicator{comm, gpus, engine != nil && engine.Info().FNUZ}))
+		made, err := create(ctx)
+		if made != nil {
+			engine := comm.Behind(made).GPU
+			*handle = C.shoal_comm(communicators.add(&communicator{made, gpus, engine != nil && engine.Info().FNUZ}))
 		}
 		return err
 	})
