@@ -1,7 +1,7 @@
 package shoal
 
 import (
-	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/comm"
 	"github.com/shoal/shoal/internal/config"
 )
 
@@ -32,21 +32,6 @@ func WithCompression(c Compression) Option {
 
 // DefaultCompression overrides SHOAL_LOW_PRECISION for a communicator and those made from it. Like that
 // setting, it leaves calls below SHOAL_LOW_PRECISION_MIN_BYTES exact. Every rank must pass the same.
-func DefaultCompression(c Compression) CommOption { return CommOption{compression: c} }
-
-func (c Compression) check() error {
-	if c > CompressAuto {
-		return invalidf("unknown %v; use this package's constants", c)
-	}
-	return nil
-}
-
-func compressionOf(s *call.Shape) Compression {
-	switch s.Form {
-	case call.AsFP8:
-		return CompressFP8
-	case call.AsInt8:
-		return CompressInt8
-	}
-	return 0
+func DefaultCompression(c Compression) CommOption {
+	return CommOption{comm.JoinOption{Compression: config.CompressionMode(c)}}
 }

@@ -70,6 +70,14 @@ func publicUnder(ctx context.Context, err error) error {
 	return wrapUnder(ctx, err)
 }
 
+// publicUnlessEnded leaves the error of a context that has ended as it is.
+func publicUnlessEnded(ctx context.Context, err error) error {
+	if ctx != nil && err == ctx.Err() { //nolint:errorlint // an error that only wraps it says more
+		return err
+	}
+	return publicUnder(ctx, err)
+}
+
 func wrapUnder(ctx context.Context, err error) error {
 	if fault, ok := errors.AsType[*health.Fault](err); ok && ctx != nil && ctx.Err() != nil && fault.Kind == health.Aborted {
 		own := *fault
@@ -80,9 +88,6 @@ func wrapUnder(ctx context.Context, err error) error {
 }
 
 func wrap(err error) *Error {
-	if wrapped, ok := errors.AsType[*Error](err); ok {
-		return wrapped
-	}
 	wrapped := &Error{cause: err}
 	if fault := health.Explain(err, nil); fault != nil {
 		wrapped.cause = fault
@@ -92,5 +97,3 @@ func wrap(err error) *Error {
 	}
 	return wrapped
 }
-
-func invalidf(format string, args ...any) error { return wrap(health.Invalidf(format, args...)) }

@@ -1,11 +1,10 @@
 package shoal
 
 import (
-	"cmp"
 	"context"
-	"slices"
 
-	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/comm"
+	"github.com/shoal/shoal/internal/health"
 )
 
 // Group collects calls, through [InGroup], that then progress together: no send or receive waits for
@@ -15,145 +14,42 @@ import (
 //
 // The zero Group is empty and ready, as is one that has been run. It is for one goroutine at a time.
 type Group struct {
-	batches []batch
+	core comm.Group
 	// err is the first error of a call that tried to join.
-	err    error
-	handle Handle
+	err error
 }
 
-// batch is a group's calls on one communicator.
-type batch struct {
-	comm         *Comm
-	host, device []call.Call
-	streams      []uintptr
-	// blocking says that a call on the GPU named no stream, so Run must wait for it.
-	blocking bool
-}
-
-func (g *Group) add(c *Comm, checked *call.Call, onDevice bool, s *settings, err error) error {
-	if err != nil {
-		g.err = cmp.Or(g.err, public(err))
-		return public(err)
-	}
-	i := slices.IndexFunc(g.batches, func(b batch) bool { return b.comm == c })
-	if i < 0 {
-		i = len(g.batches)
-		g.batches = slices.Grow(g.batches, 1)[:i+1] // keeps the slices of an earlier run
-		g.batches[i].comm = c
-	}
-	b := &g.batches[i]
-	if !onDevice {
-		b.host = append(b.host, *checked)
+func (g *Group) inner() *comm.Group {
+	if g == nil {
 		return nil
 	}
-	b.device, b.blocking = append(b.device, *checked), b.blocking || !s.hasStream
-	if stream := c.stream(s); !slices.Contains(b.streams, stream) {
-		b.streams = append(b.streams, stream)
-	}
-	return nil
+	return &g.core
 }
 
 // Run makes the calls, and returns when they are complete, or queued if they have [OnStream]. If a
 // call failed to join, Run makes none of them and returns that error again.
 func (g *Group) Run(ctx context.Context) error {
-	err := g.start(ctx, &g.handle, false)
-	return cmp.Or(err, g.handle.Wait(ctx))
+	if g.err != nil {
+		return g.abandon()
+	}
+	return publicUnder(ctx, g.core.Run(ctx))
 }
 
 // Start is Run that returns once the calls have started. The handle must be waited for, even after an
 // error.
 func (g *Group) Start(ctx context.Context, handle *Handle) error {
 	if handle == nil {
-		return invalidf("the handle is nil; pass the address of a variable")
+		return public(health.Invalidf("the handle is nil; pass the address of a variable"))
 	}
-	return g.start(ctx, handle, true)
+	if g.err != nil {
+		return g.abandon()
+	}
+	return public(g.core.Start(ctx, &handle.core))
 }
 
-func (g *Group) start(ctx context.Context, handle *Handle, async bool) error {
-	defer g.reset()
-	if err := cmp.Or(g.err, public(checkContext(ctx))); err != nil {
-		return err
-	}
-	// On one stream, a communicator's kernel would wait for another's to finish.
-	apart := g.streamsOverlap()
-	var first error
-	for i := 0; apart && i < len(g.batches); i++ {
-		first = cmp.Or(first, g.batches[i].fork(async))
-	}
-	if first != nil {
-		return public(first)
-	}
-	for i := range g.batches {
-		// A waiter advances only its own communicator, so with several, each needs its own driver.
-		first = cmp.Or(first, g.batches[i].start(ctx, handle, async, apart, async || len(g.batches) > 1))
-	}
-	for i := 0; apart && i < len(g.batches); i++ {
-		if b := &g.batches[i]; len(b.device) > 0 {
-			first = cmp.Or(first, b.comm.core.GPU.Join(b.streams))
-		}
-	}
-	return public(first)
-}
-
-func (g *Group) streamsOverlap() bool {
-	for i := range g.batches {
-		for j := range i {
-			if slices.ContainsFunc(g.batches[i].streams, func(s uintptr) bool { return slices.Contains(g.batches[j].streams, s) }) {
-				return true
-			}
-		}
-	}
-	return false
-}
-
-func (b *batch) fork(async bool) error {
-	if len(b.device) == 0 {
-		return nil
-	}
-	if async {
-		if err := b.comm.core.GPU.CheckWaitable(b.streams[0]); err != nil {
-			return err
-		}
-	}
-	return b.comm.core.GPU.Fork(b.streams)
-}
-
-func (b *batch) start(ctx context.Context, handle *Handle, async, apart, detach bool) error {
-	if err := b.comm.Err(); err != nil {
-		return err
-	}
-	if len(b.device) > 0 {
-		waiter, streams := handle, b.streams
-		if !async && !b.blocking {
-			waiter = nil
-		}
-		if apart {
-			streams = []uintptr{b.comm.core.GPU.Stream()}
-		}
-		if err := b.comm.launch(ctx, b.device, streams, false, waiter); err != nil {
-			return err
-		}
-	}
-	engine := b.comm.core.Host
-	for i := range b.host {
-		handle.addTask(b.comm, engine.Submit(ctx, &b.host[i]))
-	}
-	if len(b.host) > 0 && (detach || len(b.device) > 0) {
-		engine.Detach()
-	}
-	return nil
-}
-
-func (g *Group) reset() {
-	for i := range g.batches {
-		b := &g.batches[i]
-		for _, calls := range [...][]call.Call{b.host, b.device} {
-			for j := range calls {
-				recycleLayout(&calls[j])
-			}
-			clear(calls)
-		}
-		*b = batch{host: b.host[:0], device: b.device[:0], streams: b.streams[:0]}
-	}
-	g.batches, g.err = g.batches[:0], nil
+// abandon empties a group that a call failed to join, and returns that call's error.
+func (g *Group) abandon() (err error) {
+	g.core.Reset()
+	err, g.err = g.err, nil
+	return err
 }

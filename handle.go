@@ -1,58 +1,27 @@
 package shoal
 
 import (
-	"cmp"
 	"context"
 
-	"github.com/shoal/shoal/internal/engine/gpu"
-	"github.com/shoal/shoal/internal/engine/host"
+	"github.com/shoal/shoal/internal/comm"
 )
 
 // Handle stands for calls that were started with [Async] or [Group.Start]; any number of them, on any
 // communicators. The zero Handle is empty and ready, as is one that has been waited for. It is for one
 // goroutine at a time.
-type Handle struct{ pending []pending }
+type Handle struct{ core comm.Handle }
 
-// pending is a task on the host, or else a mark on a stream.
-type pending struct {
-	comm *Comm
-	task *host.Task
-	mark gpu.Mark
-}
-
-func (h *Handle) addTask(c *Comm, task *host.Task) {
-	h.pending = append(h.pending, pending{comm: c, task: task})
-}
-
-func (h *Handle) addMark(c *Comm, mark gpu.Mark) {
-	h.pending = append(h.pending, pending{comm: c, mark: mark})
+func (h *Handle) inner() *comm.Handle {
+	if h == nil {
+		return nil
+	}
+	return &h.core
 }
 
 // Wait returns when all the calls have ended, with the first error. If the context ends first, their
-// communicators fail, which ends them; only a kernel that is queued behind other work may run later. To look without that, use Done.
-func (h *Handle) Wait(ctx context.Context) error {
-	if err := checkNotNil(ctx); err != nil {
-		return err
-	}
-	var first error
-	for _, p := range h.pending {
-		if p.task != nil {
-			first = cmp.Or(first, p.comm.core.Host.Wait(ctx, p.task))
-		} else {
-			first = cmp.Or(first, p.comm.core.GPU.Await(ctx, p.mark))
-		}
-	}
-	clear(h.pending)
-	h.pending = h.pending[:0]
-	return publicUnder(ctx, first)
-}
+// communicators fail, which ends them; only a kernel that is queued behind other work may run later.
+// To look without that, use Done.
+func (h *Handle) Wait(ctx context.Context) error { return publicUnder(ctx, h.core.Wait(ctx)) }
 
 // Done reports whether Wait would return at once.
-func (h *Handle) Done() bool {
-	for _, p := range h.pending {
-		if p.task != nil && !p.comm.core.Host.Done(p.task) || p.task == nil && !p.comm.core.GPU.Reached(p.mark) {
-			return false
-		}
-	}
-	return true
-}
+func (h *Handle) Done() bool { return h.core.Done() }

@@ -1,18 +1,19 @@
 package shoal
 
 import (
-	"unsafe"
+	"context"
 
-	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/comm"
+	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/health"
 	"github.com/shoal/shoal/internal/plan"
-	"github.com/shoal/shoal/internal/reduce"
 )
 
 // Option adjusts one call. The zero Option does nothing.
 type Option struct {
 	kind   optionKind
 	number uintptr
-	factor Buffer
+	factor comm.Buffer
 	target any
 }
 
@@ -46,7 +47,7 @@ func WithProtocol(p Protocol) Option { return Option{kind: protocolOption, numbe
 // PreMultiply makes a Sum multiply this rank's elements by a factor first. Every rank must pass one,
 // though not the same: a single element of the call's type. One in host memory is read during the call,
 // and one on the GPU when the kernel runs.
-func PreMultiply(factor Buffer) Option { return Option{kind: factorOption, factor: factor} }
+func PreMultiply(factor Buffer) Option { return Option{kind: factorOption, factor: factor.core} }
 
 // Choice is how a collective runs.
 type Choice struct {
@@ -66,83 +67,55 @@ func InGroup(group *Group) Option { return Option{kind: targetOption, target: gr
 // the handle has been waited for.
 func Async(handle *Handle) Option { return Option{kind: targetOption, target: handle} }
 
-// settings is a call's options, gathered.
-type settings struct {
-	given       bool
-	stream      uintptr
-	hasStream   bool
-	algorithm   uintptr
-	protocol    uintptr
-	compression Compression
-	factor      Buffer
-	hasFactor   bool
-	choice      *Choice
-	group       *Group
-	handle      *Handle
-	// missing says that one of the three pointers was given as nil.
-	missing bool
+// targets is where a call's options want its results.
+type targets struct {
+	choice *Choice
+	group  *Group
 }
 
-func (s *settings) gather(options []Option) {
-	s.given = true
+func gather(options []Option, out *comm.Options) (to targets, err error) {
+	missing := false
 	for i := range options {
 		switch o := &options[i]; o.kind {
 		case streamOption:
-			s.stream, s.hasStream = o.number, true
+			out.Stream, out.HasStream = o.number, true
 		case algorithmOption:
-			s.algorithm = o.number
+			out.Algorithm = plan.Algorithm(o.number)
 		case protocolOption:
-			s.protocol = o.number
+			out.Protocol = plan.Protocol(o.number)
 		case compressionOption:
-			s.compression = Compression(o.number)
+			out.Compression = config.CompressionMode(o.number)
 		case factorOption:
-			s.factor, s.hasFactor = o.factor, true
+			out.Factor, out.HasFactor = o.factor, true
 		case targetOption:
 			switch target := o.target.(type) {
 			case *Choice:
-				s.choice, s.missing = target, s.missing || target == nil
+				to.choice, out.Explain, missing = target, true, missing || target == nil
 			case *Group:
-				s.group, s.missing = target, s.missing || target == nil
+				to.group, out.Group, missing = target, target.inner(), missing || target == nil
 			case *Handle:
-				s.handle, s.missing = target, s.missing || target == nil
+				out.Handle, missing = target.inner(), missing || target == nil
 			}
 		}
 	}
+	if missing {
+		err = health.Invalidf("Explain, InGroup or Async was given nil; pass the address of a variable")
+	}
+	return to, err
 }
 
-// apply checks the options against a call whose buffers are known to be good.
-func (s *settings) apply(c *call.Call, onDevice bool) error {
-	switch {
-	case s.missing:
-		return invalidf("Explain, InGroup or Async was given nil; pass the address of a variable")
-	case s.group != nil && s.handle != nil:
-		return invalidf("a call cannot be both InGroup and Async; pass the handle to the group's Start")
-	case s.hasStream && !onDevice:
-		return invalidf("OnStream is for buffers on a GPU; use Async for host memory")
-	case s.algorithm >= uintptr(plan.NumAlgorithms) || s.protocol >= uintptr(plan.NumProtocols):
-		return invalidf("unknown %v or %v; use this package's constants", Algorithm(s.algorithm), Protocol(s.protocol))
+// doWith is do for a call that has options.
+func (c *Comm) doWith(ctx context.Context, r *comm.Request, options []Option) error {
+	var o comm.Options
+	to, err := gather(options, &o)
+	if err == nil {
+		err = c.inner().Do(ctx, r, &o)
 	}
-	if err := s.compression.check(); err != nil {
-		return err
+	if chosen := o.Choice; chosen != (comm.Choice{}) {
+		*to.choice = Choice{Algorithm(chosen.Algorithm), Protocol(chosen.Protocol), Compression(chosen.Compression)}
 	}
-	if !c.IsTransfer() {
-		c.Algorithm, c.Protocol = plan.Algorithm(s.algorithm), plan.Protocol(s.protocol)
+	if err = publicUnder(ctx, err); to.group != nil && to.group.err == nil {
+		to.group.err = err
 	}
-	if !s.hasFactor {
-		return nil
-	}
-	switch factor := &s.factor; {
-	case !c.Collective.Reduces() || c.Op != reduce.Sum:
-		return invalidf("PreMultiply applies to reductions with Sum only")
-	case factor.count != 1 || factor.kind != Type(c.Type):
-		return invalidf("the factor is %d x %v; pass one %v", factor.count, factor.kind, c.Type)
-	case factor.onDevice && !onDevice:
-		return invalidf("the factor is on a GPU, but the buffers are not; put it in host memory")
-	case factor.onDevice:
-		c.DeviceScalar = factor.device
-	default:
-		copy(unsafe.Slice((*byte)(unsafe.Pointer(&c.Scalar)), 8), unsafe.Slice((*byte)(factor.host), factor.bytes()))
-	}
-	c.Form |= call.PreMultiplied
-	return nil
+	return err
 }

@@ -1,6 +1,7 @@
 package shoal
 
 import (
+	"github.com/shoal/shoal/internal/comm"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/reduce"
 )
@@ -27,21 +28,8 @@ const (
 	Float8E5M2FNUZ = Type(reduce.Float8E5M2FNUZ)
 )
 
-// The types of buffers that no call accepts.
-const (
-	bits16 Type = 254 + iota // a []uint16 that has not been through As
-	broken                   // the result of a bad Sub, As or Device
-)
-
 // Size returns the bytes in one element, or 0 if t is not an element type.
-func (t Type) Size() int {
-	if !t.valid() {
-		return 0
-	}
-	return reduce.Type(t).Size()
-}
-
-func (t Type) valid() bool { return t < Type(reduce.NumTypes) }
+func (t Type) Size() int { return comm.SizeOf(reduce.Type(t)) }
 
 func (t Type) String() string { return reduce.Type(t).String() }
 

@@ -9,7 +9,6 @@ import (
 	"testing"
 
 	"github.com/shoal/shoal"
-	"github.com/shoal/shoal/internal/comm"
 	"github.com/shoal/shoal/internal/device"
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/device/emulator"
@@ -111,7 +110,7 @@ func TestRanksWithDifferentFloat8Refuse(t *testing.T) {
 func TestAMDTrafficUsesAllSevenLinks(t *testing.T) {
 	emulateAMD(t)
 	w := newSpreadWorld(t, 8)
-	if blocks := comm.Behind(w.ranks[0].Comm).GPU.Blocks(); blocks != 32 {
+	if blocks := partsOf(w.ranks[0].Comm).GPU.Blocks(); blocks != 32 {
 		t.Errorf("a CPX partition gets %d blocks, want 32", blocks)
 	}
 	for _, collective := range []plan.Collective{plan.AllReduce, plan.AllGather, plan.ReduceScatter, plan.AllToAll} {

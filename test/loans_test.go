@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/shoal/shoal"
-	"github.com/shoal/shoal/internal/comm"
 	"github.com/shoal/shoal/internal/plan"
 )
 
@@ -15,7 +14,7 @@ import (
 func lendNothing(t *testing.T) { t.Setenv("SHOAL_MAX_LENT_BYTES", "0") }
 
 func awaitLentBytes(m *member, want int) error {
-	engine := comm.Behind(m.Comm).GPU
+	engine := partsOf(m.Comm).GPU
 	for start := time.Now(); engine.LentBytes() != want; time.Sleep(time.Millisecond) {
 		if time.Since(start) > processPatience/2 {
 			return fmt.Errorf("%d bytes are lent, want %d", engine.LentBytes(), want)

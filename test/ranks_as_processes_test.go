@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	"github.com/shoal/shoal"
-	core "github.com/shoal/shoal/internal/comm"
 	"github.com/shoal/shoal/internal/reduce"
 )
 
@@ -37,7 +36,7 @@ var allRounder = defineRole("all-rounder", func() error {
 	if err == nil && e == onGPU {
 		err = errors.Join(replayGraphs(m, 12), queueBackToBack(m, true), crossCommunicators(m), exchangeLetters(m), replayMixedGroup(m))
 	}
-	if err == nil && e == onGPU && !core.Behind(comm).GPU.TakesTurns() {
+	if err == nil && e == onGPU && !partsOf(comm).GPU.TakesTurns() {
 		err = checkLoans(m)
 	}
 	if err == nil {

@@ -8,7 +8,6 @@ import (
 
 	"github.com/shoal/shoal"
 	"github.com/shoal/shoal/internal/call"
-	"github.com/shoal/shoal/internal/comm"
 	"github.com/shoal/shoal/internal/plan"
 )
 
@@ -74,7 +73,7 @@ func (m *member) play(tr trial) error {
 func TestUnregisteredWindowsAreReclaimed(t *testing.T) {
 	lendNothing(t)
 	newWorld(t, onGPU, 2).each(t, func(m *member) error {
-		core := comm.Behind(m.Comm)
+		core := partsOf(m.Comm)
 		for i := range call.MaxWindows + 2 {
 			if err := m.Register(background, m.memory); err != nil {
 				return err

@@ -7,15 +7,27 @@ import (
 	"context"
 	"unsafe"
 
-	"github.com/shoal/shoal"
+	"github.com/shoal/shoal/internal/comm"
+	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/plan"
+	"github.com/shoal/shoal/internal/reduce"
 )
 
 // maxCount keeps the length of any buffer far from overflow.
 const maxCount = 1 << 40
 
-// translation turns one C call into a call of the Go API.
+// collectives is indexed by C's numbers.
+var collectives = [...]plan.Collective{
+	C.SHOAL_ALL_REDUCE: plan.AllReduce, C.SHOAL_REDUCE: plan.Reduce, C.SHOAL_BROADCAST: plan.Broadcast,
+	C.SHOAL_ALL_GATHER: plan.AllGather, C.SHOAL_REDUCE_SCATTER: plan.ReduceScatter, C.SHOAL_GATHER: plan.Gather,
+	C.SHOAL_SCATTER: plan.Scatter, C.SHOAL_ALL_TO_ALL: plan.AllToAll, C.SHOAL_ALL_GATHER_V: plan.AllGather,
+	C.SHOAL_REDUCE_SCATTER_V: plan.ReduceScatter, C.SHOAL_ALL_TO_ALL_V: plan.AllToAll,
+	C.SHOAL_SEND: plan.Send, C.SHOAL_RECV: plan.Recv, C.SHOAL_BARRIER: plan.Barrier,
+}
+
+// translation turns one C call into a request. It checks only what a request cannot express, such as a null pointer.
 type translation struct {
 	*communicator
 	call     *C.shoal_call
@@ -24,7 +36,7 @@ type translation struct {
 }
 
 // issue makes the call, or adds it to a group.
-func issue(ctx context.Context, call *C.shoal_call, group *shoal.Group) error {
+func issue(ctx context.Context, call *C.shoal_call, group *comm.Group) error {
 	c, err := communicators.get(uint64(call.comm))
 	if err != nil {
 		return err
@@ -32,15 +44,13 @@ func issue(ctx context.Context, call *C.shoal_call, group *shoal.Group) error {
 	t := translation{communicator: c, call: call}
 	dstCount, srcCount := t.lengths()
 	t.locate(dstCount, srcCount)
-	dst, src := t.buffer("destination", call.dst, dstCount), t.buffer("source", call.src, srcCount)
-	options := t.appendOptions(make([]shoal.Option, 0, 4))
-	if t.err != nil {
+	var r comm.Request
+	r.Dst, r.Src = t.buffer("destination", call.dst, dstCount), t.buffer("source", call.src, srcCount)
+	options := t.options(&comm.Options{Group: group})
+	if t.describe(&r); t.err != nil {
 		return t.err
 	}
-	if group != nil {
-		options = append(options, shoal.InGroup(group))
-	}
-	return t.dispatch(ctx, dst, src, options)
+	return c.Do(ctx, &r, options)
 }
 
 func (t *translation) refuse(format string, arguments ...any) {
@@ -139,10 +149,10 @@ func (t *translation) locate(dstCount, srcCount int) {
 	}
 }
 
-func (t *translation) buffer(role string, address unsafe.Pointer, count int) shoal.Buffer {
-	kind := shoal.Type(t.call._type)
-	if t.fnuz && kind >= shoal.Float8E4M3 {
-		kind += shoal.Float8E4M3FNUZ - shoal.Float8E4M3
+func (t *translation) buffer(role string, address unsafe.Pointer, count int) comm.Buffer {
+	kind := reduce.Type(t.call._type)
+	if t.fnuz && kind >= reduce.Float8E4M3 {
+		kind += reduce.Float8E4M3FNUZ - reduce.Float8E4M3
 	}
 	switch {
 	case count == unused || t.err != nil:
@@ -153,28 +163,28 @@ func (t *translation) buffer(role string, address unsafe.Pointer, count int) sho
 	case address == nil && count > 0:
 		t.refuse("the %s is null; pass the address of its %d elements", role, count)
 	case t.onDevice:
-		return shoal.Device(uintptr(address), kind, count)
+		return comm.DeviceBuffer(uintptr(address), kind, count)
 	default:
-		return shoal.Slice(unsafe.Slice((*uint8)(address), count*kind.Size())).As(kind)
+		return comm.Buffer{Host: address, Count: count, Traits: comm.Traits{Type: kind, Made: true}}
 	}
-	return shoal.Buffer{}
+	return comm.Buffer{}
 }
 
-func (t *translation) appendOptions(options []shoal.Option) []shoal.Option {
+// options completes o. It returns nil if the call needs none, which lets a repeated call skip its checks.
+func (t *translation) options(o *comm.Options) *comm.Options {
 	call := t.call
-	if t.onDevice && call.place != C.SHOAL_ON_DEVICE {
-		options = append(options, shoal.OnStream(uintptr(call.stream)))
+	o.Stream, o.HasStream = uintptr(call.stream), t.onDevice && call.place != C.SHOAL_ON_DEVICE
+	o.Compression = config.CompressionMode(call.compression)
+	if o.HasFactor = call.factor_kind != C.SHOAL_NO_FACTOR; o.HasFactor {
+		o.Factor = t.factor()
 	}
-	if call.compression != C.SHOAL_COMPRESS_DEFAULT {
-		options = append(options, shoal.WithCompression(shoal.Compression(call.compression)))
+	if !o.HasStream && !o.HasFactor && o.Compression == C.SHOAL_COMPRESS_DEFAULT && o.Group == nil {
+		return nil
 	}
-	if call.factor_kind != C.SHOAL_NO_FACTOR {
-		options = append(options, shoal.PreMultiply(t.factor()))
-	}
-	return options
+	return o
 }
 
-func (t *translation) factor() shoal.Buffer {
+func (t *translation) factor() comm.Buffer {
 	address, onDevice := unsafe.Pointer(&t.call.factor), false
 	if t.call.factor_kind == C.SHOAL_FACTOR_ADDRESS {
 		address = *(*unsafe.Pointer)(address)
@@ -190,45 +200,40 @@ func (t *translation) factor() shoal.Buffer {
 	return factor
 }
 
-func (t *translation) dispatch(ctx context.Context, dst, src shoal.Buffer, options []shoal.Option) error {
-	call, op, root := t.call, shoal.Op(t.call.op), int(t.call.root)
-	if int(op) != int(call.op) {
-		return health.Invalidf("there is no operation %d", call.op)
+func (t *translation) collective() plan.Collective {
+	if uint(t.call.collective) >= uint(len(collectives)) {
+		t.refuse("there is no collective %d", t.call.collective)
+		return 0
 	}
-	switch call.collective {
-	case C.SHOAL_ALL_REDUCE:
-		return t.AllReduce(ctx, dst, src, op, options...)
-	case C.SHOAL_REDUCE:
-		return t.Reduce(ctx, dst, src, op, root, options...)
-	case C.SHOAL_BROADCAST:
-		return t.Broadcast(ctx, dst, src, root, options...)
-	case C.SHOAL_ALL_GATHER:
-		return t.AllGather(ctx, dst, src, options...)
-	case C.SHOAL_REDUCE_SCATTER:
-		return t.ReduceScatter(ctx, dst, src, op, options...)
-	case C.SHOAL_GATHER:
-		return t.Gather(ctx, dst, src, root, options...)
-	case C.SHOAL_SCATTER:
-		return t.Scatter(ctx, dst, src, root, options...)
-	case C.SHOAL_ALL_TO_ALL:
-		return t.AllToAll(ctx, dst, src, options...)
-	case C.SHOAL_ALL_GATHER_V:
-		return t.AllGatherV(ctx, dst, src, t.perRank(call.dst_counts), options...)
-	case C.SHOAL_REDUCE_SCATTER_V:
-		return t.ReduceScatterV(ctx, dst, src, op, t.perRank(call.src_counts), options...)
-	case C.SHOAL_ALL_TO_ALL_V:
-		return t.AllToAllV(ctx, dst, src, t.layout(call.dst_counts, call.dst_offsets),
-			t.layout(call.src_counts, call.src_offsets), options...)
-	case C.SHOAL_SEND:
-		return t.Send(ctx, src, root, options...)
-	case C.SHOAL_RECV:
-		return t.Recv(ctx, dst, root, options...)
-	case C.SHOAL_BARRIER:
-		return t.Barrier(ctx, options...)
-	}
-	return health.Invalidf("there is no collective %d", call.collective)
+	return collectives[t.call.collective]
 }
 
-func (t *translation) layout(counts, offsets *C.int64_t) shoal.Layout {
-	return shoal.Layout{Counts: shoal.Slice(t.perRank(counts)), Offsets: shoal.Slice(t.perRank(offsets))}
+// describe gives a request all but its buffers. C may leave anything in the fields that a collective does not use.
+func (t *translation) describe(r *comm.Request) {
+	call := t.call
+	if int(reduce.Op(call.op)) != int(call.op) {
+		t.refuse("there is no operation %d", call.op)
+	}
+	r.Collective = t.collective()
+	if r.Collective.Reduces() {
+		r.Op = reduce.Op(call.op)
+	}
+	if r.Collective.Rooted() || r.Collective == plan.Send || r.Collective == plan.Recv {
+		r.Root = int(call.root)
+	}
+	switch call.collective {
+	case C.SHOAL_ALL_GATHER_V:
+		r.Varying, r.Counts = true, t.perRank(call.dst_counts)
+	case C.SHOAL_REDUCE_SCATTER_V:
+		r.Varying, r.Counts = true, t.perRank(call.src_counts)
+	case C.SHOAL_ALL_TO_ALL_V:
+		r.Varying, r.Layouts = true, &[2]comm.Layout{
+			plan.Input:  {Counts: t.int64s(call.src_counts), Offsets: t.int64s(call.src_offsets)},
+			plan.Output: {Counts: t.int64s(call.dst_counts), Offsets: t.int64s(call.dst_offsets)},
+		}
+	}
+}
+
+func (t *translation) int64s(values *C.int64_t) comm.Buffer {
+	return comm.Buffer{Host: unsafe.Pointer(values), Count: t.Size(), Traits: comm.Traits{Type: reduce.Int64, Made: true}}
 }

@@ -9,20 +9,20 @@ import (
 	"strings"
 	"unsafe"
 
-	"github.com/shoal/shoal"
+	"github.com/shoal/shoal/internal/health"
 )
 
 var statuses = []struct {
 	kind   error
 	status C.int
 }{
-	{shoal.ErrInvalid, C.SHOAL_INVALID},
-	{shoal.ErrClosed, C.SHOAL_CLOSED},
-	{shoal.ErrMismatch, C.SHOAL_MISMATCH},
-	{shoal.ErrRankLost, C.SHOAL_RANK_LOST},
-	{shoal.ErrTimeout, C.SHOAL_TIMEOUT},
-	{shoal.ErrAborted, C.SHOAL_ABORTED},
-	{shoal.ErrDevice, C.SHOAL_DEVICE},
+	{health.Sentinels[health.Invalid], C.SHOAL_INVALID},
+	{health.Sentinels[health.Closed], C.SHOAL_CLOSED},
+	{health.Sentinels[health.Mismatch], C.SHOAL_MISMATCH},
+	{health.Sentinels[health.RankLost], C.SHOAL_RANK_LOST},
+	{health.Sentinels[health.Timeout], C.SHOAL_TIMEOUT},
+	{health.Sentinels[health.Aborted], C.SHOAL_ABORTED},
+	{health.Sentinels[health.Device], C.SHOAL_DEVICE},
 	{context.DeadlineExceeded, C.SHOAL_TIMEOUT},
 	{context.Canceled, C.SHOAL_ABORTED},
 }
@@ -32,8 +32,11 @@ func report(err error, e *C.shoal_error) C.int {
 	if err == nil {
 		return C.SHOAL_OK
 	}
+	if explained := health.Explain(err, nil); explained != nil {
+		err = explained
+	}
 	message := unsafe.Slice((*byte)(unsafe.Pointer(&e.message)), len(e.message))
-	text := strings.TrimPrefix(err.Error(), "shoal: ")
+	text := err.Error()
 	if len(text) >= len(message) {
 		text = strings.ToValidUTF8(text[:len(message)-1], "")
 	}

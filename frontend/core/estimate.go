@@ -7,19 +7,9 @@ import (
 	"unsafe"
 
 	"github.com/shoal/shoal/internal/call"
-	"github.com/shoal/shoal/internal/comm"
 	"github.com/shoal/shoal/internal/health"
-	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/reduce"
 )
-
-var collectives = map[C.int32_t]plan.Collective{
-	C.SHOAL_ALL_REDUCE: plan.AllReduce, C.SHOAL_REDUCE: plan.Reduce, C.SHOAL_BROADCAST: plan.Broadcast,
-	C.SHOAL_ALL_GATHER: plan.AllGather, C.SHOAL_REDUCE_SCATTER: plan.ReduceScatter, C.SHOAL_GATHER: plan.Gather,
-	C.SHOAL_SCATTER: plan.Scatter, C.SHOAL_ALL_TO_ALL: plan.AllToAll, C.SHOAL_ALL_GATHER_V: plan.AllGather,
-	C.SHOAL_REDUCE_SCATTER_V: plan.ReduceScatter, C.SHOAL_ALL_TO_ALL_V: plan.AllToAll,
-	C.SHOAL_SEND: plan.Send, C.SHOAL_RECV: plan.Recv, C.SHOAL_BARRIER: plan.Barrier,
-}
 
 // Collectives follow each other, and transfers run beside them and each other.
 //
@@ -46,11 +36,11 @@ func estimate(c *C.shoal_call) (microseconds float64, err error) {
 	if err != nil {
 		return 0, err
 	}
-	collective, known := collectives[c.collective]
-	if !known || uint32(c._type) >= uint32(reduce.NumTypes) {
+	t := translation{communicator: member, call: c}
+	collective := t.collective()
+	if t.err != nil || uint32(c._type) >= uint32(reduce.NumTypes) {
 		return 0, health.Invalidf("there is no collective %d on elements of type %d", c.collective, c._type)
 	}
-	t := translation{communicator: member, call: c}
 	dstCount, srcCount := t.lengths()
 	if t.locate(dstCount, srcCount); t.err != nil {
 		return 0, t.err
@@ -59,9 +49,5 @@ func estimate(c *C.shoal_call) (microseconds float64, err error) {
 	if c.dst_counts != nil || c.src_counts != nil {
 		shape.Count = max(dstCount, srcCount, 0) / member.Size()
 	}
-	core := comm.Behind(member.Comm)
-	if t.onDevice && core.GPU != nil {
-		return core.GPURouter.Estimate(&shape)
-	}
-	return core.HostRouter.Estimate(&shape)
+	return member.Estimate(&shape, t.onDevice)
 }

@@ -1,4 +1,4 @@
-// Core is libshoal-core.so: the Go API behind the C interface of core.h.
+// Core is libshoal-core.so: package comm behind the C interface of core.h.
 package main
 
 // extern char** environ;

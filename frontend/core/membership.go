@@ -8,16 +8,17 @@ import (
 	"strings"
 	"unsafe"
 
-	"github.com/shoal/shoal"
+	"github.com/shoal/shoal/internal/bootstrap"
 	"github.com/shoal/shoal/internal/comm"
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/device"
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/reduce"
 )
 
 type communicator struct {
-	*shoal.Comm
+	*comm.Comm
 	gpus driver.Driver // nil without a GPU
 	// fnuz says that C's 8-bit floats, which are the GPU's own, are the FNUZ ones.
 	fnuz bool
@@ -36,13 +37,12 @@ func withComm(handle C.shoal_comm, e *C.shoal_error, use func(*communicator) err
 }
 
 // adopt makes a communicator and stores its handle, or zero if there is none.
-func adopt(w *C.shoal_wait, gpus driver.Driver, handle *C.shoal_comm, create func(context.Context) (*shoal.Comm, error)) error {
+func adopt(w *C.shoal_wait, gpus driver.Driver, handle *C.shoal_comm, create func(context.Context) (*comm.Comm, error)) error {
 	*handle = 0
 	return aside(w, func(ctx context.Context) error {
-		made, err := create(ctx)
-		if made != nil {
-			engine := comm.Behind(made).GPU
-			*handle = C.shoal_comm(communicators.add(&communicator{made, gpus, engine != nil && engine.Info().FNUZ}))
+		c, err := create(ctx)
+		if c != nil {
+			*handle = C.shoal_comm(communicators.add(&communicator{c, gpus, c.FNUZ()}))
 		}
 		return err
 	})
@@ -50,17 +50,17 @@ func adopt(w *C.shoal_wait, gpus driver.Driver, handle *C.shoal_comm, create fun
 
 //export shoal_go_new_id
 func shoal_go_new_id(out *C.shoal_id, e *C.shoal_error) (status C.int) {
-	id, err := shoal.NewID()
-	*(*shoal.ID)(unsafe.Pointer(out)) = id
+	id, err := comm.NewID()
+	*(*bootstrap.ID)(unsafe.Pointer(out)) = id
 	return report(err, e)
 }
 
 //export shoal_go_join
 func shoal_go_join(m *C.shoal_membership, w *C.shoal_wait, handle *C.shoal_comm, e *C.shoal_error) C.int {
-	var options []shoal.CommOption
+	var options []comm.JoinOption
 	var gpus driver.Driver
 	if m.device >= 0 {
-		options = append(options, shoal.OnGPU(int(m.device)))
+		options = append(options, comm.JoinOption{Ordinals: []int{int(m.device)}})
 		gpus, _ = device.OpenDriver() // joining gives its error to every rank
 	}
 	defaults := map[string]string{}
@@ -68,12 +68,12 @@ func shoal_go_join(m *C.shoal_membership, w *C.shoal_wait, handle *C.shoal_comm,
 		name, value, _ := strings.Cut(entry, "=")
 		defaults[name] = value
 	}
-	return report(adopt(w, gpus, handle, func(ctx context.Context) (*shoal.Comm, error) {
+	return report(adopt(w, gpus, handle, func(ctx context.Context) (*comm.Comm, error) {
 		ctx = config.WithDefaults(ctx, defaults)
 		if m.size != 1 || m.rank != 0 {
-			return shoal.Join(ctx, *(*shoal.ID)(unsafe.Pointer(&m.id)), int(m.rank), int(m.size), options...)
+			return comm.Join(ctx, *(*bootstrap.ID)(unsafe.Pointer(&m.id)), int(m.rank), int(m.size), options)
 		}
-		alone, err := shoal.Local(ctx, 1, options...)
+		alone, err := comm.Local(ctx, 1, options)
 		if err != nil {
 			return nil, err
 		}
@@ -84,7 +84,7 @@ func shoal_go_join(m *C.shoal_membership, w *C.shoal_wait, handle *C.shoal_comm,
 //export shoal_go_split
 func shoal_go_split(parent C.shoal_comm, color, key C.int, w *C.shoal_wait, child *C.shoal_comm, e *C.shoal_error) C.int {
 	return withComm(parent, e, func(c *communicator) error {
-		return adopt(w, c.gpus, child, func(ctx context.Context) (*shoal.Comm, error) {
+		return adopt(w, c.gpus, child, func(ctx context.Context) (*comm.Comm, error) {
 			return c.Split(ctx, int(color), int(key))
 		})
 	})
@@ -100,7 +100,7 @@ func shoal_go_shrink(parent C.shoal_comm, excluded *C.int, count C.int, w *C.sho
 		ranks = append(ranks, int(rank))
 	}
 	return withComm(parent, e, func(c *communicator) error {
-		return adopt(w, c.gpus, child, func(ctx context.Context) (*shoal.Comm, error) { return c.Shrink(ctx, ranks) })
+		return adopt(w, c.gpus, child, func(ctx context.Context) (*comm.Comm, error) { return c.Shrink(ctx, ranks) })
 	})
 }
 
@@ -120,7 +120,7 @@ func shoal_go_health(handle C.shoal_comm, e *C.shoal_error) C.int {
 //export shoal_go_idle
 func shoal_go_idle(handle C.shoal_comm, idle *C.int, e *C.shoal_error) C.int {
 	return withComm(handle, e, func(c *communicator) error {
-		if *idle = 0; comm.Behind(c.Comm).Idle() {
+		if *idle = 0; c.Idle() {
 			*idle = 1
 		}
 		return nil
@@ -130,9 +130,7 @@ func shoal_go_idle(handle C.shoal_comm, idle *C.int, e *C.shoal_error) C.int {
 //export shoal_go_scratch_bytes
 func shoal_go_scratch_bytes(handle C.shoal_comm, bytes *C.uint64_t, e *C.shoal_error) C.int {
 	return withComm(handle, e, func(c *communicator) error {
-		if *bytes = 0; c.gpus != nil {
-			*bytes = C.uint64_t(comm.Behind(c.Comm).GPU.ScratchBytes())
-		}
+		*bytes = C.uint64_t(c.GPUScratchBytes())
 		return nil
 	})
 }
@@ -157,7 +155,7 @@ func shoal_go_close(handle C.shoal_comm, e *C.shoal_error) C.int {
 func shoal_go_open_window(handle C.shoal_comm, address unsafe.Pointer, bytes C.size_t, w *C.shoal_wait, e *C.shoal_error) C.int {
 	return withComm(handle, e, func(c *communicator) error {
 		return aside(w, func(ctx context.Context) error {
-			return c.Register(ctx, shoal.Device(uintptr(address), shoal.Uint8, int(bytes)))
+			return c.Register(ctx, comm.DeviceBuffer(uintptr(address), reduce.Uint8, int(bytes)))
 		})
 	})
 }
@@ -165,6 +163,6 @@ func shoal_go_open_window(handle C.shoal_comm, address unsafe.Pointer, bytes C.s
 //export shoal_go_close_window
 func shoal_go_close_window(handle C.shoal_comm, address unsafe.Pointer, e *C.shoal_error) C.int {
 	return withComm(handle, e, func(c *communicator) error {
-		return comm.Behind(c.Comm).Unregister(uintptr(address))
+		return c.Unregister(uintptr(address))
 	})
 }

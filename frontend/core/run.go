@@ -8,15 +8,15 @@ import (
 	"sync"
 	"unsafe"
 
-	"github.com/shoal/shoal"
+	"github.com/shoal/shoal/internal/comm"
 	"github.com/shoal/shoal/internal/health"
 )
 
-var groups = sync.Pool{New: func() any { return new(shoal.Group) }}
+var groups = sync.Pool{New: func() any { return new(comm.Group) }}
 
 // together puts the calls in a group, and has launch make them.
-func together(ctx context.Context, calls []C.shoal_call, launch func(*shoal.Group) error) error {
-	group := groups.Get().(*shoal.Group)
+func together(ctx context.Context, calls []C.shoal_call, launch func(*comm.Group) error) error {
+	group := groups.Get().(*comm.Group)
 	for i := range calls {
 		if err := issue(ctx, &calls[i], group); err != nil {
 			return err // and the group is dropped with its calls
@@ -32,13 +32,13 @@ func shoal_go_run(calls *C.shoal_call, count C.size_t, w *C.shoal_wait, e *C.sho
 		if count == 1 {
 			return issue(ctx, calls, nil)
 		}
-		return together(ctx, unsafe.Slice(calls, count), func(g *shoal.Group) error { return g.Run(ctx) })
+		return together(ctx, unsafe.Slice(calls, count), func(g *comm.Group) error { return g.Run(ctx) })
 	}), e)
 }
 
 type work struct {
 	sync.Mutex
-	shoal.Handle
+	comm.Handle
 	cancel context.CancelFunc
 }
 
@@ -48,7 +48,7 @@ var works = table[*work]{missing: health.Fault{Kind: health.Invalid, Detail: "th
 func shoal_go_start(calls *C.shoal_call, count C.size_t, timeout C.int64_t, handle *C.shoal_work, e *C.shoal_error) C.int {
 	ctx, cancel, _ := contextOf(&C.shoal_wait{timeout_ns: timeout}) // only a scope can be missing
 	started := &work{cancel: cancel}
-	err := together(ctx, unsafe.Slice(calls, count), func(g *shoal.Group) error { return g.Start(ctx, &started.Handle) })
+	err := together(ctx, unsafe.Slice(calls, count), func(g *comm.Group) error { return g.Start(ctx, &started.Handle) })
 	if err != nil {
 		_ = started.Wait(ctx)
 		cancel()

@@ -26,8 +26,8 @@ const (
 	trialRounds = 3
 )
 
-// Compressor decides which calls are compressed, from facts that all ranks share.
-type Compressor struct {
+// compressor decides which calls are compressed, from facts that all ranks share.
+type compressor struct {
 	settings *config.Config
 	ranks    int
 	// spreads is for calls on the host, then on the GPU.
@@ -38,10 +38,10 @@ type Compressor struct {
 // spread is how the ranks lie on the islands that the network joins.
 type spread struct{ islands, largest int }
 
-// NewCompressor is collective. Where auto is the communicator's mode, it times the network. Otherwise TCP
+// newCompressor is collective. Where auto is the communicator's mode, it times the network. Otherwise TCP
 // counts as slow enough to gain from compression, and UCX as too fast.
-func (r *Rank) NewCompressor(ctx context.Context) (c Compressor, err error) {
-	c = Compressor{settings: r.config, ranks: r.Group.Size(), slowNetwork: r.config.Net == config.TCP}
+func (r *Rank) newCompressor(ctx context.Context) (c compressor, err error) {
+	c = compressor{settings: r.config, ranks: r.Group.Size(), slowNetwork: r.config.Net == config.TCP}
 	sizes := r.layout.sizes()
 	onHost := spread{islands: len(sizes)}
 	for _, size := range sizes {
@@ -57,8 +57,8 @@ func (r *Rank) NewCompressor(ctx context.Context) (c Compressor, err error) {
 	return c, err
 }
 
-// Choose compresses the call if it should be. The mode is the call's own, or zero.
-func (c *Compressor) Choose(out *call.Call, mode config.CompressionMode, onDevice bool) bool {
+// choose compresses the call if it should be. The mode is the call's own, or zero.
+func (c *compressor) choose(out *call.Call, mode config.CompressionMode, onDevice bool) bool {
 	bytes := max(out.Src.Bytes, out.Dst.Bytes)
 	if mode == 0 {
 		mode = c.settings.CompressionOf(out.Collective, bytes)
@@ -78,7 +78,7 @@ func (c *Compressor) Choose(out *call.Call, mode config.CompressionMode, onDevic
 
 // savesTraffic compares what leaves the largest island. In the mesh all its ranks send, where exact plans
 // combine their data first.
-func (c *Compressor) savesTraffic(s *call.Shape, onDevice bool) bool {
+func (c *compressor) savesTraffic(s *call.Shape, onDevice bool) bool {
 	where := c.spreads[0]
 	if onDevice {
 		where = c.spreads[1]

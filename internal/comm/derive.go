@@ -11,8 +11,8 @@ import (
 	"github.com/shoal/shoal/internal/health"
 )
 
-// Split is collective. It returns this rank of its colour's communicator, or nil for a negative colour.
-func (r *Rank) Split(ctx context.Context, color, key int) (child *Rank, err error) {
+// split is collective. It returns this rank of its colour's communicator, or nil for a negative colour.
+func (r *Rank) split(ctx context.Context, color, key int) (child *Rank, err error) {
 	r.control.Lock()
 	defer r.control.Unlock()
 	err = r.together(ctx, "Split", color, nil, func(ctx context.Context, colors []int) error {
@@ -31,8 +31,8 @@ func (r *Rank) Split(ctx context.Context, color, key int) (child *Rank, err erro
 	return child, err
 }
 
-// Shrink is collective among the ranks that are not excluded. It works after a fault.
-func (r *Rank) Shrink(ctx context.Context, excluded []int) (child *Rank, err error) {
+// shrink is collective among the ranks that are not excluded. It works after a fault.
+func (r *Rank) shrink(ctx context.Context, excluded []int) (child *Rank, err error) {
 	r.control.Lock()
 	defer r.control.Unlock()
 	for _, rank := range excluded {

@@ -1,4 +1,5 @@
-// Package comm assembles one rank of a communicator from its parts, and takes it apart again.
+// Package comm is one rank of a communicator. A Comm checks calls, selects how they run and hands them to an
+// engine. Under it, a Rank assembles the engines and their links, and takes them apart again.
 package comm
 
 import (
@@ -60,9 +61,6 @@ type Rank struct {
 	closeErr error
 	draining atomic.Bool
 }
-
-// Behind returns the rank of a *shoal.Comm. It gives the C front ends what the public API need not have.
-var Behind func(comm any) *Rank
 
 // introduction is what ranks must know of each other before they lay anything out.
 type introduction struct {

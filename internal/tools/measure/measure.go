@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/shoal/shoal"
-	"github.com/shoal/shoal/internal/comm"
+	"github.com/shoal/shoal/internal/bootstrap"
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/reduce"
@@ -31,6 +31,7 @@ type Session struct {
 	Options
 	settings *config.Config
 	comm     *shoal.Comm
+	nodes    int
 	gpu      *bench.GPU // nil on the host
 	device   bench.Device
 	memory   bench.Buffers
@@ -51,6 +52,9 @@ func Join(ctx context.Context, options Options, rank int) (_ *Session, err error
 	}
 	if s.comm, err = shoal.Init(ctx, joining...); err != nil {
 		return nil, err
+	}
+	if s.nodes, err = countNodes(ctx, s.settings); err != nil {
+		return nil, errors.Join(err, s.Close())
 	}
 	if s.memory, err = bench.AllocBuffers(s.MaxBytes, s.device.Alloc); err != nil {
 		return nil, errors.Join(err, s.Close())
@@ -87,7 +91,7 @@ func (o *Options) Steps(c plan.Collective, ranks int) int {
 
 // Run times a collective.
 func (s *Session) Run(ctx context.Context, c plan.Collective, progress func()) (set curves.Set, err error) {
-	set = curves.Set{Collective: c, Ranks: s.comm.Size(), Nodes: s.nodes(), Device: rules.CPU}
+	set = curves.Set{Collective: c, Ranks: s.comm.Size(), Nodes: s.nodes, Device: rules.CPU}
 	if s.OnGPU {
 		set.Device = rules.GPU
 	}
@@ -126,12 +130,18 @@ func (s *Session) Run(ctx context.Context, c plan.Collective, progress func()) (
 	return set, nil
 }
 
-func (s *Session) nodes() int {
+// countNodes has a rendezvous of its own, since a communicator does not say where its ranks are.
+func countNodes(ctx context.Context, settings *config.Config) (int, error) {
+	group, err := bootstrap.FromLauncher(ctx, settings)
+	if err != nil {
+		return 0, err
+	}
 	hosts := map[int]bool{}
-	for _, peer := range comm.Behind(s.comm).Group.Peers() {
+	for _, peer := range group.Peers() {
 		hosts[peer.Host] = true
 	}
-	return len(hosts)
+	_, err = group.AllGather(ctx, nil) // so that no rank leaves while another is still joining
+	return len(hosts), errors.Join(err, group.Close(nil))
 }
 
 // candidates returns what the settings would let a rule choose.

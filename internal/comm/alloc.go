@@ -1,0 +1,51 @@
+package comm
+
+import (
+	"context"
+
+	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/reduce"
+)
+
+// Alloc is collective. A rank with a bad argument still takes part, so that the others fail too.
+func (c *Comm) Alloc(ctx context.Context, t reduce.Type, count int) (Buffer, error) {
+	if err := c.ready(ctx); err != nil {
+		return Buffer{}, err
+	}
+	var failure error
+	if !fitsMemory(t, count) {
+		failure = health.Invalidf("cannot allocate %d elements of %v; pass an element type and a count that fits memory", count, t)
+	}
+	region, err := c.parts.Alloc(ctx, count*SizeOf(t), failure)
+	if err != nil {
+		return Buffer{}, err
+	}
+	return Buffer{Host: region.Host, Device: region.Device, Count: count, Traits: Traits{t, region.Device != 0, true}}, nil
+}
+
+// Register is collective, and opens the caller's GPU memory to the other ranks.
+func (c *Comm) Register(ctx context.Context, b Buffer) error {
+	if err := c.ready(ctx); err != nil {
+		return err
+	}
+	failure := b.check("buffer")
+	switch {
+	case failure != nil:
+	case !b.OnDevice:
+		failure = health.Invalidf("host memory cannot be opened to other ranks after it is allocated; get it from Alloc")
+	case c.parts.GPU == nil:
+		failure = errNoGPU()
+	}
+	return c.parts.Register(ctx, b.region(), failure)
+}
+
+// Unregister undoes Register on this rank alone.
+func (c *Comm) Unregister(address uintptr) error { return c.parts.Unregister(address) }
+
+// Free is collective, and undoes Alloc or Register.
+func (c *Comm) Free(ctx context.Context, b Buffer) error {
+	if err := c.ready(ctx); err != nil {
+		return err
+	}
+	return c.parts.Free(ctx, b.Pointer())
+}

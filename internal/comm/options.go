@@ -1,0 +1,91 @@
+package comm
+
+import (
+	"unsafe"
+
+	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/plan"
+	"github.com/shoal/shoal/internal/reduce"
+)
+
+// Options adjusts one call. The zero value changes nothing.
+type Options struct {
+	Stream      uintptr
+	HasStream   bool
+	Algorithm   plan.Algorithm
+	Protocol    plan.Protocol
+	Compression config.CompressionMode
+	// Factor multiplies this rank's elements before a sum.
+	Factor    Buffer
+	HasFactor bool
+	// Group takes the call, to run it later. Handle takes it once it has started.
+	Group  *Group
+	Handle *Handle
+
+	// Explain asks for Choice, which stays zero if the call is rejected.
+	Explain bool
+	Choice  Choice
+}
+
+// Choice is what selection made of a call.
+type Choice struct {
+	Algorithm plan.Algorithm
+	Protocol  plan.Protocol
+	// Compression is zero if the call is exact.
+	Compression config.CompressionMode
+}
+
+func choiceOf(c *call.Call) Choice {
+	choice := Choice{Algorithm: c.Algorithm, Protocol: c.Protocol}
+	switch c.Form {
+	case call.AsFP8:
+		choice.Compression = config.CompressFP8
+	case call.AsInt8:
+		choice.Compression = config.CompressInt8
+	}
+	return choice
+}
+
+// apply checks the options against a call whose buffers are known to be good.
+func (o *Options) apply(c *call.Call, onDevice bool) error {
+	switch {
+	case o.Group != nil && o.Handle != nil:
+		return health.Invalidf("a call cannot be both InGroup and Async; pass the handle to the group's Start")
+	case o.HasStream && !onDevice:
+		return health.Invalidf("OnStream is for buffers on a GPU; use Async for host memory")
+	case o.Algorithm >= plan.NumAlgorithms || o.Protocol >= plan.NumProtocols:
+		return health.Invalidf("unknown %v or %v; use this package's constants", o.Algorithm, o.Protocol)
+	}
+	if err := checkCompression(o.Compression); err != nil {
+		return err
+	}
+	if !c.IsTransfer() {
+		c.Algorithm, c.Protocol = o.Algorithm, o.Protocol
+	}
+	if !o.HasFactor {
+		return nil
+	}
+	switch factor := &o.Factor; {
+	case !c.Collective.Reduces() || c.Op != reduce.Sum:
+		return health.Invalidf("PreMultiply applies to reductions with Sum only")
+	case factor.Count != 1 || factor.Type != c.Type:
+		return health.Invalidf("the factor is %d x %v; pass one %v", factor.Count, factor.Type, c.Type)
+	case factor.OnDevice && !onDevice:
+		return health.Invalidf("the factor is on a GPU, but the buffers are not; put it in host memory")
+	case factor.OnDevice:
+		c.DeviceScalar = factor.Device
+	default:
+		copy(unsafe.Slice((*byte)(unsafe.Pointer(&c.Scalar)), 8), unsafe.Slice((*byte)(factor.Host), factor.bytes()))
+	}
+	c.Form |= call.PreMultiplied
+	return nil
+}
+
+func checkCompression(mode config.CompressionMode) error {
+	if mode > config.CompressAuto {
+		return health.Invalidf("unknown %v; use this package's constants", mode)
+	}
+	return nil
+}
