@@ -4,25 +4,26 @@ import (
 	"context"
 	"errors"
 
+	"github.com/shoal/shoal/internal/fault"
 	"github.com/shoal/shoal/internal/health"
 )
 
 // The kinds of error, for errors.Is.
 var (
 	// ErrInvalid is a bad argument.
-	ErrInvalid = health.Sentinels[health.Invalid]
+	ErrInvalid = fault.Sentinels[fault.Invalid]
 	// ErrClosed is a call on a communicator that is closed, or was closed during the call.
-	ErrClosed = health.Sentinels[health.Closed]
+	ErrClosed = fault.Sentinels[fault.Closed]
 	// ErrMismatch says that ranks made calls that differ.
-	ErrMismatch = health.Sentinels[health.Mismatch]
+	ErrMismatch = fault.Sentinels[fault.Mismatch]
 	// ErrRankLost says that a rank exited, was killed, was cut off, or closed while it was still needed.
-	ErrRankLost = health.Sentinels[health.RankLost]
+	ErrRankLost = fault.Sentinels[fault.RankLost]
 	// ErrTimeout says that a deadline or SHOAL_TIMEOUT passed while ranks were missing.
-	ErrTimeout = health.Sentinels[health.Timeout]
+	ErrTimeout = fault.Sentinels[fault.Timeout]
 	// ErrAborted says that a rank called Abort, or cancelled a call that was under way.
-	ErrAborted = health.Sentinels[health.Aborted]
+	ErrAborted = fault.Sentinels[fault.Aborted]
 	// ErrDevice is a failure of a GPU or its driver.
-	ErrDevice = health.Sentinels[health.Device]
+	ErrDevice = fault.Sentinels[fault.Device]
 )
 
 // Error is an error of one of the kinds above, with the ranks at fault. Get it with errors.As. On the
@@ -79,8 +80,8 @@ func publicUnlessEnded(ctx context.Context, err error) error {
 }
 
 func wrapUnder(ctx context.Context, err error) error {
-	if fault, ok := errors.AsType[*health.Fault](err); ok && ctx != nil && ctx.Err() != nil && fault.Kind == health.Aborted {
-		own := *fault
+	if failure, ok := errors.AsType[*fault.Error](err); ok && ctx != nil && ctx.Err() != nil && failure.Kind == fault.Aborted {
+		own := *failure
 		own.Cause = ctx.Err()
 		return wrap(&own)
 	}
@@ -89,9 +90,9 @@ func wrapUnder(ctx context.Context, err error) error {
 
 func wrap(err error) *Error {
 	wrapped := &Error{cause: err}
-	if fault := health.Explain(err, nil); fault != nil {
-		wrapped.cause = fault
-		for _, culprit := range fault.Culprits {
+	if failure := health.Explain(err, nil); failure != nil {
+		wrapped.cause = failure
+		for _, culprit := range failure.Culprits {
 			wrapped.Culprits = append(wrapped.Culprits, Culprit(culprit))
 		}
 	}

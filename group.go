@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/shoal/shoal/internal/comm"
-	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/fault"
 )
 
 // Group collects calls, through [InGroup], that then progress together: no send or receive waits for
@@ -39,7 +39,7 @@ func (g *Group) Run(ctx context.Context) error {
 // error.
 func (g *Group) Start(ctx context.Context, handle *Handle) error {
 	if handle == nil {
-		return public(health.Invalidf("the handle is nil; pass the address of a variable"))
+		return public(fault.Invalidf("the handle is nil; pass the address of a variable"))
 	}
 	if g.err != nil {
 		return g.abandon()

@@ -5,7 +5,7 @@ import (
 
 	"github.com/shoal/shoal/internal/comm"
 	"github.com/shoal/shoal/internal/config"
-	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/fault"
 	"github.com/shoal/shoal/internal/plan"
 )
 
@@ -99,7 +99,7 @@ func gather(options []Option, out *comm.Options) (to targets, err error) {
 		}
 	}
 	if missing {
-		err = health.Invalidf("Explain, InGroup or Async was given nil; pass the address of a variable")
+		err = fault.Invalidf("Explain, InGroup or Async was given nil; pass the address of a variable")
 	}
 	return to, err
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/shoal/shoal/internal/comm"
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/device/driver"
-	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/fault"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/reduce"
 )
@@ -55,7 +55,7 @@ func issue(ctx context.Context, call *C.shoal_call, group *comm.Group) error {
 
 func (t *translation) refuse(format string, arguments ...any) {
 	if t.err == nil {
-		t.err = health.Invalidf(format, arguments...)
+		t.err = fault.Invalidf(format, arguments...)
 	}
 }
 

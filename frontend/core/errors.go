@@ -9,6 +9,7 @@ import (
 	"strings"
 	"unsafe"
 
+	"github.com/shoal/shoal/internal/fault"
 	"github.com/shoal/shoal/internal/health"
 )
 
@@ -16,13 +17,13 @@ var statuses = []struct {
 	kind   error
 	status C.int
 }{
-	{health.Sentinels[health.Invalid], C.SHOAL_INVALID},
-	{health.Sentinels[health.Closed], C.SHOAL_CLOSED},
-	{health.Sentinels[health.Mismatch], C.SHOAL_MISMATCH},
-	{health.Sentinels[health.RankLost], C.SHOAL_RANK_LOST},
-	{health.Sentinels[health.Timeout], C.SHOAL_TIMEOUT},
-	{health.Sentinels[health.Aborted], C.SHOAL_ABORTED},
-	{health.Sentinels[health.Device], C.SHOAL_DEVICE},
+	{fault.Sentinels[fault.Invalid], C.SHOAL_INVALID},
+	{fault.Sentinels[fault.Closed], C.SHOAL_CLOSED},
+	{fault.Sentinels[fault.Mismatch], C.SHOAL_MISMATCH},
+	{fault.Sentinels[fault.RankLost], C.SHOAL_RANK_LOST},
+	{fault.Sentinels[fault.Timeout], C.SHOAL_TIMEOUT},
+	{fault.Sentinels[fault.Aborted], C.SHOAL_ABORTED},
+	{fault.Sentinels[fault.Device], C.SHOAL_DEVICE},
 	{context.DeadlineExceeded, C.SHOAL_TIMEOUT},
 	{context.Canceled, C.SHOAL_ABORTED},
 }

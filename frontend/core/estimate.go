@@ -7,7 +7,7 @@ import (
 	"unsafe"
 
 	"github.com/shoal/shoal/internal/call"
-	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/fault"
 	"github.com/shoal/shoal/internal/reduce"
 )
 
@@ -39,7 +39,7 @@ func estimate(c *C.shoal_call) (microseconds float64, err error) {
 	t := translation{communicator: member, call: c}
 	collective := t.collective()
 	if t.err != nil || uint32(c._type) >= uint32(reduce.NumTypes) {
-		return 0, health.Invalidf("there is no collective %d on elements of type %d", c.collective, c._type)
+		return 0, fault.Invalidf("there is no collective %d on elements of type %d", c.collective, c._type)
 	}
 	dstCount, srcCount := t.lengths()
 	if t.locate(dstCount, srcCount); t.err != nil {

@@ -6,14 +6,14 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/fault"
 )
 
 var lastHandle atomic.Uint64
 
 // table gives Go values numbers that C may keep. Unlike cgo.Handle, it survives a stale one.
 type table[T any] struct {
-	missing health.Fault
+	missing fault.Error
 	values  sync.Map
 	// newest spares most calls the map, whose hashing shows in a small one.
 	newest [64]atomic.Pointer[entry[T]]

@@ -13,7 +13,7 @@ import (
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/device"
 	"github.com/shoal/shoal/internal/device/driver"
-	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/fault"
 	"github.com/shoal/shoal/internal/reduce"
 )
 
@@ -25,7 +25,7 @@ type communicator struct {
 }
 
 var communicators = table[*communicator]{
-	missing: health.Fault{Kind: health.Closed, Detail: "make a new one, or close it after its last call"},
+	missing: fault.Error{Kind: fault.Closed, Detail: "make a new one, or close it after its last call"},
 }
 
 func withComm(handle C.shoal_comm, e *C.shoal_error, use func(*communicator) error) C.int {
@@ -93,7 +93,7 @@ func shoal_go_split(parent C.shoal_comm, color, key C.int, w *C.shoal_wait, chil
 //export shoal_go_shrink
 func shoal_go_shrink(parent C.shoal_comm, excluded *C.int, count C.int, w *C.shoal_wait, child *C.shoal_comm, e *C.shoal_error) C.int {
 	if count < 0 || excluded == nil && count > 0 {
-		return report(health.Invalidf("cannot exclude %d ranks at %p; pass a list and its length", count, excluded), e)
+		return report(fault.Invalidf("cannot exclude %d ranks at %p; pass a list and its length", count, excluded), e)
 	}
 	var ranks []int
 	for _, rank := range unsafe.Slice(excluded, count) {

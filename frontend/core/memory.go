@@ -11,7 +11,7 @@ import (
 
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/engine/gpu"
-	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/fault"
 	"github.com/shoal/shoal/internal/memory"
 )
 
@@ -102,7 +102,7 @@ func shoal_go_memory_alloc(ordinal C.int, size C.size_t, out *unsafe.Pointer, e 
 func shoal_go_memory_free(address unsafe.Pointer, e *C.shoal_error) C.int {
 	a, found := forget(uintptr(address))
 	if !found {
-		return report(health.Invalidf("the library did not allocate %p, or has freed it; pass the address that it gave, once", address), e)
+		return report(fault.Invalidf("the library did not allocate %p, or has freed it; pass the address that it gave, once", address), e)
 	}
 	return reportDevice(a.free(), e)
 }

@@ -9,7 +9,7 @@ import (
 	"unsafe"
 
 	"github.com/shoal/shoal/internal/comm"
-	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/fault"
 )
 
 var groups = sync.Pool{New: func() any { return new(comm.Group) }}
@@ -42,7 +42,7 @@ type work struct {
 	cancel context.CancelFunc
 }
 
-var works = table[*work]{missing: health.Fault{Kind: health.Invalid, Detail: "the work has been finished already"}}
+var works = table[*work]{missing: fault.Error{Kind: fault.Invalid, Detail: "the work has been finished already"}}
 
 //export shoal_go_start
 func shoal_go_start(calls *C.shoal_call, count C.size_t, timeout C.int64_t, handle *C.shoal_work, e *C.shoal_error) C.int {

@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/fault"
 )
 
 type scope struct {
@@ -17,7 +17,7 @@ type scope struct {
 	cancel context.CancelFunc
 }
 
-var scopes = table[scope]{missing: health.Fault{Kind: health.Aborted, Detail: "the operation was cancelled"}}
+var scopes = table[scope]{missing: fault.Error{Kind: fault.Aborted, Detail: "the operation was cancelled"}}
 
 //export shoal_go_scope_new
 func shoal_go_scope_new(handle *C.shoal_scope, _ *C.shoal_error) C.int {

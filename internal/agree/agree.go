@@ -9,7 +9,7 @@ import (
 	"fmt"
 
 	"github.com/shoal/shoal/internal/bootstrap"
-	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/fault"
 )
 
 type note[T any] struct {
@@ -23,7 +23,7 @@ type note[T any] struct {
 func Exchange[T any](ctx context.Context, group *bootstrap.Group, value T, failure error) ([]T, error) {
 	mine := note[T]{Value: value}
 	if failure != nil {
-		mine.Failure, mine.Invalid = failure.Error(), errors.Is(failure, health.Sentinels[health.Invalid])
+		mine.Failure, mine.Invalid = failure.Error(), errors.Is(failure, fault.Sentinels[fault.Invalid])
 	}
 	encoded, err := json.Marshal(mine)
 	if err != nil {
@@ -48,7 +48,7 @@ func Exchange[T any](ctx context.Context, group *bootstrap.Group, value T, failu
 			return nil, fmt.Errorf("rank %d is in another call than this rank; make the same calls in the same order", rank)
 		}
 		if peer := group.Peers()[rank]; theirs.Invalid {
-			return nil, health.Invalidf("rank %d (%s, pid %d) got: %s", rank, peer.Hostname, peer.PID, theirs.Failure)
+			return nil, fault.Invalidf("rank %d (%s, pid %d) got: %s", rank, peer.Hostname, peer.PID, theirs.Failure)
 		} else if theirs.Failure != "" {
 			return nil, fmt.Errorf("rank %d (%s, pid %d): %s", rank, peer.Hostname, peer.PID, theirs.Failure)
 		}

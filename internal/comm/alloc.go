@@ -3,7 +3,7 @@ package comm
 import (
 	"context"
 
-	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/fault"
 	"github.com/shoal/shoal/internal/reduce"
 )
 
@@ -14,7 +14,7 @@ func (c *Comm) Alloc(ctx context.Context, t reduce.Type, count int) (Buffer, err
 	}
 	var failure error
 	if !fitsMemory(t, count) {
-		failure = health.Invalidf("cannot allocate %d elements of %v; pass an element type and a count that fits memory", count, t)
+		failure = fault.Invalidf("cannot allocate %d elements of %v; pass an element type and a count that fits memory", count, t)
 	}
 	region, err := c.parts.Alloc(ctx, count*SizeOf(t), failure)
 	if err != nil {
@@ -32,7 +32,7 @@ func (c *Comm) Register(ctx context.Context, b Buffer) error {
 	switch {
 	case failure != nil:
 	case !b.OnDevice:
-		failure = health.Invalidf("host memory cannot be opened to other ranks after it is allocated; get it from Alloc")
+		failure = fault.Invalidf("host memory cannot be opened to other ranks after it is allocated; get it from Alloc")
 	case c.parts.GPU == nil:
 		failure = errNoGPU()
 	}

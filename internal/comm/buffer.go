@@ -6,7 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/shoal/shoal/internal/call"
-	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/fault"
 	"github.com/shoal/shoal/internal/reduce"
 )
 
@@ -75,11 +75,11 @@ func Elements[T any](b Buffer) ([]T, error) {
 	case b.Type == broken:
 		return nil, b.check("buffer")
 	case b.OnDevice:
-		return nil, health.Invalidf("the buffer is on a GPU; use Pointer with the GPU's own API")
+		return nil, fault.Invalidf("the buffer is on a GPU; use Pointer with the GPU's own API")
 	case int(unsafe.Sizeof(zero)) != b.elementBytes():
-		return nil, health.Invalidf("%T does not have the size of the buffer's elements; use a type of %d bytes", zero, b.elementBytes())
+		return nil, fault.Invalidf("%T does not have the size of the buffer's elements; use a type of %d bytes", zero, b.elementBytes())
 	case uintptr(b.Host)%unsafe.Alignof(zero) != 0:
-		return nil, health.Invalidf("the buffer is not aligned for %T; read it as bytes, through As", zero)
+		return nil, fault.Invalidf("the buffer is not aligned for %T; read it as bytes, through As", zero)
 	}
 	return unsafe.Slice((*T)(b.Host), b.Count), nil
 }
@@ -127,9 +127,9 @@ func (b *Buffer) region() call.Region {
 func (b *Buffer) check(role string) error {
 	switch b.Type {
 	case Bits16:
-		return health.Invalidf("the %s is a []uint16, which is no element type; add .As(shoal.Float16) or .As(shoal.BFloat16)", role)
+		return fault.Invalidf("the %s is a []uint16, which is no element type; add .As(shoal.Float16) or .As(shoal.BFloat16)", role)
 	case broken:
-		return health.Invalidf("the %s came from a bad Sub, As or Device; keep Sub within the length, give As a type that "+
+		return fault.Invalidf("the %s came from a bad Sub, As or Device; keep Sub within the length, give As a type that "+
 			"divides the bytes, and give Device an address, a type and a count that are valid", role)
 	}
 	return nil

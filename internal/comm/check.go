@@ -3,7 +3,7 @@ package comm
 import (
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/engine/host"
-	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/fault"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/reduce"
 )
@@ -53,7 +53,7 @@ func (r *Request) uses(rank int) (src, dst bool) {
 // check turns a request into a call, and says whether its buffers are on the GPU.
 func (c *Comm) check(r *Request, out *call.Call) (onDevice bool, err error) {
 	if r.Root < 0 || r.Root >= c.size {
-		return false, health.Invalidf("%v names rank %d; ranks run from 0 to %d", r.Collective, r.Root, c.size-1)
+		return false, fault.Invalidf("%v names rank %d; ranks run from 0 to %d", r.Collective, r.Root, c.size-1)
 	}
 	usesSrc, usesDst := r.uses(c.rank)
 	model := &r.Dst
@@ -72,7 +72,7 @@ func (c *Comm) check(r *Request, out *call.Call) (onDevice bool, err error) {
 	out.Collective, out.Type, out.Op, out.Root = r.Collective, model.Type, r.Op, int32(r.Root)
 	switch {
 	case !out.Op.AppliesTo(out.Type):
-		return false, health.Invalidf("%v does not apply to %v; use Sum, Prod, Max, Min or Avg, or on integers And, Or or Xor", r.Op, out.Type)
+		return false, fault.Invalidf("%v does not apply to %v; use Sum, Prod, Max, Min or Avg, or on integers And, Or or Xor", r.Op, out.Type)
 	case model.OnDevice && c.parts.GPU == nil:
 		return false, errNoGPU()
 	case r.Varying:
@@ -105,15 +105,15 @@ func (r *Request) reconcile(usesSrc, usesDst bool) (*Buffer, error) {
 	}
 	switch {
 	case (!usesSrc || !r.Src.Made) && (!usesDst || !r.Dst.Made):
-		return nil, health.Invalidf("the zero Buffer says neither the type nor the kind of memory; for no elements, pass Sub(0, 0) of a buffer")
+		return nil, fault.Invalidf("the zero Buffer says neither the type nor the kind of memory; for no elements, pass Sub(0, 0) of a buffer")
 	case !r.Src.Made:
 		return &r.Dst, nil
 	case !r.Dst.Made:
 		return &r.Src, nil
 	case r.Src.Type != r.Dst.Type:
-		return nil, health.Invalidf("the destination holds %v, but the source %v; give them the same type", r.Dst.Type, r.Src.Type)
+		return nil, fault.Invalidf("the destination holds %v, but the source %v; give them the same type", r.Dst.Type, r.Src.Type)
 	default:
-		return nil, health.Invalidf("one buffer is on a GPU and the other in host memory; put both in the same")
+		return nil, fault.Invalidf("one buffer is on a GPU and the other in host memory; put both in the same")
 	}
 }
 
@@ -127,7 +127,7 @@ func (r *Request) lengthError(size int) error {
 	case dstParts > 1:
 		rule = "make the destination as long as the source times the number of ranks"
 	}
-	return health.Invalidf("%v on %d ranks has a destination of %d elements and a source of %d; %s",
+	return fault.Invalidf("%v on %d ranks has a destination of %d elements and a source of %d; %s",
 		r.Collective, size, r.Dst.Count, r.Src.Count, rule)
 }
 
@@ -150,11 +150,11 @@ func checkOverlap(c *call.Call, ownPart int) error {
 		src, rule = src+uintptr(ownPart), "make the destination this rank's part of the source"
 	}
 	if src != dst {
-		return health.Invalidf("the buffers of %v partly overlap; keep them apart, or %s", c.Collective, rule)
+		return fault.Invalidf("the buffers of %v partly overlap; keep them apart, or %s", c.Collective, rule)
 	}
 	return nil
 }
 
 func errNoGPU() error {
-	return health.Invalidf("the buffer is on a GPU, but the communicator has none; make it with OnGPU")
+	return fault.Invalidf("the buffer is on a GPU, but the communicator has none; make it with OnGPU")
 }

@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"github.com/shoal/shoal/internal/call"
-	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/fault"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/reduce"
 )
@@ -29,16 +29,16 @@ func (c *Comm) checkParts(r *Request, out *call.Call, onDevice bool) error {
 		return c.checkCounts(r, out)
 	}
 	if overlap(&out.Src, &out.Dst) {
-		return health.Invalidf("the buffers of AllToAllV overlap; keep them apart")
+		return fault.Invalidf("the buffers of AllToAllV overlap; keep them apart")
 	}
 	layoutOnDevice := r.Layouts[0].Counts.OnDevice
 	for place, given := range r.Layouts {
 		for _, b := range [...]Buffer{given.Counts, given.Offsets} {
 			if b.Type != reduce.Int64 || b.Count != c.size {
-				return health.Invalidf("a layout has %d x %v; give Counts and Offsets one int64 for each of the %d ranks", b.Count, b.Type, c.size)
+				return fault.Invalidf("a layout has %d x %v; give Counts and Offsets one int64 for each of the %d ranks", b.Count, b.Type, c.size)
 			}
 			if b.OnDevice != layoutOnDevice || b.OnDevice && !onDevice || b.Pointer()%8 != 0 {
-				return health.Invalidf("keep all counts and offsets in host memory, or all on the GPU with the buffers, 8-byte aligned")
+				return fault.Invalidf("keep all counts and offsets in host memory, or all on the GPU with the buffers, 8-byte aligned")
 			}
 		}
 		layout.Counts[place], layout.Offsets[place] = given.Counts.Device, given.Offsets.Device
@@ -52,7 +52,7 @@ func (c *Comm) checkParts(r *Request, out *call.Call, onDevice bool) error {
 // checkCounts lays the parts of an all-gather or a reduce-scatter end to end.
 func (c *Comm) checkCounts(r *Request, out *call.Call) error {
 	if len(r.Counts) != c.size {
-		return health.Invalidf("there are %d counts; pass one for each of the %d ranks", len(r.Counts), c.size)
+		return fault.Invalidf("there are %d counts; pass one for each of the %d ranks", len(r.Counts), c.size)
 	}
 	one, all, oneBuffer, allBuffer := plan.Input, plan.Output, &r.Src, &r.Dst
 	if r.Collective == plan.ReduceScatter {
@@ -61,14 +61,14 @@ func (c *Comm) checkCounts(r *Request, out *call.Call) error {
 	parts, total := &out.Layout.Parts, 0
 	for rank, count := range r.Counts {
 		if count < 0 || count > allBuffer.Count {
-			return health.Invalidf("the count for rank %d is %d; keep it from 0 to the buffer's %d elements", rank, count, allBuffer.Count)
+			return fault.Invalidf("the count for rank %d is %d; keep it from 0 to the buffer's %d elements", rank, count, allBuffer.Count)
 		}
 		parts[all] = append(parts[all], call.Part{Offset: total, Count: count})
 		total, out.Count = total+count, max(out.Count, count)
 	}
 	own := parts[all][c.rank]
 	if total != allBuffer.Count || own.Count != oneBuffer.Count {
-		return health.Invalidf("the counts add up to %d and this rank's is %d, but the buffers have %d and %d elements; make "+
+		return fault.Invalidf("the counts add up to %d and this rank's is %d, but the buffers have %d and %d elements; make "+
 			"them agree", total, own.Count, allBuffer.Count, oneBuffer.Count)
 	}
 	parts[one] = append(parts[one], call.Part{Count: own.Count})
@@ -81,18 +81,18 @@ func (c *Comm) checkHostLayouts(r *Request, layout *call.Layout) error {
 		offsets, _ := Elements[int](r.Layouts[place].Offsets)
 		for rank, count := range counts {
 			if count != 0 && (count < 0 || offsets[rank] < 0 || count > limit || offsets[rank] > limit-count) {
-				return health.Invalidf("the %s part for rank %d, a count of %d at offset %d, does not fit a buffer of %d elements",
+				return fault.Invalidf("the %s part for rank %d, a count of %d at offset %d, does not fit a buffer of %d elements",
 					[...]string{"source", "destination"}[place], rank, count, offsets[rank], limit)
 			}
 			layout.Parts[place] = append(layout.Parts[place], call.Part{Offset: offsets[rank], Count: count})
 		}
 	}
 	if sent, received := layout.Parts[plan.Input][c.rank].Count, layout.Parts[plan.Output][c.rank].Count; sent != received {
-		return health.Invalidf("the rank sends itself %d elements but receives %d; make them equal", sent, received)
+		return fault.Invalidf("the rank sends itself %d elements but receives %d; make them equal", sent, received)
 	}
 	parts := layout.Parts[plan.Output]
 	if !ascending(parts) && !ascending(slices.SortedFunc(slices.Values(parts), byOffset)) {
-		return health.Invalidf("parts of the destination overlap; give each rank its own range")
+		return fault.Invalidf("parts of the destination overlap; give each rank its own range")
 	}
 	return nil
 }

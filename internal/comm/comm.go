@@ -5,7 +5,7 @@ import (
 	"context"
 	"sync/atomic"
 
-	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/fault"
 )
 
 // Comm is one rank's communicator, as the Go API and the C front ends call it. It checks their arguments, so that
@@ -65,9 +65,9 @@ func (c *Comm) checkOpen() error {
 	case c.isOpen():
 		return nil
 	case c == nil:
-		return health.Invalidf("the communicator is nil; make one with Init, Local or Join")
+		return fault.Invalidf("the communicator is nil; make one with Init, Local or Join")
 	}
-	return &health.Fault{Kind: health.Closed, Detail: "make a new one, or close it after its last call"}
+	return &fault.Error{Kind: fault.Closed, Detail: "make a new one, or close it after its last call"}
 }
 
 // ready returns what keeps a call from starting, if anything does.
@@ -89,7 +89,7 @@ func checkContext(ctx context.Context) error {
 
 func checkNotNil(ctx context.Context) error {
 	if ctx == nil {
-		return health.Invalidf("the context is nil; pass context.Background() if there is no other")
+		return fault.Invalidf("the context is nil; pass context.Background() if there is no other")
 	}
 	return nil
 }
@@ -100,7 +100,7 @@ func (c *Comm) Wait(ctx context.Context, stream uintptr) error {
 		return err
 	}
 	if c.parts.GPU == nil {
-		return health.Invalidf("the communicator has no GPU, and so no streams; make it with OnGPU")
+		return fault.Invalidf("the communicator has no GPU, and so no streams; make it with OnGPU")
 	}
 	mark, err := c.parts.GPU.Mark(stream)
 	if err != nil {

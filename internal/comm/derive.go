@@ -8,6 +8,7 @@ import (
 
 	"github.com/shoal/shoal/internal/agree"
 	"github.com/shoal/shoal/internal/bootstrap"
+	"github.com/shoal/shoal/internal/fault"
 	"github.com/shoal/shoal/internal/health"
 )
 
@@ -37,7 +38,7 @@ func (r *Rank) shrink(ctx context.Context, excluded []int) (child *Rank, err err
 	defer r.control.Unlock()
 	for _, rank := range excluded {
 		if rank < 0 || rank >= r.Group.Size() || rank == r.Group.Rank() {
-			return nil, health.Invalidf("cannot exclude rank %d; name other ranks than this one, from 0 to %d", rank,
+			return nil, fault.Invalidf("cannot exclude rank %d; name other ranks than this one, from 0 to %d", rank,
 				r.Group.Size()-1)
 		}
 	}
@@ -50,8 +51,8 @@ func (r *Rank) shrink(ctx context.Context, excluded []int) (child *Rank, err err
 	if err == nil {
 		child, err = r.openChild(ctx, group, members)
 	}
-	if fault := health.Explain(err, r.Group.Peers()); fault != nil {
-		return nil, fault
+	if failure := health.Explain(err, r.Group.Peers()); failure != nil {
+		return nil, failure
 	}
 	return child, err
 }
@@ -67,5 +68,5 @@ func (r *Rank) ranksWhere(keep func(rank int) bool) (ranks []int) {
 
 func (r *Rank) openChild(ctx context.Context, group *bootstrap.Group, members []int) (*Rank, error) {
 	child, err := Open(ctx, group, r.config, r.ordinal)
-	return child, health.Renumber(err, members)
+	return child, fault.Renumber(err, members)
 }

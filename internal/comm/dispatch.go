@@ -5,7 +5,7 @@ import (
 
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/engine/host"
-	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/fault"
 	"github.com/shoal/shoal/internal/plan"
 )
 
@@ -56,7 +56,7 @@ func (c *Comm) admit(ctx context.Context, r *Request, o *Options, out *call.Call
 	onDevice = onDevice || r.Collective == plan.Barrier && o.HasStream && c.parts.GPU != nil
 	if !onDevice && c.parts.GPU != nil && c.parts.Mixed() {
 		if r.Collective != plan.Barrier {
-			return false, health.Invalidf("some ranks have no GPU, so those that have one must pass buffers on it")
+			return false, fault.Invalidf("some ranks have no GPU, so those that have one must pass buffers on it")
 		}
 		onDevice = true
 	}

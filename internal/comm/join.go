@@ -9,7 +9,7 @@ import (
 
 	"github.com/shoal/shoal/internal/bootstrap"
 	"github.com/shoal/shoal/internal/config"
-	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/fault"
 )
 
 // JoinOption adjusts a new communicator. Later options override earlier ones, field by field.
@@ -30,7 +30,7 @@ func Init(ctx context.Context, options []JoinOption) (*Comm, error) {
 func NewID() (bootstrap.ID, error) {
 	cfg, err := config.Load()
 	if err != nil {
-		return bootstrap.ID{}, health.Invalidf("%v", err)
+		return bootstrap.ID{}, fault.Invalidf("%v", err)
 	}
 	return bootstrap.NewID(cfg)
 }
@@ -38,7 +38,7 @@ func NewID() (bootstrap.ID, error) {
 // Join returns when size ranks, numbered from 0, have called it with the same ID.
 func Join(ctx context.Context, id bootstrap.ID, rank, size int, options []JoinOption) (*Comm, error) {
 	if size < 1 || rank < 0 || rank >= size {
-		return nil, health.Invalidf("there is no rank %d among %d; number at least one rank from 0", rank, size)
+		return nil, fault.Invalidf("there is no rank %d among %d; number at least one rank from 0", rank, size)
 	}
 	return connect(ctx, options, func(cfg *config.Config) (*bootstrap.Group, error) {
 		return bootstrap.Join(ctx, cfg, id, rank, size)
@@ -48,7 +48,7 @@ func Join(ctx context.Context, id bootstrap.ID, rank, size int, options []JoinOp
 // Local makes n ranks in this process, and returns them in order.
 func Local(ctx context.Context, n int, options []JoinOption) ([]*Comm, error) {
 	if n < 1 {
-		return nil, health.Invalidf("cannot make %d ranks; ask for at least one", n)
+		return nil, fault.Invalidf("cannot make %d ranks; ask for at least one", n)
 	}
 	cfg, err := prepare(ctx, options)
 	if err != nil {
@@ -65,7 +65,7 @@ func Local(ctx context.Context, n int, options []JoinOption) ([]*Comm, error) {
 	}
 	opening.Wait()
 	// A rank that could not go on is lost to the others, so its own error says more.
-	isCause := func(err error) bool { return err != nil && !errors.Is(err, health.Sentinels[health.RankLost]) }
+	isCause := func(err error) bool { return err != nil && !errors.Is(err, fault.Sentinels[fault.RankLost]) }
 	if cause := slices.IndexFunc(errs, isCause); cause >= 0 {
 		errs[0] = errs[cause]
 	}
@@ -90,13 +90,13 @@ func prepare(ctx context.Context, options []JoinOption) (*config.Config, error) 
 		compression = cmp.Or(option.Compression, compression)
 		for _, ordinal := range option.Ordinals {
 			if ordinal < 0 {
-				return nil, health.Invalidf("there is no GPU %d; GPUs are numbered from 0", ordinal)
+				return nil, fault.Invalidf("there is no GPU %d; GPUs are numbered from 0", ordinal)
 			}
 		}
 	}
 	cfg, err := config.LoadFor(ctx)
 	if err != nil {
-		return nil, health.Invalidf("%v", err)
+		return nil, fault.Invalidf("%v", err)
 	}
 	cfg.LowPrecision = cmp.Or(compression, cfg.LowPrecision)
 	return cfg, nil

@@ -11,7 +11,7 @@ import (
 	"github.com/shoal/shoal/internal/agree"
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/engine/host"
-	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/fault"
 	"github.com/shoal/shoal/internal/memory"
 	"github.com/shoal/shoal/internal/net"
 	"github.com/shoal/shoal/internal/net/poll"
@@ -56,7 +56,7 @@ func (r *Rank) openLinks(ctx context.Context, frameBytes int) (transport.Transpo
 
 // failLink is for net.Options.Failed.
 func (r *Rank) failLink(err error) {
-	_ = r.Monitor.Fail(&health.Fault{Kind: health.RankLost, Detail: err.Error(), Cause: err})
+	_ = r.Monitor.Fail(&fault.Error{Kind: fault.RankLost, Detail: err.Error(), Cause: err})
 }
 
 func (r *Rank) hostRanks() []int {

@@ -5,7 +5,7 @@ import (
 
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/config"
-	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/fault"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/reduce"
 )
@@ -52,11 +52,11 @@ func choiceOf(c *call.Call) Choice {
 func (o *Options) apply(c *call.Call, onDevice bool) error {
 	switch {
 	case o.Group != nil && o.Handle != nil:
-		return health.Invalidf("a call cannot be both InGroup and Async; pass the handle to the group's Start")
+		return fault.Invalidf("a call cannot be both InGroup and Async; pass the handle to the group's Start")
 	case o.HasStream && !onDevice:
-		return health.Invalidf("OnStream is for buffers on a GPU; use Async for host memory")
+		return fault.Invalidf("OnStream is for buffers on a GPU; use Async for host memory")
 	case o.Algorithm >= plan.NumAlgorithms || o.Protocol >= plan.NumProtocols:
-		return health.Invalidf("unknown %v or %v; use this package's constants", o.Algorithm, o.Protocol)
+		return fault.Invalidf("unknown %v or %v; use this package's constants", o.Algorithm, o.Protocol)
 	}
 	if err := checkCompression(o.Compression); err != nil {
 		return err
@@ -69,11 +69,11 @@ func (o *Options) apply(c *call.Call, onDevice bool) error {
 	}
 	switch factor := &o.Factor; {
 	case !c.Collective.Reduces() || c.Op != reduce.Sum:
-		return health.Invalidf("PreMultiply applies to reductions with Sum only")
+		return fault.Invalidf("PreMultiply applies to reductions with Sum only")
 	case factor.Count != 1 || factor.Type != c.Type:
-		return health.Invalidf("the factor is %d x %v; pass one %v", factor.Count, factor.Type, c.Type)
+		return fault.Invalidf("the factor is %d x %v; pass one %v", factor.Count, factor.Type, c.Type)
 	case factor.OnDevice && !onDevice:
-		return health.Invalidf("the factor is on a GPU, but the buffers are not; put it in host memory")
+		return fault.Invalidf("the factor is on a GPU, but the buffers are not; put it in host memory")
 	case factor.OnDevice:
 		c.DeviceScalar = factor.Device
 	default:
@@ -85,7 +85,7 @@ func (o *Options) apply(c *call.Call, onDevice bool) error {
 
 func checkCompression(mode config.CompressionMode) error {
 	if mode > config.CompressAuto {
-		return health.Invalidf("unknown %v; use this package's constants", mode)
+		return fault.Invalidf("unknown %v; use this package's constants", mode)
 	}
 	return nil
 }

@@ -77,8 +77,8 @@ func Open(ctx context.Context, group *bootstrap.Group, cfg *config.Config, ordin
 		config: cfg, ordinal: ordinal, windows: map[uintptr]window{},
 	}
 	if err := r.open(ctx); err != nil {
-		if fault := health.Explain(err, group.Peers()); fault != nil {
-			err = fault
+		if failure := health.Explain(err, group.Peers()); failure != nil {
+			err = failure
 		}
 		if cleanup := errors.Join(group.Close(nil), r.free()); cleanup != nil {
 			cfg.Logger().Warn("cannot free a communicator that failed to start", "error", cleanup)

@@ -7,7 +7,7 @@ import (
 
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/engine/host"
-	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/fault"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/plan/msccl"
 	"github.com/shoal/shoal/internal/tune"
@@ -26,7 +26,7 @@ type selection struct {
 // loadSelection involves no other rank. All ranks must get the same values from it.
 func (r *Rank) loadSelection() (values []config.Value, err error) {
 	if err := r.config.CheckChoices(r.Group.Size()); err != nil {
-		return nil, health.Invalidf("%v", err)
+		return nil, fault.Invalidf("%v", err)
 	}
 	if err := tune.CheckDeterministic(r.config); err != nil {
 		return nil, err

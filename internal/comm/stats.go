@@ -4,7 +4,7 @@ import (
 	"io"
 	"time"
 
-	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/fault"
 	"github.com/shoal/shoal/internal/status"
 )
 
@@ -37,7 +37,7 @@ func (c *Comm) WriteTrace(w io.Writer) error {
 		return err
 	}
 	if w == nil {
-		return health.Invalidf("the writer is nil; pass a file or a buffer")
+		return fault.Invalidf("the writer is nil; pass a file or a buffer")
 	}
 	return status.WriteTrace(w, c.parts.Monitor.OwnSurvey())
 }

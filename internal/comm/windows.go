@@ -10,7 +10,7 @@ import (
 	"github.com/shoal/shoal/internal/agree"
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/engine/gpu"
-	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/fault"
 	"github.com/shoal/shoal/internal/memory"
 )
 
@@ -109,7 +109,7 @@ func (r *Rank) Register(ctx context.Context, region call.Region, failure error) 
 	r.control.Lock()
 	defer r.control.Unlock()
 	if _, taken := r.windows[region.Address()]; taken && failure == nil {
-		failure = health.Invalidf("the buffer is already registered; Free it first")
+		failure = fault.Invalidf("the buffer is already registered; Free it first")
 	}
 	return r.together(ctx, "Register", 0, failure, func(ctx context.Context, _ []int) error {
 		if err := r.reclaim(ctx); err != nil {
@@ -130,7 +130,7 @@ func (r *Rank) Unregister(address uintptr) error {
 	defer r.control.Unlock()
 	w := r.windows[address]
 	if !w.registered {
-		return health.Invalidf("the buffer is not one that Register took; pass that buffer, once")
+		return fault.Invalidf("the buffer is not one that Register took; pass that buffer, once")
 	}
 	delete(r.windows, address)
 	r.unregistered = append(r.unregistered, w.index)
@@ -157,7 +157,7 @@ func (r *Rank) reclaim(ctx context.Context) error {
 		}
 	}
 	if len(r.windows)+len(r.unregistered) == call.MaxWindows {
-		return health.Invalidf("the communicator has %d allocated or registered buffers, its limit; free some, or "+
+		return fault.Invalidf("the communicator has %d allocated or registered buffers, its limit; free some, or "+
 			"cut several from one with Sub", call.MaxWindows)
 	}
 	return nil
@@ -171,7 +171,7 @@ func (r *Rank) Free(ctx context.Context, address uintptr) (failure error) {
 	switch {
 	case r.Monitor.Err() != nil:
 	case !found:
-		failure = health.Invalidf("the buffer is not one that Alloc returned or Register took; pass that buffer, once")
+		failure = fault.Invalidf("the buffer is not one that Alloc returned or Register took; pass that buffer, once")
 	case r.GPU != nil:
 		failure = r.GPU.Drain(ctx)
 	default:
@@ -179,7 +179,7 @@ func (r *Rank) Free(ctx context.Context, address uintptr) (failure error) {
 	}
 	return r.together(ctx, "Free", w.index, failure, func(ctx context.Context, indices []int) error {
 		if other := slices.IndexFunc(indices, func(index int) bool { return index != indices[0] }); other >= 0 {
-			return health.Invalidf("ranks 0 and %d passed buffers from different calls; free them in the same order", other)
+			return fault.Invalidf("ranks 0 and %d passed buffers from different calls; free them in the same order", other)
 		}
 		delete(r.windows, address)
 		if r.GPU != nil {

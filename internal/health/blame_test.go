@@ -9,6 +9,7 @@ import (
 
 	"github.com/shoal/shoal/internal/bootstrap"
 	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/fault"
 )
 
 // reportOf has made collectives of the given counts, the first with the given number.
@@ -42,14 +43,14 @@ func TestAWaitWithoutAPeerIsForWhoeverIsSilent(t *testing.T) {
 
 func TestAChildsFaultGetsItsParentsNumbers(t *testing.T) {
 	peers := []bootstrap.Peer{{Hostname: "a", PID: 10}, {Hostname: "b", PID: 11}}
-	err := Renumber(Explain(&bootstrap.DepartedError{Rank: 1}, peers), []int{6, 4})
-	if fault, ok := errors.AsType[*Fault](err); !ok || fault.Culprits[0].Rank != 4 || !strings.Contains(err.Error(), "rank 4 (b, pid 11)") {
+	err := fault.Renumber(Explain(&bootstrap.DepartedError{Rank: 1}, peers), []int{6, 4})
+	if failure, ok := errors.AsType[*fault.Error](err); !ok || failure.Culprits[0].Rank != 4 || !strings.Contains(err.Error(), "rank 4 (b, pid 11)") {
 		t.Errorf("got %v", err)
 	}
 }
 
 func TestNewsOfManyCulpritsFits(t *testing.T) {
-	news := encodeNews(Report{Fault: &Fault{Kind: Timeout, Culprits: make([]Culprit, bootstrap.MaxRanks)}})
+	news := encodeNews(Report{Fault: &fault.Error{Kind: fault.Timeout, Culprits: make([]fault.Culprit, bootstrap.MaxRanks)}})
 	var r Report
 	if err := json.Unmarshal(news, &r); err != nil || len(news) > bootstrap.MaxNews || len(r.Fault.Culprits) == 0 {
 		t.Errorf("got %d bytes: %v", len(news), err)

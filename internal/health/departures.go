@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/shoal/shoal/internal/bootstrap"
+	"github.com/shoal/shoal/internal/fault"
 )
 
 // listen adopts the faults that other ranks found, and notes the ranks that leave.
@@ -39,7 +40,7 @@ func (m *Monitor) listen(ctx context.Context) {
 }
 
 func (m *Monitor) adopt(r *Report) {
-	if r != nil && r.Fault != nil && r.Fault.Kind != Closed {
+	if r != nil && r.Fault != nil && r.Fault.Kind != fault.Closed {
 		m.fail(r.Fault, false)
 		m.endShrinkRound(r)
 	}
@@ -69,13 +70,13 @@ func (m *Monitor) failForLostRanks() {
 }
 
 // blameLost returns nil if no rank has gone without a goodbye.
-func (m *Monitor) blameLost() *Fault {
+func (m *Monitor) blameLost() *fault.Error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if len(m.lost) == 0 {
 		return nil
 	}
-	fault := &Fault{Kind: RankLost}
+	failure := &fault.Error{Kind: fault.RankLost}
 	var findings []string
 	for _, departure := range slices.SortedFunc(slices.Values(m.lost), func(a, b bootstrap.Departure) int { return a.Rank - b.Rank }) {
 		culprit, what := m.culprit(departure.Rank, ""), "exited or was killed without closing the communicator"
@@ -90,10 +91,10 @@ func (m *Monitor) blameLost() *Fault {
 		case departure.Silent:
 			what = "has been silent for longer than SHOAL_PEER_TIMEOUT, and so has its host: that is down or cut off"
 		}
-		fault.Culprits, findings = append(fault.Culprits, culprit), append(findings, fmt.Sprintf("%v %s", culprit, what))
+		failure.Culprits, findings = append(failure.Culprits, culprit), append(findings, fmt.Sprintf("%v %s", culprit, what))
 	}
-	fault.Detail = joinSome(findings, "; ")
-	return fault
+	failure.Detail = fault.JoinSome(findings, "; ")
+	return failure
 }
 
 // Departed reports whether a rank has closed its communicator.
@@ -123,7 +124,7 @@ func (m *Monitor) isLost(rank int) bool {
 
 // diagnoseClosedPeers explains a stall by ranks that left in good order, but too soon. It returns nil if
 // there are none.
-func (m *Monitor) diagnoseClosedPeers(w Wait, age time.Duration, departed []int) *Fault {
+func (m *Monitor) diagnoseClosedPeers(w Wait, age time.Duration, departed []int) *fault.Error {
 	var needed []int
 	for _, rank := range departed {
 		last := m.farewell(rank)
@@ -138,16 +139,16 @@ func (m *Monitor) diagnoseClosedPeers(w Wait, age time.Duration, departed []int)
 	if len(needed) == 0 {
 		return nil
 	}
-	if fault := m.compareWith(needed...); fault != nil {
-		return fault
+	if failure := m.compareWith(needed...); failure != nil {
+		return failure
 	}
 	slices.Sort(needed)
-	fault := &Fault{Kind: RankLost}
+	failure := &fault.Error{Kind: fault.RankLost}
 	var findings []string
 	for _, rank := range needed {
 		culprit, finding := m.describeIdle(rank, m.farewell(rank))
-		fault.Culprits, findings = append(fault.Culprits, culprit), append(findings, finding)
+		failure.Culprits, findings = append(failure.Culprits, culprit), append(findings, finding)
 	}
-	fault.Detail = fmt.Sprintf("%s. Rank %d was waiting in %v", joinSome(findings, "; "), m.group.Rank(), w)
-	return fault
+	failure.Detail = fmt.Sprintf("%s. Rank %d was waiting in %v", fault.JoinSome(findings, "; "), m.group.Rank(), w)
+	return failure
 }

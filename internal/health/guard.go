@@ -8,6 +8,7 @@ import (
 
 	"github.com/shoal/shoal/internal/bootstrap"
 	"github.com/shoal/shoal/internal/bootstrap/socket"
+	"github.com/shoal/shoal/internal/fault"
 )
 
 // Guard runs a step that talks to the other ranks outside the engines. A fault ends it, and if it
@@ -25,13 +26,13 @@ func (m *Monitor) Guard(ctx context.Context, step func(context.Context) error) e
 	}
 	if missing, ok := errors.AsType[*bootstrap.MissingError](err); ok && m.Err() == nil {
 		m.fail(m.diagnoseTimeout("its deadline or SHOAL_TIMEOUT passed", missing.Ranks), true)
-	} else if fault := Explain(err, m.group.Peers()); fault != nil {
-		if fault.Kind != Mismatch {
+	} else if failure := Explain(err, m.group.Peers()); failure != nil {
+		if failure.Kind != fault.Mismatch {
 			awaitNews(m.healthy)
 		}
-		m.fail(fault, true)
+		m.fail(failure, true)
 	} else if socket.OutOfDescriptors(err) { // the others may not have been told
-		return m.Fail(&Fault{Kind: Aborted, Detail: err.Error(), Cause: err})
+		return m.Fail(&fault.Error{Kind: fault.Aborted, Detail: err.Error(), Cause: err})
 	} else if ctx.Err() != nil {
 		return m.GiveUp(ctx.Err())
 	}

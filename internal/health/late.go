@@ -4,12 +4,13 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/shoal/shoal/internal/fault"
 	"github.com/shoal/shoal/internal/lateness"
 )
 
 // warnOfLateness names the ranks that hold up the oldest stall, when it has lasted SHOAL_WARN_AFTER and whenever it
 // has doubled. Asking them may show a fault instead.
-func (w *watcher) warnOfLateness() *Fault {
+func (w *watcher) warnOfLateness() *fault.Error {
 	var oldest stall
 	for _, s := range w.stalls {
 		if s.age > oldest.age {
@@ -29,14 +30,14 @@ func (w *watcher) warnOfLateness() *Fault {
 	return nil
 }
 
-func (m *Monitor) warn(waited time.Duration) *Fault {
-	h, fault := m.findHoldUp(nil)
+func (m *Monitor) warn(waited time.Duration) *fault.Error {
+	h, failure := m.findHoldUp(nil)
 	if h != nil {
 		text := lateness.Describe(h.findings, m.group.Rank(), waited, h.call)
 		m.setLate(text)
 		lateness.Warn(m.config, text)
 	}
-	return fault
+	return failure
 }
 
 func (m *Monitor) setLate(text string) {

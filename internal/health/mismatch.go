@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/fault"
 	"github.com/shoal/shoal/internal/plan"
 )
 
@@ -17,7 +18,7 @@ const (
 )
 
 // compareWith returns a fault if one of the ranks made a different call from this one's.
-func (m *Monitor) compareWith(ranks ...int) *Fault {
+func (m *Monitor) compareWith(ranks ...int) *fault.Error {
 	found := findDispute(m.collect(m.healthy, ranks...))
 	if found == nil {
 		return nil
@@ -26,12 +27,12 @@ func (m *Monitor) compareWith(ranks ...int) *Fault {
 }
 
 // settle asks all ranks about a dispute that some have shown.
-func (m *Monitor) settle(found *dispute) *Fault {
+func (m *Monitor) settle(found *dispute) *fault.Error {
 	return cmp.Or(m.settleDispute(), m.blameMinority(found))
 }
 
 // settleDispute compares the calls of all ranks, and returns nil if they agree.
-func (m *Monitor) settleDispute() *Fault {
+func (m *Monitor) settleDispute() *fault.Error {
 	for start := time.Now(); ; time.Sleep(ballotPause) {
 		d := findDispute(m.collectAll(m.healthy))
 		if d == nil {
@@ -121,33 +122,33 @@ func enlist(factions []faction, made choice, rank int) []faction {
 	return factions
 }
 
-func (m *Monitor) blameMinority(d *dispute) *Fault {
-	fault, findings := m.blameFactions(d.factions)
+func (m *Monitor) blameMinority(d *dispute) *fault.Error {
+	failure, findings := m.blameFactions(d.factions)
 	var absent string
 	if len(d.absent) > 0 {
-		absent = fmt.Sprintf(" (no such call is known of rank %s)", joinSome(d.absent, ", "))
+		absent = fmt.Sprintf(" (no such call is known of rank %s)", fault.JoinSome(d.absent, ", "))
 	}
-	fault.Detail = fmt.Sprintf("as %v %d, %s%s; every rank must make the same calls in the same order", d.track, d.number, findings, absent)
-	return fault
+	failure.Detail = fmt.Sprintf("as %v %d, %s%s; every rank must make the same calls in the same order", d.track, d.number, findings, absent)
+	return failure
 }
 
 // blameFactions blames every rank outside the largest faction, and all of them if there is a tie.
-func (m *Monitor) blameFactions(factions []faction) (_ *Fault, findings string) {
+func (m *Monitor) blameFactions(factions []faction) (_ *fault.Error, findings string) {
 	largest := len(factions) - 1
 	tie := len(factions[largest].ranks) == len(factions[largest-1].ranks)
-	fault := &Fault{Kind: Mismatch}
+	failure := &fault.Error{Kind: fault.Mismatch}
 	var each []string
 	for i, f := range factions {
-		members := make([]Culprit, len(f.ranks))
+		members := make([]fault.Culprit, len(f.ranks))
 		for j, rank := range f.ranks {
 			members[j] = m.culprit(rank, f.String())
 		}
 		if i < largest || tie {
-			fault.Culprits = append(fault.Culprits, members...)
+			failure.Culprits = append(failure.Culprits, members...)
 		}
-		each = append(each, fmt.Sprintf("%s called %v", joinSome(members, ", "), f.choice))
+		each = append(each, fmt.Sprintf("%s called %v", fault.JoinSome(members, ", "), f.choice))
 	}
-	return fault, joinSome(each, ", but ")
+	return failure, fault.JoinSome(each, ", but ")
 }
 
 // BlameSteps returns the mismatch of ranks that have met in steps with these names, or nil if all are the same.
@@ -160,13 +161,13 @@ func (m *Monitor) BlameSteps(names []string) error {
 		return nil
 	}
 	sortFactions(factions)
-	fault, findings := m.blameFactions(factions)
-	fault.Detail = findings + "; every rank must make the same calls in the same order"
-	return fault
+	failure, findings := m.blameFactions(factions)
+	failure.Detail = findings + "; every rank must make the same calls in the same order"
+	return failure
 }
 
 // diagnoseRejection explains a message whose signature was not the expected one.
-func (m *Monitor) diagnoseRejection(w Wait) *Fault {
+func (m *Monitor) diagnoseRejection(w Wait) *fault.Error {
 	shape := w.Shape.Unpack()
 	self, peer := m.culprit(m.group.Rank(), shape.String()), m.culprit(w.Peer, "")
 	var detail string
@@ -176,8 +177,8 @@ func (m *Monitor) diagnoseRejection(w Wait) *Fault {
 		peer.Call = sent.String()
 		detail = fmt.Sprintf("%v called %s, but %v called %s; give both the same count and type",
 			peer, peer.Call, self, self.Call)
-	} else if fault := m.settleDispute(); fault != nil {
-		return fault
+	} else if failure := m.settleDispute(); failure != nil {
+		return failure
 	} else if shape.Form&call.PerRankCounts != 0 {
 		// A message's signature is the call's plus the length of its part.
 		signature, size := w.Shape.Signature(w.Number), int64(shape.Type.Size())
@@ -187,9 +188,9 @@ func (m *Monitor) diagnoseRejection(w Wait) *Fault {
 	} else {
 		detail = fmt.Sprintf("in %v, %v got a message that %v sent in another call", w, self, peer)
 	}
-	return &Fault{Kind: Mismatch, Culprits: slices.CompactFunc([]Culprit{peer, self}, sameRank), Detail: detail}
+	return &fault.Error{Kind: fault.Mismatch, Culprits: slices.CompactFunc([]fault.Culprit{peer, self}, sameRank), Detail: detail}
 }
 
-func sameRank(a, b Culprit) bool {
+func sameRank(a, b fault.Culprit) bool {
 	return a.Rank == b.Rank
 }

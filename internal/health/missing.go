@@ -3,34 +3,36 @@ package health
 import (
 	"fmt"
 	"slices"
+
+	"github.com/shoal/shoal/internal/fault"
 )
 
 // holdUp is who keeps a rank's call waiting.
 type holdUp struct {
 	call     string
-	culprits []Culprit
+	culprits []fault.Culprit
 	findings string
 }
 
 // diagnoseTimeout names the ranks that this one is really waiting for. Outside the engines, the caller
 // knows which ranks are missing from its step.
-func (m *Monitor) diagnoseTimeout(why string, missing []int) *Fault {
-	h, fault := m.findHoldUp(missing)
+func (m *Monitor) diagnoseTimeout(why string, missing []int) *fault.Error {
+	h, failure := m.findHoldUp(missing)
 	switch {
-	case fault != nil:
-		return fault
+	case failure != nil:
+		return failure
 	case h == nil:
-		return m.blameSelf(Timeout, fmt.Sprintf("gave up because %s, though it was waiting for no other rank; allow more time", why), nil)
+		return m.blameSelf(fault.Timeout, fmt.Sprintf("gave up because %s, though it was waiting for no other rank; allow more time", why), nil)
 	}
 	detail := fmt.Sprintf("%s. Rank %d gave up on %s, because %s", h.findings, m.group.Rank(), h.call, why)
-	return &Fault{Kind: Timeout, Culprits: h.culprits, Detail: detail}
+	return &fault.Error{Kind: fault.Timeout, Culprits: h.culprits, Detail: detail}
 }
 
 // findHoldUp asks all ranks. It returns a fault if they show one, and neither if this rank waits for nobody.
-func (m *Monitor) findHoldUp(missing []int) (*holdUp, *Fault) {
+func (m *Monitor) findHoldUp(missing []int) (*holdUp, *fault.Error) {
 	reports := m.collectAll(m.healthy)
-	if fault := m.blameLost(); fault != nil {
-		return nil, fault
+	if failure := m.blameLost(); failure != nil {
+		return nil, failure
 	}
 	if d := findDispute(reports); d != nil {
 		return nil, m.blameMinority(d)
@@ -61,7 +63,7 @@ func (m *Monitor) explainHoldUp(reports Reports, missing []int) *holdUp {
 	} else {
 		h.culprits, findings = m.blameBlocked(reports, blocked)
 	}
-	h.findings = joinSome(findings, "; ")
+	h.findings = fault.JoinSome(findings, "; ")
 	return h
 }
 
@@ -115,14 +117,14 @@ func (reports Reports) lacking(track Track, number uint64) (ranks []int) {
 }
 
 // blameIdle excuses a rank that is waiting, in another communicator, for one of the other idle ranks.
-func (m *Monitor) blameIdle(reports Reports, idle []int) (culprits []Culprit, findings []string) {
+func (m *Monitor) blameIdle(reports Reports, idle []int) (culprits []fault.Culprit, findings []string) {
 	detours := m.collectDetours(reports, idle)
 	var excused []string
 	for _, rank := range idle {
 		culprit, finding := m.describeIdle(rank, reports[rank])
 		d := detours[rank]
 		if d != nil {
-			finding += fmt.Sprintf(", and is waiting in %s of another communicator, for its %s", d.Call, joinSome(d.Awaited, ", "))
+			finding += fmt.Sprintf(", and is waiting in %s of another communicator, for its %s", d.Call, fault.JoinSome(d.Awaited, ", "))
 		}
 		if d != nil && slices.ContainsFunc(idle, func(other int) bool { return detours[other] == nil && d.awaits(m.culprit(other, "")) }) {
 			excused = append(excused, finding)
@@ -133,7 +135,7 @@ func (m *Monitor) blameIdle(reports Reports, idle []int) (culprits []Culprit, fi
 	return culprits, append(findings, excused...)
 }
 
-func (m *Monitor) describeIdle(rank int, r *Report) (Culprit, string) {
+func (m *Monitor) describeIdle(rank int, r *Report) (fault.Culprit, string) {
 	if r == nil {
 		culprit := m.culprit(rank, "")
 		return culprit, fmt.Sprintf("%v does not answer: it is stopped, as by a debugger, or its host is cut off", culprit)
@@ -155,7 +157,7 @@ func (m *Monitor) describeIdle(rank int, r *Report) (Culprit, string) {
 }
 
 // blameBlocked is for when no rank is idle.
-func (m *Monitor) blameBlocked(reports Reports, blocked []int) (culprits []Culprit, findings []string) {
+func (m *Monitor) blameBlocked(reports Reports, blocked []int) (culprits []fault.Culprit, findings []string) {
 	verdict := "every rank made the call, but it was not complete in time; allow more, or check the links"
 	for _, rank := range blocked {
 		wait := reports[rank].Waits[0]

@@ -1,3 +1,7 @@
+// Package health ends every wait, and says whose fault it was.
+//
+// Engines only record their calls and say what they are waiting for. A monitor looks at that a few
+// times a second, asks the other ranks when something stands still, and fails the communicator.
 package health
 
 import (
@@ -10,6 +14,7 @@ import (
 
 	"github.com/shoal/shoal/internal/bootstrap"
 	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/fault"
 )
 
 const (
@@ -23,7 +28,7 @@ type Monitor struct {
 	group  *bootstrap.Group
 	config *config.Config
 
-	fault      atomic.Pointer[Fault]
+	fault      atomic.Pointer[fault.Error]
 	failing    sync.Mutex
 	healthy    context.Context
 	endHealth  context.CancelFunc
@@ -77,7 +82,7 @@ func (m *Monitor) Stop() []byte {
 	last.Waits, last.Step, last.Late, last.Closed = nil, Step{}, "", true
 	farewell := encodeNews(*last)
 	m.group.Serve(func([]byte) []byte { return farewell })
-	m.fail(&Fault{Kind: Closed, Detail: "Close was called before the call was complete"}, false)
+	m.fail(&fault.Error{Kind: fault.Closed, Detail: "Close was called before the call was complete"}, false)
 	m.stop()
 	m.running.Wait()
 	m.setEngines(nil)
@@ -94,8 +99,8 @@ func (m *Monitor) setEngines(engines []Engine) {
 
 // Err returns the communicator's fault, or nil.
 func (m *Monitor) Err() error {
-	if fault := m.fault.Load(); Checked && fault != nil {
-		return fault
+	if failure := m.fault.Load(); Checked && failure != nil {
+		return failure
 	}
 	return nil
 }
@@ -111,13 +116,13 @@ func (m *Monitor) Alert() {
 // Abort fails the communicator on every rank, naming this one. A program that aborts after a warning has reached its
 // own limit, so the others hear who was late too.
 func (m *Monitor) Abort() {
-	fault := m.blameSelf(Aborted, "called Abort", nil)
+	failure := m.blameSelf(fault.Aborted, "called Abort", nil)
 	m.mu.Lock()
 	if m.late != "" {
-		fault.Detail += " after this warning: " + m.late
+		failure.Detail += " after this warning: " + m.late
 	}
 	m.mu.Unlock()
-	m.fail(fault, true)
+	m.fail(failure, true)
 	m.abort()
 }
 
@@ -125,11 +130,11 @@ func (m *Monitor) Abort() {
 func (m *Monitor) UntilAbort() context.Context { return m.untilAbort }
 
 // Fail fails the communicator on every rank for an error of this one, and returns the fault. An
-// error that is no Fault is the device's.
+// error that is no fault.Error is the device's.
 func (m *Monitor) Fail(err error) error {
-	fault := &Fault{Kind: Device, Detail: err.Error(), Cause: err}
-	errors.As(err, &fault)
-	m.fail(m.blameSelf(fault.Kind, "failed: "+fault.Detail, fault.Cause), true)
+	failure := &fault.Error{Kind: fault.Device, Detail: err.Error(), Cause: err}
+	errors.As(err, &failure)
+	m.fail(m.blameSelf(failure.Kind, "failed: "+failure.Detail, failure.Cause), true)
 	return m.Err()
 }
 
@@ -141,36 +146,36 @@ func (m *Monitor) GiveUp(cause error) error {
 	case errors.Is(cause, context.DeadlineExceeded):
 		m.fail(m.diagnoseTimeout("its deadline passed", nil), true)
 	default:
-		m.fail(m.blameSelf(Aborted, "cancelled a call that was under way", cause), true)
+		m.fail(m.blameSelf(fault.Aborted, "cancelled a call that was under way", cause), true)
 	}
 	return m.Err()
 }
 
 // fail tells the peers first: once the caller has its error it may exit, and they would blame it.
-func (m *Monitor) fail(fault *Fault, announce bool) {
+func (m *Monitor) fail(failure *fault.Error, announce bool) {
 	m.failing.Lock()
 	defer m.failing.Unlock()
 	if m.fault.Load() != nil {
 		return
 	}
 	if announce {
-		m.group.Announce(encodeNews(Report{Fault: fault}))
+		m.group.Announce(encodeNews(Report{Fault: failure}))
 	}
 	m.group.Flush()
-	m.fault.Store(fault)
+	m.fault.Store(failure)
 	m.endHealth()
 	for _, engine := range m.engines {
 		engine.Halt()
 	}
 }
 
-func (m *Monitor) culprit(rank int, call string) Culprit {
+func (m *Monitor) culprit(rank int, call string) fault.Culprit {
 	culprit := identify(m.group.Peers(), rank)
 	culprit.Call = call
 	return culprit
 }
 
-func (m *Monitor) blameSelf(kind Kind, did string, cause error) *Fault {
+func (m *Monitor) blameSelf(kind fault.Kind, did string, cause error) *fault.Error {
 	self := m.culprit(m.group.Rank(), "")
-	return &Fault{Kind: kind, Culprits: []Culprit{self}, Detail: fmt.Sprintf("%v %s", self, did), Cause: cause}
+	return &fault.Error{Kind: kind, Culprits: []fault.Culprit{self}, Detail: fmt.Sprintf("%v %s", self, did), Cause: cause}
 }

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"slices"
 	"sync"
+
+	"github.com/shoal/shoal/internal/fault"
 )
 
 // registry holds the monitors that are running, oldest first.
@@ -38,11 +40,11 @@ func Monitors() []*Monitor {
 type detour struct {
 	Call string
 	// Awaited has that communicator's numbers.
-	Awaited []Culprit
+	Awaited []fault.Culprit
 }
 
-func (d *detour) awaits(rank Culprit) bool {
-	return slices.ContainsFunc(d.Awaited, func(c Culprit) bool { return c.Host == rank.Host && c.PID == rank.PID })
+func (d *detour) awaits(rank fault.Culprit) bool {
+	return slices.ContainsFunc(d.Awaited, func(c fault.Culprit) bool { return c.Host == rank.Host && c.PID == rank.PID })
 }
 
 // waitsElsewhere returns another communicator in which this rank is waiting, or nil. Among ranks that share

@@ -12,6 +12,7 @@ import (
 
 	"github.com/shoal/shoal/internal/bootstrap"
 	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/fault"
 )
 
 const (
@@ -33,7 +34,7 @@ type Report struct {
 	// Waited estimates all the time that the rank has spent waiting for others.
 	Waited time.Duration
 	Closed bool
-	Fault  *Fault
+	Fault  *fault.Error
 	// ShrinkRound is set only in the announcement of a mismatch between calls of Shrink.
 	ShrinkRound int `json:",omitempty"`
 }
@@ -95,7 +96,7 @@ func (m *Monitor) decodeReport(encoded []byte) *Report {
 
 // Valid reports whether a rank of a communicator of that size could have made the report.
 func (r *Report) Valid(size int) bool {
-	return (r.Fault == nil || r.Fault.Kind < numKinds) &&
+	return (r.Fault == nil || r.Fault.Kind.Known()) &&
 		!slices.ContainsFunc(r.Waits, func(w Wait) bool { return w.Track >= numTracks || w.Peer < 0 || w.Peer >= size })
 }
 
@@ -228,7 +229,7 @@ func describe(track Track, number uint64, shape call.Packed) string {
 // Survey is what one rank can learn of its whole communicator.
 type Survey struct {
 	Name    string
-	Ranks   []Culprit
+	Ranks   []fault.Culprit
 	Reports Reports
 }
 

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"slices"
+
+	"github.com/shoal/shoal/internal/fault"
 )
 
 const shrink = "Shrink"
@@ -30,8 +32,8 @@ func (m *Monitor) Shrink(ctx context.Context, excluded []int, rendezvous func(ct
 		reports := m.collect(ctx, next)
 		own, theirs := reports[m.group.Rank()], reports[next]
 		if theirs != nil && theirs.Step.Name == shrink && !theirs.Step.joins(&own.Step) {
-			if fault := m.compareShrinks(ctx); fault != nil {
-				verdict := Report{Fault: fault, ShrinkRound: round + 1}
+			if failure := m.compareShrinks(ctx); failure != nil {
+				verdict := Report{Fault: failure, ShrinkRound: round + 1}
 				m.group.Announce(encodeNews(verdict))
 				m.adopt(&verdict)
 			}
@@ -43,19 +45,19 @@ func (m *Monitor) Shrink(ctx context.Context, excluded []int, rendezvous func(ct
 		return theirs != nil
 	})()
 	err := rendezvous(ctx, round)
-	if fault := Explain(err, nil); fault != nil && fault.Kind == RankLost {
+	if failure := Explain(err, nil); failure != nil && failure.Kind == fault.RankLost {
 		awaitNews(ctx)
 	}
-	if fault, ok := context.Cause(ctx).(*Fault); ok && err != nil { //nolint:errorlint // endShrinkRound passes it bare
-		return fault
+	if failure, ok := context.Cause(ctx).(*fault.Error); ok && err != nil { //nolint:errorlint // endShrinkRound passes it bare
+		return failure
 	}
 	return err
 }
 
 // blameStep describes a rank that waits in a step while this one waits for it in Shrink.
-func (m *Monitor) blameStep(rank int, name string) *Fault {
+func (m *Monitor) blameStep(rank int, name string) *fault.Error {
 	culprit := m.culprit(rank, name)
-	return &Fault{Kind: Mismatch, Culprits: []Culprit{culprit}, Detail: fmt.Sprintf(
+	return &fault.Error{Kind: fault.Mismatch, Culprits: []fault.Culprit{culprit}, Detail: fmt.Sprintf(
 		"%v called %s, but %v called Shrink and waits for it; every rank must make the same calls in the same order",
 		culprit, name, m.culprit(m.group.Rank(), shrink))}
 }
@@ -72,7 +74,7 @@ func (m *Monitor) endShrinkRound(verdict *Report) {
 }
 
 // compareShrinks returns nil unless this rank's Shrink depends on ranks that wait for each other.
-func (m *Monitor) compareShrinks(ctx context.Context) *Fault {
+func (m *Monitor) compareShrinks(ctx context.Context) *fault.Error {
 	// Reports are not of one moment, so only a call that is there both times counts.
 	before, reports := m.collectAll(ctx), m.collectAll(ctx)
 	var sides []faction
@@ -99,9 +101,9 @@ func (m *Monitor) compareShrinks(ctx context.Context) *Fault {
 		return nil
 	}
 	sortFactions(sides)
-	fault, findings := m.blameFactions(sides)
-	fault.Detail = findings + "; the ranks that stay must all pass the same list"
-	return fault
+	failure, findings := m.blameFactions(sides)
+	failure.Detail = findings + "; the ranks that stay must all pass the same list"
+	return failure
 }
 
 // needsDeparted reports whether a Shrink is about to fail by itself, after which its ranks may try a longer list.

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/shoal/shoal/internal/fault"
 )
 
 const (
@@ -54,8 +56,8 @@ func (m *Monitor) watch() {
 		}
 		elapsed := min(time.Since(last), longestTick)
 		skipped, last = 0, time.Now()
-		if fault := w.look(elapsed); fault != nil {
-			m.fail(fault, true)
+		if failure := w.look(elapsed); failure != nil {
+			m.fail(failure, true)
 		}
 	}
 }
@@ -67,7 +69,7 @@ func (w *watcher) busy() bool {
 	})
 }
 
-func (w *watcher) look(elapsed time.Duration) *Fault {
+func (w *watcher) look(elapsed time.Duration) *fault.Error {
 	var activity uint64
 	w.waits = w.waits[:0]
 	for _, engine := range w.engines {
@@ -85,17 +87,17 @@ func (w *watcher) look(elapsed time.Duration) *Fault {
 	w.departed = w.appendDeparted(w.departed[:0])
 	w.due = w.due[:0]
 	for i := range w.stalls {
-		if fault := w.examine(&w.stalls[i]); fault != nil {
-			return fault
+		if failure := w.examine(&w.stalls[i]); failure != nil {
+			return failure
 		}
 	}
 	if len(w.due) > 0 { // all at once, because each stopped peer takes its time not to answer
-		if fault := w.compareWith(w.due...); fault != nil {
-			return fault
+		if failure := w.compareWith(w.due...); failure != nil {
+			return failure
 		}
 	}
-	if fault := w.compareCalls(activity); fault != nil {
-		return fault
+	if failure := w.compareCalls(activity); failure != nil {
+		return failure
 	}
 	return w.warnOfLateness()
 }
@@ -113,15 +115,15 @@ func (w *watcher) trackStalls(elapsed time.Duration) {
 	w.stalls, w.next = w.next, w.stalls
 }
 
-func (w *watcher) examine(s *stall) *Fault {
+func (w *watcher) examine(s *stall) *fault.Error {
 	switch {
 	case s.Got != s.Want:
 		return w.diagnoseRejection(s.Wait)
 	case s.age >= w.config.Timeout && !s.HasDeadline:
 		return w.diagnoseTimeout(fmt.Sprintf("nothing moved for %v (SHOAL_TIMEOUT)", w.config.Timeout), nil)
 	}
-	if fault := w.diagnoseClosedPeers(s.Wait, s.age, w.departed); fault != nil {
-		return fault
+	if failure := w.diagnoseClosedPeers(s.Wait, s.age, w.departed); failure != nil {
+		return failure
 	}
 	if s.age < s.inquiry || !s.Track.collective() {
 		return nil

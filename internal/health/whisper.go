@@ -4,6 +4,7 @@ import (
 	"slices"
 	"unsafe"
 
+	"github.com/shoal/shoal/internal/fault"
 	"github.com/shoal/shoal/internal/memory"
 )
 
@@ -48,7 +49,7 @@ type comparison struct {
 	comparedFarewells int
 }
 
-func (w *watcher) compareCalls(activity uint64) *Fault {
+func (w *watcher) compareCalls(activity uint64) *fault.Error {
 	if activity != w.activity {
 		for _, engine := range w.engines {
 			engine.Recent(&w.calls)

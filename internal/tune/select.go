@@ -9,8 +9,8 @@ import (
 
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/fault"
 	"github.com/shoal/shoal/internal/fpenv"
-	"github.com/shoal/shoal/internal/health"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/plan/msccl"
 	"github.com/shoal/shoal/internal/reduce"
@@ -45,7 +45,7 @@ type Choice struct {
 func (s *Selector) Choose(request *call.Shape) (Choice, error) {
 	defer fpenv.Default().Restore() // or ranks could round a close price differently
 	if s.breaksOrder(request.Collective, request.Algorithm) {
-		return Choice{}, health.Invalidf("%v does not add in rank order, as SHOAL_DETERMINISTIC asks; use dda-flat "+
+		return Choice{}, fault.Invalidf("%v does not add in rank order, as SHOAL_DETERMINISTIC asks; use dda-flat "+
 			"or dda-tree", request.Algorithm)
 	}
 	spread, narrowed, rule := spreadOf(s.Hosts), *request, s.rule(request)

@@ -9,7 +9,7 @@ import (
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/engine/gpu/kernels"
 	"github.com/shoal/shoal/internal/engine/host"
-	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/fault"
 	"github.com/shoal/shoal/internal/net"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/plan/msccl"
@@ -113,7 +113,7 @@ func PortablePieceBytes(ranks int) int {
 // CheckDevices returns an error if ranks with these devices, nil for none, cannot form a communicator.
 func CheckDevices(devices []*driver.Info) error {
 	if len(devices) > kernels.MaxRanks {
-		return health.Invalidf("a communicator with GPUs has at most %d ranks, not %d; make several", kernels.MaxRanks, len(devices))
+		return fault.Invalidf("a communicator with GPUs has at most %d ranks, not %d; make several", kernels.MaxRanks, len(devices))
 	}
 	sharers := map[driver.UUID]int{}
 	for rank, device := range devices {
@@ -121,7 +121,7 @@ func CheckDevices(devices []*driver.Info) error {
 			continue
 		}
 		if sharers[device.UUID]++; sharers[device.UUID] > maxRanksPerDevice {
-			return health.Invalidf("more than %d ranks share the GPU of rank %d; spread them over more GPUs", maxRanksPerDevice, rank)
+			return fault.Invalidf("more than %d ranks share the GPU of rank %d; spread them over more GPUs", maxRanksPerDevice, rank)
 		}
 	}
 	return nil

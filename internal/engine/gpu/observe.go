@@ -3,6 +3,7 @@ package gpu
 import (
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/engine/gpu/kernels"
+	"github.com/shoal/shoal/internal/fault"
 	"github.com/shoal/shoal/internal/health"
 	"github.com/shoal/shoal/internal/plan"
 )
@@ -18,13 +19,13 @@ func (e *Engine) Observe(waits []health.Wait) ([]health.Wait, uint64, error) {
 		wait.Got, wait.Want = s.Got, s.Want
 		waits = append(waits, wait)
 	case kernels.OverlappingCalls:
-		return waits, 0, health.Invalidf("two kernels of one communicator ran at once; replay a graph on the " +
+		return waits, 0, fault.Invalidf("two kernels of one communicator ran at once; replay a graph on the " +
 			"stream that the communicator's other calls use, or order the streams with an event")
 	case kernels.BadLayout:
-		return waits, 0, health.Invalidf("the %s for rank %d, a count of %d at offset %d, does not fit a buffer of "+
+		return waits, 0, fault.Invalidf("the %s for rank %d, a count of %d at offset %d, does not fit a buffer of "+
 			"%d elements", [...]string{"part to send", "part to receive"}[s.Activity], s.Peer, int64(s.Got), int64(s.Want), s.Call)
 	case kernels.UnequalOwnParts:
-		return waits, 0, health.Invalidf("the rank sends itself %d elements but receives %d; make them equal", s.Got, s.Want)
+		return waits, 0, fault.Invalidf("the rank sends itself %d elements but receives %d; make them equal", s.Got, s.Want)
 	}
 	for activity := range s.Waiting {
 		for peer := range e.geometry.ranks {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/device/driver"
+	"github.com/shoal/shoal/internal/fault"
 	"github.com/shoal/shoal/internal/health"
 )
 
@@ -89,7 +90,7 @@ func (e *Engine) checkBranching(calls []call.Call, stream driver.Stream) error {
 	if capture, err := e.device.CaptureID(stream); err != nil || capture == 0 {
 		return err
 	}
-	return health.Invalidf("ranks of one process that share a GPU cannot capture collectives and sends or receives in one group; " +
+	return fault.Invalidf("ranks of one process that share a GPU cannot capture collectives and sends or receives in one group; " +
 		"make two groups, or give each rank a process")
 }
 
@@ -156,7 +157,7 @@ func (e *Engine) bridgeAll(streams []driver.Stream, bridge func(driver.Stream) e
 func (e *Engine) CheckWaitable(stream driver.Stream) error {
 	capture, err := e.device.CaptureID(stream)
 	if err == nil && capture != 0 {
-		return health.Invalidf("cannot wait for a stream that is being captured; wait after the graph is replayed")
+		return fault.Invalidf("cannot wait for a stream that is being captured; wait after the graph is replayed")
 	}
 	return err
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/engine/gpu/kernels"
-	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/fault"
 	"github.com/shoal/shoal/internal/plan"
 )
 
@@ -28,7 +28,7 @@ func selfPairs(calls []call.Call, rank int, pair func(send, recv int) error) err
 	}
 	for send, recv := next(0, plan.Send), next(0, plan.Recv); send < len(calls) || recv < len(calls); {
 		if send == len(calls) || recv == len(calls) {
-			return health.Invalidf("on a GPU, a rank's send to itself and its receive must be in one group")
+			return fault.Invalidf("on a GPU, a rank's send to itself and its receive must be in one group")
 		}
 		if err := pair(send, recv); err != nil {
 			return err
@@ -42,7 +42,7 @@ func checkSelfTransfers(calls []call.Call, rank int) error {
 	return selfPairs(calls, rank, func(i, j int) error {
 		send, recv := &calls[i], &calls[j]
 		if send.Type != recv.Type || send.Count != recv.Count {
-			return health.Invalidf("%v meets %v; give both the same count and type", send.Shape, recv.Shape)
+			return fault.Invalidf("%v meets %v; give both the same count and type", send.Shape, recv.Shape)
 		}
 		return nil
 	})

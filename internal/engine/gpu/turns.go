@@ -8,7 +8,7 @@ import (
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/engine/gpu/kernels"
-	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/fault"
 	"github.com/shoal/shoal/internal/memory"
 	"github.com/shoal/shoal/internal/plan"
 )
@@ -39,7 +39,7 @@ func newTurns(e *Engine, bells []byte) (t *turns, err error) {
 	t = &turns{engine: e, bells: bells}
 	var ok bool
 	if t.gates, ok = e.device.Device.(driver.Gates); !ok {
-		return t, health.Invalidf("the streams of %s cannot wait without a kernel; unset SHOAL_STREAM_WAITS", e.device.Info().Name)
+		return t, fault.Invalidf("the streams of %s cannot wait without a kernel; unset SHOAL_STREAM_WAITS", e.device.Info().Name)
 	}
 	if t.kernels, err = kernels.LoadTurns(e.device, e.device.compiling); err != nil {
 		return t, err
