@@ -121,10 +121,10 @@ func TestEveryNetworkOfNCCLsServes(t *testing.T) {
 		"rails that lead nowhere": {
 			ipv4 + eight + "dead ib$i 10.$n.$i.1/24; ip link set end-ib$i up; done", "NCCL_SOCKET_IFNAME=^lo,end",
 		},
-		"the meeting's subnet": {
+		"the rendezvous's subnet": {
 			ipv4 + eight + "dead ib$i 10.$n.$i.1/24; ip link set end-ib$i up; done", "NCCL_COMM_ID=10.78.1:4000",
 		},
-		"the meeting's family": {ipv4, "NCCL_COMM_ID=10.78.0.1:4000 NCCL_SOCKET_FAMILY=AF_INET6"},
+		"the rendezvous's family": {ipv4, "NCCL_COMM_ID=10.78.0.1:4000 NCCL_SOCKET_FAMILY=AF_INET6"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			machines := []machine{newMachine(t), newMachine(t)}

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"sync/atomic"
 
-	"github.com/shoal/shoal/internal/bootstrap/gather"
+	"github.com/shoal/shoal/internal/bootstrap/rendezvous"
 	"github.com/shoal/shoal/internal/bootstrap/wire"
 )
 
@@ -20,8 +20,8 @@ func (g *Group) AllGather(ctx context.Context, mine []byte) (all [][]byte, err e
 	for rank := range everyone {
 		everyone[rank] = rank
 	}
-	err = g.convene(ctx, "all-gather", everyone, func(ctx context.Context, seat *gather.Seat) (err error) {
-		all, err = seat.Exchange(ctx, mine)
+	err = g.withRendezvous(ctx, "all-gather", everyone, func(ctx context.Context, client *rendezvous.Client) (err error) {
+		all, err = client.Exchange(ctx, mine)
 		return err
 	})
 	return all, err
@@ -39,49 +39,49 @@ func (g *Group) Subgroup(ctx context.Context, purpose string, members []int) (ch
 	if err := errors.Join(g.checkRank(sorted[0]), g.checkRank(sorted[len(sorted)-1])); err != nil {
 		return nil, err
 	}
-	a := applicant{cfg: g.cfg, key: g.key, rank: rank, self: g.members[g.rank], proven: g.proven}
-	err = g.convene(ctx, fmt.Sprint(purpose, members), members, func(ctx context.Context, seat *gather.Seat) (err error) {
-		child, err = a.form(ctx, seat)
+	j := joiner{cfg: g.cfg, key: g.key, rank: rank, self: g.members[g.rank], proven: g.proven}
+	err = g.withRendezvous(ctx, fmt.Sprint(purpose, members), members, func(ctx context.Context, client *rendezvous.Client) (err error) {
+		child, err = j.form(ctx, client)
 		return err
 	})
 	return child, err
 }
 
-// convene seats the members at a table that the first of them keeps, and runs work there.
-func (g *Group) convene(ctx context.Context, kind string, members []int, work func(context.Context, *gather.Seat) error) error {
+// withRendezvous connects the members to a rendezvous that the first of them holds, and runs work there.
+func (g *Group) withRendezvous(ctx context.Context, kind string, members []int, work func(context.Context, *rendezvous.Client) error) error {
 	digest := wire.DigestOf(kind, strconv.FormatUint(g.count(kind), 10))
-	tag, keeper := binary.BigEndian.Uint64(digest[:]), members[0]
-	ctx, end := g.beginWith(ctx, keeper)
+	tag, holder := binary.BigEndian.Uint64(digest[:]), members[0]
+	ctx, end := g.beginWith(ctx, holder)
 	defer end()
-	if keeper == g.rank {
-		defer g.keepTable(ctx, tag, members)()
+	if holder == g.rank {
+		defer g.holdRendezvous(ctx, tag, members)()
 	}
-	watched := new(atomic.Pointer[gather.Seat])
+	watched := new(atomic.Pointer[rendezvous.Client])
 	if !g.serving() { // afterwards the rank's monitor warns, and can say more
 		var stop func()
-		watched, stop = watchJoining(g.cfg, g.rank, g.members[keeper].describe(keeper))
+		watched, stop = watchJoining(g.cfg, g.rank, g.members[holder].describe(holder))
 		defer stop()
 	}
-	conn, err := g.reach(ctx, keeper, forTable, tag)
+	conn, err := g.reach(ctx, holder, forTable, tag)
 	if err != nil {
 		return err
 	}
-	seat := gather.Sit(conn, gather.Claim{
+	client := rendezvous.NewClient(conn, rendezvous.Claim{
 		Rank: slices.Index(members, g.rank), Size: len(members), Who: g.members[g.rank].describe(g.rank),
 	})
-	watched.Store(seat)
-	err = work(ctx, seat)
-	seat.Leave(ctx, err)
+	watched.Store(client)
+	err = work(ctx, client)
+	client.Leave(ctx, err)
 
 	var missing *MissingError
 	var departed *DepartedError
 	switch {
 	case err == nil:
-	case errors.Is(err, gather.ErrNoAnswer) || errors.Is(ctx.Err(), context.Canceled) || g.open.Err() != nil:
-		return g.blame(ctx, keeper)
+	case errors.Is(err, rendezvous.ErrNoAnswer) || errors.Is(ctx.Err(), context.Canceled) || g.open.Err() != nil:
+		return g.blame(ctx, holder)
 	case errors.As(err, &missing):
-		for i, seat := range missing.Ranks {
-			missing.Ranks[i] = members[seat]
+		for i, index := range missing.Ranks {
+			missing.Ranks[i] = members[index]
 		}
 		slices.Sort(missing.Ranks)
 	case errors.As(err, &departed):
@@ -90,36 +90,36 @@ func (g *Group) convene(ctx context.Context, kind string, members []int, work fu
 	return err
 }
 
-// keepTable tells a table of departures until the returned function clears it away.
-func (g *Group) keepTable(ctx context.Context, tag uint64, members []int) (clearAway func()) {
-	table := g.table(tag)
-	for seat, rank := range members {
+// holdRendezvous tells a rendezvous of departures until the returned function ends it.
+func (g *Group) holdRendezvous(ctx context.Context, tag uint64, members []int) (end func()) {
+	server := g.table(tag)
+	for index, rank := range members {
 		go func() {
 			select {
 			case <-g.monitor.Gone(rank):
-				table.Abandon(seat)
-			case <-table.Ended():
+				server.Abandon(index)
+			case <-server.Ended():
 			}
 		}()
 	}
 	return func() {
-		table.Abandon(0)
-		// A table that someone missed stays, to tell that rank what happened.
-		if table.Close(ctx) {
+		server.Abandon(0)
+		// A rendezvous that someone missed stays, to tell that rank what happened.
+		if server.Close(ctx) {
 			g.mu.Lock()
 			defer g.mu.Unlock()
-			delete(g.tables, tag)
+			delete(g.servers, tag)
 		}
 	}
 }
 
-// table is set up by whoever comes first, so that a keeper that does not call can be named like any other rank.
-func (g *Group) table(tag uint64) *gather.Table {
+// table is set up by whoever comes first, so that a holder that does not call can be named like any other rank.
+func (g *Group) table(tag uint64) *rendezvous.Server {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.tables[tag] == nil {
-		g.tables[tag] = gather.NewTable()
-		g.tables[tag].Trouble = g.server.Trouble
+	if g.servers[tag] == nil {
+		g.servers[tag] = rendezvous.NewServer()
+		g.servers[tag].Trouble = g.server.Trouble
 	}
-	return g.tables[tag]
+	return g.servers[tag]
 }

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/shoal/shoal/internal/bootstrap/gather"
+	"github.com/shoal/shoal/internal/bootstrap/rendezvous"
 	"github.com/shoal/shoal/internal/bootstrap/socket"
 	"github.com/shoal/shoal/internal/bootstrap/watch"
 	"github.com/shoal/shoal/internal/bootstrap/wire"
@@ -21,8 +21,8 @@ import (
 // probeTime is how long a joining rank tries to reach a neighbour on another machine.
 const probeTime = 30 * time.Second
 
-// applicant is a rank that is about to become part of a group.
-type applicant struct {
+// joiner is a rank that is about to become part of a group.
+type joiner struct {
 	cfg    *config.Config
 	key    wire.Key
 	rank   int
@@ -30,29 +30,29 @@ type applicant struct {
 	proven netip.Addr // see socket.Reach
 }
 
-// form makes a group of the ranks at a table. They exchange who they are; then, if they are on several hosts,
+// form makes a group of the ranks at a rendezvous. They exchange who they are; then, if they are on several hosts,
 // their TCP addresses; and then, if they are on several machines, whether those addresses work.
-func (a applicant) form(ctx context.Context, seat *gather.Seat) (*Group, error) {
-	a.self.socket = rand.Text()
-	local, err := socket.Local(a.self.socket).Listen()
+func (j joiner) form(ctx context.Context, client *rendezvous.Client) (*Group, error) {
+	j.self.socket = rand.Text()
+	local, err := socket.Local(j.self.socket).Listen()
 	if err != nil {
 		return nil, err
 	}
 	g := &Group{
-		cfg: a.cfg, rank: a.rank, proven: a.proven,
-		server: &socket.Server{Listeners: []net.Listener{local}, Log: a.cfg.Logger()},
-		calls:  map[string]uint64{}, tables: map[uint64]*gather.Table{}, reached: map[string]netip.Addr{},
+		cfg: j.cfg, rank: j.rank, proven: j.proven,
+		server: &socket.Server{Listeners: []net.Listener{local}, Log: j.cfg.Logger()},
+		calls:  map[string]uint64{}, servers: map[uint64]*rendezvous.Server{}, reached: map[string]netip.Addr{},
 	}
-	if err = g.exchangeMembers(ctx, seat, a.self); err == nil {
-		err = g.exchangeAddresses(ctx, seat)
+	if err = g.exchangeMembers(ctx, client, j.self); err == nil {
+		err = g.exchangeAddresses(ctx, client)
 	}
 	if err != nil {
 		g.server.StopListening()
 		return nil, err
 	}
-	g.key = a.key.Derive(g.members[0].socket)
+	g.key = j.key.Derive(g.members[0].socket)
 	g.serve()
-	if err := g.probe(ctx, seat); err != nil {
+	if err := g.probe(ctx, client); err != nil {
 		_ = g.Close(nil)
 		return nil, err
 	}
@@ -60,8 +60,8 @@ func (a applicant) form(ctx context.Context, seat *gather.Seat) (*Group, error) 
 	return g, nil
 }
 
-func (g *Group) exchangeMembers(ctx context.Context, seat *gather.Seat, self member) error {
-	records, err := seat.Exchange(ctx, self.encode())
+func (g *Group) exchangeMembers(ctx context.Context, client *rendezvous.Client, self member) error {
+	records, err := client.Exchange(ctx, self.encode())
 	if err != nil {
 		return err
 	}
@@ -76,7 +76,7 @@ func (g *Group) exchangeMembers(ctx context.Context, seat *gather.Seat, self mem
 	return nil
 }
 
-func (g *Group) exchangeAddresses(ctx context.Context, seat *gather.Seat) error {
+func (g *Group) exchangeAddresses(ctx context.Context, client *rendezvous.Client) error {
 	if !slices.ContainsFunc(g.peers, func(p Peer) bool { return p.Host != 0 }) {
 		return nil
 	}
@@ -87,7 +87,7 @@ func (g *Group) exchangeAddresses(ctx context.Context, seat *gather.Seat) error 
 	g.server.Listeners = append(g.server.Listeners, listeners...)
 	var e wire.Encoder
 	encodeAddresses(&e, listenerAddresses(listeners))
-	records, err := seat.Exchange(ctx, e)
+	records, err := client.Exchange(ctx, e)
 	if err != nil {
 		return err
 	}
@@ -120,7 +120,7 @@ func (g *Group) serve() {
 }
 
 // probe makes a wrong interface or a firewall an error now. Later it would look like a rank that has died.
-func (g *Group) probe(ctx context.Context, seat *gather.Seat) error {
+func (g *Group) probe(ctx context.Context, client *rendezvous.Client) error {
 	if !g.spansMachines() {
 		return nil
 	}
@@ -142,7 +142,7 @@ func (g *Group) probe(ctx context.Context, seat *gather.Seat) error {
 	if own != nil {
 		complaint = []byte(own.Error())
 	}
-	complaints, err := seat.Exchange(ctx, complaint)
+	complaints, err := client.Exchange(ctx, complaint)
 	if own != nil {
 		return own
 	}

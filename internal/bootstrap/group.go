@@ -1,6 +1,6 @@
 // Package bootstrap finds the other ranks, proves who they are, and notices when one is gone.
 //
-// Ranks first come to a meeting, where they learn each other's addresses. After that a Group has no centre:
+// Ranks first come to a rendezvous, where they learn each other's addresses. After that a Group has no centre:
 // it keeps O(log N) connections for news of departures, and makes any other connection when it is needed.
 // Every call that waits ends at its context's deadline, or after SHOAL_TIMEOUT if the context has none.
 package bootstrap
@@ -13,7 +13,7 @@ import (
 	"net/netip"
 	"sync"
 
-	"github.com/shoal/shoal/internal/bootstrap/gather"
+	"github.com/shoal/shoal/internal/bootstrap/rendezvous"
 	"github.com/shoal/shoal/internal/bootstrap/socket"
 	"github.com/shoal/shoal/internal/bootstrap/watch"
 	"github.com/shoal/shoal/internal/bootstrap/wire"
@@ -26,7 +26,7 @@ const (
 	// MaxRanks is the size of the largest group.
 	MaxRanks = wire.MaxRanks
 	// MaxMessage is the most bytes in one rank's part of an AllGather, in a question and in an answer.
-	MaxMessage = gather.MaxMessage
+	MaxMessage = rendezvous.MaxMessage
 	// MaxNews is the most bytes in an announcement or a farewell.
 	MaxNews = watch.MaxMessage
 )
@@ -35,9 +35,9 @@ type (
 	// Departure says that a rank is gone.
 	Departure = watch.Departure
 	// MissingError names the ranks that had not come by the deadline. It is a context.DeadlineExceeded.
-	MissingError = gather.MissingError
+	MissingError = rendezvous.MissingError
 	// DepartedError names a rank that a call needed and that is gone.
-	DepartedError = gather.DepartedError
+	DepartedError = rendezvous.DepartedError
 	// VersionError reports a peer with another WireVersion.
 	VersionError = wire.VersionError
 )
@@ -46,7 +46,7 @@ var (
 	// ErrClosed is returned by calls that Close interrupts or precedes.
 	ErrClosed = errors.New("the group is closed")
 	// ErrConflict is wrapped by the error for a rank that joins twice, and for ranks that differ on the size.
-	ErrConflict = gather.ErrConflict
+	ErrConflict = rendezvous.ErrConflict
 	// ErrSecret reports a peer with another secret.
 	ErrSecret = wire.ErrSecret
 )
@@ -73,7 +73,7 @@ type Group struct {
 
 	mu      sync.Mutex
 	calls   map[string]uint64 // how many there have been of each kind
-	tables  map[uint64]*gather.Table
+	servers map[uint64]*rendezvous.Server
 	reached map[string]netip.Addr // the address that works, for each machine
 	nearest []netip.Addr          // by rank: the address beside its GPU, or none
 	answer  func(question []byte) []byte

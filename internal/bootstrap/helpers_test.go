@@ -20,8 +20,8 @@ func TestMain(m *testing.M) {
 	if role := os.Getenv(roleVariable); role != "" {
 		os.Exit(playRole(role))
 	}
-	// A failed rendezvous leaves a board for the ranks that never came.
-	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/shoal/shoal/internal/bootstrap/notice.serve.func2"))
+	// A failed rendezvous leaves a diagnostic socket open for the ranks that never came.
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/shoal/shoal/internal/bootstrap/diagnostic.serve.func2"))
 }
 
 // patience bounds waits that should end at once, on a busy machine too.

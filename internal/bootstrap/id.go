@@ -24,16 +24,16 @@ type ID [128]byte
 
 const idMagic = "shoal"
 
-// invitation is what an ID says: either commID, or all the rest.
-type invitation struct {
+// idContents is what an ID says: either commID, or all the rest.
+type idContents struct {
 	commID       string
 	name, secret string
 	machine      string
 	addresses    []netip.AddrPort
 }
 
-// encode reports false if the invitation does not fit.
-func (i invitation) encode() (id ID, ok bool) {
+// encode reports false if the contents do not fit.
+func (i idContents) encode() (id ID, ok bool) {
 	e := wire.Encoder(idMagic)
 	e.Int(WireVersion)
 	for _, text := range []string{i.commID, i.name, i.secret, i.machine} {
@@ -44,55 +44,55 @@ func (i invitation) encode() (id ID, ok bool) {
 	return id, ok
 }
 
-func decodeInvitation(id ID) (invitation, error) {
+func decodeID(id ID) (idContents, error) {
 	body, ok := bytes.CutPrefix(id[:], []byte(idMagic))
 	d := wire.NewDecoder(body)
 	version := d.Int(math.MaxUint16)
 	if ok && d.Err() == nil && version != WireVersion {
-		return invitation{}, &VersionError{Theirs: uint16(version)}
+		return idContents{}, &VersionError{Theirs: uint16(version)}
 	}
-	i := invitation{d.Text(), d.Text(), d.Text(), d.Text(), decodeAddresses(d)}
+	i := idContents{d.Text(), d.Text(), d.Text(), d.Text(), decodeAddresses(d)}
 	if !ok || d.Err() != nil || i.commID == "" && i.name == "" {
-		return invitation{}, errors.New("this is not an ID from Shoal: make one in one process, and send all its 128 bytes to every rank")
+		return idContents{}, errors.New("this is not an ID from Shoal: make one in one process, and send all its 128 bytes to every rank")
 	}
 	return i, nil
 }
 
-func (i invitation) meeting() meeting {
-	m := meeting{
+func (i idContents) point() rendezvousPoint {
+	p := rendezvousPoint{
 		key: wire.NewKey(i.name, i.secret), local: socket.Local(i.name),
 		hint: "that process must stay until all ranks have joined, and an ID serves once, within SHOAL_TIMEOUT; " +
 			"between hosts, set SHOAL_SOCKET_IFNAME to an interface that they share",
 	}
 	if i.machine != thisMachine() {
-		m.remote = socket.TCP(i.addresses...)
+		p.remote = socket.TCP(i.addresses...)
 	}
-	m.boards = idBoards(i.name, m.remote)
-	return m
+	p.diagnostics = idDiagnostics(i.name, p.remote)
+	return p
 }
 
-// NewID opens a meeting and returns its ID. The caller need not be a rank, but its process must live until all
-// have joined: it serves the meeting until then, or until cfg.Timeout has passed. With cfg.CommID set, every
-// process gets the same ID, and rank 0 opens the meeting when it joins.
+// NewID opens a rendezvous and returns its ID. The caller need not be a rank, but its process must live until all
+// have joined: it serves the rendezvous until then, or until cfg.Timeout has passed. With cfg.CommID set, every
+// process gets the same ID, and rank 0 opens the rendezvous when it joins.
 func NewID(cfg *config.Config) (ID, error) {
 	if cfg.CommID != "" {
-		id, ok := invitation{commID: cfg.CommID}.encode()
+		id, ok := idContents{commID: cfg.CommID}.encode()
 		if !ok {
 			return ID{}, fmt.Errorf("%s is too long for an ID: write the host's address instead of its name", cfg.Spelling("SHOAL_COMM_ID"))
 		}
 		return id, nil
 	}
 	listeners, err := socket.ListenTCP(cfg, socket.Reach{OtherMachines: true})
-	// A machine with no network can still hold a meeting of its own ranks.
+	// A machine with no network can still hold a rendezvous of its own ranks.
 	if err != nil && (cfg.SocketIfname != "" || cfg.SocketFamily != "") {
 		return ID{}, err
 	}
-	return openMeeting(cfg, listeners)
+	return openRendezvous(cfg, listeners)
 }
 
-// openMeeting takes over the listeners, and keeps as many as an ID has room for.
-func openMeeting(cfg *config.Config, listeners []net.Listener) (ID, error) {
-	i := invitation{name: randomBytes(12), secret: randomBytes(16), machine: thisMachine(), addresses: listenerAddresses(listeners)}
+// openRendezvous takes over the listeners, and keeps as many as an ID has room for.
+func openRendezvous(cfg *config.Config, listeners []net.Listener) (ID, error) {
+	i := idContents{name: randomBytes(12), secret: randomBytes(16), machine: thisMachine(), addresses: listenerAddresses(listeners)}
 	id, ok := i.encode()
 	for ; !ok; id, ok = i.encode() {
 		i.addresses = i.addresses[:len(i.addresses)-1]
@@ -100,23 +100,23 @@ func openMeeting(cfg *config.Config, listeners []net.Listener) (ID, error) {
 	socket.CloseAll(listeners[len(i.addresses):])
 	listeners = listeners[:len(i.addresses)]
 
-	m := i.meeting()
-	local, err := m.local.Listen()
+	p := i.point()
+	local, err := p.local.Listen()
 	if err != nil {
 		socket.CloseAll(listeners)
 		return ID{}, err
 	}
-	v := m.serve(cfg, append(listeners, local))
+	r := p.serve(cfg, append(listeners, local))
 	ctx, cancel := context.WithTimeout(context.Background(), cfg.Timeout)
 	go func() {
 		defer cancel()
 		select {
-		case <-v.table.Ended():
+		case <-r.ranks.Ended():
 		case <-ctx.Done():
 		}
-		v.close(ctx)
-		m.boards.postFailure(v, func() []net.Listener {
-			return append(m.boards.failed.listen(), listenOnEach(socket.TCP(i.addresses...), len(i.addresses))...)
+		r.close(ctx)
+		p.diagnostics.serveFailure(r, func() []net.Listener {
+			return append(p.diagnostics.failed.listen(), listenOnEach(socket.TCP(i.addresses...), len(i.addresses))...)
 		})
 	}()
 	return id, nil
@@ -128,16 +128,16 @@ func randomBytes(n int) string {
 	return string(b)
 }
 
-// Join comes to the meeting that the ID names, and returns once all ranks have.
+// Join connects to the rendezvous that the ID names, and returns once all ranks have.
 func Join(ctx context.Context, cfg *config.Config, id ID, rank, size int) (*Group, error) {
-	i, err := decodeInvitation(id)
+	i, err := decodeID(id)
 	if err := errors.Join(err, checkPlace(rank, size)); err != nil {
 		return nil, err
 	}
 	ctx, cancel := withTimeout(ctx, cfg)
 	defer cancel()
 	if i.commID == "" {
-		return i.meeting().attend(ctx, cfg, rank, size)
+		return i.point().join(ctx, cfg, rank, size)
 	}
 	job, err := launcher.AtAddress(os.Getenv, i.commID, rank, size)
 	if err != nil {
@@ -153,21 +153,21 @@ func Local(ctx context.Context, cfg *config.Config, n int) ([]*Group, error) {
 	}
 	ctx, cancel := withTimeout(ctx, cfg)
 	defer cancel()
-	m := meeting{key: wire.NewKey(rand.Text(), rand.Text()), local: socket.Local(rand.Text())}
-	listener, err := m.local.Listen()
+	p := rendezvousPoint{key: wire.NewKey(rand.Text(), rand.Text()), local: socket.Local(rand.Text())}
+	listener, err := p.local.Listen()
 	if err != nil {
 		return nil, err
 	}
-	v := m.serve(cfg, []net.Listener{listener})
-	ctx, release := v.server.Needing(ctx)
+	r := p.serve(cfg, []net.Listener{listener})
+	ctx, release := r.sockets.Needing(ctx)
 	defer release()
-	defer v.close(ctx)
+	defer r.close(ctx)
 
 	groups := make([]*Group, n)
 	joins, joining := errgroup.WithContext(ctx)
 	for rank := range groups {
 		joins.Go(func() (err error) {
-			groups[rank], err = m.attend(joining, cfg, rank, n)
+			groups[rank], err = p.join(joining, cfg, rank, n)
 			return err
 		})
 	}

@@ -40,11 +40,11 @@ func freePort(t *testing.T) string {
 }
 
 // fromElsewhere makes ranks take the ID for another machine's, so that they come over TCP.
-func fromElsewhere(t *testing.T, id ID) meeting {
-	i, err := decodeInvitation(id)
+func fromElsewhere(t *testing.T, id ID) rendezvousPoint {
+	i, err := decodeID(id)
 	check(t, err)
 	i.machine = "elsewhere"
-	m := i.meeting()
+	m := i.point()
 	m.local = socket.Local(rand.Text())
 	return m
 }
@@ -134,7 +134,7 @@ func TestAbsentRanksAreNamed(t *testing.T) {
 	}
 }
 
-func TestOneRankGivingUpEndsTheMeeting(t *testing.T) {
+func TestOneRankGivingUpEndsTheRendezvous(t *testing.T) {
 	for quitter := range 2 {
 		withBothKindsOfID(t, func(t *testing.T, id ID) {
 			t.Parallel()
@@ -226,7 +226,7 @@ func TestStrayConnectionsNeitherJoinNorDelay(t *testing.T) {
 	}
 	stray(m.remote[0])
 	ctx := within(t, 3*time.Second)
-	groups, errs := joinAll(t, 2, func(rank int) (*Group, error) { return m.attend(ctx, overTCP(), rank, 2) })
+	groups, errs := joinAll(t, 2, func(rank int) (*Group, error) { return m.join(ctx, overTCP(), rank, 2) })
 	check(t, errs...)
 	stray(groups[1].endpointsOf(0)[0])
 	stray(groups[0].endpointsOf(0)[0])
@@ -241,7 +241,7 @@ func TestIPv6(t *testing.T) {
 		t.Skipf("loopback has no IPv6: %v", err)
 	}
 	m := fromElsewhere(t, id)
-	groups, errs := joinAll(t, 3, func(rank int) (*Group, error) { return m.attend(t.Context(), cfg, rank, 3) })
+	groups, errs := joinAll(t, 3, func(rank int) (*Group, error) { return m.join(t.Context(), cfg, rank, 3) })
 	check(t, errs...)
 	if address := groups[0].addresses[2][0]; !address.Addr().Is6() {
 		t.Errorf("rank 2 listens on %v", address)
@@ -255,7 +255,7 @@ func TestManyRanksOverTCP(t *testing.T) {
 	}
 	before, start, used := descriptors(t), time.Now(), processorTime(t)
 	m := fromElsewhere(t, newID(t, settings()))
-	groups, errs := joinAll(t, size, func(rank int) (*Group, error) { return m.attend(t.Context(), overTCP(), rank, size) })
+	groups, errs := joinAll(t, size, func(rank int) (*Group, error) { return m.join(t.Context(), overTCP(), rank, size) })
 	check(t, errs...)
 	// Processor time, unlike the clock, does not depend on what else the machine is doing.
 	used, perRank := processorTime(t)-used, (descriptors(t)-before)/size
@@ -272,14 +272,14 @@ func TestManyRanksOverTCP(t *testing.T) {
 }
 
 func FuzzDecoders(f *testing.F) {
-	id, _ := invitation{name: "name", addresses: listenerAddresses(nil)}.encode()
+	id, _ := idContents{name: "name", addresses: listenerAddresses(nil)}.encode()
 	f.Add(id[:])
 	f.Add(describeSelf(settings()).encode())
 	f.Add(request{forData, 3, 1 << 60}.frame())
 	f.Fuzz(func(t *testing.T, data []byte) {
 		var id ID
 		copy(id[:], data)
-		_, _ = decodeInvitation(id)
+		_, _ = decodeID(id)
 		if m, err := decodeMember(data); err == nil {
 			if again, err := decodeMember(m.encode()); err != nil || again != m {
 				t.Errorf("%+v became %+v, %v", m, again, err)

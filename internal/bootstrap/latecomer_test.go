@@ -22,7 +22,7 @@ func TestALateProcessIsToldOfTheFailure(t *testing.T) {
 			}
 			job[0].tell("fail " + id)
 			job[0].says("timed out")
-			time.Sleep(200 * time.Millisecond) // an ID's board goes up after its ranks have been answered
+			time.Sleep(200 * time.Millisecond) // an ID's diagnostic socket opens after its ranks have been answered
 			job[1:].tell("join " + id)
 			job[1].says("error:", job[1].name(), cameLate)
 			job[2].says("error:", job[2].name(), cameLate)
@@ -63,7 +63,7 @@ func TestOnlyAbsentRanksAreToldAndOnlyOnce(t *testing.T) {
 	wantText(t, attempt(2), cameLate)
 }
 
-func TestABoardComesDownWhenAllKnow(t *testing.T) {
+func TestADiagnosticSocketClosesWhenAllKnow(t *testing.T) {
 	t.Parallel()
 	id := newID(t, settings())
 	_, err := Join(within(t, 100*time.Millisecond), settings(), id, 0, 3)
@@ -73,7 +73,7 @@ func TestABoardComesDownWhenAllKnow(t *testing.T) {
 		_, err = Join(t.Context(), settings(), id, rank, 3)
 		wantText(t, err, cameLate)
 	}
-	places := fromElsewhere(t, id).boards.failed.all()
+	places := fromElsewhere(t, id).diagnostics.failed.all()
 	listeners := listenOnEach(places, len(places))
 	if socket.CloseAll(listeners); len(listeners) != len(places) {
 		t.Errorf("only %d of %v are free again", len(listeners), places)

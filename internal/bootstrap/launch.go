@@ -15,7 +15,7 @@ import (
 )
 
 // launches holds the number of earlier calls of FromLauncher. A call keeps it until it returns, because all of
-// a job's meetings use the same port.
+// a job's rendezvous use the same port.
 var launches = func() chan int {
 	c := make(chan int, 1)
 	c <- 0
@@ -54,30 +54,30 @@ func FromLauncher(ctx context.Context, cfg *config.Config) (*Group, error) {
 	return groups[0], nil
 }
 
-// joinJob comes to one of a job's meetings, which the occasion tells apart.
+// joinJob joins one of a job's rendezvous, which the occasion tells apart.
 func joinJob(ctx context.Context, cfg *config.Config, job launcher.Job, occasion string) (*Group, error) {
 	name := job.Identity() + " " + occasion
-	m := meeting{
+	p := rendezvousPoint{
 		key: wire.NewKey(name, job.Secret+cfg.Secret),
 		// Two jobs may have the same port on different hosts, and both have ranks here.
 		local:      socket.Local(name + " " + job.Address),
 		remote:     endpointsAt(cfg, job.Hosts, job.Ports),
-		heldByRank: true, hint: job.Hint, boards: jobBoards(cfg, job, occasion),
+		heldByRank: true, hint: job.Hint, diagnostics: jobDiagnostics(cfg, job, occasion),
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	if job.Secret+cfg.Secret == "" {
 		// The group's own key stays secret: it is derived from random text that only admitted ranks get.
-		plain := m
-		m.key = m.key.With(&userkey.Check{
+		plain := p
+		p.key = p.key.With(&userkey.Check{
 			Name: name, Who: describeSelf(cfg).describe(job.Rank),
 			Nearby: func() bool { return plain.isNearby(ctx) }, Doomed: cancel,
 		})
 	}
 	if job.Holds {
-		return m.hold(ctx, cfg, job.Rank, job.Size)
+		return p.hold(ctx, cfg, job.Rank, job.Size)
 	}
-	return m.attend(ctx, cfg, job.Rank, job.Size)
+	return p.join(ctx, cfg, job.Rank, job.Size)
 }
 
 func endpointsAt(cfg *config.Config, hosts []string, ports []int) (endpoints []socket.Endpoint) {

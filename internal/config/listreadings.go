@@ -121,7 +121,7 @@ func readCommID(text string) (meant, advice string) {
 	} else {
 		return text, ""
 	}
-	// NCCL keeps 16 bits of the port, so none means 65535. With 0, no other process could find the meeting.
+	// NCCL keeps 16 bits of the port, so none means 65535. With 0, no other process could find the rendezvous.
 	port := place.port & math.MaxUint16
 	if port == 0 {
 		return "", writeHostAndPort

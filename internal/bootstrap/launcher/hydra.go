@@ -17,7 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/shoal/shoal/internal/bootstrap/gather"
+	"github.com/shoal/shoal/internal/bootstrap/rendezvous"
 	"github.com/shoal/shoal/internal/bootstrap/socket"
 	"github.com/shoal/shoal/internal/bootstrap/wire"
 	"github.com/shoal/shoal/internal/config"
@@ -144,11 +144,11 @@ func (p *pmi) learn(ctx context.Context, env *environment, cfg *config.Config) (
 			return nil, err
 		}
 	}
-	notice, err := p.lookUp(ctx, service)
+	published, err := p.lookUp(ctx, service)
 	if err != nil {
 		return nil, err
 	}
-	secret, hosts, _ := strings.Cut(notice, ",")
+	secret, hosts, _ := strings.Cut(published, ",")
 	l.findHolder = func(_ context.Context, job *Job) error {
 		job.Name, job.Labels, job.Secret, job.Hosts = service, nil, secret, strings.Split(hosts, ",")
 		job.Hint = "check that it is running, and set SHOAL_SOCKET_IFNAME to an interface that all hosts share"
@@ -158,16 +158,16 @@ func (p *pmi) learn(ctx context.Context, env *environment, cfg *config.Config) (
 }
 
 func (p *pmi) publish(service string, cfg *config.Config) error {
-	const mostHosts = 5 // MPI allows a notice 256 characters
+	const mostHosts = 5 // MPI allows a published name 256 characters
 	addresses, err := socket.Addresses(cfg, socket.Reach{OtherMachines: true})
 	if err != nil {
 		return err
 	}
-	notice := rand.Text()
+	published := rand.Text()
 	for _, address := range addresses[:min(len(addresses), mostHosts)] {
-		notice += "," + address.String()
+		published += "," + address.String()
 	}
-	if rc := p.call("publish_name " + service + " port=" + notice)["rc"]; rc != "0" && rc != "" {
+	if rc := p.call("publish_name " + service + " port=" + published)["rc"]; rc != "0" && rc != "" {
 		return fmt.Errorf("mpiexec refuses to publish rank 0's address: %s", nameTheHost)
 	}
 	return nil
@@ -175,8 +175,8 @@ func (p *pmi) publish(service string, cfg *config.Config) error {
 
 func (p *pmi) lookUp(ctx context.Context, service string) (string, error) {
 	for pause := time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
-		if notice := p.call("lookup_name " + service)["port"]; notice != "" {
-			return notice, nil
+		if published := p.call("lookup_name " + service)["port"]; published != "" {
+			return published, nil
 		}
 		if p.err != nil {
 			return "", fmt.Errorf("talking to mpiexec: %w", p.err)
@@ -187,7 +187,7 @@ func (p *pmi) lookUp(ctx context.Context, service string) (string, error) {
 			if errors.Is(ctx.Err(), context.Canceled) {
 				return "", context.Cause(ctx)
 			}
-			return "", &gather.MissingError{Ranks: []int{0}, Hint: "it has not told mpiexec its address"}
+			return "", &rendezvous.MissingError{Ranks: []int{0}, Hint: "it has not told mpiexec its address"}
 		}
 	}
 }

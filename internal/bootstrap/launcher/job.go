@@ -21,15 +21,15 @@ type Job struct {
 	Rank, Size int
 	Name       string // what the launcher that gave the ranks calls the job, and the port
 	Labels     Labels // what else tells it from other jobs
-	Address    string // the meeting's host as the user named it, if the user did
+	Address    string // the rendezvous's host as the user named it, if the user did
 	Secret     string // set if the launcher can pass one between ranks
 
-	// Holds says that this process opens the meeting, on the first of the ports that is free. The others try
+	// Holds says that this process opens the rendezvous, on the first of the ports that is free. The others try
 	// every host and port. There are none if the whole job is on one host.
 	Holds bool
 	Hosts []string
 	Ports []int
-	Hint  string // what to check if the meeting never opens
+	Hint  string // what to check if the rendezvous never opens
 }
 
 // Identity is the same on all ranks, and different for any other job whose rendezvous is on the same host.
@@ -66,11 +66,11 @@ func Detect(ctx context.Context, getenv func(string) string, cfg *config.Config)
 	var err error
 	switch address := env.get("MASTER_ADDR"); {
 	case cfg.CommID != "":
-		err = l.meetAtAddress(cfg.CommID)
+		err = l.rendezvousAtAddress(cfg.CommID)
 	case address != "" && env.get("MASTER_PORT") != "":
 		// torchrun's own store has MASTER_PORT, and so may one that the program has opened.
 		port := env.number("MASTER_PORT", 1, 65535)
-		l.meetAt(strings.Trim(address, "[]"), port)
+		l.rendezvousAt(strings.Trim(address, "[]"), port)
 		if len(l.Hosts) > 0 {
 			if env.get("TORCHELASTIC_USE_AGENT_STORE") == "True" {
 				l.Ports = nil
@@ -93,11 +93,11 @@ const nameTheHost = "set MASTER_ADDR and MASTER_PORT, or SHOAL_COMM_ID=host:port
 func AtAddress(getenv func(string) string, address string, rank, size int) (Job, error) {
 	l := launch{Job: Job{Launcher: "SHOAL_COMM_ID", Rank: rank, Size: size, Holds: rank == 0}}
 	l.Labels = (&environment{get: getenv}).labels(size)
-	err := l.meetAtAddress(address)
+	err := l.rendezvousAtAddress(address)
 	return l.Job, err
 }
 
-func (l *launch) meetAtAddress(address string) error {
+func (l *launch) rendezvousAtAddress(address string) error {
 	host, portText, err := net.SplitHostPort(address)
 	port, _ := strconv.Atoi(portText)
 	if err != nil || port < 1 || port > 65535 {
@@ -105,11 +105,11 @@ func (l *launch) meetAtAddress(address string) error {
 	}
 	// This address is meant for Shoal, so it outranks the launcher, which cannot see network namespaces.
 	l.oneHost = false
-	l.meetAt(host, port)
+	l.rendezvousAt(host, port)
 	return nil
 }
 
-func (l *launch) meetAt(host string, port int) {
+func (l *launch) rendezvousAt(host string, port int) {
 	// The host is no part of the name, because hosts may spell it differently.
 	l.Name += " port " + strconv.Itoa(port)
 	l.Hint = "check that it was started, and that every rank has the same address and port for it"

@@ -57,7 +57,7 @@ func allowed(cfg *config.Config, reach Reach, present []interfaceAddress) ([]int
 	}
 	chosen := where(present, func(a interfaceAddress) bool {
 		inFamily := cfg.SocketFamily == "" || a.address.Is4() == (cfg.SocketFamily == config.IPv4)
-		return filter.Selects(a.label) && (inFamily || meetingOverrulesFamily(cfg) && cfg.SocketIfname == "" && a.address == reach.Proven)
+		return filter.Selects(a.label) && (inFamily || rendezvousOverrulesFamily(cfg) && cfg.SocketIfname == "" && a.address == reach.Proven)
 	})
 	if len(chosen) == 0 {
 		return nil, fmt.Errorf("no network interface that is up fits %s=%q and %s=%q: choose among %v",

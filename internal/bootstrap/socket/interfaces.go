@@ -15,9 +15,9 @@ type Reach struct {
 	Proven netip.Addr
 }
 
-// TCPNetwork returns the network, in the terms of package net, that the settings allow for a meeting.
+// TCPNetwork returns the network, in the terms of package net, that the settings allow for a rendezvous.
 func TCPNetwork(cfg *config.Config) string {
-	if meetingOverrulesFamily(cfg) {
+	if rendezvousOverrulesFamily(cfg) {
 		return "tcp"
 	}
 	switch cfg.SocketFamily {
@@ -29,8 +29,8 @@ func TCPNetwork(cfg *config.Config) string {
 	return "tcp"
 }
 
-// meetingOverrulesFamily is true where NCCL would use NCCL_COMM_ID's address whatever its family.
-func meetingOverrulesFamily(cfg *config.Config) bool {
+// rendezvousOverrulesFamily is true where NCCL would use NCCL_COMM_ID's address whatever its family.
+func rendezvousOverrulesFamily(cfg *config.Config) bool {
 	return cfg.CommID != "" && !cfg.Strict("SHOAL_SOCKET_FAMILY")
 }
 
@@ -66,7 +66,7 @@ func ListenTCP(cfg *config.Config, reach Reach) ([]net.Listener, error) {
 		return nil, err
 	}
 	if !reach.Proven.IsValid() && (reach.OtherMachines || cfg.SocketFamily != "") {
-		reach.Proven = besideMeeting(cfg.CommID, present)
+		reach.Proven = besideRendezvous(cfg.CommID, present)
 	}
 	chosen, err := candidates(cfg, reach, present)
 	var listeners []net.Listener
@@ -89,10 +89,10 @@ func ListenTCP(cfg *config.Config, reach Reach) ([]net.Listener, error) {
 	return listeners, nil
 }
 
-// besideMeeting returns this machine's address in the subnet of the meeting's host:port, if it has one. The
-// machine that holds the meeting has no other way to tell where its peers are.
-func besideMeeting(meeting string, present []interfaceAddress) netip.Addr {
-	host, _, err := net.SplitHostPort(meeting)
+// besideRendezvous returns this machine's address in the subnet of the rendezvous's host:port, if it has one. The
+// machine that holds the rendezvous has no other way to tell where its peers are.
+func besideRendezvous(hostPort string, present []interfaceAddress) netip.Addr {
+	host, _, err := net.SplitHostPort(hostPort)
 	if err != nil {
 		return netip.Addr{}
 	}

@@ -23,11 +23,11 @@ type Check struct {
 
 	loading sync.Once
 	key     wire.Key
-	own     card
+	own     identity
 }
 
-// card is what each end says of itself, so that both can explain a refusal. It decides nothing else.
-type card struct {
+// identity is what each end says of itself, so that both can explain a refusal. It decides nothing else.
+type identity struct {
 	Who, Path, Problem string
 	User               int
 }
@@ -49,7 +49,7 @@ func (c *Check) Introduce(conn io.ReadWriter) error {
 	if err := c.show(conn); err != nil {
 		return err
 	}
-	var theirs card
+	var theirs identity
 	if err := wire.ReadNote(conn, &theirs); err != nil {
 		return err
 	}
@@ -61,7 +61,7 @@ func (c *Check) Admit(conn io.ReadWriter) error {
 	if _, local := conn.(*net.UnixConn); local {
 		return nil
 	}
-	var theirs card
+	var theirs identity
 	if err := wire.ReadNote(conn, &theirs); err != nil {
 		return err
 	}
@@ -78,7 +78,7 @@ func (c *Check) Admit(conn io.ReadWriter) error {
 func (c *Check) show(conn io.Writer) error {
 	c.loading.Do(func() {
 		path, key, err := load()
-		c.key, c.own = wire.NewKey(c.Name, key), card{Who: c.Who, Path: path, User: os.Geteuid()}
+		c.key, c.own = wire.NewKey(c.Name, key), identity{Who: c.Who, Path: path, User: os.Geteuid()}
 		if err != nil {
 			c.own.Problem = err.Error()
 		}
@@ -86,7 +86,7 @@ func (c *Check) show(conn io.Writer) error {
 	return wire.WriteNote(conn, c.own)
 }
 
-func (c *Check) compare(conn io.ReadWriter, theirs card, prove func(io.ReadWriter, wire.Key) error) error {
+func (c *Check) compare(conn io.ReadWriter, theirs identity, prove func(io.ReadWriter, wire.Key) error) error {
 	var reason string
 	switch {
 	case c.own.Problem != "":

@@ -1,4 +1,4 @@
-package notice
+package diagnostic
 
 import (
 	"context"
@@ -13,20 +13,20 @@ import (
 const (
 	firstPause   = 100 * time.Millisecond
 	longestPause = time.Second
-	// grace lets a rank's own rendezvous open before it acts on what may be another's notice.
+	// grace lets a rank's own rendezvous open before it acts on what may be another's Info.
 	grace = 2 * time.Second
 )
 
-// Visit reads all the boards at once. It prefers a final finding to any other.
-func Visit(ctx context.Context, boards []socket.Endpoint, own Notice) Finding {
-	ctx, cancel := context.WithTimeout(ctx, visitTime)
+// Query asks all the sockets at once. It prefers a final finding to any other.
+func Query(ctx context.Context, endpoints []socket.Endpoint, own Info) Finding {
+	ctx, cancel := context.WithTimeout(ctx, queryTime)
 	defer cancel()
-	findings := make([]Finding, len(boards))
-	var visits sync.WaitGroup
-	for i, board := range boards {
-		visits.Go(func() { findings[i] = visit(ctx, board, own) })
+	findings := make([]Finding, len(endpoints))
+	var queries sync.WaitGroup
+	for i, endpoint := range endpoints {
+		queries.Go(func() { findings[i] = query(ctx, endpoint, own) })
 	}
-	visits.Wait()
+	queries.Wait()
 	var best Finding
 	for _, f := range findings {
 		if best.Err == nil || f.Final {
@@ -36,23 +36,23 @@ func Visit(ctx context.Context, boards []socket.Endpoint, own Notice) Finding {
 	return best
 }
 
-func visit(ctx context.Context, board socket.Endpoint, own Notice) Finding {
-	conn, err := new(net.Dialer).DialContext(ctx, board.Network, board.Address)
+func query(ctx context.Context, endpoint socket.Endpoint, own Info) Finding {
+	conn, err := new(net.Dialer).DialContext(ctx, endpoint.Network, endpoint.Address)
 	if err != nil {
 		return Finding{}
 	}
 	defer func() { _ = conn.Close() }()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	var theirs Notice
+	var theirs Info
 	if wire.WriteNote(conn, own) != nil || wire.ReadNote(conn, &theirs) != nil || theirs.Place != own.Place {
 		return Finding{}
 	}
 	return own.judge(theirs, theirs.Vacant)
 }
 
-// Watch visits the boards while a rank waits. A final finding ends the context, as its cause; of any other,
+// Watch queries the sockets while a rank waits. A final finding ends the context, as its cause; of any other,
 // warn is told once. Stop returns the last finding.
-func Watch(ctx context.Context, boards []socket.Endpoint, own Notice, warn func(error)) (_ context.Context, stop func() error) {
+func Watch(ctx context.Context, endpoints []socket.Endpoint, own Info, warn func(error)) (_ context.Context, stop func() error) {
 	due := time.Now().Add(grace)
 	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) < 2*grace {
 		due = time.Now().Add(time.Until(deadline) / 2)
@@ -70,7 +70,7 @@ func Watch(ctx context.Context, boards []socket.Endpoint, own Notice, warn func(
 			if own.Overdue = time.Now().After(due); !own.Overdue {
 				pause = min(pause, time.Until(due)/2+time.Millisecond)
 			}
-			f := Visit(ctx, boards, own)
+			f := Query(ctx, endpoints, own)
 			if f.Err == nil {
 				continue
 			}

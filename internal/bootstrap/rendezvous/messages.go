@@ -1,6 +1,6 @@
-// Package gather lets ranks pool one message each, in rounds. One process keeps a Table, and every rank takes a
-// Seat at it over a connection. Because the table sees who has come, it can name who has not.
-package gather
+// Package rendezvous lets ranks exchange one message each, in rounds. One process runs a Server, and every rank
+// connects a Client to it. Because the server sees who has joined, it can name who has not.
+package rendezvous
 
 import (
 	"context"
@@ -16,16 +16,16 @@ import (
 // MaxMessage is the most bytes that one rank may bring to a round.
 const MaxMessage = 16 << 20
 
-// lastWords is how long either side still gives the other when time is up.
-const lastWords = 400 * time.Millisecond
+// lingerTime is how long either side still gives the other when time is up.
+const lingerTime = 400 * time.Millisecond
 
 // The kinds of frame.
 const (
-	claimFrame   = iota + 1 // to the table, first: a Claim
-	partFrame               // to the table: this rank's message; from it: each rank's, in order
-	expiredFrame            // to the table: time is up, so say who is missing
-	faultFrame              // either way: a fault, which ends the table
-	inquiryFrame            // to the table: say who is missing so far; from it: those ranks, as in a fault
+	claimFrame   = iota + 1 // to the server, first: a Claim
+	partFrame               // to the server: this rank's message; from it: each rank's, in order
+	expiredFrame            // to the server: time is up, so say who is missing
+	faultFrame              // either way: a fault, which ends the rendezvous
+	inquiryFrame            // to the server: say who is missing so far; from it: those ranks, as in a fault
 )
 
 // MissingError names the ranks that had not come when time ran out.
@@ -75,7 +75,7 @@ func NameRanks(ranks []int) string {
 	return "ranks " + strings.Join(runs, ", ")
 }
 
-// Claim says which seat a process wants.
+// Claim says which rank a process wants to be.
 type Claim struct {
 	Rank, Size int
 	Who        string // describes the process in errors
@@ -95,7 +95,7 @@ func decodeClaim(body []byte) (Claim, error) {
 	return Claim{Size: size, Rank: d.Int(size - 1), Who: d.Text()}, d.Err()
 }
 
-// fault is why a table ended.
+// fault is why a rendezvous ended.
 type fault struct {
 	cause int
 	ranks []int
@@ -124,7 +124,7 @@ func (f fault) encode() []byte {
 	return e
 }
 
-// decodeFault returns the error that a fault stands for at a table of that size.
+// decodeFault returns the error that a fault stands for in a rendezvous of that size.
 func decodeFault(body []byte, size int) error {
 	d := wire.NewDecoder(body)
 	cause, text := d.Int(causeOther), d.Text()
