@@ -14,12 +14,12 @@ import (
 	"time"
 )
 
-const patience = 8 * time.Minute
+const waitLimit = 8 * time.Minute
 
 // run wants the command to succeed, and returns what it printed.
 func run(t *testing.T, env []string, command ...string) string {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), waitLimit)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
 	cmd.Env = append(os.Environ(), "OMP_NUM_THREADS=1", "GLOO_SOCKET_IFNAME=lo", "SHOAL_SOCKET_IFNAME=lo")

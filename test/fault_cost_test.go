@@ -41,7 +41,7 @@ var timeSums = defineAct("time sums", func(a *actor, c cue) error {
 
 func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
 
-// The build tag shoal_unchecked removes signatures, the journal with its clock, the sticky error and the monitor's
+// The build tag shoal_unchecked removes signatures, the flight recorder with its clock, the sticky error and the monitor's
 // watch. The two builds take turns of a few milliseconds, so that both meet the same conditions, and do so in many
 // jobs, because a job's speed depends on where its memory happens to lie.
 func TestChecksCost(t *testing.T) {

@@ -238,7 +238,7 @@ var gatherOften = defineAct("gather often", func(a *actor, c cue) (err error) {
 	return err
 })
 
-func TestMismatchThatHasLeftTheJournal(t *testing.T) {
+func TestMismatchThatHasLeftTheFlightRecorder(t *testing.T) {
 	t.Parallel()
 	c := overTCP.open(t, 3)
 	c.succeed(cue{Act: sumOnce, Count: 8}) // connects them
@@ -249,7 +249,7 @@ func TestMismatchThatHasLeftTheJournal(t *testing.T) {
 	c.wantWords(endings, "gather(1 x int32", "gather(2 x int32")
 }
 
-// With so many calls queued behind it, the journals cannot show the mismatch: the refused message must.
+// With so many calls queued behind it, the flight recorders cannot show the mismatch: the refused message must.
 func TestMismatchInALongCallWithManyBehindIt(t *testing.T) {
 	for _, collective := range []plan.Collective{plan.AllReduce, plan.AllGather, plan.AllToAll} {
 		ctx, cancel := context.WithTimeout(background, 5*time.Second)
@@ -282,7 +282,7 @@ var bypassRank0 = defineAct("bypass rank 0", func(a *actor, c cue) (err error) {
 	return err
 })
 
-// A rank's farewell holds only its journal, so nothing can show what its early calls were. It is still named.
+// A rank's final status holds only its flight recorder, so nothing can show what its early calls were. It is still named.
 func TestMismatchThatAClosedRankHasForgotten(t *testing.T) {
 	t.Parallel()
 	c := overTCP.open(t, 3)

@@ -8,7 +8,7 @@ import (
 )
 
 // Tails and misaligned buffers make a warp's lanes part, which once in a while tears a line of ll128.
-func TestRaggedBuffersTearNoLine(t *testing.T) {
+func TestUnalignedBuffersTearNoLine(t *testing.T) {
 	calls := 6
 	if realGPU() {
 		calls = 3000

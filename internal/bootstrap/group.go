@@ -27,7 +27,7 @@ const (
 	MaxRanks = wire.MaxRanks
 	// MaxMessage is the most bytes in one rank's part of an AllGather, in a question and in an answer.
 	MaxMessage = rendezvous.MaxMessage
-	// MaxNews is the most bytes in an announcement or a farewell.
+	// MaxNews is the most bytes in an announcement or a final status.
 	MaxNews = watch.MaxMessage
 )
 
@@ -112,12 +112,12 @@ func (g *Group) Announce(message []byte) { g.monitor.Announce(message[:min(len(m
 // their way even if the process ends.
 func (g *Group) Flush() { g.monitor.Flush() }
 
-// Whisper sends up to MaxNews bytes to the next rank that remains, which keeps only the latest. It neither
+// Gossip sends up to MaxNews bytes to the next rank that remains, which keeps only the latest. It neither
 // waits nor allocates, and reports false if it must be tried again.
-func (g *Group) Whisper(message []byte) bool { return g.monitor.Whisper(message) }
+func (g *Group) Gossip(message []byte) bool { return g.monitor.Gossip(message) }
 
-// TakeWhisper copies the latest whisper to this rank, unless it has been taken.
-func (g *Group) TakeWhisper(into []byte) (from int, ok bool) { return g.monitor.TakeWhisper(into) }
+// TakeGossip copies the latest gossip to this rank, unless it has been taken.
+func (g *Group) TakeGossip(into []byte) (from int, ok bool) { return g.monitor.TakeGossip(into) }
 
 // Announcements delivers what other ranks announce. If it is not read, later ones are dropped.
 // Close closes the channel.
@@ -126,14 +126,14 @@ func (g *Group) Announcements() <-chan []byte { return g.monitor.Announcements()
 // Close says goodbye to the other ranks and frees everything but the connections that Dial and Accept have
 // returned. A neighbour that does not answer delays it by half a second, or more under overload.
 // Later calls do nothing.
-func (g *Group) Close(farewell []byte) (err error) {
+func (g *Group) Close(finalStatus []byte) (err error) {
 	g.closing.Do(func() {
-		if len(farewell) > MaxNews {
-			err = fmt.Errorf("a farewell of %d bytes was left out: send at most %d", len(farewell), MaxNews)
-			farewell = nil
+		if len(finalStatus) > MaxNews {
+			err = fmt.Errorf("a final status of %d bytes was left out: send at most %d", len(finalStatus), MaxNews)
+			finalStatus = nil
 		}
 		g.cancel()
-		g.monitor.Close(farewell)
+		g.monitor.Close(finalStatus)
 		g.server.Close()
 		g.inbox.close()
 	})

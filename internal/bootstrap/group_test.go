@@ -32,13 +32,13 @@ func gatherRanks(ctx context.Context, g *Group) error {
 	return err
 }
 
-// wantGoodbyes expects ranks to have closed with their number as the farewell.
+// wantGoodbyes expects ranks to have closed with their number as the final status.
 func wantGoodbyes(t *testing.T, g *Group, count int) {
 	t.Helper()
 	heard := map[int]bool{g.Rank(): true}
 	for range count {
 		d := receive(t, g.Departures())
-		if heard[d.Rank] || !d.Closed || !bytes.Equal(d.Farewell, []byte{byte(d.Rank)}) {
+		if heard[d.Rank] || !d.Closed || !bytes.Equal(d.FinalStatus, []byte{byte(d.Rank)}) {
 			t.Fatalf("rank %d heard %+v", g.Rank(), d)
 		}
 		heard[d.Rank] = true

@@ -24,13 +24,13 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/shoal/shoal/internal/bootstrap/diagnostic.serve.func2"))
 }
 
-// patience bounds waits that should end at once, on a busy machine too.
-const patience = 20 * time.Second
+// waitLimit bounds waits that should end at once, on a busy machine too.
+const waitLimit = 20 * time.Second
 
 // settings keeps TCP on loopback.
 func settings() *config.Config {
 	cfg := config.Default()
-	cfg.SocketIfname, cfg.Timeout = "=lo", patience
+	cfg.SocketIfname, cfg.Timeout = "=lo", waitLimit
 	return cfg
 }
 
@@ -124,7 +124,7 @@ func receive[T any](t *testing.T, c <-chan T) T {
 	select {
 	case value := <-c:
 		return value
-	case <-time.After(patience):
+	case <-time.After(waitLimit):
 		t.Fatal("nothing arrived")
 		panic("unreachable")
 	}

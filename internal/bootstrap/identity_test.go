@@ -45,7 +45,7 @@ func (p *rankProcess) says(texts ...string) {
 	select {
 	case line := <-p.lines:
 		wantText(p.t, errors.New(line), texts...)
-	case <-time.After(patience / 2):
+	case <-time.After(waitLimit / 2):
 		p.t.Fatalf("rank %d did not say %q", p.rank, texts)
 	}
 }

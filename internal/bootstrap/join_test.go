@@ -251,7 +251,7 @@ func TestIPv6(t *testing.T) {
 func TestManyRanksOverTCP(t *testing.T) {
 	size, limit := 256, 5*time.Second
 	if raceDetector || testing.Short() {
-		size, limit = 64, patience
+		size, limit = 64, waitLimit
 	}
 	before, start, used := descriptors(t), time.Now(), processorTime(t)
 	m := fromElsewhere(t, newID(t, settings()))

@@ -145,10 +145,10 @@ func rankCommand(t *testing.T, role string, prefix []string, env ...string) *exe
 	self, err := os.Executable()
 	check(t, err)
 	words := append(slices.Clone(prefix), self)
-	cmd := exec.CommandContext(within(t, 2*patience), words[0], words[1:]...)
+	cmd := exec.CommandContext(within(t, 2*waitLimit), words[0], words[1:]...)
 	cmd.Env = append([]string{
 		roleVariable + "=" + role, "PATH=" + os.Getenv("PATH"), "HOME=" + filepath.Dir(t.TempDir()),
-		"SHOAL_TIMEOUT=" + patience.String(), "GORACE=atexit_sleep_ms=0",
+		"SHOAL_TIMEOUT=" + waitLimit.String(), "GORACE=atexit_sleep_ms=0",
 	}, env...)
 	cmd.WaitDelay = time.Second
 	return cmd

@@ -14,11 +14,11 @@ import (
 
 // reportOf has made collectives of the given counts, the first with the given number.
 func reportOf(first uint64, counts ...int) *Report {
-	var journal Journal
+	var recorder Journal
 	for i, count := range counts {
-		journal.Record(first+uint64(i), new(call.Shape{Count: count}).Pack())
+		recorder.Record(first+uint64(i), new(call.Shape{Count: count}).Pack())
 	}
-	return &Report{Calls: Calls{HostCollectives: journal.RecentInto(nil)}}
+	return &Report{Calls: Calls{HostCollectives: recorder.RecentInto(nil)}}
 }
 
 func TestTheEarliestDisputeIsFoundAcrossTheWrap(t *testing.T) {
@@ -57,10 +57,10 @@ func TestNewsOfManyCulpritsFits(t *testing.T) {
 	}
 }
 
-func TestAFullFarewellFits(t *testing.T) {
+func TestAFullFinalStatusFits(t *testing.T) {
 	const most = ^uint64(0)
 	entries := slices.Repeat([]Entry{{most, new(call.Shape{Root: -1, Count: -1}).Pack(), most, most, most}}, JournalLength)
-	if farewell := encode(Report{Calls: Calls{entries, entries, entries, entries}}); len(farewell) > bootstrap.MaxNews*7/8 {
-		t.Errorf("%d bytes leave no room for a fault", len(farewell))
+	if finalStatus := encode(Report{Calls: Calls{entries, entries, entries, entries}}); len(finalStatus) > bootstrap.MaxNews*7/8 {
+		t.Errorf("%d bytes leave no room for a fault", len(finalStatus))
 	}
 }

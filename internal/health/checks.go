@@ -2,5 +2,5 @@
 
 package health
 
-// Checked is false only in the build that measures what journals, signatures and error checks cost.
+// Checked is false only in the build that measures what flight recorders, signatures and error checks cost.
 const Checked = true

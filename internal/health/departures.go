@@ -47,7 +47,7 @@ func (m *Monitor) adopt(r *Report) {
 }
 
 func (m *Monitor) noteDeparture(departure bootstrap.Departure) {
-	last := m.decodeReport(departure.Farewell)
+	last := m.decodeReport(departure.FinalStatus)
 	m.adopt(last)
 	if last == nil {
 		last = &Report{Closed: true}
@@ -55,7 +55,7 @@ func (m *Monitor) noteDeparture(departure bootstrap.Departure) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if departure.Closed {
-		m.farewells[departure.Rank] = last
+		m.finalStatuses[departure.Rank] = last
 	} else {
 		m.lost = append(m.lost, departure)
 	}
@@ -98,22 +98,22 @@ func (m *Monitor) blameLost() *fault.Error {
 }
 
 // Departed reports whether a rank has closed its communicator.
-func (m *Monitor) Departed(rank int) bool { return m.farewell(rank) != nil }
+func (m *Monitor) Departed(rank int) bool { return m.finalStatus(rank) != nil }
 
-func (m *Monitor) farewell(rank int) *Report {
+func (m *Monitor) finalStatus(rank int) *Report {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.farewells[rank]
+	return m.finalStatuses[rank]
 }
 
 // appendDeparted appends the ranks that have closed their communicators.
 func (m *Monitor) appendDeparted(ranks []int) []int {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if len(m.farewells) == 0 {
+	if len(m.finalStatuses) == 0 {
 		return ranks
 	}
-	return slices.AppendSeq(ranks, maps.Keys(m.farewells))
+	return slices.AppendSeq(ranks, maps.Keys(m.finalStatuses))
 }
 
 func (m *Monitor) isLost(rank int) bool {
@@ -127,7 +127,7 @@ func (m *Monitor) isLost(rank int) bool {
 func (m *Monitor) diagnoseClosedPeers(w Wait, age time.Duration, departed []int) *fault.Error {
 	var needed []int
 	for _, rank := range departed {
-		last := m.farewell(rank)
+		last := m.finalStatus(rank)
 		_, remembered := findEntry(last.Calls[w.Track], w.Number)
 		// Nothing shows whether a peer made its half of a transfer, or what a call was that it has forgotten,
 		// so those get longer to complete.
@@ -146,7 +146,7 @@ func (m *Monitor) diagnoseClosedPeers(w Wait, age time.Duration, departed []int)
 	failure := &fault.Error{Kind: fault.RankLost}
 	var findings []string
 	for _, rank := range needed {
-		culprit, finding := m.describeIdle(rank, m.farewell(rank))
+		culprit, finding := m.describeIdle(rank, m.finalStatus(rank))
 		failure.Culprits, findings = append(failure.Culprits, culprit), append(findings, finding)
 	}
 	failure.Detail = fmt.Sprintf("%s. Rank %d was waiting in %v", fault.JoinSome(findings, "; "), m.group.Rank(), w)

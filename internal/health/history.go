@@ -8,7 +8,7 @@ import (
 	"github.com/shoal/shoal/internal/call"
 )
 
-// History holds the shapes of many more collectives than a Journal, for ranks that can run far ahead of a
+// History holds the shapes of many more collectives than a flight recorder, for ranks that can run far ahead of a
 // peer: as far as a socket's buffers, or a long pipeline, have room for small messages. It notes only changes
 // of shape, so that a call that repeats touches no new memory.
 type History struct {
@@ -45,16 +45,16 @@ func (h *History) Find(number, latest uint64) (Entry, bool) {
 	return Entry{Number: number, Shape: shape, Signature: shape.Signature(number)}, true
 }
 
-// historian is an Engine that may keep a History.
-type historian interface {
+// historyKeeper is an Engine that may keep a History.
+type historyKeeper interface {
 	Recall(number uint64) (Entry, bool)
 }
 
-// window is the question for a Report: the numbers, by track, of the collectives that the asker remembers.
-type window [DeviceCollectives + 1][]uint64
+// callNumbers is the question for a Report: the numbers, by track, of the collectives that the asker remembers.
+type callNumbers [DeviceCollectives + 1][]uint64
 
-func (r *Report) window() []byte {
-	var w window
+func (r *Report) callNumbers() []byte {
+	var w callNumbers
 	for track := range w {
 		for _, entry := range r.Calls[track] {
 			w[track] = append(w[track], entry.Number)
@@ -63,16 +63,16 @@ func (r *Report) window() []byte {
 	return encode(w)
 }
 
-// recall adds to a report the calls of the asker's window that have left this rank's journal.
+// recall adds to a report the calls that the asker names and that have left this rank's flight recorder.
 func (m *Monitor) recall(r *Report, question []byte) {
-	var w window
+	var w callNumbers
 	if json.Unmarshal(question, &w) != nil {
 		return
 	}
 	m.observing.RLock()
 	defer m.observing.RUnlock()
 	for _, engine := range m.engines {
-		h, ok := engine.(historian)
+		h, ok := engine.(historyKeeper)
 		if !ok {
 			continue
 		}
@@ -86,7 +86,7 @@ func (m *Monitor) recall(r *Report, question []byte) {
 	}
 }
 
-func recallBefore(h historian, numbers []uint64, oldest uint64) (entries []Entry) {
+func recallBefore(h historyKeeper, numbers []uint64, oldest uint64) (entries []Entry) {
 	for _, number := range numbers {
 		if entry, found := h.Recall(number); found && int64(number-oldest) < 0 {
 			entries = append(entries, entry)

@@ -13,8 +13,8 @@ import (
 
 // The ranks that are yet to make a disputed call get this long to show which side is the odd one out.
 const (
-	ballotTime  = 300 * time.Millisecond
-	ballotPause = 20 * time.Millisecond
+	voteTime  = 300 * time.Millisecond
+	votePause = 20 * time.Millisecond
 )
 
 // compareWith returns a fault if one of the ranks made a different call from this one's.
@@ -33,13 +33,13 @@ func (m *Monitor) settle(found *dispute) *fault.Error {
 
 // settleDispute compares the calls of all ranks, and returns nil if they agree.
 func (m *Monitor) settleDispute() *fault.Error {
-	for start := time.Now(); ; time.Sleep(ballotPause) {
+	for start := time.Now(); ; time.Sleep(votePause) {
 		d := findDispute(m.collectAll(m.healthy))
 		if d == nil {
 			return nil
 		}
 		decided := len(d.absent) == 0 || 2*len(d.largest().ranks) > m.group.Size()
-		if decided || time.Since(start) > ballotTime || m.Err() != nil {
+		if decided || time.Since(start) > voteTime || m.Err() != nil {
 			return m.blameMinority(d)
 		}
 	}
@@ -47,16 +47,16 @@ func (m *Monitor) settleDispute() *fault.Error {
 
 // dispute is a collective on which ranks differ.
 type dispute struct {
-	track    Track
-	number   uint64
-	factions []faction // smallest first
-	absent   []int     // ranks whose call is not known
+	track  Track
+	number uint64
+	groups []callGroup // smallest first
+	absent []int       // ranks whose call is not known
 }
 
-func (d *dispute) largest() faction { return d.factions[len(d.factions)-1] }
+func (d *dispute) largest() callGroup { return d.groups[len(d.groups)-1] }
 
-// faction is the ranks that made the same call.
-type faction struct {
+// callGroup is the ranks that made the same call.
+type callGroup struct {
 	choice
 	ranks []int
 }
@@ -74,30 +74,30 @@ func (c choice) String() string {
 	return c.shape.Unpack().String()
 }
 
-func sortFactions(factions []faction) {
-	slices.SortStableFunc(factions, func(a, b faction) int { return len(a.ranks) - len(b.ranks) })
+func sortGroups(groups []callGroup) {
+	slices.SortStableFunc(groups, func(a, b callGroup) int { return len(a.ranks) - len(b.ranks) })
 }
 
 // findDispute returns the earliest collective on which the reports differ, or nil.
 func findDispute(reports Reports) *dispute {
 	for track := Track(0); track.collective(); track++ {
-		byNumber := map[uint64][]faction{}
+		byNumber := map[uint64][]callGroup{}
 		var d *dispute
 		for rank, r := range reports {
 			if r == nil {
 				continue
 			}
 			for _, entry := range r.Calls[track] {
-				factions := enlist(byNumber[entry.Number], choice{shape: entry.Shape}, rank)
-				byNumber[entry.Number] = factions
-				if len(factions) > 1 && (d == nil || int64(entry.Number-d.number) < 0) {
+				groups := addToGroup(byNumber[entry.Number], choice{shape: entry.Shape}, rank)
+				byNumber[entry.Number] = groups
+				if len(groups) > 1 && (d == nil || int64(entry.Number-d.number) < 0) {
 					d = &dispute{track: track, number: entry.Number}
 				}
 			}
 		}
 		if d != nil {
-			d.factions, d.absent = byNumber[d.number], reports.without(track, d.number)
-			sortFactions(d.factions)
+			d.groups, d.absent = byNumber[d.number], reports.without(track, d.number)
+			sortGroups(d.groups)
 			return d
 		}
 	}
@@ -113,17 +113,17 @@ func (reports Reports) without(track Track, number uint64) (ranks []int) {
 	return ranks
 }
 
-func enlist(factions []faction, made choice, rank int) []faction {
-	i := slices.IndexFunc(factions, func(f faction) bool { return f.choice == made })
+func addToGroup(groups []callGroup, made choice, rank int) []callGroup {
+	i := slices.IndexFunc(groups, func(f callGroup) bool { return f.choice == made })
 	if i < 0 {
-		return append(factions, faction{made, []int{rank}})
+		return append(groups, callGroup{made, []int{rank}})
 	}
-	factions[i].ranks = append(factions[i].ranks, rank)
-	return factions
+	groups[i].ranks = append(groups[i].ranks, rank)
+	return groups
 }
 
 func (m *Monitor) blameMinority(d *dispute) *fault.Error {
-	failure, findings := m.blameFactions(d.factions)
+	failure, findings := m.blameGroups(d.groups)
 	var absent string
 	if len(d.absent) > 0 {
 		absent = fmt.Sprintf(" (no such call is known of rank %s)", fault.JoinSome(d.absent, ", "))
@@ -132,13 +132,13 @@ func (m *Monitor) blameMinority(d *dispute) *fault.Error {
 	return failure
 }
 
-// blameFactions blames every rank outside the largest faction, and all of them if there is a tie.
-func (m *Monitor) blameFactions(factions []faction) (_ *fault.Error, findings string) {
-	largest := len(factions) - 1
-	tie := len(factions[largest].ranks) == len(factions[largest-1].ranks)
+// blameGroups blames every rank outside the largest group, and all of them if there is a tie.
+func (m *Monitor) blameGroups(groups []callGroup) (_ *fault.Error, findings string) {
+	largest := len(groups) - 1
+	tie := len(groups[largest].ranks) == len(groups[largest-1].ranks)
 	failure := &fault.Error{Kind: fault.Mismatch}
 	var each []string
-	for i, f := range factions {
+	for i, f := range groups {
 		members := make([]fault.Culprit, len(f.ranks))
 		for j, rank := range f.ranks {
 			members[j] = m.culprit(rank, f.String())
@@ -153,15 +153,15 @@ func (m *Monitor) blameFactions(factions []faction) (_ *fault.Error, findings st
 
 // BlameSteps returns the mismatch of ranks that have met in steps with these names, or nil if all are the same.
 func (m *Monitor) BlameSteps(names []string) error {
-	var factions []faction
+	var groups []callGroup
 	for rank, name := range names {
-		factions = enlist(factions, choice{step: name}, rank)
+		groups = addToGroup(groups, choice{step: name}, rank)
 	}
-	if len(factions) == 1 {
+	if len(groups) == 1 {
 		return nil
 	}
-	sortFactions(factions)
-	failure, findings := m.blameFactions(factions)
+	sortGroups(groups)
+	failure, findings := m.blameGroups(groups)
 	failure.Detail = findings + "; every rank must make the same calls in the same order"
 	return failure
 }

@@ -118,15 +118,15 @@ func (reports Reports) lacking(track Track, number uint64) (ranks []int) {
 
 // blameIdle excuses a rank that is waiting, in another communicator, for one of the other idle ranks.
 func (m *Monitor) blameIdle(reports Reports, idle []int) (culprits []fault.Culprit, findings []string) {
-	detours := m.collectDetours(reports, idle)
+	outside := m.collectOutsideWaits(reports, idle)
 	var excused []string
 	for _, rank := range idle {
 		culprit, finding := m.describeIdle(rank, reports[rank])
-		d := detours[rank]
+		d := outside[rank]
 		if d != nil {
 			finding += fmt.Sprintf(", and is waiting in %s of another communicator, for its %s", d.Call, fault.JoinSome(d.Awaited, ", "))
 		}
-		if d != nil && slices.ContainsFunc(idle, func(other int) bool { return detours[other] == nil && d.awaits(m.culprit(other, "")) }) {
+		if d != nil && slices.ContainsFunc(idle, func(other int) bool { return outside[other] == nil && d.awaits(m.culprit(other, "")) }) {
 			excused = append(excused, finding)
 		} else {
 			culprits, findings = append(culprits, culprit), append(findings, finding)

@@ -44,18 +44,18 @@ type Monitor struct {
 	observing sync.RWMutex
 	engines   []Engine
 
-	mu        sync.Mutex
-	farewells map[int]*Report
-	lost      []bootstrap.Departure
-	step      Step
-	shrinking shrinking
+	mu            sync.Mutex
+	finalStatuses map[int]*Report
+	lost          []bootstrap.Departure
+	step          Step
+	shrinking     shrinking
 	// late is the warning that stands, if any.
 	late string
 }
 
 // NewMonitor returns a monitor for engines to report to. Start sets it going.
 func NewMonitor(group *bootstrap.Group, cfg *config.Config) *Monitor {
-	m := &Monitor{group: group, config: cfg, alert: make(chan struct{}, 1), farewells: map[int]*Report{}}
+	m := &Monitor{group: group, config: cfg, alert: make(chan struct{}, 1), finalStatuses: map[int]*Report{}}
 	m.healthy, m.endHealth = context.WithCancel(context.Background())
 	m.untilAbort, m.abort = context.WithCancel(context.Background())
 	return m
@@ -74,19 +74,19 @@ func (m *Monitor) Start(engines ...Engine) {
 	process.add(m)
 }
 
-// Stop ends all waits with a Closed fault that only this rank sees, and returns the rank's farewell.
+// Stop ends all waits with a Closed fault that only this rank sees, and returns the rank's final status.
 // The monitor does not touch the engines afterwards.
 func (m *Monitor) Stop() []byte {
 	process.remove(m)
 	last := m.Report()
 	last.Waits, last.Step, last.Late, last.Closed = nil, Step{}, "", true
-	farewell := encodeNews(*last)
-	m.group.Serve(func([]byte) []byte { return farewell })
+	finalStatus := encodeNews(*last)
+	m.group.Serve(func([]byte) []byte { return finalStatus })
 	m.fail(&fault.Error{Kind: fault.Closed, Detail: "Close was called before the call was complete"}, false)
 	m.stop()
 	m.running.Wait()
 	m.setEngines(nil)
-	return farewell
+	return finalStatus
 }
 
 func (m *Monitor) setEngines(engines []Engine) {

@@ -36,14 +36,14 @@ func Monitors() []*Monitor {
 	return slices.Clone(process.monitors)
 }
 
-// detour is a wait of a rank's process in another communicator.
-type detour struct {
+// outsideWait is a wait of a rank's process in another communicator.
+type outsideWait struct {
 	Call string
 	// Awaited has that communicator's numbers.
 	Awaited []fault.Culprit
 }
 
-func (d *detour) awaits(rank fault.Culprit) bool {
+func (d *outsideWait) awaits(rank fault.Culprit) bool {
 	return slices.ContainsFunc(d.Awaited, func(c fault.Culprit) bool { return c.Host == rank.Host && c.PID == rank.PID })
 }
 
@@ -64,8 +64,8 @@ func (m *Monitor) waitsElsewhere() *Monitor {
 	return nil
 }
 
-// findDetour returns nil unless the rank is waiting in another communicator.
-func (m *Monitor) findDetour() *detour {
+// findOutsideWait returns nil unless the rank is waiting in another communicator.
+func (m *Monitor) findOutsideWait() *outsideWait {
 	other := m.waitsElsewhere()
 	if other == nil {
 		return nil
@@ -78,25 +78,25 @@ func (m *Monitor) findDetour() *detour {
 	if len(awaited) == 0 {
 		awaited = reports.Awaited(rank)
 	}
-	d := &detour{Call: reports[rank].Waits[0].String()}
+	d := &outsideWait{Call: reports[rank].Waits[0].String()}
 	for _, rank := range awaited {
 		d.Awaited = append(d.Awaited, other.culprit(rank, ""))
 	}
 	return d
 }
 
-// collectDetours asks the ranks where else they are waiting. The result is by rank.
-func (m *Monitor) collectDetours(reports Reports, ranks []int) []*detour {
-	detours := make([]*detour, len(reports))
+// collectOutsideWaits asks the ranks where else they are waiting. The result is by rank.
+func (m *Monitor) collectOutsideWaits(reports Reports, ranks []int) []*outsideWait {
+	outside := make([]*outsideWait, len(reports))
 	ranks = slices.DeleteFunc(slices.Clone(ranks), func(rank int) bool { return reports[rank] == nil || reports[rank].Closed })
 	// Each may in turn have to wait for a frozen rank.
-	m.askEach(m.healthy, ranks, 2*patience, func(ctx context.Context, rank int) {
-		if answer, err := m.group.Ask(ctx, rank, []byte(detourQuestion)); err == nil {
-			var d *detour
+	m.askEach(m.healthy, ranks, 2*answerTime, func(ctx context.Context, rank int) {
+		if answer, err := m.group.Ask(ctx, rank, []byte(outsideWaitQuestion)); err == nil {
+			var d *outsideWait
 			if json.Unmarshal(answer, &d) == nil && d != nil && len(d.Awaited) > 0 {
-				detours[rank] = d
+				outside[rank] = d
 			}
 		}
 	})
-	return detours
+	return outside
 }

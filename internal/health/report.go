@@ -16,12 +16,12 @@ import (
 )
 
 const (
-	// patience is how long a rank may take to answer a question.
-	patience = 500 * time.Millisecond
+	// answerTime is how long a rank may take to answer a question.
+	answerTime = 500 * time.Millisecond
 	// askAtOnce bounds the connections that a diagnosis opens.
 	askAtOnce = 64
-	// detourQuestion asks for a detour. Any other question is a window, and asks for a Report.
-	detourQuestion = "detour"
+	// outsideWaitQuestion asks for an outsideWait. Any other question holds callNumbers, and asks for a Report.
+	outsideWaitQuestion = "detour"
 )
 
 // Report is what a rank tells others about itself.
@@ -61,8 +61,8 @@ func (m *Monitor) Report() *Report {
 }
 
 func (m *Monitor) answer(question []byte) []byte {
-	if string(question) == detourQuestion {
-		return encode(m.findDetour())
+	if string(question) == outsideWaitQuestion {
+		return encode(m.findOutsideWait())
 	}
 	r := m.Report()
 	m.recall(r, question)
@@ -74,7 +74,7 @@ func encode(value any) []byte {
 	return encoded
 }
 
-// encodeNews leaves out as many culprits as keep an announcement or a farewell from fitting.
+// encodeNews leaves out as many culprits as keep an announcement or a final status from fitting.
 func encodeNews(r Report) []byte {
 	news := encode(r)
 	for len(news) > bootstrap.MaxNews && r.Fault != nil && len(r.Fault.Culprits) > 0 {
@@ -105,14 +105,14 @@ func (r *Report) Valid(size int) bool {
 func (m *Monitor) collect(ctx context.Context, ranks ...int) Reports {
 	reports := make(Reports, m.group.Size())
 	reports[m.group.Rank()] = m.Report()
-	question := reports[m.group.Rank()].window()
-	m.askEach(ctx, ranks, patience, func(ctx context.Context, rank int) {
+	question := reports[m.group.Rank()].callNumbers()
+	m.askEach(ctx, ranks, answerTime, func(ctx context.Context, rank int) {
 		reports[rank] = m.askForReport(ctx, rank, question)
 		m.adopt(reports[rank])
 	})
 	for _, r := range reports { // for the ranks that are behind this one
 		if own := reports[m.group.Rank()]; r != nil && r != own {
-			m.recall(own, r.window())
+			m.recall(own, r.callNumbers())
 		}
 	}
 	return reports
@@ -164,7 +164,7 @@ func (m *Monitor) askForReport(ctx context.Context, rank int, question []byte) *
 			return m.decodeReport(answer)
 		}
 	}
-	return m.farewell(rank)
+	return m.finalStatus(rank)
 }
 
 // made reports whether the rank has made a collective.

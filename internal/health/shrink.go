@@ -77,31 +77,31 @@ func (m *Monitor) endShrinkRound(verdict *Report) {
 func (m *Monitor) compareShrinks(ctx context.Context) *fault.Error {
 	// Reports are not of one moment, so only a call that is there both times counts.
 	before, reports := m.collectAll(ctx), m.collectAll(ctx)
-	var sides []faction
+	var sides []callGroup
 	lists := map[string]*Step{}
 	for rank, r := range reports {
 		if r == nil || before[rank] == nil || r.Step.Name != shrink || before[rank].Step.Shrinks != r.Step.Shrinks || m.needsDeparted(&r.Step) {
 			continue
 		}
 		side := choice{step: fmt.Sprint("Shrink without ranks ", r.Step.Excluded)}
-		sides, lists[side.step] = enlist(sides, side, rank), &r.Step
+		sides, lists[side.step] = addToGroup(sides, side, rank), &r.Step
 	}
-	waitsFor := func(a, b faction) bool {
+	waitsFor := func(a, b callGroup) bool {
 		return a.choice != b.choice && slices.ContainsFunc(b.ranks, lists[a.step].needs)
 	}
 	// A side that waits for no other may yet complete, and then so may those that wait for it.
 	for count := 0; count != len(sides); {
 		count = len(sides)
 		all := slices.Clone(sides)
-		sides = slices.DeleteFunc(sides, func(a faction) bool {
-			return !slices.ContainsFunc(all, func(b faction) bool { return waitsFor(a, b) })
+		sides = slices.DeleteFunc(sides, func(a callGroup) bool {
+			return !slices.ContainsFunc(all, func(b callGroup) bool { return waitsFor(a, b) })
 		})
 	}
 	if len(sides) == 0 {
 		return nil
 	}
-	sortFactions(sides)
-	failure, findings := m.blameFactions(sides)
+	sortGroups(sides)
+	failure, findings := m.blameGroups(sides)
 	failure.Detail = findings + "; the ranks that stay must all pass the same list"
 	return failure
 }

@@ -140,13 +140,13 @@ func (reports Reports) divide(wait Wait, passedOver func(*Report) bool) *dispute
 	for rank, r := range reports {
 		switch {
 		case passedOver(r):
-			d.factions = enlist(d.factions, choice{step: r.Step.Name}, rank)
+			d.groups = addToGroup(d.groups, choice{step: r.Step.Name}, rank)
 		case r != nil && r.made(wait.Track, wait.Number):
-			d.factions = enlist(d.factions, choice{shape: wait.Shape}, rank)
+			d.groups = addToGroup(d.groups, choice{shape: wait.Shape}, rank)
 		default:
 			d.absent = append(d.absent, rank)
 		}
 	}
-	sortFactions(d.factions)
+	sortGroups(d.groups)
 	return d
 }

@@ -128,7 +128,7 @@ func (w *watcher) examine(s *stall) *fault.Error {
 	if s.age < s.inquiry || !s.Track.collective() {
 		return nil
 	}
-	// Whispers do not get past a rank that is behind. The peer's own checks cover a call that it makes
+	// Gossip does not get past a rank that is behind. The peer's own checks cover a call that it makes
 	// later, so these can grow rare.
 	s.inquiry = 2 * s.age
 	if !slices.Contains(w.due, s.Peer) {

@@ -31,7 +31,7 @@ func (t *Transport) Drain(ctx context.Context) error {
 		return t.describeBacklog(int(awaited.Load()))
 	})()
 	for pause := 50 * time.Microsecond; ; pause = min(2*pause, longestPause) {
-		waiting := slices.DeleteFunc(t.carrier.Settle(), func(peer int) bool { return t.leaves(peer, 0) })
+		waiting := slices.DeleteFunc(t.backend.Settle(), func(peer int) bool { return t.leaves(peer, 0) })
 		if len(waiting) == 0 || errors.Is(ctx.Err(), context.Canceled) {
 			return nil
 		}

@@ -27,8 +27,8 @@ type Options struct {
 	Failed func(error)
 }
 
-// carrier is what TCP and UCX have in common.
-type carrier interface {
+// backend is what TCP and UCX have in common.
+type backend interface {
 	Flush()
 	PrepareSleep()
 	Settle() (waiting []int)
@@ -43,7 +43,7 @@ type Transport struct {
 	group   *bootstrap.Group
 	config  *config.Config
 	poller  *poll.Poller
-	carrier carrier
+	backend backend
 	newLink func(peer, channel int) Link
 	links   map[int]Link
 
@@ -98,7 +98,7 @@ func (t *Transport) openTCP(ctx context.Context, failure error) error {
 	streams := tcp.New(t.open, tcp.Options{
 		Group: t.group, Poller: t.poller, FirstTag: t.firstTag() + carrierTags, MaxBytes: t.options.MaxBytes, Broken: t.broken,
 	})
-	t.carrier, t.newLink = streams, func(peer, channel int) Link { return streams.NewLink(peer, channel) }
+	t.backend, t.newLink = streams, func(peer, channel int) Link { return streams.NewLink(peer, channel) }
 	return agree.Succeeded(ctx, t.group, failure)
 }
 
@@ -113,9 +113,9 @@ func (t *Transport) openUCX(ctx context.Context, failure error) error {
 	if failure != nil {
 		return agree.Succeeded(ctx, t.group, failure)
 	}
-	t.carrier, t.newLink = worker, func(peer, channel int) Link { return worker.NewLink(peer, channel) }
-	t.deviceMemory = worker.Card.DeviceMemory
-	worker.Cards, failure = agree.Exchange(ctx, t.group, worker.Card, nil)
+	t.backend, t.newLink = worker, func(peer, channel int) Link { return worker.NewLink(peer, channel) }
+	t.deviceMemory = worker.Self.DeviceMemory
+	worker.Peers, failure = agree.Exchange(ctx, t.group, worker.Self, nil)
 	return failure
 }
 
@@ -127,12 +127,12 @@ const (
 
 func (t *Transport) firstTag() uint64 { return 1<<48 | uint64(t.options.Tag)<<32 }
 
-// LinkBytes returns the most memory that a link holds, from its first use, on either carrier.
+// LinkBytes returns the most memory that a link holds, from its first use, on either backend.
 func LinkBytes(maxBytes int) int { return tcp.LinkBytes(maxBytes) }
 
-// Name returns the carrier's name as NCCL's log would have it.
+// Name returns the backend's name as NCCL's log would have it.
 func (t *Transport) Name() string {
-	if _, ok := t.carrier.(*ucx.Transport); ok {
+	if _, ok := t.backend.(*ucx.Transport); ok {
 		return "UCX"
 	}
 	return "Socket"
@@ -154,13 +154,13 @@ func (t *Transport) Frames(peer, channel int) Link {
 func (t *Transport) Link(peer, channel int) transport.Link { return t.Frames(peer, channel) }
 
 // Flush implements transport.Transport. It costs nothing unless frames are waiting to leave.
-func (t *Transport) Flush() { t.carrier.Flush() }
+func (t *Transport) Flush() { t.backend.Flush() }
 
 // PrepareSleep implements transport.Transport. It covers the links that are polled in vain between now
 // and the next Send or Release, so after either of those, do not Sleep without preparing again.
 func (t *Transport) PrepareSleep() {
 	t.poller.PrepareSleep()
-	t.carrier.PrepareSleep()
+	t.backend.PrepareSleep()
 }
 
 // Sleep implements transport.Transport.
@@ -177,14 +177,14 @@ func (t *Transport) Poller() *poll.Poller { return t.poller }
 func (t *Transport) Close() (err error) {
 	t.closing.Do(func() {
 		t.cancel()
-		if t.carrier != nil {
-			t.carrier.Stop()
+		if t.backend != nil {
+			t.backend.Stop()
 		}
 		if t.poller != nil {
 			err = t.poller.Close()
 		}
-		if t.carrier != nil {
-			err = errors.Join(err, t.carrier.Close())
+		if t.backend != nil {
+			err = errors.Join(err, t.backend.Close())
 		}
 		t.inquiries.wait()
 	})

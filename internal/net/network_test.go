@@ -53,10 +53,10 @@ func eachCarrier(t *testing.T, test func(t *testing.T, p *pair)) {
 	}
 }
 
-func newPair(t *testing.T, carrier string) *pair {
+func newPair(t *testing.T, backend string) *pair {
 	p := &pair{config: config.Default(), failures: make(chan error, 8)}
-	p.config.SocketIfname, p.config.Timeout, p.config.SHMDisable = "=lo", 20*time.Second, carrier != "unix"
-	if carrier == config.UCX {
+	p.config.SocketIfname, p.config.Timeout, p.config.SHMDisable = "=lo", 20*time.Second, backend != "unix"
+	if backend == config.UCX {
 		p.config.Net, p.config.UCX = config.UCX, cmp.Or(os.Getenv("SHOAL_UCX"), p.config.UCX)
 	}
 	var err error
@@ -93,12 +93,12 @@ func (p *pair) leave(rank int) error {
 
 // await sleeps for so long between polls that a lost wake-up fails the test.
 func await(t *testing.T, end *Transport, ready func() bool) {
-	const patience = 10 * time.Second
+	const waitLimit = 10 * time.Second
 	for start := time.Now(); !ready(); {
 		if end.PrepareSleep(); ready() {
 			return
 		}
-		if end.Sleep(patience); time.Since(start) >= patience {
+		if end.Sleep(waitLimit); time.Since(start) >= waitLimit {
 			t.Error("a link did not become ready, or did not say so")
 			return
 		}
@@ -254,7 +254,7 @@ func TestDeviceLinksTalkToPlainOnes(t *testing.T) {
 	must(t, err)
 	defer func() { must(t, memory.Unmap(device)) }()
 	address := uintptr(unsafe.Pointer(&device[0]))
-	p.ends[1].carrier.(*ucx.Transport).Cards[0].DeviceMemory = true
+	p.ends[1].backend.(*ucx.Transport).Peers[0].DeviceMemory = true
 	near, far := p.ends[0].Frames(1, 0).(DeviceLink), p.ends[1].Frames(0, 0)
 	for number := range 12 {
 		m := &transport.Message{Signature: uint64(number), Bytes: copy(device, contents(number))}

@@ -46,7 +46,7 @@ func Dial(ctx context.Context, key wire.Key, endpoints []Endpoint) (net.Conn, er
 
 // Await is Dial for a listener that may not exist yet: it keeps trying until ctx ends.
 func Await(ctx context.Context, key wire.Key, endpoints []Endpoint) (net.Conn, error) {
-	return race(ctx, dialer{key: key, patient: true}, endpoints)
+	return race(ctx, dialer{key: key, retries: true}, endpoints)
 }
 
 // race overlaps its attempts, so that an endpoint that swallows them delays the others by headStart at most.
@@ -109,7 +109,7 @@ func hopeless(err error) bool { return Incompatible(err) || OutOfDescriptors(err
 
 type dialer struct {
 	key     wire.Key
-	patient bool
+	retries bool
 }
 
 // persist calls failed after each attempt that fails, and in the end returns the last telling error.
@@ -136,7 +136,7 @@ func (d dialer) persist(ctx context.Context, endpoint Endpoint, failed func()) (
 		}
 		// A listener hangs up when it is closing or found us too slow. EAGAIN is a Unix socket's full backlog.
 		passing := hungUp(err) || errors.Is(err, unix.EAGAIN)
-		if !d.patient && !passing || !sleep(ctx, pause) {
+		if !d.retries && !passing || !sleep(ctx, pause) {
 			return nil, last
 		}
 	}

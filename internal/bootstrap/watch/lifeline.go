@@ -23,8 +23,8 @@ import (
 const (
 	// goodbyeLag is how far behind the lifeline's end a goodbye may be, on its own connection.
 	goodbyeLag = 200 * time.Millisecond
-	// retetherPause is the rest between tries to make a lifeline.
-	retetherPause = time.Second
+	// lifelineRetryPause is the rest between tries to make a lifeline.
+	lifelineRetryPause = time.Second
 )
 
 var keepAlive = net.KeepAliveConfig{Enable: true, Idle: 10 * time.Second, Interval: 5 * time.Second, Count: 3}
@@ -61,12 +61,12 @@ func hold(conn net.Conn) (release func()) {
 // followLifeline makes the lifeline again whenever it breaks, until the neighbour's process ends.
 func (m *Monitor) followLifeline(rank int, n *neighbour) {
 	for {
-		err := m.tether(rank, n)
+		err := m.awaitLifelineEnd(rank, n)
 		if err == nil {
 			break
 		}
-		m.update(func() { n.tethering, n.unreachable = false, cutOff(err) || unreachable(err) })
-		if dropped := errors.Is(err, net.ErrClosed); n.ctx.Err() != nil || !dropped && !sleep(n.ctx, retetherPause) {
+		m.update(func() { n.lifelinePending, n.unreachable = false, cutOff(err) || unreachable(err) })
+		if dropped := errors.Is(err, net.ErrClosed); n.ctx.Err() != nil || !dropped && !sleep(n.ctx, lifelineRetryPause) {
 			return
 		}
 	}
@@ -85,8 +85,9 @@ func unreachable(err error) bool {
 	return is
 }
 
-// tether returns nil when a lifeline that was made ends in good order. Dialling a stopped rank takes until it goes on.
-func (m *Monitor) tether(rank int, n *neighbour) error {
+// awaitLifelineEnd returns nil when a lifeline that was made ends in good order. Dialling a stopped rank takes until it
+// goes on.
+func (m *Monitor) awaitLifelineEnd(rank int, n *neighbour) error {
 	conn, err := m.DialLifeline(n.ctx, rank)
 	if err != nil {
 		return err
@@ -101,8 +102,8 @@ func (m *Monitor) tether(rank int, n *neighbour) error {
 		return err
 	}
 	m.update(func() {
-		n.tethering, n.tethered, n.unreachable = false, true, false
-		n.retether = func() { _ = conn.Close() }
+		n.lifelinePending, n.lifelineMade, n.unreachable = false, true, false
+		n.dropLifeline = func() { _ = conn.Close() }
 	})
 	if _, err := conn.Read(confirmation[:]); !errors.Is(err, io.EOF) {
 		return err

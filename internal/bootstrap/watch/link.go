@@ -112,7 +112,7 @@ func (m *Monitor) receive(l *link, kind byte, body []byte) error {
 				m.Log.Warn(fmt.Sprintf("the connection %s between ranks %d and %d was reset, and has been made again; "+
 					"check the network between their hosts", n.broken, m.Rank, l.peer))
 				n.broken = ""
-				n.retether() // it carries nothing, so it may have been reset unnoticed
+				n.dropLifeline() // it carries nothing, so it may have been reset unnoticed
 			}
 			m.repair()
 		}
@@ -138,8 +138,8 @@ func (m *Monitor) receive(l *link, kind byte, body []byte) error {
 		case m.announcements <- []byte(a.text):
 		default:
 		}
-	case whisperFrame:
-		m.whisperer, m.whisper = l.peer, append(m.whisper[:0], body...)
+	case gossipFrame:
+		m.gossipFrom, m.gossip = l.peer, append(m.gossip[:0], body...)
 	default:
 		return wire.ErrMalformed
 	}

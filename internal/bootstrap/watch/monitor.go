@@ -56,8 +56,8 @@ type Monitor struct {
 	lifelines  map[int]func()        // each lets go of the lifeline that a rank holds to this one
 	announced  map[int]uint64        // the last number from each origin
 	history    history
-	whisper    []byte // the latest
-	whisperer  int
+	gossip     []byte // the latest
+	gossipFrom int
 }
 
 type state int
@@ -90,8 +90,8 @@ func (m *Monitor) Start() {
 			m.state = watching
 		}
 	})
-	if interval := m.patrolInterval(); interval > 0 {
-		m.running.Go(func() { m.patrol(interval) })
+	if interval := m.heartbeatInterval(); interval > 0 {
+		m.running.Go(func() { m.heartbeat(interval) })
 	}
 	m.settle(func() bool {
 		for _, n := range m.neighbours {
@@ -139,26 +139,26 @@ func (m *Monitor) Flush() {
 	}
 }
 
-// Whisper sends a message to the next rank that remains. It reports false if the link is not ready.
-func (m *Monitor) Whisper(message []byte) bool {
+// Gossip sends a message to the next rank that remains. It reports false if the link is not ready.
+func (m *Monitor) Gossip(message []byte) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for distance := 1; distance < m.size; distance++ {
 		if next := (m.Rank + distance) % m.size; !m.hasDeparted(next) {
 			n := m.neighbours[next]
-			return n != nil && len(n.links) > 0 && n.links[0].out.Offer(whisperFrame, message)
+			return n != nil && len(n.links) > 0 && n.links[0].out.Offer(gossipFrame, message)
 		}
 	}
 	return true
 }
 
-// TakeWhisper moves the latest whisper into the buffer. It reports false if none has come since it last did.
-func (m *Monitor) TakeWhisper(into []byte) (from int, ok bool) {
+// TakeGossip moves the latest gossip into the buffer. It reports false if none has come since it last did.
+func (m *Monitor) TakeGossip(into []byte) (from int, ok bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	ok = copy(into, m.whisper) > 0
-	m.whisper = m.whisper[:0]
-	return m.whisperer, ok
+	ok = copy(into, m.gossip) > 0
+	m.gossip = m.gossip[:0]
+	return m.gossipFrom, ok
 }
 
 // Gone returns a channel that is closed once the rank has departed.
@@ -175,11 +175,11 @@ func (m *Monitor) Gone(rank int) <-chan struct{} {
 }
 
 // Close says goodbye and frees everything. It must be called once, while links are still being accepted.
-func (m *Monitor) Close(farewell []byte) {
+func (m *Monitor) Close(finalStatus []byte) {
 	m.update(func() {
 		if m.state < closing {
 			m.state = closing
-			m.flood(Departure{Rank: m.Rank, Closed: true, Farewell: farewell}.frame(), nil)
+			m.flood(Departure{Rank: m.Rank, Closed: true, FinalStatus: finalStatus}.frame(), nil)
 		}
 	})
 	// Neighbours hang up once they have read the goodbye. Closing sooner could reset it out of the network.
@@ -207,13 +207,13 @@ func (m *Monitor) Close(farewell []byte) {
 // settle waits until done holds, or until nothing has changed for half a second. Time counts for a tenth while
 // this process is itself kept waiting for a core, because then the others probably are too.
 func (m *Monitor) settle(done func() bool) {
-	const patience, step, prompt = 500 * time.Millisecond, 50 * time.Millisecond, 5 * time.Millisecond
+	const quietTime, step, prompt = 500 * time.Millisecond, 50 * time.Millisecond, 5 * time.Millisecond
 	ticker := time.NewTicker(step)
 	defer ticker.Stop()
 	// Dials that fail again and again are changes too, so only a limit on the whole makes sure of an end.
 	const limit = 10 * time.Second
 	start := time.Now()
-	for idle := time.Duration(0); idle < patience && time.Since(start) < limit; {
+	for idle := time.Duration(0); idle < quietTime && time.Since(start) < limit; {
 		m.mu.Lock()
 		finished := done()
 		m.mu.Unlock()

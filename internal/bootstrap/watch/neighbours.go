@@ -30,10 +30,10 @@ type neighbour struct {
 
 	process *followed // if this process can see it
 	// Otherwise it has a lifeline, whose first try is under way, or which has worked at some time.
-	tethering, tethered bool
-	exited              bool   // the lifeline has ended as it does when its process ends
-	retether            func() // drops the lifeline, so that it is made again
-	unreachable         bool   // its host has not answered the lifeline's last try
+	lifelinePending, lifelineMade bool
+	exited                        bool   // the lifeline has ended as it does when its process ends
+	dropLifeline                  func() // so that it is made again
+	unreachable                   bool   // its host has not answered the lifeline's last try
 
 	quiet      time.Duration
 	unanswered time.Duration
@@ -44,11 +44,11 @@ func (n *neighbour) heard() { n.quiet, n.unanswered, n.pinged = 0, 0, false }
 
 // showsLife reports whether the end of the neighbour's process would be seen, and has not been.
 func (n *neighbour) showsLife() bool {
-	return n.ctx.Err() == nil && (n.process != nil && !n.process.ended() || n.tethered && !n.exited)
+	return n.ctx.Err() == nil && (n.process != nil && !n.process.ended() || n.lifelineMade && !n.exited)
 }
 
 func (n *neighbour) settled() bool {
-	return !n.dialing && !n.tethering && !slices.ContainsFunc(n.links, func(l *link) bool { return !l.current })
+	return !n.dialing && !n.lifelinePending && !slices.ContainsFunc(n.links, func(l *link) bool { return !l.current })
 }
 
 // Neighbours returns the ranks that a rank dials while none has departed.
@@ -123,7 +123,7 @@ func (m *Monitor) neighbour(rank int) *neighbour {
 	if n := m.neighbours[rank]; n != nil {
 		return n
 	}
-	n := &neighbour{retether: func() {}}
+	n := &neighbour{dropLifeline: func() {}}
 	n.ctx, n.cancel = context.WithCancel(m.ctx)
 	m.neighbours[rank] = n
 	// A forked child keeps its parent's sockets open, so the end of a process needs a sign of its own.
@@ -132,13 +132,13 @@ func (m *Monitor) neighbour(rank int) *neighbour {
 	case process.visible(m.Processes[m.Rank]):
 		n.process = process.follow()
 	default:
-		n.tethering = true
+		n.lifelinePending = true
 		m.running.Go(func() { m.followLifeline(rank, n) })
 	}
 	return n
 }
 
-// dial leaves it to the patrol to give up on a rank that neither answers nor refuses.
+// dial leaves it to the heartbeat to give up on a rank that neither answers nor refuses.
 func (m *Monitor) dial(rank int, n *neighbour) {
 	for n.ctx.Err() == nil {
 		conn, err := m.DialLink(n.ctx, rank)

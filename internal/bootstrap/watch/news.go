@@ -6,7 +6,7 @@ import (
 	"github.com/shoal/shoal/internal/bootstrap/wire"
 )
 
-// MaxMessage is the most bytes in a farewell or an announcement.
+// MaxMessage is the most bytes in a final status or an announcement.
 const MaxMessage = 64 << 10
 
 // keptAnnouncements is how many announcements are repeated to a new link. Departures are all kept.
@@ -18,7 +18,7 @@ const (
 	pongFrame
 	departureFrame
 	announcementFrame
-	whisperFrame
+	gossipFrame
 )
 
 var ping, pong = wire.Frame(pingFrame, nil), wire.Frame(pongFrame, nil)
@@ -29,8 +29,8 @@ type Departure struct {
 	Closed bool // it said goodbye
 	Silent bool // it is frozen or cut off
 	// Connection names one that was reset and cannot be made again, though the rank was not seen to exit.
-	Connection string
-	Farewell   []byte
+	Connection  string
+	FinalStatus []byte
 }
 
 func (d Departure) frame() []byte {
@@ -39,15 +39,15 @@ func (d Departure) frame() []byte {
 	e.Bool(d.Closed)
 	e.Bool(d.Silent)
 	e.Text(d.Connection)
-	e.Text(string(d.Farewell))
+	e.Text(string(d.FinalStatus))
 	return wire.Frame(departureFrame, e)
 }
 
 func decodeDeparture(body []byte, size int) (Departure, error) {
 	d := wire.NewDecoder(body)
 	departure := Departure{Rank: d.Int(size - 1), Closed: d.Bool(), Silent: d.Bool(), Connection: d.Text()}
-	if farewell := d.Text(); farewell != "" {
-		departure.Farewell = []byte(farewell)
+	if finalStatus := d.Text(); finalStatus != "" {
+		departure.FinalStatus = []byte(finalStatus)
 	}
 	return departure, d.Err()
 }

@@ -12,18 +12,18 @@ import (
 // compressedRun is a collective whose messages are quantised. They are encoded into the links' slots, and summed
 // or decoded from there. The GPU's compress.cuh sends the same messages in the same order.
 //
-// In round i a lane takes its collective's first stage on its piece i, the second on piece i-1, and so on.
+// In round i a channel takes its collective's first stage on its slice i, the second on slice i-1, and so on.
 type compressedRun struct {
 	stages               []stage
-	share, total, length int // in elements: of a rank's share, the larger buffer and a piece
-	pieces, lanes        int
+	share, total, length int // in elements: of a rank's share, the larger buffer and a slice
+	sliceCount, channels int
 	cursors              [Workers]stageCursor
 }
 
 type stageCursor struct{ round, stage, peer int }
 
-// stage does its work on one piece, if the links let it.
-type stage func(r *compressedRun, t *Task, lane, piece int) bool
+// stage does its work on one slice, if the links let it.
+type stage func(r *compressedRun, t *Task, channel, slice int) bool
 
 var compressedStages = [plan.NumCollectives][]stage{
 	plan.AllReduce:     {(*compressedRun).offer, (*compressedRun).sumAndSpread, (*compressedRun).collect},
@@ -43,12 +43,12 @@ func (r *compressedRun) start(t *Task) runner {
 	if e.coder == nil {
 		e.coder = &coder{terms: make([]quant.Operand, e.Size)}
 	}
-	*r = compressedRun{stages: compressedStages[t.Collective], lanes: 1}
+	*r = compressedRun{stages: compressedStages[t.Collective], channels: 1}
 	r.share, r.total = t.Share(e.Size)
-	r.length = call.PieceLength(min(e.PieceBytes[plan.Simple], shortPieceBytes))
-	r.pieces = max(1, call.CeilDiv(r.share, r.length))
-	if e.AmongKernels { // which need a lane for each block
-		r.lanes = min(Workers, r.pieces)
+	r.length = call.PieceLength(min(e.PieceBytes[plan.Simple], shortSliceBytes))
+	r.sliceCount = max(1, call.CeilDiv(r.share, r.length))
+	if e.AmongKernels { // which need a channel for each block
+		r.channels = min(Workers, r.sliceCount)
 	}
 	return r
 }
@@ -56,42 +56,42 @@ func (r *compressedRun) start(t *Task) runner {
 func (r *compressedRun) advance(t *Task) bool {
 	t.engine.coder.Reset(t.Format(), t.Type)
 	done := true
-	for lane := range r.lanes {
-		done = r.work(t, lane) && done
+	for channel := range r.channels {
+		done = r.work(t, channel) && done
 	}
 	clear(t.engine.coder.terms)
 	return done
 }
 
-func (r *compressedRun) work(t *Task, lane int) bool {
-	c, turns := &r.cursors[lane], call.CeilDiv(r.pieces-lane, r.lanes)
+func (r *compressedRun) work(t *Task, channel int) bool {
+	c, turns := &r.cursors[channel], call.CeilDiv(r.sliceCount-channel, r.channels)
 	for last := c.round + burst; c.round < turns+len(r.stages)-1; c.round, c.stage = c.round+1, 0 {
 		if c.round == last {
 			return false
 		}
 		for ; c.stage < len(r.stages); c.stage, c.peer = c.stage+1, 0 {
-			if turn := c.round - c.stage; turn >= 0 && turn < turns && !r.stages[c.stage](r, t, lane, lane+turn*r.lanes) {
+			if turn := c.round - c.stage; turn >= 0 && turn < turns && !r.stages[c.stage](r, t, channel, channel+turn*r.channels) {
 				return false
 			}
 		}
 	}
-	t.obstacles[lane].present = false
+	t.obstacles[channel].present = false
 	return true
 }
 
-// count returns the elements in a piece of a rank's share.
-func (r *compressedRun) count(owner, piece int) int {
-	skipped := piece * r.length
+// count returns the elements in a slice of a rank's share.
+func (r *compressedRun) count(owner, slice int) int {
+	skipped := slice * r.length
 	return max(0, min(r.length, r.share-skipped, r.total-owner*r.share-skipped))
 }
 
-// elements returns that piece in a buffer, which holds either all shares or just the one.
-func (r *compressedRun) elements(t *Task, buffer *call.Region, owner, piece int) quant.Operand {
-	first, size := piece*r.length, t.Type.Size()
+// elements returns that slice in a buffer, which holds either all shares or just the one.
+func (r *compressedRun) elements(t *Task, buffer *call.Region, owner, slice int) quant.Operand {
+	first, size := slice*r.length, t.Type.Size()
 	if buffer.Bytes == r.total*size {
 		first += owner * r.share
 	}
-	return quant.Elements(at(buffer, first*size, r.count(owner, piece)))
+	return quant.Elements(at(buffer, first*size, r.count(owner, slice)))
 }
 
 func (t *Task) compressedMessage(count int) *transport.Message {
@@ -100,81 +100,81 @@ func (t *Task) compressedMessage(count int) *transport.Message {
 }
 
 // offer sends each peer its share. Each rank starts with another peer, which spreads the load over the links.
-func (r *compressedRun) offer(t *Task, lane, piece int) bool {
+func (r *compressedRun) offer(t *Task, channel, slice int) bool {
 	e := t.engine
-	for c := &r.cursors[lane]; c.peer < e.Size-1; c.peer++ {
+	for c := &r.cursors[channel]; c.peer < e.Size-1; c.peer++ {
 		peer := (e.Rank + 1 + c.peer) % e.Size
-		link, count := e.Transport.Link(peer, lane), r.count(peer, piece)
+		link, count := e.Transport.Link(peer, channel), r.count(peer, slice)
 		m := t.compressedMessage(count)
-		slot := t.reserve(lane, peer, link, m)
+		slot := t.reserve(channel, peer, link, m)
 		if slot == nil {
 			return false
 		}
-		e.coder.Convert(quant.Message(slot), r.elements(t, &t.Src, peer, piece), count)
+		e.coder.Convert(quant.Message(slot), r.elements(t, &t.Src, peer, slice), count)
 		t.send(peer, link, m, slot)
 		t.advanced()
 	}
 	if t.Collective == plan.AllToAll { // its own share needs no link, and so no rounding
-		e.coder.terms[0] = r.elements(t, &t.Src, e.Rank, piece)
-		e.coder.Sum(r.elements(t, &t.Dst, e.Rank, piece), e.coder.terms[:1], r.count(e.Rank, piece), 0)
+		e.coder.terms[0] = r.elements(t, &t.Src, e.Rank, slice)
+		e.coder.Sum(r.elements(t, &t.Dst, e.Rank, slice), e.coder.terms[:1], r.count(e.Rank, slice), 0)
 	}
 	return true
 }
 
 // collect decodes each peer's share.
-func (r *compressedRun) collect(t *Task, lane, piece int) bool {
+func (r *compressedRun) collect(t *Task, channel, slice int) bool {
 	e := t.engine
-	for c := &r.cursors[lane]; c.peer < e.Size-1; c.peer++ {
+	for c := &r.cursors[channel]; c.peer < e.Size-1; c.peer++ {
 		peer := (e.Rank + e.Size - 1 - c.peer) % e.Size
-		link, count := e.Transport.Link(peer, lane), r.count(peer, piece)
-		data := t.receive(lane, peer, link, t.compressedMessage(count))
+		link, count := e.Transport.Link(peer, channel), r.count(peer, slice)
+		data := t.receive(channel, peer, link, t.compressedMessage(count))
 		if data == nil {
 			return false
 		}
-		e.coder.Convert(r.elements(t, &t.Dst, peer, piece), quant.Message(data), count)
+		e.coder.Convert(r.elements(t, &t.Dst, peer, slice), quant.Message(data), count)
 		link.Release()
 		t.advanced()
 	}
 	return true
 }
 
-func (r *compressedRun) sumAndKeep(t *Task, lane, piece int) bool {
-	if !r.gatherTerms(t, lane, piece) {
+func (r *compressedRun) sumAndKeep(t *Task, channel, slice int) bool {
+	if !r.gatherTerms(t, channel, slice) {
 		return false
 	}
-	r.sum(t, lane, piece, r.elements(t, &t.Dst, t.engine.Rank, piece))
+	r.sum(t, channel, slice, r.elements(t, &t.Dst, t.engine.Rank, slice))
 	return true
 }
 
-func (r *compressedRun) sumAndSpread(t *Task, lane, piece int) bool {
-	if !r.gatherTerms(t, lane, piece) {
+func (r *compressedRun) sumAndSpread(t *Task, channel, slice int) bool {
+	if !r.gatherTerms(t, channel, slice) {
 		return false
 	}
-	slot := r.reserveAll(t, lane, piece)
+	slot := r.reserveAll(t, channel, slice)
 	if slot != nil {
-		r.sum(t, lane, piece, quant.Message(slot))
-		r.spread(t, lane, piece, slot)
+		r.sum(t, channel, slice, quant.Message(slot))
+		r.spread(t, channel, slice, slot)
 	}
 	return slot != nil
 }
 
-func (r *compressedRun) spreadOwn(t *Task, lane, piece int) bool {
-	e, slot := t.engine, r.reserveAll(t, lane, piece)
+func (r *compressedRun) spreadOwn(t *Task, channel, slice int) bool {
+	e, slot := t.engine, r.reserveAll(t, channel, slice)
 	if slot != nil {
-		e.coder.Convert(quant.Message(slot), r.elements(t, &t.Src, e.Rank, piece), r.count(e.Rank, piece))
-		r.spread(t, lane, piece, slot)
+		e.coder.Convert(quant.Message(slot), r.elements(t, &t.Src, e.Rank, slice), r.count(e.Rank, slice))
+		r.spread(t, channel, slice, slot)
 	}
 	return slot != nil
 }
 
 // gatherTerms reports whether every peer's offer is there. This rank's own term is never rounded.
-func (r *compressedRun) gatherTerms(t *Task, lane, piece int) bool {
+func (r *compressedRun) gatherTerms(t *Task, channel, slice int) bool {
 	e := t.engine
-	m := t.compressedMessage(r.count(e.Rank, piece))
+	m := t.compressedMessage(r.count(e.Rank, slice))
 	for rank := range e.Size {
 		if rank == e.Rank {
-			e.coder.terms[rank] = r.elements(t, &t.Src, rank, piece)
-		} else if data := t.receive(lane, rank, e.Transport.Link(rank, lane), m); data != nil {
+			e.coder.terms[rank] = r.elements(t, &t.Src, rank, slice)
+		} else if data := t.receive(channel, rank, e.Transport.Link(rank, channel), m); data != nil {
 			e.coder.terms[rank] = quant.Message(data)
 		} else {
 			return false
@@ -183,24 +183,24 @@ func (r *compressedRun) gatherTerms(t *Task, lane, piece int) bool {
 	return true
 }
 
-func (r *compressedRun) sum(t *Task, lane, piece int, result quant.Operand) {
+func (r *compressedRun) sum(t *Task, channel, slice int, result quant.Operand) {
 	e := t.engine
-	e.coder.Sum(result, e.coder.terms, r.count(e.Rank, piece), t.Divisor(e.Size))
+	e.coder.Sum(result, e.coder.terms, r.count(e.Rank, slice), t.Divisor(e.Size))
 	for rank := range e.Size {
 		if rank != e.Rank {
-			e.Transport.Link(rank, lane).Release()
+			e.Transport.Link(rank, channel).Release()
 		}
 	}
 	t.advanced()
 }
 
 // reserveAll returns the slot of the peer that spread serves last, or nil unless every link has room.
-func (r *compressedRun) reserveAll(t *Task, lane, piece int) (slot unsafe.Pointer) {
+func (r *compressedRun) reserveAll(t *Task, channel, slice int) (slot unsafe.Pointer) {
 	e := t.engine
-	m := t.compressedMessage(r.count(e.Rank, piece))
+	m := t.compressedMessage(r.count(e.Rank, slice))
 	for i := 1; i < e.Size; i++ {
 		peer := (e.Rank + i) % e.Size
-		if slot = t.reserve(lane, peer, e.Transport.Link(peer, lane), m); slot == nil {
+		if slot = t.reserve(channel, peer, e.Transport.Link(peer, channel), m); slot == nil {
 			break
 		}
 	}
@@ -208,13 +208,13 @@ func (r *compressedRun) reserveAll(t *Task, lane, piece int) (slot unsafe.Pointe
 }
 
 // spread sends this rank's share to all. It keeps what they will decode, so that all end with the same bits.
-func (r *compressedRun) spread(t *Task, lane, piece int, data unsafe.Pointer) {
+func (r *compressedRun) spread(t *Task, channel, slice int, data unsafe.Pointer) {
 	e := t.engine
-	count := r.count(e.Rank, piece)
-	e.coder.Convert(r.elements(t, &t.Dst, e.Rank, piece), quant.Message(data), count)
+	count := r.count(e.Rank, slice)
+	e.coder.Convert(r.elements(t, &t.Dst, e.Rank, slice), quant.Message(data), count)
 	for i := 1; i < e.Size; i++ {
 		peer := (e.Rank + i) % e.Size
-		t.send(peer, e.Transport.Link(peer, lane), t.compressedMessage(count), data)
+		t.send(peer, e.Transport.Link(peer, channel), t.compressedMessage(count), data)
 	}
 	t.advanced()
 }

@@ -67,9 +67,9 @@ type Engine struct {
 	// wary says that yielding has proved costly, so waits spin for longer first.
 	wary bool
 
-	calls    [2]uint64 // collectives, transfers
-	journals [2]health.Journal
-	history  *health.History // nil for a lone rank
+	calls     [2]uint64 // collectives, transfers
+	recorders [2]health.Journal
+	history   *health.History // nil for a lone rank
 
 	background background
 }
@@ -191,8 +191,8 @@ func (e *Engine) Busy() bool {
 func (e *Engine) Recent(calls *health.Calls) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	for journal, track := range e.tracks() {
-		calls[track] = e.recent(journal, calls[track])
+	for recorder, track := range e.tracks() {
+		calls[track] = e.recent(recorder, calls[track])
 	}
 }
 
@@ -204,7 +204,7 @@ func (e *Engine) tracks() [2]health.Track {
 	return [2]health.Track{health.HostCollectives, health.HostTransfers}
 }
 
-// Recall returns a collective that may have left the journal.
+// Recall returns a collective that may have left the flight recorder.
 func (e *Engine) Recall(number uint64) (health.Entry, bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()

@@ -14,14 +14,14 @@ import (
 
 // exchangeRun is the fused form, in shared memory, of the dda-tree all-reduce and of long all-gathers and all-to-alls.
 // Its data goes through the links' slots, as staged.go describes. When all buffers of an all-reduce are in windows,
-// the owner of a slice reads and writes them directly instead.
+// the owner of a chunk reads and writes them directly instead.
 type exchangeRun struct {
 	peers      []exchangePeer // all ranks, in order
 	phase      exchangePhase
 	cursor     int // the next peer, in the phases that visit each once
-	sliceBytes int // what a rank offers each peer, at most
-	pieceBytes int
-	pieces     int
+	chunkBytes int // what a rank offers each peer, at most
+	sliceBytes int
+	sliceCount int
 	answered   int
 	// locations holds this rank's buffers as peers can find them.
 	locations [2]uint64
@@ -67,12 +67,12 @@ func (r *exchangeRun) start(t *Task) runner {
 		r.peers[rank].offered, r.peers[rank].collected = 0, 0
 	}
 	if t.Collective == plan.AllReduce {
-		t.kernel, r.sliceBytes = reduce.KernelFor(t.Type, t.Op), t.Route.ChunkBytes(t.PartBytes())
+		t.kernel, r.chunkBytes = reduce.KernelFor(t.Type, t.Op), t.Route.ChunkBytes(t.PartBytes())
 	} else {
-		r.sliceBytes = call.RoundUp(call.CeilDiv(t.PartBytes(), 2), lineBytes)
+		r.chunkBytes = call.RoundUp(call.CeilDiv(t.PartBytes(), 2), lineBytes)
 	}
-	r.pieceBytes = e.PieceBytes[plan.Simple]
-	r.pieces = max(1, call.CeilDiv(r.sliceBytes, r.pieceBytes))
+	r.sliceBytes = e.PieceBytes[plan.Simple]
+	r.sliceCount = max(1, call.CeilDiv(r.chunkBytes, r.sliceBytes))
 	r.phase, r.cursor, r.answered = staged, 0, 0
 	if t.Collective == plan.AllReduce && e.windows.Any() {
 		r.phase = announcing
@@ -159,8 +159,8 @@ func (r *exchangeRun) hearPeers(t *Task) bool {
 func (r *exchangeRun) reduceDirectly(t *Task) bool {
 	e, v := t.engine, &t.engine.mover
 	t.obstacles[0].present = false
-	offset := e.Rank*r.sliceBytes + r.answered*r.pieceBytes
-	end := min(offset+burst*r.pieceBytes, (e.Rank+1)*r.sliceBytes, t.Src.Bytes)
+	offset := e.Rank*r.chunkBytes + r.answered*r.sliceBytes
+	end := min(offset+burst*r.sliceBytes, (e.Rank+1)*r.chunkBytes, t.Src.Bytes)
 	if end > offset {
 		v.sources, v.targets = v.sources[:0], v.targets[:0]
 		for rank := range r.peers {
@@ -172,13 +172,13 @@ func (r *exchangeRun) reduceDirectly(t *Task) bool {
 	}
 	r.answered += burst
 	t.advanced()
-	if r.answered < r.pieces {
+	if r.answered < r.sliceCount {
 		return false
 	}
-	// Each peer has read its slice from this rank, and been written this rank's.
+	// Each peer has read its chunk from this rank, and been written this rank's.
 	for rank := range r.peers {
 		if rank != e.Rank {
-			e.traffic[rank] += uint64(r.sliceLength(t, rank) + r.sliceLength(t, e.Rank))
+			e.traffic[rank] += uint64(r.chunkLength(t, rank) + r.chunkLength(t, e.Rank))
 		}
 	}
 	return true
@@ -205,6 +205,6 @@ func (r *exchangeRun) confirm(t *Task) bool {
 	return true
 }
 
-func (r *exchangeRun) sliceLength(t *Task, owner int) int {
-	return max(0, min(r.sliceBytes, t.Src.Bytes-owner*r.sliceBytes))
+func (r *exchangeRun) chunkLength(t *Task, owner int) int {
+	return max(0, min(r.chunkBytes, t.Src.Bytes-owner*r.chunkBytes))
 }

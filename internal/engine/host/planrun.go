@@ -9,20 +9,20 @@ import (
 	"github.com/shoal/shoal/internal/transport"
 )
 
-// ScratchPieceBytes bounds the pieces of plans that use scratch, and so the scratch.
+// ScratchPieceBytes bounds the slices of plans that use scratch, and so the scratch.
 const ScratchPieceBytes = 2 << 10
 
-// shortPieceBytes is for chunks that would not pipeline in the network's longest frames. Shared memory
-// and GPUs have shorter pieces still.
-const shortPieceBytes = 127 << 10
+// shortSliceBytes is for chunks that would not pipeline in the network's longest frames. Shared memory
+// and GPUs have shorter slices still.
+const shortSliceBytes = 127 << 10
 
 // planRun interprets a program. Worker w runs lanes w, w+Workers, ... one after another.
 type planRun struct {
 	program    *program
 	partBytes  int
 	chunkBytes int
-	pieceBytes int
-	pieces     int
+	sliceBytes int
+	sliceCount int
 	cursors    [Workers]cursor
 }
 
@@ -43,18 +43,18 @@ func (r *planRun) start(t *Task) runner {
 		r.partBytes = t.Layout.Longest() * t.Type.Size()
 	}
 	r.chunkBytes = t.Route.ChunkBytes(r.partBytes)
-	r.pieceBytes = e.PieceBytes[t.Protocol]
+	r.sliceBytes = e.PieceBytes[t.Protocol]
 	// The shape's length, unlike that of an all-to-all's own parts, is the same on every rank.
-	if r.pieceBytes > shortPieceBytes && t.Route.ChunkBytes(t.PartBytes()) < 2*r.pieceBytes {
-		r.pieceBytes = shortPieceBytes
+	if r.sliceBytes > shortSliceBytes && t.Route.ChunkBytes(t.PartBytes()) < 2*r.sliceBytes {
+		r.sliceBytes = shortSliceBytes
 	}
 	if t.Route.Program.Scratch > 0 {
-		r.pieceBytes = min(r.pieceBytes, ScratchPieceBytes)
+		r.sliceBytes = min(r.sliceBytes, ScratchPieceBytes)
 	}
 	// Even a call with no data exchanges one round of messages, which compares its signature.
-	r.pieces = 1
-	if r.chunkBytes > r.pieceBytes {
-		r.pieces = call.CeilDiv(r.chunkBytes, r.pieceBytes)
+	r.sliceCount = 1
+	if r.chunkBytes > r.sliceBytes {
+		r.sliceCount = call.CeilDiv(r.chunkBytes, r.sliceBytes)
 	}
 	for worker := range r.cursors {
 		r.cursors[worker] = cursor{lane: worker}
@@ -75,14 +75,14 @@ func (r *planRun) work(t *Task, worker int) bool {
 	passes := 0
 	for ; c.lane < len(r.program.lanes); c.lane, c.pass = c.lane+Workers, 0 {
 		lane := &r.program.lanes[c.lane]
-		for ; c.pass < r.pieces+lane.maxLag; c.pass, c.move = c.pass+1, 0 {
+		for ; c.pass < r.sliceCount+lane.maxLag; c.pass, c.move = c.pass+1, 0 {
 			if passes++; passes > burst {
 				t.advanced()
 				return false
 			}
 			for ; c.move < len(lane.moves); c.move++ {
 				m := &lane.moves[c.move]
-				if piece := c.pass - m.lag; piece >= 0 && piece < r.pieces && !r.try(t, worker, m, piece) {
+				if slice := c.pass - m.lag; slice >= 0 && slice < r.sliceCount && !r.try(t, worker, m, slice) {
 					return false
 				}
 			}
@@ -92,34 +92,34 @@ func (r *planRun) work(t *Task, worker int) bool {
 	return true
 }
 
-// locate returns where a piece of a chunk lies in its buffer, and the length of the chunk's part.
-func (r *planRun) locate(t *Task, o *operand, piece int) (offset, bytes, partBytes int) {
+// locate returns where a slice of a chunk lies in its buffer, and the length of the chunk's part.
+func (r *planRun) locate(t *Task, o *operand, slice int) (offset, bytes, partBytes int) {
 	start, partBytes, chunkBytes := o.part*r.partBytes, r.partBytes, r.chunkBytes
 	if t.Layout != nil {
 		part, size := t.Layout.Parts[o.place][o.part], t.Type.Size()
 		start, partBytes = part.Offset*size, part.Count*size
 		chunkBytes = t.Route.ChunkBytes(partBytes)
 	}
-	within := o.slice*chunkBytes + piece*r.pieceBytes
-	bytes = min(r.pieceBytes, chunkBytes-piece*r.pieceBytes, partBytes-within)
+	within := o.chunk*chunkBytes + slice*r.sliceBytes
+	bytes = min(r.sliceBytes, chunkBytes-slice*r.sliceBytes, partBytes-within)
 	return start + within, max(bytes, 0), partBytes
 }
 
-func (r *planRun) address(t *Task, worker int, o *operand, piece, bytes int) unsafe.Pointer {
+func (r *planRun) address(t *Task, worker int, o *operand, slice, bytes int) unsafe.Pointer {
 	if o.place == plan.Scratch {
-		return unsafe.Pointer(&r.program.scratch[(worker*t.Route.Program.Scratch+o.slice)*ScratchPieceBytes])
+		return unsafe.Pointer(&r.program.scratch[(worker*t.Route.Program.Scratch+o.chunk)*ScratchPieceBytes])
 	}
-	offset, _, _ := r.locate(t, o, piece)
+	offset, _, _ := r.locate(t, o, slice)
 	if o.place == plan.Input {
 		return at(&t.Src, offset, bytes)
 	}
 	return at(&t.Dst, offset, bytes)
 }
 
-// try makes one move on one piece if all its links are ready.
-func (r *planRun) try(t *Task, worker int, m *move, piece int) bool {
-	_, bytes, partBytes := r.locate(t, &m.extent, piece)
-	if bytes == 0 && piece > 0 {
+// try makes one move on one slice if all its links are ready.
+func (r *planRun) try(t *Task, worker int, m *move, slice int) bool {
+	_, bytes, partBytes := r.locate(t, &m.extent, slice)
+	if bytes == 0 && slice > 0 {
 		return true
 	}
 	message := &t.message
@@ -131,9 +131,9 @@ func (r *planRun) try(t *Task, worker int, m *move, piece int) bool {
 		var data unsafe.Pointer
 		switch o := &m.from[i]; {
 		case o.link == nil:
-			data = r.address(t, worker, o, piece, bytes)
+			data = r.address(t, worker, o, slice, bytes)
 		case m.direct != nil && i == m.lands && bytes >= directBytes && (!m.reduces || t.outOfPlace()):
-			data = t.receiveInto(worker, o.peer, m.direct, message, r.address(t, worker, m.landing, piece, bytes))
+			data = t.receiveInto(worker, o.peer, m.direct, message, r.address(t, worker, m.landing, slice, bytes))
 		default:
 			data = t.receive(worker, o.peer, o.link, message)
 		}
@@ -145,7 +145,7 @@ func (r *planRun) try(t *Task, worker int, m *move, piece int) bool {
 	for i := range m.to {
 		var room unsafe.Pointer
 		if o := &m.to[i]; o.link == nil {
-			room = r.address(t, worker, o, piece, bytes)
+			room = r.address(t, worker, o, slice, bytes)
 		} else if room = t.reserve(worker, o.peer, o.link, message); room == nil {
 			return false
 		}

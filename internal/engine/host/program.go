@@ -12,7 +12,7 @@ import (
 // the moves of a step, so a lane is just a list of moves.
 type program struct {
 	lanes []lane
-	// scratch holds each worker's chunks, one piece each.
+	// scratch holds each worker's chunks, one slice each.
 	scratch []byte
 }
 
@@ -38,7 +38,7 @@ type move struct {
 
 type operand struct {
 	place       plan.Place
-	part, slice int // slice is the chunk's number in Scratch
+	part, chunk int // chunk counts within the part, or within Scratch
 	peer        int
 	link        transport.Link
 }
@@ -99,16 +99,16 @@ func (o operand) isDirect() bool {
 	return direct
 }
 
-func (e *Engine) bind(refs []plan.Ref, slices, channel int) []operand {
+func (e *Engine) bind(refs []plan.Ref, chunksPerPart, channel int) []operand {
 	operands := make([]operand, len(refs))
 	for i, ref := range refs {
 		switch ref.Place {
 		case plan.Wire:
 			operands[i] = operand{place: plan.Wire, peer: ref.Index, link: e.Transport.Link(ref.Index, channel)}
 		case plan.Scratch:
-			operands[i] = operand{place: plan.Scratch, slice: ref.Index}
+			operands[i] = operand{place: plan.Scratch, chunk: ref.Index}
 		default:
-			operands[i] = operand{place: ref.Place, part: ref.Index / slices, slice: ref.Index % slices}
+			operands[i] = operand{place: ref.Place, part: ref.Index / chunksPerPart, chunk: ref.Index % chunksPerPart}
 		}
 	}
 	return operands

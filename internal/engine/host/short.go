@@ -33,8 +33,8 @@ type shortRun struct {
 type shortPeer struct {
 	rank int
 	link *shm.Link
-	// patience is how many polls to spend on the peer: none if it may need this processor.
-	patience int
+	// spins is how many polls to spend on the peer: none if it may need this processor.
+	spins int
 }
 
 const (
@@ -51,14 +51,14 @@ const (
 func (s *shortRun) init(e *Engine) {
 	s.sources, s.transport = make([]unsafe.Pointer, e.Size), e.Transport.(*shm.Transport)
 	for i := 1; i < e.Size; i++ {
-		p := shortPeer{rank: (e.Rank + i) % e.Size, patience: shortPolls}
+		p := shortPeer{rank: (e.Rank + i) % e.Size, spins: shortPolls}
 		if p.link = e.direct[p.rank]; e.Crowded && e.Rivals[p.rank] {
-			p.patience = 0
+			p.spins = 0
 		}
 		s.peers = append(s.peers, p)
 	}
 	s.rivalsFirst = slices.Clone(s.peers)
-	slices.SortStableFunc(s.rivalsFirst, func(a, b shortPeer) int { return a.patience - b.patience })
+	slices.SortStableFunc(s.rivalsFirst, func(a, b shortPeer) int { return a.spins - b.spins })
 }
 
 func (e *Engine) isShort(c *call.Call) bool {
@@ -123,7 +123,7 @@ func (e *Engine) runShort(ctx context.Context, p *prepared, dst, src unsafe.Poin
 		peer.link.Drop()
 	}
 	s.wake(p)
-	e.rouse()
+	e.wakeWaiters()
 	e.mu.Unlock()
 	return nil
 }
@@ -163,16 +163,16 @@ func (e *Engine) awaitMessages(p *prepared, signature uint64) bool {
 	yields := 0
 	for i := range p.from {
 		peer := &p.from[i]
-		link, patience := peer.link, peer.patience
+		link, spins := peer.link, peer.spins
 		if link.Arrived() {
 			if p.slots.Backlog() {
 				link.PrepareReceive(p.slots, p.bytes)
 			}
 		} else if e.Crowded && p.oneWay {
-			patience = 0 // other ranks of this processor may have a backlog to work on
+			spins = 0 // other ranks of this processor may have a backlog to work on
 		}
-		for ; !link.Arrived(); patience-- {
-			if patience <= 0 && !e.giveWay(p, &yields) {
+		for ; !link.Arrived(); spins-- {
+			if spins <= 0 && !e.giveWay(p, &yields) {
 				return false
 			}
 		}

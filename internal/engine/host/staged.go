@@ -1,9 +1,9 @@
 package host
 
-// A rank offers each peer a piece in a slot. The peer writes its answer over the offer, and the rank collects the
+// A rank offers each peer a slice in a slot. The peer writes its answer over the offer, and the rank collects the
 // answer while it writes its next offer there. So whenever a cache line crosses between cores, it carries data.
 //
-// In an all-reduce the offers are the peer's slice, and the answers its results. In an all-gather or an all-to-all
+// In an all-reduce the offers are the peer's chunk, and the answers its results. In an all-gather or an all-to-all
 // the offers are the first half of what the peer gets, and the answers the second half of what it gives.
 
 import (
@@ -28,15 +28,15 @@ const (
 	answeredHalf
 )
 
-// piece returns a piece of what a buffer has for a rank, or from it.
-func (r *exchangeRun) piece(t *Task, buffer *call.Region, rank, half, piece int) span {
-	start, end := rank*r.sliceBytes, buffer.Bytes
+// slice returns a slice of what a buffer has for a rank, or from it.
+func (r *exchangeRun) slice(t *Task, buffer *call.Region, rank, half, slice int) span {
+	start, end := rank*r.chunkBytes, buffer.Bytes
 	if t.Collective != plan.AllReduce {
 		part := rank * strideOf(buffer, t.PartBytes())
-		start, end = part+half*r.sliceBytes, part+t.PartBytes()
+		start, end = part+half*r.chunkBytes, part+t.PartBytes()
 	}
-	offset := start + piece*r.pieceBytes
-	bytes := max(0, min(r.pieceBytes, min(start+r.sliceBytes, end)-offset))
+	offset := start + slice*r.sliceBytes
+	bytes := max(0, min(r.sliceBytes, min(start+r.chunkBytes, end)-offset))
 	return span{at(buffer, offset, bytes), bytes}
 }
 
@@ -46,7 +46,7 @@ func (r *exchangeRun) advanceStaged(t *Task) bool {
 		before := t.progress
 		r.offer(t)
 		r.answer(t)
-		if r.collect(t) && r.answered == r.pieces {
+		if r.collect(t) && r.answered == r.sliceCount {
 			return true
 		}
 		if t.progress == before {
@@ -61,10 +61,10 @@ func (r *exchangeRun) offer(t *Task) {
 	t.obstacles[0].present = false
 	for rank := range r.peers {
 		p := &r.peers[rank]
-		if p.link == nil || p.offered == r.pieces || p.offered-p.collected == plan.Depth {
+		if p.link == nil || p.offered == r.sliceCount || p.offered-p.collected == plan.Depth {
 			continue
 		}
-		offer := r.piece(t, &t.Src, rank, offeredHalf, p.offered)
+		offer := r.slice(t, &t.Src, rank, offeredHalf, p.offered)
 		if slot := t.reserve(0, rank, p.link, t.simpleMessage(offer.bytes)); slot != nil {
 			reduce.Copy(slot, offer.start, offer.bytes)
 			p.send(t, rank, slot)
@@ -83,11 +83,11 @@ func (p *exchangePeer) send(t *Task, rank int, slot unsafe.Pointer) {
 // answer answers one offer of every peer.
 func (r *exchangeRun) answer(t *Task) {
 	t.obstacles[1].present = false
-	if r.answered == r.pieces {
+	if r.answered == r.sliceCount {
 		return
 	}
 	e, v := t.engine, &t.engine.mover
-	own := r.piece(t, &t.Src, e.Rank, offeredHalf, r.answered)
+	own := r.slice(t, &t.Src, e.Rank, offeredHalf, r.answered)
 	m := t.simpleMessage(own.bytes)
 	v.sources, v.targets = v.sources[:0], v.targets[:0]
 	for rank := range r.peers {
@@ -114,7 +114,7 @@ func (r *exchangeRun) answer(t *Task) {
 
 func (r *exchangeRun) answerWithSum(t *Task, bytes int) {
 	e, v := t.engine, &t.engine.mover
-	result := r.piece(t, &t.Dst, e.Rank, offeredHalf, r.answered).start
+	result := r.slice(t, &t.Dst, e.Rank, offeredHalf, r.answered).start
 	if t.streams() {
 		t.kernel.Run(v.targets, v.sources, bytes, t.Divisor(e.Size))
 		t.deliver(result, v.targets[0], bytes)
@@ -134,14 +134,14 @@ func (r *exchangeRun) answerWithHalves(t *Task) {
 	e := t.engine
 	for rank := range r.peers {
 		if link := r.peers[rank].link; link != nil {
-			answer := r.piece(t, &t.Src, rank, answeredHalf, r.answered)
-			t.trade(r.piece(t, &t.Dst, rank, offeredHalf, r.answered), e.mover.sources[rank], answer)
+			answer := r.slice(t, &t.Src, rank, answeredHalf, r.answered)
+			t.trade(r.slice(t, &t.Dst, rank, offeredHalf, r.answered), e.mover.sources[rank], answer)
 			link.Release()
 			e.traffic[rank] += uint64(answer.bytes)
 		}
 	}
 	for half := range answeredHalf + 1 {
-		dst, src := r.piece(t, &t.Dst, e.Rank, half, r.answered), r.piece(t, &t.Src, e.Rank, half, r.answered)
+		dst, src := r.slice(t, &t.Dst, e.Rank, half, r.answered), r.slice(t, &t.Src, e.Rank, half, r.answered)
 		if dst != src {
 			t.deliver(dst.start, src.start, dst.bytes)
 		}
@@ -159,25 +159,25 @@ func (r *exchangeRun) collect(t *Task) bool {
 		}
 		// Until this rank has answered the peer's offer, the peer has hardly answered ours, and looking would only
 		// pull away the line that it is about to write. With a slot to spare, the next offer would not go here.
-		if p.collected < min(p.offered, r.answered) && p.offered == min(p.collected+plan.Depth, r.pieces) {
+		if p.collected < min(p.offered, r.answered) && p.offered == min(p.collected+plan.Depth, r.sliceCount) {
 			if p.link.InFlightAtMost(p.offered - p.collected - 1) {
 				r.collectFrom(t, rank, p)
 			} else {
 				t.obstacles[2] = obstacle{present: true, peer: rank}
 			}
 		}
-		complete = complete && p.collected == r.pieces
+		complete = complete && p.collected == r.sliceCount
 	}
 	return complete
 }
 
 func (r *exchangeRun) collectFrom(t *Task, rank int, p *exchangePeer) {
-	slot, result := p.offers[p.collected%plan.Depth], r.piece(t, &t.Dst, rank, answeredHalf, p.collected)
+	slot, result := p.offers[p.collected%plan.Depth], r.slice(t, &t.Dst, rank, answeredHalf, p.collected)
 	p.collected++
 	t.advanced()
 	// The last offers may be so short that they travel elsewhere.
-	next := r.piece(t, &t.Src, rank, offeredHalf, p.offered)
-	if p.offered < r.pieces && p.link.Reserve(t.simpleMessage(next.bytes)) == slot {
+	next := r.slice(t, &t.Src, rank, offeredHalf, p.offered)
+	if p.offered < r.sliceCount && p.link.Reserve(t.simpleMessage(next.bytes)) == slot {
 		t.trade(result, slot, next)
 		p.send(t, rank, slot)
 	} else {

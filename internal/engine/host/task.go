@@ -12,7 +12,7 @@ import (
 	"github.com/shoal/shoal/internal/transport"
 )
 
-// burst bounds the pieces that a task handles in one turn, so that others get theirs.
+// burst bounds the slices that a task handles in one turn, so that others get theirs.
 const burst = 64
 
 // Task is a call in progress.
@@ -62,7 +62,7 @@ func (e *Engine) number(track int, c *call.Call) uint64 {
 	if e.history != nil && track == 0 {
 		e.history.Record(e.calls[track], c.Pack())
 	}
-	return e.journals[track].Record(e.calls[track], c.Pack())
+	return e.recorders[track].Record(e.calls[track], c.Pack())
 }
 
 func trackOf(c *call.Call) int {

@@ -31,7 +31,7 @@ func (e *Engine) recordShort(shape call.Packed, signature uint64) {
 		}
 		r.ticks = now
 	}
-	entry := e.journals[0].At(e.calls[0])
+	entry := e.recorders[0].At(e.calls[0])
 	entry.Number, entry.Shape, entry.Signature = e.calls[0], shape, signature
 	entry.Started, entry.Finished = r.ticks, r.ticks
 	e.history.Record(e.calls[0], shape)
@@ -39,21 +39,21 @@ func (e *Engine) recordShort(shape call.Packed, signature uint64) {
 
 func (t *Task) stampStart() {
 	if health.Checked {
-		entry := t.engine.journals[trackOf(&t.Call)].At(t.number)
+		entry := t.engine.recorders[trackOf(&t.Call)].At(t.number)
 		entry.Started, entry.Finished, t.engine.short.reading.uses = clock.Ticks(), 0, 0
 	}
 }
 
 func (t *Task) stampEnd() {
 	// Later calls may have taken its place.
-	if entry := t.engine.journals[trackOf(&t.Call)].At(t.number); health.Checked && entry.Number == t.number {
+	if entry := t.engine.recorders[trackOf(&t.Call)].At(t.number); health.Checked && entry.Number == t.number {
 		entry.Finished = clock.Ticks()
 	}
 }
 
 // recent returns a track's calls with their times in nanoseconds.
 func (e *Engine) recent(track int, room []health.Entry) []health.Entry {
-	entries, scale := e.journals[track].RecentInto(room), clock.NewScale()
+	entries, scale := e.recorders[track].RecentInto(room), clock.NewScale()
 	for i := range entries {
 		entries[i].Started, entries[i].Finished = scale.UnixNano(entries[i].Started), scale.UnixNano(entries[i].Finished)
 	}

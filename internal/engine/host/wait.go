@@ -20,7 +20,7 @@ const (
 	yieldTime        = time.Millisecond
 	yieldsPerCheck   = 16
 	// A yield that takes yieldTime gave another program a time slice, in which the peers fell asleep. Waits then
-	// spin for as long as a peer takes to wake, or every call would lose a slice, until such a spin is in vain.
+	// spin for as long as a peer takes to wake, or every call would lose that much, until such a spin is in vain.
 	pollsWhileWary = 16 * pollsBeforeYield
 	// sleepLimit is how late a sleeper may notice that a context has ended.
 	sleepLimit = 10 * time.Millisecond
@@ -49,7 +49,7 @@ func (e *Engine) await(ctx context.Context, t *Task) error {
 		}
 		if e.moved != before {
 			b = backoff{}
-			e.rouse()
+			e.wakeWaiters()
 			if turn%turnsPerCheck == 0 {
 				e.idle(ctx, func() {})
 				e.callBack(ctx)
@@ -73,12 +73,12 @@ func (e *Engine) finish(t *Task) {
 		e.recycle(t)
 	}
 	e.Transport.Flush()
-	e.rouse()
+	e.wakeWaiters()
 	e.mu.Unlock()
 }
 
-// rouse wakes this engine's other waiters, whose tasks may have been completed for them.
-func (e *Engine) rouse() {
+// wakeWaiters wakes this engine's other waiters, whose tasks may have been completed for them.
+func (e *Engine) wakeWaiters() {
 	if e.idlers > 0 {
 		e.Transport.Interrupt()
 	}

@@ -46,7 +46,7 @@ func Parse(frame []byte, maxBytes int) (Header, error) {
 	return Header{binary.LittleEndian.Uint64(frame), int(bytes)}, nil
 }
 
-// ParseMessage is Parse for a carrier that keeps boundaries. A message is a whole frame, or else a header
+// ParseMessage is Parse for a backend that keeps boundaries. A message is a whole frame, or else a header
 // whose data is the next message.
 func ParseMessage(message []byte, maxBytes int) (header Header, whole bool, err error) {
 	if len(message) >= HeaderBytes {

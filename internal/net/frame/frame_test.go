@@ -26,12 +26,12 @@ func TestTheFormatIsFixed(t *testing.T) {
 	}
 }
 
-// decode reads a stream in pieces whose lengths, and whether to divert, the habits decide.
-func decode(stream, habits []byte) (frames []byte) {
+// decode reads a stream in parts whose lengths, and whether to divert, the choices decide.
+func decode(stream, choices []byte) (frames []byte) {
 	d, turn := NewDecoder(make([]byte, HeaderBytes+testMaxBytes)), 0
-	habit := func() int { turn++; return int(habits[turn%len(habits)]) }
+	choose := func() int { turn++; return int(choices[turn%len(choices)]) }
 	read := func(room []byte) int {
-		n := copy(room[:min(len(room), 1+habit())], stream)
+		n := copy(room[:min(len(room), 1+choose())], stream)
 		stream = stream[n:]
 		return n
 	}
@@ -40,7 +40,7 @@ func decode(stream, habits []byte) (frames []byte) {
 		switch {
 		case err != nil, len(stream) == 0 && (!ok || d.Missing() > 0):
 			return frames
-		case ok && habit()%3 == 0:
+		case ok && choose()%3 == 0:
 			data := make([]byte, header.Bytes)
 			for room := d.Divert(data); len(room) > 0; room = d.Divert(data) {
 				if len(stream) == 0 {
@@ -54,7 +54,7 @@ func decode(stream, habits []byte) (frames []byte) {
 			frames = append(frames, encode(header.Signature, d.Data())...)
 			d.Release()
 		default:
-			d.Filled(read(d.Room(habit())))
+			d.Filled(read(d.Room(choose())))
 		}
 	}
 }
@@ -63,7 +63,7 @@ func decode(stream, habits []byte) (frames []byte) {
 func FuzzDecoder(f *testing.F) {
 	f.Add(slices.Concat(encode(1, nil), encode(2, []byte("data")), encode(3, make([]byte, testMaxBytes)), encode(4, nil)), []byte{200, 3, 0, 17})
 	f.Add(encode(1, make([]byte, testMaxBytes+1)), []byte{255})
-	f.Fuzz(func(t *testing.T, stream, habits []byte) {
+	f.Fuzz(func(t *testing.T, stream, choices []byte) {
 		_, _, _ = ParseMessage(stream, testMaxBytes)
 		valid := 0
 		for len(stream)-valid >= HeaderBytes {
@@ -73,7 +73,7 @@ func FuzzDecoder(f *testing.F) {
 			}
 			valid += HeaderBytes + header.Bytes
 		}
-		if got := decode(stream, slices.Concat(habits, []byte{1})); !bytes.Equal(got, stream[:valid]) {
+		if got := decode(stream, slices.Concat(choices, []byte{1})); !bytes.Equal(got, stream[:valid]) {
 			t.Errorf("got %x, want %x", got, stream[:valid])
 		}
 	})

@@ -19,9 +19,9 @@ const (
 	Writable = unix.EPOLLOUT
 )
 
-// Poller calls a descriptor's handler when it is ready, and then rings its bell.
+// Poller calls a descriptor's handler when it is ready, and then rings its doorbell.
 type Poller struct {
-	Bell
+	Doorbell
 	epoll int
 	// file puts the epoll set in the Go runtime's own, so that waiting holds no thread.
 	file    *os.File

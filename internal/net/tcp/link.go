@@ -79,7 +79,7 @@ func (l *Link) watch(events uint32) {
 	}
 }
 
-// serve is the poller's handler. The bell follows it, so a sleeper will ask again for what it needs.
+// serve is the poller's handler. The doorbell follows it, so a sleeper will ask again for what it needs.
 func (l *Link) serve() {
 	l.mu.Lock()
 	defer l.mu.Unlock()

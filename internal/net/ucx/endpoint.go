@@ -39,7 +39,7 @@ func (t *Transport) endpoint(peer int) *endpoint {
 	t.endpoints[peer] = e
 	endpoints.Store(e.id, e)
 	params := endpointParams{
-		mask: fieldAddress | fieldErrorMode | fieldErrorHandler, address: f.Pin(t.Cards[peer].Address),
+		mask: fieldAddress | fieldErrorMode | fieldErrorHandler, address: f.Pin(t.Peers[peer].Address),
 		errorMode: errorModePeer, handler: api.onError, argument: e.id,
 	}
 	if err := t.call(api.endpointCreate, t.worker, f.Stage(bytesOf(&params)), f.Out(0)).explain("connect"); err != nil {

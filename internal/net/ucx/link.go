@@ -60,7 +60,7 @@ func (l *Link) nextSlot() []byte { return l.slot(int(l.queued % plan.Depth)) }
 
 func (l *Link) tag(from, to int) uintptr {
 	t := l.transport
-	return uintptr(t.Cards[to].FirstTag) + uintptr(from*t.Channels+l.channel)
+	return uintptr(t.Peers[to].FirstTag) + uintptr(from*t.Channels+l.channel)
 }
 
 // Reserve implements transport.Link.
@@ -85,7 +85,7 @@ func (l *Link) Send(m *transport.Message, data unsafe.Pointer) {
 	if data != own {
 		reduce.Copy(own, data, m.Bytes)
 	}
-	l.send(m, uintptr(own), m.Bytes == 0 || m.Bytes <= inlineBytes && !l.transport.Cards[l.peer].DeviceMemory)
+	l.send(m, uintptr(own), m.Bytes == 0 || m.Bytes <= inlineBytes && !l.transport.Peers[l.peer].DeviceMemory)
 }
 
 // SendDevice implements network.DeviceLink.

@@ -28,8 +28,8 @@ type Options struct {
 	Broken func(peer int, err error)
 }
 
-// Card is what peers need to reach a rank.
-type Card struct {
+// PeerInfo is what peers need to reach a rank.
+type PeerInfo struct {
 	Address []byte
 	// FirstTag starts the tags that the rank receives. It is random, so only the group can match one.
 	FirstTag uint64
@@ -40,9 +40,9 @@ type Card struct {
 // Transport is a rank's UCX worker.
 type Transport struct {
 	Options
-	// Card is this rank's. Cards must be set to all ranks' before a link is used.
-	Card  Card
-	Cards []Card
+	// Self is this rank's. Peers must be set to all ranks' before a link is used.
+	Self  PeerInfo
+	Peers []PeerInfo
 
 	// mu orders all calls of UCX, and guards what follows.
 	mu              sync.Mutex
@@ -111,7 +111,7 @@ func (t *Transport) openContext() error {
 	t.context = f.Word(0)
 	attributes := &contextAttributes{mask: fieldMemoryTypes}
 	err = t.call(api.query, t.context, f.Pin(bytesOf(attributes))).explain("describe itself")
-	t.Card.DeviceMemory = t.Config.UCXDeviceMemory && attributes.memoryTypes&(memoryCUDA|memoryROCm) != 0
+	t.Self.DeviceMemory = t.Config.UCXDeviceMemory && attributes.memoryTypes&(memoryCUDA|memoryROCm) != 0
 	return err
 }
 
@@ -124,9 +124,9 @@ func (t *Transport) openWorker() error {
 	if err := t.call(api.address, t.worker, f.Out(0), f.Out(1)).explain("give its address"); err != nil {
 		return err
 	}
-	t.Card.Address = slices.Clone(unsafe.Slice((*byte)(dl.Pointer(f.Word(0))), f.Word(1)))
+	t.Self.Address = slices.Clone(unsafe.Slice((*byte)(dl.Pointer(f.Word(0))), f.Word(1)))
 	f.Call(api.releaseAddress, t.worker, f.Word(0))
-	t.Card.FirstTag = randomTag()
+	t.Self.FirstTag = randomTag()
 
 	if err := t.call(api.eventFD, t.worker, f.Out(0)).explain("wake a sleeper"); err != nil {
 		return err

@@ -99,7 +99,7 @@ func (s Session) trials() []trial {
 	sized := func(c plan.Collective, t reduce.Type, bytes int) bench.Workload {
 		return bench.Workload{Collective: c, Type: t, Op: reduce.Sum, Ranks: len(s.GPUs)}.Sized(bytes)
 	}
-	// A size that nothing divides leaves a ragged end in every piece.
+	// A size that nothing divides leaves an unaligned end in every slice.
 	odd := s.Bytes/64 + 4*1021
 	trials := []trial{
 		{Workload: sized(plan.AllReduce, reduce.Float32, 1<<10), role: latencyRole},

@@ -23,15 +23,15 @@ type Transport struct {
 
 // New takes the ranks of the segment in its order, this one too, and a non-blocking eventfd for each,
 // which must stay open until the network is closed.
-func New(far *net.Transport, shared *shm.Transport, rank int, ranks, bells []int) (*Transport, error) {
-	t := &Transport{Transport: far, shared: shared, places: map[int]int{}}
+func New(network *net.Transport, shared *shm.Transport, rank int, ranks, doorbells []int) (*Transport, error) {
+	t := &Transport{Transport: network, shared: shared, places: map[int]int{}}
 	for place, neighbour := range ranks {
 		t.places[neighbour] = place
 	}
 	// A full or an empty eventfd needs no more ringing or clearing.
 	one, count := binary.NativeEndian.AppendUint64(nil, 1), make([]byte, 8)
-	shared.WakeWith(func(place int) { _, _ = unix.Write(bells[place], one) })
-	own, poller := bells[t.places[rank]], far.Poller()
+	shared.WakeWith(func(place int) { _, _ = unix.Write(doorbells[place], one) })
+	own, poller := doorbells[t.places[rank]], network.Poller()
 	err := poller.Add(own, func() {
 		_, _ = unix.Read(own, count)
 		poller.Arm(own, poll.Readable)
@@ -42,7 +42,7 @@ func New(far *net.Transport, shared *shm.Transport, rank int, ranks, bells []int
 
 // Link implements transport.Transport.
 func (t *Transport) Link(peer, channel int) transport.Link {
-	if place, near := t.places[peer]; near {
+	if place, local := t.places[peer]; local {
 		return t.shared.Link(place, channel)
 	}
 	return t.Transport.Link(peer, channel)

@@ -20,7 +20,7 @@ type doorbell struct{ armed atomic.Uint32 }
 
 func (d *doorbell) arm() { d.armed.Store(1) }
 
-// wait returns at once if the bell has rung since arm. Every error is a reason to look again.
+// wait returns at once if the doorbell has rung since arm. Every error is a reason to look again.
 func (d *doorbell) wait(limit time.Duration) {
 	timeout := unix.NsecToTimespec(int64(limit))
 	_, _, _ = unix.Syscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(d)), futexWait, 1, uintptr(unsafe.Pointer(&timeout)), 0, 0)

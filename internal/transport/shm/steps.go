@@ -103,7 +103,7 @@ func (l *Link) Drop() {
 
 // Wake ends the peer's sleep.
 func (l *Link) Wake() {
-	if l.peer.bell.armed.Load() != 0 {
+	if l.peer.doorbell.armed.Load() != 0 {
 		l.transport.ring(l.peer)
 	}
 }

@@ -15,8 +15,8 @@ type Transport struct {
 	inline, apart [2]Slots
 	smallBytes    int
 
-	links []Link
-	bell  *doorbell
+	links    []Link
+	doorbell *doorbell
 	// stale holds the peers that have not been told of the latest changes.
 	stale   []*neighbour
 	barrier atomic.Uint32
@@ -24,9 +24,9 @@ type Transport struct {
 }
 
 type neighbour struct {
-	rank  int
-	bell  *doorbell
-	stale bool
+	rank     int
+	doorbell *doorbell
+	stale    bool
 }
 
 // New lays a rank's links over a mapped segment that starts as zeros.
@@ -34,7 +34,7 @@ func New(geometry Geometry, segment []byte, rank int) *Transport {
 	t := &Transport{
 		geometry: geometry,
 		links:    make([]Link, geometry.Ranks*geometry.Channels),
-		bell:     geometry.doorbell(segment, rank),
+		doorbell: geometry.doorbell(segment, rank),
 		stale:    make([]*neighbour, 0, geometry.Ranks),
 	}
 	t.placeSlots()
@@ -43,7 +43,7 @@ func New(geometry Geometry, segment []byte, rank int) *Transport {
 		if peer == rank {
 			continue
 		}
-		to := &neighbour{rank: peer, bell: geometry.doorbell(segment, peer)}
+		to := &neighbour{rank: peer, doorbell: geometry.doorbell(segment, peer)}
 		for channel := range geometry.Channels {
 			t.links[peer*geometry.Channels+channel] = Link{
 				transport: t,
@@ -76,13 +76,13 @@ func (t *Transport) Flush() {
 	t.stale = t.stale[:0]
 }
 
-// Fence makes sure that a peer that is falling asleep sees this rank's stores, or else this rank its armed bell.
+// Fence makes sure that a peer that is falling asleep sees this rank's stores, or else this rank its armed doorbell.
 func (t *Transport) Fence() { t.barrier.Add(1) }
 
 func (t *Transport) ring(peer *neighbour) {
 	if t.wake == nil {
-		peer.bell.ring()
-	} else if peer.bell.disarm() {
+		peer.doorbell.ring()
+	} else if peer.doorbell.disarm() {
 		t.wake(peer.rank)
 	}
 }
@@ -91,13 +91,13 @@ func (t *Transport) ring(peer *neighbour) {
 func (t *Transport) WakeWith(wake func(peer int)) { t.wake = wake }
 
 // PrepareSleep implements transport.Transport.
-func (t *Transport) PrepareSleep() { t.bell.arm() }
+func (t *Transport) PrepareSleep() { t.doorbell.arm() }
 
 // Sleep implements transport.Transport.
-func (t *Transport) Sleep(limit time.Duration) { t.bell.wait(limit) }
+func (t *Transport) Sleep(limit time.Duration) { t.doorbell.wait(limit) }
 
 // Interrupt implements transport.Transport.
-func (t *Transport) Interrupt() { t.bell.ring() }
+func (t *Transport) Interrupt() { t.doorbell.ring() }
 
 func (t *Transport) changed(peer *neighbour) {
 	if !peer.stale {

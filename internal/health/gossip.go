@@ -9,9 +9,9 @@ import (
 )
 
 // Calls can differ without a message being rejected: each rank may be waiting for the other, or both may
-// think that they are the root. So a rank whispers the signatures of its recent calls to the next.
+// think that they are the root. So a rank gossips the signatures of its recent calls to the next.
 
-// signatures holds the recent collectives of both tracks, each at its place in the journal.
+// signatures holds the recent collectives of both tracks, each at its place in the flight recorder.
 type signatures [DeviceCollectives + 1][JournalLength]struct{ number, signature uint64 }
 
 func (s *signatures) bytes() []byte { return memory.Bytes(unsafe.Slice(s, 1)) }
@@ -43,10 +43,10 @@ type comparison struct {
 	activity   uint64
 	calls      Calls
 	own, heard signatures
-	whisperer  int
+	gossipFrom int
 	unsent     bool
-	// comparedFarewells is how many farewells own has been compared with.
-	comparedFarewells int
+	// comparedStatuses is how many final statuses own has been compared with.
+	comparedStatuses int
 }
 
 func (w *watcher) compareCalls(activity uint64) *fault.Error {
@@ -55,37 +55,37 @@ func (w *watcher) compareCalls(activity uint64) *fault.Error {
 			engine.Recent(&w.calls)
 		}
 		w.own.fill(&w.calls)
-		w.activity, w.unsent, w.comparedFarewells = activity, true, 0
+		w.activity, w.unsent, w.comparedStatuses = activity, true, 0
 	}
 	if w.unsent {
-		w.unsent = !w.group.Whisper(w.own.bytes())
+		w.unsent = !w.group.Gossip(w.own.bytes())
 	}
-	from, fresh := w.group.TakeWhisper(w.heard.bytes())
+	from, fresh := w.group.TakeGossip(w.heard.bytes())
 	if fresh {
-		w.whisperer = from
+		w.gossipFrom = from
 	}
 	if w.own.contradicts(&w.heard) || fresh && w.contradictsHistory() {
 		w.heard = signatures{}
-		return w.compareWith(w.whisperer)
+		return w.compareWith(w.gossipFrom)
 	}
-	if len(w.departed) == w.comparedFarewells {
+	if len(w.departed) == w.comparedStatuses {
 		return nil
 	}
-	w.comparedFarewells = len(w.departed)
-	if i := slices.IndexFunc(w.departed, w.contradictsFarewell); i >= 0 {
+	w.comparedStatuses = len(w.departed)
+	if i := slices.IndexFunc(w.departed, w.contradictsFinalStatus); i >= 0 {
 		return w.compareWith(w.departed[i])
 	}
 	return nil
 }
 
-// contradictsHistory is for a whisperer that has fallen more than a journal behind.
+// contradictsHistory is for gossip from a rank that is further behind than the flight recorder reaches.
 func (w *watcher) contradictsHistory() bool {
 	for i, theirs := range &w.heard[HostCollectives] {
 		if mine := w.own[HostCollectives][i]; theirs.signature == 0 || int64(mine.number-theirs.number) <= 0 {
 			continue
 		}
 		for _, engine := range w.engines {
-			if h, ok := engine.(historian); ok {
+			if h, ok := engine.(historyKeeper); ok {
 				if entry, found := h.Recall(theirs.number); found && entry.Signature != theirs.signature {
 					return true
 				}
@@ -95,8 +95,8 @@ func (w *watcher) contradictsHistory() bool {
 	return false
 }
 
-func (w *watcher) contradictsFarewell(rank int) bool {
+func (w *watcher) contradictsFinalStatus(rank int) bool {
 	var last signatures
-	last.fill(&w.farewell(rank).Calls)
+	last.fill(&w.finalStatus(rank).Calls)
 	return w.own.contradicts(&last)
 }

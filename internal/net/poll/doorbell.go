@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// Bell lets goroutines sleep until there is news, without missing any. The zero value is ready.
-type Bell struct {
+// Doorbell lets goroutines sleep until there is news, without missing any. The zero value is ready.
+type Doorbell struct {
 	armed atomic.Bool
 
 	mu    sync.Mutex
@@ -19,10 +19,10 @@ type Bell struct {
 }
 
 // PrepareSleep makes the next Interrupt count, even if it comes before Sleep.
-func (b *Bell) PrepareSleep() { b.armed.Store(true) }
+func (b *Doorbell) PrepareSleep() { b.armed.Store(true) }
 
 // Sleep returns once Interrupt has followed PrepareSleep, and after the limit at the latest.
-func (b *Bell) Sleep(limit time.Duration) {
+func (b *Doorbell) Sleep(limit time.Duration) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if !b.armed.Load() {
@@ -41,7 +41,7 @@ func (b *Bell) Sleep(limit time.Duration) {
 }
 
 // Interrupt ends every Sleep.
-func (b *Bell) Interrupt() {
+func (b *Doorbell) Interrupt() {
 	if !b.armed.Load() {
 		return
 	}

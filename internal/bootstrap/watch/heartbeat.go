@@ -11,8 +11,8 @@ const processInterval = 200 * time.Millisecond
 // pingsPerTimeout sets how long a link may be quiet before a ping, as a share of the peer timeout.
 const pingsPerTimeout = 16
 
-// patrolInterval returns 0 if there is nothing to patrol.
-func (m *Monitor) patrolInterval() time.Duration {
+// heartbeatInterval returns 0 if there is nothing to check.
+func (m *Monitor) heartbeatInterval() time.Duration {
 	var interval time.Duration
 	if m.PeerTimeout > 0 && m.size > 1 {
 		interval = max(m.PeerTimeout/pingsPerTimeout, time.Millisecond)
@@ -24,9 +24,9 @@ func (m *Monitor) patrolInterval() time.Duration {
 	return interval
 }
 
-// patrol measures silence in ticks, not by the clock. A process that was stopped or starved misses ticks, and
+// heartbeat measures silence in ticks, not by the clock. A process that was stopped or starved misses ticks, and
 // so does not blame others for the time in which it could not listen.
-func (m *Monitor) patrol(interval time.Duration) {
+func (m *Monitor) heartbeat(interval time.Duration) {
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
 	for {

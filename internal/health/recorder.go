@@ -40,7 +40,7 @@ type Entry struct {
 	Started, Finished uint64
 }
 
-// Journal is a ring of recent calls.
+// Journal is a ring of recent calls, for diagnosis and traces.
 type Journal [JournalLength]Entry
 
 // Record notes a call and returns its signature.
