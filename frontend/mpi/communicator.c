@@ -16,10 +16,10 @@ static _Thread_local struct {
   unsigned long freed;
 } cache __attribute__((tls_model("initial-exec")));
 
-static void close_twin(const shoal_core* core, twin* t) {
+static void close_shadow(const shoal_core* core, shadow* sh) {
   shoal_error error;
-  if (t->handle && core->close(t->handle, &error) != SHOAL_OK) report_warning("closing a communicator", &error);
-  free(t->failure);
+  if (sh->handle && core->close(sh->handle, &error) != SHOAL_OK) report_warning("closing a communicator", &error);
+  free(sh->failure);
 }
 
 static void forget(communicator* c) {
@@ -27,8 +27,8 @@ static void forget(communicator* c) {
   pthread_mutex_lock(&lock);
   LIST_REMOVE(c, link);
   pthread_mutex_unlock(&lock);
-  close_twin(c->core, &c->gpu);
-  close_twin(c->core, &c->host);
+  close_shadow(c->core, &c->gpu);
+  close_shadow(c->core, &c->host);
   free(c->bad_settings);
   free(c);
 }

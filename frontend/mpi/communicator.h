@@ -6,12 +6,12 @@
 
 #include "settings.h"
 
-// A communicator of Shoal's with the same ranks.
+// A shadow communicator: one of Shoal's with the same ranks.
 typedef struct {
   shoal_comm handle;
   int device;
   shoal_error* failure;  // why joining failed, on all ranks; it is not tried again
-} twin;
+} shadow;
 
 typedef struct communicator {
   MPI_Comm mpi;
@@ -32,8 +32,8 @@ typedef struct communicator {
   shoal_mpi_call last_call;  // that the selection file was asked about
   int last_selected;
 
-  const shoal_core* core;  // set once the host's twin is joined
-  twin host, gpu;
+  const shoal_core* core;  // set once the host's shadow is joined
+  shadow host, gpu;
   LIST_ENTRY(communicator) link;
 } communicator;
 
@@ -43,7 +43,7 @@ communicator* communicator_recent(MPI_Comm comm);
 int communicator_find(MPI_Comm comm, communicator** result);
 // A program that uses only sessions has no MPI_COMM_WORLD.
 bool communicator_world_is_up(void);
-// Closes the twins of those that the program never freed. The MPI has been finalized.
+// Closes the shadows of those that the program never freed. The MPI has been finalized.
 void communicator_forget_all(void);
 
 #endif

@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-#include "meeting.h"
 #include "progress.h"
 #include "reduction.h"
+#include "rendezvous.h"
 #include "staging.h"
 
 // The least bytes at which Shoal wins, after the cost of calling into Go. MPICH is the quicker at small calls.
@@ -48,7 +48,7 @@ static outcome by_file(communicator* c, const settings* s, int64_t count, int64_
   return c->last_selected ? OFFLOADED : NOT_SELECTED;
 }
 
-// Ends the twin on all ranks, so that none waits for a call that this one could not make.
+// Ends the shadow on all ranks, so that none waits for a call that this one could not make.
 static int abandon(communicator* c, shoal_comm handle, const shoal_error* cause) {
   shoal_error ignored;
   c->core->abort(handle, &ignored);
@@ -75,15 +75,15 @@ static int run_staged(communicator* c, shoal_call* call, const buffers* b) {
 }
 
 // A program that has not asked for the offload goes on without it.
-static int join(communicator* c, twin* t, int device) {
-  if (t->handle) return MPI_SUCCESS;
+static int join(communicator* c, shadow* sh, int device) {
+  if (sh->handle) return MPI_SUCCESS;
   bool asked = settings_get()->policy != WHERE_IT_WINS;
-  if (!t->failure) {
-    meeting_join(c, t, device);
-    if (t->handle) return MPI_SUCCESS;
-    if (!asked && c->rank == 0) report_warning("MPI_Allreduce is left to MPI on this communicator", t->failure);
+  if (!sh->failure) {
+    rendezvous_join(c, sh, device);
+    if (sh->handle) return MPI_SUCCESS;
+    if (!asked && c->rank == 0) report_warning("MPI_Allreduce is left to MPI on this communicator", sh->failure);
   }
-  return asked ? report_failure(c->mpi, t->failure) : leave(NOT_JOINED);
+  return asked ? report_failure(c->mpi, sh->failure) : leave(NOT_JOINED);
 }
 
 // Ranks may pass different kinds of memory, so they vote. The call goes to the GPUs if all can use theirs.
@@ -153,7 +153,7 @@ __attribute__((noinline)) static int decide(const void* send, void* receive, MPI
   int status = communicator_find(comm, &c);
   if (status != MPI_SUCCESS) return status;
   if (c->inter) return leave(INTERCOMMUNICATOR);
-  if (!c->introduced) meeting_introduce(c);
+  if (!c->introduced) rendezvous_introduce(c);
   if (c->bad_settings) return report_failure(comm, c->bad_settings);
 
   if (s->policy == NEVER) return leave(TURNED_OFF);

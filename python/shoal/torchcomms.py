@@ -13,9 +13,9 @@ from torch import Tensor
 
 from shoal import Error
 from shoal.torch._batch import Batch
+from shoal.torch._communicators import CPU, Communicators
 from shoal.torch._elements import REDUCTIONS, Reduction
 from shoal.torch._options import Options
-from shoal.torch._team import CPU, Team
 from shoal.torch._work import Work, nanoseconds
 
 __all__: list[str] = []
@@ -40,16 +40,16 @@ class _Backend(torchcomms.TorchCommBackend):  # type: ignore[misc]
         self._join(store, rank, size, device, name, options, Options())
 
     def split(self, ranks: list[int], name: str, options: Any) -> "_Backend | None":
-        team = self._team
-        if len(set(ranks)) != len(ranks) or not all(0 <= rank < team.size for rank in ranks):
-            raise Error(f"the split's ranks are {ranks}; name ranks from 0 to {team.size - 1}, each once")
+        comms = self._comms
+        if len(set(ranks)) != len(ranks) or not all(0 <= rank < comms.size for rank in ranks):
+            raise Error(f"the split's ranks are {ranks}; name ranks from 0 to {comms.size - 1}, each once")
         if not ranks:
             return None
-        if team.rank not in ranks:
-            raise Error(f"Current rank {team.rank} is not included in {ranks}; pass its own group's ranks, or none")
+        if comms.rank not in ranks:
+            raise Error(f"Current rank {comms.rank} is not included in {ranks}; pass its own group's ranks, or none")
         child = _Backend()
-        store = dist.PrefixStore(f"split from {ranks[0]}", team.store)
-        child._join(store, ranks.index(team.rank), len(ranks), self._device, name, options, team.options)
+        store = dist.PrefixStore(f"split from {ranks[0]}", comms.store)
+        child._join(store, ranks.index(comms.rank), len(ranks), self._device, name, options, comms.options)
         return child
 
     def _join(
@@ -59,18 +59,20 @@ class _Backend(torchcomms.TorchCommBackend):  # type: ignore[misc]
             raise Error(f"the device is {device}; use cpu or cuda")
         self._device, self._name = CPU if device.type == "cpu" else device, name
         timeout = nanoseconds(options.timeout or dist.default_pg_timeout)
-        self._team = Team(dist.PrefixStore(name, store), rank, size, timeout, _from_hints(options.hints, base))
+        self._comms = Communicators(
+            dist.PrefixStore(name, store), rank, size, timeout, _from_hints(options.hints, base)
+        )
         if self._device != CPU:
-            self._team.connect(device)
+            self._comms.connect(device)
 
     def finalize(self) -> None:
-        self._team.close()
+        self._comms.close()
 
     def get_rank(self) -> int:
-        return self._team.rank
+        return self._comms.rank
 
     def get_size(self) -> int:
-        return self._team.size
+        return self._comms.size
 
     def get_backend_name(self) -> str:
         return "shoal"
@@ -129,11 +131,11 @@ class _Backend(torchcomms.TorchCommBackend):  # type: ignore[misc]
         return self._do(Batch.barrier, async_op, self._device)
 
     def _do(self, add: Any, async_op: bool, *arguments: object) -> Work | None:
-        batch = self._team.batch()
+        batch = self._comms.batch()
         add(batch, *arguments)
         # Torchcomms completes a Python backend's future only in wait, which DDP on the CPU never calls.
         asynchronous = async_op and (batch.device != CPU or batch.only_transfers())
-        work = self._team.launch(batch, asynchronous)
+        work = self._comms.launch(batch, asynchronous)
         return work if asynchronous else None
 
 

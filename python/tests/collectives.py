@@ -5,7 +5,7 @@ import itertools
 
 import torch
 import torch.distributed as dist
-from ranks import DEVICE, NEXT, PATIENCE, PREVIOUS, RANK, SIZE, blank, failing, same, total, values
+from ranks import DEVICE, NEXT, PREVIOUS, RANK, SIZE, WAIT_LIMIT, blank, failing, same, total, values
 
 Op = dist.ReduceOp
 RANKS = range(SIZE)
@@ -186,7 +186,7 @@ def test_the_overloads_of_a_process_group():
     for by_name in False, True:
 
         def call(method, by_name=by_name, **arguments):
-            arguments["timeout"] = PATIENCE
+            arguments["timeout"] = WAIT_LIMIT
             (method(**arguments) if by_name else method(*arguments.values())).wait()
 
         call(world.allreduce, tensor=(tensor := values(RANK, SIZE)), op=Op.MAX)

@@ -23,7 +23,7 @@ NEXT, PREVIOUS = (RANK + 1) % SIZE, (RANK - 1) % SIZE
 DEVICE = torch.device("cpu")
 if sys.argv[1] == "cuda":
     DEVICE = torch.device("cuda", RANK % torch.cuda.device_count())
-PATIENCE = timedelta(seconds=int(os.environ.get("SHOAL_TEST_PATIENCE", "120")))
+WAIT_LIMIT = timedelta(seconds=int(os.environ.get("SHOAL_TEST_PATIENCE", "120")))
 
 
 def values(rank, *shape, dtype=torch.float32):
@@ -60,7 +60,7 @@ def failing(kind, pattern):
 
 
 @contextlib.contextmanager
-def spare_group(timeout=PATIENCE, **options):
+def spare_group(timeout=WAIT_LIMIT, **options):
     group = dist.new_group(timeout=timeout, **options)
     yield group
     dist.barrier()
@@ -68,14 +68,14 @@ def spare_group(timeout=PATIENCE, **options):
 
 
 def main():
-    dist.init_process_group("shoal", timeout=PATIENCE)
+    dist.init_process_group("shoal", timeout=WAIT_LIMIT)
     if DEVICE.type == "cuda":
         torch.cuda.set_device(DEVICE)  # late, as many programs do
     for module in map(importlib.import_module, sys.argv[2:]):
         for name, test in list(vars(module).items()):
             if not name.startswith("test_"):
                 continue
-            faulthandler.dump_traceback_later(PATIENCE.total_seconds() * 1.5, exit=True)
+            faulthandler.dump_traceback_later(WAIT_LIMIT.total_seconds() * 1.5, exit=True)
             began = time.monotonic()
             with contextlib.suppress(unittest.SkipTest):
                 test()

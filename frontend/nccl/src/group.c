@@ -8,11 +8,11 @@ typedef struct {
   ncclComm_t comm;
   bool to_self;  // a transfer between a rank and itself, which has not found its partner yet
   int64_t* counts;
-} annex;
+} call_info;
 
 typedef struct {
   shoal_call* calls;
-  annex* annexes;
+  call_info* infos;
   size_t count, room;
   job* jobs;
   bool has_blocking, has_nonblocking;
@@ -29,7 +29,7 @@ static pthread_key_t cleanup;
 static void free_arrays(void* argument) {
   group* g = argument;
   free(g->calls);
-  free(g->annexes);
+  free(g->infos);
   *g = (group){0};
 }
 
@@ -48,9 +48,9 @@ static ncclResult_t make_room(group* g) {
   pthread_setspecific(cleanup, g);
   shoal_call* calls = realloc(g->calls, room * sizeof *calls);
   if (calls) g->calls = calls;
-  annex* annexes = realloc(g->annexes, room * sizeof *annexes);
-  if (annexes) g->annexes = annexes;
-  if (!calls || !annexes) return out_of_memory();
+  call_info* infos = realloc(g->infos, room * sizeof *infos);
+  if (infos) g->infos = infos;
+  if (!calls || !infos) return out_of_memory();
   g->room = room;
   return ncclSuccess;
 }
@@ -74,8 +74,8 @@ ncclResult_t add_call(ncclComm_t comm, const shoal_call* call) {
   if (g->count == g->room) TRY(make_room(g));
   bool transfer = call->collective == SHOAL_SEND || call->collective == SHOAL_RECV;
   g->calls[g->count] = *call;
-  g->annexes[g->count] = (annex){.comm = comm, .to_self = transfer && call->root == comm->rank};
-  if (call->dst_counts) TRY(copy_counts(&g->calls[g->count], comm->size, &g->annexes[g->count].counts));
+  g->infos[g->count] = (call_info){.comm = comm, .to_self = transfer && call->root == comm->rank};
+  if (call->dst_counts) TRY(copy_counts(&g->calls[g->count], comm->size, &g->infos[g->count].counts));
   g->count++;
   return ncclSuccess;
 }
@@ -93,8 +93,8 @@ static ncclResult_t pair_with_self(group* g, size_t index) {
   shoal_call* first = &g->calls[index];
   for (size_t i = index + 1; i < g->count; i++) {
     shoal_call* second = &g->calls[i];
-    if (!g->annexes[i].to_self || second->comm != first->comm || second->collective == first->collective) continue;
-    g->annexes[i].to_self = false;
+    if (!g->infos[i].to_self || second->comm != first->comm || second->collective == first->collective) continue;
+    g->infos[i].to_self = false;
     shoal_call *send = first->collective == SHOAL_SEND ? first : second, *receive = send == first ? second : first;
     size_t sent = send->count * type_bytes(send->type), received = receive->count * type_bytes(receive->type);
     if (sent != received) {
@@ -112,7 +112,7 @@ static ncclResult_t pair_with_self(group* g, size_t index) {
 static ncclResult_t settle_calls(group* g, size_t* kept) {
   *kept = 0;
   for (size_t i = 0; i < g->count; i++) {
-    if (g->annexes[i].to_self) TRY(pair_with_self(g, i));
+    if (g->infos[i].to_self) TRY(pair_with_self(g, i));
     if (!g->calls[i].comm) continue;
     if (*kept != i) g->calls[*kept] = g->calls[i];
     ++*kept;
@@ -123,9 +123,9 @@ static ncclResult_t settle_calls(group* g, size_t* kept) {
 static ncclResult_t run_calls(group* g, size_t count) {
   ncclResult_t result = ncclSuccess;
   size_t entered = 0;
-  while (entered < g->count && result == ncclSuccess) result = enter_comm(g->annexes[entered++].comm);
+  while (entered < g->count && result == ncclSuccess) result = enter_comm(g->infos[entered++].comm);
   if (result == ncclSuccess) result = CORE(run, g->calls, count, NULL);
-  while (entered > 0) leave_comm(g->annexes[--entered].comm);
+  while (entered > 0) leave_comm(g->infos[--entered].comm);
   return result;
 }
 
@@ -145,9 +145,9 @@ static ncclResult_t leave(int64_t* estimate_ns) {
   group* g = &current;
   ncclResult_t result = finish_calls(g, estimate_ns);
   job* jobs = g->jobs;
-  for (size_t i = 0; i < g->count; i++) free(g->annexes[i].counts);
+  for (size_t i = 0; i < g->count; i++) free(g->infos[i].counts);
   free(g->diagnosis);
-  *g = (group){.calls = g->calls, .annexes = g->annexes, .room = g->room};
+  *g = (group){.calls = g->calls, .infos = g->infos, .room = g->room};
 
   // Jobs follow the calls, which a communicator's end must not overtake.
   if (!jobs || forked) return result;

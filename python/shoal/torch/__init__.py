@@ -31,10 +31,10 @@ def _average(group: dist.ProcessGroup | None, tensor: torch.Tensor, compression:
     group = group or dist.group.WORLD
     if not isinstance(group, Group):
         raise Error('the hook needs a Shoal group as its state; pass one from new_group(backend="shoal")')
-    batch = group.team.batch()
+    batch = group.comms.batch()
     batch.compression = compression
     batch.all_reduce(tensor, REDUCTIONS["AVG"])
-    return group.team.launch(batch, asynchronous=True).get_future().then(lambda ended: ended.value()[0])
+    return group.comms.launch(batch, asynchronous=True).get_future().then(lambda ended: ended.value()[0])
 
 
 def _create(given: Any, options: object) -> Group:

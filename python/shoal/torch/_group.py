@@ -15,9 +15,9 @@ from torch import Tensor
 from shoal import Error
 from shoal.torch._batch import Batch
 from shoal.torch._coalescing import Coalesced, HeldWork, after_the_block
+from shoal.torch._communicators import CPU, Communicators
 from shoal.torch._elements import REDUCTIONS, Reduction
 from shoal.torch._options import Options
-from shoal.torch._team import CPU, Team
 from shoal.torch._work import Work, nanoseconds
 
 NAME = "shoal"
@@ -55,7 +55,9 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
         super().__init__(rank, size)
         if not isinstance(options, Options | None):
             raise Error(f"pg_options is a {type(options).__name__}; pass a shoal.torch.Options, or nothing")
-        self.team = Team(store, rank, size, nanoseconds(timeout or dist.default_pg_timeout), options or Options())
+        self.comms = Communicators(
+            store, rank, size, nanoseconds(timeout or dist.default_pg_timeout), options or Options()
+        )
         self._name = self._description = ""
         self._is_split = False
         self._coalesced: Coalesced | None = None
@@ -191,10 +193,10 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
 
     @_call(timeout="opts")
     def barrier(self, opts: Any = None) -> Work:
-        return self.team.barrier(getattr(opts, "asyncOp", True), _timeout(opts))
+        return self.comms.barrier(getattr(opts, "asyncOp", True), _timeout(opts))
 
     def _get_sequence_number_for_group(self) -> int:
-        return self.team.collectives
+        return self.comms.collectives
 
     def _set_sequence_number_for_group(self) -> None:
         """Every rank counts from 0."""
@@ -203,14 +205,14 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
         if self._coalesced and self._coalesced.batch.calls:
             self._stop_coalescing()
             raise Error("the last coalescing has not ended, so its calls were not made; end each before the next")
-        self._coalesced = Coalesced(self.team.batch(), after_the_block(sys._getframe(1), self._stop_coalescing))
+        self._coalesced = Coalesced(self.comms.batch(), after_the_block(sys._getframe(1), self._stop_coalescing))
 
     def end_coalescing(self, device: torch.device) -> Work:
         coalesced, self._coalesced = self._coalesced, None
         if not coalesced:
             raise Error("coalescing has not begun, or a call failed and those before it were not made; begin again")
         coalesced.closed = True
-        coalesced.started = self.team.launch(coalesced.batch, asynchronous=True)
+        coalesced.started = self.comms.launch(coalesced.batch, asynchronous=True)
         return coalesced.started
 
     _start_coalescing = start_coalescing
@@ -225,12 +227,12 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
         dist.distributed_c10d._world.pg_coalesce_state.pop(self, None)
 
     def _batch(self) -> Batch:
-        return self._coalesced.batch if self._coalesced else self.team.batch()
+        return self._coalesced.batch if self._coalesced else self.comms.batch()
 
     def _launch(self, batch: Batch, opts: Any, timeout: timedelta | None = None) -> Work:
         if self._coalesced:
             return HeldWork(self._coalesced)
-        return self.team.launch(batch, getattr(opts, "asyncOp", True), _timeout(timeout or opts))
+        return self.comms.launch(batch, getattr(opts, "asyncOp", True), _timeout(timeout or opts))
 
     def _transfer(
         self, add: Callable[[Batch, Tensor, int, int], None], tensor: Tensor, peer: int, tag: int
@@ -240,13 +242,13 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
             add(batch, tensor, peer, tag)
             if self._coalesced:
                 return HeldWork(self._coalesced)
-            return self.team.launch(batch, asynchronous=True, peer=peer)
+            return self.comms.launch(batch, asynchronous=True, peer=peer)
         if caller["reqs"]:
             return None  # it started with the batch's first
         for transfer in caller["p2p_op_list"]:
             add = Batch.send if transfer.op is dist.isend else Batch.recv
             add(batch, transfer.tensor, transfer.group_peer, transfer.tag)
-        return self.team.launch(batch, asynchronous=True)
+        return self.comms.launch(batch, asynchronous=True)
 
     def split_group(
         self,
@@ -257,31 +259,31 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
         group_desc: str | None = None,
         device_types: object = None,
     ) -> "Group | None":
-        team, members = self.team, tuple(ranks)
-        if team.rank not in members:
+        comms, members = self.comms, tuple(ranks)
+        if comms.rank not in members:
             return None
         self._splits[members] += 1
         name = group_name or f"{self._name}:split:{list(members)}"
-        store = dist.PrefixStore(f"{name}/{self._splits[members]}/", team.store)
-        timeout = timeout or timedelta(microseconds=team.timeout // 1000)
-        group = Group(store, members.index(team.rank), len(members), timeout, opts or team.options)
+        store = dist.PrefixStore(f"{name}/{self._splits[members]}/", comms.store)
+        timeout = timeout or timedelta(microseconds=comms.timeout // 1000)
+        group = Group(store, members.index(comms.rank), len(members), timeout, opts or comms.options)
         group._name, group._description = name, group_desc or f"{self._description}:split"
         group._is_split = True
         if self.bound_device_id:
-            group.team.connect(self.bound_device_id)
+            group.comms.connect(self.bound_device_id)
         return group
 
     def shutdown(self) -> None:
-        self.team.close()
+        self.comms.close()
 
     def abort(self) -> None:
-        self.team.abort()
+        self.comms.abort()
 
     def set_timeout(self, timeout: timedelta) -> None:
-        self.team.timeout = nanoseconds(timeout or dist.default_pg_timeout)
+        self.comms.timeout = nanoseconds(timeout or dist.default_pg_timeout)
 
     def get_group_store(self) -> dist.Store:
-        return self.team.store
+        return self.comms.store
 
     @property
     def _device_types(self) -> list[torch.device]:
@@ -318,7 +320,7 @@ class _Backend:
     supports_shrinking = supports_time_estimate = False
 
     def __init__(self, group: Group, device: torch.device) -> None:
-        self._group, self.options = group, group.team.options
+        self._group, self.options = group, group.comms.options
         # The host's transfers progress together anyway.
         self.supports_coalescing = device.type != "cpu"
 
@@ -327,7 +329,7 @@ class _Backend:
 
     def eager_connect_single_device(self, device: torch.device) -> None:
         self._group.bound_device_id = device
-        self._group.team.connect(device)
+        self._group.comms.connect(device)
 
     def supports_tensor_alloc(self, device: torch.device) -> bool:
         return False

@@ -8,7 +8,7 @@ import time
 import traceback
 
 FORK = multiprocessing.get_context("fork")
-PATIENCE = float(os.environ.get("SHOAL_TEST_PATIENCE", "120"))
+WAIT_LIMIT = float(os.environ.get("SHOAL_TEST_PATIENCE", "120"))
 
 
 class World:
@@ -16,7 +16,7 @@ class World:
 
     def __init__(self, size):
         self.size = size
-        self.barrier = FORK.Barrier(size, timeout=PATIENCE)
+        self.barrier = FORK.Barrier(size, timeout=WAIT_LIMIT)
         self._mail = FORK.Array("B", 128, lock=False)
 
     def broadcast(self, data):
@@ -30,7 +30,7 @@ class World:
 
 
 def _serve(function, rank, world, pipe):
-    faulthandler.dump_traceback_later(PATIENCE, exit=True)
+    faulthandler.dump_traceback_later(WAIT_LIMIT, exit=True)
     try:
         pipe.send(function(rank, world))
     except BaseException:  # noqa: BLE001

@@ -25,14 +25,14 @@ from torch.utils.data import DataLoader, TensorDataset
 
 DEVICE, BACKEND = torch.device("cuda", 0), "nccl"
 SIZES, STEPS, BATCH, WIDTH = (2, 4), 30, 16, 512
-meeting = tempfile.TemporaryDirectory()
+rendezvous = tempfile.TemporaryDirectory()
 
 
 def join(rank, size):
     """Four ranks connect at once and split their subgroups off. Two connect at each group's first use."""
     torch.set_num_threads(1)
     torch.cuda.set_device(DEVICE)
-    store = dist.FileStore(f"{meeting.name}/{size}", size)
+    store = dist.FileStore(f"{rendezvous.name}/{size}", size)
     dist.init_process_group(BACKEND, store=store, rank=rank, world_size=size, device_id=DEVICE if size == 4 else None)
 
 

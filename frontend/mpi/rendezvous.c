@@ -1,4 +1,4 @@
-#include "meeting.h"
+#include "rendezvous.h"
 
 #include <stdatomic.h>
 #include <stdio.h>
@@ -64,7 +64,7 @@ static void count_hosts(communicator* c, uint64_t mine) {
   free(hosts);
 }
 
-void meeting_introduce(communicator* c) {
+void rendezvous_introduce(communicator* c) {
   const settings* s = settings_get();
   uint64_t host = machine_name_hash();
   int threads = MPI_THREAD_SINGLE;
@@ -108,22 +108,22 @@ static bool prepare(communicator* c, shoal_id* id, shoal_error* error) {
   return c->rank != 0 || c->size == 1 || c->core->new_id(id, error) == SHOAL_OK;
 }
 
-void meeting_join(communicator* c, twin* t, int device) {
+void rendezvous_join(communicator* c, shadow* sh, int device) {
   shoal_membership membership = {.rank = c->rank, .size = c->size, .device = device};
   shoal_error error;
-  t->device = device;
-  if ((t->failure = first_error(c, prepare(c, &membership.id, &error) ? NULL : &error))) return;
+  sh->device = device;
+  if ((sh->failure = first_error(c, prepare(c, &membership.id, &error) ? NULL : &error))) return;
   require(c, PMPI_Bcast(&membership.id, sizeof membership.id, MPI_BYTE, 0, c->mpi) == MPI_SUCCESS);
 
   progress p;
   progress_begin(&p);
   // All ranks are here, so this wait can have an end. It allows for compiling a GPU's kernels.
   if (!getenv("SHOAL_TIMEOUT")) p.wait.timeout_ns = (device == HOST_MEMORY ? 60 : 600) * 1000000000LL;
-  bool ok = c->core->join(&membership, &p.wait, &t->handle, &error) == SHOAL_OK;
+  bool ok = c->core->join(&membership, &p.wait, &sh->handle, &error) == SHOAL_OK;
   progress_end(&p);
-  if ((t->failure = first_error(c, ok ? NULL : &error)) && ok) {
-    c->core->close(t->handle, &error);
-    t->handle = 0;
+  if ((sh->failure = first_error(c, ok ? NULL : &error)) && ok) {
+    c->core->close(sh->handle, &error);
+    sh->handle = 0;
   }
   joined++;
 }
