@@ -78,7 +78,7 @@ func (r *Rank) openGPU(ctx context.Context, device *gpu.Device, all devices) (er
 	}
 	switch {
 	case r.mixed:
-		options.Network, options.PieceBytes = r.links.network, r.Host.PieceBytes[plan.Simple]
+		options.Network, options.PieceBytes = r.links.network, r.Host.SliceBytes[plan.Simple]
 	case count > 1:
 		options.PieceBytes = gpu.PortablePieceBytes(len(all))
 		frames := net.Options{Tag: gpuNetworkTag, Channels: host.Channels, MaxBytes: options.PieceBytes, Failed: r.failLink}

@@ -21,15 +21,15 @@ func (r *Rank) openHost(ctx context.Context, all []introduction) (err error) {
 	peers, rank := r.Group.Peers(), r.Group.Rank()
 	r.layout = r.chooseLayout(all)
 	options := host.Options{
-		Rank: rank, Size: len(peers), Monitor: r.Monitor, PieceBytes: r.layout.pieceBytes(), OneHost: r.layout.hosts() == nil,
+		Rank: rank, Size: len(peers), Monitor: r.Monitor, SliceBytes: r.layout.pieceBytes(), OneHost: r.layout.hosts() == nil,
 	}
-	frameBytes := options.PieceBytes[plan.Simple]
+	frameBytes := options.SliceBytes[plan.Simple]
 	if options.Transport, err = r.openLinks(ctx, frameBytes); err != nil {
 		return err
 	}
 	r.hostScratch = r.layout.scratchBytes(r.layout.sizes()[r.layout.islands[rank]], frameBytes)
 	options.AmongKernels = r.mixed && all[rank].Device == nil
-	options.Rivals, options.Crowded, options.SharedProcess = crowding(peers, all, rank)
+	options.SharesCPU, options.Oversubscribed, options.SharedProcess = crowding(peers, all, rank)
 	r.Host = host.New(options)
 	return nil
 }

@@ -14,7 +14,7 @@ import (
 
 // reportOf has made collectives of the given counts, the first with the given number.
 func reportOf(first uint64, counts ...int) *Report {
-	var recorder Journal
+	var recorder FlightRecorder
 	for i, count := range counts {
 		recorder.Record(first+uint64(i), new(call.Shape{Count: count}).Pack())
 	}
@@ -59,7 +59,7 @@ func TestNewsOfManyCulpritsFits(t *testing.T) {
 
 func TestAFullFinalStatusFits(t *testing.T) {
 	const most = ^uint64(0)
-	entries := slices.Repeat([]Entry{{most, new(call.Shape{Root: -1, Count: -1}).Pack(), most, most, most}}, JournalLength)
+	entries := slices.Repeat([]Entry{{most, new(call.Shape{Root: -1, Count: -1}).Pack(), most, most, most}}, FlightRecorderLength)
 	if finalStatus := encode(Report{Calls: Calls{entries, entries, entries, entries}}); len(finalStatus) > bootstrap.MaxNews*7/8 {
 		t.Errorf("%d bytes leave no room for a fault", len(finalStatus))
 	}

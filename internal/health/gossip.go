@@ -12,14 +12,14 @@ import (
 // think that they are the root. So a rank gossips the signatures of its recent calls to the next.
 
 // signatures holds the recent collectives of both tracks, each at its place in the flight recorder.
-type signatures [DeviceCollectives + 1][JournalLength]struct{ number, signature uint64 }
+type signatures [DeviceCollectives + 1][FlightRecorderLength]struct{ number, signature uint64 }
 
 func (s *signatures) bytes() []byte { return memory.Bytes(unsafe.Slice(s, 1)) }
 
 func (s *signatures) fill(calls *Calls) {
 	for track := range s {
 		for _, entry := range calls[track] {
-			place := &s[track][entry.Number%JournalLength]
+			place := &s[track][entry.Number%FlightRecorderLength]
 			place.number, place.signature = entry.Number, entry.Signature
 		}
 	}

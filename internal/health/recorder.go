@@ -26,8 +26,8 @@ func (t Track) String() string { return trackNames[t] }
 
 func (t Track) collective() bool { return t <= DeviceCollectives }
 
-// JournalLength is how many calls a track remembers.
-const JournalLength = 64
+// FlightRecorderLength is how many calls a track remembers.
+const FlightRecorderLength = 64
 
 // Entry is one call. Kernels write entries too.
 type Entry struct {
@@ -40,38 +40,38 @@ type Entry struct {
 	Started, Finished uint64
 }
 
-// Journal is a ring of recent calls, for diagnosis and traces.
-type Journal [JournalLength]Entry
+// FlightRecorder is a ring of recent calls, for diagnosis and traces.
+type FlightRecorder [FlightRecorderLength]Entry
 
 // Record notes a call and returns its signature.
-func (j *Journal) Record(number uint64, shape call.Packed) uint64 {
+func (r *FlightRecorder) Record(number uint64, shape call.Packed) uint64 {
 	signature := shape.Signature(number)
-	entry := &j[number%JournalLength]
+	entry := &r[number%FlightRecorderLength]
 	entry.Number, entry.Shape, entry.Signature = number, shape, signature
 	return signature
 }
 
 // Find returns the shape of a call that is still in the ring.
-func (j *Journal) Find(number uint64) (call.Packed, bool) {
-	entry := j[number%JournalLength]
+func (r *FlightRecorder) Find(number uint64) (call.Packed, bool) {
+	entry := r[number%FlightRecorderLength]
 	return entry.Shape, entry.Number == number && entry.whole()
 }
 
 // At returns the place of a call, for its times.
-func (j *Journal) At(number uint64) *Entry { return &j[number%JournalLength] }
+func (r *FlightRecorder) At(number uint64) *Entry { return &r[number%FlightRecorderLength] }
 
 // RecentInto returns the calls in the ring, oldest first, in the room of an earlier result.
-func (j *Journal) RecentInto(room []Entry) []Entry {
-	entries := slices.DeleteFunc(append(room[:0], j[:]...), func(e Entry) bool { return !e.whole() })
+func (r *FlightRecorder) RecentInto(room []Entry) []Entry {
+	entries := slices.DeleteFunc(append(room[:0], r[:]...), func(e Entry) bool { return !e.whole() })
 	slices.SortFunc(entries, func(a, b Entry) int { return cmp.Compare(int64(a.Number-b.Number), 0) })
 	return entries
 }
 
 // Digest changes whenever a call is recorded.
-func (j *Journal) Digest() uint64 {
+func (r *FlightRecorder) Digest() uint64 {
 	var sum uint64
-	for i := range j {
-		sum += j[i].Number
+	for i := range r {
+		sum += r[i].Number
 	}
 	return sum
 }

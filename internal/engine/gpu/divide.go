@@ -69,7 +69,7 @@ func (g *geometry) divide(c *call.Call) division {
 	d := division{chunkBytes: c.Route.ChunkBytes(c.PartBytes()), pieceBytes: g.capacity(c.Protocol)}
 	if g.portable {
 		if d.pieceBytes = g.slotBytes; program.Scratch > 0 {
-			d.pieceBytes = min(d.pieceBytes, host.ScratchPieceBytes)
+			d.pieceBytes = min(d.pieceBytes, host.ScratchSliceBytes)
 		}
 		d.pieces, d.blocks = call.CeilDiv(d.chunkBytes, d.pieceBytes), min(g.blocks, len(program.Lanes))
 		return d

@@ -79,7 +79,7 @@ type Engine struct {
 	transfers struct {
 		sync.Mutex
 		calls   uint64
-		journal health.Journal
+		journal health.FlightRecorder
 	}
 }
 

@@ -28,16 +28,16 @@ type Options struct {
 	Rank, Size int
 	Transport  transport.Transport
 	Monitor    *health.Monitor
-	// PieceBytes is the most data in one message, by protocol. It is the same on every rank.
-	PieceBytes [plan.NumProtocols]int
+	// SliceBytes is the most data in one message, by protocol. It is the same on every rank.
+	SliceBytes [plan.NumProtocols]int
 	// OneHost says that every link is shared memory.
 	OneHost bool
 	// AmongKernels says that some peers make the same calls on a GPU, so that they are compared with those.
 	AmongKernels bool
-	// Crowded says that ranks outnumber processors, so that spinning would only delay a peer.
-	Crowded bool
-	// Rivals marks the ranks that may run on one of this rank's processors.
-	Rivals []bool
+	// Oversubscribed says that ranks outnumber processors, so that spinning would only delay a peer.
+	Oversubscribed bool
+	// SharesCPU marks the ranks that may run on one of this rank's processors.
+	SharesCPU []bool
 	// SharedProcess says that other ranks are goroutines of this process.
 	SharedProcess bool
 }
@@ -68,7 +68,7 @@ type Engine struct {
 	wary bool
 
 	calls     [2]uint64 // collectives, transfers
-	recorders [2]health.Journal
+	recorders [2]health.FlightRecorder
 	history   *health.History // nil for a lone rank
 
 	background background

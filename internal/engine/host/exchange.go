@@ -50,7 +50,7 @@ func (e *Engine) canExchange(c *call.Call) bool {
 	case c.Protocol != plan.Simple || c.Form != 0 || e.direct == nil:
 		return false
 	case c.Collective == plan.AllGather || c.Collective == plan.AllToAll:
-		return c.Algorithm == plan.DDAFlat && c.PartBytes() > e.PieceBytes[plan.Simple]
+		return c.Algorithm == plan.DDAFlat && c.PartBytes() > e.SliceBytes[plan.Simple]
 	}
 	return c.Collective == plan.AllReduce && c.Algorithm == plan.DDATree
 }
@@ -71,7 +71,7 @@ func (r *exchangeRun) start(t *Task) runner {
 	} else {
 		r.chunkBytes = call.RoundUp(call.CeilDiv(t.PartBytes(), 2), lineBytes)
 	}
-	r.sliceBytes = e.PieceBytes[plan.Simple]
+	r.sliceBytes = e.SliceBytes[plan.Simple]
 	r.sliceCount = max(1, call.CeilDiv(r.chunkBytes, r.sliceBytes))
 	r.phase, r.cursor, r.answered = staged, 0, 0
 	if t.Collective == plan.AllReduce && e.windows.Any() {

@@ -9,8 +9,8 @@ import (
 	"github.com/shoal/shoal/internal/transport"
 )
 
-// ScratchPieceBytes bounds the slices of plans that use scratch, and so the scratch.
-const ScratchPieceBytes = 2 << 10
+// ScratchSliceBytes bounds the slices of plans that use scratch, and so the scratch.
+const ScratchSliceBytes = 2 << 10
 
 // shortSliceBytes is for chunks that would not pipeline in the network's longest frames. Shared memory
 // and GPUs have shorter slices still.
@@ -43,13 +43,13 @@ func (r *planRun) start(t *Task) runner {
 		r.partBytes = t.Layout.Longest() * t.Type.Size()
 	}
 	r.chunkBytes = t.Route.ChunkBytes(r.partBytes)
-	r.sliceBytes = e.PieceBytes[t.Protocol]
+	r.sliceBytes = e.SliceBytes[t.Protocol]
 	// The shape's length, unlike that of an all-to-all's own parts, is the same on every rank.
 	if r.sliceBytes > shortSliceBytes && t.Route.ChunkBytes(t.PartBytes()) < 2*r.sliceBytes {
 		r.sliceBytes = shortSliceBytes
 	}
 	if t.Route.Program.Scratch > 0 {
-		r.sliceBytes = min(r.sliceBytes, ScratchPieceBytes)
+		r.sliceBytes = min(r.sliceBytes, ScratchSliceBytes)
 	}
 	// Even a call with no data exchanges one round of messages, which compares its signature.
 	r.sliceCount = 1
@@ -107,7 +107,7 @@ func (r *planRun) locate(t *Task, o *operand, slice int) (offset, bytes, partByt
 
 func (r *planRun) address(t *Task, worker int, o *operand, slice, bytes int) unsafe.Pointer {
 	if o.place == plan.Scratch {
-		return unsafe.Pointer(&r.program.scratch[(worker*t.Route.Program.Scratch+o.chunk)*ScratchPieceBytes])
+		return unsafe.Pointer(&r.program.scratch[(worker*t.Route.Program.Scratch+o.chunk)*ScratchSliceBytes])
 	}
 	offset, _, _ := r.locate(t, o, slice)
 	if o.place == plan.Input {
@@ -182,7 +182,7 @@ func (v *mover) scaleInputs(t *Task, m *move, bytes int) {
 			continue
 		}
 		if v.scaled == nil {
-			v.scaled = make([]byte, t.engine.PieceBytes[plan.Simple])
+			v.scaled = make([]byte, t.engine.SliceBytes[plan.Simple])
 		}
 		scaled := unsafe.Pointer(unsafe.SliceData(v.scaled))
 		reduce.Scale(t.Type, scaled, v.sources[i], unsafe.Pointer(&t.Scalar), bytes)

@@ -77,7 +77,7 @@ func strideOf(buffer *call.Region, partBytes int) int {
 func (e *Engine) partners(c *call.Call) (to, from []shortPeer) {
 	peers := e.short.peers
 	if !c.Collective.Rooted() {
-		return peers, e.short.rivalsFirst
+		return peers, e.short.sameCPUFirst
 	}
 	sends := c.Collective == plan.Broadcast || c.Collective == plan.Scatter
 	if after := int(c.Root) - e.Rank; after != 0 {

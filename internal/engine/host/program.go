@@ -49,7 +49,7 @@ func (e *Engine) compile(route *call.Route) *program {
 	}
 	source := route.Program
 	p := &program{lanes: make([]lane, len(source.Lanes))}
-	p.scratch = make([]byte, min(len(p.lanes), Workers)*source.Scratch*ScratchPieceBytes)
+	p.scratch = make([]byte, min(len(p.lanes), Workers)*source.Scratch*ScratchSliceBytes)
 	for i, steps := range source.Lanes {
 		bind := func(refs ...plan.Ref) []operand { return e.bind(refs, source.Slices, i%Workers) }
 		p.lanes[i].maxLag = steps.MaxLag()

@@ -19,12 +19,12 @@ import (
 type shortRun struct {
 	// peers starts after this rank, so that ranks do not all turn to the same one.
 	peers []shortPeer
-	// rivalsFirst is the order to wait in: spinning pays only once no rank on this processor is missing.
-	rivalsFirst []shortPeer
-	transport   *shm.Transport
-	sources     []unsafe.Pointer // by rank
-	target      [1]unsafe.Pointer
-	reading     lastReading
+	// sameCPUFirst is the order to wait in: spinning pays only once no rank on this processor is missing.
+	sameCPUFirst []shortPeer
+	transport    *shm.Transport
+	sources      []unsafe.Pointer // by rank
+	target       [1]unsafe.Pointer
+	reading      lastReading
 	// known holds calls by their requests, and once is for a call that has none.
 	known [1 << preparedBits]prepared
 	once  prepared
@@ -39,7 +39,7 @@ type shortPeer struct {
 
 const (
 	shortPolls = 4096
-	// shortYields is how often a crowded rank lets other processes run before its call becomes a task.
+	// shortYields is how often an oversubscribed rank lets other processes run before its call becomes a task.
 	shortYields = 4
 	// Each look at a full queue takes a line from the receiver, so a sender rests for a few polls' time between them.
 	restingPolls = 16
@@ -52,18 +52,18 @@ func (s *shortRun) init(e *Engine) {
 	s.sources, s.transport = make([]unsafe.Pointer, e.Size), e.Transport.(*shm.Transport)
 	for i := 1; i < e.Size; i++ {
 		p := shortPeer{rank: (e.Rank + i) % e.Size, spins: shortPolls}
-		if p.link = e.direct[p.rank]; e.Crowded && e.Rivals[p.rank] {
+		if p.link = e.direct[p.rank]; e.Oversubscribed && e.SharesCPU[p.rank] {
 			p.spins = 0
 		}
 		s.peers = append(s.peers, p)
 	}
-	s.rivalsFirst = slices.Clone(s.peers)
-	slices.SortStableFunc(s.rivalsFirst, func(a, b shortPeer) int { return a.spins - b.spins })
+	s.sameCPUFirst = slices.Clone(s.peers)
+	slices.SortStableFunc(s.sameCPUFirst, func(a, b shortPeer) int { return a.spins - b.spins })
 }
 
 func (e *Engine) isShort(c *call.Call) bool {
 	return c.Algorithm == plan.DDAFlat && !c.IsTransfer() && c.Protocol == plan.Simple && c.Form == 0 &&
-		c.PartBytes() <= e.PieceBytes[plan.Simple] && e.direct != nil && len(e.active) == 0 && e.Monitor.Err() == nil
+		c.PartBytes() <= e.SliceBytes[plan.Simple] && e.direct != nil && len(e.active) == 0 && e.Monitor.Err() == nil
 }
 
 // Repeat makes a short call that Run has seen before under the same request, and reports whether it could.
@@ -149,7 +149,7 @@ func (e *Engine) carryOn(ctx context.Context, p *prepared, dst, src unsafe.Point
 // awaitRoom reports whether a queue soon had room.
 func (e *Engine) awaitRoom(p *prepared, link *shm.Link) bool {
 	for polls, yields := 0, 0; !link.HasRoom(p.slots); polls += restingPolls {
-		if polls < roomPolls && !e.Crowded {
+		if polls < roomPolls && !e.Oversubscribed {
 			memory.Pause(restingPolls)
 		} else if !e.giveWay(p, &yields) {
 			return false
@@ -168,7 +168,7 @@ func (e *Engine) awaitMessages(p *prepared, signature uint64) bool {
 			if p.slots.Backlog() {
 				link.PrepareReceive(p.slots, p.bytes)
 			}
-		} else if e.Crowded && p.oneWay {
+		} else if e.Oversubscribed && p.oneWay {
 			spins = 0 // other ranks of this processor may have a backlog to work on
 		}
 		for ; !link.Arrived(); spins-- {
@@ -189,7 +189,7 @@ func (e *Engine) awaitMessages(p *prepared, signature uint64) bool {
 
 // giveWay lets another rank's process run, unless it is time to carry on as a task.
 func (e *Engine) giveWay(p *prepared, yields *int) bool {
-	if *yields++; !e.Crowded || e.SharedProcess || *yields > shortYields {
+	if *yields++; !e.Oversubscribed || e.SharedProcess || *yields > shortYields {
 		return false
 	}
 	e.short.wake(p)

@@ -32,7 +32,7 @@ func (r *transferRun) advance(t *Task) bool {
 		if r.started && r.offset == total {
 			return true
 		}
-		bytes := min(total-r.offset, t.engine.PieceBytes[plan.Simple])
+		bytes := min(total-r.offset, t.engine.SliceBytes[plan.Simple])
 		*m = transport.Message{Signature: t.signature, Bytes: bytes, Protocol: plan.Simple}
 		switch {
 		case t.Collective == plan.Send && t.reserve(0, peer, r.link, m) != nil:

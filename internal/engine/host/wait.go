@@ -96,7 +96,7 @@ func (e *Engine) pause(ctx context.Context, b *backoff) {
 	if b.polls >= pollsWhileWary && b.yields == 0 {
 		e.wary = false
 	}
-	if (b.polls < pollsBeforeYield || e.wary && b.yields == 0) && !e.Crowded {
+	if (b.polls < pollsBeforeYield || e.wary && b.yields == 0) && !e.Oversubscribed {
 		if b.polls == pollsBeforeFlush || !e.OneHost {
 			e.Transport.Flush()
 		}
@@ -123,7 +123,7 @@ func (e *Engine) yield(ctx context.Context, b *backoff) {
 		switch {
 		case e.SharedProcess:
 			e.idle(ctx, yieldGoroutine)
-		case e.Crowded || !e.OneHost || e.hasRival(): // a longer spin could keep the peer from running
+		case e.Oversubscribed || !e.OneHost || e.sharesCPU(): // a longer spin could keep the peer from running
 			e.idle(ctx, yieldThread)
 		default:
 			start := time.Now()
@@ -152,8 +152,8 @@ func (e *Engine) callBack(ctx context.Context) time.Duration {
 	return health.Idle(ctx, sleepLimit)
 }
 
-func (e *Engine) hasRival() bool {
-	return slices.Contains(e.Rivals[:e.Rank], true) || slices.Contains(e.Rivals[e.Rank+1:], true)
+func (e *Engine) sharesCPU() bool {
+	return slices.Contains(e.SharesCPU[:e.Rank], true) || slices.Contains(e.SharesCPU[e.Rank+1:], true)
 }
 
 // idle runs rest without the lock, unless a context has ended: then it fails the communicator.

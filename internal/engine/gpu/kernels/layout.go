@@ -104,7 +104,7 @@ type Status struct {
 	Abort, Trouble                  atomic.Uint64
 	Activity, Peer, Call, Got, Want uint64
 	_                               uint64
-	Journal                         health.Journal
+	Journal                         health.FlightRecorder
 	Waiting                         [3][MaxRanks]Waiting
 }
 
