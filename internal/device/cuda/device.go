@@ -75,13 +75,13 @@ func (d *device) Gate(word driver.Ptr, stream driver.Stream) error {
 
 func (d *device) LinkTo(peer driver.UUID) (driver.Link, error) {
 	if peer == d.Info().UUID {
-		return driver.Link{Reachable: true, WholeLines: true}, nil
+		return driver.Link{Known: true, Reachable: true, WholeLines: true}, nil
 	}
 	for _, id := range d.system.visible {
 		if id.uuid != peer {
 			continue
 		}
-		var link driver.Link
+		link := driver.Link{Known: true}
 		c := d.api.Begin()
 		if link.Reachable = c.Get(d.api.deviceCanAccessPeer, d.handle, id.handle) != 0; link.Reachable {
 			// NVLink carries all atomic operations and PCIe does not, which tells them apart.
@@ -90,7 +90,7 @@ func (d *device) LinkTo(peer driver.UUID) (driver.Link, error) {
 		return link, c.Finish()
 	}
 	// CUDA answers no questions about a hidden device, yet imports its memory if there is a path.
-	// Import fails if there is none.
+	// Map fails if there is none.
 	return driver.Link{Reachable: true}, nil
 }
 

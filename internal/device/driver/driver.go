@@ -79,6 +79,8 @@ const (
 
 // Link describes the path from one device to another's memory.
 type Link struct {
+	// Known is false for a device that is hidden from this process. Reachable is then a guess, which Map settles.
+	Known     bool
 	Reachable bool
 	// WholeLines says that a cache line stored by one warp instruction arrives at once.
 	WholeLines bool
@@ -132,10 +134,14 @@ type Gates interface {
 }
 
 // Device may be used from any goroutine: each method binds the context to its thread and leaves any
-// other context that was current there in place. Launch, Record, Follow, Done and CaptureID
+// other context that was current there in place. None that manages memory disturbs a graph capture, on any
+// thread. Launch, Record, Follow, Done and CaptureID
 // allocate nothing and take no lock.
 type Device interface {
 	Info() Info
+	// BindThread locks the goroutine to its thread and makes the context current there, until the same goroutine
+	// calls unbind. It is for other libraries that need the context, and makes each call here a little cheaper.
+	BindThread() (unbind func(), err error)
 	// LinkTo describes the path to a device, which may be this one or one that is not visible here.
 	LinkTo(peer UUID) (Link, error)
 	// EnablePeer lets kernels use the memory of another device of this process. It is idempotent.
@@ -145,13 +151,29 @@ type Device interface {
 	Alloc(bytes int) (Ptr, error)
 	// AllocScratch is Alloc for memory that running kernels of several devices poll and write.
 	AllocScratch(bytes int) (Ptr, error)
-	// Free may wait for every running kernel of the device.
+	// AllocMappable is Alloc for memory that peers can unmap without waiting, where the device has such memory.
+	// The kernels of every visible device with a path to this one can use it.
+	AllocMappable(bytes int) (Ptr, error)
+	// Free takes the memory of all three. It waits for every running kernel of the device.
 	Free(p Ptr) error
 	// Allocation returns the allocation that holds p, or an error if p is not device memory.
 	Allocation(p Ptr) (base Ptr, bytes int, err error)
 	// Pin lets kernels use page-aligned host memory at the returned address, until Unpin.
 	Pin(memory []byte) (Ptr, error)
+	// Unpin waits for every running kernel of the device.
 	Unpin(memory []byte) error
+
+	// Share names a range to other processes, and the caller closes the handle. It returns ErrNotShareable for
+	// pools, managed and host memory, VMM memory that was made without descriptors or has more than MaxSegments
+	// under the range, another device's memory, and a range that is empty or leaves its allocation.
+	Share(p Ptr, bytes int) (Handle, error)
+	// Map lets kernels use what another process has shared, and may be given the same memory many times. It
+	// waits for no kernel, and leaves the handle's files open.
+	Map(handle Handle) (Mapping, error)
+	// Reaches reports whether kernels can read and write a range of this process's memory, given EnablePeer
+	// for the device that holds it. They cannot use another device's pool, or VMM memory without access.
+	Reaches(p Ptr, bytes int) bool
+
 	// Export takes the base of an allocation.
 	Export(base Ptr) (IPCHandle, error)
 	// Import maps another process's allocation. Imports of one handle are counted.

@@ -50,6 +50,14 @@ func (d *Device) BindRelaxed() Caller {
 	return c
 }
 
+func (d *Device) BindThread() (unbind func(), err error) {
+	c := d.Bind()
+	if c.Err != nil {
+		return nil, c.Finish()
+	}
+	return func() { _ = c.Finish() }, nil
+}
+
 // Do makes a call that must succeed.
 func (c *Caller) Do(fn dl.Func, arguments ...uintptr) { c.Tolerate(Success, fn, arguments...) }
 

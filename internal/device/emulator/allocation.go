@@ -29,12 +29,24 @@ var junkFile = sync.OnceValues(func() (int, error) {
 	return memoryFile(junk)
 })
 
+// memoryKind says how peers get at an allocation.
+type memoryKind int
+
+const (
+	ordinary memoryKind = iota // by an IPC handle
+	mappable                   // by a descriptor
+	pooled                     // not at all
+)
+
 // allocation lies between two guards, as close to the second as its alignment allows.
 type allocation struct {
-	device  *device
-	id      uintptr
-	mapping []byte
-	memory  []byte
+	device   *device
+	id       uintptr
+	kind     memoryKind
+	mappings int  // made by Map
+	freed    bool // but still mapped
+	mapping  []byte
+	memory   []byte
 	// slack is the gap before the second guard, and untouched is its first content.
 	slack, untouched []byte
 }

@@ -15,6 +15,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"runtime"
 	"sync"
 
 	"github.com/shoal/shoal/internal/device/driver"
@@ -35,6 +36,18 @@ type Options struct {
 	Devices int // 1 if zero
 	// BusIDs gives the first devices addresses on PCI, by which a topology file can name them.
 	BusIDs []string
+	// Target is what the devices report as theirs, "host" if empty. It changes no code.
+	Target string
+	// Link describes the path between two different devices, and need not set Known. If it is nil, all reach each
+	// other with whole lines.
+	Link func(from, to int) driver.Link
+	// BrokenP2P picks paths that are reported as Link says, but drop kernels' stores and give all ones to their loads.
+	BrokenP2P func(from, to int) bool
+	// TearingLoads lets load_lines give a line's last pack new and the rest old, even over a path with whole lines.
+	// A load that starts after the last pack has been seen is still right.
+	TearingLoads bool
+	// AllowFreeWhileMapped lets Free take memory that is still mapped, which then lasts until its last Unmap.
+	AllowFreeWhileMapped bool
 	// Processors is per device, 16 if zero. Each holds two blocks; further blocks wait for room.
 	Processors int
 	Threads    int // per block, two warps if zero
@@ -59,6 +72,7 @@ type Emulator struct {
 	mutex       sync.Mutex // guards the rest, and the devices
 	machine     *machine
 	closed      bool
+	misuse      error // what Close reports, in case a caller dropped the error
 	lastHandle  uintptr
 	allocations map[driver.Ptr]*allocation
 	pinned      map[driver.Ptr]int // lengths
@@ -131,7 +145,7 @@ func (e *Emulator) Reseed(seed uint64) {
 }
 
 // Close abandons running kernels, ends all waits and frees all device memory. It returns the fault
-// that stopped the emulator, if one did.
+// that stopped the emulator, if one did, and any Free of memory that was still mapped.
 func (e *Emulator) Close() error {
 	e.mutex.Lock()
 	if e.closed {
@@ -139,7 +153,7 @@ func (e *Emulator) Close() error {
 		return nil
 	}
 	e.closed = true
-	err := e.machine.failure()
+	err := errors.Join(e.machine.failure(), e.misuse)
 	e.machine.stop()
 	for _, a := range e.allocations {
 		err = errors.Join(err, a.release())
@@ -186,6 +200,7 @@ func (e *Emulator) newHandle() uintptr {
 type device struct {
 	emulator      *Emulator
 	ordinal       int
+	info          driver.Info
 	defaultStream *stream
 	// streams has destroyed streams too, while they have work.
 	streams map[*stream]struct{}
@@ -199,6 +214,7 @@ func newDevice(e *Emulator, ordinal int) *device {
 	d := &device{
 		emulator: e,
 		ordinal:  ordinal,
+		info:     e.options.info(ordinal),
 		kernels:  map[driver.Kernel]int{},
 		imports:  map[driver.Ptr]int{},
 		graphs:   map[driver.Graph]*graph{},
@@ -208,34 +224,25 @@ func newDevice(e *Emulator, ordinal int) *device {
 	return d
 }
 
-func (d *device) Info() driver.Info {
+func (o *Options) info(ordinal int) driver.Info {
 	info := driver.Info{
-		Vendor:     d.emulator.options.Vendor,
-		FNUZ:       d.emulator.options.Vendor == driver.AMD,
+		Vendor:     o.Vendor,
+		FNUZ:       o.Vendor == driver.AMD,
 		Name:       deviceName,
-		Target:     "host",
-		Processors: d.emulator.options.Processors,
-		Threads:    d.emulator.options.Threads,
+		Target:     cmp.Or(o.Target, "host"),
+		Processors: o.Processors,
+		Threads:    o.Threads,
 	}
-	if busIDs := d.emulator.options.BusIDs; d.ordinal < len(busIDs) {
-		info.BusID = busIDs[d.ordinal]
+	if ordinal < len(o.BusIDs) {
+		info.BusID = o.BusIDs[ordinal]
 	}
-	copy(info.UUID[:], fmt.Sprint("emulated ", d.ordinal))
+	copy(info.UUID[:], fmt.Sprint("emulated ", ordinal))
 	return info
 }
 
-func (d *device) LinkTo(peer driver.UUID) (driver.Link, error) {
-	for _, other := range d.emulator.devices {
-		if other.Info().UUID == peer {
-			return driver.Link{Reachable: true, WholeLines: true}, nil
-		}
-	}
-	return driver.Link{}, nil
-}
+func (d *device) Info() driver.Info { return d.info }
 
-func (d *device) EnablePeer(peer driver.Device) error {
-	if other, emulated := peer.(*device); !emulated || other.emulator != d.emulator {
-		return errors.New("EnablePeer: the peer belongs to another driver")
-	}
-	return nil
+func (d *device) BindThread() (unbind func(), err error) {
+	runtime.LockOSThread()
+	return runtime.UnlockOSThread, nil
 }

@@ -1,7 +1,7 @@
 package emulator
 
 import (
-	"encoding/binary"
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -10,13 +10,25 @@ import (
 	"github.com/shoal/shoal/internal/device/driver"
 )
 
-func (d *device) Alloc(bytes int) (p driver.Ptr, err error) {
+func (d *device) Alloc(bytes int) (driver.Ptr, error)         { return d.alloc(bytes, ordinary) }
+func (d *device) AllocScratch(bytes int) (driver.Ptr, error)  { return d.alloc(bytes, ordinary) }
+func (d *device) AllocMappable(bytes int) (driver.Ptr, error) { return d.alloc(bytes, mappable) }
+
+// AllocPool returns memory that only its own device can use, as a stream-ordered pool does. The device's Free takes it.
+func (e *Emulator) AllocPool(ordinal, bytes int) (driver.Ptr, error) {
+	if _, err := e.Open(ordinal); err != nil {
+		return 0, err
+	}
+	return e.devices[ordinal].alloc(bytes, pooled)
+}
+
+func (d *device) alloc(bytes int, kind memoryKind) (p driver.Ptr, err error) {
 	err = d.emulator.locked(func() error {
 		a, err := allocate(bytes)
 		if err != nil {
 			return err
 		}
-		a.device, a.id = d, d.emulator.newHandle()
+		a.device, a.id, a.kind = d, d.emulator.newHandle(), kind
 		p = address(a.memory)
 		d.emulator.allocations[p] = a
 		return nil
@@ -25,17 +37,16 @@ func (d *device) Alloc(bytes int) (p driver.Ptr, err error) {
 }
 
 func (d *device) own(base driver.Ptr) (*allocation, error) {
-	if a := d.emulator.allocations[base]; a != nil && a.device == d {
+	if a := d.emulator.allocations[base]; a != nil && a.device == d && !a.freed {
 		return a, nil
 	}
 	return nil, fmt.Errorf("%#x is not the base of an allocation of device %d", base, d.ordinal)
 }
 
 // Free always waits for the device, so that a caller who cannot afford that finds out.
-func (d *device) AllocScratch(bytes int) (driver.Ptr, error) { return d.Alloc(bytes) }
-
 func (d *device) Free(p driver.Ptr) error {
-	return d.emulator.locked(func() error {
+	e := d.emulator
+	return e.locked(func() error {
 		if err := d.drain(); err != nil {
 			return err
 		}
@@ -43,9 +54,23 @@ func (d *device) Free(p driver.Ptr) error {
 		if err != nil {
 			return err
 		}
-		delete(d.emulator.allocations, p)
-		return a.release()
+		if a.mappings > 0 && !e.options.AllowFreeWhileMapped {
+			err := fmt.Errorf("the %d bytes at %#x of device %d were freed while still mapped: unmap them first", len(a.memory), p, d.ordinal)
+			e.misuse = cmp.Or(e.misuse, err)
+			return err
+		}
+		a.freed = true
+		return e.collect(a)
 	})
+}
+
+// collect releases an allocation that is freed and no longer mapped.
+func (e *Emulator) collect(a *allocation) error {
+	if !a.freed || a.mappings > 0 {
+		return nil
+	}
+	delete(e.allocations, address(a.memory))
+	return a.release()
 }
 
 func within(p driver.Ptr, bytes int, base driver.Ptr, size int) bool {
@@ -78,7 +103,7 @@ func (d *device) Identify(p driver.Ptr) (driver.Block, bool) {
 	d.emulator.mutex.Lock()
 	defer d.emulator.mutex.Unlock()
 	for base, a := range d.emulator.allocations {
-		if within(p, 1, base, len(a.memory)) && a.device == d {
+		if within(p, 1, base, len(a.memory)) && a.device == d && a.kind == ordinary {
 			return driver.Block{ID: uint64(a.id), Base: base, Bytes: len(a.memory)}, true
 		}
 	}
@@ -103,6 +128,9 @@ func (d *device) Pin(memory []byte) (driver.Ptr, error) {
 
 func (d *device) Unpin(memory []byte) error {
 	return d.emulator.locked(func() error {
+		if err := d.drain(); err != nil {
+			return err
+		}
 		if d.emulator.pinned[address(memory)] == 0 {
 			return errors.New("the memory is not pinned")
 		}
@@ -111,13 +139,11 @@ func (d *device) Unpin(memory []byte) error {
 	})
 }
 
-// Export gives a handle that holds the allocation's base, then its id.
 func (d *device) Export(base driver.Ptr) (handle driver.IPCHandle, err error) {
 	err = d.emulator.locked(func() error {
 		a, err := d.own(base)
 		if err == nil {
-			binary.LittleEndian.PutUint64(handle[:], uint64(base))
-			binary.LittleEndian.PutUint64(handle[8:], uint64(a.id))
+			copy(handle[:], a.name())
 		}
 		return err
 	})
@@ -125,15 +151,16 @@ func (d *device) Export(base driver.Ptr) (handle driver.IPCHandle, err error) {
 }
 
 // Import takes handles of this emulator, where a real driver takes those of other processes.
-func (d *device) Import(handle driver.IPCHandle) (driver.Ptr, error) {
-	base, id := uintptr(binary.LittleEndian.Uint64(handle[:])), uintptr(binary.LittleEndian.Uint64(handle[8:]))
-	return base, d.emulator.locked(func() error {
-		if a := d.emulator.allocations[base]; a == nil || a.id != id {
-			return errors.New("the handle names no live allocation of this emulator")
+func (d *device) Import(handle driver.IPCHandle) (base driver.Ptr, err error) {
+	err = d.emulator.locked(func() error {
+		a, err := d.emulator.named(handle[:])
+		if err == nil {
+			base = address(a.memory)
+			d.imports[base]++
 		}
-		d.imports[base]++
-		return nil
+		return err
 	})
+	return base, err
 }
 
 func (d *device) Unimport(base driver.Ptr) error {

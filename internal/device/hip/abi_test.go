@@ -100,7 +100,9 @@ func checkDevices(t *testing.T, s *system, d driver.Device) {
 		Vendor: driver.AMD, Name: "Fake GPU", UUID: d.Info().UUID, Target: "gfx942:sramecc+:xnack-",
 		Processors: 38, Threads: 512, BusID: "0000:1b:00.0", FNUZ: true,
 	})(d.Info(), nil)
-	for ordinal, link := range []driver.Link{{Reachable: true, WholeLines: true}, {Reachable: true, WholeLines: true}, {Reachable: true}, {}} {
+	gives(t, driver.Link{Reachable: true})(d.LinkTo(driver.UUID{1}))
+	whole := driver.Link{Known: true, Reachable: true, WholeLines: true}
+	for ordinal, link := range []driver.Link{whole, whole, {Known: true, Reachable: true}, {Known: true}} {
 		gives(t, link)(d.LinkTo(s.visible[ordinal].UUID))
 		gives(t, ordinal)(s.ordinalOf(s.visible[ordinal].UUID), nil)
 	}

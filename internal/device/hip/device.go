@@ -53,13 +53,13 @@ func (d *device) NewStream(independent bool) (driver.Stream, error) {
 func (d *device) LinkTo(peer driver.UUID) (driver.Link, error) {
 	other := d.system.ordinalOf(peer)
 	if other < 0 {
-		// HIP answers no questions about a hidden device. Import fails if there is no path.
+		// HIP answers no questions about a hidden device. Map fails if there is no path.
 		return driver.Link{Reachable: true}, nil
 	}
 	if uintptr(other) == d.ordinal {
-		return driver.Link{Reachable: true, WholeLines: true}, nil
+		return driver.Link{Known: true, Reachable: true, WholeLines: true}, nil
 	}
-	var link driver.Link
+	link := driver.Link{Known: true}
 	c := d.system.Begin()
 	if link.Reachable = c.Get(d.system.deviceCanAccessPeer, d.ordinal, uintptr(other)) != 0; link.Reachable {
 		c.Tolerate(errorInvalidValue, d.system.getLinkType, d.ordinal, uintptr(other), c.Out(0), c.Out(1))
