@@ -7,6 +7,10 @@
 // the reader load_acquire. Misaligned and stray accesses and misused barriers stop the emulator, and
 // every later call returns the error.
 //
+// Options describes the paths between the devices. An access without a path, or to another device's pool, stops
+// the emulator too. Lines tear over paths without whole lines, and in pinned host memory. All this applies to the
+// functions of platform.cuh: a plain C++ access always goes straight to memory.
+//
 // The seed fixes the scheduler's choices but not the moment at which goroutines queue work, so it
 // repeats a run of several ranks only roughly.
 package emulator
@@ -136,13 +140,7 @@ func (e *Emulator) MemoryAt(address uintptr) driver.Memory {
 }
 
 // Reseed restarts the scheduler's random choices.
-func (e *Emulator) Reseed(seed uint64) {
-	e.mutex.Lock()
-	defer e.mutex.Unlock()
-	if !e.closed {
-		e.machine.reseed(seed)
-	}
-}
+func (e *Emulator) Reseed(seed uint64) { e.withMachine(func(m *machine) { m.reseed(seed) }) }
 
 // Close abandons running kernels, ends all waits and frees all device memory. It returns the fault
 // that stopped the emulator, if one did, and any Free of memory that was still mapped.
@@ -173,6 +171,15 @@ func (e *Emulator) locked(call func() error) error {
 		return err
 	}
 	return call()
+}
+
+// withMachine works after a fault too, but does nothing after Close.
+func (e *Emulator) withMachine(call func(*machine)) {
+	e.mutex.Lock()
+	defer e.mutex.Unlock()
+	if !e.closed {
+		call(e.machine)
+	}
 }
 
 func (e *Emulator) health() error {

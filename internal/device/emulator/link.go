@@ -7,6 +7,51 @@ import (
 	"github.com/shoal/shoal/internal/device/driver"
 )
 
+// owner and path are the twins of Owner and Path in routes.h.
+type (
+	owner uint16
+	path  uint8
+)
+
+const (
+	ownerNobody owner = iota
+	ownerHost
+	ownerFirstDevice
+	ownerPool owner = 0x8000
+)
+
+const (
+	pathWhole path = iota
+	pathTearing
+	pathBroken
+	pathNone
+)
+
+func (d *device) owner() owner { return ownerFirstDevice + owner(d.ordinal) }
+
+// paths lists them by device, then by owner.
+func (o *Options) paths() (paths []path) {
+	for from := range o.Devices {
+		paths = append(paths, pathWhole, pathTearing) // the host is behind PCIe
+		for to := range o.Devices {
+			paths = append(paths, o.path(from, to))
+		}
+	}
+	return paths
+}
+
+func (o *Options) path(from, to int) path {
+	switch link := o.link(from, to); {
+	case !link.Reachable:
+		return pathNone
+	case from != to && o.BrokenP2P != nil && o.BrokenP2P(from, to):
+		return pathBroken
+	case !link.WholeLines:
+		return pathTearing
+	}
+	return pathWhole
+}
+
 func (o *Options) link(from, to int) driver.Link {
 	link := driver.Link{Reachable: true, WholeLines: true}
 	if o.Link != nil && from != to {

@@ -6,6 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/shoal/shoal/internal/dl"
+	"github.com/shoal/shoal/internal/memory"
 )
 
 // ticket names submitted work. Zero counts as complete.
@@ -23,12 +24,14 @@ func (w work) isMarker() bool { return w.kernel == 0 && w.bytes == 0 }
 
 // settings is the twin of Settings in scheduler.h.
 type settings struct {
-	devices, residentBlocks, seed, strongMemory uint64
+	devices, residentBlocks, seed uint64
+	strongMemory, tearingLoads    bool
 }
 
 // exports are the functions of runtime.cc.
 type exports struct {
 	start, stop, free, reseed, failure, submit, done, wait, nanoseconds dl.Func
+	assign, stored, loaded, residentBlocks                              dl.Func
 }
 
 var loadRuntime = sync.OnceValues(func() (*exports, error) {
@@ -38,15 +41,19 @@ var loadRuntime = sync.OnceValues(func() (*exports, error) {
 	}
 	x := new(exports)
 	return x, library.Bind(map[string]*dl.Func{
-		"machine_start":       &x.start,
-		"machine_stop":        &x.stop,
-		"machine_free":        &x.free,
-		"machine_reseed":      &x.reseed,
-		"machine_failure":     &x.failure,
-		"machine_submit":      &x.submit,
-		"machine_done":        &x.done,
-		"machine_wait":        &x.wait,
-		"machine_nanoseconds": &x.nanoseconds,
+		"machine_start":           &x.start,
+		"machine_stop":            &x.stop,
+		"machine_free":            &x.free,
+		"machine_reseed":          &x.reseed,
+		"machine_failure":         &x.failure,
+		"machine_submit":          &x.submit,
+		"machine_done":            &x.done,
+		"machine_wait":            &x.wait,
+		"machine_nanoseconds":     &x.nanoseconds,
+		"machine_assign":          &x.assign,
+		"machine_stored":          &x.stored,
+		"machine_loaded":          &x.loaded,
+		"machine_resident_blocks": &x.residentBlocks,
 	})
 })
 
@@ -63,20 +70,20 @@ func startMachine(o Options) (*machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := settings{devices: uint64(o.Devices), residentBlocks: uint64(o.Processors * blocksPerProcessor), seed: o.Seed}
-	if o.StrongMemory {
-		s.strongMemory = 1
-	}
+	s := []settings{{
+		devices: uint64(o.Devices), residentBlocks: uint64(o.Processors * blocksPerProcessor), seed: o.Seed,
+		strongMemory: o.StrongMemory, tearingLoads: o.TearingLoads,
+	}}
 	frame := dl.NewFrame()
 	defer frame.Release()
-	bytes := unsafe.Slice((*byte)(unsafe.Pointer(&s)), unsafe.Sizeof(s))
-	return &machine{exports: x, handle: frame.Call(x.start, frame.Stage(bytes))}, nil
+	return &machine{exports: x, handle: frame.Call(x.start, frame.Stage(memory.Bytes(s)), frame.Pin(memory.Bytes(o.paths())))}, nil
 }
 
-func (m *machine) call(fn dl.Func, argument uintptr) uintptr {
+func (m *machine) call(fn dl.Func, arguments ...uintptr) uintptr {
 	frame := dl.NewFrame()
 	defer frame.Release()
-	return frame.Call(fn, m.handle, argument)
+	all := [4]uintptr{m.handle}
+	return frame.Call(fn, all[:1+copy(all[1:], arguments)]...)
 }
 
 // submit needs after to be on the heap.
@@ -89,18 +96,33 @@ func (m *machine) submit(w work, argument []byte, after []ticket) ticket {
 }
 
 func (m *machine) failure() error {
-	if reason := m.call(m.exports.failure, 0); reason != 0 {
+	if reason := m.call(m.exports.failure); reason != 0 {
 		return fmt.Errorf("emulated GPU: %s", dl.String(reason))
 	}
 	return nil
 }
 
-func (m *machine) stop()              { m.call(m.exports.stop, 0) }
-func (m *machine) free()              { m.call(m.exports.free, 0) }
+func (m *machine) stop()              { m.call(m.exports.stop) }
+func (m *machine) free()              { m.call(m.exports.free) }
 func (m *machine) reseed(seed uint64) { m.call(m.exports.reseed, uintptr(seed)) }
 func (m *machine) done(t ticket) bool { return m.call(m.exports.done, uintptr(t)) != 0 }
 func (m *machine) wait(t ticket)      { m.call(m.exports.wait, uintptr(t)) }
 
 func (m *machine) nanoseconds(timer uintptr) int64 {
 	return int64(m.call(m.exports.nanoseconds, timer))
+}
+
+func (m *machine) assign(base uintptr, bytes int, to owner) {
+	m.call(m.exports.assign, base, uintptr(bytes), uintptr(to))
+}
+
+func (m *machine) traffic(device int, to owner) Traffic {
+	return Traffic{
+		Stored: int(m.call(m.exports.stored, uintptr(device), uintptr(to))),
+		Loaded: int(m.call(m.exports.loaded, uintptr(device), uintptr(to))),
+	}
+}
+
+func (m *machine) residentBlocks(device int) int {
+	return int(m.call(m.exports.residentBlocks, uintptr(device)))
 }

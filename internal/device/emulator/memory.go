@@ -31,6 +31,11 @@ func (d *device) alloc(bytes int, kind memoryKind) (p driver.Ptr, err error) {
 		a.device, a.id, a.kind = d, d.emulator.newHandle(), kind
 		p = address(a.memory)
 		d.emulator.allocations[p] = a
+		holder := d.owner()
+		if kind == pooled {
+			holder |= ownerPool
+		}
+		d.emulator.machine.assign(p, bytes, holder)
 		return nil
 	})
 	return p, err
@@ -70,6 +75,7 @@ func (e *Emulator) collect(a *allocation) error {
 		return nil
 	}
 	delete(e.allocations, address(a.memory))
+	e.machine.assign(address(a.memory), len(a.memory), ownerNobody)
 	return a.release()
 }
 
@@ -122,6 +128,7 @@ func (d *device) Pin(memory []byte) (driver.Ptr, error) {
 			}
 		}
 		d.emulator.pinned[p] = len(memory)
+		d.emulator.machine.assign(p, len(memory), ownerHost)
 		return nil
 	})
 }
@@ -134,6 +141,7 @@ func (d *device) Unpin(memory []byte) error {
 		if d.emulator.pinned[address(memory)] == 0 {
 			return errors.New("the memory is not pinned")
 		}
+		d.emulator.machine.assign(address(memory), d.emulator.pinned[address(memory)], ownerNobody)
 		delete(d.emulator.pinned, address(memory))
 		return nil
 	})

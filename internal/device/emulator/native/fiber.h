@@ -11,6 +11,10 @@ namespace emulator {
 
 // One in this many accesses lets another thread run first.
 constexpr unsigned kFlagPreemption = 4, kFlaggedPreemption = 8, kPackPreemption = 16;
+// One in this many lines tears, of those that may.
+constexpr unsigned kTearing = 4;
+// What a load over a broken path gives.
+constexpr Halves kAllOnes = {~0ull, ~0ull};
 
 inline void Fiber::prepare(Block& block, unsigned block_number, unsigned thread_number) {
   const Operation& operation = *block.launch->operation;
@@ -20,6 +24,7 @@ inline void Fiber::prepare(Block& block, unsigned block_number, unsigned thread_
   grid_size = {unsigned(operation.blocks)};
   block_ = &block;
   warp_ = &block.warps[thread_number / operation.kernel->warp_lanes];
+  routes_ = scheduler_.routes.from(operation.device);
   starved_until_ = 0;
   context.prepare(this, run);
 }
@@ -142,14 +147,39 @@ inline void Fiber::access(const void* address, Word bytes, unsigned preemption_o
   maybe_preempt(1);
 }
 
+inline Route& Fiber::route_to(const void* address) {
+  const Owner owner = scheduler_.owners.of(address), holder = owner & ~kPool;
+  Route& route = routes_[holder];
+  if (route.path == Path::kNone) {
+    fail("accesses %p on device %d, to which it has no path", address, holder - kFirstDevice);
+  } else if (owner != holder && holder != kFirstDevice + block_->launch->operation->device) {
+    fail("accesses %p in a pool of device %d, which only that device can use", address, holder - kFirstDevice);
+  }
+  return route;
+}
+
+inline bool Fiber::loads(const void* from, Word bytes) {
+  Route& route = route_to(from);
+  route.loaded.add(bytes);
+  return route.path != Path::kBroken;
+}
+
+inline bool Fiber::stores(const void* to, Word bytes) {
+  Route& route = route_to(to);
+  route.stored.add(bytes);
+  return route.path != Path::kBroken;
+}
+
 inline Word Fiber::load_flag(const void* from, bool acquire) {
   access(from, sizeof(Word), kFlagPreemption);
+  if (!loads(from, sizeof(Word))) return kAllOnes.low;
   if (acquire) horizon_.acquired = scheduler_.stores.now();
   return __atomic_load_n(static_cast<const Word*>(from), __ATOMIC_ACQUIRE);
 }
 
 inline Word Fiber::store_flag(void* to, Word value) {
   access(to, sizeof(Word), kFlagPreemption);
+  if (!stores(to, sizeof(Word))) return kAllOnes.low;
   const Word old = __atomic_exchange_n(static_cast<Word*>(to), value, __ATOMIC_ACQ_REL);
   if (old != value) scheduler_.note_progress();
   // Lets the peer act on the flag before this thread does what it should have done first.
@@ -165,6 +195,7 @@ inline void Fiber::fence() {
 
 inline Halves Fiber::load_flagged(const void* from) {
   access(from, sizeof(Halves), kFlaggedPreemption);
+  if (!loads(from, sizeof(Halves))) return kAllOnes;
   const Word* halves = static_cast<const Word*>(from);
   const unsigned first = scheduler_.random.below(2);
   Word value[2];
@@ -176,6 +207,7 @@ inline Halves Fiber::load_flagged(const void* from) {
 
 inline void Fiber::store_flagged(void* to, Halves value) {
   access(to, sizeof(Halves), kFlaggedPreemption);
+  if (!stores(to, sizeof(Halves))) return;
   Word* halves = static_cast<Word*>(to);
   const unsigned first = scheduler_.random.below(2);
   for (unsigned half : {first, 1 - first}) {
@@ -208,21 +240,50 @@ inline void Fiber::move_lines(bool storing, Site site) {
     Halves* start = line[0]->line_address_;
     access(start, kernel().line_bytes, kFlagPreemption);
     for (unsigned pack = 0; pack < packs; pack++) {
-      Fiber& lane = *line[pack];
-      if (lane.line_address_ != start + pack) fail("a line's packs are not consecutive at %s:%u", site.file, site.line);
-      if (storing) {
-        start[pack] = lane.line_value_;
-        scheduler_.note_progress();
-      } else {
-        lane.line_value_ = start[pack];
-      }
+      if (line[pack]->line_address_ != start + pack)
+        fail("a line's packs are not consecutive at %s:%u", site.file, site.line);
     }
+    move_line(line, storing);
   }
   open(warp_->barrier);
 }
 
+// A line tears in the way that fools a reader: its last pack, the flag, is stored first or loaded last.
+inline void Fiber::move_line(Fiber* const* line, bool storing) {
+  const unsigned bytes = kernel().line_bytes, packs = bytes / sizeof(Halves);
+  Route& route = route_to(line[0]->line_address_);
+  (storing ? route.stored : route.loaded).add(bytes);
+  if (route.path == Path::kBroken) {
+    for (unsigned pack = 0; pack < packs; pack++) line[pack]->line_value_ = kAllOnes;
+    return;
+  }
+  const bool may_tear = route.path == Path::kTearing || (!storing && scheduler_.tearing_loads);
+  const bool tears = may_tear && scheduler_.random.one_in(kTearing);
+  if (storing) line[packs - 1]->move_part_of_line(storing);
+  if (storing && tears) let_pollers_run();
+  for (unsigned pack = 0; pack < packs - 1; pack++) line[pack]->move_part_of_line(storing);
+  if (!storing && tears) let_pollers_run();
+  if (!storing) line[packs - 1]->move_part_of_line(storing);
+}
+
+inline void Fiber::move_part_of_line(bool storing) {
+  if (storing) {
+    *line_address_ = line_value_;
+    scheduler_.note_progress();
+  } else {
+    line_value_ = *line_address_;
+  }
+}
+
+// Threads that spin run again only in the next round, so this one sits that round out.
+inline void Fiber::let_pollers_run() {
+  spin(false);
+  spin(false);
+}
+
 inline Halves Fiber::load_pack(const void* from) {
   access(from, sizeof(Halves), kPackPreemption);
+  if (!loads(from, sizeof(Halves))) return kAllOnes;
   const Halves* pack = static_cast<const Halves*>(from);
   const Halves* stale = scheduler_.strong_memory ? nullptr : scheduler_.stores.stale(pack, horizon_, block_->horizon);
   // Now and then the new value, because on a GPU every store arrives in the end.
@@ -231,6 +292,7 @@ inline Halves Fiber::load_pack(const void* from) {
 
 inline void Fiber::store_pack(void* to, Halves value) {
   access(to, sizeof(Halves), kPackPreemption);
+  if (!stores(to, sizeof(Halves))) return;
   scheduler_.stores.store(static_cast<Halves*>(to), value, horizon_, block_->horizon);
   scheduler_.note_progress();
 }

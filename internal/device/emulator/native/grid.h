@@ -6,6 +6,7 @@
 #include "context.h"
 #include "ordering.h"
 #include "queue.h"
+#include "routes.h"
 #include "thread.h"
 
 namespace emulator {
@@ -70,6 +71,8 @@ class Fiber final : public Thread {
   bool sync_warp(bool vote, Site site) override;
   void spin(bool sleeping) override;
   void* shared(Word bytes) override;
+  bool loads(const void* from, Word bytes) override;
+  bool stores(const void* to, Word bytes) override;
   Word load_flag(const void* from, bool acquire) override;
   Word store_flag(void* to, Word value) override;
   void fence() override;
@@ -90,13 +93,18 @@ class Fiber final : public Thread {
   bool arrive(Barrier& barrier, bool vote, Site site);
   void open(Barrier& barrier);
   void access(const void* address, Word bytes, unsigned preemption_odds);
+  Route& route_to(const void* address);
   void maybe_preempt(unsigned odds);
   void maybe_starve(unsigned rarity);
   void move_lines(bool storing, Site site);
+  void move_line(Fiber* const* line, bool storing);
+  void move_part_of_line(bool storing);
+  void let_pollers_run();
 
   Scheduler& scheduler_;
   Block* block_ = nullptr;
   Warp* warp_ = nullptr;
+  Route* routes_ = nullptr;  // of its device
   Epoch starved_until_ = 0;
   Horizon horizon_;
   bool vote_result_ = false;

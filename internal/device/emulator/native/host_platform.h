@@ -61,7 +61,7 @@ DEVICE u64 nanoseconds() {
 DEVICE u32 pinned(u32 value) { return value; }
 template <class Count>
 DEVICE Count add_local(Count* at, Count value) {
-  return __atomic_fetch_add(at, value, __ATOMIC_RELAXED);
+  return emulator::self().stores(at, sizeof(Count)) ? __atomic_fetch_add(at, value, __ATOMIC_RELAXED) : Count(~0ull);
 }
 
 DEVICE Pack load_flagged(const void* from) { return emulator::to_pack(emulator::self().load_flagged(from)); }
@@ -78,7 +78,7 @@ DEVICE Pack load_pack(const void* from) { return emulator::to_pack(emulator::sel
 DEVICE void store_pack(void* to, Pack p) { emulator::self().store_pack(to, emulator::to_halves(p)); }
 template <class Unit>
 DEVICE Unit load_unit(const void* from) {
-  return *(const volatile Unit*)from;
+  return emulator::self().loads(from, sizeof(Unit)) ? *(const volatile Unit*)from : Unit(~0ull);
 }
 
 DEVICE float as_float(u32 bits) { return __builtin_bit_cast(float, bits); }

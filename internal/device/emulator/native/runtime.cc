@@ -7,7 +7,7 @@
 namespace emulator {
 
 struct Machine {
-  explicit Machine(const Settings& settings) : scheduler(queue, settings), thread([this] { run(); }) {}
+  Machine(const Settings& settings, const Path* paths) : scheduler(queue, settings, paths), thread([this] { run(); }) {}
 
   void run() {
     const std::string trap = traps.guard([this] { scheduler.run(); });
@@ -23,7 +23,7 @@ struct Machine {
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
 
-EXPORT Machine* machine_start(const Settings* settings) { return new Machine(*settings); }
+EXPORT Machine* machine_start(const Settings* settings, const Path* paths) { return new Machine(*settings, paths); }
 
 EXPORT void machine_stop(Machine* machine) {
   machine->queue.stop("closed");
@@ -46,5 +46,21 @@ EXPORT Word machine_done(Machine* machine, Ticket ticket) { return machine->queu
 EXPORT void machine_wait(Machine* machine, Ticket ticket) { machine->queue.wait(ticket); }
 
 EXPORT Word machine_nanoseconds(Machine* machine, Word timer) { return machine->queue.nanoseconds(timer); }
+
+EXPORT void machine_assign(Machine* machine, Word address, Word bytes, Word owner) {
+  machine->scheduler.owners.assign(address, bytes, owner);
+}
+
+EXPORT Word machine_stored(Machine* machine, Word device, Word owner) {
+  return machine->scheduler.routes.from(device)[owner].stored.get();
+}
+
+EXPORT Word machine_loaded(Machine* machine, Word device, Word owner) {
+  return machine->scheduler.routes.from(device)[owner].loaded.get();
+}
+
+EXPORT Word machine_resident_blocks(Machine* machine, Word device) {
+  return machine->scheduler.resident_blocks(device);
+}
 
 }  // namespace emulator

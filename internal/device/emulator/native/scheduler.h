@@ -43,16 +43,20 @@ class Random {
 
 // The twin of the Go type settings.
 struct Settings {
-  Word devices, resident_blocks, seed, strong_memory;
+  Word devices, resident_blocks, seed;
+  bool strong_memory, tearing_loads;
 };
 
 class Scheduler {
  public:
-  Scheduler(Queue& queue, const Settings& settings)
-      : random(settings.seed),
+  Scheduler(Queue& queue, const Settings& settings, const Path* paths)
+      : routes(settings.devices, paths),
+        random(settings.seed),
         strong_memory(settings.strong_memory),
+        tearing_loads(settings.tearing_loads),
         queue_(queue),
-        room_(settings.devices, settings.resident_blocks) {}
+        room_(settings.resident_blocks),
+        resident_(settings.devices) {}
 
   ~Scheduler() {
     for (Fiber* fiber : all_fibers_) {
@@ -86,11 +90,15 @@ class Scheduler {
     reseeded_ = true;
   }
 
+  Word resident_blocks(Word device) const { return resident_[device]; }
+  Owners owners;
+  Routes routes;
+
   // The rest is for the running fiber.
 
   Random random;
   RecentStores stores;
-  const bool strong_memory;
+  const bool strong_memory, tearing_loads;
 
   Fiber* current() const { return current_; }
   void note_progress() { progressed_ = true; }
@@ -118,7 +126,7 @@ class Scheduler {
   // Only start_blocks reuses the fibers, so the last of them may still run on its stack.
   void end_block(Block& block) {
     idle_fibers_.insert(idle_fibers_.end(), block.threads.begin(), block.threads.end());
-    room_[block.launch->operation->device]++;
+    resident_[block.launch->operation->device]--;
     block.launch->running--;
   }
 
@@ -175,7 +183,8 @@ class Scheduler {
 
   void start_blocks() {
     for (Launch& launch : launches_) {
-      for (Word& room = room_[launch.operation->device]; room > 0 && !launch.unstarted.empty(); room--) {
+      for (auto& resident = resident_[launch.operation->device]; resident < room_ && !launch.unstarted.empty();
+           resident++) {
         if (!start_block(launch, random.take(launch.unstarted))) return queue_.stop("no memory for a thread's stack");
       }
     }
@@ -270,7 +279,8 @@ class Scheduler {
   }
 
   Queue& queue_;
-  std::vector<Word> room_;  // for more blocks, by device
+  const Word room_;                          // for blocks on a device
+  std::vector<std::atomic<Word>> resident_;  // blocks, by device
   std::list<Launch> launches_;
   std::list<Retiring> retiring_;
   std::deque<Block> all_blocks_;

@@ -39,6 +39,10 @@ class Thread {
   virtual void spin(bool sleeping) = 0;
   virtual void* shared(Word bytes) = 0;
 
+  // Counts an access that the kernel makes itself. False if its path is broken.
+  virtual bool loads(const void* from, Word bytes) = 0;
+  virtual bool stores(const void* to, Word bytes) = 0;
+
   virtual Word load_flag(const void* from, bool acquire) = 0;
   // Returns the old value.
   virtual Word store_flag(void* to, Word value) = 0;
