@@ -98,8 +98,9 @@ func (s *system) Open(ordinal int) (driver.Device, error) {
 
 func (s *system) openDevice(ordinal int) (driver.Device, error) {
 	id := s.visible[ordinal]
-	d := &device{api: s.api, system: s, handle: id.handle}
+	d := &device{api: s.api, system: s, handle: id.handle, ordinal: ordinal}
 	c := s.api.Begin()
+	c.Relax()
 	name := make([]byte, 256)
 	c.Do(s.api.deviceGetName, c.Pin(name), uintptr(len(name)), id.handle)
 	busID := make([]byte, 32)
@@ -125,5 +126,6 @@ func (s *system) openDevice(ordinal int) (driver.Device, error) {
 	d.overlaps = major >= overlappingCapability && s.version >= overlappingDriver
 	d.context = c.Get(s.api.primaryCtxRetain, id.handle)
 	d.Device = driverapi.NewDevice(&s.api.API, d.context, info, toolchain(info.Target, s.generation))
+	d.Sharing = driverapi.NewSharing(d.Device, d, s, ordinal)
 	return d, c.Finish()
 }

@@ -13,15 +13,6 @@ import (
 	"github.com/shoal/shoal/internal/device/driver/drivertest"
 )
 
-func TestConformance(t *testing.T) {
-	system, err := Open()
-	if errors.Is(err, ErrNoDriver) || errors.Is(err, ErrNoDevice) {
-		t.Skip(err)
-	}
-	check(t, err)
-	drivertest.Run(t, drivertest.Subject{Driver: system, Options: driver.Options{Compiler: os.Getenv("SHOAL_NVRTC")}})
-}
-
 func withCompiler(t *testing.T) driver.Options {
 	options := driver.Options{Compiler: os.Getenv("SHOAL_NVRTC"), CacheDir: t.TempDir()}
 	_, err := findNVRTC(options.Compiler, 0)

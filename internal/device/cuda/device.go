@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"fmt"
+	"sync"
 	"unsafe"
 
 	"github.com/shoal/shoal/internal/device/driver"
@@ -13,10 +14,13 @@ import (
 // device is a GPU's primary context.
 type device struct {
 	*driverapi.Device
+	*driverapi.Sharing
 	api             *api
 	system          *system
 	handle, context uintptr
-	overlaps        bool // launches
+	ordinal         int
+	overlaps        bool     // launches
+	mappable        sync.Map // by base
 }
 
 // AllocScratch needs no special memory: peers reach a GPU's memory through its second-level cache.
@@ -60,7 +64,7 @@ func (d *device) Copy(dst, src driver.Ptr, bytes int, stream driver.Stream) erro
 	if bytes == 0 {
 		return nil
 	}
-	return d.Queue(d.api.memcpyAsync, dst, src, uintptr(bytes), stream)
+	return d.QueueCopy(d.api.memcpyAsync, dst, src, uintptr(bytes), stream)
 }
 
 // memOp is CUstreamBatchMemOpParams. With no flags in its fourth word, a wait is for at least the value.

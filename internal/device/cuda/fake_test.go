@@ -16,14 +16,14 @@ import (
 	"github.com/shoal/shoal/internal/device/driver/drivertest"
 )
 
-func check(t *testing.T, err error) {
+func check(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
 	}
 }
 
-// fakeLibrary builds testdata/fake.c. The functions that it leaves out succeed and do nothing.
+// fakeLibrary builds testdata/fake.c and virtual.c. The functions that they leave out succeed and do nothing.
 func fakeLibrary(t *testing.T, flags ...string) string {
 	if _, err := exec.LookPath("cc"); err != nil {
 		t.Skip("needs a C compiler")
@@ -33,7 +33,7 @@ func fakeLibrary(t *testing.T, flags ...string) string {
 		fmt.Fprintf(&rest, "__attribute__((weak)) int %s(void) { return 0; }\n", name)
 	}
 	library := filepath.Join(t.TempDir(), "libfake.so")
-	command := exec.Command("cc", append(flags, "-shared", "-fPIC", "-o", library, "testdata/fake.c", "-x", "c", "-")...)
+	command := exec.Command("cc", append(flags, "-shared", "-fPIC", "-o", library, "testdata/fake.c", "testdata/virtual.c", "-x", "c", "-")...)
 	command.Stdin, command.Stderr = strings.NewReader(rest.String()), os.Stderr
 	check(t, command.Run())
 	return library
@@ -91,16 +91,28 @@ func TestThreadStateIsRestored(t *testing.T) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 
-	const foreign, globalMode = 0xf0, 0
+	const foreign, none = 0xf0, 0
+	checkThreadState(t, d, foreign)
+	checkThreadState(t, d, none)
+}
+
+func checkThreadState(t *testing.T, d *device, found uintptr) {
+	const globalMode = 0
 	c := d.api.Begin()
-	c.Do(d.api.SetCurrent, foreign)
+	c.Do(d.api.SetCurrent, found)
+	unbind, err := d.BindThread()
+	check(t, err)
+	if check(t, d.Synchronize(9)); d.api.currentContext() != d.context {
+		t.Error("a bound thread lacks the device's context")
+	}
+	unbind()
 	check(t, d.Launch(7, 3, 512, []byte("argument"), 9))
 	if done, err := d.Done(1); done || err != nil {
 		t.Errorf("Done gave %v, %v for an event that is not ready", done, err)
 	}
-	_, err = d.Alloc(1)
+	_, err = d.Alloc(2)
 	drivertest.ExpectError(t, err, nil)
-	if context, mode := c.Get(d.api.GetCurrent), c.Get(d.api.ExchangeCaptureMode); context != foreign || mode != globalMode {
+	if context, mode := c.Get(d.api.GetCurrent), c.Get(d.api.ExchangeCaptureMode); context != found || mode != globalMode {
 		t.Errorf("the thread is left with context %#x and capture mode %d", context, mode)
 	}
 	check(t, c.Finish())

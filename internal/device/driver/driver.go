@@ -133,10 +133,9 @@ type Gates interface {
 	Gate(word Ptr, stream Stream) error
 }
 
-// Device may be used from any goroutine: each method binds the context to its thread and leaves any
-// other context that was current there in place. None that manages memory disturbs a graph capture, on any
-// thread. Launch, Record, Follow, Done and CaptureID
-// allocate nothing and take no lock.
+// Device may be used from any goroutine: each method binds the context to its thread, and puts back the one that was
+// current there, or none. None disturbs the capture of another stream, even one in global mode, on any thread.
+// Launch, Record, Follow, Done and CaptureID allocate nothing and take no lock.
 type Device interface {
 	Info() Info
 	// BindThread locks the goroutine to its thread and makes the context current there, until the same goroutine
@@ -152,7 +151,7 @@ type Device interface {
 	// AllocScratch is Alloc for memory that running kernels of several devices poll and write.
 	AllocScratch(bytes int) (Ptr, error)
 	// AllocMappable is Alloc for memory that peers can unmap without waiting, where the device has such memory.
-	// The kernels of every visible device with a path to this one can use it.
+	// The kernels of every visible device with a path to this one can use it, given EnablePeer.
 	AllocMappable(bytes int) (Ptr, error)
 	// Free takes the memory of all three. It waits for every running kernel of the device.
 	Free(p Ptr) error
@@ -165,9 +164,10 @@ type Device interface {
 
 	// Share names a range to other processes, and the caller closes the handle. It returns ErrNotShareable for
 	// pools, managed and host memory, VMM memory that was made without descriptors or has more than MaxSegments
-	// under the range, another device's memory, and a range that is empty or leaves its allocation.
+	// under the range, another device's memory, and a range that is empty or leaves its allocation. On AMD it
+	// refuses all VMM memory.
 	Share(p Ptr, bytes int) (Handle, error)
-	// Map lets kernels use what another process has shared, and may be given the same memory many times. It
+	// Map lets kernels use what this or another process has shared, and may be given the same memory many times. It
 	// waits for no kernel, and leaves the handle's files open.
 	Map(handle Handle) (Mapping, error)
 	// Reaches reports whether kernels can read and write a range of this process's memory, given EnablePeer

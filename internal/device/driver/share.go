@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 )
 
 // ErrNotShareable is in Share's error, with the reason, for memory that other processes cannot map.
@@ -36,7 +37,8 @@ func (h Handle) Check() error {
 	switch {
 	case len(h.Files) != len(h.Segments):
 		return fmt.Errorf("a memory handle has %d segments but %d files: send the files with it", len(h.Segments), len(h.Files))
-	case (len(h.IPC) == 0) == (len(h.Segments) == 0), h.Offset < 0, len(h.Segments) > 0 && h.Offset >= h.Segments[0]:
+	case (len(h.IPC) == 0) == (len(h.Segments) == 0), h.Offset < 0, len(h.Segments) > 0 && h.Offset >= h.Segments[0],
+		slices.Contains(h.Files, nil), slices.ContainsFunc(h.Segments, func(bytes int) bool { return bytes <= 0 }):
 		return errors.New("a memory handle is damaged: pass on what Share returned, unchanged")
 	}
 	return nil

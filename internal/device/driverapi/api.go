@@ -45,8 +45,6 @@ type API struct {
 	// These two are optional. ClearError resets a runtime's record of the thread's last error, in which
 	// the application would find Shoal's and take it for its own.
 	FuncLoad, ClearError dl.Func
-	// ZeroIsContext says that GetCurrent's zero is a device, and not the lack of one.
-	ZeroIsContext bool
 
 	explain func(code int32) Explanation
 	// openIPC calls IPCOpenMemHandle, which takes a struct by value.

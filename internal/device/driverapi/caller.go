@@ -29,14 +29,14 @@ func (a *API) Begin() Caller {
 	return Caller{Frame: dl.NewFrame(), api: a}
 }
 
-// Bind starts calls in the device's context. A thread that had no context keeps this one, which
-// saves two calls the next time.
+// Bind starts calls in the device's context. Finish takes it away again even from a thread that had none, since the
+// application's runtime would take it for the thread's choice of device.
 func (d *Device) Bind() Caller {
 	c := d.api.Begin()
 	c.Do(d.api.GetCurrent, c.Out(wordContext))
-	if current := c.Word(wordContext); current != d.context {
+	if current := c.Word(wordContext); c.Err == nil && current != d.context {
 		c.Do(d.api.SetCurrent, d.context)
-		c.displaced, c.switched = current, current != 0 || d.api.ZeroIsContext
+		c.displaced, c.switched = current, true
 	}
 	return c
 }
@@ -45,9 +45,13 @@ func (d *Device) Bind() Caller {
 // that would spoil that capture.
 func (d *Device) BindRelaxed() Caller {
 	c := d.Bind()
-	c.Do(d.api.ExchangeCaptureMode, c.In(wordMode, CaptureModeRelaxed))
-	c.relaxed = c.Err == nil
+	c.Relax()
 	return c
+}
+
+// Relax lets the calls that follow pass beside a graph capture.
+func (c *Caller) Relax() {
+	c.relaxed = c.Try(c.api.ExchangeCaptureMode, c.In(wordMode, CaptureModeRelaxed))
 }
 
 func (d *Device) BindThread() (unbind func(), err error) {
@@ -75,6 +79,18 @@ func (c *Caller) Tolerate(outcome int32, fn dl.Func, arguments ...uintptr) bool 
 	return code == outcome
 }
 
+// Try makes a call that may fail in any way, and reports whether it succeeded.
+func (c *Caller) Try(fn dl.Func, arguments ...uintptr) bool {
+	if c.Err != nil {
+		return false
+	}
+	if int32(c.Call(fn, arguments...)) != Success {
+		c.api.forgetError()
+		return false
+	}
+	return true
+}
+
 // Get calls a function whose first parameter receives its result.
 func (c *Caller) Get(fn dl.Func, arguments ...uintptr) uintptr {
 	all := [8]uintptr{c.Out(0)}
@@ -82,20 +98,20 @@ func (c *Caller) Get(fn dl.Func, arguments ...uintptr) uintptr {
 	return c.Word(0)
 }
 
-// undo makes a call that is due even after a failure.
-func (c *Caller) undo(fn dl.Func, arguments ...uintptr) {
-	if code := int32(c.Call(fn, arguments...)); c.Err == nil {
-		c.Err = c.api.Check(fn, code)
+// Undo makes a call that is due even after a failure.
+func (c *Caller) Undo(fn dl.Func, arguments ...uintptr) {
+	if err := c.api.Check(fn, int32(c.Call(fn, arguments...))); c.Err == nil {
+		c.Err = err
 	}
 }
 
 // Finish leaves the thread as it was found.
 func (c *Caller) Finish() error {
 	if c.relaxed {
-		c.undo(c.api.ExchangeCaptureMode, c.In(wordMode, c.Word(wordMode)))
+		c.Undo(c.api.ExchangeCaptureMode, c.In(wordMode, c.Word(wordMode)))
 	}
 	if c.switched {
-		c.undo(c.api.SetCurrent, c.displaced)
+		c.Undo(c.api.SetCurrent, c.displaced)
 	}
 	c.Release()
 	runtime.UnlockOSThread()
@@ -109,12 +125,15 @@ func (d *Device) Queue(fn dl.Func, arguments ...uintptr) error {
 	return c.Finish()
 }
 
-// manage makes one call that is no part of any capture.
+// manage makes one call that other streams' captures must not notice.
 func (d *Device) manage(fn dl.Func, arguments ...uintptr) error {
 	c := d.BindRelaxed()
 	c.Do(fn, arguments...)
 	return c.Finish()
 }
+
+// QueueCopy is Queue for a copy, which a runtime may make at once if one side is pageable.
+func (d *Device) QueueCopy(fn dl.Func, arguments ...uintptr) error { return d.manage(fn, arguments...) }
 
 // Create is manage for a function whose first parameter receives its result.
 func (d *Device) Create(fn dl.Func, arguments ...uintptr) (uintptr, error) {

@@ -33,7 +33,7 @@ func (d *Device) Pin(memory []byte) (driver.Ptr, error) {
 	}
 	p := c.Get(d.api.MemHostGetDevicePointer, host, 0)
 	if c.Err != nil {
-		c.undo(d.api.MemHostUnregister, host)
+		c.Undo(d.api.MemHostUnregister, host)
 	}
 	return p, c.Finish()
 }
@@ -49,16 +49,7 @@ func (d *Device) Export(base driver.Ptr) (driver.IPCHandle, error) {
 	return handle, c.Finish()
 }
 
-// Import leaves the counting to the runtime.
-func (d *Device) Import(handle driver.IPCHandle) (driver.Ptr, error) {
-	c := d.BindRelaxed()
-	result := c.Out(0)
-	if c.Err == nil {
-		c.Err = d.api.Check(d.api.IPCOpenMemHandle, d.api.openIPC(result, ipcHandle{handle}, IPCLazyEnablePeerAccess))
-	}
-	p := c.Word(0)
-	return p, c.Finish()
-}
+func (d *Device) Import(handle driver.IPCHandle) (driver.Ptr, error) { return d.openIPC(handle) }
 
 func (d *Device) Unimport(base driver.Ptr) error { return d.manage(d.api.IPCCloseMemHandle, base) }
 

@@ -90,7 +90,7 @@ func (d *Device) Capture(stream driver.Stream, queue func() error) (driver.Graph
 	}
 	graph := c.Get(d.api.GraphInstantiate, template, 0)
 	if template != 0 {
-		c.undo(d.api.GraphDestroy, template)
+		c.Undo(d.api.GraphDestroy, template)
 	}
 	return driver.Graph(graph), c.Finish()
 }

@@ -29,20 +29,18 @@ var junkFile = sync.OnceValues(func() (int, error) {
 	return memoryFile(junk)
 })
 
-// memoryKind says how peers get at an allocation.
-type memoryKind int
-
-const (
-	ordinary memoryKind = iota // by an IPC handle
-	mappable                   // by a descriptor
-	pooled                     // not at all
-)
+// memoryKind says how an allocation is shared and reached. The zero value is Alloc's.
+type memoryKind struct {
+	segments []int  // of VMM memory, which is shared by descriptors and not by an IPC handle
+	refusal  string // why Share refuses it
+	private  bool   // other devices can use it only through Map
+}
 
 // allocation lies between two guards, as close to the second as its alignment allows.
 type allocation struct {
+	memoryKind
 	device   *device
 	id       uintptr
-	kind     memoryKind
 	mappings int  // made by Map
 	freed    bool // but still mapped
 	mapping  []byte

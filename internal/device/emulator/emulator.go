@@ -7,9 +7,9 @@
 // the reader load_acquire. Misaligned and stray accesses and misused barriers stop the emulator, and
 // every later call returns the error.
 //
-// Options describes the paths between the devices. An access without a path, or to another device's pool, stops
-// the emulator too. Lines tear over paths without whole lines, and in pinned host memory. All this applies to the
-// functions of platform.cuh: a plain C++ access always goes straight to memory.
+// Options describes the paths between the devices. An access without a path, to another device's pool, or to VMM
+// memory without access stops the emulator too. Lines tear over paths without whole lines, and in pinned host memory.
+// All this applies to the functions of platform.cuh: a plain C++ access always goes straight to memory.
 //
 // The seed fixes the scheduler's choices but not the moment at which goroutines queue work, so it
 // repeats a run of several ranks only roughly.

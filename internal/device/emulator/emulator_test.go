@@ -42,8 +42,17 @@ func start(t testing.TB, o emulator.Options) (*emulator.Emulator, driver.Device)
 }
 
 func subject(t testing.TB, o emulator.Options) drivertest.Subject {
-	e, _ := start(t, o)
-	return drivertest.Subject{Driver: e, OneProcess: true}
+	e, first := start(t, o)
+	freed := func(t testing.TB, p driver.Ptr) driver.Ptr {
+		t.Cleanup(func() { check(t, first.Free(p)) })
+		return p
+	}
+	return drivertest.Subject{Driver: e, OneProcess: true, Application: drivertest.Application{
+		AllocPool: func(t testing.TB, bytes int) driver.Ptr { return freed(t, must(e.AllocPool(0, bytes))(t)) },
+		AllocVirtual: func(t testing.TB, v drivertest.Virtual) driver.Ptr {
+			return freed(t, must(e.AllocVirtual(0, emulator.Virtual(v)))(t))
+		},
+	}}
 }
 
 func TestConformance(t *testing.T) {

@@ -17,7 +17,7 @@ const (
 	ownerNobody owner = iota
 	ownerHost
 	ownerFirstDevice
-	ownerPool owner = 0x8000
+	ownerPrivate owner = 0x8000
 )
 
 const (

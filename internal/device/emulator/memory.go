@@ -4,22 +4,61 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/shoal/shoal/internal/device/driver"
 )
 
-func (d *device) Alloc(bytes int) (driver.Ptr, error)         { return d.alloc(bytes, ordinary) }
-func (d *device) AllocScratch(bytes int) (driver.Ptr, error)  { return d.alloc(bytes, ordinary) }
-func (d *device) AllocMappable(bytes int) (driver.Ptr, error) { return d.alloc(bytes, mappable) }
+func (d *device) Alloc(bytes int) (driver.Ptr, error)        { return d.alloc(bytes, memoryKind{}) }
+func (d *device) AllocScratch(bytes int) (driver.Ptr, error) { return d.Alloc(bytes) }
+
+func (d *device) AllocMappable(bytes int) (driver.Ptr, error) {
+	return d.alloc(bytes, memoryKind{segments: []int{bytes}})
+}
 
 // AllocPool returns memory that only its own device can use, as a stream-ordered pool does. The device's Free takes it.
 func (e *Emulator) AllocPool(ordinal, bytes int) (driver.Ptr, error) {
+	return e.allocOn(ordinal, bytes, memoryKind{refusal: "it comes from a pool", private: true})
+}
+
+// Virtual describes memory that an application makes with the virtual memory (VMM) calls.
+type Virtual struct {
+	Segments []int // lengths
+	// Descriptors lets Share take it, and PeerAccess lets other devices use it without Map.
+	Descriptors, PeerAccess bool
+}
+
+// AllocVirtual returns VMM memory, such as PyTorch's expandable segments. The device's Free takes it.
+func (e *Emulator) AllocVirtual(ordinal int, v Virtual) (driver.Ptr, error) {
+	kind, total := memoryKind{segments: slices.Clone(v.Segments), private: !v.PeerAccess}, 0
+	if !v.Descriptors {
+		kind.refusal = "it was created without descriptors"
+	}
+	for _, bytes := range v.Segments {
+		if bytes <= 0 {
+			return 0, fmt.Errorf("a segment cannot have %d bytes", bytes)
+		}
+		total += bytes
+	}
+	return e.allocOn(ordinal, total, kind)
+}
+
+func (e *Emulator) allocOn(ordinal, bytes int, kind memoryKind) (driver.Ptr, error) {
 	if _, err := e.Open(ordinal); err != nil {
 		return 0, err
 	}
-	return e.devices[ordinal].alloc(bytes, pooled)
+	return e.devices[ordinal].alloc(bytes, kind)
+}
+
+// route tells the machine who may use an allocation. A mapping has the owner's address, so it opens the memory to all.
+func (e *Emulator) route(a *allocation) {
+	holder := a.device.owner()
+	if a.private && a.mappings == 0 {
+		holder |= ownerPrivate
+	}
+	e.machine.assign(address(a.memory), len(a.memory), holder)
 }
 
 func (d *device) alloc(bytes int, kind memoryKind) (p driver.Ptr, err error) {
@@ -28,14 +67,10 @@ func (d *device) alloc(bytes int, kind memoryKind) (p driver.Ptr, err error) {
 		if err != nil {
 			return err
 		}
-		a.device, a.id, a.kind = d, d.emulator.newHandle(), kind
+		a.device, a.id, a.memoryKind = d, d.emulator.newHandle(), kind
 		p = address(a.memory)
 		d.emulator.allocations[p] = a
-		holder := d.owner()
-		if kind == pooled {
-			holder |= ownerPool
-		}
-		d.emulator.machine.assign(p, bytes, holder)
+		d.emulator.route(a)
 		return nil
 	})
 	return p, err
@@ -109,7 +144,7 @@ func (d *device) Identify(p driver.Ptr) (driver.Block, bool) {
 	d.emulator.mutex.Lock()
 	defer d.emulator.mutex.Unlock()
 	for base, a := range d.emulator.allocations {
-		if within(p, 1, base, len(a.memory)) && a.device == d && a.kind == ordinary {
+		if within(p, 1, base, len(a.memory)) && a.device == d && a.segments == nil && !a.private {
 			return driver.Block{ID: uint64(a.id), Base: base, Bytes: len(a.memory)}, true
 		}
 	}

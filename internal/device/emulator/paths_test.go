@@ -3,6 +3,7 @@ package emulator_test
 import (
 	"bytes"
 	_ "embed"
+	"slices"
 	"testing"
 	"time"
 
@@ -119,6 +120,24 @@ func TestOnlyItsDeviceUsesAPool(t *testing.T) {
 	check(t, device.Synchronize(0))
 	launchWarp(t, other, "packs", pool, pool)
 	expectError(t, other.Synchronize(0), "in a pool of device 0")
+}
+
+func TestVirtualMemoryWithoutAccessNeedsAMapping(t *testing.T) {
+	e, device := start(t, emulator.Options{Devices: 2})
+	other := must(e.Open(1))(t)
+	p := must(e.AllocVirtual(0, emulator.Virtual{Segments: []int{rowBytes / 2, rowBytes / 2}, Descriptors: true}))(t)
+	h := must(device.Share(p, rowBytes))(t)
+	defer h.Close()
+	m := must(other.Map(h))(t)
+	launchWarp(t, other, "packs", m.Address, m.Address)
+	check(t, other.Synchronize(0))
+	check(t, m.Unmap())
+
+	slices.Reverse(h.Files)
+	_, err := other.Map(h)
+	expectError(t, err, "out of order")
+	launchWarp(t, other, "packs", p, p)
+	expectError(t, other.Synchronize(0), "without access")
 }
 
 func TestLinesTearWhereTheMachineSays(t *testing.T) {

@@ -23,6 +23,7 @@ const (
 	stream, urgentStream, spoiledStream, idleStream     = 0x51, 0x52, 0x53, 0x54
 	event, timedEvent, kernel, graph, capture           = 0xe1, 0xe2, 0xe4, 0xe6, 0xe7
 	ordinary, onDevice, scratch, pinned, managed, bytes = 0x1000, 0x2000, 0x3000, 0x4000, 0x5000, 512
+	pooled, virtual, farAway, noAccess                  = 0x6000, 0x7000, 0x8000, 0x9000
 )
 
 // withEachRelease builds testdata/fake.c against the headers of each release of ROCm.
@@ -73,6 +74,7 @@ func TestEveryCallMatchesTheHeaders(t *testing.T) {
 
 		checkDevices(t, s, d)
 		checkMemory(t, s, d)
+		checkSharing(t, s, d)
 		checkKernels(t, r, d)
 		checkStreams(t, d)
 
@@ -146,6 +148,29 @@ func checkMemory(t *testing.T, s *system, d driver.Device) {
 	check(t, errors.Join(d.Unpin(host), d.Upload(onDevice, host, stream), d.Download(host, onDevice, stream),
 		d.Zero(onDevice, bytes, stream), d.Copy(onDevice, pinned, bytes, stream), d.Unimport(scratch), d.Free(onDevice)))
 	gives(t, "back")(string(host), nil)
+}
+
+func checkSharing(t *testing.T, s *system, d driver.Device) {
+	gives[driver.Ptr](t, onDevice)(d.AllocMappable(bytes))
+	h, err := d.Share(onDevice+8, 8)
+	check(t, err)
+	own, err := d.Map(h)
+	gives[driver.Ptr](t, onDevice+8)(own.Address, err)
+	h.IPC[len(driver.IPCHandle{})]++ // another process made it
+	theirs, err := d.Map(h)
+	gives[driver.Ptr](t, scratch+8)(theirs.Address, err)
+	gives(t, true)(theirs.UnmapWaits, errors.Join(own.Unmap(), theirs.Unmap()))
+
+	gives(t, false)(d.Reaches(noAccess, 8), nil)
+	refused := map[uintptr]string{ordinary: "not device memory", pinned: "host", managed: "managed", virtual: "VMM", farAway: "GPU 3"}
+	if s.version >= rocm7 {
+		refused[pooled] = "pool"
+	}
+	for p, reason := range refused {
+		_, err := d.Share(p, 8)
+		drivertest.ExpectError(t, err, driver.ErrNotShareable, reason)
+		gives(t, p != ordinary && p != farAway)(d.Reaches(p, 8), nil)
+	}
 }
 
 func checkKernels(t *testing.T, r *runtime, d driver.Device) {

@@ -12,6 +12,9 @@ const (
 	memoryTypeHost       = 1
 	memoryTypeDevice     = 2
 	memoryTypeManaged    = 3
+	pointerPool          = 17
+	locationDevice       = 1
+	accessReadWrite      = 3
 	linkTypeXGMI         = 4
 )
 
@@ -33,6 +36,7 @@ type api struct {
 	getDeviceCount, getDeviceProperties, deviceGetPCIBusID   dl.Func
 	deviceCanAccessPeer, deviceEnablePeerAccess, getLinkType dl.Func
 	mallocWithFlags, pointerGetAttributes, memcpyAsync       dl.Func
+	pointerGetAttribute, memGetAccess                        dl.Func
 	streamCreateWithPriority, deviceGetStreamPriorityRange   dl.Func
 }
 
@@ -56,6 +60,8 @@ func (a *api) symbols() map[string]*dl.Func {
 		"hipFree":                            &a.MemFree,
 		"hipMemGetAddressRange":              &a.MemGetAddressRange,
 		"hipPointerGetAttributes":            &a.pointerGetAttributes,
+		"hipPointerGetAttribute":             &a.pointerGetAttribute,
+		"hipMemGetAccess":                    &a.memGetAccess,
 		"hipHostRegister":                    &a.MemHostRegister,
 		"hipHostUnregister":                  &a.MemHostUnregister,
 		"hipHostGetDevicePointer":            &a.MemHostGetDevicePointer,

@@ -11,6 +11,7 @@ import (
 // wait. Nor does it need them: the kernels of different processes run side by side.
 type device struct {
 	*driverapi.Device
+	*driverapi.Sharing
 	system  *system
 	ordinal uintptr
 }
@@ -35,7 +36,7 @@ func (d *device) Copy(dst, src driver.Ptr, bytes int, stream driver.Stream) erro
 	if bytes == 0 {
 		return nil
 	}
-	return d.Queue(d.system.memcpyAsync, dst, src, uintptr(bytes), memcpyDefault, stream)
+	return d.QueueCopy(d.system.memcpyAsync, dst, src, uintptr(bytes), memcpyDefault, stream)
 }
 
 // NewStream gives independent streams the highest priority. The streams of each priority share four

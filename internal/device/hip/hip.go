@@ -117,5 +117,7 @@ func (s *system) openDevice(ordinal int) (driver.Device, error) {
 		return nil, fmt.Errorf("%s: %w", info.Name, err)
 	}
 	common := driverapi.NewDevice(&s.API, uintptr(ordinal), info, s.toolchain(info.Target))
-	return &device{Device: common, system: s, ordinal: uintptr(ordinal)}, nil
+	d := &device{Device: common, system: s, ordinal: uintptr(ordinal)}
+	d.Sharing = driverapi.NewSharing(common, d, s, ordinal)
+	return d, nil
 }

@@ -96,7 +96,6 @@ func loadRuntime(path string) (*runtime, error) {
 		return nil, err
 	}
 	r := new(runtime)
-	r.ZeroIsContext = true
 	if err := r.Bind(library, r.symbols(), r.explain); err != nil {
 		first, _, _ := strings.Cut(err.Error(), "\n")
 		return nil, fmt.Errorf("too old: %s", first)

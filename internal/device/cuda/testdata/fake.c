@@ -8,17 +8,21 @@
 #ifndef VERSION
 #define VERSION 13000
 #endif
+#ifndef VMM
+#define VMM 1
+#endif
 #ifndef CAPABILITY
 #define CAPABILITY 9
 #endif
 
-enum { kInvalidValue = 1, kOutOfMemory = 2, kInvalidContext = 201, kNotReady = 600, kUnsafeInCapture = 900 };
+enum { kInvalidValue = 1, kInvalidContext = 201, kNotReady = 600, kUnsafeInCapture = 900 };
 enum { kPrimary = 0xc0, kRelaxed = 2 };
 
 static __thread intptr_t context;
 static __thread int mode;
 
 static int check(int right) { return context != kPrimary ? kInvalidContext : right ? 0 : kInvalidValue; }
+int fake_check(int right) { return mode == kRelaxed ? check(right) : kUnsafeInCapture; }
 
 int cuInit(unsigned flags) { return INIT_RESULT; }
 int cuDriverGetVersion(int* version) { return *version = VERSION, 0; }
@@ -27,13 +31,12 @@ int cuGetErrorString(int code, const char** text) { return *text = "faked", 0; }
 int cuDeviceGetCount(int* count) { return *count = 1, 0; }
 int cuDeviceGetName(char* name, int length, int device) { return strncpy(name, "Fake GPU", length), 0; }
 int cuDeviceGetAttribute(int* value, int which, int device) {
-  *value = which == 75 ? CAPABILITY : which == 16 ? 132 : 0;
+  *value = which == 75 ? CAPABILITY : which == 16 ? 132 : VMM && (which == 102 || which == 103 || which == 110);
   return 0;
 }
 int cuDevicePrimaryCtxRetain(intptr_t* primary, int device) { return *primary = kPrimary, 0; }
 int cuCtxGetCurrent(intptr_t* current) { return *current = context, 0; }
 int cuCtxSetCurrent(intptr_t next) { return context = next, 0; }
-int cuMemAlloc_v2(uint64_t* p, size_t bytes) { return kOutOfMemory; }
 int cuEventQuery(void* event) { return mode == kRelaxed ? kNotReady : kUnsafeInCapture; }
 
 int cuThreadExchangeStreamCaptureMode(int* other) {
@@ -51,7 +54,7 @@ int cuIpcOpenMemHandle_v2(uint64_t* p, Handle handle, unsigned flags) {
   int right = flags == 1;
   for (int i = 0; i < 64; i++) right &= handle.bytes[i] == i + 1;
   *p = 0x7f0000000100;
-  return check(right);
+  return fake_check(right);
 }
 
 int cuLaunchKernel(intptr_t kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,

@@ -19,9 +19,10 @@ var conformance []byte
 type Subject struct {
 	Driver  driver.Driver
 	Options driver.Options
-	// OneProcess says that Import takes this process's handles. Otherwise the test binary is run
-	// again as the importer.
-	OneProcess bool
+	// OneProcess says that the driver's handles mean nothing to another process. Otherwise the test binary is run
+	// again as the peer.
+	OneProcess  bool
+	Application Application
 }
 
 // Run tests the subject's first device, and its path to a second if there is one.
@@ -35,6 +36,15 @@ func Run(t *testing.T, subject Subject) {
 		{"Allocation", testAllocation},
 		{"Transfers", testTransfers},
 		{"Import", testImport},
+		{"Share", testShare},
+		{"ShareInOneProcess", testShareInOneProcess},
+		{"Unshareable", testUnshareable},
+		{"DamagedHandles", testDamagedHandles},
+		{"ReachOfPeer", testReachOfPeer},
+		{"MapBesideSpinningKernel", testMapBesideSpinningKernel},
+		{"FreeWaits", testFreeWaits},
+		{"BindThread", testBindThread},
+		{"ThreadKeepsNoContext", testThreadKeepsNoContext},
 		{"Load", testLoad},
 		{"Cooperation", testCooperation},
 		{"Arithmetic", testArithmetic},
@@ -45,6 +55,7 @@ func Run(t *testing.T, subject Subject) {
 		{"WorkBesideSpinningKernel", testWorkBesideSpinningKernel},
 		{"Replay", testReplay},
 		{"WorkBesideCapture", testWorkBesideCapture},
+		{"WorkBesideGlobalCapture", testWorkBesideGlobalCapture},
 		{"FailedCapture", testFailedCapture},
 		{"HotCallsAllocateNothing", testHotCallsAllocateNothing},
 	} {

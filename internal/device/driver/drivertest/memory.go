@@ -3,10 +3,8 @@ package drivertest
 import (
 	"bytes"
 	"encoding/hex"
-	"flag"
 	"math/rand/v2"
 	"os"
-	"os/exec"
 	"unsafe"
 
 	"github.com/shoal/shoal/internal/device/driver"
@@ -28,28 +26,38 @@ func testDevices(r *Rig) {
 	}
 	link, err := r.Device.LinkTo(info.UUID)
 	r.must(err)
-	if !link.Reachable || !link.WholeLines {
+	if !link.Known || !link.Reachable || !link.WholeLines {
 		r.Errorf("the link to itself is %+v", link)
 	}
-	_, err = r.Device.LinkTo(driver.UUID{1})
+	link, err = r.Device.LinkTo(driver.UUID{1})
 	r.must(err)
+	if link.Known || link.WholeLines {
+		r.Errorf("the link to a hidden device is %+v", link)
+	}
 	r.must(r.Device.EnablePeer(r.Device))
 }
 
-func testPeers(r *Rig) {
+// secondDevice skips the test unless there is one, with a path to the first.
+func (r *Rig) secondDevice() *Rig {
 	if count, _ := r.subject.Driver.Count(); count < 2 {
 		r.Skip("needs two devices")
 	}
-	other, err := r.subject.Driver.Open(1)
+	peer := newRig(r.TB, r.subject, 1)
+	link, err := r.Device.LinkTo(peer.Device.Info().UUID)
 	r.must(err)
-	link, err := r.Device.LinkTo(other.Info().UUID)
-	r.must(err)
+	if !link.Known {
+		r.Error("the link to a visible device is not known")
+	}
 	if !link.Reachable {
 		r.Skip("the first two devices have no path between them")
 	}
-	r.must(r.Device.EnablePeer(other))
-	r.must(r.Device.EnablePeer(other))
-	peer := &Rig{TB: r.TB, Device: other}
+	return peer
+}
+
+func testPeers(r *Rig) {
+	peer := r.secondDevice()
+	r.must(r.Device.EnablePeer(peer.Device))
+	r.must(r.Device.EnablePeer(peer.Device))
 	p := peer.zeroed(4*words, 0)
 	r.queueAdd(p, p, 7, 0)
 	r.must(r.Device.Synchronize(0))
@@ -113,12 +121,7 @@ func testImport(r *Rig) {
 	if r.subject.OneProcess {
 		addThroughImport(r, handle)
 	} else {
-		importer := exec.CommandContext(r.Context(), os.Args[0], "-test.run=^"+r.Name()+"$",
-			"-test.timeout="+flag.Lookup("test.timeout").Value.String())
-		importer.Env = append(os.Environ(), handleVariable+"="+hex.EncodeToString(handle[:]))
-		if output, err := importer.CombinedOutput(); err != nil {
-			r.Fatalf("the importing process: %v\n%s", err, output)
-		}
+		r.runAgain(handleVariable+"="+hex.EncodeToString(handle[:]), nil)
 	}
 	r.expectWords(p, 9, 0)
 }

@@ -32,9 +32,14 @@ type Rig struct {
 // NewRig opens the subject's first device.
 func NewRig(t testing.TB, subject Subject) *Rig {
 	t.Helper()
+	return newRig(t, subject, 0)
+}
+
+func newRig(t testing.TB, subject Subject, ordinal int) *Rig {
+	t.Helper()
 	r := &Rig{TB: t, subject: subject}
 	var err error
-	r.Device, err = subject.Driver.Open(0)
+	r.Device, err = subject.Driver.Open(ordinal)
 	r.must(err)
 	kernels, err := r.Device.Load([]driver.Module{Module(t)}, subject.Options)
 	r.must(err)
@@ -88,10 +93,16 @@ func (r *Rig) zeroed(bytes int, stream driver.Stream) driver.Ptr {
 
 func (r *Rig) zeroedFrom(alloc func(int) (driver.Ptr, error), bytes int, stream driver.Stream) driver.Ptr {
 	r.Helper()
+	p := r.allocated(alloc, bytes)
+	r.must(r.Device.Zero(p, bytes, stream))
+	return p
+}
+
+func (r *Rig) allocated(alloc func(int) (driver.Ptr, error), bytes int) driver.Ptr {
+	r.Helper()
 	p, err := alloc(bytes)
 	r.must(err)
 	r.finally(func() error { return r.Device.Free(p) })
-	r.must(r.Device.Zero(p, bytes, stream))
 	return p
 }
 
@@ -147,11 +158,17 @@ type gate struct {
 	device               driver.Ptr
 }
 
-func (r *Rig) newGate() gate {
+func (r *Rig) newPage() []byte {
 	r.Helper()
 	page, err := unix.Mmap(-1, 0, unix.Getpagesize(), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_ANONYMOUS)
 	r.must(err)
 	r.finally(func() error { return unix.Munmap(page) })
+	return page
+}
+
+func (r *Rig) newGate() gate {
+	r.Helper()
+	page := r.newPage()
 	p, err := r.Device.Pin(page)
 	r.must(err)
 	r.finally(func() error { return r.Device.Unpin(page) })

@@ -148,12 +148,12 @@ inline void Fiber::access(const void* address, Word bytes, unsigned preemption_o
 }
 
 inline Route& Fiber::route_to(const void* address) {
-  const Owner owner = scheduler_.owners.of(address), holder = owner & ~kPool;
+  const Owner owner = scheduler_.owners.of(address), holder = owner & ~kPrivate;
   Route& route = routes_[holder];
   if (route.path == Path::kNone) {
     fail("accesses %p on device %d, to which it has no path", address, holder - kFirstDevice);
   } else if (owner != holder && holder != kFirstDevice + block_->launch->operation->device) {
-    fail("accesses %p in a pool of device %d, which only that device can use", address, holder - kFirstDevice);
+    fail("accesses %p in a pool of device %d, or in its VMM memory without access", address, holder - kFirstDevice);
   }
   return route;
 }

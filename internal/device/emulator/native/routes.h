@@ -9,9 +9,9 @@
 
 namespace emulator {
 
-// The twins of the Go constants. Devices are numbered from kFirstDevice, and kPool may be added to them.
+// The twins of the Go constants. Devices are numbered from kFirstDevice, and kPrivate may be added to them.
 using Owner = unsigned short;
-constexpr Owner kNobody = 0, kHost = 1, kFirstDevice = 2, kPool = 0x8000;
+constexpr Owner kNobody = 0, kHost = 1, kFirstDevice = 2, kPrivate = 0x8000;
 enum class Path : unsigned char { kWhole, kTearing, kBroken, kNone };
 
 // Only the scheduler's thread adds, so no addition needs a locked instruction.

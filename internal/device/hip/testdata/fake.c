@@ -15,6 +15,7 @@
 enum { kUsed = 1, kStream = 0x51, kUrgentStream, kSpoiledStream, kIdleStream };
 enum { kEvent = 0xe1, kTimedEvent, kModule, kKernel, kTemplate, kGraph, kCapture };
 enum { kOrdinary = 0x1000, kMemory = 0x2000, kScratch = 0x3000, kPinned = 0x4000, kManaged = 0x5000, kBytes = 512 };
+enum { kPooled = 0x6000, kVirtual = 0x7000, kFarAway = 0x8000, kNoAccess = 0x9000, kPage = 0x1000 };
 
 static __thread int current;
 static __thread hipStreamCaptureMode mode = hipStreamCaptureModeGlobal;
@@ -35,6 +36,7 @@ static hipError_t answer(const char* function, int right, hipError_t result) {
 }
 
 #define IS(handle, value) ((uintptr_t)(handle) == (value))
+#define PAGE(p) ((uintptr_t)(p) / kPage * kPage)
 #define GIVE(out, value) (*(out) = (void*)(uintptr_t)(value), 1)
 // A call may come from anywhere, needs the device, or must also leave other threads' captures alone.
 #define ANYWHERE(right) return answer(__func__, right, hipSuccess)
@@ -84,16 +86,27 @@ hipError_t hipExtMallocWithFlags(void** p, size_t bytes, unsigned flags) {
 }
 hipError_t hipFree(void* p) { RELAXED(IS(p, kMemory)); }
 hipError_t hipMemGetAddressRange(hipDeviceptr_t* base, size_t* bytes, hipDeviceptr_t p) {
-  RELAXED(IS(p, kMemory + 8) && GIVE(base, kMemory) && (*bytes = kBytes));
+  RELAXED(GIVE(base, PAGE(p)) && (*bytes = kBytes));
 }
 hipError_t hipPointerGetAttributes(hipPointerAttribute_t* attributes, const void* p) {
   if (!p) return answer(__func__, 1, hipErrorInvalidValue);
   memset(attributes, 0x55, sizeof *attributes);
-  attributes->type = IS(p, kOrdinary)  ? hipMemoryTypeUnregistered
-                     : IS(p, kPinned)  ? hipMemoryTypeHost
-                     : IS(p, kManaged) ? hipMemoryTypeManaged
-                                       : hipMemoryTypeDevice;
+  attributes->type = IS(p, kOrdinary)      ? hipMemoryTypeUnregistered
+                     : PAGE(p) == kPinned  ? hipMemoryTypeHost
+                     : PAGE(p) == kManaged ? hipMemoryTypeManaged
+                                           : hipMemoryTypeDevice;
+  attributes->device = PAGE(p) == kFarAway ? 3 : PAGE(p) == kNoAccess ? 0 : kUsed;
   ANYWHERE(1);
+}
+hipError_t hipPointerGetAttribute(void* value, hipPointer_attribute which, hipDeviceptr_t p) {
+  if (HIP_VERSION_MAJOR < 7) return answer(__func__, 1, hipErrorNotSupported);
+  RELAXED(which == HIP_POINTER_ATTRIBUTE_MEMPOOL_HANDLE && GIVE((hipMemPool_t*)value, PAGE(p) == kPooled));
+}
+hipError_t hipMemGetAccess(unsigned long long* flags, const hipMemLocation* location, void* p) {
+  const int set = PAGE(p) == (location->id == kUsed ? kVirtual : kNoAccess);
+  // ROCm 6.0 succeeds for any memory.
+  if (!set) return answer(__func__, 1, HIP_VERSION_MAJOR < 7 ? hipSuccess : hipErrorInvalidValue);
+  RELAXED(location->type == hipMemLocationTypeDevice && (*flags = hipMemAccessFlagsProtReadWrite));
 }
 hipError_t hipHostRegister(void* host, size_t bytes, unsigned flags) {
   RELAXED(bytes == 4 && !memcmp(host, "host", 4) && flags == (hipHostRegisterPortable | hipHostRegisterMapped));
@@ -127,7 +140,7 @@ hipError_t hipMemcpyDtoHAsync(void* to, hipDeviceptr_t from, size_t bytes, hipSt
   RELAXED(IS(from, kMemory) && bytes == 4 && memcpy(to, "back", 4) && IS(stream, kStream));
 }
 hipError_t hipMemcpyAsync(void* to, const void* from, size_t bytes, hipMemcpyKind kind, hipStream_t stream) {
-  BOUND(IS(to, kMemory) && IS(from, kPinned) && bytes == kBytes && kind == hipMemcpyDefault && IS(stream, kStream));
+  RELAXED(IS(to, kMemory) && IS(from, kPinned) && bytes == kBytes && kind == hipMemcpyDefault && IS(stream, kStream));
 }
 hipError_t hipMemsetAsync(void* to, int value, size_t bytes, hipStream_t stream) {
   RELAXED(IS(to, kMemory) && value == 0 && bytes == kBytes && IS(stream, kStream));
