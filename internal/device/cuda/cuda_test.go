@@ -15,7 +15,7 @@ import (
 
 func withCompiler(t *testing.T) driver.Options {
 	options := driver.Options{Compiler: os.Getenv("SHOAL_NVRTC"), CacheDir: t.TempDir()}
-	_, err := findNVRTC(options.Compiler, 0)
+	_, err := wanted{"sm_90", 0}.find(options.Compiler)
 	if err != nil && options.Compiler == "" {
 		t.Skip(err)
 	}
@@ -52,17 +52,17 @@ func TestCompileErrors(t *testing.T) {
 }
 
 func TestCompilerNewerThanTheDriverIsRefused(t *testing.T) {
-	_, err := findNVRTC(withCompiler(t).Compiler, 11)
+	_, err := wanted{"sm_90", 11}.find(withCompiler(t).Compiler)
 	drivertest.ExpectError(t, err, ErrNoCompiler, "the driver is for CUDA 11")
 }
 
 func TestMissingCompiler(t *testing.T) {
 	folder := t.TempDir()
-	_, err := findNVRTC(filepath.Join(folder, "absent.so"), 13)
+	_, err := wanted{"sm_90", 13}.find(filepath.Join(folder, "absent.so"))
 	drivertest.ExpectError(t, err, ErrNoCompiler, "SHOAL_NVRTC", "absent.so")
-	_, err = findNVRTC(folder, 12)
+	_, err = wanted{"sm_90", 12}.find(folder)
 	drivertest.ExpectError(t, err, ErrNoCompiler, "pip install nvidia-cuda-nvrtc-cu12", folder)
-	_, err = findNVRTC("libc.so.6", 13)
+	_, err = wanted{"sm_90", 13}.find("libc.so.6")
 	drivertest.ExpectError(t, err, ErrNoCompiler, "has no nvrtcVersion")
 }
 

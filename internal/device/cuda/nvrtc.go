@@ -3,10 +3,14 @@ package cuda
 import (
 	"fmt"
 	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/device/driverapi"
 	"github.com/shoal/shoal/internal/dl"
+	"github.com/shoal/shoal/internal/memory"
 )
 
 // Values of nvrtcResult.
@@ -14,6 +18,8 @@ const (
 	nvrtcInvalidOption  = 5
 	nvrtcBuiltinFailure = 7
 )
+
+const targetFlag = "--gpu-architecture="
 
 // Compile builds a module for a target such as sm_90, or finds it in the disk cache. It needs
 // neither a GPU nor a driver. The log has each kernel's registers, stack and spills.
@@ -26,23 +32,45 @@ func Compile(m driver.Module, target string, o driver.Options) (cubin []byte, lo
 func toolchain(target string, maxGeneration int) driverapi.Toolchain {
 	return driverapi.Toolchain{
 		Flags: []string{
-			"--gpu-architecture=" + target, "--std=c++17",
+			targetFlag + target, "--std=c++17",
 			"--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true", "--ptxas-options=-v",
 		},
 		MaxGeneration: maxGeneration,
-		Find:          func(chosen string) (*driverapi.Compiler, error) { return findNVRTC(chosen, maxGeneration) },
+		Find:          wanted{target, maxGeneration}.find,
 	}
 }
 
-func loadNVRTC(name string, maxGeneration int) (*driverapi.Compiler, error) {
+// wanted is what an NVRTC must be able to build.
+type wanted struct {
+	target        string
+	maxGeneration int // unless zero
+}
+
+// nearestTarget returns the target if the compiler knows it, or else the first of its family, whose code runs on the
+// later members too. It returns "" if the compiler knows neither.
+func nearestTarget(target string, known []int32) string {
+	number, err := strconv.Atoi(strings.TrimPrefix(target, "sm_"))
+	if err != nil {
+		return target // not a GPU's own, so the compiler judges it
+	}
+	for _, candidate := range []int{number, number / 10 * 10} {
+		if slices.Contains(known, int32(candidate)) {
+			return fmt.Sprint("sm_", candidate)
+		}
+	}
+	return ""
+}
+
+func (w wanted) load(name string) (*driverapi.Compiler, error) {
 	library, err := dl.Open(name)
 	if err != nil {
 		return nil, err
 	}
-	var version dl.Func
+	var version, countTargets, listTargets dl.Func
 	n := new(driverapi.Compiler)
 	symbols := n.Symbols("nvrtc", "CUBIN")
 	symbols["nvrtcVersion"] = &version
+	symbols["nvrtcGetNumSupportedArchs"], symbols["nvrtcGetSupportedArchs"] = &countTargets, &listTargets
 	if err := library.Bind(symbols); err != nil {
 		return nil, err
 	}
@@ -55,9 +83,21 @@ func loadNVRTC(name string, maxGeneration int) (*driverapi.Compiler, error) {
 	if major < oldestCUDA {
 		return nil, fmt.Errorf("%s is from CUDA %d, which is too old", name, major)
 	}
-	if maxGeneration != 0 && major > maxGeneration {
-		return nil, fmt.Errorf("%s is from CUDA %d, but the driver is for CUDA %d", name, major, maxGeneration)
+	if w.maxGeneration != 0 && major > w.maxGeneration {
+		return nil, fmt.Errorf("%s is from CUDA %d, but the driver is for CUDA %d", name, major, w.maxGeneration)
 	}
+	if err := n.Call(frame, countTargets, frame.Out(0)); err != nil {
+		return nil, err
+	}
+	known := make([]int32, frame.Word(0))
+	if err := n.Call(frame, listTargets, frame.Pin(memory.Bytes(known))); err != nil {
+		return nil, err
+	}
+	nearest := nearestTarget(w.target, known)
+	if nearest == "" {
+		return nil, fmt.Errorf("%s is newer than this NVRTC: %s is from CUDA %d.%d", w.target, name, major, minor)
+	}
+	n.Instead = map[string]string{targetFlag + w.target: targetFlag + nearest}
 	// NVRTC asks the loader for this library by name, which fails in a folder that the loader does
 	// not search unless the library is loaded already. If it lies elsewhere, NVRTC may still find it.
 	builtins := filepath.Join(filepath.Dir(version.File()), fmt.Sprintf("libnvrtc-builtins.so.%d.%d", major, minor))

@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"iter"
@@ -14,28 +15,32 @@ import (
 // newestCUDA is where the search starts when no driver sets a limit.
 const newestCUDA = 13
 
-// findNVRTC loads the library or searches the folder that the user chose, or else the usual places.
-func findNVRTC(chosen string, maxGeneration int) (*driverapi.Compiler, error) {
-	generation := maxGeneration
-	if generation == 0 {
-		generation = newestCUDA
+// find loads the library or searches the folder that the user chose, or else the usual places.
+func (w wanted) find(chosen string) (*driverapi.Compiler, error) {
+	if chosen == "" {
+		return w.search(usualFolders())
 	}
-	folders := usualFolders()
-	if chosen != "" {
-		if info, err := os.Stat(chosen); err != nil || !info.IsDir() {
-			compiler, err := loadNVRTC(chosen, maxGeneration)
-			if err != nil {
-				return nil, fmt.Errorf("%w: set SHOAL_NVRTC to the path of libnvrtc.so.%d, or unset it: %w",
-					ErrNoCompiler, generation, err)
-			}
-			return compiler, nil
+	if info, err := os.Stat(chosen); err == nil && info.IsDir() {
+		compiler, err := w.search([]string{chosen})
+		if err != nil {
+			return nil, fmt.Errorf("SHOAL_NVRTC is %s: %w", chosen, err)
 		}
-		folders = []string{chosen}
+		return compiler, nil
 	}
+	compiler, err := w.load(chosen)
+	if err != nil {
+		return nil, fmt.Errorf("%w: set SHOAL_NVRTC to the path of libnvrtc.so.%d, or unset it: %w", ErrNoCompiler, w.generation(), err)
+	}
+	return compiler, nil
+}
 
+func (w wanted) generation() int { return cmp.Or(w.maxGeneration, newestCUDA) }
+
+// search returns the first library that will do, or says why each one that exists will not.
+func (w wanted) search(folders []string) (*driverapi.Compiler, error) {
 	var rejected []error
-	for candidate := range candidates(folders, max(generation, newestCUDA)) {
-		compiler, err := loadNVRTC(candidate, maxGeneration)
+	for candidate := range candidates(folders, max(w.generation(), newestCUDA)) {
+		compiler, err := w.load(candidate)
 		if err == nil {
 			return compiler, nil
 		}
@@ -43,15 +48,15 @@ func findNVRTC(chosen string, maxGeneration int) (*driverapi.Compiler, error) {
 			rejected = append(rejected, err)
 		}
 	}
-	wheel := fmt.Sprintf("'nvidia-cuda-nvrtc==%d.*'", generation)
-	if generation == 12 {
+	wheel := fmt.Sprintf("'nvidia-cuda-nvrtc==%d.*'", w.generation())
+	if w.generation() == 12 {
 		wheel = "nvidia-cuda-nvrtc-cu12"
 	}
-	missing := fmt.Errorf("%w: run pip install %s, install the CUDA toolkit, or set SHOAL_NVRTC to the path of libnvrtc.so.%d",
-		ErrNoCompiler, wheel, generation)
-	if chosen != "" {
-		missing = fmt.Errorf("%w (it is now %s)", missing, chosen)
+	if len(rejected) > 0 {
+		wheel += " --upgrade"
 	}
+	missing := fmt.Errorf("%w: run pip install %s, install the CUDA toolkit, or set SHOAL_NVRTC to the path of libnvrtc.so.%d",
+		ErrNoCompiler, wheel, w.generation())
 	return nil, errors.Join(append([]error{missing}, rejected...)...)
 }
 

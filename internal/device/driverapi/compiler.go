@@ -1,6 +1,7 @@
 package driverapi
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -47,7 +48,9 @@ type Compiler struct {
 	Name       string // with its version
 	Generation int
 	// Flags are added to every source's, and must not change the code.
-	Flags    []string
+	Flags []string
+	// Instead replaces those of a source's flags that this compiler does not know.
+	Instead  map[string]string
 	Remedies map[int32]string // by error code
 
 	errorString, createProgram, compileProgram, destroyProgram dl.Func
@@ -84,6 +87,9 @@ func (c *Compiler) compile(source codecache.Source) (codecache.Entry, error) {
 	defer func() { frame.Call(c.destroyProgram, frame.In(0, program)) }()
 
 	flags := slices.Concat(source.Flags, c.Flags)
+	for i, flag := range flags {
+		flags[i] = cmp.Or(c.Instead[flag], flag)
+	}
 	compileErr := c.Call(frame, c.compileProgram, program, uintptr(len(flags)), frame.CStrings(flags))
 	log, err := c.fetch(frame, program, c.logSize, c.log)
 	entry := codecache.Entry{Log: strings.TrimSpace(unix.ByteSliceToString(log)), Generation: c.Generation}

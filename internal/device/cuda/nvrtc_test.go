@@ -1,0 +1,55 @@
+package cuda
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/shoal/shoal/internal/device/driver"
+	"github.com/shoal/shoal/internal/device/driver/drivertest"
+	"github.com/shoal/shoal/internal/device/driverapi"
+)
+
+// fakeNVRTC returns a folder with a build of testdata/nvrtc.c.
+func fakeNVRTC(t *testing.T, minor, targets string) string {
+	if _, err := exec.LookPath("cc"); err != nil {
+		t.Skip("needs a C compiler")
+	}
+	folder := t.TempDir()
+	command := exec.Command("cc", "-DMINOR="+minor, "-DTARGETS="+targets, "-shared", "-fPIC",
+		"-o", filepath.Join(folder, "libnvrtc.so.12"), "testdata/nvrtc.c")
+	command.Stderr = os.Stderr
+	check(t, command.Run())
+	return folder
+}
+
+func TestOldCompilerTriesTheFamilyThenTheNextLibrary(t *testing.T) {
+	folders := []string{fakeNVRTC(t, "4", "80,86,90"), fakeNVRTC(t, "8", "80,86,89,90,100,101,120")}
+	compile := func(target string) (string, error) {
+		tools := toolchain(target, 12)
+		tools.Find = func(string) (*driverapi.Compiler, error) { return wanted{target, 12}.search(folders) }
+		entry, err := tools.Compile(drivertest.SourceModule(t, ""), driver.Options{CacheDir: t.TempDir()})
+		return strings.Replace(string(entry.Code), targetFlag, "", 1), err
+	}
+	for target, want := range map[string]string{
+		"sm_86": "12.4 sm_86", "sm_89": "12.4 sm_80", "sm_100": "12.8 sm_100", "sm_103": "12.8 sm_100", "sm_121": "12.8 sm_120",
+	} {
+		if got, err := compile(target); got != want || err != nil {
+			t.Errorf("%s gave %q, %v; want %q", target, got, err, want)
+		}
+	}
+	_, err := compile("sm_110")
+	drivertest.ExpectError(t, err, ErrNoCompiler, "pip install", "sm_110 is newer than this NVRTC", folders[0], folders[1], "12.8")
+	_, err = wanted{"sm_100", 12}.find(filepath.Join(folders[0], "libnvrtc.so.12"))
+	drivertest.ExpectError(t, err, ErrNoCompiler, "SHOAL_NVRTC", "sm_100 is newer than this NVRTC")
+}
+
+func TestRealCompilerBuildsForTheFamily(t *testing.T) {
+	_, log, err := Compile(drivertest.Module(t), "sm_99", withCompiler(t))
+	check(t, err)
+	if !strings.Contains(log, "'sm_90'") {
+		t.Errorf("the log does not name the family's target: %s", log)
+	}
+}
