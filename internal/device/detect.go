@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/shoal/shoal/internal/device/cuda"
@@ -17,18 +18,43 @@ import (
 type candidate struct {
 	open             func() (driver.Driver, error)
 	absent, noDevice error
+	// inUse, if set, reports that the application has loaded the runtime, which then comes first.
+	inUse func() bool
+	// What to install, and the options that pass the GPUs into a container.
+	software, docker string
 }
 
-var errNoRuntime = errors.New("install NVIDIA's driver (libcuda.so.1) or AMD's ROCm (libamdhip64.so); in a container, " +
-	"pass the GPUs in (docker run --gpus all, or --device /dev/kfd --device /dev/dri)")
+// runtimes has one for each vendor, in the order of preference.
+var runtimes = []candidate{
+	{
+		open: cuda.Open, absent: cuda.ErrNoDriver, noDevice: cuda.ErrNoDevice,
+		software: "NVIDIA's driver (libcuda.so.1)", docker: "--gpus all",
+	},
+	{
+		open: hip.Open, absent: hip.ErrNoRuntime, noDevice: hip.ErrNoDevice, inUse: hip.InUse,
+		software: "AMD's ROCm (libamdhip64.so)", docker: "--device /dev/kfd --device /dev/dri",
+	},
+}
 
-// detected prefers NVIDIA's GPUs, unless the application has loaded HIP.
-var detected = sync.OnceValues(func() (driver.Driver, error) {
-	candidates := []candidate{{cuda.Open, cuda.ErrNoDriver, cuda.ErrNoDevice}, {hip.Open, hip.ErrNoRuntime, hip.ErrNoDevice}}
-	if hip.InUse() {
-		slices.Reverse(candidates)
+var errNoRuntime = func() error {
+	var software, docker []string
+	for _, c := range runtimes {
+		software, docker = append(software, c.software), append(docker, c.docker)
 	}
-	return detect(candidates)
+	return fmt.Errorf("install %s; in a container, pass the GPUs in (docker run %s)",
+		strings.Join(software, " or "), strings.Join(docker, ", or "))
+}()
+
+var detected = sync.OnceValues(func() (driver.Driver, error) {
+	var loaded, others []candidate
+	for _, c := range runtimes {
+		if c.inUse != nil && c.inUse() {
+			loaded = append(loaded, c)
+		} else {
+			others = append(others, c)
+		}
+	}
+	return detect(slices.Concat(loaded, others))
 })
 
 // detect returns the first driver that has GPUs. Otherwise it reports only the most telling failure: a

@@ -25,7 +25,7 @@ func TestDetectionReportsTheMostTellingFailure(t *testing.T) {
 		{missing, missing, errNoRuntime, true},
 	} {
 		failing := func(err error) candidate {
-			return candidate{func() (driver.Driver, error) { return nil, err }, unloadable, empty}
+			return candidate{open: func() (driver.Driver, error) { return nil, err }, absent: unloadable, noDevice: empty}
 		}
 		for _, order := range [][]candidate{{failing(c.a), failing(c.b)}, {failing(c.b), failing(c.a)}} {
 			if _, err := detect(order); !errors.Is(err, c.want) || errors.Is(err, driver.ErrNoGPU) != c.noGPU {

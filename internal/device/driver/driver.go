@@ -30,28 +30,6 @@ type IPCHandle [64]byte
 // UUID identifies a physical device across processes.
 type UUID [16]byte
 
-// Vendor is a maker of GPUs. Kernels of different vendors cannot share memory.
-type Vendor uint8
-
-// The vendors.
-const (
-	NVIDIA Vendor = iota
-	AMD
-)
-
-func (v Vendor) String() string { return [...]string{NVIDIA: "NVIDIA", AMD: "AMD"}[v] }
-
-// Lanes returns the threads in a warp: kWarp in platform.cuh.
-func (v Vendor) Lanes() int { return [...]int{NVIDIA: 32, AMD: 64}[v] }
-
-// LineBytes returns the length of the lines that can arrive whole: kLineBytes in platform.cuh.
-func (v Vendor) LineBytes() int { return [...]int{NVIDIA: 128, AMD: 64}[v] }
-
-// VisibleDevices names the variable with which the vendor's users choose GPUs.
-func (v Vendor) VisibleDevices() string {
-	return [...]string{NVIDIA: "CUDA_VISIBLE_DEVICES", AMD: "HIP_VISIBLE_DEVICES"}[v]
-}
-
 // Info describes a device.
 type Info struct {
 	Vendor     Vendor
