@@ -207,3 +207,22 @@ func TestFreeOfMappedMemory(t *testing.T) {
 		check(t, e.Close())
 	}
 }
+
+func TestKernelsOf64DevicesRunTogether(t *testing.T) {
+	const devices = 64
+	e, first := start(t, emulator.Options{Devices: devices})
+	torn, rows := row(t, first, 0), make([]driver.Ptr, devices)
+	for i := range rows {
+		rows[i] = row(t, must(e.Open(i))(t), 0)
+	}
+	// The lower half waits until the upper half serves.
+	for i := range devices {
+		launchWarp(t, must(e.Open(i))(t), "volley", rows[i], rows[devices-1-i], torn, uintptr(2*i/devices), 0)
+	}
+	for i := range devices {
+		check(t, must(e.Open(i))(t).Synchronize(0))
+	}
+	if !holds(t, first, torn, 0) {
+		t.Error("a line tore")
+	}
+}
