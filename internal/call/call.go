@@ -74,7 +74,12 @@ func (r *Route) ChunkBytes(partBytes int) int {
 	case r.ExactChunks:
 		return partBytes / slices
 	}
-	return RoundUp(CeilDiv(partBytes, slices), ChunkAlignment)
+	return AlignedChunkBytes(partBytes, slices)
+}
+
+// AlignedChunkBytes returns the distance between the chunks into which a built-in plan cuts a part, if it cuts it.
+func AlignedChunkBytes(partBytes, chunks int) int {
+	return RoundUp(CeilDiv(partBytes, chunks), ChunkAlignment)
 }
 
 // PartBytes returns the length of each part, or of the longest.

@@ -107,15 +107,12 @@ func (r *Rank) announceChannels() {
 	if r.GPURouter != nil {
 		router = r.GPURouter
 	}
-	spec := plan.Spec{
-		Collective: plan.AllReduce, Algorithm: plan.Ring, Ranks: router.Ranks, Channels: router.Channels, Hosts: router.Hosts,
-		Placement: router.Placement,
-	}
+	spec := router.Spec(plan.AllReduce, plan.Ring, 0)
 	program, err := plan.Build(spec, rank)
 	if err != nil {
 		return // the first call that needs the plan reports this
 	}
-	near := func(peer int) bool { return router.Hosts == nil || router.Hosts[peer] == router.Hosts[rank] }
+	near := func(peer int) bool { return spec.Hosts == nil || spec.Hosts[peer] == spec.Hosts[rank] }
 	end := func(rank int) string { return fmt.Sprintf("%d[%s]", rank, busNumber(r.devices[rank])) }
 	for channel, lane := range program.Lanes {
 		say := func(subsystem string, from, to int, how string) {

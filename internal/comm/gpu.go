@@ -4,12 +4,12 @@ import (
 	"context"
 	"slices"
 
+	"github.com/shoal/shoal/internal/algo"
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/engine/gpu"
 	"github.com/shoal/shoal/internal/engine/host"
 	"github.com/shoal/shoal/internal/net"
 	"github.com/shoal/shoal/internal/plan"
-	"github.com/shoal/shoal/internal/tune"
 )
 
 // gpuNetworkTag tells the proxies' network from the host engines'.
@@ -95,20 +95,22 @@ func (r *Rank) openGPU(ctx context.Context, device *gpu.Device, all devices) (er
 		return err
 	}
 
+	gpus := algo.GPUs{Domains: islands, Blocks: host.Workers, InlineBytes: -1, RoundTrip: 1, HostPeers: r.mixed}
+	gpus.Uses[algo.Network] = true
 	if device == nil {
-		r.HostRouter = r.newRouter(tune.PortableGPU, islands)
+		r.HostRouter = r.newRouter(algo.OnGPUs(len(all), gpus, r.placement))
 		return gpu.Attend(ctx, r.Group)
 	}
 	if r.GPU, err = gpu.New(ctx, options); err != nil {
 		return err
 	}
-	switch {
-	case count > 1:
-		r.GPURouter = r.newRouter(tune.PortableGPU, islands)
-	case r.GPU.TakesTurns():
-		r.GPURouter = r.newRouter(tune.TakingTurns, nil)
-	default:
-		r.GPURouter = r.newRouter(tune.PeerGPU(r.GPU.Blocks(), r.GPU.InlineBytes(), r.GPU.WholeLines()), nil)
+	if count == 1 {
+		gpus = algo.GPUs{
+			Blocks: r.GPU.Blocks(), InlineBytes: r.GPU.InlineBytes(), PairGBps: 1500, EgressGBps: 1500, RoundTrip: 1,
+			StreamWaits: r.GPU.TakesTurns(),
+		}
+		gpus.Uses[algo.Fabric], gpus.Uses[algo.PCIe] = true, !r.GPU.WholeLines()
 	}
+	r.GPURouter = r.newRouter(algo.OnGPUs(len(all), gpus, r.placement))
 	return nil
 }

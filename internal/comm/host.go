@@ -10,11 +10,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/shoal/shoal/internal/agree"
+	"github.com/shoal/shoal/internal/algo"
 	"github.com/shoal/shoal/internal/bootstrap"
 	"github.com/shoal/shoal/internal/engine/host"
 	"github.com/shoal/shoal/internal/memory"
 	"github.com/shoal/shoal/internal/plan"
-	"github.com/shoal/shoal/internal/tune"
 )
 
 func (r *Rank) openHost(ctx context.Context, all []introduction) (err error) {
@@ -34,17 +34,16 @@ func (r *Rank) openHost(ctx context.Context, all []introduction) (err error) {
 	return nil
 }
 
-// hostCosts is the same on every rank.
-func (r *Rank) hostCosts(all []introduction) tune.Costs {
+// hostMachine is the same on every rank.
+func (r *Rank) hostMachine(all []introduction) *algo.Machine {
 	processors := map[int]bool{}
 	for _, theirs := range all {
 		for _, cpu := range theirs.Processors {
 			processors[cpu] = true
 		}
 	}
-	costs := tune.SharedMemory
-	costs.Crowded = r.layout.hosts() == nil && len(all) > len(processors)
-	return costs
+	hosts := r.layout.hosts()
+	return algo.OnHosts(len(all), hosts, hosts == nil && len(all) > len(processors))
 }
 
 // shareMemory is collective, and maps the same zeros in all ranks of a host.

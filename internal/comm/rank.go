@@ -112,7 +112,7 @@ func (r *Rank) open(ctx context.Context) error {
 	if err := r.openHost(ctx, all); err != nil {
 		return err
 	}
-	r.HostRouter = r.newRouter(r.hostCosts(all), r.layout.hosts())
+	r.HostRouter = r.newRouter(r.hostMachine(all))
 	if !gpus.any() {
 		return nil
 	}

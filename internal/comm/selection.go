@@ -5,16 +5,12 @@ import (
 	"log/slog"
 	"strconv"
 
+	"github.com/shoal/shoal/internal/algo"
 	"github.com/shoal/shoal/internal/config"
-	"github.com/shoal/shoal/internal/engine/host"
 	"github.com/shoal/shoal/internal/fault"
-	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/plan/msccl"
 	"github.com/shoal/shoal/internal/tune"
 )
-
-// ringChannels is how many lanes a ring has, between hosts or where the ranks allow so many different rings.
-const ringChannels = host.Workers
 
 // selection is what a rank has loaded to choose plans with.
 type selection struct {
@@ -58,19 +54,10 @@ func (r *Rank) settle(byRank [][]config.Value) error {
 	return nil
 }
 
-func (r *Rank) newRouter(costs tune.Costs, hosts []int) *tune.Router {
-	s := tune.Selector{
-		Config: r.config, Costs: costs, Ranks: r.Group.Size(), Files: r.selection.files,
-		Tuning: r.selection.tuning, Hosts: hosts, Channels: ringChannels,
-	}
+func (r *Rank) newRouter(machine *algo.Machine) *tune.Router {
+	policy := tune.Policy{Config: r.config, Files: r.selection.files, Tuning: r.selection.tuning}
 	if r.Group.Rank() == 0 && r.selection.log.Enabled(context.Background(), slog.LevelInfo) {
-		s.Log = r.selection.log
+		policy.Log = r.selection.log
 	}
-	if s.Hosts == nil {
-		s.Channels = max(2, min(ringChannels, plan.DistinctRings(s.Ranks)))
-	}
-	if costs.OnGPU {
-		s.Placement = r.placement
-	}
-	return &tune.Router{Selector: s, Rank: r.Group.Rank()}
+	return tune.NewRouter(policy, machine, r.Group.Rank())
 }

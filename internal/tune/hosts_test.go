@@ -3,11 +3,20 @@ package tune
 import (
 	"testing"
 
+	"github.com/shoal/shoal/internal/algo"
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/reduce"
 )
+
+func onHosts(hosts, each int) *algo.Machine {
+	var hostOf []int
+	for rank := range hosts * each {
+		hostOf = append(hostOf, rank/each)
+	}
+	return algo.OnHosts(len(hostOf), hostOf, false)
+}
 
 func TestChoicesAcrossHosts(t *testing.T) {
 	for _, c := range []struct {
@@ -27,11 +36,8 @@ func TestChoicesAcrossHosts(t *testing.T) {
 		{256, 1, plan.Broadcast, 1 << 10, false, plan.Tree},
 		{256, 1, plan.Barrier, 0, true, plan.Tree},
 	} {
-		s := Selector{Config: config.Default(), Costs: SharedMemory, Ranks: c.hosts * c.each, Channels: 4}
+		s := Selector{Policy{Config: config.Default()}, onHosts(c.hosts, c.each)}
 		s.Config.Deterministic = c.deterministic
-		for rank := range s.Ranks {
-			s.Hosts = append(s.Hosts, rank/c.each)
-		}
 		got, err := s.Choose(&call.Shape{Collective: c.collective, Type: reduce.Uint8, Count: c.bytes})
 		if err != nil || got.Algorithm != c.want || got.Protocol != plan.Simple {
 			t.Errorf("%+v: got %+v, %v", c, got, err)

@@ -3,6 +3,7 @@ package tune
 import (
 	"sync"
 
+	"github.com/shoal/shoal/internal/algo"
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/plan/msccl"
@@ -25,10 +26,16 @@ type Router struct {
 	remembered map[call.Packed]decision
 }
 
+// NewRouter returns a rank's router for the engine that the machine describes.
+func NewRouter(policy Policy, machine *algo.Machine, rank int) *Router {
+	return &Router{Selector: Selector{policy, machine}, Rank: rank}
+}
+
 type decision struct {
 	request   call.Packed
 	algorithm plan.Algorithm
 	protocol  plan.Protocol
+	kernel    call.Kernel
 	route     *call.Route
 }
 
@@ -39,15 +46,20 @@ type routeKey struct {
 	file       *msccl.Algorithm
 }
 
-// Route replaces the call's algorithm and protocol, which are its options, with the choice.
+// Route replaces the call's algorithm and protocol, which are its options, with the choice, and sets its kernel.
+// A send, a receive or a compressed call needs no plan, and gets only its kernel.
 func (r *Router) Route(c *call.Call) (err error) {
+	if c.IsTransfer() || c.Compressed() {
+		c.Kernel = r.Kernel(c.Shape)
+		return nil
+	}
 	request := c.Pack()
 	d := &r.recent[request.Hash()>>(64-recentBits)]
 	r.mu.Lock()
 	if d.route == nil || d.request != request {
 		err = r.decide(c.Shape, d)
 	}
-	c.Algorithm, c.Protocol, c.Route = d.algorithm, d.protocol, d.route
+	c.Algorithm, c.Protocol, c.Kernel, c.Route = d.algorithm, d.protocol, d.kernel, d.route
 	r.mu.Unlock()
 	return err
 }
@@ -72,7 +84,7 @@ func (r *Router) decide(request call.Shape, d *decision) error {
 		}
 		r.routes[key] = route
 	}
-	*d = decision{request.Pack(), choice.Algorithm, choice.Protocol, route}
+	*d = decision{request.Pack(), choice.Algorithm, choice.Protocol, r.Kernel(choice.of(&request)), route}
 	if r.Log != nil || r.Tuning.plugin != nil {
 		if r.remembered == nil || len(r.remembered) == maxRemembered {
 			r.remembered = map[call.Packed]decision{}
@@ -86,10 +98,7 @@ func (r *Router) build(key routeKey) (*call.Route, error) {
 	if key.file != nil {
 		return &call.Route{Program: key.file.Plan.Programs[r.Rank], ExactChunks: true}, nil
 	}
-	spec := plan.Spec{
-		Collective: key.collective, Algorithm: key.algorithm, Ranks: r.Ranks, Root: key.root, Channels: r.Channels, Hosts: r.Hosts,
-		Placement: r.Placement,
-	}
+	spec := r.Spec(key.collective, key.algorithm, key.root)
 	if r.Config.Invariant && key.collective == plan.AllReduce {
 		spec.SingleTree, spec.Placement = true, nil
 	}

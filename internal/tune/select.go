@@ -1,4 +1,4 @@
-// Package tune chooses the plan and the protocol of each call. It uses only facts that all ranks share.
+// Package tune chooses the plan, the protocol and the kernel of each call. It uses only facts that all ranks share.
 package tune
 
 import (
@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"math"
 
+	"github.com/shoal/shoal/internal/algo"
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/fault"
@@ -17,18 +18,18 @@ import (
 	"github.com/shoal/shoal/internal/tune/rules"
 )
 
-// Selector chooses for one engine of one communicator.
-type Selector struct {
+// Policy is what a communicator's settings and files say about its choices.
+type Policy struct {
 	Config *config.Config
-	Costs  Costs
-	Ranks  int
 	Files  []*msccl.Algorithm
 	Tuning Tuning
 	Log    *slog.Logger // takes each new choice; may be nil
-	// Channels, Hosts and Placement are those of every plan.Spec. Costs holds only inside a host.
-	Channels  int
-	Hosts     []int
-	Placement *plan.Placement
+}
+
+// Selector chooses for one engine of one communicator.
+type Selector struct {
+	Policy
+	*algo.Machine
 }
 
 // Choice is how a call will run.
@@ -36,6 +37,13 @@ type Choice struct {
 	Algorithm plan.Algorithm
 	Protocol  plan.Protocol
 	File      *msccl.Algorithm // when the algorithm is MSCCL
+}
+
+// of returns the shape of a request that runs as chosen.
+func (c Choice) of(request *call.Shape) call.Shape {
+	shape := *request
+	shape.Algorithm, shape.Protocol = c.Algorithm, c.Protocol
+	return shape
 }
 
 // Choose takes a shape whose algorithm and protocol are the call's options, if it has any.
@@ -48,14 +56,14 @@ func (s *Selector) Choose(request *call.Shape) (Choice, error) {
 		return Choice{}, fault.Invalidf("%v does not add in rank order, as SHOAL_DETERMINISTIC asks; use dda-flat "+
 			"or dda-tree", request.Algorithm)
 	}
-	spread, narrowed, rule := spreadOf(s.Hosts), *request, s.rule(request)
+	narrowed, rule := *request, s.rule(request)
 	if rule != nil {
 		narrowed.Algorithm = cmp.Or(plan.Algorithm(rule.Algorithm), request.Algorithm)
 		narrowed.Protocol = cmp.Or(rule.Protocol, request.Protocol)
 	}
-	choice, byPlugin := s.cheapest(&narrowed, spread), false
+	choice, byPlugin := s.cheapest(&narrowed), false
 	if s.Tuning.plugin != nil && rule == nil && choice.File == nil {
-		choice, byPlugin = s.askPlugin(request, choice, spread)
+		choice, byPlugin = s.askPlugin(request, choice)
 	}
 	if s.Log != nil {
 		s.logChoice(request, choice, rule, byPlugin)
@@ -64,7 +72,7 @@ func (s *Selector) Choose(request *call.Shape) (Choice, error) {
 }
 
 func (s *Selector) breaksOrder(c plan.Collective, a plan.Algorithm) bool {
-	return s.Config.Deterministic && c.Reduces() && (a == plan.Ring || a == plan.Tree)
+	return s.Config.Deterministic && algo.Reorders(c, a)
 }
 
 func (s *Selector) logChoice(request *call.Shape, choice Choice, rule *rules.Rule, byPlugin bool) {
@@ -79,13 +87,16 @@ func (s *Selector) logChoice(request *call.Shape, choice Choice, rule *rules.Rul
 	case byPlugin:
 		source = "the plugin " + s.Tuning.plugin.Name
 	}
-	s.Log.Info(fmt.Sprintf("%v: %d bytes -> %v/%v", request.Collective, s.ruleBytes(request), choice.Algorithm, choice.Protocol),
-		"device", s.device(), "by", source)
+	details := []any{"device", s.device(), "by", source}
+	if s.GPUs != nil {
+		details = append(details, "kernel", s.Kernel(choice.of(request)))
+	}
+	s.Log.Info(fmt.Sprintf("%v: %d bytes -> %v/%v", request.Collective, s.ruleBytes(request), choice.Algorithm, choice.Protocol), details...)
 }
 
 // cheapest returns an MSCCL file that serves the call, or else the cost model's choice.
-func (s *Selector) cheapest(request *call.Shape, spread spread) Choice {
-	c, protocols := request.Collective, s.protocols(request)
+func (s *Selector) cheapest(request *call.Shape) Choice {
+	protocols := s.protocols(request)
 	if file := s.file(request); file != nil {
 		choice := Choice{plan.MSCCL, file.Protocol, file}
 		for !protocols[choice.Protocol] {
@@ -96,16 +107,16 @@ func (s *Selector) cheapest(request *call.Shape, spread spread) Choice {
 
 	var best Choice
 	lowest := math.Inf(1)
-	if spread.spansHosts() && protocols[plan.Simple] { // the others would only cut frames short
+	if s.Hosts.Several() && protocols[plan.Simple] { // the others would only cut frames short
 		protocols = [plan.NumProtocols]bool{plan.Simple: true}
 	}
-	for algorithm, allowed := range s.algorithms(request, spread) {
+	for algorithm, allowed := range s.algorithms(request) {
 		for protocol, offered := range protocols {
 			if !allowed || !offered {
 				continue
 			}
 			choice := Choice{Algorithm: plan.Algorithm(algorithm), Protocol: plan.Protocol(protocol)}
-			if price := s.price(c, choice, spread, pricedBytes(request)); price < lowest {
+			if price := s.price(request, choice); price < lowest {
 				best, lowest = choice, price
 			}
 		}
@@ -113,22 +124,16 @@ func (s *Selector) cheapest(request *call.Shape, spread spread) Choice {
 	return best
 }
 
-func (s *Selector) price(c plan.Collective, choice Choice, spread spread, partBytes int) float64 {
-	if spread.spansHosts() {
-		return spread.price(&s.Costs, c, choice, s.Channels, partBytes)
-	}
-	if s.hasGroups() {
-		return s.priceInGroups(c, choice, partBytes)
-	}
-	return s.Costs.price(c, choice, s.Ranks, partBytes)
+func (s *Selector) price(request *call.Shape, choice Choice) float64 {
+	return s.Price(priced(choice.of(request)))
 }
 
-// pricedBytes assumes large parts for an all-to-all whose counts no rank knows in full.
-func pricedBytes(request *call.Shape) int {
-	if request.Collective == plan.AllToAll && request.Form&call.PerRankCounts != 0 {
-		return 16 << 20
+// priced assumes large parts for an all-to-all whose counts no rank knows in full.
+func priced(shape call.Shape) call.Shape {
+	if shape.Collective == plan.AllToAll && shape.Form&call.PerRankCounts != 0 {
+		shape.Count = 16 << 20 / shape.Type.Size()
 	}
-	return request.PartBytes()
+	return shape
 }
 
 func (s *Selector) protocols(request *call.Shape) (usable [plan.NumProtocols]bool) {
@@ -136,7 +141,7 @@ func (s *Selector) protocols(request *call.Shape) (usable [plan.NumProtocols]boo
 	for p := plan.LL; p <= plan.Simple; p++ {
 		wanted := p == request.Protocol ||
 			request.Protocol == plan.AnyProtocol && s.Config.Protocols.Allows(request.Collective, p)
-		usable[p] = wanted && s.Costs.BytesPerMicrosecond[p] > 0
+		usable[p] = wanted && s.Offers(p)
 		found = found || usable[p]
 	}
 	usable[plan.Simple] = usable[plan.Simple] || !found
@@ -157,26 +162,30 @@ func (s *Selector) wants(request *call.Shape, a plan.Algorithm) bool {
 // keepsInvariant allows only algorithms that give the same bits as each other, at any size. The direct ones would
 // send the network a copy for each rank of a host, or need too many connections, where a single tree does not.
 func (s *Selector) keepsInvariant(a plan.Algorithm) bool {
-	if spread := spreadOf(s.Hosts); spread.spansHosts() && (spread.most > 1 || spread.tooWide()) && !s.Config.Deterministic {
+	if s.Hosts.Several() && (s.Hosts.Most > 1 || s.Hosts.TooWide()) && !s.Config.Deterministic {
 		return a == plan.Tree
 	}
-	return a == plan.DDAFlat || a == plan.DDATree
+	return algo.Of(a) != nil && algo.Of(a).RankOrder
 }
 
-func (s *Selector) algorithms(request *call.Shape, spread spread) (usable [plan.NumAlgorithms]bool) {
+// algorithms returns those that compete on price.
+func (s *Selector) algorithms(request *call.Shape) (usable [plan.NumAlgorithms]bool) {
 	c := request.Collective
-	for a := plan.DDAFlat; a <= plan.Tree; a++ {
-		usable[a] = s.wants(request, a) && plan.Applies(c, a)
+	var found, ordered, scaling bool
+	for e := range algo.All() {
+		if usable[e.Plan] = s.wants(request, e.Plan) && e.Supports(c); usable[e.Plan] {
+			found, ordered, scaling = true, ordered || e.RankOrder, scaling || e.Scales
+		}
 	}
-	direct := usable[plan.DDAFlat] || usable[plan.DDATree]
-	switch {
-	case direct && c.Reduces() && (s.Config.Deterministic || !spread.spansHosts() && !s.hasGroups()):
-		// Where it costs little, sums stay with the algorithms whose bits do not depend on the size.
-		usable[plan.Ring], usable[plan.Tree] = false, false
-	case usable[plan.Tree] && spread.tooWide():
-		usable[plan.DDAFlat], usable[plan.DDATree] = false, false
+	// Where it costs little, sums stay with the algorithms whose bits do not depend on the size.
+	keepOrder := ordered && c.Reduces() && (s.Config.Deterministic || !s.Tiered())
+	fewPeers := !keepOrder && scaling && s.Hosts.TooWide()
+	for e := range algo.All() {
+		if keepOrder && !e.RankOrder || fewPeers && e.AllPairs {
+			usable[e.Plan] = false
+		}
 	}
-	usable[plan.DDAFlat] = usable[plan.DDAFlat] || !direct && !usable[plan.Ring] && !usable[plan.Tree]
+	usable[plan.DDAFlat] = usable[plan.DDAFlat] || !found
 	return usable
 }
 
@@ -201,8 +210,13 @@ func CheckDeterministic(cfg *config.Config) error {
 		return nil
 	}
 	for c := range plan.NumCollectives {
-		allowed := func(a plan.Algorithm) bool { return plan.Applies(c, a) && cfg.Algorithms.Allows(c, a) }
-		if c.Reduces() && !allowed(plan.DDAFlat) && !allowed(plan.DDATree) && (allowed(plan.Ring) || allowed(plan.Tree)) {
+		var ordered, reordered bool
+		for e := range algo.All() {
+			if e.Supports(c) && cfg.Algorithms.Allows(c, e.Plan) {
+				ordered, reordered = ordered || e.RankOrder, reordered || algo.Reorders(c, e.Plan)
+			}
+		}
+		if reordered && !ordered {
 			return fmt.Errorf("SHOAL_DETERMINISTIC needs dda-flat or dda-tree for %v, but %s allows neither; unset one "+
 				"of the two", c, cfg.Algorithms.Source)
 		}

@@ -4,15 +4,16 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/shoal/shoal/internal/algo"
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/reduce"
 )
 
-func choose(t *testing.T, costs Costs, ranks int, request call.Shape) string {
+func choose(t *testing.T, machine *algo.Machine, request call.Shape) string {
 	t.Helper()
-	choice, err := (&Selector{Config: config.Default(), Costs: costs, Ranks: ranks}).Choose(&request)
+	choice, err := (&Selector{Policy{Config: config.Default()}, machine}).Choose(&request)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -31,7 +32,7 @@ func TestGPUChoicesFollowTheMeasurements(t *testing.T) {
 	} {
 		blocks := 128 / c.ranks
 		request := call.Shape{Collective: plan.AllReduce, Type: reduce.Uint8, Count: c.bytes}
-		if got := choose(t, PeerGPU(blocks, blocks*4096, true), c.ranks, request); got != c.want {
+		if got := choose(t, sharedH200(c.ranks, blocks), request); got != c.want {
 			t.Errorf("%d bytes on %d ranks: got %s, want %s", c.bytes, c.ranks, got, c.want)
 		}
 	}
@@ -39,19 +40,19 @@ func TestGPUChoicesFollowTheMeasurements(t *testing.T) {
 
 func TestUnsafeLL128GivesWayToSimple(t *testing.T) {
 	request := call.Shape{Collective: plan.AllGather, Count: 64, Algorithm: plan.Ring, Protocol: plan.LL128}
-	for wholeLines, want := range map[bool]string{true: "ring/ll128", false: "ring/simple"} {
-		if got := choose(t, PeerGPU(16, 0, wholeLines), 4, request); got != want {
-			t.Errorf("with whole lines %v: got %s, want %s", wholeLines, got, want)
+	for machine, want := range map[*algo.Machine]string{overNVLink(4): "ring/ll128", overPCIe(4): "ring/simple"} {
+		if got := choose(t, machine, request); got != want {
+			t.Errorf("over %v: got %s, want %s", machine.GPUs.Uses, got, want)
 		}
 	}
 }
 
 func TestSumsOnOneHostKeepRankOrder(t *testing.T) {
-	for _, costs := range []Costs{SharedMemory, PeerGPU(8, 32<<10, true)} {
+	for _, machine := range []func(int) *algo.Machine{oneHost, overNVLink, overPCIe, twoSockets} {
 		for _, c := range []plan.Collective{plan.AllReduce, plan.ReduceScatter, plan.Reduce} {
 			for ranks := 1; ranks <= 64; ranks++ {
 				for count := 1; count < 1<<34; count *= 8 {
-					if got := choose(t, costs, ranks, call.Shape{Collective: c, Count: count}); got[:3] != "dda" {
+					if got := choose(t, machine(ranks), call.Shape{Collective: c, Count: count}); got[:3] != "dda" {
 						t.Fatalf("%v of %d bytes on %d ranks runs as %s", c, count, ranks, got)
 					}
 				}

@@ -9,11 +9,12 @@ import (
 
 // ruleBytes is a call's size as rules and plugins count it: that of its longer buffer.
 func (s *Selector) ruleBytes(request *call.Shape) int {
-	return pricedBytes(request) * max(request.Collective.Parts(s.Ranks))
+	shape := priced(*request)
+	return shape.PartBytes() * max(request.Collective.Parts(s.Ranks))
 }
 
 func (s *Selector) device() rules.Device {
-	if s.Costs.OnGPU {
+	if s.GPUs != nil {
 		return rules.GPU
 	}
 	return rules.CPU
@@ -46,10 +47,8 @@ func (s *Selector) offers(request *call.Shape, choice rules.Choice) bool {
 
 // askPlugin returns the plugin's choice in place of the cost model's, or else the latter. NCCL's table has no
 // place for the direct algorithms, so one of those gives way only to an entry that the plugin has made cheaper.
-func (s *Selector) askPlugin(request *call.Shape, own Choice, spread spread) (choice Choice, changed bool) {
-	price := func(choice Choice) float32 {
-		return float32(s.price(request.Collective, choice, spread, pricedBytes(request)))
-	}
+func (s *Selector) askPlugin(request *call.Shape, own Choice) (choice Choice, changed bool) {
+	price := func(choice Choice) float32 { return float32(s.price(request, choice)) }
 	choiceAt := func(entry int) Choice {
 		at := rules.ChoiceAt(entry)
 		return Choice{Algorithm: plan.Algorithm(at.Algorithm), Protocol: at.Protocol}

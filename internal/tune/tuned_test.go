@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/shoal/shoal/internal/algo"
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/dl"
@@ -39,7 +40,7 @@ func testPlugin(t *testing.T, flags ...string) string {
 }
 
 // tunedRouter is that of four ranks on one host. What it logs goes to the builder.
-func tunedRouter(t *testing.T, costs Costs, settings ...string) (*Router, *strings.Builder) {
+func tunedRouter(t *testing.T, machine *algo.Machine, settings ...string) (*Router, *strings.Builder) {
 	t.Helper()
 	cfg, err := config.LoadFrom(func(name string) (string, bool) {
 		for _, setting := range settings {
@@ -59,7 +60,7 @@ func tunedRouter(t *testing.T, costs Costs, settings ...string) (*Router, *strin
 		t.Fatal(err)
 	}
 	t.Cleanup(tuning.Close)
-	return &Router{Selector: Selector{Config: cfg, Costs: costs, Ranks: 4, Channels: 2, Tuning: tuning, Log: log}}, &text
+	return NewRouter(Policy{Config: cfg, Tuning: tuning, Log: log}, machine, 0), &text
 }
 
 func routed(t *testing.T, r *Router, request call.Shape) string {
@@ -103,13 +104,13 @@ reduce,0,-1,ring,ll,-1,-1,-1`)
 		{call.Shape{Collective: plan.AllGather, Count: 400}, "", "dda-flat/simple"},
 		{call.Shape{Collective: plan.Reduce, Count: 8}, "", "dda-flat/simple"},
 	} {
-		r, _ := tunedRouter(t, SharedMemory, file, c.setting)
+		r, _ := tunedRouter(t, oneHost(4), file, c.setting)
 		if got := routed(t, r, c.request); got != c.want {
 			t.Errorf("%v under %q runs as %s, want %s", c.request, c.setting, got, c.want)
 		}
 	}
 
-	r, log := tunedRouter(t, PeerGPU(16, 0, false), file)
+	r, log := tunedRouter(t, overPCIe(4), file)
 	if got := routed(t, r, call.Shape{Count: 8}); got != "dda-tree/ll" {
 		t.Errorf("where ll128 is unsafe: %s", got)
 	}
@@ -132,19 +133,19 @@ func TestPluginChooses(t *testing.T) {
 		{call.Shape{Count: 8}, ruleFile(t, "allreduce,0,8,ring,ll,-1,-1,-1"), "ring/ll"},
 		{call.Shape{Collective: plan.AllGather, Count: 8}, "", "dda-flat/simple"},
 	} {
-		r, _ := tunedRouter(t, SharedMemory, tuner, c.setting)
+		r, _ := tunedRouter(t, oneHost(4), tuner, c.setting)
 		if got := routed(t, r, c.request); got != c.want {
 			t.Errorf("%v under %q runs as %s, want %s", c.request, c.setting, got, c.want)
 		}
 	}
-	if _, log := tunedRouter(t, SharedMemory, "NCCL_TUNER_PLUGIN=absent"); !strings.Contains(log.String(), "WARN") {
+	if _, log := tunedRouter(t, oneHost(4), "NCCL_TUNER_PLUGIN=absent"); !strings.Contains(log.String(), "WARN") {
 		t.Errorf("a missing plugin is not reported:\n%s", log)
 	}
 }
 
 func TestRanksCompareMeaningAndNotPaths(t *testing.T) {
 	describe := func(setting string) []config.Value {
-		r, _ := tunedRouter(t, SharedMemory, setting)
+		r, _ := tunedRouter(t, oneHost(4), setting)
 		return r.Tuning.Describe()
 	}
 	file, tuner := ruleFile(t, "allreduce,0,1024,ring,ll,-1,-1,-1"), testPlugin(t)
@@ -169,7 +170,7 @@ func TestRanksCompareMeaningAndNotPaths(t *testing.T) {
 func TestTunedRoutingAllocatesNothing(t *testing.T) {
 	for _, setting := range []string{ruleFile(t, "allreduce,0,500,ring,ll,-1,-1,-1"), testPlugin(t)} {
 		for _, logged := range []bool{false, true} {
-			r, _ := tunedRouter(t, SharedMemory, setting)
+			r, _ := tunedRouter(t, oneHost(4), setting)
 			if !logged {
 				r.Log = nil
 			}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shoal/shoal/internal/algo"
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/tune/plugin"
 	"github.com/shoal/shoal/internal/tune/rules"
@@ -23,8 +24,8 @@ type Tuning struct {
 
 // LoadTuning reads the rule file and starts the plugin that the settings name. hostOf has each rank's host.
 func LoadTuning(cfg *config.Config, id uint64, hostOf []int, log *slog.Logger) (t Tuning, err error) {
-	s := spreadOf(hostOf)
-	if t.path, t.nodes = cfg.TunerFile, s.hosts; t.path != "" {
+	s := algo.SpreadOf(hostOf)
+	if t.path, t.nodes = cfg.TunerFile, s.Sets; t.path != "" {
 		if t.rules, err = rules.Read(t.path); err != nil {
 			if t.rules = nil; cfg.Excuse(err, "SHOAL_TUNER_CONFIG_FILE") != nil {
 				return t, fmt.Errorf("%s: %w", cfg.Spelling("SHOAL_TUNER_CONFIG_FILE"), err)
@@ -32,14 +33,14 @@ func LoadTuning(cfg *config.Config, id uint64, hostOf []int, log *slog.Logger) (
 		}
 		read := len(t.rules)
 		t.rules = slices.DeleteFunc(t.rules, func(r rules.Rule) bool {
-			return !r.Serves(r.Device, s.hosts, s.ranks) || !r.Algorithm.InShoal()
+			return !r.Serves(r.Device, s.Sets, s.Ranks) || !r.Algorithm.InShoal()
 		})
 		log.Info("read a rule file", "path", t.path, "rules", read, "for_this_communicator", len(t.rules))
 	}
 	if cfg.TunerPlugin == "" || strings.EqualFold(cfg.TunerPlugin, "none") {
 		return t, nil
 	}
-	shape := plugin.Communicator{ID: id, Ranks: s.ranks, Nodes: s.hosts, FewestOnNode: s.fewest, MostOnNode: s.most}
+	shape := plugin.Communicator{ID: id, Ranks: s.Ranks, Nodes: s.Sets, FewestOnNode: s.Fewest, MostOnNode: s.Most}
 	switch t.plugin, err = plugin.Open(cfg.TunerPlugin, shape, log); {
 	case err == nil:
 		log.Info("started a tuner plugin", "name", t.plugin.Name, "version", t.plugin.Version)

@@ -1,0 +1,36 @@
+package algo
+
+import (
+	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/plan"
+)
+
+// dda-flat is the one-shot algorithm: data goes straight to the ranks that need it.
+func init() {
+	register(Entry{Plan: plan.DDAFlat, RankOrder: true, AllPairs: true, work: oneShotWork, fused: oneShotKernel})
+}
+
+func oneShotWork(m *Machine, s call.Shape) Work {
+	load := Load{Hops: 1, Messages: m.Ranks - 1, Bytes: parts(s, m.Ranks-1)}
+	w := m.allPairsWork(load, !s.Collective.Rooted())
+	if m.Hosts.Several() && s.Collective == plan.AllReduce { // every rank adds up every element
+		w[Adding].Bytes = load.Bytes
+	}
+	return w
+}
+
+func oneShotKernel(m *Machine, s call.Shape) call.Kernel {
+	c, inline := s.Collective, m.fitsInline(s, s.PartBytes())
+	switch {
+	case runsAllReduce(c) && inline:
+		return call.InlineOneShot
+	case runsAllReduce(c), c.Rooted() && c != plan.Broadcast:
+		return call.Interpreter
+	case inline:
+		return call.InlineExchange
+	case c == plan.Broadcast && m.Ranks > 2: // the direct pass shares out the root's buffer, as dda-tree does
+		return call.Interpreter
+	default:
+		return m.directIfWorthIt(s)
+	}
+}

@@ -1,0 +1,54 @@
+package algo
+
+import (
+	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/plan"
+)
+
+// dda-tree is the two-shot algorithm: each rank adds up or passes on one chunk.
+func init() {
+	register(Entry{Plan: plan.DDATree, RankOrder: true, AllPairs: true, work: twoShotWork, fused: twoShotKernel})
+}
+
+// hostFusion scales the bytes of the host engine's fused all-reduce. It was fitted on a Skylake Xeon, where two
+// ranks are quicker with dda-flat up to about 24 KiB.
+const hostFusion = 0.9
+
+func twoShotWork(m *Machine, s call.Shape) Work {
+	if m.Hosts.Several() {
+		return m.allPairsWork(twoShotMessages(s.Collective, s, m.Ranks), true)
+	}
+	return m.allPairsWork(m.relayed(s, m.twoShotLoad(s.Collective, s, m.Ranks)), true)
+}
+
+// twoShotMessages is the load among n members.
+func twoShotMessages(c plan.Collective, s call.Shape, n int) Load {
+	if c == plan.Broadcast {
+		return Load{Hops: 2, Messages: n - 1, Bytes: parts(s, 1), Peers: n - 1}
+	}
+	return Load{Hops: 2, Messages: 2 * (n - 1), Bytes: allReduceBytes(s, n), Peers: n - 1}
+}
+
+// twoShotLoad is the load among n ranks of one host.
+func (m *Machine) twoShotLoad(c plan.Collective, s call.Shape, n int) Load {
+	load := twoShotMessages(c, s, n)
+	if m.GPUs == nil && runsAllReduce(c) && s.Protocol == plan.Simple {
+		load.Bytes *= hostFusion
+	}
+	return load
+}
+
+func twoShotKernel(m *Machine, s call.Shape) call.Kernel {
+	switch {
+	case s.Collective == plan.Broadcast:
+		return m.directIfWorthIt(s)
+	case !runsAllReduce(s.Collective):
+		return call.Interpreter
+	case m.fitsInline(s, call.AlignedChunkBytes(s.PartBytes(), m.Ranks)):
+		return call.InlineTwoShot
+	case s.Protocol == plan.Simple && (m.GPUs.Only(Fabric) || m.GPUs.Only(SharedHost)): // it reads its peers' results
+		return call.TwoShot
+	default:
+		return call.Interpreter
+	}
+}

@@ -1,0 +1,40 @@
+package algo
+
+import (
+	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/plan"
+)
+
+// Kernel returns the kernel for a call whose algorithm and protocol are chosen. The host engine ignores it.
+func (m *Machine) Kernel(s call.Shape) call.Kernel {
+	switch e := Of(s.Algorithm); {
+	case s.IsTransfer():
+		return call.PointToPoint
+	case s.Compressed():
+		return call.Quantised
+	case e == nil || e.fused == nil || m.GPUs == nil || m.GPUs.interpretsOnly() || m.Ranks == 1 || s.Form != 0:
+		return call.Interpreter
+	default:
+		return e.fused(m, s)
+	}
+}
+
+func (g *GPUs) interpretsOnly() bool { return g.StreamWaits || g.HostPeers || g.Uses[Network] }
+
+func (m *Machine) fitsInline(s call.Shape, chunkBytes int) bool {
+	return s.Protocol == plan.LL && chunkBytes <= m.GPUs.InlineBytes
+}
+
+// minDirectBytes, for each block, is the least that repays the ranks' swapping of their buffers' locations.
+const minDirectBytes = 96 << 10
+
+// directIfWorthIt keeps to a fabric, because the direct pass reads peers' memory.
+func (m *Machine) directIfWorthIt(s call.Shape) call.Kernel {
+	longer := max(s.Collective.Parts(m.Ranks)) * s.PartBytes()
+	if s.Protocol == plan.Simple && m.GPUs.Only(Fabric) && longer >= m.GPUs.Blocks*minDirectBytes {
+		return call.InterpreterOrDirect
+	}
+	return call.Interpreter
+}
+
+func runsAllReduce(c plan.Collective) bool { return c == plan.AllReduce || c == plan.Barrier }

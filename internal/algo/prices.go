@@ -1,0 +1,84 @@
+package algo
+
+import (
+	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/plan"
+)
+
+// gbps is a gigabyte a second, in bytes a microsecond.
+const gbps = 1e3
+
+// Price returns the microseconds that the cost model predicts for a call with a built-in algorithm and a protocol.
+func (m *Machine) Price(s call.Shape) float64 {
+	work, prices := Of(s.Algorithm).work(m, s), m.prices(s.Protocol, m.Kernel(s))
+	return prices.Time(&work)
+}
+
+// PricePointToPoint returns the microseconds that the cost model predicts for a send inside a host.
+func (m *Machine) PricePointToPoint(bytes int) float64 {
+	prices := m.prices(plan.Simple, call.PointToPoint)
+	return prices.Time(&Work{Inside: {Hops: 1, Messages: 1, Bytes: float64(bytes), Peers: 1}})
+}
+
+// Offers reports whether a protocol is safe and can run between all ranks.
+func (m *Machine) Offers(p plan.Protocol) bool {
+	if p == plan.Simple || m.GPUs == nil {
+		return true
+	}
+	return !m.GPUs.interpretsOnly() && (p != plan.LL128 || m.GPUs.Only(Fabric))
+}
+
+func (m *Machine) prices(p plan.Protocol, kernel call.Kernel) Prices {
+	prices := Prices{Links: [numTiers]Link{
+		Inside:        sharedMemory[p],
+		BetweenGroups: {Rate: m.groupGBps * gbps},
+		// These were measured with TCP between two ranks.
+		BetweenHosts: {Hop: 10, Message: 3, Rate: 2.5 * gbps},
+		Adding:       {Rate: 4.5 * gbps},
+	}}
+	if m.GPUs != nil {
+		prices.Start, prices.Links[Inside] = m.GPUs.prices(p, kernel)
+	}
+	return prices
+}
+
+// sharedMemory was fitted to `shoal bench` on a 2-core AMD EPYC (Zen 3). There a flagged message still
+// costs a line for its header, so the flagged protocols run only on request.
+var sharedMemory = [plan.NumProtocols]Link{
+	plan.LL:     {Hop: 0.3, Message: 0.1, Rate: 0.8 * gbps},
+	plan.LL128:  {Hop: 0.25, Message: 0.1, Rate: 3 * gbps},
+	plan.Simple: {Hop: 0.2, Message: 0.1, Rate: 8 * gbps},
+}
+
+// What kernels reach where no link limits them, fitted to `shoal bench` on ranks that share one H200.
+const (
+	interpreterStart = 2.5
+	blockRate        = 10 * gbps
+	twoShotBlockRate = blockRate / 0.45
+	inlineRate       = 130 * gbps
+)
+
+var flaggedRate = [plan.NumProtocols]float64{plan.LL: 90 * gbps, plan.LL128: 105 * gbps}
+
+// interpreterShare is how much of a link the interpreter is assumed to fill, since it waits between steps.
+const interpreterShare = 0.9
+
+// prices takes the slower of the kernel and the links. A flag arrives in half a round trip, and the fence
+// of the simple protocol takes a whole one before it.
+func (g *GPUs) prices(p plan.Protocol, kernel call.Kernel) (start float64, link Link) {
+	if g.StreamWaits { // every hop waits for a switch between processes
+		return 0, Link{Hop: 150, Message: GPUMessage, Rate: 25 * gbps}
+	}
+	flag, blocks := g.RoundTrip/2, float64(g.Blocks)
+	start, hop, rate, share := interpreterStart, 1.4+3*flag, blockRate*blocks, interpreterShare
+	switch {
+	case kernel == call.InlineOneShot || kernel == call.InlineTwoShot || kernel == call.InlineExchange:
+		start, hop, rate, share = 0, 0.2+flag, inlineRate, 1
+	case kernel == call.TwoShot:
+		rate, share = twoShotBlockRate*blocks, 1
+	case p != plan.Simple:
+		hop, rate = 1.9+flag, min(flaggedRate[p], rate/2)
+	}
+	data := share * Payload[p] * gbps
+	return start, Link{Hop: hop, Message: GPUMessage, Rate: slower(rate, g.EgressGBps*data), PairRate: g.PairGBps * data}
+}

@@ -1,0 +1,41 @@
+package algo
+
+import (
+	"math/bits"
+
+	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/plan"
+)
+
+// The tree algorithm sends half of the buffer through each of two binary trees.
+func init() { register(Entry{Plan: plan.Tree, Scales: true, work: treeWork}) }
+
+// dieHops is what the rounds inside a die add, since they wait for each other.
+const dieHops = 6
+
+func treeWork(m *Machine, s call.Shape) Work {
+	switch {
+	case m.Hosts.Several():
+		return m.hostsWork(s, treeLoad(s, m.Hosts.Sets))
+	case !m.Tiered():
+		return m.neighboursWork(s, treeLoad(s, m.Ranks))
+	}
+	between := treeLoad(s, m.groups.Sets)
+	rankBytes := between.Bytes
+	if !s.Collective.Rooted() { // straight to one group in each channel, and back
+		between = twoShotMessages(s.Collective, s, m.groups.Sets)
+	}
+	if s.Collective.Reduces() && m.placement.Dies != nil {
+		between.Hops += dieHops
+	}
+	return m.groupsWork(between, rankBytes)
+}
+
+// treeLoad is the load among n members.
+func treeLoad(s call.Shape, n int) Load {
+	depth := bits.Len(uint(n - 1))
+	if s.Collective.Rooted() {
+		return Load{Hops: depth + 1, Messages: 2, Bytes: parts(s, 1), Peers: min(2, n-1)}
+	}
+	return Load{Hops: 2 * depth, Messages: 4, Bytes: parts(s, 2), Peers: min(4, n-1)}
+}

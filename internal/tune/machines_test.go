@@ -1,0 +1,52 @@
+package tune
+
+import (
+	"github.com/shoal/shoal/internal/algo"
+	"github.com/shoal/shoal/internal/plan"
+)
+
+func gpus(blocks int, pair, egress, roundTrip float64, uses ...algo.Transport) algo.GPUs {
+	g := algo.GPUs{Blocks: blocks, InlineBytes: blocks * 4096, PairGBps: pair, EgressGBps: egress, RoundTrip: roundTrip}
+	for _, transport := range uses {
+		g.Uses[transport] = true
+	}
+	return g
+}
+
+func oneHost(ranks int) *algo.Machine { return algo.OnHosts(ranks, nil, false) }
+
+func sharedH200(ranks, blocks int) *algo.Machine {
+	return algo.OnGPUs(ranks, gpus(blocks, 1500, 1500, 1, algo.Fabric), nil)
+}
+
+func overNVLink(ranks int) *algo.Machine {
+	return algo.OnGPUs(ranks, gpus(32, 370, 370, 4, algo.Fabric), nil)
+}
+
+func overXGMI(ranks int) *algo.Machine {
+	return algo.OnGPUs(ranks, gpus(64, 48, 336, 4, algo.Fabric), nil)
+}
+
+func overPCIe(ranks int) *algo.Machine { return algo.OnGPUs(ranks, gpus(8, 25, 25, 4, algo.PCIe), nil) }
+
+func overSharedHost(ranks int) *algo.Machine {
+	return algo.OnGPUs(ranks, gpus(8, 25, 25, 4, algo.SharedHost), nil)
+}
+
+func twoSockets(ranks int) *algo.Machine {
+	ring := make([]int, ranks)
+	for rank := range ring {
+		ring[rank] = rank
+	}
+	return algo.OnGPUs(ranks, gpus(8, 25, 25, 4, algo.PCIe, algo.SharedHost), &plan.Placement{Rings: [][]int{ring}})
+}
+
+func inCPX() *algo.Machine {
+	p := &plan.Placement{GBps: 48}
+	for rank := range 64 {
+		p.Groups, p.Dies = append(p.Groups, rank/8), append(p.Dies, rank%8/2)
+	}
+	g := gpus(8, 48, 336, 1, algo.Fabric)
+	g.InlineBytes = -1
+	return algo.OnGPUs(64, g, p)
+}
