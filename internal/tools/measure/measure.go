@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/shoal/shoal"
+	"github.com/shoal/shoal/internal/algo"
 	"github.com/shoal/shoal/internal/bootstrap"
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/plan"
@@ -147,7 +148,7 @@ func countNodes(ctx context.Context, settings *config.Config) (int, error) {
 // candidates returns what the settings would let a rule choose.
 func (s *Session) candidates(c plan.Collective) (all []rules.Choice) {
 	for a := plan.AnyAlgorithm + 1; a < plan.NumAlgorithms; a++ {
-		unordered := s.settings.Deterministic && c.Reduces() && (a == plan.Ring || a == plan.Tree)
+		unordered := s.settings.Deterministic && algo.Reorders(c, a)
 		for p := plan.AnyProtocol + 1; p < plan.NumProtocols; p++ {
 			if !unordered && s.settings.Algorithms.Allows(c, a) && s.settings.Protocols.Allows(c, p) {
 				all = append(all, rules.Choice{Algorithm: rules.Algorithm(a), Protocol: p})

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/shoal/shoal/internal/algo"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/reduce"
 	"github.com/shoal/shoal/internal/tools/bench"
@@ -106,10 +107,10 @@ func (s Session) trials() []trial {
 		{Workload: sized(plan.AllReduce, reduce.Float32, s.Bytes), role: bandwidthRole},
 		{Workload: sized(bench.SendRecv, reduce.Float32, s.Bytes), role: exchangeRole},
 	}
-	for algorithm := plan.DDAFlat; algorithm <= plan.Tree; algorithm++ {
+	for entry := range algo.All() {
 		for protocol := plan.LL; protocol <= plan.Simple; protocol++ {
-			if s.Path != ThroughHost || protocol == plan.Simple {
-				trials = append(trials, trial{Workload: sized(plan.AllReduce, reduce.Float32, odd), algorithm: algorithm, protocol: protocol})
+			if entry.Supports(plan.AllReduce) && (s.Path != ThroughHost || protocol == plan.Simple) {
+				trials = append(trials, trial{Workload: sized(plan.AllReduce, reduce.Float32, odd), algorithm: entry.Plan, protocol: protocol})
 			}
 		}
 	}

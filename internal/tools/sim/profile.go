@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/shoal/shoal/internal/algo"
 	"github.com/shoal/shoal/internal/plan"
 )
 
@@ -160,7 +161,7 @@ func (r *run) satisfy(lane, step int32, time float64, after chain) {
 
 // weight compares chains by the figures that hold before any calibration.
 func (c chain) weight() float64 {
-	return float64(c.hops)*typicalHop + float64(c.networkHops)*typicalNetworkHop + float64(c.messages)*messageTime
+	return float64(c.hops)*typicalHop + float64(c.networkHops)*typicalNetworkHop + float64(c.messages)*algo.GPUMessage
 }
 
 type readyStep struct {

@@ -7,12 +7,13 @@ import (
 	"strings"
 	"text/tabwriter"
 
+	"github.com/shoal/shoal/internal/algo"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/textfile"
 )
 
 // DefaultChannels is what Shoal's rings have.
-const DefaultChannels = 4
+const DefaultChannels = algo.RingChannels
 
 // Report is what `shoal sim` prints.
 type Report struct {
