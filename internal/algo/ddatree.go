@@ -18,7 +18,11 @@ func twoShotWork(m *Machine, s call.Shape) Work {
 	if m.Hosts.Several() {
 		return m.allPairsWork(twoShotMessages(s.Collective, s, m.Ranks), true)
 	}
-	return m.allPairsWork(m.relayed(s, m.twoShotLoad(s.Collective, s, m.Ranks)), true)
+	w := m.allPairsWork(m.relayed(s, m.twoShotLoad(s.Collective, s, m.Ranks)), true)
+	if s.Collective == plan.Reduce { // the second shot goes only to the root
+		w[BetweenGroups].Bytes = parts(s, m.groups.Most*(m.groups.Most+1)) / float64(m.Ranks)
+	}
+	return w
 }
 
 // twoShotMessages is the load among n members.

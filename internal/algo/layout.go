@@ -44,7 +44,7 @@ func OnGPUs(ranks int, gpus GPUs, placement *plan.Placement) *Machine {
 	case placement == nil || m.Hosts.Several():
 	case placement.Groups != nil:
 		m.groups, m.groupGBps = SpreadOf(placement.Groups), placement.GBps
-	case placement.Rings != nil && (gpus.Uses[PCIe] || gpus.Uses[SharedHost]):
+	case placement.Rings != nil && m.OverPCIe():
 		// An uneven PCIe tree is taken for two halves, as under two switches or sockets, with one link between them.
 		m.groups, m.groupGBps = Spread{Ranks: ranks, Sets: 2, Fewest: ranks / 2, Most: ranks - ranks/2}, gpus.PairGBps
 	}
@@ -59,6 +59,11 @@ func (m *Machine) Spec(c plan.Collective, a plan.Algorithm, root int) plan.Spec 
 // Tiered reports whether rings and trees run between hosts or groups, with direct access inside each.
 func (m *Machine) Tiered() bool {
 	return m.Hosts.Several() || m.placement != nil && m.placement.Groups != nil
+}
+
+// OverPCIe reports whether some GPUs exchange data over PCIe, through peer memory or host memory.
+func (m *Machine) OverPCIe() bool {
+	return m.GPUs != nil && (m.GPUs.Uses[PCIe] || m.GPUs.Uses[SharedHost])
 }
 
 // Spread is how ranks are divided into sets, such as hosts.

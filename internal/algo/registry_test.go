@@ -2,7 +2,6 @@ package algo
 
 import (
 	"math"
-	"slices"
 	"testing"
 
 	"github.com/shoal/shoal/internal/call"
@@ -21,40 +20,91 @@ func TestEveryPlanHasAnEntry(t *testing.T) {
 	}
 }
 
-// An entry's claims are written apart from its plans, so the plans check them.
-func TestEntriesDescribeTheirPlans(t *testing.T) {
-	const ranks, partBytes = 8, 1 << 20
-	m := OnGPUs(ranks, GPUs{InlineBytes: -1}, nil)
+// eachPlan visits every entry's plans on a machine, with the work that the entry claims for one byte in each part.
+func eachPlan(t *testing.T, m *Machine, root int, visit func(e *Entry, p *plan.Plan, claimed Work)) {
 	for e := range All() {
 		for c := range plan.Barrier {
 			if !e.Supports(c) {
 				continue
 			}
-			p, err := plan.BuildAll(m.Spec(c, e.Plan, 0))
+			p, err := plan.BuildAll(m.Spec(c, e.Plan, root))
 			if err != nil {
 				t.Fatal(err)
 			}
-			if report, err := verify.Inspect(p); err != nil || c.Reduces() && report.RankOrder != e.RankOrder {
-				t.Errorf("%v of %v: the verifier reports %+v and %v", e.Plan, c, report, err)
-			}
-			work := e.work(m, call.Shape{Collective: c, Type: reduce.Uint8, Count: partBytes, Protocol: plan.Simple})
-			if got, want := work[Inside].Bytes, busiestRank(p)*partBytes; math.Abs(got/want-1) > 0.01 {
-				t.Errorf("%v of %v: the entry counts %.0f bytes, and the plan moves %.0f", e.Plan, c, got, want)
-			}
+			visit(e, p, e.work(m, call.Shape{Collective: c, Type: reduce.Uint8, Count: 1, Protocol: plan.Simple}))
 		}
 	}
 }
 
-// busiestRank returns the most parts that a rank sends or receives.
-func busiestRank(p *plan.Plan) float64 {
-	var totals []int
-	for _, program := range p.Programs {
-		sent, received := program.Traffic(len(p.Programs), nil)
-		out, in := 0, 0
-		for peer := range sent {
-			out, in = out+sent[peer], in+received[peer]
+// An entry's claims are written apart from its plans, so the plans check them.
+func TestEntriesDescribeTheirPlans(t *testing.T) {
+	eachPlan(t, OnGPUs(8, GPUs{}, nil), 0, func(e *Entry, p *plan.Plan, claimed Work) {
+		if report, err := verify.Inspect(p); err != nil || p.Collective.Reduces() && report.RankOrder != e.RankOrder {
+			t.Errorf("%v of %v: the verifier reports %+v and %v", e.Plan, p.Collective, report, err)
 		}
-		totals = append(totals, out, in)
+		busiest := 0.0
+		for rank := range p.Programs {
+			in, out := partsAcross(p, func(r int) bool { return r == rank })
+			busiest = max(busiest, in, out)
+		}
+		if got := claimed[Inside].Bytes; math.Abs(got/busiest-1) > 0.01 {
+			t.Errorf("%v of %v: the entry counts %.2f parts, and the plan moves %.2f", e.Plan, p.Collective, got, busiest)
+		}
+	})
+}
+
+func TestEntriesCountWhatCrossesBetweenSockets(t *testing.T) {
+	const ranks = 8
+	m := OnGPUs(ranks, GPUs{Uses: [NumTransports]bool{PCIe: true}}, &plan.Placement{Rings: [][]int{{0, 1, 2, 3, 4, 5, 6, 7}}})
+	// A price does not depend on the root, so it is that of the worst.
+	claims, worst := map[string]float64{}, map[string]float64{}
+	for root := range ranks {
+		eachPlan(t, m, root, func(_ *Entry, p *plan.Plan, claimed Work) {
+			name := p.Name + " of " + p.Collective.String()
+			in, out := partsAcross(p, func(r int) bool { return r < ranks/2 })
+			claims[name], worst[name] = claimed[BetweenGroups].Bytes, max(worst[name], in, out)
+		})
 	}
-	return float64(slices.Max(totals)) / float64(p.Programs[0].Slices)
+	for name, got := range claims {
+		if math.Abs(got/worst[name]-1) > 0.01 {
+			t.Errorf("%s: the entry counts %.2f parts, and the plan moves %.2f", name, got, worst[name])
+		}
+	}
+}
+
+func TestEntriesKnowHowTheyGrow(t *testing.T) {
+	const hosts, depth = 64, 6
+	hostOf := make([]int, hosts)
+	for rank := range hostOf {
+		hostOf[rank] = rank
+	}
+	eachPlan(t, OnHosts(hosts, hostOf, false), 0, func(e *Entry, p *plan.Plan, claimed Work) {
+		mostPeers := 0
+		for _, program := range p.Programs {
+			sent, received := program.Traffic(hosts, nil)
+			peers := 0
+			for peer := range hosts {
+				peers += min(1, sent[peer]+received[peer])
+			}
+			mostPeers = max(mostPeers, peers)
+		}
+		hops := claimed[BetweenHosts].Hops
+		if e.AllPairs != (mostPeers == hosts-1) || e.Scales != (max(mostPeers, hops) <= 2*depth) {
+			t.Errorf("%v of %v has %d peers and %d hops, but the entry is %+v", e.Plan, p.Collective, mostPeers, hops, *e)
+		}
+	})
+}
+
+// partsAcross returns the parts that enter a set of ranks, and those that leave it.
+func partsAcross(p *plan.Plan, inSet func(rank int) bool) (in, out float64) {
+	for rank, program := range p.Programs {
+		sent, received := program.Traffic(len(p.Programs), nil)
+		for peer := range sent {
+			if inSet(rank) && !inSet(peer) {
+				in, out = in+float64(received[peer]), out+float64(sent[peer])
+			}
+		}
+	}
+	chunks := float64(p.Programs[0].Slices)
+	return in / chunks, out / chunks
 }

@@ -18,7 +18,9 @@ func treeWork(m *Machine, s call.Shape) Work {
 	case m.Hosts.Several():
 		return m.hostsWork(s, treeLoad(s, m.Hosts.Sets))
 	case !m.Tiered():
-		return m.neighboursWork(s, treeLoad(s, m.Ranks))
+		w := m.neighboursWork(s, treeLoad(s, m.Ranks))
+		w[BetweenGroups].Bytes = parts(s, 2) // from most roots, a tree crosses between the halves more than once
+		return w
 	}
 	between := treeLoad(s, m.groups.Sets)
 	rankBytes := between.Bytes

@@ -13,7 +13,6 @@ import (
 	"github.com/shoal/shoal/internal/reduce"
 )
 
-// Each line of the table has a machine, a collective, and the bytes of a part from which each choice holds.
 func TestFittedChoicesStay(t *testing.T) {
 	machines := map[string]*algo.Machine{
 		"2 ranks on one H200": sharedH200(2, 64), "4 ranks on one H200": sharedH200(4, 22), "8 ranks on one H200": sharedH200(8, 9),
@@ -22,7 +21,21 @@ func TestFittedChoicesStay(t *testing.T) {
 		"2 hosts of 1": onHosts(2, 1), "4 hosts of 1": onHosts(4, 1), "2 hosts of 2": onHosts(2, 2), "2 hosts of 8": onHosts(2, 8),
 		"32 hosts of 8": onHosts(32, 8), "256 hosts of 1": onHosts(256, 1), "64 CPX partitions": inCPX(),
 	}
-	table, err := os.ReadFile("testdata/choices.txt")
+	checkChoices(t, "testdata/choices.txt", machines)
+}
+
+// These choices follow from the links' planning figures. None has been measured.
+func TestChoicesOnSeparateGPUs(t *testing.T) {
+	checkChoices(t, "testdata/separate.txt", map[string]*algo.Machine{
+		"2 H100": overNVLink(2), "8 H100": overNVLink(8), "8 MI300X": overXGMI(8), "4 cards with P2P": overPCIe(4),
+		"4 cards without P2P": overSharedHost(4), "8 cards on two sockets": twoSockets(8),
+		"8 H100 and a distant peer": withDistantPeer(overNVLink(8)),
+	})
+}
+
+// Each line of a table has a machine, a collective, and the bytes of a part from which each choice holds.
+func checkChoices(t *testing.T, path string, machines map[string]*algo.Machine) {
+	table, err := os.ReadFile(path)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -83,7 +96,8 @@ func TestKernelsFollowTheTransports(t *testing.T) {
 		{twoSockets(8), of(plan.AllReduce, large), "dda-tree/simple interpreter"},
 		{twoSockets(8), of(plan.AllGather, 1<<10), "dda-flat/ll inline-exchange"},
 		{twoSockets(8), of(plan.AllGather, large), "ring/simple interpreter"},
-		{twoSockets(8), of(plan.ReduceScatter, large), "dda-flat/simple interpreter"},
+		{twoSockets(8), of(plan.ReduceScatter, large), "ring/simple interpreter"},
+		{twoSockets(8), of(plan.Broadcast, large), "ring/simple interpreter"},
 		{overNVLink(2), of(plan.AllReduce, large), "dda-tree/simple two-shot"},
 		{overNVLink(2), of(plan.Broadcast, large), "dda-flat/simple interpreter-or-direct"},
 		{overNVLink(8), of(plan.AllReduce, large), "dda-tree/simple two-shot"},

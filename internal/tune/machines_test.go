@@ -24,7 +24,7 @@ func overNVLink(ranks int) *algo.Machine {
 }
 
 func overXGMI(ranks int) *algo.Machine {
-	return algo.OnGPUs(ranks, gpus(64, 48, 336, 4, algo.Fabric), nil)
+	return algo.OnGPUs(ranks, gpus(80, 48, 336, 4, algo.Fabric), nil)
 }
 
 func overPCIe(ranks int) *algo.Machine { return algo.OnGPUs(ranks, gpus(8, 25, 25, 4, algo.PCIe), nil) }
@@ -39,6 +39,13 @@ func twoSockets(ranks int) *algo.Machine {
 		ring[rank] = rank
 	}
 	return algo.OnGPUs(ranks, gpus(8, 25, 25, 4, algo.PCIe, algo.SharedHost), &plan.Placement{Rings: [][]int{ring}})
+}
+
+// withDistantPeer adds a rank that only the network reaches.
+func withDistantPeer(m *algo.Machine) *algo.Machine {
+	g := *m.GPUs
+	g.Uses[algo.Network], g.Domains = true, append(make([]int, m.Ranks), 1)
+	return algo.OnGPUs(m.Ranks+1, g, nil)
 }
 
 func inCPX() *algo.Machine {

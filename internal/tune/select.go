@@ -177,8 +177,7 @@ func (s *Selector) algorithms(request *call.Shape) (usable [plan.NumAlgorithms]b
 			found, ordered, scaling = true, ordered || e.RankOrder, scaling || e.Scales
 		}
 	}
-	// Where it costs little, sums stay with the algorithms whose bits do not depend on the size.
-	keepOrder := ordered && c.Reduces() && (s.Config.Deterministic || !s.Tiered())
+	keepOrder := ordered && c.Reduces() && !s.mayReorder(c)
 	fewPeers := !keepOrder && scaling && s.Hosts.TooWide()
 	for e := range algo.All() {
 		if keepOrder && !e.RankOrder || fewPeers && e.AllPairs {
@@ -187,6 +186,13 @@ func (s *Selector) algorithms(request *call.Shape) (usable [plan.NumAlgorithms]b
 	}
 	usable[plan.DDAFlat] = usable[plan.DDAFlat] || !found
 	return usable
+}
+
+// mayReorder reports whether price alone can take a sum out of rank order, so that its bits depend on its size.
+// That gains little unless pairs share links. Over PCIe they do, but on one host an all-reduce is promised to
+// keep its bits.
+func (s *Selector) mayReorder(c plan.Collective) bool {
+	return !s.Config.Deterministic && (s.Tiered() || s.OverPCIe() && c != plan.AllReduce && !s.Config.Invariant)
 }
 
 // file returns the first MSCCL file that serves the call. Files know nothing of averages, factors or

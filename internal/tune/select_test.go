@@ -48,7 +48,7 @@ func TestUnsafeLL128GivesWayToSimple(t *testing.T) {
 }
 
 func TestSumsOnOneHostKeepRankOrder(t *testing.T) {
-	for _, machine := range []func(int) *algo.Machine{oneHost, overNVLink, overPCIe, twoSockets} {
+	for _, machine := range []func(int) *algo.Machine{oneHost, overNVLink, overXGMI} {
 		for _, c := range []plan.Collective{plan.AllReduce, plan.ReduceScatter, plan.Reduce} {
 			for ranks := 1; ranks <= 64; ranks++ {
 				for count := 1; count < 1<<34; count *= 8 {

@@ -7,7 +7,10 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/shoal/shoal/internal/algo"
+	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/plan"
+	"github.com/shoal/shoal/internal/reduce"
 	"github.com/shoal/shoal/internal/tools/sim"
 	"github.com/shoal/shoal/internal/topo"
 	"github.com/shoal/shoal/internal/topo/topotest"
@@ -47,6 +50,27 @@ func TestLargeCallsTakeTheTimeOfTheBusiestLink(t *testing.T) {
 		got := must(c.Profile(c.Spec(plan.AllReduce, test.algorithm, test.channels))).Predict(sim.Typical, plan.Simple, bytes)
 		if want := test.perByte * bytes; math.Abs(got.Microseconds/want-1) > 0.01 {
 			t.Errorf("%s: %.0f us, want %.0f", name, got.Microseconds, want)
+		}
+	}
+}
+
+// Selection takes a call's work from a formula, and the simulator from the plan. Where links set the pace, the
+// two differ only by the share of a link that selection expects a kernel to fill.
+func TestSelectionAgreesOnLargeCalls(t *testing.T) {
+	const ranks, partBytes = 8, 1 << 30
+	c := must(sim.NewCluster(sim.Hardware{Machine: mi300x(1)}, 1, ranks))
+	m := algo.OnGPUs(ranks, algo.GPUs{Blocks: 80, PairGBps: 48, EgressGBps: 336, RoundTrip: 4}, nil)
+	for _, algorithm := range []plan.Algorithm{plan.DDAFlat, plan.DDATree, plan.Ring} {
+		for _, collective := range []plan.Collective{plan.AllReduce, plan.AllGather, plan.ReduceScatter, plan.AllToAll} {
+			if !plan.Applies(collective, algorithm) {
+				continue
+			}
+			profile := must(c.Profile(m.Spec(collective, algorithm, 0)))
+			simulated := profile.Predict(sim.Typical, plan.Simple, partBytes*max(collective.Parts(ranks))).Microseconds
+			priced := m.Price(call.Shape{Collective: collective, Algorithm: algorithm, Protocol: plan.Simple, Type: reduce.Uint8, Count: partBytes})
+			if ratio := priced / simulated; ratio < 0.99 || ratio > 1.12 {
+				t.Errorf("%v of %v: selection expects %.0f us, and the simulator %.0f", algorithm, collective, priced, simulated)
+			}
 		}
 	}
 }
