@@ -53,7 +53,7 @@ func newSimCommand() *cobra.Command {
 	set.Float64Var(&f.hardware.RankGBps, "rank-gbps", 0, "the most gigabytes a second that a rank can send (default no limit)")
 	set.StringVar(&f.algorithm, "algo", "all", "dda-flat, dda-tree, ring, tree or all")
 	set.StringVar(&f.protocol, "proto", "auto", "ll, ll128, simple, or auto for the quickest")
-	set.IntVar(&f.channels, "channels", sim.DefaultChannels, "number of lanes of a ring")
+	set.IntVar(&f.channels, "channels", sim.DefaultChannels, "number of channels of a ring")
 	set.BoolVar(&f.blind, "ignore-placement", false, "build plans as if a host's GPUs were all equally near")
 	set.StringSliceVar(&f.bytes, "bytes", []string{"1K", "16K", "256K", "4M", "64M", "1G"}, "sizes of the larger buffer")
 	set.StringArrayVar(&f.calibrate, "calibrate", nil, "fit the figures to a benchmark's `LOG`; give one of one host, one of several, or both")

@@ -11,7 +11,7 @@ type Tier uint8
 
 // The tiers.
 const (
-	// Inside is what a rank sends within its host, or its domain of GPUs.
+	// Inside is what a rank sends within its host, or its P2P domain.
 	Inside Tier = iota
 	// BetweenGroups is the busiest link between two groups of a host, such as packages in CPX mode.
 	BetweenGroups

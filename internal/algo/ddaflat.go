@@ -5,7 +5,7 @@ import (
 	"github.com/shoal/shoal/internal/plan"
 )
 
-// dda-flat is the one-shot algorithm: data goes straight to the ranks that need it.
+// dda-flat has the fewest hops, but in an all-reduce every link carries the whole buffer.
 func init() {
 	register(Entry{Plan: plan.DDAFlat, RankOrder: true, AllPairs: true, work: oneShotWork, fused: oneShotKernel})
 }

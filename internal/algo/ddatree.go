@@ -5,7 +5,7 @@ import (
 	"github.com/shoal/shoal/internal/plan"
 )
 
-// dda-tree is the two-shot algorithm: each rank adds up or passes on one chunk.
+// dda-tree has each rank add up or pass on one chunk.
 func init() {
 	register(Entry{Plan: plan.DDATree, RankOrder: true, AllPairs: true, work: twoShotWork, fused: twoShotKernel})
 }

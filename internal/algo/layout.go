@@ -14,7 +14,7 @@ type Machine struct {
 	Ranks int
 	// GPUs is nil for the host engine.
 	GPUs *GPUs
-	// Hosts is how the ranks lie on hosts, or in domains of GPUs.
+	// Hosts is how the ranks lie on hosts, or in P2P domains.
 	Hosts Spread
 
 	hostOf    []int

@@ -1,10 +1,11 @@
-// Package algo is the registry of algorithms.
+// Package algo is the registry of algorithms, and the cost model that selection and the simulator share.
+// An entry says what its algorithm promises, what work it asks of the links, and which kernel runs it.
 package algo
 
 // Transport is what joins two ranks.
 type Transport uint8
 
-// The transports, from the nearest to the farthest.
+// The transports, in order of preference.
 const (
 	// Fabric is peer memory on the same GPU, or over NVLink or xGMI. Kernels may read it, and lines arrive whole.
 	Fabric Transport = iota
@@ -20,15 +21,16 @@ const (
 type GPUs struct {
 	// Uses says which transports join some pair of ranks.
 	Uses [NumTransports]bool
-	// Domains numbers each rank's set of ranks that kernels reach without the network. It is nil if there is one.
+	// Domains numbers each rank's P2P domain: the ranks that its kernels reach without the network. It is nil if
+	// there is one.
 	Domains []int
 	// Blocks is the most that one kernel has.
 	Blocks int
 	// InlineBytes is the longest chunk that the inline kernels take, or -1 if they cannot run.
 	InlineBytes int
-	// PairGBps is the rate of the slowest link inside a domain, and EgressGBps what a GPU's links carry together.
+	// PairGBps is the rate of the slowest link in a P2P domain, and EgressGBps what a GPU's links carry together.
 	PairGBps, EgressGBps float64
-	// RoundTrip is that of a flag on the slowest link inside a domain, in microseconds.
+	// RoundTrip is that of a flag on the slowest link in a P2P domain, in microseconds.
 	RoundTrip float64
 	// StreamWaits says that processes take turns on a GPU, so that only the interpreter and the simple protocol run.
 	StreamWaits bool

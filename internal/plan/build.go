@@ -2,7 +2,7 @@ package plan
 
 import "fmt"
 
-// MaxChannels is the most lanes that a ring can have.
+// MaxChannels is the most channels that a ring can have.
 const MaxChannels = 64
 
 // A builder returns one rank's share of a plan among two or more ranks.
@@ -10,11 +10,11 @@ type builder func(spec Spec, rank int) *Program
 
 var builders = [NumAlgorithms][NumCollectives]builder{
 	DDAFlat: {
-		AllReduce: flatAllReduce, AllGather: flatAllGather, ReduceScatter: flatReduceScatter,
-		Broadcast: flatBroadcast, Reduce: flatReduce, AllToAll: flatAllToAll,
-		Gather: flatGather, Scatter: flatScatter,
+		AllReduce: oneShotAllReduce, AllGather: oneShotAllGather, ReduceScatter: oneShotReduceScatter,
+		Broadcast: oneShotBroadcast, Reduce: oneShotReduce, AllToAll: oneShotAllToAll,
+		Gather: oneShotGather, Scatter: oneShotScatter,
 	},
-	DDATree: {AllReduce: slicedAllReduce, Broadcast: slicedBroadcast, Reduce: slicedReduce},
+	DDATree: {AllReduce: twoShotAllReduce, Broadcast: twoShotBroadcast, Reduce: twoShotReduce},
 	Ring: {
 		AllReduce: ringAllReduce, AllGather: ringAllGather, ReduceScatter: ringReduceScatter,
 		Broadcast: ringBroadcast, Reduce: ringReduce,
@@ -92,7 +92,7 @@ func (s Spec) normalized() (Spec, error) {
 
 func (s Spec) program(rank int) *Program {
 	if s.Ranks == 1 {
-		return oneLane(1, step(0, Move{From: refs(in(0)), To: refs(out(0)), Final: s.Collective.Reduces()}))
+		return oneChannel(1, step(0, Move{From: refs(in(0)), To: refs(out(0)), Final: s.Collective.Reduces()}))
 	}
 	return builders[s.Algorithm][s.Collective](s, rank)
 }

@@ -186,9 +186,9 @@ func TestRingChannelsShareNoLink(t *testing.T) {
 func TestTreeIsShallow(t *testing.T) {
 	const ranks = 1000
 	for rank, program := range build(t, plan.Spec{Algorithm: plan.Tree, Ranks: ranks}).Programs {
-		for _, lane := range program.Lanes {
-			if len(lane) > 2 || lane.MaxLag() >= 2*bits.Len(ranks) {
-				t.Fatalf("rank %d has %d steps and a lag of %d", rank, len(lane), lane.MaxLag())
+		for _, channel := range program.Lanes {
+			if len(channel) > 2 || channel.MaxLag() >= 2*bits.Len(ranks) {
+				t.Fatalf("rank %d has %d steps and a lag of %d", rank, len(channel), channel.MaxLag())
 			}
 		}
 	}

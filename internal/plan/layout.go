@@ -2,18 +2,18 @@ package plan
 
 import "slices"
 
-// A layout is one rank's view of the hosts that a ring or a tree joins, on one lane.
+// A layout is one rank's view of the hosts that a ring or a tree joins, on one channel.
 //
-// The lane's data is split among rails. Each rail has one owner on every host, and only owners talk
+// The channel's data is split among rails. Each rail has one owner on every host, and only owners talk
 // between hosts; the other ranks of a host reach a rail through its owner, by direct access. On a
 // single host every rank counts as a host of its own, which gives the plain ring and tree. Where a
 // Placement has groups, each of those counts as a host.
 type layout struct {
-	hosts [][]int // the ranks of each host
-	rank  int
-	home  int // the rank's host
-	rails int // the size of the smallest host, so that no rank owns two rails
-	lane  int
+	hosts   [][]int // the ranks of each host
+	rank    int
+	home    int // the rank's host
+	rails   int // the size of the smallest host, so that no rank owns two rails
+	channel int
 }
 
 // spansHosts reports whether the ranks are on more than one host.
@@ -22,19 +22,19 @@ func (s Spec) spansHosts() bool {
 }
 
 // layout takes the groups or else the hosts. On a single host it takes the ranks singly, in the given ring's order.
-func (s Spec) layout(rank, lane, ring int) layout {
+func (s Spec) layout(rank, channel, ring int) layout {
 	switch groups := s.groups(); {
 	case groups != nil:
-		return newLayout(groupOrder(groups, ring), rank, lane)
+		return newLayout(groupOrder(groups, ring), rank, channel)
 	case s.spansHosts():
-		return newLayout(groupBy(inOrder(s.Ranks), s.Hosts), rank, lane)
+		return newLayout(groupBy(inOrder(s.Ranks), s.Hosts), rank, channel)
 	default:
-		return newLayout(slices.Collect(slices.Chunk(s.singleOrder(ring), 1)), rank, lane)
+		return newLayout(slices.Collect(slices.Chunk(s.singleOrder(ring), 1)), rank, channel)
 	}
 }
 
-func newLayout(hosts [][]int, rank, lane int) layout {
-	l := layout{hosts: hosts, rank: rank, lane: lane, rails: len(hosts[0])}
+func newLayout(hosts [][]int, rank, channel int) layout {
+	l := layout{hosts: hosts, rank: rank, channel: channel, rails: len(hosts[0])}
 	for _, members := range hosts {
 		l.rails = min(l.rails, len(members))
 	}
@@ -47,10 +47,10 @@ func (l layout) hostOf(rank int) int {
 }
 
 // owner returns the rank that serves a rail on a host. On a host with more ranks than there are
-// rails, successive lanes give the work to different ranks.
+// rails, successive channels give the work to different ranks.
 func (l layout) owner(host, rail int) int {
 	members := l.hosts[host]
-	return members[(l.lane*l.rails+rail)%len(members)]
+	return members[(l.channel*l.rails+rail)%len(members)]
 }
 
 // neighbours lists the other ranks of the rank's host.
@@ -80,7 +80,7 @@ func (l layout) deliver(rank, chunk int) Ref {
 	return wire(rank)
 }
 
-// stages collects a lane's moves by the stage of the algorithm at which they happen.
+// stages collects a channel's moves by the stage of the algorithm at which they happen.
 type stages []Step
 
 func (s *stages) add(stage, lag int, move Move) {

@@ -60,6 +60,6 @@ func receiveEach(peers []int) []Move {
 
 func step(lag int, moves ...Move) Step { return Step{Moves: moves, Lag: lag} }
 
-func oneLane(slices int, steps ...Step) *Program {
-	return &Program{Slices: slices, Lanes: []Lane{steps}}
+func oneChannel(chunksPerPart int, steps ...Step) *Program {
+	return &Program{Slices: chunksPerPart, Lanes: []Lane{steps}}
 }

@@ -31,8 +31,8 @@ type Algorithm uint8
 // The algorithms. AnyAlgorithm leaves the choice open, and MSCCL stands for a plan read from a file.
 const (
 	AnyAlgorithm Algorithm = iota
-	DDAFlat
-	DDATree
+	DDAFlat                // the one-shot algorithm
+	DDATree                // the two-shot algorithm
 	Ring
 	Tree
 	MSCCL

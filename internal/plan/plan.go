@@ -1,8 +1,8 @@
 // Package plan describes collective algorithms as data: who moves what, in which order.
 //
-// A buffer has one part, or one part per rank, and each part is cut into equal slices. One slice
-// of one part is a chunk. A plan moves and reduces chunks. An engine cuts every chunk into pieces
-// that fit a link's slot and runs the plan once per piece, so scratch is bounded at any size.
+// A buffer has one part, or one part per rank, and each part is cut into equal chunks. A plan moves
+// and reduces chunks. An engine cuts every chunk into slices that fit a link's slot and runs the plan
+// once per slice, so scratch is bounded at any size.
 package plan
 
 // Depth is the least number of messages that every link buffers.
@@ -15,14 +15,14 @@ type Place uint8
 const (
 	Input   Place = iota // the caller's source buffer
 	Output               // the caller's destination buffer
-	Scratch              // the engine's memory, private to a lane and to a piece
+	Scratch              // the engine's memory, private to a channel and to a slice
 	Wire                 // the link to or from a peer
 )
 
 // Ref names a chunk or a link.
 type Ref struct {
 	Place Place
-	// Index is part*Slices+slice for Input and Output, a chunk number for Scratch, a rank for Wire.
+	// Index numbers the chunks of Input and Output, part after part, or those of Scratch. For Wire it is a rank.
 	Index int
 }
 
@@ -39,20 +39,20 @@ type Move struct {
 // then makes its moves in any order. It uses a link at most once in each direction.
 type Step struct {
 	Moves []Move
-	// Lag pipelines a lane: on its i-th pass over the lane, an engine runs this step on piece i-Lag.
+	// Lag pipelines a channel: on its i-th pass over the channel, an engine runs this step on slice i-Lag.
 	// Lanes that use Scratch have no lag.
 	Lag int
 }
 
-// Lane is a sequence of steps. Lane k of one rank exchanges messages with lane k of the others, first
+// Lane is a sequence of steps. Lane k of one rank exchanges messages with channel k of the others, first
 // in, first out. Lanes share no data, so an engine may run them together or one after another.
 type Lane []Step
 
 // Program is one rank's share of a plan. It never writes Input, and is right whether or not the
-// call is in place. Every rank has the same number of lanes, though some may be empty.
+// call is in place. Every rank has the same number of channels, though some may be empty.
 type Program struct {
-	Slices  int // per part
-	Scratch int // chunks per lane; the same on every rank
+	Slices  int
+	Scratch int // chunks per channel; the same on every rank
 	Lanes   []Lane
 }
 
@@ -72,15 +72,15 @@ type Spec struct {
 	Algorithm  Algorithm
 	Ranks      int
 	Root       int
-	// Channels is the number of lanes of a ring. Other algorithms ignore it.
+	// Channels is how many a ring has. Other algorithms ignore it.
 	Channels int
 	// Hosts gives each rank's host, by any numbering; nil means one host. With several hosts, Ring
 	// and Tree run between hosts, with direct access inside each. Other algorithms ignore it.
 	Hosts []int
 	// Placement is nil where all the ranks of a host are equally near each other.
 	Placement *Placement
-	// SingleTree gives all lanes of a Tree all-reduce the same tree, so that every element is added in the same order.
-	// It needs a nil Placement.
+	// SingleTree gives all channels of a Tree all-reduce the same tree, so that every element is added in the
+	// same order. It needs a nil Placement.
 	SingleTree bool
 }
 
@@ -97,7 +97,7 @@ func (m *Move) Extent() Ref {
 	return Ref{Place: Input}
 }
 
-// MaxLag returns how many passes the lane needs beyond one per piece.
+// MaxLag returns how many passes the channel needs beyond one per slice.
 func (l Lane) MaxLag() int {
 	lag := 0
 	for i := range l {

@@ -7,7 +7,7 @@ type ring struct {
 	stages
 }
 
-func perChannel(spec Spec, rank int, build func(r *ring) (slices int)) *Program {
+func perChannel(spec Spec, rank int, build func(r *ring) (chunksPerPart int)) *Program {
 	p := &Program{Lanes: make([]Lane, spec.Channels)}
 	for channel := range p.Lanes {
 		r := ring{layout: spec.layout(rank, channel, channel)}
@@ -73,7 +73,7 @@ func ringAllReduce(spec Spec, rank int) *Program {
 		hosts := len(r.hosts)
 		for host := range hosts {
 			for rail := range r.rails {
-				chunk := (r.lane*hosts+host)*r.rails + rail
+				chunk := (r.channel*hosts+host)*r.rails + rail
 				r.sumAround(0, chunk, rail, host, func() []Ref {
 					return append(keepAndSend(out(chunk), r.neighbours()), r.next(rail))
 				})
@@ -87,14 +87,14 @@ func ringAllReduce(spec Spec, rank int) *Program {
 func ringAllGather(spec Spec, rank int) *Program {
 	return perChannel(spec, rank, func(r *ring) int {
 		r.eachPart(func(start, part, rail, host int) {
-			chunk := part*spec.Channels + r.lane
+			chunk := part*spec.Channels + r.channel
 			if host != r.home {
 				r.passAround(start+1, chunk, rail, host)
 				return
 			}
 			stage, move := start+1, copyTo(wire(part), out(chunk))
 			if part == rank {
-				stage, move = start, copyTo(in(r.lane), keepAndSend(out(chunk), r.neighbours())...)
+				stage, move = start, copyTo(in(r.channel), keepAndSend(out(chunk), r.neighbours())...)
 			}
 			if r.owner(host, rail) == rank {
 				move.To = append(move.To, r.next(rail))
@@ -108,11 +108,11 @@ func ringAllGather(spec Spec, rank int) *Program {
 func ringReduceScatter(spec Spec, rank int) *Program {
 	return perChannel(spec, rank, func(r *ring) int {
 		r.eachPart(func(start, part, rail, host int) {
-			r.sumAround(start, part*spec.Channels+r.lane, rail, host, func() []Ref {
-				return refs(r.deliver(part, r.lane))
+			r.sumAround(start, part*spec.Channels+r.channel, rail, host, func() []Ref {
+				return refs(r.deliver(part, r.channel))
 			})
 			if owner := r.owner(host, rail); part == rank && owner != rank {
-				r.add(start+len(r.hosts)+1, 0, copyTo(wire(owner), out(r.lane)))
+				r.add(start+len(r.hosts)+1, 0, copyTo(wire(owner), out(r.channel)))
 			}
 		})
 		return 1
@@ -127,9 +127,9 @@ func ringReduce(spec Spec, rank int) *Program {
 	return perTree(spec, rank, spec.Channels, chain, (*tree).reduce)
 }
 
-// chain cuts the lane's ring before the root's host, which leaves a tree with one child per host.
-func chain(spec Spec, rank, lane int) tree {
-	l := spec.layout(rank, lane, lane)
+// chain cuts the channel's ring before the root's host, which leaves a tree with one child per host.
+func chain(spec Spec, rank, channel int) tree {
+	l := spec.layout(rank, channel, channel)
 	hosts, top := len(l.hosts), l.hostOf(spec.Root)
 	node := treeNode{parent: noParent}
 	if l.home != top {

@@ -3,34 +3,34 @@ package plan
 import "slices"
 
 // Where hosts have groups, a tree adds up in tiers: inside a die, inside the group, at one group of the host,
-// and then up a binary tree of hosts. Each lane gives the third tier to another group, so that together they
+// and then up a binary tree of hosts. Each channel gives the third tier to another group, so that together they
 // load all the links between groups alike.
 
-// maxTierLanes is as many blocks as the GPU engine is sure to run side by side.
-const maxTierLanes = 8
+// maxTierChannels is as many blocks as the GPU engine is sure to run side by side.
+const maxTierChannels = 8
 
-func tierLanes(hosts [][][]int) int {
+func tierChannels(hosts [][][]int) int {
 	most := 0
 	for _, groups := range hosts {
 		most = max(most, len(groups))
 	}
-	return min(max(most, treeLanes), maxTierLanes)
+	return min(max(most, treeChannels), maxTierChannels)
 }
 
 // tiered is the treeShape of an all-reduce among groups.
-func tiered(spec Spec, rank, lane int) tree {
+func tiered(spec Spec, rank, channel int) tree {
 	hosts := spec.groups()
-	l := newLayout(slices.Concat(hosts...), rank, lane)
+	l := newLayout(slices.Concat(hosts...), rank, channel)
 	leaders, first, home := make([]int, len(hosts)), 0, 0
 	var siblings []int
 	for host, groups := range hosts {
-		leaders[host] = first + lane%len(groups)
+		leaders[host] = first + channel%len(groups)
 		if first <= l.home && l.home < first+len(groups) {
 			home, siblings = host, inOrder(first + len(groups))[first:]
 		}
 		first += len(groups)
 	}
-	node := binaryTree(len(hosts), lane%treeLanes, home).renamed(func(host int) int { return leaders[host] })
+	node := binaryTree(len(hosts), channel%treeChannels, home).renamed(func(host int) int { return leaders[host] })
 	if leader := leaders[home]; l.home != leader {
 		node = treeNode{parent: leader, depth: node.depth + 1}
 	} else {

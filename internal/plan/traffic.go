@@ -5,8 +5,8 @@ import "iter"
 // Moves yields every move of the program.
 func (p *Program) Moves() iter.Seq[*Move] {
 	return func(yield func(*Move) bool) {
-		for _, lane := range p.Lanes {
-			for _, step := range lane {
+		for _, channel := range p.Lanes {
+			for _, step := range channel {
 				for i := range step.Moves {
 					if !yield(&step.Moves[i]) {
 						return

@@ -4,7 +4,7 @@ import "slices"
 
 // The tree algorithm sends half of the buffer through each of two binary trees. A host that has
 // children in one is a leaf of the other, so all hosts carry about the same load.
-const treeLanes = 2
+const treeChannels = 2
 
 // The stages of a tree, which lags overlap.
 const (
@@ -27,40 +27,40 @@ type tree struct {
 	rounds int
 }
 
-type treeShape func(spec Spec, rank, lane int) tree
+type treeShape func(spec Spec, rank, channel int) tree
 
-func unrooted(spec Spec, rank, lane int) tree {
-	l := spec.layout(rank, lane, 0)
+func unrooted(spec Spec, rank, channel int) tree {
+	l := spec.layout(rank, channel, 0)
 	if spec.SingleTree {
-		lane = 0
+		channel = 0
 	}
-	return tree{layout: l, node: binaryTree(len(l.hosts), lane, l.home)}
+	return tree{layout: l, node: binaryTree(len(l.hosts), channel, l.home)}
 }
 
-func rooted(spec Spec, rank, lane int) tree {
-	l := spec.layout(rank, lane, 0)
-	return tree{layout: l, node: rootedTree(len(l.hosts), lane, l.hostOf(spec.Root), l.home)}
+func rooted(spec Spec, rank, channel int) tree {
+	l := spec.layout(rank, channel, 0)
+	return tree{layout: l, node: rootedTree(len(l.hosts), channel, l.hostOf(spec.Root), l.home)}
 }
 
 func treeAllReduce(spec Spec, rank int) *Program {
 	if groups := spec.groups(); groups != nil {
-		return perTree(spec, rank, tierLanes(groups), tiered, (*tree).allReduce)
+		return perTree(spec, rank, tierChannels(groups), tiered, (*tree).allReduce)
 	}
-	return perTree(spec, rank, treeLanes, unrooted, (*tree).allReduce)
+	return perTree(spec, rank, treeChannels, unrooted, (*tree).allReduce)
 }
 
 func treeBroadcast(spec Spec, rank int) *Program {
-	return perTree(spec, rank, treeLanes, rooted, (*tree).broadcast)
+	return perTree(spec, rank, treeChannels, rooted, (*tree).broadcast)
 }
 
 func treeReduce(spec Spec, rank int) *Program {
-	return perTree(spec, rank, treeLanes, rooted, (*tree).reduce)
+	return perTree(spec, rank, treeChannels, rooted, (*tree).reduce)
 }
 
-func perTree(spec Spec, rank, lanes int, shape treeShape, moveChunk func(t *tree, chunk, rail int)) *Program {
-	p := &Program{Lanes: make([]Lane, lanes)}
-	for lane := range p.Lanes {
-		t := shape(spec, rank, lane)
+func perTree(spec Spec, rank, channels int, shape treeShape, moveChunk func(t *tree, chunk, rail int)) *Program {
+	p := &Program{Lanes: make([]Lane, channels)}
+	for channel := range p.Lanes {
+		t := shape(spec, rank, channel)
 		t.root = spec.Root
 		if len(t.hosts) < spec.Ranks {
 			t.hostLag = 1
@@ -69,9 +69,9 @@ func perTree(spec Spec, rank, lanes int, shape treeShape, moveChunk func(t *tree
 			t.findRelays(spec)
 		}
 		for rail := range t.rails {
-			moveChunk(&t, lane*t.rails+rail, rail)
+			moveChunk(&t, channel*t.rails+rail, rail)
 		}
-		p.Slices, p.Lanes[lane] = lanes*t.rails, t.steps()
+		p.Slices, p.Lanes[channel] = channels*t.rails, t.steps()
 	}
 	return p
 }
@@ -97,7 +97,7 @@ func (t *tree) sumUp(chunk, rail int, targets []Ref) {
 	t.add(t.rounds+climb, t.hostLag, sum)
 }
 
-// allReduce delays the way down by the hops of a round trip to the top, so that later pieces go on
+// allReduce delays the way down by the hops of a round trip to the top, so that later slices go on
 // climbing while a host's first sum is still away.
 func (t *tree) allReduce(chunk, rail int) {
 	returned := t.hostLag + 2*t.node.depth

@@ -21,7 +21,7 @@ const (
 	MaxChunksMoved = 1 << 19 // the sum of every step's cnt
 )
 
-// MaxLaneScratch is the most scratch chunks that a lane of a lowered plan uses.
+// MaxLaneScratch is the most scratch chunks that a channel of a lowered plan uses.
 const MaxLaneScratch = 256
 
 // Dialect is the runtime that a file was written for.
@@ -44,7 +44,7 @@ type File struct {
 	Collective plan.Collective
 	Protocol   plan.Protocol
 	Ranks      int
-	Slices     int // chunks per part
+	Slices     int
 	Sizes      SizeRange
 	InPlace    bool
 	OutOfPlace bool

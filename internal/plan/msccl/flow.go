@@ -115,7 +115,7 @@ type slot struct{ stage, from, to int }
 func (t *task) slotAt(stage int) slot { return slot{stage, t.sources[0].rank, t.rank} }
 
 // assignStages times the flow so that every message is received one stage after it is sent, and a
-// link carries one message a stage. Whatever flows then share a lane, their messages arrive in the
+// link carries one message a stage. Whatever flows then share a channel, their messages arrive in the
 // order in which they are taken, and no link holds more than two.
 func (f flow) assignStages() {
 	taken := map[slot]bool{}

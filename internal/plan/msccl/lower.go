@@ -113,26 +113,26 @@ func (b *bundle) add(f fragment) {
 	}
 }
 
-// programs makes a lane of each bundle. Beyond the most lanes that a ring has, bundles follow one
-// another in a lane, and reuse its scratch.
-func (p *packer) programs(ranks, slicesPerPart int) []*plan.Program {
+// programs makes a channel of each bundle. Beyond the most channels that a ring has, bundles follow one
+// another in a channel, and reuse its scratch.
+func (p *packer) programs(ranks, chunksPerPart int) []*plan.Program {
 	scratch := 0
 	for _, b := range p.bundles {
 		scratch = slices.Max(slices.AppendSeq([]int{scratch}, maps.Values(b.scratch)))
 	}
-	lanes := min(len(p.bundles), plan.MaxChannels)
+	channels := min(len(p.bundles), plan.MaxChannels)
 	programs := make([]*plan.Program, ranks)
 	for rank := range programs {
-		programs[rank] = &plan.Program{Slices: slicesPerPart, Scratch: scratch, Lanes: make([]plan.Lane, lanes)}
+		programs[rank] = &plan.Program{Slices: chunksPerPart, Scratch: scratch, Lanes: make([]plan.Lane, channels)}
 	}
 	for i, b := range p.bundles {
 		slices.SortStableFunc(b.moves, func(x, y stagedMove) int { return cmp.Or(x.rank-y.rank, x.stage-y.stage) })
 		for j, move := range b.moves {
-			lane := &programs[move.rank].Lanes[i%lanes]
+			channel := &programs[move.rank].Lanes[i%channels]
 			if j == 0 || move.rank != b.moves[j-1].rank || move.stage != b.moves[j-1].stage {
-				*lane = append(*lane, plan.Step{})
+				*channel = append(*channel, plan.Step{})
 			}
-			step := &(*lane)[len(*lane)-1]
+			step := &(*channel)[len(*channel)-1]
 			step.Moves = append(step.Moves, move.Move)
 		}
 	}

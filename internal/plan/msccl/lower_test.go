@@ -19,8 +19,8 @@ type sketch struct {
 	channels, scratch int
 }
 
-func newSketch(c plan.Collective, ranks, slices int) *sketch {
-	return &sketch{Call: symbolic.Call{Collective: c, Ranks: ranks, Slices: slices}, blocks: make([][]string, ranks)}
+func newSketch(c plan.Collective, ranks, chunksPerPart int) *sketch {
+	return &sketch{Call: symbolic.Call{Collective: c, Ranks: ranks, Slices: chunksPerPart}, blocks: make([][]string, ranks)}
 }
 
 // add takes chunks spelled as "i3".
@@ -158,7 +158,7 @@ func TestRanksThatWouldGetDifferentBitsAreRefused(t *testing.T) {
 	}
 }
 
-func TestManyChunksShareLanes(t *testing.T) {
+func TestManyChunksShareChannels(t *testing.T) {
 	const chunks = 1000
 	text := strings.NewReplacer(`loop="2"`, fmt.Sprintf(`loop="%d"`, chunks), `chunks="2"`, fmt.Sprintf(`chunks="%d"`, chunks),
 		`cnt="2"`, fmt.Sprintf(`cnt="%d"`, chunks)).Replace(contents(t, pairPath))
@@ -167,7 +167,7 @@ func TestManyChunksShareLanes(t *testing.T) {
 		t.Fatal(err)
 	}
 	if program := p.Programs[0]; len(program.Lanes) != plan.MaxChannels || program.Scratch != 0 {
-		t.Errorf("got %d lanes and %d scratch chunks", len(program.Lanes), program.Scratch)
+		t.Errorf("got %d channels and %d scratch chunks", len(program.Lanes), program.Scratch)
 	}
 }
 

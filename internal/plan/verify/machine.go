@@ -8,7 +8,7 @@ import (
 	"github.com/shoal/shoal/internal/plan/symbolic"
 )
 
-// A machine runs a plan on one piece of symbolic data.
+// A machine runs a plan on one slice of symbolic data.
 //
 // It keeps input and output apart, and refuses to read an input chunk that an in-place call would
 // have overwritten by then. A plan that passes therefore computes the same in both placements.
@@ -30,9 +30,9 @@ func newMachine(call symbolic.Call, equalChunks bool) *machine {
 	return &machine{call, equalChunks, map[chunk]written{}, map[chunk]*symbolic.Value{}}
 }
 
-func (m *machine) run(l *lane) error {
+func (m *machine) run(l *channel) error {
 	clear(m.scratch)
-	for _, step := range l.pieceOrder() {
+	for _, step := range l.sliceOrder() {
 		for _, move := range l.steps[step].Moves {
 			if err := m.move(l, step, move); err != nil {
 				return l.steps[step].at.fault(WrongResult, "move %q: %v", move, err)
@@ -42,7 +42,7 @@ func (m *machine) run(l *lane) error {
 	return nil
 }
 
-func (m *machine) move(l *lane, step int, move plan.Move) error {
+func (m *machine) move(l *channel, step int, move plan.Move) error {
 	operands := make([]*symbolic.Value, len(move.From))
 	for i, ref := range move.From {
 		var err error
@@ -62,7 +62,7 @@ func (m *machine) move(l *lane, step int, move plan.Move) error {
 	return nil
 }
 
-func (m *machine) read(l *lane, step int, ref plan.Ref) (*symbolic.Value, error) {
+func (m *machine) read(l *channel, step int, ref plan.Ref) (*symbolic.Value, error) {
 	rank := l.steps[step].at.Rank
 	var value *symbolic.Value
 	switch ref.Place {
@@ -94,7 +94,7 @@ func (m *machine) readInput(rank int, ref plan.Ref) (*symbolic.Value, error) {
 	return value, nil
 }
 
-func (m *machine) write(l *lane, step int, ref plan.Ref, value *symbolic.Value) error {
+func (m *machine) write(l *channel, step int, ref plan.Ref, value *symbolic.Value) error {
 	at := l.steps[step].at
 	switch ref.Place {
 	case plan.Wire:

@@ -9,8 +9,8 @@ import (
 	"github.com/shoal/shoal/internal/plan/symbolic"
 )
 
-// A lane is one lane of every rank. Its steps are numbered rank by rank.
-type lane struct {
+// A channel is one channel of every rank. Its steps are numbered rank by rank.
+type channel struct {
 	steps  []locatedStep
 	links  []*link // in order of first use, so that the fault reported is always the same
 	byEnds map[ends]*link
@@ -30,9 +30,9 @@ type link struct {
 	messages        []*symbolic.Value
 }
 
-// connect pairs the messages of a lane, and checks that every link ends a pass as empty as it began.
-func connect(p *plan.Plan, index int) (*lane, error) {
-	l := &lane{byEnds: map[ends]*link{}}
+// connect pairs the messages of a channel, and checks that every link ends a pass as empty as it began.
+func connect(p *plan.Plan, index int) (*channel, error) {
+	l := &channel{byEnds: map[ends]*link{}}
 	for rank, program := range p.Programs {
 		for i := range program.Lanes[index] {
 			l.add(locatedStep{&program.Lanes[index][i], Location{rank, index, i}})
@@ -52,7 +52,7 @@ func connect(p *plan.Plan, index int) (*lane, error) {
 	return l, nil
 }
 
-func (l *lane) add(step locatedStep) {
+func (l *channel) add(step locatedStep) {
 	for _, move := range step.Moves {
 		for _, ref := range move.From {
 			if ref.Place == plan.Wire {
@@ -70,7 +70,7 @@ func (l *lane) add(step locatedStep) {
 	l.steps = append(l.steps, step)
 }
 
-func (l *lane) link(from, to int) *link {
+func (l *channel) link(from, to int) *link {
 	k := l.byEnds[ends{from, to}]
 	if k == nil {
 		k = &link{ends: ends{from, to}}
@@ -79,14 +79,14 @@ func (l *lane) link(from, to int) *link {
 	return k
 }
 
-// checkProgress proves that the lane cannot deadlock, however many pieces it runs on.
+// checkProgress proves that the channel cannot deadlock, however many slices it runs on.
 //
 // A step on some pass waits for the step before it, for the steps that send its messages, and for
 // the steps that make room on its links. Each of those lies a fixed number of passes back. If no
 // wait points to a later pass, a cycle must stay within one pass, so it is enough that the waits
-// within a pass have none. Messages that both ends skip, before the first piece or after a chunk's
+// within a pass have none. Messages that both ends skip, before the first slice or after a chunk's
 // last, only remove waits or move them to earlier steps.
-func (l *lane) checkProgress() error {
+func (l *channel) checkProgress() error {
 	waits := make(order.Graph, len(l.steps))
 	for i, step := range l.steps {
 		if step.at.Step > 0 {
@@ -105,7 +105,7 @@ func (l *lane) checkProgress() error {
 	return nil
 }
 
-func (l *lane) addLinkWaits(waits order.Graph, k *link) error {
+func (l *channel) addLinkWaits(waits order.Graph, k *link) error {
 	perPass := len(k.sends)
 	delayOf := func(i int) int { return l.steps[k.receives[i]].Lag - l.steps[k.sends[i]].Lag }
 	delay := delayOf(0)
@@ -134,9 +134,9 @@ func (l *lane) addLinkWaits(waits order.Graph, k *link) error {
 	return nil
 }
 
-// pieceOrder returns an order in which the steps can act on any one piece. A rank comes to a piece
+// sliceOrder returns an order in which the steps can act on any one slice. A rank comes to a slice
 // first in its steps with the least lag.
-func (l *lane) pieceOrder() []int {
+func (l *channel) sliceOrder() []int {
 	waits := make(order.Graph, len(l.steps))
 	byLag := make([]int, len(l.steps))
 	for i := range byLag {

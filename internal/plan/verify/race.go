@@ -14,7 +14,7 @@ type access struct {
 
 // history holds the earlier accesses to a chunk that a new one could race with, if any does.
 type history struct {
-	firstRead *access // in the lowest lane that reads
+	firstRead *access // in the lowest channel that reads
 	stepRead  *access // the first in the latest step that reads
 	lastWrite *access
 }
@@ -22,12 +22,12 @@ type history struct {
 // checkRaces looks for a write that nothing orders with another use of the chunk. It assumes an
 // in-place call, which has every race that an out-of-place one has.
 //
-// Pieces cannot race: they are disjoint in input and output, a lane with scratch finishes one piece
-// before the next, and the machine refuses to read scratch that the same piece has not written.
+// Two slices cannot race: they are disjoint in input and output, a channel with scratch finishes one slice
+// before the next, and the machine refuses to read scratch that the same slice has not written.
 func checkRaces(call symbolic.Call, rank int, program *plan.Program) error {
 	type memory struct {
-		ref  plan.Ref
-		lane int // for scratch, which each lane has to itself
+		ref     plan.Ref
+		channel int // for scratch, which each channel has to itself
 	}
 	histories := map[memory]*history{}
 	record := func(a access, refs []plan.Ref, writes bool) error {
@@ -37,7 +37,7 @@ func checkRaces(call symbolic.Call, rank int, program *plan.Program) error {
 			}
 			key := memory{ref: call.InPlace(rank, ref)}
 			if ref.Place == plan.Scratch {
-				key.lane = a.Lane
+				key.channel = a.Lane
 			}
 			if histories[key] == nil {
 				histories[key] = &history{}
@@ -48,8 +48,8 @@ func checkRaces(call symbolic.Call, rank int, program *plan.Program) error {
 		}
 		return nil
 	}
-	for index, lane := range program.Lanes {
-		for i, step := range lane {
+	for index, channel := range program.Lanes {
+		for i, step := range channel {
 			for j, move := range step.Moves {
 				a := access{Location: Location{rank, index, i}, move: j}
 				if err := record(a, move.From, false); err != nil {

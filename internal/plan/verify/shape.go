@@ -28,9 +28,9 @@ func checkShape(p *plan.Plan) (symbolic.Call, error) {
 			return call, onRank(rank).fault(Malformed, "its slices, scratch and lanes must number the same as rank 0's")
 		}
 		s := shape{call: call, plan: p, rank: rank, reading: make([]int, call.Ranks), writing: make([]int, call.Ranks)}
-		for index, lane := range program.Lanes {
-			s.lagged = lane.MaxLag() > 0
-			for i, step := range lane {
+		for index, channel := range program.Lanes {
+			s.lagged = channel.MaxLag() > 0
+			for i, step := range channel {
 				if err := s.checkStep(step); err != nil {
 					return call, Location{rank, index, i}.fault(Malformed, "%v", err)
 				}
@@ -45,7 +45,7 @@ type shape struct {
 	call   symbolic.Call
 	plan   *plan.Plan
 	rank   int
-	lagged bool // whether the current lane has a lag
+	lagged bool // whether the current channel has a lag
 	steps  int  // seen so far
 
 	reading, writing []int // by peer, the value of steps when the link was last used

@@ -10,41 +10,41 @@ import (
 	"github.com/shoal/shoal/internal/plan"
 )
 
-// An interpreter runs a plan on numbers as an engine would, with one element in each piece. It
+// An interpreter runs a plan on numbers as an engine would, with one element in each slice. It
 // shares nothing with the verifier.
 type interpreter struct {
 	*plan.Plan
-	slices   int
-	pieces   [][]int // by sender and receiver, the pieces in each chunk of that part
-	inPlace  []bool
-	memory   map[element]int
-	links    map[ends][]int
-	pass, pc []int // by rank
+	chunksPerPart int
+	slices        [][]int // by sender and receiver, the slices in each chunk of that part
+	inPlace       []bool
+	memory        map[element]int
+	links         map[ends][]int
+	pass, pc      []int // by rank
 }
 
 type element struct {
 	rank  int
 	ref   plan.Ref
-	piece int
+	slice int
 }
 
 const (
 	premultiplier = 3
 	finalFactor   = 7 // stands for an average's division
-	mostPieces    = 3 * plan.Depth
+	mostSlices    = 3 * plan.Depth
 )
 
 func newInterpreter(p *plan.Plan, random *rand.Rand) *interpreter {
 	ranks := len(p.Programs)
-	x := &interpreter{Plan: p, slices: p.Programs[0].Slices, memory: map[element]int{}, links: map[ends][]int{}}
+	x := &interpreter{Plan: p, chunksPerPart: p.Programs[0].Slices, memory: map[element]int{}, links: map[ends][]int{}}
 	for range ranks {
-		x.pieces = append(x.pieces, make([]int, ranks))
+		x.slices = append(x.slices, make([]int, ranks))
 		x.inPlace = append(x.inPlace, random.IntN(2) == 0)
 	}
 	for i := range ranks {
 		for j := range i + 1 {
-			x.pieces[i][j] = 1 + random.IntN(mostPieces)
-			x.pieces[j][i] = x.pieces[i][j] // as an in-place all-to-all needs
+			x.slices[i][j] = 1 + random.IntN(mostSlices)
+			x.slices[j][i] = x.slices[i][j] // as an in-place all-to-all needs
 		}
 	}
 	return x
@@ -53,58 +53,58 @@ func newInterpreter(p *plan.Plan, random *rand.Rand) *interpreter {
 // length gives every part a length of its own, where the collective allows that.
 func (x *interpreter) length(rank int, ref plan.Ref) int {
 	inputs, outputs := x.Collective.Parts(len(x.Programs))
-	part := ref.Index / x.slices
+	part := ref.Index / x.chunksPerPart
 	switch {
 	case x.Collective == plan.AllToAll:
-		return x.pieces[rank][part]
+		return x.slices[rank][part]
 	case inputs == outputs:
-		return x.pieces[0][0]
+		return x.slices[0][0]
 	case (ref.Place == plan.Input) == (inputs == 1):
-		return x.pieces[0][rank]
+		return x.slices[0][rank]
 	}
-	return x.pieces[0][part]
+	return x.slices[0][part]
 }
 
-func (x *interpreter) element(rank int, ref plan.Ref, piece int) element {
+func (x *interpreter) element(rank int, ref plan.Ref, slice int) element {
 	if inputs, outputs := x.Collective.Parts(len(x.Programs)); x.inPlace[rank] {
 		switch {
 		case inputs == outputs:
 			ref.Place = plan.Output
 		case inputs < outputs && ref.Place == plan.Input:
-			ref = out(rank*x.slices + ref.Index)
+			ref = out(rank*x.chunksPerPart + ref.Index)
 		case inputs > outputs && ref.Place == plan.Output:
-			ref = in(rank*x.slices + ref.Index)
+			ref = in(rank*x.chunksPerPart + ref.Index)
 		}
 	}
-	return element{rank, ref, piece}
+	return element{rank, ref, slice}
 }
 
-func initial(rank, chunk, piece int) int {
-	return int(rand.NewPCG(uint64(rank<<16|chunk), uint64(piece)).Uint64() >> 24)
+func initial(rank, chunk, slice int) int {
+	return int(rand.NewPCG(uint64(rank<<16|chunk), uint64(slice)).Uint64() >> 24)
 }
 
 func (x *interpreter) run() error {
 	ranks := len(x.Programs)
 	inputs, _ := x.Collective.Parts(ranks)
 	for rank := range ranks {
-		for chunk := range inputs * x.slices {
-			for piece := range x.length(rank, in(chunk)) {
-				x.memory[x.element(rank, in(chunk), piece)] = initial(rank, chunk, piece)
+		for chunk := range inputs * x.chunksPerPart {
+			for slice := range x.length(rank, in(chunk)) {
+				x.memory[x.element(rank, in(chunk), slice)] = initial(rank, chunk, slice)
 			}
 		}
 	}
-	for lane := range x.Programs[0].Lanes {
+	for channel := range x.Programs[0].Lanes {
 		x.pass, x.pc = make([]int, ranks), make([]int, ranks)
 		for moved := true; moved; {
 			moved = false
 			for rank := range ranks {
-				for x.advance(rank, x.Programs[rank].Lanes[lane]) {
+				for x.advance(rank, x.Programs[rank].Lanes[channel]) {
 					moved = true
 				}
 			}
 		}
 		for rank, program := range x.Programs {
-			if !x.finished(rank, program.Lanes[lane]) {
+			if !x.finished(rank, program.Lanes[channel]) {
 				return errors.New("deadlock")
 			}
 		}
@@ -112,18 +112,18 @@ func (x *interpreter) run() error {
 	return x.checkResults()
 }
 
-func (x *interpreter) finished(rank int, lane plan.Lane) bool {
-	return len(lane) == 0 || x.pass[rank] == mostPieces+lane.MaxLag()
+func (x *interpreter) finished(rank int, channel plan.Lane) bool {
+	return len(channel) == 0 || x.pass[rank] == mostSlices+channel.MaxLag()
 }
 
-func (x *interpreter) advance(rank int, lane plan.Lane) bool {
-	if x.finished(rank, lane) {
+func (x *interpreter) advance(rank int, channel plan.Lane) bool {
+	if x.finished(rank, channel) {
 		return false
 	}
-	step := lane[x.pc[rank]]
-	piece := x.pass[rank] - step.Lag
+	step := channel[x.pc[rank]]
+	slice := x.pass[rank] - step.Lag
 	moves := slices.DeleteFunc(slices.Clone(step.Moves), func(m plan.Move) bool {
-		return piece < 0 || piece >= x.length(rank, m.Extent())
+		return slice < 0 || slice >= x.length(rank, m.Extent())
 	})
 	empty := func(r plan.Ref) bool { return r.Place == plan.Wire && len(x.links[ends{r.Index, rank}]) == 0 }
 	full := func(r plan.Ref) bool { return r.Place == plan.Wire && len(x.links[ends{rank, r.Index}]) == plan.Depth }
@@ -133,24 +133,24 @@ func (x *interpreter) advance(rank int, lane plan.Lane) bool {
 		}
 	}
 	for _, m := range slices.Backward(moves) {
-		x.move(rank, m, piece)
+		x.move(rank, m, slice)
 	}
-	if x.pc[rank]++; x.pc[rank] == len(lane) {
+	if x.pc[rank]++; x.pc[rank] == len(channel) {
 		x.pc[rank], x.pass[rank] = 0, x.pass[rank]+1
 	}
 	return true
 }
 
-func (x *interpreter) move(rank int, m plan.Move, piece int) {
+func (x *interpreter) move(rank int, m plan.Move, slice int) {
 	sum := 0
 	for _, ref := range m.From {
 		switch link := (ends{ref.Index, rank}); {
 		case ref.Place == plan.Wire:
 			sum, x.links[link] = sum+x.links[link][0], x.links[link][1:]
 		case ref.Place == plan.Input && x.Collective.Reduces():
-			sum += premultiplier * x.memory[x.element(rank, ref, piece)]
+			sum += premultiplier * x.memory[x.element(rank, ref, slice)]
 		default:
-			sum += x.memory[x.element(rank, ref, piece)]
+			sum += x.memory[x.element(rank, ref, slice)]
 		}
 	}
 	if m.Final {
@@ -160,7 +160,7 @@ func (x *interpreter) move(rank int, m plan.Move, piece int) {
 		if link := (ends{rank, ref.Index}); ref.Place == plan.Wire {
 			x.links[link] = append(x.links[link], sum)
 		} else {
-			x.memory[x.element(rank, ref, piece)] = sum
+			x.memory[x.element(rank, ref, slice)] = sum
 		}
 	}
 }
@@ -171,10 +171,10 @@ func (x *interpreter) checkResults() error {
 		if (x.Collective == plan.Reduce || x.Collective == plan.Gather) && rank != x.Root {
 			continue
 		}
-		for chunk := range outputs * x.slices {
-			for piece := range x.length(rank, out(chunk)) {
-				if x.memory[x.element(rank, out(chunk), piece)] != x.expected(rank, chunk, piece) {
-					return fmt.Errorf("rank %d, chunk %d, piece %d is wrong", rank, chunk, piece)
+		for chunk := range outputs * x.chunksPerPart {
+			for slice := range x.length(rank, out(chunk)) {
+				if x.memory[x.element(rank, out(chunk), slice)] != x.expected(rank, chunk, slice) {
+					return fmt.Errorf("rank %d, chunk %d, slice %d is wrong", rank, chunk, slice)
 				}
 			}
 		}
@@ -182,19 +182,19 @@ func (x *interpreter) checkResults() error {
 	return nil
 }
 
-func (x *interpreter) expected(rank, chunk, piece int) int {
-	part, source := chunk/x.slices, chunk%x.slices
+func (x *interpreter) expected(rank, chunk, slice int) int {
+	part, source := chunk/x.chunksPerPart, chunk%x.chunksPerPart
 	if inputs, _ := x.Collective.Parts(len(x.Programs)); inputs > 1 {
-		source += rank * x.slices
+		source += rank * x.chunksPerPart
 	}
 	if x.Collective == plan.Broadcast || x.Collective == plan.Scatter {
-		return initial(x.Root, source, piece)
+		return initial(x.Root, source, slice)
 	} else if !x.Collective.Reduces() {
-		return initial(part, source, piece)
+		return initial(part, source, slice)
 	}
 	sum := 0
 	for from := range x.Programs {
-		sum += initial(from, source, piece)
+		sum += initial(from, source, slice)
 	}
 	return sum * premultiplier * finalFactor
 }
@@ -213,9 +213,9 @@ func randomPlan(random *rand.Rand) *plan.Plan {
 }
 
 func mutate(p *plan.Plan, random *rand.Rand) {
-	lanes := p.Programs[random.IntN(len(p.Programs))].Lanes
-	lane := lanes[random.IntN(len(lanes))]
-	step, other := &lane[random.IntN(len(lane))], &lane[random.IntN(len(lane))]
+	channels := p.Programs[random.IntN(len(p.Programs))].Lanes
+	channel := channels[random.IntN(len(channels))]
+	step, other := &channel[random.IntN(len(channel))], &channel[random.IntN(len(channel))]
 	move := &step.Moves[random.IntN(len(step.Moves))]
 	switch random.IntN(5) {
 	case 0:

@@ -1,4 +1,4 @@
-// Package verify proves that a plan is right: for any number of pieces, with equal or per-rank
+// Package verify proves that a plan is right: for any number of slices, with equal or per-rank
 // counts, and with each rank's call in place or not.
 package verify
 
@@ -20,13 +20,13 @@ const (
 	WrongResult Kind = "wrong result"
 )
 
-// Nowhere is the rank, lane or step of a fault that has none.
+// Nowhere is the rank, channel or step of a fault that has none.
 const Nowhere = -1
 
 // Location is a step of a plan.
 type Location struct{ Rank, Lane, Step int }
 
-// Error is the first fault found in a plan.
+// Error is the first fault found in a plan. Its text has the words of `shoal plan show`, where a channel is a lane.
 type Error struct {
 	Location
 	Kind    Kind
@@ -59,14 +59,14 @@ func Inspect(p *plan.Plan) (Report, error) {
 	}
 	machine := newMachine(call, p.EqualChunks)
 	for index := range p.Programs[0].Lanes {
-		lane, err := connect(p, index)
+		channel, err := connect(p, index)
 		if err != nil {
 			return Report{}, err
 		}
-		if err := lane.checkProgress(); err != nil {
+		if err := channel.checkProgress(); err != nil {
 			return Report{}, err
 		}
-		if err := machine.run(lane); err != nil {
+		if err := machine.run(channel); err != nil {
 			return Report{}, err
 		}
 	}

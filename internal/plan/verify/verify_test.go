@@ -20,9 +20,9 @@ func copyMove(from plan.Ref, to ...plan.Ref) plan.Move {
 
 func stepOf(moves ...plan.Move) plan.Step { return plan.Step{Moves: moves} }
 
-func laneAt(p *plan.Plan, rank int) *plan.Lane { return &p.Programs[rank].Lanes[0] }
+func channelAt(p *plan.Plan, rank int) *plan.Lane { return &p.Programs[rank].Lanes[0] }
 
-func stepAt(p *plan.Plan, rank, step int) *plan.Step { return &(*laneAt(p, rank))[step] }
+func stepAt(p *plan.Plan, rank, step int) *plan.Step { return &(*channelAt(p, rank))[step] }
 
 func moveAt(p *plan.Plan, rank, step int) *plan.Move { return &stepAt(p, rank, step).Moves[0] }
 
@@ -38,7 +38,7 @@ func spec(c plan.Collective, a plan.Algorithm, ranks int) plan.Spec {
 
 var (
 	flat      = spec(plan.AllReduce, plan.DDAFlat, 3)
-	sliced    = spec(plan.AllReduce, plan.DDATree, 3)
+	twoShot   = spec(plan.AllReduce, plan.DDATree, 3)
 	ring      = spec(plan.AllReduce, plan.Ring, 4)
 	twoRings  = plan.Spec{Collective: plan.AllReduce, Algorithm: plan.Ring, Ranks: 4, Channels: 2}
 	allToAll  = spec(plan.AllToAll, plan.DDAFlat, 2)
@@ -78,19 +78,19 @@ var plantedFaults = map[Kind][]plantedFault{
 		{"waits for rank 1, lane 0, step 1", allToAll, Location{0, 0, 0}, func(p *plan.Plan) {
 			for rank := range p.Programs {
 				stepAt(p, rank, 1).Lag = 0
-				slices.Reverse(*laneAt(p, rank))
+				slices.Reverse(*channelAt(p, rank))
 			}
 		}},
 		{"later pass", broadcast, Location{1, 0, 0}, func(p *plan.Plan) { stepAt(p, 0, 0).Lag = 1 }},
 		{"too few", flat, Location{0, 0, 0}, func(p *plan.Plan) { stepAt(p, 1, 1).Lag = plan.Depth + 1 }},
-		// One piece gets through, but with more, both ranks fill their links before they receive.
+		// One slice gets through, but with more, both ranks fill their links before they receive.
 		{"waits for rank 1, lane 0, step 1", allToAll, Location{0, 0, 0}, func(p *plan.Plan) {
 			stepAt(p, 0, 1).Lag, stepAt(p, 1, 1).Lag = plan.Depth, plan.Depth
 		}},
 		{"waits for rank 1, lane 0, step 5", allToAll, Location{0, 0, plan.Depth}, func(p *plan.Plan) {
 			for rank := range p.Programs {
 				send, receive := *stepAt(p, rank, 0), stepOf(stepAt(p, rank, 1).Moves...)
-				*laneAt(p, rank) = append(slices.Repeat(plan.Lane{send}, plan.Depth+1),
+				*channelAt(p, rank) = append(slices.Repeat(plan.Lane{send}, plan.Depth+1),
 					slices.Repeat(plan.Lane{receive}, plan.Depth+1)...)
 			}
 		}},
@@ -103,7 +103,7 @@ var plantedFaults = map[Kind][]plantedFault{
 			stepAt(p, 1, 1).Moves[1].To[0] = out(2)
 		}},
 		{"in place is in[1]", allToAll, Location{0, 0, 0}, func(p *plan.Plan) {
-			*laneAt(p, 0) = plan.Lane{stepOf(append(stepAt(p, 0, 0).Moves, stepAt(p, 0, 1).Moves...)...)}
+			*channelAt(p, 0) = plan.Lane{stepOf(append(stepAt(p, 0, 0).Moves, stepAt(p, 0, 1).Moves...)...)}
 		}},
 	},
 	WrongResult: {
@@ -114,7 +114,7 @@ var plantedFaults = map[Kind][]plantedFault{
 		{"lacks the contribution of rank 2", flat, Location{2, 0, 1}, func(p *plan.Plan) {
 			*moveAt(p, 2, 1) = plan.Move{From: moveAt(p, 2, 1).From[:2], To: []plan.Ref{out(0)}}
 		}},
-		{"adds input chunk 1 to input chunk 2", sliced, Location{1, 0, 1}, func(p *plan.Plan) {
+		{"adds input chunk 1 to input chunk 2", twoShot, Location{1, 0, 1}, func(p *plan.Plan) {
 			moveAt(p, 0, 0).From[0] = in(2)
 		}},
 		{"must get input chunk 0 of rank 2", allGather, Location{1, 0, 1}, func(p *plan.Plan) {
@@ -125,23 +125,23 @@ var plantedFaults = map[Kind][]plantedFault{
 		{"never written", broadcast, onRank(0), func(p *plan.Plan) { moveAt(p, 0, 0).To = []plan.Ref{wire(1)} }},
 		{"only copies", broadcast, Location{1, 0, 0}, func(p *plan.Plan) { moveAt(p, 1, 0).Final = true }},
 		{"would not be divided", flat, Location{1, 0, 1}, func(p *plan.Plan) { moveAt(p, 1, 1).Final = false }},
-		{"divided twice", sliced, Location{2, 0, 2}, func(p *plan.Plan) { moveAt(p, 2, 2).Final = true }},
+		{"divided twice", twoShot, Location{2, 0, 2}, func(p *plan.Plan) { moveAt(p, 2, 2).Final = true }},
 		{"another order", flat, Location{2, 0, 1}, func(p *plan.Plan) { slices.Reverse(moveAt(p, 2, 1).From) }},
-		{"pieces would be mixed up", sliced, Location{1, 0, 2}, func(p *plan.Plan) { stepAt(p, 1, 2).Lag = 1 }},
+		{"pieces would be mixed up", twoShot, Location{1, 0, 2}, func(p *plan.Plan) { stepAt(p, 1, 2).Lag = 1 }},
 		{"reads out[0] before", flat, Location{0, 0, 1}, func(p *plan.Plan) { moveAt(p, 0, 1).From[0] = out(0) }},
-		// The scratch would still hold the previous piece.
+		// The scratch would still hold the previous slice.
 		{"reads scratch[0] before", broadcast, Location{1, 0, 0}, func(p *plan.Plan) {
 			giveScratch(p)
 			p.EqualChunks = true
-			*laneAt(p, 1) = plan.Lane{stepOf(copyMove(scratch(0), out(0))), stepOf(copyMove(wire(0), scratch(0)))}
+			*channelAt(p, 1) = plan.Lane{stepOf(copyMove(scratch(0), out(0))), stepOf(copyMove(wire(0), scratch(0)))}
 		}},
 		{"in place, step 0 has already overwritten in[1]", allToAll, Location{0, 0, 1}, func(p *plan.Plan) {
 			stepAt(p, 0, 1).Lag = 0
-			slices.Reverse(*laneAt(p, 0))
+			slices.Reverse(*channelAt(p, 0))
 		}},
 		// With per-rank counts, another rank's part may be too short to hold this one.
 		{"output chunk 0 gets input chunk 0 of rank 1", allGather, Location{1, 0, 0}, func(p *plan.Plan) {
-			*laneAt(p, 1) = slices.Insert(*laneAt(p, 1), 0, stepOf(copyMove(in(0), out(0))))
+			*channelAt(p, 1) = slices.Insert(*channelAt(p, 1), 0, stepOf(copyMove(in(0), out(0))))
 		}},
 	},
 }

@@ -57,7 +57,7 @@ func Plan(busIDs []string, bytes int) (sessions []Session) {
 		}
 		sessions = append(sessions, Session{path, all, bytes, true})
 	}
-	// This path is slow, and its pieces are small.
+	// This path is slow, and its slices are small.
 	return append(sessions, Session{ThroughHost, all, min(bytes, 4<<20), true})
 }
 

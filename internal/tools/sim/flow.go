@@ -11,16 +11,16 @@ import (
 // maxMessages keeps a flow within about 1 GiB.
 const maxMessages = 80 << 20
 
-// A flow is what one piece goes through in a plan: steps, and the messages between them. It is far smaller than
+// A flow is what one slice goes through in a plan: steps, and the messages between them. It is far smaller than
 // the programs, which it takes one at a time.
 type flow struct {
-	ranks, slices int
-	lanes         []flowLane
-	messages      int
+	ranks, chunksPerPart int
+	channels             []flowChannel
+	messages             int
 }
 
-// A flowLane numbers the steps of a lane rank by rank, in the order in which a piece comes to them.
-type flowLane struct {
+// A flowChannel numbers the steps of a channel rank by rank, in the order in which a slice comes to them.
+type flowChannel struct {
 	steps []flowStep
 	// sends and receives hold peers, in the order of the steps. Once paired, sends holds the steps that receive.
 	sends, receives []int32
@@ -38,23 +38,23 @@ func newFlow(ranks int, programOf func(rank int) (*plan.Program, error)) (*flow,
 			return nil, err
 		}
 		if rank == 0 {
-			f.slices, f.lanes = program.Slices, make([]flowLane, len(program.Lanes))
+			f.chunksPerPart, f.channels = program.Slices, make([]flowChannel, len(program.Lanes))
 		}
-		for i, lane := range program.Lanes {
-			f.messages += f.lanes[i].add(rank, lane)
+		for i, channel := range program.Lanes {
+			f.messages += f.channels[i].add(rank, channel)
 		}
 		if rank >= ranks/16 && f.messages/(rank+1)*ranks > maxMessages {
 			return nil, fmt.Errorf("the plan has more than %d million messages: use fewer hosts or channels, or another algorithm", maxMessages>>20)
 		}
 	}
 	cursors := make([]int32, ranks*ranks)
-	for i := range f.lanes {
-		f.lanes[i].pair(ranks, cursors)
+	for i := range f.channels {
+		f.channels[i].pair(ranks, cursors)
 	}
 	return f, nil
 }
 
-func (l *flowLane) add(rank int, lane plan.Lane) (messages int) {
+func (l *flowChannel) add(rank int, channel plan.Lane) (messages int) {
 	peers := func(list []int32, refs []plan.Ref) []int32 {
 		for _, ref := range refs {
 			if ref.Place == plan.Wire {
@@ -64,7 +64,7 @@ func (l *flowLane) add(rank int, lane plan.Lane) (messages int) {
 		return list
 	}
 	before := len(l.sends)
-	for _, step := range slices.SortedStableFunc(slices.Values(lane), func(a, b plan.Step) int { return cmp.Compare(a.Lag, b.Lag) }) {
+	for _, step := range slices.SortedStableFunc(slices.Values(channel), func(a, b plan.Step) int { return cmp.Compare(a.Lag, b.Lag) }) {
 		sends, receives := len(l.sends), len(l.receives)
 		for _, move := range step.Moves {
 			l.sends, l.receives = peers(l.sends, move.To), peers(l.receives, move.From)
@@ -75,7 +75,7 @@ func (l *flowLane) add(rank int, lane plan.Lane) (messages int) {
 }
 
 // pair matches the k-th send on each link with its k-th receive, by a counting sort of the receives.
-func (l *flowLane) pair(ranks int, cursors []int32) {
+func (l *flowChannel) pair(ranks int, cursors []int32) {
 	eachReceive := func(visit func(link int, step int32)) {
 		next := 0
 		for i, step := range l.steps {

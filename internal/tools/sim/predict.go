@@ -7,8 +7,8 @@ import (
 	"github.com/shoal/shoal/internal/plan"
 )
 
-// pieceBytes is how much of a chunk all the blocks of a lane move at once.
-const pieceBytes = 256 << 10
+// sliceBytes is how much of a chunk all the blocks of a channel move at once.
+const sliceBytes = 256 << 10
 
 // Prediction is the time of one call.
 type Prediction struct {
@@ -29,13 +29,13 @@ func (p *Profile) Predict(f Figures, protocol plan.Protocol, bytes int) Predicti
 	return best
 }
 
-// work counts the bytes of one chunk. Its first piece weighs more, because it must pass all the queues before
+// work counts the bytes of one chunk. Its first slice weighs more, because it must pass all the queues before
 // the others can follow at the pace of the busiest link.
 func (p *Profile) work(bytes int) algo.Work {
 	w := p.chain.work()
 	if pace := p.limit(Typical).time; pace > 0 {
-		chunk := float64(bytes) / float64(max(p.collective.Parts(p.ranks))*p.slices)
-		first := min(chunk, pieceBytes)
+		chunk := float64(bytes) / float64(max(p.collective.Parts(p.ranks))*p.chunksPerPart)
+		first := min(chunk, sliceBytes)
 		w[algo.Inside].Bytes = first*p.passage/pace + chunk - first
 	}
 	return w

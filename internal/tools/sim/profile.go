@@ -11,11 +11,11 @@ import (
 
 // Profile is what a plan asks of a cluster, whatever the size. Times are in nanoseconds for each byte of a chunk.
 type Profile struct {
-	collective    plan.Collective
-	ranks, slices int
+	collective           plan.Collective
+	ranks, chunksPerPart int
 	// chain is the longest sequence of things that wait for each other.
 	chain chain
-	// passage is the time that one piece of every chunk takes to get through, queueing for shared links.
+	// passage is the time that one slice of every chunk takes to get through, queueing for shared links.
 	passage float64
 	// busiest is the link of each tier that is occupied longest.
 	busiest [tiers]occupation
@@ -50,7 +50,7 @@ func (c *Cluster) profile(collective plan.Collective, programOf func(rank int) (
 	if !r.finish() {
 		return nil, errors.New("the plan deadlocks")
 	}
-	p := &Profile{collective: collective, ranks: f.ranks, slices: f.slices, chain: r.longest, passage: r.end}
+	p := &Profile{collective: collective, ranks: f.ranks, chunksPerPart: f.chunksPerPart, chain: r.longest, passage: r.end}
 	for i, queue := range r.queues {
 		if l := c.links[i%len(c.links)]; queue.occupied > p.busiest[l.tier].time {
 			p.busiest[l.tier] = occupation{l.name, queue.occupied}
@@ -59,11 +59,11 @@ func (c *Cluster) profile(collective plan.Collective, programOf func(rank int) (
 	return p, nil
 }
 
-// A run makes each step as soon as its messages have come, in the order of time over all ranks and lanes.
+// A run makes each step as soon as its messages have come, in the order of time over all ranks and channels.
 type run struct {
 	cluster *Cluster
 	flow    *flow
-	states  [][]stepState // by lane
+	states  [][]stepState // by channel
 	queues  []linkQueue   // by host, then link
 	ready   readySteps
 
@@ -86,10 +86,10 @@ func newRun(c *Cluster, f *flow) *run {
 			r.queues = append(r.queues, linkQueue{perByte: 1 / l.gbps})
 		}
 	}
-	for number, lane := range f.lanes {
-		states := make([]stepState, len(lane.steps))
-		for i, step := range lane.steps {
-			if states[i].waiting = step.receives; i > 0 && lane.steps[i-1].rank == step.rank {
+	for number, channel := range f.channels {
+		states := make([]stepState, len(channel.steps))
+		for i, step := range channel.steps {
+			if states[i].waiting = step.receives; i > 0 && channel.steps[i-1].rank == step.rank {
 				states[i].waiting++
 			}
 			if states[i].waiting == 0 {
@@ -104,8 +104,8 @@ func newRun(c *Cluster, f *flow) *run {
 // finish reports whether every step could be made.
 func (r *run) finish() bool {
 	left := 0
-	for _, lane := range r.flow.lanes {
-		left += len(lane.steps)
+	for _, channel := range r.flow.channels {
+		left += len(channel.steps)
 	}
 	for ; len(r.ready) > 0; left-- {
 		r.make(heap.Pop(&r.ready).(readyStep))
@@ -114,15 +114,15 @@ func (r *run) finish() bool {
 }
 
 func (r *run) make(at readyStep) {
-	c, lane := r.cluster, &r.flow.lanes[at.lane]
-	step, state := lane.steps[at.step], r.states[at.lane][at.step]
+	c, channel := r.cluster, &r.flow.channels[at.channel]
+	step, state := channel.steps[at.step], r.states[at.channel][at.step]
 	state.chain.messages += step.sends
 	if r.end = max(r.end, state.time); state.chain.weight() > r.longest.weight() {
 		r.longest = state.chain
 	}
 	host, gpu := int(step.rank)/c.PerHost, int(step.rank)%c.PerHost
-	for _, receiver := range lane.sends[step.firstSend : step.firstSend+step.sends] {
-		peer, longer := int(lane.steps[receiver].rank), state.chain
+	for _, receiver := range channel.sends[step.firstSend : step.firstSend+step.sends] {
+		peer, longer := int(channel.steps[receiver].rank), state.chain
 		var arrival float64
 		if peerHost := peer / c.PerHost; peerHost == host {
 			arrival = r.carry(host, c.inside[gpu][peer%c.PerHost], state.time)
@@ -131,10 +131,10 @@ func (r *run) make(at readyStep) {
 			arrival = max(r.carry(host, c.leaving[gpu], state.time), r.carry(peerHost, c.arrival[peer%c.PerHost], state.time))
 			longer.networkHops++
 		}
-		r.satisfy(at.lane, receiver, arrival, longer)
+		r.satisfy(at.channel, receiver, arrival, longer)
 	}
-	if next := at.step + 1; int(next) < len(lane.steps) && lane.steps[next].rank == step.rank {
-		r.satisfy(at.lane, next, state.time, state.chain)
+	if next := at.step + 1; int(next) < len(channel.steps) && channel.steps[next].rank == step.rank {
+		r.satisfy(at.channel, next, state.time, state.chain)
 	}
 }
 
@@ -149,13 +149,13 @@ func (r *run) carry(host int, links route, sent float64) (arrival float64) {
 	return arrival
 }
 
-func (r *run) satisfy(lane, step int32, time float64, after chain) {
-	s := &r.states[lane][step]
+func (r *run) satisfy(channel, step int32, time float64, after chain) {
+	s := &r.states[channel][step]
 	if s.time = max(s.time, time); after.weight() > s.chain.weight() {
 		s.chain = after
 	}
 	if s.waiting--; s.waiting == 0 {
-		heap.Push(&r.ready, readyStep{s.time, lane, step})
+		heap.Push(&r.ready, readyStep{s.time, channel, step})
 	}
 }
 
@@ -165,8 +165,8 @@ func (c chain) weight() float64 {
 }
 
 type readyStep struct {
-	time       float64
-	lane, step int32
+	time          float64
+	channel, step int32
 }
 
 // readySteps is a heap.Interface, earliest first.
