@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"io/fs"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/shoal/shoal/internal/algo"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/tools/bench"
 	"github.com/shoal/shoal/internal/tools/explain"
@@ -67,7 +69,7 @@ func newPlanShowCommand(asJSON *bool) *cobra.Command {
 		},
 	}
 	set := cmd.Flags()
-	set.StringVar(&flags.algorithm, "algo", plan.DDAFlat.String(), "dda-flat, dda-tree, ring or tree")
+	set.StringVar(&flags.algorithm, "algo", plan.DDAFlat.String(), "one of "+builtInAlgorithms())
 	set.IntVar(&flags.spec.Ranks, "ranks", 8, "number of ranks")
 	set.IntSliceVar(&flags.hostSizes, "hosts", nil, "number of ranks on each host, such as 8,8,4")
 	set.IntVar(&flags.spec.Root, "root", 0, "root of a broadcast, reduce, gather or scatter")
@@ -76,6 +78,14 @@ func newPlanShowCommand(asJSON *bool) *cobra.Command {
 	set.IntVar(&flags.view.Rank, "rank", 0, "rank whose steps are listed")
 	cmd.MarkFlagsMutuallyExclusive("ranks", "hosts")
 	return cmd
+}
+
+func builtInAlgorithms() string {
+	var names []string
+	for entry := range algo.All() {
+		names = append(names, entry.Plan.String())
+	}
+	return strings.Join(names, ", ")
 }
 
 func (f *planShowFlags) explain(cmd *cobra.Command, subject string) (_ *explain.Explanation, err error) {

@@ -51,7 +51,7 @@ func newSimCommand() *cobra.Command {
 	set.BoolVar(&f.cpx, "cpx", false, "divide the topology's GPUs as CPX mode does")
 	set.Float64Var(&f.hardware.NICGBps, "nic-gbps", 0, "replace the NICs with one for each GPU package, of so many gigabytes a second")
 	set.Float64Var(&f.hardware.RankGBps, "rank-gbps", 0, "the most gigabytes a second that a rank can send (default no limit)")
-	set.StringVar(&f.algorithm, "algo", "all", "dda-flat, dda-tree, ring, tree or all")
+	set.StringVar(&f.algorithm, "algo", "all", builtInAlgorithms()+" or all")
 	set.StringVar(&f.protocol, "proto", "auto", "ll, ll128, simple, or auto for the quickest")
 	set.IntVar(&f.channels, "channels", sim.DefaultChannels, "number of channels of a ring")
 	set.BoolVar(&f.blind, "ignore-placement", false, "build plans as if a host's GPUs were all equally near")

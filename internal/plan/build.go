@@ -5,27 +5,10 @@ import "fmt"
 // MaxChannels is the most channels that a ring can have.
 const MaxChannels = 64
 
-// A builder returns one rank's share of a plan among two or more ranks.
-type builder func(spec Spec, rank int) *Program
-
-var builders = [NumAlgorithms][NumCollectives]builder{
-	DDAFlat: {
-		AllReduce: oneShotAllReduce, AllGather: oneShotAllGather, ReduceScatter: oneShotReduceScatter,
-		Broadcast: oneShotBroadcast, Reduce: oneShotReduce, AllToAll: oneShotAllToAll,
-		Gather: oneShotGather, Scatter: oneShotScatter,
-	},
-	DDATree: {AllReduce: twoShotAllReduce, Broadcast: twoShotBroadcast, Reduce: twoShotReduce},
-	Ring: {
-		AllReduce: ringAllReduce, AllGather: ringAllGather, ReduceScatter: ringReduceScatter,
-		Broadcast: ringBroadcast, Reduce: ringReduce,
-	},
-	Tree: {AllReduce: treeAllReduce, Broadcast: treeBroadcast, Reduce: treeReduce},
-}
-
 // Applies reports whether the algorithm has a built-in plan for the collective. DDAFlat has one for
 // every collective but Send and Recv, which need none.
 func Applies(c Collective, a Algorithm) bool {
-	return c < NumCollectives && a < NumAlgorithms && builders[a][c.planned()] != nil
+	return c < NumCollectives && a < NumAlgorithms && algorithms[a].plans[c.planned()] != nil
 }
 
 // Build returns one rank's share of a built-in plan, in time proportional to the number of ranks.
@@ -94,5 +77,5 @@ func (s Spec) program(rank int) *Program {
 	if s.Ranks == 1 {
 		return oneChannel(1, step(0, Move{From: refs(in(0)), To: refs(out(0)), Final: s.Collective.Reduces()}))
 	}
-	return builders[s.Algorithm][s.Collective](s, rank)
+	return algorithms[s.Algorithm].plans[s.Collective](s, rank)
 }

@@ -9,6 +9,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/shoal/shoal/internal/algo"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/plan/verify"
 )
@@ -66,11 +67,11 @@ func TestEveryBuiltInPlanIsRight(t *testing.T) {
 			}
 			t.Run(fmt.Sprintf("%s/%s", a, c), func(t *testing.T) {
 				t.Parallel()
-				direct := a == plan.DDAFlat || a == plan.DDATree
+				ordered := algo.Of(a).RankOrder
 				for ranks := 1; ranks <= 64; ranks++ {
 					for _, spec := range variants(c, a, ranks) {
 						_, report := inspect(t, spec)
-						if want := direct || !c.Reduces(); ranks > 3 && report.RankOrder != want || want && !report.RankOrder {
+						if want := ordered || !c.Reduces(); ranks > 3 && report.RankOrder != want || want && !report.RankOrder {
 							t.Fatalf("%+v: RankOrder is %v", spec, report.RankOrder)
 						}
 					}

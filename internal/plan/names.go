@@ -25,20 +25,6 @@ const (
 	NumCollectives
 )
 
-// Algorithm is a family of plans.
-type Algorithm uint8
-
-// The algorithms. AnyAlgorithm leaves the choice open, and MSCCL stands for a plan read from a file.
-const (
-	AnyAlgorithm Algorithm = iota
-	DDAFlat                // the one-shot algorithm
-	DDATree                // the two-shot algorithm
-	Ring
-	Tree
-	MSCCL
-	NumAlgorithms
-)
-
 // Protocol is the way a receiver learns that a message has arrived.
 type Protocol uint8
 
@@ -56,7 +42,7 @@ var (
 		"allreduce", "allgather", "reducescatter", "broadcast", "reduce", "alltoall",
 		"gather", "scatter", "barrier", "send", "recv",
 	}
-	algorithmNames = []string{"auto", "dda-flat", "dda-tree", "ring", "tree", "msccl"}
+	algorithmNames = listAlgorithms()
 	protocolNames  = []string{"auto", "ll", "ll128", "simple"}
 )
 
