@@ -30,7 +30,7 @@ func sharedMSCCL(t *testing.T) string {
 
 // fitting returns a trial of the smallest size that a file serves.
 func fitting(t *testing.T, file *msccl.Algorithm, kind shoal.Type) trial {
-	c, ranks, slices := file.Plan.Collective, len(file.Plan.Programs), file.Plan.Programs[0].Slices
+	c, ranks, slices := file.Plan.Collective, len(file.Plan.Programs), file.Plan.Programs[0].ChunksPerPart
 	for count := slices; count < defaultMemory; count += slices {
 		if file.Fits(c, ranks, 0, count, kind.Size()) {
 			return trial{Collective: c, Type: kind, Count: count, Algorithm: shoal.MSCCL}
@@ -61,7 +61,7 @@ func TestPublishedMSCCLFiles(t *testing.T) {
 						t.Fatalf("ran as %v", o.choice)
 					}
 					for rank, program := range file.Plan.Programs {
-						want, _ := program.Traffic(len(w.ranks), func(plan.Ref) int { return tr.Count / program.Slices * kind.Size() })
+						want, _ := program.Traffic(len(w.ranks), func(plan.Ref) int { return tr.Count / program.ChunksPerPart * kind.Size() })
 						if fmt.Sprint(o.sent[rank]) != fmt.Sprint(want) {
 							t.Fatalf("rank %d sent %v bytes, want %v", rank, o.sent[rank], want)
 						}

@@ -64,11 +64,11 @@ func (o outcome) planned(t failer, rank int) []int {
 	must(t, err)
 	inputParts, outputParts := o.Collective.Parts(o.size)
 	sent, _ := program.Traffic(o.size, func(chunk plan.Ref) int {
-		owner := chunk.Index / program.Slices
+		owner := chunk.Index / program.ChunksPerPart
 		if chunk.Place == plan.Input && inputParts == 1 || chunk.Place == plan.Output && outputParts == 1 {
 			owner = rank
 		}
-		return slice(o.counts[owner][owner]*o.Type.Size(), program.Slices, chunk.Index%program.Slices)
+		return slice(o.counts[owner][owner]*o.Type.Size(), program.ChunksPerPart, chunk.Index%program.ChunksPerPart)
 	})
 	return sent
 }

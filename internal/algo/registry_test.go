@@ -105,6 +105,6 @@ func partsAcross(p *plan.Plan, inSet func(rank int) bool) (in, out float64) {
 			}
 		}
 	}
-	chunks := float64(p.Programs[0].Slices)
+	chunks := float64(p.Programs[0].ChunksPerPart)
 	return in / chunks, out / chunks
 }

@@ -67,7 +67,7 @@ const ChunkAlignment = 16
 
 // ChunkBytes returns the distance between the chunks of a part. The last ones may be short or empty.
 func (r *Route) ChunkBytes(partBytes int) int {
-	slices := r.Program.Slices
+	slices := r.Program.ChunksPerPart
 	switch {
 	case slices == 1:
 		return partBytes

@@ -114,11 +114,11 @@ func (r *Rank) announceChannels() {
 	}
 	near := func(peer int) bool { return spec.Hosts == nil || spec.Hosts[peer] == spec.Hosts[rank] }
 	end := func(rank int) string { return fmt.Sprintf("%d[%s]", rank, busNumber(r.devices[rank])) }
-	for channel, lane := range program.Lanes {
+	for channel, lane := range program.Channels {
 		say := func(subsystem string, from, to int, how string) {
 			r.logger("INIT," + subsystem).Info(fmt.Sprintf("Channel %02d/0 : %s -> %s %s", channel, end(from), end(to), how))
 		}
-		sent, received := (&plan.Program{Lanes: []plan.Lane{lane}}).Traffic(router.Ranks, nil)
+		sent, received := (&plan.Program{Channels: []plan.Channel{lane}}).Traffic(router.Ranks, nil)
 		for peer := range router.Ranks {
 			if received[peer] > 0 && !near(peer) {
 				say("NET", peer, rank, "[receive] via "+r.networkPath())

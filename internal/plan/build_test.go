@@ -123,7 +123,7 @@ func checkRemoteTraffic(t fataler, spec plan.Spec, p *plan.Plan, hosts int) {
 		}
 	}
 	input, output := spec.Collective.Parts(spec.Ranks)
-	want := (hosts - 1) * max(input, output) * p.Programs[0].Slices
+	want := (hosts - 1) * max(input, output) * p.Programs[0].ChunksPerPart
 	if spec.Collective == plan.AllReduce {
 		want *= 2
 	}
@@ -160,7 +160,7 @@ func TestBusiestRankSendsWhatTheFormulaSays(t *testing.T) {
 		p := build(t, plan.Spec{Collective: test.collective, Algorithm: test.algorithm, Ranks: ranks, Channels: 2})
 		most := 0
 		for _, program := range p.Programs {
-			sent, _ := program.Traffic(ranks, func(plan.Ref) int { return partBytes / program.Slices })
+			sent, _ := program.Traffic(ranks, func(plan.Ref) int { return partBytes / program.ChunksPerPart })
 			total := 0
 			for _, bytes := range sent {
 				total += bytes
@@ -187,7 +187,7 @@ func TestRingChannelsShareNoLink(t *testing.T) {
 func TestTreeIsShallow(t *testing.T) {
 	const ranks = 1000
 	for rank, program := range build(t, plan.Spec{Algorithm: plan.Tree, Ranks: ranks}).Programs {
-		for _, channel := range program.Lanes {
+		for _, channel := range program.Channels {
 			if len(channel) > 2 || channel.MaxLag() >= 2*bits.Len(ranks) {
 				t.Fatalf("rank %d has %d steps and a lag of %d", rank, len(channel), channel.MaxLag())
 			}

@@ -91,6 +91,6 @@ func (s *stages) add(stage, lag int, move Move) {
 }
 
 // steps leaves out the stages in which the rank has nothing to do.
-func (s stages) steps() Lane {
-	return Lane(slices.DeleteFunc(s, func(step Step) bool { return len(step.Moves) == 0 }))
+func (s stages) steps() Channel {
+	return Channel(slices.DeleteFunc(s, func(step Step) bool { return len(step.Moves) == 0 }))
 }

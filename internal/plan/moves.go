@@ -61,5 +61,5 @@ func receiveEach(peers []int) []Move {
 func step(lag int, moves ...Move) Step { return Step{Moves: moves, Lag: lag} }
 
 func oneChannel(chunksPerPart int, steps ...Step) *Program {
-	return &Program{Slices: chunksPerPart, Lanes: []Lane{steps}}
+	return &Program{ChunksPerPart: chunksPerPart, Channels: []Channel{steps}}
 }

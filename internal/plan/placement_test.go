@@ -69,7 +69,7 @@ func TestCPXTreeAddsUpInDiesAndPackagesFirst(t *testing.T) {
 		}
 	}
 	// An eighth of the buffer goes each way to be added, and an eighth as a result.
-	buffer := tree.Programs[0].Slices
+	buffer := tree.Programs[0].ChunksPerPart
 	for ends, chunks := range between {
 		if len(between) != 56 || chunks != buffer/4 {
 			t.Fatalf("of %d links, that between packages %v carries %d of %d chunks", len(between), ends, chunks, buffer)

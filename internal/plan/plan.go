@@ -40,20 +40,20 @@ type Move struct {
 type Step struct {
 	Moves []Move
 	// Lag pipelines a channel: on its i-th pass over the channel, an engine runs this step on slice i-Lag.
-	// Lanes that use Scratch have no lag.
+	// Channels that use Scratch have no lag.
 	Lag int
 }
 
-// Lane is a sequence of steps. Lane k of one rank exchanges messages with channel k of the others, first
-// in, first out. Lanes share no data, so an engine may run them together or one after another.
-type Lane []Step
+// Channel is a sequence of steps. Channel k of one rank exchanges messages with channel k of the others, first
+// in, first out. Channels share no data, so an engine may run them together or one after another.
+type Channel []Step
 
 // Program is one rank's share of a plan. It never writes Input, and is right whether or not the
 // call is in place. Every rank has the same number of channels, though some may be empty.
 type Program struct {
-	Slices  int
-	Scratch int // chunks per channel; the same on every rank
-	Lanes   []Lane
+	ChunksPerPart int
+	Scratch       int // chunks per channel; the same on every rank
+	Channels      []Channel
 }
 
 // Plan is an algorithm for every rank of a communicator.
@@ -98,7 +98,7 @@ func (m *Move) Extent() Ref {
 }
 
 // MaxLag returns how many passes the channel needs beyond one per slice.
-func (l Lane) MaxLag() int {
+func (l Channel) MaxLag() int {
 	lag := 0
 	for i := range l {
 		lag = max(lag, l[i].Lag)

@@ -8,11 +8,11 @@ type ring struct {
 }
 
 func perChannel(spec Spec, rank int, build func(r *ring) (chunksPerPart int)) *Program {
-	p := &Program{Lanes: make([]Lane, spec.Channels)}
-	for channel := range p.Lanes {
+	p := &Program{Channels: make([]Channel, spec.Channels)}
+	for channel := range p.Channels {
 		r := ring{layout: spec.layout(rank, channel, channel)}
-		p.Slices = spec.Channels * build(&r)
-		p.Lanes[channel] = r.steps()
+		p.ChunksPerPart = spec.Channels * build(&r)
+		p.Channels[channel] = r.steps()
 	}
 	return p
 }

@@ -5,7 +5,7 @@ import "iter"
 // Moves yields every move of the program.
 func (p *Program) Moves() iter.Seq[*Move] {
 	return func(yield func(*Move) bool) {
-		for _, channel := range p.Lanes {
+		for _, channel := range p.Channels {
 			for _, step := range channel {
 				for i := range step.Moves {
 					if !yield(&step.Moves[i]) {

@@ -58,8 +58,8 @@ func treeReduce(spec Spec, rank int) *Program {
 }
 
 func perTree(spec Spec, rank, channels int, shape treeShape, moveChunk func(t *tree, chunk, rail int)) *Program {
-	p := &Program{Lanes: make([]Lane, channels)}
-	for channel := range p.Lanes {
+	p := &Program{Channels: make([]Channel, channels)}
+	for channel := range p.Channels {
 		t := shape(spec, rank, channel)
 		t.root = spec.Root
 		if len(t.hosts) < spec.Ranks {
@@ -71,7 +71,7 @@ func perTree(spec Spec, rank, channels int, shape treeShape, moveChunk func(t *t
 		for rail := range t.rails {
 			moveChunk(&t, channel*t.rails+rail, rail)
 		}
-		p.Slices, p.Lanes[channel] = channels*t.rails, t.steps()
+		p.ChunksPerPart, p.Channels[channel] = channels*t.rails, t.steps()
 	}
 	return p
 }

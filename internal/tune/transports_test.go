@@ -128,8 +128,8 @@ func TestADistantPeerRelaysNothing(t *testing.T) {
 		for peer := range distant {
 			chunks[0], chunks[1] = chunks[0]+sent[peer], chunks[1]+received[peer]
 		}
-		if chunks != [2]int{want[0] * program.Slices, want[1] * program.Slices} {
-			t.Errorf("%v: it sends and receives %v chunks, with %d in a part; want %v parts", c, chunks, program.Slices, want)
+		if chunks != [2]int{want[0] * program.ChunksPerPart, want[1] * program.ChunksPerPart} {
+			t.Errorf("%v: it sends and receives %v chunks, with %d in a part; want %v parts", c, chunks, program.ChunksPerPart, want)
 		}
 	}
 }

@@ -65,13 +65,13 @@ func (g *geometry) formOf(c *call.Call, chunkBytes int) form {
 
 func (g *geometry) divide(c *call.Call) division {
 	program := c.Route.Program
-	stripes := max(1, g.blocks/len(program.Lanes))
+	stripes := max(1, g.blocks/len(program.Channels))
 	d := division{chunkBytes: c.Route.ChunkBytes(c.PartBytes()), pieceBytes: g.capacity(c.Protocol)}
 	if g.portable {
 		if d.pieceBytes = g.slotBytes; program.Scratch > 0 {
 			d.pieceBytes = min(d.pieceBytes, host.ScratchSliceBytes)
 		}
-		d.pieces, d.blocks = call.CeilDiv(d.chunkBytes, d.pieceBytes), min(g.blocks, len(program.Lanes))
+		d.pieces, d.blocks = call.CeilDiv(d.chunkBytes, d.pieceBytes), min(g.blocks, len(program.Channels))
 		return d
 	}
 	if d.form = g.formOf(c, d.chunkBytes); d.form == inline {
@@ -98,6 +98,6 @@ func (g *geometry) divide(c *call.Call) division {
 	even := call.RoundUp(call.CeilDiv(d.chunkBytes, stripes*turns), minRows[c.Protocol]*row)
 	d.pieceBytes = min(d.pieceBytes, max(even, row))
 	d.pieces = max(1, call.CeilDiv(d.chunkBytes, d.pieceBytes))
-	d.blocks = min(g.blocks, min(stripes, d.pieces)*len(program.Lanes))
+	d.blocks = min(g.blocks, min(stripes, d.pieces)*len(program.Channels))
 	return d
 }

@@ -159,7 +159,7 @@ func (g *geometry) transferSlots() (at, bytes int) {
 // all-reduce leaves its results in the two slots before.
 func (g *geometry) planScratch() (at, bytes int) {
 	if g.portable {
-		return 0, msccl.MaxLaneScratch * host.ScratchSliceBytes // in a section of its own
+		return 0, msccl.MaxChannelScratch * host.ScratchSliceBytes // in a section of its own
 	}
 	at, slot := g.slots(plan.Simple)
 	return at + 2*slot, 2 * slot

@@ -150,7 +150,7 @@ func (e *Engine) launchCollective(c *call.Call, o *order) error {
 	args := &e.args.plan
 	*args = kernels.PlanArgs{
 		Collective: common, Program: program, Records: uint32(records), ScratchAt: uint32(scratchAt),
-		Lanes: uint32(len(c.Route.Program.Lanes)), Slices: uint32(c.Route.Program.Slices),
+		Lanes: uint32(len(c.Route.Program.Channels)), Slices: uint32(c.Route.Program.ChunksPerPart),
 		Scalar: c.Scalar, DeviceScalar: c.DeviceScalar,
 	}
 	if c.Form&call.PreMultiplied != 0 {

@@ -54,8 +54,8 @@ type encoder struct {
 }
 
 func encode(source *plan.Program) ([]byte, error) {
-	c := encoder{slices: source.Slices}
-	for _, lane := range source.Lanes {
+	c := encoder{slices: source.ChunksPerPart}
+	for _, lane := range source.Channels {
 		first := len(c.steps)
 		for _, step := range lane {
 			if err := c.addStep(step); err != nil {
@@ -63,7 +63,7 @@ func encode(source *plan.Program) ([]byte, error) {
 			}
 		}
 		c.lanes = append(c.lanes, kernels.LaneRecord{
-			FirstStep: uint32(len(source.Lanes) + first), Steps: uint32(len(c.steps) - first), MaxLag: uint32(lane.MaxLag()),
+			FirstStep: uint32(len(source.Channels) + first), Steps: uint32(len(c.steps) - first), MaxLag: uint32(lane.MaxLag()),
 		})
 	}
 	for i := range c.steps {

@@ -79,8 +79,8 @@ func (t *turns) of(kind int) kernels.Turn {
 }
 
 func (t *turns) launchPlan(args *kernels.PlanArgs, program *plan.Program, blocks int, stream driver.Stream) error {
-	steps, lanes := 0, len(program.Lanes)
-	for _, lane := range program.Lanes {
+	steps, lanes := 0, len(program.Channels)
+	for _, lane := range program.Channels {
 		steps = max(steps, len(lane))
 	}
 	pieces := call.CeilDiv(int(args.Pieces), max(1, blocks/lanes))

@@ -48,10 +48,10 @@ func (e *Engine) compile(route *call.Route) *program {
 		return compiled
 	}
 	source := route.Program
-	p := &program{lanes: make([]lane, len(source.Lanes))}
+	p := &program{lanes: make([]lane, len(source.Channels))}
 	p.scratch = make([]byte, min(len(p.lanes), Workers)*source.Scratch*ScratchSliceBytes)
-	for i, steps := range source.Lanes {
-		bind := func(refs ...plan.Ref) []operand { return e.bind(refs, source.Slices, i%Workers) }
+	for i, steps := range source.Channels {
+		bind := func(refs ...plan.Ref) []operand { return e.bind(refs, source.ChunksPerPart, i%Workers) }
 		p.lanes[i].maxLag = steps.MaxLag()
 		for _, step := range steps {
 			for _, m := range step.Moves {

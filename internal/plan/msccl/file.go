@@ -21,8 +21,8 @@ const (
 	MaxChunksMoved = 1 << 19 // the sum of every step's cnt
 )
 
-// MaxLaneScratch is the most scratch chunks that a channel of a lowered plan uses.
-const MaxLaneScratch = 256
+// MaxChannelScratch is the most scratch chunks that a channel of a lowered plan uses.
+const MaxChannelScratch = 256
 
 // Dialect is the runtime that a file was written for.
 type Dialect string
@@ -38,17 +38,17 @@ type SizeRange struct{ Min, Max int64 }
 
 // File is an MSCCL file that is well formed, but not yet known to be right.
 type File struct {
-	Path       string // as given to Read
-	Name       string
-	Dialect    Dialect
-	Collective plan.Collective
-	Protocol   plan.Protocol
-	Ranks      int
-	Slices     int
-	Sizes      SizeRange
-	InPlace    bool
-	OutOfPlace bool
-	Digest     [32]byte // SHA-256 of the file
+	Path          string // as given to Read
+	Name          string
+	Dialect       Dialect
+	Collective    plan.Collective
+	Protocol      plan.Protocol
+	Ranks         int
+	ChunksPerPart int
+	Sizes         SizeRange
+	InPlace       bool
+	OutOfPlace    bool
+	Digest        [32]byte // SHA-256 of the file
 
 	blocks [][]*block // by rank, then id
 	steps  []*step    // by rank, then block, then position

@@ -60,8 +60,8 @@ func (r *run) datumOf(v *symbolic.Value) datum {
 		return datum{symbolic.Everyone, v.Chunk}
 	}
 	// In place, the two chunks that a pair of ranks swap overwrite each other.
-	if peer := v.Chunk / r.Slices; r.Collective == plan.AllToAll && peer < v.Lowest {
-		return datum{peer, v.Lowest*r.Slices + v.Chunk%r.Slices}
+	if peer := v.Chunk / r.ChunksPerPart; r.Collective == plan.AllToAll && peer < v.Lowest {
+		return datum{peer, v.Lowest*r.ChunksPerPart + v.Chunk%r.ChunksPerPart}
 	}
 	return datum{v.Lowest, v.Chunk}
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/shoal/shoal/internal/textfile"
 )
 
-// Algorithm is a verified file, ready to run. Its plan's chunks hold exactly count/Slices elements.
+// Algorithm is a verified file, ready to run. Its plan's chunks hold exactly count/ChunksPerPart elements.
 type Algorithm struct {
 	Name     string
 	Path     string
@@ -66,7 +66,7 @@ func (a *Algorithm) Fits(c plan.Collective, ranks, root, countPerPart, elemSize 
 	if c != p.Collective || ranks != len(p.Programs) || c.Rooted() && root != p.Root {
 		return false
 	}
-	if countPerPart <= 0 || countPerPart%p.Programs[0].Slices != 0 {
+	if countPerPart <= 0 || countPerPart%p.Programs[0].ChunksPerPart != 0 {
 		return false
 	}
 	overflow, total := bits.Mul64(uint64(countPerPart), uint64(elemSize*sizeFactor(c, ranks)))

@@ -33,15 +33,15 @@ func (r *run) lower(widen bool) (*plan.Plan, error) {
 		flow.assignStages()
 		fragment := flow.emit(r.call)
 		for _, t := range flow {
-			if chunks := fragment.scratch[t.rank]; chunks > MaxLaneScratch && !t.isInput() {
+			if chunks := fragment.scratch[t.rank]; chunks > MaxChannelScratch && !t.isInput() {
 				return nil, r.fault(t.origin.position, "its rank must hold %d copies and partial sums of this chunk "+
-					"at once, more than the limit of %d", chunks, MaxLaneScratch)
+					"at once, more than the limit of %d", chunks, MaxChannelScratch)
 			}
 		}
 		packer.add(fragment)
 	}
 	p := &plan.Plan{Name: r.Name, Collective: r.Collective, Root: r.call.Root, EqualChunks: true}
-	p.Programs = packer.programs(r.Ranks, r.Slices)
+	p.Programs = packer.programs(r.Ranks, r.ChunksPerPart)
 	if err := verify.Plan(p); err != nil {
 		return nil, r.File.fault(nowhere, "it is right as written, but its plan is not: %v", err)
 	}
@@ -87,7 +87,7 @@ func (p *packer) add(f fragment) {
 
 func (b *bundle) fits(f fragment) bool {
 	for rank, chunks := range f.scratch {
-		if b.scratch[rank]+chunks > MaxLaneScratch {
+		if b.scratch[rank]+chunks > MaxChannelScratch {
 			return false
 		}
 	}
@@ -123,12 +123,12 @@ func (p *packer) programs(ranks, chunksPerPart int) []*plan.Program {
 	channels := min(len(p.bundles), plan.MaxChannels)
 	programs := make([]*plan.Program, ranks)
 	for rank := range programs {
-		programs[rank] = &plan.Program{Slices: chunksPerPart, Scratch: scratch, Lanes: make([]plan.Lane, channels)}
+		programs[rank] = &plan.Program{ChunksPerPart: chunksPerPart, Scratch: scratch, Channels: make([]plan.Channel, channels)}
 	}
 	for i, b := range p.bundles {
 		slices.SortStableFunc(b.moves, func(x, y stagedMove) int { return cmp.Or(x.rank-y.rank, x.stage-y.stage) })
 		for j, move := range b.moves {
-			channel := &programs[move.rank].Lanes[i%channels]
+			channel := &programs[move.rank].Channels[i%channels]
 			if j == 0 || move.rank != b.moves[j-1].rank || move.stage != b.moves[j-1].stage {
 				*channel = append(*channel, plan.Step{})
 			}

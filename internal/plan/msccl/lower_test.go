@@ -20,7 +20,7 @@ type sketch struct {
 }
 
 func newSketch(c plan.Collective, ranks, chunksPerPart int) *sketch {
-	return &sketch{Call: symbolic.Call{Collective: c, Ranks: ranks, Slices: chunksPerPart}, blocks: make([][]string, ranks)}
+	return &sketch{Call: symbolic.Call{Collective: c, Ranks: ranks, ChunksPerPart: chunksPerPart}, blocks: make([][]string, ranks)}
 }
 
 // add takes chunks spelled as "i3".
@@ -54,7 +54,7 @@ type held struct {
 
 func (s *sketch) String() string {
 	text := fmt.Sprintf(`<algo proto="Simple" nchunksperloop="%d" ngpus="%d" coll="%s" inplace="0">`,
-		s.Slices*sizeFactor(s.Collective, s.Ranks), s.Ranks, s.Collective)
+		s.ChunksPerPart*sizeFactor(s.Collective, s.Ranks), s.Ranks, s.Collective)
 	for rank, blocks := range s.blocks {
 		text += fmt.Sprintf("\n"+`<gpu id="%d" i_chunks="%d" o_chunks="%d" s_chunks="%d">%s</gpu>`,
 			rank, s.Chunks(plan.Input), s.Chunks(plan.Output), s.scratch, strings.Join(blocks, "\n"))
@@ -137,7 +137,7 @@ func TestChainsOfSumsBecomeOneSumInRankOrder(t *testing.T) {
 		t.Fatal(err)
 	}
 	report, err := verify.Inspect(p)
-	if program := p.Programs[2]; err != nil || !report.RankOrder || program.Scratch != 0 || len(program.Lanes[0]) != 2 {
+	if program := p.Programs[2]; err != nil || !report.RankOrder || program.Scratch != 0 || len(program.Channels[0]) != 2 {
 		t.Errorf("got %+v, %+v, %v", program, report, err)
 	}
 }
@@ -166,8 +166,8 @@ func TestManyChunksShareChannels(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if program := p.Programs[0]; len(program.Lanes) != plan.MaxChannels || program.Scratch != 0 {
-		t.Errorf("got %d channels and %d scratch chunks", len(program.Lanes), program.Scratch)
+	if program := p.Programs[0]; len(program.Channels) != plan.MaxChannels || program.Scratch != 0 {
+		t.Errorf("got %d channels and %d scratch chunks", len(program.Channels), program.Scratch)
 	}
 }
 

@@ -163,7 +163,7 @@ func TestFilesAsEditorsSaveThem(t *testing.T) {
 		"Latin-1":         `<?xml version="1.0" encoding="ISO-8859-1"?><!-- ` + "\xa9 -->" + pair,
 		"other elements":  edit(pair, 0, "<tb", "<note><by/></note><tb"),
 	} {
-		if p, err := lower(text); err != nil || p.Name != "pair" || p.Programs[0].Slices != 2 {
+		if p, err := lower(text); err != nil || p.Name != "pair" || p.Programs[0].ChunksPerPart != 2 {
 			t.Errorf("%s: got %+v, %v", name, p, err)
 		}
 	}

@@ -116,7 +116,7 @@ func (r *reader) algo(e *element) {
 	r.blocks = make([][]*block, r.Ranks)
 
 	chunks, factor := e.number("nchunksperloop", 1, MaxChunks), sizeFactor(r.Collective, r.Ranks)
-	if r.Slices = chunks / factor; chunks%factor != 0 {
+	if r.ChunksPerPart = chunks / factor; chunks%factor != 0 {
 		e.failf("nchunksperloop=%d must be a multiple of ngpus=%d for %s", chunks, r.Ranks, r.Collective)
 	}
 
@@ -161,7 +161,7 @@ func (r *reader) gpu(e *element) {
 		e.failf("this <gpu> id is used twice")
 	}
 	r.blocks[rank] = []*block{}
-	call := symbolic.Call{Collective: r.Collective, Ranks: r.Ranks, Slices: r.Slices}
+	call := symbolic.Call{Collective: r.Collective, Ranks: r.Ranks, ChunksPerPart: r.ChunksPerPart}
 	r.chunks = [...]int{
 		plan.Input:   min(e.number("i_chunks", 0, MaxChunks), call.Chunks(plan.Input)),
 		plan.Output:  min(e.number("o_chunks", 0, MaxChunks), call.Chunks(plan.Output)),

@@ -53,7 +53,7 @@ func (f *File) verifiedRun() (*run, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &run{call: symbolic.Call{Collective: f.Collective, Ranks: f.Ranks, Root: f.likelyRoot(s), Slices: f.Slices}}
+	r := &run{call: symbolic.Call{Collective: f.Collective, Ranks: f.Ranks, Root: f.likelyRoot(s), ChunksPerPart: f.ChunksPerPart}}
 	for _, inPlace := range []bool{true, false} {
 		if inPlace && !f.InPlace || !inPlace && !f.OutOfPlace {
 			continue
@@ -164,7 +164,7 @@ func (r *run) load(rank int, ref plan.Ref, reader *step) content {
 		return held
 	}
 	// An output chunk can coincide only with the input chunk of the same number, give or take the rank's part.
-	for _, shift := range []int{0, rank * r.Slices, -rank * r.Slices} {
+	for _, shift := range []int{0, rank * r.ChunksPerPart, -rank * r.ChunksPerPart} {
 		input := plan.Ref{Place: plan.Input, Index: key.Index + shift}
 		if input.Index >= 0 && input.Index < r.call.Chunks(plan.Input) && r.memoryOf(rank, input) == key {
 			r.memory[rank][key] = content{node: r.newNode(rank, reader, symbolic.Input(rank, input.Index))}

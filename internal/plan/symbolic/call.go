@@ -9,10 +9,10 @@ import (
 	"github.com/shoal/shoal/internal/plan"
 )
 
-// Call is a collective whose parts are cut into Slices chunks.
+// Call is a collective whose parts are cut into ChunksPerPart chunks.
 type Call struct {
-	Collective          plan.Collective
-	Ranks, Root, Slices int
+	Collective                 plan.Collective
+	Ranks, Root, ChunksPerPart int
 }
 
 // Everyone stands for all ranks as the source of a reduction's result.
@@ -22,9 +22,9 @@ const Everyone = -1
 func (c Call) Chunks(buffer plan.Place) int {
 	input, output := c.Collective.Parts(c.Ranks)
 	if buffer == plan.Input {
-		return input * c.Slices
+		return input * c.ChunksPerPart
 	}
-	return output * c.Slices
+	return output * c.ChunksPerPart
 }
 
 // Has reports whether the rank has the input or the output buffer.
@@ -45,21 +45,21 @@ func (c Call) InPlace(rank int, ref plan.Ref) plan.Ref {
 	chunk := ref.Index
 	switch inputs, outputs := c.Chunks(plan.Input), c.Chunks(plan.Output); {
 	case inputs < outputs:
-		chunk += rank * c.Slices
+		chunk += rank * c.ChunksPerPart
 	case inputs > outputs:
-		if chunk/c.Slices != rank {
+		if chunk/c.ChunksPerPart != rank {
 			return ref
 		}
-		chunk %= c.Slices
+		chunk %= c.ChunksPerPart
 	}
 	return plan.Ref{Place: plan.Output, Index: chunk}
 }
 
 // Source returns the input chunk that an output chunk of the rank must hold, and whose it is.
 func (c Call) Source(rank, output int) (from, input int) {
-	input = output % c.Slices
-	if c.Chunks(plan.Input) > c.Slices {
-		input += rank * c.Slices
+	input = output % c.ChunksPerPart
+	if c.Chunks(plan.Input) > c.ChunksPerPart {
+		input += rank * c.ChunksPerPart
 	}
 	switch {
 	case c.Collective.Reduces():
@@ -67,7 +67,7 @@ func (c Call) Source(rank, output int) (from, input int) {
 	case c.Collective == plan.Broadcast || c.Collective == plan.Scatter:
 		return c.Root, input
 	}
-	return output / c.Slices, input
+	return output / c.ChunksPerPart, input
 }
 
 // Belongs checks that v is all or part of what an output chunk of the rank must hold.

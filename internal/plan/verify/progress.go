@@ -34,8 +34,8 @@ type link struct {
 func connect(p *plan.Plan, index int) (*channel, error) {
 	l := &channel{byEnds: map[ends]*link{}}
 	for rank, program := range p.Programs {
-		for i := range program.Lanes[index] {
-			l.add(locatedStep{&program.Lanes[index][i], Location{rank, index, i}})
+		for i := range program.Channels[index] {
+			l.add(locatedStep{&program.Channels[index][i], Location{rank, index, i}})
 		}
 	}
 	for _, k := range l.links {

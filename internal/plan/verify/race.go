@@ -37,7 +37,7 @@ func checkRaces(call symbolic.Call, rank int, program *plan.Program) error {
 			}
 			key := memory{ref: call.InPlace(rank, ref)}
 			if ref.Place == plan.Scratch {
-				key.channel = a.Lane
+				key.channel = a.Channel
 			}
 			if histories[key] == nil {
 				histories[key] = &history{}
@@ -48,7 +48,7 @@ func checkRaces(call symbolic.Call, rank int, program *plan.Program) error {
 		}
 		return nil
 	}
-	for index, channel := range program.Lanes {
+	for index, channel := range program.Channels {
 		for i, step := range channel {
 			for j, move := range step.Moves {
 				a := access{Location: Location{rank, index, i}, move: j}
@@ -94,8 +94,8 @@ func (a *access) racesWith(rival *access) error {
 		chunk += ", which in place is " + rival.ref.String() + ","
 	}
 	switch {
-	case rival.Lane != a.Lane:
-		return a.fault(Race, "it shares %s with lane %d, step %d, and one of them writes it", chunk, rival.Lane, rival.Step)
+	case rival.Channel != a.Channel:
+		return a.fault(Race, "it shares %s with lane %d, step %d, and one of them writes it", chunk, rival.Channel, rival.Step)
 	case rival.Step == a.Step && rival.move != a.move:
 		return a.fault(Race, "moves %d and %d share %s and one of them writes it", rival.move, a.move, chunk)
 	}

@@ -19,16 +19,16 @@ func checkShape(p *plan.Plan) (symbolic.Call, error) {
 		return symbolic.Call{}, whole.fault(Malformed, "%s has no plan of its own", p.Collective)
 	case p.Root < 0 || p.Root >= len(p.Programs):
 		return symbolic.Call{}, whole.fault(Malformed, "root %d is not one of the %d ranks", p.Root, len(p.Programs))
-	case p.Programs[0].Slices < 1 || p.Programs[0].Scratch < 0:
+	case p.Programs[0].ChunksPerPart < 1 || p.Programs[0].Scratch < 0:
 		return symbolic.Call{}, whole.fault(Malformed, "it needs at least 1 slice and at least 0 scratch chunks")
 	}
 	call, first := callOf(p), p.Programs[0]
 	for rank, program := range p.Programs {
-		if program.Slices != first.Slices || program.Scratch != first.Scratch || len(program.Lanes) != len(first.Lanes) {
+		if program.ChunksPerPart != first.ChunksPerPart || program.Scratch != first.Scratch || len(program.Channels) != len(first.Channels) {
 			return call, onRank(rank).fault(Malformed, "its slices, scratch and lanes must number the same as rank 0's")
 		}
 		s := shape{call: call, plan: p, rank: rank, reading: make([]int, call.Ranks), writing: make([]int, call.Ranks)}
-		for index, channel := range program.Lanes {
+		for index, channel := range program.Channels {
 			s.lagged = channel.MaxLag() > 0
 			for i, step := range channel {
 				if err := s.checkStep(step); err != nil {

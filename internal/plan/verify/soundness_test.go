@@ -36,7 +36,7 @@ const (
 
 func newInterpreter(p *plan.Plan, random *rand.Rand) *interpreter {
 	ranks := len(p.Programs)
-	x := &interpreter{Plan: p, chunksPerPart: p.Programs[0].Slices, memory: map[element]int{}, links: map[ends][]int{}}
+	x := &interpreter{Plan: p, chunksPerPart: p.Programs[0].ChunksPerPart, memory: map[element]int{}, links: map[ends][]int{}}
 	for range ranks {
 		x.slices = append(x.slices, make([]int, ranks))
 		x.inPlace = append(x.inPlace, random.IntN(2) == 0)
@@ -93,18 +93,18 @@ func (x *interpreter) run() error {
 			}
 		}
 	}
-	for channel := range x.Programs[0].Lanes {
+	for channel := range x.Programs[0].Channels {
 		x.pass, x.pc = make([]int, ranks), make([]int, ranks)
 		for moved := true; moved; {
 			moved = false
 			for rank := range ranks {
-				for x.advance(rank, x.Programs[rank].Lanes[channel]) {
+				for x.advance(rank, x.Programs[rank].Channels[channel]) {
 					moved = true
 				}
 			}
 		}
 		for rank, program := range x.Programs {
-			if !x.finished(rank, program.Lanes[channel]) {
+			if !x.finished(rank, program.Channels[channel]) {
 				return errors.New("deadlock")
 			}
 		}
@@ -112,11 +112,11 @@ func (x *interpreter) run() error {
 	return x.checkResults()
 }
 
-func (x *interpreter) finished(rank int, channel plan.Lane) bool {
+func (x *interpreter) finished(rank int, channel plan.Channel) bool {
 	return len(channel) == 0 || x.pass[rank] == mostSlices+channel.MaxLag()
 }
 
-func (x *interpreter) advance(rank int, channel plan.Lane) bool {
+func (x *interpreter) advance(rank int, channel plan.Channel) bool {
 	if x.finished(rank, channel) {
 		return false
 	}
@@ -213,7 +213,7 @@ func randomPlan(random *rand.Rand) *plan.Plan {
 }
 
 func mutate(p *plan.Plan, random *rand.Rand) {
-	channels := p.Programs[random.IntN(len(p.Programs))].Lanes
+	channels := p.Programs[random.IntN(len(p.Programs))].Channels
 	channel := channels[random.IntN(len(channels))]
 	step, other := &channel[random.IntN(len(channel))], &channel[random.IntN(len(channel))]
 	move := &step.Moves[random.IntN(len(step.Moves))]
@@ -229,8 +229,8 @@ func mutate(p *plan.Plan, random *rand.Rand) {
 	case 4:
 		factor := random.IntN(plan.Depth + 2)
 		for _, program := range p.Programs {
-			for i := range program.Lanes[0] {
-				program.Lanes[0][i].Lag *= factor
+			for i := range program.Channels[0] {
+				program.Channels[0][i].Lag *= factor
 			}
 		}
 	}

@@ -24,7 +24,7 @@ const (
 const Nowhere = -1
 
 // Location is a step of a plan.
-type Location struct{ Rank, Lane, Step int }
+type Location struct{ Rank, Channel, Step int }
 
 // Error is the first fault found in a plan. Its text has the words of `shoal plan show`, where a channel is a lane.
 type Error struct {
@@ -58,7 +58,7 @@ func Inspect(p *plan.Plan) (Report, error) {
 		}
 	}
 	machine := newMachine(call, p.EqualChunks)
-	for index := range p.Programs[0].Lanes {
+	for index := range p.Programs[0].Channels {
 		channel, err := connect(p, index)
 		if err != nil {
 			return Report{}, err
@@ -74,17 +74,17 @@ func Inspect(p *plan.Plan) (Report, error) {
 }
 
 func callOf(p *plan.Plan) symbolic.Call {
-	return symbolic.Call{Collective: p.Collective, Ranks: len(p.Programs), Root: p.Root, Slices: p.Programs[0].Slices}
+	return symbolic.Call{Collective: p.Collective, Ranks: len(p.Programs), Root: p.Root, ChunksPerPart: p.Programs[0].ChunksPerPart}
 }
 
 func (l Location) String() string {
 	switch {
 	case l.Rank == Nowhere:
 		return "the plan"
-	case l.Lane == Nowhere:
+	case l.Channel == Nowhere:
 		return fmt.Sprintf("rank %d", l.Rank)
 	}
-	return fmt.Sprintf("rank %d, lane %d, step %d", l.Rank, l.Lane, l.Step)
+	return fmt.Sprintf("rank %d, lane %d, step %d", l.Rank, l.Channel, l.Step)
 }
 
 func (e *Error) Error() string { return fmt.Sprintf("%s: %s: %s", e.Location, e.Kind, e.Problem) }

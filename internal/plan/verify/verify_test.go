@@ -20,7 +20,7 @@ func copyMove(from plan.Ref, to ...plan.Ref) plan.Move {
 
 func stepOf(moves ...plan.Move) plan.Step { return plan.Step{Moves: moves} }
 
-func channelAt(p *plan.Plan, rank int) *plan.Lane { return &p.Programs[rank].Lanes[0] }
+func channelAt(p *plan.Plan, rank int) *plan.Channel { return &p.Programs[rank].Channels[0] }
 
 func stepAt(p *plan.Plan, rank, step int) *plan.Step { return &(*channelAt(p, rank))[step] }
 
@@ -56,7 +56,7 @@ type plantedFault struct {
 var plantedFaults = map[Kind][]plantedFault{
 	Malformed: {
 		{"needs a program", flat, onRank(Nowhere), func(p *plan.Plan) { p.Programs[1] = nil }},
-		{"same as rank 0's", flat, onRank(2), func(p *plan.Plan) { p.Programs[2].Slices++ }},
+		{"same as rank 0's", flat, onRank(2), func(p *plan.Plan) { p.Programs[2].ChunksPerPart++ }},
 		{"negative", flat, Location{1, 0, 0}, func(p *plan.Plan) { stepAt(p, 1, 0).Lag = -1 }},
 		{"a source and a target", flat, Location{1, 0, 1}, func(p *plan.Plan) { moveAt(p, 1, 1).To = nil }},
 		{"only one output", flat, Location{1, 0, 1}, func(p *plan.Plan) { moveAt(p, 1, 1).To[0] = in(0) }},
@@ -90,20 +90,20 @@ var plantedFaults = map[Kind][]plantedFault{
 		{"waits for rank 1, lane 0, step 5", allToAll, Location{0, 0, plan.Depth}, func(p *plan.Plan) {
 			for rank := range p.Programs {
 				send, receive := *stepAt(p, rank, 0), stepOf(stepAt(p, rank, 1).Moves...)
-				*channelAt(p, rank) = append(slices.Repeat(plan.Lane{send}, plan.Depth+1),
-					slices.Repeat(plan.Lane{receive}, plan.Depth+1)...)
+				*channelAt(p, rank) = append(slices.Repeat(plan.Channel{send}, plan.Depth+1),
+					slices.Repeat(plan.Channel{receive}, plan.Depth+1)...)
 			}
 		}},
 	},
 	Race: {
 		{"with lane 0, step 6", twoRings, Location{0, 1, 6}, func(p *plan.Plan) {
-			p.Programs[0].Lanes[1][6].Moves[0].To = moveAt(p, 0, 6).To
+			p.Programs[0].Channels[1][6].Moves[0].To = moveAt(p, 0, 6).To
 		}},
 		{"moves 0 and 1 share out[2]", allGather, Location{1, 0, 1}, func(p *plan.Plan) {
 			stepAt(p, 1, 1).Moves[1].To[0] = out(2)
 		}},
 		{"in place is in[1]", allToAll, Location{0, 0, 0}, func(p *plan.Plan) {
-			*channelAt(p, 0) = plan.Lane{stepOf(append(stepAt(p, 0, 0).Moves, stepAt(p, 0, 1).Moves...)...)}
+			*channelAt(p, 0) = plan.Channel{stepOf(append(stepAt(p, 0, 0).Moves, stepAt(p, 0, 1).Moves...)...)}
 		}},
 	},
 	WrongResult: {
@@ -133,7 +133,7 @@ var plantedFaults = map[Kind][]plantedFault{
 		{"reads scratch[0] before", broadcast, Location{1, 0, 0}, func(p *plan.Plan) {
 			giveScratch(p)
 			p.EqualChunks = true
-			*channelAt(p, 1) = plan.Lane{stepOf(copyMove(scratch(0), out(0))), stepOf(copyMove(wire(0), scratch(0)))}
+			*channelAt(p, 1) = plan.Channel{stepOf(copyMove(scratch(0), out(0))), stepOf(copyMove(wire(0), scratch(0)))}
 		}},
 		{"in place, step 0 has already overwritten in[1]", allToAll, Location{0, 0, 1}, func(p *plan.Plan) {
 			stepAt(p, 0, 1).Lag = 0

@@ -132,7 +132,7 @@ func summarize(p *plan.Plan) (Summary, error) {
 	first := p.Programs[0]
 	s := Summary{
 		Name: p.Name, Collective: p.Collective.String(), Ranks: len(p.Programs),
-		Lanes: len(first.Lanes), Slices: first.Slices, Scratch: first.Scratch,
+		Lanes: len(first.Channels), Slices: first.ChunksPerPart, Scratch: first.Scratch,
 	}
 	if p.Collective.Rooted() {
 		s.Root = &p.Root
@@ -141,7 +141,7 @@ func summarize(p *plan.Plan) (Summary, error) {
 		s.RankOrder = &report.RankOrder
 	}
 	for _, program := range p.Programs {
-		for _, lane := range program.Lanes {
+		for _, lane := range program.Channels {
 			s.Steps = max(s.Steps, len(lane))
 		}
 	}
@@ -164,7 +164,7 @@ func describe(p *plan.Plan, summary Summary, hosts []int, view View) (*Explanati
 	for rank := range ranks {
 		e.Traffic = append(e.Traffic, trafficOf(p, rank, hosts, bytesOf))
 	}
-	for index, lane := range p.Programs[view.Rank].Lanes {
+	for index, lane := range p.Programs[view.Rank].Channels {
 		for i, step := range lane {
 			described, messages := Step{Lane: index, Step: i, Lag: step.Lag}, 0
 			for _, move := range step.Moves {

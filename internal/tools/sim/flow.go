@@ -38,9 +38,9 @@ func newFlow(ranks int, programOf func(rank int) (*plan.Program, error)) (*flow,
 			return nil, err
 		}
 		if rank == 0 {
-			f.chunksPerPart, f.channels = program.Slices, make([]flowChannel, len(program.Lanes))
+			f.chunksPerPart, f.channels = program.ChunksPerPart, make([]flowChannel, len(program.Channels))
 		}
-		for i, channel := range program.Lanes {
+		for i, channel := range program.Channels {
 			f.messages += f.channels[i].add(rank, channel)
 		}
 		if rank >= ranks/16 && f.messages/(rank+1)*ranks > maxMessages {
@@ -54,7 +54,7 @@ func newFlow(ranks int, programOf func(rank int) (*plan.Program, error)) (*flow,
 	return f, nil
 }
 
-func (l *flowChannel) add(rank int, channel plan.Lane) (messages int) {
+func (l *flowChannel) add(rank int, channel plan.Channel) (messages int) {
 	peers := func(list []int32, refs []plan.Ref) []int32 {
 		for _, ref := range refs {
 			if ref.Place == plan.Wire {
