@@ -73,11 +73,14 @@ type Stats struct {
 	// Waited estimates the time spent waiting for other ranks, from twenty samples a second. The rank that
 	// has waited least is the one that holds the others up.
 	Waited time.Duration
-	// ScratchBytes is the most memory that the rank holds for itself, on the host and the GPU together.
+	// ScratchBytes is the memory that the rank holds for itself, on the host and the GPU together. It grows as calls
+	// first use a GPU's queues.
 	ScratchBytes int
 	// BytesSent is the data that has gone to each rank, without headers and flags. A kernel's counts
 	// once it has finished.
 	BytesSent []uint64
+	// DirectCalls counts the finished collectives and receives on a GPU that went straight between registered buffers.
+	DirectCalls uint64
 }
 
 // Stats returns the rank's counters. Those of a closed communicator are zero.

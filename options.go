@@ -55,6 +55,10 @@ type Choice struct {
 	Protocol  Protocol
 	// Compression is CompressFP8 or CompressInt8, or zero if the call is exact.
 	Compression Compression
+	// Kernel names the GPU's kernel, such as "two-shot". It is empty for a call on host memory, as is Transports.
+	Kernel string
+	// Transports names what carries this rank's data: "fabric", "pcie", "shared-host" or "network", joined by "+".
+	Transports string
 }
 
 // Explain makes a call store its Choice.
@@ -112,7 +116,9 @@ func (c *Comm) doWith(ctx context.Context, r *comm.Request, options []Option) er
 		err = c.inner().Do(ctx, r, &o)
 	}
 	if chosen := o.Choice; chosen != (comm.Choice{}) {
-		*to.choice = Choice{Algorithm(chosen.Algorithm), Protocol(chosen.Protocol), Compression(chosen.Compression)}
+		*to.choice = Choice{
+			Algorithm(chosen.Algorithm), Protocol(chosen.Protocol), Compression(chosen.Compression), chosen.Kernel, chosen.Transports,
+		}
 	}
 	if err = publicUnder(ctx, err); to.group != nil && to.group.err == nil {
 		to.group.err = err

@@ -33,20 +33,6 @@ func emulateAMD(t *testing.T) {
 	})
 }
 
-// newSpreadWorld gives each rank a GPU of its own.
-func newSpreadWorld(t *testing.T, size int) *world {
-	comms, err := shoal.Local(background, size, shoal.OnGPU(0, []int{1, 2, 3, 4, 5, 6, 7}[:size-1]...))
-	must(t, err)
-	w := &world{engine: onGPU}
-	t.Cleanup(func() { must(t, w.close()) })
-	for ordinal, comm := range comms {
-		m, err := newMember(comm, onGPU, ordinal, defaultMemory)
-		must(t, err)
-		w.ranks = append(w.ranks, m)
-	}
-	return w
-}
-
 // SHOAL_TEST_VENDOR=amd runs all the other GPU tests in the same way.
 func TestAMDCombinations(t *testing.T) {
 	emulateAMD(t)
@@ -110,7 +96,7 @@ func TestRanksWithDifferentFloat8Refuse(t *testing.T) {
 func TestAMDTrafficUsesAllSevenLinks(t *testing.T) {
 	emulateAMD(t)
 	w := newSpreadWorld(t, 8)
-	if blocks := partsOf(w.ranks[0].Comm).GPU.Blocks(); blocks != 32 {
+	if blocks := partsOf(w.ranks[0].Comm).Connections.Sizes.Blocks; blocks != 32 {
 		t.Errorf("a CPX partition gets %d blocks, want 32", blocks)
 	}
 	for _, collective := range []plan.Collective{plan.AllReduce, plan.AllGather, plan.ReduceScatter, plan.AllToAll} {

@@ -98,7 +98,7 @@ func exerciseFarPeers(m *member, graphs bool) error {
 			return err
 		}
 	}
-	if scratch := m.Stats().ScratchBytes; scratch > 64<<20 {
+	if scratch := m.Stats().ScratchBytes; scratch > 160<<20 {
 		return fmt.Errorf("the rank holds %d bytes of scratch", scratch)
 	}
 
@@ -137,8 +137,12 @@ func TestGPUsOnTwoHosts(t *testing.T) {
 	runOnHosts(t, []map[int]engine{{0: onGPU, 2: onGPU, 3: onGPU}, {1: onGPU, 4: onGPU}}, "SHOAL_TEST_GRAPHS=1")
 }
 
-func TestGPUsWithoutPeerAccess(t *testing.T) {
+func TestGPUsThroughHostMemory(t *testing.T) {
 	runOnHosts(t, []map[int]engine{{0: onGPU, 1: onGPU, 2: onGPU}}, "NCCL_P2P_DISABLE=1", "SHOAL_TEST_GRAPHS=1")
+}
+
+func TestGPUsThatShareNoMemory(t *testing.T) {
+	runOnHosts(t, []map[int]engine{{0: onGPU, 1: onGPU, 2: onGPU}}, "NCCL_P2P_DISABLE=1", "NCCL_SHM_DISABLE=1", "SHOAL_TEST_GRAPHS=1")
 }
 
 func TestCPUAndGPURanksTogether(t *testing.T) {

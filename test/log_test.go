@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/shoal/shoal"
@@ -16,17 +17,18 @@ func TestTheLogTellsHowRanksAreLinked(t *testing.T) {
 		setting          string
 		bootstrap, route string
 	}{
-		"shared memory": {false, "", "Unix sockets", "via SHM/direct/direct"},
-		"sockets":       {false, "NCCL_SHM_DISABLE", `lo:127\.0\.0\.1<\d+>`, `\[(send|receive)\] via NET/Socket/0`},
-		"peer access":   {true, "", "Unix sockets", "via P2P/direct pointer"},
-		"proxy":         {true, "NCCL_P2P_DISABLE", "Unix sockets", `\[(send|receive)\] via NET/Socket/0`},
+		"shared memory":         {false, "", "Unix sockets", "via SHM/direct/direct"},
+		"sockets":               {false, "NCCL_SHM_DISABLE", `lo:127\.0\.0\.1<\d+>`, `\[(send|receive)\] via NET/Socket/0`},
+		"peer access":           {true, "", "Unix sockets", "via P2P/direct pointer"},
+		"GPUs through the host": {true, "NCCL_P2P_DISABLE", "Unix sockets", "via SHM/direct/direct"},
+		"proxy":                 {true, "NCCL_P2P_DISABLE NCCL_SHM_DISABLE", `lo:127\.0\.0\.1<\d+>`, `\[(send|receive)\] via NET/Socket/0`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			file := filepath.Join(t.TempDir(), "log")
 			t.Setenv("NCCL_DEBUG", "INFO")
 			t.Setenv("NCCL_DEBUG_FILE", file)
-			if c.setting != "" {
-				t.Setenv(c.setting, "1")
+			for name := range strings.FieldsSeq(c.setting) {
+				t.Setenv(name, "1")
 			}
 			var options []shoal.CommOption
 			if c.gpu {
@@ -58,5 +60,18 @@ func TestTheLogTellsHowRanksAreLinked(t *testing.T) {
 				t.Errorf("want every channel %s, in\n%s", c.route, log)
 			}
 		})
+	}
+}
+
+func TestTheLogNamesEachKernelOnce(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "log")
+	t.Setenv("NCCL_DEBUG", "INFO")
+	t.Setenv("NCCL_DEBUG_FILE", file)
+	w := newWorld(t, onGPU, 2)
+	w.run(t, fusedAllReduce(0))
+	w.run(t, fusedAllReduce(1))
+	must(t, w.close())
+	if log, _ := os.ReadFile(file); strings.Count(string(log), "with kernel two-shot over fabric") != 2 {
+		t.Errorf("want the kernel from each rank, in\n%s", log)
 	}
 }

@@ -57,7 +57,8 @@ func emulateMPIGPU(t *testing.T) mpiGPU {
 	must(t, err)
 	// Emulators share no memory between processes. UCX and Open MPI must not take this one for a GPU.
 	return mpiGPU{core, []string{
-		"SHOAL_TEST_CUDART=" + driver, "NCCL_P2P_DISABLE=1", "XDG_CACHE_HOME=" + cache, "LD_LIBRARY_PATH=" + folder,
+		"SHOAL_TEST_CUDART=" + driver, "NCCL_P2P_DISABLE=1", "NCCL_SHM_DISABLE=1", "SHOAL_SOCKET_IFNAME==lo",
+		"XDG_CACHE_HOME=" + cache, "LD_LIBRARY_PATH=" + folder,
 		"UCX_MODULES=^cuda", "OMPI_MCA_accelerator=null",
 	}, onOneHost}
 }

@@ -3,7 +3,6 @@ package test
 import (
 	"bytes"
 	"errors"
-	"strings"
 	"testing"
 
 	"github.com/shoal/shoal"
@@ -18,7 +17,7 @@ func alterKernels(t *testing.T, file, text, replacement string) (restore func())
 		t.Skip("only the emulator's copy of the kernels can be altered")
 	}
 	options := emulatorOptions()
-	options.RewriteOnly = "SHOAL_MATH=AnyMath"
+	options.RewriteOnly, options.TearingLoads = "SHOAL_MATH=AnyMath", true
 	options.Rewrite = func(name string, source []byte) []byte {
 		if name != file {
 			return source
@@ -37,27 +36,27 @@ func alterKernels(t *testing.T, file, text, replacement string) (restore func())
 	}
 }
 
-// The other GPU tests mean something without a GPU only if the emulator exposes a missing barrier.
+// The other GPU tests mean something without a GPU only if the emulator turns a missing barrier into wrong data.
 func TestEmulatorCatchesPlantedFaults(t *testing.T) {
-	t.Setenv("SHOAL_TIMEOUT", "5s")
-	lendNothing(t)
+	t.Setenv("SHOAL_TIMEOUT", "20s")
 	for name, fault := range map[string]struct {
-		file, line string
-		algorithm  shoal.Algorithm
+		file, text, replacement string
+		algorithm               shoal.Algorithm
+		protocol                shoal.Protocol
 	}{
-		"interpreter's barrier": {"plan.cuh", "sync_block();  // every move is made", shoal.Ring},
-		"fused barrier":         {"allreduce.cuh", "sync_block();  // the round's data", shoal.DDATree},
-		"fence":                 {"link.cuh", "fence_release();\n  post_header", shoal.DDAFlat},
+		"interpreter's barrier": {"plan.cuh", "sync_block();  // every move", "// every move", shoal.Ring, shoal.Simple},
+		"fused barrier":         {"two_shot.cuh", "sync_block();  // the round's", "// the round's", shoal.DDATree, shoal.Simple},
+		"fence":                 {"link.cuh", "fence_release();\n  post_header", "post_header", shoal.DDAFlat, shoal.Simple},
+		"second load of a line": {"protocols.cuh", "kLoadsTear = true", "kLoadsTear = false", shoal.DDAFlat, shoal.LL128},
 	} {
 		t.Run(name, func(t *testing.T) {
-			_, rest, _ := strings.Cut(fault.line, ";")
-			defer alterKernels(t, fault.file, fault.line, rest)()
+			defer alterKernels(t, fault.file, fault.text, fault.replacement)()
 			w := newWorld(t, onGPU, 3)
 			defer w.close() // the kernels are broken on purpose, so this may fail
 			for seed := range uint64(50) {
-				tr := trial{Collective: plan.AllReduce, Algorithm: fault.algorithm, Protocol: shoal.Simple, Type: shoal.Int32, Count: 50_000, Seed: seed}
+				tr := trial{Collective: plan.AllReduce, Algorithm: fault.algorithm, Protocol: fault.protocol, Type: shoal.Int32, Count: 50_000, Seed: seed}
 				if _, err := w.attempt(tr); err != nil {
-					t.Logf("caught: %v", err)
+					wantText(t, err, "is wrong: from byte")
 					return
 				}
 			}
@@ -69,13 +68,12 @@ func TestEmulatorCatchesPlantedFaults(t *testing.T) {
 // On a GPU a header can overtake the buffers' locations. Staged calls come first, so that one of the meetings finds
 // memory that was never written just as the count of messages wraps.
 func TestLocationsMayArriveAfterTheirHeader(t *testing.T) {
-	const locations, header = "post_locations(link, location);", "post_header(link, link.sent++, signature ^ kInWindows);"
-	defer alterKernels(t, "windows.cuh", locations+"\n    "+header, `
-		post_header(link, link.sent, signature ^ kInWindows);
+	const locations, header = "post_locations(link, location);", "post_header(link, link.sent++, signature ^ kOffersBuffers);"
+	defer alterKernels(t, "registered.cuh", locations+"\n    "+header, `
+		post_header(link, link.sent, signature ^ kOffersBuffers);
 		for (u64 start = nanoseconds(); comm.rank == 0 && nanoseconds() - start < 20000000;) spin_pause();
 		`+locations+"link.sent++;")()
 	t.Setenv("SHOAL_MAX_BLOCKS", "1")
-	lendNothing(t)
 	for distance := range uint64(plan.Depth) {
 		startBelowTheWrap(t, plan.Depth+1+distance)
 		w := newWorld(t, onGPU, 2)

@@ -84,10 +84,10 @@ func TestEveryCombination(t *testing.T) {
 		sizes := rankCounts(e)
 		for i, size := range sizes {
 			t.Run(fmt.Sprint(size, " ranks"), func(t *testing.T) {
-				if i%2 == 1 {
-					lendNothing(t)
-				}
 				w, rng := newWorld(t, e, size), rand.New(rand.NewPCG(scheduleSeed, uint64(size)))
+				if e == onGPU && i%2 == 0 {
+					w.registerAll(t)
+				}
 				for tr := range combinations {
 					for kind := i; kind < int(reduce.NumTypes); kind += len(sizes) {
 						tr.Type = shoal.Type((kind + int(tr.Seed)) % int(reduce.NumTypes))
@@ -118,7 +118,6 @@ func combinations(yield func(trial) bool) {
 
 // Inputs hold NaNs, infinities, denormals and signed zeros, and the result must match bit for bit.
 func TestAllReduceArithmetic(t *testing.T) {
-	lendNothing(t)
 	bothEngines(t, func(t *testing.T, e engine) {
 		for _, size := range []int{1, 2, 3, 8} {
 			w := newWorld(t, e, size)
@@ -160,7 +159,6 @@ func TestRandomSequences(t *testing.T) {
 // With one block a rank, every pipeline runs long enough to go round its slots many times.
 func TestLongPipelines(t *testing.T) {
 	t.Setenv("SHOAL_MAX_BLOCKS", "1")
-	lendNothing(t)
 	bothEngines(t, func(t *testing.T, e engine) {
 		w := newWorld(t, e, 3)
 		for tr := range combinations {

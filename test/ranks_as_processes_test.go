@@ -36,8 +36,8 @@ var allRounder = defineRole("all-rounder", func() error {
 	if err == nil && e == onGPU {
 		err = errors.Join(replayGraphs(m, 12), queueBackToBack(m, true), crossCommunicators(m), exchangeLetters(m), replayMixedGroup(m))
 	}
-	if err == nil && e == onGPU && !partsOf(comm).GPU.TakesTurns() {
-		err = checkLoans(m)
+	if err == nil && e == onGPU && !partsOf(comm).GPURouter.GPUs.StreamWaits {
+		err = checkRegistration(m)
 	}
 	if err == nil {
 		err = outliveTheRoot(m)

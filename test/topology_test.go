@@ -42,16 +42,7 @@ func newWorldOn(t *testing.T, file string, gpus ...int) (*world, *topo.Machine) 
 	must(t, err)
 	t.Cleanup(func() { must(t, emulated.Close()) })
 	t.Cleanup(device.UseDriver(emulated))
-	comms, err := shoal.Local(background, len(gpus), shoal.OnGPU(gpus[0], gpus[1:]...))
-	must(t, err)
-	w := &world{engine: onGPU}
-	t.Cleanup(func() { must(t, w.close()) })
-	for rank, comm := range comms {
-		m, err := newMember(comm, onGPU, gpus[rank], defaultMemory)
-		must(t, err)
-		w.ranks = append(w.ranks, m)
-	}
-	return w, machine
+	return newWorldOnGPUs(t, defaultMemory, gpus...), machine
 }
 
 func (w *world) runEveryPlan(t *testing.T) {

@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	"github.com/shoal/shoal"
-	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/plan"
 )
 
@@ -69,28 +68,26 @@ func (m *member) play(tr trial) error {
 	return nil
 }
 
-// Ranks leave windows at different times, and more often than the table has room for.
-func TestUnregisteredWindowsAreReclaimed(t *testing.T) {
-	lendNothing(t)
+func TestRanksLeaveWindowsAtDifferentTimes(t *testing.T) {
 	newWorld(t, onGPU, 2).each(t, func(m *member) error {
 		core := partsOf(m.Comm)
-		for i := range call.MaxWindows + 2 {
+		for i := range 3 {
 			if err := m.Register(background, m.memory); err != nil {
 				return err
 			}
 			if m.Rank() == 0 {
-				must(t, core.Unregister(m.memory.Pointer()))
+				must(t, core.Unregister(background, m.memory.Pointer()))
 			}
-			if m.used = 0; i%128 == 0 {
+			if m.used = 0; i != 1 {
 				must(t, m.play(trial{
 					Collective: plan.AllReduce, Algorithm: shoal.DDATree, Protocol: shoal.Simple, Count: 9000, Type: shoal.Float32,
 				}))
 			}
 			if m.Rank() == 1 {
-				must(t, core.Unregister(m.memory.Pointer()))
+				must(t, core.Unregister(background, m.memory.Pointer()))
 			}
 		}
-		if err := core.Unregister(m.memory.Pointer()); !errors.Is(err, shoal.ErrInvalid) {
+		if err := core.Unregister(background, m.memory.Pointer()); !errors.Is(err, shoal.ErrInvalid) {
 			return fmt.Errorf("leaving twice gave %w", err)
 		}
 		return nil
@@ -98,7 +95,6 @@ func TestUnregisteredWindowsAreReclaimed(t *testing.T) {
 }
 
 func TestWindows(t *testing.T) {
-	lendNothing(t)
 	bothEngines(t, func(t *testing.T, e engine) {
 		for _, size := range []int{1, 2, 3, 8} {
 			w := newWorld(t, e, size)

@@ -85,6 +85,24 @@ func newWorldWith(t testing.TB, e engine, size, memoryBytes int) *world {
 	return w
 }
 
+// newSpreadWorld gives each rank a GPU of its own.
+func newSpreadWorld(t *testing.T, size int) *world {
+	return newWorldOnGPUs(t, defaultMemory, []int{0, 1, 2, 3, 4, 5, 6, 7}[:size]...)
+}
+
+func newWorldOnGPUs(t *testing.T, memoryBytes int, ordinals ...int) *world {
+	comms, err := shoal.Local(background, len(ordinals), shoal.OnGPU(ordinals[0], ordinals[1:]...))
+	must(t, err)
+	w := &world{engine: onGPU}
+	t.Cleanup(func() { must(t, w.close()) })
+	for rank, comm := range comms {
+		m, err := newMember(comm, onGPU, ordinals[rank], memoryBytes)
+		must(t, err)
+		w.ranks = append(w.ranks, m)
+	}
+	return w
+}
+
 func newMember(comm *shoal.Comm, e engine, ordinal, memoryBytes int) (*member, error) {
 	m := &member{Comm: comm}
 	if e == onHost {

@@ -6,6 +6,7 @@ import "C"
 import (
 	"context"
 	"strings"
+	"sync"
 	"unsafe"
 
 	"github.com/shoal/shoal/internal/bootstrap"
@@ -14,7 +15,6 @@ import (
 	"github.com/shoal/shoal/internal/device"
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/fault"
-	"github.com/shoal/shoal/internal/reduce"
 )
 
 type communicator struct {
@@ -22,6 +22,8 @@ type communicator struct {
 	gpus driver.Driver // nil without a GPU
 	// fnuz says that C's 8-bit floats, which are the GPU's own, are the FNUZ ones.
 	fnuz bool
+	// registrations holds a *mem.Registration for each handle.
+	registrations sync.Map
 }
 
 var communicators = table[*communicator]{
@@ -42,7 +44,7 @@ func adopt(w *C.shoal_wait, gpus driver.Driver, handle *C.shoal_comm, create fun
 	return aside(w, func(ctx context.Context) error {
 		c, err := create(ctx)
 		if c != nil {
-			*handle = C.shoal_comm(communicators.add(&communicator{c, gpus, c.FNUZ()}))
+			*handle = C.shoal_comm(communicators.add(&communicator{Comm: c, gpus: gpus, fnuz: c.FNUZ()}))
 		}
 		return err
 	})
@@ -151,18 +153,3 @@ func shoal_go_close(handle C.shoal_comm, e *C.shoal_error) C.int {
 	})
 }
 
-//export shoal_go_open_window
-func shoal_go_open_window(handle C.shoal_comm, address unsafe.Pointer, bytes C.size_t, w *C.shoal_wait, e *C.shoal_error) C.int {
-	return withComm(handle, e, func(c *communicator) error {
-		return aside(w, func(ctx context.Context) error {
-			return c.Register(ctx, comm.DeviceBuffer(uintptr(address), reduce.Uint8, int(bytes)))
-		})
-	})
-}
-
-//export shoal_go_close_window
-func shoal_go_close_window(handle C.shoal_comm, address unsafe.Pointer, e *C.shoal_error) C.int {
-	return withComm(handle, e, func(c *communicator) error {
-		return c.Unregister(uintptr(address))
-	})
-}

@@ -10,7 +10,6 @@ import (
 	"unsafe"
 
 	"github.com/shoal/shoal/internal/device/driver"
-	"github.com/shoal/shoal/internal/engine/gpu"
 	"github.com/shoal/shoal/internal/fault"
 	"github.com/shoal/shoal/internal/memory"
 )
@@ -87,13 +86,9 @@ func shoal_go_memory_alloc(ordinal C.int, size C.size_t, out *unsafe.Pointer, e 
 	if err != nil {
 		return reportDevice(err, e)
 	}
-	address, err := device.Alloc(bytes)
+	address, err := device.AllocMappable(bytes)
 	if err == nil {
-		gpu.Dedicated.Store(address, true)
-		remember(allocation{address, uintptr(bytes), driver.OnDevice, func() error {
-			gpu.Dedicated.Delete(address)
-			return device.Free(address)
-		}}, out)
+		remember(allocation{address, uintptr(bytes), driver.OnDevice, func() error { return device.Free(address) }}, out)
 	}
 	return reportDevice(err, e)
 }

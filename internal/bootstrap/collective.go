@@ -62,7 +62,7 @@ func (g *Group) withRendezvous(ctx context.Context, kind string, members []int, 
 		watched, stop = watchJoining(g.cfg, g.rank, g.members[holder].describe(holder))
 		defer stop()
 	}
-	conn, err := g.reach(ctx, holder, forTable, tag)
+	conn, err := g.reach(ctx, holder, forRendezvous, tag)
 	if err != nil {
 		return err
 	}
@@ -92,7 +92,7 @@ func (g *Group) withRendezvous(ctx context.Context, kind string, members []int, 
 
 // holdRendezvous tells a rendezvous of departures until the returned function ends it.
 func (g *Group) holdRendezvous(ctx context.Context, tag uint64, members []int) (end func()) {
-	server := g.table(tag)
+	server := g.rendezvousServer(tag)
 	for index, rank := range members {
 		go func() {
 			select {
@@ -113,8 +113,8 @@ func (g *Group) holdRendezvous(ctx context.Context, tag uint64, members []int) (
 	}
 }
 
-// table is set up by whoever comes first, so that a holder that does not call can be named like any other rank.
-func (g *Group) table(tag uint64) *rendezvous.Server {
+// rendezvousServer is set up by whoever comes first, so that a holder that does not call can be named like any other rank.
+func (g *Group) rendezvousServer(tag uint64) *rendezvous.Server {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.servers[tag] == nil {

@@ -25,10 +25,11 @@ const (
 	forProbe purpose = iota + 1
 	forLink
 	forLifeline
-	forTable
+	forRendezvous
 	forQuestion
 	forData
 	forFile
+	forService
 )
 
 // request is the first frame on a connection between two ranks.
@@ -147,7 +148,7 @@ func (g *Group) unreachable(peer int, err error) error {
 }
 
 func (g *Group) connect(ctx context.Context, peer int, why purpose, tag uint64) (net.Conn, error) {
-	conn, err := socket.Dial(ctx, g.keyOf(peer), g.nearestFirst(peer, why, g.endpointsOf(peer)))
+	conn, err := socket.Dial(ctx, g.keyOf(peer), g.nearestFirst(peer, why, g.endpointsOf(peer, why)))
 	if err != nil {
 		return nil, err
 	}
@@ -164,8 +165,8 @@ func (g *Group) connect(ctx context.Context, peer int, why purpose, tag uint64) 
 // keyOf differs between ranks, so that an address that leads to the wrong rank fails the handshake.
 func (g *Group) keyOf(rank int) wire.Key { return g.key.Derive(strconv.Itoa(rank)) }
 
-func (g *Group) endpointsOf(peer int) []socket.Endpoint {
-	if g.peers[peer].Host == g.peers[g.rank].Host {
+func (g *Group) endpointsOf(peer int, why purpose) []socket.Endpoint {
+	if g.peers[peer].Host == g.peers[g.rank].Host || why == forService {
 		return []socket.Endpoint{socket.Local(g.members[peer].socket)}
 	}
 	g.mu.Lock()
@@ -212,10 +213,12 @@ func (g *Group) handle(ctx context.Context, conn net.Conn) {
 		g.monitor.ServeLink(conn, r.from)
 	case forLifeline:
 		g.monitor.ServeLifeline(conn, r.from)
-	case forTable:
-		g.table(r.tag).Serve(ctx, conn)
+	case forRendezvous:
+		g.rendezvousServer(r.tag).Serve(ctx, conn)
 	case forQuestion:
 		g.reply(ctx, conn)
+	case forService:
+		g.serveRequest(ctx, r, conn)
 	case forData, forFile:
 		g.inbox.put(r, conn)
 	default:

@@ -66,6 +66,8 @@ type Group struct {
 	server  *socket.Server
 	monitor *watch.Monitor
 	inbox   inbox
+	// services holds a serviceFunc for each Service that is served.
+	services sync.Map
 
 	open    context.Context // ends at Close
 	cancel  context.CancelFunc

@@ -72,7 +72,7 @@ func TestRanksJoinInAnyOrder(t *testing.T) {
 		check(t, errs...)
 		hostname, _ := os.Hostname()
 		for rank, g := range groups {
-			if want := slices.Repeat([]Peer{{hostname, os.Getpid(), 0, 0}}, 4); g.Rank() != rank || !slices.Equal(g.Peers(), want) {
+			if want := slices.Repeat([]Peer{{Hostname: hostname, PID: os.Getpid()}}, 4); g.Rank() != rank || !slices.Equal(g.Peers(), want) {
 				t.Errorf("rank %d is rank %d with peers %v", rank, g.Rank(), g.Peers())
 			}
 			if len(g.server.Listeners) != 1 {

@@ -14,13 +14,15 @@ import (
 	"github.com/shoal/shoal/internal/config"
 )
 
-// Peer says where a rank runs. Hosts and processes are numbered from 0 in the order of their lowest ranks.
+// Peer says where a rank runs. Hosts, machines and processes are numbered from 0 in the order of their lowest ranks.
 type Peer struct {
 	Hostname string
 	PID      int
 	// Host is equal for ranks that can share memory: those with the same kernel, network namespace, user and
 	// SHOAL_HOSTID. A rank with SHOAL_SHM_DISABLE has a Host of its own.
 	Host int
+	// Machine is what Host would be without SHOAL_SHM_DISABLE. Ranks of one Machine can map each other's GPU memory.
+	Machine int
 	// Process is equal for ranks in one process, even if their Hosts differ.
 	Process int
 }
@@ -31,7 +33,7 @@ type member struct {
 	process      watch.Process
 	processToken string // tells processes apart where PIDs cannot
 	machine      string // equal for ranks that reach each other's abstract sockets
-	atMeeting    bool   // it reached the meeting through an abstract socket
+	atRendezvous bool   // it reached the rendezvous through an abstract socket
 	hostID       string
 	alone        bool
 	socket       string // random, so it also makes each group's key unique
@@ -68,7 +70,7 @@ func (m member) encode() []byte {
 	e.Text(m.process.Namespace)
 	e.Text(m.processToken)
 	e.Text(m.machine)
-	e.Bool(m.atMeeting)
+	e.Bool(m.atRendezvous)
 	e.Text(m.hostID)
 	e.Bool(m.alone)
 	e.Text(m.socket)
@@ -82,25 +84,25 @@ func decodeMember(body []byte) (member, error) {
 		process:      watch.Process{PID: d.Int(math.MaxInt32), Started: d.Text(), Namespace: d.Text()},
 		processToken: d.Text(),
 		machine:      d.Text(),
-		atMeeting:    d.Bool(),
+		atRendezvous: d.Bool(),
 		hostID:       d.Text(),
 		alone:        d.Bool(),
 		socket:       d.Text(),
 	}, d.Err()
 }
 
-// mergeMachines gives one name to the machine of the meeting. Reaching the same abstract socket proves what
+// mergeMachines gives one name to the machine of the rendezvous. Reaching the same abstract socket proves what
 // names only suggest: containers may differ in host name, and sandboxes make up their namespaces' numbers.
 func mergeMachines(members []member) {
 	var common string
 	aliases := map[string]bool{}
 	for _, m := range members {
-		if m.atMeeting {
+		if m.atRendezvous {
 			common, aliases[m.machine] = m.machine, true
 		}
 	}
 	for i := range members {
-		if members[i].atMeeting = false; aliases[members[i].machine] {
+		if members[i].atRendezvous = false; aliases[members[i].machine] {
 			members[i].machine = common
 		}
 	}
@@ -111,14 +113,15 @@ func locate(members []member) []Peer {
 		machine, id string
 		loner       int
 	}
-	hosts, processes := map[host]int{}, map[string]int{}
+	hosts, machines, processes := map[host]int{}, map[host]int{}, map[string]int{}
 	peers := make([]Peer, len(members))
 	for rank, m := range members {
 		h := host{m.machine, m.hostID, -1}
+		machine := number(machines, h)
 		if m.alone {
 			h.loner = rank
 		}
-		peers[rank] = Peer{m.hostname, m.process.PID, number(hosts, h), number(processes, m.processToken)}
+		peers[rank] = Peer{m.hostname, m.process.PID, number(hosts, h), machine, number(processes, m.processToken)}
 	}
 	return peers
 }

@@ -133,7 +133,7 @@ func (p rendezvousPoint) join(ctx context.Context, cfg *config.Config, rank, siz
 		return nil, err
 	}
 	j := joiner{cfg: cfg, key: p.key, rank: rank, self: describeSelf(cfg), proven: socket.AddrPort(conn.LocalAddr()).Addr()}
-	j.self.atMeeting = !j.proven.IsValid()
+	j.self.atRendezvous = !j.proven.IsValid()
 	client := rendezvous.NewClient(conn, rendezvous.Claim{Rank: rank, Size: size, Who: j.self.describe(rank)})
 	watched.Store(client)
 	g, err := j.form(ctx, client)

@@ -99,18 +99,13 @@ func (g *Group) receiveFile(ctx context.Context, owner int, tag uint64) (*os.Fil
 		return nil, err
 	}
 	defer closeWith(ctx, conn)()
-	control := make([]byte, unix.CmsgSpace(4))
-	n, controlSize, flags, _, err := conn.(*net.UnixConn).ReadMsgUnix(make([]byte, 1), control)
-	if err != nil || n == 0 {
+	switch files, err := readFiles(conn.(*net.UnixConn)); {
+	case socket.OutOfDescriptors(err):
+		return nil, err
+	case err != nil:
 		return nil, g.blame(ctx, owner)
-	}
-	if messages, _ := unix.ParseSocketControlMessage(control[:controlSize]); len(messages) == 1 {
-		if fds, _ := unix.ParseUnixRights(&messages[0]); len(fds) == 1 {
-			return os.NewFile(uintptr(fds[0]), sharedFileName), nil
-		}
-	}
-	if flags&unix.MSG_CTRUNC != 0 {
-		return nil, socket.Explain(fmt.Errorf("receiving a file from rank %d: %w", owner, unix.EMFILE))
+	case len(files) > 0:
+		return files[0], nil
 	}
 	return nil, fmt.Errorf("rank %d had no file to share: look for the cause in its output", owner)
 }

@@ -43,5 +43,5 @@ func (s *Shape) Share(ranks int) (share, total int) {
 	return s.Count, s.Count * ranks
 }
 
-// PieceLength returns how many elements a compressed message of at most that many bytes carries.
-func PieceLength(messageBytes int) int { return messageBytes / quant.BlockBytes * quant.BlockLength }
+// SliceLength returns how many elements a compressed message of at most that many bytes carries.
+func SliceLength(messageBytes int) int { return messageBytes / quant.BlockBytes * quant.BlockLength }

@@ -40,7 +40,9 @@ func (c *Comm) Register(ctx context.Context, b Buffer) error {
 }
 
 // Unregister undoes Register on this rank alone.
-func (c *Comm) Unregister(address uintptr) error { return c.parts.Unregister(address) }
+func (c *Comm) Unregister(ctx context.Context, address uintptr) error {
+	return c.parts.Unregister(ctx, address)
+}
 
 // Free is collective, and undoes Alloc or Register.
 func (c *Comm) Free(ctx context.Context, b Buffer) error {

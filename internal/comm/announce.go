@@ -1,6 +1,7 @@
 package comm
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -8,9 +9,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/shoal/shoal/internal/algo"
 	"github.com/shoal/shoal/internal/bootstrap/socket"
+	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/debuglog"
 	"github.com/shoal/shoal/internal/device/driver"
+	"github.com/shoal/shoal/internal/mem"
 	"github.com/shoal/shoal/internal/net"
 	"github.com/shoal/shoal/internal/plan"
 )
@@ -84,7 +88,7 @@ func (r *Rank) announceTopology(log *slog.Logger) {
 	if mine := r.devices[rank]; mine != nil {
 		sharing := r.ranksWhere(func(other int) bool { return r.devices[other] != nil && r.devices[other].UUID == mine.UUID })
 		log.Info(fmt.Sprintf("Topology: GPU %s (%s) at %s, used by ranks %v, with up to %d blocks a call",
-			mine.Name, mine.Target, mine.BusID, sharing, r.GPU.Blocks()))
+			mine.Name, mine.Target, mine.BusID, sharing, r.Connections.Sizes.Blocks))
 	} else {
 		log.Info("Topology: host memory only")
 	}
@@ -101,46 +105,67 @@ func (r *Rank) dataNetwork() *net.Transport {
 	return r.links.network
 }
 
-// announceChannels takes the channels from the plan of an all-reduce by ring.
+// announceChannels has a line for each peer that memory reaches, since the direct algorithms use them all, and for those
+// across the network that an all-reduce by ring uses.
 func (r *Rank) announceChannels() {
 	router, rank := r.HostRouter, r.Group.Rank()
 	if r.GPURouter != nil {
 		router = r.GPURouter
 	}
-	spec := router.Spec(plan.AllReduce, plan.Ring, 0)
-	program, err := plan.Build(spec, rank)
+	program, err := plan.Build(router.Spec(plan.AllReduce, plan.Ring, 0), rank)
 	if err != nil {
 		return // the first call that needs the plan reports this
 	}
-	near := func(peer int) bool { return spec.Hosts == nil || spec.Hosts[peer] == spec.Hosts[rank] }
 	end := func(rank int) string { return fmt.Sprintf("%d[%s]", rank, busNumber(r.devices[rank])) }
-	for channel, lane := range program.Channels {
-		say := func(subsystem string, from, to int, how string) {
-			r.logger("INIT," + subsystem).Info(fmt.Sprintf("Channel %02d/0 : %s -> %s %s", channel, end(from), end(to), how))
+	say := func(subsystem string, channel, from, to int, how string) {
+		r.logger("INIT," + subsystem).Info(fmt.Sprintf("Channel %02d/0 : %s -> %s %s", channel, end(from), end(to), how))
+	}
+	for peer := range router.Ranks {
+		if path := r.memoryPath(peer); peer != rank && path != "" {
+			say(path[:len("P2P")], 0, rank, peer, "via "+path)
 		}
-		sent, received := (&plan.Program{Channels: []plan.Channel{lane}}).Traffic(router.Ranks, nil)
+	}
+	for i, channel := range program.Channels {
+		sent, received := (&plan.Program{Channels: []plan.Channel{channel}}).Traffic(router.Ranks, nil)
 		for peer := range router.Ranks {
-			if received[peer] > 0 && !near(peer) {
-				say("NET", peer, rank, "[receive] via "+r.networkPath())
+			if received[peer] > 0 && r.memoryPath(peer) == "" {
+				say("NET", i, peer, rank, "[receive] via "+r.networkPath())
 			}
-			if sent[peer] > 0 && !near(peer) {
-				say("NET", rank, peer, "[send] via "+r.networkPath())
-			} else if sent[peer] > 0 {
-				path := r.memoryPath(peer)
-				say(path[:len("P2P")], rank, peer, "via "+path)
+			if sent[peer] > 0 && r.memoryPath(peer) == "" {
+				say("NET", i, rank, peer, "[send] via "+r.networkPath())
 			}
 		}
 	}
 }
 
+// memoryPath returns "" for a peer across the network.
 func (r *Rank) memoryPath(peer int) string {
-	switch peers := r.Group.Peers(); {
-	case r.GPU == nil:
+	transport := algo.SharedHost
+	if r.GPU != nil {
+		transport = r.Connections.To(peer)
+	} else if r.layout.domains[peer] != r.layout.domains[r.Group.Rank()] {
+		transport = algo.Network
+	}
+	switch {
+	case transport == algo.Network:
+		return ""
+	case transport == algo.SharedHost:
 		return "SHM/direct/direct"
-	case peers[peer].Process == peers[r.Group.Rank()].Process:
+	case mem.SameProcess(r.Group, peer):
 		return "P2P/direct pointer"
 	}
 	return "P2P/IPC"
+}
+
+// announceKernel logs the first call of each collective that a kernel runs.
+func (r *Rank) announceKernel(c *call.Call) {
+	announced, bit := &r.announced[c.Collective], uint32(1)<<c.Kernel
+	if announced.Load()&bit != 0 || announced.Or(bit)&bit != 0 || !r.config.Logger().Enabled(context.Background(), slog.LevelInfo) {
+		return
+	}
+	choice := r.choiceOf(c, true)
+	r.logger("INIT,COLL").Info(fmt.Sprintf("comm %p rank %d runs %v with kernel %s over %s",
+		r, r.Group.Rank(), c.Shape, choice.Kernel, cmp.Or(choice.Transports, "no link")))
 }
 
 func (r *Rank) networkPath() string {

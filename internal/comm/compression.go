@@ -8,6 +8,7 @@ import (
 	"unsafe"
 
 	"github.com/shoal/shoal/internal/agree"
+	"github.com/shoal/shoal/internal/algo"
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/engine/host"
@@ -35,55 +36,53 @@ type compressor struct {
 	slowNetwork bool
 }
 
-// spread is how the ranks lie on the islands that the network joins.
-type spread struct{ islands, largest int }
+// spread is how the ranks lie in the domains that the network joins.
+type spread struct{ domains, largest int }
+
+func spreadOf(domainOf []int) spread {
+	s := algo.SpreadOf(domainOf)
+	return spread{max(s.Sets, 1), s.Most}
+}
 
 // newCompressor is collective. Where auto is the communicator's mode, it times the network. Otherwise TCP
 // counts as slow enough to gain from compression, and UCX as too fast.
 func (r *Rank) newCompressor(ctx context.Context) (c compressor, err error) {
 	c = compressor{settings: r.config, ranks: r.Group.Size(), slowNetwork: r.config.Net == config.TCP}
-	sizes := r.layout.sizes()
-	onHost := spread{islands: len(sizes)}
-	for _, size := range sizes {
-		onHost.largest = max(onHost.largest, size)
-	}
-	if c.spreads = [2]spread{onHost, onHost}; r.config.P2PDisable && !r.mixed {
-		c.spreads[1] = spread{islands: c.ranks, largest: 1}
+	onHost := spreadOf(r.layout.domains)
+	if c.spreads = [2]spread{onHost, onHost}; r.GPU != nil && !r.mixed {
+		c.spreads[1] = spreadOf(r.Connections.Transports.Domains())
 	}
 	// Mixed ranks' host engines do not all meet. A timing would make a deterministic job's bits differ between runs.
-	if r.config.LowPrecision == config.CompressAuto && onHost.islands > 1 && !r.mixed && !r.config.Deterministic {
+	if r.config.LowPrecision == config.CompressAuto && onHost.domains > 1 && !r.mixed && !r.config.Deterministic {
 		c.slowNetwork, err = r.timeCompression(ctx)
 	}
 	return c, err
 }
 
 // choose compresses the call if it should be. The mode is the call's own, or zero.
-func (c *compressor) choose(out *call.Call, mode config.CompressionMode, onDevice bool) bool {
+func (c *compressor) choose(out *call.Call, mode config.CompressionMode, onDevice bool) {
 	bytes := max(out.Src.Bytes, out.Dst.Bytes)
 	if mode == 0 {
 		mode = c.settings.CompressionOf(out.Collective, bytes)
 	}
 	switch {
 	case mode == config.CompressOff || c.ranks == 1 || !out.Compressible():
-		return false
 	case mode == config.CompressAuto && (bytes < autoMinBytes || !c.slowNetwork || !c.savesTraffic(&out.Shape, onDevice)):
-		return false
 	case mode == config.CompressInt8:
 		out.Compress(quant.Int8)
 	default:
 		out.Compress(quant.FP8)
 	}
-	return true
 }
 
-// savesTraffic compares what leaves the largest island. In the mesh all its ranks send, where exact plans
+// savesTraffic compares what leaves the largest domain. In the mesh all its ranks send, where exact plans
 // combine their data first.
 func (c *compressor) savesTraffic(s *call.Shape, onDevice bool) bool {
 	where := c.spreads[0]
 	if onDevice {
 		where = c.spreads[1]
 	}
-	if where.islands == 1 {
+	if where.domains == 1 {
 		return false
 	}
 	growth := float64(where.largest)
@@ -91,7 +90,7 @@ func (c *compressor) savesTraffic(s *call.Shape, onDevice bool) bool {
 	case plan.AllToAll:
 		growth = 1
 	case plan.AllReduce:
-		growth *= (1 - float64(where.largest)/float64(c.ranks)) / (1 - 1/float64(where.islands))
+		growth *= (1 - float64(where.largest)/float64(c.ranks)) / (1 - 1/float64(where.domains))
 	}
 	return growth*autoMargin*quant.BlockBytes < float64(quant.BlockLength*s.Type.Size())
 }

@@ -63,19 +63,29 @@ func (c *Comm) admit(ctx context.Context, r *Request, o *Options, out *call.Call
 	if err := o.apply(out, onDevice); err != nil {
 		return false, err
 	}
-	switch {
-	case out.IsTransfer():
+	if err := c.choose(out, o, onDevice); err != nil {
+		return false, err
+	}
+	if o.Explain {
+		o.Choice = c.parts.choiceOf(out, onDevice)
+	}
+	return onDevice, nil
+}
+
+func (c *Comm) choose(out *call.Call, o *Options, onDevice bool) error {
+	if out.IsTransfer() {
 		out.Algorithm, out.Protocol = plan.DDAFlat, plan.Simple
-	case c.compressor.choose(out, o.Compression, onDevice):
-	case onDevice:
-		err = c.parts.GPURouter.Route(out)
-	default:
-		err = c.parts.HostRouter.Route(out)
+	} else {
+		c.compressor.choose(out, o.Compression, onDevice)
 	}
-	if o.Explain && err == nil {
-		o.Choice = choiceOf(out)
+	if !onDevice {
+		return c.parts.HostRouter.Route(out)
 	}
-	return onDevice, err
+	if err := c.parts.GPURouter.Route(out); err != nil {
+		return err
+	}
+	c.parts.announceKernel(out)
+	return nil
 }
 
 // Estimate returns how long a call would take.
@@ -101,7 +111,7 @@ func (c *Comm) launch(ctx context.Context, calls []call.Call, streams []uintptr,
 			return err
 		}
 	}
-	if err := c.parts.GPU.Launch(calls, streams); err != nil || !wait && handle == nil {
+	if err := c.parts.GPU.Launch(ctx, calls, streams); err != nil || !wait && handle == nil {
 		return err
 	}
 	mark, err := c.parts.GPU.Mark(streams[0])

@@ -4,12 +4,17 @@ import (
 	"context"
 	"slices"
 
+	"github.com/shoal/shoal/internal/agree"
 	"github.com/shoal/shoal/internal/algo"
+	"github.com/shoal/shoal/internal/conn"
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/engine/gpu"
 	"github.com/shoal/shoal/internal/engine/host"
+	"github.com/shoal/shoal/internal/mem"
 	"github.com/shoal/shoal/internal/net"
 	"github.com/shoal/shoal/internal/plan"
+	"github.com/shoal/shoal/internal/plan/msccl"
+	"github.com/shoal/shoal/internal/topo"
 )
 
 // gpuNetworkTag tells the proxies' network from the host engines'.
@@ -28,37 +33,85 @@ func (d devices) mixed() bool { return d.any() && slices.Contains(d, nil) }
 // Mixed reports whether only some ranks have a GPU, in which case those take no host memory.
 func (r *Rank) Mixed() bool { return r.mixed }
 
-// gpuIslands is equal for ranks that reach each other's memory, with kernels or from the host. It is
-// numbered from 0, as plans need.
-func (r *Rank) gpuIslands(all devices) (islands []int, count int) {
-	type identity struct {
-		host, loner int
-		gpu         bool
-		vendor      driver.Vendor
+// openGPU is collective when any rank has a GPU. The device is nil on a rank that has none.
+func (r *Rank) openGPU(ctx context.Context, device *gpu.Device) (err error) {
+	if err := r.openConnections(ctx, device); err != nil {
+		return err
 	}
-	numbers := map[identity]int{}
-	for rank, peer := range r.Group.Peers() {
-		id := identity{host: peer.Host, gpu: all[rank] != nil}
-		if id.gpu {
-			id.vendor = all[rank].Vendor
+	gpus := r.describeGPUs()
+	options := gpu.Options{Device: device, Monitor: r.Monitor, Connections: r.Connections}
+	if gpus.StreamWaits {
+		if options.Doorbells, err = r.shareMemory(ctx, gpu.DoorbellBytes(r.Group.Size())); err != nil {
+			return err
 		}
-		if id.gpu && r.config.P2PDisable {
-			id.loner = rank
-		}
-		if _, known := numbers[id]; !known {
-			numbers[id] = len(numbers)
-		}
-		islands = append(islands, numbers[id])
 	}
-	return islands, len(numbers)
+	router := r.newRouter(algo.OnGPUs(r.Group.Size(), gpus, r.placement))
+	if device == nil {
+		r.HostRouter = router
+		return agree.Succeeded(ctx, r.Group, nil)
+	}
+	r.registry = mem.NewRegistry(r.heap, r.Group, r.Connections.Transports.Peers(r.Group.Rank(), algo.Fabric), r.logger("REG"))
+	options.Registry, r.GPURouter = r.registry, router
+	if r.GPU, err = gpu.New(options); err == nil {
+		err = r.registry.Open()
+	}
+	return agree.Succeeded(ctx, r.Group, err)
 }
 
-// takesTurns reports whether ranks should wait on their streams, because two of them cannot run kernels together.
-func (r *Rank) takesTurns(all devices) bool {
+func (r *Rank) openConnections(ctx context.Context, device *gpu.Device) (err error) {
+	options := conn.Options{
+		Group: r.Group, Monitor: r.Monitor, Config: r.config, Devices: r.devices, OpenNetwork: r.openGPUNetwork,
+		Machine: func(withLinks bool) *topo.Machine { return r.machine(withLinks && !r.topology.statesLinks()) },
+	}
+	if r.mixed {
+		options.HostPeers = &conn.HostPeers{
+			Blocks: host.Workers, SlotBytes: r.Host.SliceBytes[plan.Simple],
+			ScratchSliceBytes: host.ScratchSliceBytes, ScratchBytes: msccl.MaxChannelScratch * host.ScratchSliceBytes,
+		}
+	}
+	if device != nil {
+		r.heap, err = mem.NewHeap(device.Device, r.sharesContext())
+		options.Heap, options.Probe = r.heap, device.Probe()
+	}
+	r.Connections, err = conn.Open(ctx, options, err)
+	return err
+}
+
+// openGPUNetwork gives mixed ranks the host engines' network, where the proxies meet them.
+func (r *Rank) openGPUNetwork(ctx context.Context, channels, frameBytes int) (_ *net.Transport, err error) {
+	if r.mixed {
+		return r.links.network, nil
+	}
+	options := net.Options{Tag: gpuNetworkTag, Channels: channels, MaxBytes: frameBytes, Failed: r.failLink}
+	r.gpuLinks.network, err = net.Open(ctx, r.Group, r.gpuNetworkConfig(), options)
+	return r.gpuLinks.network, err
+}
+
+func (r *Rank) sharesContext() bool {
+	mine := r.devices[r.Group.Rank()]
+	return len(r.ranksWhere(func(rank int) bool {
+		return r.devices[rank] != nil && r.devices[rank].UUID == mine.UUID && mem.SameProcess(r.Group, rank)
+	})) > 1
+}
+
+// describeGPUs gives the same on every rank.
+func (r *Rank) describeGPUs() algo.GPUs {
+	transports, sizes := r.Connections.Transports, &r.Connections.Sizes
+	gpus := algo.GPUs{
+		Uses: transports.Used(), Domains: transports.Domains(), Blocks: sizes.Blocks, InlineBytes: gpu.InlineBytes(sizes),
+		PairGBps: sizes.Slowest.PairGBps, EgressGBps: sizes.Slowest.EgressGBps, RoundTrip: sizes.Slowest.RoundTrip, HostPeers: r.mixed,
+	}
+	// Doorbells are in host memory that all ranks share, and the proxy rings none.
+	gpus.StreamWaits = !gpus.Uses[algo.Network] && len(r.hostRanks()) == r.Group.Size() && r.wantsStreamWaits()
+	return gpus
+}
+
+// wantsStreamWaits reports whether two ranks cannot run kernels together, unless the user has said.
+func (r *Rank) wantsStreamWaits() bool {
 	if r.config.StreamWaits != "" {
 		return r.config.StreamWaits == "1"
 	}
-	peers := r.Group.Peers()
+	all, peers := r.devices, r.Group.Peers()
 	for a := range all {
 		for b := range all {
 			if all[a].TimeSliced && all[a].UUID == all[b].UUID && peers[a].Process != peers[b].Process {
@@ -69,48 +122,19 @@ func (r *Rank) takesTurns(all devices) bool {
 	return false
 }
 
-// openGPU is collective when any rank has a GPU. The device is nil on a rank that has none.
-func (r *Rank) openGPU(ctx context.Context, device *gpu.Device, all devices) (err error) {
-	islands, count := r.gpuIslands(all)
-	options := gpu.Options{
-		Group: r.Group, Monitor: r.Monitor, Device: device, Devices: all, MaxBlocks: r.config.MaxBlocks, Islands: islands,
-		MaxLentBytes: r.config.MaxLentBytes,
+// freeGPU follows the monitor's Stop and the group's Close, or a failure to open.
+func (r *Rank) freeGPU() error {
+	if r.Connections != nil {
+		r.Connections.Close()
+	}
+	if r.registry != nil {
+		r.registry.Close()
 	}
 	switch {
-	case r.mixed:
-		options.Network, options.PieceBytes = r.links.network, r.Host.SliceBytes[plan.Simple]
-	case count > 1:
-		options.PieceBytes = gpu.PortablePieceBytes(len(all))
-		frames := net.Options{Tag: gpuNetworkTag, Channels: host.Channels, MaxBytes: options.PieceBytes, Failed: r.failLink}
-		if r.gpuLinks.network, err = net.Open(ctx, r.Group, r.gpuNetworkConfig(), frames); err != nil {
-			return err
-		}
-		options.Network = r.gpuLinks.network
-	case r.takesTurns(all):
-		options.Bells, err = r.shareMemory(ctx, gpu.BellBytes(len(all)))
-	default:
-		options.Notices, err = r.shareMemory(ctx, gpu.NoticeBytes(len(all)))
+	case r.GPU != nil:
+		return r.GPU.Close()
+	case r.heap != nil:
+		return r.heap.Close()
 	}
-	if err != nil {
-		return err
-	}
-
-	gpus := algo.GPUs{Domains: islands, Blocks: host.Workers, InlineBytes: -1, RoundTrip: 1, HostPeers: r.mixed}
-	gpus.Uses[algo.Network] = true
-	if device == nil {
-		r.HostRouter = r.newRouter(algo.OnGPUs(len(all), gpus, r.placement))
-		return gpu.Attend(ctx, r.Group)
-	}
-	if r.GPU, err = gpu.New(ctx, options); err != nil {
-		return err
-	}
-	if count == 1 {
-		gpus = algo.GPUs{
-			Blocks: r.GPU.Blocks(), InlineBytes: r.GPU.InlineBytes(), PairGBps: 1500, EgressGBps: 1500, RoundTrip: 1,
-			StreamWaits: r.GPU.TakesTurns(),
-		}
-		gpus.Uses[algo.Fabric], gpus.Uses[algo.PCIe] = true, !r.GPU.WholeLines()
-	}
-	r.GPURouter = r.newRouter(algo.OnGPUs(len(all), gpus, r.placement))
 	return nil
 }

@@ -21,13 +21,13 @@ func (r *Rank) openHost(ctx context.Context, all []introduction) (err error) {
 	peers, rank := r.Group.Peers(), r.Group.Rank()
 	r.layout = r.chooseLayout(all)
 	options := host.Options{
-		Rank: rank, Size: len(peers), Monitor: r.Monitor, SliceBytes: r.layout.pieceBytes(), OneHost: r.layout.hosts() == nil,
+		Rank: rank, Size: len(peers), Monitor: r.Monitor, SliceBytes: r.layout.sliceBytes(), OneHost: r.layout.hosts() == nil,
 	}
 	frameBytes := options.SliceBytes[plan.Simple]
 	if options.Transport, err = r.openLinks(ctx, frameBytes); err != nil {
 		return err
 	}
-	r.hostScratch = r.layout.scratchBytes(r.layout.sizes()[r.layout.islands[rank]], frameBytes)
+	r.hostScratch = r.layout.scratchBytes(r.layout.sizes()[r.layout.domains[rank]], frameBytes)
 	options.AmongKernels = r.mixed && all[rank].Device == nil
 	options.SharesCPU, options.Oversubscribed, options.SharedProcess = crowding(peers, all, rank)
 	r.Host = host.New(options)

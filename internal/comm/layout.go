@@ -5,14 +5,14 @@ import (
 	"slices"
 	"sort"
 
-	"github.com/shoal/shoal/internal/engine/gpu"
+	"github.com/shoal/shoal/internal/conn"
 	"github.com/shoal/shoal/internal/engine/host"
 	"github.com/shoal/shoal/internal/net"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/transport/shm"
 )
 
-// A rank holds at most 64 MiB. With a GPU, most of that is on the device.
+// The host engine's links hold at most 64 MiB, and much less beside a GPU.
 const (
 	hostBudget       = 60 << 20
 	hostBudgetByAGPU = 5 << 20
@@ -26,22 +26,22 @@ const (
 
 // layout decides how the host engines are linked. It is the same on every rank.
 type layout struct {
-	// islands numbers each rank's island: the ranks that it reaches through shared memory, all of which
-	// are on its Host. The network links the islands.
-	islands []int
-	// budget is the most memory for one rank's links, and maxPieceBytes the most data in a message.
-	budget, maxPieceBytes int
+	// domains numbers each rank's domain: the ranks that it reaches through shared memory, all of which
+	// are on its Host. The network links the domains.
+	domains []int
+	// budget is the most memory for one rank's links, and maxSliceBytes the most data in a message.
+	budget, maxSliceBytes int
 }
 
 func (r *Rank) chooseLayout(all []introduction) layout {
-	l := layout{budget: hostBudget, maxPieceBytes: math.MaxInt}
+	l := layout{budget: hostBudget, maxSliceBytes: math.MaxInt}
 	for rank, peer := range r.Group.Peers() {
-		l.islands = append(l.islands, peer.Host)
+		l.domains = append(l.domains, peer.Host)
 		if all[rank].Device != nil {
 			l.budget = hostBudgetByAGPU
 		}
 		if all[rank].Device != nil && r.mixed { // its proxy is all that the host engines meet
-			l.islands[rank], l.maxPieceBytes = len(all)+rank, gpu.PortablePieceBytes(len(all))
+			l.domains[rank], l.maxSliceBytes = len(all)+rank, conn.MaxSlotBytes
 		}
 	}
 	return l
@@ -49,52 +49,52 @@ func (r *Rank) chooseLayout(all []introduction) layout {
 
 // hosts returns what plans take as Spec.Hosts.
 func (l layout) hosts() []int {
-	if slices.Min(l.islands) == slices.Max(l.islands) {
+	if slices.Min(l.domains) == slices.Max(l.domains) {
 		return nil
 	}
-	return l.islands
+	return l.domains
 }
 
-// sizes returns the number of ranks on each island.
+// sizes returns the number of ranks in each domain.
 func (l layout) sizes() map[int]int {
 	sizes := map[int]int{}
-	for _, island := range l.islands {
-		sizes[island]++
+	for _, domain := range l.domains {
+		sizes[domain]++
 	}
 	return sizes
 }
 
 // geometry gives shared memory half of the budget at most, if the network needs some too.
 func (l layout) geometry(ranks int) shm.Geometry {
-	if ranks == len(l.islands) {
+	if ranks == len(l.domains) {
 		geometry := shm.NewGeometry(ranks, host.Channels, l.budget)
 		return geometry.Deepened(l.budget)
 	}
 	return shm.NewGeometry(ranks, host.Channels, l.budget/2)
 }
 
-// scratchBytes returns what a rank on an island of the given size holds once it has used every link.
+// scratchBytes returns what a rank in a domain of the given size holds once it has used every link.
 func (l layout) scratchBytes(ranks, frameBytes int) int {
 	geometry := l.geometry(ranks)
-	return geometry.RankBytes() + (len(l.islands)-ranks)*host.Channels*net.LinkBytes(frameBytes)
+	return geometry.RankBytes() + (len(l.domains)-ranks)*host.Channels*net.LinkBytes(frameBytes)
 }
 
-// pieceBytes returns the largest pieces that fit every island's slots and every rank's budget.
-func (l layout) pieceBytes() (pieces [plan.NumProtocols]int) {
-	most, largest := min(l.maxPieceBytes, maxFrameBytes), 0
+// sliceBytes returns the largest slices that fit every domain's slots and every rank's budget.
+func (l layout) sliceBytes() (bytes [plan.NumProtocols]int) {
+	most, largest := min(l.maxSliceBytes, maxFrameBytes), 0
 	for _, ranks := range l.sizes() {
 		largest = max(largest, ranks)
-		if ranks < len(l.islands) {
+		if ranks < len(l.domains) {
 			tooLarge := func(grains int) bool { return l.scratchBytes(ranks, (grains+2)*frameGrain) > l.budget }
 			most = min(most, (1+sort.Search(most/frameGrain, tooLarge))*frameGrain)
 		}
 	}
 	geometry := l.geometry(largest)
 	for protocol := plan.LL; protocol <= plan.Simple; protocol++ {
-		pieces[protocol] = min(most, geometry.Capacity(protocol))
+		bytes[protocol] = min(most, geometry.Capacity(protocol))
 	}
-	if largest == 1 && len(l.islands) > 1 {
-		pieces[plan.Simple] = most
+	if largest == 1 && len(l.domains) > 1 {
+		bytes[plan.Simple] = most
 	}
-	return pieces
+	return bytes
 }

@@ -8,22 +8,22 @@ import (
 	"github.com/shoal/shoal/internal/plan"
 )
 
-func TestPiecesFitEveryIslandAndTheBudget(t *testing.T) {
+func TestSlicesFitEveryDomainAndTheBudget(t *testing.T) {
 	for _, ranks := range []int{2, 3, 9, 64, 256, 2000} {
 		for _, each := range []int{1, 2, 8, 64} {
-			l := layout{budget: hostBudget, maxPieceBytes: math.MaxInt}
+			l := layout{budget: hostBudget, maxSliceBytes: math.MaxInt}
 			for rank := range ranks {
-				l.islands = append(l.islands, rank/each)
+				l.domains = append(l.domains, rank/each)
 			}
-			pieces := l.pieceBytes()
+			slices := l.sliceBytes()
 			for _, size := range l.sizes() {
 				geometry := l.geometry(size)
 				for protocol := plan.LL; protocol <= plan.Simple; protocol++ {
-					if bytes := pieces[protocol]; bytes <= 0 || bytes%call.ChunkAlignment != 0 || size > 1 && bytes > geometry.Capacity(protocol) {
-						t.Errorf("%d ranks, %d to a host: %v has pieces of %d bytes", ranks, each, protocol, bytes)
+					if bytes := slices[protocol]; bytes <= 0 || bytes%call.ChunkAlignment != 0 || size > 1 && bytes > geometry.Capacity(protocol) {
+						t.Errorf("%d ranks, %d to a host: %v has slices of %d bytes", ranks, each, protocol, bytes)
 					}
 				}
-				if scratch := l.scratchBytes(size, pieces[plan.Simple]); scratch > 64<<20 {
+				if scratch := l.scratchBytes(size, slices[plan.Simple]); scratch > 64<<20 {
 					t.Errorf("%d ranks, %d to a host: %d bytes of scratch", ranks, each, scratch)
 				}
 			}

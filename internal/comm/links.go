@@ -26,16 +26,16 @@ const hostNetworkTag = 0
 // links is what the host engine's transport is made of.
 type links struct {
 	segment []byte
-	network *net.Transport // nil where there is one island
+	network *net.Transport // nil where there is one domain
 	bells   map[int]int    // an eventfd for each rank of the Host
 }
 
 // openLinks is collective.
 func (r *Rank) openLinks(ctx context.Context, frameBytes int) (transport.Transport, error) {
-	rank, islands := r.Group.Rank(), r.layout.islands
-	neighbours := r.ranksWhere(func(other int) bool { return islands[other] == islands[rank] })
+	rank, domains := r.Group.Rank(), r.layout.domains
+	neighbours := r.ranksWhere(func(other int) bool { return domains[other] == domains[rank] })
 	shared, err := r.openSegment(ctx, neighbours)
-	if err != nil || len(neighbours) == len(islands) {
+	if err != nil || len(neighbours) == len(domains) {
 		return shared, err
 	}
 
@@ -64,17 +64,17 @@ func (r *Rank) hostRanks() []int {
 	return r.ranksWhere(func(rank int) bool { return peers[rank].Host == peers[r.Group.Rank()].Host })
 }
 
-// openSegment maps one file on each Host, in which its islands follow each other.
+// openSegment maps one file on each Host, in which its domains follow each other.
 func (r *Rank) openSegment(ctx context.Context, neighbours []int) (_ *shm.Transport, err error) {
 	start, total, sizes := 0, 0, r.layout.sizes()
 	for _, rank := range r.hostRanks() {
 		if rank == neighbours[0] {
 			start = total
 		}
-		if island := r.layout.islands[rank]; sizes[island] > 0 {
-			geometry := r.layout.geometry(sizes[island])
+		if domain := r.layout.domains[rank]; sizes[domain] > 0 {
+			geometry := r.layout.geometry(sizes[domain])
 			total += call.RoundUp(geometry.Bytes(), os.Getpagesize())
-			delete(sizes, island)
+			delete(sizes, domain)
 		}
 	}
 	if r.links.segment, err = r.shareMemory(ctx, total); err != nil {

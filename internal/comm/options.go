@@ -35,10 +35,15 @@ type Choice struct {
 	Protocol  plan.Protocol
 	// Compression is zero if the call is exact.
 	Compression config.CompressionMode
+	// These are empty for a call on the host.
+	Kernel, Transports string
 }
 
-func choiceOf(c *call.Call) Choice {
+func (r *Rank) choiceOf(c *call.Call, onDevice bool) Choice {
 	choice := Choice{Algorithm: c.Algorithm, Protocol: c.Protocol}
+	if onDevice {
+		choice.Kernel, choice.Transports = c.Kernel.String(), r.Connections.Describe(r.GPU.PeersOf(c))
+	}
 	switch c.Form {
 	case call.AsFP8:
 		choice.Compression = config.CompressFP8

@@ -12,10 +12,12 @@ import (
 	"github.com/shoal/shoal/internal/agree"
 	"github.com/shoal/shoal/internal/bootstrap"
 	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/conn"
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/engine/gpu"
 	"github.com/shoal/shoal/internal/engine/host"
 	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/mem"
 	"github.com/shoal/shoal/internal/memory"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/status"
@@ -31,6 +33,8 @@ type Rank struct {
 	Monitor *health.Monitor
 	Host    *host.Engine
 	GPU     *gpu.Engine
+	// Connections is nil unless some rank has a GPU.
+	Connections *conn.Table
 
 	HostRouter, GPURouter *tune.Router
 
@@ -42,6 +46,8 @@ type Rank struct {
 	topology  topology
 	placement *plan.Placement // of the GPUs; nil if it says nothing
 	links     links
+	heap      *mem.Heap
+	registry  *mem.Registry
 	// gpuLinks holds the proxy's network, unless the ranks are mixed and it uses that of links.
 	gpuLinks links
 	mixed    bool
@@ -49,10 +55,12 @@ type Rank struct {
 	hostScratch int
 
 	// control orders the calls that talk to other ranks outside the engines, and guards what follows.
-	control sync.Mutex
-	windows map[uintptr]window
-	// unregistered lists the windows that this rank has left, but that are still open.
-	unregistered []int
+	control     sync.Mutex
+	windows     map[uintptr]window
+	windowsMade int
+
+	// announced has a bit for each kernel that the log has named for a collective.
+	announced [plan.NumCollectives]atomic.Uint32
 
 	// withdraw undoes status.Publish.
 	withdraw func()
@@ -116,7 +124,7 @@ func (r *Rank) open(ctx context.Context) error {
 	if !gpus.any() {
 		return nil
 	}
-	return r.openGPU(ctx, device, gpus)
+	return r.openGPU(ctx, device)
 }
 
 // prepare does the work that involves no other rank.
@@ -147,15 +155,18 @@ func (r *Rank) checkIntroductions(all []introduction) (gpus devices, err error) 
 	if err := r.settle(settings); err != nil || !gpus.any() {
 		return gpus, err
 	}
-	return gpus, gpu.CheckDevices(gpus)
+	return gpus, conn.CheckDevices(gpus)
 }
 
-// ScratchBytes returns the most memory that the rank holds for itself.
-func (r *Rank) ScratchBytes() int {
-	if r.GPU == nil {
-		return r.hostScratch
+// gpuBytes returns the memory that the rank now holds for its kernels.
+func (r *Rank) gpuBytes() int {
+	switch {
+	case r.GPU == nil:
+		return 0
+	case r.Connections.Proxy == nil:
+		return r.heap.Bytes()
 	}
-	return r.hostScratch + r.GPU.ScratchBytes()
+	return r.heap.Bytes() + r.Connections.Proxy.NetworkBytes()
 }
 
 // Idle reports whether no call is queued or under way.
@@ -167,22 +178,13 @@ func (r *Rank) Idle() bool {
 	return len(waits) == 0 && (r.GPU == nil || r.GPU.Idle())
 }
 
-// Traffic returns the bytes of data that have gone to each rank.
-func (r *Rank) Traffic() ([]uint64, error) {
-	traffic := make([]uint64, r.Group.Size())
-	r.Host.AddTraffic(traffic)
-	if r.GPU == nil {
-		return traffic, nil
-	}
-	return traffic, r.GPU.AddTraffic(traffic)
-}
-
 // Close waits for the kernels that were queued, ends all other calls, and frees the rank.
 func (r *Rank) Close() error {
 	r.closing.Do(func() {
 		if r.GPU != nil {
 			_ = r.GPU.Drain(context.Background()) // a fault is no reason to keep the memory
-			r.GPU.StopProxy(r.config.Timeout)
+			r.Connections.StopProxy(r.config.Timeout)
+			r.registry.DeregisterAll(r.Monitor.UntilAbort(), r.GPU.AwaitEvent)
 		}
 		healthy := r.Monitor.Err() == nil
 		farewell := r.Monitor.Stop()
@@ -204,9 +206,7 @@ func (r *Rank) free() (err error) {
 	if r.withdraw != nil {
 		r.withdraw()
 	}
-	if r.GPU != nil {
-		err = r.GPU.Close()
-	}
+	err = r.freeGPU()
 	for _, w := range r.windows {
 		if w.mapped != nil {
 			err = errors.Join(err, memory.Unmap(w.mapped))

@@ -14,6 +14,7 @@ type Stats struct {
 	Waited                 time.Duration
 	ScratchBytes           int
 	BytesSent              []uint64
+	DirectCalls            uint64
 }
 
 // Stats returns the rank's counters. Those of a closed communicator are zero.
@@ -21,12 +22,14 @@ func (c *Comm) Stats() Stats {
 	if c.checkOpen() != nil {
 		return Stats{}
 	}
-	traffic, err := c.parts.Traffic()
-	if err != nil {
-		_ = c.parts.Monitor.Fail(err) // the GPU is broken, as Err will say
-	}
 	report := c.parts.Monitor.Report()
-	stats := Stats{Waited: report.Waited, ScratchBytes: c.parts.ScratchBytes(), BytesSent: traffic}
+	stats := Stats{Waited: report.Waited, ScratchBytes: c.parts.hostScratch + c.parts.gpuBytes(), BytesSent: make([]uint64, c.size)}
+	if c.parts.Host.AddTraffic(stats.BytesSent); c.parts.GPU != nil {
+		var err error
+		if stats.DirectCalls, err = c.parts.GPU.AddTraffic(stats.BytesSent); err != nil {
+			_ = c.parts.Monitor.Fail(err) // the GPU is broken, as Err will say
+		}
+	}
 	stats.Collectives, stats.Transfers = report.Counts()
 	return stats
 }
@@ -42,10 +45,5 @@ func (c *Comm) WriteTrace(w io.Writer) error {
 	return status.WriteTrace(w, c.parts.Monitor.OwnSurvey())
 }
 
-// GPUScratchBytes returns the most memory that the rank holds for itself on its GPU.
-func (c *Comm) GPUScratchBytes() int {
-	if c.parts.GPU == nil {
-		return 0
-	}
-	return c.parts.GPU.ScratchBytes()
-}
+// GPUScratchBytes returns the memory that the rank now holds for its kernels.
+func (c *Comm) GPUScratchBytes() int { return c.parts.gpuBytes() }

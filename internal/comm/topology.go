@@ -26,6 +26,8 @@ type topology struct {
 	ports []string
 }
 
+func (t *topology) statesLinks() bool { return t.file != nil && len(t.file.Links) > 0 }
+
 // loadTopology involves no other rank, and discovers nothing unless this rank is to dump it.
 func (r *Rank) loadTopology(device *driver.Info) (err error) {
 	dumps := r.config.TopoDumpFile != "" && r.config.TopoDumpRank == r.Group.Rank()
@@ -117,8 +119,7 @@ func orderMatters(all devices, ranks []int) bool {
 }
 
 func (r *Rank) survey(all devices, ranks []int, networked bool) (s survey) {
-	stated := r.topology.file != nil && len(r.topology.file.Links) > 0
-	m := r.machine(orderMatters(all, ranks) && !stated && !topo.HasNVSwitch(topo.SysfsRoot))
+	m := r.machine(orderMatters(all, ranks) && !r.topology.statesLinks() && !topo.HasNVSwitch(topo.SysfsRoot))
 	gpus := make([]int, len(ranks))
 	for i, rank := range ranks {
 		busID, _ := topo.ParseBusID(all[rank].BusID)

@@ -5,20 +5,26 @@ import (
 	"errors"
 	"os"
 	"slices"
+	"time"
 	"unsafe"
 
 	"github.com/shoal/shoal/internal/agree"
 	"github.com/shoal/shoal/internal/call"
-	"github.com/shoal/shoal/internal/engine/gpu"
 	"github.com/shoal/shoal/internal/fault"
+	"github.com/shoal/shoal/internal/mem"
 	"github.com/shoal/shoal/internal/memory"
 )
 
 // window is this rank's part of memory that peers reach directly.
 type window struct {
-	index      int
-	registered bool
-	mapped     []byte // the memory of the Host's ranks; nil on a GPU
+	// number counts the communicator's windows, so that it is the same on all ranks.
+	number int
+	// On a GPU there is a registration, and a block if Alloc made the memory.
+	registration *mem.Registration
+	block        *mem.Block
+	// On the host, mapped is the memory of the Host's ranks, and index the engine's name for it.
+	mapped []byte
+	index  int
 }
 
 // together runs a collective step of setting up, once all ranks have said that they are at the same
@@ -51,27 +57,62 @@ func (r *Rank) Alloc(ctx context.Context, bytes int, failure error) (region call
 	defer r.control.Unlock()
 	region.Bytes = bytes
 	err = r.together(ctx, "Alloc", bytes, failure, func(ctx context.Context, sizes []int) (err error) {
-		if err := r.reclaim(ctx); err != nil {
-			return err
-		}
 		var w window
 		switch {
 		case r.GPU != nil:
-			region.Device, w.index, err = r.GPU.Alloc(ctx, bytes)
+			region.Device, w, err = r.allocOnGPU(ctx, bytes)
 		case r.mixed:
 			region.Host, w, err = r.allocAmongGPUs(ctx, bytes)
 		default:
 			region.Host, w, err = r.allocHost(ctx, sizes)
 		}
 		if err == nil {
-			r.windows[region.Address()] = w
+			r.addWindow(region.Address(), w)
 		}
 		return err
 	})
 	return region, err
 }
 
+func (r *Rank) addWindow(address uintptr, w window) {
+	r.windowsMade++
+	w.number = r.windowsMade
+	r.windows[address] = w
+}
+
+func (r *Rank) allocOnGPU(ctx context.Context, bytes int) (address uintptr, w window, err error) {
+	if w.block, err = r.heap.Alloc(mem.Window, bytes); err != nil {
+		return 0, w, agree.Succeeded(ctx, r.Group, err)
+	}
+	if w.registration, err = r.registerTogether(ctx, w.block.Address, bytes); err != nil {
+		return 0, w, errors.Join(err, r.heap.Release(w.block, false))
+	}
+	return w.block.Address, w, nil
+}
+
+// registerTogether returns when every rank's registration has taken effect.
+func (r *Rank) registerTogether(ctx context.Context, address uintptr, bytes int) (*mem.Registration, error) {
+	registration, failure := r.registry.Register(address, bytes)
+	if failure == nil {
+		// A peer that is too slow to answer is also missing from the exchange, which names it.
+		select {
+		case <-registration.Offered():
+		case <-ctx.Done():
+		case <-time.After(r.config.Timeout):
+		}
+	}
+	err := agree.Succeeded(ctx, r.Group, failure)
+	if err != nil && failure == nil {
+		_ = r.deregister(ctx, registration) // the first error is the one that matters
+	}
+	return registration, err
+}
+
 func (r *Rank) allocHost(ctx context.Context, sizes []int) (own unsafe.Pointer, w window, err error) {
+	if len(r.windows) == call.MaxWindows {
+		return nil, w, fault.Invalidf("the communicator has %d allocated buffers, its limit; free some, or cut several "+
+			"from one with Sub", call.MaxWindows)
+	}
 	offsets, total := make([]int, len(sizes)), 0
 	for _, rank := range r.hostRanks() {
 		offsets[rank] = total
@@ -94,14 +135,13 @@ func (r *Rank) allocHost(ctx context.Context, sizes []int) (own unsafe.Pointer, 
 // allocAmongGPUs returns private memory: with GPUs among the peers, no call takes the direct path.
 func (r *Rank) allocAmongGPUs(ctx context.Context, bytes int) (own unsafe.Pointer, w window, err error) {
 	mapped, failure := memory.MapPrivate(max(bytes, 1))
-	if err := gpu.AttendWindow(ctx, r.Group, failure); err != nil {
+	if err := agree.Succeeded(ctx, r.Group, failure); err != nil {
 		if failure == nil {
 			_ = memory.Unmap(mapped)
 		}
 		return nil, w, err
 	}
-	unused := &call.Window{Bytes: make([]int, r.Group.Size()), Bases: make([]uintptr, r.Group.Size())}
-	return unsafe.Pointer(&mapped[0]), window{index: r.Host.OpenWindow(unused), mapped: mapped}, nil
+	return unsafe.Pointer(&mapped[0]), window{mapped: mapped}, nil
 }
 
 // Register is collective, and lets peers reach the caller's device memory directly.
@@ -112,55 +152,24 @@ func (r *Rank) Register(ctx context.Context, region call.Region, failure error) 
 		failure = fault.Invalidf("the buffer is already registered; Free it first")
 	}
 	return r.together(ctx, "Register", 0, failure, func(ctx context.Context, _ []int) error {
-		if err := r.reclaim(ctx); err != nil {
-			return err
-		}
-		index, err := r.GPU.Register(ctx, region.Device, region.Bytes)
+		registration, err := r.registerTogether(ctx, region.Device, region.Bytes)
 		if err == nil {
-			r.windows[region.Device] = window{index: index, registered: true}
+			r.addWindow(region.Device, window{registration: registration})
 		}
 		return err
 	})
 }
 
-// Unregister undoes Register on this rank alone. Peers keep the memory from being reused until the next Register,
-// Alloc or Close.
-func (r *Rank) Unregister(address uintptr) error {
+// Unregister undoes Register on this rank alone.
+func (r *Rank) Unregister(ctx context.Context, address uintptr) error {
 	r.control.Lock()
 	defer r.control.Unlock()
 	w := r.windows[address]
-	if !w.registered {
+	if w.registration == nil || w.block != nil {
 		return fault.Invalidf("the buffer is not one that Register took; pass that buffer, once")
 	}
 	delete(r.windows, address)
-	r.unregistered = append(r.unregistered, w.index)
-	r.GPU.LeaveWindow(w.index)
-	return nil
-}
-
-// reclaim is collective. It closes the windows that all ranks have left, and checks that one more then fits.
-func (r *Rank) reclaim(ctx context.Context) error {
-	all, err := agree.Exchange(ctx, r.Group, r.unregistered, nil)
-	if err != nil {
-		return err
-	}
-	for _, index := range all[0] {
-		if slices.ContainsFunc(all, func(left []int) bool { return !slices.Contains(left, index) }) {
-			continue
-		}
-		if err := agree.Succeeded(ctx, r.Group, r.GPU.Drain(ctx)); err != nil {
-			return err
-		}
-		r.unregistered = slices.DeleteFunc(r.unregistered, func(left int) bool { return left == index })
-		if err := r.GPU.CloseWindow(ctx, index); err != nil {
-			return err
-		}
-	}
-	if len(r.windows)+len(r.unregistered) == call.MaxWindows {
-		return fault.Invalidf("the communicator has %d allocated or registered buffers, its limit; free some, or "+
-			"cut several from one with Sub", call.MaxWindows)
-	}
-	return nil
+	return r.deregister(ctx, w.registration)
 }
 
 // Free is collective, and undoes Alloc or Register once the calls before it are complete.
@@ -177,18 +186,25 @@ func (r *Rank) Free(ctx context.Context, address uintptr) (failure error) {
 	default:
 		failure = r.Host.Wait(ctx, nil)
 	}
-	return r.together(ctx, "Free", w.index, failure, func(ctx context.Context, indices []int) error {
-		if other := slices.IndexFunc(indices, func(index int) bool { return index != indices[0] }); other >= 0 {
+	return r.together(ctx, "Free", w.number, failure, func(ctx context.Context, numbers []int) error {
+		if other := slices.IndexFunc(numbers, func(number int) bool { return number != numbers[0] }); other >= 0 {
 			return fault.Invalidf("ranks 0 and %d passed buffers from different calls; free them in the same order", other)
 		}
 		delete(r.windows, address)
-		if r.GPU != nil {
-			return r.GPU.CloseWindow(ctx, w.index)
-		}
-		r.Host.CloseWindow(w.index)
-		if r.mixed {
-			return errors.Join(gpu.AttendClosing(ctx, r.Group), memory.Unmap(w.mapped))
-		}
-		return memory.Unmap(w.mapped)
+		return r.closeWindow(ctx, w)
 	})
+}
+
+func (r *Rank) closeWindow(ctx context.Context, w window) (err error) {
+	if !r.devices.any() {
+		r.Host.CloseWindow(w.index)
+		return memory.Unmap(w.mapped)
+	}
+	if r.GPU == nil {
+		err = memory.Unmap(w.mapped)
+	} else if err = r.deregister(ctx, w.registration); err == nil && w.block != nil {
+		err = r.heap.Release(w.block, true)
+	}
+	// Freeing waits for every kernel of a context, so no peer launches until it is done.
+	return agree.Succeeded(ctx, r.Group, err)
 }

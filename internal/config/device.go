@@ -3,7 +3,6 @@ package config
 // Device holds the settings of the GPU engine.
 type Device struct {
 	MaxBlocks    int // 0 means automatic
-	MaxLentBytes int
 	CacheDir     string // "" when there is nowhere to cache
 	NVRTC        string
 	StreamWaits  string // "0", "1", or "" to decide by the devices
@@ -14,12 +13,7 @@ var deviceSettings = []setting{
 		name: "SHOAL_MAX_BLOCKS", aliases: []string{"NCCL_MAX_CTAS", "NCCL_MAX_NCHANNELS"},
 		initial: "0", shared: true, lowestAlias: true,
 		field: bind(count, func(c *Config) *int { return &c.MaxBlocks }),
-		help:  "The most GPU thread blocks that one call uses. `0` chooses automatically. Of the two aliases, the lower counts.",
-	},
-	{
-		name: "SHOAL_MAX_LENT_BYTES", initial: "4G",
-		field: bind(byteCount, func(c *Config) *int { return &c.MaxLentBytes }),
-		help:  "The most ordinary device memory that a communicator [lends to its peers](api.md#lent-memory). `0` means none.",
+		help:  "The most GPU thread blocks that one call uses. `0` chooses [from the links and the GPU](gpu-engine.md#sizes); a number may also be more than that. Of the two aliases, the lower counts.",
 	},
 	{
 		name: "SHOAL_CACHE_DIR", unset: "`$XDG_CACHE_HOME/shoal` or `~/.cache/shoal`",
@@ -34,6 +28,6 @@ var deviceSettings = []setting{
 	{
 		name: "SHOAL_STREAM_WAITS", unset: "for processes that share a GPU without MPS", shared: true,
 		field: bind(oneOf("0", "1"), func(c *Config) *string { return &c.StreamWaits }),
-		help:  "Whether a rank [waits for its peers on the stream](architecture.md#taking-turns), instead of in a kernel.",
+		help:  "Whether a rank [waits for its peers on the stream](gpu-engine.md#stream-waits), instead of in a kernel.",
 	},
 }

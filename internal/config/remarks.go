@@ -90,8 +90,6 @@ func (c *Config) judgeSetting(s setting, v Variable) {
 // idle says why a setting does nothing beside the others, or returns "".
 func (c *Config) idle(name string) string {
 	switch {
-	case name == "SHOAL_P2P_LEVEL" && c.P2PLevel != noP2P:
-		return "only LOC has one, which turns peer access off"
 	case c.Net == TCP && slices.Contains([]string{"SHOAL_IB_HCA", "SHOAL_IB_GID_INDEX", "SHOAL_IB_TC"}, name):
 		return "hosts talk over TCP; for RDMA, set NCCL_NET=IB"
 	case name == "SHOAL_DEBUG_SUBSYS" && c.Debug > slog.LevelInfo:

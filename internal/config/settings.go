@@ -78,17 +78,17 @@ var generalSettings = []setting{
 	{
 		name: "SHOAL_P2P_DISABLE", aliases: []string{"NCCL_P2P_DISABLE"}, initial: "0", shared: true,
 		field: bind(boolean, func(c *Config) *bool { return &c.P2PDisable }),
-		help:  "Do not reach other ranks' GPU memory directly.",
+		help:  "Do not map other ranks' GPU memory. The GPUs of a host then talk through shared host memory.",
 	},
 	{
-		name: "SHOAL_P2P_LEVEL", aliases: []string{"NCCL_P2P_LEVEL"},
+		name: "SHOAL_P2P_LEVEL", aliases: []string{"NCCL_P2P_LEVEL"}, unset: "as NCCL chooses",
 		field: bind(p2pLevel, func(c *Config) *string { return &c.P2PLevel }),
-		help:  "`LOC` means `SHOAL_P2P_DISABLE=1`. NCCL's other levels have no effect.",
+		help:  "The [farthest that two GPUs may be](topology.md#transports) and still use peer memory. `LOC` means `SHOAL_P2P_DISABLE=1`.",
 	},
 	{
 		name: "SHOAL_SHM_DISABLE", aliases: []string{"NCCL_SHM_DISABLE"}, initial: "0",
 		field: bind(boolean, func(c *Config) *bool { return &c.SHMDisable }),
-		help:  "Share no memory: this rank behaves as if it were alone on its host.",
+		help:  "Share no host memory with other ranks. GPUs that can reach each other's memory still do.",
 	},
 	{
 		name: "SHOAL_NET", aliases: []string{"NCCL_NET", "NCCL_PLUGIN_P2P"}, initial: TCP, shared: true,

@@ -54,15 +54,24 @@ static ncclResult_t deregister(ncclComm_t comm, void* handle, bool is_window) {
   if (!r) return refuse_unknown(handle);
   shoal_error ignored;  // a communicator that has failed or is finalized takes its windows with it
   if (r->direct) core->close_window(comm->handle, r->address, &ignored);
+  if (r->in_core) core->deregister_memory(comm->handle, r->in_core, &ignored);
   free(r);
   return ncclSuccess;
 }
 
-// Only a window lets peers reach a buffer, since opening one takes all ranks. So this just keeps the books.
+// Calls work on any memory, so a buffer that peers cannot map is no error.
 EXPORT(ncclResult_t, ncclCommRegister, const ncclComm_t comm, void* address, size_t bytes, void** handle) {
   TRY(check_pointer(handle, "the handle"));
   *handle = NULL;
-  return bytes == 0 ? check_comm(comm, WORKING | SUSPENDED) : add(comm, address, bytes, false, (registration**)handle);
+  if (bytes == 0) return check_comm(comm, WORKING | SUSPENDED);
+  registration* r;
+  TRY(add(comm, address, bytes, false, &r));
+  shoal_error why;
+  if (comm->has_gpu && core->register_memory(comm->handle, address, bytes, &r->in_core, &why) != SHOAL_OK) {
+    inform("REG", "The buffer at %p gives no direct access, so calls on it are staged: %s", address, why.message);
+  }
+  *handle = r;
+  return ncclSuccess;
 }
 
 EXPORT(ncclResult_t, ncclCommDeregister, const ncclComm_t comm, void* handle) {
@@ -127,7 +136,7 @@ EXPORT(ncclResult_t, ncclWinGetUserPtr, ncclComm_t comm, ncclWindow_t window, vo
   return r ? ncclSuccess : refuse_unknown(window);
 }
 
-// A communicator's one pool is small and holds its protocol's state, so none of it counts as suspendable.
+// A communicator's queues hold its protocol's state, so none of it counts as suspendable.
 EXPORT(ncclResult_t, ncclCommSuspend, ncclComm_t comm, int flags) {
   TRY(check_comm(comm, WORKING));
   if (flags & NCCL_SUSPEND_MEM) change_state(comm, WORKING, SUSPENDED);

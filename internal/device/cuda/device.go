@@ -70,7 +70,7 @@ func (d *device) Copy(dst, src driver.Ptr, bytes int, stream driver.Stream) erro
 // memOp is CUstreamBatchMemOpParams. With no flags in its fourth word, a wait is for at least the value.
 type memOp struct{ operation, address, value, _, _, _ uint64 }
 
-func (d *device) Gate(word driver.Ptr, stream driver.Stream) error {
+func (d *device) WaitForDoorbell(word driver.Ptr, stream driver.Stream) error {
 	ops := [...]memOp{{operation: memOpWait32, address: uint64(word), value: 1}, {operation: memOpWrite32, address: uint64(word)}}
 	c := d.Bind()
 	c.Do(d.api.streamBatchMemOp, stream, uintptr(len(ops)), c.Stage(memory.Bytes(ops[:])), 0)

@@ -105,10 +105,10 @@ type Lender interface {
 	Identify(p Ptr) (Block, bool)
 }
 
-// Gates is the part of a Device that lets a stream wait without a kernel. A device that is TimeSliced has it.
-type Gates interface {
-	// Gate holds up the stream until the pinned 32-bit word is not zero, then clears it. It can be captured.
-	Gate(word Ptr, stream Stream) error
+// StreamWaiter is the part of a Device that lets a stream wait without a kernel. A device that is TimeSliced has it.
+type StreamWaiter interface {
+	// WaitForDoorbell holds up the stream until the pinned 32-bit word is not zero, then clears it. It can be captured.
+	WaitForDoorbell(word Ptr, stream Stream) error
 }
 
 // Device may be used from any goroutine: each method binds the context to its thread, and puts back the one that was

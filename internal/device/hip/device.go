@@ -7,7 +7,7 @@ import (
 	"github.com/shoal/shoal/internal/device/driverapi"
 )
 
-// device is a GPU, or one partition of it. It has no driver.Gates, because HIP cannot capture a stream's
+// device is a GPU, or one partition of it. It has no driver.StreamWaiter, because HIP cannot capture a stream's
 // wait. Nor does it need them: the kernels of different processes run side by side.
 type device struct {
 	*driverapi.Device

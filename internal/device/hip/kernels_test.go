@@ -52,11 +52,11 @@ func TestKernelsCompileForCDNA(t *testing.T) {
 	} {
 		t.Run(architectureOf(c.target), func(t *testing.T) {
 			t.Parallel()
-			for _, module := range append(kernels.Modules(), kernels.TurnsModule()) {
-				if slices.Contains(c.leftOut, module.Defines[0]) {
+			for _, module := range append(kernels.Modules(), kernels.StreamWaitsModule()) {
+				if slices.Contains(c.leftOut, strings.Join(module.Defines, " ")) {
 					continue
 				}
-				t.Run(module.Main+"/"+module.Defines[0], func(t *testing.T) {
+				t.Run(module.Main+"/"+strings.Join(module.Defines, " "), func(t *testing.T) {
 					object := c.compile(t, module, c.target)
 					checkResources(t, module, llvm(t, "llvm-readelf", "--notes", object))
 					listing := llvm(t, "llvm-objdump", "--disassemble", object)

@@ -1,103 +1,129 @@
 package gpu
 
 import (
+	"github.com/shoal/shoal/internal/algo"
 	"github.com/shoal/shoal/internal/call"
-	"github.com/shoal/shoal/internal/engine/gpu/kernels"
-	"github.com/shoal/shoal/internal/engine/host"
+	"github.com/shoal/shoal/internal/conn"
 	"github.com/shoal/shoal/internal/plan"
+	"github.com/shoal/shoal/internal/quant"
 )
 
-// division is how a collective is cut into pieces and dealt to blocks. All ranks work out the same.
-type division struct {
-	form                                   form
-	chunkBytes, pieceBytes, pieces, blocks int
-}
-
-// form is the kernel that runs a collective: the interpreter, or a fused form.
-type form uint8
+// division is how a collective is cut into slices and dealt to blocks. All ranks work out the same.
+type division struct{ chunkBytes, sliceBytes, slices, blocks, threads int }
 
 const (
-	interpreted form = iota
-	inline
-	staged
-)
-
-const (
-	// inlineBytes is each thread's share of an inline all-reduce, whose blocks grow in steps of inlineThreads.
+	// inlineBytes is each thread's share of an inline call, whose blocks grow in steps of inlineThreads.
 	inlineBytes   = 8
 	inlineThreads = 64
+	// twoShotBytes is what a block of the two-shot kernel handles in a round. More leaves the cache.
+	twoShotBytes = 128 << 10
+	// unknownSliceBytes is for an all-to-all whose counts no rank knows in full.
+	unknownSliceBytes = 16 << 10
+	// A thread takes one of a compressed format's blocks at a time. Slices grow by a warp of any vendor, up to two passes.
+	compressedGrain  = 64 * quant.BlockLength
+	compressedLength = 1024 * quant.BlockLength
 )
 
 // minRows is the least that is worth a block of its own, by protocol.
 var minRows = [plan.NumProtocols]int{plan.LL: 2, plan.LL128: 2, plan.Simple: 8}
 
-// stagedBytes is what a block of the fused all-reduce handles in a round. More leaves the cache.
-const stagedBytes = 128 << 10
-
-// unknownPieceBytes is for an all-to-all whose counts no rank knows in full.
-const unknownPieceBytes = 16 << 10
-
-// inlineCapacity returns the longest chunk of an inline all-reduce, or -1 if there is none.
-func (g *geometry) inlineCapacity() int {
-	if g.ranks > kernels.MaxInlineRanks || g.portable {
+// InlineBytes returns the longest chunk that the inline kernels take, or -1 if they cannot run.
+func InlineBytes(s *conn.Sizes) int {
+	if s.InlineBlocks == 0 {
 		return -1
 	}
-	return g.blocks * g.threads * inlineBytes
+	return s.InlineBlocks * s.Threads * inlineBytes
 }
 
-func (g *geometry) formOf(c *call.Call, chunkBytes int) form {
-	direct := c.Algorithm == plan.DDAFlat || c.Algorithm == plan.DDATree
-	switch {
-	case c.Form != 0 || g.ranks == 1 || g.portable:
-		return interpreted
-	case patterns[c.Collective] != 0 && c.Algorithm == plan.DDAFlat && c.Protocol == plan.LL && chunkBytes <= g.inlineCapacity():
-		return inline
-	case c.Collective != plan.AllReduce && c.Collective != plan.Barrier:
-		return interpreted
-	case direct && c.Protocol == plan.LL && chunkBytes <= g.inlineCapacity():
-		return inline
-	case c.Algorithm == plan.DDATree && c.Protocol == plan.Simple:
-		return staged
+// rowData returns how much data a row carries.
+func rowData(s *conn.Sizes, protocol plan.Protocol) int {
+	switch protocol {
+	case plan.LL:
+		return s.RowBytes() / 2
+	case plan.LL128:
+		line := s.Vendor.LineBytes()
+		return s.RowBytes() / line * (line - conn.PackBytes)
 	default:
-		return interpreted
+		return s.RowBytes()
 	}
 }
 
-func (g *geometry) divide(c *call.Call) division {
-	program := c.Route.Program
-	stripes := max(1, g.blocks/len(program.Channels))
-	d := division{chunkBytes: c.Route.ChunkBytes(c.PartBytes()), pieceBytes: g.capacity(c.Protocol)}
-	if g.portable {
-		if d.pieceBytes = g.slotBytes; program.Scratch > 0 {
-			d.pieceBytes = min(d.pieceBytes, host.ScratchSliceBytes)
+func divide(s *conn.Sizes, c *call.Call) division {
+	if c.Kernel == call.Quantised {
+		return divideCompressed(s, c)
+	}
+	d := division{chunkBytes: c.Route.ChunkBytes(c.PartBytes()), threads: s.Threads}
+	switch program := c.Route.Program; {
+	case isInline(c.Kernel):
+		d.sliceBytes = call.RoundUp(max(1, call.CeilDiv(d.chunkBytes, min(s.InlineBlocks, s.BlockLimit))), inlineThreads*inlineBytes)
+		d.sliceBytes = min(d.sliceBytes, s.Threads*inlineBytes)
+		d.blocks, d.threads = max(1, call.CeilDiv(d.chunkBytes, d.sliceBytes)), d.sliceBytes/inlineBytes
+	case s.HostPeers != nil:
+		if d.sliceBytes = s.SlotBytes; program.Scratch > 0 {
+			d.sliceBytes = min(d.sliceBytes, s.HostPeers.ScratchSliceBytes)
 		}
-		d.pieces, d.blocks = call.CeilDiv(d.chunkBytes, d.pieceBytes), min(g.blocks, len(program.Channels))
-		return d
+		d.slices, d.blocks = call.CeilDiv(d.chunkBytes, d.sliceBytes), min(s.Blocks, len(program.Channels))
+	default:
+		d.dealEvenly(s, c)
 	}
-	if d.form = g.formOf(c, d.chunkBytes); d.form == inline {
-		d.pieceBytes = call.RoundUp(max(1, call.CeilDiv(d.chunkBytes, g.politeBlocks)), inlineThreads*inlineBytes)
-		d.pieceBytes = min(d.pieceBytes, g.threads*inlineBytes)
-		d.blocks = max(1, call.CeilDiv(d.chunkBytes, d.pieceBytes))
-		return d
+	return d
+}
+
+func isInline(k call.Kernel) bool {
+	return k == call.InlineOneShot || k == call.InlineTwoShot || k == call.InlineExchange
+}
+
+// dealEvenly gives every block the same number of slices, and as few as fit the slots.
+func (d *division) dealEvenly(s *conn.Sizes, c *call.Call) {
+	program, row, blocks := c.Route.Program, rowData(s, c.Protocol), s.Blocks
+	if entry := algo.Of(c.Algorithm); entry == nil || entry.AllPairs {
+		blocks = s.AllPairsBlocks
 	}
-	if program.Scratch > 0 {
-		_, scratch := g.planScratch()
-		d.pieceBytes = min(d.pieceBytes, scratch/program.Scratch&^(call.ChunkAlignment-1))
+	_, slotBytes := s.Slots(c.Protocol)
+	if d.sliceBytes = slotBytes / s.RowBytes() * row; program.Scratch > 0 {
+		d.sliceBytes = min(d.sliceBytes, s.ScratchBytes/program.Scratch&^(call.ChunkAlignment-1))
 	}
 	if c.Collective == plan.AllToAll && c.Layout != nil {
-		d.pieceBytes, d.blocks = min(d.pieceBytes, unknownPieceBytes), g.blocks
-		return d
+		d.sliceBytes, d.blocks = min(d.sliceBytes, unknownSliceBytes), blocks
+		return
 	}
-	if d.form == staged {
-		d.pieceBytes = min(d.pieceBytes, stagedBytes/g.ranks&^(g.rowBytes()-1))
+	if c.Kernel == call.TwoShot {
+		d.sliceBytes = min(d.sliceBytes, twoShotBytes/s.Ranks&^(s.RowBytes()-1))
 	}
+	stripes := max(1, blocks/len(program.Channels))
+	rounds := max(1, call.CeilDiv(d.chunkBytes, stripes*d.sliceBytes))
+	even := call.RoundUp(call.CeilDiv(d.chunkBytes, stripes*rounds), minRows[c.Protocol]*row)
+	d.sliceBytes = min(d.sliceBytes, max(even, row))
+	d.slices = max(1, call.CeilDiv(d.chunkBytes, d.sliceBytes))
+	d.blocks = min(blocks, min(stripes, d.slices)*len(program.Channels))
+}
 
-	// Give every block the same number of pieces, and as few as fit the slots.
-	row := g.rowData(c.Protocol)
-	turns := max(1, call.CeilDiv(d.chunkBytes, stripes*d.pieceBytes))
-	even := call.RoundUp(call.CeilDiv(d.chunkBytes, stripes*turns), minRows[c.Protocol]*row)
-	d.pieceBytes = min(d.pieceBytes, max(even, row))
-	d.pieces = max(1, call.CeilDiv(d.chunkBytes, d.pieceBytes))
-	d.blocks = min(g.blocks, min(stripes, d.pieces)*len(program.Channels))
-	return d
+// divideCompressed gives sliceBytes before compression.
+func divideCompressed(s *conn.Sizes, c *call.Call) division {
+	share, _ := c.Share(s.Ranks)
+	length, blocks := call.SliceLength(s.SlotBytes), s.Blocks
+	if s.HostPeers == nil {
+		length, blocks = min(length, compressedLength), s.AllPairsBlocks
+		rounds := max(1, call.CeilDiv(share, blocks*length))
+		length = min(length, call.RoundUp(max(1, call.CeilDiv(share, blocks*rounds)), compressedGrain))
+	}
+	slices := max(1, call.CeilDiv(share, length))
+	return division{sliceBytes: length * c.Type.Size(), slices: slices, blocks: min(blocks, slices), threads: s.Threads}
+}
+
+const (
+	// A send of up to narrowBytes has one block, and a longer one gives each block at least minTransferSlice.
+	narrowBytes      = 128 << 10
+	minTransferSlice = 64 << 10
+	transferGrain    = 4 << 10
+)
+
+// divideTransfer gives the same answer at both ends. A message that has one block is cut as the host engine cuts it.
+func divideTransfer(queue conn.Queue, bytes int) (blocks, sliceBytes int) {
+	if blocks = min(queue.Blocks, call.CeilDiv(bytes, minTransferSlice)); blocks <= 1 || bytes <= narrowBytes {
+		return 1, queue.SlotBytes
+	}
+	rounds := call.CeilDiv(bytes, blocks*queue.SlotBytes)
+	sliceBytes = min(queue.SlotBytes, call.RoundUp(call.CeilDiv(bytes, blocks*rounds), transferGrain))
+	return min(blocks, call.CeilDiv(bytes, sliceBytes)), sliceBytes
 }

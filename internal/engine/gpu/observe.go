@@ -27,22 +27,25 @@ func (e *Engine) Observe(waits []health.Wait) ([]health.Wait, uint64, error) {
 	case kernels.UnequalOwnParts:
 		return waits, 0, fault.Invalidf("the rank sends itself %d elements but receives %d; make them equal", s.Got, s.Want)
 	}
-	for activity := range s.Waiting {
-		for peer := range e.geometry.ranks {
-			if waiting := &s.Waiting[activity][peer]; waiting.Present.Load() != 0 {
+	for activity := range kernels.InRecv + 1 {
+		for peer := range e.sizes.Ranks {
+			if waiting := &s.Waiting[activity*kernels.MaxRanks+peer]; waiting.Present.Load() != 0 {
 				wait := e.describeWait(activity, peer, waiting.Call.Load())
 				wait.Progress, wait.HasDeadline = waiting.Progress.Load(), e.deadlines.Load() > 0
 				waits = append(waits, wait)
+				if activity == kernels.InCollective {
+					e.waryCalls.Store(waryCalls)
+				}
 			}
 		}
 	}
-	return waits, s.Journal.Digest(), nil
+	return waits, s.Recorder.Digest(), nil
 }
 
 // describeWait takes a collective's number, or a transfer's signature.
 func (e *Engine) describeWait(activity, peer int, which uint64) health.Wait {
 	if activity == kernels.InCollective {
-		shape, _ := e.status.Journal.Find(which)
+		shape, _ := e.status.Recorder.Find(which)
 		return health.Wait{Track: health.DeviceCollectives, Number: which, Shape: shape, Peer: peer}
 	}
 	shape := call.TransferShape(which)
@@ -55,16 +58,16 @@ func (e *Engine) describeWait(activity, peer int, which uint64) health.Wait {
 
 // Recent implements health.Engine.
 func (e *Engine) Recent(calls *health.Calls) {
-	calls[health.DeviceCollectives] = e.status.Journal.RecentInto(calls[health.DeviceCollectives])
+	calls[health.DeviceCollectives] = e.status.Recorder.RecentInto(calls[health.DeviceCollectives])
 	e.transfers.Lock()
 	defer e.transfers.Unlock()
-	calls[health.DeviceTransfers] = e.transfers.journal.RecentInto(calls[health.DeviceTransfers])
+	calls[health.DeviceTransfers] = e.transfers.recorder.RecentInto(calls[health.DeviceTransfers])
 }
 
 // Halt implements health.Engine.
 func (e *Engine) Halt() {
 	e.status.Abort.Store(1)
-	if e.turns != nil {
-		e.turns.release()
+	if e.streamWaits != nil {
+		e.streamWaits.release()
 	}
 }

@@ -2,17 +2,11 @@ package gpu
 
 import (
 	"fmt"
-	"sync"
 
 	"github.com/shoal/shoal/internal/config"
 	drivers "github.com/shoal/shoal/internal/device"
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/engine/gpu/kernels"
-)
-
-var (
-	// opened holds this process's driver.Device for each driver.UUID.
-	opened sync.Map
 )
 
 // Device is a GPU with Shoal's kernels loaded.
@@ -45,6 +39,8 @@ func Open(ordinal int, cfg *config.Config) (*Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	opened.Store(device.Info().UUID, device)
 	return &Device{device, set, compiling}, nil
 }
+
+// Probe returns the kernel with which connections are tested.
+func (d *Device) Probe() driver.Kernel { return d.kernels.Probe }

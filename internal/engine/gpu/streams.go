@@ -27,9 +27,7 @@ const perThreadStream = 2
 // streams keeps a communicator's kernels in order, whatever streams they are given.
 type streams struct {
 	// own is for calls that name no stream, and side for transfers that run beside a collective.
-	own, side driver.Stream
-	// service is for the engine's own copies, which must not wait for the caller's work.
-	service         driver.Stream
+	own, side       driver.Stream
 	eager, captured order
 	bridge          driver.Event
 	spare           []driver.Event
@@ -48,7 +46,7 @@ type order struct {
 
 func (s *streams) createStreams(device driver.Device, sharedContext bool) (err error) {
 	s.sharedContext = sharedContext
-	for _, stream := range []*driver.Stream{&s.own, &s.side, &s.service} {
+	for _, stream := range []*driver.Stream{&s.own, &s.side} {
 		// Through the default stream, ranks of one context would wait for each other's kernels.
 		if *stream, err = device.NewStream(stream != &s.own || sharedContext); err != nil {
 			return err
@@ -242,6 +240,11 @@ func (e *Engine) Settled() bool {
 
 // Drain waits for every kernel that was launched outside a graph.
 func (e *Engine) Drain(ctx context.Context) error { return e.poll(ctx, Mark(e.eager.event)) }
+
+// AwaitEvent waits for an event of the caller's.
+func (e *Engine) AwaitEvent(ctx context.Context, event driver.Event) error {
+	return e.poll(ctx, Mark(event))
+}
 
 func (e *Engine) poll(ctx context.Context, mark Mark) error {
 	if _, has := ctx.Deadline(); has {

@@ -3,12 +3,21 @@ package gpu
 import (
 	"slices"
 	"time"
+	"unsafe"
 
 	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/conn"
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/engine/gpu/kernels"
 	"github.com/shoal/shoal/internal/fault"
 	"github.com/shoal/shoal/internal/plan"
+)
+
+const (
+	// A receiver reads a registered send of minDirectSendBytes or more where it is. A shorter one goes through the
+	// slots, so that the sender need not wait for the receiver.
+	minDirectSendBytes = 1 << 20
+	maxLongWaits       = 2
 )
 
 type pendingTransfer struct {
@@ -56,7 +65,7 @@ func (e *Engine) launchTransfers(calls []call.Call, stream driver.Stream) error 
 		}
 		return e.device.Copy(recv.Dst.Device, send.Src.Device, send.Src.Bytes, stream)
 	})
-	// What does not fit one kernel goes in waves, so that a send and its receive share a kernel's turn.
+	// What does not fit one kernel goes in waves, so that a send and its receive are in the same one.
 	pending := e.listTransfers(calls)
 	for len(pending) > 0 && err == nil {
 		count := min(len(pending), kernels.ManyCapacity)
@@ -80,19 +89,13 @@ func (e *Engine) listTransfers(calls []call.Call) []pendingTransfer {
 			continue
 		}
 		e.transfers.calls++
-		e.transfers.journal.Record(e.transfers.calls, c.Pack())
-		entry := e.transfers.journal.At(e.transfers.calls)
+		e.transfers.recorder.Record(e.transfers.calls, c.Pack())
+		entry := e.transfers.recorder.At(e.transfers.calls)
 		entry.Started, entry.Finished = queued, queued
 		if int(c.Root) == e.rank {
 			continue
 		}
-		t := kernels.Transfer{
-			Data: c.Src.Device, Signature: call.TransferSignature(c.Type, c.PartBytes()),
-			Peer: uint32(c.Root), Activity: kernels.InSend,
-		}
-		if c.Collective == plan.Recv {
-			t.Data, t.Activity = c.Dst.Device, kernels.InRecv
-		}
+		t := e.describeTransfer(c)
 		pending = append(pending, pendingTransfer{t, c.PartBytes(), waves[t.Activity][t.Peer]})
 		waves[t.Activity][t.Peer]++
 	}
@@ -101,33 +104,53 @@ func (e *Engine) listTransfers(calls []call.Call) []pendingTransfer {
 	return pending
 }
 
-func (e *Engine) launchWaves(pending []pendingTransfer, stream driver.Stream) error {
-	slotsAt, slotBytes := e.geometry.transferSlots()
-	args := &e.args.transfers
-	args.Comm, args.Count, args.Misaligned = e.comm(transferLinks, slotsAt, slotBytes), uint32(len(pending)), 0
-	blocks := 1
-	for i, t := range pending {
-		args.Transfers[i] = t.Transfer
-		blocks = max(blocks, min(e.geometry.blocksOf(transferLinks), call.CeilDiv(t.bytes, slotBytes)))
-		if t.Data%call.ChunkAlignment != 0 {
-			args.Misaligned = 1
-		}
+func (e *Engine) describeTransfer(c *call.Call) kernels.Transfer {
+	blocks, sliceBytes := divideTransfer(e.sizes.Transfers[e.table.To(int(c.Root))], c.PartBytes())
+	t := kernels.Transfer{
+		Data: c.Src.Device, Signature: call.TransferSignature(c.Type, c.PartBytes()), Peer: uint8(c.Root), Activity: kernels.InSend,
+		Blocks: uint16(blocks), SliceGrains: uint16(sliceBytes / kernels.SliceGrain), Row: kernels.Unregistered,
 	}
-	if e.turns != nil {
-		return e.turns.launchTransfers(args, blocks, longestQueue(pending, e.geometry.blocks*slotBytes), stream)
+	if c.Collective == plan.Recv {
+		t.Data, t.Activity = c.Dst.Device, kernels.InRecv
+	} else if blocks > 1 && c.PartBytes() >= minDirectSendBytes {
+		t.Row = e.registry.Row(&c.Src, false)
 	}
-	if len(pending) <= kernels.FewCapacity {
-		return e.device.Launch(e.device.kernels.FewTransfers, blocks, e.geometry.threads, argument(args)[:kernels.FewTransfersBytes], stream)
-	}
-	return e.device.Launch(e.device.kernels.ManyTransfers, blocks, e.geometry.threads, argument(args), stream)
+	return t
 }
 
-// longestQueue returns the most pieces that block 0 carries for one peer in one direction.
-func longestQueue(pending []pendingTransfer, stride int) (longest int) {
-	var pieces [kernels.InRecv + 1][kernels.MaxRanks]int
+func (e *Engine) launchWaves(pending []pendingTransfer, stream driver.Stream) error {
+	all := &e.args.transfers
+	all.Comm, all.Shifts, all.Count = e.comm(conn.Transfers), e.registry.Shifts(), uint32(len(pending))
+	blocks, wide := 1, 0
+	for i, t := range pending {
+		if all.List[i] = t.Transfer; t.Blocks > 1 {
+			blocks, wide = max(blocks, int(t.Blocks)), wide+1
+		}
+	}
+	kernel, args := e.device.kernels.ManyTransfers, kernels.Argument(all)
+	if len(pending) <= kernels.FewCapacity {
+		kernel, args = e.device.kernels.FewTransfers, args[:unsafe.Sizeof(kernels.FewTransfers{})]
+	}
+	if e.streamWaits != nil {
+		return e.streamWaits.launchTransfers(kernel, &all.Transfers, args, blocks, longestQueue(pending), stream)
+	}
+	// Each further launch lets the call shrink to one block for one more long wait.
+	launches := 1 + min(wide, maxLongWaits)
+	for i := range launches {
+		all.Launch = kernels.Launch{Pauses: e.state.pauses[conn.Transfers], First: flag(i == 0), Last: flag(i == launches-1)}
+		if err := e.device.Launch(kernel, blocks, e.sizes.Threads, args, stream); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// longestQueue returns the most slices that block 0 carries for one peer in one direction.
+func longestQueue(pending []pendingTransfer) (longest int) {
+	var slices [kernels.InRecv + 1][kernels.MaxRanks]int
 	for _, t := range pending {
-		pieces[t.Activity][t.Peer] += max(1, call.CeilDiv(t.bytes, stride))
-		longest = max(longest, pieces[t.Activity][t.Peer])
+		slices[t.Activity][t.Peer] += max(1, call.CeilDiv(t.bytes, int(t.Blocks)*int(t.SliceGrains)*kernels.SliceGrain))
+		longest = max(longest, slices[t.Activity][t.Peer])
 	}
 	return longest
 }

@@ -45,7 +45,7 @@ func (r *compressedRun) start(t *Task) runner {
 	}
 	*r = compressedRun{stages: compressedStages[t.Collective], channels: 1}
 	r.share, r.total = t.Share(e.Size)
-	r.length = call.PieceLength(min(e.SliceBytes[plan.Simple], shortSliceBytes))
+	r.length = call.SliceLength(min(e.SliceBytes[plan.Simple], shortSliceBytes))
 	r.sliceCount = max(1, call.CeilDiv(r.share, r.length))
 	if e.AmongKernels { // which need a channel for each block
 		r.channels = min(Workers, r.sliceCount)

@@ -34,30 +34,30 @@ DEVICE void store_units(char* to, Pack p, u32 bytes) {
 }
 
 // Up to 16 bytes at any address, in the widest units that fit. The rest of the pack is zero.
-OUTLINED Pack load_ragged(const char* from, u32 bytes) {
+OUTLINED Pack load_unaligned(const char* from, u32 bytes) {
   const u32 low_bits = u32(u64(from)) | bytes;
   if (low_bits % 4 == 0) return load_units<u32>(from, bytes);
   return low_bits % 2 == 0 ? load_units<u16>(from, bytes) : load_units<u8>(from, bytes);
 }
 
-OUTLINED void store_ragged(char* to, Pack p, u32 bytes) {
+OUTLINED void store_unaligned(char* to, Pack p, u32 bytes) {
   const u32 low_bits = u32(u64(to)) | bytes;
   if (low_bits % 4 == 0) return store_units<u32>(to, p, bytes);
   return low_bits % 2 == 0 ? store_units<u16>(to, p, bytes) : store_units<u8>(to, p, bytes);
 }
 
-// As the ragged forms, with the common case of kBytes aligned bytes in line.
+// As the unaligned forms, with the common case of kBytes aligned bytes in line.
 template <u32 kBytes>
 DEVICE Pack load_some(const char* from, u32 bytes) {
   if (bytes == 0) return {};
-  if (bytes != kBytes || u64(from) % kBytes != 0) return load_ragged(from, bytes);
+  if (bytes != kBytes || u64(from) % kBytes != 0) return load_unaligned(from, bytes);
   return kBytes == kPackBytes ? load_pack(from) : from_halves(load_unit<u64>(from), 0);
 }
 
 template <u32 kBytes>
 DEVICE void store_some(char* to, Pack p, u32 bytes) {
   if (bytes == 0) return;
-  if (bytes != kBytes || u64(to) % kBytes != 0) return store_ragged(to, p, bytes);
+  if (bytes != kBytes || u64(to) % kBytes != 0) return store_unaligned(to, p, bytes);
   if (kBytes == kPackBytes) return store_pack(to, p);
   *(u64*)to = half_of(p, 0);
 }

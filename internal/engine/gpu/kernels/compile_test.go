@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -20,12 +21,13 @@ const maxStackBytes = 128
 
 func TestKernelsCompileWithNVRTC(t *testing.T) {
 	for _, target := range []string{"sm_80", "sm_90"} {
-		for _, module := range append(kernels.Modules(), kernels.TurnsModule()) {
+		for _, module := range append(kernels.Modules(), kernels.StreamWaitsModule()) {
+			defines := strings.Join(module.Defines, " ")
 			// The three sums differ only in their arithmetic, so one target compiles them all.
-			if target == "sm_80" && strings.Contains(module.Defines[0], "=Float") {
+			if target == "sm_80" && strings.Contains(defines, "=Float") {
 				continue
 			}
-			t.Run(target+"/"+module.Main+"/"+module.Defines[0], func(t *testing.T) {
+			t.Run(target+"/"+module.Main+"/"+defines, func(t *testing.T) {
 				t.Parallel()
 				checkModule(t, module, target)
 			})
@@ -50,7 +52,7 @@ func checkModule(t *testing.T, module driver.Module, target string) {
 		if !compiled {
 			t.Errorf("the compiler did not report on %s:\n%s", kernel, log)
 		}
-		if frame > maxStackBytes && module.Defines[0] != "SHOAL_MATH=AnyMath" {
+		if frame > maxStackBytes && !slices.Contains(module.Defines, "SHOAL_MATH=AnyMath") {
 			t.Errorf("%s has a stack frame of %d bytes", kernel, frame)
 		}
 	}

@@ -2,18 +2,10 @@
 // link, are those of the host engine's compressed.go.
 //
 // A collective has up to three stages: offer each peer its share, sum this rank's share and keep or spread it, and
-// collect the peers' shares. Each works one piece behind the stage before it, and all run between two barriers.
+// collect the peers' shares. Each works one slice behind the stage before it, and all run between two barriers.
 #pragma once
 #include "compress_blocks.cuh"
 #include "link.cuh"
-
-// compress.go declares the same.
-struct CompressArgs {
-  Collective call;
-  u64 share, total;    // in elements: of a rank's share, and of the larger buffer
-  u32 length, format;  // the elements in a piece
-  u32 offers, sums, spreads, collects;
-};
 
 struct Source {
   const char* at;
@@ -38,12 +30,12 @@ struct CompressState {
 };
 
 // What one stage works on in a round.
-struct Turn {
+struct Stage {
   bool taken;
   u64 skipped;
 
-  DEVICE Turn(const CompressArgs& args, bool has_stage, u32 turn, u32 turns)
-      : taken(has_stage && turn < turns), skipped(u64(blockIdx.x + turn * gridDim.x) * args.length) {}
+  DEVICE Stage(const CompressArgs& args, bool has_stage, u32 index, u32 slices)
+      : taken(has_stage && index < slices), skipped(u64(blockIdx.x + index * gridDim.x) * args.length) {}
 
   DEVICE u32 count(const CompressArgs& args, u32 owner) const {
     const u64 start = owner * args.share;
@@ -71,14 +63,15 @@ DEVICE char* take_slot(const Comm& comm, Session& s, u32 peer, u32 count) {
   return outgoing_slot(comm, link, link.sent++, blocks_of(count) * kBlockBytes);
 }
 
-// Fills in rank r's part of the jobs, and waits for its link. Before its first piece, a turn wraps to a huge number.
-DEVICE void prepare_jobs(const CompressArgs& args, CompressState& state, u32 round, u32 turns) {
+// Fills in rank r's part of the jobs, and waits for its link. Before its first slice, an index wraps to a huge number.
+DEVICE void prepare_jobs(const CompressArgs& args, CompressState& state, u32 round, u32 slices) {
   const Collective& call = args.call;
   const Comm& comm = call.comm;
   Session& s = state.session;
   const u32 r = pinned(threadIdx.x);  // or what follows from it would be kept, and spilled, all round the loop
-  const Turn offer(args, args.offers, round, turns), own(args, args.sums || args.spreads, round - args.offers, turns),
-      collect(args, args.collects, round - 1 - args.sums, turns);
+  const Stage offer(args, args.offers, round, slices),
+      own(args, args.sums || args.spreads, round - args.offers, slices),
+      collect(args, args.collects, round - 1 - args.sums, slices);
   // Each rank starts with another peer, which spreads the load over the links.
   const u32 order = r >= comm.rank ? r - comm.rank : r + comm.size - comm.rank;
   state.offered[r] = {offer.in(args, kInput, r), false};
@@ -137,14 +130,13 @@ DEVICE void run_compressed(const CompressArgs& args, CompressState& state) {
   const Comm& comm = call.comm;
   Session& s = state.session;
   if (sync_block_any(!open_collective(call, s))) return;
-  count_call(comm, s.number);
+  begin_collective(comm, s);
 
-  const u32 r = threadIdx.x, turns = (call.pieces - blockIdx.x + gridDim.x - 1) / gridDim.x;
-  const bool serves = r < comm.size && r != comm.rank;
+  const u32 r = threadIdx.x, slices = (call.slices - blockIdx.x + gridDim.x - 1) / gridDim.x;
   const u32 blocks = args.length / kBlockLength;
 #pragma unroll 1
-  for (u32 round = 0; round < turns + 1 + (args.sums && args.spreads); round++) {
-    if (r < comm.size) prepare_jobs(args, state, round, turns);
+  for (u32 round = 0; round < slices + 1 + (args.sums && args.spreads); round++) {
+    if (r < comm.size) prepare_jobs(args, state, round, slices);
     sync_block();
     if (s.failed) return;
 #pragma unroll 1
@@ -153,7 +145,7 @@ DEVICE void run_compressed(const CompressArgs& args, CompressState& state) {
       if (item % blocks * kBlockLength < job.count) do_block(job, item % blocks, call.type, args.format);
     }
     sync_block();  // the round's data is complete before the headers say so
-    if (!serves) continue;
+    if (!serves_peer(comm)) continue;
     const Link& link = s.links[r];
     u32 published = state.published[r];
     if (published != link.sent) fence_release();

@@ -126,7 +126,7 @@ struct Values {
     // One call in a loop, where a call for each pack would push the block out of its registers.
 #pragma unroll 1
     for (u32 pack = 0; pack < kPacks<kType>; pack++) {
-      const Pack p = load_ragged(from + pack * kPackBytes, within(pack * kPackBytes, kPackBytes, bytes));
+      const Pack p = load_unaligned(from + pack * kPackBytes, within(pack * kPackBytes, kPackBytes, bytes));
 #pragma unroll
       for (u32 i = 0; i < kPacks<kType>; i++) {
         if (i == pack) add_pack<kType>(i, p);

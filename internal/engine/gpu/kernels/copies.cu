@@ -1,19 +1,39 @@
 // The kernels that do no arithmetic.
 #include "transfer.cuh"
 
-static_assert(sizeof(FewTransfers) == SHOAL_FEW_TRANSFERS && sizeof(ManyTransfers) == SHOAL_MANY_TRANSFERS &&
-                  sizeof(LayoutArgs) == SHOAL_LAYOUT_ARGS,
-              "layout.cuh and layout.go differ");
-
-// A launch takes longer the larger its argument, hence two sizes.
 KERNEL(few_transfers, FewTransfers, args) {
   SHARED(TransferState, state);
-  run_transfers(args.comm, args.transfers, args.count, args.misaligned, state);
+  run_transfers(args.all, args.list, state);
 }
 
 KERNEL(many_transfers, ManyTransfers, args) {
   SHARED(TransferState, state);
-  run_transfers(args.comm, args.transfers, args.count, args.misaligned, state);
+  run_transfers(args.all, args.list, state);
+}
+
+// One block waits here for the peers to reach a collective, so that the collective's own many blocks need not.
+// Nothing tells it of a peer across the network.
+KERNEL(await_peers, Collective, call) {
+  const Comm& comm = call.comm;
+  const u64 number = comm.blocks[0].calls + 1;
+  if (threadIdx.x == comm.rank) record_call(call, number);
+  const Path path = comm.paths[serves_peer(comm) ? threadIdx.x : 0];
+  const bool waits = serves_peer(comm) && !path.proxied;
+  if (waits) store_relaxed(&path.out->arrived, number);
+  Backoff backoff;
+  while (waits && i64(load_relaxed(&path.in->arrived) - number) < 0) {
+    if (backoff.aborted(comm, kCollective, threadIdx.x, number, 0)) return;
+  }
+  backoff.end(comm);
+}
+
+// Writes to the peers' memory, and reads it. A driver may report access that the machine does not give.
+KERNEL(probe, ProbeArgs, args) {
+  Fifo* fifo = threadIdx.x < kMaxRanks ? args.fifos[threadIdx.x] : nullptr;
+  if (!fifo) return;
+  if (args.token != 0) store_relaxed(&fifo->probe, args.token);
+  fence_release();
+  store_relaxed(&args.seen[threadIdx.x], load_acquire(&fifo->probe));
 }
 
 // Puts per-rank counts where the next kernel reads them. As an argument, they are part of a graph.

@@ -1,65 +1,85 @@
-// All-gather, reduce-scatter, all-to-all and broadcast in one pass between the ranks' own buffers. The interpreter
-// tries this first, and runs the plan if some rank's buffers are out of reach.
+// The direct collectives in one pass between the ranks' own buffers, which all must have registered.
 #pragma once
-#include "windows.cuh"
+#include "grid_moves.cuh"
+#include "registered.cuh"
+
+constexpr u32 kAllReducePattern = kSendsEach | kKeepsEach | kReduces;
+
+// A move's length has 31 bits, so a longer chunk is moved in spans.
+constexpr u32 kDirectSpan = 1u << 30;
+
+// The bytes of [from, from + most) in one chunk of a buffer that exist.
+DEVICE u32 in_chunk(const Collective& call, u32 chunk, u64 from, u32 most) {
+  const u64 start = chunk * call.chunk_bytes;
+  return within(start + from, most, smaller(start + call.chunk_bytes, call.part_bytes));
+}
 
 // Fills in rank r's part of the moves for [from, from + kDirectSpan) of a chunk. Returns its addresses, or-ed.
-DEVICE u64 prepare_direct_moves(const PlanArgs& args, Session& s, Moves& table, const Buffers& buffers, u64 from) {
-  const Collective& call = args.call;
+DEVICE u64 prepare_direct_moves(const Collective& call, u32 pattern, u32 root, Session& s, Moves& table,
+                                const Buffers& buffers, u64 from) {
   const u32 r = threadIdx.x, rank = call.comm.rank, size = call.comm.size;
   // Each rank starts with another peer, which spreads the load over the links.
   const u32 order = r >= rank ? r - rank : r + size - rank;
   const u64 own_part = rank * call.part_bytes + from;
   u32 bytes = within(from, kDirectSpan, call.part_bytes), sent = bytes;
   char *source, *target;
-  if (args.pattern == kKeepsEach) {
+  if (pattern == kAllReducePattern) {
+    const u64 start = rank * call.chunk_bytes + from;
+    bytes = in_chunk(call, rank, from, kDirectSpan), sent = bytes + in_chunk(call, r, from, kDirectSpan);
+    table.operands[r].at = source = buffers.at[kInput][r] + start;
+    table.operands[size + order].at = target = buffers.at[kOutput][r] + start;
+    table.moves[0] = {bytes, 0, u8(size), u8(size), 1};
+  } else if (pattern == kKeepsEach) {
     table.operands[0].at = source = call.buffer[kInput] + from;
     table.operands[1 + order].at = target = buffers.at[kOutput][r] + own_part;
     table.moves[0] = {bytes, 0, 1, u8(size), 0};
-  } else if (args.pattern & kReduces) {
+  } else if (pattern & kReduces) {
     table.operands[r].at = source = buffers.at[kInput][r] + own_part;
     table.operands[size].at = target = call.buffer[kOutput] + from;
     table.moves[0] = {bytes, 0, u8(size), 1, 1};
-  } else if (args.pattern & kSendsEach) {
+  } else if (pattern & kSendsEach) {
     table.operands[2 * order].at = source = call.buffer[kInput] + r * call.part_bytes + from;
     table.operands[2 * order + 1].at = target = buffers.at[kOutput][r] + own_part;
     table.moves[order] = {bytes, u16(2 * order), 1, 1, 0};
   } else {
-    // As in dda-tree, each rank but the root spreads one slice. The root's output is the last target, if it is one.
-    auto slice_of = [&](u32 owner) { return owner > args.root ? owner - args.root - 1 : owner + size - args.root - 1; };
-    auto bytes_of = [&](u32 owner) {
-      const u64 start = slice_of(owner) * call.chunk_bytes;
-      return within(start + from, kDirectSpan, smaller(start + call.chunk_bytes, call.part_bytes));
-    };
-    const u64 start = slice_of(rank) * call.chunk_bytes + from;
-    const bool root_in_place = buffers.at[kInput][args.root] == buffers.at[kOutput][args.root];
-    bytes = rank == args.root ? 0 : bytes_of(rank);
-    sent = r == args.root ? 0 : bytes_of(rank == args.root ? r : rank);
-    table.operands[0].at = source = buffers.at[kInput][args.root] + start;
-    table.operands[1 + slice_of(r)].at = target = buffers.at[kOutput][r] + start;
+    // As in dda-tree, each rank but the root spreads one chunk. The root's output is the last target, if it is one.
+    auto chunk_of = [&](u32 owner) { return owner > root ? owner - root - 1 : owner + size - root - 1; };
+    auto bytes_of = [&](u32 owner) { return in_chunk(call, chunk_of(owner), from, kDirectSpan); };
+    const u64 start = chunk_of(rank) * call.chunk_bytes + from;
+    const bool root_in_place = buffers.at[kInput][root] == buffers.at[kOutput][root];
+    bytes = rank == root ? 0 : bytes_of(rank);
+    sent = r == root ? 0 : bytes_of(rank == root ? r : rank);
+    table.operands[0].at = source = buffers.at[kInput][root] + start;
+    table.operands[1 + chunk_of(r)].at = target = buffers.at[kOutput][r] + start;
     table.moves[0] = {bytes, 0, 1, u8(size - root_in_place), 0};
   }
   if (r != rank && blockIdx.x == 0) s.links[r].bytes_sent += sent;
   return u64(source) | u64(target);
 }
 
-enum class Direct { kDone, kOutOfReach, kFailed };
-
+// Makes the call, and waits until the peers have made their moves, unless some rank's buffers are out of reach.
 template <class Math>
-APART Direct run_direct(const PlanArgs& args, Session& s, Moves& table, Buffers& buffers) {
-  const Collective& call = args.call;
+DEVICE Direct run_direct(const Collective& call, const BufferDescriptor& own, u32 pattern, u32 root, Session& s,
+                         Moves& table, Buffers& buffers) {
   const Comm& comm = call.comm;
   const u32 r = threadIdx.x;
-  const Meeting meeting = meet_in_windows(call, args.reach, s, buffers);
-  if (meeting == Meeting::kFailed) return Direct::kFailed;
-  if (meeting == Meeting::kOutOfReach) {
-    if (serves_peer(comm)) release(s.links[r], s.links[r].received);
-    sync_block();
-    return Direct::kOutOfReach;
-  }
+  const Direct outcome = swap_locations(call, own, s, buffers);
+  if (outcome != Direct::kPossible) return outcome;
 
-  const bool to_each = args.pattern == (kSendsEach | kKeepsEach);
-  const Batch batch = batch_of(to_each ? comm.size : 1, args.pattern & kReduces ? comm.size : 0);
-  auto prepare = [&](u64 from) { return prepare_direct_moves(args, s, table, buffers, from); };
-  return move_in_windows<Math>(call, args.reach, s, buffers, table, batch, prepare) ? Direct::kDone : Direct::kFailed;
+  const Batch batch = pattern == (kSendsEach | kKeepsEach) ? batch_of(comm.size, 0) : batch_of(1, 0);
+#pragma unroll 1
+  for (u64 from = 0; from < call.chunk_bytes; from += kDirectSpan) {
+    const bool unaligned = sync_block_any(
+        r < comm.size && prepare_direct_moves(call, pattern, root, s, table, buffers, from) % kPackBytes != 0);
+    // There is one count, and blocks may be in different spans.
+    make_grid_moves<Math>(table, batch, unaligned, {from == 0 ? own.drawn : nullptr, buffers.next_bundle});
+    sync_block();  // before the table changes, or the peers hear that the block has finished with their buffers
+  }
+  if (serves_peer(comm)) {
+    publish(s.links[r], s.links[r].sent++, message_signature(call, s));
+    await_message(comm, s, r, message_signature(call, s));
+    release(s.links[r], s.links[r].received);
+  }
+  if (blockIdx.x == 0 && keeps_books()) add_local(&comm.blocks[0].direct, u64(1));
+  return sync_block_any(serves_peer(comm) && s.failed) ? Direct::kFailed : Direct::kDone;
 }

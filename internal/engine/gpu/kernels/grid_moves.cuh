@@ -1,12 +1,12 @@
 // Moves that all blocks of a kernel make together, from the same table.
 //
-// They go through memory side by side, in bundles of a turn or two for each warp. Blocks draw their bundles as
+// They go through memory side by side, in bundles of an item or two for each warp. Blocks draw their bundles as
 // they go, since their speeds differ: with fixed shares they would drift apart, keep more pages open,
 // and leave the slowest to end alone.
 #pragma once
 #include "moves.cuh"
 
-struct Deck {
+struct WorkCounter {
   u32* drawn;  // zero between calls; null for fixed shares
   u32* next;   // two words of the block's own
 };
@@ -30,51 +30,51 @@ DEVICE void move_tile(const Moves& table, Move m, u32 offset, int length) {
 
 // The first `whole` bytes of each move.
 template <class Math, u32 kSources>
-DEVICE void move_whole_packs(const Moves& table, Batch batch, u32 whole, Deck deck) {
+DEVICE void move_whole_packs(const Moves& table, Batch batch, u32 whole, WorkCounter counter) {
   constexpr u32 kRows = kSources == kAnySources ? 1 : kLoads / kSources, kTileBytes = kRows * kRowBytes;
-  const u32 turns = (whole + kTileBytes - 1) / kTileBytes * batch.moves, warps = blockDim.x / kWarp;
-  const bool draws = deck.drawn && turns > 2 * warps * gridDim.x;
+  const u32 items = (whole + kTileBytes - 1) / kTileBytes * batch.moves, warps = blockDim.x / kWarp;
+  const bool draws = counter.drawn && items > 2 * warps * gridDim.x;
   // One row for each warp is too short a run of memory.
-  const u32 bundle_turns = kRows == 1 && draws ? 2 * warps : warps;
+  const u32 bundle_items = kRows == 1 && draws ? 2 * warps : warps;
 #pragma unroll 1
-  for (u32 bundle = blockIdx.x, side = 0; bundle * bundle_turns < turns; bundle += gridDim.x, side ^= 1) {
+  for (u32 bundle = blockIdx.x, side = 0; bundle * bundle_items < items; bundle += gridDim.x, side ^= 1) {
     // The draw comes first, so that the loads hide its wait.
-    const u32 drawn = draws && threadIdx.x == 0 ? add_local(deck.drawn, 1u) : 0;
-    u32 turn = threadIdx.x / kWarp;
+    const u32 drawn = draws && threadIdx.x == 0 ? add_local(counter.drawn, 1u) : 0;
+    u32 item = threadIdx.x / kWarp;
 #pragma unroll 1
     do {
-      take_turn(table.moves, batch, bundle * bundle_turns + turn, [&](Move m, u32 tile) {
+      take_item(table.moves, batch, bundle * bundle_items + item, [&](Move m, u32 tile) {
         const u32 offset = tile * kTileBytes + lane() * kPackBytes;
         if (offset < whole) move_tile<Math, kSources>(table, m, offset, whole - offset);
       });
-    } while (kRows == 1 && (turn += warps) < bundle_turns);
+    } while (kRows == 1 && (item += warps) < bundle_items);
     if (!draws) continue;
     if (threadIdx.x == 0) {
-      deck.next[side] = drawn;
+      counter.next[side] = drawn;
       // Every bundle has one draw, so the last to draw can clear the count.
-      if ((drawn + 1) * bundle_turns >= turns) *deck.drawn = 0;
+      if ((drawn + 1) * bundle_items >= items) *counter.drawn = 0;
     }
     sync_shared();
-    bundle = deck.next[side];
+    bundle = counter.next[side];
   }
 }
 
-// The batch's moves differ only in their operands. Unless `ragged`, all of those are aligned to a pack.
+// The batch's moves differ only in their operands. Unless `unaligned`, all of those are aligned to a pack.
 template <class Math>
-DEVICE void make_grid_moves(const Moves& table, Batch batch, bool ragged, Deck deck) {
+DEVICE void make_grid_moves(const Moves& table, Batch batch, bool unaligned, WorkCounter counter) {
   const Move first = table.moves[0];
-  const u32 whole = ragged ? 0 : first.bytes & ~(kPackBytes - 1);
+  const u32 whole = unaligned ? 0 : first.bytes & ~(kPackBytes - 1);
   const u32 sources = divides_simply(table.arithmetic.divisor) ? first.sources : kAnySources;
   if (!first.reduces()) {
-    move_whole_packs<Math, 1>(table, batch, whole, deck);
+    move_whole_packs<Math, 1>(table, batch, whole, counter);
   } else if (Math::kInline && sources == 2) {
-    move_whole_packs<Math, 2>(table, batch, whole, deck);
+    move_whole_packs<Math, 2>(table, batch, whole, counter);
   } else if (Math::kInline && sources == 4) {
-    move_whole_packs<Math, 4>(table, batch, whole, deck);
+    move_whole_packs<Math, 4>(table, batch, whole, counter);
   } else if (Math::kInline && sources == 8) {
-    move_whole_packs<Math, 8>(table, batch, whole, deck);
+    move_whole_packs<Math, 8>(table, batch, whole, counter);
   } else {
-    move_whole_packs<Math, kAnySources>(table, batch, whole, deck);
+    move_whole_packs<Math, kAnySources>(table, batch, whole, counter);
   }
 
   const u32 stride = gridDim.x * blockDim.x * kPackBytes;
@@ -83,6 +83,6 @@ DEVICE void make_grid_moves(const Moves& table, Batch batch, bool ragged, Deck d
        offset += stride) {
 #pragma unroll 1
     for (u32 i = 0; i < batch.moves; i++)
-      move_ragged_pack<Math>(&table.operands[table.moves[i].first], table.moves[i], table.arithmetic, offset);
+      move_unaligned_pack<Math>(&table.operands[table.moves[i].first], table.moves[i], table.arithmetic, offset);
   }
 }

@@ -9,9 +9,9 @@
 #include "link.cuh"
 
 constexpr u32 kInlineBytes = 8;
-enum InlineForm { kFlat, kTree, kExchange };
+enum InlineForm { kOneShot, kTwoShot, kExchange };
 constexpr u32 kResultSlot = 2;
-constexpr u32 kSenderBytes = kInlineSlots * kInlineSlotBytes;
+constexpr u32 kBlockSlotsBytes = kInlineSlots * kInlineSlotBytes;
 
 // One thread's view of a call among more than kRanks/2 ranks, and at most kRanks. A rank sends to itself
 // too: that takes no longer, and spares every loop a test.
@@ -29,14 +29,13 @@ struct InlineThread {
     }
   }
 
-  DEVICE u32 place(u32 sender, u32 slot) const {
-    const u32 link = blockIdx.x * args.call.comm.size + sender;
-    return pinned(link * kSenderBytes + slot * kInlineSlotBytes + threadIdx.x * kPackBytes);
+  DEVICE u32 place(u32 slot) const {
+    return pinned(blockIdx.x * kBlockSlotsBytes + slot * kInlineSlotBytes + threadIdx.x * kPackBytes);
   }
 
   DEVICE void send(u32 slot, const u64 (&out)[kRanks]) const {
-    const u32 to = place(args.call.comm.rank, slot);
-    for_each_rank([&](u32 r) { store_flagged(args.areas[r] + to, {{u32(out[r]), flag, u32(out[r] >> 32), flag}}); });
+    const u32 to = place(slot);
+    for_each_rank([&](u32 r) { store_flagged(args.to[r] + to, {{u32(out[r]), flag, u32(out[r] >> 32), flag}}); });
   }
 
   // The call's first exchange. False if it was aborted.
@@ -45,6 +44,8 @@ struct InlineThread {
     const u32 slot = block.inline_calls % 2;
     send(slot, values);
     if (threadIdx.x == 0) record_call(args.call, number);
+    if (blockIdx.x == 0 && serves_peer(args.call.comm))
+      store_relaxed(&((Fifo*)args.to[threadIdx.x])[-1].arrived, number);
     return receive(slot, values);
   }
 
@@ -58,26 +59,26 @@ struct InlineThread {
   // False if the wait was aborted.
   DEVICE bool receive(u32 slot, u64 (&in)[kRanks]) const {
     const Comm& comm = args.call.comm;
-    char* first = args.areas[comm.rank] + place(0, slot);
-    Patience patience;
+    const u32 at = place(slot);
+    Backoff backoff;
     for (;;) {
       Pack lines[kRanks] = {};
       u32 late = kRanks;
-      for_each_rank([&](u32 r) { lines[r] = load_flagged(first + r * kSenderBytes); });
+      for_each_rank([&](u32 r) { lines[r] = load_flagged(args.from[r] + at); });
       for_each_rank([&](u32 r) {
         in[r] = lines[r].word[0] | u64(lines[r].word[2]) << 32;
         late = ((lines[r].word[1] ^ flag) | (lines[r].word[3] ^ flag)) != 0 ? r : late;
       });
       if (late == kRanks) break;
-      if (patience.aborted(comm, kCollective, late, number, 0)) return false;
+      if (backoff.aborted(comm, kCollective, late, number, 0)) return false;
     }
-    patience.end(comm);
-    for_each_rank([&](u32 r) { store_flagged(first + r * kSenderBytes, {}); });
+    backoff.end(comm);
+    for_each_rank([&](u32 r) { store_flagged(args.from[r] + at, {}); });
     return true;
   }
 };
 
-// Where a thread's bytes lie in a rank's slice. Without slices, that is the whole buffer.
+// Where a thread's bytes lie in a rank's chunk. Without chunks, that is the whole buffer.
 struct InlineSpan {
   u32 offset, bytes;
 
@@ -88,7 +89,7 @@ struct InlineSpan {
   }
 };
 
-template <class Math, bool kSliced, u32 kRanks>
+template <class Math, bool kChunked, u32 kRanks>
 DEVICE bool reduce_inline(const InlineArgs& args, const BlockState& block) {
   const Collective& call = args.call;
   const u32 first = pinned((blockIdx.x * blockDim.x + threadIdx.x) * kInlineBytes);
@@ -103,11 +104,11 @@ DEVICE bool reduce_inline(const InlineArgs& args, const BlockState& block) {
 
   InlineThread<kRanks> thread = {args, block.calls + 1};
   u64 values[kRanks] = {};
-  thread.for_each_rank([&](u32 r) { values[r] = kSliced || r == 0 ? load(r) : values[0]; });
+  thread.for_each_rank([&](u32 r) { values[r] = kChunked || r == 0 ? load(r) : values[0]; });
   if (!thread.swap(block, values)) return false;
 
   const u64 result = thread.template reduce<Math>(values);
-  if constexpr (kSliced) {
+  if constexpr (kChunked) {
     thread.for_each_rank([&](u32 r) { values[r] = result; });
     thread.send(kResultSlot, values);
     if (!thread.receive(kResultSlot, values)) return false;
@@ -152,7 +153,7 @@ DEVICE bool exchange_inline(const InlineArgs& args, const BlockState& block) {
 template <class Math, InlineForm kForm, u32 kRanks>
 DEVICE bool run_form(const InlineArgs& args, const BlockState& block) {
   if constexpr (kForm == kExchange) return exchange_inline<Math, kRanks>(args, block);
-  return reduce_inline<Math, kForm == kTree, kRanks>(args, block);
+  return reduce_inline<Math, kForm == kTwoShot, kRanks>(args, block);
 }
 
 template <class Math, InlineForm kForm>
@@ -173,8 +174,8 @@ DEVICE void run_inline(const InlineArgs& args) {
     comm.blocks[blockIdx.x].busy = 0;
   }
   if (kForm == kExchange && args.pattern == kFromRoot && comm.rank != args.root) return;
-  if (blockIdx.x == 0 && threadIdx.x < comm.size && threadIdx.x != comm.rank) {
-    const u32 slices = InlineSpan(call, comm.rank, 0, ~0u).bytes + InlineSpan(call, threadIdx.x, 0, ~0u).bytes;
-    add_local(&comm.links[threadIdx.x].bytes_sent, kForm == kTree ? slices : call.part_bytes);
+  if (blockIdx.x == 0 && serves_peer(comm)) {
+    const u32 chunks = InlineSpan(call, comm.rank, 0, ~0u).bytes + InlineSpan(call, threadIdx.x, 0, ~0u).bytes;
+    add_local(&comm.counters[threadIdx.x].bytes_sent, kForm == kTwoShot ? chunks : call.part_bytes);
   }
 }

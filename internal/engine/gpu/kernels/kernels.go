@@ -7,20 +7,17 @@ package kernels
 
 import (
 	"embed"
-	"fmt"
 	"unsafe"
 
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/device/driver"
+	"github.com/shoal/shoal/internal/memory"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/reduce"
 )
 
 //go:embed *.cu *.cuh
 var source embed.FS
-
-// FewTransfersBytes is the size of the argument of Set.FewTransfers.
-const FewTransfersBytes = unsafe.Offsetof(TransferArgs{}.Transfers) + FewCapacity*unsafe.Sizeof(Transfer{})
 
 const (
 	float32Sum = iota
@@ -34,59 +31,73 @@ var mathNames = [numMaths]string{"Float32Sum", "Float16Sum", "BFloat16Sum", "Any
 
 // Collectives is the kernels for one arithmetic.
 type Collectives struct {
-	Plan                                              [plan.NumProtocols]driver.Kernel
-	AllReduce, InlineFlat, InlineTree, InlineExchange driver.Kernel
+	Plan [plan.NumProtocols]driver.Kernel
+	// Fused is indexed by call.Kernel, for the inline and two-shot ones.
+	Fused [call.TwoShot + 1]driver.Kernel
 }
 
 // Set is every kernel, loaded on one device.
 type Set struct {
-	collectives                              [numMaths]Collectives
-	FewTransfers, ManyTransfers, StoreLayout driver.Kernel
-	Compress                                 driver.Kernel
+	collectives                    [numMaths]Collectives
+	FewTransfers, ManyTransfers    driver.Kernel
+	AwaitPeers, Probe, StoreLayout driver.Kernel
+	Compress                       driver.Kernel
 }
+
+// StreamWaits is the kernels of processes that share a GPU without MPS.
+type StreamWaits struct{ Plan, End, RingPeers driver.Kernel }
 
 // Modules returns what there is to compile.
 func Modules() []driver.Module {
-	size := func(name string, bytes uintptr) string { return fmt.Sprintf("SHOAL_%s=%d", name, bytes) }
 	var modules []driver.Module
 	for _, math := range mathNames {
 		modules = append(modules, driver.Module{
-			Files: source, Main: "collectives.cu",
-			Kernels: []string{"plan_ll", "plan_ll128", "plan_simple", "allreduce", "inline_flat", "inline_tree", "inline_exchange"},
-			Defines: []string{
-				"SHOAL_MATH=" + math,
-				size("PLAN_ARGS", unsafe.Sizeof(PlanArgs{})), size("ALLREDUCE_ARGS", unsafe.Sizeof(AllReduceArgs{})),
-				size("LINK", unsafe.Sizeof(Link{})), size("STATUS", unsafe.Sizeof(Status{})),
-				size("MAILBOX", unsafe.Sizeof(Mailbox{})), size("INLINE_ARGS", unsafe.Sizeof(InlineArgs{})),
-			},
+			Files: source, Main: "collectives.cu", Defines: []string{"SHOAL_MATH=" + math},
+			Kernels: []string{"plan_ll", "plan_ll128", "plan_simple", "two_shot", "inline_one_shot", "inline_two_shot", "inline_exchange"},
 		})
 	}
-	return append(modules, driver.Module{
-		Files: source, Main: "copies.cu",
-		Kernels: []string{"few_transfers", "many_transfers", "store_layout"},
-		Defines: []string{
-			size("FEW_TRANSFERS", FewTransfersBytes), size("MANY_TRANSFERS", unsafe.Sizeof(TransferArgs{})),
-			size("LAYOUT_ARGS", unsafe.Sizeof(LayoutArgs{})),
-		},
-	}, compressModule())
+	return append(modules,
+		driver.Module{Files: source, Main: "copies.cu", Kernels: []string{"few_transfers", "many_transfers", "await_peers", "probe", "store_layout"}},
+		driver.Module{Files: source, Main: "compress.cu", Kernels: []string{"compress"}})
 }
 
-// Load makes every kernel resident on the device.
+// StreamWaitsModule is not among Modules, because few communicators need it.
+func StreamWaitsModule() driver.Module {
+	return driver.Module{
+		Files: source, Main: "stream_waits.cu", Defines: []string{"SHOAL_MATH=AnyMath"},
+		Kernels: []string{"pausing_plan", "end_launch", "ring_peers"},
+	}
+}
+
+// Load makes every kernel of Modules resident on the device.
 func Load(device driver.Device, options driver.Options) (*Set, error) {
 	loaded, err := device.Load(Modules(), options)
 	if err != nil {
 		return nil, err
 	}
-	copies := loaded[numMaths]
-	set := &Set{FewTransfers: copies[0], ManyTransfers: copies[1], StoreLayout: copies[2], Compress: loaded[numMaths+1][0]}
+	k := loaded[numMaths]
+	set := &Set{FewTransfers: k[0], ManyTransfers: k[1], AwaitPeers: k[2], Probe: k[3], StoreLayout: k[4], Compress: loaded[numMaths+1][0]}
 	for math, k := range loaded[:numMaths] {
 		set.collectives[math] = Collectives{
-			Plan:      [plan.NumProtocols]driver.Kernel{plan.LL: k[0], plan.LL128: k[1], plan.Simple: k[2]},
-			AllReduce: k[3], InlineFlat: k[4], InlineTree: k[5], InlineExchange: k[6],
+			Plan:  [...]driver.Kernel{plan.LL: k[0], plan.LL128: k[1], plan.Simple: k[2]},
+			Fused: [...]driver.Kernel{call.TwoShot: k[3], call.InlineOneShot: k[4], call.InlineTwoShot: k[5], call.InlineExchange: k[6]},
 		}
 	}
 	return set, nil
 }
+
+// LoadStreamWaits is Load for StreamWaitsModule.
+func LoadStreamWaits(device driver.Device, options driver.Options) (StreamWaits, error) {
+	loaded, err := device.Load([]driver.Module{StreamWaitsModule()}, options)
+	if err != nil {
+		return StreamWaits{}, err
+	}
+	k := loaded[0]
+	return StreamWaits{Plan: k[0], End: k[1], RingPeers: k[2]}, nil
+}
+
+// Argument returns a kernel's argument as the driver takes it.
+func Argument[T any](value *T) []byte { return memory.Bytes(unsafe.Slice(value, 1)) }
 
 // For returns the kernels that do a call's arithmetic.
 func (s *Set) For(shape *call.Shape) *Collectives {

@@ -1,195 +1,340 @@
-// What the kernels share with Go. layout.go declares the same things in the same order.
+// Code generated from layout.go and arguments.go, which explain it. DO NOT EDIT.
+// clang-format off
 #pragma once
 #include "platform.cuh"
 
 constexpr u32 kMaxRanks = 64;
 constexpr u32 kDepth = 4;
-constexpr u32 kJournalLength = 64;
-constexpr u32 kMaxOperands = 384;  // in one step
-constexpr u32 kMaxInlineRanks = 8, kInlineSlots = 3, kInlineSlotBytes = 8192;
-constexpr u64 kNumberStride = 0x9e3779b97f4a7c15;
-constexpr u64 kPrivate = ~0ull;  // the location of memory that is in no window
-constexpr u32 kOffsetBits = 48;
-constexpr u32 kMaxWindows = 256;  // the rows of loans follow
-constexpr u64 kGranted = 1;
+constexpr u32 kRecorderLength = 64;
+constexpr u32 kMaxOperands = 384;
+constexpr u32 kMaxInlineRanks = 8;
+constexpr u32 kInlineSlots = 3;
+constexpr u32 kInlineSlotBytes = 8192;
+constexpr u32 kResultSlots = 2;
+constexpr u32 kDoorbellWords = 16;
+constexpr u32 kSliceGrain = 256;
+constexpr u64 kNumberStride = 0x9e3779b97f4a7c15ull;
+constexpr u64 kPrivate = 0xffffffffffffffffull;
+constexpr u32 kUnregistered = 65535;
+constexpr u32 kUnneeded = 65534;
+constexpr u32 kInput = 0;
+constexpr u32 kOutput = 1;
+constexpr u32 kScratch = 2;
+constexpr u32 kWire = 3;
+constexpr u32 kCollective = 0;
+constexpr u32 kSending = 1;
+constexpr u32 kReceiving = 2;
+constexpr u32 kWrongSignature = 1;
+constexpr u32 kOverlappingCalls = 2;
+constexpr u32 kBadLayout = 3;
+constexpr u32 kUnequalOwnParts = 4;
+constexpr u32 kSendsEach = 1;
+constexpr u32 kKeepsEach = 2;
+constexpr u32 kReduces = 4;
+constexpr u32 kFromRoot = 8;
+constexpr u32 kInt8 = 0;
+constexpr u32 kUint8 = 1;
+constexpr u32 kInt32 = 2;
+constexpr u32 kUint32 = 3;
+constexpr u32 kInt64 = 4;
+constexpr u32 kUint64 = 5;
+constexpr u32 kFloat16 = 6;
+constexpr u32 kFloat32 = 7;
+constexpr u32 kFloat64 = 8;
+constexpr u32 kBFloat16 = 9;
+constexpr u32 kFloat8E4M3 = 10;
+constexpr u32 kFloat8E5M2 = 11;
+constexpr u32 kFloat8E4M3FNUZ = 12;
+constexpr u32 kFloat8E5M2FNUZ = 13;
+constexpr u32 kSum = 0;
+constexpr u32 kProd = 1;
+constexpr u32 kMax = 2;
+constexpr u32 kMin = 3;
+constexpr u32 kAvg = 4;
+constexpr u32 kAnd = 5;
+constexpr u32 kOr = 6;
+constexpr u32 kXor = 7;
 
-enum Type : u32 {
-  kInt8,
-  kUint8,
-  kInt32,
-  kUint32,
-  kInt64,
-  kUint64,
-  kFloat16,
-  kFloat32,
-  kFloat64,
-  kBFloat16,
-  kFloat8E4M3,
-  kFloat8E5M2,
-  kFloat8E4M3FNUZ,
-  kFloat8E5M2FNUZ
-};
-enum Op : u32 { kSum, kProd, kMax, kMin, kAvg, kAnd, kOr, kXor };
-enum Place : u32 { kInput, kOutput, kScratch, kWire };
-enum Activity : u32 { kCollective, kSending, kReceiving };
-enum Trouble : u32 { kNoTrouble, kWrongSignature, kOverlappingCalls, kBadLayout, kUnequalOwnParts };
-
-// Announces one message. Each word is 32 bits of the signature under the message's stamp, so the words
-// need no order between them.
 struct alignas(16) Header {
   u64 word[2];
-  u64 note[4];  // for the proxy, the message's length; between ranks that meet in windows, their buffers' locations
+  u64 note[4];
 };
+static_assert(sizeof(Header) == 48);
 
-// The start of what one block of a peer writes to one block of this rank. The slots follow.
-struct Mailbox {
-  Header headers[kDepth];
-  u64 released;  // how many of this rank's messages the peer has finished with
-  u64 wanted;    // for the proxy: how many messages the peer needs before it can go on
-  u64 padding[6];
+struct alignas(16) Fifo {
+  Header headers[4];
+  u64 released;
+  u64 wanted;
+  u64 arrived;
+  u64 probe;
+  u64 padding[4];
 };
+static_assert(sizeof(Fifo) == 256);
 
-// One block's connection with the same block of a peer. The counts wrap.
-struct alignas(16) Link {
-  Mailbox* in;
-  Mailbox* out;
-  Mailbox* theirs;  // the peer's mailbox for itself, where it leaves results to be fetched
-  u64 bytes_sent;
-  u32 sent, credited, received;
-  u32 ll_sent, ll_received;
-  // Both mailboxes of a proxied link are in host memory, and their slots may be `shift` bytes away.
+struct alignas(16) Path {
+  Fifo* in;
+  Fifo* out;
+  char* in_slots;
+  char* out_slots;
+  char* results;
+  u32 slot_bytes;
   u32 proxied;
-  i64 shift;
 };
+static_assert(sizeof(Path) == 48);
+
+struct alignas(16) Counters {
+  u64 bytes_sent;
+  u32 sent;
+  u32 credited;
+  u32 received;
+  u32 ll_sent;
+  u32 ll_received;
+  u32 padding;
+};
+static_assert(sizeof(Counters) == 32);
 
 struct alignas(16) BlockState {
   u64 calls;
   u64 inline_calls;
-  u64 busy, padding;
+  u64 busy;
+  u64 direct;
 };
+static_assert(sizeof(BlockState) == 32);
 
-struct Entry {
-  u64 number, shape[2], signature;
-  u64 started, finished;
-};
-
-struct Waiting {
-  u64 present, call, progress;
-};
-
-// In host memory, where the monitor reads it.
-struct Status {
-  u64 abort;
-  u64 trouble, activity, peer, call, got, want;
-  u64 padding;
-  Entry journal[kJournalLength];
-  Waiting waiting[3 * kMaxRanks];  // by activity, then peer
-};
-
-struct Comm {
-  Link* links;         // by block, then peer
-  BlockState* blocks;  // by block
-  u64* troubled;       // taken by the first thread that reports trouble
-  Status* status;
-  u32 rank, size, max_blocks;
-  u32 slots_at, slot_bytes;  // of the protocol in use, within a mailbox
+struct alignas(16) ChannelRecord {
+  u32 first_step;
+  u32 steps;
+  u32 max_lag;
   u32 padding;
 };
+static_assert(sizeof(ChannelRecord) == 16);
 
-struct Collective {
-  Comm comm;
-  u64 shape[2], hash;
-  char* buffer[2];  // by place
-  u64 part_bytes, chunk_bytes;
-  u32 piece_bytes, pieces;
-  u32 type, op, divisor;
-  u32 padding;
-};
-
-// A program is an array of 16-byte records: its lanes, then their steps, then their operands.
-struct alignas(16) LaneRecord {
-  u32 first_step, steps, max_lag, padding;
-};
-
-// Moves that are made together.
 struct Batch {
   u16 moves;
-  u16 widest;      // the most sources of a reduction; 0 if all are copies
-  u32 reciprocal;  // 2^31 / moves, rounded up
+  u16 widest;
+  u32 reciprocal;
 };
+static_assert(sizeof(Batch) == 8);
 
 struct alignas(16) StepRecord {
   u32 first_operand;
-  u16 operands, lag;
+  u16 operands;
+  u16 lag;
   Batch batch;
 };
+static_assert(sizeof(StepRecord) == 16);
 
 struct alignas(16) OperandRecord {
-  u16 slice, extent_slice;  // slice is the chunk's number in scratch
-  u8 place, part;           // part is the peer of a wire
-  u8 extent_place, extent_part;
+  u16 chunk;
+  u16 extent_chunk;
+  u8 place;
+  u8 part;
+  u8 extent_place;
+  u8 extent_part;
   u16 move;
-  u8 sources, targets;  // of the move
-  u8 position;          // among its operands, sources first
+  u8 sources;
+  u8 targets;
+  u8 position;
   u8 final;
   u8 padding[2];
 };
+static_assert(sizeof(OperandRecord) == 16);
 
-// Where peers find a call's buffers.
-struct Reach {
-  char* const* windows;  // by window, then rank
-  u64* grants;           // by loan: zero, then kGranted, then a mark of the call that saw that
-  u32* drawn;            // see Deck
-  u64 location[2];
+struct Pause {
+  u64 position;
+  u64 offset;
+  u64 call;
+  u64 owed;
+  u64 wake;
+  u32 progress;
+  u32 waits;
 };
+static_assert(sizeof(Pause) == 48);
 
-// A rank's input, or its output, has a part for each rank. Or it adds what it gets, or keeps the root's.
-enum Pattern : u32 { kSendsEach = 1, kKeepsEach = 2, kReduces = 4, kFromRoot = 8 };
+struct Packed {
+  u64 kind;
+  u64 count;
+};
+static_assert(sizeof(Packed) == 16);
+
+struct Entry {
+  u64 number;
+  Packed shape;
+  u64 signature;
+  u64 started;
+  u64 finished;
+};
+static_assert(sizeof(Entry) == 48);
+
+struct Waiting {
+  u64 present;
+  u64 call;
+  u64 progress;
+};
+static_assert(sizeof(Waiting) == 24);
+
+struct Status {
+  u64 abort;
+  u64 trouble;
+  u64 activity;
+  u64 peer;
+  u64 call;
+  u64 got;
+  u64 want;
+  u64 padding;
+  Entry recorder[64];
+  Waiting waiting[192];
+};
+static_assert(sizeof(Status) == 7744);
+
+struct Launch {
+  u64* doorbells;
+  Pause* pauses;
+  u32 first;
+  u32 last;
+};
+static_assert(sizeof(Launch) == 24);
+
+struct Comm {
+  const Path* paths;
+  Counters* counters;
+  BlockState* blocks;
+  u64* troubled;
+  Status* status;
+  u32 rank;
+  u32 size;
+  u32 max_blocks;
+  u32 slots_at;
+  u32 slot_bytes;
+  u32 padding;
+};
+static_assert(sizeof(Comm) == 64);
+
+struct Collective {
+  Comm comm;
+  Packed shape;
+  u64 hash;
+  char* buffer[2];
+  u64 part_bytes;
+  u64 chunk_bytes;
+  u32 slice_bytes;
+  u32 slices;
+  u32 type;
+  u32 op;
+  u32 divisor;
+  u32 recorded;
+};
+static_assert(sizeof(Collective) == 144);
+
+struct BufferDescriptor {
+  const u64* shifts;
+  u32* drawn;
+  u32 row[2];
+};
+static_assert(sizeof(BufferDescriptor) == 24);
 
 struct PlanArgs {
   Collective call;
   const Pack* program;
-  u32 records, lanes, slices;
-  u32 scratch_at;  // within the block's mailbox for itself
-  // With per-rank counts: the parts of each buffer, in elements, and how many elements it has.
+  u32 records;
+  u32 channels;
+  u32 chunks_per_part;
+  u32 premultiplied;
   const i64* counts[2];
   const i64* offsets[2];
   u64 limit[2];
   u32 parts[2];
-  u32 premultiplied, padding;
   u64 scalar;
   const void* device_scalar;
-  Reach reach;
-  u32 pattern, root;  // of the direct form, which is not tried if the pattern is zero
+  BufferDescriptor buffers;
+  u32 pattern;
+  u32 root;
 };
+static_assert(sizeof(PlanArgs) == 272);
 
-struct AllReduceArgs {
-  Collective call;
-  Reach reach;
+struct PlanLaunch {
+  Launch launch;
+  PlanArgs args;
 };
+static_assert(sizeof(PlanLaunch) == 296);
+
+struct TwoShotArgs {
+  Collective call;
+  BufferDescriptor buffers;
+};
+static_assert(sizeof(TwoShotArgs) == 168);
 
 struct InlineArgs {
   Collective call;
-  char* areas[kMaxInlineRanks];  // by rank; each holds kInlineSlots for every block and peer
-  u32 pattern, root;
+  char* to[8];
+  char* from[8];
+  u32 pattern;
+  u32 root;
 };
+static_assert(sizeof(InlineArgs) == 280);
+
+struct CompressArgs {
+  Collective call;
+  u64 share;
+  u64 total;
+  u32 length;
+  u32 format;
+  u32 offers;
+  u32 sums;
+  u32 spreads;
+  u32 collects;
+};
+static_assert(sizeof(CompressArgs) == 184);
+
+struct Transfers {
+  Comm comm;
+  Launch launch;
+  const u64* shifts;
+  u32 count;
+  u32 padding;
+};
+static_assert(sizeof(Transfers) == 104);
 
 struct Transfer {
   char* data;
-  u64 signature;  // the type, over 56 bits of length
-  u32 peer, activity;
+  u64 signature;
+  u8 peer;
+  u8 activity;
+  u16 blocks;
+  u16 slice_grains;
+  u16 row;
 };
+static_assert(sizeof(Transfer) == 24);
 
-template <u32 kCapacity>
-struct TransferArgs {
-  Comm comm;
-  u32 count, misaligned;
-  Transfer transfers[kCapacity];
+struct FewTransfers {
+  Transfers all;
+  Transfer list[4];
 };
-typedef TransferArgs<4> FewTransfers;
-typedef TransferArgs<160> ManyTransfers;
+static_assert(sizeof(FewTransfers) == 200);
+
+struct ManyTransfers {
+  Transfers all;
+  Transfer list[160];
+};
+static_assert(sizeof(ManyTransfers) == 3944);
 
 struct LayoutArgs {
   i64* to;
-  i64 values[4 * kMaxRanks];
+  i64 values[256];
 };
+static_assert(sizeof(LayoutArgs) == 2056);
+
+struct ProbeArgs {
+  Fifo* fifos[64];
+  u64* seen;
+  u64 token;
+};
+static_assert(sizeof(ProbeArgs) == 528);
+
+struct LaunchEnd {
+  Launch launch;
+  Comm comm;
+  u32 blocks;
+  u32 collective;
+};
+static_assert(sizeof(LaunchEnd) == 96);

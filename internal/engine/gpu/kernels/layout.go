@@ -1,21 +1,22 @@
 package kernels
 
 import (
-	"math"
 	"sync/atomic"
 
-	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/health"
 	"github.com/shoal/shoal/internal/plan"
 )
 
-// These mirror layout.cuh, whose comments explain the fields. Compiling the kernels checks the sizes.
+// This file declares the memory that kernels and Go share, and arguments.go the kernels' arguments. layout.cuh is
+// generated from both. A tag gives a pointer its C type, or an embedded struct its C name.
+
+//go:generate go run ./gen layout.cuh
 
 // The kernels' limits.
 const (
 	MaxRanks     = 64
-	MaxOperands  = 384
+	MaxOperands  = 384 // in one step
 	FewCapacity  = 4
 	ManyCapacity = 160
 
@@ -23,18 +24,10 @@ const (
 	InlineSlots     = 3
 	InlineSlotBytes = 8192
 
-	MaxLoans = 32
-)
-
-// Granted is what the host writes for a loan that all peers have mapped.
-const Granted = 1
-
-// The bits of a Pattern.
-const (
-	SendsEach = 1 << iota
-	KeepsEach
-	Reduces
-	FromRoot
+	// ResultSlots is how many slots a block of the two-shot kernel leaves its sums in.
+	ResultSlots = 2
+	// DoorbellWords keeps each rank's doorbells in a cache line of their own.
+	DoorbellWords = 16
 )
 
 // What a block may be waiting in.
@@ -53,48 +46,67 @@ const (
 	UnequalOwnParts
 )
 
-// Mailbox starts what a peer writes to a block.
-type Mailbox struct {
-	Headers          [plan.Depth]Header
-	Released, Wanted atomic.Uint64
-	_                [6]uint64
-}
-
-// Header announces one message.
+// Header announces one message. Each word is 32 bits of the signature under the message's stamp, so the words need no
+// order between them.
 type Header struct {
 	Word [2]atomic.Uint64
+	// Note holds a message's length for the proxy, or else addresses of registered buffers.
 	Note [4]uint64
 }
 
-// Post announces the message with the given sequence number.
-func (m *Mailbox) Post(sequence uint32, signature uint64) {
-	h, stamp := &m.Headers[sequence%plan.Depth], uint64(sequence+1)<<32
-	h.Word[0].Store(stamp | signature&math.MaxUint32)
-	h.Word[1].Store(stamp | signature>>32)
+// Fifo holds the flags that one block of a peer writes to the same block of this rank. The slots lie elsewhere,
+// because they exist only once they are needed.
+type Fifo struct {
+	Headers [plan.Depth]Header
+	// Released is how many of this rank's messages the peer has finished with.
+	Released atomic.Uint64
+	// Wanted tells the proxy how many messages a kernel needs before it can go on.
+	Wanted atomic.Uint64
+	// Arrived is the number of the peer's latest collective, and Probe what it wrote to test the link. Only the first
+	// block of collectives has them.
+	Arrived, Probe uint64
+	_              [4]uint64
 }
 
-// Poll returns the message with the given sequence number, if a kernel has published it.
-func (m *Mailbox) Poll(sequence uint32) (signature uint64, bytes int, ok bool) {
-	h := &m.Headers[sequence%plan.Depth]
-	low, high := h.Word[0].Load(), h.Word[1].Load()
-	if uint32(low>>32) != sequence+1 || uint32(high>>32) != sequence+1 {
-		return 0, 0, false
-	}
-	return high<<32 | low&math.MaxUint32, int(h.Note[0]), true
+// Path is where a block reaches the same block of a peer. Only the host writes it.
+type Path struct {
+	In, Out driver.Ptr `c:"Fifo*"`
+	// These are zero until a call needs them. A rank's path to itself has a plan's scratch for InSlots.
+	InSlots, OutSlots driver.Ptr `c:"char*"`
+	// Results is where the peer leaves the two-shot kernel's sums.
+	Results driver.Ptr `c:"char*"`
+	// SlotBytes is the distance between the slots of sends and receives.
+	SlotBytes uint32
+	Proxied   uint32
 }
 
-// Link is a block's connection with a peer.
-type Link struct {
-	In, Out, Theirs          driver.Ptr
+// Counters is what a block remembers of a path between kernels. The counts wrap.
+type Counters struct {
 	BytesSent                uint64
 	Sent, Credited, Received uint32
 	LLSent, LLReceived       uint32
-	Proxied                  uint32
-	Shift                    int64
+	_                        uint32
 }
 
-// BlockState is what a block keeps between kernels, apart from its links.
-type BlockState struct{ Calls, InlineCalls, Busy, _ uint64 }
+// BlockState is what a block keeps between kernels, apart from its counters.
+type BlockState struct {
+	Calls, InlineCalls, Busy uint64
+	// Direct counts the first block's collectives, or its received messages, that no slot carried.
+	Direct uint64
+}
+
+// Pause is where a block stands with one peer, in one direction, when its launch has ended before the call.
+type Pause struct {
+	// Position counts a collective's steps, or is the index of a send or receive. Offset lies within that.
+	Position, Offset uint64
+	// Call and Progress are as in Waiting.
+	Call uint64
+	// Owed is the signature of a send whose buffer the peer may still be reading, or zero.
+	Owed uint64
+	// Wake is zero, or bit 32 over the count that the block last saw of the peer.
+	Wake            uint64
+	Progress, Waits uint32
+}
 
 // Waiting is a long wait for one peer.
 type Waiting struct{ Present, Call, Progress atomic.Uint64 }
@@ -104,106 +116,52 @@ type Status struct {
 	Abort, Trouble                  atomic.Uint64
 	Activity, Peer, Call, Got, Want uint64
 	_                               uint64
-	Journal                         health.FlightRecorder
-	Waiting                         [3][MaxRanks]Waiting
+	Recorder                        health.FlightRecorder
+	Waiting                         [3 * MaxRanks]Waiting // by activity, then peer
 }
 
-// Comm starts every kernel's argument.
-type Comm struct {
-	Links, Blocks, Troubled, Status driver.Ptr
-	Rank, Size, MaxBlocks           uint32
-	SlotsAt, SlotBytes              uint32
-	_                               uint32
-}
+// A program is an array of records: its channels, then their steps, then their operands.
+type (
+	// ChannelRecord is one sequence of steps.
+	ChannelRecord struct{ FirstStep, Steps, MaxLag, _ uint32 }
 
-// Collective starts the argument of a collective's kernel.
-type Collective struct {
-	Comm
-	Shape                 call.Packed
-	Hash                  uint64
-	Buffer                [2]driver.Ptr
-	PartBytes, ChunkBytes uint64
-	PieceBytes, Pieces    uint32
-	Type, Op, Divisor     uint32
-	_                     uint32
-}
+	// Batch describes moves that are made together.
+	Batch struct {
+		Moves      uint16
+		Widest     uint16 // the most sources of a reduction; 0 if all are copies
+		Reciprocal uint32 // 2^31 / Moves, rounded up
+	}
 
-// LaneRecord is one record of a program.
-type LaneRecord struct{ FirstStep, Steps, MaxLag, _ uint32 }
+	// StepRecord is one step.
+	StepRecord struct {
+		FirstOperand  uint32
+		Operands, Lag uint16
+		Batch         `c:"batch"`
+	}
 
-// StepRecord is one record of a program.
-type StepRecord struct {
-	FirstOperand  uint32
-	Operands, Lag uint16
-	Moves, Widest uint16
-	Reciprocal    uint32
-}
-
-// OperandRecord is one record of a program.
-type OperandRecord struct {
-	Slice, ExtentSlice      uint16
-	Place, Part             uint8
-	ExtentPlace, ExtentPart uint8
-	Move                    uint16
-	Sources, Targets        uint8
-	Position, Final         uint8
-	_                       [2]uint8
-}
+	// OperandRecord is a source or target of a move.
+	OperandRecord struct {
+		Chunk, ExtentChunk      uint16 // within its part, or in scratch
+		Place, Part             uint8  // of a wire, Part is the peer
+		ExtentPlace, ExtentPart uint8
+		Move                    uint16
+		Sources, Targets        uint8 // of the move
+		Position                uint8 // among its operands, sources first
+		Final                   uint8
+		_                       [2]uint8
+	}
+)
 
 // RecordBytes is the size of each record of a program.
 const RecordBytes = 16
 
-// Reach says where peers find a call's buffers.
-type Reach struct {
-	Windows, Grants, Drawn driver.Ptr
-	Location               [2]uint64
-}
+// Private stands in the table of shifts, and in a note, for memory that the peer cannot reach.
+const Private = ^uint64(0)
 
-// PlanArgs is the argument of the interpreter.
-type PlanArgs struct {
-	Collective
-	Program                           driver.Ptr
-	Records, Lanes, Slices, ScratchAt uint32
-	Counts, Offsets                   [2]driver.Ptr
-	Limit                             [2]uint64
-	Parts                             [2]uint32
-	PreMultiplied, _                  uint32
-	Scalar                            uint64
-	DeviceScalar                      driver.Ptr
-	Reach                             Reach
-	Pattern, Root                     uint32
-}
-
-// AllReduceArgs is the argument of the fused all-reduce.
-type AllReduceArgs struct {
-	Collective
-	Reach Reach
-}
-
-// InlineArgs is the argument of the fused collectives under the ll protocol.
-type InlineArgs struct {
-	Collective
-	Areas         [MaxInlineRanks]driver.Ptr
-	Pattern, Root uint32
-}
-
-// Transfer is one send or receive.
-type Transfer struct {
-	Data           driver.Ptr
-	Signature      uint64
-	Peer, Activity uint32
-}
-
-// TransferArgs is the argument of Set.ManyTransfers. Its first FewTransfersBytes serve Set.FewTransfers.
-type TransferArgs struct {
-	Comm
-	Count, Misaligned uint32
-	Transfers         [ManyCapacity]Transfer
-}
-
-// LayoutArgs is the argument of Set.StoreLayout.
-type LayoutArgs struct {
-	To driver.Ptr
-	// Values holds the counts of the input and of the output, then their offsets.
-	Values [4][MaxRanks]int64
-}
+// These stand in for a row of the table of shifts.
+const (
+	// Unregistered is a buffer that peers have not mapped.
+	Unregistered = 0xffff
+	// Unneeded is one that no peer would touch.
+	Unneeded = 0xfffe
+)

@@ -12,6 +12,9 @@
 #endif
 constexpr u32 kSleepsPerReport = 64;
 
+// A block's connection with the same block of a peer.
+struct Link : Path, Counters {};
+
 // What a block knows for the length of a kernel.
 struct Session {
   Link links[kMaxRanks];
@@ -20,21 +23,21 @@ struct Session {
   u32 failed;
 };
 
-// Counts the turns of one wait, and shows the wait to the host when it grows long.
-struct Patience {
+// Counts the spins of one wait, and shows the wait to the host when it grows long.
+struct Backoff {
   static constexpr u32 kNothing = ~0u;
-  u32 turns = 0;
+  u32 spins = 0;
   u32 shown = kNothing;
 
   DEVICE bool aborted(const Comm& comm, u32 activity, u32 peer, u64 call, u32 progress) {
-    if (++turns < SHOAL_EAGER_SPINS) {
+    if (++spins < SHOAL_EAGER_SPINS) {
       spin_pause();
       return false;
     }
     spin_sleep();
-    if (turns % kSleepsPerReport != 0) return false;
+    if (spins % kSleepsPerReport != 0) return false;
     if (shown != activity * kMaxRanks + peer) end(comm);
-    turns = SHOAL_EAGER_SPINS;
+    spins = SHOAL_EAGER_SPINS;
     shown = activity * kMaxRanks + peer;
     Waiting* waiting = &comm.status->waiting[shown];
     store_relaxed(&waiting->call, call);
@@ -63,18 +66,16 @@ OUTLINED void report(Status* status, u64* troubled, u32 trouble, u32 activity, u
   while (load_relaxed(&status->abort) == 0) spin_sleep();
 }
 
-DEVICE char* slot(const Comm& comm, Mailbox* mailbox, u32 index) {
-  return (char*)mailbox + comm.slots_at + index * comm.slot_bytes;
-}
+DEVICE char* slot(const Comm& comm, char* slots, u32 index) { return slots + comm.slots_at + index * comm.slot_bytes; }
 
 DEVICE char* incoming_slot(const Comm& comm, const Link& link, u32 sequence) {
-  return slot(comm, link.in, sequence % kDepth) + link.shift;
+  return slot(comm, link.in_slots, sequence % kDepth);
 }
 
 // Takes the next slot for a message of that length. There must be room.
 DEVICE char* outgoing_slot(const Comm& comm, const Link& link, u32 sequence, u32 bytes) {
   if (link.proxied) store_relaxed(&link.out->headers[sequence % kDepth].note[0], bytes);
-  return slot(comm, link.out, sequence % kDepth) + link.shift;
+  return slot(comm, link.out_slots, sequence % kDepth);
 }
 
 // The proxy connects to, and polls, only the peers that a kernel is waiting for.
@@ -115,7 +116,7 @@ DEVICE Arrival poll_header(const Comm& comm, const Link& link, u32 activity, u32
   if (low >> 32 != stamp || high >> 32 != stamp) return kAbsent;
   const u64 got = high << 32 | u32(low);
   if (((got ^ want) & ~free) == 0) return kArrived;
-  report(comm.status, comm.troubled, kWrongSignature, activity, peer, call, got, want);
+  report(comm.status, comm.troubled, kWrongSignature, activity, peer, call, got ^ ((got ^ want) & free), want);
   return kRejected;
 }
 
@@ -123,14 +124,14 @@ DEVICE Arrival poll_header(const Comm& comm, const Link& link, u32 activity, u32
 
 DEVICE bool await_room(const Comm& comm, Session& s, u32 peer, u32 allowed) {
   Link& link = s.links[peer];
-  Patience patience;
+  Backoff backoff;
   while (!in_flight_at_most(link, allowed)) {
-    if (patience.aborted(comm, kCollective, peer, s.number, 0)) {
+    if (backoff.aborted(comm, kCollective, peer, s.number, 0)) {
       s.failed = 1;
       return false;
     }
   }
-  patience.end(comm);
+  backoff.end(comm);
   return true;
 }
 
@@ -138,16 +139,16 @@ DEVICE bool await_room(const Comm& comm, Session& s, u32 peer, u32 allowed) {
 DEVICE bool await_message(const Comm& comm, Session& s, u32 peer, u64 signature, u64 free = 0) {
   Link& link = s.links[peer];
   request_message(link);
-  Patience patience;
+  Backoff backoff;
   for (;;) {
     const Arrival arrival = poll_header(comm, link, kCollective, peer, s.number, signature, free);
     if (arrival == kArrived) break;
-    if (arrival == kRejected || patience.aborted(comm, kCollective, peer, s.number, 0)) {
+    if (arrival == kRejected || backoff.aborted(comm, kCollective, peer, s.number, 0)) {
       s.failed = 1;
       return false;
     }
   }
-  patience.end(comm);
+  backoff.end(comm);
   link.received++;
   return true;
 }
@@ -161,27 +162,30 @@ DEVICE bool check_claim(const Comm& comm, u64 was_busy) {
   return !was_busy;
 }
 
+DEVICE bool serves_peer(const Comm& comm) { return threadIdx.x < comm.size && threadIdx.x != comm.rank; }
+
 DEVICE bool keeps_books() { return threadIdx.x == blockDim.x - 1; }
 
 DEVICE void load_links(const Comm& comm, Session& s) {
-  if (threadIdx.x < comm.size) s.links[threadIdx.x] = comm.links[blockIdx.x * comm.size + threadIdx.x];
+  const u32 index = blockIdx.x * comm.size + threadIdx.x;
+  if (threadIdx.x < comm.size) s.links[threadIdx.x] = {comm.paths[index], comm.counters[index]};
 }
 
 // Calls are numbered on the device, so that each replay of a graph is a new call.
 DEVICE u64 signature_of(const Collective& call, u64 number) { return call.hash + number * kNumberStride; }
 
 DEVICE void record_call(const Collective& call, u64 number) {
-  if (blockIdx.x != 0) return;
-  Entry* entry = &call.comm.status->journal[number % kJournalLength];
-  store_flagged(entry, from_halves(number, call.shape[0]));
-  store_flagged(&entry->shape[1], from_halves(call.shape[1], signature_of(call, number)));
+  if (blockIdx.x != 0 || call.recorded) return;
+  Entry* entry = &call.comm.status->recorder[number % kRecorderLength];
+  store_flagged(entry, from_halves(number, call.shape.kind));
+  store_flagged(&entry->shape.count, from_halves(call.shape.count, signature_of(call, number)));
   store_flagged(&entry->started, from_halves(nanoseconds(), 0));
 }
 
 // Block 0 speaks for the kernel.
 DEVICE void record_end(const Comm& comm, u64 number) {
   if (blockIdx.x == 0 && threadIdx.x == 0)
-    store_relaxed(&comm.status->journal[number % kJournalLength].finished, nanoseconds());
+    store_relaxed(&comm.status->recorder[number % kRecorderLength].finished, nanoseconds());
 }
 
 // Blocks that the call does not use must count it too. The block must have met since it read its count.
@@ -190,6 +194,12 @@ DEVICE void count_call(const Comm& comm, u64 number) {
   for (u32 block = blockIdx.x + threadIdx.x * gridDim.x; block < comm.max_blocks; block += blockDim.x * gridDim.x) {
     comm.blocks[block].calls = number;
   }
+}
+
+// Follows the barrier after open_collective. A peer may be holding its kernel back until it hears of this one.
+DEVICE void begin_collective(const Comm& comm, const Session& s) {
+  if (blockIdx.x == 0 && serves_peer(comm)) store_relaxed(&s.links[threadIdx.x].out->arrived, s.number);
+  count_call(comm, s.number);
 }
 
 // Returns false on one thread if the block may not run. A barrier must follow.
@@ -207,6 +217,6 @@ DEVICE bool open_collective(const Collective& call, Session& s, bool starts = tr
 
 // The block must have met since its links last changed.
 DEVICE void close_links(const Comm& comm, const Session& s) {
-  if (threadIdx.x < comm.size) comm.links[blockIdx.x * comm.size + threadIdx.x] = s.links[threadIdx.x];
+  if (threadIdx.x < comm.size) comm.counters[blockIdx.x * comm.size + threadIdx.x] = s.links[threadIdx.x];
   if (keeps_books()) comm.blocks[blockIdx.x].busy = 0;
 }

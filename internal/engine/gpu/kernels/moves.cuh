@@ -27,18 +27,18 @@ DEVICE u32 lane() { return threadIdx.x % kWarp; }
 
 DEVICE Batch batch_of(u32 moves, u32 widest) { return {u16(moves), u16(widest), ((1u << 31) + moves - 1) / moves}; }
 
-// A turn is one warp's: the first tile of every move, then the second of every move, and so on.
+// An item is a warp's share of work: the first tile of every move, then the second of every move, and so on.
 template <class Visit>
-DEVICE void take_turn(const Move* moves, Batch batch, u32 turn, Visit visit) {
-  const u32 tile = u32(u64(turn) * batch.reciprocal >> 31);
-  visit(moves[turn - tile * batch.moves], tile);
+DEVICE void take_item(const Move* moves, Batch batch, u32 item, Visit visit) {
+  const u32 tile = u32(u64(item) * batch.reciprocal >> 31);
+  visit(moves[item - tile * batch.moves], tile);
 }
 
 template <class Visit>
 DEVICE void for_each_tile(const Move* moves, Batch batch, u32 tiles, Visit visit) {
 #pragma unroll 1
-  for (u32 turn = threadIdx.x / kWarp; turn < tiles * batch.moves; turn += blockDim.x / kWarp)
-    take_turn(moves, batch, turn, visit);
+  for (u32 item = threadIdx.x / kWarp; item < tiles * batch.moves; item += blockDim.x / kWarp)
+    take_item(moves, batch, item, visit);
 }
 
 // Speed comes from loads in flight: each thread has up to this many, whatever the number of sources.
@@ -117,7 +117,7 @@ DEVICE void reduce_many(const Operand* operands, Move m, const Arithmetic& a, u3
 
 // Handles whatever the others cannot: tails, misaligned buffers and pre-multiplication.
 template <class Math>
-DEVICE void move_ragged_pack(const Operand* operands, Move m, const Arithmetic& a, u32 offset) {
+DEVICE void move_unaligned_pack(const Operand* operands, Move m, const Arithmetic& a, u32 offset) {
   const u32 bytes = within(offset, kPackBytes, m.bytes);
   Math math(a);
   Pack p = {};
@@ -135,17 +135,20 @@ DEVICE void move_ragged_pack(const Operand* operands, Move m, const Arithmetic& 
 }
 
 // Makes a batch of the table's moves, none longer than `longest`. Every thread of the block calls it.
-// Unless `ragged`, every operand is aligned to a pack.
+// Unless `unaligned`, every operand is aligned to a pack.
 template <class Math>
-DEVICE void make_moves(const Moves& table, u32 first, Batch batch, u32 longest, bool ragged) {
+DEVICE void make_moves(const Moves& table, u32 first, Batch batch, u32 longest, bool unaligned) {
   const Arithmetic& a = table.arithmetic;
   const bool few = Math::kInline && batch.widest <= 4 && divides_simply(a.divisor);
-  const u32 log_rows = ragged ? 0 : batch.widest == 0 ? kLogLoads : !few ? 0 : kLogLoads - (batch.widest <= 2 ? 1 : 2);
+  const u32 log_rows = unaligned           ? 0
+                       : batch.widest == 0 ? kLogLoads
+                       : !few              ? 0
+                                           : kLogLoads - (batch.widest <= 2 ? 1 : 2);
   const u32 tiles = ((longest + kRowBytes - 1) / kRowBytes + (1 << log_rows) - 1) >> log_rows;
   for_each_tile(table.moves + first, batch, tiles, [&](Move m, u32 tile) {
     const Operand* operands = &table.operands[m.first];
     const u32 start = (tile << log_rows) * kRowBytes, offset = start + lane() * kPackBytes;
-    const u32 whole = ragged ? 0 : m.bytes & ~(kPackBytes - 1);
+    const u32 whole = unaligned ? 0 : m.bytes & ~(kPackBytes - 1);
     const int length = int(whole) - int(offset);
     if (length > 0) {
       if (!m.reduces()) {
@@ -159,6 +162,6 @@ DEVICE void make_moves(const Moves& table, u32 first, Batch batch, u32 longest, 
     }
     if (whole == m.bytes) return;
     const bool has_tail = whole - start < (kRowBytes << log_rows) && lane() == 0;
-    if (ragged ? offset < m.bytes : has_tail) move_ragged_pack<Math>(operands, m, a, ragged ? offset : whole);
+    if (unaligned ? offset < m.bytes : has_tail) move_unaligned_pack<Math>(operands, m, a, unaligned ? offset : whole);
   });
 }

@@ -1,4 +1,4 @@
-// The interpreter of plans. A block runs one lane on every n-th piece, or several lanes in turn when
+// The interpreter of plans. A block runs one channel on every n-th slice, or several channels in turn when
 // blocks are few. In a step each operand has a thread, which finds its address and waits for its link.
 #pragma once
 #include "direct.cuh"
@@ -11,7 +11,7 @@ struct Part {
 };
 
 // What an operand's thread still has to do when the step's moves are made.
-struct alignas(16) Duty {
+struct alignas(16) PendingPost {
   enum Kind : u16 { kNone, kPublish, kRelease };
   u64 signature;
   u32 sequence;
@@ -22,7 +22,7 @@ struct alignas(16) Duty {
 struct PlanState {
   Session session;
   Moves table;
-  Duty duties[kMaxOperands];
+  PendingPost pending[kMaxOperands];
   Part parts[2][kMaxRanks];
   Pack program[kCachedRecords];
   Buffers buffers;
@@ -33,8 +33,8 @@ DEVICE bool has_layout(const PlanArgs& args) { return args.counts[kInput] != nul
 // As Route.ChunkBytes in Go.
 DEVICE u64 chunk_bytes(const PlanArgs& args, u64 part_bytes) {
   if (!has_layout(args)) return args.call.chunk_bytes;
-  if (args.slices == 1) return part_bytes;
-  return ((part_bytes + args.slices - 1) / args.slices + kPackBytes - 1) & ~u64(kPackBytes - 1);
+  if (args.chunks_per_part == 1) return part_bytes;
+  return ((part_bytes + args.chunks_per_part - 1) / args.chunks_per_part + kPackBytes - 1) & ~u64(kPackBytes - 1);
 }
 
 DEVICE Part part_of(const PlanArgs& args, const PlanState& state, u32 place, u32 part) {
@@ -65,8 +65,8 @@ DEVICE bool load_layout(const PlanArgs& args, PlanState& state) {
   return valid;
 }
 
-DEVICE u32 count_pieces(const PlanArgs& args, const PlanState& state) {
-  if (!has_layout(args)) return args.call.pieces;
+DEVICE u32 count_slices(const PlanArgs& args, const PlanState& state) {
+  if (!has_layout(args)) return args.call.slices;
   u64 longest = 0;
 #pragma unroll
   for (u32 place = kInput; place <= kOutput; place++) {
@@ -75,7 +75,7 @@ DEVICE u32 count_pieces(const PlanArgs& args, const PlanState& state) {
       if (state.parts[place][part].bytes > longest) longest = state.parts[place][part].bytes;
     }
   }
-  return u32((chunk_bytes(args, longest) + args.call.piece_bytes - 1) / args.call.piece_bytes);
+  return u32((chunk_bytes(args, longest) + args.call.slice_bytes - 1) / args.call.slice_bytes);
 }
 
 DEVICE Arithmetic load_arithmetic(const PlanArgs& args) {
@@ -83,49 +83,49 @@ DEVICE Arithmetic load_arithmetic(const PlanArgs& args) {
   Arithmetic a = {call.type, call.op, call.divisor, args.premultiplied, {}};
   if (!args.premultiplied) return a;
   const u32 size = type_bytes(call.type);
-  u64 factor = args.device_scalar ? half_of(load_ragged((const char*)args.device_scalar, size), 0) : args.scalar;
+  u64 factor = args.device_scalar ? half_of(load_unaligned((const char*)args.device_scalar, size), 0) : args.scalar;
   for (u32 filled = size; filled < 8; filled *= 2) factor |= factor << (8 * filled);
   a.factor = from_halves(factor, factor);
   return a;
 }
 
-// Where a piece of an operand lies. The part that gives its move a length is the extent.
-struct Piece {
+// Where a slice of an operand lies. The part that gives its move a length is the extent.
+struct Slice {
   u64 skipped, extent_bytes, chunk;
   u32 bytes;
 
-  DEVICE Piece(const PlanArgs& args, const PlanState& state, OperandRecord r, u32 piece) {
-    skipped = u64(piece) * args.call.piece_bytes;
+  DEVICE Slice(const PlanArgs& args, const PlanState& state, OperandRecord r, u32 slice) {
+    skipped = u64(slice) * args.call.slice_bytes;
     extent_bytes = part_of(args, state, r.extent_place, r.extent_part).bytes;
     chunk = chunk_bytes(args, extent_bytes);
-    const u64 chunk_start = r.extent_slice * chunk;
-    bytes = within(chunk_start + skipped, args.call.piece_bytes, smaller(chunk_start + chunk, extent_bytes));
+    const u64 chunk_start = r.extent_chunk * chunk;
+    bytes = within(chunk_start + skipped, args.call.slice_bytes, smaller(chunk_start + chunk, extent_bytes));
   }
 };
 
 // Fills in one operand of a step, waiting for it if it is a wire. Returns whether it is misaligned.
 template <class Wire>
-DEVICE bool prepare_operand(const PlanArgs& args, PlanState& state, OperandRecord r, u32 index, u32 piece,
-                            bool first_piece) {
+DEVICE bool prepare_operand(const PlanArgs& args, PlanState& state, OperandRecord r, u32 index, u32 slice,
+                            bool first_slice) {
   const Collective& call = args.call;
   const Comm& comm = call.comm;
   Session& s = state.session;
-  const auto [skipped, extent_bytes, chunk, bytes] = Piece(args, state, r, piece);
+  const auto [skipped, extent_bytes, chunk, bytes] = Slice(args, state, r, slice);
   if (r.position == 0) state.table.moves[r.move] = {bytes, u16(index), r.sources, r.targets, r.final};
 
   Operand& operand = state.table.operands[index];
-  Duty& duty = state.duties[index];
-  duty.kind = Duty::kNone;
-  // A block's first piece is exchanged even when it is empty, which compares the ranks' signatures.
-  if (bytes == 0 && !first_piece) return false;
+  PendingPost& post = state.pending[index];
+  post.kind = PendingPost::kNone;
+  // A block's first slice is exchanged even when it is empty, which compares the ranks' signatures.
+  if (bytes == 0 && !first_slice) return false;
   if (r.place == kScratch) {
-    operand = {(char*)s.links[comm.rank].in + args.scratch_at + r.slice * call.piece_bytes, kScratch, 0};
+    operand = {s.links[comm.rank].in_slots + r.chunk * call.slice_bytes, kScratch, 0};
     return false;
   }
   if (r.place != kWire) {
     const Part part = part_of(args, state, r.place, r.part);
     char* buffer = r.place == kInput ? call.buffer[kInput] : call.buffer[kOutput];
-    operand = {buffer + part.start + r.slice * chunk + skipped, r.place, 0};
+    operand = {buffer + part.start + r.chunk * chunk + skipped, r.place, 0};
     return bytes != 0 && u64(operand.at) % kPackBytes != 0;
   }
 
@@ -134,44 +134,44 @@ DEVICE bool prepare_operand(const PlanArgs& args, PlanState& state, OperandRecor
   if (r.position < r.sources) {
     operand = Wire::inbound(comm, link, link.received);
     await_message(comm, s, r.part, signature);
-    duty = {signature, link.received, r.part, Duty::kRelease};
+    post = {signature, link.received, r.part, PendingPost::kRelease};
   } else if (await_room(comm, s, r.part, kDepth - 1)) {
     const u32 sequence = link.sent++;
     link.bytes_sent += bytes;
     operand = Wire::outbound(comm, link, sequence, bytes);
     if (Wire::kFlagged) post_header(link, sequence, signature);
-    duty = {signature, sequence, r.part, Wire::kFlagged ? Duty::kNone : Duty::kPublish};
+    post = {signature, sequence, r.part, Wire::kFlagged ? PendingPost::kNone : PendingPost::kPublish};
   }
   return false;
 }
 
 template <class Math, class Wire>
-DEVICE bool run_step(const PlanArgs& args, PlanState& state, const Pack* program, StepRecord step, u32 piece,
-                     bool first_piece) {
+DEVICE bool run_step(const PlanArgs& args, PlanState& state, const Pack* program, StepRecord step, u32 slice,
+                     bool first_slice) {
   Session& s = state.session;
   bool misaligned = false;
 #pragma unroll 1
   for (u32 i = threadIdx.x; i < step.operands; i += blockDim.x) {
     const OperandRecord record = ((const OperandRecord*)program)[step.first_operand + i];
-    misaligned |= prepare_operand<Wire>(args, state, record, i, piece, first_piece);
+    misaligned |= prepare_operand<Wire>(args, state, record, i, slice, first_slice);
   }
-  const bool ragged = sync_block_any(misaligned) || args.premultiplied;
+  const bool unaligned = sync_block_any(misaligned) || args.premultiplied;
   if (s.failed) return false;
 
   if constexpr (Wire::kFlagged) {
     if (sync_block_any(
-            !make_flagged_moves<Math, Wire>(args.call.comm, s, state.table, step.batch, args.call.piece_bytes)))
+            !make_flagged_moves<Math, Wire>(args.call.comm, s, state.table, step.batch, args.call.slice_bytes)))
       return false;
   } else {
-    make_moves<Math>(state.table, 0, step.batch, args.call.piece_bytes, ragged);
+    make_moves<Math>(state.table, 0, step.batch, args.call.slice_bytes, unaligned);
     sync_block();  // every move is made before any link is told
   }
 
 #pragma unroll 1
   for (u32 i = threadIdx.x; i < step.operands; i += blockDim.x) {
-    const Duty duty = state.duties[i];
-    if (duty.kind == Duty::kRelease) release(s.links[duty.peer], duty.sequence);
-    if (duty.kind == Duty::kPublish) publish(s.links[duty.peer], duty.sequence, duty.signature);
+    const PendingPost post = state.pending[i];
+    if (post.kind == PendingPost::kRelease) release(s.links[post.peer], post.sequence);
+    if (post.kind == PendingPost::kPublish) publish(s.links[post.peer], post.sequence, post.signature);
   }
   return true;
 }
@@ -192,38 +192,47 @@ DEVICE const Pack* open_plan(const PlanArgs& args, PlanState& state, bool starts
   return cached ? state.program : args.program;
 }
 
-// Visits the block's steps in order, each with its piece, until a visit returns false.
+// Visits the block's steps in order, each with its slice, until a visit returns false.
 template <class Visit>
 DEVICE bool for_each_step(const PlanArgs& args, const PlanState& state, const Pack* program, Visit visit) {
-  const u32 stripe = blockIdx.x / args.lanes, stripes = gridDim.x > args.lanes ? gridDim.x / args.lanes : 1;
-  const u32 pieces = count_pieces(args, state);
-  const u32 own_pieces = pieces > stripe ? (pieces - stripe + stripes - 1) / stripes : 1;
-  for (u32 index = blockIdx.x % args.lanes; index < args.lanes; index += gridDim.x) {
-    const LaneRecord lane = ((const LaneRecord*)program)[index];
-    for (u32 pass = 0; pass < own_pieces + lane.max_lag; pass++) {
-      for (u32 i = 0; i < lane.steps; i++) {
-        const StepRecord step = ((const StepRecord*)program)[lane.first_step + i];
-        const u32 turn = pass - step.lag;  // wraps to a huge number while the step has not started
-        if (turn < own_pieces && !visit(step, stripe + turn * stripes, turn == 0)) return false;
+  const u32 stripe = blockIdx.x / args.channels, stripes = gridDim.x > args.channels ? gridDim.x / args.channels : 1;
+  const u32 slices = count_slices(args, state);
+  const u32 own_slices = slices > stripe ? (slices - stripe + stripes - 1) / stripes : 1;
+  for (u32 index = blockIdx.x % args.channels; index < args.channels; index += gridDim.x) {
+    const ChannelRecord channel = ((const ChannelRecord*)program)[index];
+    for (u32 pass = 0; pass < own_slices + channel.max_lag; pass++) {
+      for (u32 i = 0; i < channel.steps; i++) {
+        const StepRecord step = ((const StepRecord*)program)[channel.first_step + i];
+        const u32 own = pass - step.lag;  // wraps to a huge number while the step has not started
+        if (own < own_slices && !visit(step, stripe + own * stripes, own == 0)) return false;
       }
     }
   }
   return true;
 }
 
+template <class Math>
+APART Direct run_direct_apart(const PlanArgs& args, PlanState& state) {
+  Session& s = state.session;
+  const Direct direct =
+      run_direct<Math>(args.call, args.buffers, args.pattern, args.root, s, state.table, state.buffers);
+  if (direct != Direct::kStaged) return direct;
+  if (serves_peer(args.call.comm)) release(s.links[threadIdx.x], s.links[threadIdx.x].received);
+  sync_block();
+  return direct;
+}
+
 template <class Math, class Wire>
 DEVICE void run_plan(const PlanArgs& args, PlanState& state) {
   const bool tries_direct = !Wire::kFlagged && args.pattern != 0;
-  if (tries_direct) check_reach(args.call.comm, args.reach, state.buffers);
   const Pack* program = open_plan(args, state);
   if (!program) return;
-  count_call(args.call.comm, state.session.number);
-  auto run = [&](StepRecord step, u32 piece, bool first_piece) {
-    return run_step<Math, Wire>(args, state, program, step, piece, first_piece);
+  begin_collective(args.call.comm, state.session);
+  auto run = [&](StepRecord step, u32 slice, bool first_slice) {
+    return run_step<Math, Wire>(args, state, program, step, slice, first_slice);
   };
-  const Direct direct =
-      tries_direct ? run_direct<Math>(args, state.session, state.table, state.buffers) : Direct::kOutOfReach;
-  if (direct == Direct::kFailed || (direct == Direct::kOutOfReach && !for_each_step(args, state, program, run))) return;
+  const Direct direct = tries_direct ? run_direct_apart<Math>(args, state) : Direct::kStaged;
+  if (direct == Direct::kFailed || (direct == Direct::kStaged && !for_each_step(args, state, program, run))) return;
   record_end(args.call.comm, state.session.number);
   close_links(args.call.comm, state.session);
 }

@@ -113,7 +113,7 @@ DEVICE void store_flagged(void* to, Pack p) {
   asm volatile("st.relaxed.sys.global.v2.u64 [%0], {%1, %2};" ::"l"(to), "l"(low), "l"(high) : "memory");
 }
 
-// Lanes that have parted at a branch may stay apart after __syncwarp, and would move a line piece by piece.
+// Lanes that have parted at a branch may stay apart after __syncwarp, and would move a line slice by slice.
 // Then its last pack is stored after the rest, and loaded before.
 DEVICE bool lanes_run_together() {
   __syncwarp();

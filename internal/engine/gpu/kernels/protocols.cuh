@@ -18,6 +18,8 @@ struct Simple {
 // The last pack of each line is the flag: the stamp and the call's signature, so it never repeats.
 struct LL128 : Simple {
   static constexpr bool kFlagged = true;
+  // A store arrives whole, but the load that first sees its flag may have read the rest of the line earlier.
+  static constexpr bool kLoadsTear = true;
   static constexpr u32 kUnitBytes = kPackBytes, kLinePacks = kLineBytes / kPackBytes;
   static constexpr u32 kTileBytes = kWarp / kLinePacks * (kLineBytes - kPackBytes);
 
@@ -37,17 +39,18 @@ struct LL128 : Simple {
 // turns whatever else the link carries.
 struct LL {
   static constexpr bool kFlagged = true;
+  static constexpr bool kLoadsTear = false;
   static constexpr u32 kUnitBytes = 8, kTileBytes = kWarp * kUnitBytes;
   // Flags repeat after this many messages. The bit also keeps them apart from fresh memory's zeros.
   static constexpr u32 kFlagPeriod = 1u << 31;
 
   static DEVICE Operand inbound(const Comm& comm, Link& link, u32) {
     const u32 count = link.ll_received++;
-    return {slot(comm, link.in, count % kDepth), kWire, count | kFlagPeriod};
+    return {slot(comm, link.in_slots, count % kDepth), kWire, count | kFlagPeriod};
   }
   static DEVICE Operand outbound(const Comm& comm, Link& link, u32, u32 bytes) {
     const u32 count = link.ll_sent++;
-    const Operand wire = {slot(comm, link.out, count % kDepth), kWire, count | kFlagPeriod};
+    const Operand wire = {slot(comm, link.out_slots, count % kDepth), kWire, count | kFlagPeriod};
     // Twice a period each slot is rewritten in full, so that no stale flag comes round.
     if (~count % (kFlagPeriod / 2) < kDepth) {
       const u32 used = (bytes + kTileBytes - 1) / kTileBytes * kRowBytes;
@@ -80,7 +83,8 @@ DEVICE bool move_flagged_tile(const Comm& comm, const Session& s, const Moves& t
     const Operand* batch = operands + first;
     const u32 count = m.sources - first;
     Pack in[kBatch] = {};
-    for (Patience patience;;) {
+    bool seen = !Wire::kLoadsTear;
+    for (Backoff backoff;;) {
       bool missing = false;
 #pragma unroll
       for (u32 i = 0; i < kBatch; i++) {
@@ -95,10 +99,12 @@ DEVICE bool move_flagged_tile(const Comm& comm, const Session& s, const Moves& t
       }
       // The header has come, so only a sender that died can be late. No one peer is known to be.
       if (!warp_any(missing)) {
-        patience.end(comm);
-        break;
+        backoff.end(comm);
+        if (seen) break;
+        seen = true;
+        continue;
       }
-      if (warp_any(patience.aborted(comm, kCollective, comm.rank, s.number, 0))) return false;
+      if (warp_any(backoff.aborted(comm, kCollective, comm.rank, s.number, 0))) return false;
     }
 #pragma unroll
     for (u32 i = 0; i < kBatch; i++) {

@@ -1,107 +1,213 @@
-// Sends and receives that progress together. Block b carries pieces b, b + max_blocks, ... of each.
-// A thread for each peer and direction polls without blocking, and the block moves whatever is ready.
+// Sends and receives that progress together. A thread for each peer and direction polls without blocking. While the
+// other warps copy the slices that it found ready in one round, it posts those of the round before and looks for the
+// next, so neither a fence nor a poll holds up the copying.
+//
+// A call of several blocks is launched more than once. In every launch but the last, a block that has long had nothing
+// to do notes where it paused, and ends. Only the first block stays, until any of them could go on. So a call that
+// waits holds one block, and the next launch goes wide.
 #pragma once
-#include "link.cuh"
+#include "doorbell.cuh"
 #include "moves.cuh"
+
+// This bit of a signature says that the slice is in the sender's registered buffer, at the header's note.
+constexpr u64 kInSource = 1ull << 55;
+// Later launches are more patient, so that a peer that falters does not use them up.
+constexpr u32 kIdleRounds = SHOAL_EAGER_SPINS / 8, kLaterIdleRounds = 16 * kIdleRounds;
+constexpr u64 kPaused = 1ull << 32;
+
+struct Copy {
+  Operand ends[2];  // from and to
+  u32 bytes;
+};
 
 struct TransferState {
   Session session;
-  Moves table;
+  Copy copies[2][2 * kMaxRanks];  // those being made, and the next
 };
 
 DEVICE u64 length_of(const Transfer& transfer) { return transfer.signature << 8 >> 8; }
 
+// A slice that has been reserved, and whose link must be told once it has been copied.
+struct Reserved {
+  u64 signature;
+  u32 sequence;
+  bool present;
+};
+
 // One thread's way through the transfers of its peer and direction, in order.
 struct Queue {
-  const Transfer* transfer;
-  const Transfer* end;
-  u32 peer, activity;
-  u64 offset;
+  const Transfers& all;
+  const Transfer* list;
+  Link& link;
+  u32 peer;
+  bool sends;
+  u32 index;
+  u64 offset = 0, owed = 0;
+  Backoff backoff = {};
+  bool failed = false;
 
-  // Moves on to a transfer with a piece for this block. Block 0 also carries the empty ones.
-  DEVICE void seek(const Comm& comm) {
-    offset = u64(blockIdx.x) * comm.slot_bytes;
-    while (transfer != end && (transfer->peer != peer || transfer->activity != activity ||
-                               (blockIdx.x != 0 && offset >= length_of(*transfer)))) {
-      transfer++;
+  DEVICE u32 activity() const { return sends ? kSending : kReceiving; }
+  DEVICE u32 slice_bytes() const { return list[index].slice_grains * kSliceGrain; }
+  DEVICE bool unfinished() const { return index < all.count || owed != 0; }
+  DEVICE u64 call() const { return index < all.count ? list[index].signature : owed; }
+  DEVICE u32 progress() const { return sends ? link.sent : link.received; }
+
+  // Moves on to a transfer with a slice for this block.
+  DEVICE void seek() {
+    while (index < all.count &&
+           (list[index].peer != peer || list[index].activity != activity() || list[index].blocks <= blockIdx.x))
+      index++;
+    if (index < all.count) offset = u64(blockIdx.x) * slice_bytes();
+  }
+
+  DEVICE Arrival poll() {
+    if (sends) return in_flight_at_most(link, index < all.count ? kDepth - 1 : 0) ? kArrived : kAbsent;
+    if (backoff.spins == 0) request_message(link);
+    return poll_header(all.comm, link, kReceiving, peer, call(), call(), kInSource);
+  }
+
+  DEVICE Reserved reserve_send(Copy& copy, u32 bytes) {
+    const Transfer& transfer = list[index];
+    const u32 sequence = link.sent++;
+    const u64 shift = transfer.row == kUnregistered ? kPrivate : all.shifts[transfer.row * all.comm.size + peer];
+    u64* note = link.out->headers[sequence % kDepth].note;
+    link.bytes_sent += bytes;
+    if (shift != kPrivate) {
+      store_relaxed(note, u64(transfer.data + offset) + shift);
+      return {(owed = transfer.signature) | kInSource, sequence, true};
     }
+    if (link.proxied) store_relaxed(note, bytes);
+    copy = {{{transfer.data + offset}, {link.out_slots + sequence % kDepth * link.slot_bytes}}, bytes};
+    return {transfer.signature, sequence, true};
   }
 
-  DEVICE void advance(const Comm& comm) {
-    offset += u64(comm.max_blocks) * comm.slot_bytes;
-    if (offset < length_of(*transfer)) return;
-    transfer++;
-    seek(comm);
+  DEVICE Reserved reserve_receive(Copy& copy, u32 bytes) {
+    const Header& header = link.in->headers[link.received % kDepth];
+    char* from = link.in_slots + link.received % kDepth * link.slot_bytes;
+    // Only a message of more than one slice can be in its source.
+    if (list[index].blocks > 1 && load_relaxed(&header.word[1]) << 32 & kInSource) {
+      from = (char*)load_relaxed(header.note);
+      if (offset == 0) add_local(&all.comm.blocks[0].direct, u64(1));
+    }
+    copy = {{{from}, {list[index].data + offset}}, bytes};
+    return {0, ++link.received, true};
   }
 
-  DEVICE Arrival poll(const Comm& comm, Link& link) const {
-    if (activity == kSending) return in_flight_at_most(link, kDepth - 1) ? kArrived : kAbsent;
-    return poll_header(comm, link, activity, peer, transfer->signature, transfer->signature);
+  DEVICE Reserved reserve(Copy& copy) {
+    if (!unfinished() || failed) return {};
+    const Arrival arrival = poll();
+    if (arrival != kArrived) {
+      failed = arrival == kRejected || backoff.aborted(all.comm, activity(), peer, call(), progress());
+      return {};
+    }
+    backoff.end(all.comm);
+    if (index == all.count) return owed = 0, Reserved{};
+    const u32 bytes = within(offset, slice_bytes(), length_of(list[index]));
+    const Reserved reserved = sends ? reserve_send(copy, bytes) : reserve_receive(copy, bytes);
+    offset += u64(list[index].blocks) * slice_bytes();
+    if (offset >= length_of(list[index])) index++, seek();
+    return reserved;
+  }
+
+  DEVICE void post(const Reserved& slice) const {
+    if (!slice.present) return;
+    sends ? publish(link, slice.sequence, slice.signature) : release(link, slice.sequence);
+    if (all.launch.doorbells) ring(all.launch, peer);
+  }
+
+  DEVICE Pause& pause(u32 block) const { return all.launch.pauses[(block * all.comm.size + peer) * 2 + !sends]; }
+
+  DEVICE void resume() {
+    Pause& saved = pause(blockIdx.x);
+    index = u32(saved.position), offset = saved.offset, owed = saved.owed;
+    store_relaxed(&saved.wake, 0);
+  }
+
+  DEVICE void save() {
+    Pause& saved = pause(blockIdx.x);
+    backoff.end(all.comm);
+    saved.position = index, saved.offset = offset, saved.owed = owed;
+    saved.call = call(), saved.progress = progress(), saved.waits = unfinished();
+    store_relaxed(&saved.wake, unfinished() ? kPaused | (sends ? link.credited : link.received) : 0);
+  }
+
+  // Whether the peer has done something for a block that has paused.
+  DEVICE bool another_block_can_go_on() const {
+    bool can = false;
+#pragma unroll 1
+    for (u32 block = 1; block < gridDim.x; block++) {
+      const u64 wake = load_relaxed(&pause(block).wake);
+      if (wake == 0) continue;
+      const Fifo* in = all.comm.paths[block * all.comm.size + peer].in;
+      can |= sends ? u32(load_relaxed(&in->released)) != u32(wake)
+                   : u32(load_relaxed(&in->headers[u32(wake) % kDepth].word[1]) >> 32) == u32(wake) + 1;
+    }
+    return can;
   }
 };
 
-// A kernel that runs its transfers to their end. One that takes turns has other hooks.
-struct Unbroken {
-  DEVICE void resume(Queue&, const Transfer*) const {}
-  DEVICE bool pauses() const { return false; }
-  DEVICE void tell(u32) const {}
-  DEVICE void save(const Queue&, const Transfer*, const Link&) const {}
-};
+constexpr u32 kCopyTileBytes = kLoads * kRowBytes;
 
-template <class Pace = Unbroken>
-DEVICE void run_transfers(const Comm& comm, const Transfer* transfers, u32 count, bool ragged, TransferState& state,
-                          const Pace& pace = {}) {
-  Session& s = state.session;
-  load_links(comm, s);
-  if (keeps_books()) {
-    state.table.arithmetic = {};
-    s.failed = 0;
+DEVICE void copy_tile(const Copy& copy, u32 bytes, u32 tile) {
+  const u32 offset = tile * kCopyTileBytes + lane() * kPackBytes;
+  const u32 whole = (u64(copy.ends[0].at) | u64(copy.ends[1].at)) % kPackBytes != 0 ? 0 : bytes & ~(kPackBytes - 1);
+  if (offset < whole) copy_rows(copy.ends, {bytes, 0, 1, 1, 0}, offset, whole - offset);
+  if (whole == bytes) return;
+#pragma unroll 1
+  for (u32 at = offset; at < smaller(bytes, offset + kCopyTileBytes); at += kRowBytes) {
+    const u32 length = within(at, kPackBytes, bytes);
+    if (at >= whole)
+      store_some<kPackBytes>(copy.ends[1].at + at, load_some<kPackBytes>(copy.ends[0].at + at, length), length);
   }
+}
+
+// The warps that poll take no part, unless they are all there are.
+DEVICE void make_copies(const Copy* copies, u32 count) {
+  const u32 warps = blockDim.x / kWarp, polling = (count + kWarp - 1) / kWarp, first = polling < warps ? polling : 0;
+  if (threadIdx.x / kWarp < first) return;
+  u32 tile = threadIdx.x / kWarp - first;
+#pragma unroll 1
+  for (u32 i = 0; i < count; i++) {
+    const u32 bytes = copies[i].bytes, tiles = (bytes + kCopyTileBytes - 1) / kCopyTileBytes;
+#pragma unroll 1
+    for (; tile < tiles; tile += warps - first) copy_tile(copies[i], bytes, tile);
+    tile -= tiles;
+  }
+}
+
+DEVICE void run_transfers(const Transfers& all, const Transfer* list, TransferState& state) {
+  const Comm& comm = all.comm;
+  const Launch& launch = all.launch;
+  if (!open_launch(launch, comm, false)) return;
+  load_links(comm, state.session);
   if (sync_block_any(keeps_books() && !check_claim(comm, claim_block(comm)))) return;
 
-  const u32 t = threadIdx.x;
-  const bool serves = t < 2 * comm.size, sends = t % 2 == 0;
-  Queue queue = {transfers, transfers + (serves ? count : 0), t / 2, sends ? kSending : kReceiving, 0};
-  queue.seek(comm);
-  if (serves) pace.resume(queue, transfers);
-  Link& link = s.links[serves ? queue.peer : 0];
-  Patience patience;
-  while (sync_block_any(queue.transfer != queue.end)) {
-    Arrival arrival = kAbsent;
-    u32 bytes = 0;
-    if (queue.transfer != queue.end) {
-      if (!sends && patience.turns == 0) request_message(link);
-      arrival = queue.poll(comm, link);
-      const u32 progress = sends ? link.sent : link.received;
-      if (arrival == kArrived) {
-        patience.end(comm);
-        bytes = within(queue.offset, comm.slot_bytes, length_of(*queue.transfer));
-        state.table.operands[2 * t + !sends].at = queue.transfer->data + queue.offset;
-        state.table.operands[2 * t + sends].at =
-            sends ? outgoing_slot(comm, link, progress, bytes) : incoming_slot(comm, link, progress);
-      } else if (arrival == kRejected ||
-                 patience.aborted(comm, queue.activity, queue.peer, queue.transfer->signature, progress)) {
-        s.failed = 1;
-      }
-    }
-    if (serves) state.table.moves[t] = {bytes, u16(2 * t), 1, 1, 0};
-    const bool any_ready = sync_block_any(arrival == kArrived);
-    if (s.failed) return;
-    if (!any_ready && pace.pauses()) break;
-    if (!any_ready) continue;
+  // Each rank starts with another peer, which spreads the load over the links.
+  const u32 t = threadIdx.x, queues = 2 * comm.size, peer = (comm.rank + t / 2) % comm.size;
+  const bool serves = t < queues;
+  Queue queue = {all, list, state.session.links[peer], peer, t % 2 == 0, serves ? 0 : all.count};
+  serves && !launch.first ? queue.resume() : queue.seek();
 
-    make_moves<FloatSum<kFloat32>>(state.table, 0, batch_of(2 * comm.size, 0), comm.slot_bytes, ragged);
-    sync_block();
-    if (arrival != kArrived) continue;
-    if (sends) {
-      link.bytes_sent += bytes;
-      publish(link, link.sent++, queue.transfer->signature);
-    } else {
-      release(link, ++link.received);
+  Reserved copying = {};
+  bool busy = false, leaving = false;
+  for (u32 side = 0, idle = 0;; side ^= 1) {
+    if (serves) state.copies[side][t].bytes = 0;
+    const Reserved next = leaving ? Reserved{} : queue.reserve(state.copies[side][t]);
+    if (busy) make_copies(state.copies[side ^ 1], queues);
+    busy = sync_block_any(next.present);
+    queue.post(copying);
+    copying = next;
+    const bool waited = idle >= (launch.first ? kIdleRounds : kLaterIdleRounds) && !launch.last;
+    if (busy) {
+      leaving = waited, idle = 0;
+      continue;
     }
-    pace.tell(queue.peer);
-    queue.advance(comm);
+    if (!sync_block_any(queue.unfinished())) break;
+    if (sync_block_any(queue.failed)) return;
+    if (leaving || (launch.doorbells && !launch.last)) break;
+    if (waited && (blockIdx.x != 0 || sync_block_any(serves && queue.another_block_can_go_on()))) break;
+    idle += !waited;
   }
-  if (serves) pace.save(queue, transfers, link);
-  close_links(comm, s);
+  if (serves && !(launch.first && launch.last)) queue.save();
+  close_links(comm, state.session);
 }

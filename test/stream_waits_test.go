@@ -10,9 +10,9 @@ import (
 	"github.com/shoal/shoal/internal/reduce"
 )
 
-// Processes that share a real GPU without MPS take turns by themselves, in TestRanksAsProcesses and the
+// Processes that share a real GPU without MPS wait on their streams by themselves, in TestRanksAsProcesses and the
 // TestGPUFault tests. Here goroutines are made to.
-func TestTakingTurns(t *testing.T) {
+func TestStreamWaits(t *testing.T) {
 	if realGPU() {
 		t.Skip("a stream that waits would hold up the peers that share its context's queues")
 	}

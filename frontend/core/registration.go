@@ -1,0 +1,53 @@
+package main
+
+// #include "core.h"
+import "C"
+
+import (
+	"context"
+	"unsafe"
+
+	"github.com/shoal/shoal/internal/comm"
+	"github.com/shoal/shoal/internal/fault"
+	"github.com/shoal/shoal/internal/mem"
+	"github.com/shoal/shoal/internal/reduce"
+)
+
+//export shoal_go_register_memory
+func shoal_go_register_memory(handle C.shoal_comm, address unsafe.Pointer, bytes C.size_t, out *C.shoal_registration, e *C.shoal_error) C.int {
+	return withComm(handle, e, func(c *communicator) error {
+		registration, err := c.RegisterLocally(uintptr(address), int(min(bytes, comm.MaxBytes)))
+		if err == nil {
+			*out = C.shoal_registration(lastHandle.Add(1))
+			c.registrations.Store(*out, registration)
+		}
+		return err
+	})
+}
+
+//export shoal_go_deregister_memory
+func shoal_go_deregister_memory(handle C.shoal_comm, registration C.shoal_registration, e *C.shoal_error) C.int {
+	return withComm(handle, e, func(c *communicator) error {
+		found, ok := c.registrations.LoadAndDelete(registration)
+		if !ok {
+			return fault.Invalidf("the memory is not registered with the communicator; pass what registering gave, once")
+		}
+		return aside(nil, func(ctx context.Context) error { return c.Deregister(ctx, found.(*mem.Registration)) })
+	})
+}
+
+//export shoal_go_open_window
+func shoal_go_open_window(handle C.shoal_comm, address unsafe.Pointer, bytes C.size_t, w *C.shoal_wait, e *C.shoal_error) C.int {
+	return withComm(handle, e, func(c *communicator) error {
+		return aside(w, func(ctx context.Context) error {
+			return c.Register(ctx, comm.DeviceBuffer(uintptr(address), reduce.Uint8, int(bytes)))
+		})
+	})
+}
+
+//export shoal_go_close_window
+func shoal_go_close_window(handle C.shoal_comm, address unsafe.Pointer, e *C.shoal_error) C.int {
+	return withComm(handle, e, func(c *communicator) error {
+		return aside(nil, func(ctx context.Context) error { return c.Unregister(ctx, uintptr(address)) })
+	})
+}

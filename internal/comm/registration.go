@@ -1,0 +1,40 @@
+package comm
+
+import (
+	"context"
+	"time"
+
+	"github.com/shoal/shoal/internal/fault"
+	"github.com/shoal/shoal/internal/mem"
+)
+
+// offerTime is how long a local registration waits for the peers' mappings. One that takes longer still takes effect.
+const offerTime = 200 * time.Millisecond
+
+// RegisterLocally lets peers map the caller's GPU memory. It needs no call on their part.
+func (c *Comm) RegisterLocally(address uintptr, bytes int) (*mem.Registration, error) {
+	if err := c.Err(); err != nil {
+		return nil, err
+	}
+	if c.parts.GPU == nil {
+		return nil, fault.Invalidf("the communicator has no GPU, and host memory needs no registration")
+	}
+	registration, err := c.parts.registry.Register(address, bytes)
+	if err != nil {
+		return nil, err
+	}
+	select {
+	case <-registration.Offered():
+	case <-time.After(offerTime):
+	}
+	return registration, nil
+}
+
+// Deregister undoes RegisterLocally, once the calls that use the memory are complete. The caller may then free it.
+func (c *Comm) Deregister(ctx context.Context, registration *mem.Registration) error {
+	return c.parts.deregister(ctx, registration)
+}
+
+func (r *Rank) deregister(ctx context.Context, registration *mem.Registration) error {
+	return r.registry.Deregister(ctx, registration, r.GPU.AwaitEvent)
+}

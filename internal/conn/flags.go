@@ -1,0 +1,155 @@
+package conn
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"unsafe"
+
+	"github.com/shoal/shoal/internal/agree"
+	"github.com/shoal/shoal/internal/algo"
+	"github.com/shoal/shoal/internal/device/driver"
+	"github.com/shoal/shoal/internal/engine/gpu/kernels"
+	"github.com/shoal/shoal/internal/mem"
+	"github.com/shoal/shoal/internal/memory"
+)
+
+const fifoBytes = int(unsafe.Sizeof(kernels.Fifo{}))
+
+// flags locates what a receiver holds for each sender from the start: the Fifos of transfers, those of collectives,
+// and the inline slots. The Fifos count down from the inline slots, so the first block's is just before them.
+type flags struct {
+	blocks, inlineAt, stride int
+	// in and out are the inline slots that each peer writes here, and that this rank writes there.
+	in, out []driver.Ptr
+}
+
+func newFlags(s *Sizes) flags {
+	f := flags{blocks: s.Blocks, inlineAt: (s.Blocks + s.TransferBlocks) * fifoBytes}
+	f.stride = f.inlineAt + s.InlineBlocks*kernels.InlineSlots*kernels.InlineSlotBytes
+	f.in, f.out = make([]driver.Ptr, s.Ranks), make([]driver.Ptr, s.Ranks)
+	return f
+}
+
+func (f *flags) of(sender int, region driver.Ptr) driver.Ptr {
+	return region + uintptr(sender*f.stride+f.inlineAt)
+}
+
+func (f *flags) path(use Use, block, peer int, transport algo.Transport, s *Sizes) kernels.Path {
+	back := uintptr((block + 1) * fifoBytes)
+	if use == Transfers {
+		back += uintptr(f.blocks * fifoBytes)
+	}
+	path := kernels.Path{In: f.in[peer] - back, Out: f.out[peer] - back, SlotBytes: uint32(s.Transfers[transport].SlotBytes)}
+	if transport == algo.Network {
+		path.Out, path.Proxied = path.In, 1
+	}
+	return path
+}
+
+// Inline returns where this rank writes a peer's inline slots, and where it reads those from the peer.
+func (t *Table) Inline(peer int) (to, from driver.Ptr) { return t.flags.out[peer], t.flags.in[peer] }
+
+// mapFlags points the flags for some peers at one kind of memory, and returns the failure for each.
+func (t *Table) mapFlags(ctx context.Context, peers []int, use Use) []error {
+	errs := make([]error, len(peers))
+	var mapping sync.WaitGroup
+	for i, peer := range peers {
+		mapping.Go(func() {
+			own, err := t.ownRegion(use, t.rank)
+			theirs, unmapped := t.mapRegion(ctx, use, peer)
+			if errs[i] = errors.Join(err, unmapped); errs[i] == nil {
+				t.flags.in[peer], t.flags.out[peer] = t.flags.of(peer, own.Address), t.flags.of(t.rank, theirs)
+			}
+		})
+	}
+	mapping.Wait()
+	return errs
+}
+
+// provePeerMemory is collective. Drivers report peer access that the machine does not give, as behind an IOMMU or
+// in a virtual machine. So each rank writes to its peers' memory and reads that back, and then looks for what they
+// wrote to its own. A pair that fails any of this gets the next best transport.
+func (t *Table) provePeerMemory(ctx context.Context) error {
+	p := probe{Table: t, failures: make([]error, t.size)}
+	var failure error
+	if t.Heap != nil {
+		failure = p.write(ctx)
+	}
+	if err := agree.Succeeded(ctx, t.Group, failure); err != nil {
+		return err
+	}
+	if t.Heap != nil {
+		failure = p.run(t.flags.in, 0, "what it wrote to this rank's memory did not arrive")
+	}
+	row := slices.Clone(t.Transports[t.rank])
+	var demoted []int
+	for peer, why := range p.failures {
+		if why != nil {
+			row[peer], demoted = t.withoutPeerMemory(peer), append(demoted, peer)
+		}
+	}
+	if len(demoted) > 0 && failure == nil {
+		t.Config.Logger().Warn(fmt.Sprintf("the GPU of rank %d should reach the memory of ranks %v but does not, so they use a slower "+
+			"transport. For rank %d, %v. Check the IOMMU and ACS with shoal doctor, or set NCCL_P2P_DISABLE=1",
+			t.rank, demoted, demoted[0], p.failures[demoted[0]]), "subsystem", "INIT,P2P")
+	}
+	return t.settle(ctx, row, failure)
+}
+
+type probe struct {
+	*Table
+	peers    []int
+	seen     *mem.Block
+	failures []error // by rank
+}
+
+// probeToken is what a rank writes.
+func probeToken(rank int) uint64 { return 0x5ca1ab1e00000000 + uint64(rank) }
+
+func (p *probe) write(ctx context.Context) error {
+	own, err := p.ownRegion(deviceFlags, p.rank)
+	if err != nil {
+		return err
+	}
+	for peer := range p.size {
+		p.flags.in[peer] = p.flags.of(peer, own.Address)
+	}
+	p.flags.out[p.rank], p.peers = p.flags.in[p.rank], p.Transports.Peers(p.rank, algo.Fabric, algo.PCIe)
+	for i, err := range p.mapFlags(ctx, p.peers, deviceFlags) {
+		p.failures[p.peers[i]] = err
+	}
+	if p.seen, err = p.Heap.Alloc(mem.Scratch, 8*p.size); err != nil {
+		return err
+	}
+	return p.run(p.flags.out, probeToken(p.rank), "a write to its memory could not be read back")
+}
+
+// run writes the token, unless it is zero, to the first Fifo of each peer that has not failed, and checks what is there.
+func (p *probe) run(inline []driver.Ptr, token uint64, problem string) error {
+	// A GPU reaches its own memory, and a launch could wait long for its turn on one that is shared.
+	p.peers = slices.DeleteFunc(p.peers, func(peer int) bool {
+		return p.failures[peer] != nil || p.Devices[peer].UUID == p.Devices[p.rank].UUID
+	})
+	if len(p.peers) == 0 {
+		return nil
+	}
+	args, seen := &kernels.ProbeArgs{Seen: p.seen.Address, Token: token}, make([]uint64, p.size)
+	for _, peer := range p.peers {
+		args.Fifos[peer] = inline[peer] - uintptr(fifoBytes)
+	}
+	if err := p.Heap.Device.Launch(p.Probe, 1, p.Sizes.Threads, kernels.Argument(args), p.Heap.Stream); err != nil {
+		return err
+	}
+	if err := p.Heap.Device.Download(memory.Bytes(seen), p.seen.Address, p.Heap.Stream); err != nil {
+		return err
+	}
+	for _, peer := range p.peers {
+		if token != 0 && seen[peer] != token || token == 0 && seen[peer] != probeToken(peer) {
+			p.failures[peer] = errors.New(problem)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,133 @@
+package conn
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+
+	"github.com/shoal/shoal/internal/algo"
+	"github.com/shoal/shoal/internal/bootstrap"
+	"github.com/shoal/shoal/internal/device/driver"
+	"github.com/shoal/shoal/internal/engine/gpu/kernels"
+	"github.com/shoal/shoal/internal/mem"
+)
+
+// A region is memory that a rank holds for its peers to use. Whichever comes first makes it: the rank's own call, or a
+// peer's request. So a sender need not wait for the receiver's call, and a receiver needs nothing from the sender.
+// A rank makes its regions before it launches a kernel on them, so it can answer without the driver, whose lock
+// another thread may hold until that kernel ends.
+const regionService = bootstrap.Service[Use, mem.Offer](2)
+
+type regions struct {
+	mu   sync.Mutex
+	made map[regionKey]*region
+}
+
+// regionKey has the rank's own number for a region that is not for one sender.
+type regionKey struct {
+	use    Use
+	sender int
+}
+
+type region struct {
+	*mem.Block
+	offer mem.Offer
+	// unshared is why peers cannot have it.
+	unshared error
+}
+
+func (t *Table) serveRegions() {
+	t.regions.made = map[regionKey]*region{}
+	regionService.Serve(t.Group, func(_ context.Context, sender int, use Use, _ []*os.File) (mem.Offer, []*os.File, error) {
+		r, err := t.ownRegion(use, sender)
+		if err != nil {
+			return mem.Offer{}, nil, err
+		}
+		return r.offer, r.offer.Handle.Files, r.unshared
+	})
+}
+
+// blockBytes returns the length of each block's share of a region.
+func (t *Table) blockBytes(use Use, peer int) int {
+	switch s := &t.Sizes; use {
+	case Collectives:
+		return s.pathBytes()
+	case Transfers:
+		return Queue{1, s.Transfers[t.To(peer)].SlotBytes}.bytes()
+	case Results:
+		return kernels.ResultSlots * s.SlotBytes
+	default:
+		return s.ScratchBytes
+	}
+}
+
+// blocksTo returns how many blocks have a share of a region.
+func (t *Table) blocksTo(use Use, peer int) int {
+	if use == Transfers {
+		return t.Sizes.Transfers[t.To(peer)].Blocks
+	}
+	return t.Sizes.Blocks
+}
+
+// describeRegion returns its length, and the peers that use it.
+func (t *Table) describeRegion(key regionKey) (bytes int, users []int) {
+	switch key.use {
+	case deviceFlags:
+		return t.size * t.flags.stride, t.Transports.Peers(t.rank, algo.Fabric, algo.PCIe)
+	case hostFlags:
+		return t.size * t.flags.stride, t.Transports.Peers(t.rank, algo.SharedHost)
+	case Results:
+		users = t.Transports.Peers(t.rank, algo.Fabric, algo.SharedHost)
+	case Collectives, Transfers:
+		users = []int{key.sender}
+	}
+	return t.blocksTo(key.use, key.sender) * t.blockBytes(key.use, key.sender), users
+}
+
+func (t *Table) ownRegion(use Use, sender int) (*region, error) {
+	key := regionKey{use, t.rank}
+	if use == Collectives || use == Transfers {
+		key.sender = sender
+	}
+	t.regions.mu.Lock()
+	defer t.regions.mu.Unlock()
+	if r := t.regions.made[key]; r != nil {
+		return r, nil
+	}
+	bytes, users := t.describeRegion(key)
+	kind := mem.Scratch
+	if use != deviceFlags && slices.ContainsFunc(users, func(peer int) bool { return t.To(peer) == algo.SharedHost }) {
+		kind = mem.SharedHost
+	}
+	block, err := t.Heap.Alloc(kind, bytes)
+	if err != nil {
+		return nil, fmt.Errorf("cannot allocate %d bytes for a queue: %w", bytes, err)
+	}
+	r := &region{Block: block}
+	r.offer, r.unshared = block.Offer(slices.ContainsFunc(users, func(peer int) bool { return !mem.SameProcess(t.Group, peer) }))
+	t.regions.made[key] = r
+	return r, nil
+}
+
+// mapRegion returns where this rank's kernels find the region that a peer holds for it.
+func (t *Table) mapRegion(ctx context.Context, use Use, peer int) (driver.Ptr, error) {
+	offer, files, err := regionService.Call(ctx, t.Group, peer, use, nil)
+	if err != nil {
+		return 0, err
+	}
+	offer.Handle.Files = files
+	defer offer.Handle.Close()
+	sameProcess := mem.SameProcess(t.Group, peer)
+	if sameProcess && use == deviceFlags {
+		if err := t.Heap.EnablePeer(t.Devices[peer].UUID); err != nil {
+			return 0, err
+		}
+	}
+	block, err := t.Heap.Map(offer, sameProcess)
+	if err != nil {
+		return 0, fmt.Errorf("cannot map the memory of rank %d: %w", peer, err)
+	}
+	return block.Address, nil
+}

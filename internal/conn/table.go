@@ -1,0 +1,205 @@
+// Package conn connects a rank's kernels with its peers'. Each pair of ranks has its own transport: peer memory, else
+// pinned host memory that both map, else the network through the proxy.
+//
+// Block b of a rank talks only to block b of its peers, over a path. A path's flags are small, and exist from the start.
+// Its slots are made when a call first needs them. They lie in the receiver's memory, so data is pushed.
+package conn
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"github.com/shoal/shoal/internal/agree"
+	"github.com/shoal/shoal/internal/algo"
+	"github.com/shoal/shoal/internal/bootstrap"
+	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/device/driver"
+	"github.com/shoal/shoal/internal/engine/gpu/kernels"
+	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/mem"
+	"github.com/shoal/shoal/internal/memory"
+	"github.com/shoal/shoal/internal/net"
+	"github.com/shoal/shoal/internal/proxy"
+	"github.com/shoal/shoal/internal/topo"
+)
+
+// Use is what some memory of a connection is for.
+type Use uint8
+
+// The uses. The first two have paths of their own, so sends and receives need no order with collectives.
+const (
+	Collectives Use = iota
+	Transfers
+	// Results is where a rank leaves the sums of the two-shot kernel, for all peers to read.
+	Results
+	// Scratch is a plan's, and private.
+	Scratch
+	deviceFlags
+	hostFlags
+)
+
+// Options describes a rank to its table.
+type Options struct {
+	Group   *bootstrap.Group
+	Monitor *health.Monitor
+	Config  *config.Config
+	// Devices holds every rank's GPU, or nil. It has passed CheckDevices.
+	Devices []*driver.Info
+	// Heap is nil on a rank without a GPU, which only takes part in choosing.
+	Heap  *mem.Heap
+	Probe driver.Kernel
+	// Machine returns the topology, with the GPUs' own links if asked.
+	Machine   func(withLinks bool) *topo.Machine
+	HostPeers *HostPeers
+	// OpenNetwork is collective, and is called if some pair needs the network.
+	OpenNetwork func(ctx context.Context, channels, frameBytes int) (*net.Transport, error)
+}
+
+// Table is a rank's connections. It is safe for concurrent use.
+type Table struct {
+	Options
+	Sizes      Sizes
+	Transports Transports
+	// Proxy is nil unless some peer of this rank is across the network.
+	Proxy *proxy.Proxy
+
+	rank, size int
+	flags      flags
+	regions    regions
+	// connected has the peers that are ready, by use and block.
+	connected [deviceFlags][]struct{ send, receive atomic.Uint64 }
+	onDevice  *mem.Block
+
+	// mu orders connecting, and guards the paths: those of collectives, then those of transfers, by block and peer.
+	mu    sync.Mutex
+	paths []kernels.Path
+}
+
+// Open is collective. A failure from before is passed on to the other ranks.
+func Open(ctx context.Context, options Options, failure error) (*Table, error) {
+	t := &Table{Options: options, rank: options.Group.Rank(), size: options.Group.Size()}
+	var row []algo.Transport
+	if failure == nil {
+		row, failure = t.propose()
+	}
+	if err := t.settle(ctx, row, failure); err != nil {
+		return nil, err
+	}
+	// Demoting a pair never adds blocks, so the flags can be laid out before the probe.
+	t.flags = newFlags(&t.Sizes)
+	t.serveRegions()
+	if err := agree.Succeeded(ctx, t.Group, nil); err != nil {
+		return nil, err
+	}
+	if err := t.provePeerMemory(ctx); err != nil {
+		return nil, err
+	}
+	var network *net.Transport
+	if t.Transports.Used()[algo.Network] {
+		var err error
+		if network, err = t.OpenNetwork(ctx, t.channelOf(Transfers, t.Sizes.Transfers[algo.Network].Blocks), t.Sizes.SlotBytes); err != nil {
+			return nil, err
+		}
+	}
+	if t.Heap != nil {
+		failure = t.layPaths(ctx, network)
+	}
+	if err := agree.Succeeded(ctx, t.Group, failure); err != nil {
+		return nil, err
+	}
+	if t.Proxy != nil {
+		t.Proxy.Start()
+	}
+	return t, nil
+}
+
+// settle takes this rank's view of the transports, and leaves all ranks with the same transports and sizes.
+func (t *Table) settle(ctx context.Context, row []algo.Transport, failure error) error {
+	rows, err := agree.Exchange(ctx, t.Group, row, failure)
+	if err != nil {
+		return err
+	}
+	t.regions.mu.Lock()
+	defer t.regions.mu.Unlock()
+	t.Transports = merge(rows)
+	t.Sizes = NewSizes(t.Devices, t.Transports, t.Config.MaxBlocks, t.HostPeers)
+	return nil
+}
+
+// channelOf returns the network's channel for a block.
+func (t *Table) channelOf(use Use, block int) int {
+	if use == Transfers {
+		return t.Sizes.Blocks + block
+	}
+	return block
+}
+
+func (t *Table) blocksOf(use Use) int {
+	if use == Transfers {
+		return t.Sizes.TransferBlocks
+	}
+	return t.Sizes.Blocks
+}
+
+func (t *Table) path(use Use, block, peer int) *kernels.Path {
+	return &t.paths[t.channelOf(use, block)*t.size+peer]
+}
+
+// Paths returns the kernels' table for Collectives or Transfers.
+func (t *Table) Paths(use Use) driver.Ptr {
+	return t.onDevice.Address + uintptr(t.channelOf(use, 0)*t.size)*unsafe.Sizeof(kernels.Path{})
+}
+
+// To returns the transport to a peer.
+func (t *Table) To(peer int) algo.Transport { return t.Transports[t.rank][peer] }
+
+// layPaths gives every path its flags. Those across the network get their own with their relays.
+func (t *Table) layPaths(ctx context.Context, network *net.Transport) (err error) {
+	if err := errors.Join(t.mapFlags(ctx, t.Transports.Peers(t.rank, algo.SharedHost), hostFlags)...); err != nil {
+		return err
+	}
+	if len(t.Transports.Peers(t.rank, algo.Network)) > 0 {
+		if t.Proxy, err = proxy.New(t.Heap, t.Monitor, network, t.rank, t.Sizes.SlotBytes); err != nil {
+			return err
+		}
+	}
+	t.paths = make([]kernels.Path, t.channelOf(Transfers, t.Sizes.TransferBlocks)*t.size)
+	for _, use := range [...]Use{Collectives, Transfers} {
+		for block := range t.blocksOf(use) {
+			for peer := range t.size {
+				*t.path(use, block, peer) = t.flags.path(use, block, peer, t.To(peer), &t.Sizes)
+			}
+		}
+	}
+	for use := range t.connected {
+		t.connected[use] = make([]struct{ send, receive atomic.Uint64 }, t.Sizes.Blocks)
+	}
+	if t.onDevice, err = t.Heap.Alloc(mem.Scratch, len(memory.Bytes(t.paths))); err != nil {
+		return err
+	}
+	// In a context that ranks share, a later copy could be queued behind a peer's kernel that waits for this rank.
+	var needs []Need
+	if t.Heap.SharedContext {
+		needs = t.everything()
+	}
+	return t.connect(ctx, needs)
+}
+
+// StopProxy is Proxy.Stop, if there is one.
+func (t *Table) StopProxy(limit time.Duration) {
+	if t.Proxy != nil {
+		t.Proxy.Stop(limit)
+	}
+}
+
+// Close returns once no call is connecting. The monitor must have been stopped. The heap still holds the memory.
+func (t *Table) Close() {
+	t.StopProxy(0)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.paths = nil
+}

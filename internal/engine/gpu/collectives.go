@@ -1,0 +1,165 @@
+package gpu
+
+import (
+	"unsafe"
+
+	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/conn"
+	"github.com/shoal/shoal/internal/device/driver"
+	"github.com/shoal/shoal/internal/engine/gpu/kernels"
+	"github.com/shoal/shoal/internal/plan"
+)
+
+// patterns describes the collectives that have an inline and a direct form, apart from all-reduce.
+var patterns = [plan.NumCollectives]uint32{
+	plan.AllGather: kernels.KeepsEach, plan.ReduceScatter: kernels.SendsEach | kernels.Reduces,
+	plan.AllToAll: kernels.SendsEach | kernels.KeepsEach, plan.Broadcast: kernels.FromRoot,
+}
+
+const (
+	// From largeBytes on, one more launch costs a collective next to nothing.
+	largeBytes = 16 << 20
+	// waryCalls is how many smaller ones pay for it too, after a long wait has been seen.
+	waryCalls = 256
+)
+
+func (e *Engine) launchCollective(c *call.Call, o *order) error {
+	shape, d := c.Pack(), divide(e.sizes, c)
+	common := kernels.Collective{
+		Comm: e.comm(conn.Collectives), Shape: shape, Hash: shape.Hash(),
+		Buffer:    [2]driver.Ptr{c.Src.Device, c.Dst.Device},
+		PartBytes: uint64(c.PartBytes()), ChunkBytes: uint64(d.chunkBytes),
+		SliceBytes: uint32(d.sliceBytes), Slices: uint32(d.slices),
+		Type: uint32(c.Type), Op: uint32(c.Op), Divisor: uint32(c.Divisor(e.sizes.Ranks)),
+	}
+	slotsAt, slotBytes := e.sizes.Slots(c.Protocol)
+	common.SlotsAt, common.SlotBytes = uint32(slotsAt), uint32(slotBytes)
+	if d.blocks > 1 && e.awaitsPeers(c) {
+		e.args.await = common
+		if err := e.device.Launch(e.device.kernels.AwaitPeers, 1, e.sizes.Threads, kernels.Argument(&e.args.await), o.stream); err != nil {
+			return err
+		}
+		common.Recorded = 1
+	}
+	set := e.device.kernels.For(&c.Shape)
+	switch c.Kernel {
+	case call.Interpreter, call.InterpreterOrDirect:
+		return e.launchPlan(c, &common, d, set.Plan[c.Protocol], o)
+	case call.Quantised:
+		return e.launchCompressed(c, &common, d, o.stream)
+	case call.TwoShot:
+		args := &e.args.twoShot
+		args.Collective, args.Buffers = common, e.describeBuffers(&c.Src, &c.Dst)
+		return e.device.Launch(set.Fused[c.Kernel], d.blocks, d.threads, kernels.Argument(args), o.stream)
+	default:
+		args := &e.args.inline
+		args.Collective, args.Pattern, args.Root = common, patterns[c.Collective], uint32(c.Root)
+		for rank := range e.sizes.Ranks {
+			args.To[rank], args.From[rank] = e.table.Inline(rank)
+		}
+		return e.device.Launch(set.Fused[c.Kernel], d.blocks, d.threads, kernels.Argument(args), o.stream)
+	}
+}
+
+// awaitsPeers reports whether one block should wait for the peers before the collective's own blocks start. Each
+// rank decides for itself. A root whose data fits its queues waits for nobody, and programs may rely on that.
+func (e *Engine) awaitsPeers(c *call.Call) bool {
+	switch {
+	case e.streamWaits != nil:
+		return false
+	case max(c.Collective.Parts(e.sizes.Ranks))*c.PartBytes() >= largeBytes:
+		return true
+	case e.waryCalls.Load() <= 0 || c.Collective.Rooted():
+		return false
+	}
+	e.waryCalls.Add(-1)
+	return true
+}
+
+func (e *Engine) launchPlan(c *call.Call, common *kernels.Collective, d division, kernel driver.Kernel, o *order) error {
+	program, records, err := e.install(c.Route, o)
+	if err != nil {
+		return err
+	}
+	args := &e.args.plan
+	*args = kernels.PlanArgs{
+		Collective: *common, Program: program, Records: uint32(records),
+		Channels: uint32(len(c.Route.Program.Channels)), ChunksPerPart: uint32(c.Route.Program.ChunksPerPart),
+		Premultiplied: flag(c.Form&call.PreMultiplied != 0), Scalar: c.Scalar, DeviceScalar: c.DeviceScalar,
+	}
+	if c.Layout != nil {
+		if err := e.passLayout(c, args, o.stream); err != nil {
+			return err
+		}
+	}
+	if e.streamWaits != nil {
+		return e.streamWaits.launchPlan(args, c.Route.Program, d.blocks, o.stream)
+	}
+	if c.Kernel == call.InterpreterOrDirect {
+		args.Pattern, args.Root, args.Buffers = patterns[c.Collective], uint32(c.Root), e.describeDirect(c)
+	}
+	return e.device.Launch(kernel, d.blocks, d.threads, kernels.Argument(args), o.stream)
+}
+
+// passLayout points the kernel to per-rank counts, first putting them on the device if they are not.
+func (e *Engine) passLayout(c *call.Call, args *kernels.PlanArgs, stream driver.Stream) error {
+	inputParts, outputParts := c.Collective.Parts(e.sizes.Ranks)
+	args.Parts = [2]uint32{uint32(inputParts), uint32(outputParts)}
+	args.Limit = [2]uint64{uint64(c.Src.Bytes / c.Type.Size()), uint64(c.Dst.Bytes / c.Type.Size())}
+	args.Counts, args.Offsets = c.Layout.Counts, c.Layout.Offsets
+	if args.Counts[plan.Input] != 0 {
+		return nil
+	}
+	store := &e.args.layout
+	store.To = e.state.layout
+	for place, parts := range c.Layout.Parts {
+		counts, offsets := place*kernels.MaxRanks, (2+place)*kernels.MaxRanks
+		args.Counts[place] = store.To + uintptr(counts)*unsafe.Sizeof(store.Values[0])
+		args.Offsets[place] = store.To + uintptr(offsets)*unsafe.Sizeof(store.Values[0])
+		for i, part := range parts {
+			store.Values[counts+i], store.Values[offsets+i] = int64(part.Count), int64(part.Offset)
+		}
+	}
+	return e.device.Launch(e.device.kernels.StoreLayout, 1, e.sizes.Threads, kernels.Argument(store), stream)
+}
+
+// describeDirect offers only the buffers that peers use.
+func (e *Engine) describeDirect(c *call.Call) kernels.BufferDescriptor {
+	switch {
+	case c.Collective == plan.ReduceScatter:
+		return e.describeBuffers(&c.Src, nil)
+	case c.Collective == plan.Broadcast && int(c.Root) == e.rank:
+		return e.describeBuffers(&c.Src, &c.Dst)
+	case c.Collective == plan.AllToAll && c.Src.Device == c.Dst.Device: // peers would overwrite what has yet to be sent
+		buffers := e.describeBuffers(nil, nil)
+		buffers.Row[plan.Output] = kernels.Unregistered
+		return buffers
+	}
+	return e.describeBuffers(nil, &c.Dst)
+}
+
+// describeBuffers takes nil for a buffer that no peer needs.
+func (e *Engine) describeBuffers(src, dst *call.Region) kernels.BufferDescriptor {
+	buffers := kernels.BufferDescriptor{Shifts: e.registry.Shifts(), Drawn: e.state.drawn}
+	for place, region := range [...]*call.Region{plan.Input: src, plan.Output: dst} {
+		if buffers.Row[place] = kernels.Unneeded; region != nil {
+			buffers.Row[place] = uint32(e.registry.Row(region, true))
+		}
+	}
+	return buffers
+}
+
+func (e *Engine) launchCompressed(c *call.Call, common *kernels.Collective, d division, stream driver.Stream) error {
+	share, total := c.Share(e.sizes.Ranks)
+	args, kind := &e.args.compress, c.Collective
+	*args = kernels.CompressArgs{
+		Collective: *common, Share: uint64(share), Total: uint64(total),
+		Length: uint32(d.sliceBytes / c.Type.Size()), Format: uint32(c.Format()),
+		Offers: flag(kind != plan.AllGather), Sums: flag(kind.Reduces()),
+		Spreads: flag(kind == plan.AllReduce || kind == plan.AllGather), Collects: flag(kind != plan.ReduceScatter),
+	}
+	if err := e.device.Launch(e.device.kernels.Compress, d.blocks, d.threads, kernels.Argument(args), stream); err != nil || e.streamWaits == nil {
+		return err
+	}
+	return e.streamWaits.ringPeers(args.Comm, stream)
+}

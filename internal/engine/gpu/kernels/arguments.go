@@ -1,0 +1,164 @@
+package kernels
+
+import (
+	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/device/driver"
+)
+
+// Comm starts every kernel's argument. Collectives have one, and sends and receives another.
+type Comm struct {
+	// Paths and Counters are by block, then peer.
+	Paths    driver.Ptr `c:"const Path*"`
+	Counters driver.Ptr `c:"Counters*"`
+	Blocks   driver.Ptr `c:"BlockState*"`
+	// Troubled is taken by the first thread that reports trouble.
+	Troubled              driver.Ptr `c:"u64*"`
+	Status                driver.Ptr `c:"Status*"`
+	Rank, Size, MaxBlocks uint32
+	// SlotsAt and SlotBytes place the slots of a collective's protocol among a path's.
+	SlotsAt, SlotBytes uint32
+	_                  uint32
+}
+
+// Collective starts the argument of a collective's kernel.
+type Collective struct {
+	Comm                  `c:"comm"`
+	Shape                 call.Packed
+	Hash                  uint64
+	Buffer                [2]driver.Ptr `c:"char*"` // by place
+	PartBytes, ChunkBytes uint64
+	SliceBytes, Slices    uint32
+	Type, Op, Divisor     uint32
+	// Recorded says that a kernel before this one has entered the call in the flight recorder.
+	Recorded uint32
+}
+
+// The bits of a pattern, which describes a direct collective. A rank's input has a part for each rank; its output has;
+// it adds what it gets; it keeps the root's. An all-reduce has the first three.
+const (
+	SendsEach = 1 << iota
+	KeepsEach
+	Reduces
+	FromRoot
+)
+
+// BufferDescriptor says where peers find a call's buffers.
+type BufferDescriptor struct {
+	// Shifts has a row for each registration, with what to add to an address to get each rank's for the same memory.
+	Shifts driver.Ptr `c:"const u64*"`
+	// Drawn is the work counter, which is zero between calls.
+	Drawn driver.Ptr `c:"u32*"`
+	Row   [2]uint32  // by place
+}
+
+// PlanArgs is the argument of the interpreter.
+type PlanArgs struct {
+	Collective                       `c:"call"`
+	Program                          driver.Ptr `c:"const Pack*"`
+	Records, Channels, ChunksPerPart uint32
+	Premultiplied                    uint32
+	// With per-rank counts, these give the parts of each buffer in elements, and how many elements and parts it has.
+	Counts, Offsets [2]driver.Ptr `c:"const i64*"`
+	Limit           [2]uint64
+	Parts           [2]uint32
+	Scalar          uint64
+	DeviceScalar    driver.Ptr `c:"const void*"`
+	Buffers         BufferDescriptor
+	// The direct form is not tried if Pattern is zero.
+	Pattern, Root uint32
+}
+
+// TwoShotArgs is the argument of the fused all-reduce.
+type TwoShotArgs struct {
+	Collective `c:"call"`
+	Buffers    BufferDescriptor
+}
+
+// InlineArgs is the argument of the fused collectives under the ll protocol.
+type InlineArgs struct {
+	Collective `c:"call"`
+	// To and From are each rank's inline slots, by block. Each follows the Fifo of the first block of collectives.
+	To, From      [MaxInlineRanks]driver.Ptr `c:"char*"`
+	Pattern, Root uint32
+}
+
+// CompressArgs is the argument of the quantised collectives.
+type CompressArgs struct {
+	Collective `c:"call"`
+	// Share and Total are the elements of a rank's share and of the larger buffer, and Length those of a message.
+	Share, Total   uint64
+	Length, Format uint32
+	// These say, as 0 or 1, which stages the collective has.
+	Offers, Sums, Spreads, Collects uint32
+}
+
+// SliceGrain is the unit of Transfer.SliceGrains.
+const SliceGrain = 256
+
+// Transfer is one send or receive. Its slices are dealt to its blocks in rotation.
+type Transfer struct {
+	Data           driver.Ptr `c:"char*"`
+	Signature      uint64     // the type, over 56 bits of length
+	Peer, Activity uint8
+	Blocks         uint16
+	SliceGrains    uint16
+	// Row is a send's registration, from which the peer reads it.
+	Row uint16
+}
+
+// Launch places a kernel among the several launches of one call.
+type Launch struct {
+	// Doorbells is in host memory, by rank. It is zero unless the stream waits between the launches.
+	Doorbells driver.Ptr `c:"u64*"`
+	// Pauses is by block, then peer, then direction.
+	Pauses      driver.Ptr `c:"Pause*"`
+	First, Last uint32
+}
+
+// Transfers starts the argument of sends and receives.
+type Transfers struct {
+	Comm     `c:"comm"`
+	Launch   Launch
+	Shifts   driver.Ptr `c:"const u64*"`
+	Count, _ uint32
+}
+
+// FewTransfers is the start of a ManyTransfers. A launch takes longer the larger its argument is.
+type FewTransfers struct {
+	Transfers `c:"all"`
+	List      [FewCapacity]Transfer
+}
+
+// ManyTransfers is as large as an argument can be.
+type ManyTransfers struct {
+	Transfers `c:"all"`
+	List      [ManyCapacity]Transfer
+}
+
+// LayoutArgs is the argument of Set.StoreLayout.
+type LayoutArgs struct {
+	To driver.Ptr `c:"i64*"`
+	// Values holds MaxRanks each of the counts of the input and of the output, then of their offsets.
+	Values [4 * MaxRanks]int64
+}
+
+// ProbeArgs is the argument of Set.Probe.
+type ProbeArgs struct {
+	Fifos [MaxRanks]driver.Ptr `c:"Fifo*"` // zero for a rank that is not tested
+	Seen  driver.Ptr           `c:"u64*"`  // by rank
+	// Token is written first, unless it is zero.
+	Token uint64
+}
+
+// PlanLaunch is the argument of StreamWaits.Plan.
+type PlanLaunch struct {
+	Launch Launch
+	Args   PlanArgs
+}
+
+// LaunchEnd is the argument of StreamWaits.End and StreamWaits.RingPeers.
+type LaunchEnd struct {
+	Launch             Launch
+	Comm               Comm
+	Blocks, Collective uint32
+}

@@ -1,0 +1,102 @@
+package mem
+
+import (
+	"context"
+	"errors"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/shoal/shoal/internal/bootstrap"
+	"github.com/shoal/shoal/internal/device/driver"
+)
+
+// unmapTime is how long a peer holds up Deregister. Unmapping ordinary device memory waits for the peer's kernels, and
+// one of those may be waiting for the owner's next call. The memory is then released when that kernel ends.
+const unmapTime = 2 * time.Second
+
+// mapRequest without an offer withdraws the row.
+type mapRequest struct {
+	Row   int
+	Offer *Offer
+}
+
+// mapService answers with the address of the mapping.
+const mapService = bootstrap.Service[mapRequest, driver.Ptr](1)
+
+// SameProcess reports whether a peer uses this rank's own addresses.
+func SameProcess(group *bootstrap.Group, peer int) bool {
+	return group.Peers()[peer].Process == group.Peers()[group.Rank()].Process
+}
+
+// mapOnPeers returns the registration's row, and why some peers did not map it.
+func (r *Registry) mapOnPeers(g *Registration) (shifts []uint64, err error) {
+	offer := &Offer{Address: g.start, Bytes: max(1, int(g.end-g.start))}
+	shifts, peers := r.privateRow(), r.peers
+	shifts[r.group.Rank()] = 0
+	elsewhere := func(peer int) bool { return !SameProcess(r.group, peer) }
+	if slices.ContainsFunc(peers, elsewhere) {
+		if offer.Handle, err = r.heap.Device.Share(offer.Address, offer.Bytes); err != nil {
+			peers = slices.DeleteFunc(slices.Clone(peers), elsewhere)
+		}
+		defer offer.Handle.Close()
+	}
+	var mu sync.Mutex
+	var asking sync.WaitGroup
+	for _, peer := range peers {
+		asking.Go(func() {
+			address, _, refused := mapService.Call(r.open, r.group, peer, mapRequest{g.row, offer}, offer.Handle.Files)
+			mu.Lock()
+			defer mu.Unlock()
+			if err = errors.Join(err, refused); refused == nil {
+				shifts[peer], g.mappers = uint64(address-g.start), append(g.mappers, peer)
+			}
+		})
+	}
+	asking.Wait()
+	return shifts, err
+}
+
+func (r *Registry) unmapOnPeers(g *Registration) {
+	var asking sync.WaitGroup
+	for _, peer := range g.mappers {
+		// A peer that has gone has unmapped everything.
+		asking.Go(func() { _, _, _ = mapService.Call(r.open, r.group, peer, mapRequest{Row: g.row}, nil) })
+	}
+	asking.Wait()
+}
+
+// mappings holds what this rank has mapped of its peers' registrations.
+type mappings struct{ blocks sync.Map }
+
+type mappingKey struct{ owner, row int }
+
+func (m *mappings) serve(heap *Heap, group *bootstrap.Group) {
+	mapService.Serve(group, func(ctx context.Context, owner int, request mapRequest, files []*os.File) (driver.Ptr, []*os.File, error) {
+		key := mappingKey{owner, request.Row}
+		if request.Offer == nil {
+			m.unmap(ctx, heap, key)
+			return 0, nil, nil
+		}
+		request.Offer.Handle.Files = files
+		block, err := heap.Map(*request.Offer, SameProcess(group, owner))
+		if err != nil {
+			return 0, nil, err
+		}
+		m.blocks.Store(key, block)
+		return block.Address, nil, nil
+	})
+}
+
+func (m *mappings) unmap(ctx context.Context, heap *Heap, key mappingKey) {
+	block, found := m.blocks.LoadAndDelete(key)
+	if !found {
+		return
+	}
+	select {
+	case <-heap.ReleaseInBackground(block.(*Block)):
+	case <-time.After(unmapTime):
+	case <-ctx.Done():
+	}
+}

@@ -1,0 +1,289 @@
+package mem
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/shoal/shoal/internal/bootstrap"
+	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/device/driver"
+	"github.com/shoal/shoal/internal/engine/gpu/kernels"
+	"github.com/shoal/shoal/internal/fault"
+	"github.com/shoal/shoal/internal/memory"
+)
+
+// Registering involves no call by the peers, whose goroutines map the memory on request:
+//
+//	owner                                  each peer on a fabric
+//	Register:   offer              ->      map, and answer with the address
+//	            write the row of shifts; launches may now name it
+//	Deregister: stop naming the row; wait for the last launch that did
+//	            withdraw           ->      unmap, and answer
+//
+// A row holds, for each rank, what to add to the owner's address to get that rank's. It changes only while no kernel
+// can be reading it, so all blocks of a kernel take the same path. A kernel of the owner ends only when the peers'
+// kernels have finished with its buffers, so the owner's own event covers them too.
+
+// maxRows is how many registrations can have the direct path at once. Further ones are staged.
+const maxRows = 4096
+
+// Registry holds a rank's registrations, and its mappings of its peers'.
+type Registry struct {
+	heap  *Heap
+	group *bootstrap.Group
+	log   *slog.Logger
+	// peers lists the ranks that kernels may read from.
+	peers    []int
+	shifts   *Block
+	mappings mappings
+
+	open     context.Context
+	cancel   context.CancelFunc
+	offering sync.WaitGroup
+
+	// mu is held for the length of a launch, and guards what follows.
+	mu sync.Mutex
+	// usable holds the registrations whose rows are written, by address.
+	usable   []*Registration
+	named    []*Registration // by the launch under way
+	all      map[*Registration]bool
+	freeRows []int
+	usedRows int
+}
+
+// Registration is a range of the caller's device memory that peers may map.
+type Registration struct {
+	start, end driver.Ptr
+	// row is -1 if there was none left.
+	row int
+	// offered is closed once every peer has answered, and the row is written.
+	offered chan struct{}
+	mappers []int
+
+	// The registry's lock guards these. reach is the furthest end among the usable ones up to this.
+	reach              driver.Ptr
+	lastUse            driver.Event
+	captured, complete bool
+}
+
+// NewRegistry takes the other ranks that are on a fabric with this one. Open must follow.
+func NewRegistry(heap *Heap, group *bootstrap.Group, peers []int, log *slog.Logger) *Registry {
+	r := &Registry{heap: heap, group: group, log: log, peers: peers, all: map[*Registration]bool{}}
+	// A deadline keeps the group from applying its own timeout to a peer that is merely slow.
+	r.open, r.cancel = context.WithTimeout(context.Background(), config.Forever)
+	return r
+}
+
+// Open starts to map what peers offer.
+func (r *Registry) Open() (err error) {
+	r.shifts, err = r.heap.Alloc(Scratch, 8*maxRows*r.group.Size())
+	r.mappings.serve(r.heap, r.group)
+	return err
+}
+
+// Shifts returns the table of rows on the device.
+func (r *Registry) Shifts() driver.Ptr { return r.shifts.Address }
+
+// Register starts to have the peers map a range. Calls on it are staged until they have, and for good if they cannot.
+func (r *Registry) Register(address driver.Ptr, bytes int) (*Registration, error) {
+	if _, _, err := r.heap.Device.Allocation(address); err != nil {
+		return nil, err
+	}
+	if !r.heap.Device.Reaches(address, max(bytes, 1)) {
+		return nil, fault.Invalidf("the buffer ends past the end of its allocation; register one allocation at a time")
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.open.Err() != nil {
+		return nil, &fault.Error{Kind: fault.Closed, Detail: "register memory before closing it"}
+	}
+	event, err := r.heap.Device.NewEvent(false)
+	if err != nil {
+		return nil, err
+	}
+	g := &Registration{start: address, end: address + uintptr(bytes), row: r.takeRow(), offered: make(chan struct{}), lastUse: event}
+	r.all[g] = true
+	r.offering.Go(func() {
+		defer close(g.offered)
+		if err := r.offer(g); err != nil {
+			r.log.Info("calls on a registered buffer are staged", "address", memory.Pointer(address), "bytes", bytes, "why", err)
+		}
+	})
+	return g, nil
+}
+
+// Offered is closed once the registration has taken effect.
+func (g *Registration) Offered() <-chan struct{} { return g.offered }
+
+func (r *Registry) takeRow() (row int) {
+	if last := len(r.freeRows) - 1; last >= 0 {
+		row, r.freeRows = r.freeRows[last], r.freeRows[:last]
+		return row
+	}
+	if r.usedRows == maxRows {
+		return -1
+	}
+	r.usedRows++
+	return r.usedRows - 1
+}
+
+func (r *Registry) offer(g *Registration) error {
+	if g.row < 0 {
+		return errors.New("the communicator has too many registrations")
+	}
+	shifts, refusals := r.mapOnPeers(g)
+	if err := r.writeRow(g.row, shifts); err != nil {
+		return err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if g.complete = len(g.mappers) == r.group.Size()-1; r.all[g] {
+		r.insert(g)
+	}
+	return refusals
+}
+
+func (r *Registry) privateRow() []uint64 {
+	return slices.Repeat([]uint64{kernels.Private}, r.group.Size())
+}
+
+func (r *Registry) writeRow(row int, shifts []uint64) error {
+	return r.heap.Upload(r.shifts.Address+uintptr(8*row*len(shifts)), memory.Bytes(shifts))
+}
+
+// startsBy makes a search end just after the last registration that starts at or before an address.
+func startsBy(g *Registration, address driver.Ptr) int {
+	if g.start <= address {
+		return -1
+	}
+	return 1
+}
+
+func (r *Registry) insert(g *Registration) {
+	i, _ := slices.BinarySearchFunc(r.usable, g.start, startsBy)
+	r.setUsable(slices.Insert(r.usable, i, g))
+}
+
+func (r *Registry) setUsable(usable []*Registration) {
+	var reach driver.Ptr
+	for _, g := range usable {
+		reach = max(reach, g.end)
+		g.reach = reach
+	}
+	r.usable = usable
+}
+
+// Deregister returns once the launches that use the registration are complete, which await finds out, and the peers
+// have unmapped the memory. It does nothing a second time, or after Close.
+func (r *Registry) Deregister(ctx context.Context, g *Registration, await func(context.Context, driver.Event) error) error {
+	if !r.retire(g) {
+		return nil
+	}
+	// After a failure a peer's kernel may still be using the memory, so its mapping stays until it closes.
+	if err := cmp.Or(await(ctx, g.lastUse), r.heap.Device.DestroyEvent(g.lastUse)); err != nil {
+		return err
+	}
+	select {
+	case <-r.startWithdrawing(g):
+	case <-r.open.Done():
+	case <-ctx.Done():
+	case <-time.After(unmapTime + time.Second): // a peer is stopped
+	}
+	return nil
+}
+
+// retire keeps later launches from naming a registration. It reports whether that was still to do.
+func (r *Registry) retire(g *Registration) (was bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	was = r.all[g]
+	delete(r.all, g)
+	r.setUsable(slices.DeleteFunc(r.usable, func(other *Registration) bool { return other == g }))
+	return was
+}
+
+func (r *Registry) startWithdrawing(g *Registration) <-chan struct{} {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	withdrawn := make(chan struct{})
+	if r.open.Err() == nil {
+		r.offering.Go(func() {
+			defer close(withdrawn)
+			r.withdraw(g)
+		})
+	}
+	return withdrawn
+}
+
+func (r *Registry) withdraw(g *Registration) {
+	<-g.offered
+	// A graph may still name the row. Its replays are staged from now on, and the row is never used again.
+	if g.captured {
+		_ = r.writeRow(g.row, r.privateRow())
+	}
+	r.unmapOnPeers(g)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if g.row >= 0 && !g.captured {
+		r.freeRows = append(r.freeRows, g.row)
+	}
+}
+
+// DeregisterAll is for a rank that is about to leave its group.
+func (r *Registry) DeregisterAll(ctx context.Context, await func(context.Context, driver.Event) error) {
+	var ending sync.WaitGroup
+	r.mu.Lock()
+	for g := range r.all {
+		ending.Go(func() { _ = r.Deregister(ctx, g, await) }) // the communicator has the error
+	}
+	r.mu.Unlock()
+	ending.Wait()
+}
+
+// Close ends the registry's work. The heap still holds the mappings.
+func (r *Registry) Close() {
+	r.mu.Lock()
+	r.cancel()
+	for g := range r.all {
+		_ = r.heap.Device.DestroyEvent(g.lastUse) // closing the heap reports a broken device
+	}
+	clear(r.all)
+	r.mu.Unlock()
+	r.offering.Wait()
+}
+
+// BeginLaunch keeps registrations from ending until EndLaunch. Row may be called between the two.
+func (r *Registry) BeginLaunch() { r.mu.Lock() }
+
+// Row returns the row that covers a region, or kernels.Unregistered. A collective needs every peer to have mapped it.
+func (r *Registry) Row(region *call.Region, collective bool) uint16 {
+	end := region.Device + uintptr(region.Bytes)
+	i, _ := slices.BinarySearchFunc(r.usable, region.Device, startsBy)
+	for i--; i >= 0 && r.usable[i].reach >= end; i-- {
+		if g := r.usable[i]; g.end >= end && (g.complete || !collective) {
+			if !slices.Contains(r.named, g) {
+				r.named = append(r.named, g)
+			}
+			return uint16(g.row)
+		}
+	}
+	return kernels.Unregistered
+}
+
+// EndLaunch notes that the rows which were named are in use up to this point of the stream.
+func (r *Registry) EndLaunch(stream driver.Stream, captured bool) (err error) {
+	defer r.mu.Unlock()
+	for _, g := range r.named {
+		if g.captured = g.captured || captured; !captured && err == nil {
+			err = r.heap.Device.Record(g.lastUse, stream)
+		}
+	}
+	r.named = r.named[:0]
+	return err
+}
