@@ -30,10 +30,19 @@ var (
 
 // What the hot kernels do: move bulk data between fences, poll flags in the data, or poll whole lines.
 var (
-	bulkKernels    = []string{"plan_simple", "allreduce", "few_transfers", "many_transfers"}
-	flaggedKernels = []string{"plan_ll", "inline_flat", "inline_tree", "inline_exchange"}
+	bulkKernels    = []string{"plan_simple", "two_shot", "few_transfers", "many_transfers"}
+	flaggedKernels = []string{"plan_ll", "inline_one_shot", "inline_two_shot", "inline_exchange"}
 	lineKernels    = []string{"plan_ll128"}
 )
+
+// A kernel that is renamed would otherwise lose its checks in silence.
+func TestCheckedKernelsExist(t *testing.T) {
+	for _, kernel := range slices.Concat(bulkKernels, flaggedKernels, lineKernels) {
+		if !slices.ContainsFunc(kernels.Modules(), func(m driver.Module) bool { return slices.Contains(m.Kernels, kernel) }) {
+			t.Errorf("no module has the kernel %s", kernel)
+		}
+	}
+}
 
 func TestKernelsCompileForCDNA(t *testing.T) {
 	if testing.Short() {
