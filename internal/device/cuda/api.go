@@ -19,12 +19,9 @@ const (
 	p2pNativeAtomicSupported       = 3
 	pointerMemoryType              = 2
 	pointerDevicePointer           = 3
-	pointerBufferID                = 7
 	pointerIsManaged               = 8
 	pointerDeviceOrdinal           = 9
 	pointerIsIPCCapable            = 10
-	pointerRangeStart              = 11
-	pointerRangeSize               = 12
 	pointerPool                    = 17
 	memoryTypeHost                 = 1
 	memoryTypeDevice               = 2

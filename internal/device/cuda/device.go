@@ -3,11 +3,9 @@ package cuda
 import (
 	"fmt"
 	"sync"
-	"unsafe"
 
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/device/driverapi"
-	"github.com/shoal/shoal/internal/dl"
 	"github.com/shoal/shoal/internal/memory"
 )
 
@@ -36,28 +34,6 @@ func (d *device) Allocation(p driver.Ptr) (base driver.Ptr, bytes int, err error
 	base = c.Get(d.api.MemGetAddressRange, c.Out(1), p)
 	bytes = int(c.Word(1))
 	return base, bytes, c.Finish()
-}
-
-var identifying = [...]uint32{pointerIsIPCCapable, pointerDeviceOrdinal, pointerBufferID, pointerRangeStart, pointerRangeSize}
-
-func (d *device) Identify(p driver.Ptr) (driver.Block, bool) {
-	f := dl.NewFrame()
-	defer f.Release()
-	var query struct {
-		results    [len(identifying)]uintptr
-		attributes [len(identifying)]uint32
-	}
-	query.attributes = identifying
-	for i := range query.results {
-		query.results[i] = f.Out(i)
-	}
-	results := f.Stage(memory.Bytes(unsafe.Slice(&query, 1)))
-	code := f.Call(d.api.pointerGetAttributes, uintptr(len(identifying)), results+unsafe.Offsetof(query.attributes), results, p)
-	if ordinal := f.Word(1); int32(code) != driverapi.Success || f.Word(0) == 0 ||
-		ordinal >= uintptr(len(d.system.visible)) || d.system.visible[ordinal].handle != d.handle {
-		return driver.Block{}, false
-	}
-	return driver.Block{ID: uint64(f.Word(2)), Base: f.Word(3), Bytes: int(f.Word(4))}, true
 }
 
 func (d *device) Copy(dst, src driver.Ptr, bytes int, stream driver.Stream) error {
@@ -93,7 +69,7 @@ func (d *device) LinkTo(peer driver.UUID) (driver.Link, error) {
 		}
 		return link, c.Finish()
 	}
-	// CUDA answers no questions about a hidden device, yet imports its memory if there is a path.
+	// CUDA answers no questions about a hidden device, yet maps its memory if there is a path.
 	// Map fails if there is none.
 	return driver.Link{Reachable: true}, nil
 }

@@ -74,14 +74,6 @@ func TestArgumentsArrive(t *testing.T) {
 		t.Errorf("got %+v, want %+v", d.Info(), want)
 	}
 	check(t, d.Launch(7, 3, 512, []byte("argument"), 9))
-
-	var handle driver.IPCHandle
-	for i := range handle {
-		handle[i] = byte(i + 1)
-	}
-	if p, err := d.Import(handle); p != 0x7f0000000100 || err != nil {
-		t.Errorf("Import gave %#x, %v", p, err)
-	}
 }
 
 func TestThreadStateIsRestored(t *testing.T) {

@@ -62,6 +62,7 @@ func TestAnotherProcessMapsOrdinaryMemory(t *testing.T) {
 	check(t, err)
 	h, err := d.Share(ordinary+8, 8)
 	check(t, err)
+	// The driver takes the handle by value, and the fake one wants exactly these bytes.
 	for i := range h.IPC {
 		h.IPC[i] = byte(i + 1)
 	}

@@ -24,9 +24,6 @@ type (
 	Graph uintptr
 )
 
-// IPCHandle names an allocation to other processes of the same host.
-type IPCHandle [64]byte
-
 // UUID identifies a physical device across processes.
 type UUID [16]byte
 
@@ -92,19 +89,6 @@ type Driver interface {
 	MemoryAt(address uintptr) Memory
 }
 
-// Block is an allocation. No other in the process ever has its ID.
-type Block struct {
-	ID    uint64
-	Base  Ptr
-	Bytes int
-}
-
-// Lender is the part of a Device whose ordinary memory peers may use directly.
-type Lender interface {
-	// Identify returns the block that holds p, if it is this device's and Export would take it. It allocates nothing.
-	Identify(p Ptr) (Block, bool)
-}
-
 // StreamWaiter is the part of a Device that lets a stream wait without a kernel. A device that is TimeSliced has it.
 type StreamWaiter interface {
 	// WaitForDoorbell holds up the stream until the pinned 32-bit word is not zero, then clears it. It can be captured.
@@ -124,7 +108,7 @@ type Device interface {
 	// EnablePeer lets kernels use the memory of another device of this process. It is idempotent.
 	EnablePeer(peer Device) error
 
-	// Alloc returns uninitialised memory, aligned to 256 bytes, that Export accepts.
+	// Alloc returns uninitialised memory, aligned to 256 bytes, that Share accepts.
 	Alloc(bytes int) (Ptr, error)
 	// AllocScratch is Alloc for memory that running kernels of several devices poll and write.
 	AllocScratch(bytes int) (Ptr, error)
@@ -151,12 +135,6 @@ type Device interface {
 	// Reaches reports whether kernels can read and write a range of this process's memory, given EnablePeer
 	// for the device that holds it. They cannot use another device's pool, or VMM memory without access.
 	Reaches(p Ptr, bytes int) bool
-
-	// Export takes the base of an allocation.
-	Export(base Ptr) (IPCHandle, error)
-	// Import maps another process's allocation. Imports of one handle are counted.
-	Import(handle IPCHandle) (Ptr, error)
-	Unimport(base Ptr) error
 
 	// Upload, Download and Zero are ordered on the stream, and return when they are complete.
 	Upload(dst Ptr, src []byte, stream Stream) error

@@ -25,8 +25,8 @@ const (
 	CaptureStatusInvalidated = 2
 )
 
-// ipcHandle is CUipcMemHandle and hipIpcMemHandle_t.
-type ipcHandle struct{ reserved [64]byte }
+// IPCHandle is CUipcMemHandle and hipIpcMemHandle_t.
+type IPCHandle struct{ Reserved [64]byte }
 
 // API holds the functions that have the same parameters for both vendors.
 type API struct {
@@ -48,7 +48,7 @@ type API struct {
 
 	explain func(code int32) Explanation
 	// openIPC calls IPCOpenMemHandle, which takes a struct by value.
-	openIPC func(result uintptr, handle ipcHandle, flags uint32) int32
+	openIPC func(result uintptr, handle IPCHandle, flags uint32) int32
 }
 
 // Bind looks up a vendor's symbols, which include the functions above.

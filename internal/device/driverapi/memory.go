@@ -42,17 +42,6 @@ func (d *Device) Unpin(memory []byte) error {
 	return d.manage(d.api.MemHostUnregister, uintptr(unsafe.Pointer(unsafe.SliceData(memory))))
 }
 
-func (d *Device) Export(base driver.Ptr) (driver.IPCHandle, error) {
-	var handle driver.IPCHandle
-	c := d.BindRelaxed()
-	c.Do(d.api.IPCGetMemHandle, c.Pin(handle[:]), base)
-	return handle, c.Finish()
-}
-
-func (d *Device) Import(handle driver.IPCHandle) (driver.Ptr, error) { return d.openIPC(handle) }
-
-func (d *Device) Unimport(base driver.Ptr) error { return d.manage(d.api.IPCCloseMemHandle, base) }
-
 func (d *Device) Upload(dst driver.Ptr, src []byte, stream driver.Stream) error {
 	c := d.BindRelaxed()
 	c.transfer(d.api.MemcpyHtoDAsync, dst, c.Pin(src), len(src), stream)

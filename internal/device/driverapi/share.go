@@ -99,7 +99,7 @@ func (s *Sharing) Reaches(p driver.Ptr, bytes int) bool {
 
 // ipcName is the content of Handle.IPC. Runtimes refuse a handle in the process that made it, so it has the address too.
 type ipcName struct {
-	Handle        driver.IPCHandle
+	Handle        IPCHandle
 	Process, Base uint64
 }
 
@@ -142,7 +142,7 @@ func (s *Sharing) share(c *Caller, regions []Region) (h driver.Handle, err error
 		return s.vendor.ShareVirtual(c, regions)
 	}
 	name := ipcName{Process: thisProcess, Base: uint64(regions[0].Base)}
-	c.Do(c.api.IPCGetMemHandle, c.Pin(name.Handle[:]), regions[0].Base)
+	c.Do(c.api.IPCGetMemHandle, c.Pin(name.Handle.Reserved[:]), regions[0].Base)
 	h.IPC, err = binary.Append(nil, binary.LittleEndian, &name)
 	return h, err
 }
@@ -202,11 +202,11 @@ func (s *Sharing) enableOwner(base driver.Ptr) error {
 }
 
 // openIPC leaves it to the runtime to count the mappings of one allocation.
-func (d *Device) openIPC(handle driver.IPCHandle) (driver.Ptr, error) {
+func (d *Device) openIPC(handle IPCHandle) (driver.Ptr, error) {
 	c := d.BindRelaxed()
 	result := c.Out(0)
 	if c.Err == nil {
-		c.Err = d.api.Check(d.api.IPCOpenMemHandle, d.api.openIPC(result, ipcHandle{handle}, IPCLazyEnablePeerAccess))
+		c.Err = d.api.Check(d.api.IPCOpenMemHandle, d.api.openIPC(result, handle, IPCLazyEnablePeerAccess))
 	}
 	p := c.Word(0)
 	return p, c.Finish()

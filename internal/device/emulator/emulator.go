@@ -212,7 +212,6 @@ type device struct {
 	// streams has destroyed streams too, while they have work.
 	streams map[*stream]struct{}
 	kernels map[driver.Kernel]int // the sizes of their arguments
-	imports map[driver.Ptr]int    // counts
 	graphs  map[driver.Graph]*graph
 	after   []ticket // reused, so that queueing allocates nothing
 }
@@ -223,7 +222,6 @@ func newDevice(e *Emulator, ordinal int) *device {
 		ordinal:  ordinal,
 		info:     e.options.info(ordinal),
 		kernels:  map[driver.Kernel]int{},
-		imports:  map[driver.Ptr]int{},
 		graphs:   map[driver.Graph]*graph{},
 	}
 	d.defaultStream = &stream{device: d}

@@ -77,12 +77,11 @@ func TestBadCallsAreRefused(t *testing.T) {
 	expectError(t, device.Upload(p+1, make([]byte, 100), 0), "not device memory")
 	expectError(t, device.Copy(p, p+50, 51, 0), "not device memory")
 	expectError(t, device.Free(p+1), "not the base")
-	expectError(t, device.Unimport(p), "not imported")
 	expectError(t, device.Synchronize(p), "no stream")
 
-	handle := must(device.Export(p))(t)
+	handle := must(device.Share(p, 100))(t)
 	check(t, device.Free(p))
-	_, err := device.Import(handle)
+	_, err := device.Map(handle)
 	expectError(t, err, "no live allocation")
 }
 

@@ -139,18 +139,6 @@ func (d *device) Allocation(p driver.Ptr) (base driver.Ptr, bytes int, err error
 	return base, bytes, err
 }
 
-// Identify implements driver.Lender.
-func (d *device) Identify(p driver.Ptr) (driver.Block, bool) {
-	d.emulator.mutex.Lock()
-	defer d.emulator.mutex.Unlock()
-	for base, a := range d.emulator.allocations {
-		if within(p, 1, base, len(a.memory)) && a.device == d && a.segments == nil && !a.private {
-			return driver.Block{ID: uint64(a.id), Base: base, Bytes: len(a.memory)}, true
-		}
-	}
-	return driver.Block{}, false
-}
-
 func (d *device) Pin(memory []byte) (driver.Ptr, error) {
 	p := address(memory)
 	return p, d.emulator.locked(func() error {
@@ -178,40 +166,6 @@ func (d *device) Unpin(memory []byte) error {
 		}
 		d.emulator.machine.assign(address(memory), d.emulator.pinned[address(memory)], ownerNobody)
 		delete(d.emulator.pinned, address(memory))
-		return nil
-	})
-}
-
-func (d *device) Export(base driver.Ptr) (handle driver.IPCHandle, err error) {
-	err = d.emulator.locked(func() error {
-		a, err := d.own(base)
-		if err == nil {
-			copy(handle[:], a.name())
-		}
-		return err
-	})
-	return handle, err
-}
-
-// Import takes handles of this emulator, where a real driver takes those of other processes.
-func (d *device) Import(handle driver.IPCHandle) (base driver.Ptr, err error) {
-	err = d.emulator.locked(func() error {
-		a, err := d.emulator.named(handle[:])
-		if err == nil {
-			base = address(a.memory)
-			d.imports[base]++
-		}
-		return err
-	})
-	return base, err
-}
-
-func (d *device) Unimport(base driver.Ptr) error {
-	return d.emulator.locked(func() error {
-		if d.imports[base] == 0 {
-			return fmt.Errorf("%#x is not imported", base)
-		}
-		d.imports[base]--
 		return nil
 	})
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/shoal/shoal/internal/device/codecache"
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/device/driver/drivertest"
+	"github.com/shoal/shoal/internal/device/driverapi"
 	"github.com/shoal/shoal/internal/dl"
 )
 
@@ -26,6 +27,8 @@ const (
 	pooled, virtual, farAway, noAccess                  = 0x6000, 0x7000, 0x8000, 0x9000
 )
 
+const ipcHandleBytes = unsafe.Sizeof(driverapi.IPCHandle{})
+
 // withEachRelease builds testdata/fake.c against the headers of each release of ROCm.
 func withEachRelease(t *testing.T, flags []string, test func(t *testing.T, r *runtime)) {
 	folders := filepath.SplitList(os.Getenv("SHOAL_TEST_HIP_HEADERS"))
@@ -37,7 +40,7 @@ func withEachRelease(t *testing.T, flags []string, test func(t *testing.T, r *ru
 		_Static_assert(sizeof(hipDeviceProp_tR0600) == %d && offsetof(hipDeviceProp_tR0600, uuid) == %d, "properties");
 		_Static_assert(sizeof(hipIpcMemHandle_t) == %d, "IPC handle");
 		_Static_assert(sizeof(hipPointerAttribute_t) <= 6 * 8, "the free words of a frame");`,
-		unsafe.Sizeof(properties{}), unsafe.Offsetof(properties{}.uuid), len(driver.IPCHandle{}))
+		unsafe.Sizeof(properties{}), unsafe.Offsetof(properties{}.uuid), ipcHandleBytes)
 	for _, folder := range folders {
 		t.Run(filepath.Base(filepath.Dir(folder)), func(t *testing.T) {
 			library := filepath.Join(t.TempDir(), "libfake.so")
@@ -137,16 +140,10 @@ func checkMemory(t *testing.T, s *system, d driver.Device) {
 	_, _, err = d.Allocation(pinned)
 	drivertest.ExpectError(t, err, nil, "not device memory")
 
-	handle, err := d.Export(onDevice)
-	check(t, err)
-	gives[driver.Ptr](t, scratch)(d.Import(handle))
-	_, err = d.Import(driver.IPCHandle{})
-	drivertest.ExpectError(t, err, nil, "hipIpcOpenMemHandle", "NCCL_P2P_DISABLE")
-
 	host := []byte("host")
 	gives[driver.Ptr](t, pinned)(d.Pin(host))
 	check(t, errors.Join(d.Unpin(host), d.Upload(onDevice, host, stream), d.Download(host, onDevice, stream),
-		d.Zero(onDevice, bytes, stream), d.Copy(onDevice, pinned, bytes, stream), d.Unimport(scratch), d.Free(onDevice)))
+		d.Zero(onDevice, bytes, stream), d.Copy(onDevice, pinned, bytes, stream), d.Free(onDevice)))
 	gives(t, "back")(string(host), nil)
 }
 
@@ -156,10 +153,13 @@ func checkSharing(t *testing.T, s *system, d driver.Device) {
 	check(t, err)
 	own, err := d.Map(h)
 	gives[driver.Ptr](t, onDevice+8)(own.Address, err)
-	h.IPC[len(driver.IPCHandle{})]++ // another process made it
+	h.IPC[ipcHandleBytes]++ // another process made it
 	theirs, err := d.Map(h)
 	gives[driver.Ptr](t, scratch+8)(theirs.Address, err)
 	gives(t, true)(theirs.UnmapWaits, errors.Join(own.Unmap(), theirs.Unmap()))
+	clear(h.IPC[:ipcHandleBytes])
+	_, err = d.Map(h)
+	drivertest.ExpectError(t, err, nil, "hipIpcOpenMemHandle", "NCCL_P2P_DISABLE")
 
 	gives(t, false)(d.Reaches(noAccess, 8), nil)
 	refused := map[uintptr]string{ordinary: "not device memory", pinned: "host", managed: "managed", virtual: "VMM", farAway: "GPU 3"}

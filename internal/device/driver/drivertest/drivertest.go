@@ -35,7 +35,6 @@ func Run(t *testing.T, subject Subject) {
 		{"Peers", testPeers},
 		{"Allocation", testAllocation},
 		{"Transfers", testTransfers},
-		{"Import", testImport},
 		{"Share", testShare},
 		{"ShareInOneProcess", testShareInOneProcess},
 		{"Unshareable", testUnshareable},

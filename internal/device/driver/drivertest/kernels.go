@@ -47,11 +47,11 @@ func testCooperation(r *Rig) {
 
 func testHostHandshake(r *Rig) {
 	const rounds = 20
-	stream, g := r.newStream(true), r.newGate()
-	r.launch(r.handshake, 1, stream, g.device, g.device+8, rounds)
+	stream, flags := r.newStream(true), r.newHandshakeFlags()
+	r.launch(r.handshake, 1, stream, flags.device, flags.device+8, rounds)
 	for round := uint64(1); round <= rounds; round++ {
-		r.eventually("the kernel answers", func() bool { return g.fromKernel.Load() == round })
-		g.fromHost.Store(round)
+		r.eventually("the kernel answers", func() bool { return flags.fromKernel.Load() == round })
+		flags.fromHost.Store(round)
 	}
 	r.must(r.Device.Synchronize(stream))
 }

@@ -2,9 +2,7 @@ package drivertest
 
 import (
 	"bytes"
-	"encoding/hex"
 	"math/rand/v2"
-	"os"
 	"unsafe"
 
 	"github.com/shoal/shoal/internal/device/driver"
@@ -77,7 +75,7 @@ func testAllocation(r *Rig) {
 	}
 	_, _, err = r.Device.Allocation(uintptr(unsafe.Pointer(r)))
 	r.refuses("Allocation of host memory", err)
-	_, _, err = r.Device.Allocation(r.newGate().device)
+	_, _, err = r.Device.Allocation(r.newHandshakeFlags().device)
 	r.refuses("Allocation of pinned memory", err)
 	_, err = r.Device.Alloc(1 << 50)
 	r.refuses("allocating a petabyte", err)
@@ -104,38 +102,4 @@ func testTransfers(r *Rig) {
 	r.must(r.Device.Download(nil, to, stream))
 	r.must(r.Device.Zero(to, 0, stream))
 	r.must(r.Device.Copy(to, from, 0, stream))
-}
-
-const handleVariable = "DRIVERTEST_IMPORT"
-
-func testImport(r *Rig) {
-	if text := os.Getenv(handleVariable); text != "" {
-		handle, err := hex.DecodeString(text)
-		r.must(err)
-		addThroughImport(r, driver.IPCHandle(handle))
-		return
-	}
-	p := r.zeroed(4*words, 0)
-	handle, err := r.Device.Export(p)
-	r.must(err)
-	if r.subject.OneProcess {
-		addThroughImport(r, handle)
-	} else {
-		r.runAgain(handleVariable+"="+hex.EncodeToString(handle[:]), nil)
-	}
-	r.expectWords(p, 9, 0)
-}
-
-func addThroughImport(r *Rig, handle driver.IPCHandle) {
-	first, err := r.Device.Import(handle)
-	r.must(err)
-	second, err := r.Device.Import(handle)
-	r.must(err)
-	if first != second {
-		r.Errorf("two imports of one handle gave %#x and %#x", first, second)
-	}
-	r.must(r.Device.Unimport(first))
-	r.queueAdd(second, second, 9, 0)
-	r.must(r.Device.Synchronize(0))
-	r.must(r.Device.Unimport(second))
 }

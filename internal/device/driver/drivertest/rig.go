@@ -152,8 +152,8 @@ func (r *Rig) expectWords(p driver.Ptr, want uint32, stream driver.Stream) {
 	}
 }
 
-// gate is a pair of flags in pinned memory, for a handshake between a kernel and the host.
-type gate struct {
+// handshakeFlags lie in pinned memory, where both a kernel and the host see them.
+type handshakeFlags struct {
 	fromKernel, fromHost *atomic.Uint64
 	device               driver.Ptr
 }
@@ -166,26 +166,26 @@ func (r *Rig) newPage() []byte {
 	return page
 }
 
-func (r *Rig) newGate() gate {
+func (r *Rig) newHandshakeFlags() handshakeFlags {
 	r.Helper()
 	page := r.newPage()
 	p, err := r.Device.Pin(page)
 	r.must(err)
 	r.finally(func() error { return r.Device.Unpin(page) })
-	flags := (*[2]atomic.Uint64)(unsafe.Pointer(&page[0]))
-	return gate{fromKernel: &flags[0], fromHost: &flags[1], device: p}
+	pair := (*[2]atomic.Uint64)(unsafe.Pointer(&page[0]))
+	return handshakeFlags{fromKernel: &pair[0], fromHost: &pair[1], device: p}
 }
 
 // block holds up the stream with a spinning kernel until open is called.
 func (r *Rig) block(stream driver.Stream) (open func()) {
 	r.Helper()
-	g := r.newGate()
-	r.launch(r.handshake, 1, stream, g.device, g.device+8, 1)
-	open = func() { g.fromHost.Store(1) }
+	flags := r.newHandshakeFlags()
+	r.launch(r.handshake, 1, stream, flags.device, flags.device+8, 1)
+	open = func() { flags.fromHost.Store(1) }
 	r.finally(func() error {
 		open()
 		return r.Device.Synchronize(stream)
 	})
-	r.eventually("the kernel runs", func() bool { return g.fromKernel.Load() == 1 })
+	r.eventually("the kernel runs", func() bool { return flags.fromKernel.Load() == 1 })
 	return open
 }

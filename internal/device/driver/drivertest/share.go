@@ -216,7 +216,7 @@ func testUnshareable(r *Rig) {
 		"a range of all addresses": {p, math.MaxInt, false},
 		"the null address":         {0, 8, false},
 		"ordinary host memory":     {uintptr(unsafe.Pointer(r)), 8, false},
-		"pinned memory":            {r.newGate().device, 8, true},
+		"pinned memory":            {r.newHandshakeFlags().device, 8, true},
 	}
 	application := r.subject.Application
 	if application.AllocPool != nil {

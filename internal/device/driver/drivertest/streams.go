@@ -155,7 +155,7 @@ func testWorkBesideCapture(r *Rig) {
 		module.Defines = []string{"SCALE=4"}
 		kernels, err := r.Device.Load([]driver.Module{module}, r.subject.Options)
 		r.must(err)
-		r.newGate()
+		r.newHandshakeFlags()
 		p = r.zeroed(4*words, private)
 		r.must(r.Device.Record(event, private))
 		r.eventually("the event is done", func() bool { return r.done(event) })
