@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// Workers is how many lanes of a plan run side by side, each on its own channel.
+	// Workers is how many channels of a plan run side by side, each on links of its own.
 	Workers = 4
 	// Channels is how many links the engine uses to each peer. The last carries sends.
 	Channels        = Workers + 1

@@ -16,7 +16,7 @@ const ScratchSliceBytes = 2 << 10
 // and GPUs have shorter slices still.
 const shortSliceBytes = 127 << 10
 
-// planRun interprets a program. Worker w runs lanes w, w+Workers, ... one after another.
+// planRun interprets a program. Worker w runs channels w, w+Workers, ... one after another.
 type planRun struct {
 	program    *program
 	partBytes  int
@@ -26,7 +26,7 @@ type planRun struct {
 	cursors    [Workers]cursor
 }
 
-type cursor struct{ lane, pass, move int }
+type cursor struct{ channel, pass, move int }
 
 // mover is the working space of the move that is being made.
 type mover struct {
@@ -57,14 +57,14 @@ func (r *planRun) start(t *Task) runner {
 		r.sliceCount = call.CeilDiv(r.chunkBytes, r.sliceBytes)
 	}
 	for worker := range r.cursors {
-		r.cursors[worker] = cursor{lane: worker}
+		r.cursors[worker] = cursor{channel: worker}
 	}
 	return r
 }
 
 func (r *planRun) advance(t *Task) bool {
 	done := true
-	for worker := range min(Workers, len(r.program.lanes)) {
+	for worker := range min(Workers, len(r.program.channels)) {
 		done = r.work(t, worker) && done
 	}
 	return done
@@ -73,15 +73,15 @@ func (r *planRun) advance(t *Task) bool {
 func (r *planRun) work(t *Task, worker int) bool {
 	c := &r.cursors[worker]
 	passes := 0
-	for ; c.lane < len(r.program.lanes); c.lane, c.pass = c.lane+Workers, 0 {
-		lane := &r.program.lanes[c.lane]
-		for ; c.pass < r.sliceCount+lane.maxLag; c.pass, c.move = c.pass+1, 0 {
+	for ; c.channel < len(r.program.channels); c.channel, c.pass = c.channel+Workers, 0 {
+		channel := &r.program.channels[c.channel]
+		for ; c.pass < r.sliceCount+channel.maxLag; c.pass, c.move = c.pass+1, 0 {
 			if passes++; passes > burst {
 				t.advanced()
 				return false
 			}
-			for ; c.move < len(lane.moves); c.move++ {
-				m := &lane.moves[c.move]
+			for ; c.move < len(channel.moves); c.move++ {
+				m := &channel.moves[c.move]
 				if slice := c.pass - m.lag; slice >= 0 && slice < r.sliceCount && !r.try(t, worker, m, slice) {
 					return false
 				}

@@ -9,14 +9,14 @@ import (
 )
 
 // program is a plan.Program bound to an engine's links. The host needs no synchronisation between
-// the moves of a step, so a lane is just a list of moves.
+// the moves of a step, so a channel is just a list of moves.
 type program struct {
-	lanes []lane
+	channels []channel
 	// scratch holds each worker's chunks, one slice each.
 	scratch []byte
 }
 
-type lane struct {
+type channel struct {
 	moves  []move
 	maxLag int
 }
@@ -48,11 +48,11 @@ func (e *Engine) compile(route *call.Route) *program {
 		return compiled
 	}
 	source := route.Program
-	p := &program{lanes: make([]lane, len(source.Channels))}
-	p.scratch = make([]byte, min(len(p.lanes), Workers)*source.Scratch*ScratchSliceBytes)
+	p := &program{channels: make([]channel, len(source.Channels))}
+	p.scratch = make([]byte, min(len(p.channels), Workers)*source.Scratch*ScratchSliceBytes)
 	for i, steps := range source.Channels {
 		bind := func(refs ...plan.Ref) []operand { return e.bind(refs, source.ChunksPerPart, i%Workers) }
-		p.lanes[i].maxLag = steps.MaxLag()
+		p.channels[i].maxLag = steps.MaxLag()
 		for _, step := range steps {
 			for _, m := range step.Moves {
 				bound := move{
@@ -60,7 +60,7 @@ func (e *Engine) compile(route *call.Route) *program {
 					lag: step.Lag, reduces: len(m.From) > 1 || m.Final, final: m.Final,
 				}
 				bound.spareCopies()
-				p.lanes[i].moves = append(p.lanes[i].moves, bound)
+				p.channels[i].moves = append(p.channels[i].moves, bound)
 			}
 		}
 	}
@@ -99,12 +99,12 @@ func (o operand) isDirect() bool {
 	return direct
 }
 
-func (e *Engine) bind(refs []plan.Ref, chunksPerPart, channel int) []operand {
+func (e *Engine) bind(refs []plan.Ref, chunksPerPart, worker int) []operand {
 	operands := make([]operand, len(refs))
 	for i, ref := range refs {
 		switch ref.Place {
 		case plan.Wire:
-			operands[i] = operand{place: plan.Wire, peer: ref.Index, link: e.Transport.Link(ref.Index, channel)}
+			operands[i] = operand{place: plan.Wire, peer: ref.Index, link: e.Transport.Link(ref.Index, worker)}
 		case plan.Scratch:
 			operands[i] = operand{place: plan.Scratch, chunk: ref.Index}
 		default:

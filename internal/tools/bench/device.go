@@ -12,8 +12,8 @@ type Device interface {
 	Alloc(bytes int) (shoal.Buffer, error)
 	// Fill repeats the tile over the buffer.
 	Fill(buffer shoal.Buffer, tile []byte) error
-	// Read shows the whole buffer in order, in pieces that start at multiples of unit bytes.
-	Read(buffer shoal.Buffer, unit int, visit func(piece []byte)) error
+	// Read shows the whole buffer in order, in slices that start at multiples of unit bytes.
+	Read(buffer shoal.Buffer, unit int, visit func(slice []byte)) error
 	// Time returns the microseconds taken by what work starts and wait sees to its end.
 	Time(work, wait func() error) (float64, error)
 }

@@ -91,12 +91,12 @@ func (g *GPU) Fill(buffer shoal.Buffer, tile []byte) error {
 // Read implements Device.
 func (g *GPU) Read(buffer shoal.Buffer, unit int, visit func([]byte)) error {
 	for done := 0; done < buffer.Len(); {
-		piece := g.staging[:min(stagingBytes/unit*unit, buffer.Len()-done)]
-		if err := g.Driver.Download(piece, buffer.Pointer()+uintptr(done), g.Stream); err != nil {
+		slice := g.staging[:min(stagingBytes/unit*unit, buffer.Len()-done)]
+		if err := g.Driver.Download(slice, buffer.Pointer()+uintptr(done), g.Stream); err != nil {
 			return err
 		}
-		visit(piece)
-		done += len(piece)
+		visit(slice)
+		done += len(slice)
 	}
 	return nil
 }

@@ -60,7 +60,7 @@ type Sweep struct {
 	gpu     *GPU // nil on the host
 	device  Device
 	memory  []Buffers // for each call of a group
-	mailbox Buffers   // for gather
+	reports Buffers   // for gather
 	salt    uint64
 }
 
@@ -94,7 +94,7 @@ func (s *Sweep) prepare(ctx context.Context) (err error) {
 		s.device, self.Ordinal, self.UUID = s.gpu, int64(s.gpu.Ordinal), info.UUID
 		copy(self.GPUName[:], info.Name)
 	}
-	if s.mailbox, err = AllocBuffers(binary.Size(self)*s.comm.Size(), s.device.Alloc); err != nil {
+	if s.reports, err = AllocBuffers(binary.Size(self)*s.comm.Size(), s.device.Alloc); err != nil {
 		return err
 	}
 	for range s.GroupSize {
@@ -246,7 +246,7 @@ func gather[T any](ctx context.Context, s *Sweep, own T) ([]T, error) {
 	}
 	library := Shoal{Comm: s.comm, GPU: s.gpu}
 	w := Workload{Collective: plan.AllGather, Type: reduce.Uint8, Ranks: s.comm.Size(), Count: len(encoded)}
-	buffers := w.Place(s.comm.Rank(), s.mailbox, false)
+	buffers := w.Place(s.comm.Rank(), s.reports, false)
 	if err := s.device.Fill(buffers.Src, encoded); err != nil {
 		return nil, err
 	}
@@ -257,7 +257,7 @@ func gather[T any](ctx context.Context, s *Sweep, own T) ([]T, error) {
 		return nil, err
 	}
 	var received []byte
-	err = s.device.Read(buffers.Dst, 1, func(piece []byte) { received = append(received, piece...) })
+	err = s.device.Read(buffers.Dst, 1, func(slice []byte) { received = append(received, slice...) })
 	all := make([]T, w.Ranks)
 	_, decodeErr := binary.Decode(received, binary.NativeEndian, all)
 	return all, errors.Join(err, decodeErr)

@@ -63,11 +63,11 @@ func (t Trial) Check(salt uint64, run func() error) (wrong int, err error) {
 		return 0, err
 	}
 	err = t.eachOutput(patterns, func(part shoal.Buffer, tile []byte, of *Pattern) error {
-		return t.Device.Read(part, len(tile), func(piece []byte) {
+		return t.Device.Read(part, len(tile), func(slice []byte) {
 			if t.Loss != nil {
-				wrong += t.Loss.compare(t.Workload, piece, tile, of.magnitudes)
+				wrong += t.Loss.compare(t.Workload, slice, tile, of.magnitudes)
 			} else {
-				wrong += countWrong(piece, tile, t.Type.Size())
+				wrong += countWrong(slice, tile, t.Type.Size())
 			}
 		})
 	})

@@ -94,9 +94,9 @@ func (e *examination) checkFineGrain() {
 		return
 	}
 	f := newFabric(e.found)
-	for b, island := range f.island {
+	for b, domain := range f.domain {
 		// Only the driver tells of links, and a processor's own graphics is no peer.
-		if a, g := f.gpus[0], f.gpus[b]; island != f.island[0] && a.Arch != "" && a.Arch == g.Arch {
+		if a, g := f.gpus[0], f.gpus[b]; domain != f.domain[0] && a.Arch != "" && a.Arch == g.Arch {
 			e.Add(Problem, "fine-grain",
 				fmt.Sprintf("only PCIe joins GPUs such as %s and %s, and peer access over it needs HSA_FORCE_FINE_GRAIN_PCIE=1, "+
 					"which is not set", topo.FunctionZero(a.BusID), topo.FunctionZero(g.BusID)),

@@ -19,14 +19,14 @@ type fabric struct {
 	gpus []topo.GPU // one of each package
 	// up says that some GPU of a package has a link to the other's, and down that some GPU has none.
 	up, down [][]bool
-	island   []int // equal for packages that links join, however indirectly
+	domain   []int // the P2P domain: equal for packages that links join, however indirectly
 }
 
 func newFabric(m *topo.Machine) *fabric {
 	n := m.Packages()
 	f := &fabric{gpus: make([]topo.GPU, n)}
 	for p := range n {
-		f.up, f.down, f.island = append(f.up, make([]bool, n)), append(f.down, make([]bool, n)), append(f.island, p)
+		f.up, f.down, f.domain = append(f.up, make([]bool, n)), append(f.down, make([]bool, n)), append(f.domain, p)
 	}
 	for i, row := range m.Connections() {
 		from := m.GPUs[i].Package
@@ -36,7 +36,7 @@ func newFabric(m *topo.Machine) *fabric {
 				f.down[from][to] = true
 			} else if from != to {
 				f.up[from][to] = true
-				f.join(f.island[from], f.island[to])
+				f.join(f.domain[from], f.domain[to])
 			}
 		}
 	}
@@ -44,18 +44,18 @@ func newFabric(m *topo.Machine) *fabric {
 }
 
 func (f *fabric) join(a, b int) {
-	for p, island := range f.island {
-		if island == b {
-			f.island[p] = a
+	for p, domain := range f.domain {
+		if domain == b {
+			f.domain[p] = a
 		}
 	}
 }
 
-// shape returns the size of a package's island, and which share of its pairs are linked.
+// shape returns the size of a package's P2P domain, and which share of its pairs are linked.
 func (f *fabric) shape(p int) (size int, density float64) {
 	links := 0
-	for q, island := range f.island {
-		if island != f.island[p] {
+	for q, domain := range f.domain {
+		if domain != f.domain[p] {
 			continue
 		}
 		size++
@@ -80,12 +80,12 @@ func (f *fabric) meant(a, b int) bool {
 		return true
 	case arch != f.gpus[b].Arch:
 		return false
-	case f.island[a] == f.island[b]:
+	case f.domain[a] == f.domain[b]:
 		return meshed || density > 0.75
 	case meshed:
 		return sizeA+sizeB <= boardPackages
 	}
-	// A GPU is cut off if it is alone beside an island that lacks one member.
+	// A GPU is cut off if it is alone beside a P2P domain that lacks one member.
 	return min(sizeA, sizeB) == 1 && sizeA+sizeB > 2 && (sizeA+sizeB)%2 == 0
 }
 

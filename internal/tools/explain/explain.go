@@ -20,8 +20,8 @@ type Summary struct {
 	Collective string `json:"collective"`
 	Ranks      int    `json:"ranks"`
 	Root       *int   `json:"root,omitempty"`
-	Lanes      int    `json:"lanes"`
-	Steps      int    `json:"steps"` // of the longest lane
+	Channels   int    `json:"lanes"`
+	Steps      int    `json:"steps"` // of the longest channel
 	Slices     int    `json:"slices"`
 	Scratch    int    `json:"scratch_chunks"`
 	RankOrder  *bool  `json:"rank_order,omitempty"` // for collectives that reduce
@@ -58,11 +58,11 @@ type Traffic struct {
 
 // Step is a step of the explained rank.
 type Step struct {
-	Lane  int      `json:"lane"`
-	Step  int      `json:"step"`
-	Lag   int      `json:"lag"`
-	Sent  int      `json:"sent_bytes"`
-	Moves []string `json:"moves"`
+	Channel int      `json:"lane"`
+	Step    int      `json:"step"`
+	Lag     int      `json:"lag"`
+	Sent    int      `json:"sent_bytes"`
+	Moves   []string `json:"moves"`
 }
 
 // View chooses the size of the larger buffer, and the rank whose steps are listed.
@@ -132,7 +132,7 @@ func summarize(p *plan.Plan) (Summary, error) {
 	first := p.Programs[0]
 	s := Summary{
 		Name: p.Name, Collective: p.Collective.String(), Ranks: len(p.Programs),
-		Lanes: len(first.Channels), Slices: first.ChunksPerPart, Scratch: first.Scratch,
+		Channels: len(first.Channels), Slices: first.ChunksPerPart, Scratch: first.Scratch,
 	}
 	if p.Collective.Rooted() {
 		s.Root = &p.Root
@@ -141,8 +141,8 @@ func summarize(p *plan.Plan) (Summary, error) {
 		s.RankOrder = &report.RankOrder
 	}
 	for _, program := range p.Programs {
-		for _, lane := range program.Channels {
-			s.Steps = max(s.Steps, len(lane))
+		for _, channel := range program.Channels {
+			s.Steps = max(s.Steps, len(channel))
 		}
 	}
 	return s, nil
@@ -164,9 +164,9 @@ func describe(p *plan.Plan, summary Summary, hosts []int, view View) (*Explanati
 	for rank := range ranks {
 		e.Traffic = append(e.Traffic, trafficOf(p, rank, hosts, bytesOf))
 	}
-	for index, lane := range p.Programs[view.Rank].Channels {
-		for i, step := range lane {
-			described, messages := Step{Lane: index, Step: i, Lag: step.Lag}, 0
+	for index, channel := range p.Programs[view.Rank].Channels {
+		for i, step := range channel {
+			described, messages := Step{Channel: index, Step: i, Lag: step.Lag}, 0
 			for _, move := range step.Moves {
 				described.Moves = append(described.Moves, move.String())
 				for _, target := range move.To {

@@ -40,7 +40,7 @@ func (e *Explanation) String() string {
 
 	line("%s", e.Summary)
 	line("%s of up to %s; %s per part; %s per lane",
-		count(e.Lanes, "lane"), count(e.Steps, "step"), count(e.Slices, "slice"), count(e.Scratch, "scratch chunk"))
+		count(e.Channels, "lane"), count(e.Steps, "step"), count(e.Slices, "slice"), count(e.Scratch, "scratch chunk"))
 	if e.RankOrder != nil && *e.RankOrder {
 		line("Sums add in rank order and round once.")
 	} else if e.RankOrder != nil {
@@ -64,7 +64,7 @@ func (e *Explanation) String() string {
 	line("\nSteps of rank %d:", e.Rank)
 	line("lane\tstep\tlag\tsent\tmoves")
 	for _, s := range e.Program {
-		line("%d\t%d\t%d\t%d\t%s", s.Lane, s.Step, s.Lag, s.Sent, strings.Join(s.Moves, "\n\t\t\t\t"))
+		line("%d\t%d\t%d\t%d\t%s", s.Channel, s.Step, s.Lag, s.Sent, strings.Join(s.Moves, "\n\t\t\t\t"))
 	}
 	_ = table.Flush() // a strings.Builder does not fail
 	return strings.TrimSuffix(text.String(), "\n")
