@@ -13,11 +13,8 @@ void PyGILState_Release(int state);
 void* PyErr_Occurred(void);
 int PyErr_CheckSignals(void);
 
-#define LAYOUT(condition) _Static_assert(condition, "python/shoal/_core.py packs this struct: change it too")
-LAYOUT(sizeof(shoal_call) == 112 && offsetof(shoal_call, dst) == 32 && offsetof(shoal_call, factor) == 96);
-LAYOUT(sizeof(shoal_wait) == 40 && offsetof(shoal_wait, idle) == 16);
-LAYOUT(sizeof(shoal_membership) == 152 && offsetof(shoal_membership, defaults) == 144);
-LAYOUT(sizeof(shoal_error) == 2048);
+// Python compares it with the version that its declarations were generated from.
+EXPORT int shoal_python_core_version(void) { return SHOAL_CORE_VERSION; }
 
 #define FORWARD(name, parameters, arguments)                 \
   EXPORT int shoal_python_##name parameters {                \

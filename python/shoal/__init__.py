@@ -13,7 +13,7 @@ class Error(RuntimeError):
     """A failure that Shoal has diagnosed. The message names the rank at fault, or says what to change."""
 
     kind: str
-    """One of invalid, closed, mismatch, rank_lost, timeout, aborted, device, system and forked."""
+    """One of invalid, closed, mismatch, rank_lost, timeout, aborted, device, system, forked and reentered."""
 
     def __init__(self, message: str, kind: str = "invalid") -> None:
         super().__init__(message if message.startswith("shoal: ") else "shoal: " + message)

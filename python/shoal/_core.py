@@ -2,45 +2,17 @@
 
 import ctypes
 import functools
-import struct
 import threading
 from collections.abc import Sequence
-from ctypes import byref, c_char_p, c_int, c_int64, c_size_t, c_uint64, c_void_p
-from typing import Any, NoReturn
+from ctypes import byref, c_char_p, c_int, c_uint64, c_void_p
+from typing import NoReturn
 
-from shoal import Error, library_dir
+from shoal import Error, _abi, library_dir
 
-ALL_REDUCE, REDUCE, BROADCAST, ALL_GATHER, REDUCE_SCATTER, GATHER, SCATTER, ALL_TO_ALL = range(8)
-ALL_GATHER_V, REDUCE_SCATTER_V, ALL_TO_ALL_V, SEND, RECV, BARRIER = range(8, 14)
-INT8, UINT8, INT32, UINT32, INT64, UINT64, FLOAT16, FLOAT32, FLOAT64, BFLOAT16, FLOAT8_E4M3, FLOAT8_E5M2 = range(12)
-SUM, PROD, MAX, MIN, AVG, AND, OR, XOR = range(8)
-ON_HOST, ON_STREAM = range(2)
-NO_FACTOR, FACTOR_VALUE, FACTOR_ADDRESS = range(3)
-COMPRESS_DEFAULT, COMPRESS_OFF, COMPRESS_FP8, COMPRESS_INT8 = range(4)
 NO_DEVICE = -1
 
-_KINDS = ("", "invalid", "closed", "mismatch", "rank_lost", "timeout", "aborted", "device", "system", "forked")
-_ID_BYTES = 128
 _SIGNAL_CHECK_INTERVAL = 50_000_000
 _MOMENT = 1_000_000
-
-_CALL = struct.Struct("Q6i9Qi4x")
-_WAIT = struct.Struct("QqQQq")
-_MEMBERSHIP = struct.Struct(f"{_ID_BYTES}s3iQ")
-
-# Each also takes a shoal_error.
-_PARAMETERS: dict[str, list[Any]] = {
-    "new_id": [c_void_p],
-    "join": [c_char_p, c_char_p, c_void_p],
-    "health": [c_uint64],
-    "abort": [c_uint64],
-    "close": [c_uint64],
-    "run": [c_char_p, c_size_t, c_char_p],
-    "start": [c_char_p, c_size_t, c_int64, c_void_p],
-    "test": [c_uint64, c_void_p],
-    "finish": [c_uint64, c_char_p],
-    "wait_for_stream": [c_uint64, c_void_p, c_char_p],
-}
 
 # The addresses of shoal_call's dst_counts, dst_offsets, src_counts and src_offsets.
 Layout = tuple[int, int, int, int]
@@ -49,27 +21,31 @@ Factor = tuple[int, int]
 # collective, type, op, root, dst, src, count, and the two above.
 Call = tuple[int, int, int, int, int, int, int, Layout, Factor]
 
-_Message = ctypes.c_char * 2048
+_Message = ctypes.c_char * _abi.ERROR_BYTES
 
 
 @functools.cache
 def _bridge() -> ctypes.PyDLL:
-    bridge = ctypes.PyDLL(str(library_dir() / "libshoal-python.so"))
-    for name, parameters in _PARAMETERS.items():
-        getattr(bridge, "shoal_python_" + name).argtypes = [*parameters, c_void_p]
+    path = library_dir() / "libshoal-python.so"
+    bridge = ctypes.PyDLL(str(path))
+    version = getattr(bridge, "shoal_python_core_version", None)
+    if version is None or version() != _abi.CORE_VERSION:
+        raise Error(f"{path} is from another version of Shoal; install it again, or run make in its checkout", "system")
+    for name, parameters in _abi.PARAMETERS.items():
+        getattr(bridge, "shoal_python_" + name).argtypes = parameters
     return bridge
 
 
 def _call(name: str, *arguments: object) -> None:
     message = _Message()
     if status := getattr(_bridge(), name)(*arguments, message):
-        raise Error(message.value.decode(errors="replace"), _KINDS[status])
+        raise Error(message.value.decode(errors="replace"), _abi.STATUS_NAMES[status])
 
 
 @functools.lru_cache(maxsize=64)
 def _packed_wait(timeout: int, interruptible: bool) -> bytes:
     idle = ctypes.cast(_bridge().shoal_python_interrupted, c_void_p).value if interruptible else 0
-    return _WAIT.pack(0, timeout, idle, 0, _SIGNAL_CHECK_INTERVAL)
+    return _abi.pack_wait(scope=0, timeout_ns=timeout, idle=idle or 0, idle_argument=0, idle_ns=_SIGNAL_CHECK_INTERVAL)
 
 
 def _wait(timeout: int) -> bytes:
@@ -78,7 +54,7 @@ def _wait(timeout: int) -> bytes:
 
 
 def new_id() -> bytes:
-    identity = ctypes.create_string_buffer(_ID_BYTES)
+    identity = ctypes.create_string_buffer(_abi.ID_BYTES)
     _call("shoal_python_new_id", identity)
     return identity.raw
 
@@ -86,7 +62,10 @@ def new_id() -> bytes:
 class Communicator:
     def __init__(self, identity: bytes, rank: int, size: int, device: int, defaults: Sequence[str], timeout: int):
         settings = (c_char_p * (len(defaults) + 1))(*(setting.encode() for setting in defaults))
-        membership, handle = _MEMBERSHIP.pack(identity, rank, size, device, ctypes.addressof(settings)), c_uint64()
+        membership = _abi.pack_membership(
+            id=identity, rank=rank, size=size, device=device, defaults=ctypes.addressof(settings)
+        )
+        handle = c_uint64()
         _call("shoal_python_join", membership, _wait(timeout), byref(handle))
         self._handle, self._rank = handle.value, rank
         self.has_reported_failure = False
@@ -99,10 +78,28 @@ class Communicator:
             raise
 
     def _pack(self, calls: Sequence[Call], compression: int, stream: int | None) -> bytes:
-        place, packed = ON_HOST if stream is None else ON_STREAM, []
+        place, packed = _abi.ON_HOST if stream is None else _abi.ON_STREAM, []
         for collective, kind, op, root, dst, src, count, layout, factor in calls:
-            head = self._handle, collective, kind, op, root, place, compression
-            packed.append(_CALL.pack(*head, dst, src, count, stream or 0, *layout, *factor))
+            call = _abi.pack_call(
+                comm=self._handle,
+                collective=collective,
+                type=kind,
+                op=op,
+                root=root,
+                place=place,
+                compression=compression,
+                dst=dst,
+                src=src,
+                count=count,
+                stream=stream or 0,
+                dst_counts=layout[0],
+                dst_offsets=layout[1],
+                src_counts=layout[2],
+                src_offsets=layout[3],
+                factor=factor[0],
+                factor_kind=factor[1],
+            )
+            packed.append(call)
         return b"".join(packed)
 
     def run(self, calls: Sequence[Call], compression: int, timeout: int, stream: int | None = None) -> None:
@@ -128,10 +125,10 @@ class Communicator:
         That thread's wait cannot be given a deadline. So this one makes a call that has one, and that never ends
         and reaches no peer: a receive from its own rank, of something that nothing sends.
         """
-        endless = RECV, UINT64, 0, self._rank, 0, 0, 0, (0, 0, 0, 0), (0, NO_FACTOR)
+        endless = _abi.RECV, _abi.UINT64, 0, self._rank, 0, 0, 0, (0, 0, 0, 0), (0, _abi.NO_FACTOR)
         while True:  # a deadline that passes before the call has started fails nothing
             try:
-                self.run([endless], COMPRESS_DEFAULT, _MOMENT)
+                self.run([endless], _abi.COMPRESS_DEFAULT, _MOMENT)
             except Error as error:
                 if error.kind != "timeout":
                     raise

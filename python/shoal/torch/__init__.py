@@ -5,7 +5,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from shoal import Error, _core
+from shoal import Error, _abi
 from shoal.torch._elements import REDUCTIONS
 from shoal.torch._group import NAME, Group
 from shoal.torch._options import Options
@@ -17,14 +17,14 @@ def fp8_compress_hook(
     process_group: dist.ProcessGroup | None, bucket: dist.GradBucket
 ) -> torch.futures.Future[torch.Tensor]:
     """A DDP hook that averages gradients as block-scaled FP8. The state is a Shoal group, or None for the default."""
-    return _average(process_group, bucket.buffer(), _core.COMPRESS_FP8)
+    return _average(process_group, bucket.buffer(), _abi.COMPRESS_FP8)
 
 
 def int8_compress_hook(
     process_group: dist.ProcessGroup | None, bucket: dist.GradBucket
 ) -> torch.futures.Future[torch.Tensor]:
     """As fp8_compress_hook, with block-scaled INT8."""
-    return _average(process_group, bucket.buffer(), _core.COMPRESS_INT8)
+    return _average(process_group, bucket.buffer(), _abi.COMPRESS_INT8)
 
 
 def _average(group: dist.ProcessGroup | None, tensor: torch.Tensor, compression: int) -> torch.futures.Future[Any]:

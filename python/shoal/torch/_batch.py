@@ -8,12 +8,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from shoal import Error, _core
+from shoal import Error, _abi, _core
 from shoal.torch._elements import TAG, Reduction, to_move, to_reduce, to_transfer
 
 _NO_LAYOUT = 0, 0, 0, 0
-_NO_FACTOR = 0, _core.NO_FACTOR
-_TRANSFERS = frozenset((_core.SEND, _core.RECV))
+_NO_FACTOR = 0, _abi.NO_FACTOR
+_TRANSFERS = frozenset((_abi.SEND, _abi.RECV))
 _COLLECTIVE = operator.itemgetter(0)
 
 
@@ -27,7 +27,7 @@ class Batch:
 
     def __init__(self, rank: int, size: int) -> None:
         self.rank, self.size = rank, size
-        self.compression = _core.COMPRESS_DEFAULT
+        self.compression = _abi.COMPRESS_DEFAULT
         self.device: torch.device | None = None
         self.calls: list[_core.Call] = []
         self.results: list[Tensor] = []
@@ -51,65 +51,65 @@ class Batch:
         return _TRANSFERS.issuperset(map(_COLLECTIVE, self.calls))
 
     def only_receives(self) -> bool:
-        return all(call[0] == _core.RECV for call in self.calls)
+        return all(call[0] == _abi.RECV for call in self.calls)
 
     def all_reduce(self, tensor: Tensor, reduction: Reduction) -> None:
         address = self._output(tensor, read=True)
-        self._reduce(_core.ALL_REDUCE, tensor, reduction, address, address)
+        self._reduce(_abi.ALL_REDUCE, tensor, reduction, address, address)
 
     def reduce(self, tensor: Tensor, root: int, reduction: Reduction) -> None:
         src = self._output(tensor, read=True) if root == self.rank else self._input(tensor)
-        self._reduce(_core.REDUCE, tensor, reduction, src if root == self.rank else 0, src, root)
+        self._reduce(_abi.REDUCE, tensor, reduction, src if root == self.rank else 0, src, root)
 
     def broadcast(self, tensor: Tensor, root: int) -> None:
         address = self._output(tensor, read=root == self.rank)
-        self._move(_core.BROADCAST, tensor, address, address, root)
+        self._move(_abi.BROADCAST, tensor, address, address, root)
 
     def all_gather_single(self, output: Tensor, tensor: Tensor) -> None:
         self._check_whole("output", output, tensor)
-        self._move(_core.ALL_GATHER, tensor, self._output(output), self._input(tensor))
+        self._move(_abi.ALL_GATHER, tensor, self._output(output), self._input(tensor))
 
     def all_gather(self, outputs: Sequence[Tensor], tensor: Tensor) -> None:
         counts = self._counts("outputs", outputs, tensor)
         dst, src = self._outputs(outputs), self._input(tensor)
         if len(set(counts)) == 1:
-            self._move(_core.ALL_GATHER, tensor, dst, src)
+            self._move(_abi.ALL_GATHER, tensor, dst, src)
         else:
-            self._move(_core.ALL_GATHER_V, tensor, dst, src, layout=(self._array(counts, tensor), 0, 0, 0))
+            self._move(_abi.ALL_GATHER_V, tensor, dst, src, layout=(self._array(counts, tensor), 0, 0, 0))
 
     def reduce_scatter_single(self, output: Tensor, tensor: Tensor, reduction: Reduction) -> None:
         self._check_whole("input", tensor, output)
-        self._reduce(_core.REDUCE_SCATTER, output, reduction, self._output(output), self._input(tensor))
+        self._reduce(_abi.REDUCE_SCATTER, output, reduction, self._output(output), self._input(tensor))
 
     def reduce_scatter(self, output: Tensor, inputs: Sequence[Tensor], reduction: Reduction) -> None:
         counts = self._counts("inputs", inputs, output)
         dst, src = self._output(output), self._inputs(inputs)
         if len(set(counts)) == 1:
-            self._reduce(_core.REDUCE_SCATTER, output, reduction, dst, src)
+            self._reduce(_abi.REDUCE_SCATTER, output, reduction, dst, src)
         else:
             layout = 0, 0, self._array(counts, output), 0
-            self._reduce(_core.REDUCE_SCATTER_V, output, reduction, dst, src, layout=layout)
+            self._reduce(_abi.REDUCE_SCATTER_V, output, reduction, dst, src, layout=layout)
 
     def gather(self, outputs: Sequence[Tensor], tensor: Tensor, root: int) -> None:
         dst = 0
         if root == self.rank:
             self._check_even("outputs", outputs, tensor)
             dst = self._outputs(outputs)
-        self._move(_core.GATHER, tensor, dst, self._input(tensor), root)
+        self._move(_abi.GATHER, tensor, dst, self._input(tensor), root)
 
     def gather_single(self, output: Tensor, tensor: Tensor, root: int) -> None:
         dst = 0
         if root == self.rank:
             self._check_whole("output", output, tensor)
             dst = self._output(output)
-        self._move(_core.GATHER, tensor, dst, self._input(tensor), root)
+        self._move(_abi.GATHER, tensor, dst, self._input(tensor), root)
 
     def scatter(self, output: Tensor, inputs: Sequence[Tensor], root: int) -> None:
         src = 0
         if root == self.rank:
             self._check_even("inputs", inputs, output)
             src = self._inputs(inputs)
-        self._move(_core.SCATTER, output, self._output(output), src, root)
+        self._move(_abi.SCATTER, output, self._output(output), src, root)
 
     def all_to_all_single(
         self, output: Tensor, tensor: Tensor, out_rows: Sequence[int], in_rows: Sequence[int]
@@ -125,7 +125,7 @@ class Batch:
             raise Error(f"the output has {output.numel()} elements and the input {tensor.numel()}; give split sizes")
         else:
             kind, width = to_move(tensor.dtype)
-            self.calls.append((_core.ALL_TO_ALL, kind, 0, 0, dst, src, sent[0] * width, _NO_LAYOUT, _NO_FACTOR))
+            self.calls.append((_abi.ALL_TO_ALL, kind, 0, 0, dst, src, sent[0] * width, _NO_LAYOUT, _NO_FACTOR))
 
     def all_to_all(self, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> None:
         self._check_length("inputs", inputs)
@@ -136,19 +136,19 @@ class Batch:
     def send(self, tensor: Tensor, peer: int, tag: int = 0) -> None:
         src = self._input(tensor)
         if tag and tensor.is_cpu:
-            self._transfer_tag(_core.SEND, peer, array("q", [tag]))
-        self._transfer(_core.SEND, tensor, 0, src, peer)
+            self._transfer_tag(_abi.SEND, peer, array("q", [tag]))
+        self._transfer(_abi.SEND, tensor, 0, src, peer)
 
     def recv(self, tensor: Tensor, peer: int, tag: int = 0) -> None:
         dst = self._output(tensor)
         if tag and tensor.is_cpu:
             self.tags.append((peer, tag, array("q", [0])))
-            self._transfer_tag(_core.RECV, peer, self.tags[-1][2])
-        self._transfer(_core.RECV, tensor, dst, 0, peer)
+            self._transfer_tag(_abi.RECV, peer, self.tags[-1][2])
+        self._transfer(_abi.RECV, tensor, dst, 0, peer)
 
     def barrier(self, device: torch.device) -> None:
         self._place(device)
-        self.calls.append((_core.BARRIER, 0, 0, 0, 0, 0, 0, _NO_LAYOUT, _NO_FACTOR))
+        self.calls.append((_abi.BARRIER, 0, 0, 0, 0, 0, 0, _NO_LAYOUT, _NO_FACTOR))
 
     def _move(
         self, collective: int, part: Tensor, dst: int, src: int, root: int = 0, layout: _core.Layout = _NO_LAYOUT
@@ -173,7 +173,7 @@ class Batch:
     def _exchange(self, model: Tensor, dst: int, src: int, received: list[int], sent: list[int]) -> None:
         dst_offsets, src_offsets = ([0, *itertools.accumulate(counts[:-1])] for counts in (received, sent))
         a, b, c, d = (self._array(numbers, model) for numbers in (received, dst_offsets, sent, src_offsets))
-        self._move(_core.ALL_TO_ALL_V, model, dst, src, layout=(a, b, c, d))
+        self._move(_abi.ALL_TO_ALL_V, model, dst, src, layout=(a, b, c, d))
 
     def _transfer(self, direction: int, tensor: Tensor, dst: int, src: int, peer: int) -> None:
         kind, width = to_transfer(tensor.dtype)
@@ -189,9 +189,9 @@ class Batch:
             raise Error(f"PREMUL_SUM does not apply to {model.dtype}; use a float type")
         dtype = model.dtype.to_real()
         if isinstance(factor, Tensor) and not factor.is_cpu:
-            return self._input(factor.to(model.device, dtype)), _core.FACTOR_ADDRESS
+            return self._input(factor.to(model.device, dtype)), _abi.FACTOR_ADDRESS
         element = torch.tensor([float(factor)], dtype=dtype, device="cpu")
-        return int.from_bytes(element.view(torch.uint8).tolist(), "little"), _core.FACTOR_VALUE
+        return int.from_bytes(element.view(torch.uint8).tolist(), "little"), _abi.FACTOR_VALUE
 
     def _array(self, counts: Sequence[int], model: Tensor) -> int:
         _, width = to_move(model.dtype)
