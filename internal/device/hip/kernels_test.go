@@ -70,7 +70,7 @@ func TestKernelsCompileForCDNA(t *testing.T) {
 					checkResources(t, module, llvm(t, "llvm-readelf", "--notes", object))
 					listing := llvm(t, "llvm-objdump", "--disassemble", object)
 					for _, kernel := range module.Kernels {
-						c.ordering.checkInstructions(t, kernel, instructionsOf(listing, kernel))
+						c.ordering.checkInstructions(t, kernel, listingOf(listing, kernel))
 					}
 				})
 			}
@@ -144,10 +144,14 @@ func checkResources(t *testing.T, module driver.Module, notes string) {
 	}
 }
 
-// instructionsOf returns a function's instructions, one to a line.
-func instructionsOf(listing, function string) string {
+func listingOf(listing, function string) string {
 	_, body, _ := strings.Cut(listing, "<"+function+">:\n")
 	body, _, _ = strings.Cut(body, ">:\n")
+	return body
+}
+
+// instructionsOf returns a listing's instructions, one to a line.
+func instructionsOf(body string) string {
 	var instructions strings.Builder
 	for line := range strings.Lines(body) {
 		instruction, _, _ := strings.Cut(line, "//")
@@ -156,7 +160,8 @@ func instructionsOf(listing, function string) string {
 	return instructions.String()
 }
 
-func (o ordering) checkInstructions(t *testing.T, kernel, instructions string) {
+func (o ordering) checkInstructions(t *testing.T, kernel, listing string) {
+	instructions := instructionsOf(listing)
 	expect := func(what, pattern string) {
 		if !regexp.MustCompile("(?m)^" + pattern + "$").MatchString(instructions) {
 			t.Errorf("%s has no %s: %q", kernel, what, pattern)
@@ -167,7 +172,7 @@ func (o ordering) checkInstructions(t *testing.T, kernel, instructions string) {
 	case slices.Contains(bulkKernels, kernel):
 		expect("bulk load of 16 bytes", "global_load_dwordx4 .*"+streaming)
 		expect("bulk store of 16 bytes", "global_store_dwordx4 .*"+streaming)
-		if loads := mostInFlight(instructions); loads < 8 {
+		if loads := mostInFlight(listing); loads < 8 {
 			t.Errorf("%s waits for its loads after %d", kernel, loads)
 		}
 		expect("release before a flag", o.writeBack+`\n(.*\n){0,4}s_waitcnt vmcnt\(0\).*\n(.*\n){0,40}global_store_dwordx2 .*`+o.storeScope)
@@ -182,10 +187,54 @@ func (o ordering) checkInstructions(t *testing.T, kernel, instructions string) {
 	}
 }
 
-// mostInFlight returns the longest run of 16-byte loads with no wait for memory between them.
-func mostInFlight(instructions string) (most int) {
-	for run := range strings.SplitSeq(instructions, "vmcnt") {
-		most = max(most, strings.Count(run, "global_load_dwordx4"))
+var listedInstruction = regexp.MustCompile(`(?m)^\s*(\w+) *(.*?) *// ([0-9A-F]+):`)
+
+// mostInFlight returns the most 16-byte loads on a path that does not wait for memory. It follows branches, because
+// the compiler may move a load that has a condition out of line.
+func mostInFlight(listing string) (most int) {
+	instructions := listedInstruction.FindAllStringSubmatch(listing, -1)
+	addresses := make([]int64, len(instructions))
+	for i, match := range instructions {
+		addresses[i], _ = strconv.ParseInt(match[3], 16, 64)
+	}
+	loads, seen := make([]int, len(instructions)+1), make([]bool, len(instructions))
+	var loadsFrom func(i int) int
+	loadsFrom = func(i int) int {
+		if i == len(instructions) || seen[i] { // a loop counts once
+			return loads[i]
+		}
+		seen[i] = true
+		name, operands, count := instructions[i][1], instructions[i][2], 0
+		if strings.Contains(operands, "vmcnt") || name == "s_endpgm" {
+			return 0
+		}
+		if name != "s_branch" {
+			count = loadsFrom(i + 1)
+		}
+		if name == "s_branch" || strings.HasPrefix(name, "s_cbranch_") {
+			words, _ := strconv.Atoi(operands) // from the next instruction
+			target, _ := slices.BinarySearch(addresses, addresses[i]+4+4*int64(int16(words)))
+			count = max(count, loadsFrom(target))
+		} else if name == "global_load_dwordx4" {
+			count++
+		}
+		loads[i] = count
+		return count
+	}
+	for i := range instructions {
+		most = max(most, loadsFrom(i))
 	}
 	return most
+}
+
+func TestLoadsAreCountedAlongBranches(t *testing.T) {
+	const listing = `
+	global_load_dwordx4 v[0:3], v[8:9], off // 1000: 0
+	s_cbranch_execnz 4                      // 1008: 0
+	s_waitcnt vmcnt(0)                      // 100C: 0
+	global_load_dwordx4 v[0:3], v[8:9], off // 1010: 0
+	s_endpgm                                // 1018: 0
+	global_load_dwordx4 v[4:7], v[8:9], off // 101C: 0
+	s_branch 65529                          // 1024: 0`
+	gives(t, 2)(mostInFlight(listing), nil)
 }
