@@ -7,6 +7,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/shoal/shoal/internal/conn"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/topo"
 )
@@ -30,6 +31,7 @@ type Hardware struct {
 type Cluster struct {
 	Hosts, PerHost int
 	hardware       Hardware
+	sizes          conn.Sizes
 
 	// links holds those of one host, and the routes index them.
 	links   []link
@@ -85,6 +87,7 @@ func NewCluster(h Hardware, hosts, perHost int) (*Cluster, error) {
 			c.addNetworkRoutes(from, nics[from])
 		}
 	}
+	c.sizes = c.engineSizes(ways)
 	return c, nil
 }
 

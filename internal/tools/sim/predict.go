@@ -7,9 +7,6 @@ import (
 	"github.com/shoal/shoal/internal/plan"
 )
 
-// sliceBytes is how much of a chunk all the blocks of a channel move at once.
-const sliceBytes = 256 << 10
-
 // Prediction is the time of one call.
 type Prediction struct {
 	Microseconds float64
@@ -18,10 +15,10 @@ type Prediction struct {
 
 // Predict has the cost model price a call whose larger buffer has so many bytes. AnyProtocol takes the quickest.
 func (p *Profile) Predict(f Figures, protocol plan.Protocol, bytes int) Prediction {
-	work, chunkRate := p.work(bytes), 1e3/p.limit(f).time
+	chunkRate := 1e3 / p.limit(f).time
 	best := Prediction{Microseconds: math.Inf(1)}
 	for candidate := plan.LL; candidate <= plan.Simple; candidate++ {
-		prices := f.prices(candidate, chunkRate)
+		prices, work := f.prices(candidate, chunkRate), p.work(bytes, candidate)
 		if time := prices.Time(&work); (protocol == candidate || protocol == plan.AnyProtocol) && time < best.Microseconds {
 			best = Prediction{time, candidate}
 		}
@@ -31,11 +28,11 @@ func (p *Profile) Predict(f Figures, protocol plan.Protocol, bytes int) Predicti
 
 // work counts the bytes of one chunk. Its first slice weighs more, because it must pass all the queues before
 // the others can follow at the pace of the busiest link.
-func (p *Profile) work(bytes int) algo.Work {
+func (p *Profile) work(bytes int, protocol plan.Protocol) algo.Work {
 	w := p.chain.work()
 	if pace := p.limit(Typical).time; pace > 0 {
 		chunk := float64(bytes) / float64(max(p.collective.Parts(p.ranks))*p.chunksPerPart)
-		first := min(chunk, sliceBytes)
+		first := min(chunk, p.sliceBytes[protocol])
 		w[algo.Inside].Bytes = first*p.passage/pace + chunk - first
 	}
 	return w

@@ -13,6 +13,8 @@ import (
 type Profile struct {
 	collective           plan.Collective
 	ranks, chunksPerPart int
+	// sliceBytes is how much of a chunk all the blocks of a channel move at once.
+	sliceBytes [plan.NumProtocols]float64
 	// chain is the longest sequence of things that wait for each other.
 	chain chain
 	// passage is the time that one slice of every chunk takes to get through, queueing for shared links.
@@ -30,7 +32,7 @@ type occupation struct {
 
 // Profile runs a built-in plan.
 func (c *Cluster) Profile(spec plan.Spec) (*Profile, error) {
-	return c.profile(spec.Collective, func(rank int) (*plan.Program, error) { return plan.Build(spec, rank) })
+	return c.profile(spec.Collective, spec.Algorithm, func(rank int) (*plan.Program, error) { return plan.Build(spec, rank) })
 }
 
 // ProfileOf runs a plan that has passed the verifier.
@@ -38,10 +40,10 @@ func (c *Cluster) ProfileOf(p *plan.Plan) (*Profile, error) {
 	if len(p.Programs) != c.Ranks() {
 		return nil, fmt.Errorf("the plan is for %d ranks, but the cluster has %d: change --hosts or --gpus", len(p.Programs), c.Ranks())
 	}
-	return c.profile(p.Collective, func(rank int) (*plan.Program, error) { return p.Programs[rank], nil })
+	return c.profile(p.Collective, plan.AnyAlgorithm, func(rank int) (*plan.Program, error) { return p.Programs[rank], nil })
 }
 
-func (c *Cluster) profile(collective plan.Collective, programOf func(rank int) (*plan.Program, error)) (*Profile, error) {
+func (c *Cluster) profile(collective plan.Collective, algorithm plan.Algorithm, programOf func(rank int) (*plan.Program, error)) (*Profile, error) {
 	f, err := newFlow(c.Ranks(), programOf)
 	if err != nil {
 		return nil, err
@@ -51,6 +53,7 @@ func (c *Cluster) profile(collective plan.Collective, programOf func(rank int) (
 		return nil, errors.New("the plan deadlocks")
 	}
 	p := &Profile{collective: collective, ranks: f.ranks, chunksPerPart: f.chunksPerPart, chain: r.longest, passage: r.end}
+	p.sliceBytes = c.sliceBytes(algorithm, len(f.channels))
 	for i, queue := range r.queues {
 		if l := c.links[i%len(c.links)]; queue.occupied > p.busiest[l.tier].time {
 			p.busiest[l.tier] = occupation{l.name, queue.occupied}

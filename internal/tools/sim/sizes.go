@@ -1,0 +1,50 @@
+package sim
+
+import (
+	"cmp"
+	"encoding/binary"
+	"slices"
+
+	"github.com/shoal/shoal/internal/algo"
+	"github.com/shoal/shoal/internal/conn"
+	"github.com/shoal/shoal/internal/device/driver"
+	"github.com/shoal/shoal/internal/plan"
+	"github.com/shoal/shoal/internal/topo"
+)
+
+// These stand in for what a topology does not say of a GPU.
+const typicalProcessors, typicalThreads = 128, 512
+
+// engineSizes returns the block counts and queue sizes that the engine would choose. Hosts are equal, so only the
+// first has its devices described. Shared host memory has the sizes of PCIe.
+func (c *Cluster) engineSizes(ways [][]topo.Connection) conn.Sizes {
+	m, vendor := c.hardware.Machine, driver.NVIDIA
+	if m.Vendor() == topo.AMD {
+		vendor = driver.AMD
+	}
+	devices, transports := make([]*driver.Info, c.Ranks()), make(conn.Transports, c.Ranks())
+	for rank, g := range m.GPUs[:c.PerHost] {
+		devices[rank] = &driver.Info{Vendor: vendor, Target: g.Arch, Processors: cmp.Or(g.Units, typicalProcessors), Threads: typicalThreads}
+		binary.LittleEndian.PutUint64(devices[rank].UUID[:], uint64(rank))
+		transports[rank] = slices.Repeat([]algo.Transport{algo.Network}, c.Ranks())
+		for peer, way := range ways[rank][:c.PerHost] {
+			if transports[rank][peer] = algo.Fabric; way.Kind == topo.PCIe && peer != rank {
+				transports[rank][peer] = algo.PCIe
+			}
+		}
+	}
+	return conn.NewSizes(devices, transports, 0, nil)
+}
+
+// sliceBytes returns the data that fills one slot in each block of a channel, by protocol.
+func (c *Cluster) sliceBytes(algorithm plan.Algorithm, channels int) (bytes [plan.NumProtocols]float64) {
+	blocks := c.sizes.Blocks
+	if entry := algo.Of(algorithm); entry == nil || entry.AllPairs {
+		blocks = c.sizes.AllPairsBlocks
+	}
+	for protocol := plan.LL; protocol <= plan.Simple; protocol++ {
+		_, slotBytes := c.sizes.Slots(protocol)
+		bytes[protocol] = float64(max(1, blocks/max(1, channels))*slotBytes) * algo.Payload[protocol]
+	}
+	return bytes
+}
