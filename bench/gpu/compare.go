@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -96,7 +97,7 @@ func compare(ctx context.Context, s *settings, ranks int) (result, error) {
 		return result{}, err
 	}
 	defer m.team.Close()
-	steps := []func() error{m.joinNCCL, m.allocate, m.measureCopy}
+	steps := []func() error{m.joinNCCL, m.allocate, m.measureCopy, m.measureHostCopies}
 	// Eager comes first: once NCCL has been captured, its eager calls do extra work.
 	for _, mode := range s.modes {
 		steps = append(steps, func() error { return m.measure(mode) })
@@ -173,7 +174,9 @@ func (m *match) measure(mode string) error {
 			if err != nil {
 				return err
 			}
-			point := &contest.Point{Bytes: w.Bytes(), Plan: prepared.Plan(), Batch: func() (float64, error) {
+			transports, kernel, _ := strings.Cut(unix.ByteSliceToString(prepared.Text[:]), " ")
+			m.result.Transports = cmp.Or(transports, m.result.Transports)
+			point := &contest.Point{Bytes: w.Bytes(), Plan: strings.TrimSpace(prepared.Plan() + " " + kernel), Batch: func() (float64, error) {
 				timed, err := ask(verbTime)
 				return timed.Microseconds, err
 			}}
@@ -192,8 +195,8 @@ func (m *match) measure(mode string) error {
 		return err
 	}
 	table.Compare(shoalOrdinary, ncclOrdinary, ncclOrdinary, ncclAllocated)
-	table.Compare(shoalLibrary, ncclOrdinary, ncclOrdinary, ncclAllocated)
 	table.Compare(shoalLibrary, ncclWindow, ncclWindow)
+	table.Compare(shoalLibrary, "nccl-best", ncclOrdinary, ncclAllocated, ncclRegistered, ncclWindow)
 	m.result.add(mode, table, m.workloads)
 	return nil
 }

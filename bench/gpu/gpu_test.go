@@ -11,8 +11,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/shoal/shoal/bench/internal/contest"
 	"github.com/shoal/shoal/internal/device"
 	"github.com/shoal/shoal/internal/device/emulator"
+	"github.com/shoal/shoal/internal/reduce"
+	"github.com/shoal/shoal/internal/tools/bench"
 )
 
 func TestMain(m *testing.M) {
@@ -41,7 +44,7 @@ func TestComparisonOnTheEmulator(t *testing.T) {
 		t.Fatal(err)
 	}
 
-	cmd := exec.CommandContext(ctx, os.Args[0], "--nccl", library, "--json",
+	cmd := exec.CommandContext(ctx, os.Args[0], "--nccl", library, "--json", "--host-floor",
 		"--ranks", "1", "--sizes", "1K,256K", "--rounds", "2", "--calls", "2", "--timeout", "2m")
 	cmd.Env = append(os.Environ(), "TEST_AS_COMMAND=1", "PATH="+dir+":"+os.Getenv("PATH"))
 	var stderr strings.Builder
@@ -51,7 +54,8 @@ func TestComparisonOnTheEmulator(t *testing.T) {
 	if err := json.Unmarshal(stdout, &got); err != nil || len(got.Tables) != 2 {
 		t.Fatalf("%v\n%s\n%s", err, stdout, &stderr)
 	}
-	if got.NCCLVersion != "2.32.3" || len(got.LeftOut) != 2 || len(got.Floors) != 2 || len(got.Tables[0].Leads) != 2 {
+	if got.NCCLVersion != "2.32.3" || len(got.LeftOut) != 3 || len(got.Floors) != 4 || len(got.Tables[0].Leads) != 2 ||
+		len(got.Worst) != 4 || got.Host == nil || got.Host.Written != 256<<10 || got.Host.Microseconds <= 0 {
 		t.Errorf("got %s", stdout)
 	}
 	for mode, table := range got.Tables {
@@ -67,5 +71,29 @@ func TestComparisonOnTheEmulator(t *testing.T) {
 	}
 	if commands, _ := os.ReadFile(log); string(commands) != "-d\nquit\n" {
 		t.Errorf("MPS got %q", commands)
+	}
+}
+
+func TestNotesGiveRatesFloorsAndTheWorstSize(t *testing.T) {
+	swap := bench.Workload{Collective: bench.SendRecv, Type: reduce.Float32, Ranks: 2}
+	table := &contest.Table{
+		Series: []*contest.Series{
+			{Name: shoalOrdinary, Points: []*contest.Point{{Microseconds: 2}, {Microseconds: 200}}},
+			{Name: ncclOrdinary, Points: []*contest.Point{{Microseconds: 3}, {Microseconds: 800}}},
+		},
+		Leads: []contest.Lead{{Of: shoalOrdinary, Over: ncclOrdinary, Ratios: []float64{1.5, 4}}},
+	}
+	r := result{CopyRate: 2560, Host: &hostLink{Microseconds: 150}}
+	r.add("graph", table, []bench.Workload{swap.Sized(1024), swap.Sized(64e6)})
+	notes := strings.Join(r.notes(), "\n")
+	for _, want := range []string{
+		"GB/s each way at 62500 KiB, graph: shoal 320, nccl 80.",
+		"copy floor (100 µs) at 62500 KiB, graph: shoal 50.0%, nccl 12.5%.",
+		"PCIe floor (150 µs) at 62500 KiB, graph: shoal 75.0%.",
+		"shoal over nccl, graph: 1.50x at 1 KiB.",
+	} {
+		if !strings.Contains(notes, want) {
+			t.Errorf("%q is not in:\n%s", want, notes)
+		}
 	}
 }

@@ -14,19 +14,21 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/shoal/shoal/bench/internal/contest"
+	"github.com/shoal/shoal/internal/plan"
 )
 
 // The contenders: a library, and the kind of memory that it works on.
 const (
-	shoalOrdinary = "shoal"
-	shoalLibrary  = "shoal-library"
-	ncclOrdinary  = "nccl"
-	ncclAllocated = "nccl-alloc"
-	ncclWindow    = "nccl-window"
+	shoalOrdinary  = "shoal"
+	shoalLibrary   = "shoal-library"
+	ncclOrdinary   = "nccl"
+	ncclAllocated  = "nccl-alloc"
+	ncclRegistered = "nccl-registered"
+	ncclWindow     = "nccl-window"
 )
 
 var (
-	allContenders = []string{shoalOrdinary, shoalLibrary, ncclOrdinary, ncclAllocated, ncclWindow}
+	allContenders = []string{shoalOrdinary, shoalLibrary, ncclOrdinary, ncclAllocated, ncclRegistered, ncclWindow}
 	allModes      = []string{"eager", "graph"}
 )
 
@@ -35,12 +37,12 @@ type settings struct {
 	contenders, modes []string
 	nccl              string
 	calls             int
-	mps               bool
+	mps, hostFloor    bool
 }
 
 func parseSettings() (*settings, error) {
 	s := &settings{Settings: contest.Settings{
-		Ranks: []int{2, 4, 8}, Sizes: []string{"1K", "16K", "256K", "4M", "64M", "512M"}, Rounds: 7, Timeout: 45 * time.Second,
+		Ranks: []int{2, 4, 8}, Sizes: []string{"1K", "16K", "256K", "4M", "64M", "512M"}, Rounds: 7, Timeout: 90 * time.Second,
 	}}
 	pflag.StringVar(&s.nccl, "nccl", "", "path of NCCL's library (default: install it under "+contest.PeersDir+")")
 	withoutNCCL := pflag.Bool("no-nccl", false, "leave NCCL out")
@@ -48,6 +50,7 @@ func parseSettings() (*settings, error) {
 	pflag.StringSliceVar(&s.modes, "modes", slices.Clone(allModes), "how to launch the calls")
 	pflag.IntVar(&s.calls, "calls", 40, "calls per batch; fewer where they would move over 4 GiB")
 	pflag.BoolVar(&s.mps, "mps", true, "start a private MPS daemon")
+	pflag.BoolVar(&s.hostFloor, "host-floor", false, "also time the copies of an all-reduce through host memory, for NCCL_P2P_DISABLE=1")
 	if err := errors.Join(s.Parse(), choose(&s.contenders, allContenders), choose(&s.modes, allModes)); err != nil {
 		return nil, err
 	}
@@ -56,6 +59,9 @@ func parseSettings() (*settings, error) {
 	}
 	if len(s.contenders) == 0 || s.calls < 1 {
 		return nil, errors.New("nothing to time: give a contender, and --calls of 1 or more")
+	}
+	if s.hostFloor && slices.ContainsFunc(s.Ranks, func(ranks int) bool { return s.Workloads(ranks)[0].Collective != plan.AllReduce }) {
+		return nil, errors.New("--host-floor is for --collective allreduce")
 	}
 	return s, nil
 }

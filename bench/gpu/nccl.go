@@ -91,6 +91,15 @@ func (n *nccl) alloc(bytes int) (shoal.Buffer, error) {
 	return shoal.Device(n.frame.Word(0), shoal.Uint8, bytes), nil
 }
 
+// allocRegistered is alloc for calls that go straight between the buffers, eager ones too.
+func (n *nccl) allocRegistered(bytes int) (shoal.Buffer, error) {
+	memory, err := n.alloc(bytes)
+	if err != nil {
+		return memory, err
+	}
+	return memory, n.bind("ncclCommRegister", n.comm, memory.Pointer(), uintptr(bytes), n.frame.Out(0))()
+}
+
 // allocWindow is alloc for NCCL's symmetric kernels.
 func (n *nccl) allocWindow(bytes int) (shoal.Buffer, error) {
 	memory, err := n.alloc(call.RoundUp(bytes, windowAlignment))

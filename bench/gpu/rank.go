@@ -96,7 +96,7 @@ func (r *rank) answer(ctx context.Context, request request) (answer reply, err e
 	case verbAllocate:
 		answer.Number, err = r.allocate(ctx, request.Target.Contender)
 	case verbPrepare:
-		answer.Outcome, err = r.prepare(ctx, request.Target)
+		answer, err = r.prepare(ctx, request.Target)
 	case verbTime:
 		answer.Microseconds, err = r.time(ctx, r.batches[request.Target])
 	case verbCheck:
@@ -104,6 +104,10 @@ func (r *rank) answer(ctx context.Context, request request) (answer reply, err e
 	case verbCopy:
 		if r.number == 0 {
 			answer.Microseconds, err = r.timeCopy()
+		}
+	case verbCopyThroughHost:
+		if r.number == 0 {
+			answer.Microseconds, err = r.timeHostCopies(request.Copies)
 		}
 	case verbScratch:
 		answer.Number = int64(r.shoal.Comm.Stats().ScratchBytes)
@@ -125,11 +129,10 @@ func (r *rank) allocate(ctx context.Context, contender int64) (leftOut int64, er
 		r.memory[contender], err = bench.AllocBuffers(r.maxBytes(), func(bytes int) (shoal.Buffer, error) {
 			return r.shoal.Comm.Alloc(ctx, shoal.Uint8, bytes)
 		})
-	case ncclAllocated, ncclWindow:
-		alloc := r.nccl.alloc
-		if r.contenders[contender] == ncclWindow {
-			alloc = r.nccl.allocWindow
-		}
+	case ncclAllocated, ncclRegistered, ncclWindow:
+		alloc := map[string]func(int) (shoal.Buffer, error){
+			ncclAllocated: r.nccl.alloc, ncclRegistered: r.nccl.allocRegistered, ncclWindow: r.nccl.allocWindow,
+		}[r.contenders[contender]]
 		// Not every version and driver has such memory, and the other contenders need none.
 		if r.memory[contender], err = bench.AllocBuffers(r.maxBytes(), alloc); err != nil {
 			fmt.Fprintln(os.Stderr, err)
@@ -141,7 +144,7 @@ func (r *rank) allocate(ctx context.Context, contender int64) (leftOut int64, er
 	return 0, err
 }
 
-func (r *rank) prepare(ctx context.Context, t target) (contest.Outcome, error) {
+func (r *rank) prepare(ctx context.Context, t target) (reply, error) {
 	w := r.workloads[t.Workload]
 	group := []bench.Buffers{w.Place(r.number, r.memory[t.Contender], false)}
 	var choice shoal.Choice
@@ -158,17 +161,23 @@ func (r *rank) prepare(ctx context.Context, t target) (contest.Outcome, error) {
 	b.warmUp, b.run = bench.Repeat(max(1, b.calls/4), b.call), bench.Repeat(b.calls, b.call)
 
 	// The first call sets up connections, which a capture should not have to.
+	directBefore := r.shoal.Comm.Stats().DirectCalls
 	_, err := b.trial.Load(0)
 	if err == nil {
 		err = bench.Sequence(explained.Bind(ctx, w, group), b.wait)()
 	}
+	answer, route := reply{Outcome: contest.Chose(choice)}, choice.Transports+" "+choice.Kernel
+	if r.shoal.Comm.Stats().DirectCalls > directBefore {
+		route += " (registered)"
+	}
+	copy(answer.Text[:], route)
 	if err == nil && t.Graph {
 		var graph bench.Graph
 		graph, err = r.gpu.Capture(b.run)
 		r.graphs, b.warmUp, b.run = append(r.graphs, graph), graph.Replay, graph.Replay
 	}
 	r.batches[t] = b
-	return contest.Chose(choice), err
+	return answer, err
 }
 
 // time queues the batch behind untimed calls, which bring the ranks' streams level.
@@ -194,21 +203,27 @@ func (r *rank) check(t target) (int64, error) {
 	return int64(wrong), err
 }
 
-// timeCopy takes the best of several batches, so that the floor is not too easy.
 func (r *rank) timeCopy() (float64, error) {
-	const batches, copies = 4, 8
+	const copies = 8
 	src, dst := r.ordinary.Src, r.ordinary.Dst
 	if err := r.gpu.Fill(src, r.workloads[0].Pattern(0, 0).Input); err != nil {
 		return 0, err
 	}
 	copyOnce := func() error { return r.gpu.Driver.Copy(dst.Pointer(), src.Pointer(), src.Len(), r.gpu.Stream) }
+	elapsed, err := r.timeBest(bench.Repeat(copies, copyOnce))
+	return elapsed / copies, err
+}
+
+// timeBest takes the best of several batches, so that a floor is not too easy.
+func (r *rank) timeBest(batch func() error) (float64, error) {
+	const batches = 4
 	best := math.Inf(1)
 	for range batches {
-		elapsed, err := r.gpu.Time(bench.Repeat(copies, copyOnce), r.gpu.Synchronize)
+		elapsed, err := r.gpu.Time(batch, r.gpu.Synchronize)
 		if err != nil {
 			return 0, err
 		}
-		best = min(best, elapsed/copies)
+		best = min(best, elapsed)
 	}
 	return best, nil
 }

@@ -9,11 +9,12 @@ const (
 	verbMakeID                // rank 0 answers with an NCCL id as text
 	verbJoinNCCL              // with that id; answer with the time that it took, and NCCL's version
 	verbAllocate              // a contender's buffers; answer with the number 1 if it has to be left out
-	verbPrepare               // fill a workload's input, make one call, and capture the batch if it is replayed
+	verbPrepare               // fill a workload's input, make one call, and capture the batch if it is replayed; answer with Shoal's transports, a space and its kernel as text
 	verbTime
 	verbCheck
-	verbCopy    // rank 0 answers with the time to copy the largest size
-	verbScratch // answer with Shoal's bytes of scratch
+	verbCopy            // rank 0 answers with the time to copy the largest size
+	verbCopyThroughHost // rank 0 answers with the time for the request's copies of that size
+	verbScratch         // answer with Shoal's bytes of scratch
 )
 
 // target is a contender at one size in one mode. The numbers index the settings' lists.
@@ -26,6 +27,7 @@ type request struct {
 	Verb   verb
 	Target target
 	ID     ncclID
+	Copies hostCopies
 }
 
 type reply struct {
