@@ -149,7 +149,9 @@ func shoal_go_abort(handle C.shoal_comm, e *C.shoal_error) C.int {
 func shoal_go_close(handle C.shoal_comm, e *C.shoal_error) C.int {
 	defer communicators.remove(uint64(handle)) // until then, an abort must find it
 	return withComm(handle, e, func(c *communicator) error {
-		return aside(nil, func(context.Context) error { return c.Close() })
+		return aside(nil, func(context.Context) error {
+			c.logDirectCalls()
+			return c.Close()
+		})
 	})
 }
-

@@ -5,9 +5,12 @@ import "C"
 
 import (
 	"context"
+	"fmt"
+	"log/slog"
 	"unsafe"
 
 	"github.com/shoal/shoal/internal/comm"
+	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/fault"
 	"github.com/shoal/shoal/internal/mem"
 	"github.com/shoal/shoal/internal/reduce"
@@ -34,6 +37,20 @@ func shoal_go_deregister_memory(handle C.shoal_comm, registration C.shoal_regist
 		}
 		return aside(nil, func(ctx context.Context) error { return c.Deregister(ctx, found.(*mem.Registration)) })
 	})
+}
+
+// logDirectCalls tells a program that cannot call Stats whether its registrations were of use.
+func (c *communicator) logDirectCalls() {
+	if c.gpus == nil || c.Err() != nil {
+		return
+	}
+	cfg, err := config.Load()
+	if err != nil {
+		return
+	}
+	if log := cfg.Logger().With("subsystem", "REG"); log.Enabled(context.Background(), slog.LevelInfo) {
+		log.Info(fmt.Sprintf("Rank %d of %d closes after %d direct calls between registered buffers", c.Rank(), c.Size(), c.Stats().DirectCalls))
+	}
 }
 
 //export shoal_go_open_window
