@@ -60,7 +60,7 @@ func TestDoctorReadsShoalsOwnLog(t *testing.T) {
 	}
 }
 
-// Without a GPU, the IPC path is one that is broken: the emulator's memory is private to a process.
+// Without a GPU, the IPC path must fall back, and say so: the emulator's memory is private to a process.
 func TestSelftestRunsEachPathInProcessesOfItsOwn(t *testing.T) {
 	if testing.Short() {
 		t.Skip("starts many processes")
@@ -75,13 +75,16 @@ func TestSelftestRunsEachPathInProcessesOfItsOwn(t *testing.T) {
 	got := runShoal(t, "doctor", "--selftest", "--size", size, "--report", path)
 	var report selftest.Report
 	text, _ := os.ReadFile(path)
-	if err := json.Unmarshal(text, &report); err != nil || len(report.Sessions) < 3 || emulated && got.status != 1 {
+	if err := json.Unmarshal(text, &report); err != nil || len(report.Sessions) < 4 || emulated && !strings.Contains(got.stdout, "ipc path could not") {
 		t.Fatalf("got %+v, %v", got, err)
 	}
+	transports := map[selftest.Path]string{selftest.SharedHost: "shared-host", selftest.Network: "network"}
 	for _, s := range report.Sessions {
-		broken := emulated && s.Path == selftest.IPC
-		if (s.Error != "") != broken || !broken && len(s.Measurements) < 15 || strings.Contains(got.stdout, "WRONG") {
-			t.Errorf("%v: got %d measurements, and\n%s", s.Session, len(s.Measurements), got.stdout)
+		if s.Error != "" || len(s.Measurements) < 15 || strings.Contains(got.stdout, "WRONG") {
+			t.Fatalf("%v: got %d measurements, and\n%s", s.Session, len(s.Measurements), got.stdout)
+		}
+		if m, want := s.Measurements[0], transports[s.Path]; m.Kernel == "" || want != "" && m.Transports != want {
+			t.Errorf("%v: got %+v, want a kernel over %s", s.Session, m, want)
 		}
 	}
 	t.Log(got.stdout)

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"sync"
 
 	"github.com/shoal/shoal"
@@ -16,13 +18,16 @@ const (
 	checkRounds = 2
 )
 
-// Measurement is the outcome of one trial. The algorithm and protocol are those that ran.
+// Measurement is the outcome of one trial. The algorithm, protocol and kernel are those that ran, and the transports
+// those of all ranks, joined by "+".
 type Measurement struct {
 	Collective   string  `json:"collective"`
 	Type         string  `json:"type"`
 	Bytes        int     `json:"bytes"`
 	Algorithm    string  `json:"algorithm"`
 	Protocol     string  `json:"protocol"`
+	Kernel       string  `json:"kernel,omitempty"`
+	Transports   string  `json:"transports,omitempty"`
 	Registered   bool    `json:"registered"`
 	Role         string  `json:"role,omitempty"`
 	Microseconds float64 `json:"time_us"`
@@ -57,9 +62,16 @@ func merge(ranks []Outcome) (all Outcome) {
 			}
 			sum := &all.Measurements[i]
 			sum.Wrong, sum.Microseconds, sum.BusGBps = sum.Wrong+m.Wrong, max(sum.Microseconds, m.Microseconds), min(sum.BusGBps, m.BusGBps)
+			sum.Transports = joinTransports(sum.Transports, m.Transports)
 		}
 	}
 	return all
+}
+
+func joinTransports(a, b string) string {
+	names := strings.FieldsFunc(a+"+"+b, func(r rune) bool { return r == '+' })
+	slices.Sort(names)
+	return strings.Join(slices.Compact(names), "+")
 }
 
 // seat is a rank's GPU and buffers. They come before the communicator and go after it, because allocating may
@@ -164,6 +176,7 @@ func (at seat) measure(ctx context.Context, comm *shoal.Comm, t trial, salt uint
 	}
 	elapsed, err := at.gpu.Time(bench.Repeat(timedCalls, call), wait)
 	m.Algorithm, m.Protocol, m.Microseconds = choice.Algorithm.String(), choice.Protocol.String(), elapsed/timedCalls
+	m.Kernel, m.Transports = choice.Kernel, choice.Transports
 	if elapsed > 0 {
 		m.BusGBps = float64(m.Bytes) * t.BusFactor() / m.Microseconds / 1000
 	}

@@ -63,7 +63,8 @@ func InProcesses(command ...string) func(context.Context, Session) Outcome {
 // environment overrides the user's settings that would make a session test another path than it says.
 func (s Session) environment() []string {
 	env := []string{
-		fmt.Sprint("SHOAL_P2P_DISABLE=", s.Path == ThroughHost), "SHOAL_P2P_LEVEL=SYS", "SHOAL_SHM_DISABLE=0", "SHOAL_NET=tcp",
+		fmt.Sprint("SHOAL_P2P_DISABLE=", !s.Path.usesPeerMemory()), "SHOAL_P2P_LEVEL=SYS",
+		fmt.Sprint("SHOAL_SHM_DISABLE=", s.Path == Network), "SHOAL_NET=tcp",
 		"SHOAL_LOW_PRECISION=off", "SHOAL_DETERMINISTIC=0", fmt.Sprint("SHOAL_TIMEOUT=", callTimeout),
 	}
 	if s.Path == PeerAccess && s.GPUs[0] == s.GPUs[1] {

@@ -79,17 +79,20 @@ func (r *Report) Plan(bytes int) []Session {
 
 const sendUs = "send the report to Shoal's maintainers"
 
-// Record adds a session, with findings if it failed or gave wrong results.
+// Record adds a session, with findings if it failed, left its path or gave wrong results.
 func (r *Report) Record(s Session, o Outcome) {
 	result := Result{Session: s, Outcome: o}
 	a, b := r.machine.GPUAt(r.GPUs[s.GPUs[0]].BusID), r.machine.GPUAt(r.GPUs[s.GPUs[1]].BusID)
-	if len(s.GPUs) == 2 && s.Path != ThroughHost && a >= 0 && b >= 0 {
+	if len(s.GPUs) == 2 && s.Path.usesPeerMemory() && a >= 0 && b >= 0 {
 		c := r.machine.Connections()[a][b]
 		result.Link, result.PlannedGBps = c.Kind, c.GBps
 	}
 	r.Sessions = append(r.Sessions, result)
 	if o.Error != "" {
 		r.Add(doctor.Problem, "selftest-failed", fmt.Sprintf("%v failed: %s", s, o.Error), "act on the other findings; if none explains it, "+sendUs)
+	}
+	if s.Path.usesPeerMemory() && o.avoidedPeerMemory() {
+		r.noteNoPeerMemory(result)
 	}
 	var wrong []string
 	for _, m := range o.Measurements {
@@ -106,6 +109,29 @@ func (r *Report) Record(s Session, o Outcome) {
 	}
 	r.Add(doctor.Problem, "wrong-results", fmt.Sprintf("%v gave wrong elements in %d of %d trials: %s",
 		s, len(wrong), len(o.Measurements), strings.Join(wrong[:min(3, len(wrong))], ", ")), fix)
+}
+
+// noteNoPeerMemory reports a session that passed over another path than it was meant to test. Many cards on PCIe
+// have no peer access, so that alone is no fault.
+func (r *Report) noteNoPeerMemory(s Result) {
+	severity := doctor.Note
+	if s.Link != "" && s.Link != topo.PCIe {
+		severity = doctor.Problem
+	}
+	r.Add(severity, "no-peer-memory", fmt.Sprintf("%v could not all use each other's memory, and ran over %s", s.Session, s.transports()),
+		"if these GPUs should have peer access, run a job with NCCL_DEBUG=INFO, and check the IOMMU and PCIe's ACS")
+}
+
+func (o Outcome) transports() (all string) {
+	for _, m := range o.Measurements {
+		all = joinTransports(all, m.Transports)
+	}
+	return all
+}
+
+func (o Outcome) avoidedPeerMemory() bool {
+	all := o.transports()
+	return strings.Contains(all, "shared-host") || strings.Contains(all, "network")
 }
 
 func (o Outcome) in(role string) Measurement {
@@ -128,7 +154,7 @@ const (
 // JudgeSpeed compares pairs with each other and with their links, and the whole machine with its kind.
 func (r *Report) JudgeSpeed() {
 	for _, s := range r.Sessions {
-		if s.Error != "" || s.Path == ThroughHost || s.GPUs[0] == s.GPUs[1] {
+		if s.Error != "" || !s.Path.usesPeerMemory() || s.avoidedPeerMemory() || s.GPUs[0] == s.GPUs[1] {
 			continue
 		}
 		if len(s.GPUs) == 2 {
@@ -145,7 +171,8 @@ func (r *Report) JudgeSpeed() {
 func (r *Report) judgePair(s Result) {
 	var rates []float64
 	for _, other := range r.Sessions {
-		if len(other.GPUs) == 2 && other.Error == "" && other.Path == s.Path && other.PlannedGBps == s.PlannedGBps {
+		if len(other.GPUs) == 2 && other.Error == "" && other.Path == s.Path && !other.avoidedPeerMemory() &&
+			other.PlannedGBps == s.PlannedGBps {
 			rates = append(rates, other.rate())
 		}
 	}

@@ -90,14 +90,35 @@ func TestASlowPairAndABrokenProtocolAreNamed(t *testing.T) {
 	}
 }
 
+func TestAPairWithoutPeerMemoryIsNamed(t *testing.T) {
+	linked, err := topo.ParseXML(topotest.MI300X(2, 1), "made up")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for machine, problems := range map[*topo.Machine]int{linked: 1, {}: 0} {
+		r := &Report{Report: &doctor.Report{}, machine: machine, GPUs: []GPU{{BusID: linked.GPUs[0].BusID}, {BusID: linked.GPUs[1].BusID}}}
+		for _, s := range r.Plan(DefaultBytes) {
+			m := Measurement{Role: bandwidthRole, BusGBps: 45, Transports: "fabric"}
+			if s.Path != PeerAccess {
+				m.BusGBps, m.Transports = 5, "shared-host"
+			}
+			r.Record(s, Outcome{Measurements: []Measurement{m}})
+		}
+		r.JudgeSpeed()
+		if len(r.Findings) != 1 || r.Problems() != problems || !strings.Contains(r.String(), "over the ipc path could not") {
+			t.Errorf("got\n%v", r)
+		}
+	}
+}
+
 func TestPlanCoversEveryLink(t *testing.T) {
 	for partitions, want := range map[int]int{1: 28, 2: 120, 8: 28 + 8*7} {
 		var busIDs []string
 		for i := range 8 * partitions {
 			busIDs = append(busIDs, fmt.Sprintf("0000:%02x:00.%d", i/partitions, i%partitions))
 		}
-		if sessions := Plan(busIDs, DefaultBytes); len(sessions) != 2*want+3 {
-			t.Errorf("%d partitions: got %d sessions, want %d pairs on two paths, and all GPUs on three", partitions, len(sessions), want)
+		if sessions := Plan(busIDs, DefaultBytes); len(sessions) != 2*want+4 {
+			t.Errorf("%d partitions: got %d sessions, want %d pairs on two paths, and all GPUs on four", partitions, len(sessions), want)
 		}
 	}
 }

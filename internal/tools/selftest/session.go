@@ -17,10 +17,13 @@ type Path string
 
 // The paths.
 const (
-	PeerAccess  Path = "peer"   // ranks in one process
-	IPC         Path = "ipc"    // a process for each
-	ThroughHost Path = "staged" // a process for each, without peer access, as between hosts
+	PeerAccess Path = "peer"        // ranks in one process
+	IPC        Path = "ipc"         // a process for each
+	SharedHost Path = "shared-host" // a process for each, with queues in host memory, as between GPUs without peer access
+	Network    Path = "staged"      // a process for each, through the proxy and sockets, as between hosts
 )
+
+func (p Path) usesPeerMemory() bool { return p == PeerAccess || p == IPC }
 
 // Session is one communicator. Each has processes of its own, so that a fault spoils no other.
 type Session struct {
@@ -57,8 +60,8 @@ func Plan(busIDs []string, bytes int) (sessions []Session) {
 		}
 		sessions = append(sessions, Session{path, all, bytes, true})
 	}
-	// This path is slow, and its slices are small.
-	return append(sessions, Session{ThroughHost, all, min(bytes, 4<<20), true})
+	// These paths are slow.
+	return append(sessions, Session{SharedHost, all, min(bytes, 16<<20), true}, Session{Network, all, min(bytes, 4<<20), true})
 }
 
 // pairs leaves out a pair that is the whole machine. Among many partitions, the first of each package is paired
@@ -109,7 +112,7 @@ func (s Session) trials() []trial {
 	}
 	for entry := range algo.All() {
 		for protocol := plan.LL; protocol <= plan.Simple; protocol++ {
-			if entry.Supports(plan.AllReduce) && (s.Path != ThroughHost || protocol == plan.Simple) {
+			if entry.Supports(plan.AllReduce) && (s.Path != Network || protocol == plan.Simple) {
 				trials = append(trials, trial{Workload: sized(plan.AllReduce, reduce.Float32, odd), algorithm: entry.Plan, protocol: protocol})
 			}
 		}

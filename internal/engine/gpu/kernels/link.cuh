@@ -168,7 +168,10 @@ DEVICE bool keeps_books() { return threadIdx.x == blockDim.x - 1; }
 
 DEVICE void load_links(const Comm& comm, Session& s) {
   const u32 index = blockIdx.x * comm.size + threadIdx.x;
-  if (threadIdx.x < comm.size) s.links[threadIdx.x] = {comm.paths[index], comm.counters[index]};
+  if (threadIdx.x >= comm.size) return;
+  // A whole Link as a temporary would go on AMD's stack.
+  static_cast<Path&>(s.links[threadIdx.x]) = comm.paths[index];
+  static_cast<Counters&>(s.links[threadIdx.x]) = comm.counters[index];
 }
 
 // Calls are numbered on the device, so that each replay of a graph is a new call.
