@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/shoal/shoal/internal/tools/benchlog"
 )
 
 func benchJSON(t *testing.T, flags string) (report benchReport) {
@@ -104,4 +106,28 @@ func TestBenchRefusesBadFlags(t *testing.T) {
 		"bench --algo quick":          "dda-flat",
 		"bench --device gpu -z 9":     "--blocking is 9",
 	})
+}
+
+func TestBenchNamesTheKernelAndTransports(t *testing.T) {
+	if testing.Short() {
+		t.Skip("compiles the kernels")
+	}
+	t.Setenv(twoEmulatedGPUs, "1")
+	t.Setenv("NCCL_P2P_DISABLE", "1")
+	arguments := []string{"bench", "--device", "gpu", "--algo", "ring", "--proto", "simple", "-b", "1K", "-e", "1K", "-n", "1", "-w", "0"}
+	table := runShoal(t, arguments...)
+	if !strings.Contains(table.stdout, "ring/simple  interpreter over shared-host\n") {
+		t.Errorf("got %+v", table)
+	}
+	parser := benchlog.NewParser("table")
+	for number, line := range strings.Split(table.stdout, "\n") {
+		_ = parser.Take(number+1, line) // Runs returns the error too
+	}
+	if runs, err := parser.Runs(); err != nil || runs[0].Rows[0].Protocol != "simple" {
+		t.Errorf("the table reads back as %+v, %v", runs, err)
+	}
+	report := decodeReport[benchReport](t, arguments...)
+	if result := report.Results[0]; result.Kernel != "interpreter" || result.Transports != "shared-host" {
+		t.Errorf("got %+v", result)
+	}
 }

@@ -31,6 +31,9 @@ type benchResult struct {
 	Protocol  string `json:"protocol"`
 	// Compression is absent if the calls were exact.
 	Compression string `json:"compression,omitempty"`
+	// These are absent on the host. Transports are those of rank 0.
+	Kernel     string `json:"kernel,omitempty"`
+	Transports string `json:"transports,omitempty"`
 	benchTiming
 	InPlace *benchTiming `json:"in_place,omitempty"`
 }
@@ -58,6 +61,7 @@ func (r *benchReport) add(row bench.Row) benchResult {
 	result := benchResult{
 		Bytes: row.Bytes(), Count: row.Count, Type: row.Type.String(), Op: "none", Root: -1,
 		Algorithm: row.Choice.Algorithm.String(), Protocol: row.Choice.Protocol.String(),
+		Kernel: row.Choice.Kernel, Transports: row.Choice.Transports,
 		benchTiming: *r.addTiming(row.Workload, row.OutOfPlace),
 	}
 	if row.Choice.Compression != 0 {
@@ -124,6 +128,12 @@ func (t benchTable) printRow(r benchResult) {
 		if plan += "/" + r.Compression; t.report.Checked {
 			plan += fmt.Sprintf("  error %.2f%%", 100*r.Error)
 		}
+	}
+	if r.Kernel != "" {
+		plan += "  " + r.Kernel
+	}
+	if r.Transports != "" {
+		plan += " over " + r.Transports
 	}
 	fmt.Fprintf(t.to, "%12d  %12d  %8s  %6s  %6d%s%s  %s\n",
 		r.Bytes, r.Count, r.Type, r.Op, r.Root, t.columns(&r.benchTiming), t.columns(r.InPlace), plan)

@@ -38,7 +38,7 @@ func Pin(algorithm plan.Algorithm, protocol plan.Protocol) (options []shoal.Opti
 	return options
 }
 
-// Explained returns the library with calls that report their algorithm and protocol.
+// Explained returns the library with calls that report how they run.
 func (s Shoal) Explained(choice *shoal.Choice) Shoal {
 	s.Options = append(slices.Clip(s.Options), shoal.Explain(choice))
 	return s

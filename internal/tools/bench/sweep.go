@@ -148,7 +148,7 @@ func (s *Sweep) SharesGPUWithoutMPS() bool {
 	return s.gpu != nil && len(devices) < len(s.Members) && err != nil
 }
 
-// Run times and checks the Workloads in order. Every rank gets the same rows.
+// Run times and checks the Workloads in order. Every rank gets the same rows, but for its own transports.
 func (s *Sweep) Run(ctx context.Context, report func(Row)) error {
 	for _, w := range s.Workloads {
 		row, err := s.measureRow(ctx, w)
