@@ -16,9 +16,13 @@ const root = "../.."
 
 var makeLibraries = sync.OnceValues(exec.Command("make", "-C", root, "nccl").CombinedOutput)
 
-// built returns the path of a file in the build folder, after bringing that up to date.
+// built returns the path of a file in the build folder, after bringing that up to date. SHOAL_BUILD names a finished
+// build, for a machine without Go.
 func built(t *testing.T, name string) string {
 	t.Helper()
+	if build := os.Getenv("SHOAL_BUILD"); build != "" {
+		return absolute(t, filepath.Join(build, name))
+	}
 	if _, err := exec.LookPath("cc"); err != nil || testing.Short() {
 		t.Skip("needs a C compiler, and is left out of short runs")
 	}

@@ -6,6 +6,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/shoal/shoal/internal/device/cuda"
@@ -73,4 +77,67 @@ func TestPyTorchOnGPUMatchesNCCL(t *testing.T) {
 
 func TestPyTorchOnGPUNamesAKilledRank(t *testing.T) {
 	run(t, needGPU(t, "torch"), "CUDA_MPS_PIPE_DIRECTORY="+t.TempDir(), "python3", "testdata/gpu/torch_client.py", "kill")
+}
+
+// runUnderMPS logs what a client of two ranks prints, and returns the direct calls of each rank that closed.
+func runUnderMPS(t *testing.T, command ...string) (direct [2]int) {
+	t.Helper()
+	output := run(t, slices.Concat(underMPS(t), []string{"NCCL_DEBUG=INFO", "NCCL_DEBUG_SUBSYS=REG"}, command)...)
+	t.Log(output)
+	if strings.Contains(output, "are staged") {
+		t.Error("a peer could not map a registered buffer")
+	}
+	for rank := range direct {
+		pattern := regexp.MustCompile("Rank " + strconv.Itoa(rank) + ` of 2 closes after (\d+) direct calls`)
+		lines := pattern.FindAllStringSubmatch(output, -1)
+		if lines == nil {
+			t.Errorf("rank %d did not log its direct calls", rank)
+		}
+		for _, line := range lines {
+			direct[rank] += must(strconv.Atoi(line[1]))(t)
+		}
+	}
+	return direct
+}
+
+// The client prints how much the receives slow a matrix product, which should be 15% at most.
+func TestPendingReceivesOnGPULeaveRoomToCompute(t *testing.T) {
+	runUnderMPS(t, needGPU(t, "torch"), "python3", "testdata/gpu/torch_client.py", "pending-receives")
+}
+
+func TestFreeThenAllocateOnGPU(t *testing.T) {
+	direct := runUnderMPS(t, needGPU(t, "torch"), "python3", "testdata/gpu/torch_client.py", "free-then-allocate")
+	if direct != [2]int{} {
+		t.Errorf("the ranks made %v direct calls on memory that nobody registered", direct)
+	}
+}
+
+func TestAllocatorHookOnGPUGivesTheDirectPath(t *testing.T) {
+	const calls = 6 // the client's large ones
+	for _, expandable := range []string{"False", "True"} {
+		t.Run("expandable segments "+expandable, func(t *testing.T) {
+			direct := runUnderMPS(t, needGPU(t, "torch"), "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK=1",
+				"PYTORCH_CUDA_ALLOC_CONF=expandable_segments:"+expandable, "python3", "testdata/gpu/torch_client.py", "allocator-hook")
+			if slices.Min(direct[:]) < calls {
+				t.Errorf("the ranks made %v direct calls, want %d each", direct, calls)
+			}
+		})
+	}
+}
+
+func TestDeregisterOnGPUBesideABusyPeer(t *testing.T) {
+	const receives = 3 // of a registered buffer, one for each way of being busy
+	for _, check := range []string{"deregister-device", "deregister-vmm"} {
+		t.Run(check, func(t *testing.T) {
+			needGPU(t, "numpy")
+			if direct := runUnderMPS(t, "python3", "testdata/gpu/ctypes_client.py", built(t, "lib/libnccl.so.2"), check); direct[1] != receives {
+				t.Errorf("the peer made %d direct calls, want %d", direct[1], receives)
+			}
+		})
+	}
+}
+
+func TestJAXOnGPU(t *testing.T) {
+	preload := needGPU(t, "jax, jax_plugins")
+	run(t, append(underMPS(t), preload, "JAX_PLATFORMS=cuda", "XLA_PYTHON_CLIENT_PREALLOCATE=false", "python3", "testdata/gpu/jax_client.py")...)
 }

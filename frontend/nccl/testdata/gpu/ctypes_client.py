@@ -3,12 +3,13 @@
 import ctypes
 import sys
 import threading
+import time
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_void_p
 
 import driver
 import numpy as np
 from numpy.testing import assert_array_equal
-from ranks import launch, uses_shoal
+from ranks import WAIT_LIMIT, launch, uses_shoal
 
 FLOAT32, SUM, SYMMETRIC, SCALAR_ON_DEVICE = 7, 0, 1, 0
 
@@ -39,6 +40,10 @@ SERVER_FUNCTIONS = {
 OTHER_FUNCTIONS = {
     "CommInitAll": [POINTER(c_void_p), c_int, POINTER(c_int)],
     "CommAbort": [c_void_p],
+    "CommRegister": [c_void_p, c_void_p, c_size_t, POINTER(c_void_p)],
+    "CommDeregister": [c_void_p, c_void_p],
+    "MemAlloc": [POINTER(c_void_p), c_size_t],
+    "MemFree": [c_void_p],
     "RedOpCreatePreMulSum": [POINTER(c_int), c_void_p, c_int, c_int, c_void_p],
 }
 
@@ -181,9 +186,100 @@ def one_process(_rank, _world):
         check_one_process(size)
 
 
+REGISTERED_COUNT, MESSAGE_COUNT = 32 << 20, 1 << 20
+# The peer is busy with a kernel that waits for the owner's next send, with launching others, or with both.
+WAYS_OF_BEING_BUSY = (["waiting"], ["launching"], ["waiting", "launching"])
+
+
+def own_and_free(world, comm, stream, message, vmm, peer_is):
+    address, handle = c_void_p(), c_void_p()
+    if vmm:
+        nccl.MemAlloc(byref(address), 4 * REGISTERED_COUNT)
+    buffer = driver.Floats(REGISTERED_COUNT, address=address)
+    nccl.CommRegister(comm, buffer.address, buffer.bytes, byref(handle))
+    buffer.fill_later(3, stream)
+    nccl.Send(buffer.address, buffer.count, FLOAT32, 1, comm, stream)
+    driver.synchronize(stream)
+    world.barrier.wait()  # the peer is now busy
+    time.sleep(0.1)
+
+    enough, started = driver.free_bytes() + 0.9 * buffer.bytes.value, time.monotonic()
+    nccl.CommDeregister(comm, handle)
+    if vmm:
+        nccl.MemFree(buffer.address)
+    else:
+        driver.call("cuMemFree_v2", buffer.address)
+    took, free_on_return = time.monotonic() - started, driver.free_bytes() >= enough
+    print(f"the peer is {' and '.join(peer_is)}: {took:.3f} s to deregister and free; {free_on_return=}", flush=True)
+
+    message.fill_later(5, stream)
+    nccl.Send(message.address, message.count, FLOAT32, 1, comm, stream)
+    world.signal.set()
+    driver.synchronize(stream)
+    assert free_on_return or not vmm
+    # The peer can unmap cudaMalloc's memory only once its kernels have ended.
+    deadline = time.monotonic() + 10
+    while driver.free_bytes() < enough:
+        assert time.monotonic() < deadline, "the memory never came back"
+        time.sleep(0.01)
+
+
+def stay_busy(world, comm, stream, message, large, other_stream, peer_is):
+    def receive(buffer):
+        buffer.fill_later(0, stream)
+        nccl.Recv(buffer.address, buffer.count, FLOAT32, 0, comm, stream)
+
+    receive(large)
+    driver.synchronize(stream)
+    assert (large.read() == 3).all()
+    if "waiting" in peer_is:
+        receive(message)
+        assert driver.is_busy(stream)
+    world.barrier.wait()
+    longest = 0
+    while "launching" in peer_is and not world.signal.is_set():
+        started = time.monotonic()
+        for value in range(8):
+            large.fill_later(value, other_stream)
+        driver.synchronize(other_stream)
+        longest = max(longest, time.monotonic() - started)
+    if longest:
+        print(f"the peer's other kernels were held up for {longest:.3f} s at most", flush=True)
+    assert world.signal.wait(WAIT_LIMIT)
+    world.signal.clear()
+    if "waiting" not in peer_is:
+        receive(message)
+    driver.synchronize(stream)
+    assert_array_equal(message.read(), 5)
+
+
+def deregistering(vmm):
+    """Rank 0 frees a buffer that rank 1 has mapped and read."""
+
+    def deregister(rank, world):
+        comm, stream = join(rank, world)
+        message, large = driver.Floats(MESSAGE_COUNT), driver.Floats(REGISTERED_COUNT)
+        other_stream = driver.new_stream()
+        # Whatever is made at first use is made now, and leaves the count of free memory alone later.
+        large.fill_later(0, other_stream)
+        (nccl.Recv if rank else nccl.Send)(message.address, message.count, FLOAT32, 1 - rank, comm, stream)
+        driver.call("cuCtxSynchronize")
+        for peer_is in WAYS_OF_BEING_BUSY:
+            if rank == 0:
+                own_and_free(world, comm, stream, message, vmm, peer_is)
+            else:
+                stay_busy(world, comm, stream, message, large, other_stream, peer_is)
+            world.barrier.wait()
+        nccl.CommDestroy(comm)
+
+    return deregister
+
+
 CHECKS = {
     "processes": lambda: [launch(size, processes) for size in (2, 4)],
     "one-process": lambda: launch(1, one_process),
+    "deregister-device": lambda: launch(2, deregistering(vmm=False)),
+    "deregister-vmm": lambda: launch(2, deregistering(vmm=True)),
 }
-for check in sys.argv[2:] or CHECKS:
+for check in sys.argv[2:] or ("processes", "one-process"):
     CHECKS[check]()

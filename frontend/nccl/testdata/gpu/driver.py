@@ -42,6 +42,13 @@ def is_busy(stream):
     return _driver.cuStreamQuery(stream) == not_ready
 
 
+def free_bytes():
+    """Counts for the whole device, whichever process holds the rest."""
+    free, total = c_size_t(), c_size_t()
+    call("cuMemGetInfo_v2", byref(free), byref(total))
+    return free.value
+
+
 def capture(stream, work):
     """Returns a function that replays what work() puts on the stream."""
     strictest_mode = 0
@@ -54,11 +61,13 @@ def capture(stream, work):
 
 
 class Floats:
-    """An array in device, pinned or managed memory."""
+    """An array in device, pinned or managed memory, or at a given address."""
 
-    def __init__(self, count, kind="device"):
+    def __init__(self, count, kind="device", address=None):
         self.count, self.bytes = count, c_size_t(4 * count)
-        if kind == "managed":
+        if address:
+            self.address = address
+        elif kind == "managed":
             attach_globally = 1
             self.address = _create("cuMemAllocManaged", self.bytes, attach_globally)
         else:

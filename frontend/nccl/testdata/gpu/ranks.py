@@ -17,6 +17,7 @@ class World:
     def __init__(self, size):
         self.size = size
         self.barrier = FORK.Barrier(size, timeout=WAIT_LIMIT)
+        self.signal = FORK.Event()
         self._mail = FORK.Array("B", 128, lock=False)
 
     def broadcast(self, data):

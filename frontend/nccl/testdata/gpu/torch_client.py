@@ -3,14 +3,18 @@
 torch_client.py train FILE    trains, and writes the losses; this is for NCCL itself
 torch_client.py all FILE      does the same, and uses the rest of the backend
 torch_client.py kill          kills a rank; not under MPS, whose other clients may not survive that
+torch_client.py CASE          runs one of CASES on two ranks
 """
 
+import ctypes
 import json
 import os
 import re
 import signal
+import statistics
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import torch
@@ -25,6 +29,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 DEVICE, BACKEND = torch.device("cuda", 0), "nccl"
 SIZES, STEPS, BATCH, WIDTH = (2, 4), 30, 16, 512
+MIB, GIB = 1 << 20, 1 << 30
 rendezvous = tempfile.TemporaryDirectory()
 
 
@@ -160,8 +165,136 @@ def killing(rank, world):
     return "no error"
 
 
+def holds(tensor, value):
+    """Allocates nothing of the tensor's size."""
+    return tensor.min().item() == tensor.max().item() == value
+
+
+def leave(world):
+    assert uses_shoal()
+    torch.cuda.synchronize()
+    world.barrier.wait()
+    dist.destroy_process_group()
+
+
+def product_ms(matrix):
+    def batch():
+        started = time.perf_counter()
+        for _ in range(10):
+            matrix @ matrix
+        torch.cuda.current_stream().synchronize()
+        return (time.perf_counter() - started) * 100
+
+    time.sleep(0.3)  # each measurement starts on a rested GPU, whose clock drops under load
+    return statistics.median(batch() for _ in range(7))
+
+
+def pending_receives(rank, world):
+    """A pipeline stage posts receives on three communicators, and computes. Only then does its peer send."""
+    join(rank, world.size)
+    groups = [dist.new_group() for _ in range(3)]
+    tensors = [filled(16 * MIB, 0) for _ in groups]
+    for tensor, group in zip(tensors, groups, strict=True):  # which connects them
+        (dist.send if rank else dist.recv)(tensor, 1 - rank, group=group)
+    for number, tensor in enumerate(tensors, 1):
+        tensor.fill_(rank * number)
+    torch.cuda.synchronize()
+    world.barrier.wait()
+    if rank == 0:
+        matrix = torch.randn(8192, 8192, device=DEVICE, dtype=torch.bfloat16)
+        product_ms(matrix)
+        before = product_ms(matrix)
+        receives = [dist.irecv(tensor, 1, group=group) for tensor, group in zip(tensors, groups, strict=True)]
+        beside = product_ms(matrix)
+        assert not any(receive.is_completed() for receive in receives)
+        world.barrier.wait()
+        for receive in receives:
+            receive.wait()
+        torch.cuda.synchronize()
+        after = product_ms(matrix)
+        print(f"a product takes {before:.2f} ms before the receives, {beside:.2f} beside them and {after:.2f} after")
+        print(f"they slow it by {2 * beside / (before + after) - 1:.1%}")
+    else:
+        world.barrier.wait()
+        for tensor, group in zip(tensors, groups, strict=True):
+            dist.send(tensor, 0, group=group)
+    assert all(holds(tensor, number) for number, tensor in enumerate(tensors, 1))
+    leave(world)
+
+
+def free_then_allocate(rank, world):
+    """On a full GPU the allocator frees its cache and tries again at once, while the peer waits in a call."""
+    join(rank, world.size)
+    buckets = [torch.ones(GIB, dtype=torch.uint8, device=DEVICE) for _ in range(3)]
+    for _ in range(3):
+        for i in range(len(buckets)):  # no name may keep a bucket alive
+            dist.all_reduce(buckets[i])
+        torch.cuda.synchronize()
+        time.sleep(0.2)
+    assert all(holds(bucket, 8) for bucket in buckets)
+    dist.barrier()
+    world.barrier.wait()
+    if rank == 0:
+        filler = torch.empty(torch.cuda.mem_get_info()[0] - GIB, dtype=torch.uint8, device=DEVICE)
+        buckets.clear()
+        torch.empty(3 * GIB, dtype=torch.uint8, device=DEVICE)
+        assert torch.cuda.memory_stats()["num_alloc_retries"] > 0
+        del filler
+    dist.barrier()
+    leave(world)
+
+
+def register_by_hand(tensor):
+    """Returns the function that undoes it."""
+    nccl, handle = ctypes.CDLL("libnccl.so.2"), ctypes.c_void_p()
+    comm = ctypes.c_void_p(dist.group.WORLD._get_backend(DEVICE)._comm_ptr())
+    address, size = ctypes.c_void_p(tensor.data_ptr()), ctypes.c_size_t(tensor.nbytes)
+    assert nccl.ncclCommRegister(comm, address, size, ctypes.byref(handle)) == 0
+    return lambda: nccl.ncclCommDeregister(comm, handle)
+
+
+def allocator_hook(rank, world):
+    """Makes six large calls, on one tensor that is older than the communicator and one that is younger."""
+    join(rank, world.size)
+    tensors = [filled(32 * MIB, rank + 1)]
+    dist.all_reduce(filled(1000, 0))
+    torch.cuda.synchronize()
+    tensors.append(filled(32 * MIB, rank + 1))
+    # With expandable segments PyTorch turns its hook off, so a program has to register such memory itself.
+    expandable = any(segment["is_expandable"] for segment in torch.cuda.memory_snapshot())
+    assert expandable == os.environ["PYTORCH_CUDA_ALLOC_CONF"].endswith("True")
+    undo = [register_by_hand(tensor) for tensor in tensors if expandable]
+    world.barrier.wait()
+    for _ in range(3):
+        for i in range(len(tensors)):  # no name may keep a tensor alive
+            dist.all_reduce(tensors[i])
+    assert all(holds(tensor, 12) for tensor in tensors)
+
+    size = sum(tensor.nbytes for tensor in tensors)
+    for turn in range(world.size):  # one at a time, since free memory is counted for the whole device
+        world.barrier.wait()
+        if turn == rank:
+            before = torch.cuda.mem_get_info()[0]
+            assert not any(deregister() for deregister in undo)
+            tensors.clear()
+            torch.cuda.empty_cache()
+            freed = torch.cuda.mem_get_info()[0] - before
+            print(f"rank {rank} got {freed / MIB:.0f} MiB back for {size / MIB:.0f}", flush=True)
+            assert freed >= 0.9 * size
+    leave(world)
+
+
+CASES = {
+    "pending-receives": pending_receives,
+    "free-then-allocate": free_then_allocate,
+    "allocator-hook": allocator_hook,
+}
+
+
 def main(command, path=None):
-    if command != "kill":
+    if command in CASES:
+        launch(2, CASES[command])
+    elif command != "kill":
         function = {"train": training, "all": everything}[command]
         runs = {f"rank {r} of {size}": run for size in SIZES for r, run in enumerate(launch(size, function))}
         Path(path).write_text(json.dumps({f"{name}, {who}": run[name] for who, run in runs.items() for name in run}))
