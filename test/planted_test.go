@@ -39,13 +39,15 @@ func alterKernels(t *testing.T, file, text, replacement string) (restore func())
 // The other GPU tests mean something without a GPU only if the emulator turns a missing barrier into wrong data.
 func TestEmulatorCatchesPlantedFaults(t *testing.T) {
 	t.Setenv("SHOAL_TIMEOUT", "20s")
+	// The barrier only moves, since without one the block's table would change under it, and the kernel would crash.
+	const atEndOfScope = "struct Later { DEVICE ~Later() { sync_block(); } } later;"
 	for name, fault := range map[string]struct {
 		file, text, replacement string
 		algorithm               shoal.Algorithm
 		protocol                shoal.Protocol
 	}{
-		"interpreter's barrier": {"plan.cuh", "sync_block();  // every move", "// every move", shoal.Ring, shoal.Simple},
-		"fused barrier":         {"two_shot.cuh", "sync_block();  // the round's", "// the round's", shoal.DDATree, shoal.Simple},
+		"interpreter's barrier": {"plan.cuh", "sync_block();  // every move is made before any link is told\n  }", "}" + atEndOfScope, shoal.Ring, shoal.Simple},
+		"fused barrier":         {"two_shot.cuh", "sync_block();  // the round's", atEndOfScope + "// the round's", shoal.DDATree, shoal.Simple},
 		"fence":                 {"link.cuh", "fence_release();\n  post_header", "post_header", shoal.DDAFlat, shoal.Simple},
 		"second load of a line": {"protocols.cuh", "kLoadsTear = true", "kLoadsTear = false", shoal.DDAFlat, shoal.LL128},
 	} {

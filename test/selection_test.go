@@ -96,7 +96,7 @@ func TestSettingsAndOptionsChoose(t *testing.T) {
 		{trial{Collective: plan.AllReduce, Count: 2}, nil, "{dda-flat simple}"},
 		{large, nil, "{dda-tree simple}"},
 		{large, []string{"NCCL_ALGO=Ring", "NCCL_PROTO=LL"}, "{ring ll}"},
-		{large, []string{"NCCL_ALGO=ring;allreduce:tree", "NCCL_PROTO=^LL,Simple"}, "{tree ll128}"},
+		{large, []string{"SHOAL_ALGO=ring;allreduce:tree", "NCCL_PROTO=^LL,Simple"}, "{tree ll128}"},
 		{large, []string{"NCCL_ALGO=^NVLS"}, "{dda-tree simple}"},
 		{large, []string{"NCCL_ALGO=NVLS"}, "{dda-tree simple}"},
 		{large, []string{"NCCL_ALGO=allreduce:ring,dda-tree", "SHOAL_DETERMINISTIC=1"}, "{dda-tree simple}"},

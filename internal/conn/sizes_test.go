@@ -73,7 +73,7 @@ func TestQueuesHoldARoundTripOfTheirLink(t *testing.T) {
 		ranks := len(c.transports)
 		s := NewSizes(separate(c.model, ranks), c.transports, 0, nil)
 		// The two-shot kernel has only some of its slots in flight, but to all peers at once.
-		collective, twoShot := s.Blocks*plan.Depth*s.SlotBytes, (ranks-1)*s.Blocks*kernels.ResultSlots*min(s.SlotBytes, 128<<10/ranks)
+		collective, twoShot := s.Blocks*plan.Depth*s.SlotBytes, (ranks-1)*s.Blocks*kernels.ResultSlots*min(s.SlotBytes, 32<<10)
 		transfer, bytes := s.Transfers[c.transports[0][ranks-1]].bytes(), held(&s, c.transports[0])
 		t.Logf("%-20s %3d blocks; KiB in flight to a peer: %5d, and %5d for sends; %3d MiB in all", name, s.Blocks, collective>>10, transfer>>10, bytes>>20)
 		if min(collective, transfer) < c.pairGBps*roundTripNanoseconds || twoShot < c.egressGBps*roundTripNanoseconds {

@@ -15,8 +15,8 @@ const (
 	// inlineBytes is each thread's share of an inline call, whose blocks grow in steps of inlineThreads.
 	inlineBytes   = 8
 	inlineThreads = 64
-	// twoShotBytes is what a block of the two-shot kernel handles in a round. More leaves the cache.
-	twoShotBytes = 128 << 10
+	// With longer slices than twoShotSliceBytes the slots leave the cache, and with shorter ones a round is mostly waiting.
+	twoShotSliceBytes = 32 << 10
 	// unknownSliceBytes is for an all-to-all whose counts no rank knows in full.
 	unknownSliceBytes = 16 << 10
 	// A thread takes one of a compressed format's blocks at a time. Slices grow by a warp of any vendor, up to two passes.
@@ -88,7 +88,7 @@ func (d *division) dealEvenly(s *conn.Sizes, c *call.Call) {
 		return
 	}
 	if c.Kernel == call.TwoShot {
-		d.sliceBytes = min(d.sliceBytes, twoShotBytes/s.Ranks&^(s.RowBytes()-1))
+		d.sliceBytes = min(d.sliceBytes, twoShotSliceBytes)
 	}
 	stripes := max(1, blocks/len(program.Channels))
 	rounds := max(1, call.CeilDiv(d.chunkBytes, stripes*d.sliceBytes))

@@ -76,6 +76,9 @@ DEVICE void store_lines(void* to, Pack p, emulator::Site site = {}) {
 
 DEVICE Pack load_pack(const void* from) { return emulator::to_pack(emulator::self().load_pack(from)); }
 DEVICE void store_pack(void* to, Pack p) { emulator::self().store_pack(to, emulator::to_halves(p)); }
+constexpr bool kCacheHints = false;
+DEVICE Pack load_pack_once(const void* from) { return load_pack(from); }
+DEVICE void store_pack_once(void* to, Pack p) { store_pack(to, p); }
 template <class Unit>
 DEVICE Unit load_unit(const void* from) {
   return emulator::self().loads(from, sizeof(Unit)) ? *(const volatile Unit*)from : Unit(~0ull);

@@ -20,11 +20,11 @@ DEVICE void move_tile(const Moves& table, Move m, u32 offset, int length) {
   // Were the count unknown, the assembler would wait for the first load before it issues the others.
   if (kSources != kAnySources) m.sources = kSources;
   if constexpr (kSources == 1) {
-    copy_rows(operands, m, offset, length);
+    copy_rows<kPlain>(operands, m, offset, length);
   } else if constexpr (kSources == kAnySources || !Math::kInline) {
-    reduce_many<Math>(operands, m, table.arithmetic, offset);
+    reduce_many<Math, kPlain>(operands, m, table.arithmetic, offset);
   } else {
-    reduce_few<Math, kSources>(operands, m, table.arithmetic, offset, length);
+    reduce_few<Math, kSources, kPlain>(operands, m, table.arithmetic, offset, length);
   }
 }
 

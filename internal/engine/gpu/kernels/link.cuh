@@ -107,11 +107,9 @@ DEVICE void release(const Link& link, u32 count) { store_relaxed(&link.out->rele
 
 enum Arrival : u32 { kAbsent, kArrived, kRejected };
 
-// The signature must be `want`, apart from the `free` bits.
-DEVICE Arrival poll_header(const Comm& comm, const Link& link, u32 activity, u32 peer, u64 call, u64 want,
-                           u64 free = 0) {
-  const Header* header = &link.in->headers[link.received % kDepth];
-  const u64 low = load_relaxed(&header->word[0]), high = load_acquire(&header->word[1]);
+// Takes the two words of the link's next header. The signature must be `want`, apart from the `free` bits.
+DEVICE Arrival check_header(const Comm& comm, const Link& link, u64 low, u64 high, u32 activity, u32 peer, u64 call,
+                            u64 want, u64 free) {
   const u32 stamp = link.received + 1;
   if (low >> 32 != stamp || high >> 32 != stamp) return kAbsent;
   const u64 got = high << 32 | u32(low);
@@ -141,7 +139,9 @@ DEVICE bool await_message(const Comm& comm, Session& s, u32 peer, u64 signature,
   request_message(link);
   Backoff backoff;
   for (;;) {
-    const Arrival arrival = poll_header(comm, link, kCollective, peer, s.number, signature, free);
+    const Header* header = &link.in->headers[link.received % kDepth];
+    const u64 low = load_relaxed(&header->word[0]), high = load_acquire(&header->word[1]);
+    const Arrival arrival = check_header(comm, link, low, high, kCollective, peer, s.number, signature, free);
     if (arrival == kArrived) break;
     if (arrival == kRejected || backoff.aborted(comm, kCollective, peer, s.number, 0)) {
       s.failed = 1;

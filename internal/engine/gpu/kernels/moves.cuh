@@ -45,38 +45,55 @@ DEVICE void for_each_tile(const Move* moves, Batch batch, u32 tiles, Visit visit
 constexpr u32 kLogLoads = 3, kLoads = 1 << kLogLoads;
 constexpr u32 kRowBytes = kWarp * kPackBytes;
 
+// A staged call lets the caller's buffers leave the cache first, so that its slots stay there.
+enum Caching { kPlain, kStreaming };
+
+template <Caching kCaching>
+DEVICE bool passes_once(const Operand& operand) {
+  return kCacheHints && kCaching == kStreaming && operand.place <= kOutput;
+}
+
 // A thread's share of a tile: one pack in each of kRows rows, of which `length` bytes remain.
 template <u32 kRows>
 struct Rows {
   Pack packs[kRows] = {};  // left undefined, they would hold registers all round the calling loop
 
+  template <bool kOnce = false>
   DEVICE void load(const char* from, int length) {
 #pragma unroll
-    for (u32 row = 0; row < kRows; row++) {
-      if (int(row * kRowBytes) < length) packs[row] = load_pack(from + row * kRowBytes);
+    for (u32 row = 0; row < kRows; row++, from += kRowBytes) {
+      if (int(row * kRowBytes) < length) packs[row] = kOnce ? load_pack_once(from) : load_pack(from);
     }
   }
 
+  template <bool kOnce>
+  DEVICE void store_to(char* to, int length) const {
+#pragma unroll
+    for (u32 row = 0; row < kRows; row++, to += kRowBytes) {
+      if (int(row * kRowBytes) < length) kOnce ? store_pack_once(to, packs[row]) : store_pack(to, packs[row]);
+    }
+  }
+
+  template <Caching kCaching>
   DEVICE void store(const Operand* operands, Move m, u32 offset, int length) const {
 #pragma unroll 1
     for (u32 target = m.sources; target < u32(m.sources + m.targets); target++) {
       char* to = operands[target].at + offset;
-#pragma unroll
-      for (u32 row = 0; row < kRows; row++) {
-        if (int(row * kRowBytes) < length) store_pack(to + row * kRowBytes, packs[row]);
-      }
+      passes_once<kCaching>(operands[target]) ? store_to<true>(to, length) : store_to<false>(to, length);
     }
   }
 };
 
+template <Caching kCaching>
 DEVICE void copy_rows(const Operand* operands, Move m, u32 offset, int length) {
   Rows<kLoads> rows;
-  rows.load(operands[0].at + offset, length);
-  rows.store(operands, m, offset, length);
+  const char* from = operands[0].at + offset;
+  passes_once<kCaching>(operands[0]) ? rows.load<true>(from, length) : rows.load(from, length);
+  rows.store<kCaching>(operands, m, offset, length);
 }
 
 // For up to kSources sources, and a divisor that divides simply.
-template <class Math, u32 kSources>
+template <class Math, u32 kSources, Caching kCaching>
 DEVICE void reduce_few(const Operand* operands, Move m, const Arithmetic& a, u32 offset, int length) {
   Rows<kLoads / kSources> in[kSources];
 #pragma unroll
@@ -92,10 +109,10 @@ DEVICE void reduce_few(const Operand* operands, Move m, const Arithmetic& a, u32
     }
     in[0].packs[row] = math.finish_simply(m.final ? a.divisor : 0);
   }
-  in[0].store(operands, m, offset, length);
+  in[0].template store<kCaching>(operands, m, offset, length);
 }
 
-template <class Math>
+template <class Math, Caching kCaching>
 DEVICE void reduce_many(const Operand* operands, Move m, const Arithmetic& a, u32 offset) {
   constexpr u32 kBatch = Math::kInline ? kLoads : kLoads / 2;
   Math math(a);
@@ -112,7 +129,7 @@ DEVICE void reduce_many(const Operand* operands, Move m, const Arithmetic& a, u3
     }
   }
   const Rows<1> out = {{math.finish(m.final ? a.divisor : 0)}};
-  out.store(operands, m, offset, kPackBytes);
+  out.store<kCaching>(operands, m, offset, kPackBytes);
 }
 
 // Handles whatever the others cannot: tails, misaligned buffers and pre-multiplication.
@@ -152,12 +169,12 @@ DEVICE void make_moves(const Moves& table, u32 first, Batch batch, u32 longest, 
     const int length = int(whole) - int(offset);
     if (length > 0) {
       if (!m.reduces()) {
-        copy_rows(operands, m, offset, smaller(length, int(kRowBytes << log_rows)));
+        copy_rows<kStreaming>(operands, m, offset, smaller(length, int(kRowBytes << log_rows)));
       } else if (log_rows == 0) {
-        reduce_many<Math>(operands, m, a, offset);
+        reduce_many<Math, kStreaming>(operands, m, a, offset);
       } else if constexpr (Math::kInline) {
-        log_rows == kLogLoads - 1 ? reduce_few<Math, 2>(operands, m, a, offset, length)
-                                  : reduce_few<Math, 4>(operands, m, a, offset, length);
+        log_rows == kLogLoads - 1 ? reduce_few<Math, 2, kStreaming>(operands, m, a, offset, length)
+                                  : reduce_few<Math, 4, kStreaming>(operands, m, a, offset, length);
       }
     }
     if (whole == m.bytes) return;

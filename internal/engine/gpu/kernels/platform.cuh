@@ -113,7 +113,7 @@ DEVICE void store_flagged(void* to, Pack p) {
   asm volatile("st.relaxed.sys.global.v2.u64 [%0], {%1, %2};" ::"l"(to), "l"(low), "l"(high) : "memory");
 }
 
-// Lanes that have parted at a branch may stay apart after __syncwarp, and would move a line slice by slice.
+// Lanes that have parted at a branch may stay apart after __syncwarp, and would move a line bit by bit.
 // Then its last pack is stored after the rest, and loaded before.
 DEVICE bool lanes_run_together() {
   __syncwarp();
@@ -154,7 +154,24 @@ DEVICE void store_pack(void* to, Pack p) {
                "r"(p.word[3])
                : "memory");
 }
-// The same for an aligned integer.
+// The same for data that passes through once, and so should be the first to leave the second-level cache.
+constexpr bool kCacheHints = true;
+DEVICE Pack load_pack_once(const void* from) {
+  Pack p;
+  u64 policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  asm volatile("ld.global.cg.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+               : "=r"(p.word[0]), "=r"(p.word[1]), "=r"(p.word[2]), "=r"(p.word[3])
+               : "l"(from), "l"(policy)
+               : "memory");
+  return p;
+}
+DEVICE void store_pack_once(void* to, Pack p) {
+  asm volatile("st.global.cs.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(p.word[0]), "r"(p.word[1]), "r"(p.word[2]),
+               "r"(p.word[3])
+               : "memory");
+}
+// As load_pack, for an aligned integer.
 template <class Unit>
 DEVICE Unit load_unit(const void* from) {
   return *(const volatile Unit*)from;
@@ -318,6 +335,9 @@ DEVICE Pack load_pack(const void* from) { return cdna::to_pack(load_unit<cdna::W
 DEVICE void store_pack(void* to, Pack p) {
   __builtin_nontemporal_store(cdna::to_words(p), cdna::global<cdna::Words>(to));
 }
+constexpr bool kCacheHints = false;
+DEVICE Pack load_pack_once(const void* from) { return load_pack(from); }
+DEVICE void store_pack_once(void* to, Pack p) { store_pack(to, p); }
 
 DEVICE float as_float(u32 bits) { return __builtin_bit_cast(float, bits); }
 DEVICE u32 as_bits(float value) { return __builtin_bit_cast(u32, value); }

@@ -44,7 +44,7 @@ struct Queue {
   u32 index;
   u64 offset = 0, owed = 0;
   Backoff backoff = {};
-  bool failed = false;
+  bool failed = false, in_source = false;
 
   DEVICE u32 activity() const { return sends ? kSending : kReceiving; }
   DEVICE u32 slice_bytes() const { return list[index].slice_grains * kSliceGrain; }
@@ -60,10 +60,16 @@ struct Queue {
     if (index < all.count) offset = u64(blockIdx.x) * slice_bytes();
   }
 
+  // A load waits behind the block's copies, so both directions share one.
   DEVICE Arrival poll() {
-    if (sends) return in_flight_at_most(link, index < all.count ? kDepth - 1 : 0) ? kArrived : kAbsent;
-    if (backoff.spins == 0) request_message(link);
-    return poll_header(all.comm, link, kReceiving, peer, call(), call(), kInSource);
+    if (!sends && backoff.spins == 0) request_message(link);
+    const Header* header = &link.in->headers[link.received % kDepth];
+    const u64 low = load_relaxed(&header->word[0]), high = load_acquire(sends ? &link.in->released : &header->word[1]);
+    in_source = high << 32 & kInSource;
+    if (!sends) return check_header(all.comm, link, low, high, kReceiving, peer, call(), call(), kInSource);
+    const u32 allowed = index < all.count ? kDepth - 1 : 0;
+    if (link.sent - link.credited > allowed) link.credited = u32(high);
+    return link.sent - link.credited <= allowed ? kArrived : kAbsent;
   }
 
   DEVICE Reserved reserve_send(Copy& copy, u32 bytes) {
@@ -77,19 +83,18 @@ struct Queue {
       return {(owed = transfer.signature) | kInSource, sequence, true};
     }
     if (link.proxied) store_relaxed(note, bytes);
-    copy = {{{transfer.data + offset}, {link.out_slots + sequence % kDepth * link.slot_bytes}}, bytes};
+    copy = {{{transfer.data + offset, kInput}, {link.out_slots + sequence % kDepth * link.slot_bytes, kWire}}, bytes};
     return {transfer.signature, sequence, true};
   }
 
   DEVICE Reserved reserve_receive(Copy& copy, u32 bytes) {
     const Header& header = link.in->headers[link.received % kDepth];
     char* from = link.in_slots + link.received % kDepth * link.slot_bytes;
-    // Only a message of more than one slice can be in its source.
-    if (list[index].blocks > 1 && load_relaxed(&header.word[1]) << 32 & kInSource) {
+    if (in_source) {
       from = (char*)load_relaxed(header.note);
       if (offset == 0) add_local(&all.comm.blocks[0].direct, u64(1));
     }
-    copy = {{{from}, {list[index].data + offset}}, bytes};
+    copy = {{{from, in_source ? kInput : kWire}, {list[index].data + offset, kOutput}}, bytes};
     return {0, ++link.received, true};
   }
 
@@ -151,7 +156,7 @@ constexpr u32 kCopyTileBytes = kLoads * kRowBytes;
 DEVICE void copy_tile(const Copy& copy, u32 bytes, u32 tile) {
   const u32 offset = tile * kCopyTileBytes + lane() * kPackBytes;
   const u32 whole = (u64(copy.ends[0].at) | u64(copy.ends[1].at)) % kPackBytes != 0 ? 0 : bytes & ~(kPackBytes - 1);
-  if (offset < whole) copy_rows(copy.ends, {bytes, 0, 1, 1, 0}, offset, whole - offset);
+  if (offset < whole) copy_rows<kStreaming>(copy.ends, {bytes, 0, 1, 1, 0}, offset, whole - offset);
   if (whole == bytes) return;
 #pragma unroll 1
   for (u32 at = offset; at < smaller(bytes, offset + kCopyTileBytes); at += kRowBytes) {

@@ -30,9 +30,9 @@ DEVICE void prepare_round(const Collective& call, TwoShotState& state, u32 round
   const u32 reduced = bytes(comm.rank, round - 1);
   if (r == comm.rank) {
     state.table.moves[0] = {reduced, 0, u8(size), 2, 1};
-    operands[r].at = in(kInput, round - 1);
-    operands[size].at = slot(comm, link.results, (round - 1) % kResultSlots);
-    operands[size + 1].at = in(kOutput, round - 1);
+    operands[r] = {in(kInput, round - 1), kInput};
+    operands[size] = {slot(comm, link.results, (round - 1) % kResultSlots), kWire};
+    operands[size + 1] = {in(kOutput, round - 1), kOutput};
     return;
   }
   // Each rank starts with another peer, which spreads the load over the links.
@@ -40,11 +40,11 @@ DEVICE void prepare_round(const Collective& call, TwoShotState& state, u32 round
   const u32 pushed = bytes(r, round);
   state.table.moves[order] = {pushed, u16(first), 1, 1, 0};
   state.table.moves[size - 1 + order] = {bytes(r, round - 2), u16(first + 2), 1, 1, 0};
-  operands[r].at = slot(comm, link.in_slots, (round - 1) % 2);
-  operands[first].at = in(kInput, round);
-  operands[first + 1].at = slot(comm, link.out_slots, round % 2);
-  operands[first + 2].at = slot(comm, link.results, round % kResultSlots);
-  operands[first + 3].at = in(kOutput, round - 2);
+  operands[r] = {slot(comm, link.in_slots, (round - 1) % 2), kWire};
+  operands[first] = {in(kInput, round), kInput};
+  operands[first + 1] = {slot(comm, link.out_slots, round % 2), kWire};
+  operands[first + 2] = {slot(comm, link.results, round % kResultSlots), kWire};
+  operands[first + 3] = {in(kOutput, round - 2), kOutput};
   link.bytes_sent += pushed + reduced;
 }
 
