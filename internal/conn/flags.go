@@ -129,9 +129,9 @@ func (p *probe) write(ctx context.Context) error {
 
 // run writes the token, unless it is zero, to the first Fifo of each peer that has not failed, and checks what is there.
 func (p *probe) run(inline []driver.Ptr, token uint64, problem string) error {
-	// A GPU reaches its own memory, and a launch could wait long for its turn on one that is shared.
+	// A peer in the same context has no mapping to prove, and the launch could be queued behind its kernels.
 	p.peers = slices.DeleteFunc(p.peers, func(peer int) bool {
-		return p.failures[peer] != nil || p.Devices[peer].UUID == p.Devices[p.rank].UUID
+		return p.failures[peer] != nil || p.Devices[peer].UUID == p.Devices[p.rank].UUID && mem.SameProcess(p.Group, peer)
 	})
 	if len(p.peers) == 0 {
 		return nil

@@ -1,10 +1,10 @@
 package driverapi
 
 import (
+	"crypto/rand"
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"sync/atomic"
 
 	"github.com/shoal/shoal/internal/device/driver"
@@ -99,12 +99,14 @@ func (s *Sharing) Reaches(p driver.Ptr, bytes int) bool {
 
 // ipcName is the content of Handle.IPC. Runtimes refuse a handle in the process that made it, so it has the address too.
 type ipcName struct {
-	Handle        IPCHandle
-	Process, Base uint64
+	Handle  IPCHandle
+	Process [16]byte
+	Base    uint64
 }
 
-// thisProcess is random because process IDs repeat between containers.
-var thisProcess = rand.Uint64()
+// thisProcess is random because process IDs repeat between containers. Go's own generator would not do: processes
+// that were forked before they loaded Go give it the same seed.
+var thisProcess = [16]byte([]byte(rand.Text()))
 
 func (s *Sharing) Share(p driver.Ptr, bytes int) (driver.Handle, error) {
 	c := s.device.BindRelaxed()
