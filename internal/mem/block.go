@@ -35,7 +35,8 @@ type Block struct {
 	kind   Kind
 	file   *os.File
 	// free is nil for a caller's memory.
-	free func() error
+	free       func() error
+	unmapWaits bool
 	// The ledger's lock guards these. Another process may still write to a block that was exported.
 	holders  int
 	exported bool
@@ -118,7 +119,7 @@ func mapOffer(device driver.Device, offer Offer) (*Block, error) {
 	b := &Block{Bytes: offer.Bytes, device: device, kind: mapped, holders: 1}
 	if !offer.OnHost {
 		mapping, err := device.Map(offer.Handle)
-		b.Address, b.free = mapping.Address, mapping.Unmap
+		b.Address, b.free, b.unmapWaits = mapping.Address, mapping.Unmap, mapping.UnmapWaits
 		return b, err
 	}
 	if len(offer.Handle.Files) != 1 {

@@ -24,9 +24,12 @@ type Heap struct {
 
 	mu sync.Mutex
 	// held counts the heap's holds on each block, and own marks those that it allocated.
-	held      map[*Block]int
-	own       map[*Block]bool
-	releasing sync.WaitGroup
+	held    map[*Block]int
+	own     map[*Block]bool
+	backlog *backlog
+
+	closing   chan struct{}
+	unmapping sync.WaitGroup
 }
 
 // NewHeap returns a heap that holds nothing.
@@ -39,7 +42,10 @@ func NewHeap(device driver.Device, sharedContext bool) (*Heap, error) {
 	if sharedContext {
 		process.share(device)
 	}
-	return &Heap{Device: device, Stream: stream, SharedContext: sharedContext, held: map[*Block]int{}, own: map[*Block]bool{}}, nil
+	return &Heap{
+		Device: device, Stream: stream, SharedContext: sharedContext,
+		held: map[*Block]int{}, own: map[*Block]bool{}, closing: make(chan struct{}),
+	}, nil
 }
 
 // EnablePeer lets kernels use the memory of another GPU, on which this process has a heap.
@@ -103,16 +109,6 @@ func (h *Heap) Release(b *Block, now bool) error {
 	return process.release(b, now)
 }
 
-// ReleaseInBackground starts to release a block now. The channel is closed once it has been.
-func (h *Heap) ReleaseInBackground(b *Block) <-chan struct{} {
-	done := make(chan struct{})
-	h.releasing.Go(func() {
-		defer close(done)
-		_ = h.Release(b, true) // a broken device fails the next launch
-	})
-	return done
-}
-
 func (h *Heap) forget(b *Block) (held bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -141,7 +137,9 @@ func (h *Heap) Bytes() (bytes int) {
 
 // Close must not be called while a kernel can still use the memory.
 func (h *Heap) Close() error {
-	h.releasing.Wait()
+	launchers.Delete(h)
+	close(h.closing)
+	h.unmapping.Wait()
 	h.mu.Lock()
 	held := maps.Clone(h.held)
 	h.mu.Unlock()

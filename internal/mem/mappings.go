@@ -12,9 +12,9 @@ import (
 	"github.com/shoal/shoal/internal/device/driver"
 )
 
-// unmapTime is how long a peer holds up Deregister. Unmapping ordinary device memory waits for the peer's kernels, and
-// one of those may be waiting for the owner's next call. The memory is then released when that kernel ends.
-const unmapTime = 2 * time.Second
+// unmapTime is how long a busy peer holds up Deregister, for one registration or for many in a row. Its kernels may be
+// waiting for the owner's next call, and the memory is then released when they have ended.
+const unmapTime = 500 * time.Millisecond
 
 // mapRequest without an offer withdraws the row.
 type mapRequest struct {
@@ -76,8 +76,7 @@ func (m *mappings) serve(heap *Heap, group *bootstrap.Group) {
 	mapService.Serve(group, func(ctx context.Context, owner int, request mapRequest, files []*os.File) (driver.Ptr, []*os.File, error) {
 		key := mappingKey{owner, request.Row}
 		if request.Offer == nil {
-			m.unmap(ctx, heap, key)
-			return 0, nil, nil
+			return 0, nil, m.unmap(ctx, heap, key)
 		}
 		request.Offer.Handle.Files = files
 		block, err := heap.Map(*request.Offer, SameProcess(group, owner))
@@ -89,14 +88,20 @@ func (m *mappings) serve(heap *Heap, group *bootstrap.Group) {
 	})
 }
 
-func (m *mappings) unmap(ctx context.Context, heap *Heap, key mappingKey) {
-	block, found := m.blocks.LoadAndDelete(key)
-	if !found {
-		return
+func (m *mappings) unmap(ctx context.Context, heap *Heap, key mappingKey) error {
+	found, _ := m.blocks.LoadAndDelete(key)
+	block, ok := found.(*Block)
+	if !ok {
+		return nil
 	}
+	if !block.unmapWaits {
+		return heap.Release(block, block.kind == mapped)
+	}
+	waiting := heap.unmapWhenQuiet(block)
 	select {
-	case <-heap.ReleaseInBackground(block.(*Block)):
-	case <-time.After(unmapTime):
+	case <-waiting.released:
+	case <-time.After(time.Until(waiting.since.Add(unmapTime))):
 	case <-ctx.Done():
 	}
+	return nil
 }

@@ -193,7 +193,7 @@ func (r *Registry) Deregister(ctx context.Context, g *Registration, await func(c
 	case <-r.startWithdrawing(g):
 	case <-r.open.Done():
 	case <-ctx.Done():
-	case <-time.After(unmapTime + time.Second): // a peer is stopped
+	case <-time.After(4 * unmapTime): // a peer is stopped
 	}
 	return nil
 }

@@ -94,6 +94,7 @@ func New(options Options) (e *Engine, err error) {
 		return e, err
 	}
 	e.status = memory.At[kernels.Status](e.pinned.Host[:statusBytes], 0)
+	e.heap.Attach(e)
 	return e, e.allocateState()
 }
 
@@ -152,6 +153,23 @@ func (e *Engine) AddTraffic(byPeer []uint64) (direct uint64, err error) {
 	}
 	return direct, nil
 }
+
+// TryPause implements mem.Launcher. It sees a graph's replay only once that has begun to wait.
+func (e *Engine) TryPause() bool {
+	if !e.mu.TryLock() {
+		return false
+	}
+	if !e.closed && !e.hasQueuedKernel() {
+		if waits, _, _ := e.Observe(nil); len(waits) == 0 || e.monitor.Err() != nil {
+			return true
+		}
+	}
+	e.mu.Unlock()
+	return false
+}
+
+// Resume implements mem.Launcher.
+func (e *Engine) Resume() { e.mu.Unlock() }
 
 // Close frees everything, the heap too. The monitor must have been stopped, which ends the kernels.
 func (e *Engine) Close() error {

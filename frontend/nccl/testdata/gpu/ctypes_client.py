@@ -245,6 +245,8 @@ def stay_busy(world, comm, stream, message, large, other_stream, peer_is):
         longest = max(longest, time.monotonic() - started)
     if longest:
         print(f"the peer's other kernels were held up for {longest:.3f} s at most", flush=True)
+        # An unmapping that waited for the receive would block these launches until the owner gave up and sent.
+        assert longest < 0.4
     assert world.signal.wait(WAIT_LIMIT)
     world.signal.clear()
     if "waiting" not in peer_is:
