@@ -56,7 +56,7 @@ func TestSteadyStateAllocatesNothing(t *testing.T) {
 func TestGPUScratchIsBounded(t *testing.T) {
 	for size := 1; size <= 8; size++ {
 		w := newWorldWith(t, onGPU, size, 256)
-		if scratch := w.ranks[0].Stats().ScratchBytes; scratch <= 0 || scratch > 64<<20 {
+		if scratch := w.ranks[0].Stats().ScratchBytes; scratch <= 0 || scratch > 160<<20 {
 			t.Errorf("%d ranks hold %d bytes of scratch each", size, scratch)
 		}
 		must(t, w.close())

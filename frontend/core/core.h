@@ -152,15 +152,15 @@ typedef struct {
   X(abort, (shoal_comm comm, shoal_error * e), (comm, e))                                                              \
   /* Waits for queued kernels, unless the communicator has failed. Other threads' calls on it end. */                  \
   X(close, (shoal_comm comm, shoal_error * e), (comm, e))                                                              \
-  /* Peers map the device memory, with no call on their part. */ \
-  X(register_memory, (shoal_comm comm, void* address, size_t bytes, shoal_registration* r, shoal_error* e), \
-    (comm, address, bytes, r, e)) \
-  /* Waits for the calls that use the memory, and for the peers to unmap it. */ \
-  X(deregister_memory, (shoal_comm comm, shoal_registration r, shoal_error * e), (comm, r, e)) \
+  /* Peers map the device memory, with no call on their part. */                                                       \
+  X(register_memory, (shoal_comm comm, void* address, size_t bytes, shoal_registration* r, shoal_error* e),            \
+    (comm, address, bytes, r, e))                                                                                      \
+  /* Waits for the calls that use the memory, and for the peers to unmap it. */                                        \
+  X(deregister_memory, (shoal_comm comm, shoal_registration r, shoal_error * e), (comm, r, e))                         \
   /* Collective. Peers then reach the device memory directly. */                                                       \
   X(open_window, (shoal_comm comm, void* address, size_t bytes, const shoal_wait* w, shoal_error* e),                  \
     (comm, address, bytes, w, e))                                                                                      \
-  /* As deregister_memory. */                                                                                        \
+  /* As deregister_memory. */                                                                                          \
   X(close_window, (shoal_comm comm, void* address, shoal_error* e), (comm, address, e))                                \
   /* Makes calls that progress together. If one has a bad argument, none is made. */                                   \
   X(run, (const shoal_call* calls, size_t count, const shoal_wait* w, shoal_error* e), (calls, count, w, e))           \

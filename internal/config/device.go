@@ -2,10 +2,10 @@ package config
 
 // Device holds the settings of the GPU engine.
 type Device struct {
-	MaxBlocks    int // 0 means automatic
-	CacheDir     string // "" when there is nowhere to cache
-	NVRTC        string
-	StreamWaits  string // "0", "1", or "" to decide by the devices
+	MaxBlocks   int    // 0 means automatic
+	CacheDir    string // "" when there is nowhere to cache
+	NVRTC       string
+	StreamWaits string // "0", "1", or "" to decide by the devices
 }
 
 var deviceSettings = []setting{

@@ -23,7 +23,7 @@ typedef struct registration {
   struct registration* next;
   void* address;
   bool is_window;
-  bool direct;  // the core has opened the window to the peers
+  bool direct;                 // the core has opened the window to the peers
   shoal_registration in_core;  // of a buffer; zero if the core did not take it
 } registration;
 
