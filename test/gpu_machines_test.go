@@ -25,6 +25,8 @@ type gpuMachine struct {
 	target   string
 	link     func(from, to int) driver.Link // nil for a fabric
 	broken   func(from, to int) bool
+	// before is called ahead of a GPU's AllocScratch and Reaches, and may hold them up.
+	before func(ordinal int)
 }
 
 func overPCIe(int, int) driver.Link { return driver.Link{Reachable: true} }
@@ -83,6 +85,9 @@ func (g gpuMachine) open(t *testing.T, ranks, memoryBytes int) (*world, *emulato
 	must(t, err)
 	t.Cleanup(func() { must(t, gpus.Close()) })
 	t.Cleanup(device.UseDriver(gpus))
+	if g.before != nil {
+		t.Cleanup(device.UseDriver(&slowDriver{Driver: gpus, before: g.before}))
+	}
 	return newWorldOnGPUs(t, memoryBytes, ordinals...), gpus
 }
 

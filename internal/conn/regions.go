@@ -21,8 +21,9 @@ import (
 const regionService = bootstrap.Service[Use, mem.Offer](2)
 
 type regions struct {
+	// mu is never held in a call to the driver, so a region that is being made holds up no other.
 	mu   sync.Mutex
-	made map[regionKey]*region
+	made map[regionKey]func() (*region, error)
 }
 
 // regionKey has the rank's own number for a region that is not for one sender.
@@ -39,7 +40,7 @@ type region struct {
 }
 
 func (t *Table) serveRegions() {
-	t.regions.made = map[regionKey]*region{}
+	t.regions.made = map[regionKey]func() (*region, error){}
 	regionService.Serve(t.Group, func(_ context.Context, sender int, use Use, _ []*os.File) (mem.Offer, []*os.File, error) {
 		r, err := t.ownRegion(use, sender)
 		if err != nil {
@@ -92,22 +93,27 @@ func (t *Table) ownRegion(use Use, sender int) (*region, error) {
 		key.sender = sender
 	}
 	t.regions.mu.Lock()
-	defer t.regions.mu.Unlock()
-	if r := t.regions.made[key]; r != nil {
-		return r, nil
+	made := t.regions.made[key]
+	if made == nil {
+		kind := mem.Scratch
+		bytes, users := t.describeRegion(key)
+		if use != deviceFlags && slices.ContainsFunc(users, func(peer int) bool { return t.To(peer) == algo.SharedHost }) {
+			kind = mem.SharedHost
+		}
+		made = sync.OnceValues(func() (*region, error) { return t.newRegion(kind, bytes, users) })
+		t.regions.made[key] = made
 	}
-	bytes, users := t.describeRegion(key)
-	kind := mem.Scratch
-	if use != deviceFlags && slices.ContainsFunc(users, func(peer int) bool { return t.To(peer) == algo.SharedHost }) {
-		kind = mem.SharedHost
-	}
+	t.regions.mu.Unlock()
+	return made()
+}
+
+func (t *Table) newRegion(kind mem.Kind, bytes int, users []int) (*region, error) {
 	block, err := t.Heap.Alloc(kind, bytes)
 	if err != nil {
 		return nil, fmt.Errorf("cannot allocate %d bytes for a queue: %w", bytes, err)
 	}
 	r := &region{Block: block}
 	r.offer, r.unshared = block.Offer(slices.ContainsFunc(users, func(peer int) bool { return !mem.SameProcess(t.Group, peer) }))
-	t.regions.made[key] = r
 	return r, nil
 }
 

@@ -1,0 +1,93 @@
+package test
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/shoal/shoal"
+	"github.com/shoal/shoal/internal/device/driver"
+)
+
+// slowDriver stands for a driver whose lock another thread holds.
+type slowDriver struct {
+	driver.Driver
+	before  func(ordinal int)
+	devices sync.Map
+}
+
+type slowDevice struct {
+	driver.Device
+	before func()
+}
+
+func (d *slowDriver) Open(ordinal int) (driver.Device, error) {
+	device, err := d.Driver.Open(ordinal)
+	if err != nil {
+		return nil, err
+	}
+	slow, _ := d.devices.LoadOrStore(ordinal, &slowDevice{device, func() { d.before(ordinal) }})
+	return slow.(*slowDevice), nil
+}
+
+func (d *slowDevice) AllocScratch(bytes int) (driver.Ptr, error) {
+	d.before()
+	return d.Device.AllocScratch(bytes)
+}
+
+func (d *slowDevice) Reaches(address driver.Ptr, bytes int) bool {
+	d.before()
+	return d.Device.Reaches(address, bytes)
+}
+
+func (d *slowDevice) EnablePeer(peer driver.Device) error {
+	return d.Device.EnablePeer(peer.(*slowDevice).Device)
+}
+
+// driverLock holds up the driver of the first GPU from hold until release.
+type driverLock struct {
+	held    atomic.Bool
+	waiters atomic.Int32
+}
+
+func (l *driverLock) hold()    { l.held.Store(true) }
+func (l *driverLock) release() { l.held.Store(false) }
+
+func (l *driverLock) machine() gpuMachine {
+	machine := nvLinkMachine
+	machine.before = func(ordinal int) {
+		if ordinal != 0 || !l.held.Load() {
+			return
+		}
+		for l.waiters.Add(1); l.held.Load(); {
+			time.Sleep(time.Millisecond)
+		}
+	}
+	return machine
+}
+
+// A thread that frees memory holds the driver's lock until the rank's kernels have ended.
+func TestAPeerThatWaitsForTheDriverKeepsNoOtherFromConnecting(t *testing.T) {
+	var lock driverLock
+	w, _ := lock.machine().open(t, 3, 1<<20)
+	defer lock.release()
+	receiver, awaited, other := w.ranks[0], w.ranks[1], w.ranks[2]
+	data := letter(1, 0, 0, 999)
+	in, out, unasked := receiver.take(len(data)), awaited.place(shoal.Uint8, data), other.take(1)
+	must(t, receiver.Recv(background, in, 1, shoal.OnStream(receiver.stream)))
+
+	lock.hold()
+	sent := make(chan error, 1)
+	go func() { sent <- other.Send(background, unasked, 0) }()
+	for lock.waiters.Load() == 0 {
+		time.Sleep(time.Millisecond)
+	}
+	ctx, cancel := context.WithTimeout(background, 10*time.Second)
+	defer cancel()
+	must(t, errors.Join(awaited.Send(ctx, out, 0), receiver.Wait(ctx, receiver.stream)))
+	lock.release()
+	must(t, errors.Join(<-sent, sameBytes(receiver.read(in), data)))
+}
