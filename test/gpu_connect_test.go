@@ -3,6 +3,7 @@ package test
 import (
 	"context"
 	"errors"
+	"os"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -90,4 +91,23 @@ func TestAPeerThatWaitsForTheDriverKeepsNoOtherFromConnecting(t *testing.T) {
 	must(t, errors.Join(awaited.Send(ctx, out, 0), receiver.Wait(ctx, receiver.stream)))
 	lock.release()
 	must(t, errors.Join(<-sent, sameBytes(receiver.read(in), data)))
+}
+
+// A rank may ask for a peer's host memory as soon as it knows of the demotion, which can be before the peer does.
+func TestDemotedRanksAgreeBeforeTheyConnect(t *testing.T) {
+	t.Setenv("NCCL_DEBUG_FILE", os.DevNull)
+	machine := nvLinkMachine
+	machine.broken = func(int, int) bool { return true }
+	ordinals := []int{0, 1, 2, 3, 4, 5, 6, 7}
+	first, _ := machine.open(t, len(ordinals), 1)
+	must(t, first.close())
+	for range 20 {
+		w := newWorldOnGPUs(t, 1, ordinals...)
+		ctx, cancel := context.WithTimeout(background, 10*time.Second)
+		w.each(t, func(m *member) error {
+			return errors.Join(m.Barrier(ctx, shoal.OnStream(m.stream)), m.Wait(ctx, m.stream))
+		})
+		cancel()
+		must(t, w.close())
+	}
 }

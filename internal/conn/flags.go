@@ -96,7 +96,12 @@ func (t *Table) provePeerMemory(ctx context.Context) error {
 			"transport. For rank %d, %v. Check the IOMMU and ACS with shoal doctor, or set NCCL_P2P_DISABLE=1",
 			t.rank, demoted, demoted[0], p.failures[demoted[0]]), "subsystem", "INIT,P2P")
 	}
-	return t.settle(ctx, row, failure)
+	reported := t.Transports
+	if err := t.settle(ctx, row, failure); err != nil || slices.EqualFunc(reported, t.Transports, slices.Equal) {
+		return err
+	}
+	// A rank that was asked for a region before it had settled would make it for the old transport.
+	return agree.Succeeded(ctx, t.Group, nil)
 }
 
 type probe struct {
