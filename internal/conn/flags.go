@@ -33,6 +33,16 @@ func newFlags(s *Sizes) flags {
 	return f
 }
 
+// sizesFor returns sizes with no more blocks than have flags, once those are laid out. A pair that is demoted to the
+// network leaves fewer peers in memory, which would allow more.
+func (f *flags) sizesFor(devices []*driver.Info, transports Transports, maxBlocks int, hostPeers *HostPeers) Sizes {
+	s := NewSizes(devices, transports, maxBlocks, hostPeers)
+	if f.blocks != 0 && s.Blocks > f.blocks {
+		return NewSizes(devices, transports, f.blocks, hostPeers)
+	}
+	return s
+}
+
 func (f *flags) of(sender int, region driver.Ptr) driver.Ptr {
 	return region + uintptr(sender*f.stride+f.inlineAt)
 }

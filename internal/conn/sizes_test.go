@@ -117,6 +117,16 @@ func TestADistantPeerLeavesTheOthersTheirSizes(t *testing.T) {
 	}
 }
 
+func TestADemotionAddsNoBlocks(t *testing.T) {
+	devices := separate(cpx, 64)
+	reported := NewSizes(devices, everywhere(64, algo.Fabric), 0, nil)
+	f := newFlags(&reported)
+	s := f.sizesFor(devices, inGroups(64, 8, algo.Fabric, algo.Network), 0, nil)
+	if s.Blocks > reported.Blocks || s.TransferBlocks > reported.TransferBlocks {
+		t.Errorf("the flags were laid out for %+v, and the sizes are now %+v", reported, s)
+	}
+}
+
 func TestDomainsHoldNoPairAcrossTheNetwork(t *testing.T) {
 	chain := everywhere(3, algo.PCIe)
 	chain[0][2], chain[2][0] = algo.Network, algo.Network

@@ -89,7 +89,7 @@ func Open(ctx context.Context, options Options, failure error) (*Table, error) {
 	if err := t.settle(ctx, row, failure); err != nil {
 		return nil, err
 	}
-	// Demoting a pair never adds blocks, so the flags can be laid out before the probe.
+	// The probe needs the flags, so demoting a pair must not add blocks.
 	t.flags = newFlags(&t.Sizes)
 	t.serveRegions()
 	if err := agree.Succeeded(ctx, t.Group, nil); err != nil {
@@ -126,7 +126,7 @@ func (t *Table) settle(ctx context.Context, row []algo.Transport, failure error)
 	t.regions.mu.Lock()
 	defer t.regions.mu.Unlock()
 	t.Transports = merge(rows)
-	t.Sizes = NewSizes(t.Devices, t.Transports, t.Config.MaxBlocks, t.HostPeers)
+	t.Sizes = t.flags.sizesFor(t.Devices, t.Transports, t.Config.MaxBlocks, t.HostPeers)
 	return nil
 }
 
