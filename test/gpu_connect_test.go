@@ -111,3 +111,25 @@ func TestDemotedRanksAgreeBeforeTheyConnect(t *testing.T) {
 		must(t, w.close())
 	}
 }
+
+// A socket for each would use up the descriptors of both processes, as would closing with that many.
+func TestManyRegistrationsShareFewSockets(t *testing.T) {
+	const count = 200
+	var lock driverLock
+	w, _ := lock.machine().open(t, 2, 1<<20)
+	defer lock.release()
+	owner, errs := w.ranks[1], make([]error, count)
+	lock.hold()
+	var registering sync.WaitGroup
+	for i := range count {
+		b := owner.take(256)
+		registering.Go(func() { _, errs[i] = owner.register(b) })
+	}
+	time.Sleep(500 * time.Millisecond)
+	asked := lock.waiters.Load()
+	lock.release()
+	registering.Wait()
+	if must(t, errors.Join(errs...)); asked > count/10 {
+		t.Errorf("the peer had %d requests at once", asked)
+	}
+}

@@ -16,6 +16,10 @@ import (
 // waiting for the owner's next call, and the memory is then released when they have ended.
 const unmapTime = 500 * time.Millisecond
 
+// maxRequests bounds those under way to one peer. Each takes a socket in both processes, and a rank that closes
+// withdraws all its registrations at once.
+const maxRequests = 8
+
 // mapRequest without an offer withdraws the row.
 type mapRequest struct {
 	Row   int
@@ -28,6 +32,14 @@ const mapService = bootstrap.Service[mapRequest, driver.Ptr](1)
 // SameProcess reports whether a peer uses this rank's own addresses.
 func SameProcess(group *bootstrap.Group, peer int) bool {
 	return group.Peers()[peer].Process == group.Peers()[group.Rank()].Process
+}
+
+// ask waits for its turn. The requests before it end when the registry closes.
+func (r *Registry) ask(peer int, request mapRequest, files []*os.File) (driver.Ptr, error) {
+	r.requests[peer] <- struct{}{}
+	defer func() { <-r.requests[peer] }()
+	address, _, err := mapService.Call(r.open, r.group, peer, request, files)
+	return address, err
 }
 
 // mapOnPeers returns the registration's row, and why some peers did not map it.
@@ -46,7 +58,7 @@ func (r *Registry) mapOnPeers(g *Registration) (shifts []uint64, err error) {
 	var asking sync.WaitGroup
 	for _, peer := range peers {
 		asking.Go(func() {
-			address, _, refused := mapService.Call(r.open, r.group, peer, mapRequest{g.row, offer}, offer.Handle.Files)
+			address, refused := r.ask(peer, mapRequest{g.row, offer}, offer.Handle.Files)
 			mu.Lock()
 			defer mu.Unlock()
 			if err = errors.Join(err, refused); refused == nil {
@@ -62,7 +74,7 @@ func (r *Registry) unmapOnPeers(g *Registration) {
 	var asking sync.WaitGroup
 	for _, peer := range g.mappers {
 		// A peer that has gone has unmapped everything.
-		asking.Go(func() { _, _, _ = mapService.Call(r.open, r.group, peer, mapRequest{Row: g.row}, nil) })
+		asking.Go(func() { _, _ = r.ask(peer, mapRequest{Row: g.row}, nil) })
 	}
 	asking.Wait()
 }

@@ -42,6 +42,8 @@ type Registry struct {
 	peers    []int
 	shifts   *Block
 	mappings mappings
+	// requests holds, by peer, a token for each request that is under way.
+	requests map[int]chan struct{}
 
 	open     context.Context
 	cancel   context.CancelFunc
@@ -75,6 +77,10 @@ type Registration struct {
 // NewRegistry takes the other ranks that are on a fabric with this one. Open must follow.
 func NewRegistry(heap *Heap, group *bootstrap.Group, peers []int, log *slog.Logger) *Registry {
 	r := &Registry{heap: heap, group: group, log: log, peers: peers, all: map[*Registration]bool{}}
+	r.requests = map[int]chan struct{}{}
+	for _, peer := range peers {
+		r.requests[peer] = make(chan struct{}, maxRequests)
+	}
 	// A deadline keeps the group from applying its own timeout to a peer that is merely slow.
 	r.open, r.cancel = context.WithTimeout(context.Background(), config.Forever)
 	return r
