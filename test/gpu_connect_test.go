@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -131,5 +132,18 @@ func TestManyRegistrationsShareFewSockets(t *testing.T) {
 	registering.Wait()
 	if must(t, errors.Join(errs...)); asked > count/10 {
 		t.Errorf("the peer had %d requests at once", asked)
+	}
+}
+
+func TestADeadlineEndsACallThatConnects(t *testing.T) {
+	var lock driverLock
+	w, _ := lock.machine().open(t, 2, 1<<20)
+	defer lock.release()
+	lock.hold()
+	ctx, cancel := context.WithTimeout(background, 200*time.Millisecond)
+	defer cancel()
+	err := w.ranks[1].Send(ctx, w.ranks[1].take(1), 0)
+	if !errors.Is(err, shoal.ErrTimeout) || !strings.Contains(err.Error(), "Rank 1 gave up on connecting to a peer") {
+		t.Errorf("the send gave %v", err)
 	}
 }

@@ -1,6 +1,7 @@
 package health
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -50,7 +51,7 @@ func (m *Monitor) explainHoldUp(reports Reports, missing []int) *holdUp {
 		idle = slices.DeleteFunc(idle, func(rank int) bool {
 			return !slices.Contains(missing, rank) && reports[rank] != nil && reports[rank].Step.joins(&own.Step)
 		})
-		h.call = own.Step.Name
+		h.call = cmp.Or(own.Step.Name, "connecting to a peer")
 	case len(own.Waits) > 0:
 		idle, blocked = reports.follow(m.group.Rank())
 		h.call = own.Waits[0].String()
