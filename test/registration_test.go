@@ -145,6 +145,13 @@ func TestOneUnregisteredRankStagesACollectiveButNotTheOthersSends(t *testing.T) 
 	})
 }
 
+func TestARegisteredSendOfOneBlockIsDirect(t *testing.T) {
+	t.Setenv("SHOAL_MAX_BLOCKS", "1")
+	w := twoDevices(t)
+	w.registerAll(t)
+	w.each(t, func(m *member) error { return m.passAround(2<<20+5, 1) })
+}
+
 // The emulator faults if a kernel touches memory that its GPU has no access to.
 func TestMemoryThatPeersCannotAddressIsStaged(t *testing.T) {
 	const bytes = 4 << 20

@@ -112,7 +112,7 @@ func (e *Engine) describeTransfer(c *call.Call) kernels.Transfer {
 	}
 	if c.Collective == plan.Recv {
 		t.Data, t.Activity = c.Dst.Device, kernels.InRecv
-	} else if blocks > 1 && c.PartBytes() >= minDirectSendBytes {
+	} else if c.PartBytes() >= minDirectSendBytes {
 		t.Row = e.registry.Row(&c.Src, false)
 	}
 	return t
