@@ -77,7 +77,31 @@ func checkRegistration(m *member) error {
 			return err
 		}
 	}
-	return nil
+	m.memory = ordinary
+	return reuseAnAddress(m)
+}
+
+// reuseAnAddress has rank 0 free and register memory again while rank 1, which waits for it, cannot unmap the old.
+func reuseAnAddress(m *member) (err error) {
+	const bytes = 2 << 20
+	m.used = 0
+	for round := 0; round < 2 && m.Rank() == 1; round++ {
+		in := m.take(bytes)
+		err = errors.Join(err, m.wantDirect(1, func() error { return m.Recv(background, in, 0) }), sameBytes(m.read(in), letter(0, 1, round, bytes)))
+	}
+	for round := 0; round < 2 && m.Rank() == 0; round++ {
+		address, noMemory := m.device.Alloc(bytes)
+		out := shoal.Device(address, shoal.Uint8, bytes)
+		deregister, refused := m.register(out)
+		if err := errors.Join(err, noMemory, refused); err != nil {
+			return err
+		}
+		m.write(out, letter(0, 1, round, bytes))
+		err = m.Send(background, out, 1)
+		time.Sleep(50 * time.Millisecond) // for the peer to queue its next receive
+		err = errors.Join(err, deregister(), m.device.Free(address))
+	}
+	return errors.Join(err, m.Barrier(background))
 }
 
 // passAround sends to the next rank, and checks how many receives were direct.
