@@ -12,9 +12,12 @@ const (
 	attributeMultiprocessorCount   = 16
 	attributeCapabilityMajor       = 75
 	attributeCapabilityMinor       = 76
+	attributeHostPageTables        = 100
 	attributeVirtualMemory         = 102
 	attributeDescriptors           = 103
 	attributeRDMAWithVirtualMemory = 110
+	attributeRDMA                  = 116
+	attributeDmaBuf                = 124
 	attributeMPSEnabled            = 133
 	p2pNativeAtomicSupported       = 3
 	pointerMemoryType              = 2
@@ -27,6 +30,7 @@ const (
 	memoryTypeDevice               = 2
 	allocationPinned               = 1
 	handleTypeDescriptor           = 1
+	rangeHandleDmaBuf              = 1
 	locationDevice                 = 1
 	accessReadWrite                = 3
 	granularityMinimum             = 0
@@ -45,6 +49,7 @@ type api struct {
 	memAddressReserve, memAddressFree, memGetGranularity, memCreate, memRelease dl.Func
 	memMap, memUnmap, memSetAccess, memGetAccess                                dl.Func
 	memRetainHandle, memGetProperties, memExport, memImport                     dl.Func
+	memGetRangeHandle                                                           dl.Func
 }
 
 // symbols names the versions that the drivers of both CUDA 12 and CUDA 13 export.
@@ -87,6 +92,7 @@ func (a *api) symbols() map[string]*dl.Func {
 		"cuMemGetAllocationPropertiesFromHandle": &a.memGetProperties,
 		"cuMemExportToShareableHandle":           &a.memExport,
 		"cuMemImportFromShareableHandle":         &a.memImport,
+		"cuMemGetHandleForAddressRange":          &a.memGetRangeHandle,
 		"cuMemHostRegister_v2":                   &a.MemHostRegister,
 		"cuMemHostUnregister":                    &a.MemHostUnregister,
 		"cuMemHostGetDevicePointer_v2":           &a.MemHostGetDevicePointer,

@@ -136,6 +136,11 @@ type Device interface {
 	// for the device that holds it. They cannot use another device's pool, or VMM memory without access.
 	Reaches(p Ptr, bytes int) bool
 
+	// GPUDirect says how network adapters can reach memory from AllocScratch. It may read files, so keep its answer.
+	GPUDirect() GPUDirect
+	// ExportDmaBuf takes a range of such memory, whose allocation should be whole pages. The caller closes the file.
+	ExportDmaBuf(p Ptr, bytes int) (DmaBuf, error)
+
 	// Upload, Download and Zero are ordered on the stream, and return when they are complete.
 	Upload(dst Ptr, src []byte, stream Stream) error
 	Download(dst []byte, src Ptr, stream Stream) error

@@ -47,6 +47,8 @@ type Options struct {
 	Link func(from, to int) driver.Link
 	// BrokenP2P picks paths that are reported as Link says, but drop kernels' stores and give all ones to their loads.
 	BrokenP2P func(from, to int) bool
+	// GPUDirect is what the devices report. A network reaches their memory at its own address.
+	GPUDirect driver.GPUDirect
 	// TearingLoads lets load_lines give a line's last pack new and the rest old, even over a path with whole lines.
 	// A load that starts after the last pack has been seen is still right.
 	TearingLoads bool

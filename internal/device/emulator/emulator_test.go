@@ -56,7 +56,7 @@ func subject(t testing.TB, o emulator.Options) drivertest.Subject {
 }
 
 func TestConformance(t *testing.T) {
-	drivertest.Run(t, subject(t, emulator.Options{Devices: 2}))
+	drivertest.Run(t, subject(t, emulator.Options{Devices: 2, GPUDirect: driver.GPUDirect{DmaBuf: true}}))
 }
 
 func TestWideWarpsAndShortLines(t *testing.T) {

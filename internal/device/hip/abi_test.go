@@ -78,6 +78,7 @@ func TestEveryCallMatchesTheHeaders(t *testing.T) {
 		checkDevices(t, s, d)
 		checkMemory(t, s, d)
 		checkSharing(t, s, d)
+		checkGPUDirect(t, d)
 		checkKernels(t, r, d)
 		checkStreams(t, d)
 
@@ -171,6 +172,16 @@ func checkSharing(t *testing.T, s *system, d driver.Device) {
 		drivertest.ExpectError(t, err, driver.ErrNotShareable, reason)
 		gives(t, p != ordinary && p != farAway)(d.Reaches(p, 8), nil)
 	}
+}
+
+func checkGPUDirect(t *testing.T, d driver.Device) {
+	direct := d.GPUDirect()
+	gives(t, true)(direct.DmaBuf && direct.NeedsFlush, nil)
+	buf, err := d.ExportDmaBuf(scratch+8, 8)
+	gives(t, driver.DmaBuf{File: buf.File, Address: scratch, Bytes: 4096, Offset: 1 << 32})(buf, err)
+	check(t, buf.File.Close())
+	_, err = d.ExportDmaBuf(onDevice, 8)
+	drivertest.ExpectError(t, err, nil, "hsa_amd_portable_export_dmabuf", "0x1003")
 }
 
 func checkKernels(t *testing.T, r *runtime, d driver.Device) {

@@ -16,6 +16,7 @@ const (
 	locationDevice       = 1
 	accessReadWrite      = 3
 	linkTypeXGMI         = 4
+	systemInfoDmaBuf     = 0x204
 )
 
 // properties is hipDeviceProp_tR0600.
@@ -38,6 +39,8 @@ type api struct {
 	mallocWithFlags, pointerGetAttributes, memcpyAsync       dl.Func
 	pointerGetAttribute, memGetAccess                        dl.Func
 	streamCreateWithPriority, deviceGetStreamPriorityRange   dl.Func
+	// These are HSA's, which HIP loads, and may be missing.
+	systemGetInfo, exportDmaBuf dl.Func
 }
 
 // symbols names the functions that both ROCm 6 and ROCm 7 export.

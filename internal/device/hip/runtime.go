@@ -100,6 +100,8 @@ func loadRuntime(path string) (*runtime, error) {
 		first, _, _ := strings.Cut(err.Error(), "\n")
 		return nil, fmt.Errorf("too old: %s", first)
 	}
+	r.systemGetInfo, _ = library.Lookup("hsa_system_get_info")
+	r.exportDmaBuf, _ = library.Lookup("hsa_amd_portable_export_dmabuf")
 	c := r.Begin()
 	r.version = version(c.Get(r.runtimeGetVersion))
 	return r, c.Finish()

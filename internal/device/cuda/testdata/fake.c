@@ -11,6 +11,9 @@
 #ifndef VMM
 #define VMM 1
 #endif
+#ifndef ATTRIBUTE  // one more that the GPU has
+#define ATTRIBUTE 0
+#endif
 #ifndef CAPABILITY
 #define CAPABILITY 9
 #endif
@@ -32,6 +35,7 @@ int cuDeviceGetCount(int* count) { return *count = 1, 0; }
 int cuDeviceGetName(char* name, int length, int device) { return strncpy(name, "Fake GPU", length), 0; }
 int cuDeviceGetAttribute(int* value, int which, int device) {
   *value = which == 75 ? CAPABILITY : which == 16 ? 132 : VMM && (which == 102 || which == 103 || which == 110);
+  *value |= which == ATTRIBUTE;
   return 0;
 }
 int cuDevicePrimaryCtxRetain(intptr_t* primary, int device) { return *primary = kPrimary, 0; }

@@ -92,3 +92,9 @@ int cuMemSetAccess(uint64_t p, uint64_t bytes, const Access* a, uint64_t count) 
 int cuMemGetAccess(uint64_t* flags, const Location* location, uint64_t p) {
   return *flags = area(p) == kNoAccess ? 0 : 3, query(location->type == 1);
 }
+
+int cuPointerGetAttribute(unsigned* value, int which, uint64_t p) { return *value = 2, query(which == 2 && area(p)); }
+int cuMemGetHandleForAddressRange(int* descriptor, uint64_t p, uint64_t bytes, int type, uint64_t flags) {
+  *descriptor = open("/dev/null", O_RDONLY);
+  return query(p == kOrdinary * kArea && bytes % 4096 == 0 && type == 1 && flags == 0);
+}

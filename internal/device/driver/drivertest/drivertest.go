@@ -39,6 +39,7 @@ func Run(t *testing.T, subject Subject) {
 		{"ShareInOneProcess", testShareInOneProcess},
 		{"Unshareable", testUnshareable},
 		{"DamagedHandles", testDamagedHandles},
+		{"GPUDirect", testGPUDirect},
 		{"ReachOfPeer", testReachOfPeer},
 		{"MapBesideSpinningKernel", testMapBesideSpinningKernel},
 		{"FreeWaits", testFreeWaits},

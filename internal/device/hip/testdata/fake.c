@@ -2,6 +2,7 @@
 // definition to its real prototype, and every constant and layout here is the real one.
 //
 // It shows two partitions of an MI300X, a GPU behind PCIe and a Radeon. The tests use the second.
+#include <fcntl.h>
 #include <hip/hip_runtime_api.h>
 #include <hsa/hsa_ext_amd.h>
 #include <stdio.h>
@@ -127,6 +128,17 @@ hipError_t hipIpcOpenMemHandle(void** p, hipIpcMemHandle_t handle, unsigned flag
   RELAXED(right && GIVE(p, kScratch));
 }
 hipError_t hipIpcCloseMemHandle(void* p) { RELAXED(IS(p, kScratch)); }
+
+hsa_status_t hsa_system_get_info(hsa_system_info_t which, void* value) {
+  *(bool*)value = true;
+  return which == HSA_AMD_SYSTEM_INFO_DMABUF_SUPPORTED ? HSA_STATUS_SUCCESS : HSA_STATUS_ERROR_INVALID_ARGUMENT;
+}
+hsa_status_t hsa_amd_portable_export_dmabuf(const void* p, size_t bytes, int* dmabuf, uint64_t* offset) {
+  if (!IS(p, kScratch) || bytes != kPage) return HSA_STATUS_ERROR_INVALID_ALLOCATION;
+  *dmabuf = open("/dev/null", O_RDONLY);
+  *offset = 1ull << 32;
+  return HSA_STATUS_SUCCESS;
+}
 
 #if HIP_VERSION_MAJOR < 7
 typedef void* Source;

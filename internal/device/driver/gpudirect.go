@@ -1,0 +1,35 @@
+package driver
+
+import (
+	"errors"
+	"os"
+)
+
+// ErrNoDmaBuf is in ExportDmaBuf's error on a device whose GPUDirect does not offer it.
+var ErrNoDmaBuf = errors.New("the GPU's driver exports no dma-buf")
+
+// GPUDirect says how a network adapter can reach a device's memory. With neither way, queues belong in pinned memory.
+//
+// Nothing has to be flushed before a send. RCCL flushes the HDP only on GPUs before gfx90a, which Shoal refuses.
+type GPUDirect struct {
+	// DmaBuf says that ExportDmaBuf works, and PeerMemory that a kernel module lets adapters register the device's addresses.
+	DmaBuf, PeerMemory bool
+	// NeedsFlush says that a kernel may not yet see what an adapter has received, until the receiver has flushed it.
+	NeedsFlush bool
+}
+
+// DmaBuf stands for whole pages of device memory. It is those pages that an adapter registers.
+type DmaBuf struct {
+	File    *os.File
+	Address Ptr
+	Bytes   int
+	// Offset is where Address lies in the file.
+	Offset uint64
+}
+
+// WholePages widens a range to the host's pages.
+func WholePages(p Ptr, bytes int) (Ptr, int) {
+	mask := uintptr(os.Getpagesize() - 1)
+	start, end := p&^mask, (p+uintptr(bytes)+mask)&^mask
+	return start, int(end - start)
+}
