@@ -17,6 +17,7 @@ type Config struct {
 	Device
 	Compression
 	Topology
+	InfiniBand
 
 	SIMD string // "avx512", "avx2", "neon", "portable", or "" for the best available
 
@@ -33,8 +34,6 @@ type Config struct {
 	IBDisable       bool
 	UCX             string
 	UCXDeviceMemory bool
-	// These are "" to leave the choice to UCX.
-	IBHCA, IBGIDIndex, IBTrafficClass string
 
 	Logging
 	ConfFile string

@@ -38,6 +38,18 @@ var readings = map[string]reading{
 	"LOW_PRECISION_ENABLE_REDUCESCATTER": onlyOneIsOn,
 	"LOW_PRECISION_ENABLE_ALLTOALL":      onlyOneIsOn,
 
+	"IB_ADDR_FAMILY":          capitals(IPv4, IPv6),
+	"IB_ADDR_RANGE":           ignoredUnless(addressRange),
+	"IB_ROCE_VERSION_NUM":     readRoCEVersion,
+	"IB_FIFO_TC":              readTrafficClass,
+	"IB_SL":                   readServiceLevel,
+	"IB_PKEY":                 clamped(0, math.MaxUint16),
+	"IB_TIMEOUT":              clamped(0, 31),
+	"IB_RETRY_CNT":            clamped(0, 7),
+	"IB_QPS_PER_CONNECTION":   clamped(1, mostQueuePairs),
+	"IB_PCI_RELAXED_ORDERING": readRelaxedOrdering,
+	"IB_ADAPTIVE_ROUTING":     onlyZeroIsOff.orUnset("-2"),
+
 	"TOPO_DUMP_FILE_RANK": readDumpRank,
 	"DEBUG":               ignoredUnless(logLevel),
 	"DEBUG_SUBSYS":        readSubsystems,

@@ -20,7 +20,7 @@ type setting struct {
 	lowestAlias bool // each alias is a limit of its own, so the lowest counts
 }
 
-var settings = slices.Concat(waitingSettings, generalSettings, selectionSettings, deviceSettings, compressionSettings, topologySettings,
+var settings = slices.Concat(waitingSettings, generalSettings, infiniBandSettings, selectionSettings, deviceSettings, compressionSettings, topologySettings,
 	logSettings)
 
 // spellings returns the setting's variables in the order of precedence.
@@ -110,21 +110,6 @@ var generalSettings = []setting{
 		name: "SHOAL_UCX_DEVICE_MEMORY", initial: "0",
 		field: bind(boolean, func(c *Config) *bool { return &c.UCXDeviceMemory }),
 		help:  "Hand UCX device memory where it supports that, instead of staging. Mind [the risk](hosts.md#gpus).",
-	},
-	{
-		name: "SHOAL_IB_HCA", aliases: []string{"NCCL_IB_HCA"}, unset: "UCX's choice",
-		field: bind(anyText, func(c *Config) *string { return &c.IBHCA }),
-		help:  "The RDMA ports that UCX may use, as `[^][=]adapter[:port],...`.",
-	},
-	{
-		name: "SHOAL_IB_GID_INDEX", aliases: []string{"NCCL_IB_GID_INDEX"}, unset: "UCX's choice",
-		field: bind(optionalByte, func(c *Config) *string { return &c.IBGIDIndex }),
-		help:  "The GID index for RoCE.",
-	},
-	{
-		name: "SHOAL_IB_TC", aliases: []string{"NCCL_IB_TC"}, unset: "UCX's choice",
-		field: bind(optionalByte, func(c *Config) *string { return &c.IBTrafficClass }),
-		help:  "The traffic class for InfiniBand and RoCE.",
 	},
 	{
 		name: confFileSetting, aliases: []string{"NCCL_CONF_FILE"}, unset: "`~/.nccl.conf` and `~/.rccl.conf`",

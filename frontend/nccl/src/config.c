@@ -61,6 +61,7 @@ static ncclResult_t apply_config(const ncclConfig_t* given, options* chosen) {
   if (config.netName) snprintf(chosen->net, sizeof chosen->net, "NCCL_NET=%s", config.netName);
   if (config.trafficClass >= 0) {
     snprintf(chosen->traffic_class, sizeof chosen->traffic_class, "NCCL_IB_TC=%d", config.trafficClass);
+    snprintf(chosen->service_level, sizeof chosen->service_level, "NCCL_IB_SL=%d", config.trafficClass & 15);
   }
   return ncclSuccess;
 }

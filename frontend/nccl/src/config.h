@@ -8,7 +8,7 @@
 typedef struct {
   bool blocking;
   // "NCCL_NAME=value", or empty where the config gives none. The aliases make the core read these as NCCL would.
-  char max_blocks[32], net[96], traffic_class[32];
+  char max_blocks[32], net[96], traffic_class[32], service_level[32];
 } options;
 
 // A null config leaves the options as they are, but for NCCL_COMM_BLOCKING.

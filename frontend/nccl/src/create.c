@@ -34,7 +34,7 @@ static ncclResult_t adopt(ncclComm_t comm, shoal_comm handle) {
 static ncclResult_t run_join(job* j) {
   const creation* c = (creation*)j;
   const options* chosen = &j->child->options;
-  const char* defaults[] = {chosen->max_blocks, chosen->net, chosen->traffic_class, NULL};
+  const char* defaults[] = {chosen->max_blocks, chosen->net, chosen->traffic_class, chosen->service_level, NULL};
   shoal_membership membership = {c->id, c->rank, c->size, j->child->has_gpu ? j->child->device : -1, defaults};
   shoal_comm handle;
   TRY(as_usage(CORE(join, &membership, &j->wait, &handle)));

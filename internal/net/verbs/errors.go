@@ -1,0 +1,67 @@
+package verbs
+
+import (
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/shoal/shoal/internal/net/adapter"
+)
+
+const (
+	checkPort   = "check the cable, the switch's port and, on InfiniBand, the subnet manager"
+	checkDriver = "see the kernel's log for what the adapter's driver says"
+)
+
+func (p Port) failure(cause error, advice string) error {
+	return &adapter.Error{Adapter: adapter.Properties{Name: p.Adapter, Port: p.Number}, Cause: cause, Advice: advice}
+}
+
+// refused explains why the adapter would not make something.
+func (p Port) refused(action string, err error) error {
+	advice := checkDriver
+	limit, limited := LockLimit()
+	switch {
+	case errors.Is(err, unix.EMFILE), errors.Is(err, unix.ENFILE):
+		advice = "close unused communicators or raise ulimit -n"
+	case limited && (errors.Is(err, unix.ENOMEM) || errors.Is(err, unix.EPERM) || errors.Is(err, unix.EAGAIN)):
+		advice = RaiseLockLimit(limit)
+	}
+	return p.failure(fmt.Errorf("cannot %s: %w", action, err), advice)
+}
+
+// LockLimit returns how much memory adapters may pin for this process, if it has a limit.
+func LockLimit() (bytes uint64, limited bool) {
+	var limit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) != nil {
+		return 0, false
+	}
+	return limit.Cur, limit.Cur != unix.RLIM_INFINITY
+}
+
+// RaiseLockLimit is the advice for a limit that is too low.
+func RaiseLockLimit(limit uint64) string {
+	return fmt.Sprintf("ulimit -l allows only %d KiB of locked memory: make it unlimited, as with docker run --ulimit memlock=-1", limit>>10)
+}
+
+// explain describes a request that has failed.
+func (c *conn) explain(done *completion) error {
+	cause := fmt.Errorf("%s (status %d, vendor's error %#x) between %v and the peer's %s", text(api.statusName, uintptr(done.status)),
+		done.status, done.vendorError, c.own, c.peer.Port+" at "+c.peer.String())
+	advice := checkDriver
+	switch now := c.port.refreshed(); {
+	case !now.Active():
+		advice = "the port is " + now.State + ": " + checkPort
+	case done.status == statusRetriesExceeded:
+		advice = "the peer does not answer: a cable is cut, its port is down, or the fabric has no route between these adapters. " +
+			"If they have never talked, check NCCL_IB_HCA and NCCL_IB_GID_INDEX; if the fabric is congested, raise NCCL_IB_TIMEOUT"
+	case done.status == statusLocalProtection:
+		advice = "the adapter cannot reach registered memory: for a GPU's, turn off PCIe ACS and the IOMMU, or set NCCL_NET_GDR_LEVEL=LOC"
+	case done.status == statusRemoteAccess, done.status == statusRemoteOperation:
+		advice = "the peer's adapter cannot reach its memory: see that rank's error, and its kernel's log"
+	case done.status == statusFlushed:
+		advice = "the adapter has stopped the queue pair: see the peer's error, or the kernel's log"
+	}
+	return c.port.failure(cause, advice)
+}

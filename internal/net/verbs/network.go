@@ -1,0 +1,157 @@
+// Package verbs is the network of InfiniBand and RoCE adapters, on a libibverbs that is loaded at run time.
+//
+// A receive is offered to the sender, who writes the message straight into it:
+//
+//	receiver                                          sender
+//	Receive  -- offer k: address, key, room -------->            a send, on the first queue pair
+//	         <- message k, its length as immediate --  Send      an RDMA write, on queue pair k mod n
+//
+// So both ends learn of everything by a completion, and can sleep. At most MaxRequests offers are unanswered, and each
+// receive queue always holds that many entries, so nothing ever finds its peer unready.
+package verbs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/dl"
+	"github.com/shoal/shoal/internal/net/adapter"
+)
+
+// port is a port that the network offers.
+type port struct {
+	Port
+	// device is nil until a connection needs it.
+	device *device
+	// downSince is zero while the port is up, and alarm wakes a sleeper when it has been down for too long.
+	downSince time.Time
+	alarm     *time.Timer
+}
+
+type network struct {
+	config     *config.Config
+	log        *slog.Logger
+	ports      []*port
+	properties []adapter.Properties
+	devices    []*device
+	// conns has every connection, made or not, by its completion queue.
+	conns map[uintptr]*conn
+	frame *dl.Frame
+	// timeout is the exponent of a try's duration.
+	timeout int
+
+	events
+	handshakes
+}
+
+// Open returns the network of the active ports that the settings allow, or an error that says why there is none.
+// The network is also an adapter.Sleeper.
+func Open(cfg *config.Config) (adapter.Network, error) {
+	allowed, err := AllowedPorts(cfg, Sysfs)
+	if err != nil {
+		return nil, err
+	}
+	if err := load(); err != nil {
+		return nil, err
+	}
+	n := &network{config: cfg, log: cfg.Logger().With("subsystem", "NET"), conns: map[uintptr]*conn{}, timeout: tryExponent(cfg)}
+	var problems []error
+	addressed, peerMemory := false, hasPeerMemory(Sysfs)
+	for _, p := range allowed {
+		dmaBuf, err := probe(p)
+		if err != nil {
+			n.log.Info("NET/IB: leaving out " + err.Error())
+			problems = append(problems, err)
+			continue
+		}
+		// As in NCCL, a port without its GID stays, and fails whoever uses it. Leaving it out would shift the rails.
+		if !addressed {
+			_, err = p.GID(cfg)
+			addressed, problems = err == nil, append(problems, err)
+		}
+		n.ports = append(n.ports, &port{Port: p})
+		n.properties = append(n.properties, adapter.Properties{
+			Name: p.Adapter, Port: p.Number, BusID: p.busID(), GBps: p.gbps(), PeerMemory: peerMemory, DmaBuf: dmaBuf,
+		})
+	}
+	if !addressed {
+		return nil, problems[0] // the others are mostly the same
+	}
+	if err := n.events.create(); err != nil {
+		return nil, err
+	}
+	n.frame, n.dials = dl.NewFrame(), map[*adapter.Handle]*dial{}
+	n.open, n.cancel = context.WithCancel(context.Background())
+	return n, nil
+}
+
+// tryExponent shortens the default where a call would otherwise time out before the adapter could name the cause.
+func tryExponent(cfg *config.Config) int {
+	const shortest = 14
+	exponent := cfg.IBTimeout
+	for !cfg.IBTimeoutGiven() && exponent > shortest && retryTime(exponent, cfg.IBRetries) > cfg.Timeout/2 {
+		exponent--
+	}
+	return exponent
+}
+
+// retryTime is how long an adapter tries to deliver a packet.
+func retryTime(exponent, retries int) time.Duration {
+	if exponent == 0 {
+		return math.MaxInt64
+	}
+	return time.Duration(retries+1) * 4096 * time.Nanosecond << exponent
+}
+
+func (n *network) Name() string                   { return "IB" }
+func (n *network) Adapters() []adapter.Properties { return n.properties }
+func (n *network) OneThread() bool                { return false }
+
+// use returns a port whose device is open.
+func (n *network) use(index int) (*port, error) {
+	if index < 0 || index >= len(n.ports) {
+		return nil, fmt.Errorf("there is no adapter %d among %d", index, len(n.ports))
+	}
+	p := n.ports[index]
+	if p.device != nil {
+		return p, nil
+	}
+	if i := slices.IndexFunc(n.devices, func(d *device) bool { return d.name == p.Adapter }); i >= 0 {
+		p.device = n.devices[i]
+		return p, nil
+	}
+	d, err := openDevice(p.Port)
+	if err != nil {
+		return nil, err
+	}
+	if err := n.watch(d); err != nil {
+		return nil, errors.Join(p.refused("watch it", err), d.close())
+	}
+	p.device, n.devices = d, append(n.devices, d)
+	return p, nil
+}
+
+func (n *network) Close() (err error) {
+	if n.frame == nil {
+		return nil
+	}
+	n.handshakes.close()
+	for _, c := range n.conns { // those that were still connecting
+		err = errors.Join(err, c.Close())
+	}
+	for _, p := range n.ports {
+		p.endOutage()
+	}
+	for _, d := range n.devices {
+		err = errors.Join(err, d.close())
+	}
+	n.frame.Release()
+	n.frame = nil
+	return errors.Join(err, n.events.close())
+}
