@@ -55,13 +55,15 @@ func (op Op) String() string { return reduce.Op(op).String() }
 type Algorithm uint8
 
 // The algorithms. DDAFlat and DDATree add in rank order and round once. MSCCL is the first file named
-// by the settings that fits the call.
+// by the settings that fits the call. PAT and Rail are for several hosts.
 const (
 	DDAFlat = Algorithm(plan.DDAFlat)
 	DDATree = Algorithm(plan.DDATree)
 	Ring    = Algorithm(plan.Ring)
 	Tree    = Algorithm(plan.Tree)
 	MSCCL   = Algorithm(plan.MSCCL)
+	PAT     = Algorithm(plan.PAT)
+	Rail    = Algorithm(plan.Rail)
 )
 
 func (a Algorithm) String() string { return plan.Algorithm(a).String() }

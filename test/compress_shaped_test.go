@@ -103,10 +103,10 @@ func TestCompressionOnGigabitLinks(t *testing.T) {
 	}
 }
 
-// With four ranks on each of two hosts, the mesh would send more than exact plans do.
-func TestAutoSparesHostsOfManyRanks(t *testing.T) {
+// With four ranks on each of two hosts, only the stage between hosts gains.
+func TestAutoCompressesBetweenHostsOfManyRanks(t *testing.T) {
 	_, allReduce := startShaped(t, 2, 4)
-	if got := allReduce(shapedOrder{shoal.CompressAuto, 1 << 20}).Compression; got != 0 {
+	if got := allReduce(shapedOrder{shoal.CompressAuto, 1 << 20}).Compression; got != shoal.CompressFP8 {
 		t.Errorf("got %v", got)
 	}
 }

@@ -52,7 +52,11 @@ var hostOfRanks = defineRole("host-of-ranks", func() error {
 		}
 		w.ranks = append(w.ranks, arrival.member)
 	}
-	err := errors.Join(w.try(func(m *member) error { return exerciseFarPeers(m, os.Getenv("SHOAL_TEST_GRAPHS") != "") })...)
+	exercise := exercises[os.Getenv("SHOAL_TEST_EXERCISE")]
+	if exercise == nil {
+		exercise = func(m *member) error { return exerciseFarPeers(m, os.Getenv("SHOAL_TEST_GRAPHS") != "") }
+	}
+	err := errors.Join(w.try(exercise)...)
 	return errors.Join(err, w.close())
 })
 

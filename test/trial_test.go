@@ -53,7 +53,7 @@ func repeated(tile []byte, length int) []byte {
 }
 
 func (tr trial) orderMatters() bool {
-	return tr.Algorithm == shoal.Ring || tr.Algorithm == shoal.Tree || tr.Algorithm == shoal.MSCCL
+	return tr.Algorithm != 0 && tr.Algorithm != shoal.DDAFlat && tr.Algorithm != shoal.DDATree
 }
 
 func (tr trial) write(size int) *script {

@@ -31,7 +31,7 @@ func (f *benchFlags) declare(set *pflag.FlagSet) {
 	f.set, set.SortFlags = set, false
 	set.IntVar(&f.ranks, "ranks", 2, "processes to start, unless a launcher started this one")
 	set.StringVar(&f.device, "device", "cpu", "where the buffers are: cpu or gpu")
-	set.StringVar(&f.algorithm, "algo", "auto", "algorithm: auto, dda-flat, dda-tree, ring or tree")
+	set.StringVar(&f.algorithm, "algo", "auto", "algorithm: auto, dda-flat, dda-tree, ring, tree, pat or rail")
 	set.StringVar(&f.protocol, "proto", "auto", "protocol: auto, ll, ll128 or simple")
 	set.StringVar(&f.compression, "compress", "", "send in low precision, and report the error: off, fp8, int8 or auto (default as the settings say)")
 	set.BoolVar(&f.Touch, "touch", false, "write the input before each timed call and read the output after it")

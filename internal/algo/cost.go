@@ -15,7 +15,7 @@ const (
 	Inside Tier = iota
 	// BetweenGroups is the busiest link between two groups of a host, such as packages in CPX mode.
 	BetweenGroups
-	// BetweenHosts is the network, whose bandwidth a host's ranks share.
+	// BetweenHosts is the network, whose adapters a host's ranks share.
 	BetweenHosts
 	// Adding is data from the network that a rank must add up where it landed.
 	Adding

@@ -7,8 +7,15 @@ import (
 
 // dda-flat has the fewest hops, but in an all-reduce every link carries the whole buffer.
 func init() {
-	register(Entry{Plan: plan.DDAFlat, RankOrder: true, AllPairs: true, work: oneShotWork, fused: oneShotKernel})
+	register(Entry{Plan: plan.DDAFlat, RankOrder: true, AllPairs: true, work: oneShotWork, fused: oneShotKernel, runs: oneShotRuns})
 }
+
+// oneShotRuns knows that the plans that only move parts share out their peers among channels.
+func oneShotRuns(m *Machine, c plan.Collective) bool {
+	return c == plan.AllToAll || c == plan.Gather || c == plan.Scatter || reachesAll(m, c)
+}
+
+func reachesAll(m *Machine, _ plan.Collective) bool { return m.reaches(m.Ranks - 1) }
 
 func oneShotWork(m *Machine, s call.Shape) Work {
 	load := Load{Hops: 1, Messages: m.Ranks - 1, Bytes: parts(s, m.Ranks-1)}

@@ -7,7 +7,7 @@ import (
 
 // dda-tree has each rank add up or pass on one chunk.
 func init() {
-	register(Entry{Plan: plan.DDATree, RankOrder: true, AllPairs: true, work: twoShotWork, fused: twoShotKernel})
+	register(Entry{Plan: plan.DDATree, RankOrder: true, AllPairs: true, work: twoShotWork, fused: twoShotKernel, runs: reachesAll})
 }
 
 // hostFusion scales the bytes of the host engine's fused all-reduce. It was fitted on a Skylake Xeon, where two

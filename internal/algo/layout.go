@@ -9,6 +9,9 @@ import (
 // RingChannels is how many channels a ring has, between hosts or where the ranks allow so many different rings.
 const RingChannels = 4
 
+// A ring of more ranks than longRing has one channel, because each makes its program longer by a move for every rank.
+const longRing = 1024
+
 // Machine is what selection knows of one engine of a communicator. It is the same on every rank.
 type Machine struct {
 	Ranks int
@@ -16,6 +19,9 @@ type Machine struct {
 	GPUs *GPUs
 	// Hosts is how the ranks lie on hosts, or in P2P domains.
 	Hosts Spread
+	// Adapters and Slots start as typical figures, which a communicator replaces with its own.
+	Adapters Adapters
+	Slots    Slots
 
 	hostOf    []int
 	placement *plan.Placement
@@ -30,7 +36,11 @@ type Machine struct {
 // OnHosts describes host engines. hostOf has each rank's host, or is nil if there is one.
 func OnHosts(ranks int, hostOf []int, crowded bool) *Machine {
 	m := &Machine{Ranks: ranks, Hosts: SpreadOf(hostOf), hostOf: hostOf, channels: RingChannels, crowded: crowded}
-	if hostOf == nil {
+	m.Slots = typicalHostSlots
+	switch {
+	case ranks > longRing:
+		m.channels = 1
+	case hostOf == nil:
 		m.channels = max(2, min(RingChannels, plan.DistinctRings(ranks)))
 	}
 	return m
@@ -38,8 +48,12 @@ func OnHosts(ranks int, hostOf []int, crowded bool) *Machine {
 
 // OnGPUs describes GPU engines. The placement is nil where all the GPUs of a host are equally near.
 func OnGPUs(ranks int, gpus GPUs, placement *plan.Placement) *Machine {
-	m := OnHosts(ranks, gpus.Domains, false)
-	m.GPUs, m.placement = &gpus, placement
+	hostOf := gpus.Domains
+	if placement == nil || placement.Groups == nil {
+		hostOf = narrowed(hostOf)
+	}
+	m := OnHosts(ranks, hostOf, false)
+	m.GPUs, m.placement, m.Slots = &gpus, placement, typicalGPUSlots
 	switch {
 	case placement == nil || m.Hosts.Several():
 	case placement.Groups != nil:
@@ -54,6 +68,23 @@ func OnGPUs(ranks int, gpus GPUs, placement *plan.Placement) *Machine {
 // Spec names the plan that the machine runs for a collective.
 func (m *Machine) Spec(c plan.Collective, a plan.Algorithm, root int) plan.Spec {
 	return plan.Spec{Collective: c, Algorithm: a, Ranks: m.Ranks, Root: root, Channels: m.channels, Hosts: m.hostOf, Placement: m.placement}
+}
+
+// InvariantSpec names an all-reduce's plan that adds every element in the same order.
+func (m *Machine) InvariantSpec(a plan.Algorithm) plan.Spec {
+	spec := m.Spec(plan.AllReduce, a, 0)
+	if spec.SingleTree, spec.Placement = true, nil; m.GPUs != nil {
+		spec.Hosts = narrowed(spec.Hosts)
+	}
+	return spec
+}
+
+// hostsOrRanks counts each rank of a single host as a host, as plans do.
+func (m *Machine) hostsOrRanks() Spread {
+	if m.Hosts.Several() {
+		return m.Hosts
+	}
+	return Spread{Ranks: m.Ranks, Sets: m.Ranks, Fewest: 1, Most: 1}
 }
 
 // Tiered reports whether rings and trees run between hosts or groups, with direct access inside each.
@@ -85,5 +116,5 @@ func SpreadOf(setOf []int) Spread {
 // Several reports whether there is more than one set.
 func (s Spread) Several() bool { return s.Sets > 1 }
 
-// TooWide reports whether a connection to every rank is more than a collective with a tree should cost.
+// TooWide reports whether a connection to every rank is more than a collective should cost.
 func (s Spread) TooWide() bool { return s.Ranks-s.Fewest > 2*bits.Len(uint(s.Ranks)) }

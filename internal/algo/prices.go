@@ -32,12 +32,14 @@ func (m *Machine) prices(p plan.Protocol, kernel call.Kernel) Prices {
 	prices := Prices{Links: [numTiers]Link{
 		Inside:        sharedMemory[p],
 		BetweenGroups: {Rate: m.groupGBps * gbps},
-		// These were measured with TCP between two ranks.
-		BetweenHosts: {Hop: 10, Message: 3, Rate: 2.5 * gbps},
-		Adding:       {Rate: 4.5 * gbps},
+		BetweenHosts:  m.networkLink(),
+		Adding:        {Rate: 4.5 * gbps},
 	}}
 	if m.GPUs != nil {
 		prices.Start, prices.Links[Inside] = m.GPUs.prices(p, kernel)
+	}
+	if m.GPUs != nil && m.Adapters.RDMA {
+		prices.Links[Adding].Rate = blockRate * float64(m.stripes())
 	}
 	return prices
 }

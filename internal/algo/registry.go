@@ -15,8 +15,10 @@ type Entry struct {
 	RankOrder bool
 	// AllPairs says that it connects every rank to every other.
 	AllPairs bool
-	// Scales says that its hops and connections grow only with the logarithm of the hosts.
-	Scales bool
+	// runs reports whether the machine's engines can run its plan. Nil means always.
+	runs func(m *Machine, c plan.Collective) bool
+	// competes reports whether the cost model may choose it unasked. Nil means always.
+	competes func(m *Machine, c plan.Collective) bool
 	// work is what a call asks of the machine's links.
 	work func(m *Machine, s call.Shape) Work
 	// fused returns the kernel for a call on GPUs that reach each other. Nil leaves every call to the interpreter.
@@ -43,6 +45,21 @@ func Of(a plan.Algorithm) *Entry { return entries[a] }
 
 // Supports reports whether the algorithm has a plan for the collective.
 func (e *Entry) Supports(c plan.Collective) bool { return plan.Applies(c, e.Plan) }
+
+// Serves reports whether it has a plan for the call. Bundles need equal counts.
+func (e *Entry) Serves(s *call.Shape) bool {
+	return e.Supports(s.Collective) && (s.Form&call.PerRankCounts == 0 || !plan.Bundles(s.Collective, e.Plan))
+}
+
+// Runs reports whether its plan for the collective is within the limits of the machine's engines.
+func (e *Entry) Runs(m *Machine, c plan.Collective) bool {
+	return e.runs == nil || m.Ranks == 1 || e.runs(m, c)
+}
+
+// Competes reports whether the cost model may choose it where others are allowed too.
+func (e *Entry) Competes(m *Machine, c plan.Collective) bool {
+	return e.competes == nil || e.competes(m, c)
+}
 
 // Reorders reports whether the algorithm is built in, and adds up the collective's terms out of rank order.
 func Reorders(c plan.Collective, a plan.Algorithm) bool {

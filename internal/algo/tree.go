@@ -8,7 +8,7 @@ import (
 )
 
 // The tree algorithm sends half of the buffer through each of two binary trees.
-func init() { register(Entry{Plan: plan.Tree, Scales: true, work: treeWork}) }
+func init() { register(Entry{Plan: plan.Tree, work: treeWork}) }
 
 // dieHops is what the rounds inside a die add, since they wait for each other.
 const dieHops = 6

@@ -11,11 +11,11 @@ func (m *Machine) allPairsWork(load Load, allSend bool) Work {
 	load.Peers = m.Ranks - 1
 	perPair := load.Bytes / float64(max(1, load.Peers))
 	if m.Hosts.Several() {
-		pairs := m.Ranks - m.Hosts.Fewest
+		pairs, senders := m.Ranks-m.Hosts.Fewest, 1
 		if busiest := min(m.Hosts.Most, m.Ranks/2); allSend {
-			pairs = busiest * (m.Ranks - busiest)
+			pairs, senders = busiest*(m.Ranks-busiest), m.Hosts.Fewest
 		}
-		load.Bytes = perPair * float64(pairs)
+		load.Bytes, load.Peers = perPair*float64(pairs), senders
 		return Work{BetweenHosts: load}
 	}
 	pairs := m.groups.Most
@@ -27,9 +27,14 @@ func (m *Machine) allPairsWork(load Load, allSend bool) Work {
 
 // hostsWork adds the direct access inside each host to the load of a ring or a tree of hosts.
 func (m *Machine) hostsWork(s call.Shape, between Load) Work {
-	w := Work{BetweenHosts: between}
-	if m.Hosts.Most > 1 {
-		w[Inside] = m.twoShotLoad(plan.AllReduce, s, m.Hosts.Most)
+	between.Peers = m.Hosts.Fewest
+	w, most := Work{BetweenHosts: between}, m.Hosts.Most
+	if most == 1 {
+		return w
+	}
+	w[Inside] = m.twoShotLoad(plan.AllReduce, s, most)
+	if buffer := max(s.Collective.Parts(m.Ranks)); buffer > 1 { // all but a rail's share of it passes once
+		w[Inside].Bytes = parts(s, buffer*(most-1)) / float64(most)
 	}
 	return w
 }

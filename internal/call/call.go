@@ -16,7 +16,7 @@ type Call struct {
 	DeviceScalar uintptr
 	// Layout is set when the form is PerRankCounts.
 	Layout *Layout
-	// Route is nil for a send, a receive or a compressed call.
+	// Route is nil for a send, a receive, or a call that is compressed between all ranks.
 	Route *Route
 	// Kernel is selection's choice for a call on a GPU.
 	Kernel Kernel
@@ -58,6 +58,8 @@ type Route struct {
 	Program *plan.Program
 	// ExactChunks keeps the chunks of a part equal, as plans from files need, instead of aligned.
 	ExactChunks bool
+	// Compressed says that the wires that leave Program.Host are compressed. Chunks and slices are then whole blocks.
+	Compressed bool
 	// Compiled is the engine's own form of the program, made on first use.
 	Compiled any
 }
@@ -73,6 +75,8 @@ func (r *Route) ChunkBytes(partBytes int) int {
 		return partBytes
 	case r.ExactChunks:
 		return partBytes / slices
+	case r.Compressed:
+		return RoundUp(CeilDiv(partBytes, slices), CompressedAlignment)
 	}
 	return AlignedChunkBytes(partBytes, slices)
 }

@@ -23,6 +23,19 @@ func (s *Shape) Compress(format quant.Format) {
 	}
 }
 
+// CompressedAlignment is the bytes of a whole number of blocks, in any type that can be compressed.
+const CompressedAlignment = 4 * quant.BlockLength
+
+// CompressBetweenHosts compresses only what crosses the network, in an all-reduce, a reduce-scatter or an all-gather.
+// The call runs the rail algorithm's plan, on a Route that is Compressed. A move with such wires decodes its sources,
+// adds them in order in float32, and encodes the result once. Its other targets get what that decodes to.
+func (s *Shape) CompressBetweenHosts(format quant.Format) {
+	s.Form, s.Algorithm, s.Protocol = AsFP8<<format, plan.Rail, plan.Simple
+}
+
+// CompressedBetweenHosts tells such a call from one that is compressed between all ranks.
+func (s *Shape) CompressedBetweenHosts() bool { return s.Compressed() && s.Algorithm == plan.Rail }
+
 // Compressed reports whether the call's messages are in a Format.
 func (s *Shape) Compressed() bool { return s.Form&(AsFP8|AsInt8) != 0 }
 

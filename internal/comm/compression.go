@@ -15,6 +15,7 @@ import (
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/quant"
 	"github.com/shoal/shoal/internal/reduce"
+	"github.com/shoal/shoal/internal/tune"
 )
 
 const (
@@ -34,6 +35,9 @@ type compressor struct {
 	// spreads is for calls on the host, then on the GPU.
 	spreads     [2]spread
 	slowNetwork bool
+	// tiered selects for the calls that are compressed only between hosts: those on the host, then on the GPU. Nil
+	// leaves a call to be compressed between all ranks.
+	tiered [2]*tune.Router
 }
 
 // spread is how the ranks lie in the domains that the network joins.
@@ -52,6 +56,9 @@ func (r *Rank) newCompressor(ctx context.Context) (c compressor, err error) {
 	if c.spreads = [2]spread{onHost, onHost}; r.GPU != nil && !r.mixed {
 		c.spreads[1] = spreadOf(r.Connections.Transports.Domains())
 	}
+	if onHost.domains > 1 && onHost.largest > 1 && !r.mixed && !r.config.Deterministic {
+		c.tiered[0] = r.HostRouter
+	}
 	// Mixed ranks' host engines do not all meet. A timing would make a deterministic job's bits differ between runs.
 	if r.config.LowPrecision == config.CompressAuto && onHost.domains > 1 && !r.mixed && !r.config.Deterministic {
 		c.slowNetwork, err = r.timeCompression(ctx)
@@ -65,13 +72,24 @@ func (c *compressor) choose(out *call.Call, mode config.CompressionMode, onDevic
 	if mode == 0 {
 		mode = c.settings.CompressionOf(out.Collective, bytes)
 	}
+	if mode == config.CompressOff || c.ranks == 1 || !out.Compressible() {
+		return
+	}
+	format, auto, tiered := quant.FP8, mode == config.CompressAuto, c.tiered[0]
+	if mode == config.CompressInt8 {
+		format = quant.Int8
+	}
+	if onDevice {
+		tiered = c.tiered[1]
+	}
 	switch {
-	case mode == config.CompressOff || c.ranks == 1 || !out.Compressible():
-	case mode == config.CompressAuto && (bytes < autoMinBytes || !c.slowNetwork || !c.savesTraffic(&out.Shape, onDevice)):
-	case mode == config.CompressInt8:
-		out.Compress(quant.Int8)
-	default:
-		out.Compress(quant.FP8)
+	case auto && (bytes < autoMinBytes || !c.slowNetwork):
+	case tiered != nil && out.Collective != plan.AllToAll:
+		if !auto || tiered.PaysToCompress(out.Shape, autoMargin) {
+			out.CompressBetweenHosts(format)
+		}
+	case !auto || c.savesTraffic(&out.Shape, onDevice):
+		out.Compress(format)
 	}
 }
 

@@ -45,7 +45,9 @@ func (r *Rank) openGPU(ctx context.Context, device *gpu.Device) (err error) {
 			return err
 		}
 	}
-	router := r.newRouter(algo.OnGPUs(r.Group.Size(), gpus, r.placement))
+	machine := algo.OnGPUs(r.Group.Size(), gpus, r.placement)
+	machine.Slots = gpu.Slots(&r.Connections.Sizes)
+	router := r.newRouter(machine)
 	if device == nil {
 		r.HostRouter = router
 		return agree.Succeeded(ctx, r.Group, nil)

@@ -43,7 +43,9 @@ func (r *Rank) hostMachine(all []introduction) *algo.Machine {
 		}
 	}
 	hosts := r.layout.hosts()
-	return algo.OnHosts(len(all), hosts, hosts == nil && len(all) > len(processors))
+	machine := algo.OnHosts(len(all), hosts, hosts == nil && len(all) > len(processors))
+	machine.Slots = algo.Slots{Bytes: r.Host.SliceBytes[plan.Simple], ScratchSliceBytes: host.ScratchSliceBytes}
+	return machine
 }
 
 // shareMemory is collective, and maps the same zeros in all ranks of a host.

@@ -71,7 +71,7 @@ func everyChoice[T Choice]() choiceSet {
 }
 
 var (
-	algorithms = choices(plan.ParseAlgorithm, "collnet", "collnetdirect", "collnetchain", "nvls", "nvlstree", "pat")
+	algorithms = choices(plan.ParseAlgorithm, "collnet", "collnetdirect", "collnetchain", "nvls", "nvlstree")
 	protocols  = choices(plan.ParseProtocol)
 )
 

@@ -70,7 +70,7 @@ func TestAlgorithmSyntax(t *testing.T) {
 	for text, want := range map[string]string{
 		"Ring":                              "ring",
 		" TREE , dda_flat ;":                "dda-flat,tree",
-		"^Ring,PAT":                         "dda-flat,dda-tree,tree,msccl",
+		"^Ring,PAT":                         "dda-flat,dda-tree,tree,msccl,rail",
 		"NVLS,CollNetDirect":                "auto",
 		"^NVLSTree":                         "auto",
 		"AllReduce:ring":                    "auto;allreduce:ring",

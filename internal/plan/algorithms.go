@@ -11,6 +11,8 @@ const (
 	Ring
 	Tree
 	MSCCL
+	PAT  // parallel aggregated trees
+	Rail // direct inside each host, and along each rail
 	NumAlgorithms
 )
 
@@ -36,6 +38,11 @@ var algorithms = [NumAlgorithms]struct {
 	}},
 	Tree:  {"tree", builders{AllReduce: treeAllReduce, Broadcast: treeBroadcast, Reduce: treeReduce}},
 	MSCCL: {name: "msccl"},
+	PAT:   {"pat", builders{AllGather: patAllGather, ReduceScatter: patReduceScatter}},
+	Rail: {"rail", builders{
+		AllReduce: railAllReduce, AllGather: railAllGather, ReduceScatter: railReduceScatter,
+		AllToAll: railAllToAll, Gather: railGather, Scatter: railScatter,
+	}},
 }
 
 func listAlgorithms() (names []string) {

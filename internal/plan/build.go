@@ -34,6 +34,8 @@ func BuildAll(spec Spec) (*Plan, error) {
 		Collective: spec.Collective,
 		Root:       spec.Root,
 		Programs:   make([]*Program, spec.Ranks),
+
+		EqualChunks: Bundles(spec.Collective, spec.Algorithm),
 	}
 	for rank := range p.Programs {
 		p.Programs[rank] = spec.program(rank)

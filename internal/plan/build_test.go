@@ -67,7 +67,7 @@ func TestEveryBuiltInPlanIsRight(t *testing.T) {
 			}
 			t.Run(fmt.Sprintf("%s/%s", a, c), func(t *testing.T) {
 				t.Parallel()
-				ordered := algo.Of(a).RankOrder
+				ordered := algo.Of(a).RankOrder || a == plan.Rail // which is direct on one host
 				for ranks := 1; ranks <= 64; ranks++ {
 					for _, spec := range variants(c, a, ranks) {
 						_, report := inspect(t, spec)
@@ -94,11 +94,12 @@ func TestPlansBetweenHosts(t *testing.T) {
 			Root:     rapid.IntRange(0, len(hosts)-1).Draw(t, "root"),
 			Channels: rapid.IntRange(1, 3).Draw(t, "channels"),
 		}
-		for _, spec.Algorithm = range []plan.Algorithm{plan.Ring, plan.Tree} {
+		for _, spec.Algorithm = range []plan.Algorithm{plan.Ring, plan.Tree, plan.PAT, plan.Rail} {
 			for spec.Collective = range plan.Barrier {
 				if plan.Applies(spec.Collective, spec.Algorithm) {
-					p, _ := inspect(t, spec)
-					checkRemoteTraffic(t, spec, p, len(sizes))
+					if p, _ := inspect(t, spec); spec.Algorithm != plan.Rail {
+						checkRemoteTraffic(t, spec, p, len(sizes))
+					}
 				}
 			}
 		}
@@ -118,7 +119,7 @@ func checkRemoteTraffic(t fataler, spec plan.Spec, p *plan.Plan, hosts int) {
 				total += sent[peer]
 			}
 		}
-		if peers > 6 {
+		if peers > 6 && (spec.Algorithm != plan.PAT || peers > 2*bits.Len(uint(hosts-1))) {
 			t.Fatalf("%+v: rank %d has %d remote peers", spec, rank, peers)
 		}
 	}

@@ -33,6 +33,12 @@ func (s Spec) layout(rank, channel, ring int) layout {
 	}
 }
 
+// hostLayout takes the hosts whatever the placement, or else the ranks singly.
+func (s Spec) hostLayout(rank, channel int) layout {
+	s.Placement = nil
+	return s.layout(rank, channel, 0)
+}
+
 func newLayout(hosts [][]int, rank, channel int) layout {
 	l := layout{hosts: hosts, rank: rank, channel: channel, rails: len(hosts[0])}
 	for _, members := range hosts {
@@ -46,6 +52,26 @@ func (l layout) hostOf(rank int) int {
 	return slices.IndexFunc(l.hosts, func(members []int) bool { return slices.Contains(members, rank) })
 }
 
+// around returns the host with that number, counting round in a circle.
+func (l layout) around(host int) int { return (host%len(l.hosts) + len(l.hosts)) % len(l.hosts) }
+
+// seat returns the rank's place among those of its host.
+func (l layout) seat() int { return slices.Index(l.hosts[l.home], l.rank) }
+
+func (l layout) largest() int {
+	return len(slices.MaxFunc(l.hosts, func(a, b []int) int { return len(a) - len(b) }))
+}
+
+// eachPart calls visit for each rank's part. A host's parts take one rail each; where they
+// outnumber the rails, the rest go in later rounds of so many stages.
+func (l layout) eachPart(round int, visit func(start, part, rail, host int)) {
+	for host, members := range l.hosts {
+		for i, part := range members {
+			visit(i/l.rails*round, part, i%l.rails, host)
+		}
+	}
+}
+
 // owner returns the rank that serves a rail on a host. On a host with more ranks than there are
 // rails, successive channels give the work to different ranks.
 func (l layout) owner(host, rail int) int {
@@ -56,7 +82,7 @@ func (l layout) owner(host, rail int) int {
 // neighbours lists the other ranks of the rank's host.
 func (l layout) neighbours() []int {
 	members := l.hosts[l.home]
-	peers := others(len(members), slices.Index(members, l.rank))
+	peers := others(len(members), l.seat())
 	for i, member := range peers {
 		peers[i] = members[member]
 	}

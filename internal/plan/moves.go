@@ -1,5 +1,7 @@
 package plan
 
+import "math/bits"
+
 // This file is the vocabulary that the algorithms are written in.
 
 func in(chunk int) Ref  { return Ref{Input, chunk} }
@@ -57,6 +59,15 @@ func receiveEach(peers []int) []Move {
 	}
 	return moves
 }
+
+// batch returns up to count items from the first on, or none if there are too few.
+func batch[T any](list []T, first, count int) []T {
+	return list[min(first, len(list)):min(first+count, len(list))]
+}
+
+func ceilDiv(a, b int) int { return (a + b - 1) / b }
+
+func highestBit(n int) int { return 1 << (bits.Len(uint(n)) - 1) }
 
 func step(lag int, moves ...Move) Step { return Step{Moves: moves, Lag: lag} }
 

@@ -36,7 +36,7 @@ type Move struct {
 }
 
 // Step waits for a message on every link that it reads and for room on every link that it writes,
-// then makes its moves in any order. It uses a link at most once in each direction.
+// then makes its moves in any order. It sends at most one message on a link, and receives at most one.
 type Step struct {
 	Moves []Move
 	// Lag pipelines a channel: on its i-th pass over the channel, an engine runs this step on slice i-Lag.
@@ -53,7 +53,11 @@ type Channel []Step
 type Program struct {
 	ChunksPerPart int
 	Scratch       int // chunks per channel; the same on every rank
-	Channels      []Channel
+	// Bundle, unless zero, is the most chunks that a step puts in one message. It is the same on every rank.
+	Bundle   int
+	Channels []Channel
+	// Host lists the ranks of this one's host, in a plan whose other wires may be compressed.
+	Host []int
 }
 
 // Plan is an algorithm for every rank of a communicator.
@@ -72,10 +76,10 @@ type Spec struct {
 	Algorithm  Algorithm
 	Ranks      int
 	Root       int
-	// Channels is how many a ring has. Other algorithms ignore it.
+	// Channels is how many a ring has, and Rail where it has no bundles. Other plans ignore it.
 	Channels int
-	// Hosts gives each rank's host, by any numbering; nil means one host. With several hosts, Ring
-	// and Tree run between hosts, with direct access inside each. Other algorithms ignore it.
+	// Hosts gives each rank's host, by any numbering; nil means one host. DDAFlat and DDATree
+	// ignore it. The others run between hosts, with direct access inside each.
 	Hosts []int
 	// Placement is nil where all the ranks of a host are equally near each other.
 	Placement *Placement

@@ -1,16 +1,40 @@
 package plan
 
-// A ring passes each chunk from host to host. Every step also carries the traffic inside the host
-// for the hop before and the hop after, so that traffic overlaps with the hop itself.
+// A ring passes each chunk from host to host. The traffic inside a host, for the hop before and the hop
+// after, overlaps with the hop itself.
 type ring struct {
 	layout
 	stages
+	// apart gives that traffic steps of its own. A step's messages leave together, once it has all that it
+	// waits for, so in one step the network and the host's links would take turns.
+	apart bool
+}
+
+// across adds a move to the step that makes a hop.
+func (r *ring) across(hop int, move Move) { r.add(2*hop, 0, move) }
+
+// inside adds a move that only sends inside the host, while that hop is under way.
+func (r *ring) inside(hop int, move Move) {
+	if r.apart {
+		r.add(2*hop+1, 0, move)
+	} else {
+		r.across(hop, move)
+	}
+}
+
+// keep returns the targets that get a chunk to all ranks of the host at a hop, or to the step that follows it.
+func (r *ring) keep(hop, chunk int) []Ref {
+	if neighbours := r.neighbours(); !r.apart || len(neighbours) == 0 {
+		return keepAndSend(out(chunk), neighbours)
+	}
+	r.inside(hop, copyTo(out(chunk), wires(r.neighbours())...))
+	return refs(out(chunk))
 }
 
 func perChannel(spec Spec, rank int, build func(r *ring) (chunksPerPart int)) *Program {
 	p := &Program{Channels: make([]Channel, spec.Channels)}
 	for channel := range p.Channels {
-		r := ring{layout: spec.layout(rank, channel, channel)}
+		r := ring{layout: spec.layout(rank, channel, channel), apart: spec.spansHosts()}
 		p.ChunksPerPart = spec.Channels * build(&r)
 		p.Channels[channel] = r.steps()
 	}
@@ -18,20 +42,17 @@ func perChannel(spec Spec, rank int, build func(r *ring) (chunksPerPart int)) *P
 }
 
 // hopsFrom returns how many hops lead from a host to the rank's own.
-func (r *ring) hopsFrom(host int) int { return (r.home - host + len(r.hosts)) % len(r.hosts) }
+func (r *ring) hopsFrom(host int) int { return r.around(r.home - host) }
 
-func (r *ring) prev(rail int) Ref {
-	return wire(r.owner((r.home+len(r.hosts)-1)%len(r.hosts), rail))
-}
-
-func (r *ring) next(rail int) Ref { return wire(r.owner((r.home+1)%len(r.hosts), rail)) }
+func (r *ring) prev(rail int) Ref { return wire(r.owner(r.around(r.home-1), rail)) }
+func (r *ring) next(rail int) Ref { return wire(r.owner(r.around(r.home+1), rail)) }
 
 // sumAround adds up a chunk along a rail, from stage start on. The rail's owner on the last host
 // completes the sum at stage start+hosts, and delivers it to targets().
 func (r *ring) sumAround(start, chunk, rail, last int, targets func() []Ref) {
 	hop := r.hopsFrom(last + 1)
 	if owner := r.owner(r.home, rail); owner != r.rank {
-		r.add(start+hop, 0, copyTo(in(chunk), wire(owner)))
+		r.inside(start+hop, copyTo(in(chunk), wire(owner)))
 		return
 	}
 	sum := Move{From: r.hostSources(chunk), To: refs(r.next(rail))}
@@ -41,30 +62,20 @@ func (r *ring) sumAround(start, chunk, rail, last int, targets func() []Ref) {
 	if r.home == last {
 		sum.To, sum.Final = targets(), true
 	}
-	r.add(start+hop+1, 0, sum)
+	r.across(start+hop+1, sum)
 }
 
 // passAround spreads a chunk that the rail's owner on the first host sends out at stage start.
 func (r *ring) passAround(start, chunk, rail, first int) {
 	hop := r.hopsFrom(first)
 	if owner := r.owner(r.home, rail); owner != r.rank {
-		r.add(start+hop+1, 0, copyTo(wire(owner), out(chunk)))
+		r.across(start+hop+1, copyTo(wire(owner), out(chunk)))
 	} else if hop > 0 {
-		to := keepAndSend(out(chunk), r.neighbours())
+		to := r.keep(start+hop, chunk)
 		if hop < len(r.hosts)-1 {
 			to = append(to, r.next(rail))
 		}
-		r.add(start+hop, 0, copyTo(r.prev(rail), to...))
-	}
-}
-
-// eachPart calls visit for each rank's part. A host's parts take one rail each; where they
-// outnumber the rails, the rest go in later rounds.
-func (r *ring) eachPart(visit func(start, part, rail, host int)) {
-	for host, members := range r.hosts {
-		for i, part := range members {
-			visit(i/r.rails*(len(r.hosts)+1), part, i%r.rails, host)
-		}
+		r.across(start+hop, copyTo(r.prev(rail), to...))
 	}
 }
 
@@ -75,7 +86,7 @@ func ringAllReduce(spec Spec, rank int) *Program {
 			for rail := range r.rails {
 				chunk := (r.channel*hosts+host)*r.rails + rail
 				r.sumAround(0, chunk, rail, host, func() []Ref {
-					return append(keepAndSend(out(chunk), r.neighbours()), r.next(rail))
+					return append(r.keep(hosts, chunk), r.next(rail))
 				})
 				r.passAround(hosts, chunk, rail, host)
 			}
@@ -86,7 +97,7 @@ func ringAllReduce(spec Spec, rank int) *Program {
 
 func ringAllGather(spec Spec, rank int) *Program {
 	return perChannel(spec, rank, func(r *ring) int {
-		r.eachPart(func(start, part, rail, host int) {
+		r.eachPart(len(r.hosts)+1, func(start, part, rail, host int) {
 			chunk := part*spec.Channels + r.channel
 			if host != r.home {
 				r.passAround(start+1, chunk, rail, host)
@@ -99,7 +110,7 @@ func ringAllGather(spec Spec, rank int) *Program {
 			if r.owner(host, rail) == rank {
 				move.To = append(move.To, r.next(rail))
 			}
-			r.add(stage, 0, move)
+			r.across(stage, move)
 		})
 		return 1
 	})
@@ -107,12 +118,12 @@ func ringAllGather(spec Spec, rank int) *Program {
 
 func ringReduceScatter(spec Spec, rank int) *Program {
 	return perChannel(spec, rank, func(r *ring) int {
-		r.eachPart(func(start, part, rail, host int) {
+		r.eachPart(len(r.hosts)+1, func(start, part, rail, host int) {
 			r.sumAround(start, part*spec.Channels+r.channel, rail, host, func() []Ref {
 				return refs(r.deliver(part, r.channel))
 			})
 			if owner := r.owner(host, rail); part == rank && owner != rank {
-				r.add(start+len(r.hosts)+1, 0, copyTo(wire(owner), out(r.channel)))
+				r.across(start+len(r.hosts)+1, copyTo(wire(owner), out(r.channel)))
 			}
 		})
 		return 1

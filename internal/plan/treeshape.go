@@ -1,7 +1,5 @@
 package plan
 
-import "math/bits"
-
 const noParent = -1
 
 // A treeNode is one member's place in a tree.
@@ -18,7 +16,7 @@ type treeNode struct {
 func binaryTree(n, which, member int) treeNode {
 	label := (member+n-which%n)%n + 1
 	node := treeNode{parent: noParent}
-	at := 1 << (bits.Len(uint(n)) - 1)
+	at := highestBit(n)
 	for at != label {
 		node.parent = at
 		node.depth++
@@ -53,7 +51,7 @@ func rootedTree(n, which, root, member int) treeNode {
 	rest := n - 1
 	var node treeNode
 	if member == root {
-		top := 1 << (bits.Len(uint(rest)) - 1)
+		top := highestBit(rest)
 		node = treeNode{parent: noParent, children: []int{(top - 1 + which) % rest}}
 	} else {
 		node = binaryTree(rest, which, (member-root-1+n)%n)

@@ -2,8 +2,23 @@ package tune
 
 import (
 	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/fpenv"
 	"github.com/shoal/shoal/internal/plan"
+	"github.com/shoal/shoal/internal/quant"
 )
+
+// PaysToCompress reports whether the model has a call faster, by more than the margin, when it is compressed between
+// hosts. It knows that this takes a message for every host, where a tree takes few, but not what coding costs.
+func (s *Selector) PaysToCompress(request call.Shape, margin float64) bool {
+	defer fpenv.Default().Restore() // or ranks could round a close price differently
+	exact, err := s.cheapest(&request)
+	if err != nil || exact.File != nil {
+		return false
+	}
+	price := s.price(&request, exact)
+	request.CompressBetweenHosts(quant.FP8)
+	return margin*s.Price(request) < price
+}
 
 // Estimate returns the microseconds that the cost model predicts for a call. An MSCCL file is priced as dda-flat.
 func (r *Router) Estimate(request *call.Shape) (float64, error) {

@@ -1,6 +1,7 @@
 package tune
 
 import (
+	"slices"
 	"sync"
 
 	"github.com/shoal/shoal/internal/algo"
@@ -26,8 +27,14 @@ type Router struct {
 	remembered map[call.Packed]decision
 }
 
-// NewRouter returns a rank's router for the engine that the machine describes.
+// NewRouter returns a rank's router for the engine that the machine describes. It passes over files that are too wide
+// for a GPU.
 func NewRouter(policy Policy, machine *algo.Machine, rank int) *Router {
+	if machine.GPUs != nil && machine.Ranks-1 > plan.MaxPeers {
+		policy.Files = slices.DeleteFunc(slices.Clone(policy.Files), func(file *msccl.Algorithm) bool {
+			return slices.ContainsFunc(file.Plan.Programs, func(p *plan.Program) bool { return p.MostPeers() > plan.MaxPeers })
+		})
+	}
 	return &Router{Selector: Selector{policy, machine}, Rank: rank}
 }
 
@@ -44,12 +51,13 @@ type routeKey struct {
 	algorithm  plan.Algorithm
 	root       int
 	file       *msccl.Algorithm
+	compressed bool
 }
 
 // Route replaces the call's algorithm and protocol, which are its options, with the choice, and sets its kernel.
-// A send, a receive or a compressed call needs no plan, and gets only its kernel.
+// A send, a receive or a call that is compressed between all ranks needs no plan, and gets only its kernel.
 func (r *Router) Route(c *call.Call) (err error) {
-	if c.IsTransfer() || c.Compressed() {
+	if c.IsTransfer() || c.Compressed() && !c.CompressedBetweenHosts() {
 		c.Kernel = r.Kernel(c.Shape)
 		return nil
 	}
@@ -73,7 +81,7 @@ func (r *Router) decide(request call.Shape, d *decision) error {
 	if err != nil {
 		return err
 	}
-	key := routeKey{request.Collective, choice.Algorithm, int(request.Root), choice.File}
+	key := routeKey{request.Collective, choice.Algorithm, int(request.Root), choice.File, request.Compressed()}
 	route := r.routes[key]
 	if route == nil {
 		if route, err = r.build(key); err != nil {
@@ -100,8 +108,8 @@ func (r *Router) build(key routeKey) (*call.Route, error) {
 	}
 	spec := r.Spec(key.collective, key.algorithm, key.root)
 	if r.Config.Invariant && key.collective == plan.AllReduce {
-		spec.SingleTree, spec.Placement = true, nil
+		spec = r.InvariantSpec(key.algorithm)
 	}
 	program, err := plan.Build(spec, r.Rank)
-	return &call.Route{Program: program}, err
+	return &call.Route{Program: program, Compressed: key.compressed}, err
 }

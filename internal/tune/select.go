@@ -49,7 +49,8 @@ func (c Choice) of(request *call.Shape) call.Shape {
 // Choose takes a shape whose algorithm and protocol are the call's options, if it has any.
 //
 // Options come first, then the settings, the rule file, MSCCL files, the tuner plugin and the cost model.
-// What cannot apply gives way to dda-flat or the simple protocol, which always do.
+// An algorithm that has no plan for the call gives way, and so does a protocol that cannot run. One whose plan is
+// beyond the engines' limits is refused.
 func (s *Selector) Choose(request *call.Shape) (Choice, error) {
 	defer fpenv.Default().Restore() // or ranks could round a close price differently
 	if s.breaksOrder(request.Collective, request.Algorithm) {
@@ -61,7 +62,11 @@ func (s *Selector) Choose(request *call.Shape) (Choice, error) {
 		narrowed.Algorithm = cmp.Or(plan.Algorithm(rule.Algorithm), request.Algorithm)
 		narrowed.Protocol = cmp.Or(rule.Protocol, request.Protocol)
 	}
-	choice, byPlugin := s.cheapest(&narrowed), false
+	choice, err := s.cheapest(&narrowed)
+	if err != nil {
+		return Choice{}, err
+	}
+	byPlugin := false
 	if s.Tuning.plugin != nil && rule == nil && choice.File == nil {
 		choice, byPlugin = s.askPlugin(request, choice)
 	}
@@ -94,24 +99,34 @@ func (s *Selector) logChoice(request *call.Shape, choice Choice, rule *rules.Rul
 	s.Log.Info(fmt.Sprintf("%v: %d bytes -> %v/%v", request.Collective, s.ruleBytes(request), choice.Algorithm, choice.Protocol), details...)
 }
 
+var onlySimple = [plan.NumProtocols]bool{plan.Simple: true}
+
 // cheapest returns an MSCCL file that serves the call, or else the cost model's choice.
-func (s *Selector) cheapest(request *call.Shape) Choice {
+func (s *Selector) cheapest(request *call.Shape) (Choice, error) {
 	protocols := s.protocols(request)
 	if file := s.file(request); file != nil {
 		choice := Choice{plan.MSCCL, file.Protocol, file}
 		for !protocols[choice.Protocol] {
 			choice.Protocol = choice.Protocol%plan.Simple + 1
 		}
-		return choice
+		return choice, nil
+	}
+	algorithms, err := s.algorithms(request)
+	if err != nil {
+		return Choice{}, err
 	}
 
 	var best Choice
 	lowest := math.Inf(1)
 	if s.Hosts.Several() && protocols[plan.Simple] { // the others would only cut frames short
-		protocols = [plan.NumProtocols]bool{plan.Simple: true}
+		protocols = onlySimple
 	}
-	for algorithm, allowed := range s.algorithms(request) {
-		for protocol, offered := range protocols {
+	for algorithm, allowed := range algorithms {
+		its := protocols
+		if plan.Bundles(request.Collective, plan.Algorithm(algorithm)) {
+			its = onlySimple
+		}
+		for protocol, offered := range its {
 			if !allowed || !offered {
 				continue
 			}
@@ -121,7 +136,7 @@ func (s *Selector) cheapest(request *call.Shape) Choice {
 			}
 		}
 	}
-	return best
+	return best, nil
 }
 
 func (s *Selector) price(request *call.Shape, choice Choice) float64 {
@@ -162,30 +177,79 @@ func (s *Selector) wants(request *call.Shape, a plan.Algorithm) bool {
 // keepsInvariant allows only algorithms that give the same bits as each other, at any size. The direct ones would
 // send the network a copy for each rank of a host, or need too many connections, where a single tree does not.
 func (s *Selector) keepsInvariant(a plan.Algorithm) bool {
-	if s.Hosts.Several() && (s.Hosts.Most > 1 || s.Hosts.TooWide()) && !s.Config.Deterministic {
+	costly := s.Hosts.Several() && (s.Hosts.Most > 1 || s.Hosts.TooWide())
+	if (costly || !algo.Of(plan.DDAFlat).Runs(s.Machine, plan.AllReduce)) && !s.Config.Deterministic {
 		return a == plan.Tree
 	}
 	return algo.Of(a) != nil && algo.Of(a).RankOrder
 }
 
+// algorithmSet says which algorithms are in the running.
+type algorithmSet [plan.NumAlgorithms]bool
+
+func setOf(has func(e *algo.Entry) bool) (set algorithmSet) {
+	for e := range algo.All() {
+		set[e.Plan] = has(e)
+	}
+	return set
+}
+
+func (set algorithmSet) empty() bool { return set == algorithmSet{} }
+
+func (set algorithmSet) only(has func(e *algo.Entry) bool) algorithmSet {
+	return setOf(func(e *algo.Entry) bool { return set[e.Plan] && has(e) })
+}
+
+// preferring leaves the set as it is if none of it has the property.
+func (set algorithmSet) preferring(has func(e *algo.Entry) bool) algorithmSet {
+	if some := set.only(has); !some.empty() {
+		return some
+	}
+	return set
+}
+
+func inRankOrder(e *algo.Entry) bool { return e.RankOrder }
+
 // algorithms returns those that compete on price.
-func (s *Selector) algorithms(request *call.Shape) (usable [plan.NumAlgorithms]bool) {
+func (s *Selector) algorithms(request *call.Shape) (algorithmSet, error) {
 	c := request.Collective
-	var found, ordered, scaling bool
-	for e := range algo.All() {
-		if usable[e.Plan] = s.wants(request, e.Plan) && e.Supports(c); usable[e.Plan] {
-			found, ordered, scaling = true, ordered || e.RankOrder, scaling || e.Scales
+	runs := func(e *algo.Entry) bool { return e.Runs(s.Machine, c) }
+	asked := setOf(func(e *algo.Entry) bool { return s.wants(request, e.Plan) })
+	usable := asked.only(func(e *algo.Entry) bool { return e.Serves(request) })
+	if usable.empty() {
+		usable = setOf(func(e *algo.Entry) bool { return e.Serves(request) })
+		if request.Algorithm != plan.AnyAlgorithm || !asked.only(inRankOrder).empty() {
+			usable = usable.preferring(func(e *algo.Entry) bool { return e.Plan == plan.DDAFlat && runs(e) })
 		}
 	}
-	keepOrder := ordered && c.Reduces() && !s.mayReorder(c)
-	fewPeers := !keepOrder && scaling && s.Hosts.TooWide()
-	for e := range algo.All() {
-		if keepOrder && !e.RankOrder || fewPeers && e.AllPairs {
-			usable[e.Plan] = false
-		}
+	if s.Config.Deterministic && c.Reduces() {
+		usable = usable.only(inRankOrder)
 	}
-	usable[plan.DDAFlat] = usable[plan.DDAFlat] || !found
-	return usable
+	if usable.only(runs).empty() {
+		return usable, s.tooWide(request)
+	}
+	usable = usable.only(runs).preferring(func(e *algo.Entry) bool { return e.Competes(s.Machine, c) })
+	if c.Reduces() && !s.mayReorder(c) {
+		usable = usable.preferring(inRankOrder)
+	}
+	if s.Hosts.TooWide() || s.OnRails() {
+		usable = usable.preferring(func(e *algo.Entry) bool { return !e.AllPairs })
+	}
+	return usable, nil
+}
+
+// tooWide names what has left a call only plans that its engines cannot run.
+func (s *Selector) tooWide(request *call.Shape) error {
+	c := request.Collective
+	limit := fmt.Sprintf("cannot run on these %d ranks, because a rank would talk to too many others at once", s.Ranks)
+	switch {
+	case s.Config.Deterministic && c.Reduces():
+		return fault.Invalidf("%v in rank order, as SHOAL_DETERMINISTIC asks, needs at most %d ranks with GPUs, not %d; unset "+
+			"it, or set SHOAL_BATCH_INVARIANT=1 for an all-reduce whose bits do not depend on its size", c, plan.MaxPeers+1, s.Ranks)
+	case request.Algorithm != plan.AnyAlgorithm:
+		return fault.Invalidf("%v with %v %s; leave the algorithm to Shoal", c, request.Algorithm, limit)
+	}
+	return fault.Invalidf("%v with %s %s; unset it, or allow ring and tree too", c, s.Config.Algorithms.Source, limit)
 }
 
 // mayReorder reports whether price alone can take a sum out of rank order, so that its bits depend on its size.

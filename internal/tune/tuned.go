@@ -1,6 +1,7 @@
 package tune
 
 import (
+	"github.com/shoal/shoal/internal/algo"
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/tune/plugin"
@@ -42,7 +43,10 @@ func (s *Selector) offers(request *call.Shape, choice rules.Choice) bool {
 	case a == plan.MSCCL:
 		return s.file(request) != nil
 	}
-	return s.wants(request, a) && plan.Applies(c, a) && !s.breaksOrder(c, a)
+	if plan.Bundles(c, a) && choice.Protocol != plan.AnyProtocol && choice.Protocol != plan.Simple {
+		return false
+	}
+	return s.wants(request, a) && algo.Of(a).Serves(request) && algo.Of(a).Runs(s.Machine, c) && !s.breaksOrder(c, a)
 }
 
 // askPlugin returns the plugin's choice in place of the cost model's, or else the latter. NCCL's table has no
@@ -55,12 +59,13 @@ func (s *Selector) askPlugin(request *call.Shape, own Choice) (choice Choice, ch
 	}
 	var before plugin.Table
 	for entry := range before {
-		if before[entry] = plugin.Ignored; s.offers(request, rules.ChoiceAt(entry)) {
+		before[entry] = plugin.Ignored
+		if s.offers(request, rules.ChoiceAt(entry)) && algo.Of(choiceAt(entry).Algorithm).Competes(s.Machine, request.Collective) {
 			before[entry] = price(choiceAt(entry))
 		}
 	}
 	after := s.Tuning.plugin.Adjust(request.Collective, s.ruleBytes(request), before)
-	best, inTable := -1, own.Algorithm == plan.Ring || own.Algorithm == plan.Tree
+	best, inTable := -1, own.Algorithm == plan.Ring || own.Algorithm == plan.Tree || own.Algorithm == plan.PAT
 	for entry, cost := range after {
 		eligible := before[entry] >= 0 && cost >= 0 && (inTable || cost < min(before[entry], price(own)))
 		if eligible && (best < 0 || cost < after[best]) {

@@ -86,6 +86,7 @@ func (e *Engine) launchPlan(c *call.Call, common *kernels.Collective, d division
 		Collective: *common, Program: program, Records: uint32(records),
 		Channels: uint32(len(c.Route.Program.Channels)), ChunksPerPart: uint32(c.Route.Program.ChunksPerPart),
 		Premultiplied: flag(c.Form&call.PreMultiplied != 0), Scalar: c.Scalar, DeviceScalar: c.DeviceScalar,
+		Bundled: uint64(flag(c.Route.Program.Bundle > 1)),
 	}
 	if c.Layout != nil {
 		if err := e.passLayout(c, args, o.stream); err != nil {

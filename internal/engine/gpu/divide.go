@@ -35,6 +35,15 @@ func InlineBytes(s *conn.Sizes) int {
 	return s.InlineBlocks * s.Threads * inlineBytes
 }
 
+// Slots returns the room that a slice of a plan has.
+func Slots(s *conn.Sizes) algo.Slots {
+	slots := algo.Slots{Bytes: s.SlotBytes, ScratchBytes: s.ScratchBytes}
+	if s.HostPeers != nil {
+		slots.ScratchSliceBytes = s.HostPeers.ScratchSliceBytes
+	}
+	return slots
+}
+
 // rowData returns how much data a row carries.
 func rowData(s *conn.Sizes, protocol plan.Protocol) int {
 	switch protocol {
@@ -59,7 +68,7 @@ func divide(s *conn.Sizes, c *call.Call) division {
 		d.sliceBytes = min(d.sliceBytes, s.Threads*inlineBytes)
 		d.blocks, d.threads = max(1, call.CeilDiv(d.chunkBytes, d.sliceBytes)), d.sliceBytes/inlineBytes
 	case s.HostPeers != nil:
-		if d.sliceBytes = s.SlotBytes; program.Scratch > 0 {
+		if d.sliceBytes = program.SliceBytes(s.SlotBytes); program.Scratch > 0 {
 			d.sliceBytes = min(d.sliceBytes, s.HostPeers.ScratchSliceBytes)
 		}
 		d.slices, d.blocks = call.CeilDiv(d.chunkBytes, d.sliceBytes), min(s.Blocks, len(program.Channels))
@@ -80,17 +89,17 @@ func (d *division) dealEvenly(s *conn.Sizes, c *call.Call) {
 		blocks = s.AllPairsBlocks
 	}
 	_, slotBytes := s.Slots(c.Protocol)
-	if d.sliceBytes = slotBytes / s.RowBytes() * row; program.Scratch > 0 {
+	if d.sliceBytes = program.SliceBytes(slotBytes / s.RowBytes() * row); program.Scratch > 0 {
 		d.sliceBytes = min(d.sliceBytes, s.ScratchBytes/program.Scratch&^(call.ChunkAlignment-1))
 	}
+	stripes := max(1, blocks/len(program.Channels))
 	if c.Collective == plan.AllToAll && c.Layout != nil {
-		d.sliceBytes, d.blocks = min(d.sliceBytes, unknownSliceBytes), blocks
+		d.sliceBytes, d.blocks = min(d.sliceBytes, unknownSliceBytes), min(blocks, stripes*len(program.Channels))
 		return
 	}
 	if c.Kernel == call.TwoShot {
 		d.sliceBytes = min(d.sliceBytes, twoShotSliceBytes)
 	}
-	stripes := max(1, blocks/len(program.Channels))
 	rounds := max(1, call.CeilDiv(d.chunkBytes, stripes*d.sliceBytes))
 	even := call.RoundUp(call.CeilDiv(d.chunkBytes, stripes*rounds), minRows[c.Protocol]*row)
 	d.sliceBytes = min(d.sliceBytes, max(even, row))

@@ -104,9 +104,10 @@ func encode(source *plan.Program) ([]byte, error) {
 }
 
 // addStep splits a step that is wider than a block's table. Its moves are independent, and making some
-// of them sooner cannot cause a deadlock.
+// of them sooner cannot cause a deadlock. Selection chooses no plan whose bundles this would cut.
 func (c *encoder) addStep(step plan.Step) error {
 	const maxSources, maxTargets = 255, 127
+	seats := step.Seats()
 	for i, m := range step.Moves {
 		refs := slices.Concat(m.From, m.To)
 		if len(m.From) > maxSources || len(m.To) > maxTargets || len(refs) > maxSources {
@@ -125,6 +126,9 @@ func (c *encoder) addStep(step plan.Step) error {
 			operand := common
 			operand.Position = uint8(position)
 			operand.Place, operand.Part, operand.Chunk = c.locate(ref)
+			if seat := seats[i][position]; ref.Place == plan.Wire {
+				operand.Chunk = uint16(seat.Index | (seat.Count-1)<<8)
+			}
 			c.operands = append(c.operands, operand)
 		}
 		record.Moves++

@@ -38,11 +38,17 @@ type coder struct {
 	terms []quant.Operand
 }
 
-func (r *compressedRun) start(t *Task) runner {
-	e := t.engine
+// newCoder makes the engine's coder, unless it has one.
+func (e *Engine) newCoder() *coder {
 	if e.coder == nil {
 		e.coder = &coder{terms: make([]quant.Operand, e.Size)}
 	}
+	return e.coder
+}
+
+func (r *compressedRun) start(t *Task) runner {
+	e := t.engine
+	e.newCoder()
 	*r = compressedRun{stages: compressedStages[t.Collective], channels: 1}
 	r.share, r.total = t.Share(e.Size)
 	r.length = call.SliceLength(min(e.SliceBytes[plan.Simple], shortSliceBytes))

@@ -5,6 +5,7 @@ import (
 
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/plan"
+	"github.com/shoal/shoal/internal/quant"
 	"github.com/shoal/shoal/internal/reduce"
 	"github.com/shoal/shoal/internal/transport"
 )
@@ -48,8 +49,14 @@ func (r *planRun) start(t *Task) runner {
 	if r.sliceBytes > shortSliceBytes && t.Route.ChunkBytes(t.PartBytes()) < 2*r.sliceBytes {
 		r.sliceBytes = shortSliceBytes
 	}
+	if t.Route.Program.Bundle > 1 {
+		r.sliceBytes = t.Route.Program.SliceBytes(e.SliceBytes[t.Protocol])
+	}
 	if t.Route.Program.Scratch > 0 {
 		r.sliceBytes = min(r.sliceBytes, ScratchSliceBytes)
+	}
+	if t.Route.Compressed {
+		r.sliceBytes -= r.sliceBytes % call.CompressedAlignment
 	}
 	// Even a call with no data exchanges one round of messages, which compares its signature.
 	r.sliceCount = 1
@@ -122,51 +129,75 @@ func (r *planRun) try(t *Task, worker int, m *move, slice int) bool {
 	if bytes == 0 && slice > 0 {
 		return true
 	}
-	message := &t.message
-	*message = transport.Message{Signature: t.signature + uint64(partBytes), Bytes: bytes, Protocol: t.Protocol}
-	message.OneWay = t.Collective.Rooted()
+	t.message = transport.Message{Signature: t.signature + uint64(partBytes), Protocol: t.Protocol, OneWay: t.Collective.Rooted()}
 	mover := &t.engine.mover
 	mover.sources, mover.targets = mover.sources[:0], mover.targets[:0]
 	for i := range m.from {
 		var data unsafe.Pointer
-		switch o := &m.from[i]; {
+		o := &m.from[i]
+		switch {
 		case o.link == nil:
 			data = r.address(t, worker, o, slice, bytes)
 		case m.direct != nil && i == m.lands && bytes >= directBytes && (!m.reduces || t.outOfPlace()):
-			data = t.receiveInto(worker, o.peer, m.direct, message, r.address(t, worker, m.landing, slice, bytes))
+			data = t.receiveInto(worker, o.peer, m.direct, t.messageOf(o, bytes), r.address(t, worker, m.landing, slice, bytes))
 		default:
-			data = t.receive(worker, o.peer, o.link, message)
+			data = t.receive(worker, o.peer, o.link, t.messageOf(o, bytes))
 		}
-		if data == nil && m.from[i].link != nil {
+		if data == nil && o.link != nil {
 			return false
 		}
-		mover.sources = append(mover.sources, data)
+		mover.sources = append(mover.sources, unsafe.Add(data, o.seat.Offset(bytes)))
 	}
 	for i := range m.to {
 		var room unsafe.Pointer
-		if o := &m.to[i]; o.link == nil {
+		o := &m.to[i]
+		if o.link == nil {
 			room = r.address(t, worker, o, slice, bytes)
-		} else if room = t.reserve(worker, o.peer, o.link, message); room == nil {
+		} else if room = t.reserve(worker, o.peer, o.link, t.messageOf(o, bytes)); room == nil {
 			return false
 		}
-		mover.targets = append(mover.targets, room)
+		mover.targets = append(mover.targets, unsafe.Add(room, o.seat.Offset(bytes)))
 	}
 
 	if t.Form&call.PreMultiplied != 0 {
 		mover.scaleInputs(t, m, bytes)
 	}
-	if m.reduces {
-		mover.reduce(t, m, message)
-	} else {
-		mover.copy(t, m, message)
+	switch {
+	case m.coded:
+		mover.code(t, m, bytes)
+	case m.reduces:
+		mover.reduce(t, m, bytes)
+	default:
+		mover.copy(t, m, bytes)
 	}
 	for i := range m.from {
-		if link := m.from[i].link; link != nil {
-			link.Release()
+		if o := &m.from[i]; o.link != nil && o.seat.Last() {
+			o.link.Release()
 		}
 	}
 	t.advanced()
 	return true
+}
+
+// messageOf describes the message that carries a wire's slice.
+func (t *Task) messageOf(o *operand, bytes int) *transport.Message {
+	if t.message.Bytes = o.seat.MessageBytes(bytes); o.packed {
+		t.message.Bytes = quant.WireBytes(bytes / t.Type.Size())
+	}
+	return &t.message
+}
+
+// forward sends a slice on a wire. A bundle is built in the link's slot, at room, and leaves with its last slice.
+func (t *Task) forward(o *operand, data, room unsafe.Pointer, bytes int) {
+	if o.bundled() {
+		if data != room {
+			reduce.Copy(room, data, bytes)
+		}
+		data = unsafe.Add(room, -o.seat.Offset(bytes))
+	}
+	if o.seat.Last() {
+		t.send(o.peer, o.link, t.messageOf(o, bytes), data)
+	}
 }
 
 // outOfPlace reports whether writing the destination early leaves the source as it is.
@@ -190,26 +221,22 @@ func (v *mover) scaleInputs(t *Task, m *move, bytes int) {
 	}
 }
 
-func (v *mover) reduce(t *Task, m *move, message *transport.Message) {
-	divisor := 0
-	if m.final {
-		divisor = t.Divisor(t.engine.Size)
-	}
-	t.kernel.Run(v.targets[:m.written], v.sources, message.Bytes, divisor)
+func (v *mover) reduce(t *Task, m *move, bytes int) {
+	t.kernel.Run(v.targets[:m.written], v.sources, bytes, m.divisor(t))
 	for i := range m.to {
 		if o := &m.to[i]; o.link != nil {
-			t.send(o.peer, o.link, message, v.targets[min(i, m.written-1)])
+			t.forward(o, v.targets[min(i, m.written-1)], v.targets[i], bytes)
 		}
 	}
 }
 
-func (v *mover) copy(t *Task, m *move, message *transport.Message) {
+func (v *mover) copy(t *Task, m *move, bytes int) {
 	data := v.sources[0]
 	for i := range m.to {
 		if o := &m.to[i]; o.link != nil {
-			t.send(o.peer, o.link, message, data)
+			t.forward(o, data, v.targets[i], bytes)
 		} else if v.targets[i] != data {
-			t.deliver(v.targets[i], data, message.Bytes)
+			t.deliver(v.targets[i], data, bytes)
 		}
 	}
 }

@@ -27,6 +27,8 @@ type move struct {
 	lag      int
 	// reduces is false for a plain copy, whose bits pass through untouched.
 	reduces, final bool
+	// coded says that some of its wires are compressed.
+	coded bool
 	// The source numbered lands is a direct link, whose data can go straight to the target in memory.
 	direct  transport.DirectLink
 	lands   int
@@ -41,6 +43,8 @@ type operand struct {
 	part, chunk int // chunk counts within the part, or within Scratch
 	peer        int
 	link        transport.Link
+	seat        plan.Seat
+	packed      bool
 }
 
 func (e *Engine) compile(route *call.Route) *program {
@@ -54,11 +58,13 @@ func (e *Engine) compile(route *call.Route) *program {
 		bind := func(refs ...plan.Ref) []operand { return e.bind(refs, source.ChunksPerPart, i%Workers) }
 		p.channels[i].maxLag = steps.MaxLag()
 		for _, step := range steps {
-			for _, m := range step.Moves {
+			seats := step.Seats()
+			for j, m := range step.Moves {
 				bound := move{
 					from: bind(m.From...), to: bind(m.To...), extent: bind(m.Extent())[0],
 					lag: step.Lag, reduces: len(m.From) > 1 || m.Final, final: m.Final,
 				}
+				bound.describeWires(route, seats[j])
 				bound.spareCopies()
 				p.channels[i].moves = append(p.channels[i].moves, bound)
 			}
@@ -68,12 +74,31 @@ func (e *Engine) compile(route *call.Route) *program {
 	return p
 }
 
+// describeWires takes the seats of the sources and then of the targets.
+func (m *move) describeWires(route *call.Route, seats []plan.Seat) {
+	for _, operands := range [][]operand{m.from, m.to} {
+		for i := range operands {
+			o := &operands[i]
+			o.seat, seats = seats[0], seats[1:]
+			o.packed = route.Compressed && o.link != nil && !slices.Contains(route.Program.Host, o.peer)
+			m.coded = m.coded || o.packed
+		}
+	}
+}
+
+func (m *move) divisor(t *Task) int {
+	if m.final {
+		return t.Divisor(t.engine.Size)
+	}
+	return 0
+}
+
 // spareCopies lets direct links use the move's target in memory, if it has one, in place of their slots.
 func (m *move) spareCopies() {
 	m.written = len(m.to)
 	kept := slices.IndexFunc(m.to, func(o operand) bool { return o.link == nil })
 	switch {
-	case kept < 0:
+	case kept < 0 || m.coded:
 	case m.reduces:
 		direct := slices.DeleteFunc(slices.Clone(m.to), func(o operand) bool { return !o.isDirect() })
 		inMemory := m.to[kept]
@@ -94,9 +119,11 @@ func (m *move) land(target *operand) {
 	}
 }
 
+func (o operand) bundled() bool { return o.seat.Count > 1 }
+
 func (o operand) isDirect() bool {
 	_, direct := o.link.(transport.DirectLink)
-	return direct
+	return direct && !o.bundled()
 }
 
 func (e *Engine) bind(refs []plan.Ref, chunksPerPart, worker int) []operand {

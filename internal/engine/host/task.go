@@ -97,7 +97,7 @@ func (e *Engine) enqueue(ctx context.Context, c *call.Call, signature uint64) *T
 	switch {
 	case c.IsTransfer():
 		q, t.runner = e.transferQueue(c.Collective, int(c.Root)), t.transfer.start(t)
-	case c.Compressed():
+	case c.Compressed() && !c.CompressedBetweenHosts():
 		t.runner = t.compressed.start(t)
 	case e.canExchange(c):
 		t.runner = t.exchange.start(t)

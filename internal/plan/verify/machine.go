@@ -75,7 +75,7 @@ func (m *machine) read(l *channel, step int, ref plan.Ref) (*symbolic.Value, err
 	case plan.Wire:
 		k := l.link(ref.Index, rank)
 		i, _ := slices.BinarySearch(k.receives, step)
-		value = k.messages[i]
+		value, k.messages[i] = k.messages[i][0], k.messages[i][1:]
 	}
 	if value == nil {
 		return nil, fmt.Errorf("it reads %s before anything is written there", ref)
@@ -100,7 +100,7 @@ func (m *machine) write(l *channel, step int, ref plan.Ref, value *symbolic.Valu
 	case plan.Wire:
 		k := l.link(at.Rank, ref.Index)
 		i, _ := slices.BinarySearch(k.sends, step)
-		k.messages[i] = value
+		k.messages[i] = append(k.messages[i], value)
 	case plan.Scratch:
 		m.scratch[chunk{at.Rank, ref.Index}] = value
 	default:

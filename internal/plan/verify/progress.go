@@ -27,7 +27,18 @@ type ends struct{ from, to int }
 type link struct {
 	ends
 	sends, receives []int
-	messages        []*symbolic.Value
+	// sent and taken count the chunks of each message, at its two ends.
+	sent, taken []int
+	// messages holds the chunks of each that have been written and not yet read.
+	messages [][]*symbolic.Value
+}
+
+// note adds a chunk to the step's message at one end of a link.
+func note(steps, chunks *[]int, step int) {
+	if len(*steps) == 0 || (*steps)[len(*steps)-1] != step {
+		*steps, *chunks = append(*steps, step), append(*chunks, 0)
+	}
+	(*chunks)[len(*chunks)-1]++
 }
 
 // connect pairs the messages of a channel, and checks that every link ends a pass as empty as it began.
@@ -47,7 +58,13 @@ func connect(p *plan.Plan, index int) (*channel, error) {
 			return nil, l.steps[k.receives[sent]].at.fault(Deadlock,
 				"it waits for message %d from rank %d, which sends only %d", sent+1, k.from, sent)
 		}
-		k.messages = make([]*symbolic.Value, len(k.sends))
+		k.messages = make([][]*symbolic.Value, len(k.sends))
+		for i, chunks := range k.sent {
+			if chunks != k.taken[i] {
+				return nil, l.steps[k.receives[i]].at.fault(WrongResult,
+					"it takes %d chunks from message %d of rank %d, which has %d", k.taken[i], i+1, k.from, chunks)
+			}
+		}
 	}
 	return l, nil
 }
@@ -57,13 +74,13 @@ func (l *channel) add(step locatedStep) {
 		for _, ref := range move.From {
 			if ref.Place == plan.Wire {
 				k := l.link(ref.Index, step.at.Rank)
-				k.receives = append(k.receives, len(l.steps))
+				note(&k.receives, &k.taken, len(l.steps))
 			}
 		}
 		for _, ref := range move.To {
 			if ref.Place == plan.Wire {
 				k := l.link(step.at.Rank, ref.Index)
-				k.sends = append(k.sends, len(l.steps))
+				note(&k.sends, &k.sent, len(l.steps))
 			}
 		}
 	}

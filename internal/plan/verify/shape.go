@@ -21,13 +21,16 @@ func checkShape(p *plan.Plan) (symbolic.Call, error) {
 		return symbolic.Call{}, whole.fault(Malformed, "root %d is not one of the %d ranks", p.Root, len(p.Programs))
 	case p.Programs[0].ChunksPerPart < 1 || p.Programs[0].Scratch < 0:
 		return symbolic.Call{}, whole.fault(Malformed, "it needs at least 1 slice and at least 0 scratch chunks")
+	case p.Programs[0].Bundle > 0 && (!p.EqualChunks || p.Programs[0].ChunksPerPart != 1):
+		return symbolic.Call{}, whole.fault(Malformed, "the chunks of a bundle must be equal, and whole parts")
 	}
 	call, first := callOf(p), p.Programs[0]
 	for rank, program := range p.Programs {
-		if program.ChunksPerPart != first.ChunksPerPart || program.Scratch != first.Scratch || len(program.Channels) != len(first.Channels) {
-			return call, onRank(rank).fault(Malformed, "its slices, scratch and lanes must number the same as rank 0's")
+		if program.ChunksPerPart != first.ChunksPerPart || program.Scratch != first.Scratch || program.Bundle != first.Bundle ||
+			len(program.Channels) != len(first.Channels) {
+			return call, onRank(rank).fault(Malformed, "its slices, scratch, bundles and lanes must number the same as rank 0's")
 		}
-		s := shape{call: call, plan: p, rank: rank, reading: make([]int, call.Ranks), writing: make([]int, call.Ranks)}
+		s := shape{call: call, plan: p, rank: rank, reading: make([]use, call.Ranks), writing: make([]use, call.Ranks)}
 		for index, channel := range program.Channels {
 			s.lagged = channel.MaxLag() > 0
 			for i, step := range channel {
@@ -48,8 +51,11 @@ type shape struct {
 	lagged bool // whether the current channel has a lag
 	steps  int  // seen so far
 
-	reading, writing []int // by peer, the value of steps when the link was last used
+	reading, writing []use // by peer
 }
+
+// use is the value of steps when a link was last used, and how often that step used it.
+type use struct{ step, chunks int }
 
 func (s *shape) checkStep(step plan.Step) error {
 	s.steps++
@@ -92,7 +98,7 @@ func (s *shape) checkMove(move plan.Move) error {
 	return nil
 }
 
-func (s *shape) checkRef(ref plan.Ref, lastUsed []int) error {
+func (s *shape) checkRef(ref plan.Ref, lastUsed []use) error {
 	var size int
 	switch ref.Place {
 	case plan.Input, plan.Output:
@@ -113,9 +119,16 @@ func (s *shape) checkRef(ref plan.Ref, lastUsed []int) error {
 		return nil
 	case ref.Index == s.rank:
 		return errors.New("a rank has no link to itself")
-	case lastUsed[ref.Index] == s.steps:
-		return fmt.Errorf("the step uses its link with %s twice in one direction", ref)
+	case lastUsed[ref.Index].step != s.steps:
+		lastUsed[ref.Index] = use{s.steps, 1}
+		return nil
 	}
-	lastUsed[ref.Index] = s.steps
+	switch bundle := s.plan.Programs[s.rank].Bundle; {
+	case bundle == 0:
+		return fmt.Errorf("the step uses its link with %s twice in one direction", ref)
+	case lastUsed[ref.Index].chunks >= bundle:
+		return fmt.Errorf("the step's message with %s has more than the %d chunks of a bundle", ref, bundle)
+	}
+	lastUsed[ref.Index].chunks++
 	return nil
 }

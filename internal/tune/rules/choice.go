@@ -19,7 +19,7 @@ type Choice struct {
 
 func (c Choice) String() string { return fmt.Sprintf("%v/%v", c.Algorithm, c.Protocol) }
 
-var foreignNames = []string{"collnet_direct", "collnet_chain", "nvls", "nvls_tree", "pat"}
+var foreignNames = []string{"collnet_direct", "collnet_chain", "nvls", "nvls_tree"}
 
 // ParseAlgorithm reads a name, ignoring case, dashes and underscores.
 func ParseAlgorithm(name string) (Algorithm, error) {
@@ -64,6 +64,8 @@ func ChoiceAt(entry int) Choice {
 		choice.Algorithm = Algorithm(plan.Tree)
 	case 1:
 		choice.Algorithm = Algorithm(plan.Ring)
+	case NCCLAlgorithms - 1:
+		choice.Algorithm = Algorithm(plan.PAT)
 	default:
 		choice.Algorithm = Algorithm(int(plan.NumAlgorithms) + row - 2)
 	}

@@ -60,7 +60,7 @@ func TestRefusals(t *testing.T) {
 		"allreduce 0 8 ring ll -1 1 8":                 "not 1",
 		"allreduce,0,8,ring,ll,,1,8,1":                 "field 6 is empty",
 		"allreduse,0,8,ring,ll,-1,1,8":                 "unknown collective",
-		"allreduce,0,8,rnig,ll,-1,1,8":                 "nvls_tree, pat",
+		"allreduce,0,8,rnig,ll,-1,1,8":                 "nvls, nvls_tree",
 		"allreduce,0,8,ring,ll64,-1,1,8":               "unknown protocol",
 		"allreduce,9,8,ring,ll,-1,1,8":                 "swap them",
 		"allreduce,0,65,536,ring,ll,-1,1,8":            `unknown algorithm "536"`,

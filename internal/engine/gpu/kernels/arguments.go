@@ -66,6 +66,8 @@ type PlanArgs struct {
 	Buffers         BufferDescriptor
 	// The direct form is not tried if Pattern is zero.
 	Pattern, Root uint32
+	// Bundled says that a step may put several operands in one message.
+	Bundled uint64
 }
 
 // TwoShotArgs is the argument of the fused all-reduce.

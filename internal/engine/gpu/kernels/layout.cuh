@@ -249,14 +249,15 @@ struct PlanArgs {
   BufferDescriptor buffers;
   u32 pattern;
   u32 root;
+  u64 bundled;
 };
-static_assert(sizeof(PlanArgs) == 272);
+static_assert(sizeof(PlanArgs) == 280);
 
 struct PlanLaunch {
   Launch launch;
   PlanArgs args;
 };
-static_assert(sizeof(PlanLaunch) == 296);
+static_assert(sizeof(PlanLaunch) == 304);
 
 struct TwoShotArgs {
   Collective call;

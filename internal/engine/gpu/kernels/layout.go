@@ -141,7 +141,7 @@ type (
 
 	// OperandRecord is a source or target of a move.
 	OperandRecord struct {
-		Chunk, ExtentChunk      uint16 // within its part, or in scratch
+		Chunk, ExtentChunk      uint16 // within its part, or in scratch; of a wire, its seat: Index | (Count-1)<<8
 		Place, Part             uint8  // of a wire, Part is the peer
 		ExtentPlace, ExtentPart uint8
 		Move                    uint16

@@ -12,7 +12,7 @@ struct Part {
 
 // What an operand's thread still has to do when the step's moves are made.
 struct alignas(16) PendingPost {
-  enum Kind : u16 { kNone, kPublish, kRelease };
+  enum Kind : u16 { kNone, kPublish, kRelease, kSeatIn, kSeatOut };
   u64 signature;
   u32 sequence;
   u16 peer;
@@ -131,18 +131,37 @@ DEVICE bool prepare_operand(const PlanArgs& args, PlanState& state, OperandRecor
 
   Link& link = s.links[r.part];
   const u64 signature = s.signature + extent_bytes;
-  if (r.position < r.sources) {
+  // The first operand of a bundle waits for its link. The others note their offsets, for seat_bundles.
+  const u32 stride = (bytes + kPackBytes - 1) & ~(kPackBytes - 1);
+  const u32 offset = (r.chunk & 255) * stride, message_bytes = (r.chunk >> 8) * stride + bytes;
+  if ((r.chunk & 255) != 0) {
+    post = {0, offset, r.part, r.position < r.sources ? PendingPost::kSeatIn : PendingPost::kSeatOut};
+  } else if (r.position < r.sources) {
     operand = Wire::inbound(comm, link, link.received);
     await_message(comm, s, r.part, signature);
     post = {signature, link.received, r.part, PendingPost::kRelease};
   } else if (await_room(comm, s, r.part, kDepth - 1)) {
     const u32 sequence = link.sent++;
-    link.bytes_sent += bytes;
-    operand = Wire::outbound(comm, link, sequence, bytes);
+    link.bytes_sent += message_bytes;
+    operand = Wire::outbound(comm, link, sequence, message_bytes);
     if (Wire::kFlagged) post_header(link, sequence, signature);
     post = {signature, sequence, r.part, Wire::kFlagged ? PendingPost::kNone : PendingPost::kPublish};
   }
   return false;
+}
+
+// Finds the later operands of each bundle, in the slot that its first has taken.
+DEVICE void seat_bundles(const Comm& comm, PlanState& state, u32 operands) {
+#pragma unroll 1
+  for (u32 i = threadIdx.x; i < operands; i += blockDim.x) {
+    const PendingPost post = state.pending[i];
+    if (post.kind != PendingPost::kSeatIn && post.kind != PendingPost::kSeatOut) continue;
+    const Link& link = state.session.links[post.peer];
+    char* message = post.kind == PendingPost::kSeatIn ? incoming_slot(comm, link, link.received - 1)
+                                                      : slot(comm, link.out_slots, (link.sent - 1) % kDepth);
+    state.table.operands[i] = {message + post.sequence, kWire, 0};
+  }
+  sync_block();
 }
 
 template <class Math, class Wire>
@@ -163,6 +182,7 @@ DEVICE bool run_step(const PlanArgs& args, PlanState& state, const Pack* program
             !make_flagged_moves<Math, Wire>(args.call.comm, s, state.table, step.batch, args.call.slice_bytes)))
       return false;
   } else {
+    if (args.bundled) seat_bundles(args.call.comm, state, step.operands);
     make_moves<Math>(state.table, 0, step.batch, args.call.slice_bytes, unaligned);
     sync_block();  // every move is made before any link is told
   }
