@@ -1,6 +1,10 @@
 package algo
 
-import "cmp"
+import (
+	"cmp"
+
+	"github.com/shoal/shoal/internal/net/adapter"
+)
 
 // Adapters is what all ranks have agreed of their network. The zero value stands for TCP of an unknown speed.
 type Adapters struct {
@@ -13,6 +17,31 @@ type Adapters struct {
 	// RDMA says that the adapters move the data, and not the kernel's TCP.
 	RDMA bool
 }
+
+// AdaptersOf takes the host and the adapter of every rank, as the ranks have exchanged them. Over TCP an adapter is a
+// network interface. One without a name is not known, and counts for nothing.
+func AdaptersOf(hostOf []int, byRank []adapter.Properties, rdma bool) Adapters {
+	type port struct {
+		host   int
+		name   string
+		number int
+	}
+	a, seen, perHost := Adapters{RDMA: rdma}, map[port]bool{}, map[int]int{}
+	for rank, p := range byRank {
+		if used := (port{hostOf[rank], p.Name, p.Port}); p.Name != "" && !seen[used] {
+			seen[used] = true
+			perHost[used.host]++
+			a.GBps, a.Latency = least(a.GBps, p.GBps), max(a.Latency, p.Latency)
+		}
+	}
+	for _, count := range perHost {
+		a.PerHost = least(a.PerHost, count)
+	}
+	return a
+}
+
+// least returns the lower of two figures, where zero is unknown.
+func least[T int | float64](a, b T) T { return min(cmp.Or(a, b), cmp.Or(b, a)) }
 
 // These were measured with TCP between two ranks.
 var overTCP = Link{Hop: 10, Message: 3, Rate: 2.5 * gbps}
