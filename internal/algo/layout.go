@@ -67,7 +67,11 @@ func OnGPUs(ranks int, gpus GPUs, placement *plan.Placement) *Machine {
 
 // Spec names the plan that the machine runs for a collective.
 func (m *Machine) Spec(c plan.Collective, a plan.Algorithm, root int) plan.Spec {
-	return plan.Spec{Collective: c, Algorithm: a, Ranks: m.Ranks, Root: root, Channels: m.channels, Hosts: m.hostOf, Placement: m.placement}
+	spec := plan.Spec{Collective: c, Algorithm: a, Ranks: m.Ranks, Root: root, Channels: m.channels, Hosts: m.hostOf, Placement: m.placement}
+	if a == plan.PAT {
+		spec.Channels = m.patChannels()
+	}
+	return spec
 }
 
 // InvariantSpec names an all-reduce's plan that adds every element in the same order.

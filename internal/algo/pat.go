@@ -16,13 +16,16 @@ func init() {
 	})
 }
 
+// patChannels is as many channels as run side by side.
+func (m *Machine) patChannels() int { return min(max(m.stripes(), RingChannels), plan.MaxChannels) }
+
 // patSlice returns the longest slice, or zero if the slots or the scratch are too small for any.
 func (m *Machine) patSlice(c plan.Collective) (bytes int, sizes plan.PATSizes) {
 	hosts := m.hostsOrRanks()
-	sizes = plan.SizePAT(hosts.Sets, hosts.Fewest, hosts.Most)
+	sizes = plan.SizePAT(hosts.Sets, hosts.Fewest, hosts.Most, m.patChannels())
 	program := plan.Program{Bundle: sizes.Bundle()}
 	if c == plan.ReduceScatter {
-		program.Scratch = hosts.Sets * sizes.Share
+		program.Scratch = sizes.Parts()
 	}
 	return m.Slots.sliceBytes(&program), sizes
 }
@@ -36,10 +39,10 @@ func patRuns(m *Machine, c plan.Collective) bool {
 func patWork(m *Machine, s call.Shape) Work {
 	hosts := m.hostsOrRanks()
 	slice, sizes := m.patSlice(s.Collective)
-	passes := max(1, call.CeilDiv(s.PartBytes(), max(1, slice)*m.stripes()))
+	passes := max(1, call.CeilDiv(s.PartBytes(), max(1, slice)*max(1, m.stripes()/sizes.Channels)))
 	rounds, bundles := bits.Len(uint(hosts.Sets-1)), hosts.Sets*sizes.Share/max(1, sizes.Between)
 	between := Load{
-		Hops: passes * (rounds + bundles/plan.Depth), Messages: passes * max(rounds, bundles),
+		Hops: passes * (rounds + bundles/sizes.Channels/plan.Depth), Messages: passes * max(rounds, bundles),
 		Bytes: parts(s, m.Ranks-hosts.Fewest), Peers: 1,
 	}
 	if !m.Hosts.Several() {
@@ -47,8 +50,9 @@ func patWork(m *Machine, s call.Shape) Work {
 		return Work{Inside: between, BetweenGroups: {Bytes: parts(s, m.crossingHalves())}}
 	}
 	w := m.hostsWork(s, between)
-	batches := passes * call.CeilDiv(hosts.Sets*sizes.Share, sizes.Inside)
-	w[Inside].Hops, w[Inside].Messages = w[Inside].Hops*batches, w[Inside].Messages*batches
+	batches := call.CeilDiv(sizes.Parts(), sizes.Inside)
+	w[Inside].Hops *= passes * call.CeilDiv(batches, plan.Depth)
+	w[Inside].Messages *= passes * batches
 	return w
 }
 

@@ -76,7 +76,7 @@ type Spec struct {
 	Algorithm  Algorithm
 	Ranks      int
 	Root       int
-	// Channels is how many a ring has, and Rail where it has no bundles. Other plans ignore it.
+	// Channels is how many a ring has, and Rail where it has no bundles. PAT has as many at most. Other plans ignore it.
 	Channels int
 	// Hosts gives each rank's host, by any numbering; nil means one host. DDAFlat and DDATree
 	// ignore it. The others run between hosts, with direct access inside each.

@@ -47,11 +47,41 @@ func TestPATSendsOneMessageInEachRound(t *testing.T) {
 	}
 }
 
+func TestPATTakesLogarithmicStepsOnManyHosts(t *testing.T) {
+	for _, hosts := range []int{25, 256, 2000, 2048} {
+		hostOf, rounds := equalHosts(hosts, 8), bits.Len(uint(hosts-1))
+		for _, c := range []plan.Collective{plan.AllGather, plan.ReduceScatter} {
+			program, err := plan.Build(plan.Spec{Collective: c, Algorithm: plan.PAT, Ranks: len(hostOf), Hosts: hostOf, Channels: 32}, 83)
+			if err != nil {
+				t.Fatal(err)
+			}
+			messages := 0
+			for _, channel := range program.Channels {
+				away, _ := crossings(channel, hostOf, 83)
+				messages += len(slices.DeleteFunc(away, func(sends bool) bool { return !sends }))
+				// A round sends once and receives once. The host's ranks then swap three bundles at most.
+				if len(channel) > 1+2*rounds+2*3 {
+					t.Errorf("%v on %d hosts: a channel has %d steps", c, hosts, len(channel))
+				}
+			}
+			if messages > 2*rounds+len(program.Channels) || program.Scratch > 64 {
+				t.Errorf("%v on %d hosts: %d messages, and %d chunks of scratch", c, hosts, messages, program.Scratch)
+			}
+		}
+	}
+}
+
 // These need more bundles in a round than a link buffers, or more peers than a channel may have.
 func TestWidePlansAreRight(t *testing.T) {
 	uneven := append(equalHosts(40, 16), 40)
 	for _, c := range []plan.Collective{plan.AllGather, plan.ReduceScatter} {
 		inspect(t, plan.Spec{Collective: c, Algorithm: plan.PAT, Ranks: len(uneven), Hosts: uneven})
+		for _, hostOf := range [][]int{equalHosts(25, 8), append(equalHosts(13, 8), 13, 13), equalHosts(131, 1)} {
+			p, _ := inspect(t, plan.Spec{Collective: c, Algorithm: plan.PAT, Ranks: len(hostOf), Hosts: hostOf, Channels: 4})
+			if len(p.Programs[0].Channels) < 2 {
+				t.Errorf("%v on %d ranks has one channel", c, len(hostOf))
+			}
+		}
 	}
 	for _, c := range []plan.Collective{plan.AllToAll, plan.Gather, plan.Scatter} {
 		for _, ranks := range []int{65, 66, 128, 129} {
