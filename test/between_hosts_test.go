@@ -70,6 +70,8 @@ func TestPATAndRailWithStreamWaits(t *testing.T) {
 func TestPATAndRailBetweenHosts(t *testing.T) {
 	t.Run("host", func(t *testing.T) { exerciseHosts(t, "plans", []int{3, 2, 2, 3, 2}, onHost) })
 	t.Run("gpu", func(t *testing.T) { exerciseHosts(t, "plans", []int{2, 3, 2}, onGPU) })
+	// One large host among small ones gives PAT two channels.
+	t.Run("lopsided", func(t *testing.T) { exerciseHosts(t, "plans", []int{1, 7, 1, 1}, onHost) })
 	t.Run("mixed", func(t *testing.T) { exerciseHosts(t, "plans", []int{3, 1}, onGPU, onHost) })
 }
 

@@ -23,9 +23,10 @@ const (
 	autoMinBytes = 64 << 10
 	// autoMargin is how much faster compression must promise to be, since it costs precision.
 	autoMargin = 1.05
-	// The trial is an all-to-all that outlasts a switch's or a shaper's burst.
+	// The trial outlasts a switch's or a shaper's burst. It connects to every host, so it is only for a few.
 	trialBytes  = 8 << 20
 	trialRounds = 3
+	trialHosts  = 64
 )
 
 // compressor decides which calls are compressed, from facts that all ranks share.
@@ -35,6 +36,8 @@ type compressor struct {
 	// spreads is for calls on the host, then on the GPU.
 	spreads     [2]spread
 	slowNetwork bool
+	// mixed says that calls on the host meet kernels too.
+	mixed bool
 	// tiered selects for the calls that are compressed only between hosts: those on the host, then on the GPU. Nil
 	// leaves a call to be compressed between all ranks.
 	tiered [2]*tune.Router
@@ -49,9 +52,9 @@ func spreadOf(domainOf []int) spread {
 }
 
 // newCompressor is collective. Where auto is the communicator's mode, it times the network. Otherwise TCP
-// counts as slow enough to gain from compression, and UCX as too fast.
+// counts as slow enough to gain from compression, and RDMA as too fast.
 func (r *Rank) newCompressor(ctx context.Context) (c compressor, err error) {
-	c = compressor{settings: r.config, ranks: r.Group.Size(), slowNetwork: r.config.Net == config.TCP}
+	c = compressor{settings: r.config, ranks: r.Group.Size(), slowNetwork: !r.HostRouter.Adapters.RDMA, mixed: r.mixed}
 	onHost := spreadOf(r.layout.domains)
 	if c.spreads = [2]spread{onHost, onHost}; r.GPU != nil && !r.mixed {
 		c.spreads[1] = spreadOf(r.Connections.Transports.Domains())
@@ -60,13 +63,14 @@ func (r *Rank) newCompressor(ctx context.Context) (c compressor, err error) {
 		c.tiered[0] = r.HostRouter
 	}
 	// Mixed ranks' host engines do not all meet. A timing would make a deterministic job's bits differ between runs.
-	if r.config.LowPrecision == config.CompressAuto && onHost.domains > 1 && !r.mixed && !r.config.Deterministic {
-		c.slowNetwork, err = r.timeCompression(ctx)
+	timed := onHost.domains > 1 && onHost.domains <= trialHosts && !r.mixed && !r.config.Deterministic
+	if r.config.LowPrecision == config.CompressAuto && timed {
+		c.slowNetwork, err = r.timeCompression(ctx, c.tiered[0] != nil)
 	}
 	return c, err
 }
 
-// choose compresses the call if it should be. The mode is the call's own, or zero.
+// choose compresses the call if it should be, and its engine can reach all the ranks that this needs. The mode is the call's own, or zero.
 func (c *compressor) choose(out *call.Call, mode config.CompressionMode, onDevice bool) {
 	bytes := max(out.Src.Bytes, out.Dst.Bytes)
 	if mode == 0 {
@@ -85,9 +89,10 @@ func (c *compressor) choose(out *call.Call, mode config.CompressionMode, onDevic
 	switch {
 	case auto && (bytes < autoMinBytes || !c.slowNetwork):
 	case tiered != nil && out.Collective != plan.AllToAll:
-		if !auto || tiered.PaysToCompress(out.Shape, autoMargin) {
+		if tiered.CanCompress(out.Collective) && (!auto || tiered.PaysToCompress(out.Shape, autoMargin)) {
 			out.CompressBetweenHosts(format)
 		}
+	case (onDevice || c.mixed) && c.ranks-1 > plan.MaxPeers:
 	case !auto || c.savesTraffic(&out.Shape, onDevice):
 		out.Compress(format)
 	}
@@ -113,18 +118,26 @@ func (c *compressor) savesTraffic(s *call.Shape, onDevice bool) bool {
 	return growth*autoMargin*quant.BlockBytes < float64(quant.BlockLength*s.Type.Size())
 }
 
-// timeCompression reports whether an all-to-all between the host engines is faster when it is compressed.
-func (r *Rank) timeCompression(ctx context.Context) (bool, error) {
+// timeCompression reports whether a call between the host engines is faster when it is compressed: an all-reduce if
+// that is done only between hosts, or else an all-to-all.
+func (r *Rank) timeCompression(ctx context.Context, betweenHosts bool) (bool, error) {
 	count := call.CeilDiv(trialBytes/4, r.Group.Size())
 	buffer := func() call.Region {
 		data := make([]float32, count*r.Group.Size())
 		return call.Region{Host: unsafe.Pointer(&data[0]), Bytes: 4 * len(data)}
 	}
 	exact := call.Call{Shape: call.Shape{Collective: plan.AllToAll, Type: reduce.Float32, Count: count}, Src: buffer(), Dst: buffer()}
+	if betweenHosts {
+		exact.Collective, exact.Count = plan.AllReduce, count*r.Group.Size()
+	}
 	trials := [2]call.Call{exact, exact}
-	trials[1].Compress(quant.FP8)
-	if err := r.HostRouter.Route(&trials[0]); err != nil {
-		return false, err
+	if trials[1].Compress(quant.FP8); betweenHosts {
+		trials[1].CompressBetweenHosts(quant.FP8)
+	}
+	for i := range trials {
+		if err := r.HostRouter.Route(&trials[i]); err != nil {
+			return false, err
+		}
 	}
 	best := [2]float64{math.MaxFloat32, math.MaxFloat32}
 	for range trialRounds {

@@ -1,11 +1,16 @@
 package tune
 
 import (
+	"github.com/shoal/shoal/internal/algo"
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/fpenv"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/quant"
 )
+
+// CanCompress reports whether the engines can run the collective compressed between hosts. A rank then talks to one
+// on every other host.
+func (s *Selector) CanCompress(c plan.Collective) bool { return algo.Of(plan.Rail).Runs(s.Machine, c) }
 
 // PaysToCompress reports whether the model has a call faster, by more than the margin, when it is compressed between
 // hosts. It knows that this takes a message for every host, where a tree takes few, but not what coding costs.
