@@ -22,6 +22,8 @@ type InfiniBand struct {
 	IBQueuePairs               int
 	IBRelaxedOrdering          bool
 	IBAdaptiveRouting          bool // see AdaptiveRouting
+	IBAdaptiveBytes            int
+	IBExtensions               bool // ECE
 }
 
 const mostQueuePairs = 128
@@ -96,7 +98,17 @@ var infiniBandSettings = []setting{
 	{
 		name: "SHOAL_IB_ADAPTIVE_ROUTING", aliases: []string{"NCCL_IB_ADAPTIVE_ROUTING"}, unset: "`1` on InfiniBand, `0` on RoCE",
 		field: bind(boolean, func(c *Config) *bool { return &c.IBAdaptiveRouting }),
-		help:  "Send messages above 8 KiB in the form that switches may route packet by packet.",
+		help:  "Send long messages in the form that switches may route packet by packet.",
+	},
+	{
+		name: "SHOAL_IB_AR_THRESHOLD", aliases: []string{"NCCL_IB_AR_THRESHOLD"}, initial: "8192",
+		field: bind(count, func(c *Config) *int { return &c.IBAdaptiveBytes }),
+		help:  "The bytes above which a message is that long.",
+	},
+	{
+		name: "SHOAL_IB_ECE_ENABLE", aliases: []string{"NCCL_IB_ECE_ENABLE"}, initial: "1",
+		field: bind(boolean, func(c *Config) *bool { return &c.IBExtensions }),
+		help:  "Let adapters agree on their vendor's extensions, such as selective repeat, when they connect.",
 	},
 }
 

@@ -49,6 +49,8 @@ var readings = map[string]reading{
 	"IB_QPS_PER_CONNECTION":   clamped(1, mostQueuePairs),
 	"IB_PCI_RELAXED_ORDERING": readRelaxedOrdering,
 	"IB_ADAPTIVE_ROUTING":     onlyZeroIsOff.orUnset("-2"),
+	"IB_AR_THRESHOLD":         clamped(0, math.MaxInt32).orUnset("-2"),
+	"IB_ECE_ENABLE":           onlyZeroIsOff,
 
 	"TOPO_DUMP_FILE_RANK": readDumpRank,
 	"DEBUG":               ignoredUnless(logLevel),

@@ -128,6 +128,8 @@ type (
 		status, _, vendorError, _, immediate uint32
 		_                                    [20]byte
 	}
+	// extensions is an ibv_ece. Its fields are exported because ends send it to each other.
+	extensions struct{ Vendor, Options, Mask uint32 }
 	asyncEvent struct {
 		port, _ int32
 		kind    uint32
@@ -152,7 +154,7 @@ var api struct {
 	createChannel, destroyChannel, createCQ, destroyCQ, getCQEvent, ackCQEvents        dl.Func
 	getEvent, ackEvent, eventName, statusName, errno                                   dl.Func
 	// Older libraries lack these, whose address is then zero.
-	registerAt, registerDmaBuf dl.Func
+	registerAt, registerDmaBuf, queryExtensions, setExtensions dl.Func
 }
 
 var load = sync.OnceValue(func() error {
@@ -176,6 +178,8 @@ var load = sync.OnceValue(func() error {
 	}
 	api.registerAt, _ = library.Lookup("ibv_reg_mr_iova2")
 	api.registerDmaBuf, _ = library.Lookup("ibv_reg_dmabuf_mr")
+	api.queryExtensions, _ = library.Lookup("ibv_query_ece")
+	api.setExtensions, _ = library.Lookup("ibv_set_ece")
 	// Kernels before 5.12 take registered pages from a process that forks, unless this comes first. It fails only
 	// after another library has registered memory, and nothing can be done about it then.
 	_ = do(api.forkInit)

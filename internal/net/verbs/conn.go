@@ -19,6 +19,9 @@ const (
 	depth = 2 * window
 	// longestMessage is what every adapter takes.
 	longestMessage = 1 << 30
+	// turn is how many messages in a row take one queue pair. Frames alternate a header with data, so with 1 every
+	// other queue pair would carry only headers.
+	turn = 2
 )
 
 // The id of a work request is a number, above one of these kinds.
@@ -112,6 +115,7 @@ func (c *conn) open(access uint32) (err error) {
 		}
 		c.queuePairs, c.own.QueuePairs = append(c.queuePairs, qp), append(c.own.QueuePairs, at[queuePair](qp).number)
 	}
+	c.own.Extensions = c.extensionsOf(c.queuePairs[0])
 	if c.mapped, err = memory.MapPrivate(int(unsafe.Sizeof(work{}))); err != nil {
 		return err
 	}
@@ -228,6 +232,9 @@ func (c *conn) poll() {
 		}
 	}
 }
+
+// nextQueuePair returns the index of the one that the next message takes.
+func (c *conn) nextQueuePair() int { return int(c.started / turn % uint64(len(c.queuePairs))) }
 
 // start returns the request of the next message.
 func (c *conn) start(bytes int) adapter.Request {

@@ -21,28 +21,14 @@ func (p Port) failure(cause error, advice string) error {
 // refused explains why the adapter would not make something.
 func (p Port) refused(action string, err error) error {
 	advice := checkDriver
-	limit, limited := LockLimit()
+	limit, limited := lockLimit()
 	switch {
 	case errors.Is(err, unix.EMFILE), errors.Is(err, unix.ENFILE):
 		advice = "close unused communicators or raise ulimit -n"
 	case limited && (errors.Is(err, unix.ENOMEM) || errors.Is(err, unix.EPERM) || errors.Is(err, unix.EAGAIN)):
-		advice = RaiseLockLimit(limit)
+		advice = raiseLockLimit(limit)
 	}
 	return p.failure(fmt.Errorf("cannot %s: %w", action, err), advice)
-}
-
-// LockLimit returns how much memory adapters may pin for this process, if it has a limit.
-func LockLimit() (bytes uint64, limited bool) {
-	var limit unix.Rlimit
-	if unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) != nil {
-		return 0, false
-	}
-	return limit.Cur, limit.Cur != unix.RLIM_INFINITY
-}
-
-// RaiseLockLimit is the advice for a limit that is too low.
-func RaiseLockLimit(limit uint64) string {
-	return fmt.Sprintf("ulimit -l allows only %d KiB of locked memory: make it unlimited, as with docker run --ulimit memlock=-1", limit>>10)
 }
 
 // explain describes a request that has failed.

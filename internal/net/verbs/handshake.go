@@ -8,7 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
@@ -24,19 +24,6 @@ import (
 //	          -- its endpoint again, as "ready" -------->  may now offer
 //
 // An end that fails sends a refusal instead, so that both name the cause.
-
-// invitation is what a handle holds.
-type invitation struct {
-	Secret   [16]byte
-	Listener uint64
-	// Places are where the network listens. Those that are left over have port 0.
-	Places [5]struct {
-		Address [16]byte
-		Port    uint16
-	}
-}
-
-func (i *invitation) key() wire.Key { return wire.NewKey("verbs", string(i.Secret[:])) }
 
 // handshakes is the state of the connections that are being made.
 type handshakes struct {
@@ -115,14 +102,15 @@ func (n *network) startServer() error {
 	if err != nil {
 		return fmt.Errorf("cannot listen for peers' queue pairs: %w", err)
 	}
-	kept := min(len(listeners), len(n.invitation.Places))
-	socket.CloseAll(listeners[kept:])
-	for i, l := range listeners[:kept] {
-		place := socket.AddrPort(l.Addr())
-		n.invitation.Places[i].Address, n.invitation.Places[i].Port = place.Addr().As16(), place.Port()
-	}
+	listeners = slices.DeleteFunc(listeners, func(l net.Listener) bool {
+		fits := n.invitation.add(socket.AddrPort(l.Addr()))
+		if !fits {
+			_ = l.Close() // nobody knows of it
+		}
+		return !fits
+	})
 	_, _ = rand.Read(n.invitation.Secret[:]) // it never fails
-	n.server = &socket.Server{Listeners: listeners[:kept], Key: n.invitation.key(), Log: n.log, Handle: n.answer}
+	n.server = &socket.Server{Listeners: listeners, Key: n.invitation.key(), Log: n.log, Handle: n.answer}
 	n.server.Start()
 	return nil
 }
@@ -146,7 +134,7 @@ func (n *network) answer(ctx context.Context, stream net.Conn) {
 	}
 	l := found.(*listener)
 	defer n.limit(l.open, stream)()
-	n.finish(&l.outcome, l.receiver.admit(stream, c.From))
+	n.finish(&l.outcome, l.receiver.admit(l.open, stream, c.From))
 }
 
 // limit bounds the use of a stream by a context and by the timeout. The result closes the stream.
@@ -159,8 +147,8 @@ func (n *network) limit(ctx context.Context, stream net.Conn) (end func()) {
 	}
 }
 
-func (r *receiver) admit(stream io.ReadWriter, peer endpoint) error {
-	if err := r.joinAndReply(stream, peer); err != nil {
+func (r *receiver) admit(ctx context.Context, stream io.ReadWriter, peer endpoint) error {
+	if err := r.joinAndReply(ctx, stream, peer); err != nil {
 		return err
 	}
 	if err := wire.ReadNote(stream, &peer); err != nil {
@@ -169,8 +157,8 @@ func (r *receiver) admit(stream io.ReadWriter, peer endpoint) error {
 	return r.heed(peer)
 }
 
-func (c *conn) joinAndReply(stream io.Writer, peer endpoint) error {
-	if err := c.join(peer); err != nil {
+func (c *conn) joinAndReply(ctx context.Context, stream io.Writer, peer endpoint) error {
+	if err := c.join(ctx, peer); err != nil {
 		_ = wire.WriteNote(stream, endpoint{Refusal: err.Error()})
 		return err
 	}
@@ -246,7 +234,7 @@ func (n *network) Connect(index int, handle *adapter.Handle) (adapter.Sender, er
 
 func (n *network) startDial(index int, handle *adapter.Handle) error {
 	var invited invitation
-	if _, err := binary.Decode(handle[:], binary.LittleEndian, &invited); err != nil || invited.Places[0].Port == 0 {
+	if _, err := binary.Decode(handle[:], binary.LittleEndian, &invited); err != nil || invited.places() == nil {
 		return errors.New("the handle is not from a listener of the network IB")
 	}
 	s, err := n.newSender(index)
@@ -260,16 +248,10 @@ func (n *network) startDial(index int, handle *adapter.Handle) error {
 }
 
 func (s *sender) call(invited *invitation) error {
-	var places []netip.AddrPort
-	for _, place := range invited.Places {
-		if place.Port != 0 {
-			places = append(places, netip.AddrPortFrom(netip.AddrFrom16(place.Address).Unmap(), place.Port))
-		}
-	}
 	n := s.network
 	ctx, cancel := context.WithTimeout(n.open, n.config.Timeout)
 	defer cancel()
-	stream, err := socket.Dial(ctx, invited.key(), socket.TCP(places...))
+	stream, err := socket.Dial(ctx, invited.key(), socket.TCP(invited.places()...))
 	if err != nil {
 		return s.cutOff(err)
 	}
@@ -284,5 +266,5 @@ func (s *sender) call(invited *invitation) error {
 	if err := s.heed(peer); err != nil {
 		return err
 	}
-	return s.joinAndReply(stream, peer)
+	return s.joinAndReply(ctx, stream, peer)
 }

@@ -4,7 +4,7 @@
 //
 //	receiver                                          sender
 //	Receive  -- offer k: address, key, room -------->            a send, on the first queue pair
-//	         <- message k, its length as immediate --  Send      an RDMA write, on queue pair k mod n
+//	         <- message k, its length as immediate --  Send      an RDMA write, on the queue pair whose turn it is
 //
 // So both ends learn of everything by a completion, and can sleep. At most MaxRequests offers are unanswered, and each
 // receive queue always holds that many entries, so nothing ever finds its peer unready.
@@ -23,6 +23,9 @@ import (
 	"github.com/shoal/shoal/internal/dl"
 	"github.com/shoal/shoal/internal/net/adapter"
 )
+
+// leastLocked is the budget of one rank's buffers.
+const leastLocked = 64 << 20
 
 // port is a port that the network offers.
 type port struct {
@@ -82,6 +85,10 @@ func Open(cfg *config.Config) (adapter.Network, error) {
 	}
 	if !addressed {
 		return nil, problems[0] // the others are mostly the same
+	}
+	// A limit that is found only at the first call would end a job that TCP can carry.
+	if err := n.ports[0].CheckLockLimit(leastLocked); err != nil && cfg.Net != "verbs" {
+		return nil, err
 	}
 	if err := n.events.create(); err != nil {
 		return nil, err

@@ -2,11 +2,15 @@ package verbs
 
 import (
 	"cmp"
+	"context"
 	"crypto/rand"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"net/netip"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/shoal/shoal/internal/dl"
 )
@@ -20,6 +24,8 @@ type endpoint struct {
 	// PSN numbers the first packet. It is random, so that a packet from outside the connection is unlikely to fit.
 	PSN        uint32
 	QueuePairs []uint32
+	// Extensions are those that the sender has, or in the answer those that both have. They are nil if there are none.
+	Extensions *extensions
 	// Refusal takes the place of the rest, and says why the connection cannot be made.
 	Refusal string
 }
@@ -80,8 +86,24 @@ func modify(qp, fields uintptr, attributes qpAttributes) error {
 	return do(api.modifyQP, qp, frame.Stage(bytesOf(&attributes)), fields)
 }
 
-// join connects the queue pairs to the peer's. On RoCE it can take a second, to resolve the peer's address.
-func (c *conn) join(peer endpoint) error {
+// extensionsOf returns nil if the adapter has none, or the settings forbid them.
+func (c *conn) extensionsOf(qp uintptr) *extensions {
+	frame, found := dl.NewFrame(), new(extensions)
+	defer frame.Release()
+	if !c.network.config.IBExtensions || api.queryExtensions.Address == 0 || do(api.queryExtensions, qp, frame.Pin(bytesOf(found))) != nil {
+		return nil
+	}
+	return found
+}
+
+func setExtensions(qp uintptr, wanted extensions) error {
+	frame := dl.NewFrame()
+	defer frame.Release()
+	return do(api.setExtensions, qp, frame.Stage(bytesOf(&wanted)))
+}
+
+// join connects the queue pairs to the peer's. On RoCE it can take seconds, to resolve the peer's address.
+func (c *conn) join(ctx context.Context, peer endpoint) error {
 	switch {
 	case peer.Link != c.own.Link:
 		return c.port.failure(fmt.Errorf("its link is %s, but that of the peer's %s is %s", c.own.Link, peer.Port, peer.Link),
@@ -91,20 +113,45 @@ func (c *conn) join(peer endpoint) error {
 			"give every rank the same NCCL_IB_QPS_PER_CONNECTION")
 	}
 	c.peer = peer
+	extended := c.own.Extensions != nil && peer.Extensions != nil
 	for i, qp := range c.queuePairs {
-		if err := c.connect(qp, peer, peer.QueuePairs[i]); err != nil {
+		extended = extended && setExtensions(qp, *peer.Extensions) == nil // it fails for another vendor's
+		if err := c.connect(ctx, qp, peer, peer.QueuePairs[i]); err != nil {
 			return err
 		}
+	}
+	if c.own.Extensions = nil; extended {
+		c.own.Extensions = c.extensionsOf(c.queuePairs[0])
 	}
 	return nil
 }
 
-func (c *conn) connect(qp uintptr, peer endpoint, peerQP uint32) error {
+// resolve repeats a change of state while the peer's address is not found. When thousands of hosts start at once,
+// switches drop some of their ARP requests.
+func (c *conn) resolve(ctx context.Context, change func() error) error {
+	const pause, longest = 100 * time.Millisecond, time.Minute
+	ctx, cancel := context.WithTimeout(ctx, min(longest, c.network.config.Timeout/2))
+	defer cancel()
+	for {
+		err := change()
+		if !errors.Is(err, unix.ETIMEDOUT) {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(pause):
+		}
+	}
+}
+
+func (c *conn) connect(ctx context.Context, qp uintptr, peer endpoint, peerQP uint32) error {
 	const notReadyTimer, notReadyForEver = 12, 7 // 0.64 ms
-	err := modify(qp, fieldsReadyToReceive, qpAttributes{
+	ready := qpAttributes{
 		state: stateReadyToReceive, mtu: min(c.own.MTU, peer.MTU), peerQP: peerQP, receivePSN: peer.PSN,
 		address: c.route(peer), peerReads: 1, notReadyTimer: notReadyTimer,
-	})
+	}
+	err := c.resolve(ctx, func() error { return modify(qp, fieldsReadyToReceive, ready) })
 	if err == nil {
 		err = modify(qp, fieldsReadyToSend, qpAttributes{
 			state: stateReadyToSend, sendPSN: c.own.PSN, reads: 1,
@@ -113,7 +160,7 @@ func (c *conn) connect(qp uintptr, peer endpoint, peerQP uint32) error {
 	}
 	if err != nil {
 		return c.port.failure(fmt.Errorf("cannot connect %v to the peer's %s at %v: %w", c.own, peer.Port, peer, err),
-			"check that the fabric has a route between them, and that NCCL_IB_HCA and NCCL_IB_GID_INDEX choose alike on both hosts")
+			"check the cables, that the fabric has a route between them, and that NCCL_IB_HCA and NCCL_IB_GID_INDEX choose alike on both hosts")
 	}
 	return nil
 }

@@ -48,7 +48,8 @@ func (r *receiver) take(done *completion) {
 	case idFlush:
 		r.flushesDone++
 	default:
-		message := r.arrived[number]*uint64(len(r.arrived)) + number
+		earlier := r.arrived[number]
+		message := (earlier/turn*uint64(len(r.arrived))+number)*turn + earlier%turn
 		r.arrived[number]++
 		i := message % window
 		if message >= r.started || int(done.immediate) > r.lengths[i] {
@@ -81,7 +82,7 @@ func (r *receiver) Receive(region adapter.Region, address uintptr, bytes int) (a
 	if err != nil || r.started-r.tested == window || r.started-r.delivered == depth {
 		return 0, err
 	}
-	if qp := int(r.started % uint64(len(r.queuePairs))); r.arrived[qp]-r.replenished[qp] >= window {
+	if qp := r.nextQueuePair(); r.arrived[qp]-r.replenished[qp] >= window {
 		if err := r.replenish(qp); err != nil {
 			return 0, err
 		}
@@ -107,7 +108,7 @@ func (r *receiver) openLoopback() error {
 	if err != nil {
 		return err
 	}
-	if err := r.connect(qp, r.own, at[queuePair](qp).number); err != nil {
+	if err := r.connect(r.network.open, qp, r.own, at[queuePair](qp).number); err != nil {
 		return errors.Join(err, destroy(api.destroyQP, qp))
 	}
 	r.loopback = qp

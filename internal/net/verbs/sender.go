@@ -6,9 +6,6 @@ import (
 	"github.com/shoal/shoal/internal/net/adapter"
 )
 
-// adaptiveBytes is the length above which a message is worth letting switches route packet by packet.
-const adaptiveBytes = 8 << 10
-
 type sender struct {
 	*conn
 	offered  uint64 // how many offers have come
@@ -70,13 +67,13 @@ func (s *sender) Send(r adapter.Region, address uintptr, bytes int) (adapter.Req
 		remoteAddress: offer.address, remoteKey: offer.key, pieces: addressOf(&s.sendPiece), count: uint32(min(bytes, 1)),
 	}
 	s.sends[0] = last
-	if s.adaptive && bytes > adaptiveBytes {
+	if s.adaptive && bytes > s.network.config.IBAdaptiveBytes {
 		// Only a plain write may be routed adaptively. The empty one that follows completes after it.
 		s.sends[0].opcode, s.sends[0].flags, s.sends[0].next = opWrite, 0, addressOf(&s.sends[1])
 		last.count = 0
 		s.sends[1] = last
 	}
-	if err := s.postSends(s.queuePairs[s.started%uint64(len(s.queuePairs))]); err != nil {
+	if err := s.postSends(s.queuePairs[s.nextQueuePair()]); err != nil {
 		return 0, err
 	}
 	return s.start(bytes), nil
