@@ -20,6 +20,8 @@ type simFlags struct {
 	hardware              sim.Hardware
 	hosts, gpus, channels int
 	cpx, blind, asJSON    bool
+	engine                bool
+	blockGBps             float64
 	algorithm, protocol   string
 	bytes, fit            []string
 	calibrate, compare    []string
@@ -34,6 +36,7 @@ func newSimCommand() *cobra.Command {
 			"the links that they share. The output is a prediction.",
 		Example: `  shoal sim allreduce --file node.xml --hosts 128 --calibrate one-host.log
   shoal sim --file node.xml --calibrate one-host.log --compare two-hosts.log
+  shoal sim allreduce --file node.xml --hosts 4 --engine
   shoal sim allreduce-8.xml --file node.xml --bytes 1M,64M`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -59,24 +62,34 @@ func newSimCommand() *cobra.Command {
 	set.StringArrayVar(&f.calibrate, "calibrate", nil, "fit the figures to a benchmark's `LOG`; give one of one host, one of several, or both")
 	set.StringSliceVar(&f.fit, "fit", []string{"1K", "16M", "1G"}, "calibrate on the rows nearest these sizes")
 	set.StringArrayVar(&f.compare, "compare", nil, "show the errors on a `LOG`, without fitting to it")
+	set.BoolVar(&f.engine, "engine", false, "run Shoal's GPU engine between hosts, with its own choices, blocks and queues")
+	set.Float64Var(&f.blockGBps, "block-gbps", 0, "with --engine, the gigabytes a second that a block sends (default the cost model's)")
 	set.BoolVar(&f.asJSON, "json", false, "print JSON")
 	return cmd
 }
 
-func (f *simFlags) simulate(cmd *cobra.Command, subject string) (*sim.Report, error) {
+func (f *simFlags) simulate(cmd *cobra.Command, subject string) (fmt.Stringer, error) {
 	var sizes []int
 	var protocol plan.Protocol
 	collective, file, err := parseSubject(subject)
 	if err := errors.Join(err, parseSizes("bytes", f.bytes, &sizes), parseFlag("proto", f.protocol, &protocol, plan.ParseProtocol)); err != nil {
 		return nil, err
 	}
-	builtInOnly := []string{"algo", "channels", "ignore-placement"}
-	if i := slices.IndexFunc(builtInOnly, cmd.Flags().Changed); i >= 0 && file != nil {
-		return nil, fmt.Errorf("--%s does not apply to an MSCCL file: leave it out", builtInOnly[i])
+	if err := f.checkModes(cmd, file != nil); err != nil {
+		return nil, err
 	}
 	cluster, err := f.cluster()
 	if err != nil {
 		return nil, err
+	}
+	if f.engine {
+		var algorithm plan.Algorithm
+		if f.algorithm != "all" {
+			if err := parseFlag("algo", f.algorithm, &algorithm, plan.ParseAlgorithm); err != nil {
+				return nil, err
+			}
+		}
+		return cluster.PredictEngine(collective, algorithm, f.blockGBps, sizes)
 	}
 	report, err := f.calibrated(cluster, collective)
 	if err != nil {
@@ -90,6 +103,23 @@ func (f *simFlags) simulate(cmd *cobra.Command, subject string) (*sim.Report, er
 		report.Add(file.Name, profile, cmp.Or(protocol, file.Protocol), sizes)
 	}
 	return report, err
+}
+
+func (f *simFlags) checkModes(cmd *cobra.Command, isFile bool) error {
+	for _, mode := range []struct {
+		applies bool
+		name    string
+		without []string
+	}{
+		{isFile, "to an MSCCL file", []string{"algo", "channels", "ignore-placement", "engine"}},
+		{f.engine, "with --engine", []string{"proto", "channels", "ignore-placement", "calibrate", "fit", "compare"}},
+		{!f.engine, "without --engine", []string{"block-gbps"}},
+	} {
+		if i := slices.IndexFunc(mode.without, cmd.Flags().Changed); i >= 0 && mode.applies {
+			return fmt.Errorf("--%s does not apply %s: leave it out", mode.without[i], mode.name)
+		}
+	}
+	return nil
 }
 
 // parseSubject returns a file only if the subject names no collective.

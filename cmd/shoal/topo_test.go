@@ -66,13 +66,18 @@ func TestSimPricesBuiltInPlansAndFiles(t *testing.T) {
 func TestTopoAndSimSayWhatToChange(t *testing.T) {
 	file := madeUpNode(t, 2, 1)
 	for want, args := range map[string][]string{
-		"write to another":      {"topo", "--file", file, "--dump", file},
-		"give a folder like":    {"topo", "--sysfs", t.TempDir()},
-		"single <system>":       {"topo", "--file", mscclPair},
-		"unknown collective":    {"sim", "alreduce", "--file", file},
-		"--bytes":               {"sim", "--file", file, "--bytes", "0"},
-		"use dda-flat":          {"sim", "alltoall", "--file", file, "--algo", "tree"},
-		"--algo does not apply": {"sim", mscclPair, "--file", file, "--algo", "tree"},
+		"write to another":       {"topo", "--file", file, "--dump", file},
+		"give a folder like":     {"topo", "--sysfs", t.TempDir()},
+		"single <system>":        {"topo", "--file", mscclPair},
+		"unknown collective":     {"sim", "alreduce", "--file", file},
+		"--bytes":                {"sim", "--file", file, "--bytes", "0"},
+		"use dda-flat":           {"sim", "alltoall", "--file", file, "--algo", "tree"},
+		"--proto does not apply": {"sim", "--file", file, "--hosts", "2", "--engine", "--proto", "ll"},
+		"without --engine":       {"sim", "--file", file, "--block-gbps", "4"},
+		"--hosts 2 or more":      {"sim", "--file", file, "--engine"},
+		"a block's speed":        {"sim", "--file", file, "--hosts", "2", "--engine", "--block-gbps", "-1"},
+		"pat has no built-in":    {"sim", "--file", file, "--hosts", "2", "--engine", "--algo", "pat"},
+		"--algo does not apply":  {"sim", mscclPair, "--file", file, "--algo", "tree"},
 	} {
 		if got := runShoal(t, args...); got.status != 1 || !strings.Contains(got.stderr, want) {
 			t.Errorf("%v gave %+v, want %q", args, got, want)

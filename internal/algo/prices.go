@@ -55,6 +55,7 @@ var sharedMemory = [plan.NumProtocols]Link{
 // What kernels reach where no link limits them, fitted to `shoal bench` on ranks that share one H200.
 const (
 	interpreterStart = 2.5
+	interpreterStep  = 1.4
 	blockRate        = 10 * gbps
 	twoShotBlockRate = blockRate / 0.45
 	inlineRate       = 130 * gbps
@@ -72,7 +73,7 @@ func (g *GPUs) prices(p plan.Protocol, kernel call.Kernel) (start float64, link 
 		return 0, Link{Hop: 150, Message: GPUMessage, Rate: 25 * gbps}
 	}
 	flag, blocks := g.RoundTrip/2, float64(g.Blocks)
-	start, hop, rate, share := interpreterStart, 1.4+3*flag, blockRate*blocks, interpreterShare
+	start, hop, rate, share := interpreterStart, interpreterStep+3*flag, blockRate*blocks, interpreterShare
 	switch {
 	case kernel == call.InlineOneShot || kernel == call.InlineTwoShot || kernel == call.InlineExchange:
 		start, hop, rate, share = 0, 0.2+flag, inlineRate, 1

@@ -16,7 +16,13 @@ const dieHops = 6
 func treeWork(m *Machine, s call.Shape) Work {
 	switch {
 	case m.Hosts.Several():
-		return m.hostsWork(s, treeLoad(s, m.Hosts.Sets))
+		between := treeLoad(s, m.Hosts.Sets)
+		if m.GPUs != nil && !s.Collective.Rooted() {
+			// Each level waits for whole slices, and the blocks' first ones all climb together.
+			first := min(s.PartBytes(), m.Slots.Bytes*m.stripes()*m.Hosts.Fewest)
+			between.Bytes += float64((between.Hops - 1) * first)
+		}
+		return m.hostsWork(s, between)
 	case !m.Tiered():
 		w := m.neighboursWork(s, treeLoad(s, m.Ranks))
 		w[BetweenGroups].Bytes = parts(s, 2) // from most roots, a tree crosses between the halves more than once

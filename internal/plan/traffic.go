@@ -39,3 +39,18 @@ func addPerPeer(totals []int, refs []Ref, weight int) {
 		}
 	}
 }
+
+// BusFactor converts a call's size over its time into what each link must carry, as nccl-tests does.
+func (c Collective) BusFactor(ranks int) float64 {
+	others := float64(ranks-1) / float64(ranks)
+	switch c {
+	case AllReduce:
+		return 2 * others
+	case Broadcast, Reduce, Send:
+		return 1
+	case Barrier:
+		return 0
+	default:
+		return others
+	}
+}

@@ -61,17 +61,7 @@ func (w Workload) BufferBytes() (input, output int) {
 func (w Workload) partBytes() int { return w.Count * w.Type.Size() }
 
 // BusFactor converts size over time into what each link must carry, as nccl-tests does.
-func (w Workload) BusFactor() float64 {
-	others := float64(w.Ranks-1) / float64(w.Ranks)
-	switch w.Collective {
-	case plan.AllReduce:
-		return 2 * others
-	case plan.Broadcast, plan.Reduce, SendRecv:
-		return 1
-	default:
-		return others
-	}
-}
+func (w Workload) BusFactor() float64 { return w.Collective.BusFactor(w.Ranks) }
 
 // WorksInPlace reports whether one buffer can be both input and output.
 func (w Workload) WorksInPlace() bool { return w.Collective != SendRecv }

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/shoal/shoal/internal/conn"
+	"github.com/shoal/shoal/internal/net/adapter"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/topo"
 )
@@ -39,6 +40,8 @@ type Cluster struct {
 	inside  [][]route // from one GPU to another
 	leaving []route   // from a GPU to the network
 	arrival []route
+	// adapters has that of each GPU of one host.
+	adapters []adapter.Properties
 }
 
 // A link carries data in one direction, for all the messages whose routes have it.
@@ -93,6 +96,8 @@ func NewCluster(h Hardware, hosts, perHost int) (*Cluster, error) {
 
 // Ranks returns the number of ranks on all hosts.
 func (c *Cluster) Ranks() int { return c.Hosts * c.PerHost }
+
+func (c *Cluster) together(rank, peer int) bool { return rank/c.PerHost == peer/c.PerHost }
 
 // Spec names the plan that Shoal would build on the cluster, with rank 0 as the root.
 func (c *Cluster) Spec(collective plan.Collective, algorithm plan.Algorithm, channels int) plan.Spec {
@@ -159,19 +164,20 @@ func (c *Cluster) addNetworkRoutes(gpu, nic int) {
 	m, gbps := c.hardware.Machine, c.hardware.NICGBps
 	name, leaving, arrival := fmt.Sprint("of package ", m.GPUs[gpu].Package), c.sending(gpu), route(nil)
 	if gbps == 0 {
-		adapter := m.NICs[nic]
+		card := m.NICs[nic]
 		for i, port := range m.NICs {
-			if i == nic || port.BusID == adapter.BusID && port.BusID != "" && !port.Down {
+			if i == nic || port.BusID == card.BusID && port.BusID != "" && !port.Down {
 				gbps += m.NICGBps(port)
 			}
 		}
-		way := m.RouteToNIC(m.GPUs[gpu].BusID, adapter)
-		name, leaving = "at "+adapter.BusID, append(leaving, c.overPCIe(betweenHosts, way)...)
-		if way.Up, way.Down = way.Down, way.Up; adapter.BusID == "" {
-			name = adapter.Name
+		way := m.RouteToNIC(m.GPUs[gpu].BusID, card)
+		name, leaving = "at "+card.BusID, append(leaving, c.overPCIe(betweenHosts, way)...)
+		if way.Up, way.Down = way.Down, way.Up; card.BusID == "" {
+			name = card.Name
 		}
 		arrival = c.overPCIe(betweenHosts, way)
 	}
+	c.adapters = append(c.adapters, adapter.Properties{Name: name, GBps: gbps})
 	c.leaving = append(c.leaving, append(leaving, c.use(betweenHosts, gbps, "out of the NIC %s", name)))
 	c.arrival = append(c.arrival, append(arrival, c.use(betweenHosts, gbps, "into the NIC %s", name)))
 }

@@ -14,9 +14,11 @@ const maxMessages = 80 << 20
 // A flow is what one slice goes through in a plan: steps, and the messages between them. It is far smaller than
 // the programs, which it takes one at a time.
 type flow struct {
-	ranks, chunksPerPart int
-	channels             []flowChannel
-	messages             int
+	ranks int
+	// shape is a program, for what all of them have in common.
+	shape    *plan.Program
+	channels []flowChannel
+	messages int
 }
 
 // A flowChannel numbers the steps of a channel rank by rank, in the order in which a slice comes to them.
@@ -26,8 +28,9 @@ type flowChannel struct {
 	sends, receives []int32
 }
 
+// A flowStep counts the chunks that it sends and receives, and the messages that the former make.
 type flowStep struct {
-	rank, firstSend, sends, receives int32
+	rank, firstSend, sends, receives, messages int32
 }
 
 func newFlow(ranks int, programOf func(rank int) (*plan.Program, error)) (*flow, error) {
@@ -38,10 +41,10 @@ func newFlow(ranks int, programOf func(rank int) (*plan.Program, error)) (*flow,
 			return nil, err
 		}
 		if rank == 0 {
-			f.chunksPerPart, f.channels = program.ChunksPerPart, make([]flowChannel, len(program.Channels))
+			f.shape, f.channels = program, make([]flowChannel, len(program.Channels))
 		}
 		for i, channel := range program.Channels {
-			f.messages += f.channels[i].add(rank, channel)
+			f.messages += f.channels[i].add(rank, channel, program.Bundle > 1)
 		}
 		if rank >= ranks/16 && f.messages/(rank+1)*ranks > maxMessages {
 			return nil, fmt.Errorf("the plan has more than %d million messages: use fewer hosts or channels, or another algorithm", maxMessages>>20)
@@ -54,7 +57,7 @@ func newFlow(ranks int, programOf func(rank int) (*plan.Program, error)) (*flow,
 	return f, nil
 }
 
-func (l *flowChannel) add(rank int, channel plan.Channel) (messages int) {
+func (l *flowChannel) add(rank int, channel plan.Channel, bundled bool) (chunks int) {
 	peers := func(list []int32, refs []plan.Ref) []int32 {
 		for _, ref := range refs {
 			if ref.Place == plan.Wire {
@@ -69,7 +72,13 @@ func (l *flowChannel) add(rank int, channel plan.Channel) (messages int) {
 		for _, move := range step.Moves {
 			l.sends, l.receives = peers(l.sends, move.To), peers(l.receives, move.From)
 		}
-		l.steps = append(l.steps, flowStep{int32(rank), int32(sends), int32(len(l.sends) - sends), int32(len(l.receives) - receives)})
+		messages := l.sends[sends:]
+		if bundled {
+			messages = slices.Compact(slices.Sorted(slices.Values(messages)))
+		}
+		l.steps = append(l.steps, flowStep{
+			int32(rank), int32(sends), int32(len(l.sends) - sends), int32(len(l.receives) - receives), int32(len(messages)),
+		})
 	}
 	return len(l.sends) - before
 }

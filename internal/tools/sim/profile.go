@@ -52,23 +52,17 @@ func (c *Cluster) profile(collective plan.Collective, algorithm plan.Algorithm, 
 	if !r.finish() {
 		return nil, errors.New("the plan deadlocks")
 	}
-	p := &Profile{collective: collective, ranks: f.ranks, chunksPerPart: f.chunksPerPart, chain: r.longest, passage: r.end}
-	p.sliceBytes = c.sliceBytes(algorithm, len(f.channels))
-	for i, queue := range r.queues {
-		if l := c.links[i%len(c.links)]; queue.occupied > p.busiest[l.tier].time {
-			p.busiest[l.tier] = occupation{l.name, queue.occupied}
-		}
-	}
+	p := &Profile{collective: collective, ranks: f.ranks, chunksPerPart: f.shape.ChunksPerPart, chain: r.longest, passage: r.end}
+	p.sliceBytes, p.busiest = c.sliceBytes(algorithm, f.shape), r.busiest()
 	return p, nil
 }
 
 // A run makes each step as soon as its messages have come, in the order of time over all ranks and channels.
 type run struct {
-	cluster *Cluster
-	flow    *flow
-	states  [][]stepState // by channel
-	queues  []linkQueue   // by host, then link
-	ready   readySteps
+	traffic
+	flow   *flow
+	states [][]stepState // by channel
+	ready  readySteps
 
 	end     float64
 	longest chain
@@ -80,15 +74,8 @@ type stepState struct {
 	waiting int32
 }
 
-type linkQueue struct{ perByte, freeAt, occupied float64 }
-
 func newRun(c *Cluster, f *flow) *run {
-	r := &run{cluster: c, flow: f}
-	for range c.Hosts {
-		for _, l := range c.links {
-			r.queues = append(r.queues, linkQueue{perByte: 1 / l.gbps})
-		}
-	}
+	r := &run{traffic: newTraffic(c), flow: f}
 	for number, channel := range f.channels {
 		states := make([]stepState, len(channel.steps))
 		for i, step := range channel.steps {
@@ -119,37 +106,22 @@ func (r *run) finish() bool {
 func (r *run) make(at readyStep) {
 	c, channel := r.cluster, &r.flow.channels[at.channel]
 	step, state := channel.steps[at.step], r.states[at.channel][at.step]
-	state.chain.messages += step.sends
+	state.chain.messages += step.messages
 	if r.end = max(r.end, state.time); state.chain.weight() > r.longest.weight() {
 		r.longest = state.chain
 	}
-	host, gpu := int(step.rank)/c.PerHost, int(step.rank)%c.PerHost
 	for _, receiver := range channel.sends[step.firstSend : step.firstSend+step.sends] {
 		peer, longer := int(channel.steps[receiver].rank), state.chain
-		var arrival float64
-		if peerHost := peer / c.PerHost; peerHost == host {
-			arrival = r.carry(host, c.inside[gpu][peer%c.PerHost], state.time)
+		if c.together(int(step.rank), peer) {
 			longer.hops++
 		} else {
-			arrival = max(r.carry(host, c.leaving[gpu], state.time), r.carry(peerHost, c.arrival[peer%c.PerHost], state.time))
 			longer.networkHops++
 		}
-		r.satisfy(at.channel, receiver, arrival, longer)
+		r.satisfy(at.channel, receiver, r.send(int(step.rank), peer, 1, state.time), longer)
 	}
 	if next := at.step + 1; int(next) < len(channel.steps) && channel.steps[next].rank == step.rank {
 		r.satisfy(at.channel, next, state.time, state.chain)
 	}
-}
-
-// carry queues a message on each link of a route. It streams through them, so the slowest decides.
-func (r *run) carry(host int, links route, sent float64) (arrival float64) {
-	queues := r.queues[host*len(r.cluster.links):]
-	for _, link := range links {
-		q := &queues[link]
-		q.freeAt, q.occupied = max(q.freeAt, sent)+q.perByte, q.occupied+q.perByte
-		arrival = max(arrival, q.freeAt)
-	}
-	return arrival
 }
 
 func (r *run) satisfy(channel, step int32, time float64, after chain) {

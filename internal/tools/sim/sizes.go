@@ -8,6 +8,7 @@ import (
 	"github.com/shoal/shoal/internal/algo"
 	"github.com/shoal/shoal/internal/conn"
 	"github.com/shoal/shoal/internal/device/driver"
+	"github.com/shoal/shoal/internal/engine/gpu"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/topo"
 )
@@ -36,15 +37,28 @@ func (c *Cluster) engineSizes(ways [][]topo.Connection) conn.Sizes {
 	return conn.NewSizes(devices, transports, 0, nil)
 }
 
+// machine returns what selection would know of the cluster.
+func (c *Cluster) machine() *algo.Machine {
+	spec, slowest := c.Spec(plan.AllReduce, plan.Ring, 0), c.sizes.Slowest
+	gpus := algo.GPUs{
+		Domains: spec.Hosts, Blocks: c.sizes.Blocks, InlineBytes: gpu.InlineBytes(&c.sizes),
+		PairGBps: slowest.PairGBps, EgressGBps: slowest.EgressGBps, RoundTrip: slowest.RoundTrip,
+	}
+	gpus.Uses[algo.Network] = c.Hosts > 1
+	m := algo.OnGPUs(c.Ranks(), gpus, spec.Placement)
+	m.Slots, m.Adapters = gpu.Slots(&c.sizes), algo.AdaptersOf(spec.Hosts, slices.Repeat(c.adapters, c.Hosts), true)
+	return m
+}
+
 // sliceBytes returns the data that fills one slot in each block of a channel, by protocol.
-func (c *Cluster) sliceBytes(algorithm plan.Algorithm, channels int) (bytes [plan.NumProtocols]float64) {
+func (c *Cluster) sliceBytes(algorithm plan.Algorithm, program *plan.Program) (bytes [plan.NumProtocols]float64) {
 	blocks := c.sizes.Blocks
 	if entry := algo.Of(algorithm); entry == nil || entry.AllPairs {
 		blocks = c.sizes.AllPairsBlocks
 	}
 	for protocol := plan.LL; protocol <= plan.Simple; protocol++ {
 		_, slotBytes := c.sizes.Slots(protocol)
-		bytes[protocol] = float64(max(1, blocks/max(1, channels))*slotBytes) * algo.Payload[protocol]
+		bytes[protocol] = float64(max(1, blocks/max(1, len(program.Channels)))*program.SliceBytes(slotBytes)) * algo.Payload[protocol]
 	}
 	return bytes
 }
