@@ -7,11 +7,11 @@ import (
 	"log/slog"
 	"runtime"
 	"slices"
-	"strings"
 	"sync"
 	"unsafe"
 
 	"github.com/shoal/shoal/internal/dl"
+	"github.com/shoal/shoal/internal/ncclplugin"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/tune/rules"
 )
@@ -26,6 +26,8 @@ const (
 
 // ErrOwn is Open's answer to Shoal's own plugin, whose rule files Shoal reads without it.
 var ErrOwn = errors.New("the tuner plugin is Shoal's own")
+
+var pluginLog ncclplugin.Log
 
 // Table holds a cost in microseconds for each rules.ChoiceAt.
 type Table [rules.NCCLAlgorithms * rules.NCCLProtocols]float32
@@ -67,7 +69,7 @@ func Open(name string, c Communicator, log *slog.Logger) (*Plugin, error) {
 	if name == ownName {
 		return nil, ErrOwn
 	}
-	library, err := openLibrary(name)
+	library, err := ncclplugin.Open("tuner", name)
 	if err != nil {
 		return nil, err
 	}
@@ -87,8 +89,7 @@ func Open(name string, c Communicator, log *slog.Logger) (*Plugin, error) {
 		case d.init == 0 || d.getCollInfo == 0:
 			return nil, fmt.Errorf("%s lacks init or getCollInfo", symbol.Name)
 		}
-		destination.Store(log)
-		if err := p.start(dl.Func{Address: d.init}, c); err != nil {
+		if err := p.start(dl.Func{Address: d.init}, c, pluginLog.To(log)); err != nil {
 			return nil, err
 		}
 		return p, nil
@@ -96,32 +97,15 @@ func Open(name string, c Communicator, log *slog.Logger) (*Plugin, error) {
 	return nil, fmt.Errorf("%s exports none of ncclTunerPlugin_v%d to v%d", name, oldest, newest)
 }
 
-func openLibrary(name string) (*dl.Library, error) {
-	if name == "STATIC_PLUGIN" {
-		return dl.Open("") // the program itself
-	}
-	library, err := dl.Open(name)
-	if err == nil || strings.Contains(name, "/") || strings.HasPrefix(name, "lib") && strings.HasSuffix(name, ".so") {
-		return library, err
-	}
-	library, err = dl.Open("libnccl-tuner-" + name + ".so")
-	if err != nil {
-		if amd, amdErr := dl.Open("librccl-tuner-" + name + ".so"); amdErr == nil {
-			return amd, nil
-		}
-	}
-	return library, err
-}
-
-func (p *Plugin) start(initialize dl.Func, c Communicator) error {
+func (p *Plugin) start(initialize dl.Func, c Communicator, logger uintptr) error {
 	p.shared = &sharedMemory{domains: [3]int32{int32(c.Nodes), int32(c.FewestOnNode), int32(c.MostOnNode)}}
 	p.pinner.Pin(p.shared)
 	frame := dl.NewFrame()
 	defer frame.Release()
-	arguments := []uintptr{uintptr(c.Ranks), uintptr(c.Nodes), logger(), frame.Out(0)}
+	arguments := []uintptr{uintptr(c.Ranks), uintptr(c.Nodes), logger, frame.Out(0)}
 	if p.Version >= 5 {
 		arguments = []uintptr{
-			frame.Out(0), uintptr(c.ID), uintptr(c.Ranks), uintptr(c.Nodes), logger(),
+			frame.Out(0), uintptr(c.ID), uintptr(c.Ranks), uintptr(c.Nodes), logger,
 			uintptr(unsafe.Pointer(&p.shared.domains)), uintptr(unsafe.Pointer(&p.shared.constants)),
 		}
 	}
