@@ -18,6 +18,7 @@ type Config struct {
 	Compression
 	Topology
 	InfiniBand
+	Plugins
 
 	SIMD string // "avx512", "avx2", "neon", "portable", or "" for the best available
 

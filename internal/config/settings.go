@@ -21,7 +21,7 @@ type setting struct {
 }
 
 var settings = slices.Concat(waitingSettings, generalSettings, infiniBandSettings, selectionSettings, deviceSettings, compressionSettings, topologySettings,
-	logSettings)
+	netPluginSettings, logSettings)
 
 // spellings returns the setting's variables in the order of precedence.
 func (s setting) spellings() []string {

@@ -18,6 +18,9 @@ var Environ = os.Environ
 // ProcessDefaults are variables that give way to all others. The C front ends set them before any is read.
 var ProcessDefaults map[string]string
 
+// programOrigin is the Origin of the defaults that a program gives.
+const programOrigin = "the program"
+
 // Variable is one assignment, in the environment or in a conf file.
 type Variable struct {
 	Name, Value string
@@ -76,7 +79,7 @@ func Load() (*Config, error) { return LoadFor(context.Background()) }
 // LoadFor is Load, with the context's defaults for the settings that the user does not give.
 func LoadFor(ctx context.Context) (*Config, error) {
 	defaults, _ := ctx.Value(defaultsKey{}).(map[string]string)
-	review := survey(Environ(), defaults)
+	review := survey(usersOwn(Environ()), defaults)
 	if err := errors.Join(slices.DeleteFunc(review.Problems, review.Config.postpone)...); err != nil {
 		return nil, err
 	}
@@ -114,8 +117,9 @@ func survey(environ []string, defaults map[string]string) Review {
 		r.from = append(r.from, l.get)
 	}
 	r.Config, r.Problems = read(append(slices.Clip(r.from), func(name string) Variable {
-		return Variable{Name: name, Value: cmp.Or(defaults[name], ProcessDefaults[name]), Origin: "the program"}
+		return Variable{Name: name, Value: cmp.Or(defaults[name], ProcessDefaults[name]), Origin: programOrigin}
 	}))
+	r.Config.confFiles = files
 	r.Config.remarks = append(r.Config.remarks, unread...)
 	for _, l := range layers {
 		for _, name := range slices.Sorted(maps.Keys(l)) {

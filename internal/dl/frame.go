@@ -31,9 +31,12 @@ func NewFrame() *Frame { return frames.Get().(*Frame) }
 
 // Release ends the life of every address that the frame gave out.
 func (f *Frame) Release() {
-	f.pinner.Unpin()
+	f.Unpin()
 	frames.Put(f)
 }
+
+// Unpin ends the life of the addresses from Pin, CString and CStrings, in a frame that is kept.
+func (f *Frame) Unpin() { f.pinner.Unpin() }
 
 // Call returns the whole result register: convert it to the function's result type.
 func (f *Frame) Call(fn Func, arguments ...uintptr) uintptr {
