@@ -59,6 +59,8 @@ type Choice struct {
 	Kernel string
 	// Transports names what carries this rank's data: "fabric", "pcie", "shared-host" or "network", joined by "+".
 	Transports string
+	// Network names this rank's network and adapter, such as "IB mlx5_0:1" or "Socket". It is empty if no peer is across one.
+	Network string
 }
 
 // Explain makes a call store its Choice.
@@ -118,6 +120,7 @@ func (c *Comm) doWith(ctx context.Context, r *comm.Request, options []Option) er
 	if chosen := o.Choice; chosen != (comm.Choice{}) {
 		*to.choice = Choice{
 			Algorithm(chosen.Algorithm), Protocol(chosen.Protocol), Compression(chosen.Compression), chosen.Kernel, chosen.Transports,
+			chosen.Network,
 		}
 	}
 	if err = publicUnder(ctx, err); to.group != nil && to.group.err == nil {

@@ -93,7 +93,7 @@ func TestRanksWithDifferentAliasesSettle(t *testing.T) {
 		"NCCL_TUNER_CONFIG_FILE="+writeRules(t, "allreduce,0,1K,tree,ll,-1,-1,-1"))
 	second := summer.start(t, nil, "NCCL_MAX_NCHANNELS=4", "NCCL_P2P_DISABLE=1", "NCCL_PROTO=^LL")
 	wantSum(t, first, second)
-	wantWarnings(t, first, "SHOAL_MAX_BLOCKS=4", "SHOAL_NET=tcp", "SHOAL_P2P_DISABLE=1", "SHOAL_PROTO=ll128,simple",
+	wantWarnings(t, first, "SHOAL_MAX_BLOCKS=4", "SHOAL_NET=auto", "SHOAL_P2P_DISABLE=1", "SHOAL_PROTO=ll128,simple",
 		"SHOAL_MSCCL_ENABLE=0", "without NCCL_TUNER_CONFIG_FILE")
 	wantWarnings(t, second)
 }

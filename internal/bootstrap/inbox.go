@@ -29,12 +29,27 @@ func (b *inbox) put(r request, conn net.Conn) {
 	}
 }
 
+// anyRank in a request matches every sender.
+const anyRank = -1
+
+// AcceptAny is Accept from whichever peer dials the tag. It returns nil if ctx ends first.
+func (g *Group) AcceptAny(ctx context.Context, tag uint64) net.Conn {
+	return g.inbox.take(ctx, request{why: forData, from: anyRank, tag: tag})
+}
+
+func (d delivery) answers(r request) bool {
+	if r.from == anyRank {
+		r.from = d.request.from
+	}
+	return d.request == r
+}
+
 // take returns nil if ctx ends first.
 func (b *inbox) take(ctx context.Context, r request) net.Conn {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for {
-		if i := slices.IndexFunc(b.waiting, func(d delivery) bool { return d.request == r }); i >= 0 {
+		if i := slices.IndexFunc(b.waiting, func(d delivery) bool { return d.answers(r) }); i >= 0 {
 			conn := b.waiting[i].conn
 			b.waiting = slices.Delete(b.waiting, i, i+1)
 			return conn

@@ -93,7 +93,18 @@ func (r *Rank) announceTopology(log *slog.Logger) {
 		log.Info("Topology: host memory only")
 	}
 	if frames := r.dataNetwork(); frames != nil {
-		r.logger("INIT,NET").Info("Using network " + frames.Name())
+		r.announceNetwork(frames, r.logger("INIT,NET"))
+	}
+}
+
+func (r *Rank) announceNetwork(frames *net.Transport, log *slog.Logger) {
+	traits := frames.Traits()
+	if a := traits.Adapter; a.Name != "" {
+		log.Info(fmt.Sprintf("NET/%s : Using [%d]%s:%d at %.0f Gb/s", traits.Name, traits.Index, a.Name, a.Port, 8*a.GBps))
+	}
+	log.Info("Using network " + traits.Name)
+	if r.GPU != nil && r.Connections.Proxy != nil {
+		log.Info(r.Connections.Proxy.String())
 	}
 }
 
@@ -129,10 +140,10 @@ func (r *Rank) announceChannels() {
 		sent, received := (&plan.Program{Channels: []plan.Channel{channel}}).Traffic(router.Ranks, nil)
 		for peer := range router.Ranks {
 			if received[peer] > 0 && r.memoryPath(peer) == "" {
-				say("NET", i, peer, rank, "[receive] via "+r.networkPath())
+				say("NET", i, peer, rank, "[receive] via "+r.networkPath(false))
 			}
 			if sent[peer] > 0 && r.memoryPath(peer) == "" {
-				say("NET", i, rank, peer, "[send] via "+r.networkPath())
+				say("NET", i, rank, peer, "[send] via "+r.networkPath(true))
 			}
 		}
 	}
@@ -168,10 +179,11 @@ func (r *Rank) announceKernel(c *call.Call) {
 		r, r.Group.Rank(), c.Shape, choice.Kernel, cmp.Or(choice.Transports, "no link")))
 }
 
-func (r *Rank) networkPath() string {
-	frames := r.dataNetwork()
-	if r.GPU != nil && frames.DeviceMemory() {
-		return "NET/" + frames.Name() + "/0/GDRDMA"
+func (r *Rank) networkPath(sends bool) string {
+	traits := r.dataNetwork().Traits()
+	path := fmt.Sprintf("NET/%s/%d", traits.Name, traits.Index)
+	if r.GPU != nil && r.Connections.Proxy.OnDevice(sends) {
+		path += "/GDRDMA"
 	}
-	return "NET/" + frames.Name() + "/0"
+	return path
 }

@@ -47,6 +47,7 @@ func (r *Rank) openGPU(ctx context.Context, device *gpu.Device) (err error) {
 	}
 	machine := algo.OnGPUs(r.Group.Size(), gpus, r.placement)
 	machine.Slots = gpu.Slots(&r.Connections.Sizes)
+	machine.Adapters = r.adapters(r.dataNetwork())
 	router := r.newRouter(machine)
 	if device == nil {
 		r.HostRouter = router
@@ -84,7 +85,8 @@ func (r *Rank) openGPUNetwork(ctx context.Context, channels, frameBytes int) (_ 
 	if r.mixed {
 		return r.links.network, nil
 	}
-	options := net.Options{Tag: gpuNetworkTag, Channels: channels, MaxBytes: frameBytes, Failed: r.failLink}
+	options := r.networkOptions(gpuNetworkTag, channels, frameBytes)
+	options.Proxied = true
 	r.gpuLinks.network, err = net.Open(ctx, r.Group, r.gpuNetworkConfig(), options)
 	return r.gpuLinks.network, err
 }
@@ -124,11 +126,8 @@ func (r *Rank) wantsStreamWaits() bool {
 	return false
 }
 
-// freeGPU follows the monitor's Stop and the group's Close, or a failure to open.
+// freeGPU follows the Close of the connections and of the networks.
 func (r *Rank) freeGPU() error {
-	if r.Connections != nil {
-		r.Connections.Close()
-	}
 	if r.registry != nil {
 		r.registry.Close()
 	}

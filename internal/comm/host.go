@@ -23,11 +23,12 @@ func (r *Rank) openHost(ctx context.Context, all []introduction) (err error) {
 	options := host.Options{
 		Rank: rank, Size: len(peers), Monitor: r.Monitor, SliceBytes: r.layout.sliceBytes(), OneHost: r.layout.hosts() == nil,
 	}
-	frameBytes := options.SliceBytes[plan.Simple]
-	if options.Transport, err = r.openLinks(ctx, frameBytes); err != nil {
+	r.locateProcessors(all)
+	if options.Transport, err = r.openLinks(ctx, options.SliceBytes[plan.Simple]); err != nil {
 		return err
 	}
-	r.hostScratch = r.layout.scratchBytes(r.layout.sizes()[r.layout.domains[rank]], frameBytes)
+	geometry := r.layout.geometry(r.layout.sizes()[r.layout.domains[rank]])
+	r.hostScratch = geometry.RankBytes()
 	options.AmongKernels = r.mixed && all[rank].Device == nil
 	options.SharesCPU, options.Oversubscribed, options.SharedProcess = crowding(peers, all, rank)
 	r.Host = host.New(options)
@@ -45,6 +46,7 @@ func (r *Rank) hostMachine(all []introduction) *algo.Machine {
 	hosts := r.layout.hosts()
 	machine := algo.OnHosts(len(all), hosts, hosts == nil && len(all) > len(processors))
 	machine.Slots = algo.Slots{Bytes: r.Host.SliceBytes[plan.Simple], ScratchSliceBytes: host.ScratchSliceBytes}
+	machine.Adapters = r.adapters(r.links.network)
 	return machine
 }
 

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/shoal/shoal/internal/agree"
+	"github.com/shoal/shoal/internal/algo"
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/engine/host"
 	"github.com/shoal/shoal/internal/fault"
@@ -39,7 +40,8 @@ func (r *Rank) openLinks(ctx context.Context, frameBytes int) (transport.Transpo
 		return shared, err
 	}
 
-	options := net.Options{Tag: hostNetworkTag, Channels: host.Channels, MaxBytes: frameBytes, Failed: r.failLink}
+	options := r.networkOptions(hostNetworkTag, host.Channels, frameBytes)
+	options.Proxied = r.mixed && r.devices[rank] != nil
 	if r.links.network, err = net.Open(ctx, r.Group, r.config, options); err != nil {
 		return nil, err
 	}
@@ -52,6 +54,13 @@ func (r *Rank) openLinks(ctx context.Context, frameBytes int) (transport.Transpo
 		all, err = hybrid.New(r.links.network, shared, rank, neighbours, bells)
 	}
 	return all, agree.Succeeded(ctx, r.Group, err)
+}
+
+func (r *Rank) networkOptions(tag uint16, channels, frameBytes int) net.Options {
+	return net.Options{
+		Tag: tag, Channels: channels, MaxBytes: frameBytes, Failed: r.failLink,
+		Processors: r.topology.processors, Bind: r.bindGPU, Choose: r.chooseAdapter,
+	}
 }
 
 // failLink is for net.Options.Failed.
@@ -132,10 +141,36 @@ func (l *links) drain(ctx context.Context) error {
 	return l.network.Drain(ctx)
 }
 
-func (l *links) free() (err error) {
-	if l.network != nil {
-		err = l.network.Close()
+// adapters is for the cost model.
+func (r *Rank) adapters(network *net.Transport) algo.Adapters {
+	if network == nil {
+		return algo.Adapters{}
 	}
+	var hostOf []int
+	for _, peer := range r.Group.Peers() {
+		hostOf = append(hostOf, peer.Host)
+	}
+	return algo.AdaptersOf(hostOf, network.Adapters, network.RDMA())
+}
+
+// bytes returns the memory of the network's links that are in use.
+func (l *links) bytes() int {
+	if l.network == nil {
+		return 0
+	}
+	return l.network.Bytes()
+}
+
+// disconnect must come before the memory that the network was lent is freed.
+func (l *links) disconnect() error {
+	if l.network == nil {
+		return nil
+	}
+	return l.network.Close()
+}
+
+// free follows disconnect.
+func (l *links) free() (err error) {
 	for _, bell := range l.bells {
 		err = errors.Join(err, unix.Close(bell))
 	}

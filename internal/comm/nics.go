@@ -3,11 +3,13 @@ package comm
 import (
 	"fmt"
 	"net/netip"
+	"runtime"
 	"slices"
 	"strings"
 
 	"github.com/shoal/shoal/internal/bootstrap/socket"
 	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/net/adapter"
 	"github.com/shoal/shoal/internal/net/ucx"
 	"github.com/shoal/shoal/internal/topo"
 )
@@ -32,6 +34,66 @@ func nearestAddresses(m *topo.Machine, gpus []int, cfg *config.Config) []netip.A
 	return addresses
 }
 
+// locateProcessors takes the ranks that may run on this one's first processor for its rivals.
+func (r *Rank) locateProcessors(all []introduction) {
+	rank, peers, rivals := r.Group.Rank(), r.Group.Peers(), 0
+	mine := all[rank].Processors
+	for other, peer := range peers {
+		if peer.Hostname != peers[rank].Hostname {
+			continue
+		}
+		if len(mine) > 0 && slices.Contains(all[other].Processors, mine[0]) {
+			rivals++
+		}
+		if other <= rank && peer.Machine == peers[rank].Machine {
+			r.topology.affinities = append(r.topology.affinities, all[other].Processors)
+		}
+	}
+	r.topology.processors = min(len(mine)/max(rivals, 1), runtime.GOMAXPROCS(0))
+}
+
+// chooseAdapter is for net.Options.Choose.
+func (r *Rank) chooseAdapter(network adapter.Network) (index int, near bool) {
+	device, adapters := r.devices[r.Group.Rank()], network.Adapters()
+	if device == nil && len(adapters) == 1 {
+		return 0, false
+	}
+	m := r.machineOf(network)
+	nics := make([]topo.NIC, len(adapters))
+	for i, a := range adapters {
+		nics[i] = topo.NIC{Name: a.Name, Port: a.Port, Mbps: int(a.GBps * 8000)}
+		nics[i].BusID, _ = topo.ParseBusID(a.BusID)
+	}
+	m = m.WithNICs(nics)
+	gpu, distance := -1, topo.OneNode
+	if device != nil {
+		busID, _ := topo.ParseBusID(device.BusID)
+		gpu = m.GPUAt(busID)
+	}
+	if gpu >= 0 {
+		index = m.AssignNICs(nil)[gpu]
+		distance = m.RouteToNIC(m.GPUs[gpu].BusID, m.NICs[index]).Distance
+	} else {
+		index = m.NICForProcess(r.topology.affinities)
+	}
+	return index, distance <= topo.Farthest(r.config.GDRLevel)
+}
+
+// machineOf heeds the topology file that a plugin names, which shows the PCIe tree that a cloud's machine hides.
+func (r *Rank) machineOf(network adapter.Network) *topo.Machine {
+	m := r.machine(false)
+	plugin, describes := network.(interface{ TopologyFile() string })
+	if !describes || plugin.TopologyFile() == "" || r.config.TopoFile != "" {
+		return m
+	}
+	file, err := topo.ReadFile(plugin.TopologyFile())
+	if err != nil {
+		r.config.Logger().Warn("ignoring the net plugin's topology file", "error", err)
+		return m
+	}
+	return file.Over(m)
+}
+
 // nearestPorts returns the nearest of the allowed RDMA ports for each GPU. UCX spreads over several by itself.
 func nearestPorts(m *topo.Machine, gpus []int, allowed []string) [][]string {
 	ports := make([][]string, len(gpus))
@@ -44,8 +106,11 @@ func nearestPorts(m *topo.Machine, gpus []int, allowed []string) [][]string {
 	return ports
 }
 
-// gpuNetworkConfig narrows the RDMA ports to those nearest the GPU, unless this rank's own settings rule them out.
+// gpuNetworkConfig narrows UCX's ports to those nearest the GPU, unless this rank's own settings rule them out.
 func (r *Rank) gpuNetworkConfig() *config.Config {
+	if r.config.Net != config.UCX {
+		return r.config
+	}
 	allowed := ucx.Ports(r.config)
 	ports := slices.DeleteFunc(slices.Clone(r.topology.ports), func(port string) bool { return !slices.Contains(allowed, port) })
 	if len(ports) == 0 {

@@ -37,12 +37,21 @@ type Choice struct {
 	Compression config.CompressionMode
 	// These are empty for a call on the host.
 	Kernel, Transports string
+	// Network is empty unless some peer is across one.
+	Network string
 }
 
 func (r *Rank) choiceOf(c *call.Call, onDevice bool) Choice {
 	choice := Choice{Algorithm: c.Algorithm, Protocol: c.Protocol}
+	network := r.links.network
 	if onDevice {
 		choice.Kernel, choice.Transports = c.Kernel.String(), r.Connections.Describe(r.GPU.PeersOf(c))
+		if network = nil; r.Connections.Proxy != nil {
+			network = r.dataNetwork()
+		}
+	}
+	if network != nil {
+		choice.Network = network.String()
 	}
 	switch c.Form {
 	case call.AsFP8:

@@ -51,8 +51,10 @@ type Rank struct {
 	// gpuLinks holds the proxy's network, unless the ranks are mixed and it uses that of links.
 	gpuLinks links
 	mixed    bool
-	// hostScratch is the most that the host engine's links hold.
+	// hostScratch is the rank's share of the host engines' shared memory.
 	hostScratch int
+	// bindGPU is nil without a device.
+	bindGPU func() (unbind func(), err error)
 
 	// control orders the calls that talk to other ranks outside the engines, and guards what follows.
 	control     sync.Mutex
@@ -138,7 +140,7 @@ func (r *Rank) prepare() (mine introduction, device *gpu.Device, err error) {
 		if device, err = gpu.Open(r.ordinal, r.config); err != nil {
 			return mine, nil, err
 		}
-		mine.Device = new(device.Info())
+		mine.Device, r.bindGPU = new(device.Info()), device.BindThread
 	}
 	if err := r.loadTopology(mine.Device); err != nil {
 		return mine, nil, err
@@ -160,13 +162,10 @@ func (r *Rank) checkIntroductions(all []introduction) (gpus devices, err error) 
 
 // gpuBytes returns the memory that the rank now holds for its kernels.
 func (r *Rank) gpuBytes() int {
-	switch {
-	case r.GPU == nil:
+	if r.GPU == nil {
 		return 0
-	case r.Connections.Proxy == nil:
-		return r.heap.Bytes()
 	}
-	return r.heap.Bytes() + r.Connections.Proxy.NetworkBytes()
+	return r.heap.Bytes() + r.gpuLinks.bytes()
 }
 
 // Idle reports whether no call is queued or under way.
@@ -183,7 +182,7 @@ func (r *Rank) Close() error {
 	r.closing.Do(func() {
 		if r.GPU != nil {
 			_ = r.GPU.Drain(context.Background()) // a fault is no reason to keep the memory
-			r.Connections.StopProxy(r.config.Timeout)
+			r.Connections.StopProxy()
 			r.registry.DeregisterAll(r.Monitor.UntilAbort(), r.GPU.AwaitEvent)
 		}
 		healthy := r.Monitor.Err() == nil
@@ -206,12 +205,15 @@ func (r *Rank) free() (err error) {
 	if r.withdraw != nil {
 		r.withdraw()
 	}
-	err = r.freeGPU()
+	if r.Connections != nil {
+		r.Connections.Close()
+	}
+	err = errors.Join(r.links.disconnect(), r.gpuLinks.disconnect(), r.freeGPU())
 	for _, w := range r.windows {
 		if w.mapped != nil {
 			err = errors.Join(err, memory.Unmap(w.mapped))
 		}
 	}
 	clear(r.windows)
-	return errors.Join(err, r.links.free(), r.gpuLinks.free())
+	return errors.Join(err, r.links.free())
 }

@@ -23,7 +23,7 @@ func (c *Comm) Stats() Stats {
 		return Stats{}
 	}
 	report := c.parts.Monitor.Report()
-	stats := Stats{Waited: report.Waited, ScratchBytes: c.parts.hostScratch + c.parts.gpuBytes(), BytesSent: make([]uint64, c.size)}
+	stats := Stats{Waited: report.Waited, ScratchBytes: c.parts.hostScratch + c.parts.links.bytes() + c.parts.gpuBytes(), BytesSent: make([]uint64, c.size)}
 	if c.parts.Host.AddTraffic(stats.BytesSent); c.parts.GPU != nil {
 		var err error
 		if stats.DirectCalls, err = c.parts.GPU.AddTraffic(stats.BytesSent); err != nil {

@@ -24,6 +24,10 @@ type topology struct {
 	file *topo.Machine // nil if there is none
 	// ports names the RDMA ports nearest the rank's GPU.
 	ports []string
+	// affinities has the processors that each rank of the machine may run on, up to and including this one.
+	affinities [][]int
+	// processors is the rank's share of its own.
+	processors int
 }
 
 func (t *topology) statesLinks() bool { return t.file != nil && len(t.file.Links) > 0 }

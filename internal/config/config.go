@@ -17,6 +17,7 @@ type Config struct {
 	Device
 	Compression
 	Topology
+	Networking
 	InfiniBand
 	Plugins
 
@@ -31,8 +32,6 @@ type Config struct {
 	P2PLevel     string // one of NCCL's names, or ""
 	SHMDisable   bool
 
-	Net             string // TCP, UCX or UCXIfAble
-	IBDisable       bool
 	UCX             string
 	UCXDeviceMemory bool
 
@@ -95,7 +94,7 @@ func (c *Config) derive(from sources) {
 	c.Timeout = cmp.Or(c.Timeout, Forever)
 	c.readPin(from)
 	c.P2PDisable = c.P2PDisable || c.P2PLevel == noP2P
-	if c.IBDisable && c.Net == UCXIfAble {
+	if c.IBDisable && c.Net == VerbsIfAble {
 		c.Net = TCP
 	}
 }

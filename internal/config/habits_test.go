@@ -80,15 +80,15 @@ func TestWhatClustersSetBreaksNothing(t *testing.T) {
 		NCCL_DEBUG_SUBSYS=INIT,NET,NEWER NCCL_NVLS_ENABLE=0 NCCL_CUMEM_ENABLE=0 NCCL_NET_PLUGIN=none NCCL_VERSION=2.21.5-1
 		NCCL_ASYNC_ERROR_HANDLING=1 NCCL_TIMEOUT=1800 NCCL_FASTRAK_NUM_FLOWS=2 RCCL_MSCCLPP_ENABLE=0 RCCL_P2P_BATCH_ENABLE=1
 		NCCL_HOME=/usr NCCL_TESTS_DEVICE=0 HCCL_ALGO=x TORCH_NCCL_DEBUG=1 SHOAL_TEST_SEED=1 SHOAL_TOOLS=/x SHOAL_JOB=1`))
-	if c := r.Config; r.Problems != nil || warnings(r) != nil || c.Net != UCXIfAble || c.P2PDisable || c.Algorithms.Restricts(plan.AllReduce) {
+	if c := r.Config; r.Problems != nil || warnings(r) != nil || c.Net != VerbsIfAble || c.P2PDisable || c.Algorithms.Restricts(plan.AllReduce) {
 		t.Errorf("got %v, %v, %+v", r.Problems, warnings(r), c)
 	}
 	for variable, want := range map[string]string{
-		"NCCL_NET=AWS Libfabric": "plugins are not loaded", "NCCL_DEBUG=1": "trace", "NCCL_MAX_CTAS=-1": "whole number",
+		"NCCL_DEBUG=1": "trace", "NCCL_MAX_CTAS=-1": "whole number",
 		"NCCL_DEBUG_SUBSYS=INTI": "INIT", "NCCL_SOCKET_FAMILY=IPv4": "AF_INET",
 	} {
 		r := Examine([]string{variable})
-		if c := r.Config; r.Problems != nil || !strings.Contains(fmt.Sprint(warnings(r)), want) || c.Net != TCP || c.Debug != slog.LevelWarn {
+		if c := r.Config; r.Problems != nil || !strings.Contains(fmt.Sprint(warnings(r)), want) || c.Net != AnyNetwork || c.Debug != slog.LevelWarn {
 			t.Errorf("%s: got %v, %v", variable, r.Problems, warnings(r))
 		}
 	}
@@ -137,13 +137,14 @@ func logFor(t *testing.T, use func(*slog.Logger), variables ...string) string {
 }
 
 func TestRemarksAreLoggedOnce(t *testing.T) {
-	variables := []string{"NCCL_BUFFSIZE=1", "NCCL_ALOG=ring", "SHOAL_SECRET=hunter2", "NCCL_PROTO=LL", "SHOAL_PROTO=simple", "NCCL_IB_HCA=a"}
+	variables := []string{"NCCL_BUFFSIZE=1", "NCCL_ALOG=ring", "SHOAL_SECRET=hunter2", "NCCL_PROTO=LL", "SHOAL_PROTO=simple", "NCCL_IB_HCA=a",
+		"NCCL_NET=Socket"}
 	text := logFor(t, debuglog.Announce, append(variables, "NCCL_DEBUG=INFO")...)
 	for _, want := range []string{
 		`[^ :]+:\d+:\d+ \[0\] NCCL INFO NCCL_BUFFSIZE has no effect on Shoal`,
 		`\[[-0-9]+ [0-9:]+\] [^ :]+:\d+:\d+ \[0\] \w+\.go:\d+ NCCL WARN NCCL_ALOG is unknown.*NCCL_ALGO\?`,
 		`.* INFO SHOAL_PROTO set by environment to simple`, `.* INFO NCCL_PROTO="LL" has no effect: SHOAL_PROTO .*`,
-		`.* INFO NCCL_IB_HCA="a" has no effect .*NCCL_NET=IB`, `NCCL version 2\.28\.9\+shoal`,
+		`.* INFO NCCL_IB_HCA="a" has no effect .*unset NCCL_NET.*`, `NCCL version 2\.28\.9\+shoal`,
 	} {
 		if len(regexp.MustCompile("(?m)^"+want+"$").FindAllString(text, -1)) != 1 || strings.Contains(text, "hunter2") {
 			t.Errorf("want one line %s in\n%s", want, text)

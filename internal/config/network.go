@@ -2,30 +2,94 @@ package config
 
 import (
 	"errors"
+	"math"
+	"slices"
 	"strconv"
 	"strings"
 )
 
-// The values of Config.Net.
+// The values of Config.Net. Any other is the name of a plugin's network, after namedNetwork.
 const (
-	TCP = "tcp"
-	UCX = "ucx"
-	// UCXIfAble gives way to TCP if UCX does not start on some rank.
-	UCXIfAble = "auto"
+	// AnyNetwork is the first of a plugin, verbs and TCP that starts on every rank.
+	AnyNetwork = "auto"
+	// These are used, or the communicator fails.
+	Plugin = "plugin"
+	Verbs  = "verbs"
+	UCX    = "ucx"
+	TCP    = "tcp"
+	// VerbsIfAble gives way to TCP.
+	VerbsIfAble = "ib"
+
+	namedNetwork = "plugin:"
 )
 
-// networkName also takes the names of NCCL's own networks, and of the UCX and verbs plugins.
-var networkName = kind[string]{"`tcp`, `ucx`, `auto`", func(text string) (string, error) {
+// Networking is the settings of the way between hosts, apart from those of one network.
+type Networking struct {
+	Net             string
+	IBDisable       bool
+	GDRLevel        string // one of NCCL's names
+	GDRRead, DmaBuf bool
+	SocketThreads   int // zero leaves the choice to Shoal
+}
+
+// NamesPlugin reports whether Net is the name of a plugin's network.
+func (n *Networking) NamesPlugin() bool { return strings.HasPrefix(n.Net, namedNetwork) }
+
+var networkSettings = []setting{
+	{
+		name: "SHOAL_NET", aliases: []string{"NCCL_NET"}, initial: AnyNetwork, shared: true,
+		field: bind(networkName, func(c *Config) *string { return &c.Net }),
+		help: "What carries data [between hosts](hosts.md#networks). `auto` is the first of `plugin`, `verbs` and `tcp` that starts on " +
+			"every rank. NCCL's `Socket` means `tcp`. Its `IB`, and the name of a plugin's network, give way with a warning.",
+	},
+	{
+		name: "SHOAL_IB_DISABLE", aliases: []string{"NCCL_IB_DISABLE"}, initial: "0",
+		field: bind(boolean, func(c *Config) *bool { return &c.IBDisable }),
+		help:  "Leaves verbs out, unless `SHOAL_NET=verbs`.",
+	},
+	{
+		name: "SHOAL_NET_GDR_LEVEL", aliases: []string{"NCCL_NET_GDR_LEVEL"}, initial: "PXB",
+		field: bind(p2pLevel, func(c *Config) *string { return &c.GDRLevel }),
+		help:  "The farthest that a GPU and its adapter may be for [GPUDirect](hosts.md#gpus). `LOC` turns that off, and `SYS` allows any distance.",
+	},
+	{
+		name: "SHOAL_NET_GDR_READ", aliases: []string{"NCCL_NET_GDR_READ"}, initial: "1",
+		field: bind(boolean, func(c *Config) *bool { return &c.GDRRead }),
+		help:  "Uses GPUDirect for sending too. Otherwise only the queues that receive lie on the GPU.",
+	},
+	{
+		name: "SHOAL_DMABUF_ENABLE", aliases: []string{"NCCL_DMABUF_ENABLE"}, initial: "1",
+		field: bind(boolean, func(c *Config) *bool { return &c.DmaBuf }),
+		help:  "Prefers a dma-buf to a peer-memory module for GPUDirect.",
+	},
+	{
+		name: "SHOAL_SOCKET_NTHREADS", aliases: []string{"NCCL_SOCKET_NTHREADS"}, unset: "by the processors, up to 8",
+		field: bind(count, func(c *Config) *int { return &c.SocketThreads }),
+		help:  "The most threads that move a GPU's data [over TCP](hosts.md#tcp). More than 16 count as 16.",
+	},
+}
+
+var networkName = kind[string]{"`auto`, `plugin`, `verbs`, `ucx`, `tcp`", func(text string) (string, error) {
 	switch name := strings.ToLower(text); {
-	case name == TCP, name == "socket":
+	case name == "socket":
 		return TCP, nil
 	case strings.HasPrefix(name, UCX):
 		return UCX, nil
-	case name == UCXIfAble, strings.HasPrefix(name, "ib"):
-		return UCXIfAble, nil
+	case slices.Contains([]string{AnyNetwork, Plugin, Verbs, VerbsIfAble, TCP}, name), strings.HasPrefix(name, namedNetwork):
+		return name, nil
 	}
-	return "", errors.New("write tcp, ucx or auto: NCCL's net plugins are not loaded")
+	return "", errors.New("write auto, plugin, verbs, ucx or tcp")
 }}
+
+// readNetwork takes what is not one of Shoal's names for a plugin's.
+func readNetwork(text string) (meant, advice string) {
+	if _, err := networkName.parse(text); err != nil {
+		return namedNetwork + text, ""
+	}
+	return text, ""
+}
+
+var readSocketThreads = number(writeLimit, func(n int64) (int64, bool) { return n, n > 0 && n <= math.MaxInt32 }).orUnset("-2")
 
 // optionalByte is "" for NCCL's -1, which leaves the choice to the library.
 var optionalByte = kind[string]{"0 to 255", func(text string) (string, error) {

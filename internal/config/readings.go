@@ -20,8 +20,7 @@ var readings = map[string]reading{
 	"P2P_DISABLE":   onlyOneIsOn,
 	"P2P_LEVEL":     readP2PLevel,
 	"SHM_DISABLE":   onlyOneIsOn,
-	"NET":           ignoredUnless(networkName),
-	"PLUGIN_P2P":    readPluginNetwork,
+	"NET":           readNetwork,
 	"IB_DISABLE":    onlyZeroIsOff,
 	"IB_HCA":        readAdapters,
 	"IB_GID_INDEX":  readGIDIndex,
@@ -31,6 +30,11 @@ var readings = map[string]reading{
 	"MSCCL_ENABLE":  onlyZeroIsOff,
 	"MAX_CTAS":      readMaxCTAs,
 	"MAX_NCHANNELS": readMaxChannels,
+
+	"NET_GDR_LEVEL":   readP2PLevel,
+	"NET_GDR_READ":    onlyZeroIsOff.orUnset("-2"),
+	"DMABUF_ENABLE":   onlyZeroIsOff,
+	"SOCKET_NTHREADS": readSocketThreads,
 
 	"LOW_PRECISION_ENABLE":               onlyOneIsOn,
 	"LOW_PRECISION_ENABLE_ALLREDUCE":     onlyOneIsOn,
@@ -141,14 +145,6 @@ func readP2PLevel(text string) (meant, advice string) {
 		return capitals(p2pLevels...)(text)
 	}
 	return number("write one of "+strings.Join(p2pLevels, ", "), func(n int64) (int64, bool) { return n, n <= math.MaxInt32 })(text)
-}
-
-// readPluginNetwork never insists on UCX: the variable is a net plugin's, and NCCL starts without the plugin.
-func readPluginNetwork(text string) (meant, advice string) {
-	if name, _ := networkName.parse(text); name == UCX {
-		return UCXIfAble, ""
-	}
-	return ignoredUnless(networkName)(text)
 }
 
 func readSubsystems(text string) (meant, advice string) {

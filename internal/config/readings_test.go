@@ -58,9 +58,11 @@ func TestAliasesHaveNCCLsMeaning(t *testing.T) {
 		{"NCCL_P2P_LEVEL=loc", "", odd},
 		{"NCCL_P2P_LEVEL=-1", "", odd},
 		{"NCCL_SOCKET_FAMILY=af_inet6", "", odd},
-		{"NCCL_NET=gIB", "tcp", odd},
+		{"NCCL_NET=gIB", "plugin:gib", plain},
 		{"NCCL_NET=UCX", "ucx", plain},
-		{"NCCL_PLUGIN_P2P=ucx", "auto", plain},
+		{"NCCL_NET_GDR_LEVEL=3", "PHB", plain},
+		{"NCCL_NET_GDR_READ=-2", "true", plain},
+		{"NCCL_SOCKET_NTHREADS=0", "0", odd},
 		{"NCCL_DEBUG=LOUD", "WARN", odd},
 
 		{"NCCL_SOCKET_IFNAME=^=lo,docker0,", "^=lo,docker0", plain},

@@ -91,7 +91,7 @@ func (c *Config) judgeSetting(s setting, v Variable) {
 func (c *Config) idle(name string) string {
 	switch {
 	case c.Net == TCP && slices.Contains([]string{"SHOAL_IB_HCA", "SHOAL_IB_GID_INDEX", "SHOAL_IB_TC"}, name):
-		return "hosts talk over TCP; for RDMA, set NCCL_NET=IB"
+		return "hosts were told to talk over TCP; for RDMA, unset NCCL_NET and NCCL_IB_DISABLE"
 	case name == "SHOAL_DEBUG_SUBSYS" && c.Debug > slog.LevelInfo:
 		return "it selects among the lines of NCCL_DEBUG=INFO, so set that too"
 	case name == "SHOAL_IB_DISABLE" && c.IBDisable && c.Net == UCX:

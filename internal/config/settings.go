@@ -20,8 +20,8 @@ type setting struct {
 	lowestAlias bool // each alias is a limit of its own, so the lowest counts
 }
 
-var settings = slices.Concat(waitingSettings, generalSettings, infiniBandSettings, selectionSettings, deviceSettings, compressionSettings, topologySettings,
-	netPluginSettings, logSettings)
+var settings = slices.Concat(waitingSettings, generalSettings, networkSettings, infiniBandSettings, selectionSettings, deviceSettings,
+	compressionSettings, topologySettings, netPluginSettings, logSettings)
 
 // spellings returns the setting's variables in the order of precedence.
 func (s setting) spellings() []string {
@@ -89,17 +89,6 @@ var generalSettings = []setting{
 		name: "SHOAL_SHM_DISABLE", aliases: []string{"NCCL_SHM_DISABLE"}, initial: "0",
 		field: bind(boolean, func(c *Config) *bool { return &c.SHMDisable }),
 		help:  "Share no host memory with other ranks. GPUs that can reach each other's memory still do.",
-	},
-	{
-		name: "SHOAL_NET", aliases: []string{"NCCL_NET", "NCCL_PLUGIN_P2P"}, initial: TCP, shared: true,
-		field: bind(networkName, func(c *Config) *string { return &c.Net }),
-		help: "What carries data [between hosts](hosts.md). `auto` is UCX if it starts on every rank, and otherwise TCP, " +
-			"with a warning. NCCL's `Socket` means `tcp`, and `IB` means `auto`, as does `NCCL_PLUGIN_P2P=ucx`.",
-	},
-	{
-		name: "SHOAL_IB_DISABLE", aliases: []string{"NCCL_IB_DISABLE"}, initial: "0",
-		field: bind(boolean, func(c *Config) *bool { return &c.IBDisable }),
-		help:  "Makes `SHOAL_NET=auto` mean `tcp`.",
 	},
 	{
 		name: "SHOAL_UCX", initial: "libucp.so.0",

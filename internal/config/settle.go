@@ -52,7 +52,7 @@ func commonNetwork(texts []string) string {
 	if slices.Contains(texts, TCP) {
 		return TCP
 	}
-	return UCXIfAble
+	return AnyNetwork
 }
 
 // firstRestriction and lowestLimit are only given texts that differ, so some are not the default.

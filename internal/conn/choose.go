@@ -138,22 +138,13 @@ func connection(machine *topo.Machine, from, to *driver.Info) topo.Connection {
 // farthestForPeerMemory applies NCCL_P2P_LEVEL to PCIe. Most CPUs forward peer writes slowly, so by default peer memory
 // stops at the switches, except for a pair of GPUs under AMD's CPUs.
 func farthestForPeerMemory(level string, machine *topo.Machine, gpus int) topo.Distance {
-	switch level {
-	case "":
-		if gpus <= 2 && len(machine.CPUs) > 0 && machine.CPUs[0].Vendor == "AuthenticAMD" {
-			return topo.TwoNodes
-		}
-		return topo.Switches
-	case "PIX":
-		return topo.OneSwitch
-	case "PXB", "P2C", "PXN":
-		return topo.Switches
-	case "PHB":
-		return topo.OneNode
-	case "SYS":
+	switch {
+	case level != "":
+		return topo.Farthest(level)
+	case gpus <= 2 && len(machine.CPUs) > 0 && machine.CPUs[0].Vendor == "AuthenticAMD":
 		return topo.TwoNodes
 	}
-	return topo.OneSwitch - 1 // the levels of fabrics
+	return topo.Switches
 }
 
 var transportNames = [algo.NumTransports]string{

@@ -83,10 +83,10 @@ type end struct {
 	sends bool
 }
 
-// relayed is one block's path across the network.
+// relayed is one direction of one block's path across the network.
 type relayed struct {
-	use         Use
-	peer, block int
+	end
+	block int
 }
 
 func (t *Table) connect(ctx context.Context, needs []Need) error {
@@ -95,7 +95,7 @@ func (t *Table) connect(ctx context.Context, needs []Need) error {
 	for e := range ends {
 		connecting.Go(func() error { return t.connectEnd(ctx, e) })
 	}
-	connecting.Go(func() error { return t.connectRelays(relays) })
+	connecting.Go(func() error { return t.connectRelays(ctx, relays) })
 	if err := connecting.Wait(); err != nil {
 		return err
 	}
@@ -109,8 +109,7 @@ func (t *Table) connect(ctx context.Context, needs []Need) error {
 		}
 	}
 	for r := range relays {
-		t.markConnected(end{r.use, r.peer, true}, r.block)
-		t.markConnected(end{r.use, r.peer, false}, r.block)
+		t.markConnected(r.end, r.block)
 	}
 	return nil
 }
@@ -125,7 +124,7 @@ func (t *Table) sortOut(needs []Need) (ends map[end]bool, relays map[relayed]boo
 		for sends, peers := range map[bool]Peers{true: need.Send, false: need.Receive} {
 			for peer := range peers.All() {
 				if t.To(peer) == algo.Network {
-					relays[relayed{need.Use, peer, need.Block}] = true
+					relays[relayed{end{need.Use, peer, sends}, need.Block}] = true
 				} else {
 					ends[end{need.Use, peer, sends}] = true
 				}
@@ -177,13 +176,13 @@ func (t *Table) locate(ctx context.Context, e end) (driver.Ptr, error) {
 	return t.mapRegion(ctx, e.use, e.peer)
 }
 
-func (t *Table) connectRelays(relays map[relayed]bool) error {
+func (t *Table) connectRelays(ctx context.Context, relays map[relayed]bool) error {
 	if len(relays) == 0 {
 		return nil
 	}
 	var routes []proxy.Route
 	for r := range relays {
-		routes = append(routes, proxy.Route{Peer: r.peer, Channel: t.channelOf(r.use, r.block), Path: t.path(r.use, r.block, r.peer)})
+		routes = append(routes, proxy.Route{Peer: r.peer, Channel: t.channelOf(r.use, r.block), Sends: r.sends, Path: t.path(r.use, r.block, r.peer)})
 	}
-	return t.Proxy.Connect(routes)
+	return t.Proxy.Connect(ctx, routes)
 }

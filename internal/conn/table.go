@@ -10,7 +10,6 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
-	"time"
 	"unsafe"
 
 	"github.com/shoal/shoal/internal/agree"
@@ -163,7 +162,7 @@ func (t *Table) layPaths(ctx context.Context, network *net.Transport) (err error
 		return err
 	}
 	if len(t.Transports.Peers(t.rank, algo.Network)) > 0 {
-		if t.Proxy, err = proxy.New(t.Heap, t.Monitor, network, t.rank, t.Sizes.SlotBytes); err != nil {
+		if t.Proxy, err = proxy.New(proxy.Options{Heap: t.Heap, Monitor: t.Monitor, Network: network, Config: t.Config, Rank: t.rank}); err != nil {
 			return err
 		}
 	}
@@ -190,15 +189,15 @@ func (t *Table) layPaths(ctx context.Context, network *net.Transport) (err error
 }
 
 // StopProxy is Proxy.Stop, if there is one.
-func (t *Table) StopProxy(limit time.Duration) {
+func (t *Table) StopProxy() {
 	if t.Proxy != nil {
-		t.Proxy.Stop(limit)
+		t.Proxy.Stop()
 	}
 }
 
 // Close returns once no call is connecting. The monitor must have been stopped. The heap still holds the memory.
 func (t *Table) Close() {
-	t.StopProxy(0)
+	t.StopProxy()
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.paths = nil

@@ -11,6 +11,7 @@ import (
 
 	"github.com/shoal/shoal/internal/bootstrap"
 	"github.com/shoal/shoal/internal/lateness"
+	"github.com/shoal/shoal/internal/net/adapter"
 )
 
 const (
@@ -74,6 +75,16 @@ type inquiries struct {
 
 func (q *inquiries) wait() { q.running.Wait() }
 
+// failed reports a fault of this rank's own.
+func (t *Transport) failed(cause error) {
+	q := &t.inquiries
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if t.open.Err() == nil && t.options.Failed != nil {
+		q.running.Go(func() { q.verdict.Do(func() { t.options.Failed(cause) }) })
+	}
+}
+
 // broken fails the transport unless the peer has left, which is for the group to report.
 func (t *Transport) broken(peer int, cause error) {
 	q := &t.inquiries
@@ -123,6 +134,9 @@ type LinkError struct {
 }
 
 func (e *LinkError) Error() string {
+	if _, advises := errors.AsType[*adapter.Error](e.Cause); advises {
+		return fmt.Sprintf("its link to %s broke although that rank has not left: %v", e.who, e.Cause)
+	}
 	return fmt.Sprintf("its link to %s broke although that rank has not left: %v; check the network and the firewalls between them",
 		e.who, e.Cause)
 }

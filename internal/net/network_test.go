@@ -18,7 +18,8 @@ import (
 	"github.com/shoal/shoal/internal/bootstrap"
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/memory"
-	"github.com/shoal/shoal/internal/net/ucx"
+	"github.com/shoal/shoal/internal/net/backend"
+	"github.com/shoal/shoal/internal/net/plugin/plugintest"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/transport"
 )
@@ -48,21 +49,27 @@ type pair struct {
 
 // eachCarrier gives the test a new pair for each way to carry frames.
 func eachCarrier(t *testing.T, test func(t *testing.T, p *pair)) {
-	for _, name := range []string{"tcp", "unix", "ucx"} {
+	for _, name := range []string{"tcp", "unix", "ucx", "plugin"} {
 		t.Run(name, func(t *testing.T) { test(t, newPair(t, name)) })
 	}
 }
 
-func newPair(t *testing.T, backend string) *pair {
+func newPair(t *testing.T, carrier string) *pair {
 	p := &pair{config: config.Default(), failures: make(chan error, 8)}
-	p.config.SocketIfname, p.config.Timeout, p.config.SHMDisable = "=lo", 20*time.Second, backend != "unix"
-	if backend == config.UCX {
+	p.config.IBDisable = true
+	p.config.SocketIfname, p.config.Timeout, p.config.SHMDisable = "=lo", 20*time.Second, carrier != "unix"
+	if carrier == config.UCX {
 		p.config.Net, p.config.UCX = config.UCX, cmp.Or(os.Getenv("SHOAL_UCX"), p.config.UCX)
+	}
+	if carrier == config.Plugin {
+		p.config.NetPlugins = []string{plugintest.Build(t, 12).Path}
 	}
 	var err error
 	p.groups, err = bootstrap.Local(t.Context(), p.config, 2)
 	must(t, err)
-	p.ends = p.open(t, 0)
+	if p.ends = p.open(t, 0); p.ends[0].Plugin() != (carrier == config.Plugin) {
+		t.Fatalf("the network is %v", p.ends[0])
+	}
 	return p
 }
 
@@ -113,7 +120,7 @@ func contents(number int) []byte {
 	return data
 }
 
-func send(t *testing.T, end *Transport, link Link, number int) {
+func send(t *testing.T, end *Transport, link transport.Link, number int) {
 	data := contents(number)
 	m := &transport.Message{Signature: uint64(number), Bytes: len(data)}
 	await(t, end, func() bool { return link.Reserve(m) != nil })
@@ -126,15 +133,10 @@ func send(t *testing.T, end *Transport, link Link, number int) {
 	clear(data)
 }
 
-func expect(t *testing.T, end *Transport, link Link, number int) {
+func expect(t *testing.T, end *Transport, link transport.Link, number int) {
 	want := contents(number)
 	var got []byte
 	await(t, end, func() bool {
-		if number%5 < 2 {
-			signature, data, ok := link.Peek()
-			got = data
-			return ok && signature == uint64(number)
-		}
 		data, _ := link.Receive(&transport.Message{Signature: uint64(number), Bytes: len(want)})
 		if data != nil {
 			got = unsafe.Slice((*byte)(data), len(want))
@@ -155,14 +157,14 @@ func TestFramesFlowWithoutTheSender(t *testing.T) {
 			var sending sync.WaitGroup
 			sending.Go(func() {
 				for number := range frames {
-					send(t, p.ends[from], p.ends[from].Frames(1-from, from), number)
+					send(t, p.ends[from], p.ends[from].Link(1-from, from), number)
 				}
 			})
 			for number := range frames {
 				if number%50 == 0 {
 					time.Sleep(20 * time.Millisecond)
 				}
-				expect(t, p.ends[1-from], p.ends[1-from].Frames(from, from), number)
+				expect(t, p.ends[1-from], p.ends[1-from].Link(from, from), number)
 			}
 			sending.Wait()
 		}
@@ -172,11 +174,11 @@ func TestFramesFlowWithoutTheSender(t *testing.T) {
 func TestLinksHoldDepthAndTagsKeepApart(t *testing.T) {
 	eachCarrier(t, func(t *testing.T, p *pair) {
 		instances := [][2]*Transport{p.ends, p.open(t, 1)}
-		for _, step := range []func(*testing.T, *Transport, Link, int){send, expect} {
+		for _, step := range []func(*testing.T, *Transport, transport.Link, int){send, expect} {
 			for i, ends := range instances {
 				for rank, end := range ends {
 					for number := range plan.Depth {
-						step(t, end, end.Frames(1-rank, 0), 3+6*number+60*i)
+						step(t, end, end.Link(1-rank, 0), 3+6*number+60*i)
 					}
 				}
 			}
@@ -186,8 +188,8 @@ func TestLinksHoldDepthAndTagsKeepApart(t *testing.T) {
 
 func TestOtherCallsStayInTheQueue(t *testing.T) {
 	eachCarrier(t, func(t *testing.T, p *pair) {
-		send(t, p.ends[0], p.ends[0].Frames(1, 0), 1)
-		link := p.ends[1].Frames(0, 0)
+		send(t, p.ends[0], p.ends[0].Link(1, 0), 1)
+		link := p.ends[1].Link(0, 0)
 		for _, m := range []*transport.Message{{Signature: 2, Bytes: 8}, {Signature: 1, Bytes: 16}} {
 			await(t, p.ends[1], func() bool {
 				_, err := link.Receive(m)
@@ -202,9 +204,9 @@ func TestOtherCallsStayInTheQueue(t *testing.T) {
 func TestFramesOutliveTheSender(t *testing.T) {
 	for from := range 2 {
 		eachCarrier(t, func(t *testing.T, p *pair) {
-			send(t, p.ends[from], p.ends[from].Frames(1-from, 0), 1)
+			send(t, p.ends[from], p.ends[from].Link(1-from, 0), 1)
 			must(t, p.leave(from))
-			expect(t, p.ends[1-from], p.ends[1-from].Frames(from, 0), 1)
+			expect(t, p.ends[1-from], p.ends[1-from].Link(from, 0), 1)
 		})
 	}
 }
@@ -213,13 +215,13 @@ func TestDrainWaitsForALateReceiver(t *testing.T) {
 	for from := range 2 {
 		eachCarrier(t, func(t *testing.T, p *pair) {
 			for number := range plan.Depth {
-				send(t, p.ends[from], p.ends[from].Frames(1-from, 0), 3+6*number)
+				send(t, p.ends[from], p.ends[from].Link(1-from, 0), 3+6*number)
 			}
 			left := make(chan error)
 			go func() { left <- p.leave(from) }()
 			time.Sleep(50 * time.Millisecond)
 			for number := range plan.Depth {
-				expect(t, p.ends[1-from], p.ends[1-from].Frames(from, 0), 3+6*number)
+				expect(t, p.ends[1-from], p.ends[1-from].Link(from, 0), 3+6*number)
 			}
 			must(t, <-left)
 		})
@@ -230,15 +232,15 @@ func TestOnlyALivePeersLinkIsAFailure(t *testing.T) {
 	for _, leaves := range []bool{false, true} {
 		eachCarrier(t, func(t *testing.T, p *pair) {
 			t.Parallel()
-			link := p.ends[1].Frames(0, 0)
-			send(t, p.ends[0], p.ends[0].Frames(1, 0), 1)
+			link := p.ends[1].Link(0, 0)
+			send(t, p.ends[0], p.ends[0].Link(1, 0), 1)
 			expect(t, p.ends[1], link, 1)
 			if leaves {
 				must(t, p.groups[0].Close(nil))
 			}
 			must(t, p.ends[0].Close())
 			for start := time.Now(); len(p.failures) == 0 && time.Since(start) < 4*departureTime; time.Sleep(time.Millisecond) {
-				link.Peek()
+				_, _ = link.Receive(&transport.Message{})
 			}
 			if failed := len(p.failures) > 0; failed == leaves {
 				t.Errorf("the peer left: %v, but the transport failed: %v", leaves, failed)
@@ -247,30 +249,38 @@ func TestOnlyALivePeersLinkIsAFailure(t *testing.T) {
 	}
 }
 
-// Mapped memory stands for a device's.
-func TestDeviceLinksTalkToPlainOnes(t *testing.T) {
-	p := newPair(t, config.UCX)
-	device, err := memory.MapPrivate(maxBytes)
+func TestQueuesTalkToLinks(t *testing.T) {
+	slots, err := memory.MapPrivate(2 * plan.Depth * maxBytes)
 	must(t, err)
-	defer func() { must(t, memory.Unmap(device)) }()
-	address := uintptr(unsafe.Pointer(&device[0]))
-	p.ends[1].backend.(*ucx.Transport).Peers[0].DeviceMemory = true
-	near, far := p.ends[0].Frames(1, 0).(DeviceLink), p.ends[1].Frames(0, 0)
-	for number := range 12 {
-		m := &transport.Message{Signature: uint64(number), Bytes: copy(device, contents(number))}
-		await(t, p.ends[0], func() bool { return near.Reserve(m) != nil })
-		near.SendDevice(m, address)
-		expect(t, p.ends[1], far, number)
-		await(t, p.ends[0], func() bool { return near.Sent() == uint64(number+1) })
-
-		clear(device)
-		send(t, p.ends[1], far, number)
-		await(t, p.ends[0], func() bool {
-			_, length, ok := near.PeekDevice(address)
-			return ok && bytes.Equal(device[:length], contents(number))
-		})
-		near.Release()
-	}
+	defer func() { must(t, memory.Unmap(slots)) }()
+	address := uintptr(unsafe.Pointer(&slots[0]))
+	eachCarrier(t, func(t *testing.T, p *pair) {
+		out, in := backend.HostSlots(address, maxBytes), backend.HostSlots(address+plan.Depth*maxBytes, maxBytes)
+		near, far := p.ends[0], p.ends[1].Link(0, 0)
+		outbox, inbox := near.Outbox(1, 0, out), near.Inbox(1, 0, in)
+		must(t, near.Connected(t.Context()))
+		for i := range 12 {
+			number, want := backend.FirstCount()+uint32(i), contents(i)
+			outbox.Send(uint64(i), copy(slots[out.At(number)-address:], want))
+			var receiving sync.WaitGroup
+			receiving.Go(func() {
+				expect(t, p.ends[1], far, i)
+				send(t, p.ends[1], far, i)
+			})
+			await(t, near, func() bool { return outbox.Sent() == number+1 })
+			await(t, near, func() bool {
+				header, ok := inbox.Receive(number)
+				if ok && (header.Signature != uint64(i) || !bytes.Equal(slots[in.At(number)-address:][:header.Bytes], want)) {
+					t.Errorf("frame %d arrived changed", i)
+				}
+				return ok
+			})
+			receiving.Wait()
+		}
+		if held := near.Bytes(); held != 0 && near.String() != "UCX" {
+			t.Errorf("the network holds %d bytes besides the slots", held)
+		}
+	})
 }
 
 func TestGoStillPanicsOnceUCXIsLoaded(t *testing.T) {

@@ -1,203 +1,172 @@
-// Package proxy plays the far end of each path to a peer across the network. It forwards messages between slots that
-// kernels use and the network, knowing nothing of calls or plans. So a call is still one kernel, ordered on its stream
-// and fit for a graph.
+// Package proxy plays the far end of each path to a peer across the network. The network sends from the kernels' own
+// slots and receives into them, so the proxy moves only flags, and knows nothing of calls or plans. A call is still one
+// kernel, ordered on its stream and fit for a graph.
+//
+//	sending kernel      proxy      network      proxy      receiving kernel
+//	   header -------->  Send  ---- frame ---> Receive --------> header
+//	 Released <--------  Sent                  Receive <-------- Released, Wanted
+//
+// A slot belongs to the network from the kernel's header until Released passes it, and the other way round.
 package proxy
 
 import (
-	"errors"
-	"runtime"
+	"context"
+	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 	"unsafe"
 
-	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/engine/gpu/kernels"
 	"github.com/shoal/shoal/internal/health"
 	"github.com/shoal/shoal/internal/mem"
 	"github.com/shoal/shoal/internal/memory"
 	"github.com/shoal/shoal/internal/net"
-	"github.com/shoal/shoal/internal/plan"
-	"github.com/shoal/shoal/internal/transport"
 )
 
 const (
-	// spinTime is how long the proxy polls after its last work.
-	spinTime = time.Millisecond
-	// nap bounds its sleep, because nothing tells the host that a graph is being replayed.
-	nap           = 2 * time.Millisecond
-	rehearsalTime = 30 * time.Second
-
 	fifoBytes = int(unsafe.Sizeof(kernels.Fifo{}))
+	// usualThreads is the most that the proxy takes by itself, and mostThreads the most that NCCL allows.
+	usualThreads, mostThreads = 8, 16
 )
 
-// Proxy is the goroutine that serves one rank's kernels. Only it uses the network.
-type Proxy struct {
-	heap      *mem.Heap
-	monitor   *health.Monitor
-	network   *net.Transport
-	slotBytes int
-	// relays is replaced whenever it grows.
-	relays atomic.Pointer[[]*relay]
-
-	roused  atomic.Bool
-	stopBy  atomic.Pointer[time.Time]
-	running sync.WaitGroup
+// Options describes a rank to its proxy.
+type Options struct {
+	Heap    *mem.Heap
+	Monitor *health.Monitor
+	Config  *config.Config
+	Network *net.Transport
+	Rank    int
 }
 
-// New returns a proxy with no relays, for messages of at most slotBytes.
-func New(heap *mem.Heap, monitor *health.Monitor, network *net.Transport, rank, slotBytes int) (*Proxy, error) {
-	p := &Proxy{heap: heap, monitor: monitor, network: network, slotBytes: slotBytes}
+// Proxy serves one rank's kernels. Only it uses the network.
+type Proxy struct {
+	Options
+	placement placement
+	// byChannel belongs to Connect. Relays is replaced whenever it grows.
+	byChannel map[[2]int]*relay
+	relays    atomic.Pointer[[]*relay]
+
+	// threads counts the leader and its helpers, of which helping are awake. A helper wakes for each token in summons.
+	threads int
+	helping atomic.Int32
+	summons chan struct{}
+
+	roused   futex
+	stopping atomic.Bool
+	running  sync.WaitGroup
+}
+
+// New returns a proxy with no relays.
+func New(options Options) (*Proxy, error) {
+	p := &Proxy{Options: options, byChannel: map[[2]int]*relay{}, threads: 1, summons: make(chan struct{})}
 	p.relays.Store(new([]*relay))
-	if network.DeviceMemory() {
-		return p, p.rehearse(rank)
+	p.placement = p.place()
+	traits := p.Network.Traits()
+	if traits.Parallel {
+		p.threads = threadsFor(p.Config.SocketThreads, p.Network.Processors())
+	}
+	if traits.CallsDriver {
+		return p, p.rehearse()
 	}
 	return p, nil
 }
 
-// rehearse sends frames from device memory to device memory. What the network sets up at its first use of the driver
-// waits for every running kernel, and later one of those would be waiting for the proxy.
-func (p *Proxy) rehearse(rank int) error {
-	slots, err := p.heap.Alloc(mem.Scratch, 2*p.slotBytes)
-	if err != nil {
-		return err
+// threadsFor leaves the program one of the rank's processors.
+func threadsFor(setting, processors int) int {
+	if setting > 0 {
+		return min(setting, mostThreads)
 	}
-	unbind, err := p.heap.Device.BindThread()
-	if err != nil {
-		return err
-	}
-	defer unbind()
-	link, deadline := p.network.Frames(rank, 0).(net.DeviceLink), time.Now().Add(rehearsalTime)
-	for bytes := p.slotBytes; bytes > 0; bytes /= 8 {
-		message := transport.Message{Bytes: bytes, Protocol: plan.Simple}
-		for sent, received := false, false; !received; runtime.Gosched() {
-			if !sent && link.Reserve(&message) != nil {
-				link.SendDevice(&message, slots.Address)
-				sent = true
-			}
-			if _, _, received = link.PeekDevice(slots.Address + uintptr(p.slotBytes)); !received && time.Now().After(deadline) {
-				return errors.New("UCX does not move device memory here; unset SHOAL_UCX_DEVICE_MEMORY")
-			}
-		}
-		link.Release()
-	}
-	return nil
+	return min(max(processors-1, 1), usualThreads)
 }
 
-// Route is a kernel's path, and the link of the network that carries it.
+// String is for the log.
+func (p *Proxy) String() string {
+	return fmt.Sprintf("Proxy: up to %d thread(s); %v", p.threads, p.placement)
+}
+
+// Route is one direction of a kernel's path, and the network's channel that carries it.
 type Route struct {
 	Peer, Channel int
-	Path          *kernels.Path
+	Sends         bool
+	// Path has its SlotBytes.
+	Path *kernels.Path
 }
 
-// Connect gives each path its flags and slots, and starts to serve them. One goroutine at a time may call it.
-func (p *Proxy) Connect(routes []Route) error {
-	queueBytes, kind := plan.Depth*p.slotBytes, mem.Pinned
-	if p.network.DeviceMemory() {
-		kind = mem.Scratch
-	}
-	fifos, err := p.heap.Alloc(mem.Pinned, 2*len(routes)*fifoBytes)
-	if err != nil {
+// Connect gives each route its flags and slots, and starts to serve them. Each may be given once, by one goroutine at a
+// time. It waits for the peers' processes, if the network has to register the slots, but not for their calls.
+func (p *Proxy) Connect(ctx context.Context, routes []Route) error {
+	if err := p.addRelays(routes); err != nil {
 		return err
 	}
-	slots, err := p.heap.Alloc(kind, 2*len(routes)*queueBytes)
-	if err != nil {
-		return err
-	}
-	base := slots.Address
-	if slots.Host != nil {
-		base = uintptr(unsafe.Pointer(&slots.Host[0]))
-	}
-	relays, first := slices.Clone(*p.relays.Load()), uint32(call.FirstCount)
-	for i, route := range routes {
-		in, out := 2*i, 2*i+1
-		route.Path.In, route.Path.Out = fifos.Address+uintptr(in*fifoBytes), fifos.Address+uintptr(out*fifoBytes)
-		route.Path.InSlots, route.Path.OutSlots = slots.Address+uintptr(in*queueBytes), slots.Address+uintptr(out*queueBytes)
-		r := &relay{
-			peer: route.Peer, channel: route.Channel, delivered: first, forwarded: first, slotBytes: p.slotBytes,
-			toKernel: memory.At[kernels.Fifo](fifos.Host, in*fifoBytes), fromKernel: memory.At[kernels.Fifo](fifos.Host, out*fifoBytes),
-			inSlots: base + uintptr(in*queueBytes), outSlots: base + uintptr(out*queueBytes),
+	for _, sends := range [...]bool{true, false} {
+		if err := p.addQueues(slices.DeleteFunc(slices.Clone(routes), func(r Route) bool { return r.Sends != sends })); err != nil {
+			return err
 		}
-		r.toKernel.Released.Store(uint64(first))
-		r.fromKernel.Released.Store(uint64(first))
-		r.fromKernel.Wanted.Store(uint64(first))
-		relays = append(relays, r)
+	}
+	p.Rouse()
+	return p.Network.Connected(ctx)
+}
+
+func (p *Proxy) addRelays(routes []Route) error {
+	var fresh []Route
+	seen := map[[2]int]bool{}
+	for _, route := range routes {
+		if key := [2]int{route.Peer, route.Channel}; p.byChannel[key] == nil && !seen[key] {
+			fresh, seen[key] = append(fresh, route), true
+		}
+	}
+	if fresh == nil {
+		return nil
+	}
+	fifos, err := p.Heap.Alloc(mem.Pinned, 2*len(fresh)*fifoBytes)
+	if err != nil {
+		return err
+	}
+	relays := slices.Clone(*p.relays.Load())
+	for i, route := range fresh {
+		in, out := 2*i*fifoBytes, (2*i+1)*fifoBytes
+		route.Path.In, route.Path.Out = fifos.Address+uintptr(in), fifos.Address+uintptr(out)
+		r := newRelay(memory.At[kernels.Fifo](fifos.Host, in), memory.At[kernels.Fifo](fifos.Host, out))
+		p.byChannel[[2]int{route.Peer, route.Channel}], relays = r, append(relays, r)
 	}
 	p.relays.Store(&relays)
 	return nil
 }
 
-// NetworkBytes returns the most that the network holds for the relays.
-func (p *Proxy) NetworkBytes() int { return len(*p.relays.Load()) * net.LinkBytes(p.slotBytes) }
+// addQueues takes routes of one direction.
+func (p *Proxy) addQueues(routes []Route) error {
+	queues, err := p.allocate(routes)
+	for i, q := range queues {
+		route := routes[i]
+		r := p.byChannel[[2]int{route.Peer, route.Channel}]
+		r.mu.Lock()
+		if route.Sends {
+			route.Path.OutSlots, r.outbox = q.forKernel, p.Network.Outbox(route.Peer, route.Channel, q.Slots)
+		} else {
+			route.Path.InSlots, r.inbox = q.forKernel, p.Network.Inbox(route.Peer, route.Channel, q.Slots)
+		}
+		r.mu.Unlock()
+	}
+	return err
+}
 
-// Start starts the goroutine. It ends at Stop, or when the communicator fails.
-func (p *Proxy) Start() { p.running.Go(p.run) }
+// Start starts the threads. They end at Stop, or when the communicator fails.
+func (p *Proxy) Start() { p.running.Go(func() { p.Network.Run(p.lead) }) }
 
 // Rouse says that a kernel is about to need the proxy.
 func (p *Proxy) Rouse() {
-	if !p.roused.Swap(true) {
-		p.network.Interrupt()
+	if p.roused.raise() {
+		p.Network.Interrupt()
 	}
 }
 
-// Stop returns when all that finished kernels sent has been handed to the network, the communicator has failed, or the
-// limit has passed. The proxy does not use the network afterwards.
-func (p *Proxy) Stop(limit time.Duration) {
-	p.stopBy.Store(new(time.Now().Add(limit)))
-	p.network.Interrupt()
+// Stop returns when the network has been told of all that finished kernels sent, or the communicator has failed. The
+// proxy does not use the network afterwards, but the network uses the slots until it is closed.
+func (p *Proxy) Stop() {
+	p.stopping.Store(true)
+	p.roused.raise()
+	p.Network.Interrupt()
 	p.running.Wait()
-}
-
-func (p *Proxy) open(r *relay) {
-	if r.link = p.network.Frames(r.peer, r.channel); p.network.DeviceMemory() {
-		r.device = r.link.(net.DeviceLink)
-	}
-}
-
-func (p *Proxy) run() {
-	// The network copies device memory in the thread's context.
-	if p.network.DeviceMemory() {
-		unbind, err := p.heap.Device.BindThread()
-		if err != nil {
-			_ = p.monitor.Fail(err)
-			return
-		}
-		defer unbind()
-	}
-	lastWork := time.Now()
-	for p.monitor.Err() == nil {
-		stopBy, now := p.stopBy.Load(), time.Now()
-		sleepy := now.Sub(lastWork) > spinTime
-		if sleepy {
-			p.network.PrepareSleep()
-		}
-		worked, backlog := p.pump()
-		switch {
-		case stopBy != nil && (!backlog || now.After(*stopBy)):
-			return
-		case worked || sleepy && p.roused.Swap(false):
-			lastWork = now
-		case sleepy:
-			p.network.Sleep(nap)
-		default:
-			runtime.Gosched()
-		}
-	}
-}
-
-// pump reports whether it moved anything, and whether a kernel's message has yet to leave for a peer
-// that can still take it.
-func (p *Proxy) pump() (worked, backlog bool) {
-	for _, r := range *p.relays.Load() {
-		if r.link == nil {
-			p.open(r)
-		}
-		before := r.delivered + r.forwarded
-		backlog = r.forward() && !p.monitor.Departed(r.peer) || backlog
-		r.deliver()
-		worked = worked || r.delivered+r.forwarded != before
-	}
-	p.network.Flush()
-	return worked, backlog
 }

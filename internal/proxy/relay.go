@@ -1,81 +1,124 @@
 package proxy
 
 import (
-	"unsafe"
+	"sync"
+	"sync/atomic"
 
-	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/engine/gpu/kernels"
-	"github.com/shoal/shoal/internal/memory"
-	"github.com/shoal/shoal/internal/net"
-	"github.com/shoal/shoal/internal/plan"
-	"github.com/shoal/shoal/internal/transport"
+	"github.com/shoal/shoal/internal/net/backend"
+)
+
+const (
+	// A message of bulkBytes takes longer to copy than a thread to wake, and more tend to follow it.
+	bulkBytes = 32 << 10
+	// eagerPolls is how often the network is asked in vain for the message after a bulky one, before the kernel wants it.
+	eagerPolls = 16
 )
 
 // relay is the proxy's end of one path. The counts wrap.
 type relay struct {
-	peer, channel        int
-	link                 net.Link
-	device               net.DeviceLink // nil while the slots are in host memory
 	toKernel, fromKernel *kernels.Fifo
-	inSlots, outSlots    uintptr
-	slotBytes            int
-	delivered, forwarded uint32
-	message              transport.Message
+
+	// mu is held by the thread that serves the relay. Any may read the counts, to see whether there is work.
+	mu     sync.Mutex
+	outbox backend.Outbox // nil until a call needs it, as is the inbox
+	inbox  backend.Inbox
+	// The outbox has the messages before forwarded, and the kernel those before delivered. The inbox knows that the
+	// kernel has released those before returned.
+	forwarded, delivered, returned atomic.Uint32
+	eager                          atomic.Int32
+	streaming                      bool // the last message that came was bulky
 }
 
-func (r *relay) slot(slots uintptr, sequence uint32) uintptr {
-	return slots + uintptr(int(sequence%plan.Depth)*r.slotBytes)
+func newRelay(toKernel, fromKernel *kernels.Fifo) *relay {
+	r, first := &relay{toKernel: toKernel, fromKernel: fromKernel}, backend.FirstCount()
+	for _, count := range [...]*atomic.Uint64{&toKernel.Released, &fromKernel.Released, &fromKernel.Wanted} {
+		count.Store(uint64(first))
+	}
+	for _, count := range [...]*atomic.Uint32{&r.forwarded, &r.delivered, &r.returned} {
+		count.Store(first)
+	}
+	return r
 }
 
-// forward sends what the kernel has published, and reports whether some of it is left.
-func (r *relay) forward() (backlog bool) {
+// due reports whether the relay has anything to ask of the network. It reads only flags.
+func (r *relay) due() bool {
+	forwarded := r.forwarded.Load()
+	_, _, posted := r.fromKernel.Poll(forwarded)
+	return posted || uint32(r.toKernel.Released.Load()) != forwarded || r.receives()
+}
+
+func (r *relay) receives() bool {
+	return int32(uint32(r.fromKernel.Wanted.Load())-r.delivered.Load()) > 0 ||
+		uint32(r.fromKernel.Released.Load()) != r.returned.Load() || r.eager.Load() > 0
+}
+
+// progress is what serving has moved.
+type progress uint8
+
+const (
+	none progress = iota
+	little
+	bulk
+)
+
+func progressOf(bytes int) progress {
+	if bytes >= bulkBytes {
+		return bulk
+	}
+	return little
+}
+
+// post queues what the kernel has published. It needs the lock.
+func (r *relay) post() (moved progress) {
 	for {
-		signature, bytes, ok := r.fromKernel.Poll(r.forwarded)
+		signature, bytes, ok := r.fromKernel.Poll(r.forwarded.Load())
 		if !ok {
-			break
+			return moved
 		}
-		r.message = transport.Message{Signature: signature, Bytes: bytes, Protocol: plan.Simple}
-		if backlog = r.link.Reserve(&r.message) == nil; backlog {
-			break
-		}
-		if slot := r.slot(r.outSlots, r.forwarded); r.device != nil {
-			r.device.SendDevice(&r.message, slot)
-		} else {
-			r.link.Send(&r.message, memory.Pointer(slot))
-		}
-		r.forwarded++
+		r.outbox.Send(signature, bytes)
+		r.forwarded.Add(1)
+		moved = max(moved, progressOf(bytes))
 	}
-	released := r.forwarded
-	if uint32(r.toKernel.Released.Load()) == released {
-		return backlog
-	}
-	if r.device != nil {
-		released = uint32(call.FirstCount + r.device.Sent())
-	}
-	r.toKernel.Released.Store(uint64(released))
-	return backlog || released != r.forwarded
 }
 
-// deliver hands the kernel the message that it waits for, and any that have come behind that one.
-func (r *relay) deliver() {
-	if int32(uint32(r.fromKernel.Wanted.Load())-r.delivered) <= 0 {
-		return
+// credit gives the kernel back the slots that have been sent. It needs the lock.
+func (r *relay) credit() progress {
+	released := uint32(r.toKernel.Released.Load())
+	if released == r.forwarded.Load() {
+		return none
 	}
-	for r.delivered-uint32(r.fromKernel.Released.Load()) < plan.Depth {
-		slot := r.slot(r.inSlots, r.delivered)
-		var signature uint64
-		var data []byte
-		var ok bool
-		if r.device != nil {
-			signature, _, ok = r.device.PeekDevice(slot)
-		} else if signature, data, ok = r.link.Peek(); ok {
-			copy(unsafe.Slice((*byte)(memory.Pointer(slot)), r.slotBytes), data)
+	sent := r.outbox.Sent()
+	if sent == released {
+		return none
+	}
+	r.toKernel.Released.Store(uint64(sent))
+	return little
+}
+
+// deliver hands the kernel the message that it waits for, and any that stream in behind that one. It needs the lock.
+func (r *relay) deliver() (moved progress) {
+	for r.receives() {
+		released := uint32(r.fromKernel.Released.Load())
+		header, ok := r.inbox.Receive(released)
+		if ok {
+			r.toKernel.Post(r.delivered.Load(), header.Signature)
+			r.delivered.Add(1)
+			r.streaming, moved = header.Bytes >= bulkBytes, max(moved, progressOf(header.Bytes))
+		}
+		fresh := released != r.returned.Load()
+		if fresh {
+			r.returned.Store(released)
+		}
+		switch {
+		case r.streaming && (ok || fresh):
+			r.eager.Store(eagerPolls)
+		case r.eager.Load() > 0:
+			r.eager.Add(-1)
 		}
 		if !ok {
-			return
+			break
 		}
-		r.toKernel.Post(r.delivered, signature)
-		r.link.Release()
-		r.delivered++
 	}
+	return moved
 }

@@ -1,8 +1,6 @@
 package topo
 
 import (
-	"cmp"
-	"slices"
 	"strconv"
 	"strings"
 )
@@ -72,69 +70,4 @@ func (m *Machine) Connections() [][]Connection {
 		}
 	}
 	return all
-}
-
-// defaultMbps is what NCCL assumes of a NIC that states no speed.
-const defaultMbps = 10_000
-
-// NICGBps returns what a NIC carries each way: no more than its PCIe link, whatever it claims.
-func (m *Machine) NICGBps(nic NIC) float64 {
-	device, onPCI := m.Device(nic.BusID)
-	stated := float64(cmp.Or(nic.Mbps, defaultMbps)) / 8000
-	switch {
-	case !onPCI:
-		return stated
-	case nic.Name == "":
-		return device.GBps()
-	default:
-		return min(stated, device.GBps())
-	}
-}
-
-// NearestNICs returns the indices of the usable NICs that serve a GPU best, all equally well. NICs that are
-// down do not count, nor those with under a quarter of the fastest one's speed, which are there for management.
-// A nil usable allows all.
-func (m *Machine) NearestNICs(gpu int, usable func(NIC) bool) (nearest []int) {
-	var candidates []int
-	fastest := 0.0
-	for i, nic := range m.NICs {
-		if !nic.Down && (usable == nil || usable(nic)) {
-			candidates, fastest = append(candidates, i), max(fastest, m.NICGBps(nic))
-		}
-	}
-	var best []int
-	for _, i := range candidates {
-		speed := m.NICGBps(m.NICs[i])
-		route := m.RouteToNIC(m.GPUs[gpu].BusID, m.NICs[i])
-		remoteness := []int{int(route.Distance), 0, -int(speed * 1000)}
-		if route.Distance == Switches {
-			remoteness[1] = len(route.Up) + len(route.Down)
-		}
-		switch order := slices.Compare(remoteness, best); {
-		case speed < fastest/4:
-		case best == nil || order < 0:
-			best, nearest = remoteness, []int{i}
-		case order == 0:
-			nearest = append(nearest, i)
-		}
-	}
-	return nearest
-}
-
-// AssignNICs gives each GPU the index of one of its nearest NICs, or -1. GPUs with the same choice spread out,
-// over adapters first and then over their ports.
-func (m *Machine) AssignNICs(usable func(NIC) bool) []int {
-	assigned, ports, adapters := make([]int, len(m.GPUs)), map[int]int{}, map[string]int{}
-	for gpu := range m.GPUs {
-		nearest := m.NearestNICs(gpu, usable)
-		if assigned[gpu] = -1; nearest == nil {
-			continue
-		}
-		assigned[gpu] = slices.MinFunc(nearest, func(a, b int) int {
-			return cmp.Or(adapters[m.NICs[a].BusID]-adapters[m.NICs[b].BusID], ports[a]-ports[b])
-		})
-		ports[assigned[gpu]]++
-		adapters[m.NICs[assigned[gpu]].BusID]++
-	}
-	return assigned
 }

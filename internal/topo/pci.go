@@ -92,6 +92,21 @@ const (
 // String uses the names that NCCL and nvidia-smi use.
 func (d Distance) String() string { return [...]string{"PIX", "PXB", "PHB", "SYS"}[d] }
 
+// Farthest returns the distance that one of NCCL's levels allows.
+func Farthest(level string) Distance {
+	switch level {
+	case "PIX":
+		return OneSwitch
+	case "PXB", "P2C", "PXN":
+		return Switches
+	case "PHB":
+		return OneNode
+	case "SYS":
+		return TwoNodes
+	}
+	return OneSwitch - 1 // the levels of fabrics
+}
+
 // Route is a way through the PCIe tree.
 type Route struct {
 	Distance Distance

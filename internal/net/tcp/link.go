@@ -60,6 +60,7 @@ func (l *Link) start() {
 	for i := range l.out.slots {
 		l.out.slots[i] = frame.Slot(mapped, i, t.MaxBytes)
 	}
+	t.bytes.Add(int64(len(mapped)))
 	t.links = append(t.links, l)
 	t.connecting.Go(l.connect)
 }

@@ -7,12 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/shoal/shoal/internal/net/frame"
-	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/transport"
 )
-
-// peekBytes lets one read fetch a small frame whose length is not known.
-const peekBytes = 2 << 10
 
 // Receive implements transport.Link.
 func (l *Link) Receive(m *transport.Message) (unsafe.Pointer, error) {
@@ -48,19 +44,10 @@ func (l *Link) ReceiveInto(m *transport.Message, dst unsafe.Pointer) (bool, erro
 	}
 }
 
-// Peek returns the next frame, whatever it is, once it is all there.
-func (l *Link) Peek() (signature uint64, data []byte, ok bool) {
-	header, ok := l.header(peekBytes)
-	if !ok || !l.complete() {
-		return 0, nil, false
-	}
-	return header.Signature, l.in.Data(), true
-}
-
 // Release implements transport.Link.
 func (l *Link) Release() {
 	l.in.Release()
-	l.transport.drowsy = false
+	l.transport.rouse()
 }
 
 func (l *Link) header(guess int) (header frame.Header, ok bool) {
@@ -104,7 +91,7 @@ func (l *Link) read(room []byte) int {
 		l.stopReading(socket, io.EOF)
 	case errno != unix.EAGAIN && errno != unix.EINTR:
 		l.stopReading(socket, errno)
-	case l.transport.drowsy:
+	case l.transport.drowsy.Load():
 		l.watchForData()
 	}
 	return bytes
@@ -123,12 +110,15 @@ func (l *Link) stopReading(socket int32, cause error) {
 	}
 }
 
-// discard empties the socket, for good: the decoder's slot is overwritten.
+// discard empties the socket, for good.
 func (l *Link) discard() {
-	const mostReads = 64
-	room := frame.Slot(l.memory, plan.Depth, l.transport.MaxBytes)
+	const mostReads, wasteBytes = 256, 64 << 10
+	t := l.transport
+	if t.waste == nil {
+		t.waste = make([]byte, wasteBytes)
+	}
 	for range mostReads {
-		if l.read(room) == 0 {
+		if l.read(t.waste) == 0 {
 			return
 		}
 	}

@@ -19,8 +19,19 @@ const copyBytes = 2 << 10
 type backlog struct {
 	slots [plan.Depth][]byte
 	// unsent is the rest of each frame from first up to next. The counts may wrap.
-	unsent      [plan.Depth][]byte
+	unsent      [plan.Depth]parts
 	first, next uint
+}
+
+// parts is bytes that follow each other in the stream. The head is empty only if both are.
+type parts struct{ head, tail []byte }
+
+func (p *parts) skip(bytes int) {
+	if bytes < len(p.head) {
+		p.head = p.head[bytes:]
+	} else {
+		p.head, p.tail = p.tail[bytes-len(p.head):], nil
+	}
 }
 
 func (b *backlog) length() int { return int(b.next - b.first) }
@@ -45,7 +56,7 @@ func (l *Link) Send(m *transport.Message, data unsafe.Pointer) {
 		copy(whole[frame.HeaderBytes:], outside)
 		outside = nil
 	}
-	t.drowsy = false
+	t.rouse()
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -57,7 +68,7 @@ func (l *Link) Send(m *transport.Message, data unsafe.Pointer) {
 	}
 	taken := max(0, sent-inside)
 	copy(whole[inside+taken:], outside[taken:])
-	l.out.unsent[index] = whole[sent:]
+	l.out.unsent[index] = parts{head: whole[sent:]}
 	l.out.next++
 	if !l.mute {
 		l.watch(poll.Writable)
@@ -75,12 +86,12 @@ func (l *Link) push() int {
 	return l.out.length()
 }
 
-// write needs the lock. It leaves the poller to go on with what the socket does not take.
+// write needs the lock. It leaves the poller to go on with what the socket does not take, unless a proxy is awake to.
 func (l *Link) write() {
 	for ; l.out.length() > 0; l.out.first++ {
 		unsent := &l.out.unsent[l.out.first%plan.Depth]
-		if *unsent = (*unsent)[l.transmit(*unsent, nil):]; len(*unsent) > 0 {
-			if !l.mute {
+		if unsent.skip(l.transmit(unsent.head, unsent.tail)); len(unsent.head) > 0 {
+			if t := l.transport; !l.mute && (!t.Proxied || t.drowsy.Load()) {
 				l.watch(poll.Writable)
 			}
 			return

@@ -8,39 +8,33 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/shoal/shoal/internal/bootstrap"
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/memory"
+	"github.com/shoal/shoal/internal/net/backend"
 	"github.com/shoal/shoal/internal/net/frame"
-	"github.com/shoal/shoal/internal/net/poll"
 	"github.com/shoal/shoal/internal/plan"
+	"github.com/shoal/shoal/internal/transport"
 )
 
 // pageBytes is not the system's, because ranks must agree on what it implies.
 const pageBytes = 4096
 
-// Options describes a transport.
-type Options struct {
-	Group  *bootstrap.Group
-	Poller *poll.Poller
-	// FirstTag starts the range of the group's tags that the transport uses: two for each channel.
-	FirstTag uint64
-	MaxBytes int
-	// Broken is told of each link that stops working, even if the peer has merely left. It must not block.
-	Broken func(peer int, err error)
-}
-
-// Transport holds a rank's streams.
+// Transport implements backend.Backend.
 type Transport struct {
-	Options
-	links []*Link // those in use
+	backend.Options
+	links   []*Link // those in use
+	streams map[[2]int]*Link
 	// backlogged holds the links that may have frames to write.
 	backlogged []*Link
 	// drowsy is set from PrepareSleep until a frame moves. Meanwhile a link that has to wait is watched.
-	drowsy bool
+	drowsy atomic.Bool
+	// waste takes what arrives during Close.
+	waste []byte
+	bytes atomic.Int64
 
 	open       context.Context
 	cancel     context.CancelFunc
@@ -49,8 +43,8 @@ type Transport struct {
 
 // New returns a transport with no connections. The context must have a deadline, however distant, or
 // the group would give up on a peer that is merely late.
-func New(ctx context.Context, options Options) *Transport {
-	t := &Transport{Options: options}
+func New(ctx context.Context, options backend.Options) *Transport {
+	t := &Transport{Options: options, streams: map[[2]int]*Link{}}
 	t.open, t.cancel = context.WithCancel(ctx)
 	return t
 }
@@ -60,8 +54,18 @@ func LinkBytes(maxBytes int) int {
 	return call.RoundUp((plan.Depth+1)*frame.SlotBytes(maxBytes), pageBytes)
 }
 
-// NewLink returns a link that costs nothing until it is used. Call it once for a peer and channel.
-func (t *Transport) NewLink(peer, channel int) *Link {
+// Traits implements backend.Backend.
+func (t *Transport) Traits() backend.Traits {
+	return backend.Traits{Name: "Socket", Parallel: true}
+}
+
+// Bytes implements backend.Backend.
+func (t *Transport) Bytes() int { return int(t.bytes.Load()) }
+
+// Link implements backend.Backend.
+func (t *Transport) Link(peer, channel int) transport.Link { return t.newLink(peer, channel) }
+
+func (t *Transport) newLink(peer, channel int) *Link {
 	l := &Link{transport: t, peer: peer, tag: t.FirstTag + 2*uint64(channel), socket: noSocket}
 	l.readable.Store(noSocket)
 	return l
@@ -79,10 +83,15 @@ func (t *Transport) Flush() {
 }
 
 // PrepareSleep has the poller watch the links that are polled in vain from now on.
-func (t *Transport) PrepareSleep() { t.drowsy = true }
+func (t *Transport) PrepareSleep() { t.drowsy.Store(true) }
 
-// Settle is a step towards closing. It returns the peers that do not yet have all that was sent, and
-// drops what they send, since they may be closing too.
+func (t *Transport) rouse() {
+	if t.drowsy.Load() {
+		t.drowsy.Store(false)
+	}
+}
+
+// Settle implements backend.Backend.
 func (t *Transport) Settle() (waiting []int) {
 	for _, l := range t.links {
 		if !l.settle() {
@@ -109,7 +118,9 @@ func (t *Transport) Close() (err error) {
 		for _, socket := range l.sockets {
 			err = errors.Join(err, unix.Close(socket))
 		}
-		err = errors.Join(err, memory.Unmap(l.memory))
+		if l.memory != nil {
+			err = errors.Join(err, memory.Unmap(l.memory))
+		}
 	}
 	t.links = nil
 	return err

@@ -14,7 +14,7 @@ import (
 // it cannot, a frame with at most inlineBytes is one.
 const inlineBytes = 4 << 10
 
-// Link implements network.DeviceLink with one tag for each direction.
+// Link implements transport.Link with one tag for each direction.
 type Link struct {
 	transport     *Transport
 	peer, channel int
@@ -88,10 +88,10 @@ func (l *Link) Send(m *transport.Message, data unsafe.Pointer) {
 	l.send(m, uintptr(own), m.Bytes == 0 || m.Bytes <= inlineBytes && !l.transport.Peers[l.peer].DeviceMemory)
 }
 
-// SendDevice implements network.DeviceLink.
+// SendDevice is Send for data that stays the link's until Sent counts it.
 func (l *Link) SendDevice(m *transport.Message, address uintptr) { l.send(m, address, m.Bytes == 0) }
 
-// Sent implements network.DeviceLink.
+// Sent returns how many frames have left their memory.
 func (l *Link) Sent() uint64 {
 	t := l.transport
 	t.mu.Lock()

@@ -14,6 +14,7 @@ type incoming struct {
 	stage   stage
 	request uintptr
 	header  frame.Header
+	inline  bool // the data came with the header
 }
 
 type stage uint8
@@ -36,18 +37,12 @@ func (l *Link) Receive(m *transport.Message) (unsafe.Pointer, error) {
 	return frame.Data(l.slot(plan.Depth)), nil
 }
 
-// Peek implements network.Link.
+// Peek returns the next frame, whatever it is, once it is all there.
 func (l *Link) Peek() (signature uint64, data []byte, ok bool) {
 	if !l.fetch(0) {
 		return 0, nil, false
 	}
 	return l.in.header.Signature, l.data(), true
-}
-
-// PeekDevice implements network.DeviceLink.
-func (l *Link) PeekDevice(address uintptr) (signature uint64, bytes int, ok bool) {
-	ok = l.fetch(address)
-	return l.in.header.Signature, l.in.header.Bytes, ok
 }
 
 // Release implements transport.Link.
@@ -89,7 +84,7 @@ func (l *Link) fetch(address uintptr) bool {
 
 func (l *Link) takeHeader(message []byte) {
 	header, inline, err := frame.ParseMessage(message, l.transport.MaxBytes)
-	l.in.header = header
+	l.in.header, l.in.inline = header, inline
 	switch {
 	case err != nil:
 		l.stopReading(err)

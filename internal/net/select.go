@@ -1,0 +1,245 @@
+package net
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strconv"
+	"sync"
+
+	"github.com/shoal/shoal/internal/agree"
+	"github.com/shoal/shoal/internal/bootstrap"
+	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/net/adapter"
+	"github.com/shoal/shoal/internal/net/backend"
+	"github.com/shoal/shoal/internal/net/plugin"
+	"github.com/shoal/shoal/internal/net/poll"
+	"github.com/shoal/shoal/internal/net/rdma"
+	"github.com/shoal/shoal/internal/net/tcp"
+	"github.com/shoal/shoal/internal/net/ucx"
+	"github.com/shoal/shoal/internal/net/verbs"
+	"github.com/shoal/shoal/internal/transport"
+)
+
+// kind is a kind of network. They are in the order of preference.
+type kind int
+
+const (
+	overPlugin kind = iota
+	overVerbs
+	overUCX
+	overTCP
+)
+
+// candidates returns the kinds to try. The last one's failure is the communicator's.
+func candidates(cfg *config.Config, oneHost bool) []kind {
+	insisted := map[string]kind{config.Plugin: overPlugin, config.Verbs: overVerbs, config.UCX: overUCX, config.TCP: overTCP}
+	if only, insists := insisted[cfg.Net]; insists {
+		return []kind{only}
+	}
+	switch {
+	case oneHost: // a GPU's proxy meets a host engine, over Unix sockets
+		return []kind{overTCP}
+	case cfg.Net == config.VerbsIfAble:
+		return []kind{overVerbs, overTCP}
+	}
+	return []kind{overPlugin, overVerbs, overTCP}
+}
+
+// offer is the best network that a rank has started.
+type offer struct {
+	Kind    kind
+	Name    string
+	Adapter adapter.Properties `json:",omitzero"`
+	UCX     ucx.PeerInfo       `json:",omitzero"`
+	// Why says what kept it from the better ones, and Expected that its user counts on one of them.
+	Why      string `json:",omitzero"`
+	Expected bool   `json:",omitzero"`
+	// Port is an active RDMA port of its host, unless the user has ruled those out.
+	Port string `json:",omitzero"`
+}
+
+// Open is collective. Each rank starts the first network that it can, and those that came out ahead give way until all
+// have the same. It makes no connection and no buffer: a link does so when it is first used.
+func Open(ctx context.Context, group *bootstrap.Group, cfg *config.Config, options Options) (*Transport, error) {
+	peers := group.Peers()
+	kinds := candidates(cfg, !slices.ContainsFunc(peers, func(p bootstrap.Peer) bool { return p.Host != peers[0].Host }))
+	var mine offer
+	if len(kinds) > 1 && !cfg.IBDisable {
+		mine.Port = cmp.Or(verbs.ActivePorts()...)
+	}
+	var t *Transport
+	for {
+		var failure error
+		if t == nil {
+			t, failure = startFirst(group, cfg, options, kinds, &mine)
+		}
+		offers, err := agree.Exchange(ctx, group, mine, failure)
+		if err != nil {
+			return nil, errors.Join(err, t.closeIfOpen())
+		}
+		least, agreed := common(offers)
+		if agreed {
+			t.adopt(offers)
+			return t, nil
+		}
+		if kinds = slices.DeleteFunc(kinds, func(k kind) bool { return k < least }); mine.Kind < least {
+			err, t = t.Close(), nil
+		}
+		if other := slices.IndexFunc(offers, func(o offer) bool { return o.Name != offers[0].Name }); least == overVerbs && other >= 0 &&
+			offers[other].Kind == offers[0].Kind {
+			mine.Why, mine.Expected = fmt.Sprintf("the net plugin is %s on rank 0 but %s on rank %d; install the same on every host",
+				offers[0].Name, offers[other].Name, other), true
+		}
+		if len(kinds) == 0 {
+			return nil, errors.Join(errors.New(mine.Why), err)
+		}
+	}
+}
+
+// common returns the best kind that all ranks may yet have, and whether they have it.
+func common(offers []offer) (least kind, agreed bool) {
+	agreed = true
+	for _, o := range offers {
+		least, agreed = max(least, o.Kind), agreed && o.Kind == offers[0].Kind && o.Name == offers[0].Name
+	}
+	if !agreed && least == overPlugin {
+		least++
+	}
+	return least, agreed
+}
+
+func (t *Transport) closeIfOpen() error {
+	if t == nil {
+		return nil
+	}
+	return t.Close()
+}
+
+func startFirst(group *bootstrap.Group, cfg *config.Config, options Options, kinds []kind, mine *offer) (t *Transport, err error) {
+	for _, k := range kinds {
+		if k == overVerbs && cfg.IBDisable && len(kinds) > 1 {
+			mine.Why = cmp.Or(mine.Why, "it has "+cfg.Spelling("SHOAL_IB_DISABLE")+"=1")
+			continue
+		}
+		if t, err = start(group, cfg, options, k); err == nil {
+			traits := t.Traits()
+			mine.Kind, mine.Name, mine.Adapter = k, traits.Name, traits.Adapter
+			if worker, ok := t.backend.(*ucx.Backend); ok {
+				mine.UCX = worker.Self
+			}
+			return t, nil
+		}
+		if errors.Is(err, plugin.ErrNone) {
+			if err = fmt.Errorf("%w is installed or allowed; set NCCL_NET_PLUGIN to its path", err); !cfg.NamesPlugin() {
+				continue
+			}
+		}
+		cfg.Logger().Info("NET: "+err.Error(), "subsystem", "INIT,NET")
+		if mine.Why != "" {
+			mine.Why += "; and "
+		}
+		mine.Why += err.Error()
+		mine.Expected = mine.Expected || asksFor(cfg, k)
+	}
+	return nil, err
+}
+
+// asksFor reports whether the settings show that the user counts on a kind of network.
+func asksFor(cfg *config.Config, k kind) bool {
+	if k == overPlugin {
+		return cfg.NamesPlugin() || len(cfg.NetPlugins) > 0
+	}
+	return cfg.Net == config.VerbsIfAble || cfg.IBHCA != ""
+}
+
+func start(group *bootstrap.Group, cfg *config.Config, options Options, k kind) (_ *Transport, err error) {
+	t := &Transport{options: options, group: group, config: cfg, kind: k, links: map[int]transport.Link{}}
+	// A deadline keeps the group from applying its own timeout: a call's deadline is its caller's business.
+	t.open, t.cancel = context.WithTimeout(context.Background(), config.Forever)
+	if t.poller, err = poll.New(); err == nil {
+		t.backend, err = t.startBackend()
+	}
+	if err != nil {
+		t.backend = nil
+		return nil, errors.Join(err, t.Close())
+	}
+	t.Queues, t.label = t.backend, labelOf(t.backend.Traits())
+	return t, nil
+}
+
+func (t *Transport) startBackend() (backend.Backend, error) {
+	options := backend.Options{
+		Group: t.group, Config: t.config, Poller: t.poller, FirstTag: t.firstTag() + carrierTags,
+		Channels: t.options.Channels, MaxBytes: t.options.MaxBytes, Proxied: t.options.Proxied, Crowded: t.options.Processors < 2,
+		Broken: t.broken, Failed: t.failed,
+	}
+	switch t.kind {
+	case overPlugin:
+		id, _ := strconv.ParseUint(t.group.Name(), 16, 64) // the name is hexadecimal
+		return rdma.Open(t.open, options, rdma.Source{Bind: t.options.Bind, Choose: t.choose, Open: func() (adapter.Network, error) {
+			return plugin.Open(t.config, id+uint64(t.options.Tag), t.config.Logger().With("subsystem", "INIT,NET"))
+		}})
+	case overVerbs:
+		return rdma.Open(t.open, options, rdma.Source{Choose: t.choose, Open: func() (adapter.Network, error) { return verbs.Open(t.config) }})
+	case overUCX:
+		worker, err := ucx.New(ucx.Options{
+			Config: t.config, Poller: t.poller, Rank: t.group.Rank(), Channels: options.Channels, MaxBytes: options.MaxBytes, Broken: t.broken,
+		})
+		return ucx.NewBackend(worker), err
+	}
+	return tcp.New(t.open, options), nil
+}
+
+func (t *Transport) choose(network adapter.Network) (index int) {
+	if t.options.Choose != nil {
+		index, t.near = t.options.Choose(network)
+	}
+	return index
+}
+
+// adopt takes the offers on which all ranks have agreed.
+func (t *Transport) adopt(offers []offer) {
+	t.Adapters = make([]adapter.Properties, len(offers))
+	worker, isUCX := t.backend.(*ucx.Backend)
+	for rank, o := range offers {
+		if t.Adapters[rank] = o.Adapter; isUCX {
+			worker.Peers = append(worker.Peers, o.UCX)
+		}
+	}
+	if warning := t.surprise(offers); warning != "" && t.group.Rank() == 0 {
+		warnOnce(t.config.Logger(), warning)
+	}
+}
+
+// surprise says why the network is not the one that the user would expect, or returns "".
+func (t *Transport) surprise(offers []offer) string {
+	culprit := slices.IndexFunc(offers, func(o offer) bool { return o.Expected })
+	if t.kind != overTCP && culprit >= 0 {
+		return fmt.Sprintf("hosts will talk over %s, not the net plugin, because on %s %s", offers[0].Name, t.describe(culprit), offers[culprit].Why)
+	}
+	beside := ""
+	if idle := slices.IndexFunc(offers, func(o offer) bool { return o.Port != "" }); idle >= 0 {
+		beside = fmt.Sprintf(", although the RDMA port %s of rank %d is active", offers[idle].Port, idle)
+		if culprit < 0 {
+			culprit = slices.IndexFunc(offers, func(o offer) bool { return o.Why != "" })
+		}
+	}
+	if t.kind != overTCP || culprit < 0 {
+		return ""
+	}
+	return fmt.Sprintf("hosts will talk over TCP%s, because on %s: %s. Set NCCL_NET=Socket if TCP is what you want",
+		beside, t.describe(culprit), offers[culprit].Why)
+}
+
+// warned holds the warnings that this process has given. A job has many communicators, and each up to two networks.
+var warned sync.Map
+
+func warnOnce(log *slog.Logger, warning string) {
+	if _, before := warned.LoadOrStore(warning, true); !before {
+		log.Warn(warning, "subsystem", "INIT,NET")
+	}
+}

@@ -1,0 +1,169 @@
+package proxy
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"runtime"
+	"time"
+	"unsafe"
+
+	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/device/driver"
+	"github.com/shoal/shoal/internal/mem"
+	"github.com/shoal/shoal/internal/net/adapter"
+	"github.com/shoal/shoal/internal/net/backend"
+	"github.com/shoal/shoal/internal/plan"
+)
+
+const (
+	// Adapters register whole pages. A GPU's driver cuts smaller allocations than devicePageBytes out of shared ones.
+	queueAlignment  = 4 << 10
+	devicePageBytes = 2 << 20
+
+	rehearsalTime  = 30 * time.Second
+	rehearsalBytes = 512 << 10
+)
+
+// placement says where the slots lie, and how the network reaches them there.
+type placement struct {
+	// receives and sends say that those slots lie on the GPU. Otherwise they are pinned host memory, for that reason.
+	receives, sends bool
+	why             string
+
+	dmaBuf, peerMemory, flush bool
+}
+
+func (p placement) String() string {
+	if !p.receives {
+		return "GPU Direct RDMA Disabled, because " + p.why
+	}
+	way := "peer memory"
+	if p.dmaBuf {
+		way = "dma-buf"
+	}
+	return fmt.Sprintf("GPU Direct RDMA Enabled by %s, read %t, flush %t", way, p.sends, p.flush)
+}
+
+// OnDevice reports whether the slots of a direction lie on the GPU.
+func (p *Proxy) OnDevice(sends bool) bool {
+	return p.placement.receives && (!sends || p.placement.sends)
+}
+
+func (p *Proxy) place() placement {
+	traits := p.Network.Traits()
+	switch {
+	case traits.CallsDriver:
+		return placement{receives: true, sends: true, peerMemory: true}
+	case traits.Adapter.Name == "":
+		return placement{why: "the network is " + traits.Name}
+	case !p.Network.Near():
+		return placement{why: fmt.Sprintf("the adapter is farther from the GPU than %s=%s allows",
+			p.Config.Spelling("SHOAL_NET_GDR_LEVEL"), p.Config.GDRLevel)}
+	}
+	gpu := p.Heap.Device.GPUDirect()
+	place := placement{
+		dmaBuf: traits.Adapter.DmaBuf && gpu.DmaBuf && p.Config.DmaBuf,
+		// A plugin may reach the GPU without any module, as EFA does.
+		peerMemory: traits.Adapter.PeerMemory && (gpu.PeerMemory || p.Network.Plugin()),
+		flush:      gpu.NeedsFlush || traits.Adapter.ForceFlush,
+		why:        "the adapter and the GPU have neither dma-buf nor peer memory in common",
+	}
+	place.receives = place.dmaBuf || place.peerMemory
+	place.sends = place.receives && p.Config.GDRRead
+	return place
+}
+
+// queue is the slots of one route.
+type queue struct {
+	backend.Slots
+	forKernel driver.Ptr
+}
+
+func queueBytes(route Route) int {
+	return call.RoundUp(plan.Depth*int(route.Path.SlotBytes), queueAlignment)
+}
+
+// allocate takes routes of one direction.
+func (p *Proxy) allocate(routes []Route) (queues []queue, err error) {
+	if len(routes) == 0 {
+		return nil, nil
+	}
+	kind, total := mem.Pinned, 0
+	for _, route := range routes {
+		total += queueBytes(route)
+	}
+	if p.OnDevice(routes[0].Sends) {
+		kind, total = mem.Scratch, call.RoundUp(total, devicePageBytes)
+	}
+	block, err := p.Heap.Alloc(kind, total)
+	if err != nil {
+		return nil, fmt.Errorf("cannot allocate %d bytes for the network's queues: %w", total, err)
+	}
+	base, at := block.Address, uintptr(0)
+	if block.Host != nil {
+		base = uintptr(unsafe.Pointer(&block.Host[0]))
+	}
+	for _, route := range routes {
+		q := queue{backend.HostSlots(base+at, int(route.Path.SlotBytes)), block.Address + at}
+		if kind == mem.Scratch && !p.expose(&q.Slots) {
+			// Freeing the block could wait for a kernel that waits for this rank, so it stays with the heap.
+			rest, err := p.allocate(routes[len(queues):])
+			return append(queues, rest...), err
+		}
+		queues, at = append(queues, q), at+uintptr(queueBytes(route))
+	}
+	return queues, nil
+}
+
+// expose describes slots on the GPU to the network. If it cannot, later slots lie on the host.
+func (p *Proxy) expose(slots *backend.Slots) bool {
+	place := &p.placement
+	slots.Memory.OnDevice, slots.NeedsFlush = true, place.flush
+	if !place.dmaBuf {
+		return true
+	}
+	buf, err := p.Heap.Device.ExportDmaBuf(slots.Address, slots.Memory.Bytes)
+	if err == nil {
+		slots.File, slots.Memory = buf.File, adapter.Memory{
+			Address: buf.Address, Bytes: buf.Bytes, OnDevice: true, DmaBuf: &adapter.DmaBuf{FD: int(buf.File.Fd()), Offset: buf.Offset},
+		}
+		return true
+	}
+	if place.dmaBuf = false; !place.peerMemory {
+		*place = placement{why: err.Error()}
+		p.Config.Logger().Warn(fmt.Sprintf("the queues of rank %d lie in host memory, which is slower than GPUDirect: %v; "+
+			"update the GPU's driver, or load its peer-memory module", p.Rank, err), "subsystem", "NET")
+	}
+	return place.peerMemory
+}
+
+// rehearse sends frames from device memory to device memory. What UCX sets up at its first use of the driver waits for
+// every running kernel, and later one of those would be waiting for the proxy.
+func (p *Proxy) rehearse() error {
+	slotBytes := min(rehearsalBytes, p.Network.MaxBytes())
+	block, err := p.Heap.Alloc(mem.Scratch, 2*plan.Depth*slotBytes)
+	if err != nil {
+		return err
+	}
+	unbind, err := p.Heap.Device.BindThread()
+	if err != nil {
+		return err
+	}
+	defer unbind()
+	outbox := p.Network.Outbox(p.Rank, 0, backend.HostSlots(block.Address, slotBytes))
+	inbox := p.Network.Inbox(p.Rank, 0, backend.HostSlots(block.Address+uintptr(plan.Depth*slotBytes), slotBytes))
+	deadline, number := time.Now().Add(rehearsalTime), backend.FirstCount()
+	for bytes := slotBytes; bytes > 0; bytes, number = bytes/8, number+1 {
+		outbox.Send(0, bytes)
+		for received := false; !received || outbox.Sent() == number; runtime.Gosched() {
+			if !received {
+				_, received = inbox.Receive(number)
+			}
+			if time.Now().After(deadline) {
+				return cmp.Or(p.Monitor.Err(), errors.New("UCX does not move device memory here; unset SHOAL_UCX_DEVICE_MEMORY"))
+			}
+		}
+	}
+	return nil
+}
