@@ -182,7 +182,7 @@ static int describe(int adapter, Properties* p) {
 #endif
   FROM_11(p->most_requests_in_one = 1);
 #if VERSION >= 12
-  p->rail = 5 + adapter, p->plane = 2;
+  p->rail = p->plane = -1;
 #endif
   return kSuccess;
 }

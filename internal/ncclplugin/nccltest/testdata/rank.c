@@ -1,4 +1,4 @@
-// One of two ranks that share a GPU in the real NCCL: real LIBNCCL RANK PIPE BYTES...
+// One of two ranks that share a GPU in the real NCCL: rank LIBNCCL RANK PIPE BYTES...
 // It makes an all-reduce of each size, and checks the sums. It needs no headers of CUDA or NCCL.
 #include <dlfcn.h>
 #include <stdint.h>
@@ -18,6 +18,7 @@ typedef struct {
 
 int main(int argc, char** argv) {
   enum { INT32 = 2, SUM = 0 };
+  setvbuf(stdout, NULL, _IONBF, 0);  // the log must survive a kill
   int rank = atoi(argv[2]);
   void *nccl = dlopen(argv[1], RTLD_NOW), *cuda = dlopen("libcuda.so.1", RTLD_NOW), *context, *comm;
   if (!nccl || !cuda) return printf("%s\n", dlerror()), 1;
@@ -35,13 +36,17 @@ int main(int argc, char** argv) {
   for (int i = 4; i < argc; i++) {
     size_t bytes = atol(argv[i]);
     uintptr_t buffer;
-    int last;
+    int* values = malloc(bytes);
+    for (int at = 0; at < bytes / 4; at++) values[at] = (rank + 1) * (at + i);
     CALL(cuda, cuMemAlloc_v2, (uintptr_t*, size_t), &buffer, bytes);
-    CALL(cuda, cuMemsetD32_v2, (uintptr_t, unsigned, size_t), buffer, rank + 1, bytes / 4);
+    CALL(cuda, cuMemcpyHtoD_v2, (uintptr_t, void*, size_t), buffer, values, bytes);
     CALL(nccl, ncclAllReduce, (uintptr_t, uintptr_t, size_t, int, int, void*, void*), buffer, buffer, bytes / 4, INT32,
          SUM, comm, NULL);
-    CALL(cuda, cuMemcpyDtoH_v2, (void*, uintptr_t, size_t), &last, buffer + bytes - 4, 4);
-    if (last != 3) return printf("the sum of %zu bytes ends in %d\n", bytes, last), 1;
+    CALL(cuda, cuMemcpyDtoH_v2, (void*, uintptr_t, size_t), values, buffer, bytes);
+    for (int at = 0; at < bytes / 4; at++) {
+      if (values[at] != 3 * (at + i)) return printf("the sum of %zu bytes has %d at %d\n", bytes, values[at], at), 1;
+    }
+    free(values);
   }
   CALL(nccl, ncclCommDestroy, (void*), comm);
   return 0;
