@@ -100,6 +100,8 @@ type Sizes struct {
 	InlineBlocks, AllPairsBlocks int
 	// SlotBytes is that of the simple protocol, and ScratchBytes what a block has for a plan's scratch.
 	SlotBytes, ScratchBytes int
+	// MinSliceBytes is the least that is worth a block of its own, where that takes a message across the network.
+	MinSliceBytes int
 
 	Transfers [algo.NumTransports]Queue
 	// TransferBlocks is the most that sends and receives have.
@@ -165,6 +167,7 @@ func NewSizes(devices []*driver.Info, transports Transports, maxBlocks int, host
 	if onNetwork == 0 && s.Ranks <= kernels.MaxInlineRanks {
 		s.InlineBlocks = min(s.Blocks, maxInlinePaths/s.Ranks)
 	}
+	s.fitNetwork(inMemory, onNetwork)
 	s.sizeSlots(inMemory)
 	s.sizeTransfers(inMemory, fabricBlocks)
 	return s

@@ -102,7 +102,7 @@ func (d *division) dealEvenly(s *conn.Sizes, c *call.Call) {
 	}
 	rounds := max(1, call.CeilDiv(d.chunkBytes, stripes*d.sliceBytes))
 	even := call.RoundUp(call.CeilDiv(d.chunkBytes, stripes*rounds), minRows[c.Protocol]*row)
-	d.sliceBytes = min(d.sliceBytes, max(even, row))
+	d.sliceBytes = min(d.sliceBytes, max(even, row, call.RoundUp(min(s.MinSliceBytes, d.chunkBytes), row)))
 	d.slices = max(1, call.CeilDiv(d.chunkBytes, d.sliceBytes))
 	d.blocks = min(blocks, min(stripes, d.slices)*len(program.Channels))
 }

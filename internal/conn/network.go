@@ -1,0 +1,29 @@
+package conn
+
+const (
+	// A message costs a proxy microseconds, and TCP ten times that. Longer slots than these leave a call of a few MiB
+	// too few slices to overlap the kernels with the network.
+	networkSlotBytes = 256 << 10
+	// With more peers across the network than fewPeers, the slots are half as long.
+	fewPeers = 4
+	// networkSliceBytes takes TCP about as long to copy as a message takes to start.
+	networkSliceBytes = 32 << 10
+)
+
+// NetworkSlotBytes returns the slot of a path across the network, on a rank with so many peers there.
+func NetworkSlotBytes(peers int) int {
+	if peers > fewPeers {
+		return networkSlotBytes / 2
+	}
+	return networkSlotBytes
+}
+
+// fitNetwork takes the most peers that a rank has in memory, and across the network.
+func (s *Sizes) fitNetwork(inMemory, onNetwork int) {
+	if onNetwork == 0 || s.HostPeers != nil {
+		return
+	}
+	if s.MinSliceBytes = networkSliceBytes; inMemory == 0 {
+		s.SlotBytes = NetworkSlotBytes(onNetwork)
+	}
+}
