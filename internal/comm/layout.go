@@ -12,7 +12,7 @@ import (
 	"github.com/shoal/shoal/internal/transport/shm"
 )
 
-// The host engine's links hold at most 64 MiB, and much less beside a GPU.
+// The host engine's shared memory holds at most 64 MiB a rank, and much less beside a GPU.
 const (
 	hostBudget       = 60 << 20
 	hostBudgetByAGPU = 5 << 20
@@ -21,7 +21,9 @@ const (
 const (
 	// With its header a frame then fits eight of the kernel's largest packets. Longer ones measured no faster.
 	maxFrameBytes = 511 << 10
-	frameGrain    = 256
+	// Shorter frames than usualFrameBytes do not fill an adapter. Only the links in use hold memory for them.
+	usualFrameBytes = 128 << 10
+	frameGrain      = 256
 )
 
 // layout decides how the host engines are linked. It is the same on every rank.
@@ -29,7 +31,7 @@ type layout struct {
 	// domains numbers each rank's domain: the ranks that it reaches through shared memory, all of which
 	// are on its Host. The network links the domains.
 	domains []int
-	// budget is the most memory for one rank's links, and maxSliceBytes the most data in a message.
+	// budget is the most shared memory for one rank, and maxSliceBytes the most data in a message.
 	budget, maxSliceBytes int
 }
 
@@ -64,13 +66,13 @@ func (l layout) sizes() map[int]int {
 	return sizes
 }
 
-// geometry gives shared memory half of the budget at most, if the network needs some too.
+// geometry has longer slots where there is a network, because a slice has one length on all links.
 func (l layout) geometry(ranks int) shm.Geometry {
 	if ranks == len(l.domains) {
-		geometry := shm.NewGeometry(ranks, host.Channels, l.budget)
+		geometry := shm.NewGeometry(ranks, host.Channels, shm.CachedSlotBytes, l.budget)
 		return geometry.Deepened(l.budget)
 	}
-	return shm.NewGeometry(ranks, host.Channels, l.budget/2)
+	return shm.NewGeometry(ranks, host.Channels, usualFrameBytes, l.budget)
 }
 
 // scratchBytes returns what a rank in a domain of the given size holds once it has used every link.
@@ -79,14 +81,15 @@ func (l layout) scratchBytes(ranks, frameBytes int) int {
 	return geometry.RankBytes() + (len(l.domains)-ranks)*host.Channels*net.LinkBytes(frameBytes)
 }
 
-// sliceBytes returns the largest slices that fit every domain's slots and every rank's budget.
+// sliceBytes returns the largest slices that fit every domain's slots. They are longer than usual only if the budget
+// would hold all of a rank's links.
 func (l layout) sliceBytes() (bytes [plan.NumProtocols]int) {
 	most, largest := min(l.maxSliceBytes, maxFrameBytes), 0
 	for _, ranks := range l.sizes() {
 		largest = max(largest, ranks)
 		if ranks < len(l.domains) {
 			tooLarge := func(grains int) bool { return l.scratchBytes(ranks, (grains+2)*frameGrain) > l.budget }
-			most = min(most, (1+sort.Search(most/frameGrain, tooLarge))*frameGrain)
+			most = min(most, max(usualFrameBytes, (1+sort.Search(most/frameGrain, tooLarge))*frameGrain))
 		}
 	}
 	geometry := l.geometry(largest)

@@ -8,14 +8,17 @@ import (
 	"github.com/shoal/shoal/internal/plan"
 )
 
-func TestSlicesFitEveryDomainAndTheBudget(t *testing.T) {
+func TestSlicesFitEveryDomainAndFillAnAdapter(t *testing.T) {
 	for _, ranks := range []int{2, 3, 9, 64, 256, 2000} {
-		for _, each := range []int{1, 2, 8, 64} {
+		for _, each := range []int{1, 2, 8, 16, 64} {
 			l := layout{budget: hostBudget, maxSliceBytes: math.MaxInt}
 			for rank := range ranks {
 				l.domains = append(l.domains, rank/each)
 			}
 			slices := l.sliceBytes()
+			if ranks > each && each <= 16 && slices[plan.Simple] < 128<<10 {
+				t.Errorf("%d ranks, %d to a host: frames of %d bytes", ranks, each, slices[plan.Simple])
+			}
 			for _, size := range l.sizes() {
 				geometry := l.geometry(size)
 				for protocol := plan.LL; protocol <= plan.Simple; protocol++ {
@@ -23,7 +26,7 @@ func TestSlicesFitEveryDomainAndTheBudget(t *testing.T) {
 						t.Errorf("%d ranks, %d to a host: %v has slices of %d bytes", ranks, each, protocol, bytes)
 					}
 				}
-				if scratch := l.scratchBytes(size, slices[plan.Simple]); scratch > 64<<20 {
+				if scratch := geometry.RankBytes(); scratch > 64<<20 {
 					t.Errorf("%d ranks, %d to a host: %d bytes of scratch", ranks, each, scratch)
 				}
 			}

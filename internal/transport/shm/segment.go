@@ -15,8 +15,8 @@ const (
 	lineBytes   = 64
 	pageBytes   = 4096
 	inlineBytes = lineBytes - 24
-	// Larger slots fall out of the second-level cache and gain nothing.
-	maxSlotBytes = 32 << 10
+	// CachedSlotBytes is the best slot on one host. Larger ones fall out of the second-level cache and gain nothing.
+	CachedSlotBytes = 32 << 10
 	// The flagged protocols are for small messages.
 	flaggedShare = 8
 	// Small one-way messages have more slots, so that a root seldom waits for a rank that is not running.
@@ -33,8 +33,8 @@ type Geometry struct {
 	backlog int
 }
 
-// NewGeometry fits the queues of one rank into the budget, in bytes.
-func NewGeometry(ranks, channels, budget int) Geometry {
+// NewGeometry fits the queues of one rank into the budget, in bytes. The longest slot is a power of two.
+func NewGeometry(ranks, channels, maxSlotBytes, budget int) Geometry {
 	g := Geometry{Ranks: ranks, Channels: channels, slotBytes: maxSlotBytes, backlog: plan.Depth}
 	for g.RankBytes() > budget && g.slotBytes > flaggedShare*lineBytes {
 		g.slotBytes >>= 1
