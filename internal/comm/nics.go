@@ -49,7 +49,7 @@ func (r *Rank) locateProcessors(all []introduction) {
 			r.topology.affinities = append(r.topology.affinities, all[other].Processors)
 		}
 	}
-	r.topology.processors = min(len(mine)/max(rivals, 1), runtime.GOMAXPROCS(0))
+	r.topology.processors = min(len(mine), runtime.GOMAXPROCS(0)) / max(rivals, 1) // GOMAXPROCS follows a container's quota
 }
 
 // chooseAdapter is for net.Options.Choose.

@@ -29,6 +29,7 @@ type Networking struct {
 	IBDisable       bool
 	GDRLevel        string // one of NCCL's names
 	GDRRead, DmaBuf bool
+	Streams         int
 	SocketThreads   int // zero leaves the choice to Shoal
 }
 
@@ -66,6 +67,11 @@ var networkSettings = []setting{
 		name: "SHOAL_SOCKET_NTHREADS", aliases: []string{"NCCL_SOCKET_NTHREADS"}, unset: "by the processors, up to 8",
 		field: bind(count, func(c *Config) *int { return &c.SocketThreads }),
 		help:  "The most threads that move a GPU's data [over TCP](hosts.md#tcp). More than 16 count as 16.",
+	},
+	{
+		name: "SHOAL_NSOCKS_PERTHREAD", aliases: []string{"NCCL_NSOCKS_PERTHREAD"}, unset: "`1`",
+		field: bind(count, func(c *Config) *int { return &c.Streams }),
+		help:  "The [TCP streams](hosts.md#tcp) that each of a GPU's blocks has to a peer. More than 4 count as 4, and the lowest of all ranks counts.",
 	},
 }
 

@@ -31,10 +31,11 @@ var readings = map[string]reading{
 	"MAX_CTAS":      readMaxCTAs,
 	"MAX_NCHANNELS": readMaxChannels,
 
-	"NET_GDR_LEVEL":   readP2PLevel,
-	"NET_GDR_READ":    onlyZeroIsOff.orUnset("-2"),
-	"DMABUF_ENABLE":   onlyZeroIsOff,
-	"SOCKET_NTHREADS": readSocketThreads,
+	"NET_GDR_LEVEL":    readP2PLevel,
+	"NET_GDR_READ":     onlyZeroIsOff.orUnset("-2"),
+	"DMABUF_ENABLE":    onlyZeroIsOff,
+	"NSOCKS_PERTHREAD": readSocketThreads,
+	"SOCKET_NTHREADS":  readSocketThreads,
 
 	"LOW_PRECISION_ENABLE":               onlyOneIsOn,
 	"LOW_PRECISION_ENABLE_ALLREDUCE":     onlyOneIsOn,

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"os"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -45,6 +46,7 @@ type pair struct {
 	config   *config.Config
 	ends     [2]*Transport
 	failures chan error
+	proxied  bool
 }
 
 // eachCarrier gives the test a new pair for each way to carry frames.
@@ -78,7 +80,7 @@ func (p *pair) open(t *testing.T, tag uint16) (ends [2]*Transport) {
 	var opening sync.WaitGroup
 	for rank, group := range p.groups {
 		opening.Go(func() {
-			options := Options{Tag: tag, Channels: 2, MaxBytes: maxBytes, Failed: func(err error) { p.failures <- err }}
+			options := Options{Tag: tag, Channels: 2, MaxBytes: maxBytes, Proxied: p.proxied, Failed: func(err error) { p.failures <- err }}
 			ends[rank], errs[rank] = Open(t.Context(), group, p.config, options)
 		})
 	}
@@ -287,4 +289,37 @@ func TestGoStillPanicsOnceUCXIsLoaded(t *testing.T) {
 	newPair(t, config.UCX)
 	defer func() { _ = recover() }()
 	t.Error(make([]*pair, 1)[0].config)
+}
+
+func TestMessagesTakeTurnsOnStreams(t *testing.T) {
+	slots, err := memory.MapPrivate(2 * plan.Depth * maxBytes)
+	must(t, err)
+	defer func() { must(t, memory.Unmap(slots)) }()
+	address := uintptr(unsafe.Pointer(&slots[0]))
+	out, in := backend.HostSlots(address, maxBytes), backend.HostSlots(address+plan.Depth*maxBytes, maxBytes)
+	t.Run("three", func(t *testing.T) {
+		p := newPair(t, config.TCP)
+		p.config.Streams, p.proxied = 3, true
+		ends := p.open(t, 1)
+		before, _ := os.ReadDir("/proc/self/fd")
+		outbox, inbox, first := ends[1].Outbox(0, 1, out), ends[0].Inbox(1, 1, in), backend.FirstCount()
+		const frames = 60
+		deadline := time.Now().Add(20 * time.Second)
+		for queued, received := 0, 0; received < frames; runtime.Gosched() {
+			for sent := int(outbox.Sent() - first); queued < min(frames, sent+plan.Depth); queued++ {
+				outbox.Send(uint64(queued), copy(slots[out.At(first+uint32(queued))-address:], contents(queued)))
+			}
+			if header, ok := inbox.Receive(first + uint32(received)); ok {
+				if data := slots[in.At(first+uint32(received))-address:][:header.Bytes]; !bytes.Equal(data, contents(received)) {
+					t.Fatalf("frame %d arrived changed", received)
+				}
+				received++
+			} else if time.Now().After(deadline) {
+				t.Fatalf("frame %d did not arrive", received)
+			}
+		}
+		if after, _ := os.ReadDir("/proc/self/fd"); len(after)-len(before) != 2*3 {
+			t.Errorf("the two ends took %d descriptors", len(after)-len(before))
+		}
+	})
 }

@@ -55,6 +55,8 @@ type offer struct {
 	Name    string
 	Adapter adapter.Properties `json:",omitzero"`
 	UCX     ucx.PeerInfo       `json:",omitzero"`
+	// Streams is how many it would use for a channel over TCP.
+	Streams int
 	// Why says what kept it from the better ones, and Expected that its user counts on one of them.
 	Why      string `json:",omitzero"`
 	Expected bool   `json:",omitzero"`
@@ -67,7 +69,10 @@ type offer struct {
 func Open(ctx context.Context, group *bootstrap.Group, cfg *config.Config, options Options) (*Transport, error) {
 	peers := group.Peers()
 	kinds := candidates(cfg, !slices.ContainsFunc(peers, func(p bootstrap.Peer) bool { return p.Host != peers[0].Host }))
-	var mine offer
+	mine := offer{Streams: 1}
+	if options.Proxied {
+		mine.Streams = min(max(cfg.Streams, 1), tcp.MostStreams)
+	}
 	if len(kinds) > 1 && !cfg.IBDisable {
 		mine.Port = cmp.Or(verbs.ActivePorts()...)
 	}
@@ -209,6 +214,9 @@ func (t *Transport) adopt(offers []offer) {
 		if t.Adapters[rank] = o.Adapter; isUCX {
 			worker.Peers = append(worker.Peers, o.UCX)
 		}
+	}
+	if sockets, isTCP := t.backend.(*tcp.Transport); isTCP {
+		sockets.Streams = slices.MinFunc(offers, func(a, b offer) int { return a.Streams - b.Streams }).Streams
 	}
 	if warning := t.surprise(offers); warning != "" && t.group.Rank() == 0 {
 		warnOnce(t.config.Logger(), warning)

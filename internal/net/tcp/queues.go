@@ -10,12 +10,19 @@ import (
 	"github.com/shoal/shoal/internal/plan"
 )
 
-// stream returns the link that a channel's outbox and inbox share. It has no memory but for headers.
-func (t *Transport) stream(peer, channel int) *Link {
+// MostStreams is the most that a channel can keep busy. Its messages take turns on them.
+const MostStreams = plan.Depth
+
+// streamTags is the distance between the tags of a channel's streams.
+const streamTags = 1 << 24
+
+// streamsOf returns the links that a channel's outbox and inbox share. They have no memory.
+func (t *Transport) streamsOf(peer, channel int) []*Link {
 	key := [2]int{peer, channel}
-	if t.streams[key] == nil {
-		t.streams[key] = t.newLink(peer, channel)
-		t.links = append(t.links, t.streams[key])
+	for i := len(t.streams[key]); i < t.Streams; i++ {
+		l := t.newLink(peer, channel)
+		l.tag += uint64(i) * streamTags
+		t.streams[key], t.links = append(t.streams[key], l), append(t.links, l)
 	}
 	return t.streams[key]
 }
@@ -38,41 +45,55 @@ func bytesAt(address uintptr, bytes int) []byte {
 	return unsafe.Slice((*byte)(memory.Pointer(address)), bytes)
 }
 
+// turns is what both directions have. Their counts start at zero, and do not wrap.
+type turns struct {
+	links []*Link
+	slots backend.Slots
+}
+
+func (t *turns) link(count uint) *Link { return t.links[count%uint(len(t.links))] }
+
+func number(count uint) uint32 { return backend.FirstCount() + uint32(count) }
+
 type outbox struct {
-	link    *Link
-	slots   backend.Slots
-	headers [plan.Depth][frame.HeaderBytes]byte
+	turns
+	queued, sent uint
+	headers      [plan.Depth][frame.HeaderBytes]byte
 }
 
 // Outbox implements backend.Backend.
 func (t *Transport) Outbox(peer, channel int, slots backend.Slots) backend.Outbox {
-	return &outbox{link: t.stream(peer, channel), slots: slots}
+	return &outbox{turns: turns{t.streamsOf(peer, channel), slots}}
 }
 
 func (o *outbox) Send(signature uint64, bytes int) {
-	l := o.link
+	l, header := o.link(o.queued), o.headers[o.queued%plan.Depth][:]
+	frame.Header{Signature: signature, Bytes: bytes}.Put(header)
 	l.dial()
 	l.transport.rouse()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	index := l.out.next % plan.Depth
-	frame.Header{Signature: signature, Bytes: bytes}.Put(o.headers[index][:])
-	l.out.unsent[index] = parts{o.headers[index][:], bytesAt(o.slots.At(backend.FirstCount()+uint32(l.out.next)), bytes)}
+	l.out.unsent[l.out.next%plan.Depth] = parts{header, bytesAt(o.slots.At(number(o.queued)), bytes)}
 	l.out.next++
+	o.queued++
 }
 
 func (o *outbox) Sent() uint32 {
-	l := o.link
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.write()
-	return backend.FirstCount() + uint32(l.out.first)
+	streams, oldest := uint(len(o.links)), o.queued
+	for count := o.sent; count < min(o.queued, o.sent+streams); count++ {
+		l := o.link(count)
+		l.mu.Lock()
+		l.write()
+		oldest = min(oldest, l.out.first*streams+count%streams)
+		l.mu.Unlock()
+	}
+	o.sent = oldest
+	return number(o.sent)
 }
 
 type inbox struct {
-	link  *Link
-	slots backend.Slots
-	next  uint32
+	turns
+	received uint
 	// filled counts the bytes of the next frame that have come.
 	filled int
 	header [frame.HeaderBytes]byte
@@ -80,30 +101,30 @@ type inbox struct {
 
 // Inbox implements backend.Backend.
 func (t *Transport) Inbox(peer, channel int, slots backend.Slots) backend.Inbox {
-	return &inbox{link: t.stream(peer, channel), slots: slots, next: backend.FirstCount()}
+	return &inbox{turns: turns{t.streamsOf(peer, channel), slots}}
 }
 
 func (in *inbox) Receive(released uint32) (header frame.Header, ok bool) {
-	l := in.link
-	if l.dial(); in.next-released == plan.Depth || !in.fill(in.header[:], 0) {
+	l, next := in.link(in.received), number(in.received)
+	if l.dial(); next-released == plan.Depth || !in.fill(l, in.header[:], 0) {
 		return header, false
 	}
 	header, err := frame.Parse(in.header[:], in.slots.SlotBytes)
 	if err != nil {
 		l.stopReading(l.readable.Load(), err)
 	}
-	if err != nil || !in.fill(bytesAt(in.slots.At(in.next), header.Bytes), frame.HeaderBytes) {
+	if err != nil || !in.fill(l, bytesAt(in.slots.At(next), header.Bytes), frame.HeaderBytes) {
 		return header, false
 	}
-	in.next, in.filled = in.next+1, 0
+	in.received, in.filled = in.received+1, 0
 	l.transport.rouse()
 	return header, true
 }
 
 // fill reports whether the part of the frame that begins at start is complete.
-func (in *inbox) fill(part []byte, start int) bool {
+func (in *inbox) fill(l *Link, part []byte, start int) bool {
 	for in.filled < start+len(part) {
-		bytes := in.link.read(part[in.filled-start:])
+		bytes := l.read(part[in.filled-start:])
 		if bytes == 0 {
 			return false
 		}

@@ -26,8 +26,10 @@ const pageBytes = 4096
 // Transport implements backend.Backend.
 type Transport struct {
 	backend.Options
+	// Streams is how many a channel of queues has. It must be the same on all ranks, and one if any uses links.
+	Streams int
 	links   []*Link // those in use
-	streams map[[2]int]*Link
+	streams map[[2]int][]*Link
 	// backlogged holds the links that may have frames to write.
 	backlogged []*Link
 	// drowsy is set from PrepareSleep until a frame moves. Meanwhile a link that has to wait is watched.
@@ -44,7 +46,7 @@ type Transport struct {
 // New returns a transport with no connections. The context must have a deadline, however distant, or
 // the group would give up on a peer that is merely late.
 func New(ctx context.Context, options backend.Options) *Transport {
-	t := &Transport{Options: options, streams: map[[2]int]*Link{}}
+	t := &Transport{Options: options, Streams: 1, streams: map[[2]int][]*Link{}}
 	t.open, t.cancel = context.WithCancel(ctx)
 	return t
 }
