@@ -23,7 +23,8 @@ type match struct {
 	*settings
 	team      *contest.Team
 	workloads []bench.Workload
-	entered   []int // the contenders that got their buffers
+	entered   []int         // the contenders that got their buffers
+	sent      map[int]int64 // by workload, the most bytes that one of Shoal's ranks sends in a call
 	result    result
 }
 
@@ -46,19 +47,22 @@ func environment(ranks int) (env []string, blocks string) {
 }
 
 // startMatch returns once Shoal's ranks have joined. They all have their context before any begins to.
-func startMatch(ctx context.Context, s *settings, ranks int) (*match, error) {
-	self, err := contest.Self()
+func startMatch(ctx context.Context, s *settings, ranks int, join verb, moreEnv ...string) (*match, error) {
+	command, err := contest.Self()
 	if err != nil {
 		return nil, err
 	}
+	if s.hosts != "" { // NCCL reads only the environment that the process started with
+		command = append([]string{"sh", "-c", `NCCL_HOSTID=host$RANK exec "$@"`, "sh"}, command...)
+	}
 	env, blocks := environment(ranks)
-	job := launch.Job{Ranks: ranks, Command: self, Env: append(env, ncclVariable+"="+s.nccl), Prefix: true}
+	job := launch.Job{Ranks: ranks, Command: command, Env: slices.Concat(env, moreEnv, []string{ncclVariable + "=" + s.nccl}), Prefix: true}
 	team, err := contest.Start(ctx, "job", ranks, job)
 	if err != nil {
 		return nil, err
 	}
-	m := &match{settings: s, team: team, workloads: s.Workloads(ranks)}
-	joined, err := m.ask(request{Verb: verbJoinShoal})
+	m := &match{settings: s, team: team, workloads: s.Workloads(ranks), sent: map[int]int64{}}
+	joined, err := m.ask(request{Verb: join})
 	if err != nil {
 		team.Close()
 		return nil, fmt.Errorf("join Shoal: %w", err)
@@ -71,7 +75,7 @@ func startMatch(ctx context.Context, s *settings, ranks int) (*match, error) {
 func fillKernelCache(ctx context.Context, s *settings) error {
 	ctx, cancel := s.Limit(ctx)
 	defer cancel()
-	m, err := startMatch(ctx, s, slices.Min(s.Ranks))
+	m, err := startMatch(ctx, s, slices.Min(s.Ranks), verbJoinShoal)
 	if err == nil {
 		m.team.Close()
 	}
@@ -92,7 +96,7 @@ func (m *match) ask(r request) (total reply, err error) {
 func compare(ctx context.Context, s *settings, ranks int) (result, error) {
 	ctx, cancel := s.Limit(ctx)
 	defer cancel()
-	m, err := startMatch(ctx, s, ranks)
+	m, err := startMatch(ctx, s, ranks, verbJoinShoal)
 	if err != nil {
 		return result{}, err
 	}
@@ -156,37 +160,47 @@ func (m *match) measureScratch() error {
 	return err
 }
 
+// prepare readies a contender's batches, and returns the step that checks their results.
+func (m *match) prepare(series *contest.Series, contender int, mode string) (check func() error, err error) {
+	var checks []func() error
+	for i, w := range m.workloads {
+		ask := func(v verb) (reply, error) {
+			answer, err := m.ask(request{Verb: v, Target: target{int64(contender), int64(i), mode == "graph"}})
+			if err != nil {
+				err = fmt.Errorf("%s, %s, %s: %w", series.Name, bench.FormatSize(w.Bytes()), mode, err)
+			}
+			return answer, err
+		}
+		prepared, err := ask(verbPrepare)
+		if err != nil {
+			return nil, err
+		}
+		transports, kernel, _ := strings.Cut(unix.ByteSliceToString(prepared.Text[:]), "\n")
+		m.result.Transports, m.sent[i] = cmp.Or(transports, m.result.Transports), prepared.Number
+		point := &contest.Point{Bytes: w.Bytes(), Plan: strings.TrimSpace(prepared.Plan() + " " + kernel), Batch: func() (float64, error) {
+			timed, err := ask(verbTime)
+			return timed.Microseconds, err
+		}}
+		series.Points = append(series.Points, point)
+		checks = append(checks, func() error {
+			checked, err := ask(verbCheck)
+			point.Wrong = checked.Wrong
+			return err
+		})
+	}
+	return bench.Sequence(checks...), nil
+}
+
 func (m *match) measure(mode string) error {
 	table := &contest.Table{Title: m.Title(m.result.Ranks) + ", " + mode}
 	var checks []func() error
 	for _, contender := range m.entered {
 		series := &contest.Series{Name: m.contenders[contender]}
-		table.Series = append(table.Series, series)
-		for i, w := range m.workloads {
-			ask := func(v verb) (reply, error) {
-				answer, err := m.ask(request{Verb: v, Target: target{int64(contender), int64(i), mode == "graph"}})
-				if err != nil {
-					err = fmt.Errorf("%s, %s, %s: %w", series.Name, bench.FormatSize(w.Bytes()), mode, err)
-				}
-				return answer, err
-			}
-			prepared, err := ask(verbPrepare)
-			if err != nil {
-				return err
-			}
-			transports, kernel, _ := strings.Cut(unix.ByteSliceToString(prepared.Text[:]), " ")
-			m.result.Transports = cmp.Or(transports, m.result.Transports)
-			point := &contest.Point{Bytes: w.Bytes(), Plan: strings.TrimSpace(prepared.Plan() + " " + kernel), Batch: func() (float64, error) {
-				timed, err := ask(verbTime)
-				return timed.Microseconds, err
-			}}
-			series.Points = append(series.Points, point)
-			checks = append(checks, func() error {
-				checked, err := ask(verbCheck)
-				point.Wrong = checked.Wrong
-				return err
-			})
+		check, err := m.prepare(series, contender, mode)
+		if err != nil {
+			return err
 		}
+		table.Series, checks = append(table.Series, series), append(checks, check)
 	}
 	if err := table.Alternate(m.Rounds); err != nil {
 		return err

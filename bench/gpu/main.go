@@ -38,6 +38,8 @@ type settings struct {
 	nccl              string
 	calls             int
 	mps, hostFloor    bool
+	hosts             string
+	tunings, variants []string
 }
 
 func parseSettings() (*settings, error) {
@@ -51,10 +53,13 @@ func parseSettings() (*settings, error) {
 	pflag.IntVar(&s.calls, "calls", 40, "calls per batch; fewer where they would move over 4 GiB")
 	pflag.BoolVar(&s.mps, "mps", true, "start a private MPS daemon")
 	pflag.BoolVar(&s.hostFloor, "host-floor", false, "also time the copies of an all-reduce through host memory, for NCCL_P2P_DISABLE=1")
+	pflag.StringVar(&s.hosts, "hosts", "", "make each rank pose as a host, joined by `tcp` on loopback, or by a net plugin that moves nothing")
+	pflag.StringSliceVar(&s.tunings, "tunings", []string{"1x1", "4x1", "4x2", "1x1x8"}, "with --hosts tcp, NCCL's THREADSxSOCKETS[xCHANNELS]")
+	pflag.StringSliceVar(&s.variants, "variants", nil, "with --hosts, also time Shoal with each of these `NAME=VALUE[+NAME=VALUE]`")
 	if err := errors.Join(s.Parse(), choose(&s.contenders, allContenders), choose(&s.modes, allModes)); err != nil {
 		return nil, err
 	}
-	if *withoutNCCL {
+	if *withoutNCCL || s.hosts == overNothing {
 		s.contenders = slices.DeleteFunc(s.contenders, isNCCL)
 	}
 	if len(s.contenders) == 0 || s.calls < 1 {
@@ -63,7 +68,7 @@ func parseSettings() (*settings, error) {
 	if s.hostFloor && slices.ContainsFunc(s.Ranks, func(ranks int) bool { return s.Workloads(ranks)[0].Collective != plan.AllReduce }) {
 		return nil, errors.New("--host-floor is for --collective allreduce")
 	}
-	return s, nil
+	return s, s.checkHosts()
 }
 
 // choose checks the names and puts them in the order of the known ones.
@@ -100,10 +105,13 @@ func referee(ctx context.Context) (err error) {
 		}
 		defer func() { err = errors.Join(err, stop()) }()
 	}
+	report := contest.Report{To: os.Stdout, JSON: s.JSON}
+	if s.hosts != "" {
+		return errors.Join(compareHosts(ctx, s, &report), report.Err())
+	}
 	if err := fillKernelCache(ctx, s); err != nil {
 		return err
 	}
-	report := contest.Report{To: os.Stdout, JSON: s.JSON}
 	for _, ranks := range s.Ranks {
 		result, err := compare(ctx, s, ranks)
 		if len(result.Tables) > 0 {

@@ -7,14 +7,21 @@ import (
 	"math"
 	"os"
 	"runtime"
+	"strings"
 
 	"github.com/shoal/shoal"
 	"github.com/shoal/shoal/bench/internal/contest"
 	"github.com/shoal/shoal/internal/tools/bench"
 )
 
-// maxBatchBytes keeps batches of the largest sizes short.
-const maxBatchBytes = 4 << 30
+// callsOf keeps batches of the largest sizes short.
+func (s *settings) callsOf(w bench.Workload) int {
+	const maxBatchBytes, maxTCPBatchBytes = 4 << 30, 64 << 20
+	if s.hosts == overTCP {
+		return min(s.calls, max(1, maxTCPBatchBytes/w.Bytes()))
+	}
+	return min(s.calls, max(2, maxBatchBytes/w.Bytes()))
+}
 
 // rank answers the referee for every contender, with one context, one stream and one way of timing.
 type rank struct {
@@ -85,7 +92,9 @@ func (r *rank) answer(ctx context.Context, request request) (answer reply, err e
 	switch request.Verb {
 	case verbJoinShoal:
 		copy(answer.Text[:], r.gpu.Driver.Info().Name)
-		answer.Microseconds, err = wallTime(func() error { return r.joinShoal(ctx) })
+		answer.Microseconds, err = wallTime(func() error { return r.joinShoal(ctx, shoal.OnGPU(r.gpu.Ordinal)) })
+	case verbJoinHost:
+		err = r.joinShoal(ctx)
 	case verbMakeID:
 		if r.nccl, err = loadNCCL(os.Getenv(ncclVariable), r.gpu); err == nil && r.number == 0 {
 			answer.Text, err = r.nccl.newID()
@@ -117,8 +126,8 @@ func (r *rank) answer(ctx context.Context, request request) (answer reply, err e
 
 func wallTime(work func() error) (float64, error) { return bench.Host{}.Time(work, bench.Sequence()) }
 
-func (r *rank) joinShoal(ctx context.Context) error {
-	comm, err := shoal.Init(ctx, shoal.OnGPU(r.gpu.Ordinal))
+func (r *rank) joinShoal(ctx context.Context, options ...shoal.CommOption) error {
+	comm, err := shoal.Init(ctx, options...)
 	r.shoal = bench.Shoal{Comm: comm, GPU: r.gpu, Options: bench.Pin(r.Algorithm, r.Protocol)}
 	return err
 }
@@ -154,20 +163,24 @@ func (r *rank) prepare(ctx context.Context, t target) (reply, error) {
 	}
 	b := batch{
 		trial: bench.Trial{Workload: w, Rank: r.number, Device: r.gpu, Group: group},
-		calls: min(r.calls, max(2, maxBatchBytes/w.Bytes())),
+		calls: r.callsOf(w),
 		call:  library.Bind(ctx, w, group),
 		wait:  func() error { return library.Wait(ctx) },
 	}
 	b.warmUp, b.run = bench.Repeat(max(1, b.calls/4), b.call), bench.Repeat(b.calls, b.call)
 
 	// The first call sets up connections, which a capture should not have to.
-	directBefore := r.shoal.Comm.Stats().DirectCalls
+	before := r.shoal.Comm.Stats()
 	_, err := b.trial.Load(0)
 	if err == nil {
 		err = bench.Sequence(explained.Bind(ctx, w, group), b.wait)()
 	}
-	answer, route := reply{Outcome: contest.Chose(choice)}, choice.Transports+" "+choice.Kernel
-	if r.shoal.Comm.Stats().DirectCalls > directBefore {
+	answer, after := reply{Outcome: contest.Chose(choice)}, r.shoal.Comm.Stats()
+	for peer, sent := range after.BytesSent {
+		answer.Number += int64(sent - before.BytesSent[peer])
+	}
+	route := strings.TrimSpace(choice.Transports+" "+choice.Network) + "\n" + choice.Kernel
+	if after.DirectCalls > before.DirectCalls {
 		route += " (registered)"
 	}
 	copy(answer.Text[:], route)

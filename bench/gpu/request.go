@@ -6,10 +6,11 @@ type verb int64
 
 const (
 	verbJoinShoal verb = iota // answer with the time that it took, and the GPU's name as text
+	verbJoinHost              // the same without the GPU, for the barriers of ranks that time only NCCL
 	verbMakeID                // rank 0 answers with an NCCL id as text
 	verbJoinNCCL              // with that id; answer with the time that it took, and NCCL's version
 	verbAllocate              // a contender's buffers; answer with the number 1 if it has to be left out
-	verbPrepare               // fill a workload's input, make one call, and capture the batch if it is replayed; answer with Shoal's transports, a space and its kernel as text
+	verbPrepare               // fill a workload's input, make one call, and capture the batch if it is replayed; answer with the bytes that Shoal sent, and its transports and its kernel as two lines
 	verbTime
 	verbCheck
 	verbCopy            // rank 0 answers with the time to copy the largest size
