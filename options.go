@@ -59,7 +59,8 @@ type Choice struct {
 	Kernel string
 	// Transports names what carries this rank's data: "fabric", "pcie", "shared-host" or "network", joined by "+".
 	Transports string
-	// Network names this rank's network and adapter, such as "IB mlx5_0:1" or "Socket". It is empty if no peer is across one.
+	// Network names this rank's network and adapter, such as "IB mlx5_0:1" or "Socket", followed by " GDRDMA" under
+	// GPUDirect. It is empty if no peer is across a network.
 	Network string
 }
 

@@ -43,15 +43,13 @@ type Choice struct {
 
 func (r *Rank) choiceOf(c *call.Call, onDevice bool) Choice {
 	choice := Choice{Algorithm: c.Algorithm, Protocol: c.Protocol}
-	network := r.links.network
 	if onDevice {
 		choice.Kernel, choice.Transports = c.Kernel.String(), r.Connections.Describe(r.GPU.PeersOf(c))
-		if network = nil; r.Connections.Proxy != nil {
-			network = r.dataNetwork()
+		if r.Connections.Proxy != nil {
+			choice.Network = r.Connections.Proxy.Label()
 		}
-	}
-	if network != nil {
-		choice.Network = network.String()
+	} else if r.links.network != nil {
+		choice.Network = r.links.network.String()
 	}
 	switch c.Form {
 	case call.AsFP8:

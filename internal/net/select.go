@@ -62,7 +62,11 @@ type offer struct {
 	Expected bool   `json:",omitzero"`
 	// Port is an active RDMA port of its host, unless the user has ruled those out.
 	Port string `json:",omitzero"`
+
+	triedPlugin bool // it found one, which failed
 }
+
+var errNoPlugin = errors.New("no net plugin is installed or allowed; set NCCL_NET_PLUGIN to its path")
 
 // Open is collective. Each rank starts the first network that it can, and those that came out ahead give way until all
 // have the same. It makes no connection and no buffer: a link does so when it is first used.
@@ -86,35 +90,42 @@ func Open(ctx context.Context, group *bootstrap.Group, cfg *config.Config, optio
 		if err != nil {
 			return nil, errors.Join(err, t.closeIfOpen())
 		}
-		least, agreed := common(offers)
+		least, grievance, agreed := common(offers)
 		if agreed {
 			t.adopt(offers)
 			return t, nil
 		}
-		if kinds = slices.DeleteFunc(kinds, func(k kind) bool { return k < least }); mine.Kind < least {
-			err, t = t.Close(), nil
+		if grievance != "" && group.Rank() == 0 {
+			mine.Why, mine.Expected = grievance, true
 		}
-		if other := slices.IndexFunc(offers, func(o offer) bool { return o.Name != offers[0].Name }); least == overVerbs && other >= 0 &&
-			offers[other].Kind == offers[0].Kind {
-			mine.Why, mine.Expected = fmt.Sprintf("the net plugin is %s on rank 0 but %s on rank %d; install the same on every host",
-				offers[0].Name, offers[other].Name, other), true
+		// A rank that has no plugin says why only now that another has one.
+		if mine.Kind > overPlugin && slices.ContainsFunc(offers, func(o offer) bool { return o.Kind == overPlugin }) {
+			if !mine.triedPlugin {
+				mine.Why = errNoPlugin.Error()
+			}
+			mine.Expected = true
+		}
+		if kinds = slices.DeleteFunc(kinds, func(k kind) bool { return k < least }); mine.Kind < least {
+			_ = t.Close() // it has carried nothing
+			t = nil
 		}
 		if len(kinds) == 0 {
-			return nil, errors.Join(errors.New(mine.Why), err)
+			return nil, errors.New(grievance)
 		}
 	}
 }
 
-// common returns the best kind that all ranks may yet have, and whether they have it.
-func common(offers []offer) (least kind, agreed bool) {
-	agreed = true
-	for _, o := range offers {
-		least, agreed = max(least, o.Kind), agreed && o.Kind == offers[0].Kind && o.Name == offers[0].Name
+// common returns the best kind that all ranks may yet have, and whether they have it. The grievance is "" unless they
+// all have plugins, and those differ.
+func common(offers []offer) (least kind, grievance string, agreed bool) {
+	first := offers[0]
+	least = slices.MaxFunc(offers, func(a, b offer) int { return cmp.Compare(a.Kind, b.Kind) }).Kind
+	other := slices.IndexFunc(offers, func(o offer) bool { return o.Kind != first.Kind || o.Name != first.Name })
+	if other >= 0 && least == overPlugin {
+		return least + 1, fmt.Sprintf("the net plugin is %s on rank 0 but %s on rank %d; install the same on every host",
+			first.Name, offers[other].Name, other), false
 	}
-	if !agreed && least == overPlugin {
-		least++
-	}
-	return least, agreed
+	return least, "", other < 0
 }
 
 func (t *Transport) closeIfOpen() error {
@@ -139,7 +150,7 @@ func startFirst(group *bootstrap.Group, cfg *config.Config, options Options, kin
 			return t, nil
 		}
 		if errors.Is(err, plugin.ErrNone) {
-			if err = fmt.Errorf("%w is installed or allowed; set NCCL_NET_PLUGIN to its path", err); !cfg.NamesPlugin() {
+			if err = errNoPlugin; !cfg.NamesPlugin() {
 				continue
 			}
 		}
@@ -148,7 +159,7 @@ func startFirst(group *bootstrap.Group, cfg *config.Config, options Options, kin
 			mine.Why += "; and "
 		}
 		mine.Why += err.Error()
-		mine.Expected = mine.Expected || asksFor(cfg, k)
+		mine.Expected, mine.triedPlugin = mine.Expected || asksFor(cfg, k), mine.triedPlugin || k == overPlugin
 	}
 	return nil, err
 }
@@ -227,7 +238,7 @@ func (t *Transport) adopt(offers []offer) {
 func (t *Transport) surprise(offers []offer) string {
 	culprit := slices.IndexFunc(offers, func(o offer) bool { return o.Expected })
 	if t.kind != overTCP && culprit >= 0 {
-		return fmt.Sprintf("hosts will talk over %s, not the net plugin, because on %s %s", offers[0].Name, t.describe(culprit), offers[culprit].Why)
+		return fmt.Sprintf("hosts will talk over %s, not the net plugin, because on %s: %s", offers[0].Name, t.describe(culprit), offers[culprit].Why)
 	}
 	beside := ""
 	if idle := slices.IndexFunc(offers, func(o offer) bool { return o.Port != "" }); idle >= 0 {

@@ -43,7 +43,10 @@ type Options struct {
 // Proxy serves one rank's kernels. Only it uses the network.
 type Proxy struct {
 	Options
-	placement placement
+	// placement belongs to Connect, and direct repeats its receives for other goroutines.
+	placement          placement
+	direct             atomic.Bool
+	label, directLabel string
 	// byChannel belongs to Connect. Relays is replaced whenever it grows.
 	byChannel map[[2]int]*relay
 	relays    atomic.Pointer[[]*relay]
@@ -62,7 +65,9 @@ type Proxy struct {
 func New(options Options) (*Proxy, error) {
 	p := &Proxy{Options: options, byChannel: map[[2]int]*relay{}, threads: 1, summons: make(chan struct{})}
 	p.relays.Store(new([]*relay))
-	p.placement = p.place()
+	p.placement, p.label = p.place(), p.Network.String()
+	p.directLabel = p.label + " GDRDMA"
+	p.direct.Store(p.placement.receives)
 	traits := p.Network.Traits()
 	if traits.Parallel {
 		p.threads = threadsFor(p.Config.SocketThreads, p.Network.Processors())
@@ -79,6 +84,14 @@ func threadsFor(setting, processors int) int {
 		return min(setting, mostThreads)
 	}
 	return min(max(processors-1, 1), usualThreads)
+}
+
+// Label names the network and the adapter, and says GDRDMA where GPUDirect is in use. It allocates nothing.
+func (p *Proxy) Label() string {
+	if p.direct.Load() {
+		return p.directLabel
+	}
+	return p.label
 }
 
 // String is for the log.

@@ -132,6 +132,7 @@ func (p *Proxy) expose(slots *backend.Slots) bool {
 	}
 	if place.dmaBuf = false; !place.peerMemory {
 		*place = placement{why: err.Error()}
+		p.direct.Store(false)
 		p.Config.Logger().Warn(fmt.Sprintf("the queues of rank %d lie in host memory, which is slower than GPUDirect: %v; "+
 			"update the GPU's driver, or load its peer-memory module", p.Rank, err), "subsystem", "NET")
 	}
