@@ -33,13 +33,14 @@ var hostOfRanks = defineRole("host-of-ranks", func() error {
 	for rank, e := range orders.Engines {
 		go func() {
 			var options []shoal.CommOption
+			ordinal := rank % max(1, gpusOfHost())
 			if e == onGPU {
-				options = append(options, shoal.OnGPU(0))
+				options = append(options, shoal.OnGPU(ordinal))
 			}
 			comm, err := shoal.Join(background, orders.ID, rank, orders.Size, options...)
 			var m *member
 			if err == nil {
-				m, err = newMember(comm, e, 0, defaultMemory)
+				m, err = newMember(comm, e, ordinal, defaultMemory)
 			}
 			arrivals <- joined{m, err}
 		}()

@@ -53,6 +53,9 @@ var (
 // emulatorOptions describes NVIDIA's GPUs, unless SHOAL_TEST_VENDOR is amd.
 func emulatorOptions() emulator.Options {
 	options := emulator.Options{Devices: 2, Seed: scheduleSeed, Defines: []string{"SHOAL_EAGER_SPINS=64"}}
+	if gpus := gpusOfHost(); gpus > 0 {
+		options.Devices, options.Target, options.Serial = gpus, "sm_90", uint32(os.Getpid())
+	}
 	if os.Getenv("SHOAL_TEST_VENDOR") == "amd" {
 		options.Vendor = driver.AMD
 	}

@@ -12,11 +12,21 @@ func (m *Machine) Kernel(s call.Shape) call.Kernel {
 		return call.PointToPoint
 	case s.Compressed():
 		return call.Quantised
+	case m.fusesAcrossHosts(s):
+		return call.TwoShot
 	case e == nil || e.fused == nil || m.GPUs == nil || m.GPUs.interpretsOnly() || m.Ranks == 1 || s.Form != 0:
 		return call.Interpreter
 	default:
 		return e.fused(m, s)
 	}
+}
+
+// fusesAcrossHosts needs a block for each channel, and plans whose tiers are just the hosts.
+func (m *Machine) fusesAcrossHosts(s call.Shape) bool {
+	if m.GPUs == nil || m.GPUs.HostRanks == 0 || m.placement != nil && m.placement.Groups != nil || s.Form != 0 || s.Collective.Rooted() {
+		return false
+	}
+	return s.Algorithm == plan.Ring && m.GPUs.Blocks >= m.channels || s.Algorithm == plan.Tree && m.GPUs.Blocks >= 2
 }
 
 func (g *GPUs) interpretsOnly() bool { return g.StreamWaits || g.HostPeers || g.Uses[Network] }

@@ -24,6 +24,8 @@ type GPUs struct {
 	// Domains numbers each rank's P2P domain: the ranks that its kernels reach without the network. It is nil if
 	// there is one.
 	Domains []int
+	// HostRanks is the size of each domain where the two-shot kernel can run across them, and otherwise zero.
+	HostRanks int
 	// Blocks is the most that one kernel has.
 	Blocks int
 	// InlineBytes is the longest chunk that the inline kernels take, or -1 if they cannot run.

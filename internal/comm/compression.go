@@ -62,6 +62,9 @@ func (r *Rank) newCompressor(ctx context.Context) (c compressor, err error) {
 	if onHost.domains > 1 && onHost.largest > 1 && !r.mixed && !r.config.Deterministic {
 		c.tiered[0] = r.HostRouter
 	}
+	if onGPU := c.spreads[1]; r.GPU != nil && onGPU.domains > 1 && onGPU.largest > 1 && !r.mixed && !r.config.Deterministic {
+		c.tiered[1] = r.GPURouter
+	}
 	// Mixed ranks' host engines do not all meet. A timing would make a deterministic job's bits differ between runs.
 	timed := onHost.domains > 1 && onHost.domains <= trialHosts && !r.mixed && !r.config.Deterministic
 	if r.config.LowPrecision == config.CompressAuto && timed {
@@ -92,7 +95,7 @@ func (c *compressor) choose(out *call.Call, mode config.CompressionMode, onDevic
 		if tiered.CanCompress(out.Collective) && (!auto || tiered.PaysToCompress(out.Shape, autoMargin)) {
 			out.CompressBetweenHosts(format)
 		}
-	case (onDevice || c.mixed) && c.ranks-1 > plan.MaxPeers:
+	case (onDevice || c.mixed) && c.ranks > plan.MaxPeers: // the quantised kernel counts the rank itself
 	case !auto || c.savesTraffic(&out.Shape, onDevice):
 		out.Compress(format)
 	}

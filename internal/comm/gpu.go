@@ -53,7 +53,8 @@ func (r *Rank) openGPU(ctx context.Context, device *gpu.Device) (err error) {
 		r.HostRouter = router
 		return agree.Succeeded(ctx, r.Group, nil)
 	}
-	r.registry = mem.NewRegistry(r.heap, r.Group, r.Connections.Transports.Peers(r.Group.Rank(), algo.Fabric), r.logger("REG"))
+	transports, rank := r.Connections.Transports, r.Group.Rank()
+	r.registry = mem.NewRegistry(r.heap, r.Group, transports.Machine(rank), transports.Peers(rank, algo.Fabric), r.logger("REG"))
 	options.Registry, r.GPURouter = r.registry, router
 	if r.GPU, err = gpu.New(options); err == nil {
 		err = r.registry.Open()
@@ -104,6 +105,7 @@ func (r *Rank) describeGPUs() algo.GPUs {
 	gpus := algo.GPUs{
 		Uses: transports.Used(), Domains: transports.Domains(), Blocks: sizes.Blocks, InlineBytes: gpu.InlineBytes(sizes),
 		PairGBps: sizes.Slowest.PairGBps, EgressGBps: sizes.Slowest.EgressGBps, RoundTrip: sizes.Slowest.RoundTrip, HostPeers: r.mixed,
+		HostRanks: sizes.HostRanks,
 	}
 	// Doorbells are in host memory that all ranks share, and the proxy rings none.
 	gpus.StreamWaits = !gpus.Uses[algo.Network] && len(r.hostRanks()) == r.Group.Size() && r.wantsStreamWaits()

@@ -44,7 +44,7 @@ type Choice struct {
 func (r *Rank) choiceOf(c *call.Call, onDevice bool) Choice {
 	choice := Choice{Algorithm: c.Algorithm, Protocol: c.Protocol}
 	if onDevice {
-		choice.Kernel, choice.Transports = c.Kernel.String(), r.Connections.Describe(r.GPU.PeersOf(c))
+		choice.Kernel, choice.Transports = c.Kernel.String(), r.GPU.TransportsOf(c).String()
 		if r.Connections.Proxy != nil {
 			choice.Network = r.Connections.Proxy.Label()
 		}

@@ -3,62 +3,53 @@ package conn
 import (
 	"context"
 	"fmt"
-	"iter"
-	"math/bits"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shoal/shoal/internal/algo"
 	"github.com/shoal/shoal/internal/device/driver"
+	"github.com/shoal/shoal/internal/engine/gpu/kernels"
 	"github.com/shoal/shoal/internal/lateness"
 	"github.com/shoal/shoal/internal/memory"
 	"github.com/shoal/shoal/internal/proxy"
 )
 
-// Peers is a set of ranks, with a bit for each.
-type Peers uint64
-
-// Only returns the set of one rank.
-func Only(rank int) Peers { return 1 << rank }
-
-// All yields the ranks in order.
-func (p Peers) All() iter.Seq[int] {
-	return func(yield func(int) bool) {
-		for ; p != 0 && yield(bits.TrailingZeros64(uint64(p))); p &= p - 1 {
-		}
-	}
-}
-
-// Need is the slots that one block of a call uses. Slots in memory are made for all blocks at once, and relays across
-// the network one by one. A rank receives from itself in Results and Scratch, and reads its peers' Results under Send.
+// Need is the slots that one block of a call uses with a peer, in one direction. Slots in memory are made for all blocks
+// at once, and relays across the network one by one. A rank receives from itself in Results and Scratch, and its peers'
+// Results count as sends.
 type Need struct {
-	Use           Use
-	Block         int
-	Send, Receive Peers
+	Use         Use
+	Sends       bool
+	Peer, Block int
 }
 
-// Others returns every rank but this one.
-func (t *Table) Others() Peers { return (Only(t.size) - 1) &^ Only(t.rank) }
-
-// Lacking appends what is not yet connected of a need. It takes no lock, and allocates only if it appends.
-func (t *Table) Lacking(needs []Need, need Need) []Need {
-	have := &t.connected[need.Use][need.Block]
-	need.Send, need.Receive = need.Send&^Peers(have.send.Load()), need.Receive&^Peers(have.receive.Load())
-	if need.Send|need.Receive == 0 {
-		return needs
+// whole returns the need under which the slots are made.
+func (t *Table) whole(need Need) Need {
+	if t.To(need.Peer) != algo.Network {
+		need.Block = 0
 	}
-	return append(needs, need)
+	return need
+}
+
+// Has reports whether a need is connected.
+func (t *Table) Has(need Need) bool {
+	t.columns.mu.Lock()
+	defer t.columns.mu.Unlock()
+	return t.columns.connected[t.whole(need)]
 }
 
 func (t *Table) everything() []Need {
-	needs := []Need{{Use: Scratch, Receive: Only(t.rank)}}
-	if gpus := (algo.GPUs{Uses: t.Transports.Used()}); gpus.Only(algo.Fabric) || gpus.Only(algo.SharedHost) {
-		needs = append(needs, Need{Use: Results, Send: t.Others(), Receive: Only(t.rank)})
+	needs := []Need{{Use: Scratch, Peer: t.rank}}
+	if gpus := (algo.GPUs{Uses: t.Transports.Used()}); gpus.Only(algo.Fabric) || gpus.Only(algo.SharedHost) || t.Sizes.HostRanks > 0 {
+		needs = append(needs, Need{Use: Results, Peer: t.rank})
+		for _, peer := range t.Transports.Peers(t.rank, algo.Fabric, algo.SharedHost) {
+			needs = append(needs, Need{Use: Results, Sends: true, Peer: peer})
+		}
 	}
 	for _, use := range [...]Use{Collectives, Transfers} {
-		for peer := range t.Others().All() {
-			for block := range t.blocksTo(use, peer) {
-				needs = append(needs, Need{use, block, Only(peer), Only(peer)})
+		for peer := range t.size {
+			for block := 0; block < t.blocksTo(use, peer) && peer != t.rank; block++ {
+				needs = append(needs, Need{use, true, peer, block}, Need{use, false, peer, block})
 			}
 		}
 	}
@@ -76,83 +67,80 @@ func (t *Table) Connect(ctx context.Context, needs []Need) error {
 	return nil
 }
 
-// end is one direction of the slots for a peer.
-type end struct {
-	use   Use
-	peer  int
-	sends bool
+// columnKey names the column that holds the slots' addresses.
+func (n Need) columnKey() columnKey {
+	if n.Use == Transfers {
+		return columnKey{Transfers, n.Peer}
+	}
+	return columnKey{Collectives, n.Peer}
 }
 
-// relayed is one direction of one block's path across the network.
-type relayed struct {
-	end
-	block int
+// lacking returns what is not yet connected, each once.
+func (t *Table) lacking(needs []Need) (lacking []Need) {
+	listed := map[Need]bool{}
+	for _, need := range needs {
+		if need = t.whole(need); !listed[need] && !t.Has(need) {
+			lacking, listed[need] = append(lacking, need), true
+		}
+	}
+	return lacking
 }
 
 func (t *Table) connect(ctx context.Context, needs []Need) error {
-	ends, relays := t.sortOut(needs)
-	connecting, ctx := errgroup.WithContext(ctx)
-	for e := range ends {
-		connecting.Go(func() error { return t.connectEnd(ctx, e) })
+	needs = t.lacking(needs)
+	changed := map[columnKey]*column{}
+	for _, need := range needs {
+		key := need.columnKey()
+		if err := t.makeColumn(key.use, key.peer); err != nil {
+			return err
+		}
+		changed[key] = t.column(key.use, key.peer)
 	}
-	connecting.Go(func() error { return t.connectRelays(ctx, relays) })
+	connecting, ctx := errgroup.WithContext(ctx)
+	var routes []proxy.Route
+	for _, need := range needs {
+		if paths := changed[need.columnKey()].paths; t.To(need.Peer) == algo.Network {
+			routes = append(routes, proxy.Route{Peer: need.Peer, Channel: t.channelOf(need.Use, need.Block), Sends: need.Sends, Path: &paths[need.Block]})
+		} else {
+			connecting.Go(func() error { return t.connectMemory(ctx, need, paths) })
+		}
+	}
+	if routes != nil {
+		connecting.Go(func() error { return t.Proxy.Connect(ctx, routes) })
+	}
 	if err := connecting.Wait(); err != nil {
 		return err
 	}
-	// Running kernels read the table too, but only entries that stay as they are.
-	if err := t.Heap.Upload(t.onDevice.Address, memory.Bytes(t.paths)); err != nil {
-		return err
-	}
-	for e := range ends {
-		for block := range t.connected[e.use] {
-			t.markConnected(e, block)
+	// Running kernels read the paths too, but only what stays as it is.
+	for _, c := range changed {
+		if err := t.Heap.Upload(c.address, memory.Bytes(c.paths)); err != nil {
+			return err
 		}
 	}
-	for r := range relays {
-		t.markConnected(r.end, r.block)
+	t.columns.mu.Lock()
+	defer t.columns.mu.Unlock()
+	for _, need := range needs {
+		t.columns.connected[need] = true
 	}
 	return nil
 }
 
-func (t *Table) sortOut(needs []Need) (ends map[end]bool, relays map[relayed]bool) {
-	ends, relays = map[end]bool{}, map[relayed]bool{}
-	var lacking []Need
-	for _, need := range needs {
-		lacking = t.Lacking(lacking, need)
-	}
-	for _, need := range lacking {
-		for sends, peers := range map[bool]Peers{true: need.Send, false: need.Receive} {
-			for peer := range peers.All() {
-				if t.To(peer) == algo.Network {
-					relays[relayed{end{need.Use, peer, sends}, need.Block}] = true
-				} else {
-					ends[end{need.Use, peer, sends}] = true
-				}
-			}
-		}
-	}
-	return ends, relays
-}
-
-func (t *Table) markConnected(e end, block int) {
-	if have := &t.connected[e.use][block]; e.sends {
-		have.send.Or(uint64(Only(e.peer)))
-	} else {
-		have.receive.Or(uint64(Only(e.peer)))
-	}
-}
-
-func (t *Table) connectEnd(ctx context.Context, e end) error {
-	slots, err := t.locate(ctx, e)
+func (t *Table) connectMemory(ctx context.Context, need Need, paths []kernels.Path) error {
+	slots, err := t.locate(ctx, need)
 	if err != nil {
 		return err
 	}
-	for block := range t.blocksTo(e.use, e.peer) {
-		path, at := t.path(e.use, block, e.peer), slots+uintptr(block*t.blockBytes(e.use, e.peer))
-		switch {
-		case e.use == Results:
+	if need.Use == Scratch {
+		t.columns.mu.Lock()
+		defer t.columns.mu.Unlock()
+		t.columns.scratch = slots
+		return nil
+	}
+	for block := range t.blocksTo(need.Use, need.Peer) {
+		switch path, at := &paths[block], slots+uintptr(block*t.blockBytes(need.Use, need.Peer)); {
+		case need.Use == Results:
 			path.Results = at
-		case e.sends:
+		case need.Sends:
 			path.OutSlots = at
 		default:
 			path.InSlots = at
@@ -161,28 +149,17 @@ func (t *Table) connectEnd(ctx context.Context, e end) error {
 	return nil
 }
 
-func (t *Table) locate(ctx context.Context, e end) (driver.Ptr, error) {
-	if !e.sends {
-		own, err := t.ownRegion(e.use, e.peer)
+func (t *Table) locate(ctx context.Context, need Need) (driver.Ptr, error) {
+	if !need.Sends {
+		own, err := t.ownRegion(need.Use, need.Peer)
 		if err != nil {
 			return 0, err
 		}
 		return own.Address, nil
 	}
 	defer lateness.Watch(t.Config, t.rank, "a call that connects to it", func(context.Context) string {
-		peer := t.Group.Peers()[e.peer]
-		return fmt.Sprintf("Rank %d (%s, pid %d) does not answer", e.peer, peer.Hostname, peer.PID)
+		peer := t.Group.Peers()[need.Peer]
+		return fmt.Sprintf("Rank %d (%s, pid %d) does not answer", need.Peer, peer.Hostname, peer.PID)
 	})()
-	return t.mapRegion(ctx, e.use, e.peer)
-}
-
-func (t *Table) connectRelays(ctx context.Context, relays map[relayed]bool) error {
-	if len(relays) == 0 {
-		return nil
-	}
-	var routes []proxy.Route
-	for r := range relays {
-		routes = append(routes, proxy.Route{Peer: r.peer, Channel: t.channelOf(r.use, r.block), Sends: r.sends, Path: t.path(r.use, r.block, r.peer)})
-	}
-	return t.Proxy.Connect(ctx, routes)
+	return t.mapRegion(ctx, need.Use, need.Peer)
 }

@@ -1,6 +1,7 @@
 package conn
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,18 +19,18 @@ import (
 
 const fifoBytes = int(unsafe.Sizeof(kernels.Fifo{}))
 
-// flags locates what a receiver holds for each sender from the start: the Fifos of transfers, those of collectives,
+// flags locates what a receiver holds for each rank of its machine from the start: the Fifos of transfers, those of collectives,
 // and the inline slots. The Fifos count down from the inline slots, so the first block's is just before them.
 type flags struct {
 	blocks, inlineAt, stride int
-	// in and out are the inline slots that each peer writes here, and that this rank writes there.
+	// in and out are the inline slots that each peer writes here, and that this rank writes there, by seat.
 	in, out []driver.Ptr
 }
 
-func newFlags(s *Sizes) flags {
+func newFlags(s *Sizes, seats int) flags {
 	f := flags{blocks: s.Blocks, inlineAt: (s.Blocks + s.TransferBlocks) * fifoBytes}
 	f.stride = f.inlineAt + s.InlineBlocks*kernels.InlineSlots*kernels.InlineSlotBytes
-	f.in, f.out = make([]driver.Ptr, s.Ranks), make([]driver.Ptr, s.Ranks)
+	f.in, f.out = make([]driver.Ptr, seats), make([]driver.Ptr, seats)
 	return f
 }
 
@@ -43,24 +44,20 @@ func (f *flags) sizesFor(devices []*driver.Info, transports Transports, maxBlock
 	return s
 }
 
-func (f *flags) of(sender int, region driver.Ptr) driver.Ptr {
-	return region + uintptr(sender*f.stride+f.inlineAt)
+func (f *flags) of(seat int, region driver.Ptr) driver.Ptr {
+	return region + uintptr(seat*f.stride+f.inlineAt)
 }
 
-func (f *flags) path(use Use, block, peer int, transport algo.Transport, s *Sizes) kernels.Path {
+func (f *flags) fifos(use Use, block, seat int) (in, out driver.Ptr) {
 	back := uintptr((block + 1) * fifoBytes)
 	if use == Transfers {
 		back += uintptr(f.blocks * fifoBytes)
 	}
-	path := kernels.Path{In: f.in[peer] - back, Out: f.out[peer] - back, SlotBytes: uint32(s.Transfers[transport].SlotBytes)}
-	if transport == algo.Network {
-		path.Out, path.Proxied = path.In, 1
-	}
-	return path
+	return f.in[seat] - back, f.out[seat] - back
 }
 
 // Inline returns where this rank writes a peer's inline slots, and where it reads those from the peer.
-func (t *Table) Inline(peer int) (to, from driver.Ptr) { return t.flags.out[peer], t.flags.in[peer] }
+func (t *Table) Inline(seat int) (to, from driver.Ptr) { return t.flags.out[seat], t.flags.in[seat] }
 
 // mapFlags points the flags for some peers at one kind of memory, and returns the failure for each.
 func (t *Table) mapFlags(ctx context.Context, peers []int, use Use) []error {
@@ -71,7 +68,8 @@ func (t *Table) mapFlags(ctx context.Context, peers []int, use Use) []error {
 			own, err := t.ownRegion(use, t.rank)
 			theirs, unmapped := t.mapRegion(ctx, use, peer)
 			if errs[i] = errors.Join(err, unmapped); errs[i] == nil {
-				t.flags.in[peer], t.flags.out[peer] = t.flags.of(peer, own.Address), t.flags.of(t.rank, theirs)
+				seat := t.seatOf(peer)
+				t.flags.in[seat], t.flags.out[seat] = t.flags.of(seat, own.Address), t.flags.of(t.Seat, theirs)
 			}
 		})
 	}
@@ -83,7 +81,7 @@ func (t *Table) mapFlags(ctx context.Context, peers []int, use Use) []error {
 // in a virtual machine. So each rank writes to its peers' memory and reads that back, and then looks for what they
 // wrote to its own. A pair that fails any of this gets the next best transport.
 func (t *Table) provePeerMemory(ctx context.Context) error {
-	p := probe{Table: t, failures: make([]error, t.size)}
+	p := probe{Table: t, failures: make([]error, len(t.machine))}
 	var failure error
 	if t.Heap != nil {
 		failure = p.write(ctx)
@@ -94,20 +92,20 @@ func (t *Table) provePeerMemory(ctx context.Context) error {
 	if t.Heap != nil {
 		failure = p.run(t.flags.in, 0, "what it wrote to this rank's memory did not arrive")
 	}
-	row := slices.Clone(t.Transports[t.rank])
+	row := slices.Clone(t.Transports.rows[t.rank])
 	var demoted []int
-	for peer, why := range p.failures {
-		if why != nil {
-			row[peer], demoted = t.withoutPeerMemory(peer), append(demoted, peer)
+	for seat, why := range p.failures {
+		if peer := t.machine[seat]; why != nil {
+			row[seat], demoted = t.withoutPeerMemory(peer), append(demoted, peer)
 		}
 	}
 	if len(demoted) > 0 && failure == nil {
 		t.Config.Logger().Warn(fmt.Sprintf("the GPU of rank %d should reach the memory of ranks %v but does not, so they use a slower "+
 			"transport. For rank %d, %v. Check the IOMMU and ACS with shoal doctor, or set NCCL_P2P_DISABLE=1",
-			t.rank, demoted, demoted[0], p.failures[demoted[0]]), "subsystem", "INIT,P2P")
+			t.rank, demoted, demoted[0], p.failures[t.seatOf(demoted[0])]), "subsystem", "INIT,P2P")
 	}
-	reported := t.Transports
-	if err := t.settle(ctx, row, failure); err != nil || slices.EqualFunc(reported, t.Transports, slices.Equal) {
+	reported := t.Transports.rows
+	if err := t.settle(ctx, row, failure); err != nil || slices.EqualFunc(reported, t.Transports.rows, slices.Equal) {
 		return err
 	}
 	// A rank that was asked for a region before it had settled would make it for the old transport.
@@ -118,7 +116,7 @@ type probe struct {
 	*Table
 	peers    []int
 	seen     *mem.Block
-	failures []error // by rank
+	failures []error // by seat
 }
 
 // probeToken is what a rank writes.
@@ -129,14 +127,14 @@ func (p *probe) write(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for peer := range p.size {
-		p.flags.in[peer] = p.flags.of(peer, own.Address)
+	for seat := range p.machine {
+		p.flags.in[seat] = p.flags.of(seat, own.Address)
 	}
-	p.flags.out[p.rank], p.peers = p.flags.in[p.rank], p.Transports.Peers(p.rank, algo.Fabric, algo.PCIe)
+	p.flags.out[p.Seat], p.peers = p.flags.in[p.Seat], p.Transports.Peers(p.rank, algo.Fabric, algo.PCIe)
 	for i, err := range p.mapFlags(ctx, p.peers, deviceFlags) {
-		p.failures[p.peers[i]] = err
+		p.failures[p.seatOf(p.peers[i])] = err
 	}
-	if p.seen, err = p.Heap.Alloc(mem.Scratch, 8*p.size); err != nil {
+	if p.seen, err = p.Heap.Alloc(mem.Scratch, 8*len(p.machine)); err != nil {
 		return err
 	}
 	return p.run(p.flags.out, probeToken(p.rank), "a write to its memory could not be read back")
@@ -146,14 +144,14 @@ func (p *probe) write(ctx context.Context) error {
 func (p *probe) run(inline []driver.Ptr, token uint64, problem string) error {
 	// A peer in the same context has no mapping to prove, and the launch could be queued behind its kernels.
 	p.peers = slices.DeleteFunc(p.peers, func(peer int) bool {
-		return p.failures[peer] != nil || p.Devices[peer].UUID == p.Devices[p.rank].UUID && mem.SameProcess(p.Group, peer)
+		return p.failures[p.seatOf(peer)] != nil || p.Devices[peer].UUID == p.Devices[p.rank].UUID && mem.SameProcess(p.Group, peer)
 	})
 	if len(p.peers) == 0 {
 		return nil
 	}
-	args, seen := &kernels.ProbeArgs{Seen: p.seen.Address, Token: token}, make([]uint64, p.size)
+	args, seen := &kernels.ProbeArgs{Seen: p.seen.Address, Token: token}, make([]uint64, len(p.machine))
 	for _, peer := range p.peers {
-		args.Fifos[peer] = inline[peer] - uintptr(fifoBytes)
+		args.Fifos[p.seatOf(peer)] = inline[p.seatOf(peer)] - uintptr(fifoBytes)
 	}
 	if err := p.Heap.Device.Launch(p.Probe, 1, p.Sizes.Threads, kernels.Argument(args), p.Heap.Stream); err != nil {
 		return err
@@ -162,8 +160,8 @@ func (p *probe) run(inline []driver.Ptr, token uint64, problem string) error {
 		return err
 	}
 	for _, peer := range p.peers {
-		if token != 0 && seen[peer] != token || token == 0 && seen[peer] != probeToken(peer) {
-			p.failures[peer] = errors.New(problem)
+		if seat := p.seatOf(peer); seen[seat] != cmp.Or(token, probeToken(peer)) {
+			p.failures[seat] = errors.New(problem)
 		}
 	}
 	return nil

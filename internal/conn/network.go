@@ -23,7 +23,10 @@ func (s *Sizes) fitNetwork(inMemory, onNetwork int) {
 	if onNetwork == 0 || s.HostPeers != nil {
 		return
 	}
-	if s.MinSliceBytes = networkSliceBytes; inMemory == 0 {
-		s.SlotBytes = NetworkSlotBytes(onNetwork)
+	// Ranks with peers in memory have many blocks, each with its own queues.
+	s.MinSliceBytes, s.NetworkSlotBytes = networkSliceBytes, networkSlotBytes/2
+	if inMemory == 0 {
+		s.NetworkSlotBytes = NetworkSlotBytes(onNetwork)
+		s.SlotBytes = s.NetworkSlotBytes
 	}
 }

@@ -76,9 +76,9 @@ func (t *Table) blocksTo(use Use, peer int) int {
 func (t *Table) describeRegion(key regionKey) (bytes int, users []int) {
 	switch key.use {
 	case deviceFlags:
-		return t.size * t.flags.stride, t.Transports.Peers(t.rank, algo.Fabric, algo.PCIe)
+		return len(t.machine) * t.flags.stride, t.Transports.Peers(t.rank, algo.Fabric, algo.PCIe)
 	case hostFlags:
-		return t.size * t.flags.stride, t.Transports.Peers(t.rank, algo.SharedHost)
+		return len(t.machine) * t.flags.stride, t.Transports.Peers(t.rank, algo.SharedHost)
 	case Results:
 		users = t.Transports.Peers(t.rank, algo.Fabric, algo.SharedHost)
 	case Collectives, Transfers:

@@ -31,8 +31,11 @@ const (
 	// maxPaths bounds blocks times the ranks of a domain, and maxInlinePaths the same for the inline kernels.
 	maxPaths, maxInlinePaths = 1024, 256
 	minBlocks                = 8
-	// maxRelays bounds the proxy's connections for a plan that joins every pair.
+	// maxRelays bounds the proxy's paths for a plan that joins every pair, and twice that for one that joins every host.
 	maxRelays = 64
+	// An all-reduce's two trees keep four queues across the network for each block. With maxNetworkBlocks those take
+	// 160 MiB, and the blocks move more than an adapter of 800 Gb/s.
+	maxNetworkBlocks = 80
 	// tileRows is how many rows a warp copies at once.
 	tileRows = 8
 	// shaderEngineRound is a multiple of the number of shader engines in a chiplet, or in all eight.
@@ -87,6 +90,9 @@ type HostPeers struct {
 // Sizes is the block counts and queue sizes of a communicator. They are the same on every rank.
 type Sizes struct {
 	Ranks, Threads int
+	// Hosts counts the domains that the network joins. HostRanks is the size of each where the two-shot kernel can run
+	// across them, and otherwise zero.
+	Hosts, HostRanks int
 	// Vendor is the one with the widest warps.
 	Vendor driver.Vendor
 	// Slowest is the slowest link that does not cross the network.
@@ -102,6 +108,8 @@ type Sizes struct {
 	SlotBytes, ScratchBytes int
 	// MinSliceBytes is the least that is worth a block of its own, where that takes a message across the network.
 	MinSliceBytes int
+	// NetworkSlotBytes is that of any path across the network, and no less than SlotBytes.
+	NetworkSlotBytes int
 
 	Transfers [algo.NumTransports]Queue
 	// TransferBlocks is the most that sends and receives have.
@@ -112,9 +120,6 @@ type Sizes struct {
 
 // CheckDevices returns an error if ranks with these devices, nil for none, cannot form a communicator.
 func CheckDevices(devices []*driver.Info) error {
-	if len(devices) > kernels.MaxRanks {
-		return fault.Invalidf("a communicator with GPUs has at most %d ranks, not %d; make several", kernels.MaxRanks, len(devices))
-	}
 	sharers := map[driver.UUID]int{}
 	for rank, device := range devices {
 		if device == nil {
@@ -130,6 +135,7 @@ func CheckDevices(devices []*driver.Info) error {
 // NewSizes takes each rank's device, or nil. maxBlocks is the user's setting, or zero.
 func NewSizes(devices []*driver.Info, transports Transports, maxBlocks int, hostPeers *HostPeers) Sizes {
 	s := Sizes{Ranks: len(devices), Threads: math.MaxInt, Slowest: sameGPU, SlotBytes: MaxSlotBytes, HostPeers: hostPeers}
+	s.Hosts = max(1, algo.SpreadOf(transports.Domains()).Sets)
 	// The busiest rank has so many peers in memory, and so many across the network.
 	var inMemory, onNetwork int
 	// These fill the fastest link, and a fabric between separate GPUs.
@@ -141,7 +147,7 @@ func NewSizes(devices []*driver.Info, transports Transports, maxBlocks int, host
 		if s.Threads = min(s.Threads, device.Threads); device.Vendor.Lanes() > s.Vendor.Lanes() {
 			s.Vendor = device.Vendor
 		}
-		far, near := len(transports.Peers(rank, algo.Network)), transports.Peers(rank, algo.Fabric)
+		far, near := transports.distant(rank), transports.Peers(rank, algo.Fabric)
 		inMemory, onNetwork = max(inMemory, s.Ranks-1-far), max(onNetwork, far)
 		fabric := fabricOf(device, len(near))
 		fabricBlocks = max(fabricBlocks, blocksFor(fabric, device.Vendor))
@@ -156,9 +162,14 @@ func NewSizes(devices []*driver.Info, transports Transports, maxBlocks int, host
 			s.slowedBy(overPCIe)
 		}
 	}
+	if onNetwork > 0 {
+		wanted = min(wanted, maxNetworkBlocks)
+	}
 	s.countBlocks(devices, min(cmp.Or(maxBlocks, wanted), maxPaths/(inMemory+1)), maxBlocks != 0)
 	if hostPeers != nil {
-		s.Blocks, s.SlotBytes = hostPeers.Blocks, hostPeers.SlotBytes
+		s.Blocks, s.SlotBytes, s.NetworkSlotBytes = hostPeers.Blocks, hostPeers.SlotBytes, hostPeers.SlotBytes
+	} else {
+		s.HostRanks = transports.hostRanks()
 	}
 	s.AllPairsBlocks = min(s.Blocks, max(minBlocks/2, maxRelays/max(1, onNetwork)))
 	if onNetwork == 0 {
@@ -226,7 +237,7 @@ func (s *Sizes) sizeTransfers(peers, fabricBlocks int) {
 		onFabric.SlotBytes = call.RoundUp(onFabric.SlotBytes/2, s.RowBytes())
 	}
 	onPCIe := Queue{min(s.Blocks, minBlocks/2), onFabric.SlotBytes}
-	s.Transfers = [...]Queue{algo.Fabric: onFabric, algo.PCIe: onPCIe, algo.SharedHost: onPCIe, algo.Network: {onPCIe.Blocks, s.SlotBytes}}
+	s.Transfers = [...]Queue{algo.Fabric: onFabric, algo.PCIe: onPCIe, algo.SharedHost: onPCIe, algo.Network: {onPCIe.Blocks, s.NetworkSlotBytes}}
 	if s.HostPeers != nil {
 		s.Transfers[algo.Network].Blocks = 1
 	}
@@ -250,8 +261,16 @@ func (s *Sizes) Slots(protocol plan.Protocol) (at, bytes int) {
 	}
 }
 
-// pathBytes returns the slots of all protocols for one block and peer.
+// BlocksFor returns how many blocks a plan may have in which each talks to so many ranks across the network.
+func (s *Sizes) BlocksFor(distantPeers int) int {
+	return min(s.Blocks, max(minBlocks/2, 2*maxRelays/max(1, distantPeers)))
+}
+
+// pathBytes returns the slots of all protocols for one block and peer. Across hosts only the simple one runs.
 func (s *Sizes) pathBytes() int {
+	if s.Hosts > 1 {
+		return plan.Depth * s.SlotBytes
+	}
 	at, bytes := s.Slots(plan.LL128)
 	return at + plan.Depth*bytes
 }

@@ -21,7 +21,7 @@ var (
 
 func separate(model driver.Info, count int) (devices []*driver.Info) {
 	for i := range count {
-		model.UUID[0] = byte(i)
+		model.UUID[0], model.UUID[1] = byte(i), byte(i>>8)
 		devices = append(devices, new(model))
 	}
 	return devices
@@ -29,14 +29,12 @@ func separate(model driver.Info, count int) (devices []*driver.Info) {
 
 // inGroups joins the ranks of each group by one transport, and the groups by another.
 func inGroups(ranks, group int, inside, between algo.Transport) Transports {
-	all := make(Transports, ranks)
-	for a := range all {
-		all[a] = slices.Repeat([]algo.Transport{between}, ranks)
-		for b := a / group * group; b < min(ranks, (a/group+1)*group); b++ {
-			all[a][b] = inside
+	return NewTransports(make([]int, ranks), func(a, b int) algo.Transport {
+		if a/group == b/group {
+			return inside
 		}
-	}
-	return all
+		return between
+	})
 }
 
 func everywhere(ranks int, transport algo.Transport) Transports {
@@ -46,7 +44,7 @@ func everywhere(ranks int, transport algo.Transport) Transports {
 // held returns the memory of a rank that has used every queue.
 func held(s *Sizes, row []algo.Transport) int {
 	const engine = 3 << 20 // programs, twice, and tables
-	bytes := engine + s.collectiveBytes(s.Ranks-1) + s.Ranks*newFlags(s).stride
+	bytes := engine + s.collectiveBytes(s.Ranks-1) + s.Ranks*newFlags(s, 0).stride
 	for _, transport := range row[1:] {
 		bytes += s.Transfers[transport].bytes()
 	}
@@ -70,11 +68,11 @@ func TestQueuesHoldARoundTripOfTheirLink(t *testing.T) {
 		"4 cards without P2P": {l40, everywhere(4, algo.SharedHost), 64, 64, 8},
 	} {
 		const roundTripNanoseconds = 4000
-		ranks := len(c.transports)
+		ranks := len(c.transports.rows)
 		s := NewSizes(separate(c.model, ranks), c.transports, 0, nil)
 		// The two-shot kernel has only some of its slots in flight, but to all peers at once.
 		collective, twoShot := s.Blocks*plan.Depth*s.SlotBytes, (ranks-1)*s.Blocks*kernels.ResultSlots*min(s.SlotBytes, 32<<10)
-		transfer, bytes := s.Transfers[c.transports[0][ranks-1]].bytes(), held(&s, c.transports[0])
+		transfer, bytes := s.Transfers[c.transports.rows[0][ranks-1]].bytes(), held(&s, c.transports.rows[0])
 		t.Logf("%-20s %3d blocks; KiB in flight to a peer: %5d, and %5d for sends; %3d MiB in all", name, s.Blocks, collective>>10, transfer>>10, bytes>>20)
 		if min(collective, transfer) < c.pairGBps*roundTripNanoseconds || twoShot < c.egressGBps*roundTripNanoseconds {
 			t.Errorf("%s: %d, %d and %d bytes in flight do not fill the links", name, collective, transfer, twoShot)
@@ -120,7 +118,7 @@ func TestADistantPeerLeavesTheOthersTheirSizes(t *testing.T) {
 func TestADemotionAddsNoBlocks(t *testing.T) {
 	devices := separate(cpx, 64)
 	reported := NewSizes(devices, everywhere(64, algo.Fabric), 0, nil)
-	f := newFlags(&reported)
+	f := newFlags(&reported, 64)
 	s := f.sizesFor(devices, inGroups(64, 8, algo.Fabric, algo.Network), 0, nil)
 	if s.Blocks > reported.Blocks || s.TransferBlocks > reported.TransferBlocks {
 		t.Errorf("the flags were laid out for %+v, and the sizes are now %+v", reported, s)
@@ -129,7 +127,7 @@ func TestADemotionAddsNoBlocks(t *testing.T) {
 
 func TestDomainsHoldNoPairAcrossTheNetwork(t *testing.T) {
 	chain := everywhere(3, algo.PCIe)
-	chain[0][2], chain[2][0] = algo.Network, algo.Network
+	chain.rows[0][2], chain.rows[2][0] = algo.Network, algo.Network
 	if got := chain.Domains(); !slices.Equal(got, []int{0, 0, 1}) {
 		t.Errorf("the domains of a chain are %v", got)
 	}

@@ -1,26 +1,24 @@
 // Package conn connects a rank's kernels with its peers'. Each pair of ranks has its own transport: peer memory, else
 // pinned host memory that both map, else the network through the proxy.
 //
-// Block b of a rank talks only to block b of its peers, over a path. A path's flags are small, and exist from the start.
-// Its slots are made when a call first needs them. They lie in the receiver's memory, so data is pushed.
+// Block b of a rank talks only to block b of its peers, over a path. Inside a machine a path's flags exist from the
+// start. All else is made when a call first needs it, so a rank holds nothing for a distant peer that it does not use.
+// Slots lie in the receiver's memory, so data is pushed.
 package conn
 
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
-	"sync/atomic"
-	"unsafe"
 
 	"github.com/shoal/shoal/internal/agree"
 	"github.com/shoal/shoal/internal/algo"
 	"github.com/shoal/shoal/internal/bootstrap"
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/device/driver"
-	"github.com/shoal/shoal/internal/engine/gpu/kernels"
 	"github.com/shoal/shoal/internal/health"
 	"github.com/shoal/shoal/internal/mem"
-	"github.com/shoal/shoal/internal/memory"
 	"github.com/shoal/shoal/internal/net"
 	"github.com/shoal/shoal/internal/proxy"
 	"github.com/shoal/shoal/internal/topo"
@@ -65,22 +63,24 @@ type Table struct {
 	Transports Transports
 	// Proxy is nil unless some peer of this rank is across the network.
 	Proxy *proxy.Proxy
+	// Seat is this rank's place among those of its machine.
+	Seat int
 
 	rank, size int
+	machine    []int
 	flags      flags
 	regions    regions
-	// connected has the peers that are ready, by use and block.
-	connected [deviceFlags][]struct{ send, receive atomic.Uint64 }
-	onDevice  *mem.Block
+	columns    columns
 
-	// mu orders connecting, and guards the paths: those of collectives, then those of transfers, by block and peer.
-	mu    sync.Mutex
-	paths []kernels.Path
+	// mu orders connecting, and guards the columns' paths.
+	mu sync.Mutex
 }
 
 // Open is collective. A failure from before is passed on to the other ranks.
 func Open(ctx context.Context, options Options, failure error) (*Table, error) {
 	t := &Table{Options: options, rank: options.Group.Rank(), size: options.Group.Size()}
+	t.machine = machinesOf(t.machineOf())[t.rank]
+	t.Seat = t.seatOf(t.rank)
 	var row []algo.Transport
 	if failure == nil {
 		row, failure = t.propose()
@@ -89,7 +89,7 @@ func Open(ctx context.Context, options Options, failure error) (*Table, error) {
 		return nil, err
 	}
 	// The probe needs the flags, so demoting a pair must not add blocks.
-	t.flags = newFlags(&t.Sizes)
+	t.flags = newFlags(&t.Sizes, len(t.machine))
 	t.serveRegions()
 	if err := agree.Succeeded(ctx, t.Group, nil); err != nil {
 		return nil, err
@@ -100,7 +100,7 @@ func Open(ctx context.Context, options Options, failure error) (*Table, error) {
 	var network *net.Transport
 	if t.Transports.Used()[algo.Network] {
 		var err error
-		if network, err = t.OpenNetwork(ctx, t.channelOf(Transfers, t.Sizes.Transfers[algo.Network].Blocks), t.Sizes.SlotBytes); err != nil {
+		if network, err = t.OpenNetwork(ctx, t.channelOf(Transfers, t.Sizes.Transfers[algo.Network].Blocks), t.Sizes.NetworkSlotBytes); err != nil {
 			return nil, err
 		}
 	}
@@ -124,7 +124,8 @@ func (t *Table) settle(ctx context.Context, row []algo.Transport, failure error)
 	}
 	t.regions.mu.Lock()
 	defer t.regions.mu.Unlock()
-	t.Transports = merge(rows)
+	machines := machinesOf(t.machineOf())
+	t.Transports = NewTransports(t.machineOf(), func(rank, peer int) algo.Transport { return rows[rank][slices.Index(machines[rank], peer)] })
 	t.Sizes = t.flags.sizesFor(t.Devices, t.Transports, t.Config.MaxBlocks, t.HostPeers)
 	return nil
 }
@@ -144,40 +145,30 @@ func (t *Table) blocksOf(use Use) int {
 	return t.Sizes.Blocks
 }
 
-func (t *Table) path(use Use, block, peer int) *kernels.Path {
-	return &t.paths[t.channelOf(use, block)*t.size+peer]
+func (t *Table) machineOf() []int {
+	machineOf := make([]int, t.size)
+	for rank, peer := range t.Group.Peers() {
+		machineOf[rank] = peer.Machine
+	}
+	return machineOf
 }
 
-// Paths returns the kernels' table for Collectives or Transfers.
-func (t *Table) Paths(use Use) driver.Ptr {
-	return t.onDevice.Address + uintptr(t.channelOf(use, 0)*t.size)*unsafe.Sizeof(kernels.Path{})
-}
+func (t *Table) seatOf(peer int) int { return slices.Index(t.machine, peer) }
 
 // To returns the transport to a peer.
-func (t *Table) To(peer int) algo.Transport { return t.Transports[t.rank][peer] }
+func (t *Table) To(peer int) algo.Transport { return t.Transports.Between(t.rank, peer) }
 
-// layPaths gives every path its flags. Those across the network get their own with their relays.
+// layPaths gives the paths inside the machine their flags.
 func (t *Table) layPaths(ctx context.Context, network *net.Transport) (err error) {
 	if err := errors.Join(t.mapFlags(ctx, t.Transports.Peers(t.rank, algo.SharedHost), hostFlags)...); err != nil {
 		return err
 	}
-	if len(t.Transports.Peers(t.rank, algo.Network)) > 0 {
+	if t.Transports.distant(t.rank) > 0 {
 		if t.Proxy, err = proxy.New(proxy.Options{Heap: t.Heap, Monitor: t.Monitor, Network: network, Config: t.Config, Rank: t.rank}); err != nil {
 			return err
 		}
 	}
-	t.paths = make([]kernels.Path, t.channelOf(Transfers, t.Sizes.TransferBlocks)*t.size)
-	for _, use := range [...]Use{Collectives, Transfers} {
-		for block := range t.blocksOf(use) {
-			for peer := range t.size {
-				*t.path(use, block, peer) = t.flags.path(use, block, peer, t.To(peer), &t.Sizes)
-			}
-		}
-	}
-	for use := range t.connected {
-		t.connected[use] = make([]struct{ send, receive atomic.Uint64 }, t.Sizes.Blocks)
-	}
-	if t.onDevice, err = t.Heap.Alloc(mem.Scratch, len(memory.Bytes(t.paths))); err != nil {
+	if err := t.layMachineColumns(); err != nil {
 		return err
 	}
 	// In a context that ranks share, a later copy could be queued behind a peer's kernel that waits for this rank.
@@ -200,5 +191,5 @@ func (t *Table) Close() {
 	t.StopProxy()
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.paths = nil
+	t.columns.spare = nil
 }

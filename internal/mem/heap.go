@@ -68,8 +68,9 @@ func (h *Heap) Alloc(kind Kind, bytes int) (*Block, error) {
 	}
 	h.keep(b, true)
 	if b.Host != nil {
-		clear(b.Host)
-	} else if err := h.Device.Zero(b.Address, b.Bytes, h.Stream); err != nil {
+		return b, nil
+	}
+	if err := h.Device.Zero(b.Address, b.Bytes, h.Stream); err != nil {
 		return nil, errors.Join(err, h.Release(b, false))
 	}
 	return b, nil

@@ -21,12 +21,14 @@ type ledger struct {
 
 var process = ledger{allocated: map[driver.Ptr]*Block{}, sharers: map[driver.Device]int{}}
 
-// allocate returns uninitialised memory.
+// allocate returns zeros on the host, and uninitialised memory on a device.
 func (l *ledger) allocate(device driver.Device, kind Kind, bytes int) (b *Block, err error) {
 	if b = l.reuse(device, kind, bytes); b == nil {
 		if b, err = newBlock(device, kind, bytes); err != nil {
 			return nil, err
 		}
+	} else {
+		clear(b.Host)
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()

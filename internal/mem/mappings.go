@@ -46,7 +46,7 @@ func (r *Registry) ask(peer int, request mapRequest, files []*os.File) (driver.P
 func (r *Registry) mapOnPeers(g *Registration) (shifts []uint64, err error) {
 	offer := &Offer{Address: g.start, Bytes: max(1, int(g.end-g.start))}
 	shifts, peers := r.privateRow(), r.peers
-	shifts[r.group.Rank()] = 0
+	shifts[slices.Index(r.machine, r.group.Rank())] = 0
 	elsewhere := func(peer int) bool { return !SameProcess(r.group, peer) }
 	if slices.ContainsFunc(peers, elsewhere) {
 		if offer.Handle, err = r.heap.Device.Share(offer.Address, offer.Bytes); err != nil {
@@ -62,7 +62,7 @@ func (r *Registry) mapOnPeers(g *Registration) (shifts []uint64, err error) {
 			mu.Lock()
 			defer mu.Unlock()
 			if err = errors.Join(err, refused); refused == nil {
-				shifts[peer], g.mappers = uint64(address-g.start), append(g.mappers, peer)
+				shifts[slices.Index(r.machine, peer)], g.mappers = uint64(address-g.start), append(g.mappers, peer)
 			}
 		})
 	}

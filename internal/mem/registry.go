@@ -26,7 +26,7 @@ import (
 //	Deregister: stop naming the row; wait for the last launch that did
 //	            withdraw           ->      unmap, and answer
 //
-// A row holds, for each rank, what to add to the owner's address to get that rank's. It changes only while no kernel
+// A row holds, for each rank of the machine, what to add to the owner's address to get that rank's. It changes only while no kernel
 // can be reading it, so all blocks of a kernel take the same path. A kernel of the owner ends only when the peers'
 // kernels have finished with its buffers, so the owner's own event covers them too.
 
@@ -38,10 +38,10 @@ type Registry struct {
 	heap  *Heap
 	group *bootstrap.Group
 	log   *slog.Logger
-	// peers lists the ranks that kernels may read from.
-	peers    []int
-	shifts   *Block
-	mappings mappings
+	// machine lists the ranks that a row has, and peers those of them that kernels may read from.
+	machine, peers []int
+	shifts         *Block
+	mappings       mappings
 	// requests holds, by peer, a token for each request that is under way.
 	requests map[int]chan struct{}
 
@@ -74,9 +74,9 @@ type Registration struct {
 	captured, complete bool
 }
 
-// NewRegistry takes the other ranks that are on a fabric with this one. Open must follow.
-func NewRegistry(heap *Heap, group *bootstrap.Group, peers []int, log *slog.Logger) *Registry {
-	r := &Registry{heap: heap, group: group, log: log, peers: peers, all: map[*Registration]bool{}}
+// NewRegistry takes the ranks of the machine, and those others that are on a fabric with this one. Open must follow.
+func NewRegistry(heap *Heap, group *bootstrap.Group, machine, peers []int, log *slog.Logger) *Registry {
+	r := &Registry{heap: heap, group: group, log: log, machine: machine, peers: peers, all: map[*Registration]bool{}}
 	r.requests = map[int]chan struct{}{}
 	for _, peer := range peers {
 		r.requests[peer] = make(chan struct{}, maxRequests)
@@ -88,7 +88,7 @@ func NewRegistry(heap *Heap, group *bootstrap.Group, peers []int, log *slog.Logg
 
 // Open starts to map what peers offer.
 func (r *Registry) Open() (err error) {
-	r.shifts, err = r.heap.Alloc(Scratch, 8*maxRows*r.group.Size())
+	r.shifts, err = r.heap.Alloc(Scratch, 8*maxRows*len(r.machine))
 	r.mappings.serve(r.heap, r.group)
 	return err
 }
@@ -149,14 +149,14 @@ func (r *Registry) offer(g *Registration) error {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if g.complete = len(g.mappers) == r.group.Size()-1; r.all[g] {
+	if g.complete = len(g.mappers) == len(r.peers) && len(r.peers) > 0; r.all[g] {
 		r.insert(g)
 	}
 	return refusals
 }
 
 func (r *Registry) privateRow() []uint64 {
-	return slices.Repeat([]uint64{kernels.Private}, r.group.Size())
+	return slices.Repeat([]uint64{kernels.Private}, len(r.machine))
 }
 
 func (r *Registry) writeRow(row int, shifts []uint64) error {
@@ -267,7 +267,7 @@ func (r *Registry) Close() {
 // BeginLaunch keeps registrations from ending until EndLaunch. Row may be called between the two.
 func (r *Registry) BeginLaunch() { r.mu.Lock() }
 
-// Row returns the row that covers a region, or kernels.Unregistered. A collective needs every peer to have mapped it.
+// Row returns the row that covers a region, or kernels.Unregistered. A collective needs every peer on the fabric to have mapped it.
 func (r *Registry) Row(region *call.Region, collective bool) uint16 {
 	end := region.Device + uintptr(region.Bytes)
 	i, _ := slices.BinarySearchFunc(r.usable, region.Device, startsBy)

@@ -17,6 +17,7 @@ package emulator
 
 import (
 	"cmp"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"runtime"
@@ -40,6 +41,8 @@ type Options struct {
 	Devices int // 1 if zero
 	// BusIDs gives the first devices addresses on PCI, by which a topology file can name them.
 	BusIDs []string
+	// Serial tells the devices of emulators that stand for different hosts apart.
+	Serial uint32
 	// Target is what the devices report as theirs, "host" if empty. It changes no code.
 	Target string
 	// Link describes the path between two different devices, and need not set Known. If it is nil, all reach each
@@ -212,10 +215,11 @@ type device struct {
 	info          driver.Info
 	defaultStream *stream
 	// streams has destroyed streams too, while they have work.
-	streams map[*stream]struct{}
-	kernels map[driver.Kernel]int // the sizes of their arguments
-	graphs  map[driver.Graph]*graph
-	after   []ticket // reused, so that queueing allocates nothing
+	streams      map[*stream]struct{}
+	kernels      map[driver.Kernel]int // the sizes of their arguments
+	graphs       map[driver.Graph]*graph
+	widestLaunch int
+	after        []ticket // reused, so that queueing allocates nothing
 }
 
 func newDevice(e *Emulator, ordinal int) *device {
@@ -244,6 +248,7 @@ func (o *Options) info(ordinal int) driver.Info {
 		info.BusID = o.BusIDs[ordinal]
 	}
 	copy(info.UUID[:], fmt.Sprint("emulated ", ordinal))
+	binary.BigEndian.PutUint32(info.UUID[len(info.UUID)-4:], o.Serial)
 	return info
 }
 

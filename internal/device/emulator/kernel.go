@@ -45,6 +45,7 @@ func (d *device) Launch(kernel driver.Kernel, blocks, threads int, argument []by
 		case blocks < 1 || threads < 1 || threads > maxThreads:
 			return fmt.Errorf("cannot launch %d blocks of %d threads", blocks, threads)
 		}
+		d.widestLaunch = max(d.widestLaunch, blocks)
 		return s.enqueue(work{kernel: uintptr(kernel), blocks: uintptr(blocks), threads: uintptr(threads)}, argument, 0)
 	})
 }

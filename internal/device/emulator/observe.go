@@ -24,3 +24,9 @@ func (e *Emulator) ResidentBlocks(ordinal int) (blocks int) {
 	e.withMachine(func(m *machine) { blocks = m.residentBlocks(e.devices[ordinal].ordinal) })
 	return blocks
 }
+
+// TakeWidestLaunch returns the most blocks of any kernel that a device has been given since it was last asked.
+func (e *Emulator) TakeWidestLaunch(ordinal int) (blocks int) {
+	e.withMachine(func(*machine) { blocks, e.devices[ordinal].widestLaunch = e.devices[ordinal].widestLaunch, 0 })
+	return blocks
+}

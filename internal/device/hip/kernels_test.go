@@ -30,7 +30,7 @@ var (
 
 // What the hot kernels do: move bulk data between fences, poll flags in the data, or poll whole lines.
 var (
-	bulkKernels    = []string{"plan_simple", "two_shot", "few_transfers", "many_transfers"}
+	bulkKernels    = []string{"plan_simple", "two_shot", "two_shot_hosts", "few_transfers", "many_transfers"}
 	flaggedKernels = []string{"plan_ll", "inline_one_shot", "inline_two_shot", "inline_exchange"}
 	lineKernels    = []string{"plan_ll128"}
 )
@@ -38,7 +38,7 @@ var (
 // A kernel that is renamed would otherwise lose its checks in silence.
 func TestCheckedKernelsExist(t *testing.T) {
 	for _, kernel := range slices.Concat(bulkKernels, flaggedKernels, lineKernels) {
-		if !slices.ContainsFunc(kernels.Modules(), func(m driver.Module) bool { return slices.Contains(m.Kernels, kernel) }) {
+		if !slices.ContainsFunc(kernels.EveryModule(), func(m driver.Module) bool { return slices.Contains(m.Kernels, kernel) }) {
 			t.Errorf("no module has the kernel %s", kernel)
 		}
 	}
@@ -61,7 +61,7 @@ func TestKernelsCompileForCDNA(t *testing.T) {
 	} {
 		t.Run(architectureOf(c.target), func(t *testing.T) {
 			t.Parallel()
-			for _, module := range append(kernels.Modules(), kernels.StreamWaitsModule()) {
+			for _, module := range kernels.EveryModule() {
 				if slices.Contains(c.leftOut, strings.Join(module.Defines, " ")) {
 					continue
 				}

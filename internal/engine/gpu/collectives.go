@@ -1,7 +1,7 @@
 package gpu
 
 import (
-	"unsafe"
+	"cmp"
 
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/conn"
@@ -10,7 +10,7 @@ import (
 	"github.com/shoal/shoal/internal/plan"
 )
 
-// patterns describes the collectives that have an inline and a direct form, apart from all-reduce.
+// patterns describes the collectives that have an inline, a direct or a two-shot form, apart from all-reduce.
 var patterns = [plan.NumCollectives]uint32{
 	plan.AllGather: kernels.KeepsEach, plan.ReduceScatter: kernels.SendsEach | kernels.Reduces,
 	plan.AllToAll: kernels.SendsEach | kernels.KeepsEach, plan.Broadcast: kernels.FromRoot,
@@ -42,12 +42,16 @@ func (e *Engine) launchCollective(c *call.Call, o *order) error {
 		common.Recorded = 1
 	}
 	set := e.device.kernels.For(&c.Shape)
-	switch c.Kernel {
-	case call.Interpreter, call.InterpreterOrDirect:
+	switch {
+	case acrossHosts(e.sizes, c):
+		return e.launchAcrossHosts(c, &common, d, o)
+	case c.Kernel == call.Interpreter, c.Kernel == call.InterpreterOrDirect:
 		return e.launchPlan(c, &common, d, set.Plan[c.Protocol], o)
-	case call.Quantised:
-		return e.launchCompressed(c, &common, d, o.stream)
-	case call.TwoShot:
+	case c.CompressedBetweenHosts():
+		return e.launchPlan(c, &common, d, e.acrossHosts.CodedPlan, o)
+	case c.Kernel == call.Quantised:
+		return e.launchCompressed(c, &common, d, o)
+	case c.Kernel == call.TwoShot:
 		args := &e.args.twoShot
 		args.Collective, args.Buffers = common, e.describeBuffers(&c.Src, &c.Dst)
 		return e.device.Launch(set.Fused[c.Kernel], d.blocks, d.threads, kernels.Argument(args), o.stream)
@@ -77,16 +81,19 @@ func (e *Engine) awaitsPeers(c *call.Call) bool {
 }
 
 func (e *Engine) launchPlan(c *call.Call, common *kernels.Collective, d division, kernel driver.Kernel, o *order) error {
-	program, records, err := e.install(c.Route, o)
-	if err != nil {
+	p, source := e.programOf(c), c.Route.Program
+	if err := e.install(p, &common.Comm, o); err != nil {
 		return err
 	}
 	args := &e.args.plan
 	*args = kernels.PlanArgs{
-		Collective: *common, Program: program, Records: uint32(records),
-		Channels: uint32(len(c.Route.Program.Channels)), ChunksPerPart: uint32(c.Route.Program.ChunksPerPart),
+		Collective: *common, Program: p.address, Records: uint32(p.records),
+		Channels: uint32(len(source.Channels)), ChunksPerPart: uint32(source.ChunksPerPart), ChunkBits: uint32(chunkBits(source)),
 		Premultiplied: flag(c.Form&call.PreMultiplied != 0), Scalar: c.Scalar, DeviceScalar: c.DeviceScalar,
-		Bundled: uint64(flag(c.Route.Program.Bundle > 1)),
+		RosterPerChannel: flag(len(p.rosters) > 1), Bundled: flag(source.Bundle > 1), Format: uint32(c.Format()),
+	}
+	if source.Scratch > 0 {
+		args.Scratch, args.ScratchBytes = e.table.Scratch(), uint32(e.sizes.ScratchBytes)
 	}
 	if c.Layout != nil {
 		if err := e.passLayout(c, args, o.stream); err != nil {
@@ -111,17 +118,41 @@ func (e *Engine) passLayout(c *call.Call, args *kernels.PlanArgs, stream driver.
 	if args.Counts[plan.Input] != 0 {
 		return nil
 	}
-	store := &e.args.layout
-	store.To = e.state.layout
+	store := &e.args.store
+	store.To, store.Count = e.state.layout, 0
+	next := func() driver.Ptr { return store.To + 8*uintptr(store.Count) }
+	var err error
+	flush := func() {
+		err = cmp.Or(err, e.device.Launch(e.device.kernels.StoreWords, 1, e.sizes.Threads, kernels.Argument(store), stream))
+		store.To, store.Count = next(), 0
+	}
+	put := func(value int) {
+		if int(store.Count) == len(store.Words) {
+			flush()
+		}
+		store.Words[store.Count] = uint64(value)
+		store.Count++
+	}
 	for place, parts := range c.Layout.Parts {
-		counts, offsets := place*kernels.MaxRanks, (2+place)*kernels.MaxRanks
-		args.Counts[place] = store.To + uintptr(counts)*unsafe.Sizeof(store.Values[0])
-		args.Offsets[place] = store.To + uintptr(offsets)*unsafe.Sizeof(store.Values[0])
-		for i, part := range parts {
-			store.Values[counts+i], store.Values[offsets+i] = int64(part.Count), int64(part.Offset)
+		args.Counts[place] = next()
+		for i := range args.Parts[place] {
+			put(partAt(parts, int(i)).Count)
+		}
+		args.Offsets[place] = next()
+		for i := range args.Parts[place] {
+			put(partAt(parts, int(i)).Offset)
 		}
 	}
-	return e.device.Launch(e.device.kernels.StoreLayout, 1, e.sizes.Threads, kernels.Argument(store), stream)
+	flush()
+	return err
+}
+
+// partAt takes the parts of a buffer that the rank may not have.
+func partAt(parts []call.Part, i int) call.Part {
+	if i < len(parts) {
+		return parts[i]
+	}
+	return call.Part{}
 }
 
 // describeDirect offers only the buffers that peers use.
@@ -150,7 +181,11 @@ func (e *Engine) describeBuffers(src, dst *call.Region) kernels.BufferDescriptor
 	return buffers
 }
 
-func (e *Engine) launchCompressed(c *call.Call, common *kernels.Collective, d division, stream driver.Stream) error {
+func (e *Engine) launchCompressed(c *call.Call, common *kernels.Collective, d division, o *order) error {
+	if err := e.install(e.programOf(c), &common.Comm, o); err != nil {
+		return err
+	}
+	stream := o.stream
 	share, total := c.Share(e.sizes.Ranks)
 	args, kind := &e.args.compress, c.Collective
 	*args = kernels.CompressArgs{

@@ -9,7 +9,11 @@ import (
 )
 
 // division is how a collective is cut into slices and dealt to blocks. All ranks work out the same.
-type division struct{ chunkBytes, sliceBytes, slices, blocks, threads int }
+type division struct {
+	chunkBytes, sliceBytes, slices, blocks, threads int
+	// Across hosts, the two-shot kernel makes so many passes, and takes a group of rounds over each slice.
+	passes, group int
+}
 
 const (
 	// inlineBytes is each thread's share of an inline call, whose blocks grow in steps of inlineThreads.
@@ -58,7 +62,7 @@ func rowData(s *conn.Sizes, protocol plan.Protocol) int {
 }
 
 func divide(s *conn.Sizes, c *call.Call) division {
-	if c.Kernel == call.Quantised {
+	if c.Route == nil {
 		return divideCompressed(s, c)
 	}
 	d := division{chunkBytes: c.Route.ChunkBytes(c.PartBytes()), threads: s.Threads}
@@ -67,6 +71,8 @@ func divide(s *conn.Sizes, c *call.Call) division {
 		d.sliceBytes = call.RoundUp(max(1, call.CeilDiv(d.chunkBytes, min(s.InlineBlocks, s.BlockLimit))), inlineThreads*inlineBytes)
 		d.sliceBytes = min(d.sliceBytes, s.Threads*inlineBytes)
 		d.blocks, d.threads = max(1, call.CeilDiv(d.chunkBytes, d.sliceBytes)), d.sliceBytes/inlineBytes
+	case acrossHosts(s, c):
+		d.dealAcrossHosts(s, c)
 	case s.HostPeers != nil:
 		if d.sliceBytes = program.SliceBytes(s.SlotBytes); program.Scratch > 0 {
 			d.sliceBytes = min(d.sliceBytes, s.HostPeers.ScratchSliceBytes)
@@ -82,12 +88,22 @@ func isInline(k call.Kernel) bool {
 	return k == call.InlineOneShot || k == call.InlineTwoShot || k == call.InlineExchange
 }
 
+// mostBlocks bounds the connections of plans that have many peers across the network.
+func mostBlocks(s *conn.Sizes, c *call.Call) int {
+	switch entry := algo.Of(c.Algorithm); {
+	case entry == nil || entry.AllPairs:
+		return s.AllPairsBlocks
+	case c.Algorithm == plan.Rail && plan.Bundles(c.Collective, plan.Rail):
+		return s.BlocksFor(min(s.Hosts-1, plan.RelayedHosts))
+	case c.Algorithm == plan.Rail:
+		return s.BlocksFor(s.Hosts - 1)
+	}
+	return s.Blocks
+}
+
 // dealEvenly gives every block the same number of slices, and as few as fit the slots.
 func (d *division) dealEvenly(s *conn.Sizes, c *call.Call) {
-	program, row, blocks := c.Route.Program, rowData(s, c.Protocol), s.Blocks
-	if entry := algo.Of(c.Algorithm); entry == nil || entry.AllPairs {
-		blocks = s.AllPairsBlocks
-	}
+	program, row, blocks := c.Route.Program, rowData(s, c.Protocol), mostBlocks(s, c)
 	_, slotBytes := s.Slots(c.Protocol)
 	if d.sliceBytes = program.SliceBytes(slotBytes / s.RowBytes() * row); program.Scratch > 0 {
 		d.sliceBytes = min(d.sliceBytes, s.ScratchBytes/program.Scratch&^(call.ChunkAlignment-1))

@@ -20,11 +20,8 @@ import (
 	"github.com/shoal/shoal/internal/memory"
 )
 
-const (
-	// statusBytes is the start of the pinned memory. Programs wait behind it to be copied to the device.
-	statusBytes  = 16 << 10
-	programBytes = 1 << 20
-)
+// statusBytes is the start of the pinned memory. Programs wait behind it to be copied to the device.
+const statusBytes = 16 << 10
 
 // Options describes a rank to its engine.
 type Options struct {
@@ -45,8 +42,11 @@ type Engine struct {
 	heap     *mem.Heap
 	sizes    *conn.Sizes
 	rank     int
+	// width is the number of ranks on the machine.
+	width int
 
 	streamWaits *streamWaits // nil where kernels may wait for their peers
+	acrossHosts kernels.AcrossHosts
 	state       state
 	pinned      *mem.Block
 	status      *kernels.Status
@@ -57,10 +57,12 @@ type Engine struct {
 	waryCalls atomic.Int32
 
 	// mu guards launching, and what follows.
-	mu           sync.Mutex
-	closed       bool
-	programsUsed int
-	args         arguments
+	mu       sync.Mutex
+	closed   bool
+	programs programArea
+	// allPairs stands for the program of a compressed call that has none.
+	allPairs *program
+	args     arguments
 
 	transfers struct {
 		sync.Mutex
@@ -71,8 +73,8 @@ type Engine struct {
 
 // state is the addresses of what kernels keep on the device. The arrays are by conn.Collectives and conn.Transfers.
 type state struct {
-	counters, blocks, pauses          [2]driver.Ptr
-	troubled, layout, drawn, programs driver.Ptr
+	blocks, pauses          [2]driver.Ptr
+	troubled, layout, drawn driver.Ptr
 }
 
 // New involves no other rank. The engine takes over the table's heap, even if it fails, so Close must follow.
@@ -81,6 +83,12 @@ func New(options Options) (e *Engine, err error) {
 	e = &Engine{
 		device: options.Device, monitor: options.Monitor, table: table, registry: options.Registry, heap: table.Heap,
 		sizes: &table.Sizes, rank: table.Group.Rank(),
+	}
+	e.width = len(table.Transports.Machine(e.rank))
+	if e.sizes.Hosts > 1 && e.sizes.Hosts < e.sizes.Ranks && e.sizes.HostPeers == nil {
+		if e.acrossHosts, err = kernels.LoadAcrossHosts(e.device, e.device.compiling); err != nil {
+			return e, err
+		}
 	}
 	if options.Doorbells != nil {
 		if e.streamWaits, err = newStreamWaits(e, options.Doorbells); err != nil {
@@ -99,21 +107,21 @@ func New(options Options) (e *Engine, err error) {
 }
 
 func (e *Engine) allocateState() error {
-	s, paths := &e.state, uintptr(e.sizes.Blocks*e.sizes.Ranks)
+	s, paths := &e.state, uintptr(e.sizes.Blocks*min(e.sizes.Ranks, kernels.MaxMembers))
 	var end uintptr
 	var fields []*driver.Ptr
 	place := func(field *driver.Ptr, bytes uintptr) {
 		*field, end, fields = end, end+uintptr(call.RoundUp(int(bytes), 256)), append(fields, field)
 	}
-	for use := range s.counters {
-		place(&s.counters[use], paths*unsafe.Sizeof(kernels.Counters{}))
+	for use := range s.blocks {
 		place(&s.blocks[use], uintptr(e.sizes.Blocks)*unsafe.Sizeof(kernels.BlockState{}))
 		place(&s.pauses[use], 2*paths*unsafe.Sizeof(kernels.Pause{}))
 	}
 	place(&s.troubled, 8)
-	place(&s.layout, unsafe.Sizeof(kernels.LayoutArgs{}.Values))
+	place(&s.layout, uintptr(4*8*e.sizes.Ranks))
 	place(&s.drawn, 4)
-	place(&s.programs, programBytes)
+	place(&e.programs.device, programBytes)
+	e.programs.host, e.programs.pinned = e.pinned.Host[statusBytes:][:programBytes], e.pinned.Address+statusBytes
 	block, err := e.heap.Alloc(mem.Scratch, int(end))
 	if err != nil {
 		return err
@@ -122,11 +130,8 @@ func (e *Engine) allocateState() error {
 		*field += block.Address
 	}
 
-	first := uint32(call.FirstCount)
-	counters := slices.Repeat([]kernels.Counters{{Sent: first, Credited: first, Received: first, LLSent: first, LLReceived: first}}, int(paths))
 	blocks := slices.Repeat([]kernels.BlockState{{Calls: call.FirstCount, InlineCalls: call.FirstCount}}, e.sizes.Blocks)
-	return errors.Join(e.heap.Upload(s.counters[conn.Collectives], memory.Bytes(counters)),
-		e.heap.Upload(s.counters[conn.Transfers], memory.Bytes(counters)), e.heap.Upload(s.blocks[conn.Collectives], memory.Bytes(blocks)))
+	return e.heap.Upload(s.blocks[conn.Collectives], memory.Bytes(blocks))
 }
 
 // Info describes the rank's device.
@@ -140,18 +145,14 @@ func (e *Engine) AddTraffic(byPeer []uint64) (direct uint64, err error) {
 	if e.closed {
 		return 0, e.monitor.Err()
 	}
-	counters, first := make([]kernels.Counters, e.sizes.Blocks*e.sizes.Ranks), new(kernels.BlockState)
-	for use := range e.state.counters {
-		if err := errors.Join(e.device.Download(memory.Bytes(counters), e.state.counters[use], e.heap.Stream),
-			e.device.Download(kernels.Argument(first), e.state.blocks[use], e.heap.Stream)); err != nil {
+	first := new(kernels.BlockState)
+	for _, blocks := range e.state.blocks {
+		if err := e.device.Download(kernels.Argument(first), blocks, e.heap.Stream); err != nil {
 			return 0, err
-		}
-		for i := range counters {
-			byPeer[i%len(byPeer)] += counters[i].BytesSent
 		}
 		direct += first.Direct
 	}
-	return direct, nil
+	return direct, e.table.AddTraffic(byPeer)
 }
 
 // TryPause implements mem.Launcher. It sees a graph's replay only once that has begun to wait.

@@ -12,14 +12,18 @@ import (
 
 // arguments is where kernel arguments are built, so that a launch allocates nothing.
 type arguments struct {
-	plan      kernels.PlanArgs
-	await     kernels.Collective
-	twoShot   kernels.TwoShotArgs
-	inline    kernels.InlineArgs
-	compress  kernels.CompressArgs
-	layout    kernels.LayoutArgs
-	transfers kernels.ManyTransfers
-	pending   []pendingTransfer
+	plan     kernels.PlanArgs
+	await    kernels.Collective
+	twoShot  kernels.TwoShotArgs
+	hosts    kernels.HostsArgs
+	inline   kernels.InlineArgs
+	compress kernels.CompressArgs
+	store    kernels.StoreArgs
+	few      kernels.FewTransfers
+	many     kernels.ManyTransfers
+	pending  []pendingTransfer
+	// waves counts a group's sends to each rank, and its receives. It is zero between groups.
+	waves [][2]int32
 }
 
 // Launch queues calls that progress together. They follow the work on all the streams, and later work
@@ -99,11 +103,11 @@ func (e *Engine) launchTogether(calls []call.Call, o *order) error {
 	return e.chain(o.stream, transferStream)
 }
 
+// comm gives a block's table the ranks of the machine.
 func (e *Engine) comm(use conn.Use) kernels.Comm {
 	return kernels.Comm{
-		Paths: e.table.Paths(use), Counters: e.state.counters[use], Blocks: e.state.blocks[use],
-		Troubled: e.state.troubled, Status: e.pinned.Address,
-		Rank: uint32(e.rank), Size: uint32(e.sizes.Ranks), MaxBlocks: uint32(e.sizes.Blocks),
+		Columns: e.table.Columns(use), Blocks: e.state.blocks[use], Troubled: e.state.troubled, Status: e.pinned.Address,
+		Rank: uint32(e.table.Seat), Size: uint32(e.width), Members: uint32(e.width), Width: uint32(e.width), MaxBlocks: uint32(e.sizes.Blocks),
 	}
 }
 

@@ -28,9 +28,10 @@ func (e *Engine) Observe(waits []health.Wait) ([]health.Wait, uint64, error) {
 		return waits, 0, fault.Invalidf("the rank sends itself %d elements but receives %d; make them equal", s.Got, s.Want)
 	}
 	for activity := range kernels.InRecv + 1 {
-		for peer := range e.sizes.Ranks {
-			if waiting := &s.Waiting[activity*kernels.MaxRanks+peer]; waiting.Present.Load() != 0 {
-				wait := e.describeWait(activity, peer, waiting.Call.Load())
+		for place := range min(e.sizes.Ranks, kernels.MaxMembers) {
+			waiting := &s.Waiting[activity*kernels.MaxMembers+place]
+			if present := waiting.Present.Load(); present != 0 {
+				wait := e.describeWait(activity, int(present)-1, waiting.Call.Load())
 				wait.Progress, wait.HasDeadline = waiting.Progress.Load(), e.deadlines.Load() > 0
 				waits = append(waits, wait)
 				if activity == kernels.InCollective {

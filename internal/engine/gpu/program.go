@@ -1,153 +1,156 @@
 package gpu
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/conn"
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/engine/gpu/kernels"
+	"github.com/shoal/shoal/internal/mem"
 	"github.com/shoal/shoal/internal/memory"
-	"github.com/shoal/shoal/internal/plan"
 )
 
-// program is the engine's form of a plan.Program.
+// programBytes is the room for programs that an engine starts with, and the least that it adds.
+const programBytes = 1 << 20
+
+// program is what the engine makes of a route, for the interpreter or for a fused kernel.
 type program struct {
-	channels []channelPeers
-	// These place its code in the pinned memory, once it has been launched.
-	offset, bytes int
+	// channels has the slots that each uses, for its first block. The first so many blocks are connected.
+	channels   [][]conn.Need
+	connected  int
+	transports conn.TransportSet
+	// rosters lists the ranks in a block's table: one list for all channels, or else one for each. It is nil if the table
+	// has the machine's ranks.
+	rosters [][]int
+	// route is nil unless the interpreter runs it, and rails are for the two-shot kernel across hosts.
+	route *call.Route
+	rails [2]kernels.Rail
+
+	// Its records, and then its rosters, wait in pinned memory once it has been launched.
+	address, pinned         driver.Ptr
+	records, members, bytes int
 	// installed says that it has been copied to the device. A copy inside a graph does not count: the
 	// graph may never run.
 	installed bool
 	capture   uint64
 }
 
-type channelPeers struct{ send, receive conn.Peers }
-
-// compiled needs the engine's lock.
-func compiled(route *call.Route) *program {
-	if p, ok := route.Compiled.(*program); ok {
-		return p
+// programOf needs the engine's lock.
+func (e *Engine) programOf(c *call.Call) *program {
+	made := &e.allPairs
+	if c.Route != nil {
+		if c.Route.Compiled == nil {
+			c.Route.Compiled = new([2]*program)
+		}
+		made = &c.Route.Compiled.(*[2]*program)[flag(c.Kernel == call.TwoShot)]
 	}
-	p := &program{channels: make([]channelPeers, len(route.Program.Channels))}
-	for i, channel := range route.Program.Channels {
-		for _, step := range channel {
-			for _, move := range step.Moves {
-				p.channels[i].send |= wiresOf(move.To)
-				p.channels[i].receive |= wiresOf(move.From)
+	if *made == nil {
+		*made = compile(e.sizes, e.table.Transports, e.rank, c)
+	}
+	return *made
+}
+
+func compile(s *conn.Sizes, transports conn.Transports, rank int, c *call.Call) *program {
+	p := &program{channels: channelNeeds(s, rank, c)}
+	for _, need := range slices.Concat(p.channels...) {
+		if need.Peer != rank {
+			p.transports[transports.Between(rank, need.Peer)] = true
+		}
+	}
+	if c.Kernel != call.TwoShot {
+		p.route = c.Route
+	}
+	switch {
+	case acrossHosts(s, c):
+		p.joinRails(s, rank, c.Route.Program)
+	case len(transports.Machine(rank)) == s.Ranks:
+	case c.Route == nil:
+		p.rosters = [][]int{slices.Insert(peersOf(rank, p.channels[0]), rank, rank)}
+	default:
+		if p.rosters = [][]int{peersOf(rank, slices.Concat(p.channels...))}; len(p.rosters[0]) > kernels.MaxMembers {
+			p.rosters = nil
+			for _, needs := range p.channels {
+				p.rosters = append(p.rosters, peersOf(rank, needs))
 			}
 		}
 	}
-	route.Compiled = p
 	return p
 }
 
-func wiresOf(refs []plan.Ref) (peers conn.Peers) {
-	for _, ref := range refs {
-		if ref.Place == plan.Wire {
-			peers |= conn.Only(ref.Index)
+// peersOf lists the other ranks that some needs name, in order.
+func peersOf(rank int, needs []conn.Need) (peers []int) {
+	for _, need := range needs {
+		if need.Peer != rank {
+			peers = append(peers, need.Peer)
 		}
 	}
-	return peers
+	slices.Sort(peers)
+	return slices.Compact(peers)
 }
 
-// install makes sure that the route's program is on the device for later work on the stream.
-func (e *Engine) install(route *call.Route, o *order) (address driver.Ptr, records int, err error) {
-	p := compiled(route)
-	if p.bytes == 0 {
-		code, err := encode(route.Program)
+// programArea is the room that is left for programs: as the host and as kernels see it in pinned memory, and on the device.
+type programArea struct {
+	host           []byte
+	pinned, device driver.Ptr
+}
+
+// place follows the connecting of the program's peers, which gives them columns.
+func (e *Engine) place(p *program) (err error) {
+	var code []byte
+	if p.route != nil {
+		if code, err = encode(p.route, p.rosters); err != nil {
+			return err
+		}
+	}
+	p.records = len(code) / kernels.RecordBytes
+	for _, roster := range p.rosters {
+		p.members = max(p.members, len(roster))
+	}
+	for _, roster := range p.rosters {
+		columns := slices.Repeat([]driver.Ptr{e.table.Column(conn.Collectives, e.rank)}, p.members)
+		for place, peer := range roster {
+			columns[place] = e.table.Column(conn.Collectives, peer)
+		}
+		code = append(code, memory.Bytes(columns)...)
+	}
+	area, bytes := &e.programs, call.RoundUp(max(1, len(code)), kernels.RecordBytes)
+	if bytes > len(area.host) {
+		pinned, err := e.heap.Alloc(mem.Pinned, max(bytes, programBytes))
 		if err != nil {
-			return 0, 0, err
+			return err
 		}
-		if e.programsUsed+len(code) > programBytes {
-			return 0, 0, fmt.Errorf("the communicator's plans need more than %d bytes on the GPU; use fewer or "+
-				"smaller MSCCL files", programBytes)
+		device, err := e.heap.Alloc(mem.Scratch, pinned.Bytes)
+		if err != nil {
+			return err
 		}
-		p.offset, p.bytes = e.programsUsed, len(code)
-		e.programsUsed += copy(e.pinned.Host[statusBytes+p.offset:], code)
+		*area = programArea{pinned.Host[:pinned.Bytes], pinned.Address, device.Address}
 	}
-	address = e.state.programs + uintptr(p.offset)
-	if !p.installed && (o.capture == 0 || o.capture != p.capture) {
-		if err := e.device.Copy(address, e.pinned.Address+uintptr(statusBytes+p.offset), p.bytes, o.stream); err != nil {
-			return 0, 0, err
-		}
-		p.installed, p.capture = o.capture == 0, o.capture
-	}
-	return address, p.bytes / kernels.RecordBytes, nil
-}
-
-type encoder struct {
-	chunks   int
-	channels []kernels.ChannelRecord
-	steps    []kernels.StepRecord
-	operands []kernels.OperandRecord
-}
-
-func encode(source *plan.Program) ([]byte, error) {
-	c := encoder{chunks: source.ChunksPerPart}
-	for _, channel := range source.Channels {
-		first := len(c.steps)
-		for _, step := range channel {
-			if err := c.addStep(step); err != nil {
-				return nil, err
-			}
-		}
-		c.channels = append(c.channels, kernels.ChannelRecord{
-			FirstStep: uint32(len(source.Channels) + first), Steps: uint32(len(c.steps) - first), MaxLag: uint32(channel.MaxLag()),
-		})
-	}
-	for i := range c.steps {
-		c.steps[i].FirstOperand += uint32(len(c.channels) + len(c.steps))
-	}
-	return slices.Concat(memory.Bytes(c.channels), memory.Bytes(c.steps), memory.Bytes(c.operands)), nil
-}
-
-// addStep splits a step that is wider than a block's table. Its moves are independent, and making some
-// of them sooner cannot cause a deadlock. Selection chooses no plan whose bundles this would cut.
-func (c *encoder) addStep(step plan.Step) error {
-	const maxSources, maxTargets = 255, 127
-	seats := step.Seats()
-	for i, m := range step.Moves {
-		refs := slices.Concat(m.From, m.To)
-		if len(m.From) > maxSources || len(m.To) > maxTargets || len(refs) > maxSources {
-			return fmt.Errorf("a move with %d sources and %d targets is too wide for a GPU", len(m.From), len(m.To))
-		}
-		if i == 0 || int(c.steps[len(c.steps)-1].Operands)+len(refs) > kernels.MaxOperands {
-			c.steps = append(c.steps, kernels.StepRecord{FirstOperand: uint32(len(c.operands)), Lag: uint16(step.Lag)})
-		}
-		record := &c.steps[len(c.steps)-1]
-		common := kernels.OperandRecord{Move: record.Moves, Sources: uint8(len(m.From)), Targets: uint8(len(m.To))}
-		common.ExtentPlace, common.ExtentPart, common.ExtentChunk = c.locate(m.Extent())
-		if m.Final {
-			common.Final = 1
-		}
-		for position, ref := range refs {
-			operand := common
-			operand.Position = uint8(position)
-			operand.Place, operand.Part, operand.Chunk = c.locate(ref)
-			if seat := seats[i][position]; ref.Place == plan.Wire {
-				operand.Chunk = uint16(seat.Index | (seat.Count-1)<<8)
-			}
-			c.operands = append(c.operands, operand)
-		}
-		record.Moves++
-		record.Operands += uint16(len(refs))
-		record.Reciprocal = uint32(call.CeilDiv(1<<31, int(record.Moves)))
-		if len(m.From) > 1 || m.Final {
-			record.Widest = max(record.Widest, uint16(len(m.From)))
-		}
-	}
+	copy(area.host, code)
+	p.address, p.pinned, p.bytes = area.device, area.pinned, bytes
+	*area = programArea{area.host[bytes:], area.pinned + uintptr(bytes), area.device + uintptr(bytes)}
 	return nil
 }
 
-func (c *encoder) locate(ref plan.Ref) (place, part uint8, chunk uint16) {
-	switch ref.Place {
-	case plan.Wire:
-		return uint8(ref.Place), uint8(ref.Index), 0
-	case plan.Scratch:
-		return uint8(ref.Place), 0, uint16(ref.Index)
-	default:
-		return uint8(ref.Place), uint8(ref.Index / c.chunks), uint16(ref.Index % c.chunks)
+// install makes sure that the program is on the device for later work on the stream, and gives a kernel its roster.
+func (e *Engine) install(p *program, comm *kernels.Comm, o *order) error {
+	if p.route == nil && p.rosters == nil {
+		return nil
 	}
+	if p.bytes == 0 {
+		if err := e.place(p); err != nil {
+			return err
+		}
+	}
+	if !p.installed && (o.capture == 0 || o.capture != p.capture) {
+		if err := e.device.Copy(p.address, p.pinned, p.bytes, o.stream); err != nil {
+			return err
+		}
+		p.installed, p.capture = o.capture == 0, o.capture
+	}
+	if p.rosters != nil {
+		comm.Roster, comm.Members = p.address+uintptr(p.records*kernels.RecordBytes), uint32(p.members)
+		comm.Rank, comm.Size = uint32(e.rank), uint32(e.sizes.Ranks)
+	}
+	return nil
 }

@@ -3,7 +3,6 @@ package gpu
 import (
 	"slices"
 	"time"
-	"unsafe"
 
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/conn"
@@ -22,9 +21,10 @@ const (
 
 type pendingTransfer struct {
 	kernels.Transfer
-	bytes int
-	// wave counts the earlier transfers with the same peer and direction.
-	wave int
+	rank, bytes int
+	// Both ends give a transfer the same turn. A rank's launches take whole turns in order, so the earliest unfinished
+	// turn is always running at both.
+	turn int
 }
 
 // selfPairs calls pair with the indices of each send of a rank to itself and the receive that it meets.
@@ -65,23 +65,26 @@ func (e *Engine) launchTransfers(calls []call.Call, stream driver.Stream) error 
 		}
 		return e.device.Copy(recv.Dst.Device, send.Src.Device, send.Src.Bytes, stream)
 	})
-	// What does not fit one kernel goes in waves, so that a send and its receive are in the same one.
-	pending := e.listTransfers(calls)
-	for len(pending) > 0 && err == nil {
-		count := min(len(pending), kernels.ManyCapacity)
-		for count < len(pending) && pending[count].wave == pending[count-1].wave {
-			count--
-		}
-		err = e.launchWaves(pending[:count], stream)
+	for pending := e.listTransfers(calls); len(pending) > 0 && err == nil; {
+		count, members := e.enrol(pending)
+		err = e.launchTurns(pending[:count], members, stream)
 		pending = pending[count:]
 	}
 	return err
 }
 
+// mostPeers is for one launch, whose blocks have a thread for each peer and direction.
+func (e *Engine) mostPeers() int { return min(kernels.MaxMembers, e.sizes.Threads/2) }
+
+// listTransfers puts a pair's n-th transfer in each direction into the n-th wave. A wave has as many turns as it takes
+// launches to reach every rank, and the sum of the pair's ranks picks one.
 func (e *Engine) listTransfers(calls []call.Call) []pendingTransfer {
 	e.transfers.Lock()
 	defer e.transfers.Unlock()
-	var waves [kernels.InRecv + 1][kernels.MaxRanks]int
+	ranks := e.sizes.Ranks
+	if e.args.waves == nil {
+		e.args.waves = make([][2]int32, ranks)
+	}
 	pending, queued := e.args.pending[:0], uint64(time.Now().UnixNano())
 	for i := range calls {
 		c := &calls[i]
@@ -92,22 +95,49 @@ func (e *Engine) listTransfers(calls []call.Call) []pendingTransfer {
 		e.transfers.recorder.Record(e.transfers.calls, c.Pack())
 		entry := e.transfers.recorder.At(e.transfers.calls)
 		entry.Started, entry.Finished = queued, queued
-		if int(c.Root) == e.rank {
+		peer := int(c.Root)
+		if peer == e.rank {
 			continue
 		}
-		t := e.describeTransfer(c)
-		pending = append(pending, pendingTransfer{t, c.PartBytes(), waves[t.Activity][t.Peer]})
-		waves[t.Activity][t.Peer]++
+		wave := &e.args.waves[peer][flag(c.Collective == plan.Recv)]
+		turn := int(*wave)*ranks + (e.rank+peer)%ranks/e.mostPeers()
+		pending = append(pending, pendingTransfer{e.describeTransfer(c), peer, c.PartBytes(), turn})
+		*wave++
 	}
-	slices.SortStableFunc(pending, func(a, b pendingTransfer) int { return a.wave - b.wave })
+	for i := range pending {
+		e.args.waves[pending[i].rank] = [2]int32{}
+	}
+	slices.SortStableFunc(pending, func(a, b pendingTransfer) int { return a.turn - b.turn })
 	e.args.pending = pending
 	return pending
+}
+
+// enrol takes as many whole turns as fit one launch, and puts their peers on the roster.
+func (e *Engine) enrol(pending []pendingTransfer) (count, members int) {
+	var places [kernels.MaxMembers]int
+	roster := places[:0]
+	for i := range pending {
+		t := &pending[i]
+		if i > 0 && t.turn != pending[i-1].turn {
+			count, members = i, len(roster)
+		}
+		place := slices.Index(roster, t.rank)
+		if i == kernels.ManyCapacity || place < 0 && len(roster) == e.mostPeers() {
+			return count, members
+		}
+		if place < 0 {
+			place, roster = len(roster), append(roster, t.rank)
+			e.args.many.Roster[place] = e.table.Column(conn.Transfers, t.rank)
+		}
+		t.Peer = uint8(place)
+	}
+	return len(pending), len(roster)
 }
 
 func (e *Engine) describeTransfer(c *call.Call) kernels.Transfer {
 	blocks, sliceBytes := divideTransfer(e.sizes.Transfers[e.table.To(int(c.Root))], c.PartBytes())
 	t := kernels.Transfer{
-		Data: c.Src.Device, Signature: call.TransferSignature(c.Type, c.PartBytes()), Peer: uint8(c.Root), Activity: kernels.InSend,
+		Data: c.Src.Device, Signature: call.TransferSignature(c.Type, c.PartBytes()), Activity: kernels.InSend,
 		Blocks: uint16(blocks), SliceGrains: uint16(sliceBytes / kernels.SliceGrain), Row: kernels.Unregistered,
 	}
 	if c.Collective == plan.Recv {
@@ -118,21 +148,23 @@ func (e *Engine) describeTransfer(c *call.Call) kernels.Transfer {
 	return t
 }
 
-func (e *Engine) launchWaves(pending []pendingTransfer, stream driver.Stream) error {
-	all := &e.args.transfers
+func (e *Engine) launchTurns(pending []pendingTransfer, members int, stream driver.Stream) error {
+	many, few := &e.args.many, &e.args.few
+	kernel, args, all, list := e.device.kernels.ManyTransfers, kernels.Argument(many), &many.Transfers, many.List[:]
+	if len(pending) <= kernels.FewCapacity {
+		kernel, args, all, list = e.device.kernels.FewTransfers, kernels.Argument(few), &few.Transfers, few.List[:]
+		copy(few.Roster[:], many.Roster[:])
+	}
 	all.Comm, all.Shifts, all.Count = e.comm(conn.Transfers), e.registry.Shifts(), uint32(len(pending))
+	all.Rank, all.Size, all.Members = uint32(e.rank), uint32(members), uint32(members)
 	blocks, wide := 1, 0
 	for i, t := range pending {
-		if all.List[i] = t.Transfer; t.Blocks > 1 {
+		if list[i] = t.Transfer; t.Blocks > 1 {
 			blocks, wide = max(blocks, int(t.Blocks)), wide+1
 		}
 	}
-	kernel, args := e.device.kernels.ManyTransfers, kernels.Argument(all)
-	if len(pending) <= kernels.FewCapacity {
-		kernel, args = e.device.kernels.FewTransfers, args[:unsafe.Sizeof(kernels.FewTransfers{})]
-	}
 	if e.streamWaits != nil {
-		return e.streamWaits.launchTransfers(kernel, &all.Transfers, args, blocks, longestQueue(pending), stream)
+		return e.streamWaits.launchTransfers(kernel, all, args, blocks, longestQueue(pending), stream)
 	}
 	// Each further launch lets the call shrink to one block for one more long wait.
 	launches := 1 + min(wide, maxLongWaits)
@@ -147,7 +179,7 @@ func (e *Engine) launchWaves(pending []pendingTransfer, stream driver.Stream) er
 
 // longestQueue returns the most slices that block 0 carries for one peer in one direction.
 func longestQueue(pending []pendingTransfer) (longest int) {
-	var slices [kernels.InRecv + 1][kernels.MaxRanks]int
+	var slices [kernels.InRecv + 1][kernels.MaxMembers]int
 	for _, t := range pending {
 		slices[t.Activity][t.Peer] += max(1, call.CeilDiv(t.bytes, int(t.Blocks)*int(t.SliceGrains)*kernels.SliceGrain))
 		longest = max(longest, slices[t.Activity][t.Peer])

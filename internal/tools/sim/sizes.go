@@ -23,17 +23,20 @@ func (c *Cluster) engineSizes(ways [][]topo.Connection) conn.Sizes {
 	if m.Vendor() == topo.AMD {
 		vendor = driver.AMD
 	}
-	devices, transports := make([]*driver.Info, c.Ranks()), make(conn.Transports, c.Ranks())
+	devices, hostOf := make([]*driver.Info, c.Ranks()), make([]int, c.Ranks())
 	for rank, g := range m.GPUs[:c.PerHost] {
 		devices[rank] = &driver.Info{Vendor: vendor, Target: g.Arch, Processors: cmp.Or(g.Units, typicalProcessors), Threads: typicalThreads}
 		binary.LittleEndian.PutUint64(devices[rank].UUID[:], uint64(rank))
-		transports[rank] = slices.Repeat([]algo.Transport{algo.Network}, c.Ranks())
-		for peer, way := range ways[rank][:c.PerHost] {
-			if transports[rank][peer] = algo.Fabric; way.Kind == topo.PCIe && peer != rank {
-				transports[rank][peer] = algo.PCIe
-			}
-		}
 	}
+	for rank := range hostOf {
+		hostOf[rank] = rank / c.PerHost
+	}
+	transports := conn.NewTransports(hostOf, func(rank, peer int) algo.Transport {
+		if rank != peer && ways[rank%c.PerHost][peer%c.PerHost].Kind == topo.PCIe {
+			return algo.PCIe
+		}
+		return algo.Fabric
+	})
 	return conn.NewSizes(devices, transports, 0, nil)
 }
 

@@ -7,14 +7,16 @@ import (
 
 // Comm starts every kernel's argument. Collectives have one, and sends and receives another.
 type Comm struct {
-	// Paths and Counters are by block, then peer.
-	Paths    driver.Ptr `c:"const Path*"`
-	Counters driver.Ptr `c:"Counters*"`
-	Blocks   driver.Ptr `c:"BlockState*"`
+	// Columns holds one for each of the Width ranks of the machine.
+	Columns driver.Ptr `c:"const Path*"`
+	Blocks  driver.Ptr `c:"BlockState*"`
 	// Troubled is taken by the first thread that reports trouble.
-	Troubled              driver.Ptr `c:"u64*"`
-	Status                driver.Ptr `c:"Status*"`
-	Rank, Size, MaxBlocks uint32
+	Troubled driver.Ptr `c:"u64*"`
+	Status   driver.Ptr `c:"Status*"`
+	// Roster lists the columns in a block's table, unless those are just the machine's. There are Members of them.
+	Roster driver.Ptr `c:"const Path* const*"`
+	// A fused kernel works with the first Size members, and Rank is this one's place among those.
+	Rank, Size, Members, Width, MaxBlocks uint32
 	// SlotsAt and SlotBytes place the slots of a collective's protocol among a path's.
 	SlotsAt, SlotBytes uint32
 	_                  uint32
@@ -44,7 +46,7 @@ const (
 
 // BufferDescriptor says where peers find a call's buffers.
 type BufferDescriptor struct {
-	// Shifts has a row for each registration, with what to add to an address to get each rank's for the same memory.
+	// Shifts has a row for each registration, with what to add to an address to get each of the machine's ranks'.
 	Shifts driver.Ptr `c:"const u64*"`
 	// Drawn is the work counter, which is zero between calls.
 	Drawn driver.Ptr `c:"u32*"`
@@ -56,7 +58,12 @@ type PlanArgs struct {
 	Collective                       `c:"call"`
 	Program                          driver.Ptr `c:"const Pack*"`
 	Records, Channels, ChunksPerPart uint32
-	Premultiplied                    uint32
+	Premultiplied, ChunkBits         uint32
+	// RosterPerChannel says that Roster has Members for each channel, and Bundled that a message may hold several chunks.
+	RosterPerChannel, Bundled uint32
+	// Each block has ScratchBytes of Scratch.
+	ScratchBytes uint32
+	Scratch      driver.Ptr `c:"char*"`
 	// With per-rank counts, these give the parts of each buffer in elements, and how many elements and parts it has.
 	Counts, Offsets [2]driver.Ptr `c:"const i64*"`
 	Limit           [2]uint64
@@ -66,14 +73,47 @@ type PlanArgs struct {
 	Buffers         BufferDescriptor
 	// The direct form is not tried if Pattern is zero.
 	Pattern, Root uint32
-	// Bundled says that a step may put several operands in one message.
-	Bundled uint64
+	// Format is that of the wires that are Packed.
+	Format, _ uint32
 }
 
 // TwoShotArgs is the argument of the fused all-reduce.
 type TwoShotArgs struct {
 	Collective `c:"call"`
 	Buffers    BufferDescriptor
+}
+
+// The ends of a Rail. A sum has up to two terms from other hosts, and goes on to one unless it is complete. A result
+// comes from one, and goes on to up to two.
+const (
+	TermFrom = iota
+	_
+	SumTo
+	ResultFrom
+	ResultTo
+	_
+	RailEnds
+)
+
+// Rail is a rank's node in a ring or a tree of hosts.
+type Rail struct {
+	// Places has the member at each end. Terms and Targets say how many of TermFrom's and of ResultTo's exist.
+	Places         [RailEnds]uint8
+	Terms, Targets uint8
+	// Lag is how many more sums leave before the first result is waited for. It is zero in a ring and at a tree's top.
+	Lag uint32
+}
+
+// HostsArgs is the argument of the two-shot kernel across hosts.
+type HostsArgs struct {
+	TwoShotArgs `c:"inside"`
+	// Channels take the Rails in turn.
+	Rails             [2]Rail
+	Pattern, Channels uint32
+	// A ring has so many Hosts, and this one is number Home. A tree counts as a ring of one.
+	Hosts, Home uint32
+	// Each block goes round the ring Passes times, with messages of Group slices.
+	Passes, Group uint32
 }
 
 // InlineArgs is the argument of the fused collectives under the ll protocol.
@@ -99,8 +139,9 @@ const SliceGrain = 256
 
 // Transfer is one send or receive. Its slices are dealt to its blocks in rotation.
 type Transfer struct {
-	Data           driver.Ptr `c:"char*"`
-	Signature      uint64     // the type, over 56 bits of length
+	Data      driver.Ptr `c:"char*"`
+	Signature uint64     // the type, over 56 bits of length
+	// Peer is a place in the roster.
 	Peer, Activity uint8
 	Blocks         uint16
 	SliceGrains    uint16
@@ -125,29 +166,31 @@ type Transfers struct {
 	Count, _ uint32
 }
 
-// FewTransfers is the start of a ManyTransfers. A launch takes longer the larger its argument is.
+// FewTransfers is for a short list, since a launch takes longer the larger its argument is.
 type FewTransfers struct {
 	Transfers `c:"all"`
+	Roster    [FewCapacity]driver.Ptr `c:"const Path*"`
 	List      [FewCapacity]Transfer
 }
 
 // ManyTransfers is as large as an argument can be.
 type ManyTransfers struct {
 	Transfers `c:"all"`
+	Roster    [MaxMembers]driver.Ptr `c:"const Path*"`
 	List      [ManyCapacity]Transfer
 }
 
-// LayoutArgs is the argument of Set.StoreLayout.
-type LayoutArgs struct {
-	To driver.Ptr `c:"i64*"`
-	// Values holds MaxRanks each of the counts of the input and of the output, then of their offsets.
-	Values [4 * MaxRanks]int64
+// StoreArgs is the argument of Set.StoreWords.
+type StoreArgs struct {
+	To    driver.Ptr `c:"u64*"`
+	Count uint64
+	Words [4 * MaxMembers]uint64
 }
 
 // ProbeArgs is the argument of Set.Probe.
 type ProbeArgs struct {
-	Fifos [MaxRanks]driver.Ptr `c:"Fifo*"` // zero for a rank that is not tested
-	Seen  driver.Ptr           `c:"u64*"`  // by rank
+	Fifos [MaxMembers]driver.Ptr `c:"Fifo*"` // by seat; zero for a rank that is not tested
+	Seen  driver.Ptr             `c:"u64*"`  // by seat
 	// Token is written first, unless it is zero.
 	Token uint64
 }

@@ -263,3 +263,8 @@ struct AnyMath {
     return product.finish(0);
   }
 };
+
+// With AnyMath, these are what SHOAL_MATH may name.
+typedef FloatSum<kFloat32> Float32Sum;
+typedef FloatSum<kFloat16> Float16Sum;
+typedef FloatSum<kBFloat16> BFloat16Sum;

@@ -3,10 +3,6 @@
 #include "plan.cuh"
 #include "two_shot.cuh"
 
-typedef FloatSum<kFloat32> Float32Sum;
-typedef FloatSum<kFloat16> Float16Sum;
-typedef FloatSum<kBFloat16> BFloat16Sum;
-
 KERNEL(plan_ll, PlanArgs, args) {
   SHARED(PlanState, state);
   run_plan<SHOAL_MATH, LL>(args, state);

@@ -21,7 +21,7 @@ const maxStackBytes = 128
 
 func TestKernelsCompileWithNVRTC(t *testing.T) {
 	for _, target := range []string{"sm_80", "sm_90"} {
-		for _, module := range append(kernels.Modules(), kernels.StreamWaitsModule()) {
+		for _, module := range kernels.EveryModule() {
 			defines := strings.Join(module.Defines, " ")
 			// The three sums differ only in their arithmetic, so one target compiles them all.
 			if target == "sm_80" && strings.Contains(defines, "=Float") {

@@ -7,26 +7,24 @@
 #include "compress_blocks.cuh"
 #include "link.cuh"
 
-struct Source {
-  const char* at;
-  u64 coded;  // a bool would leave padding, which AMD's compiler copies from the stack
-};
-
-// Adds sources. It sends the sum to the slots, if there are any, and keeps what their readers will get.
+// What do_block takes.
 struct Job {
   const Source* sources;
   char* const* slots;
   char* kept;
   u32 source_count, slot_count, count, divisor;
+
+  DEVICE Source source(u32 i) const { return sources[i]; }
+  DEVICE char* slot(u32 i) const { return slots[i]; }
 };
 
 struct CompressState {
   Session session;
   // The sum comes first. Each rank's offer, then each peer's share to collect, follow.
-  Job jobs[2 * kMaxRanks];
-  Source terms[kMaxRanks], offered[kMaxRanks], collected[kMaxRanks];
-  char *spread_slots[kMaxRanks], *offer_slots[kMaxRanks];
-  u32 published[kMaxRanks];  // each link's messages before this round's
+  Job jobs[2 * kMaxMembers];
+  Source terms[kMaxMembers], offered[kMaxMembers], collected[kMaxMembers];
+  char *spread_slots[kMaxMembers], *offer_slots[kMaxMembers];
+  u32 published[kMaxMembers];  // each link's messages before this round's
 };
 
 // What one stage works on in a round.
@@ -97,32 +95,6 @@ DEVICE void prepare_jobs(const CompressArgs& args, CompressState& state, u32 rou
   if (own.taken && args.spreads) state.spread_slots[order - 1] = take_slot(comm, s, r, own.count(args, comm.rank));
   if (own.taken && args.sums) state.terms[r] = {take_message(call, s, r), true};
   if (collect.taken) state.collected[r] = {take_message(call, s, r), true};
-}
-
-DEVICE void do_block(const Job& job, u32 block, u32 type, u32 format) {
-  const u32 blocks = blocks_of(job.count), size = type_bytes(type), offset = block * kBlockLength * size;
-  const u32 bytes = within(block * kBlockLength, kBlockLength, job.count) * size;
-  Values values;
-  values.reset();
-#pragma unroll 1
-  for (u32 i = 0; i < job.source_count; i++) {
-    const Source source = job.sources[i];
-    if (source.coded) {
-      values.add_coded(load_coded(source.at, blocks, block), format);
-    } else {
-      values.add_elements(source.at + offset, bytes, type);
-    }
-  }
-  if (job.divisor != 0) values.divide(job.divisor);
-  if (job.slot_count != 0) {
-    const Coded coded = values.encode(format);
-#pragma unroll 1
-    for (u32 i = 0; i < job.slot_count; i++) store_coded(job.slots[i], blocks, block, coded);
-    if (job.kept == nullptr) return;
-    values.reset();
-    values.add_coded(coded, format);
-  }
-  values.store_elements(job.kept + offset, bytes, type);
 }
 
 DEVICE void run_compressed(const CompressArgs& args, CompressState& state) {

@@ -160,3 +160,36 @@ struct Values {
     type == kBFloat16 ? store_as<kBFloat16>(to, bytes) : store_as<kFloat32>(to, bytes);
   }
 };
+
+struct Source {
+  const char* at;
+  u64 coded;  // a bool would leave padding, which AMD's compiler copies from the stack
+};
+
+// Adds a job's sources. It sends the sum to the job's slots, if there are any, and keeps what their readers will get.
+template <class Job>
+DEVICE void do_block(const Job& job, u32 block, u32 type, u32 format) {
+  const u32 blocks = blocks_of(job.count), size = type_bytes(type), offset = block * kBlockLength * size;
+  const u32 bytes = within(block * kBlockLength, kBlockLength, job.count) * size;
+  Values values;
+  values.reset();
+#pragma unroll 1
+  for (u32 i = 0; i < job.source_count; i++) {
+    const Source source = job.source(i);
+    if (source.coded) {
+      values.add_coded(load_coded(source.at, blocks, block), format);
+    } else {
+      values.add_elements(source.at + offset, bytes, type);
+    }
+  }
+  if (job.divisor != 0) values.divide(job.divisor);
+  if (job.slot_count != 0) {
+    const Coded coded = values.encode(format);
+#pragma unroll 1
+    for (u32 i = 0; i < job.slot_count; i++) store_coded(job.slot(i), blocks, block, coded);
+    if (job.kept == nullptr) return;
+    values.reset();
+    values.add_coded(coded, format);
+  }
+  values.store_elements(job.kept + offset, bytes, type);
+}

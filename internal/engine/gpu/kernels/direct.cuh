@@ -57,6 +57,19 @@ DEVICE u64 prepare_direct_moves(const Collective& call, u32 pattern, u32 root, S
   return u64(source) | u64(target);
 }
 
+// Waits until the peers have finished with this rank's buffers. The block must have met since it used theirs.
+DEVICE Direct finish_direct(const Collective& call, Session& s) {
+  const Comm& comm = call.comm;
+  const u32 r = threadIdx.x;
+  if (serves_peer(comm)) {
+    publish(s.links[r], s.links[r].sent++, message_signature(call, s));
+    await_message(comm, s, r, message_signature(call, s));
+    release(s.links[r], s.links[r].received);
+  }
+  if (blockIdx.x == 0 && keeps_books()) add_local(&comm.blocks[0].direct, u64(1));
+  return sync_block_any(serves_peer(comm) && s.failed) ? Direct::kFailed : Direct::kDone;
+}
+
 // Makes the call, and waits until the peers have made their moves, unless some rank's buffers are out of reach.
 template <class Math>
 DEVICE Direct run_direct(const Collective& call, const BufferDescriptor& own, u32 pattern, u32 root, Session& s,
@@ -75,11 +88,5 @@ DEVICE Direct run_direct(const Collective& call, const BufferDescriptor& own, u3
     make_grid_moves<Math>(table, batch, unaligned, {from == 0 ? own.drawn : nullptr, buffers.next_bundle});
     sync_block();  // before the table changes, or the peers hear that the block has finished with their buffers
   }
-  if (serves_peer(comm)) {
-    publish(s.links[r], s.links[r].sent++, message_signature(call, s));
-    await_message(comm, s, r, message_signature(call, s));
-    release(s.links[r], s.links[r].received);
-  }
-  if (blockIdx.x == 0 && keeps_books()) add_local(&comm.blocks[0].direct, u64(1));
-  return sync_block_any(serves_peer(comm) && s.failed) ? Direct::kFailed : Direct::kDone;
+  return finish_direct(call, s);
 }

@@ -15,7 +15,7 @@ DEVICE Pause& pause_of(const Launch& launch, const Comm& comm, u32 block) {
 
 DEVICE Waiting* waiting_of(const Comm& comm, bool collective) {
   const u32 activity = collective ? kCollective : threadIdx.x % 2 == 0 ? kSending : kReceiving;
-  return &comm.status->waiting[activity * kMaxRanks + threadIdx.x / 2];
+  return &comm.status->waiting[activity * kMaxMembers + threadIdx.x / 2];
 }
 
 // Whether the block has work left.

@@ -70,7 +70,7 @@ struct InlineThread {
         late = ((lines[r].word[1] ^ flag) | (lines[r].word[3] ^ flag)) != 0 ? r : late;
       });
       if (late == kRanks) break;
-      if (backoff.aborted(comm, kCollective, late, number, 0)) return false;
+      if (backoff.aborted(comm, kCollective, late, late, number, 0)) return false;
     }
     backoff.end(comm);
     for_each_rank([&](u32 r) { store_flagged(args.from[r] + at, {}); });
@@ -176,6 +176,7 @@ DEVICE void run_inline(const InlineArgs& args) {
   if (kForm == kExchange && args.pattern == kFromRoot && comm.rank != args.root) return;
   if (blockIdx.x == 0 && serves_peer(comm)) {
     const u32 chunks = InlineSpan(call, comm.rank, 0, ~0u).bytes + InlineSpan(call, threadIdx.x, 0, ~0u).bytes;
-    add_local(&comm.counters[threadIdx.x].bytes_sent, kForm == kTwoShot ? chunks : call.part_bytes);
+    add_local(&counters_in(comm, column_at(comm, threadIdx.x), 0).bytes_sent,
+              kForm == kTwoShot ? chunks : call.part_bytes);
   }
 }

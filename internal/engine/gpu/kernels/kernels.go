@@ -38,14 +38,21 @@ type Collectives struct {
 
 // Set is every kernel, loaded on one device.
 type Set struct {
-	collectives                    [numMaths]Collectives
-	FewTransfers, ManyTransfers    driver.Kernel
-	AwaitPeers, Probe, StoreLayout driver.Kernel
-	Compress                       driver.Kernel
+	collectives                   [numMaths]Collectives
+	FewTransfers, ManyTransfers   driver.Kernel
+	AwaitPeers, Probe, StoreWords driver.Kernel
+	Compress                      driver.Kernel
 }
 
 // StreamWaits is the kernels of processes that share a GPU without MPS.
 type StreamWaits struct{ Plan, End, RingPeers driver.Kernel }
+
+// AcrossHosts is the kernels that only a communicator of several hosts runs.
+type AcrossHosts struct {
+	twoShot [numMaths]driver.Kernel
+	// CodedPlan interprets a plan whose wires between hosts are compressed.
+	CodedPlan driver.Kernel
+}
 
 // Modules returns what there is to compile.
 func Modules() []driver.Module {
@@ -57,7 +64,7 @@ func Modules() []driver.Module {
 		})
 	}
 	return append(modules,
-		driver.Module{Files: source, Main: "copies.cu", Kernels: []string{"few_transfers", "many_transfers", "await_peers", "probe", "store_layout"}},
+		driver.Module{Files: source, Main: "copies.cu", Kernels: []string{"few_transfers", "many_transfers", "await_peers", "probe", "store_words"}},
 		driver.Module{Files: source, Main: "compress.cu", Kernels: []string{"compress"}})
 }
 
@@ -69,6 +76,22 @@ func StreamWaitsModule() driver.Module {
 	}
 }
 
+// HostsModules are not among Modules, so that a job on one host need not compile them.
+func HostsModules() []driver.Module {
+	var modules []driver.Module
+	for _, math := range mathNames {
+		modules = append(modules, driver.Module{
+			Files: source, Main: "hosts.cu", Defines: []string{"SHOAL_MATH=" + math}, Kernels: []string{"two_shot_hosts"},
+		})
+	}
+	return append(modules, driver.Module{Files: source, Main: "coded_plan.cu", Kernels: []string{"coded_plan"}})
+}
+
+// EveryModule returns all that some communicator may compile.
+func EveryModule() []driver.Module {
+	return append(append(Modules(), HostsModules()...), StreamWaitsModule())
+}
+
 // Load makes every kernel of Modules resident on the device.
 func Load(device driver.Device, options driver.Options) (*Set, error) {
 	loaded, err := device.Load(Modules(), options)
@@ -76,7 +99,7 @@ func Load(device driver.Device, options driver.Options) (*Set, error) {
 		return nil, err
 	}
 	k := loaded[numMaths]
-	set := &Set{FewTransfers: k[0], ManyTransfers: k[1], AwaitPeers: k[2], Probe: k[3], StoreLayout: k[4], Compress: loaded[numMaths+1][0]}
+	set := &Set{FewTransfers: k[0], ManyTransfers: k[1], AwaitPeers: k[2], Probe: k[3], StoreWords: k[4], Compress: loaded[numMaths+1][0]}
 	for math, k := range loaded[:numMaths] {
 		set.collectives[math] = Collectives{
 			Plan:  [...]driver.Kernel{plan.LL: k[0], plan.LL128: k[1], plan.Simple: k[2]},
@@ -96,23 +119,41 @@ func LoadStreamWaits(device driver.Device, options driver.Options) (StreamWaits,
 	return StreamWaits{Plan: k[0], End: k[1], RingPeers: k[2]}, nil
 }
 
+// LoadAcrossHosts is Load for HostsModules.
+func LoadAcrossHosts(device driver.Device, options driver.Options) (set AcrossHosts, err error) {
+	loaded, err := device.Load(HostsModules(), options)
+	if err != nil {
+		return set, err
+	}
+	for math := range set.twoShot {
+		set.twoShot[math] = loaded[math][0]
+	}
+	set.CodedPlan = loaded[numMaths][0]
+	return set, nil
+}
+
 // Argument returns a kernel's argument as the driver takes it.
 func Argument[T any](value *T) []byte { return memory.Bytes(unsafe.Slice(value, 1)) }
 
 // For returns the kernels that do a call's arithmetic.
-func (s *Set) For(shape *call.Shape) *Collectives {
+func (s *Set) For(shape *call.Shape) *Collectives { return &s.collectives[mathOf(shape)] }
+
+// TwoShot returns the one that does a call's arithmetic.
+func (a *AcrossHosts) TwoShot(shape *call.Shape) driver.Kernel { return a.twoShot[mathOf(shape)] }
+
+func mathOf(shape *call.Shape) int {
 	if !shape.Collective.Reduces() {
-		return &s.collectives[float32Sum]
+		return float32Sum
 	}
 	if (shape.Op == reduce.Sum || shape.Op == reduce.Avg) && shape.Form&call.PreMultiplied == 0 {
 		switch shape.Type {
 		case reduce.Float32:
-			return &s.collectives[float32Sum]
+			return float32Sum
 		case reduce.Float16:
-			return &s.collectives[float16Sum]
+			return float16Sum
 		case reduce.BFloat16:
-			return &s.collectives[bfloat16Sum]
+			return bfloat16Sum
 		}
 	}
-	return &s.collectives[anyMath]
+	return anyMath
 }

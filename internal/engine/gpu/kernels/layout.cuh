@@ -3,7 +3,7 @@
 #pragma once
 #include "platform.cuh"
 
-constexpr u32 kMaxRanks = 64;
+constexpr u32 kMaxMembers = 64;
 constexpr u32 kDepth = 4;
 constexpr u32 kRecorderLength = 64;
 constexpr u32 kMaxOperands = 384;
@@ -21,6 +21,12 @@ constexpr u32 kInput = 0;
 constexpr u32 kOutput = 1;
 constexpr u32 kScratch = 2;
 constexpr u32 kWire = 3;
+constexpr u32 kPackedWire = 1;
+constexpr u32 kInCodedMove = 2;
+constexpr u32 kSumTo = 2;
+constexpr u32 kResultFrom = 3;
+constexpr u32 kResultTo = 4;
+constexpr u32 kRailEnds = 6;
 constexpr u32 kCollective = 0;
 constexpr u32 kSending = 1;
 constexpr u32 kReceiving = 2;
@@ -78,7 +84,9 @@ struct alignas(16) Path {
   char* out_slots;
   char* results;
   u32 slot_bytes;
-  u32 proxied;
+  u16 rank;
+  u8 seat;
+  u8 proxied;
 };
 static_assert(sizeof(Path) == 48);
 
@@ -125,18 +133,16 @@ struct alignas(16) StepRecord {
 static_assert(sizeof(StepRecord) == 16);
 
 struct alignas(16) OperandRecord {
-  u16 chunk;
-  u16 extent_chunk;
+  u32 index;
+  u32 extent_index;
   u8 place;
-  u8 part;
   u8 extent_place;
-  u8 extent_part;
-  u16 move;
+  u8 move;
   u8 sources;
   u8 targets;
   u8 position;
   u8 final;
-  u8 padding[2];
+  u8 coding;
 };
 static_assert(sizeof(OperandRecord) == 16);
 
@@ -196,19 +202,21 @@ struct Launch {
 static_assert(sizeof(Launch) == 24);
 
 struct Comm {
-  const Path* paths;
-  Counters* counters;
+  const Path* columns;
   BlockState* blocks;
   u64* troubled;
   Status* status;
+  const Path* const* roster;
   u32 rank;
   u32 size;
+  u32 members;
+  u32 width;
   u32 max_blocks;
   u32 slots_at;
   u32 slot_bytes;
   u32 padding;
 };
-static_assert(sizeof(Comm) == 64);
+static_assert(sizeof(Comm) == 72);
 
 struct Collective {
   Comm comm;
@@ -224,7 +232,7 @@ struct Collective {
   u32 divisor;
   u32 recorded;
 };
-static_assert(sizeof(Collective) == 144);
+static_assert(sizeof(Collective) == 152);
 
 struct BufferDescriptor {
   const u64* shifts;
@@ -240,6 +248,11 @@ struct PlanArgs {
   u32 channels;
   u32 chunks_per_part;
   u32 premultiplied;
+  u32 chunk_bits;
+  u32 roster_per_channel;
+  u32 bundled;
+  u32 scratch_bytes;
+  char* scratch;
   const i64* counts[2];
   const i64* offsets[2];
   u64 limit[2];
@@ -249,21 +262,42 @@ struct PlanArgs {
   BufferDescriptor buffers;
   u32 pattern;
   u32 root;
-  u64 bundled;
+  u32 format;
+  u32 padding;
 };
-static_assert(sizeof(PlanArgs) == 280);
+static_assert(sizeof(PlanArgs) == 312);
 
 struct PlanLaunch {
   Launch launch;
   PlanArgs args;
 };
-static_assert(sizeof(PlanLaunch) == 304);
+static_assert(sizeof(PlanLaunch) == 336);
 
 struct TwoShotArgs {
   Collective call;
   BufferDescriptor buffers;
 };
-static_assert(sizeof(TwoShotArgs) == 168);
+static_assert(sizeof(TwoShotArgs) == 176);
+
+struct Rail {
+  u8 places[6];
+  u8 terms;
+  u8 targets;
+  u32 lag;
+};
+static_assert(sizeof(Rail) == 12);
+
+struct HostsArgs {
+  TwoShotArgs inside;
+  Rail rails[2];
+  u32 pattern;
+  u32 channels;
+  u32 hosts;
+  u32 home;
+  u32 passes;
+  u32 group;
+};
+static_assert(sizeof(HostsArgs) == 224);
 
 struct InlineArgs {
   Collective call;
@@ -272,7 +306,7 @@ struct InlineArgs {
   u32 pattern;
   u32 root;
 };
-static_assert(sizeof(InlineArgs) == 280);
+static_assert(sizeof(InlineArgs) == 288);
 
 struct CompressArgs {
   Collective call;
@@ -285,7 +319,7 @@ struct CompressArgs {
   u32 spreads;
   u32 collects;
 };
-static_assert(sizeof(CompressArgs) == 184);
+static_assert(sizeof(CompressArgs) == 192);
 
 struct Transfers {
   Comm comm;
@@ -294,7 +328,7 @@ struct Transfers {
   u32 count;
   u32 padding;
 };
-static_assert(sizeof(Transfers) == 104);
+static_assert(sizeof(Transfers) == 112);
 
 struct Transfer {
   char* data;
@@ -309,21 +343,24 @@ static_assert(sizeof(Transfer) == 24);
 
 struct FewTransfers {
   Transfers all;
+  const Path* roster[4];
   Transfer list[4];
 };
-static_assert(sizeof(FewTransfers) == 200);
+static_assert(sizeof(FewTransfers) == 240);
 
 struct ManyTransfers {
   Transfers all;
-  Transfer list[160];
+  const Path* roster[64];
+  Transfer list[144];
 };
-static_assert(sizeof(ManyTransfers) == 3944);
+static_assert(sizeof(ManyTransfers) == 4080);
 
-struct LayoutArgs {
-  i64* to;
-  i64 values[256];
+struct StoreArgs {
+  u64* to;
+  u64 count;
+  u64 words[256];
 };
-static_assert(sizeof(LayoutArgs) == 2056);
+static_assert(sizeof(StoreArgs) == 2064);
 
 struct ProbeArgs {
   Fifo* fifos[64];
@@ -338,4 +375,4 @@ struct LaunchEnd {
   u32 blocks;
   u32 collective;
 };
-static_assert(sizeof(LaunchEnd) == 96);
+static_assert(sizeof(LaunchEnd) == 104);

@@ -15,10 +15,10 @@ import (
 
 // The kernels' limits.
 const (
-	MaxRanks     = 64
-	MaxOperands  = 384 // in one step
+	MaxMembers   = plan.MaxPeers // in the table of one block
+	MaxOperands  = plan.MaxOperands
 	FewCapacity  = 4
-	ManyCapacity = 160
+	ManyCapacity = 144
 
 	MaxInlineRanks  = 8
 	InlineSlots     = 3
@@ -68,16 +68,19 @@ type Fifo struct {
 	_              [4]uint64
 }
 
-// Path is where a block reaches the same block of a peer. Only the host writes it.
+// Path is where a block reaches the same block of a peer. Only the host writes it. A peer's column has a Path for each
+// of Comm.MaxBlocks, and then Counters for each.
 type Path struct {
 	In, Out driver.Ptr `c:"Fifo*"`
-	// These are zero until a call needs them. A rank's path to itself has a plan's scratch for InSlots.
+	// These are zero until a call needs them.
 	InSlots, OutSlots driver.Ptr `c:"char*"`
 	// Results is where the peer leaves the two-shot kernel's sums.
 	Results driver.Ptr `c:"char*"`
-	// SlotBytes is the distance between the slots of sends and receives.
+	// SlotBytes is the distance between the slots of sends and receives, and of all that the proxy carries.
 	SlotBytes uint32
-	Proxied   uint32
+	// Rank is the peer's in the communicator, and Seat its place among the ranks of the machine, if it is one.
+	Rank          uint16
+	Seat, Proxied uint8
 }
 
 // Counters is what a block remembers of a path between kernels. The counts wrap.
@@ -104,11 +107,12 @@ type Pause struct {
 	// Owed is the signature of a send whose buffer the peer may still be reading, or zero.
 	Owed uint64
 	// Wake is zero, or bit 32 over the count that the block last saw of the peer.
-	Wake            uint64
+	Wake uint64
+	// Waits is as Waiting.Present.
 	Progress, Waits uint32
 }
 
-// Waiting is a long wait for one peer.
+// Waiting is a long wait for one peer. Present is one more than its rank, or zero.
 type Waiting struct{ Present, Call, Progress atomic.Uint64 }
 
 // Status is the host memory through which kernels and the monitor talk.
@@ -117,7 +121,7 @@ type Status struct {
 	Activity, Peer, Call, Got, Want uint64
 	_                               uint64
 	Recorder                        health.FlightRecorder
-	Waiting                         [3 * MaxRanks]Waiting // by activity, then peer
+	Waiting                         [3 * MaxMembers]Waiting // by activity, then the peer's place in a block's table
 }
 
 // A program is an array of records: its channels, then their steps, then their operands.
@@ -141,15 +145,22 @@ type (
 
 	// OperandRecord is a source or target of a move.
 	OperandRecord struct {
-		Chunk, ExtentChunk      uint16 // within its part, or in scratch; of a wire, its seat: Index | (Count-1)<<8
-		Place, Part             uint8  // of a wire, Part is the peer
-		ExtentPlace, ExtentPart uint8
-		Move                    uint16
-		Sources, Targets        uint8 // of the move
-		Position                uint8 // among its operands, sources first
-		Final                   uint8
-		_                       [2]uint8
+		// In a buffer, an index has the part above PlanArgs.ChunkBits of chunk. A wire's has a byte each for the peer's
+		// place in the table, the chunk's place in its message, and that of the message's last chunk.
+		Index, ExtentIndex uint32
+		Place, ExtentPlace uint8
+		Move               uint8
+		Sources, Targets   uint8 // of the move
+		Position           uint8 // among its operands, sources first
+		Final, Coding      uint8
 	}
+)
+
+// The bits of OperandRecord.Coding.
+const (
+	// Packed is a wire whose messages are compressed, and InCodedMove any operand of a move that has one.
+	Packed = 1 << iota
+	InCodedMove
 )
 
 // RecordBytes is the size of each record of a program.

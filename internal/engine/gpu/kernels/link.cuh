@@ -17,8 +17,9 @@ struct Link : Path, Counters {};
 
 // What a block knows for the length of a kernel.
 struct Session {
-  Link links[kMaxRanks];
-  u64 number, signature;  // of a collective
+  Link links[kMaxMembers];
+  const Path* columns[kMaxMembers];  // where the links come from
+  u64 number, signature;             // of a collective
   // Set before a barrier and read after it, once a wait has been aborted.
   u32 failed;
 };
@@ -29,20 +30,20 @@ struct Backoff {
   u32 spins = 0;
   u32 shown = kNothing;
 
-  DEVICE bool aborted(const Comm& comm, u32 activity, u32 peer, u64 call, u32 progress) {
+  DEVICE bool aborted(const Comm& comm, u32 activity, u32 peer, u32 rank, u64 call, u32 progress) {
     if (++spins < SHOAL_EAGER_SPINS) {
       spin_pause();
       return false;
     }
     spin_sleep();
     if (spins % kSleepsPerReport != 0) return false;
-    if (shown != activity * kMaxRanks + peer) end(comm);
+    if (shown != activity * kMaxMembers + peer) end(comm);
     spins = SHOAL_EAGER_SPINS;
-    shown = activity * kMaxRanks + peer;
+    shown = activity * kMaxMembers + peer;
     Waiting* waiting = &comm.status->waiting[shown];
     store_relaxed(&waiting->call, call);
     store_relaxed(&waiting->progress, progress);
-    store_relaxed(&waiting->present, 1);
+    store_relaxed(&waiting->present, rank + 1);
     return load_relaxed(&comm.status->abort) != 0;
   }
 
@@ -68,14 +69,18 @@ OUTLINED void report(Status* status, u64* troubled, u32 trouble, u32 activity, u
 
 DEVICE char* slot(const Comm& comm, char* slots, u32 index) { return slots + comm.slots_at + index * comm.slot_bytes; }
 
+DEVICE char* slot_of(const Comm& comm, const Link& link, char* slots, u32 sequence) {
+  return slots + comm.slots_at + sequence % kDepth * (link.proxied ? link.slot_bytes : comm.slot_bytes);
+}
+
 DEVICE char* incoming_slot(const Comm& comm, const Link& link, u32 sequence) {
-  return slot(comm, link.in_slots, sequence % kDepth);
+  return slot_of(comm, link, link.in_slots, sequence);
 }
 
 // Takes the next slot for a message of that length. There must be room.
 DEVICE char* outgoing_slot(const Comm& comm, const Link& link, u32 sequence, u32 bytes) {
   if (link.proxied) store_relaxed(&link.out->headers[sequence % kDepth].note[0], bytes);
-  return slot(comm, link.out_slots, sequence % kDepth);
+  return slot_of(comm, link, link.out_slots, sequence);
 }
 
 // The proxy connects to, and polls, only the peers that a kernel is waiting for.
@@ -108,13 +113,13 @@ DEVICE void release(const Link& link, u32 count) { store_relaxed(&link.out->rele
 enum Arrival : u32 { kAbsent, kArrived, kRejected };
 
 // Takes the two words of the link's next header. The signature must be `want`, apart from the `free` bits.
-DEVICE Arrival check_header(const Comm& comm, const Link& link, u64 low, u64 high, u32 activity, u32 peer, u64 call,
-                            u64 want, u64 free) {
+DEVICE Arrival check_header(const Comm& comm, const Link& link, u64 low, u64 high, u32 activity, u64 call, u64 want,
+                            u64 free) {
   const u32 stamp = link.received + 1;
   if (low >> 32 != stamp || high >> 32 != stamp) return kAbsent;
   const u64 got = high << 32 | u32(low);
   if (((got ^ want) & ~free) == 0) return kArrived;
-  report(comm.status, comm.troubled, kWrongSignature, activity, peer, call, got ^ ((got ^ want) & free), want);
+  report(comm.status, comm.troubled, kWrongSignature, activity, link.rank, call, got ^ ((got ^ want) & free), want);
   return kRejected;
 }
 
@@ -124,7 +129,7 @@ DEVICE bool await_room(const Comm& comm, Session& s, u32 peer, u32 allowed) {
   Link& link = s.links[peer];
   Backoff backoff;
   while (!in_flight_at_most(link, allowed)) {
-    if (backoff.aborted(comm, kCollective, peer, s.number, 0)) {
+    if (backoff.aborted(comm, kCollective, peer, link.rank, s.number, 0)) {
       s.failed = 1;
       return false;
     }
@@ -141,9 +146,9 @@ DEVICE bool await_message(const Comm& comm, Session& s, u32 peer, u64 signature,
   for (;;) {
     const Header* header = &link.in->headers[link.received % kDepth];
     const u64 low = load_relaxed(&header->word[0]), high = load_acquire(&header->word[1]);
-    const Arrival arrival = check_header(comm, link, low, high, kCollective, peer, s.number, signature, free);
+    const Arrival arrival = check_header(comm, link, low, high, kCollective, s.number, signature, free);
     if (arrival == kArrived) break;
-    if (arrival == kRejected || backoff.aborted(comm, kCollective, peer, s.number, 0)) {
+    if (arrival == kRejected || backoff.aborted(comm, kCollective, peer, link.rank, s.number, 0)) {
       s.failed = 1;
       return false;
     }
@@ -166,12 +171,19 @@ DEVICE bool serves_peer(const Comm& comm) { return threadIdx.x < comm.size && th
 
 DEVICE bool keeps_books() { return threadIdx.x == blockDim.x - 1; }
 
-DEVICE void load_links(const Comm& comm, Session& s) {
-  const u32 index = blockIdx.x * comm.size + threadIdx.x;
-  if (threadIdx.x >= comm.size) return;
+DEVICE const Path* column_at(const Comm& comm, u32 seat) {
+  return (const Path*)((const char*)comm.columns + seat * comm.max_blocks * u32(sizeof(Link)));
+}
+
+DEVICE Counters& counters_in(const Comm& comm, const Path* column, u32 block) {
+  return ((Counters*)(column + comm.max_blocks))[block];
+}
+
+DEVICE void load_link(const Comm& comm, const Path* column, Session& s) {
   // A whole Link as a temporary would go on AMD's stack.
-  static_cast<Path&>(s.links[threadIdx.x]) = comm.paths[index];
-  static_cast<Counters&>(s.links[threadIdx.x]) = comm.counters[index];
+  static_cast<Path&>(s.links[threadIdx.x]) = column[blockIdx.x];
+  static_cast<Counters&>(s.links[threadIdx.x]) = counters_in(comm, column, blockIdx.x);
+  s.columns[threadIdx.x] = column;
 }
 
 // Calls are numbered on the device, so that each replay of a graph is a new call.
@@ -201,14 +213,16 @@ DEVICE void count_call(const Comm& comm, u64 number) {
 
 // Follows the barrier after open_collective. A peer may be holding its kernel back until it hears of this one.
 DEVICE void begin_collective(const Comm& comm, const Session& s) {
-  if (blockIdx.x == 0 && serves_peer(comm)) store_relaxed(&s.links[threadIdx.x].out->arrived, s.number);
+  if (blockIdx.x == 0 && threadIdx.x < comm.width)
+    store_relaxed(&(comm.roster ? column_at(comm, threadIdx.x)->out : s.links[threadIdx.x].out)->arrived, s.number);
   count_call(comm, s.number);
 }
 
 // Returns false on one thread if the block may not run. A barrier must follow.
 DEVICE bool open_collective(const Collective& call, Session& s, bool starts = true) {
   const Comm& comm = call.comm;
-  load_links(comm, s);
+  if (threadIdx.x < comm.members)
+    load_link(comm, comm.roster ? comm.roster[threadIdx.x] : column_at(comm, threadIdx.x), s);
   if (!keeps_books()) return true;
   const u64 number = comm.blocks[blockIdx.x].calls + 1, was_busy = claim_block(comm);
   s.number = number;
@@ -219,7 +233,19 @@ DEVICE bool open_collective(const Collective& call, Session& s, bool starts = tr
 }
 
 // The block must have met since its links last changed.
+DEVICE void store_counters(const Comm& comm, const Session& s) {
+  if (threadIdx.x < comm.members) counters_in(comm, s.columns[threadIdx.x], blockIdx.x) = s.links[threadIdx.x];
+}
+
+// Gives the block other peers, some of which may be the same.
+DEVICE void switch_links(const Comm& comm, const Path* const* roster, Session& s) {
+  store_counters(comm, s);
+  sync_block();
+  if (threadIdx.x < comm.members) load_link(comm, roster[threadIdx.x], s);
+  sync_block();
+}
+
 DEVICE void close_links(const Comm& comm, const Session& s) {
-  if (threadIdx.x < comm.size) comm.counters[blockIdx.x * comm.size + threadIdx.x] = s.links[threadIdx.x];
+  store_counters(comm, s);
   if (keeps_books()) comm.blocks[blockIdx.x].busy = 0;
 }

@@ -4,7 +4,15 @@
 #include "link.cuh"
 #include "moves.cuh"
 
-struct Simple {
+// What a wire that is not compressed does with an operand of so many bytes.
+struct Exact {
+  static constexpr bool kCoded = false;
+
+  static DEVICE u32 plain_bytes(OperandRecord, u32 bytes) { return bytes; }
+  static DEVICE u32 message_bytes(const Collective&, OperandRecord, u32 bytes) { return bytes; }
+};
+
+struct Simple : Exact {
   static constexpr bool kFlagged = false;
 
   static DEVICE Operand inbound(const Comm& comm, Link& link, u32 sequence) {
@@ -37,7 +45,7 @@ struct LL128 : Simple {
 
 // Each 8 bytes are 4 of data and a flag. The protocol counts its own messages, so that its slots take
 // turns whatever else the link carries.
-struct LL {
+struct LL : Exact {
   static constexpr bool kFlagged = true;
   static constexpr bool kLoadsTear = false;
   static constexpr u32 kUnitBytes = 8, kTileBytes = kWarp * kUnitBytes;
@@ -104,7 +112,7 @@ DEVICE bool move_flagged_tile(const Comm& comm, const Session& s, const Moves& t
         seen = true;
         continue;
       }
-      if (warp_any(backoff.aborted(comm, kCollective, comm.rank, s.number, 0))) return false;
+      if (warp_any(backoff.aborted(comm, kCollective, comm.rank, comm.rank, s.number, 0))) return false;
     }
 #pragma unroll
     for (u32 i = 0; i < kBatch; i++) {

@@ -9,7 +9,7 @@ DEVICE u64 message_signature(const Collective& call, const Session& s) { return 
 constexpr u64 kOffersBuffers = 1;
 
 struct Buffers {
-  char* at[2][kMaxRanks];  // by place, then rank
+  char* at[2][kMaxMembers];  // by place, then rank
   u32 next_bundle[2];
 };
 
@@ -19,11 +19,11 @@ DEVICE bool is_registered(const BufferDescriptor& own) {
 
 // Gives the addresses at which a rank reaches this one's buffers. The first is kPrivate if it cannot reach one of them,
 // as when a graph has outlived a registration.
-DEVICE void locate_for(const Collective& call, const BufferDescriptor& own, u32 rank, u64 (&location)[2]) {
+DEVICE void locate_for(const Collective& call, const BufferDescriptor& own, u32 seat, u64 (&location)[2]) {
   bool mapped = is_registered(own);
 #pragma unroll
   for (u32 place = kInput; place <= kOutput; place++) {
-    const u64 shift = own.row[place] >= kUnneeded ? 0 : own.shifts[own.row[place] * call.comm.size + rank];
+    const u64 shift = own.row[place] >= kUnneeded ? 0 : own.shifts[own.row[place] * call.comm.width + seat];
     location[place] = u64(call.buffer[place]) + shift;
     mapped &= shift != kPrivate;
   }
@@ -60,7 +60,7 @@ DEVICE bool await_locations(const Comm& comm, Session& s, u32 peer, u64 signatur
       backoff.end(comm);
       return offered;
     }
-  } while (!backoff.aborted(comm, kCollective, peer, s.number, 0));
+  } while (!backoff.aborted(comm, kCollective, peer, s.links[peer].rank, s.number, 0));
   s.failed = 1;
   return false;
 }
@@ -72,7 +72,7 @@ DEVICE Direct swap_locations(const Collective& call, const BufferDescriptor& own
   const Comm& comm = call.comm;
   const u32 r = threadIdx.x;
   u64 location[2] = {};
-  if (r < comm.size) locate_for(call, own, r, location);
+  if (r < comm.size) locate_for(call, own, s.links[r].seat, location);
   const bool offers = serves_peer(comm) && await_room(comm, s, r, kDepth - 2);
   if (offers) {
     Link& link = s.links[r];

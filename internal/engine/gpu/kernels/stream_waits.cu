@@ -8,7 +8,7 @@
 
 struct PausingState {
   PlanState plan;
-  u32 late[kMaxRanks];
+  u32 late[kMaxMembers];
 };
 
 // Notes the peers that the step would wait for, and returns whether there are any.
@@ -18,11 +18,11 @@ DEVICE bool would_wait(const PlanArgs& args, PausingState& state, const Pack* pr
   for (u32 i = threadIdx.x; i < step.operands; i += blockDim.x) {
     const OperandRecord r = ((const OperandRecord*)program)[step.first_operand + i];
     if (r.place != kWire || (!first_slice && Slice(args, state.plan, r, slice).bytes == 0)) continue;
-    Link& link = state.plan.session.links[r.part];
+    Link& link = state.plan.session.links[peer_of(r)];
     const u64* stamped = &link.in->headers[link.received % kDepth].word[1];
     if (r.position < r.sources ? load_relaxed(stamped) >> 32 == link.received + 1 : in_flight_at_most(link, kDepth - 1))
       continue;
-    state.late[r.part] = waits = true;
+    state.late[peer_of(r)] = link.rank + 1, waits = true;
   }
   return sync_block_any(waits);
 }
@@ -40,7 +40,7 @@ KERNEL(pausing_plan, PlanLaunch, both) {
 
   u64 position = 0;
   bool failed = false;
-  for_each_step(args, state.plan, program, [&](StepRecord step, u32 slice, bool first_slice) {
+  for_each_step<Simple>(args, state.plan, program, [&](StepRecord step, u32 slice, bool first_slice) {
     if (position >= resume) {
       if (!launch.last && would_wait(args, state, program, step, slice, first_slice)) return false;
       failed = !run_step<SHOAL_MATH, Simple>(args, state.plan, program, step, slice, first_slice);
@@ -64,7 +64,7 @@ KERNEL(end_launch, LaunchEnd, end) {
   const Launch& launch = end.launch;
   const Comm& comm = end.comm;
   const u64 number = comm.blocks[0].calls + 1;
-  bool waits = false;
+  u32 waits = 0;
   if (has_pause(comm)) {
     Waiting* waiting = waiting_of(comm, end.collective);
     for (u32 block = 0; block < end.blocks && !waits; block++) {
@@ -75,7 +75,7 @@ KERNEL(end_launch, LaunchEnd, end) {
     }
     store_relaxed(&waiting->present, waits);
   }
-  waits = sync_block_any(waits);
+  waits = sync_block_any(waits != 0);
   if (launch.last && end.collective) {
     if (!waits) record_end(comm, number);
     count_call(comm, number);

@@ -22,7 +22,7 @@ struct Copy {
 
 struct TransferState {
   Session session;
-  Copy copies[2][2 * kMaxRanks];  // those being made, and the next
+  Copy copies[2][2 * kMaxMembers];  // those being made, and the next
 };
 
 DEVICE u64 length_of(const Transfer& transfer) { return transfer.signature << 8 >> 8; }
@@ -66,7 +66,7 @@ struct Queue {
     const Header* header = &link.in->headers[link.received % kDepth];
     const u64 low = load_relaxed(&header->word[0]), high = load_acquire(sends ? &link.in->released : &header->word[1]);
     in_source = high << 32 & kInSource;
-    if (!sends) return check_header(all.comm, link, low, high, kReceiving, peer, call(), call(), kInSource);
+    if (!sends) return check_header(all.comm, link, low, high, kReceiving, call(), call(), kInSource);
     const u32 allowed = index < all.count ? kDepth - 1 : 0;
     if (link.sent - link.credited > allowed) link.credited = u32(high);
     return link.sent - link.credited <= allowed ? kArrived : kAbsent;
@@ -75,7 +75,7 @@ struct Queue {
   DEVICE Reserved reserve_send(Copy& copy, u32 bytes) {
     const Transfer& transfer = list[index];
     const u32 sequence = link.sent++;
-    const u64 shift = transfer.row == kUnregistered ? kPrivate : all.shifts[transfer.row * all.comm.size + peer];
+    const u64 shift = transfer.row == kUnregistered ? kPrivate : all.shifts[transfer.row * all.comm.width + link.seat];
     u64* note = link.out->headers[sequence % kDepth].note;
     link.bytes_sent += bytes;
     if (shift != kPrivate) {
@@ -102,7 +102,7 @@ struct Queue {
     if (!unfinished() || failed) return {};
     const Arrival arrival = poll();
     if (arrival != kArrived) {
-      failed = arrival == kRejected || backoff.aborted(all.comm, activity(), peer, call(), progress());
+      failed = arrival == kRejected || backoff.aborted(all.comm, activity(), peer, link.rank, call(), progress());
       return {};
     }
     backoff.end(all.comm);
@@ -117,7 +117,7 @@ struct Queue {
   DEVICE void post(const Reserved& slice) const {
     if (!slice.present) return;
     sends ? publish(link, slice.sequence, slice.signature) : release(link, slice.sequence);
-    if (all.launch.doorbells) ring(all.launch, peer);
+    if (all.launch.doorbells) ring(all.launch, link.rank);
   }
 
   DEVICE Pause& pause(u32 block) const { return all.launch.pauses[(block * all.comm.size + peer) * 2 + !sends]; }
@@ -132,18 +132,18 @@ struct Queue {
     Pause& saved = pause(blockIdx.x);
     backoff.end(all.comm);
     saved.position = index, saved.offset = offset, saved.owed = owed;
-    saved.call = call(), saved.progress = progress(), saved.waits = unfinished();
+    saved.call = call(), saved.progress = progress(), saved.waits = unfinished() ? link.rank + 1 : 0;
     store_relaxed(&saved.wake, unfinished() ? kPaused | (sends ? link.credited : link.received) : 0);
   }
 
   // Whether the peer has done something for a block that has paused.
-  DEVICE bool another_block_can_go_on() const {
+  DEVICE bool another_block_can_go_on(const Path* column) const {
     bool can = false;
 #pragma unroll 1
     for (u32 block = 1; block < gridDim.x; block++) {
       const u64 wake = load_relaxed(&pause(block).wake);
       if (wake == 0) continue;
-      const Fifo* in = all.comm.paths[block * all.comm.size + peer].in;
+      const Fifo* in = column[block].in;
       can |= sends ? u32(load_relaxed(&in->released)) != u32(wake)
                    : u32(load_relaxed(&in->headers[u32(wake) % kDepth].word[1]) >> 32) == u32(wake) + 1;
     }
@@ -180,11 +180,11 @@ DEVICE void make_copies(const Copy* copies, u32 count) {
   }
 }
 
-DEVICE void run_transfers(const Transfers& all, const Transfer* list, TransferState& state) {
+DEVICE void run_transfers(const Transfers& all, const Path* const* roster, const Transfer* list, TransferState& state) {
   const Comm& comm = all.comm;
   const Launch& launch = all.launch;
   if (!open_launch(launch, comm, false)) return;
-  load_links(comm, state.session);
+  if (threadIdx.x < comm.members) load_link(comm, roster[threadIdx.x], state.session);
   if (sync_block_any(keeps_books() && !check_claim(comm, claim_block(comm)))) return;
 
   // Each rank starts with another peer, which spreads the load over the links.
@@ -210,7 +210,9 @@ DEVICE void run_transfers(const Transfers& all, const Transfer* list, TransferSt
     if (!sync_block_any(queue.unfinished())) break;
     if (sync_block_any(queue.failed)) return;
     if (leaving || (launch.doorbells && !launch.last)) break;
-    if (waited && (blockIdx.x != 0 || sync_block_any(serves && queue.another_block_can_go_on()))) break;
+    if (waited &&
+        (blockIdx.x != 0 || sync_block_any(serves && queue.another_block_can_go_on(state.session.columns[peer]))))
+      break;
     idle += !waited;
   }
   if (serves && !(launch.first && launch.last)) queue.save();

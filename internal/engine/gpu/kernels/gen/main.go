@@ -23,11 +23,13 @@ type constant struct {
 }
 
 var constants = []constant{
-	{"MaxRanks", k.MaxRanks}, {"Depth", plan.Depth}, {"RecorderLength", health.FlightRecorderLength}, {"MaxOperands", k.MaxOperands},
+	{"MaxMembers", k.MaxMembers}, {"Depth", plan.Depth}, {"RecorderLength", health.FlightRecorderLength}, {"MaxOperands", k.MaxOperands},
 	{"MaxInlineRanks", k.MaxInlineRanks}, {"InlineSlots", k.InlineSlots}, {"InlineSlotBytes", k.InlineSlotBytes},
 	{"ResultSlots", k.ResultSlots}, {"DoorbellWords", k.DoorbellWords}, {"SliceGrain", k.SliceGrain},
 	{"NumberStride", uint64(call.NumberStride)}, {"Private", k.Private}, {"Unregistered", k.Unregistered}, {"Unneeded", k.Unneeded},
 	{"Input", plan.Input}, {"Output", plan.Output}, {"Scratch", plan.Scratch}, {"Wire", plan.Wire},
+	{"PackedWire", k.Packed}, {"InCodedMove", k.InCodedMove},
+	{"SumTo", k.SumTo}, {"ResultFrom", k.ResultFrom}, {"ResultTo", k.ResultTo}, {"RailEnds", k.RailEnds},
 	{"Collective", k.InCollective}, {"Sending", k.InSend}, {"Receiving", k.InRecv},
 	{"WrongSignature", k.WrongSignature}, {"OverlappingCalls", k.OverlappingCalls}, {"BadLayout", k.BadLayout},
 	{"UnequalOwnParts", k.UnequalOwnParts},
@@ -46,8 +48,8 @@ var (
 		k.Header{}, k.Fifo{}, k.Path{}, k.Counters{}, k.BlockState{}, k.ChannelRecord{}, k.StepRecord{}, k.OperandRecord{},
 	}
 	others = []any{
-		k.Pause{}, k.Status{}, k.PlanLaunch{}, k.TwoShotArgs{}, k.InlineArgs{}, k.CompressArgs{}, k.FewTransfers{},
-		k.ManyTransfers{}, k.LayoutArgs{}, k.ProbeArgs{}, k.LaunchEnd{},
+		k.Pause{}, k.Status{}, k.PlanLaunch{}, k.HostsArgs{}, k.InlineArgs{}, k.CompressArgs{}, k.FewTransfers{},
+		k.ManyTransfers{}, k.StoreArgs{}, k.ProbeArgs{}, k.LaunchEnd{},
 	}
 )
 

@@ -1,0 +1,143 @@
+package conn
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"unsafe"
+
+	"github.com/shoal/shoal/internal/algo"
+	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/device/driver"
+	"github.com/shoal/shoal/internal/engine/gpu/kernels"
+	"github.com/shoal/shoal/internal/mem"
+	"github.com/shoal/shoal/internal/memory"
+)
+
+// columnsAtOnce is how many columns for distant peers one allocation holds.
+const columnsAtOnce = 32
+
+// A column is what kernels know of one peer, for Collectives or for Transfers: a path for each block, then its
+// counters. Those of the machine's ranks lie side by side, and exist from the start. Any other is made when a call first
+// needs it. A column never moves, so programs and graphs may hold its address.
+type column struct {
+	address driver.Ptr
+	paths   []kernels.Path
+}
+
+type columnKey struct {
+	use  Use
+	peer int
+}
+
+type columns struct {
+	// machine has the first seat's, by use. The table's lock guards spare, which lists addresses that no column has yet.
+	machine [Transfers + 1]driver.Ptr
+	spare   []driver.Ptr
+
+	// mu is never held in a call to the driver or to a peer, so a call that is connected waits for none that is not.
+	mu        sync.Mutex
+	made      map[columnKey]*column
+	connected map[Need]bool
+	scratch   driver.Ptr
+}
+
+func (s *Sizes) columnBytes() int {
+	return s.Blocks * int(unsafe.Sizeof(kernels.Path{})+unsafe.Sizeof(kernels.Counters{}))
+}
+
+// Columns returns those of the machine's ranks, for Collectives or Transfers.
+func (t *Table) Columns(use Use) driver.Ptr { return t.columns.machine[use] }
+
+// Column returns the address of a peer's. The peer is on the machine, or something of that use is connected to it.
+func (t *Table) Column(use Use, peer int) driver.Ptr { return t.column(use, peer).address }
+
+// Scratch returns the first block's, once it is connected.
+func (t *Table) Scratch() driver.Ptr {
+	t.columns.mu.Lock()
+	defer t.columns.mu.Unlock()
+	return t.columns.scratch
+}
+
+func (t *Table) column(use Use, peer int) *column {
+	t.columns.mu.Lock()
+	defer t.columns.mu.Unlock()
+	return t.columns.made[columnKey{use, peer}]
+}
+
+// layMachineColumns follows the mapping of the flags.
+func (t *Table) layMachineColumns() error {
+	t.columns.made, t.columns.connected = map[columnKey]*column{}, map[Need]bool{}
+	for use := range t.columns.machine {
+		if err := t.allocateColumns(len(t.machine)); err != nil {
+			return err
+		}
+		t.columns.machine[use] = t.columns.spare[0]
+		for _, peer := range t.machine {
+			if err := t.makeColumn(Use(use), peer); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (t *Table) allocateColumns(count int) error {
+	block, err := t.Heap.Alloc(mem.Scratch, count*t.Sizes.columnBytes())
+	for i := 0; i < count && err == nil; i++ {
+		t.columns.spare = append(t.columns.spare, block.Address+uintptr(i*t.Sizes.columnBytes()))
+	}
+	return err
+}
+
+// makeColumn does nothing if the column exists. Paths across the network get their flags with their relays.
+func (t *Table) makeColumn(use Use, peer int) error {
+	if t.column(use, peer) != nil {
+		return nil
+	}
+	if len(t.columns.spare) == 0 {
+		if err := t.allocateColumns(columnsAtOnce); err != nil {
+			return err
+		}
+	}
+	c := &column{address: t.columns.spare[0], paths: make([]kernels.Path, t.Sizes.Blocks)}
+	t.columns.spare = t.columns.spare[1:]
+	seat, near := slices.BinarySearch(t.machine, peer)
+	for block := range t.blocksOf(use) {
+		path := &c.paths[block]
+		if path.Rank, path.SlotBytes = uint16(peer), uint32(t.Sizes.Transfers[t.To(peer)].SlotBytes); near {
+			path.Seat = uint8(seat)
+			path.In, path.Out = t.flags.fifos(use, block, seat)
+		}
+		if t.To(peer) == algo.Network {
+			path.Out, path.Proxied = path.In, 1
+		}
+	}
+	first := uint32(call.FirstCount)
+	counters := slices.Repeat([]kernels.Counters{{Sent: first, Credited: first, Received: first, LLSent: first, LLReceived: first}}, len(c.paths))
+	if err := t.Heap.Upload(c.address, slices.Concat(memory.Bytes(c.paths), memory.Bytes(counters))); err != nil {
+		return err
+	}
+	t.columns.mu.Lock()
+	defer t.columns.mu.Unlock()
+	t.columns.made[columnKey{use, peer}] = c
+	return nil
+}
+
+// AddTraffic adds the bytes that finished kernels have sent to each peer.
+func (t *Table) AddTraffic(byPeer []uint64) error {
+	t.columns.mu.Lock()
+	made := maps.Clone(t.columns.made)
+	t.columns.mu.Unlock()
+	counters := make([]kernels.Counters, t.Sizes.Blocks)
+	for key, c := range made {
+		at := c.address + uintptr(len(c.paths))*unsafe.Sizeof(kernels.Path{})
+		if err := t.Heap.Device.Download(memory.Bytes(counters), at, t.Heap.Stream); err != nil {
+			return err
+		}
+		for i := range counters {
+			byPeer[key.peer] += counters[i].BytesSent
+		}
+	}
+	return nil
+}
