@@ -36,6 +36,8 @@ type queue interface {
 type end struct {
 	key
 	t *Transport
+	// gone is closed when the peer has left.
+	gone <-chan struct{}
 	// slots is set once, after the fields of its group. An end that its peer has asked for may never get any.
 	slots        atomic.Pointer[backend.Slots]
 	attaching    sync.Once
@@ -60,8 +62,17 @@ type end struct {
 func (e *end) base() *end { return e }
 
 func (e *end) init(t *Transport, k key) {
-	e.t, e.key, e.settled = t, k, make(chan struct{})
+	e.t, e.key, e.gone, e.settled = t, k, t.Group.Gone(k.peer), make(chan struct{})
 	e.posted, e.done = 2*backend.FirstCount(), 2*backend.FirstCount()
+}
+
+func (e *end) peerHasLeft() bool {
+	select {
+	case <-e.gone:
+		return true
+	default:
+		return false
+	}
 }
 
 // attach gives a queue its slots, unless it has some.

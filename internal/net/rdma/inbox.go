@@ -77,6 +77,9 @@ func (in *inbox) peek() (header frame.Header, ok bool) {
 }
 
 func (in *inbox) settle() bool {
+	if in.peerHasLeft() {
+		return true
+	}
 	in.t.attachOwn(in) // no kernel will bring slots any more
 	in.taken = in.arrived.Load()
 	in.release(in.taken)
@@ -87,9 +90,15 @@ func (in *inbox) settle() bool {
 // postable returns one past the last message that has a free slot.
 func (in *inbox) postable() uint32 { return 2 * (in.released.Load() + plan.Depth) }
 
+// dormant keeps a connection that its peer has closed from being touched, which plugins would warn of, unless the rank
+// asks for what is still in it.
+func (in *inbox) dormant() bool {
+	return in.broken.Load() || in.awaited.Load() != in.arrived.Load()+1 && in.peerHasLeft()
+}
+
 func (in *inbox) needs() need {
 	switch arrived := in.arrived.Load(); {
-	case in.broken.Load(), in.receiver != nil && in.slots.Load() == nil:
+	case in.dormant(), in.receiver != nil && in.slots.Load() == nil:
 		return nothing
 	case !in.registered || in.posted != in.postable():
 		return retry
@@ -100,11 +109,16 @@ func (in *inbox) needs() need {
 }
 
 func (in *inbox) advance() (moved bool) {
-	if in.broken.Load() || !in.accept() || !in.register() {
+	if in.dormant() || !in.accept() || !in.register() {
 		return false
 	}
 	slots, before := in.slots.Load(), in.posted+in.done+in.arrived.Load()
-	for in.posted != in.postable() {
+	// What has come is taken first, because posting may find that the sender has closed the connection.
+	for bytes, ok := in.completed(); ok; bytes, ok = in.completed() {
+		in.check(in.take(bytes, slots))
+	}
+	in.publish()
+	for in.posted != in.postable() && !in.broken.Load() {
 		region, address, isHeader := in.place()
 		room := slots.SlotBytes
 		if isHeader {
@@ -114,10 +128,6 @@ func (in *inbox) advance() (moved bool) {
 			break
 		}
 	}
-	for bytes, ok := in.completed(); ok; bytes, ok = in.completed() {
-		in.check(in.take(bytes, slots))
-	}
-	in.publish()
 	return in.posted+in.done+in.arrived.Load() != before
 }
 

@@ -144,7 +144,7 @@ func (t *Transport) Connected(ctx context.Context) error {
 			if e.refusal != nil {
 				return e.refusal
 			}
-		case <-t.Group.Gone(e.peer): // which matters only if a kernel comes to wait for it
+		case <-e.gone: // which matters only if a kernel comes to wait for it
 		case <-ctx.Done():
 			return t.blame(fmt.Errorf("no connection with rank %d was made: %w", e.peer, ctx.Err()), checkFabric)
 		}
