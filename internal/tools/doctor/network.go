@@ -69,7 +69,7 @@ func (r *Report) checkChannels(c *channels) {
 		"distance from GPU to NIC, and run shoal doctor on that host"
 	switch {
 	case c.sockets == c.staged:
-		how, fix = "over TCP sockets", "if the hosts have RDMA NICs, unset NCCL_IB_DISABLE, set NCCL_NET=IB, and give the job "+
+		how, fix = "over TCP sockets", "if the hosts have RDMA NICs, unset NCCL_IB_DISABLE and NCCL_NET, and give the job "+
 			"/dev/infiniband and its libraries"
 	case !c.receives && c.direct > 0:
 		fix = "only sends lack it, so set NCCL_NET_GDR_READ=1; if that is set, " + fix
