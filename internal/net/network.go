@@ -43,15 +43,15 @@ type Transport struct {
 	// Adapters has every rank's. They are zero over TCP and UCX.
 	Adapters []adapter.Properties
 
-	options Options
-	group   *bootstrap.Group
-	config  *config.Config
-	poller  *poll.Poller
-	backend backend.Backend
-	kind    kind
-	near    bool
-	label   string
-	links   map[int]transport.Link
+	options    Options
+	group      *bootstrap.Group
+	config     *config.Config
+	poller     *poll.Poller
+	backend    backend.Backend
+	kind       kind
+	near, rdma bool
+	label      string
+	links      map[int]transport.Link
 
 	open      context.Context
 	cancel    context.CancelFunc
@@ -76,8 +76,8 @@ func (t *Transport) Bytes() int { return t.backend.Bytes() }
 // MaxBytes returns the most data in a link's frame.
 func (t *Transport) MaxBytes() int { return t.options.MaxBytes }
 
-// RDMA reports whether the network is any but TCP. It is the same on every rank.
-func (t *Transport) RDMA() bool { return t.kind != overTCP }
+// RDMA reports whether adapters move the data, and not the kernel's TCP. It is the same on every rank.
+func (t *Transport) RDMA() bool { return t.rdma }
 
 // Plugin reports whether the network is a plugin's.
 func (t *Transport) Plugin() bool { return t.kind == overPlugin }

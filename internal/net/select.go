@@ -77,7 +77,7 @@ func Open(ctx context.Context, group *bootstrap.Group, cfg *config.Config, optio
 	if options.Proxied {
 		mine.Streams = min(max(cfg.Streams, 1), tcp.MostStreams)
 	}
-	if len(kinds) > 1 && !cfg.IBDisable {
+	if len(kinds) > 1 && !cfg.IBDisable || kinds[0] == overUCX {
 		mine.Port = cmp.Or(verbs.ActivePorts()...)
 	}
 	var t *Transport
@@ -221,6 +221,8 @@ func (t *Transport) choose(network adapter.Network) (index int) {
 func (t *Transport) adopt(offers []offer) {
 	t.Adapters = make([]adapter.Properties, len(offers))
 	worker, isUCX := t.backend.(*ucx.Backend)
+	// Without a port, UCX is TCP too.
+	t.rdma = t.kind < overUCX || isUCX && !slices.ContainsFunc(offers, func(o offer) bool { return o.Port == "" })
 	for rank, o := range offers {
 		if t.Adapters[rank] = o.Adapter; isUCX {
 			worker.Peers = append(worker.Peers, o.UCX)

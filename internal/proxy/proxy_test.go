@@ -13,6 +13,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/shoal/shoal/internal/bootstrap"
+	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/device/emulator"
@@ -28,7 +29,10 @@ import (
 	"github.com/shoal/shoal/internal/plan"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	call.FirstCount -= 2 * plan.Depth // so that every test passes over the counts' wrap
+	goleak.VerifyTestMain(m)
+}
 
 const slotBytes, channels = 128 << 10, 8
 
@@ -224,7 +228,7 @@ func TestWhereTheSlotsLie(t *testing.T) {
 			})
 			r.connect(t)
 			r.start(t)
-			r.exchange(t, 6, 5000)
+			r.exchange(t, 10, 5000)
 			if p := r.proxies[0]; p.OnDevice(false) != c.receives || p.OnDevice(true) != c.send {
 				t.Errorf("got %v", p)
 			}

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/shoal/shoal/internal/lateness"
 	"github.com/shoal/shoal/internal/net/adapter"
 	"github.com/shoal/shoal/internal/net/backend"
 )
@@ -138,7 +139,12 @@ func (t *Transport) Connected(ctx context.Context) error {
 	t.tables.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, t.Config.Timeout)
 	defer cancel()
+	var awaited atomic.Int64
+	defer lateness.Watch(t.Config, t.Group.Rank(), "a call that connects to it", func(context.Context) string {
+		return fmt.Sprintf("Rank %d does not answer on the adapter %s:%d", awaited.Load(), t.traits.Adapter.Name, t.traits.Adapter.Port)
+	})()
 	for _, e := range ends {
+		awaited.Store(int64(e.peer))
 		select {
 		case <-e.settled:
 			if e.refusal != nil {
