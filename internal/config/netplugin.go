@@ -35,12 +35,10 @@ var pluginList = kind[[]string]{"`name,name`, `none`", func(text string) ([]stri
 
 // NetPluginName returns the name that a net plugin must have, or "" if any will do.
 func (c *Config) NetPluginName() string {
-	v := c.given["SHOAL_NET"]
-	name := strings.TrimSpace(v.Value)
-	if !strings.HasSuffix(v.Name, "_NET") || strings.EqualFold(name, "auto") || strings.EqualFold(name, "plugin") {
+	if !c.NamesPlugin() {
 		return ""
 	}
-	return name
+	return strings.TrimPrefix(c.Net, namedNetwork)
 }
 
 // NetPluginTrafficClass returns the one that the program chose, or -1. A plugin reads NCCL_IB_TC itself, and may take

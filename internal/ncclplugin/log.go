@@ -1,6 +1,7 @@
 package ncclplugin
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -12,6 +13,7 @@ import (
 	"time"
 
 	"github.com/ebitengine/purego"
+	"golang.org/x/sys/unix"
 
 	"github.com/shoal/shoal/internal/dl"
 )
@@ -21,13 +23,21 @@ type Log struct {
 	once        sync.Once
 	function    uintptr
 	destination atomic.Pointer[slog.Logger]
-	latest      atomic.Pointer[warning]
-	hushed      atomic.Int32
+
+	mu sync.Mutex
+	// latest is the last warning on any thread that is not hushed.
+	latest warning
+	hushed map[int]*thread // by id
 }
 
 type warning struct {
 	text string
 	at   time.Time
+}
+
+type thread struct {
+	hushes int
+	latest warning
 }
 
 // To sends what is logged from now on to the logger, and returns the address of the function that plugins call.
@@ -37,18 +47,50 @@ func (l *Log) To(log *slog.Logger) uintptr {
 	return l.function
 }
 
-// WarningSince returns the latest warning, or "" if that is older. A plugin's result codes say little without it.
+// WarningSince returns the calling thread's latest warning, or else that of the plugin's own threads, or "" if those are
+// older. A plugin's result codes say little without it.
 func (l *Log) WarningSince(start time.Time) string {
-	if w := l.latest.Load(); w != nil && !w.at.Before(start) {
-		return w.text
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if t := l.hushed[unix.Gettid()]; t != nil && !t.latest.at.Before(start) {
+		return t.latest.text
+	}
+	if !l.latest.at.Before(start) {
+		return l.latest.text
 	}
 	return ""
 }
 
-// Hush logs warnings as information until its result is called.
+// Hush logs the warnings on the calling thread, which must be locked, as information until its result is called. It is
+// for a caller that quotes them in its errors, and knows which errors matter.
 func (l *Log) Hush() (end func()) {
-	l.hushed.Add(1)
-	return func() { l.hushed.Add(-1) }
+	id := unix.Gettid()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.hushed == nil {
+		l.hushed = map[int]*thread{}
+	}
+	l.hushed[id] = cmp.Or(l.hushed[id], new(thread))
+	l.hushed[id].hushes++
+	return func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if l.hushed[id].hushes--; l.hushed[id].hushes == 0 {
+			delete(l.hushed, id)
+		}
+	}
+}
+
+// keep returns the level at which to log a warning.
+func (l *Log) keep(text string) slog.Level {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if t := l.hushed[unix.Gettid()]; t != nil {
+		t.latest = warning{text, time.Now()}
+		return slog.LevelInfo
+	}
+	l.latest = warning{text, time.Now()}
+	return slog.LevelWarn
 }
 
 // printf stands in for NCCL's variadic logger. On Linux, variadic arguments travel as ordinary ones do, so it
@@ -68,10 +110,8 @@ func (l *Log) printf(
 		floats: []float64{f0, f1, f2, f3, f4, f5, f6, f7},
 	}
 	text := strings.TrimSpace(conversion.ReplaceAllStringFunc(dl.String(format), a.convert))
-	if level == slog.LevelWarn && l.hushed.Load() > 0 {
-		level = slog.LevelInfo
-	} else if level == slog.LevelWarn {
-		l.latest.Store(&warning{text, time.Now()})
+	if level == slog.LevelWarn {
+		level = l.keep(text)
 	}
 	log.Log(ctx, level, text)
 }

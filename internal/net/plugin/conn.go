@@ -85,14 +85,13 @@ func (c *conn) poll(request adapter.Request) (done bool, p posting, bytes int, e
 }
 
 // closeWith may abandon requests, which NCCL does only when it aborts. Shoal keeps receives posted, so it always does.
-// aws-ofi-nccl then warns, and shuts the endpoint that all of the network's connections share: no news to the user.
+// aws-ofi-nccl then shuts the endpoint that all of the network's connections share, and later errors are no news.
 func (c *conn) closeWith(name string, function uintptr) error {
 	n := c.network
-	if n.abandoned = n.abandoned || c.first != c.next; !n.abandoned {
-		return c.release(name, function)
+	n.abandoned = n.abandoned || c.first != c.next
+	if err := c.release(name, function); !n.abandoned {
+		return err
 	}
-	defer pluginLog.Hush()()
-	_ = c.release(name, function) // the plugin has logged it
 	return nil
 }
 

@@ -12,6 +12,7 @@ const (
 		"them; NCCL_DEBUG=INFO shows the plugin's log"
 	adviceHostMemory   = "the limit on locked memory is probably too low: raise it with ulimit -l unlimited, or --ulimit memlock=-1 for a container"
 	adviceDeviceMemory = "the adapter probably cannot reach the GPU's memory: load the peer-memory module, or set NCCL_NET_GDR_LEVEL=LOC"
+	adviceListen       = "the adapter's port is probably down, or ulimit -l or ulimit -n leaves no room for another connection"
 	adviceFabric       = "the peer has probably ended, or a port or cable between the hosts is down"
 	adviceDriver       = "the plugin probably does not match the GPU's driver: install the release that is made for it"
 	adviceOtherNetwork = "the plugin is probably at fault: try another release, or set NCCL_NET_PLUGIN=none"

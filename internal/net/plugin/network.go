@@ -28,6 +28,7 @@ type network struct {
 	trafficClass int32
 	// abandoned says that a connection was closed with requests under way.
 	abandoned, closed bool
+	unhush            func()
 }
 
 func start(l *library, commID uint64, trafficClass int, logger uintptr) (*network, error) {
@@ -134,6 +135,7 @@ func (n *network) Check() error { return nil }
 func (n *network) Close() error {
 	starting.Lock()
 	defer starting.Unlock()
+	defer n.unhush()
 	return n.end()
 }
 
@@ -176,7 +178,7 @@ func (n *network) Listen(index int) (adapter.Listener, adapter.Handle, error) {
 	l := &listener{object: object{network: n, adapter: index}}
 	defer n.frame.Unpin()
 	if r := n.inContext(n.listen, uintptr(index), n.frame.Pin(l.handle[:]), n.frame.Out(0)); r != success {
-		return nil, adapter.Handle{}, l.failure("listen", r)
+		return nil, adapter.Handle{}, l.blame(recentError("listen", r), adviceListen)
 	}
 	l.comm = n.frame.Word(0)
 	return l, l.handle, nil

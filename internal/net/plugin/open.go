@@ -80,6 +80,8 @@ func Open(cfg *config.Config, commID uint64, log *slog.Logger) (adapter.Network,
 			continue
 		}
 		n.heed(environment)
+		// A plugin warns of every call that fails, even of a receive whose peer has merely finished first.
+		n.unhush = sync.OnceFunc(pluginLog.Hush())
 		log.Info(fmt.Sprintf("NET/Plugin: Loaded net plugin %s (v%d) from %s", n.Name(), l.version, l.file))
 		return n, nil
 	}

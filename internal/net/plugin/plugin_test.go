@@ -1,6 +1,7 @@
 package plugin_test
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -186,10 +187,7 @@ func TestErrorsNameTheAdapterTheCallAndTheCause(t *testing.T) {
 			if err == nil {
 				err = c.move(100)
 			}
-			advice := "port or cable"
-			if function == "regMr" {
-				advice = "ulimit -l"
-			}
+			advice := cmp.Or(map[string]string{"listen": "ulimit -n", "regMr": "ulimit -l"}[function], "port or cable")
 			expectError(t, err, "adapter loop0:3", "net plugin Loopback", function+" returned ncclSystemError", "was told to fail", advice)
 		})
 	}
@@ -227,10 +225,12 @@ func TestTheFirstThatWorksIsUsed(t *testing.T) {
 		"absent":                    "libnccl-net-absent.so",
 		"STATIC_PLUGIN":             "exports none",
 		plugintest.Build(t, 7).Path: "exports none",
-		plugintest.Build(t, 9, "ADAPTERS=0").Path:    "finds no adapter",
-		plugintest.Build(t, 10, "UNPACKING=1").Path:  "unpacking",
-		plugintest.Build(t, 11, `FAILS="init"`).Path: "init was told to fail",
+		plugintest.Build(t, 9, "ADAPTERS=0").Path:        "finds no adapter",
+		plugintest.Build(t, 10, "UNPACKING=1").Path:      "unpacking",
+		plugintest.Build(t, 11, `FAILS="init"`).Path:     "init was told to fail",
+		plugintest.Build(t, 12, `NAME="Libfabric"`).Path: `is called "Libfabric"`,
 	}
+	t.Setenv("NCCL_NET", "loopBACK")
 	list := ""
 	for name, want := range refusals {
 		_, _, err := tryOpen(t, name)
@@ -238,6 +238,10 @@ func TestTheFirstThatWorksIsUsed(t *testing.T) {
 		list += name + ","
 	}
 	if network, _ := open(t, list+plugintest.Build(t, 8).Path); network.Name() != "Loopback" {
+		t.Errorf("the network is %s", network.Name())
+	}
+	t.Setenv("NCCL_NET", "AWS Libfabric")
+	if network, _ := open(t, list); network.Name() != "Libfabric" {
 		t.Errorf("the network is %s", network.Name())
 	}
 	if _, _, err := tryOpen(t, "none"); !errors.Is(err, plugin.ErrNone) {

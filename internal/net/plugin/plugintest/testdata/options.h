@@ -53,12 +53,9 @@
 #define FORCE_FLUSH 0
 #endif
 
-// This adapter takes SLOW_NS for each byte that it sends or receives.
-#ifndef SLOW_ADAPTER
-#define SLOW_ADAPTER -1
-#endif
-#ifndef SLOW_NS
-#define SLOW_NS 1000
+// The nanoseconds that each adapter takes for a byte, as a list.
+#ifndef PACES
+#define PACES 0
 #endif
 
 // The function of this name, in NCCL's spelling, fails once it has been called FAILS_AFTER times. "regMr:device" is

@@ -79,6 +79,7 @@ typedef struct End {
   // Requests are posted, then moved, then tested. The rings are long, so that a dead request stays dead for a while.
   Request requests[2 * kMaxRequests], flushes[2 * kMaxRequests];
   unsigned posted, moved, tested, flushes_posted, random;
+  int64_t busy_until;
   long bytes, device_bytes, again, flushed;
 } End;
 
@@ -89,6 +90,7 @@ typedef struct {
 } Handle;
 _Static_assert(sizeof(Handle) == kHandleBytes, "a caller must carry all of a handle");
 
+static const int64_t paces[8] = {PACES};
 static Logger* logger;
 static atomic_int starts, contexts, failing_calls;
 static Context only_context = {kContext, -1};
@@ -305,7 +307,8 @@ static int deregister(End* e, Region* region) {
 // Data moves only while its connection is called.
 static int move(End* e) {
   for (; e->moved != e->posted; e->moved++) {
-    int outcome = wire_move(&e->wire, e->kind == kSender, &e->requests[e->moved % (2 * kMaxRequests)].message);
+    Request* r = &e->requests[e->moved % (2 * kMaxRequests)];
+    int outcome = r->due && now() < r->due ? 0 : wire_move(&e->wire, e->kind == kSender, &r->message);
     if (outcome != 1) return outcome;
   }
   return 1;
@@ -320,6 +323,10 @@ static int post(End* e, char* data, size_t bytes, int tag, Region* region, Reque
   Request* r = *made = &e->requests[e->posted++ % (2 * kMaxRequests)];
   *r = (Request){.end = e, .live = true, .tag = tag};
   r->message = (Message){{bytes, tag}, data, bytes, .on_device = region->kind == kDevice};
+  if (paces[e->adapter]) {
+    int64_t posted = now();
+    r->due = e->busy_until = (posted > e->busy_until ? posted : e->busy_until) + bytes * paces[e->adapter];
+  }
   if (LATE_WRITES && e->kind == kReceiver && region->kind == kDevice) {
     r->late = malloc(sizeof(Late) + bytes);
     r->late->place = data, r->message.data = r->late->data;
@@ -382,10 +389,6 @@ static int test(Request* r, int* done, int* bytes) {
   if (e->tested == e->moved || !oldest) return kSuccess;
   Envelope envelope = r->message.envelope;
   RULE(envelope.tag == r->tag, "a message has another tag than its receive");
-  if (e->adapter == SLOW_ADAPTER) {
-    if (!r->due) r->due = now() + (int64_t)envelope.bytes * SLOW_NS;
-    if (now() < r->due) return kSuccess;
-  }
   if (r->late) {
     r->late->bytes = envelope.bytes, r->late->next = e->late;
     e->late = r->late, r->late = NULL;
