@@ -9,6 +9,7 @@ import (
 
 	"github.com/shoal/shoal/internal/bootstrap/socket"
 	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/net"
 	"github.com/shoal/shoal/internal/net/adapter"
 	"github.com/shoal/shoal/internal/net/ucx"
 	"github.com/shoal/shoal/internal/topo"
@@ -58,13 +59,7 @@ func (r *Rank) chooseAdapter(network adapter.Network) (index int, near bool) {
 	if device == nil && len(adapters) == 1 {
 		return 0, false
 	}
-	m := r.machineOf(network)
-	nics := make([]topo.NIC, len(adapters))
-	for i, a := range adapters {
-		nics[i] = topo.NIC{Name: a.Name, Port: a.Port, Mbps: int(a.GBps * 8000)}
-		nics[i].BusID, _ = topo.ParseBusID(a.BusID)
-	}
-	m = m.WithNICs(nics)
+	m := net.WithAdapters(r.machine(false), network, r.config)
 	gpu, distance := -1, topo.OneNode
 	if device != nil {
 		busID, _ := topo.ParseBusID(device.BusID)
@@ -77,21 +72,6 @@ func (r *Rank) chooseAdapter(network adapter.Network) (index int, near bool) {
 		index = m.NICForProcess(r.topology.affinities)
 	}
 	return index, distance <= topo.Farthest(r.config.GDRLevel)
-}
-
-// machineOf heeds the topology file that a plugin names, which shows the PCIe tree that a cloud's machine hides.
-func (r *Rank) machineOf(network adapter.Network) *topo.Machine {
-	m := r.machine(false)
-	plugin, describes := network.(interface{ TopologyFile() string })
-	if !describes || plugin.TopologyFile() == "" || r.config.TopoFile != "" {
-		return m
-	}
-	file, err := topo.ReadFile(plugin.TopologyFile())
-	if err != nil {
-		r.config.Logger().Warn("ignoring the net plugin's topology file", "error", err)
-		return m
-	}
-	return file.Over(m)
 }
 
 // nearestPorts returns the nearest of the allowed RDMA ports for each GPU. UCX spreads over several by itself.

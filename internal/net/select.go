@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
-	"strconv"
 	"sync"
 
 	"github.com/shoal/shoal/internal/agree"
@@ -195,9 +194,8 @@ func (t *Transport) startBackend() (backend.Backend, error) {
 	}
 	switch t.kind {
 	case overPlugin:
-		id, _ := strconv.ParseUint(t.group.Name(), 16, 64) // the name is hexadecimal
 		return rdma.Open(t.open, options, rdma.Source{Bind: t.options.Bind, Choose: t.choose, Open: func() (adapter.Network, error) {
-			return plugin.Open(t.config, id+uint64(t.options.Tag), t.config.Logger().With("subsystem", "INIT,NET"))
+			return openPlugin(t.group, t.config, t.options.Tag)
 		}})
 	case overVerbs:
 		return rdma.Open(t.open, options, rdma.Source{Choose: t.choose, Open: func() (adapter.Network, error) { return verbs.Open(t.config) }})

@@ -11,6 +11,7 @@ import (
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/mem"
+	"github.com/shoal/shoal/internal/net"
 	"github.com/shoal/shoal/internal/net/adapter"
 	"github.com/shoal/shoal/internal/net/backend"
 	"github.com/shoal/shoal/internal/plan"
@@ -63,12 +64,10 @@ func (p *Proxy) place() placement {
 	}
 	gpu := p.Heap.Device.GPUDirect()
 	place := placement{
-		dmaBuf: traits.Adapter.DmaBuf && gpu.DmaBuf && p.Config.DmaBuf,
-		// A plugin may reach the GPU without any module, as EFA does.
-		peerMemory: traits.Adapter.PeerMemory && (gpu.PeerMemory || p.Network.Plugin()),
-		flush:      gpu.NeedsFlush || traits.Adapter.ForceFlush,
-		why:        "the adapter and the GPU have neither dma-buf nor peer memory in common",
+		flush: gpu.NeedsFlush || traits.Adapter.ForceFlush,
+		why:   "the adapter and the GPU have neither dma-buf nor peer memory in common",
 	}
+	place.dmaBuf, place.peerMemory = net.GPUDirect(p.Config, traits.Adapter, gpu, p.Network.Plugin())
 	place.receives = place.dmaBuf || place.peerMemory
 	place.sends = place.receives && p.Config.GDRRead
 	return place
