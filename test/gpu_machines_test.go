@@ -25,6 +25,7 @@ type gpuMachine struct {
 	target   string
 	link     func(from, to int) driver.Link // nil for a fabric
 	broken   func(from, to int) bool
+	direct   driver.GPUDirect
 	// before is called ahead of a GPU's AllocScratch and Reaches, and may hold them up.
 	before func(ordinal int)
 }
@@ -76,7 +77,7 @@ func (g gpuMachine) open(t *testing.T, ranks, memoryBytes int) (*world, *emulato
 	must(t, err)
 	options := emulatorOptions()
 	options.Vendor, options.Target, options.Devices, options.Processors = g.vendor, g.target, ranks, 4
-	options.Link, options.BrokenP2P, options.TearingLoads = g.link, g.broken, true
+	options.Link, options.BrokenP2P, options.TearingLoads, options.GPUDirect = g.link, g.broken, true, g.direct
 	var ordinals []int
 	for ordinal, gpu := range machine.GPUs[:ranks] {
 		options.BusIDs, ordinals = append(options.BusIDs, gpu.BusID), append(ordinals, ordinal)
