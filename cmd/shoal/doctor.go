@@ -31,6 +31,7 @@ that ran with NCCL_DEBUG=INFO, or of nccl-tests, rccl-tests or shoal bench.
 The status is 1 if there is a problem.`,
 		Example: `  shoal doctor
   shoal doctor --selftest
+  srun -N 4 shoal doctor --selftest
   shoal doctor slurm-1234.out
   shoal doctor all_reduce.log --gpu H100 --hosts 2`,
 		RunE: f.run,
@@ -43,7 +44,7 @@ The status is 1 if there is a problem.`,
 	flags.StringVar(&f.GPU, "gpu", "", "the `model` that a benchmark ran on, if its log does not say")
 	flags.IntVar(&f.Hosts, "hosts", 0, "the number of hosts that a benchmark ran on, if its log does not say")
 	flags.IntVar(&f.NetworkGbps, "network-gbps", 0, "the speed of all of one host's NICs in a benchmark (default: a usual NIC for each GPU)")
-	flags.BoolVar(&f.selftest, "selftest", false, "also check every path between the GPUs for right results and speed")
+	flags.BoolVar(&f.selftest, "selftest", false, "also check every path between the GPUs, or under a launcher every RDMA adapter, for right results and speed")
 	flags.StringVar(&f.size, "size", "64M", "the largest call of the self-test")
 	flags.StringVar(&f.report, "report", "", "where the self-test saves its report (default shoal-selftest-DATE-TIME.json)")
 	flags.StringVar(&f.serve, serveFlag, "", "")

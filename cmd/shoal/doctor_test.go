@@ -2,13 +2,20 @@ package main
 
 import (
 	"encoding/json"
+	"fmt"
+	"net"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/shoal/shoal/internal/device"
+	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/device/emulator"
+	"github.com/shoal/shoal/internal/net/plugin/plugintest"
 	"github.com/shoal/shoal/internal/tools/doctor"
 	"github.com/shoal/shoal/internal/tools/selftest"
 	"github.com/shoal/shoal/internal/topo/topotest"
@@ -19,7 +26,9 @@ const twoEmulatedGPUs = "TEST_TWO_EMULATED_GPUS"
 
 func init() {
 	if os.Getenv(twoEmulatedGPUs) != "" {
-		emulated, err := emulator.New(emulator.Options{Devices: 2, Defines: []string{"SHOAL_EAGER_SPINS=64"}})
+		emulated, err := emulator.New(emulator.Options{
+			Devices: 2, Defines: []string{"SHOAL_EAGER_SPINS=64"}, GPUDirect: driver.GPUDirect{DmaBuf: true},
+		})
 		if err != nil {
 			panic(err)
 		}
@@ -96,4 +105,98 @@ func TestDoctorRefusesBadArguments(t *testing.T) {
 		"doctor x --selftest": "once for each", "doctor --gpu H100": "its log", "doctor x --gpu Z80": "MI300X",
 		"doctor --size 1M": "add --selftest", "doctor --selftest --size 1": "16 KiB or more",
 	})
+}
+
+// selftestOnHosts starts a rank on each host, as a launcher does, and returns rank 0's outcome and report.
+func selftestOnHosts(t *testing.T, plugins ...*plugintest.Plugin) (outcome, selftest.Report) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, port, _ := net.SplitHostPort(listener.Addr().String())
+	_ = listener.Close()
+	path, outcomes := filepath.Join(t.TempDir(), "report.json"), make([]outcome, len(plugins))
+	var ranks sync.WaitGroup
+	for rank, p := range plugins {
+		var stdout, stderr strings.Builder
+		cmd := shoalCommand(t, "doctor", "--selftest", "--size", "64K", "--report", path)
+		cmd.Stdout, cmd.Stderr = &stdout, &stderr
+		cmd.Env = append(cmd.Env, fmt.Sprint("RANK=", rank), fmt.Sprint("WORLD_SIZE=", len(plugins)), "MASTER_ADDR=127.0.0.1", "MASTER_PORT="+port,
+			fmt.Sprint("NCCL_HOSTID=host", rank), "NCCL_SOCKET_IFNAME==lo", "SHOAL_SECRET=test", "NCCL_IB_DISABLE=1", "NCCL_NET_PLUGIN="+p.Path)
+		ranks.Go(func() {
+			_ = cmd.Run()
+			outcomes[rank] = outcome{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
+		})
+	}
+	ranks.Wait()
+	var report selftest.Report
+	text, _ := os.ReadFile(path)
+	if err := json.Unmarshal(text, &report); err != nil || report.Network == nil ||
+		slices.ContainsFunc(outcomes[1:], func(o outcome) bool { return o.status != 0 || o.stdout != "" }) {
+		t.Fatalf("got %+v, %v", outcomes, err)
+	}
+	t.Log(outcomes[0].stdout)
+	return outcomes[0], report
+}
+
+func problemsOf(report selftest.Report) (text string) {
+	for _, f := range report.Findings {
+		if f.Severity == doctor.Problem {
+			text += f.Check + ": " + f.Cause + "\n"
+		}
+	}
+	return text
+}
+
+func TestSelftestUnderALauncher(t *testing.T) {
+	if testing.Short() {
+		t.Skip("starts many processes")
+	}
+	// The plugin sets the pace, and one so slow that a busy processor keeps it.
+	build := func(t *testing.T, options ...string) *plugintest.Plugin {
+		return plugintest.Build(t, 12, append([]string{"ADAPTERS=2", "MBPS=32", "PACES=250,250"}, options...)...)
+	}
+	t.Run("a slow adapter", func(t *testing.T) {
+		good := build(t)
+		got, report := selftestOnHosts(t, good, plugintest.Build(t, 12, "ADAPTERS=2", "MBPS=32", "PACES=250,800"))
+		want := regexp.MustCompile(`^slow-adapter: adapter loop1:3 of \S+ \(rank 1, rail 1\): sending .*receiving reached .*\n$`)
+		if got.status != 1 || !want.MatchString(problemsOf(report)) {
+			t.Errorf("got %+v", got)
+		}
+		if good.Count("sent_by_0") == 0 || good.Count("sent_by_1") == 0 {
+			t.Error("an adapter was not used")
+		}
+	})
+	t.Run("a broken adapter", func(t *testing.T) {
+		good := build(t)
+		got, report := selftestOnHosts(t, good, build(t, `FAILS="regMr"`, "FAILING_ADAPTER=0"), good)
+		want := regexp.MustCompile(`^broken-adapter: adapter loop0:3 of \S+ \(rank 1, rail 0\): .*regMr.*ulimit -l.*\n$`)
+		if got.status != 1 || !want.MatchString(problemsOf(report)) {
+			t.Errorf("got %+v", got)
+		}
+	})
+	t.Run("healthy, with GPUDirect", func(t *testing.T) {
+		if _, err := device.OpenDriver(); err == nil {
+			t.Skip("the plugin reaches only an emulated GPU's memory")
+		}
+		t.Setenv(twoEmulatedGPUs, "1")
+		t.Setenv("NCCL_NET_GDR_LEVEL", "SYS")
+		p := build(t, "MEMORY_KINDS=5")
+		got, report := selftestOnHosts(t, p, p)
+		if got.status != 0 || len(report.Network.Transfers) < 4 || p.Count("dmabuf_regions") < 8 || p.Count("received_on_device") != p.Count("sent") {
+			t.Errorf("got %+v, and %d of %d bytes on the GPUs", got, p.Count("received_on_device"), p.Count("sent"))
+		}
+	})
+}
+
+func TestSelftestReportsOfVersion1StillOpen(t *testing.T) {
+	const saved = `{"version":1,"facts":["1 GPU"],"findings":[{"check":"iommu","severity":"note","cause":"c","fix":"f"}],"build":"b",` +
+		`"gpus":[{"name":"H100","target":"sm_90","bus_id":"0000:01:00.0"}],"topology":"t","sessions":[{"path":"ipc","gpus":[0,0],"bytes":16384,` +
+		`"full":true,"measurements":[{"collective":"allreduce","type":"float32","bytes":1024,"algorithm":"ring","protocol":"ll",` +
+		`"registered":false,"role":"latency","time_us":4.5,"busbw_gbps":0.2,"wrong":0}]}]}`
+	var report selftest.Report
+	err := json.Unmarshal([]byte(saved), &report)
+	if again, _ := json.Marshal(report); err != nil || string(again) != saved || !strings.Contains(report.String(), "4.5") {
+		t.Errorf("got %s, %v", again, err)
+	}
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,9 +12,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/shoal/shoal/internal/bootstrap"
+	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/textfile"
 	"github.com/shoal/shoal/internal/tools/doctor"
 	"github.com/shoal/shoal/internal/tools/selftest"
+	"github.com/shoal/shoal/internal/topo"
 )
 
 // serveFlag makes the command a rank of one of the self-test's sessions.
@@ -24,22 +28,49 @@ func (f *doctorFlags) runSelftest(cmd *cobra.Command) error {
 	if err != nil || bytes < selftest.LeastBytes {
 		return fmt.Errorf("--size %s: give %s or more", f.size, textfile.FormatSize(selftest.LeastBytes))
 	}
-	self, err := os.Executable()
-	if err != nil {
-		return err
-	}
 	examined, machine, err := doctor.ExamineMachine(f.Patient)
 	if err != nil {
 		return err
 	}
-	report, err := selftest.NewReport(examined, machine)
-	if err != nil {
-		// What the examination found may be the reason, and the counters that it read are gone.
-		return errors.Join(fmt.Errorf("the self-test needs a GPU: %w", err), printPlanReport(cmd, examined, f.json))
-	}
-
 	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
+	var group *bootstrap.Group
+	var report *selftest.Report
+	cfg, err := config.Load()
+	if err == nil {
+		group, err = bootstrap.FromLauncher(ctx, cfg)
+	}
+	if err == nil {
+		if selftest.SpansHosts(group) {
+			report, err = selftest.BetweenHosts(ctx, group, cfg, examined, machine, bytes)
+		}
+		err = errors.Join(err, group.Close(nil))
+		if group.Rank() != 0 { // one report is enough, and a launcher would end rank 0 if another failed first
+			return err
+		}
+	}
+	if err == nil && report == nil {
+		report, err = testGPUs(ctx, cmd, examined, machine, bytes)
+	}
+	if err != nil {
+		// What the examination found may be the reason, and the counters that it read are gone.
+		return errors.Join(err, printPlanReport(cmd, examined, f.json))
+	}
+	if err := errors.Join(printPlanReport(cmd, report, f.json), f.saveSelftest(cmd, report)); err != nil {
+		return err
+	}
+	return verdict(report.Report)
+}
+
+func testGPUs(ctx context.Context, cmd *cobra.Command, examined *doctor.Report, machine *topo.Machine, bytes int) (*selftest.Report, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	report, err := selftest.NewReport(examined, machine)
+	if err != nil {
+		return nil, fmt.Errorf("the self-test needs a GPU: %w", err)
+	}
 	sessions, run := report.Plan(bytes), selftest.InProcesses(self, "doctor", "--"+serveFlag)
 	progress := newProgress(cmd.ErrOrStderr(), len(sessions))
 	for _, session := range sessions {
@@ -53,10 +84,7 @@ func (f *doctorFlags) runSelftest(cmd *cobra.Command) error {
 	}
 	progress.clear()
 	report.JudgeSpeed()
-	if err := errors.Join(printPlanReport(cmd, report, f.json), f.saveSelftest(cmd, report)); err != nil {
-		return err
-	}
-	return verdict(report.Report)
+	return report, nil
 }
 
 func (f *doctorFlags) saveSelftest(cmd *cobra.Command, report *selftest.Report) error {

@@ -13,6 +13,7 @@ import (
 	"github.com/shoal/shoal/internal/textfile"
 	"github.com/shoal/shoal/internal/tools/benchlog"
 	"github.com/shoal/shoal/internal/tools/doctor"
+	"github.com/shoal/shoal/internal/tools/rails"
 	"github.com/shoal/shoal/internal/topo"
 )
 
@@ -23,6 +24,8 @@ type Report struct {
 	GPUs     []GPU    `json:"gpus"`
 	Topology string   `json:"topology"`
 	Sessions []Result `json:"sessions"`
+	// Network is there instead of GPUs and sessions if a launcher ran the test on several hosts.
+	Network *rails.Result `json:"network,omitempty"`
 
 	machine *topo.Machine
 }
@@ -43,12 +46,17 @@ type Result struct {
 	PlannedGBps float64   `json:"planned_gbps,omitempty"`
 }
 
-// NewReport finds the GPUs, or says why there are none.
-func NewReport(examined *doctor.Report, machine *topo.Machine) (*Report, error) {
-	r := &Report{Report: examined, Topology: string(machine.XML()), machine: machine}
+func newReport(examined *doctor.Report, machine *topo.Machine) *Report {
+	r := &Report{Report: examined, GPUs: []GPU{}, Sessions: []Result{}, Topology: string(machine.XML()), machine: machine}
 	if build, ok := debug.ReadBuildInfo(); ok {
 		r.Build = build.Main.Version + " " + build.GoVersion
 	}
+	return r
+}
+
+// NewReport finds the GPUs, or says why there are none.
+func NewReport(examined *doctor.Report, machine *topo.Machine) (*Report, error) {
+	r := newReport(examined, machine)
 	vendor, err := device.OpenDriver()
 	if err != nil {
 		return nil, err
@@ -188,6 +196,9 @@ func (r *Report) judgePair(s Result) {
 }
 
 func (r *Report) String() string {
+	if r.Network != nil {
+		return r.Network.String() + "\n" + r.Report.String()
+	}
 	var text strings.Builder
 	for ordinal, g := range r.GPUs {
 		fmt.Fprintf(&text, "GPU %d: %s (%s) %s\n", ordinal, g.Name, g.Target, g.BusID)

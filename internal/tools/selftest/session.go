@@ -1,4 +1,4 @@
-// Package selftest checks every path between a machine's GPUs for right results and for speed.
+// Package selftest checks every path between a machine's GPUs, or between a job's hosts, for right results and for speed.
 package selftest
 
 import (
