@@ -19,6 +19,8 @@ const (
 	BetweenHosts
 	// Adding is data from the network that a rank must add up where it landed.
 	Adding
+	// InBlock is data that one block of a kernel moves while the next hop waits for it.
+	InBlock
 	numTiers
 )
 

@@ -9,6 +9,8 @@ import (
 type Slots struct {
 	// Bytes is the longest message that every link takes.
 	Bytes int
+	// LeastBytes is the shortest slice that gets a block of its own across the network.
+	LeastBytes int
 	// ScratchBytes is a channel's scratch, and ScratchSliceBytes the length of each chunk of it. Zero is no limit.
 	ScratchBytes, ScratchSliceBytes int
 }
@@ -16,7 +18,7 @@ type Slots struct {
 // These stand in until a communicator has given its own.
 var (
 	typicalHostSlots = Slots{Bytes: 64 << 10, ScratchSliceBytes: 2 << 10}
-	typicalGPUSlots  = Slots{Bytes: 64 << 10, ScratchBytes: 128 << 10}
+	typicalGPUSlots  = Slots{Bytes: 64 << 10, LeastBytes: 32 << 10, ScratchBytes: 128 << 10}
 )
 
 // sliceBytes returns the longest slice of a program, or zero if it does not fit.

@@ -34,6 +34,7 @@ func (m *Machine) prices(p plan.Protocol, kernel call.Kernel) Prices {
 		BetweenGroups: {Rate: m.groupGBps * gbps},
 		BetweenHosts:  m.networkLink(),
 		Adding:        {Rate: 4.5 * gbps},
+		InBlock:       {Rate: twoShotBlockRate},
 	}}
 	if m.GPUs != nil {
 		prices.Start, prices.Links[Inside] = m.GPUs.prices(p, kernel)

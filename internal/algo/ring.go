@@ -23,9 +23,24 @@ func ringWork(m *Machine, s call.Shape) Work {
 	}
 	if m.Hosts.Several() {
 		between.Messages *= m.channels
-		return m.hostsWork(s, between)
+		w := m.hostsWork(s, between)
+		w[InBlock].Bytes = m.ringRoundsBytes(s, between.Hops)
+		return w
 	}
 	return m.groupsWork(between, rankBytes)
+}
+
+// ringRoundsBytes charges each hop of the two-shot kernel for its round inside the host. That hides behind other work as
+// the blocks get two slices each.
+func (m *Machine) ringRoundsBytes(s call.Shape, hops int) float64 {
+	if !m.fusesAcrossHosts(s) {
+		return 0
+	}
+	chunk, hidden := s.PartBytes()/m.channels, max(1, 2*m.stripes()/m.channels*m.Slots.LeastBytes)
+	if !gathers(s.Collective) {
+		chunk /= m.Ranks
+	}
+	return m.roundBytes(chunk, hops) * float64(max(0, hidden-chunk)) / float64(hidden)
 }
 
 // ringLoad is the load among n members.

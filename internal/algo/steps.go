@@ -1,6 +1,8 @@
 package algo
 
-// StepPrices takes apart what the cost model charges the interpreter under the simple protocol, for a simulation of
+import "github.com/shoal/shoal/internal/call"
+
+// StepPrices takes apart what the cost model charges a kernel under the simple protocol, for a simulation of
 // its blocks. Times are in microseconds.
 type StepPrices struct {
 	// Start is what a call costs, Step what each step does, and Message what each message that it sends adds.
@@ -12,10 +14,13 @@ type StepPrices struct {
 }
 
 // StepPrices needs a machine with GPUs.
-func (m *Machine) StepPrices() StepPrices {
-	trip := m.GPUs.RoundTrip
+func (m *Machine) StepPrices(kernel call.Kernel) StepPrices {
+	trip, rate := m.GPUs.RoundTrip, blockRate
+	if kernel == call.TwoShot {
+		rate = twoShotBlockRate
+	}
 	return StepPrices{
-		Start: interpreterStart, Step: interpreterStep, Message: GPUMessage, BlockRate: blockRate,
+		Start: interpreterStart, Step: interpreterStep, Message: GPUMessage, BlockRate: rate,
 		Fence: trip, Flag: trip / 2, Flight: m.networkLink().Hop - interpreterStep - trip,
 	}
 }

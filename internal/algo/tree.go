@@ -16,13 +16,7 @@ const dieHops = 6
 func treeWork(m *Machine, s call.Shape) Work {
 	switch {
 	case m.Hosts.Several():
-		between := treeLoad(s, m.Hosts.Sets)
-		if m.GPUs != nil && !s.Collective.Rooted() {
-			// Each level waits for whole slices, and the blocks' first ones all climb together.
-			first := min(s.PartBytes(), m.Slots.Bytes*m.stripes()*m.Hosts.Fewest)
-			between.Bytes += float64((between.Hops - 1) * first)
-		}
-		return m.hostsWork(s, between)
+		return m.treeOfHostsWork(s)
 	case !m.Tiered():
 		w := m.neighboursWork(s, treeLoad(s, m.Ranks))
 		w[BetweenGroups].Bytes = parts(s, 2) // from most roots, a tree crosses between the halves more than once
@@ -37,6 +31,18 @@ func treeWork(m *Machine, s call.Shape) Work {
 		between.Hops += dieHops
 	}
 	return m.groupsWork(between, rankBytes)
+}
+
+// treeOfHostsWork knows that on GPUs each level of an all-reduce waits for whole slices.
+func (m *Machine) treeOfHostsWork(s call.Shape) Work {
+	w := m.hostsWork(s, treeLoad(s, m.Hosts.Sets))
+	switch between := &w[BetweenHosts]; {
+	case m.fusesAcrossHosts(s):
+		w[InBlock].Bytes = m.roundBytes(s.PartBytes()/(2*m.Hosts.Most), between.Hops/2+1)
+	case m.GPUs != nil && !s.Collective.Rooted(): // the interpreter's are long, and its blocks' first ones climb together
+		between.Bytes += float64((between.Hops - 1) * min(s.PartBytes(), m.Slots.Bytes*m.stripes()*m.Hosts.Fewest))
+	}
+	return w
 }
 
 // treeLoad is the load among n members.

@@ -39,6 +39,11 @@ func (m *Machine) hostsWork(s call.Shape, between Load) Work {
 	return w
 }
 
+// roundBytes returns what a block of the two-shot kernel exchanges inside its host, in so many rounds of a short call.
+func (m *Machine) roundBytes(chunkBytes, rounds int) float64 {
+	return float64(rounds * (m.Hosts.Most - 1) * min(chunkBytes, m.Slots.LeastBytes))
+}
+
 // groupsWork adds the direct access inside each group to the load of a ring or a tree of groups. Each rank
 // moves rankBytes.
 func (m *Machine) groupsWork(between Load, rankBytes float64) Work {

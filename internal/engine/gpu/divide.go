@@ -41,7 +41,7 @@ func InlineBytes(s *conn.Sizes) int {
 
 // Slots returns the room that a slice of a plan has.
 func Slots(s *conn.Sizes) algo.Slots {
-	slots := algo.Slots{Bytes: s.SlotBytes, ScratchBytes: s.ScratchBytes}
+	slots := algo.Slots{Bytes: s.SlotBytes, LeastBytes: s.MinSliceBytes, ScratchBytes: s.ScratchBytes}
 	if s.HostPeers != nil {
 		slots.ScratchSliceBytes = s.HostPeers.ScratchSliceBytes
 	}
@@ -118,7 +118,8 @@ func (d *division) dealEvenly(s *conn.Sizes, c *call.Call) {
 	}
 	rounds := max(1, call.CeilDiv(d.chunkBytes, stripes*d.sliceBytes))
 	even := call.RoundUp(call.CeilDiv(d.chunkBytes, stripes*rounds), minRows[c.Protocol]*row)
-	d.sliceBytes = min(d.sliceBytes, max(even, row, call.RoundUp(min(s.MinSliceBytes, d.chunkBytes), row)))
+	least := min(s.MinSliceBytes/max(1, program.Bundle), d.chunkBytes) // a bundle's slices share a message
+	d.sliceBytes = min(d.sliceBytes, max(even, row, call.RoundUp(least, row)))
 	d.slices = max(1, call.CeilDiv(d.chunkBytes, d.sliceBytes))
 	d.blocks = min(blocks, min(stripes, d.slices)*len(program.Channels))
 }

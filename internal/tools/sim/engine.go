@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -18,8 +19,8 @@ import (
 )
 
 const (
-	// A call of more passes than steadyPasses is taken to go on at the pace of the second half of those.
-	steadyPasses = 16
+	// A long call is taken to go on at its pace between settlingPasses, after its lag, and twice as many.
+	settlingPasses = 4
 	// maxBlockSteps keeps a run within about a minute.
 	maxBlockSteps = 32 << 20
 )
@@ -30,7 +31,6 @@ type EngineReport struct {
 	Collective string         `json:"collective"`
 	Hosts      int            `json:"hosts"`
 	Ranks      int            `json:"ranks"`
-	BlockGBps  float64        `json:"block_gbps"`
 	NICGBps    float64        `json:"nic_gbps"`
 	Results    []EngineResult `json:"results"`
 }
@@ -41,7 +41,9 @@ type EngineResult struct {
 	Predicted  float64 `json:"predicted_us"`
 	BusGBps    float64 `json:"bus_gbps"`
 	Algorithm  string  `json:"algorithm"`
+	Kernel     string  `json:"kernel"`
 	Blocks     int     `json:"blocks"`
+	BlockGBps  float64 `json:"block_gbps"`
 	SliceBytes int     `json:"slice_bytes"`
 	// InsideBusy and NetworkBusy are the shares of the time for which the busiest such link carries data.
 	InsideBusy  float64 `json:"inside_busy"`
@@ -53,7 +55,7 @@ type EngineResult struct {
 func (c *Cluster) PredictEngine(collective plan.Collective, algorithm plan.Algorithm, blockGBps float64, sizes []int) (*EngineReport, error) {
 	switch {
 	case c.Hosts < 2:
-		return nil, errors.New("one host runs fused kernels, which the simulator does not know: give --hosts 2 or more")
+		return nil, errors.New("the simulator does not know the kernels of one host: give --hosts 2 or more")
 	case !(blockGBps >= 0) || math.IsInf(blockGBps, 1):
 		return nil, errors.New("a block's speed must be a number of gigabytes a second above zero, such as 10")
 	}
@@ -61,11 +63,8 @@ func (c *Cluster) PredictEngine(collective plan.Collective, algorithm plan.Algor
 	if _, err := plan.Build(machine.Spec(collective, max(algorithm, plan.DDAFlat), 0), 0); err != nil {
 		return nil, err
 	}
-	e := engine{cluster: c, router: tune.NewRouter(tune.Policy{Config: config.Default()}, machine, 0), prices: machine.StepPrices()}
-	if blockGBps > 0 {
-		e.prices.BlockRate = blockGBps * 1e3
-	}
-	report := &EngineReport{"prediction", collective.String(), c.Hosts, c.Ranks(), e.prices.BlockRate / 1e3, machine.Adapters.GBps, nil}
+	e := engine{cluster: c, router: tune.NewRouter(tune.Policy{Config: config.Default()}, machine, 0), blockGBps: blockGBps}
+	report := &EngineReport{"prediction", collective.String(), c.Hosts, c.Ranks(), machine.Adapters.GBps, nil}
 	for _, bytes := range sizes {
 		result, err := e.predict(collective, algorithm, bytes)
 		if err != nil {
@@ -77,13 +76,9 @@ func (c *Cluster) PredictEngine(collective plan.Collective, algorithm plan.Algor
 }
 
 type engine struct {
-	cluster *Cluster
-	router  *tune.Router
-	prices  algo.StepPrices
-	// programs are those of the last size's route, and steps is the number of them all.
-	route    *call.Route
-	programs []blockProgram
-	steps    int
+	cluster   *Cluster
+	router    *tune.Router
+	blockGBps float64
 }
 
 var errTooLong = fmt.Errorf("its blocks would take more than %d million steps: use fewer hosts or smaller sizes, or leave "+
@@ -98,72 +93,68 @@ func (e *engine) predict(collective plan.Collective, algorithm plan.Algorithm, b
 	if err := e.router.Route(&c); err != nil {
 		return EngineResult{}, err
 	}
-	l := launch{chunkBytes: c.Route.ChunkBytes(c.PartBytes())}
-	l.sliceBytes, l.slices, l.blocks = gpu.Forecast(&e.cluster.sizes, &c)
-	err := e.load(&c)
-	var took times
-	if err == nil {
-		took, err = e.run(l)
-	}
+	f, prices := gpu.ForecastOf(&e.cluster.sizes, &c), e.router.StepPrices(c.Kernel)
+	prices.BlockRate = cmp.Or(e.blockGBps*1e3, prices.BlockRate)
+	took, err := e.run(&c, f, prices)
 	if err != nil {
 		return EngineResult{}, fmt.Errorf("%v of %s: %w", c.Algorithm, textfile.FormatSize(bytes), err)
 	}
 	return EngineResult{
 		Bytes: bytes, Predicted: took.call / nanoseconds, BusGBps: collective.BusFactor(ranks) * float64(bytes) / took.call,
-		Algorithm: c.Algorithm.String(), Blocks: l.blocks, SliceBytes: l.sliceBytes,
-		InsideBusy: took.inside / took.call, NetworkBusy: took.network / took.call,
+		Algorithm: c.Algorithm.String(), Kernel: c.Kernel.String(), Blocks: f.Blocks, BlockGBps: prices.BlockRate / 1e3,
+		SliceBytes: f.SliceBytes, InsideBusy: took.inside / took.call, NetworkBusy: took.network / took.call,
 	}, nil
 }
 
-// load builds every rank's program for the call's route.
-func (e *engine) load(c *call.Call) error {
-	if e.route == c.Route {
-		return nil
-	}
-	e.route, e.programs, e.steps = c.Route, nil, 0
-	spec := e.router.Spec(c.Collective, c.Algorithm, 0)
+// kernels returns each rank's, and how many passes a run needs to find their steady pace.
+func (e *engine) kernels(c *call.Call, f *gpu.Forecast) (all []kernel, passes int, err error) {
+	spec, steps := e.router.Spec(c.Collective, c.Algorithm, 0), 0
 	for rank := range spec.Ranks {
 		program, err := plan.Build(spec, rank)
 		if err != nil {
-			return err
+			return nil, 0, err
 		}
-		for _, channel := range program.Channels {
-			e.steps += len(channel)
+		if f.Group > 0 {
+			all = append(all, newTwoShot(&e.cluster.sizes, c, rank, program))
+		} else {
+			all = append(all, newInterpreter(program))
 		}
-		if e.programs = append(e.programs, newBlockProgram(program)); e.steps > maxBlockSteps/steadyPasses {
-			return errTooLong
+		steps, passes = steps+all[rank].steps(f), max(passes, 2*call.RoundUp(all[rank].lag()+settlingPasses, 2))
+		if steps*min(passes, f.Passes) > maxBlockSteps {
+			return nil, 0, errTooLong
 		}
 	}
-	return nil
+	return all, passes, nil
 }
 
 // times are in nanoseconds: that of a call, and those for which the busiest links carried data.
 type times struct{ call, inside, network float64 }
 
-func (e *engine) run(l launch) (times, error) {
-	runSlices := func(count int) (times, error) {
-		if count*e.steps > maxBlockSteps {
-			return times{}, errTooLong
-		}
-		shortened := l
-		shortened.slices = count
-		r, err := runKernels(e.cluster, e.prices, e.programs, shortened)
+func (e *engine) run(c *call.Call, f gpu.Forecast, prices algo.StepPrices) (times, error) {
+	kernels, steady, err := e.kernels(c, &f)
+	if err != nil {
+		return times{}, err
+	}
+	runPasses := func(passes int) (times, error) {
+		shortened := f
+		shortened.Passes = passes
+		r, err := runKernels(e.cluster, prices, kernels, shortened)
 		if err != nil {
 			return times{}, err
 		}
 		busiest := r.busiest()
 		return times{r.end, busiest[insideHost].time, busiest[betweenHosts].time}, nil
 	}
-	steady := l.stripes(len(e.programs[0].channels)) * steadyPasses
-	if l.slices <= steady {
-		return runSlices(l.slices)
+	if f.Passes <= steady+2 { // the last two may be short
+		return runPasses(f.Passes)
 	}
-	whole, err := runSlices(steady)
+	whole, err := runPasses(steady)
 	if err != nil {
 		return times{}, err
 	}
-	half, err := runSlices(steady / 2)
-	more := (float64(l.chunkBytes)/float64(l.sliceBytes) - float64(steady)) / float64(steady/2)
+	half, err := runPasses(steady / 2)
+	passBytes := f.SliceBytes * max(1, f.Blocks/len(c.Route.Program.Channels))
+	more := (float64(f.ChunkBytes)/float64(passBytes) - float64(steady)) / float64(steady/2)
 	extended := func(half, whole float64) float64 { return whole + more*(whole-half) }
 	return times{extended(half.call, whole.call), extended(half.inside, whole.inside), extended(half.network, whole.network)}, err
 }
@@ -172,12 +163,12 @@ func (r *EngineReport) String() string {
 	var text strings.Builder
 	out := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 	say := func(format string, args ...any) { _, _ = fmt.Fprintf(out, format, args...) } // a builder takes all
-	say("PREDICTION, not a measurement.\nShoal's GPU engine runs %s on %d x %d ranks, with GPUDirect.\n", r.Collective, r.Hosts, r.Ranks/r.Hosts)
-	say("An adapter carries %.3g GB/s, and a block is taken to send %.3g GB/s.\n\n", r.NICGBps, r.BlockGBps)
-	say("size\tus\tbus GB/s\talgorithm\tblocks\tslice\tbusy inside\tbusy between hosts\n")
+	say("PREDICTION, not a measurement.\nShoal's GPU engine runs %s on %d x %d ranks, with GPUDirect and adapters of %.3g GB/s.\n\n",
+		r.Collective, r.Hosts, r.Ranks/r.Hosts, r.NICGBps)
+	say("size\tus\tbus GB/s\talgorithm\tkernel\tblocks\tGB/s each\tslice\tbusy inside\tbusy between hosts\n")
 	for _, row := range r.Results {
-		say("%s\t%.1f\t%.1f\t%s\t%d\t%s\t%.0f%%\t%.0f%%\n", textfile.FormatSize(row.Bytes), row.Predicted, row.BusGBps, row.Algorithm,
-			row.Blocks, textfile.FormatSize(row.SliceBytes), 100*row.InsideBusy, 100*row.NetworkBusy)
+		say("%s\t%.1f\t%.1f\t%s\t%s\t%d\t%.3g\t%s\t%.0f%%\t%.0f%%\n", textfile.FormatSize(row.Bytes), row.Predicted, row.BusGBps, row.Algorithm,
+			row.Kernel, row.Blocks, row.BlockGBps, textfile.FormatSize(row.SliceBytes), 100*row.InsideBusy, 100*row.NetworkBusy)
 	}
 	_ = out.Flush()
 	return strings.TrimSuffix(text.String(), "\n")

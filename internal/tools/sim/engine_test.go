@@ -32,7 +32,7 @@ func TestTheEngineRunsAtThePaceOfItsSlowestPart(t *testing.T) {
 
 // Selection has only formulas, and the engine's simulation runs the plans.
 func TestSelectionBetweenHostsIsNearTheBest(t *testing.T) {
-	h, sizes := sim.Hardware{Machine: mi300x(1)}, []int{8 << 10, 1 << 20, 16 << 20, 128 << 20}
+	h, sizes := sim.Hardware{Machine: mi300x(1)}, []int{8 << 10, 1 << 20, 4 << 20, 16 << 20, 64 << 20}
 	for _, c := range []plan.Collective{plan.AllReduce, plan.AllGather, plan.ReduceScatter} {
 		chosen := onEngine(h, 4, c, plan.AnyAlgorithm, 0, sizes...)
 		for _, a := range []plan.Algorithm{plan.Ring, plan.Tree, plan.PAT} {

@@ -44,7 +44,7 @@ func (c *Cluster) engineSizes(ways [][]topo.Connection) conn.Sizes {
 func (c *Cluster) machine() *algo.Machine {
 	spec, slowest := c.Spec(plan.AllReduce, plan.Ring, 0), c.sizes.Slowest
 	gpus := algo.GPUs{
-		Domains: spec.Hosts, Blocks: c.sizes.Blocks, InlineBytes: gpu.InlineBytes(&c.sizes),
+		Domains: spec.Hosts, HostRanks: c.sizes.HostRanks, Blocks: c.sizes.Blocks, InlineBytes: gpu.InlineBytes(&c.sizes),
 		PairGBps: slowest.PairGBps, EgressGBps: slowest.EgressGBps, RoundTrip: slowest.RoundTrip,
 	}
 	gpus.Uses[algo.Network] = c.Hosts > 1
