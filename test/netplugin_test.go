@@ -132,7 +132,12 @@ func TestPluginSaysWhetherToFlush(t *testing.T) {
 	}
 }
 
-// This one also runs on a real GPU.
+// This is the one for a real GPU, whose memory the test plugin cannot reach.
+func TestPluginOnOneGPU(t *testing.T) {
+	p := usePlugin(t, 12)
+	newWorld(t, onGPU, 2).carriesEveryCollective(t, p)
+}
+
 func TestPluginBetweenProcesses(t *testing.T) {
 	p := plugintest.Build(t, 12)
 	runOnHosts(t, []map[int]engine{{0: onGPU}, {1: onGPU}, {2: onHost}}, "NCCL_NET_PLUGIN="+p.Path, "NCCL_NET=Loopback")

@@ -16,7 +16,9 @@ import (
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/device/emulator"
 	"github.com/shoal/shoal/internal/net/plugin/plugintest"
+	"github.com/shoal/shoal/internal/net/verbs/softroce"
 	"github.com/shoal/shoal/internal/tools/doctor"
+	"github.com/shoal/shoal/internal/tools/rails"
 	"github.com/shoal/shoal/internal/tools/selftest"
 	"github.com/shoal/shoal/internal/topo/topotest"
 )
@@ -107,22 +109,22 @@ func TestDoctorRefusesBadArguments(t *testing.T) {
 	})
 }
 
-// selftestOnHosts starts a rank on each host, as a launcher does, and returns rank 0's outcome and report.
-func selftestOnHosts(t *testing.T, plugins ...*plugintest.Plugin) (outcome, selftest.Report) {
+// selftestOnHosts starts a rank for each variable, as a launcher does on hosts, and returns rank 0's outcome and report.
+func selftestOnHosts(t *testing.T, variables ...string) (outcome, selftest.Report) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
 	_, port, _ := net.SplitHostPort(listener.Addr().String())
 	_ = listener.Close()
-	path, outcomes := filepath.Join(t.TempDir(), "report.json"), make([]outcome, len(plugins))
+	path, outcomes := filepath.Join(t.TempDir(), "report.json"), make([]outcome, len(variables))
 	var ranks sync.WaitGroup
-	for rank, p := range plugins {
+	for rank, variable := range variables {
 		var stdout, stderr strings.Builder
 		cmd := shoalCommand(t, "doctor", "--selftest", "--size", "64K", "--report", path)
 		cmd.Stdout, cmd.Stderr = &stdout, &stderr
-		cmd.Env = append(cmd.Env, fmt.Sprint("RANK=", rank), fmt.Sprint("WORLD_SIZE=", len(plugins)), "MASTER_ADDR=127.0.0.1", "MASTER_PORT="+port,
-			fmt.Sprint("NCCL_HOSTID=host", rank), "NCCL_SOCKET_IFNAME==lo", "SHOAL_SECRET=test", "NCCL_IB_DISABLE=1", "NCCL_NET_PLUGIN="+p.Path)
+		cmd.Env = append(cmd.Env, fmt.Sprint("RANK=", rank), fmt.Sprint("WORLD_SIZE=", len(variables)), "MASTER_ADDR=127.0.0.1", "MASTER_PORT="+port,
+			fmt.Sprint("NCCL_HOSTID=host", rank), "NCCL_SOCKET_IFNAME==lo", "SHOAL_SECRET=test", variable)
 		ranks.Go(func() {
 			_ = cmd.Run()
 			outcomes[rank] = outcome{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
@@ -137,6 +139,15 @@ func selftestOnHosts(t *testing.T, plugins ...*plugintest.Plugin) (outcome, self
 	}
 	t.Log(outcomes[0].stdout)
 	return outcomes[0], report
+}
+
+func selftestOnPlugins(t *testing.T, plugins ...*plugintest.Plugin) (outcome, selftest.Report) {
+	t.Setenv("SHOAL_NET", "plugin")
+	var variables []string
+	for _, p := range plugins {
+		variables = append(variables, "NCCL_NET_PLUGIN="+p.Path)
+	}
+	return selftestOnHosts(t, variables...)
 }
 
 func problemsOf(report selftest.Report) (text string) {
@@ -158,7 +169,7 @@ func TestSelftestUnderALauncher(t *testing.T) {
 	}
 	t.Run("a slow adapter", func(t *testing.T) {
 		good := build(t)
-		got, report := selftestOnHosts(t, good, plugintest.Build(t, 12, "ADAPTERS=2", "MBPS=32", "PACES=250,800"))
+		got, report := selftestOnPlugins(t, good, plugintest.Build(t, 12, "ADAPTERS=2", "MBPS=32", "PACES=250,800"))
 		want := regexp.MustCompile(`^slow-adapter: adapter loop1:3 of \S+ \(rank 1, rail 1\): sending .*receiving reached .*\n$`)
 		if got.status != 1 || !want.MatchString(problemsOf(report)) {
 			t.Errorf("got %+v", got)
@@ -169,7 +180,7 @@ func TestSelftestUnderALauncher(t *testing.T) {
 	})
 	t.Run("a broken adapter", func(t *testing.T) {
 		good := build(t)
-		got, report := selftestOnHosts(t, good, build(t, `FAILS="regMr"`, "FAILING_ADAPTER=0"), good)
+		got, report := selftestOnPlugins(t, good, build(t, `FAILS="regMr"`, "FAILING_ADAPTER=0"), good)
 		want := regexp.MustCompile(`^broken-adapter: adapter loop0:3 of \S+ \(rank 1, rail 0\): .*regMr.*ulimit -l.*\n$`)
 		if got.status != 1 || !want.MatchString(problemsOf(report)) {
 			t.Errorf("got %+v", got)
@@ -182,11 +193,33 @@ func TestSelftestUnderALauncher(t *testing.T) {
 		t.Setenv(twoEmulatedGPUs, "1")
 		t.Setenv("NCCL_NET_GDR_LEVEL", "SYS")
 		p := build(t, "MEMORY_KINDS=5")
-		got, report := selftestOnHosts(t, p, p)
+		got, report := selftestOnPlugins(t, p, p)
 		if got.status != 0 || len(report.Network.Transfers) < 4 || p.Count("dmabuf_regions") < 8 || p.Count("received_on_device") != p.Count("sent") {
 			t.Errorf("got %+v, and %d of %d bytes on the GPUs", got, p.Count("received_on_device"), p.Count("sent"))
 		}
 	})
+}
+
+func TestSelftestNamesAHostWithoutTheNetwork(t *testing.T) {
+	t.Setenv("NCCL_IB_DISABLE", "1")
+	got, report := selftestOnHosts(t, "NCCL_NET_PLUGIN="+plugintest.Build(t, 8).Path, "NCCL_NET_PLUGIN=absent")
+	if want := regexp.MustCompile(`^no-adapter: \S+ \(rank 1\) lacks the network Loopback .*absent does not load`); got.status != 1 || !want.MatchString(problemsOf(report)) {
+		t.Errorf("got %+v", got)
+	}
+}
+
+// It asserts no speed: the guest has one slow processor for both directions.
+func TestSelftestOverRDMA(t *testing.T) {
+	if !softroce.Inside() {
+		softroce.Guest{}.Run(t)
+		return
+	}
+	read := softroce.Tap(t)
+	got, report := selftestOnHosts(t, "NCCL_IB_HCA=rxe0", "NCCL_IB_HCA=rxe1")
+	transfers := report.Network.Transfers
+	if seen := read(); len(transfers) < 2 || seen.Cable < 1<<20 || slices.ContainsFunc(transfers, func(t rails.Transfer) bool { return t.GBps == 0 || t.Error != "" }) {
+		t.Errorf("got %+v, with %d bytes on the cable", got, seen.Cable)
+	}
 }
 
 func TestSelftestReportsOfVersion1StillOpen(t *testing.T) {
