@@ -59,7 +59,7 @@ func TestRanksAgreeOnANetwork(t *testing.T) {
 	both := func(variables string) [2]string { return [2]string{variables, variables} }
 	// The port is active, but no library knows its adapter.
 	active := fstest.MapFS{"class/infiniband/made_up0/ports/1/state": {Data: []byte("4: ACTIVE\n")}}
-	defer func(real fs.FS) { verbs.Sysfs = real }(verbs.Sysfs)
+	defer func(own fs.FS) { verbs.Sysfs = own }(verbs.Sysfs)
 
 	for name, c := range map[string]struct {
 		variables     [2]string
