@@ -9,6 +9,7 @@ import (
 
 	"github.com/shoal/shoal/internal/bootstrap/socket"
 	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/net"
 	"github.com/shoal/shoal/internal/net/adapter"
 	"github.com/shoal/shoal/internal/net/ucx"
@@ -54,24 +55,24 @@ func (r *Rank) locateProcessors(all []introduction) {
 }
 
 // chooseAdapter is for net.Options.Choose.
-func (r *Rank) chooseAdapter(network adapter.Network) (index int, near bool) {
-	device, adapters := r.devices[r.Group.Rank()], network.Adapters()
-	if device == nil && len(adapters) == 1 {
-		return 0, false
+func (r *Rank) chooseAdapter(network adapter.Network) (index int, distance topo.Distance) {
+	device := r.devices[r.Group.Rank()]
+	if device == nil && len(network.Adapters()) == 1 {
+		return 0, topo.OneNode
 	}
-	m := net.WithAdapters(r.machine(false), network, r.config)
-	gpu, distance := -1, topo.OneNode
+	return nearestAdapter(net.WithAdapters(r.machine(false), network, r.config), device, r.topology.affinities)
+}
+
+// nearestAdapter takes a GPU that the machine lacks to reach every adapter through a CPU. The device may be nil.
+func nearestAdapter(m *topo.Machine, device *driver.Info, affinities [][]int) (index int, distance topo.Distance) {
 	if device != nil {
 		busID, _ := topo.ParseBusID(device.BusID)
-		gpu = m.GPUAt(busID)
+		if gpu := m.GPUAt(busID); gpu >= 0 {
+			index = m.AssignNICs(nil)[gpu]
+			return index, m.RouteToNIC(busID, m.NICs[index]).Distance
+		}
 	}
-	if gpu >= 0 {
-		index = m.AssignNICs(nil)[gpu]
-		distance = m.RouteToNIC(m.GPUs[gpu].BusID, m.NICs[index]).Distance
-	} else {
-		index = m.NICForProcess(r.topology.affinities)
-	}
-	return index, distance <= topo.Farthest(r.config.GDRLevel)
+	return m.NICForProcess(affinities), topo.OneNode
 }
 
 // nearestPorts returns the nearest of the allowed RDMA ports for each GPU. UCX spreads over several by itself.

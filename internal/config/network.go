@@ -49,7 +49,7 @@ var networkSettings = []setting{
 		help:  "Leaves verbs out, unless `SHOAL_NET=verbs`.",
 	},
 	{
-		name: "SHOAL_NET_GDR_LEVEL", aliases: []string{"NCCL_NET_GDR_LEVEL"}, initial: "PXB",
+		name: "SHOAL_NET_GDR_LEVEL", aliases: []string{"NCCL_NET_GDR_LEVEL"}, initial: "P2C",
 		field: bind(p2pLevel, func(c *Config) *string { return &c.GDRLevel }),
 		help:  "The farthest that a GPU and its adapter may be for [GPUDirect](hosts.md#gpus). `LOC` turns that off, and `SYS` allows any distance.",
 	},

@@ -70,3 +70,11 @@ func WithAdapters(m *topo.Machine, network adapter.Network, cfg *config.Config) 
 func GPUDirect(cfg *config.Config, a adapter.Properties, gpu driver.GPUDirect, isPlugin bool) (dmaBuf, peerMemory bool) {
 	return a.DmaBuf && gpu.DmaBuf && cfg.DmaBuf, a.PeerMemory && (gpu.PeerMemory || isPlugin)
 }
+
+// Farthest returns how far an adapter may be from a GPU for GPUDirect. On C2C, the way to any adapter leads through a CPU.
+func Farthest(cfg *config.Config, gpu driver.GPUDirect) topo.Distance {
+	if gpu.OnC2C && (cfg.GDRLevel == "P2C" || cfg.GDRLevel == "PXN") {
+		return topo.OneNode
+	}
+	return topo.Farthest(cfg.GDRLevel)
+}

@@ -14,6 +14,7 @@ import (
 	"github.com/shoal/shoal/internal/net/backend"
 	"github.com/shoal/shoal/internal/net/poll"
 	"github.com/shoal/shoal/internal/net/tcp"
+	"github.com/shoal/shoal/internal/topo"
 	"github.com/shoal/shoal/internal/transport"
 )
 
@@ -32,8 +33,8 @@ type Options struct {
 	Processors int
 	// Bind gives the calling thread the context of the rank's GPU. It is nil without one.
 	Bind func() (unbind func(), err error)
-	// Choose picks one of a network's adapters, and says whether it is near enough for GPUDirect. Nil takes the first.
-	Choose func(adapter.Network) (index int, near bool)
+	// Choose picks one of a network's adapters, and says how far it is from the rank's GPU. Nil takes the first.
+	Choose func(adapter.Network) (index int, distance topo.Distance)
 }
 
 // Transport implements transport.Transport, and has its rules: one goroutine at a time uses it and its
@@ -43,15 +44,16 @@ type Transport struct {
 	// Adapters has every rank's. They are zero over TCP and UCX.
 	Adapters []adapter.Properties
 
-	options    Options
-	group      *bootstrap.Group
-	config     *config.Config
-	poller     *poll.Poller
-	backend    backend.Backend
-	kind       kind
-	near, rdma bool
-	label      string
-	links      map[int]transport.Link
+	options  Options
+	group    *bootstrap.Group
+	config   *config.Config
+	poller   *poll.Poller
+	backend  backend.Backend
+	kind     kind
+	rdma     bool
+	distance topo.Distance
+	label    string
+	links    map[int]transport.Link
 
 	open      context.Context
 	cancel    context.CancelFunc
@@ -82,8 +84,8 @@ func (t *Transport) RDMA() bool { return t.rdma }
 // Plugin reports whether the network is a plugin's.
 func (t *Transport) Plugin() bool { return t.kind == overPlugin }
 
-// Near reports whether the adapter is near enough to the rank's GPU for GPUDirect.
-func (t *Transport) Near() bool { return t.near }
+// Distance returns how far the adapter is from the rank's GPU.
+func (t *Transport) Distance() topo.Distance { return t.distance }
 
 // Processors returns how many the rank can count on.
 func (t *Transport) Processors() int { return t.options.Processors }

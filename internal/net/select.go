@@ -210,7 +210,7 @@ func (t *Transport) startBackend() (backend.Backend, error) {
 
 func (t *Transport) choose(network adapter.Network) (index int) {
 	if t.options.Choose != nil {
-		index, t.near = t.options.Choose(network)
+		index, t.distance = t.options.Choose(network)
 	}
 	return index
 }

@@ -27,6 +27,7 @@ import (
 	"github.com/shoal/shoal/internal/net/frame"
 	"github.com/shoal/shoal/internal/net/plugin/plugintest"
 	"github.com/shoal/shoal/internal/plan"
+	"github.com/shoal/shoal/internal/topo"
 )
 
 func TestMain(m *testing.M) {
@@ -45,11 +46,11 @@ func must(t testing.TB, err error) {
 
 // rig is two ranks' proxies, for which the test plays the kernels.
 type rig struct {
-	config  *config.Config
-	gpu     driver.GPUDirect
-	far     bool // the adapter is too far for GPUDirect
-	proxies [2]*Proxy
-	ends    [2][channels]end
+	config   *config.Config
+	gpu      driver.GPUDirect
+	distance topo.Distance // from the GPU to the adapter
+	proxies  [2]*Proxy
+	ends     [2][channels]end
 }
 
 func newRig(network string, plugins ...string) *rig {
@@ -87,7 +88,7 @@ func (r *rig) connect(t testing.TB) {
 func (r *rig) open(t testing.TB, group *bootstrap.Group, options Options) (err error) {
 	options.Network, err = net.Open(t.Context(), group, r.config, net.Options{
 		Channels: channels, MaxBytes: slotBytes, Proxied: true, Failed: func(err error) { t.Error(err) },
-		Choose: func(adapter.Network) (int, bool) { return 0, !r.far },
+		Choose: func(adapter.Network) (int, topo.Distance) { return 0, r.distance },
 	})
 	if err != nil {
 		return err
@@ -213,7 +214,9 @@ func TestWhereTheSlotsLie(t *testing.T) {
 		"dma-buf disabled":  {func(r *rig) { r.config.DmaBuf = false }, false, true, true},
 		"only peer memory":  {func(r *rig) { r.gpu.DmaBuf = false }, false, true, true},
 		"no reading":        {func(r *rig) { r.config.GDRRead = false }, true, true, false},
-		"a distant adapter": {func(r *rig) { r.far = true }, false, false, false},
+		"a distant adapter": {func(r *rig) { r.distance = topo.OneNode }, false, false, false},
+		"a higher level":    {func(r *rig) { r.distance, r.config.GDRLevel = topo.TwoNodes, "SYS" }, true, true, true},
+		"C2C":               {func(r *rig) { r.distance, r.gpu.OnC2C = topo.OneNode, true }, true, true, true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			// What this plugin receives for a GPU is wrong until it is flushed.

@@ -58,11 +58,12 @@ func (p *Proxy) place() placement {
 		return placement{receives: true, sends: true, peerMemory: true}
 	case traits.Adapter.Name == "":
 		return placement{why: "the network is " + traits.Name}
-	case !p.Network.Near():
-		return placement{why: fmt.Sprintf("the adapter is farther from the GPU than %s=%s allows",
-			p.Config.Spelling("SHOAL_NET_GDR_LEVEL"), p.Config.GDRLevel)}
 	}
 	gpu := p.Heap.Device.GPUDirect()
+	if distance := p.Network.Distance(); distance > net.Farthest(p.Config, gpu) {
+		return placement{why: fmt.Sprintf("the adapter is %v from the GPU, which is farther than %s=%s allows",
+			distance, p.Config.Spelling("SHOAL_NET_GDR_LEVEL"), p.Config.GDRLevel)}
+	}
 	place := placement{
 		flush: gpu.NeedsFlush || traits.Adapter.ForceFlush,
 		why:   "the adapter and the GPU have neither dma-buf nor peer memory in common",

@@ -19,10 +19,10 @@ func (d *device) GPUDirect() driver.GPUDirect {
 	direct := driver.GPUDirect{
 		DmaBuf:     d.supports(&c, attributeDmaBuf),
 		PeerMemory: d.supports(&c, attributeRDMA) && driverapi.AnyExists(peerMemoryModules...),
-		// A GPU that walks the host's page tables is on C2C, where the flag can overtake data that comes over PCIe.
-		NeedsFlush: d.supports(&c, attributeHostPageTables) ||
-			c.Get(d.api.deviceGetAttribute, attributeCapabilityMajor, d.handle) < orderedCapability,
+		OnC2C:      d.supports(&c, attributeHostPageTables), // only such a GPU walks them
 	}
+	// On C2C, the flag can overtake data that comes over PCIe.
+	direct.NeedsFlush = direct.OnC2C || c.Get(d.api.deviceGetAttribute, attributeCapabilityMajor, d.handle) < orderedCapability
 	if c.Finish() != nil {
 		return driver.GPUDirect{}
 	}

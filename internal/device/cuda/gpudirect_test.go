@@ -18,7 +18,7 @@ func TestGPUDirectFollowsTheDevice(t *testing.T) {
 		want         driver.GPUDirect
 	}{
 		{"-DCAPABILITY=8", module, driver.GPUDirect{NeedsFlush: true}},
-		{"-DATTRIBUTE=100", "", driver.GPUDirect{NeedsFlush: true}},
+		{"-DATTRIBUTE=100", "", driver.GPUDirect{NeedsFlush: true, OnC2C: true}},
 		{"-DATTRIBUTE=116", "", driver.GPUDirect{}},
 		{"-DATTRIBUTE=116", module, driver.GPUDirect{PeerMemory: true}},
 		{"-DATTRIBUTE=124", "", driver.GPUDirect{DmaBuf: true}},

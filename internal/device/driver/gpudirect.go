@@ -16,6 +16,8 @@ type GPUDirect struct {
 	DmaBuf, PeerMemory bool
 	// NeedsFlush says that a kernel may not yet see what an adapter has received, until the receiver has flushed it.
 	NeedsFlush bool
+	// OnC2C says that the GPU hangs on its CPU by a coherent link, and not by PCIe.
+	OnC2C bool
 }
 
 // DmaBuf stands for whole pages of device memory. It is those pages that an adapter registers.

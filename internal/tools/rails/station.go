@@ -70,7 +70,7 @@ func openStation(group *bootstrap.Group, cfg *config.Config, machine *topo.Machi
 			if at := machine.GPUAt(busID); at >= 0 {
 				serves, distance = assigned[at] == i, machine.RouteToNIC(busID, machine.NICs[i]).Distance
 			}
-			if !serves || distance > topo.Farthest(cfg.GDRLevel) {
+			if !serves || distance > net.Farthest(cfg, gpu.GPUDirect()) {
 				continue
 			}
 			if dmaBuf, peerMemory := net.GPUDirect(cfg, a, gpu.GPUDirect(), isPlugin); dmaBuf || peerMemory {
