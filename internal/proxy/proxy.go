@@ -19,6 +19,7 @@ import (
 
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/engine/gpu/kernels"
+	"github.com/shoal/shoal/internal/fault"
 	"github.com/shoal/shoal/internal/health"
 	"github.com/shoal/shoal/internal/mem"
 	"github.com/shoal/shoal/internal/memory"
@@ -56,7 +57,9 @@ type Proxy struct {
 	helping atomic.Int32
 	summons chan struct{}
 
-	roused   futex
+	roused futex
+	// adding keeps queues from being added to a network that is being drained.
+	adding   sync.Mutex
 	stopping atomic.Bool
 	running  sync.WaitGroup
 }
@@ -110,6 +113,19 @@ type Route struct {
 // Connect gives each route its flags and slots, and starts to serve them. Each may be given once, by one goroutine at a
 // time. It waits for the peers' processes, if the network has to register the slots, but not for their calls.
 func (p *Proxy) Connect(ctx context.Context, routes []Route) error {
+	if err := p.add(routes); err != nil {
+		return err
+	}
+	p.Rouse()
+	return p.Network.Connected(ctx)
+}
+
+func (p *Proxy) add(routes []Route) error {
+	p.adding.Lock()
+	defer p.adding.Unlock()
+	if p.stopping.Load() {
+		return fault.Sentinels[fault.Closed]
+	}
 	if err := p.addRelays(routes); err != nil {
 		return err
 	}
@@ -118,8 +134,7 @@ func (p *Proxy) Connect(ctx context.Context, routes []Route) error {
 			return err
 		}
 	}
-	p.Rouse()
-	return p.Network.Connected(ctx)
+	return nil
 }
 
 func (p *Proxy) addRelays(routes []Route) error {
@@ -178,7 +193,9 @@ func (p *Proxy) Rouse() {
 // Stop returns when the network has been told of all that finished kernels sent, or the communicator has failed. The
 // proxy does not use the network afterwards, but the network uses the slots until it is closed.
 func (p *Proxy) Stop() {
+	p.adding.Lock()
 	p.stopping.Store(true)
+	p.adding.Unlock()
 	p.roused.raise()
 	p.Network.Interrupt()
 	p.running.Wait()
