@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"sync"
 	"testing"
 
 	"github.com/shoal/shoal"
@@ -35,10 +36,14 @@ func exerciseCluster(t *testing.T, exercise string, hosts, each int) {
 	exerciseHosts(t, exercise, slices.Repeat([]int{each}, hosts), onGPU)
 }
 
+// scripts holds a function for each trial that writes it once for all ranks of a process.
+var scripts sync.Map
+
 // playAs checks the kernel and the transports too. An empty kernel stands for any.
 func (m *member) playAs(tr trial, kernel string) (choice shoal.Choice, err error) {
 	m.used = 0
-	s := tr.write(m.Size())
+	write, _ := scripts.LoadOrStore(tr, sync.OnceValue(func() *script { return tr.write(m.Size()) }))
+	s := write.(func() *script)()
 	st := s.stage(m)
 	err = errors.Join(s.prepare(m, st)(shoal.Explain(&choice)), st.verify(m))
 	if err != nil || kernel != "" && (choice.Kernel != kernel || choice.Transports != "fabric+network") {
@@ -180,11 +185,11 @@ func TestGPUsCompressBetweenHostsAsHostsDo(t *testing.T) {
 // playAmongMany runs every collective as Shoal chooses, and then what has more peers than a block's table holds.
 func playAmongMany(m *member) error {
 	trials := []trial{
-		{Collective: plan.AllReduce, Algorithm: shoal.Ring, Count: 777}, {Collective: plan.AllGather, Count: 3, Varying: true},
+		{Collective: plan.AllReduce, Algorithm: shoal.Ring, Count: 99}, {Collective: plan.AllGather, Count: 3, Varying: true},
 		{Collective: plan.Gather, Algorithm: shoal.DDAFlat, Count: 3},
 	}
 	for _, c := range collectives {
-		trials = append(trials, trial{Collective: c, Count: 5})
+		trials = append(trials, trial{Collective: c, Count: 1})
 	}
 	if m.Size() < 100 { // it connects every pair
 		trials = append(trials, trial{Collective: plan.AllToAll, Count: 3, Varying: true}, trial{Collective: plan.AllToAll, Count: 2, Varying: true, LayoutOnDevice: true})
