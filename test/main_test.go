@@ -46,6 +46,9 @@ var (
 		if emulated, err = emulator.New(emulatorOptions()); err == nil {
 			device.UseDriver(emulated)
 		}
+		if err == nil && gpusOfHost() > 0 {
+			device.UseDriver(&slowDriver{Driver: emulated, before: awaitDriverLock})
+		}
 		return err
 	})
 )
@@ -55,6 +58,7 @@ func emulatorOptions() emulator.Options {
 	options := emulator.Options{Devices: 2, Seed: scheduleSeed, Defines: []string{"SHOAL_EAGER_SPINS=64"}}
 	if gpus := gpusOfHost(); gpus > 0 {
 		options.Devices, options.Target, options.Serial = gpus, "sm_90", uint32(os.Getpid())
+		options.GPUDirect.DmaBuf = true
 	}
 	if os.Getenv("SHOAL_TEST_VENDOR") == "amd" {
 		options.Vendor = driver.AMD

@@ -29,6 +29,7 @@ type Networking struct {
 	IBDisable       bool
 	GDRLevel        string // one of NCCL's names
 	GDRRead, DmaBuf bool
+	PXNDisable      bool
 	Streams         int
 	SocketThreads   int // zero leaves the choice to Shoal
 }
@@ -62,6 +63,11 @@ var networkSettings = []setting{
 		name: "SHOAL_DMABUF_ENABLE", aliases: []string{"NCCL_DMABUF_ENABLE"}, initial: "1",
 		field: bind(boolean, func(c *Config) *bool { return &c.DmaBuf }),
 		help:  "Prefers a dma-buf to a peer-memory module for GPUDirect.",
+	},
+	{
+		name: "SHOAL_PXN_DISABLE", aliases: []string{"NCCL_PXN_DISABLE"}, initial: "0",
+		field: bind(boolean, func(c *Config) *bool { return &c.PXNDisable }),
+		help:  "Sends through the rank's own adapter, and not [through the GPU on the receiver's rail](gpu-engine.md#changing-rails).",
 	},
 	{
 		name: "SHOAL_SOCKET_NTHREADS", aliases: []string{"NCCL_SOCKET_NTHREADS"}, unset: "by the processors, up to 8",

@@ -164,7 +164,13 @@ func (t *Table) layPaths(ctx context.Context, network *net.Transport) (err error
 		return err
 	}
 	if t.Transports.distant(t.rank) > 0 {
-		if t.Proxy, err = proxy.New(proxy.Options{Heap: t.Heap, Monitor: t.Monitor, Network: network, Config: t.Config, Rank: t.rank}); err != nil {
+		options := proxy.Options{
+			Heap: t.Heap, Monitor: t.Monitor, Network: network, Config: t.Config, Rank: t.rank, Group: t.Group,
+		}
+		if t.HostPeers == nil { // or else the network is the host engines'
+			options.Fabric = t.Transports.Peers(t.rank, algo.Fabric)
+		}
+		if t.Proxy, err = proxy.New(options); err != nil {
 			return err
 		}
 	}

@@ -17,6 +17,7 @@ import (
 	"sync/atomic"
 	"unsafe"
 
+	"github.com/shoal/shoal/internal/bootstrap"
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/engine/gpu/kernels"
 	"github.com/shoal/shoal/internal/fault"
@@ -39,6 +40,9 @@ type Options struct {
 	Config  *config.Config
 	Network *net.Transport
 	Rank    int
+	// Fabric lists the other ranks of the Group that are on a fabric with this one. Without any, the group may be nil.
+	Group  *bootstrap.Group
+	Fabric []int
 }
 
 // Proxy serves one rank's kernels. Only it uses the network.
@@ -48,6 +52,7 @@ type Proxy struct {
 	placement          placement
 	direct             atomic.Bool
 	label, directLabel string
+	rails              map[port]rail
 	// byChannel belongs to Connect. Relays is replaced whenever it grows.
 	byChannel map[[2]int]*relay
 	relays    atomic.Pointer[[]*relay]
@@ -71,6 +76,7 @@ func New(options Options) (*Proxy, error) {
 	p.placement, p.label = p.place(), p.Network.String()
 	p.directLabel = p.label + " GDRDMA"
 	p.direct.Store(p.placement.receives)
+	p.findRails()
 	traits := p.Network.Traits()
 	if traits.Parallel {
 		p.threads = threadsFor(p.Config.SocketThreads, p.Network.Processors())
@@ -113,20 +119,24 @@ type Route struct {
 // Connect gives each route its flags and slots, and starts to serve them. Each may be given once, by one goroutine at a
 // time. It waits for the peers' processes, if the network has to register the slots, but not for their calls.
 func (p *Proxy) Connect(ctx context.Context, routes []Route) error {
-	if err := p.add(routes); err != nil {
+	if err := p.add(ctx, routes); err != nil {
 		return err
 	}
 	p.Rouse()
 	return p.Network.Connected(ctx)
 }
 
-func (p *Proxy) add(routes []Route) error {
+func (p *Proxy) add(ctx context.Context, routes []Route) error {
 	p.adding.Lock()
 	defer p.adding.Unlock()
 	if p.stopping.Load() {
 		return fault.Sentinels[fault.Closed]
 	}
 	if err := p.addRelays(routes); err != nil {
+		return err
+	}
+	routes, err := p.addQueuesOnRails(ctx, routes)
+	if err != nil {
 		return err
 	}
 	for _, sends := range [...]bool{true, false} {
@@ -166,6 +176,11 @@ func (p *Proxy) addRelays(routes []Route) error {
 // addQueues takes routes of one direction.
 func (p *Proxy) addQueues(routes []Route) error {
 	queues, err := p.allocate(routes)
+	p.attach(routes, queues)
+	return err
+}
+
+func (p *Proxy) attach(routes []Route, queues []queue) {
 	for i, q := range queues {
 		route := routes[i]
 		r := p.byChannel[[2]int{route.Peer, route.Channel}]
@@ -177,7 +192,6 @@ func (p *Proxy) addQueues(routes []Route) error {
 		}
 		r.mu.Unlock()
 	}
-	return err
 }
 
 // Start starts the threads. They end at Stop, or when the communicator fails.

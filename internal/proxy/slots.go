@@ -84,17 +84,28 @@ func queueBytes(route Route) int {
 	return call.RoundUp(plan.Depth*int(route.Path.SlotBytes), queueAlignment)
 }
 
-// allocate takes routes of one direction.
-func (p *Proxy) allocate(routes []Route) (queues []queue, err error) {
-	if len(routes) == 0 {
-		return nil, nil
-	}
-	kind, total := mem.Pinned, 0
+func totalBytes(routes []Route) (total int) {
 	for _, route := range routes {
 		total += queueBytes(route)
 	}
-	if p.OnDevice(routes[0].Sends) {
-		kind, total = mem.Scratch, call.RoundUp(total, devicePageBytes)
+	return total
+}
+
+// allocate takes routes of one direction.
+func (p *Proxy) allocate(routes []Route) ([]queue, error) {
+	switch {
+	case len(routes) == 0:
+		return nil, nil
+	case p.OnDevice(routes[0].Sends):
+		return p.allocateIn(mem.Scratch, routes)
+	}
+	return p.allocateIn(mem.Pinned, routes)
+}
+
+func (p *Proxy) allocateIn(kind mem.Kind, routes []Route) (queues []queue, err error) {
+	total := totalBytes(routes)
+	if kind == mem.Scratch {
+		total = call.RoundUp(total, devicePageBytes)
 	}
 	block, err := p.Heap.Alloc(kind, total)
 	if err != nil {

@@ -42,6 +42,8 @@ type Traits struct {
 	// Adapter is the one in use, and Index its place among the network's. They are zero where the backend chooses.
 	Adapter adapter.Properties
 	Index   int
+	// Adapters lists all of the network's.
+	Adapters []adapter.Properties
 	// Parallel says that different channels may be served by different goroutines at once.
 	Parallel bool
 	// CallsDriver says that it takes a GPU's addresses as they are, and calls the driver while it moves data.
@@ -60,6 +62,13 @@ type Queues interface {
 	Connected(ctx context.Context) error
 	// Run calls the proxy's loop on the thread that suits the backend. The loop must keep calling Flush.
 	Run(loop func())
+}
+
+// Railed is a backend that can send through other adapters than its own.
+type Railed interface {
+	// SendThrough takes the index of the adapter for each peer. It holds for the connections that have yet to be begun,
+	// which a peer may do before this rank has any slots for them.
+	SendThrough(adapterFor func(peer int) int)
 }
 
 // Backend is used by one goroutine at a time, apart from its Queues and Bytes.

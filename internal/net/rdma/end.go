@@ -36,6 +36,8 @@ type queue interface {
 type end struct {
 	key
 	t *Transport
+	// adapter is an index into the network's.
+	adapter int
 	// gone is closed when the peer has left.
 	gone <-chan struct{}
 	// slots is set once, after the fields of its group. An end that its peer has asked for may never get any.
@@ -62,6 +64,7 @@ type end struct {
 func (e *end) base() *end { return e }
 
 func (e *end) init(t *Transport, k key) {
+	e.adapter = t.traits.Index
 	e.t, e.key, e.gone, e.settled = t, k, t.Group.Gone(k.peer), make(chan struct{})
 	e.posted, e.done = 2*backend.FirstCount(), 2*backend.FirstCount()
 }
@@ -132,7 +135,7 @@ func (e *end) register() bool {
 			if m.OnDevice {
 				advice = "set NCCL_NET_GDR_LEVEL=LOC to keep the queues in host memory"
 			}
-			e.refuse(e.t.blame(err, advice))
+			e.refuse(e.blame(err, advice))
 			return false
 		}
 	}
@@ -173,10 +176,14 @@ func (e *end) completed() (bytes int, ok bool) {
 	return bytes, true
 }
 
+func (e *end) blame(err error, advice string) error {
+	return blame(e.t.traits.Adapters[e.adapter], err, advice)
+}
+
 // check breaks the end if there is an error.
 func (e *end) check(err error) bool {
 	if err != nil {
-		e.abandon(e.t.blame(err, checkFabric))
+		e.abandon(e.blame(err, checkFabric))
 	}
 	return err == nil
 }

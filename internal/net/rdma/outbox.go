@@ -25,12 +25,21 @@ func (t *Transport) outbox(k key) *outbox {
 	defer t.tables.Unlock()
 	if t.outboxes[k] == nil {
 		o := new(outbox)
-		o.init(t, k)
+		if o.init(t, k); t.adapterFor != nil {
+			o.adapter = t.adapterFor(k.peer)
+		}
 		o.queued.Store(backend.FirstCount())
 		o.sent.Store(backend.FirstCount())
 		t.outboxes[k], t.all = o, append(t.all, o)
 	}
 	return t.outboxes[k]
+}
+
+// SendThrough implements backend.Railed.
+func (t *Transport) SendThrough(adapterFor func(peer int) int) {
+	t.tables.Lock()
+	defer t.tables.Unlock()
+	t.adapterFor = adapterFor
 }
 
 // Outbox implements backend.Backend.
@@ -99,7 +108,7 @@ func (o *outbox) connect() bool {
 		return true
 	}
 	if handle := o.handle.Load(); handle != nil {
-		sender, err := o.t.network.Connect(o.t.traits.Index, handle)
+		sender, err := o.t.network.Connect(o.adapter, handle)
 		if o.check(err) && sender != nil {
 			o.sender, o.conn = sender, sender
 		}

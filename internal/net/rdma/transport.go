@@ -30,12 +30,13 @@ type Transport struct {
 	pump    pump
 
 	// tables guards what follows. It may be taken under mu.
-	tables   sync.Mutex
-	outboxes map[key]*outbox
-	inboxes  map[key]*inbox
-	all      []queue // only grows
-	news     []queue // listed, but not yet among the pump's
-	attached []*end  // since the last call of Connected
+	tables     sync.Mutex
+	outboxes   map[key]*outbox
+	inboxes    map[key]*inbox
+	all        []queue            // only grows
+	news       []queue            // listed, but not yet among the pump's
+	adapterFor func(peer int) int // nil if all take the rank's own
+	attached   []*end             // since the last call of Connected
 
 	// polled says that the rank has called since the pump last looked, and drowsy that it is going to sleep. Dozing
 	// says that the pump must be told of new work, and lent that its thread runs the proxy.
@@ -113,7 +114,7 @@ func (t *Transport) start(source Source) (err error) {
 	index := source.Choose(t.network)
 	t.oneThread = t.network.OneThread()
 	t.pump.sleeper, _ = t.network.(adapter.Sleeper)
-	t.traits = backend.Traits{Name: t.network.Name(), Adapter: adapters[index], Index: index}
+	t.traits = backend.Traits{Name: t.network.Name(), Adapter: adapters[index], Index: index, Adapters: adapters}
 	return nil
 }
 
@@ -125,10 +126,14 @@ func (t *Transport) Bytes() int { return int(t.bytes.Load()) }
 
 // blame names the adapter, unless the error does.
 func (t *Transport) blame(err error, advice string) error {
+	return blame(t.traits.Adapter, err, advice)
+}
+
+func blame(used adapter.Properties, err error, advice string) error {
 	if _, named := errors.AsType[*adapter.Error](err); named {
 		return err
 	}
-	return &adapter.Error{Adapter: t.traits.Adapter, Cause: err, Advice: advice}
+	return &adapter.Error{Adapter: used, Cause: err, Advice: advice}
 }
 
 // Connected implements backend.Backend.
@@ -152,7 +157,7 @@ func (t *Transport) Connected(ctx context.Context) error {
 			}
 		case <-e.gone: // which matters only if a kernel comes to wait for it
 		case <-ctx.Done():
-			return t.blame(fmt.Errorf("no connection with rank %d was made: %w", e.peer, ctx.Err()), checkFabric)
+			return e.blame(fmt.Errorf("no connection with rank %d was made: %w", e.peer, ctx.Err()), checkFabric)
 		}
 	}
 	return nil
