@@ -12,7 +12,7 @@ import (
 func TestGPUDirectFollowsTheDevice(t *testing.T) {
 	module := filepath.Join(t.TempDir(), "version")
 	check(t, os.WriteFile(module, nil, 0o600))
-	defer func(real []string) { peerMemoryModules = real }(peerMemoryModules)
+	defer func(usual []string) { peerMemoryModules = usual }(peerMemoryModules)
 	for _, test := range []struct {
 		flag, module string
 		want         driver.GPUDirect

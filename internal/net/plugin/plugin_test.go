@@ -283,7 +283,7 @@ func TestPluginsSeeConfFilesAndChangeNoSetting(t *testing.T) {
 
 	// The C front ends read the C library's environment.
 	open(t, plugintest.Build(t, 8, `SETS="NCCL_PROTO=simple"`).Path)
-	defer func(real func() []string) { config.Environ = real }(config.Environ)
+	defer func(usual func() []string) { config.Environ = usual }(config.Environ)
 	config.Environ = func() []string { return []string{"NCCL_PROTO=simple"} }
 	cfg, err := config.Load()
 	must(t, err)

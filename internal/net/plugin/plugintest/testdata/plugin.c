@@ -93,7 +93,9 @@ _Static_assert(sizeof(Handle) == kHandleBytes, "a caller must carry all of a han
 static const int64_t paces[8] = {PACES};
 static Logger* logger;
 static atomic_int starts, contexts, failing_calls;
+#if VERSION < 11
 static Context only_context = {kContext, -1};
+#endif
 
 static void report(const char* key, const char* value) {
   int fd = *REPORT ? open(REPORT, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600) : -1;
