@@ -39,7 +39,7 @@ func (m *Machine) prices(p plan.Protocol, kernel call.Kernel) Prices {
 	if m.GPUs != nil {
 		prices.Start, prices.Links[Inside] = m.GPUs.prices(p, kernel)
 	}
-	if m.GPUs != nil && m.Adapters.RDMA {
+	if m.GPUs != nil && (m.Adapters.RDMA || !m.GPUs.HostPeers) {
 		prices.Links[Adding].Rate = blockRate * float64(m.stripes())
 	}
 	return prices
