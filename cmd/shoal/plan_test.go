@@ -44,7 +44,7 @@ func TestPlanShowCountsBytes(t *testing.T) {
 	if err := json.Unmarshal([]byte(got.stdout), &report); err != nil {
 		t.Fatalf("got %+v, %v", got, err)
 	}
-	if traffic := report.Traffic[5]; traffic.Sent != 10<<10 || *traffic.Remote != 4<<10 || report.Steps != 7 {
+	if traffic := report.Traffic[5]; traffic.Sent != 10<<10 || *traffic.Remote != 4<<10 || report.Steps != 12 {
 		t.Errorf("got %s", got.stdout)
 	}
 }

@@ -24,6 +24,9 @@ func cluster(sizes ...int) (m *algo.Machine, hostOf []int) {
 	if g.InlineBytes = -1; len(sizes) > 1 {
 		g.Uses[algo.Network], g.Domains = true, hostOf
 	}
+	if len(sizes) > 1 && slices.Min(sizes) == slices.Max(sizes) {
+		g.HostRanks = sizes[0]
+	}
 	m = algo.OnGPUs(len(hostOf), g, nil)
 	m.Adapters = algo.Adapters{GBps: 50, PerHost: slices.Min(sizes), RDMA: true}
 	return m, hostOf
