@@ -79,6 +79,9 @@ type conn struct {
 	started, tested uint64
 	lengths         [window]int
 	complete        [window]bool
+	// acknowledged counts the writes, or the offers, that the peer's adapter has taken.
+	acknowledged uint64
+	silence
 }
 
 // newConn makes an end whose queue pairs give the peer that access.

@@ -12,6 +12,8 @@ import (
 const (
 	checkPort   = "check the cable, the switch's port and, on InfiniBand, the subnet manager"
 	checkDriver = "see the kernel's log for what the adapter's driver says"
+	checkPath   = "the peer does not answer: a cable is cut, its port is down, or the fabric has no route between these adapters. " +
+		"If they have never talked, check NCCL_IB_HCA and NCCL_IB_GID_INDEX; if the fabric is congested, raise NCCL_IB_TIMEOUT"
 )
 
 func (p Port) failure(cause error, advice string) error {
@@ -33,21 +35,24 @@ func (p Port) refused(action string, err error) error {
 
 // explain describes a request that has failed.
 func (c *conn) explain(done *completion) error {
-	cause := fmt.Errorf("%s (status %d, vendor's error %#x) between %v and the peer's %s", text(api.statusName, uintptr(done.status)),
-		done.status, done.vendorError, c.own, c.peer.Port+" at "+c.peer.String())
 	advice := checkDriver
-	switch now := c.port.refreshed(); {
-	case !now.Active():
-		advice = "the port is " + now.State + ": " + checkPort
-	case done.status == statusRetriesExceeded:
-		advice = "the peer does not answer: a cable is cut, its port is down, or the fabric has no route between these adapters. " +
-			"If they have never talked, check NCCL_IB_HCA and NCCL_IB_GID_INDEX; if the fabric is congested, raise NCCL_IB_TIMEOUT"
-	case done.status == statusLocalProtection:
+	switch done.status {
+	case statusRetriesExceeded:
+		advice = checkPath
+	case statusLocalProtection:
 		advice = "the adapter cannot reach registered memory: for a GPU's, turn off PCIe ACS and the IOMMU, or set NCCL_NET_GDR_LEVEL=LOC"
-	case done.status == statusRemoteAccess, done.status == statusRemoteOperation:
+	case statusRemoteAccess, statusRemoteOperation:
 		advice = "the peer's adapter cannot reach its memory: see that rank's error, and its kernel's log"
-	case done.status == statusFlushed:
+	case statusFlushed:
 		advice = "the adapter has stopped the queue pair: see the peer's error, or the kernel's log"
 	}
-	return c.port.failure(cause, advice)
+	return c.broke(fmt.Sprintf("%s (status %d, vendor's error %#x)", text(api.statusName, uintptr(done.status)), done.status, done.vendorError), advice)
+}
+
+// broke names both ends. A port that is down explains any failure.
+func (c *conn) broke(cause, advice string) error {
+	if now := c.port.refreshed(); !now.Active() {
+		advice = "the port is " + now.State + ": " + checkPort
+	}
+	return c.port.failure(fmt.Errorf("%s between %v and the peer's %s at %v", cause, c.own, c.peer.Port, c.peer), advice)
 }

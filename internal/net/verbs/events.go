@@ -71,6 +71,10 @@ func (n *network) Check() error {
 	for _, d := range n.devices {
 		n.readEvents(d)
 	}
+	now := time.Now()
+	for _, c := range n.conns {
+		c.checkSilence(now)
+	}
 	for _, p := range n.ports {
 		switch {
 		case p.device == nil:

@@ -2,6 +2,7 @@ package verbs
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"math/rand/v2"
 	"os"
@@ -37,6 +38,7 @@ func TestOnSoftRoCE(t *testing.T) {
 	t.Run("Refusals", testRefusals)
 	t.Run("NothingLeaks", testNothingLeaks)
 	t.Run("CutCable", testCutCable)
+	t.Run("LostOffer", testLostOffer)
 	t.Run("Flap", testFlap)
 	t.Run("DeadPort", testDeadPort)
 }
@@ -337,6 +339,23 @@ func testCutCable(t *testing.T) {
 	}))
 	softroce.Cut(t)
 	wantWords(t, p.send(0, 100), "adapter rxe0:1", "rxe1:1 at GID 192.0.2.2", "a cable is cut")
+}
+
+// testLostOffer has adapters that never give up. A peer that is merely idle is no fault.
+func testLostOffer(t *testing.T) {
+	p := newPair(t, "NCCL_IB_TIMEOUT=0 SHOAL_TIMEOUT=3s")
+	patient := p.receive(0, 100)
+	watch := func() (err error) {
+		for start := time.Now(); err == nil && time.Since(start) < 2500*time.Millisecond; time.Sleep(20 * time.Millisecond) {
+			must(t, p.to.Check())
+			_, _, err = p.receiver.Test(patient)
+		}
+		return err
+	}
+	must(t, watch())
+	softroce.Cut(t)
+	p.receive(100, 100)
+	wantWords(t, cmp.Or(watch(), watch()), "adapter rxe1:1", "nothing was acknowledged", "a cable is cut")
 }
 
 func testFlap(t *testing.T) {

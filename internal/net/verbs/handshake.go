@@ -31,6 +31,8 @@ type handshakes struct {
 	cancel  context.CancelFunc
 	dialing sync.WaitGroup
 	dials   map[*adapter.Handle]*dial
+	// logged has the pairs of ports that the log has named.
+	logged map[string]bool
 
 	// server starts with the first listener, and invitation is the last that was given out.
 	server     *socket.Server
@@ -227,8 +229,10 @@ func (n *network) Connect(index int, handle *adapter.Handle) (adapter.Sender, er
 		return nil, errors.Join(d.err, d.sender.Close())
 	}
 	s := d.sender
-	n.log.Info(fmt.Sprintf("NET/IB: connected %v at %v to %s at %v", s.port.Port, s.own, s.peer.Port, s.peer),
-		"gid_index", s.gidIndex, "traffic_class", s.trafficClass, "queue_pairs", len(s.queuePairs))
+	if line := fmt.Sprintf("NET/IB: connected %v at %v to %s at %v", s.port.Port, s.own, s.peer.Port, s.peer); !n.logged[line] {
+		n.logged[line] = true
+		n.log.Info(line, "gid_index", s.gidIndex, "traffic_class", s.trafficClass, "queue_pairs", len(s.queuePairs))
+	}
 	return s, nil
 }
 

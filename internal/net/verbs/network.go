@@ -11,6 +11,7 @@
 package verbs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -64,19 +65,19 @@ func Open(cfg *config.Config) (adapter.Network, error) {
 		return nil, err
 	}
 	n := &network{config: cfg, log: cfg.Logger().With("subsystem", "NET"), conns: map[uintptr]*conn{}, timeout: tryExponent(cfg)}
-	var problems []error
+	var unusable, unaddressed error // the first of each, since the others are mostly the same
 	addressed, peerMemory := false, hasPeerMemory(Sysfs)
 	for _, p := range allowed {
 		dmaBuf, err := probe(p)
 		if err != nil {
 			n.log.Info("NET/IB: leaving out " + err.Error())
-			problems = append(problems, err)
+			unusable = cmp.Or(unusable, err)
 			continue
 		}
 		// As in NCCL, a port without its GID stays, and fails whoever uses it. Leaving it out would shift the rails.
 		if !addressed {
 			_, err = p.GID(cfg)
-			addressed, problems = err == nil, append(problems, err)
+			addressed, unaddressed = err == nil, cmp.Or(unaddressed, err)
 		}
 		n.ports = append(n.ports, &port{Port: p})
 		n.properties = append(n.properties, adapter.Properties{
@@ -84,16 +85,16 @@ func Open(cfg *config.Config) (adapter.Network, error) {
 		})
 	}
 	if !addressed {
-		return nil, problems[0] // the others are mostly the same
+		return nil, cmp.Or(unaddressed, unusable)
 	}
 	// A limit that is found only at the first call would end a job that TCP can carry.
-	if err := n.ports[0].CheckLockLimit(leastLocked); err != nil && cfg.Net != "verbs" {
+	if err := n.ports[0].CheckLockLimit(leastLocked); err != nil && cfg.Net != config.Verbs {
 		return nil, err
 	}
 	if err := n.events.create(); err != nil {
 		return nil, err
 	}
-	n.frame, n.dials = dl.NewFrame(), map[*adapter.Handle]*dial{}
+	n.frame, n.dials, n.logged = dl.NewFrame(), map[*adapter.Handle]*dial{}, map[string]bool{}
 	n.open, n.cancel = context.WithCancel(context.Background())
 	return n, nil
 }

@@ -8,15 +8,10 @@ import (
 	"github.com/shoal/shoal/internal/net/adapter"
 )
 
-// signalEvery says how seldom an offer asks for a completion, which frees the places of those before it too.
-const signalEvery = window / 2
-
 type receiver struct {
 	*conn
 	// arrived counts each queue pair's messages, and replenished those whose receives have been posted again.
-	arrived, replenished []uint64
-	// delivered counts the offers that are known to have left the send queue.
-	delivered                                  uint64
+	arrived, replenished                       []uint64
 	flushesStarted, flushesDone, flushesTested uint64
 }
 
@@ -44,7 +39,7 @@ func (r *receiver) replenish(qp int) error {
 func (r *receiver) take(done *completion) {
 	switch number := done.id >> idBits; done.id & idKind {
 	case idOffer:
-		r.delivered = number
+		r.acknowledged++
 	case idFlush:
 		r.flushesDone++
 	default:
@@ -72,14 +67,14 @@ func (r *receiver) Register(m adapter.Memory) (adapter.Region, error) {
 }
 
 func (r *receiver) Receive(region adapter.Region, address uintptr, bytes int) (adapter.Request, error) {
-	if r.started-r.delivered == depth {
+	if r.started-r.acknowledged == depth {
 		r.poll()
 	}
 	if r.err != nil {
 		return 0, r.err
 	}
 	into, err := r.find(region, address, bytes)
-	if err != nil || r.started-r.tested == window || r.started-r.delivered == depth {
+	if err != nil || r.started-r.tested == window || r.started-r.acknowledged == depth {
 		return 0, err
 	}
 	if qp := r.nextQueuePair(); r.arrived[qp]-r.replenished[qp] >= window {
@@ -88,12 +83,9 @@ func (r *receiver) Receive(region adapter.Region, address uintptr, bytes int) (a
 		}
 		r.replenished[qp] += window
 	}
-	place, count := int(r.started%depth), r.started+1
+	place := int(r.started % depth)
 	r.offers[place], r.sendPiece = piece{address, uint32(bytes), into.remoteKey}, r.offerPiece(place)
-	r.sends[0] = sendRequest{id: count<<idBits | idOffer, opcode: opSend, pieces: addressOf(&r.sendPiece), count: 1}
-	if count%signalEvery == 0 {
-		r.sends[0].flags = signalled
-	}
+	r.sends[0] = sendRequest{id: idOffer, opcode: opSend, flags: signalled, pieces: addressOf(&r.sendPiece), count: 1}
 	if err := r.postSends(r.queuePairs[0]); err != nil {
 		return 0, err
 	}

@@ -34,6 +34,7 @@ func (s *sender) take(done *completion) {
 		s.offered++
 	} else {
 		s.complete[(done.id>>idBits)%window] = true
+		s.acknowledged++
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -64,9 +65,19 @@ func Cut(t *testing.T) {
 	}
 }
 
+// Container returns a command that runs its arguments with one adapter's device file, as a container would. With
+// peerMemory, a GPU driver's module seems to be loaded, which suits the emulator, whose memory is the host's.
+func Container(adapter int, peerMemory bool) []string {
+	script := fmt.Sprintf("cp -a /dev/infiniband/uverbs%d /tmp/$$ && mount -t tmpfs none /dev/infiniband && cp -a /tmp/$$ /dev/infiniband/uverbs%[1]d", adapter)
+	if peerMemory {
+		script += " && mount -t tmpfs none /sys/module && mkdir /sys/module/nvidia_peermem && touch /sys/module/nvidia_peermem/version"
+	}
+	return []string{"/boot/unshare", "-m", "/boot/sh", "-c", script + ` && exec "$@"`, "container"}
+}
+
 // LimitLockedMemory returns a command that runs its arguments under ulimit -l, which root is otherwise above.
 func LimitLockedMemory(bytes uint64) []string {
-	return []string{"prlimit", fmt.Sprint("--memlock=", bytes), "setpriv", "--bounding-set=-ipc_lock", "--inh-caps=-ipc_lock"}
+	return []string{"/usr/bin/prlimit", fmt.Sprint("--memlock=", bytes), "setpriv", "--bounding-set=-ipc_lock", "--inh-caps=-ipc_lock"}
 }
 
 // Flow is what the headers of RoCE's packets say of their origin.
@@ -99,11 +110,13 @@ func Tap(t *testing.T) (read func() Traffic) {
 	must(t, err)
 	tap, err := unix.Socket(unix.AF_PACKET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	must(t, err)
-	t.Cleanup(func() { must(t, unix.Close(tap)) })
+	closeTap := sync.OnceFunc(func() { must(t, unix.Close(tap)) })
+	t.Cleanup(closeTap)
 	must(t, unix.SetsockoptInt(tap, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, 16<<20))
 	must(t, unix.Bind(tap, &unix.SockaddrLinklayer{Ifindex: end.Index, Protocol: unix.ETH_P_ALL << 8}))
 	cable, loopback := sent(t, "end0")+sent(t, "end1"), sent(t, "lo")
 	return func() Traffic {
+		defer closeTap()
 		seen := Traffic{
 			Cable: sent(t, "end0") + sent(t, "end1") - cable, Loopback: sent(t, "lo") - loopback,
 			Flows: map[Flow]bool{}, Opcodes: map[byte]int{}, Writes: map[uint32]int{},
