@@ -165,7 +165,7 @@ func TestGPUsOverUCX(t *testing.T) {
 	if realGPU() {
 		transports += ",cuda_copy"
 	}
-	for name, value := range map[string]string{"NCCL_NET": "ucx", "UCX_TLS": transports, "UCX_NET_DEVICES": "lo"} {
+	for name, value := range map[string]string{"NCCL_NET": "ucx", "SHOAL_UCX_TLS": transports, "UCX_NET_DEVICES": "lo"} {
 		t.Setenv(name, value)
 	}
 	probe := joiner.startJob(t, 2, "NCCL_SHM_DISABLE=1")

@@ -33,7 +33,7 @@ func eachNet(t *testing.T, test func(t *testing.T)) {
 
 func useNet(t *testing.T, net string) {
 	for name, value := range map[string]string{
-		"NCCL_NET": net, "NCCL_SHM_DISABLE": "1", "SHOAL_SOCKET_IFNAME": "=lo", "UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo",
+		"NCCL_NET": net, "NCCL_SHM_DISABLE": "1", "SHOAL_SOCKET_IFNAME": "=lo", "SHOAL_UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo",
 	} {
 		t.Setenv(name, value)
 	}

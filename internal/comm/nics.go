@@ -12,7 +12,7 @@ import (
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/net"
 	"github.com/shoal/shoal/internal/net/adapter"
-	"github.com/shoal/shoal/internal/net/ucx"
+	"github.com/shoal/shoal/internal/net/verbs"
 	"github.com/shoal/shoal/internal/topo"
 )
 
@@ -92,7 +92,7 @@ func (r *Rank) gpuNetworkConfig() *config.Config {
 	if r.config.Net != config.UCX {
 		return r.config
 	}
-	allowed := ucx.Ports(r.config)
+	allowed := verbs.Ports(r.config)
 	ports := slices.DeleteFunc(slices.Clone(r.topology.ports), func(port string) bool { return !slices.Contains(allowed, port) })
 	if len(ports) == 0 {
 		return r.config

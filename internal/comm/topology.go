@@ -8,7 +8,7 @@ import (
 
 	"github.com/shoal/shoal/internal/agree"
 	"github.com/shoal/shoal/internal/device/driver"
-	"github.com/shoal/shoal/internal/net/ucx"
+	"github.com/shoal/shoal/internal/net/verbs"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/topo"
 )
@@ -133,7 +133,7 @@ func (r *Rank) survey(all devices, ranks []int, networked bool) (s survey) {
 		}
 	}
 	if s.Placement = m.Place(gpus); networked {
-		s.Addresses, s.Ports = nearestAddresses(m, gpus, r.config), nearestPorts(m, gpus, ucx.Ports(r.config))
+		s.Addresses, s.Ports = nearestAddresses(m, gpus, r.config), nearestPorts(m, gpus, verbs.Ports(r.config))
 	}
 	return s
 }

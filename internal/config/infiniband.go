@@ -24,6 +24,8 @@ type InfiniBand struct {
 	IBAdaptiveRouting          bool // see AdaptiveRouting
 	IBAdaptiveBytes            int
 	IBExtensions               bool // ECE
+
+	UCXTransports string // "" if it is unset
 }
 
 const mostQueuePairs = 128
@@ -110,6 +112,11 @@ var infiniBandSettings = []setting{
 		field: bind(boolean, func(c *Config) *bool { return &c.IBExtensions }),
 		help:  "Let adapters agree on their vendor's extensions, such as selective repeat, when they connect.",
 	},
+	{
+		name: "SHOAL_UCX_TLS", aliases: []string{"NCCL_UCX_TLS"}, unset: "those of RDMA",
+		field: bind(anyText, func(c *Config) *string { return &c.UCXTransports }),
+		help:  "The transports that [UCX](rdma.md#ucx) may use for Shoal, written as in `UCX_TLS`.",
+	},
 }
 
 // AdaptiveRouting reports whether a port of that kind uses it.
@@ -118,6 +125,11 @@ func (c *Config) AdaptiveRouting(infiniBand bool) bool {
 		return c.IBAdaptiveRouting
 	}
 	return infiniBand
+}
+
+// SteersGID reports whether the settings ask for another GID than the usual one.
+func (c *Config) SteersGID() bool {
+	return c.IBGIDIndex != "" || c.IBAddressFamily != IPv4 || c.IBAddressRange.IsValid() || c.IBRoCEVersion != 2
 }
 
 // IBTimeoutGiven reports whether the user chose IBTimeout.

@@ -26,7 +26,6 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	_ = os.Setenv("UCX_TLS", "tcp")
 	_ = os.Setenv("UCX_NET_DEVICES", "lo")
 	goleak.VerifyTestMain(m)
 }
@@ -62,6 +61,7 @@ func newPair(t *testing.T, carrier string) *pair {
 	p.config.SocketIfname, p.config.Timeout, p.config.SHMDisable = "=lo", 20*time.Second, carrier != "unix"
 	if carrier == config.UCX {
 		p.config.Net, p.config.UCX = config.UCX, cmp.Or(os.Getenv("SHOAL_UCX"), p.config.UCX)
+		p.config.UCXTransports = "tcp"
 	}
 	if carrier == config.Plugin {
 		p.config.NetPlugins = []string{plugintest.Build(t, 12).Path}

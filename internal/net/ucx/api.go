@@ -27,6 +27,7 @@ const (
 	fieldErrorMode    = 1 << 1
 	fieldErrorHandler = 1 << 2
 	errorModePeer     = 1
+	fieldTransports   = 1 << 3
 
 	fieldFlags       = 1 << 4
 	neverImmediately = 1 << 16
@@ -66,7 +67,16 @@ type (
 		handler, argument uintptr
 		_                 unnamed
 	}
-	requestParams struct {
+	endpointAttributes struct {
+		mask       uint64
+		_          [32 + 2*128]byte
+		entries    uintptr
+		count      uint32
+		entryBytes uintptr
+		_          unnamed
+	}
+	transportEntry struct{ transport, device uintptr }
+	requestParams  struct {
 		mask, flags uint32
 		_           unnamed
 	}
@@ -98,6 +108,10 @@ var api struct {
 	endpointCreate, endpointFlush, endpointClose                                 dl.Func
 	send, sendSync, receive, receiveTest, requestStatus, cancel, free            dl.Func
 
+	// endpointQuery has no address in an old library.
+	endpointQuery dl.Func
+	minor         int // of the version
+
 	// onError is the C address of endpointFailed.
 	onError uintptr
 }
@@ -109,6 +123,7 @@ func load(name string) error {
 		return nil
 	}
 	defer keepSignalHandlers()()
+	var version dl.Func
 	library, err := dl.Open(name)
 	if err == nil {
 		err = library.Bind(map[string]*dl.Func{
@@ -120,13 +135,18 @@ func load(name string) error {
 			"ucp_ep_create": &api.endpointCreate, "ucp_ep_flush_nbx": &api.endpointFlush, "ucp_ep_close_nbx": &api.endpointClose,
 			"ucp_tag_send_nbx": &api.send, "ucp_tag_send_sync_nbx": &api.sendSync, "ucp_tag_recv_nbx": &api.receive,
 			"ucp_tag_recv_request_test": &api.receiveTest, "ucp_request_check_status": &api.requestStatus,
-			"ucp_request_cancel": &api.cancel, "ucp_request_free": &api.free,
+			"ucp_request_cancel": &api.cancel, "ucp_request_free": &api.free, "ucp_get_version": &version,
 		})
 	}
 	if err != nil {
 		return fmt.Errorf("cannot load UCX: %w; install UCX %d.%d or later, name its libucp in SHOAL_UCX, or set SHOAL_NET=tcp",
 			err, apiMajor, apiMinor)
 	}
+	frame := dl.NewFrame()
+	defer frame.Release()
+	frame.Call(version, frame.Out(0), frame.Out(1), frame.Out(2))
+	api.minor = int(frame.Word(1))
+	api.endpointQuery, _ = library.Lookup("ucp_ep_query")
 	api.loaded, api.onError = true, purego.NewCallback(endpointFailed)
 	return nil
 }

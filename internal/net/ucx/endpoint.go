@@ -1,6 +1,7 @@
 package ucx
 
 import (
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -42,17 +43,22 @@ func (t *Transport) endpoint(peer int) *endpoint {
 		mask: fieldAddress | fieldErrorMode | fieldErrorHandler, address: f.Pin(t.Peers[peer].Address),
 		errorMode: errorModePeer, handler: api.onError, argument: e.id,
 	}
-	if err := t.call(api.endpointCreate, t.worker, f.Stage(bytesOf(&params)), f.Out(0)).explain("connect"); err != nil {
-		e.fail(err)
-	} else {
+	err := t.call(api.endpointCreate, t.worker, f.Stage(bytesOf(&params)), f.Out(0)).explain("connect")
+	if err == nil {
 		e.handle = f.Word(0)
+		err = t.checkRoutes(peer, e.routes())
+	}
+	if err != nil {
+		e.fail(err)
 	}
 	return e
 }
 
 func (e *endpoint) fail(err error) {
 	if !e.failed {
-		e.failed = true
+		if e.failed = true; e.transport.ports != nil {
+			err = fmt.Errorf("on the adapters %v: %w", e.transport.ports, err)
+		}
 		e.transport.Broken(e.peer, err)
 	}
 }

@@ -1,54 +1,119 @@
 package ucx
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/net/verbs"
 )
 
-// adapterDir lists the RDMA adapters.
-const adapterDir = "/sys/class/infiniband"
+const (
+	// onlyRDMA excludes, because UCX warns of each transport that is named and missing.
+	onlyRDMA = "^tcp,sm,self"
+	// UCX before this minor version accepts IB_GID_INDEX from a program, and then ignores it.
+	takesGIDIndex = 17
+)
 
-// carryOver returns the UCX settings that NCCL's stand for, without the prefix UCX_.
-func carryOver(cfg *config.Config, adapters fs.FS) (map[string]string, error) {
-	settings := map[string]string{}
-	if cfg.IBGIDIndex != "" {
-		settings["IB_GID_INDEX"] = cfg.IBGIDIndex
+// host is what decides UCX's settings, apart from Shoal's own.
+type host struct {
+	sysfs  fs.FS
+	getenv func(string) string
+	minor  int // of UCX's version
+}
+
+// setup is how UCX is to run.
+type setup struct {
+	// settings override UCX's variables, whose names they have without the prefix.
+	settings map[string]string
+	// ports must carry all data. There are none where RDMA is not expected.
+	ports []verbs.Port
+}
+
+// setUp keeps data on RDMA where the host has it. Job scripts set UCX_TLS=tcp and UCX_NET_DEVICES=eth0 for their MPI.
+func (h host) setUp(cfg *config.Config) (s setup, err error) {
+	s.settings = map[string]string{}
+	transports := cmp.Or(cfg.UCXTransports, onlyRDMA)
+	if allowsRDMA(transports) {
+		s.ports, err = verbs.AllowedPorts(cfg, h.sysfs)
 	}
+	switch {
+	case errors.Is(err, verbs.ErrNoAdapter) && cfg.IBHCA == "":
+		transports = cmp.Or(cfg.UCXTransports, h.getenv("UCX_TLS"))
+	case errors.Is(err, verbs.ErrNoAdapter):
+		return s, fmt.Errorf("%s=%q names RDMA ports, but %w", cfg.Spelling("SHOAL_IB_HCA"), cfg.IBHCA, err)
+	case err != nil:
+		return s, err
+	}
+	if !cfg.UCXDeviceMemory {
+		transports = withoutGPUs(transports)
+	}
+	s.settings["TLS"] = cmp.Or(transports, "all")
+	if s.ports == nil {
+		return s, nil
+	}
+	named := strings.Split(h.getenv("UCX_NET_DEVICES"), ",")
+	if both := slices.DeleteFunc(slices.Clone(s.ports), func(p verbs.Port) bool { return !slices.Contains(named, p.String()) }); len(both) > 0 {
+		s.ports = both
+	}
+	s.settings["NET_DEVICES"] = strings.Join(verbs.Names(s.ports), ",")
 	if cfg.IBTrafficClass != "" {
-		settings["IB_TRAFFIC_CLASS"] = cfg.IBTrafficClass
+		s.settings["IB_TRAFFIC_CLASS"] = cfg.IBTrafficClass
 	}
-	if cfg.IBHCA == "" {
-		return settings, nil
+	if cfg.IBServiceLevel != 0 {
+		s.settings["IB_SL"] = strconv.Itoa(cfg.IBServiceLevel)
 	}
-	ports := listPorts(adapters)
-	chosen := ChoosePorts(cfg.IBHCA, ports)
-	if len(chosen) == 0 {
-		return nil, fmt.Errorf("%s=%q leaves none of this host's RDMA ports %v; change or unset it", cfg.Spelling("SHOAL_IB_HCA"), cfg.IBHCA, ports)
+	index, err := h.gidIndex(cfg, s.ports)
+	if index != "" {
+		s.settings["IB_GID_INDEX"] = index
 	}
-	settings["NET_DEVICES"] = strings.Join(chosen, ",")
-	return settings, nil
+	return s, err
 }
 
-func listPorts(adapters fs.FS) []string {
-	ports, _ := fs.Glob(adapters, "*/ports/*") // the pattern is well formed
-	for i, path := range ports {
-		ports[i] = strings.Replace(path, "/ports/", ":", 1)
+// gidIndex returns "" to leave the choice to UCX, which by default makes the same as NCCL. UCX has one index for all
+// ports, and drops each port whose entry there is empty, on InfiniBand too.
+func (h host) gidIndex(cfg *config.Config, ports []verbs.Port) (string, error) {
+	if !cfg.SteersGID() || !slices.ContainsFunc(ports, func(p verbs.Port) bool { return p.Link == verbs.Ethernet }) {
+		return "", nil
 	}
-	return ports
+	var index int
+	for i, p := range ports {
+		gid, err := p.GID(cfg)
+		if err != nil {
+			return "", err
+		}
+		if i > 0 && gid.Index != index {
+			return "", fmt.Errorf("UCX takes one GID index, but %v needs %d and %v needs %d; name ports that agree in NCCL_IB_HCA, or set SHOAL_NET=verbs",
+				ports[0], index, p, gid.Index)
+		}
+		index = gid.Index
+	}
+	switch text := strconv.Itoa(index); {
+	case h.minor >= takesGIDIndex:
+		return text, nil
+	case h.getenv("UCX_IB_GID_INDEX") == text:
+		return "", nil
+	}
+	return "", fmt.Errorf("UCX 1.%d does not take a GID index from a program; set UCX_IB_GID_INDEX=%d too, install UCX 1.%d or later, or set SHOAL_NET=verbs",
+		h.minor, index, takesGIDIndex)
 }
 
-// Ports returns the RDMA ports of this host that the settings allow, such as mlx5_0:1.
-func Ports(cfg *config.Config) []string {
-	ports := listPorts(os.DirFS(adapterDir))
-	if cfg.IBHCA == "" {
-		return ports
+// allowsRDMA reads a list in the form of UCX_TLS.
+func allowsRDMA(list string) bool {
+	list, excludes := strings.CutPrefix(list, "^")
+	names := strings.Split(list, ",")
+	if excludes {
+		return !slices.Contains(names, "ib")
 	}
-	return ChoosePorts(cfg.IBHCA, ports)
+	return slices.ContainsFunc(names, func(name string) bool {
+		family, _, _ := strings.Cut(strings.TrimPrefix(name, `\`), "_")
+		return slices.Contains([]string{"all", "ib", "rc", "dc", "ud"}, family)
+	})
 }
 
 // withoutGPUs takes the GPUs' transports out of a UCX_TLS list. With them, UCX calls the GPU's driver even for host
@@ -65,19 +130,4 @@ func withoutGPUs(list string) string {
 		return "^" + gpus
 	}
 	return strings.Join(kept, ",")
-}
-
-// ChoosePorts filters names such as mlx5_0:1 by NCCL's [^][=]adapter[:port],... in which an adapter is a
-// prefix unless there is the =.
-func ChoosePorts(filter string, ports []string) []string {
-	filter, exclude := strings.CutPrefix(filter, "^")
-	filter, exact := strings.CutPrefix(filter, "=")
-	return slices.DeleteFunc(slices.Clone(ports), func(name string) bool {
-		adapter, port, _ := strings.Cut(name, ":")
-		return exclude == slices.ContainsFunc(strings.Split(filter, ","), func(entry string) bool {
-			fields := strings.Split(strings.TrimSpace(entry), ":")
-			named := adapter == fields[0] || !exact && fields[0] != "" && strings.HasPrefix(adapter, fields[0])
-			return named && (len(fields) == 1 || fields[1] == "" || fields[1] == port)
-		})
-	})
 }

@@ -6,7 +6,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"slices"
 	"sync"
@@ -17,6 +16,7 @@ import (
 	"github.com/shoal/shoal/internal/dl"
 	"github.com/shoal/shoal/internal/memory"
 	"github.com/shoal/shoal/internal/net/poll"
+	"github.com/shoal/shoal/internal/net/verbs"
 )
 
 // Options describes a transport.
@@ -44,6 +44,9 @@ type Transport struct {
 	Self  PeerInfo
 	Peers []PeerInfo
 
+	setup
+	locked int64 // its part of the process's
+
 	// mu orders all calls of UCX, and guards what follows.
 	mu              sync.Mutex
 	frame           *dl.Frame
@@ -65,19 +68,34 @@ func New(options Options) (*Transport, error) {
 	if err := load(options.Config.UCX); err != nil {
 		return nil, err
 	}
-	t := &Transport{Options: options, frame: dl.NewFrame(), endpoints: map[int]*endpoint{}}
+	chosen, err := host{verbs.Sysfs, os.Getenv, api.minor}.setUp(options.Config)
+	if err != nil {
+		return nil, err
+	}
+	t := &Transport{Options: options, setup: chosen, frame: dl.NewFrame(), endpoints: map[int]*endpoint{}}
 	t.deferred.mask = neverImmediately
+	if err := t.reserveLocked(); err != nil {
+		return nil, errors.Join(err, t.Close())
+	}
 	t.mu.Lock()
-	err := t.openContext()
+	err = t.openContext()
 	if err == nil {
 		err = t.openWorker()
 	}
 	t.mu.Unlock()
 	if err != nil {
 		t.Stop()
-		return nil, errors.Join(fmt.Errorf("%w; check UCX_TLS and UCX_NET_DEVICES against ucx_info -d, or set SHOAL_NET=tcp", err), t.Close())
+		return nil, errors.Join(fmt.Errorf("%w; %s", err, t.advice()), t.Close())
 	}
+	t.warnWithoutRDMA()
 	return t, nil
+}
+
+func (t *Transport) advice() string {
+	if t.ports == nil {
+		return "check SHOAL_UCX_TLS, UCX_TLS and UCX_NET_DEVICES against ucx_info -d, or set SHOAL_NET=tcp"
+	}
+	return fmt.Sprintf("check that ucx_info -d lists %v, which UCX_MODULES and UCX_IB_GID_INDEX can prevent, or set SHOAL_NET=verbs", t.ports)
 }
 
 func (t *Transport) call(fn dl.Func, arguments ...uintptr) status {
@@ -85,21 +103,13 @@ func (t *Transport) call(fn dl.Func, arguments ...uintptr) status {
 }
 
 func (t *Transport) openContext() error {
-	settings, err := carryOver(t.Config, os.DirFS(adapterDir))
-	if err != nil {
-		return err
-	}
 	f := t.frame
 	if err := t.call(api.configRead, 0, 0, f.Out(0)).explain("read its settings"); err != nil {
 		return err
 	}
 	theirs := f.Word(0)
 	defer f.Call(api.configRelease, theirs)
-	maps.DeleteFunc(settings, func(name, _ string) bool { return os.Getenv("UCX_"+name) != "" })
-	if !t.Config.UCXDeviceMemory {
-		settings["TLS"] = withoutGPUs(os.Getenv("UCX_TLS"))
-	}
-	for name, value := range settings {
+	for name, value := range t.settings {
 		if err := t.call(api.configModify, theirs, f.CString(name), f.CString(value)).explain("set " + name + " to " + value); err != nil {
 			return err
 		}
@@ -110,7 +120,7 @@ func (t *Transport) openContext() error {
 	}
 	t.context = f.Word(0)
 	attributes := &contextAttributes{mask: fieldMemoryTypes}
-	err = t.call(api.query, t.context, f.Pin(bytesOf(attributes))).explain("describe itself")
+	err := t.call(api.query, t.context, f.Pin(bytesOf(attributes))).explain("describe itself")
 	t.Self.DeviceMemory = t.Config.UCXDeviceMemory && attributes.memoryTypes&(memoryCUDA|memoryROCm) != 0
 	return err
 }
@@ -191,6 +201,7 @@ func (t *Transport) Close() (err error) {
 	for _, l := range t.links {
 		err = errors.Join(err, memory.Unmap(l.memory))
 	}
+	locked.Add(-t.locked)
 	t.frame.Release()
 	return err
 }

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shoal/shoal/internal/net/ucx"
+	"github.com/shoal/shoal/internal/net/verbs"
 	"github.com/shoal/shoal/internal/topo"
 )
 
@@ -29,7 +29,7 @@ func (e *examination) checkAdapters() {
 	if filter == "" || e.root == "" && ports == nil {
 		return
 	}
-	choose := func(filter string) []string { return ucx.ChoosePorts(filter, ports) }
+	choose := func(filter string) []string { return verbs.ChoosePorts(filter, ports) }
 	chosen := choose(filter)
 	allowed := func(nic topo.NIC) bool { return isRDMA(nic) && slices.Contains(chosen, portName(nic)) }
 	variable := e.settings.Config.Spelling("SHOAL_IB_HCA")
