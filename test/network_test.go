@@ -17,13 +17,18 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/shoal/shoal"
+	"github.com/shoal/shoal/internal/net/verbs/softroce"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/reduce"
 )
 
 // eachNet makes every rank of the test's worlds a host of its own, on loopback.
 func eachNet(t *testing.T, test func(t *testing.T)) {
-	for _, net := range []string{"tcp", "ucx"} {
+	nets := []string{"tcp", "ucx"}
+	if softroce.Inside() {
+		nets = []string{"verbs"}
+	}
+	for _, net := range nets {
 		t.Run(net, func(t *testing.T) {
 			useNet(t, net)
 			test(t)

@@ -164,15 +164,12 @@ func (j *rdmaJob) finish() (log string) {
 	return log
 }
 
-// inGuest boots the guest to run the calling test, unless this is the guest.
-func inGuest(t *testing.T, prepare func()) bool {
-	if softroce.Inside() {
-		return true
-	}
+// bootGuest runs the calling test there.
+func bootGuest(t *testing.T) {
 	if softroce.Require(t); raceDetector {
 		t.Skip("the race detector is too slow in the guest")
 	}
-	prepare()
+	compileKernels(t)
 	cache, err := os.UserCacheDir()
 	must(t, err)
 	kernels := filepath.Join(cache, "shoal")
@@ -182,7 +179,6 @@ func inGuest(t *testing.T, prepare func()) bool {
 		guest.Folders, guest.Variables = append(guest.Folders, filepath.Dir(filepath.Dir(ucx))), append(guest.Variables, "SHOAL_UCX="+ucx)
 	}
 	guest.Run(t)
-	return false
 }
 
 func wantMatches(t *testing.T, text string, patterns ...string) {

@@ -42,7 +42,7 @@ func compileKernels(t *testing.T) {
 }
 
 // crosses wants the data of each step on the cable, from that GID and with that traffic class, and not on TCP.
-func (j *rdmaJob) crosses(gid, class int, steps ...rdmaStep) (all []softroce.Traffic) {
+func (j *rdmaJob) crosses(gid, class int, steps ...rdmaStep) {
 	j.Helper()
 	for _, step := range steps {
 		least := 2 * sentBytes
@@ -56,15 +56,21 @@ func (j *rdmaJob) crosses(gid, class int, steps ...rdmaStep) (all []softroce.Tra
 		if seen.WantFlows(j.T, gid, [2]int{class, class}); seen.Cable < least || seen.Loopback > connecting {
 			j.Errorf("%+v put %d bytes on the cable and %d on loopback", step.Trial, seen.Cable, seen.Loopback)
 		}
-		all = append(all, seen)
 	}
-	return all
 }
 
-func TestCollectivesOverRDMA(t *testing.T) {
-	if !inGuest(t, func() { compileKernels(t) }) {
+func TestRDMA(t *testing.T) {
+	if !softroce.Inside() {
+		bootGuest(t)
 		return
 	}
+	t.Run("Collectives", testCollectivesOverRDMA)
+	t.Run("LeaksNothing", TestNetworkLeaksNothing)
+	t.Run("Faults", testRDMAFaults)
+	t.Run("UCX", testUCXOverRDMA)
+}
+
+func testCollectivesOverRDMA(t *testing.T) {
 	for name, engines := range map[string][]engine{"host": {onHost, onHost, onHost}, "gpu": threeOnGPUs} {
 		t.Run(name, func(t *testing.T) {
 			j := rdmaSite{engines: engines}.join(t)
@@ -98,10 +104,7 @@ func linesWith(log, word string) (found string) {
 	return found
 }
 
-func TestRDMAFaults(t *testing.T) {
-	if !inGuest(t, func() { compileKernels(t) }) {
-		return
-	}
+func testRDMAFaults(t *testing.T) {
 	// The host engine's adapters never give up, with Soft-RoCE's defaults. The GPU's do.
 	limits := map[string]string{"host": "SHOAL_TIMEOUT=15s", "gpu": "NCCL_IB_TIMEOUT=17 NCCL_IB_RETRY_CNT=3"}
 	for name, engines := range map[string][]engine{"host": twoOnHosts, "gpu": twoOnGPUs} {
@@ -143,12 +146,9 @@ func TestRDMAFaults(t *testing.T) {
 	}
 }
 
-func TestUCXOverRDMA(t *testing.T) {
-	if !softroce.Inside() && os.Getenv("SHOAL_TEST_RDMA_UCX") == "" {
+func testUCXOverRDMA(t *testing.T) {
+	if os.Getenv("SHOAL_UCX") == "" {
 		t.Skip("needs a recent libucp in SHOAL_TEST_RDMA_UCX: run .ci/install rdma")
-	}
-	if !inGuest(t, func() {}) {
-		return
 	}
 	const script = "NCCL_NET=UCX NCCL_IB_HCA=$ADAPTER UCX_TLS=tcp UCX_NET_DEVICES=lo UCX_LOG_FILE=stderr "
 	t.Run("beside MPI's variables", func(t *testing.T) {

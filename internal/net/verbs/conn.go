@@ -26,7 +26,7 @@ const (
 
 // The id of a work request is a number, above one of these kinds.
 const (
-	idMessage = iota // at the sender, with the message's number; at the receiver, with the queue pair's index
+	idMessage = iota + 1 // at the sender, with the message's number; at the receiver, with the queue pair's index
 	idOffer
 	idFlush
 	idBits = 2

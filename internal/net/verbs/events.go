@@ -20,7 +20,7 @@ type events struct {
 	scratch    [8]byte
 }
 
-func (e *events) create() (err error) {
+func (e *events) openEvents() (err error) {
 	if e.epoll, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
 		return poll.Explain("create an epoll set", err)
 	}

@@ -91,7 +91,7 @@ func Open(cfg *config.Config) (adapter.Network, error) {
 	if err := n.ports[0].CheckLockLimit(leastLocked); err != nil && cfg.Net != config.Verbs {
 		return nil, err
 	}
-	if err := n.events.create(); err != nil {
+	if err := n.openEvents(); err != nil {
 		return nil, err
 	}
 	n.frame, n.dials, n.logged = dl.NewFrame(), map[*adapter.Handle]*dial{}, map[string]bool{}
