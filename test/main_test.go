@@ -12,6 +12,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 
@@ -58,7 +59,7 @@ func emulatorOptions() emulator.Options {
 	options := emulator.Options{Devices: 2, Seed: scheduleSeed, Defines: []string{"SHOAL_EAGER_SPINS=64"}}
 	if gpus := gpusOfHost(); gpus > 0 {
 		options.Devices, options.Target, options.Serial = gpus, "sm_90", uint32(os.Getpid())
-		options.GPUDirect.DmaBuf = true
+		options.GPUDirect.DmaBuf, options.Crowd = true, (strings.Count(os.Getenv("SHOAL_TEST_HOSTS"), ",")+1)/gpus/2
 	}
 	if os.Getenv("SHOAL_TEST_VENDOR") == "amd" {
 		options.Vendor = driver.AMD

@@ -78,6 +78,19 @@ func allocate(size int) (*allocation, error) {
 	return &allocation{mapping: mapping, memory: body[:size], slack: body[size:], untouched: bytes.Clone(body[size:])}, nil
 }
 
+// zero maps fresh pages over whole ones, so that these too cost nothing until they are used.
+func zero(memory []byte) {
+	page := unix.Getpagesize()
+	head := min(len(memory), roundUp(int(address(memory)), page)-int(address(memory)))
+	whole := memory[head:][:(len(memory)-head)/page*page]
+	clear(memory[:head])
+	clear(memory[head+len(whole):])
+	if _, err := unix.MmapPtr(-1, 0, unsafe.Pointer(unsafe.SliceData(whole)), uintptr(len(whole)), unix.PROT_READ|unix.PROT_WRITE,
+		unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_FIXED|unix.MAP_NORESERVE); err != nil { // as when there are none
+		clear(whole)
+	}
+}
+
 // release also reports an overrun that was too short to reach the guard.
 func (a *allocation) release() error {
 	var overrun error

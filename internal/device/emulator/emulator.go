@@ -61,6 +61,8 @@ type Options struct {
 	Processors int
 	Threads    int // per block, two warps if zero
 	Seed       uint64
+	// Crowd is how many emulators share a processor. One whose kernels all wait then naps so many times as long.
+	Crowd int
 	// Defines are added to every module's.
 	Defines []string
 	// Rewrite, if set, is given each source file before it is compiled, so that a test can plant a fault.

@@ -24,8 +24,8 @@ func (w work) isMarker() bool { return w.kernel == 0 && w.bytes == 0 }
 
 // settings is the twin of Settings in scheduler.h.
 type settings struct {
-	devices, residentBlocks, seed uint64
-	strongMemory, tearingLoads    bool
+	devices, residentBlocks, seed, crowd uint64
+	strongMemory, tearingLoads           bool
 }
 
 // exports are the functions of runtime.cc.
@@ -72,6 +72,7 @@ func startMachine(o Options) (*machine, error) {
 	}
 	s := []settings{{
 		devices: uint64(o.Devices), residentBlocks: uint64(o.Processors * blocksPerProcessor), seed: o.Seed,
+		crowd:        uint64(max(1, o.Crowd)),
 		strongMemory: o.StrongMemory, tearingLoads: o.TearingLoads,
 	}}
 	frame := dl.NewFrame()

@@ -193,7 +193,7 @@ func (d *device) Download(dst []byte, src driver.Ptr, stream driver.Stream) erro
 }
 
 func (d *device) Zero(dst driver.Ptr, bytes int, stream driver.Stream) error {
-	return d.transfer(dst, bytes, stream, func(memory []byte) { clear(memory) })
+	return d.transfer(dst, bytes, stream, zero)
 }
 
 func (d *device) Copy(dst, src driver.Ptr, bytes int, handle driver.Stream) error {

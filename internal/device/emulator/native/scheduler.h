@@ -43,7 +43,7 @@ class Random {
 
 // The twin of the Go type settings.
 struct Settings {
-  Word devices, resident_blocks, seed;
+  Word devices, resident_blocks, seed, crowd;
   bool strong_memory, tearing_loads;
 };
 
@@ -56,6 +56,7 @@ class Scheduler {
         tearing_loads(settings.tearing_loads),
         queue_(queue),
         room_(settings.resident_blocks),
+        crowd_(settings.crowd),
         resident_(settings.devices) {}
 
   ~Scheduler() {
@@ -265,7 +266,7 @@ class Scheduler {
     if (Clock::now() - last_progress_ > kRoomPatience) refuse_overfull_device();
     const Clock::duration busy = Clock::now() - std::max(last_nap_, last_progress_);
     if (!all_sleeping_ && busy < kSpinSlice) return;
-    queue_.await_runnable(std::clamp(3 * busy, kShortestNap, kLongestNap));
+    queue_.await_runnable(crowd_ * std::clamp(3 * busy, kShortestNap, kLongestNap));
     last_nap_ = Clock::now();
   }
 
@@ -279,7 +280,8 @@ class Scheduler {
   }
 
   Queue& queue_;
-  const Word room_;                          // for blocks on a device
+  const Word room_;  // for blocks on a device
+  const int crowd_;
   std::vector<std::atomic<Word>> resident_;  // blocks, by device
   std::list<Launch> launches_;
   std::list<Retiring> retiring_;
