@@ -101,12 +101,7 @@ func (r *Rank) sharesContext() bool {
 
 // describeGPUs gives the same on every rank.
 func (r *Rank) describeGPUs() algo.GPUs {
-	transports, sizes := r.Connections.Transports, &r.Connections.Sizes
-	gpus := algo.GPUs{
-		Uses: transports.Used(), Domains: transports.Domains(), Blocks: sizes.Blocks, InlineBytes: gpu.InlineBytes(sizes),
-		PairGBps: sizes.Slowest.PairGBps, EgressGBps: sizes.Slowest.EgressGBps, RoundTrip: sizes.Slowest.RoundTrip, HostPeers: r.mixed,
-		HostRanks: sizes.HostRanks,
-	}
+	gpus := gpu.Describe(&r.Connections.Sizes, r.Connections.Transports)
 	// Doorbells are in host memory that all ranks share, and the proxy rings none.
 	gpus.StreamWaits = !gpus.Uses[algo.Network] && len(r.hostRanks()) == r.Group.Size() && r.wantsStreamWaits()
 	return gpus

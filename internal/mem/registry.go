@@ -86,9 +86,12 @@ func NewRegistry(heap *Heap, group *bootstrap.Group, machine, peers []int, log *
 	return r
 }
 
+// RegistryBytes returns what a registry holds on a machine with so many ranks.
+func RegistryBytes(ranks int) int { return 8 * maxRows * ranks }
+
 // Open starts to map what peers offer.
 func (r *Registry) Open() (err error) {
-	r.shifts, err = r.heap.Alloc(Scratch, 8*maxRows*len(r.machine))
+	r.shifts, err = r.heap.Alloc(Scratch, RegistryBytes(len(r.machine)))
 	r.mappings.serve(r.heap, r.group)
 	return err
 }

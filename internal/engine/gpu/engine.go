@@ -73,8 +73,8 @@ type Engine struct {
 
 // state is the addresses of what kernels keep on the device. The arrays are by conn.Collectives and conn.Transfers.
 type state struct {
-	blocks, pauses          [2]driver.Ptr
-	troubled, layout, drawn driver.Ptr
+	blocks, pauses                    [2]driver.Ptr
+	troubled, layout, drawn, programs driver.Ptr
 }
 
 // New involves no other rank. The engine takes over the table's heap, even if it fails, so Close must follow.
@@ -106,30 +106,33 @@ func New(options Options) (e *Engine, err error) {
 	return e, e.allocateState()
 }
 
-func (e *Engine) allocateState() error {
-	s, paths := &e.state, uintptr(e.sizes.Blocks*min(e.sizes.Ranks, kernels.MaxMembers))
-	var end uintptr
-	var fields []*driver.Ptr
-	place := func(field *driver.Ptr, bytes uintptr) {
-		*field, end, fields = end, end+uintptr(call.RoundUp(int(bytes), 256)), append(fields, field)
+// lay gives the fields their offsets in one allocation, and returns them with its length.
+func (s *state) lay(sizes *conn.Sizes) (fields []*driver.Ptr, bytes int) {
+	place := func(field *driver.Ptr, count int, each uintptr) {
+		*field, bytes, fields = uintptr(bytes), bytes+call.RoundUp(count*int(each), 256), append(fields, field)
 	}
 	for use := range s.blocks {
-		place(&s.blocks[use], uintptr(e.sizes.Blocks)*unsafe.Sizeof(kernels.BlockState{}))
-		place(&s.pauses[use], 2*paths*unsafe.Sizeof(kernels.Pause{}))
+		place(&s.blocks[use], sizes.Blocks, unsafe.Sizeof(kernels.BlockState{}))
+		place(&s.pauses[use], 2*sizes.Blocks*min(sizes.Ranks, kernels.MaxMembers), unsafe.Sizeof(kernels.Pause{}))
 	}
-	place(&s.troubled, 8)
-	place(&s.layout, uintptr(4*8*e.sizes.Ranks))
-	place(&s.drawn, 4)
-	place(&e.programs.device, programBytes)
-	e.programs.host, e.programs.pinned = e.pinned.Host[statusBytes:][:programBytes], e.pinned.Address+statusBytes
-	block, err := e.heap.Alloc(mem.Scratch, int(end))
+	place(&s.troubled, 1, 8)
+	place(&s.layout, 4*sizes.Ranks, 8) // counts and offsets, of both buffers
+	place(&s.drawn, 1, 4)
+	place(&s.programs, programBytes, 1)
+	return fields, bytes
+}
+
+func (e *Engine) allocateState() error {
+	s := &e.state
+	fields, bytes := s.lay(e.sizes)
+	block, err := e.heap.Alloc(mem.Scratch, bytes)
 	if err != nil {
 		return err
 	}
 	for _, field := range fields {
 		*field += block.Address
 	}
-
+	e.programs = programArea{e.pinned.Host[statusBytes:][:programBytes], e.pinned.Address + statusBytes, s.programs}
 	blocks := slices.Repeat([]kernels.BlockState{{Calls: call.FirstCount, InlineCalls: call.FirstCount}}, e.sizes.Blocks)
 	return e.heap.Upload(s.blocks[conn.Collectives], memory.Bytes(blocks))
 }

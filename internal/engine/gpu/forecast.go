@@ -1,6 +1,9 @@
 package gpu
 
 import (
+	"iter"
+
+	"github.com/shoal/shoal/internal/algo"
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/conn"
 	"github.com/shoal/shoal/internal/engine/gpu/kernels"
@@ -32,4 +35,23 @@ func RailsOf(s *conn.Sizes, rank int, source *plan.Program) (roster []int, rails
 	var p program
 	p.joinRails(s, rank, source)
 	return p.rosters[0], p.rails
+}
+
+// Needs yields the slots that a rank would connect for a routed collective that is not inline.
+func Needs(s *conn.Sizes, transports conn.Transports, rank int, c *call.Call) iter.Seq[conn.Need] {
+	return compile(s, transports, rank, c).needs(divide(s, c).blocks)
+}
+
+// StateBytes returns what an engine holds from the start, on its device and in pinned memory.
+func StateBytes(s *conn.Sizes) int {
+	_, bytes := new(state).lay(s)
+	return bytes + statusBytes + programBytes
+}
+
+// Describe returns what selection knows of engines with those sizes, unless their streams wait.
+func Describe(s *conn.Sizes, transports conn.Transports) algo.GPUs {
+	return algo.GPUs{
+		Uses: transports.Used(), Domains: transports.Domains(), HostRanks: s.HostRanks, HostPeers: s.HostPeers != nil,
+		Blocks: s.Blocks, InlineBytes: InlineBytes(s), PairGBps: s.Slowest.PairGBps, EgressGBps: s.Slowest.EgressGBps, RoundTrip: s.Slowest.RoundTrip,
+	}
 }

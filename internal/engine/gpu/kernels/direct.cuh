@@ -76,7 +76,7 @@ DEVICE Direct run_direct(const Collective& call, const BufferDescriptor& own, u3
                          Moves& table, Buffers& buffers) {
   const Comm& comm = call.comm;
   const u32 r = threadIdx.x;
-  const Direct outcome = swap_locations(call, own, s, buffers);
+  const Direct outcome = swap_locations(call, own, r, s, buffers);
   if (outcome != Direct::kPossible) return outcome;
 
   const Batch batch = pattern == (kSendsEach | kKeepsEach) ? batch_of(comm.size, 0) : batch_of(1, 0);

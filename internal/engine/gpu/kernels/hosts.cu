@@ -159,8 +159,9 @@ KERNEL(two_shot_hosts, HostsArgs, args) {
   if (sync_block_any(!open_collective(call, s))) return;
   begin_collective(comm, s);
 
+  const u32 seat = threadIdx.x < comm.size ? s.links[threadIdx.x].seat : 0;
   const bool offers = is_registered(args.inside.buffers);
-  const Direct outcome = offers ? swap_locations(call, args.inside.buffers, s, inside.buffers) : Direct::kStaged;
+  const Direct outcome = offers ? swap_locations(call, args.inside.buffers, seat, s, inside.buffers) : Direct::kStaged;
   if (outcome == Direct::kFailed) return;
   AcrossHosts route = {args, call, state, 0, outcome == Direct::kPossible};
   route.count = route.pieces() + route.rail().lag * args.group;

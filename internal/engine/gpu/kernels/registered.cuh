@@ -67,12 +67,14 @@ DEVICE bool await_locations(const Comm& comm, Session& s, u32 peer, u64 signatur
 
 enum class Direct { kPossible, kDone, kStaged, kFailed };
 
-// Swaps locations with every peer. If the result is kPossible, `buffers` has all ranks' addresses.
-DEVICE Direct swap_locations(const Collective& call, const BufferDescriptor& own, Session& s, Buffers& buffers) {
+// Swaps locations with every peer. If the result is kPossible, `buffers` has all ranks' addresses. The seat is
+// that of the thread's rank.
+DEVICE Direct swap_locations(const Collective& call, const BufferDescriptor& own, u32 seat, Session& s,
+                             Buffers& buffers) {
   const Comm& comm = call.comm;
   const u32 r = threadIdx.x;
   u64 location[2] = {};
-  if (r < comm.size) locate_for(call, own, s.links[r].seat, location);
+  if (r < comm.size) locate_for(call, own, seat, location);
   const bool offers = serves_peer(comm) && await_room(comm, s, r, kDepth - 2);
   if (offers) {
     Link& link = s.links[r];
