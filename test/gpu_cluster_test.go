@@ -184,15 +184,13 @@ func TestGPUsCompressBetweenHostsAsHostsDo(t *testing.T) {
 
 // playAmongMany runs every collective as Shoal chooses, and then what has more peers than a block's table holds.
 func playAmongMany(m *member) error {
-	trials := []trial{
-		{Collective: plan.AllReduce, Algorithm: shoal.Ring, Count: 99}, {Collective: plan.AllGather, Count: 3, Varying: true},
-		{Collective: plan.Gather, Algorithm: shoal.DDAFlat, Count: 3},
-	}
+	trials := []trial{{Collective: plan.Gather, Algorithm: shoal.DDAFlat, Count: 3}}
 	for _, c := range collectives {
 		trials = append(trials, trial{Collective: c, Count: 1})
 	}
-	if m.Size() < 100 { // it connects every pair
-		trials = append(trials, trial{Collective: plan.AllToAll, Count: 3, Varying: true}, trial{Collective: plan.AllToAll, Count: 2, Varying: true, LayoutOnDevice: true})
+	if m.Size() < 100 { // these take a hop for every host, or connect every pair
+		trials = append(trials, trial{Collective: plan.AllReduce, Algorithm: shoal.Ring, Count: 999}, trial{Collective: plan.AllGather, Count: 3, Varying: true},
+			trial{Collective: plan.AllToAll, Count: 3, Varying: true}, trial{Collective: plan.AllToAll, Count: 2, Varying: true, LayoutOnDevice: true})
 	}
 	for i, tr := range trials {
 		tr.Type, tr.Root, tr.Seed = shoal.Int32, m.Size()-2, uint64(i)
@@ -223,7 +221,13 @@ func playAmongMany(m *member) error {
 func TestMoreGPURanksThanABlockHasPeers(t *testing.T) {
 	// The emulator runs every thread on one processor.
 	t.Setenv("SHOAL_MAX_BLOCKS", "2")
-	t.Setenv("SHOAL_TIMEOUT", "5m")
+	t.Setenv("GOMAXPROCS", "1")
+	t.Setenv("SHOAL_TIMEOUT", hostsPatience.String())
 	t.Run("9 of 8", func(t *testing.T) { exerciseCluster(t, "many", 9, 8) })
 	t.Run("32 of 8", func(t *testing.T) { exerciseCluster(t, "many", 32, 8) })
+}
+
+// Every algorithm and type, graphs, and a mismatch, where the hosts are even and so have the two-shot kernel.
+func TestGPUsOnEvenHosts(t *testing.T) {
+	runOnHosts(t, []map[int]engine{{0: onGPU, 1: onGPU}, {2: onGPU, 3: onGPU}}, "SHOAL_TEST_GRAPHS=1")
 }

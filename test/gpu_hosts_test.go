@@ -7,6 +7,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/shoal/shoal"
 	"github.com/shoal/shoal/internal/plan"
@@ -117,6 +118,9 @@ func exerciseFarPeers(m *member, graphs bool) error {
 	return nil
 }
 
+// hostsPatience allows for hundreds of ranks on a few busy processors.
+const hostsPatience = 5 * time.Minute
+
 func runOnHosts(t *testing.T, hosts []map[int]engine, env ...string) {
 	t.Setenv("SHOAL_SOCKET_IFNAME", "=lo")
 	orders := hostOrders{}
@@ -134,7 +138,7 @@ func runOnHosts(t *testing.T, hosts []map[int]engine, env ...string) {
 		processes = append(processes, p)
 	}
 	for _, p := range processes {
-		p.finish()
+		p.finishWithin(hostsPatience)
 	}
 }
 

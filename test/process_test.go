@@ -204,10 +204,15 @@ func (p *process) kill() {
 // finish ends the process's input, and wants its role to succeed.
 func (p *process) finish() {
 	p.t.Helper()
+	p.finishWithin(processPatience)
+}
+
+func (p *process) finishWithin(patience time.Duration) {
+	p.t.Helper()
 	_ = p.input.Close() // as above
 	select {
 	case <-p.ended:
-	case <-time.After(processPatience):
+	case <-time.After(patience):
 		p.t.Fatalf("process %d does not end", p.pid())
 	}
 	if !p.cmd.ProcessState.Success() {
