@@ -80,6 +80,16 @@ func (g *Group) await(ctx context.Context, r request) (net.Conn, error) {
 
 // beginWith starts a call that needs a peer. The context's cause says what ended it.
 func (g *Group) beginWith(ctx context.Context, peer int) (_ context.Context, end func()) {
+	if err := g.checkRank(peer); err != nil {
+		ctx, cancel := context.WithCancelCause(ctx)
+		cancel(err)
+		return ctx, func() {}
+	}
+	return g.begin(ctx, peer, g.monitor.Gone(peer))
+}
+
+// begin is beginWith for a call that needs the peer only if gone is not nil.
+func (g *Group) begin(ctx context.Context, peer int, gone <-chan struct{}) (_ context.Context, end func()) {
 	ctx, expire := withTimeout(ctx, g.cfg)
 	ctx, unneed := g.server.Needing(ctx)
 	release := func() {
@@ -87,15 +97,11 @@ func (g *Group) beginWith(ctx context.Context, peer int) (_ context.Context, end
 		expire()
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
-	if err := g.checkRank(peer); err != nil {
-		cancel(err)
-		return ctx, release
-	}
 	if g.open.Err() != nil {
 		cancel(ErrClosed)
 	}
 	go func() {
-		gone, overdue := g.monitor.Gone(peer), (<-chan time.Time)(nil)
+		var overdue <-chan time.Time
 		for ctx.Err() == nil {
 			select {
 			case <-ctx.Done():

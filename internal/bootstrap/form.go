@@ -113,7 +113,7 @@ func (g *Group) serve() {
 	}
 	g.monitor = watch.New(watch.Options{
 		Rank: g.rank, Processes: processes, PeerTimeout: g.cfg.PeerTimeout, GivesUpStopped: g.cfg.GivesUpStopped(), Log: g.cfg.Logger(),
-		DialLink: dialFor(forLink), DialLifeline: dialFor(forLifeline),
+		Large: g.Size() > SmallGroup, DialLink: dialFor(forLink), DialLifeline: dialFor(forLifeline),
 	})
 	g.server.Key, g.server.Handle = g.keyOf(g.rank), g.handle
 	g.server.Start()

@@ -27,6 +27,8 @@ const (
 	MaxRanks = wire.MaxRanks
 	// MaxMessage is the most bytes in one rank's part of an AllGather, in a question and in an answer.
 	MaxMessage = rendezvous.MaxMessage
+	// SmallGroup is the most ranks that one rank talks to directly. Larger groups spread the work over a tree.
+	SmallGroup = rendezvous.Star
 	// MaxNews is the most bytes in an announcement or a final status.
 	MaxNews = watch.MaxMessage
 )
@@ -106,9 +108,11 @@ func (g *Group) Departures() <-chan Departure { return g.monitor.Departures() }
 // Gone returns a channel that is closed once the rank has departed.
 func (g *Group) Gone(rank int) <-chan struct{} { return g.monitor.Gone(rank) }
 
-// Announce sends the first MaxNews bytes of a message to all other remaining ranks, without waiting.
-// They get it before they hear of a Close that follows it.
-func (g *Group) Announce(message []byte) { g.monitor.Announce(message[:min(len(message), MaxNews)]) }
+// Announce sends the first MaxNews bytes of a message to all other remaining ranks, without waiting. They get it
+// before they hear of a Close that follows it. Of many messages with one topic, each rank gets the first 16 to reach it.
+func (g *Group) Announce(topic int, message []byte) {
+	g.monitor.Announce(topic, message[:min(len(message), MaxNews)])
+}
 
 // Flush waits briefly until the announcements so far, its own and those that this rank passes on, are on
 // their way even if the process ends.

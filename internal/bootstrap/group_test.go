@@ -225,8 +225,8 @@ func TestAsk(t *testing.T) {
 
 func TestAnnouncementsArriveOnceAndBeforeTheGoodbye(t *testing.T) {
 	groups := local(t, settings(), 20)
-	groups[7].Announce([]byte("first"))
-	groups[7].Announce([]byte("second"))
+	groups[7].Announce(0, []byte("first"))
+	groups[7].Announce(0, []byte("second"))
 	check(t, groups[7].Close([]byte{7}))
 	for _, g := range slices.Delete(slices.Clone(groups), 7, 8) {
 		wantGoodbyes(t, g, 1)
@@ -273,7 +273,7 @@ func TestCloseEndsCalls(t *testing.T) {
 		}
 	}
 	check(t, g.Close(nil))
-	g.Announce(nil)
+	g.Announce(0, nil)
 	if _, open := <-g.Departures(); open {
 		t.Error("Departures is still open")
 	}

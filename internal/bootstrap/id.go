@@ -130,14 +130,25 @@ func randomBytes(n int) string {
 
 // Join connects to the rendezvous that the ID names, and returns once all ranks have.
 func Join(ctx context.Context, cfg *config.Config, id ID, rank, size int) (*Group, error) {
-	i, err := decodeID(id)
+	return JoinScalable(ctx, cfg, []ID{id}, rank, size)
+}
+
+// JoinScalable is Join with the work shared among the processes that made the IDs. Every rank passes the same list,
+// which must not be empty.
+func JoinScalable(ctx context.Context, cfg *config.Config, ids []ID, rank, size int) (*Group, error) {
+	ids, err := distinctIDs(ids)
 	if err := errors.Join(err, checkPlace(rank, size)); err != nil {
 		return nil, err
 	}
 	ctx, cancel := withTimeout(ctx, cfg)
 	defer cancel()
+	i, _ := decodeID(ids[0]) // it has been checked
 	if i.commID == "" {
-		return i.point().join(ctx, cfg, rank, size)
+		p := i.point()
+		if len(ids) > 1 {
+			p.ids = ids
+		}
+		return p.join(ctx, cfg, rank, size)
 	}
 	job, err := launcher.AtAddress(os.Getenv, i.commID, rank, size)
 	if err != nil {

@@ -15,8 +15,10 @@ func watchJoining(cfg *config.Config, rank int, holder string) (client *atomic.P
 	client = new(atomic.Pointer[rendezvous.Client])
 	return client, lateness.Watch(cfg, rank, "the making of a communicator", func(ctx context.Context) string {
 		var missing []int
-		if s := client.Load(); s != nil {
-			missing = s.Missing(ctx)
+		if c := client.Load(); c != nil {
+			if missing = c.Missing(ctx); missing == nil && c.Relayed() {
+				return holder + ", or a rank that relays its rendezvous, does not answer"
+			}
 		}
 		switch len(missing) {
 		case 0:

@@ -33,7 +33,7 @@ type member struct {
 	process      watch.Process
 	processToken string // tells processes apart where PIDs cannot
 	machine      string // equal for ranks that reach each other's abstract sockets
-	atRendezvous bool   // it reached the rendezvous through an abstract socket
+	nearRoot     int    // 1 + the index of the ID whose abstract socket it reached, or 0
 	hostID       string
 	alone        bool
 	socket       string // random, so it also makes each group's key unique
@@ -59,8 +59,10 @@ func thisMachine() string {
 }
 
 func (m member) describe(rank int) string {
-	return fmt.Sprintf("rank %d (pid %d on %s)", rank, m.process.PID, m.hostname)
+	return fmt.Sprintf("rank %d (%v)", rank, m)
 }
+
+func (m member) String() string { return fmt.Sprintf("pid %d on %s", m.process.PID, m.hostname) }
 
 func (m member) encode() []byte {
 	var e wire.Encoder
@@ -70,7 +72,7 @@ func (m member) encode() []byte {
 	e.Text(m.process.Namespace)
 	e.Text(m.processToken)
 	e.Text(m.machine)
-	e.Bool(m.atRendezvous)
+	e.Int(m.nearRoot)
 	e.Text(m.hostID)
 	e.Bool(m.alone)
 	e.Text(m.socket)
@@ -84,27 +86,32 @@ func decodeMember(body []byte) (member, error) {
 		process:      watch.Process{PID: d.Int(math.MaxInt32), Started: d.Text(), Namespace: d.Text()},
 		processToken: d.Text(),
 		machine:      d.Text(),
-		atRendezvous: d.Bool(),
+		nearRoot:     d.Int(MaxRanks),
 		hostID:       d.Text(),
 		alone:        d.Bool(),
 		socket:       d.Text(),
 	}, d.Err()
 }
 
-// mergeMachines gives one name to the machine of the rendezvous. Reaching the same abstract socket proves what
+// mergeMachines gives one name to the machine of each rendezvous. Reaching the same abstract socket proves what
 // names only suggest: containers may differ in host name, and sandboxes make up their namespaces' numbers.
 func mergeMachines(members []member) {
-	var common string
-	aliases := map[string]bool{}
+	aliases, ofRoot := map[string]string{}, map[int]string{}
+	resolve := func(machine string) string {
+		for aliases[machine] != "" {
+			machine = aliases[machine]
+		}
+		return machine
+	}
 	for _, m := range members {
-		if m.atRendezvous {
-			common, aliases[m.machine] = m.machine, true
+		if first, seen := ofRoot[m.nearRoot]; !seen {
+			ofRoot[m.nearRoot] = m.machine
+		} else if own, common := resolve(m.machine), resolve(first); m.nearRoot != 0 && own != common {
+			aliases[own] = common
 		}
 	}
 	for i := range members {
-		if members[i].atRendezvous = false; aliases[members[i].machine] {
-			members[i].machine = common
-		}
+		members[i].nearRoot, members[i].machine = 0, resolve(members[i].machine)
 	}
 }
 

@@ -29,6 +29,8 @@ type rendezvousPoint struct {
 	heldByRank  bool
 	hint        string // what to check if it never opens
 	diagnostics diagnostics
+	// ids are all that a scalable start was given, if there are several. This point is that of the first.
+	ids []ID
 }
 
 // root is the serving side of a rendezvous, like NCCL's bootstrap root.
@@ -42,6 +44,7 @@ func (p rendezvousPoint) serve(cfg *config.Config, listeners []net.Listener) roo
 	sockets := &socket.Server{Listeners: listeners, Key: p.key, Log: cfg.Logger(), Handle: ranks.Serve}
 	// The addresses are free again before any rank can go on to the next rendezvous.
 	ranks.OnFull, ranks.Trouble = sockets.StopListening, sockets.Trouble
+	ranks.Dial, ranks.Who = dialID, describeSelf(cfg).String()
 	sockets.Start()
 	return root{ranks, sockets}
 }
@@ -128,45 +131,54 @@ func (p rendezvousPoint) join(ctx context.Context, cfg *config.Config, rank, siz
 	}
 	watched, stop := watchJoining(cfg, rank, holder)
 	defer stop()
-	conn, err := p.dial(ctx, cfg, rank, size)
+	e, err := p.enter(ctx, cfg, rank, size)
 	if err != nil {
 		return nil, err
 	}
-	j := joiner{cfg: cfg, key: p.key, rank: rank, self: describeSelf(cfg), proven: socket.AddrPort(conn.LocalAddr()).Addr()}
-	j.self.atRendezvous = !j.proven.IsValid()
-	client := rendezvous.NewClient(conn, rendezvous.Claim{Rank: rank, Size: size, Who: j.self.describe(rank)})
-	watched.Store(client)
-	g, err := j.form(ctx, client)
-	client.Leave(ctx, err)
-	if errors.Is(err, rendezvous.ErrNoAnswer) {
-		if p.heldByRank && ctx.Err() == nil {
-			return nil, &DepartedError{Rank: 0}
-		}
-		return nil, p.explainAbsence(ctx, err)
+	j := joiner{cfg: cfg, key: p.key, rank: rank, self: describeSelf(cfg), proven: socket.AddrPort(e.conn.LocalAddr()).Addr()}
+	if !j.proven.IsValid() {
+		j.self.nearRoot = 1 + e.index
 	}
-	return g, err
+	g, err := j.formAt(ctx, e, rendezvous.Claim{Rank: rank, Size: size, Who: j.self.describe(rank)}, watched)
+	if !errors.Is(err, rendezvous.ErrNoAnswer) {
+		return g, err
+	}
+	if p.heldByRank && ctx.Err() == nil {
+		return nil, &DepartedError{Rank: 0}
+	}
+	if e.index > 0 { // the first ID's rendezvous may have failed before this one was needed
+		if failure := p.askWhyClosed(ctx, cfg, rank, size); failure != nil {
+			return nil, failure
+		}
+	}
+	return nil, p.explainAbsence(ctx, err)
+}
+
+func (p rendezvousPoint) endpoints() []socket.Endpoint {
+	return append([]socket.Endpoint{p.local}, p.remote...)
 }
 
 // dial asks the diagnostic sockets if it cannot get in.
 func (p rendezvousPoint) dial(ctx context.Context, cfg *config.Config, rank, size int) (net.Conn, error) {
-	endpoints, own := append([]socket.Endpoint{p.local}, p.remote...), p.diagnostics.infoOf(cfg, rank, size)
-	dial := socket.Dial
+	var conn net.Conn
+	var err error
 	var finding func() error
 	if p.heldByRank {
-		dial = socket.Await
-		ctx, finding = diagnostic.Watch(ctx, slices.Concat(p.diagnostics.open.all(), p.diagnostics.failed.all(), p.diagnostics.started.all()), own, func(err error) {
+		sockets := slices.Concat(p.diagnostics.open.all(), p.diagnostics.failed.all(), p.diagnostics.started.all())
+		ctx, finding = diagnostic.Watch(ctx, sockets, p.diagnostics.infoOf(cfg, rank, size), func(err error) {
 			cfg.Logger().Warn("still waiting for this job's rendezvous", "reason", err)
 		})
 		defer func() { _ = finding() }()
+		conn, err = socket.Await(ctx, p.key, p.endpoints())
+	} else {
+		conn, err = socket.DialAmong(ctx, p.key, p.endpoints(), size)
 	}
-	conn, err := dial(ctx, p.key, endpoints)
 	if _, unreachable := errors.AsType[*socket.UnreachableError](err); !unreachable {
 		return conn, err
 	}
 	if !p.heldByRank {
-		own.Overdue = true // an ID's rendezvous never opens again
-		if f := diagnostic.Query(ctx, p.diagnostics.failed.all(), own); f.Final {
-			return nil, f.Err
+		if failure := p.askWhyClosed(ctx, cfg, rank, size); failure != nil {
+			return nil, failure
 		}
 	} else if found := finding(); found != nil {
 		p.hint = found.Error()
@@ -174,6 +186,16 @@ func (p rendezvousPoint) dial(ctx context.Context, cfg *config.Config, rank, siz
 		p.hint += "; it may also have given up and exited before this rank came"
 	}
 	return nil, p.explainAbsence(ctx, err)
+}
+
+// askWhyClosed returns nil unless an ID's rendezvous has failed without this rank.
+func (p rendezvousPoint) askWhyClosed(ctx context.Context, cfg *config.Config, rank, size int) error {
+	own := p.diagnostics.infoOf(cfg, rank, size)
+	own.Overdue = true // an ID's rendezvous never opens again
+	if f := diagnostic.Query(ctx, p.diagnostics.failed.all(), own); f.Final {
+		return f.Err
+	}
+	return nil
 }
 
 // isNearby reports whether the rendezvous is open on this machine, to this user.

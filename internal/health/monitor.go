@@ -159,7 +159,7 @@ func (m *Monitor) fail(failure *fault.Error, announce bool) {
 		return
 	}
 	if announce {
-		m.group.Announce(encodeNews(Report{Fault: failure}))
+		m.group.Announce(0, encodeNews(Report{Fault: failure}))
 	}
 	m.group.Flush()
 	m.fault.Store(failure)

@@ -34,7 +34,7 @@ func (m *Monitor) Shrink(ctx context.Context, excluded []int, rendezvous func(ct
 		if theirs != nil && theirs.Step.Name == shrink && !theirs.Step.joins(&own.Step) {
 			if failure := m.compareShrinks(ctx); failure != nil {
 				verdict := Report{Fault: failure, ShrinkRound: round + 1}
-				m.group.Announce(encodeNews(verdict))
+				m.group.Announce(verdict.ShrinkRound, encodeNews(verdict))
 				m.adopt(&verdict)
 			}
 		}

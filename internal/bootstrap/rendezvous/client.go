@@ -7,85 +7,146 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"sync/atomic"
 	"time"
 
 	"github.com/shoal/shoal/internal/bootstrap/wire"
 )
 
-// ErrNoAnswer means that the server's process hung up, or said nothing even when time was up.
-var ErrNoAnswer = errors.New("no answer")
-
 // inquiryTime is how long a server may take to say who is missing.
 const inquiryTime = time.Second
 
-// Client is one rank's connection to a server. It is for one goroutine, apart from Missing.
+// Client is one rank's connection to a server. It is for one goroutine, apart from Missing and Fail.
 type Client struct {
 	claim   Claim
-	conn    net.Conn
-	in      *bufio.Reader
-	out     *wire.Outbox
+	link    atomic.Pointer[link]
+	broken  bool // the server has hung up, or is silent
 	missing chan []int
 }
 
-// NewClient claims a rank over conn, which Leave closes.
-func NewClient(conn net.Conn, claim Claim) *Client {
-	c := &Client{claim, conn, bufio.NewReader(conn), wire.NewOutbox(conn), make(chan []int, 1)}
-	c.out.Send(claim.frame())
+type link struct {
+	route Route // from the server at the other end
+	conn  net.Conn
+	in    *bufio.Reader
+	out   *wire.Outbox
+}
+
+func newLink(conn net.Conn, h hello) *link {
+	l := &link{h.route, conn, bufio.NewReader(conn), wire.NewOutbox(conn)}
+	l.out.Send(h.frame())
+	return l
+}
+
+// NewClient claims a rank over conn, which leads to the route's first hop, and which Leave closes.
+func NewClient(conn net.Conn, route Route, claim Claim) *Client {
+	return newClient(conn, hello{role: claimant, route: route, from: Hop{Rank: claim.Rank}, claim: claim})
+}
+
+// NewMovableClient is NewClient for a rank that knows no relay, and so must call Move first. The address is that of
+// its own Server, to which later ranks may be referred, or empty.
+func NewMovableClient(conn net.Conn, route Route, claim Claim, address string) *Client {
+	return newClient(conn, hello{role: movable, route: route, from: Hop{Rank: claim.Rank, Address: address}, claim: claim})
+}
+
+func newClient(conn net.Conn, h hello) *Client {
+	c := &Client{claim: h.claim, missing: make(chan []int, 1)}
+	c.link.Store(newLink(conn, h))
 	return c
 }
 
-// LocalAddr returns this end of the connection.
-func (c *Client) LocalAddr() net.Addr { return c.conn.LocalAddr() }
+// Move changes over to the relay that the server names. If none answers, the client stays where it is. The relays get
+// the server as a last hop that has no Address.
+func (c *Client) Move(ctx context.Context, dial Dialer) error {
+	old := c.link.Load()
+	defer old.endWith(ctx)()
+	body, err := c.expect(ctx, old, referralFrame)
+	if err != nil {
+		return err
+	}
+	route := old.route
+	route.Hops = append(decodeHops(wire.NewDecoder(body)), Hop{Rank: NoRank, Name: route.Hops[0].Name})
+	conn, route, _ := route.Dial(ctx, func(ctx context.Context, hop Hop) (net.Conn, error) {
+		if hop.Rank == NoRank {
+			return nil, nil
+		}
+		return dial(ctx, hop)
+	})
+	if conn == nil {
+		return nil
+	}
+	// Until the server has heard through the relay, only the old connection is sure to show an end on either side.
+	next := newLink(conn, hello{role: mover, route: route, from: Hop{Rank: c.claim.Rank}})
+	if _, err := c.expect(ctx, old, movedFrame); err != nil {
+		next.out.Close()
+		return err
+	}
+	c.link.Store(next)
+	old.out.Close()
+	return nil
+}
 
-// Exchange runs one round and returns every rank's message. Any error ends the rendezvous for all ranks.
+// Exchange runs one round and returns every rank's message. Equal messages share memory. Any error ends the
+// rendezvous for all ranks.
 func (c *Client) Exchange(ctx context.Context, mine []byte) ([][]byte, error) {
 	if len(mine) > MaxMessage {
 		return nil, fmt.Errorf("a message of %d bytes is too long: send at most %d", len(mine), MaxMessage)
 	}
-	c.out.Send(wire.Frame(partFrame, mine))
-	defer context.AfterFunc(ctx, func() {
-		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-			c.out.Send(wire.Frame(expiredFrame, nil))
-		} else {
-			wire.StopReading(c.conn)
+	l := c.link.Load()
+	l.out.Send(rankFrame(partFrame, c.claim.Rank, mine))
+	defer l.endWith(ctx)()
+	parts := make([][]byte, 0, c.claim.Size)
+	for len(parts) < c.claim.Size {
+		body, err := c.expect(ctx, l, answerFrame)
+		if err == nil {
+			parts, err = appendAnswer(parts, body, c.claim.Size)
 		}
-		_ = c.conn.SetDeadline(time.Now().Add(lingerTime))
-	})()
-
-	parts := make([][]byte, c.claim.Size)
-	for rank := range parts {
-		kind, body, err := c.read()
-		switch {
-		case err != nil && errors.Is(ctx.Err(), context.Canceled):
-			return nil, context.Cause(ctx)
-		case err != nil:
-			return nil, ErrNoAnswer
-		case kind != partFrame:
-			return nil, decodeFault(body, c.claim.Size)
+		if err != nil {
+			return nil, err
 		}
-		parts[rank] = body
 	}
 	return parts, nil
 }
 
-// read passes the server's answers to Missing, and returns any other frame.
-func (c *Client) read() (kind byte, body []byte, err error) {
-	for {
-		if kind, body, err = wire.ReadFrame(c.in, MaxMessage); err != nil || kind != inquiryFrame {
-			return kind, body, err
+// endWith makes reads end soon after ctx does, until stop is called.
+func (l *link) endWith(ctx context.Context) (stop func() bool) {
+	return context.AfterFunc(ctx, func() {
+		_ = l.conn.SetDeadline(time.Now().Add(lingerTime))
+		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			l.out.Send(wire.Frame(expiredFrame, nil))
+		} else {
+			wire.StopReading(l.conn)
 		}
-		if missing, ok := errors.AsType[*MissingError](decodeFault(body, c.claim.Size)); ok && len(c.missing) == 0 {
-			c.missing <- missing.Ranks
+	})
+}
+
+// expect returns the body of the next frame of a kind, and passes the server's answers to Missing meanwhile.
+func (c *Client) expect(ctx context.Context, l *link, want byte) ([]byte, error) {
+	for {
+		kind, body, err := wire.ReadFrame(l.in, longestFrame)
+		switch {
+		case err != nil && errors.Is(ctx.Err(), context.Canceled):
+			return nil, context.Cause(ctx)
+		case err != nil:
+			c.broken = true
+			return nil, l.route.Hops[0].lost(ctx.Err() != nil).err()
+		case kind == want:
+			return body, nil
+		case kind == aliveFrame:
+			_ = l.conn.SetDeadline(time.Now().Add(verdictTime + lingerTime))
+		case kind != inquiryFrame:
+			return nil, decodeFault(body, c.claim.Size).err()
+		case len(c.missing) == 0:
+			c.missing <- decodeFault(body, c.claim.Size).ranks
 		}
 	}
 }
 
-// Missing returns the ranks that a running Exchange waits for, or nil if the server does not answer promptly.
+// Missing returns the ranks that a running Exchange waits for, or nil if the root does not answer promptly.
 func (c *Client) Missing(ctx context.Context) []int {
 	for len(c.missing) > 0 { // an answer that came too late
 		<-c.missing
 	}
-	c.out.Send(wire.Frame(inquiryFrame, nil))
+	c.link.Load().out.Send(wire.Frame(inquiryFrame, nil))
 	select {
 	case ranks := <-c.missing:
 		return ranks
@@ -95,14 +156,23 @@ func (c *Client) Missing(ctx context.Context) []int {
 	return nil
 }
 
-// Leave closes the connection, and waits briefly for the server to take in the reason, if there is one. Ranks that
-// still wait then get it as their error. A call that was cancelled leaves at once.
+// Relayed reports whether there is a relay between the client and the root.
+func (c *Client) Relayed() bool { return len(c.link.Load().route.Hops) > 1 }
+
+// Fail ends the rendezvous, unless it has ended. The ranks that wait get the reason as their error.
+func (c *Client) Fail(reason error) {
+	c.link.Load().out.Send(fault{cause: causeOther, text: fmt.Sprintf("%s failed: %v", c.claim.Who, reason)}.frame())
+}
+
+// Leave closes the connection. If there is a reason, it calls Fail and waits briefly for the server to take that in.
+// A call that was cancelled leaves at once.
 func (c *Client) Leave(ctx context.Context, reason error) {
-	if reason != nil && !errors.Is(ctx.Err(), context.Canceled) && !errors.Is(reason, ErrNoAnswer) {
-		c.out.Send(wire.Frame(faultFrame, []byte(reason.Error())))
-		_ = c.conn.SetDeadline(time.Now().Add(lingerTime))
-		c.out.Finish()
-		_, _ = io.Copy(io.Discard, c.in)
+	l := c.link.Load()
+	if reason != nil && !errors.Is(ctx.Err(), context.Canceled) && !c.broken {
+		c.Fail(reason)
+		_ = l.conn.SetDeadline(time.Now().Add(lingerTime))
+		l.out.Finish()
+		_, _ = io.Copy(io.Discard, l.in)
 	}
-	c.out.Close()
+	l.out.Close()
 }

@@ -21,6 +21,8 @@ const (
 	longestPause = 250 * time.Millisecond
 	strangerRest = time.Second
 	mostHangUps  = 8
+	// timePerDialer is far more than a listener needs for a handshake.
+	timePerDialer = 4 * time.Millisecond
 )
 
 // UnreachableError says what happened at each endpoint.
@@ -42,6 +44,12 @@ func Refused(err error) bool {
 // exist already. The error is an *UnreachableError, unless Incompatible holds or the fault is this process's.
 func Dial(ctx context.Context, key wire.Key, endpoints []Endpoint) (net.Conn, error) {
 	return race(ctx, dialer{key: key}, endpoints)
+}
+
+// DialAmong is Dial for one of many that come at once. A listener whose queue is full ignores new connections as a
+// host that is cut off does, so it gets more time the more there are.
+func DialAmong(ctx context.Context, key wire.Key, endpoints []Endpoint, dialers int) (net.Conn, error) {
+	return race(ctx, dialer{key: key, queueTime: time.Duration(dialers) * timePerDialer}, endpoints)
 }
 
 // Await is Dial for a listener that may not exist yet: it keeps trying until ctx ends.
@@ -110,6 +118,8 @@ func hopeless(err error) bool { return Incompatible(err) || OutOfDescriptors(err
 type dialer struct {
 	key     wire.Key
 	retries bool
+	// queueTime is how long it goes on trying after a try has timed out.
+	queueTime time.Duration
 }
 
 // persist calls failed after each attempt that fails, and in the end returns the last telling error.
@@ -136,6 +146,9 @@ func (d dialer) persist(ctx context.Context, endpoint Endpoint, failed func()) (
 		}
 		// A listener hangs up when it is closing or found us too slow. EAGAIN is a Unix socket's full backlog.
 		passing := hungUp(err) || errors.Is(err, unix.EAGAIN)
+		if timedOut, ok := errors.AsType[net.Error](err); ok && timedOut.Timeout() {
+			passing = passing || time.Since(start) < d.queueTime
+		}
 		if !d.retries && !passing || !sleep(ctx, pause) {
 			return nil, last
 		}

@@ -19,6 +19,13 @@ const (
 	crowd                = 128
 )
 
+// A server works on this many new connections at a time, each for pacedTime at most. When thousands of ranks come
+// at once, the rest wait in the kernel's queue, where they cost no descriptor.
+const (
+	mostPaced = 2 * crowd
+	pacedTime = time.Second
+)
+
 // starvationTime is how long a server may lack descriptors before the calls that need it fail.
 const starvationTime = time.Second
 
@@ -32,6 +39,7 @@ type Server struct {
 
 	cancel  context.CancelFunc
 	running sync.WaitGroup
+	paced   chan struct{}
 
 	mu       sync.Mutex
 	unproven list.List // of arrival, oldest first
@@ -47,7 +55,7 @@ type arrival struct {
 // Start begins to accept.
 func (s *Server) Start() {
 	ctx, cancel := context.WithCancel(context.Background())
-	s.cancel = cancel
+	s.cancel, s.paced = cancel, make(chan struct{}, mostPaced)
 	for _, listener := range s.Listeners {
 		s.running.Go(func() { s.accept(ctx, listener) })
 	}
@@ -111,8 +119,10 @@ func (s *Server) accept(ctx context.Context, listener net.Listener) {
 			continue
 		}
 		failing = 0
+		done := s.pace(ctx)
 		entry := s.arrive(conn)
 		s.running.Go(func() {
+			defer done()
 			err := handshake(ctx, conn, func() error { return wire.Admit(conn, s.Key) })
 			s.mu.Lock()
 			s.unproven.Remove(entry)
@@ -124,6 +134,21 @@ func (s *Server) accept(ctx context.Context, listener net.Listener) {
 				s.Report(err)
 			}
 		})
+	}
+}
+
+// pace waits until there is room for a new connection.
+func (s *Server) pace(ctx context.Context) (done func()) {
+	select {
+	case s.paced <- struct{}{}:
+	case <-ctx.Done():
+		return func() {}
+	}
+	overdue := time.AfterFunc(pacedTime, func() { <-s.paced })
+	return func() {
+		if overdue.Stop() {
+			<-s.paced
+		}
 	}
 }
 

@@ -23,6 +23,8 @@ type link struct {
 	out  *wire.Outbox
 	// current means that the peer's old news has all been read. Only then does the link's end mean anything.
 	current bool
+	// statuses has this rank's number for each final status that the peer has sent.
+	statuses []int
 }
 
 // finish tells the peer that nothing more will come.
@@ -42,7 +44,7 @@ func (m *Monitor) ServeLink(conn net.Conn, peer int) {
 		for _, frame := range m.history.frames {
 			l.out.Send(frame)
 		}
-		l.out.Send(pong)
+		l.out.Send(append(m.goodbyes.replay(), pong...))
 		n := m.neighbour(peer)
 		n.links = append(n.links, l)
 		m.running.Go(func() { m.follow(l, n) })
@@ -99,7 +101,7 @@ func cutOff(err error) bool {
 
 func (m *Monitor) receive(l *link, kind byte, body []byte) error {
 	// A rank that was given up may in turn have given up the innocent.
-	if saidGoodbye, gone := m.departed[l.peer]; gone && !saidGoodbye || m.state == stopped {
+	if m.hasDeparted(l.peer) && m.goodbyes.of[l.peer].when == unheard || m.state == stopped {
 		return nil
 	}
 	switch kind {
@@ -127,13 +129,15 @@ func (m *Monitor) receive(l *link, kind byte, body []byte) error {
 			m.record(d, l)
 		}
 		m.repair()
+	case statusFrame:
+		l.statuses = append(l.statuses, m.numberOf(body))
+	case goodbyeFrame:
+		return m.receiveGoodbyes(l, body)
 	case announcementFrame:
 		a, err := decodeAnnouncement(body, m.size)
-		if err != nil || a.number <= m.announced[a.origin] {
+		if err != nil || !m.passOn(a, l) {
 			return err
 		}
-		m.announced[a.origin] = a.number
-		m.flood(a.frame(), l)
 		select {
 		case m.announcements <- []byte(a.text):
 		default:

@@ -2,7 +2,8 @@
 //
 // Each rank keeps links to the next few ranks that remain, and to those 8, 16, 32... places on. News floods
 // the links, and a new link first repeats all old news, so whoever hears something has heard all that its
-// sender knew before.
+// sender knew before. Goodbyes and announcements are what all ranks may make at once, so the first are
+// passed on in batches, and of the second only the first few of a topic.
 //
 // A neighbour is gone when its process ends, or when it leaves a ping unanswered for too long and its host does
 // not answer either. A TCP link that ends by itself may have been reset on the way, so it is made again. A rank that
@@ -12,6 +13,7 @@
 package watch
 
 import (
+	"container/list"
 	"context"
 	"log/slog"
 	"net"
@@ -30,7 +32,9 @@ type Options struct {
 	PeerTimeout time.Duration // 0 means never
 	// GivesUpStopped applies PeerTimeout to a rank whose host still answers.
 	GivesUpStopped bool
-	Log            *slog.Logger
+	// Large delays goodbyes a little, to pass on many at a time.
+	Large bool
+	Log   *slog.Logger
 	// DialLink and DialLifeline reach the peer's ServeLink and ServeLifeline.
 	DialLink, DialLifeline func(ctx context.Context, peer int) (net.Conn, error)
 }
@@ -49,13 +53,16 @@ type Monitor struct {
 	mu         sync.Mutex
 	state      state
 	neighbours map[int]*neighbour
-	departed   map[int]bool          // true after a goodbye
-	refused    map[int]bool          // ranks that no longer listen, for a reason not yet known
+	departed   []bool                // by rank, like refused
+	refused    []bool                // ranks that no longer listen, for a reason not yet known
 	informed   map[int]bool          // ranks that have heard this rank's goodbye
 	waiters    map[int]chan struct{} // see Gone
 	lifelines  map[int]func()        // each lets go of the lifeline that a rank holds to this one
 	announced  map[int]uint64        // the last number from each origin
+	topics     map[int]int           // how many announcements have been passed on
+	listeners  list.List             // of func(rank int); see Notify
 	history    history
+	goodbyes   goodbyes
 	gossip     []byte // the latest
 	gossipFrom int
 }
@@ -74,10 +81,11 @@ func New(options Options) *Monitor {
 	size := len(options.Processes)
 	m := &Monitor{
 		Options: options, size: size,
-		departures: make(chan Departure, size), announcements: make(chan []byte, size+keptAnnouncements),
+		departures: make(chan Departure, size), announcements: make(chan []byte, 2*keptAnnouncements),
 		changed:    make(chan struct{}, 1),
-		neighbours: map[int]*neighbour{}, departed: map[int]bool{}, refused: map[int]bool{}, informed: map[int]bool{},
-		waiters: map[int]chan struct{}{}, lifelines: map[int]func(){}, announced: map[int]uint64{},
+		neighbours: map[int]*neighbour{}, departed: make([]bool, size), refused: make([]bool, size), informed: map[int]bool{},
+		waiters: map[int]chan struct{}{}, lifelines: map[int]func(){}, announced: map[int]uint64{}, topics: map[int]int{},
+		goodbyes: goodbyes{numbers: map[string]int{}, of: make([]goodbye, size)},
 	}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	return m
@@ -109,20 +117,31 @@ func (m *Monitor) Departures() <-chan Departure { return m.departures }
 // Announcements delivers other ranks' announcements, and drops them when it is full. Close closes it.
 func (m *Monitor) Announcements() <-chan []byte { return m.announcements }
 
-// Announce sends a message of up to MaxMessage bytes to the other ranks.
-func (m *Monitor) Announce(message []byte) {
+// Announce sends a message of up to MaxMessage bytes to the other ranks. Each gets only the first few of a topic.
+func (m *Monitor) Announce(topic int, message []byte) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.state < closing {
-		m.announced[m.Rank]++
-		m.flood(announcement{m.Rank, m.announced[m.Rank], string(message)}.frame(), nil)
+		m.passOn(announcement{m.Rank, m.announced[m.Rank] + 1, topic, string(message)}, nil)
 	}
+}
+
+// passOn reports whether the announcement is news.
+func (m *Monitor) passOn(a announcement, from *link) bool {
+	if a.number <= m.announced[a.origin] || m.topics[a.topic] >= mostOfATopic {
+		return false
+	}
+	m.announced[a.origin] = a.number
+	m.topics[a.topic]++
+	m.flood(a.frame(), from)
+	return true
 }
 
 // Flush waits until the news so far would outlive this process, or for flushTime.
 func (m *Monitor) Flush() {
 	var pending []<-chan struct{}
 	m.mu.Lock()
+	m.passOnGoodbyes()
 	for _, n := range m.neighbours {
 		for _, l := range n.links {
 			pending = append(pending, l.out.Flushed())
@@ -174,12 +193,30 @@ func (m *Monitor) Gone(rank int) <-chan struct{} {
 	return m.waiters[rank]
 }
 
+// Notify calls a function for each rank that has departed or does so, until stop is called. The function must not block
+// or use the monitor.
+func (m *Monitor) Notify(listener func(rank int)) (stop func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for rank, departed := range m.departed {
+		if departed {
+			listener(rank)
+		}
+	}
+	entry := m.listeners.PushBack(listener)
+	return func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.listeners.Remove(entry)
+	}
+}
+
 // Close says goodbye and frees everything. It must be called once, while links are still being accepted.
 func (m *Monitor) Close(finalStatus []byte) {
 	m.update(func() {
 		if m.state < closing {
 			m.state = closing
-			m.flood(Departure{Rank: m.Rank, Closed: true, FinalStatus: finalStatus}.frame(), nil)
+			m.sayGoodbye(finalStatus)
 		}
 	})
 	// Neighbours hang up once they have read the goodbye. Closing sooner could reset it out of the network.
@@ -242,10 +279,7 @@ func (m *Monitor) update(change func()) {
 	m.repair()
 }
 
-func (m *Monitor) hasDeparted(rank int) bool {
-	_, ok := m.departed[rank]
-	return ok
-}
+func (m *Monitor) hasDeparted(rank int) bool { return m.departed[rank] }
 
 // conclude records a departure on this rank's own evidence. Links end for other reasons once it is closing.
 func (m *Monitor) conclude(d Departure) {
@@ -254,20 +288,13 @@ func (m *Monitor) conclude(d Departure) {
 	}
 }
 
-// record delivers and passes on a departure, unless it is old news.
+// record delivers and passes on a departure without a goodbye, unless it is old news.
 func (m *Monitor) record(d Departure, from *link) {
 	if m.hasDeparted(d.Rank) {
 		return
 	}
-	m.departed[d.Rank] = d.Closed
-	if from != nil && from.peer == d.Rank {
-		from = nil // the echo tells the rank that it has been heard
-	}
 	m.flood(d.frame(), from)
-	m.departures <- d
-	if waiter := m.waiters[d.Rank]; waiter != nil {
-		close(waiter)
-	}
+	m.deliver(d)
 	if d.Rank == m.Rank {
 		m.state = stopped
 		for rank := range m.neighbours {
@@ -277,8 +304,24 @@ func (m *Monitor) record(d Departure, from *link) {
 	m.dismiss(d.Rank)
 }
 
+func (m *Monitor) deliver(d Departure) {
+	m.departed[d.Rank] = true
+	m.departures <- d
+	if waiter := m.waiters[d.Rank]; waiter != nil {
+		close(waiter)
+	}
+	for entry := m.listeners.Front(); entry != nil; entry = entry.Next() {
+		entry.Value.(func(int))(d.Rank)
+	}
+}
+
 func (m *Monitor) flood(frame []byte, except *link) {
+	m.passOnGoodbyes()
 	m.history.add(frame)
+	m.send(frame, except)
+}
+
+func (m *Monitor) send(frame []byte, except *link) {
 	for _, n := range m.neighbours {
 		for _, l := range n.links {
 			if l != except {

@@ -1,6 +1,7 @@
 package watch
 
 import (
+	"math"
 	"slices"
 
 	"github.com/shoal/shoal/internal/bootstrap/wire"
@@ -12,6 +13,9 @@ const MaxMessage = 64 << 10
 // keptAnnouncements is how many announcements are repeated to a new link. Departures are all kept.
 const keptAnnouncements = 64
 
+// mostOfATopic is how many announcements of one topic a rank passes on.
+const mostOfATopic = 16
+
 // The kinds of frame on a link.
 const (
 	pingFrame = iota + 1
@@ -19,6 +23,8 @@ const (
 	departureFrame
 	announcementFrame
 	gossipFrame
+	statusFrame
+	goodbyeFrame
 )
 
 var ping, pong = wire.Frame(pingFrame, nil), wire.Frame(pongFrame, nil)
@@ -29,32 +35,29 @@ type Departure struct {
 	Closed bool // it said goodbye
 	Silent bool // it is frozen or cut off
 	// Connection names one that was reset and cannot be made again, though the rank was not seen to exit.
-	Connection  string
+	Connection string
+	// FinalStatus is the same slice for all ranks that gave the same bytes.
 	FinalStatus []byte
 }
 
+// frame is for a departure without a goodbye.
 func (d Departure) frame() []byte {
 	var e wire.Encoder
 	e.Int(d.Rank)
-	e.Bool(d.Closed)
 	e.Bool(d.Silent)
 	e.Text(d.Connection)
-	e.Text(string(d.FinalStatus))
 	return wire.Frame(departureFrame, e)
 }
 
 func decodeDeparture(body []byte, size int) (Departure, error) {
 	d := wire.NewDecoder(body)
-	departure := Departure{Rank: d.Int(size - 1), Closed: d.Bool(), Silent: d.Bool(), Connection: d.Text()}
-	if finalStatus := d.Text(); finalStatus != "" {
-		departure.FinalStatus = []byte(finalStatus)
-	}
-	return departure, d.Err()
+	return Departure{Rank: d.Int(size - 1), Silent: d.Bool(), Connection: d.Text()}, d.Err()
 }
 
 type announcement struct {
 	origin int
 	number uint64 // from 1, for each origin
+	topic  int
 	text   string
 }
 
@@ -62,16 +65,17 @@ func (a announcement) frame() []byte {
 	var e wire.Encoder
 	e.Int(a.origin)
 	e.Uint(a.number)
+	e.Int(a.topic)
 	e.Text(a.text)
 	return wire.Frame(announcementFrame, e)
 }
 
 func decodeAnnouncement(body []byte, size int) (announcement, error) {
 	d := wire.NewDecoder(body)
-	return announcement{d.Int(size - 1), d.Uint(), d.Text()}, d.Err()
+	return announcement{d.Int(size - 1), d.Uint(), d.Int(math.MaxInt32), d.Text()}, d.Err()
 }
 
-// history holds the frames that a rank has passed on, in order.
+// history holds the frames that a rank has passed on, in order, apart from goodbyes.
 type history struct {
 	frames        [][]byte
 	announcements int

@@ -57,8 +57,8 @@ func TestHistoryForgetsOnlyOldAnnouncements(t *testing.T) {
 
 func FuzzNews(f *testing.F) {
 	const header, size = 5, 4
-	f.Add(Departure{Rank: 3, Closed: true, FinalStatus: []byte("bye")}.frame()[header:])
-	f.Add(announcement{2, 9, "news"}.frame()[header:])
+	f.Add(Departure{Rank: 3, Connection: "from a to b"}.frame()[header:])
+	f.Add(announcement{2, 9, 0, "news"}.frame()[header:])
 	f.Fuzz(func(t *testing.T, body []byte) {
 		d, _ := decodeDeparture(body, size)
 		a, _ := decodeAnnouncement(body, size)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"net"
 )
 
@@ -85,6 +86,39 @@ func (e *Encoder) Text(s string) {
 	*e = append(*e, s...)
 }
 
+// Bytes appends what Text would.
+func (e *Encoder) Bytes(b []byte) {
+	e.Int(len(b))
+	*e = append(*e, b...)
+}
+
+// Ranks appends an ascending list as runs, so that a long stretch of ranks takes a few bytes.
+func (e *Encoder) Ranks(ranks []int) {
+	end := 0
+	for first, count := range Runs(ranks) {
+		e.Int(count)
+		e.Int(first - end)
+		end = first + count
+	}
+	e.Int(0)
+}
+
+// Runs yields the first rank and the length of each stretch of consecutive ranks.
+func Runs(ranks []int) iter.Seq2[int, int] {
+	return func(yield func(first, count int) bool) {
+		for rest := ranks; len(rest) > 0; {
+			count := 1
+			for count < len(rest) && rest[count] == rest[0]+count {
+				count++
+			}
+			if !yield(rest[0], count) {
+				return
+			}
+			rest = rest[count:]
+		}
+	}
+}
+
 // Decoder reads what an Encoder built. After a fault it returns zero values, so check Err once at the end.
 type Decoder struct {
 	rest   []byte
@@ -129,12 +163,32 @@ func (d *Decoder) Count() int {
 func (d *Decoder) Bool() bool { return d.Int(1) == 1 }
 
 // Text reads a string.
-func (d *Decoder) Text() string {
+func (d *Decoder) Text() string { return string(d.Bytes()) }
+
+// Bytes is Text without the copy.
+func (d *Decoder) Bytes() []byte {
 	n := d.Count()
-	text := string(d.rest[:n])
+	b := d.rest[:n:n]
 	d.rest = d.rest[n:]
-	return text
+	return b
 }
+
+// Ranks reads an ascending list of ranks below size.
+func (d *Decoder) Ranks(size int) (ranks []int) {
+	for end := 0; ; {
+		count := d.Int(size - end)
+		if count == 0 {
+			return ranks
+		}
+		first := end + d.Int(size-end-count)
+		for end = first; end < first+count; end++ {
+			ranks = append(ranks, end)
+		}
+	}
+}
+
+// More reports whether anything is left to read.
+func (d *Decoder) More() bool { return len(d.rest) > 0 }
 
 // Err returns ErrMalformed if any read failed.
 func (d *Decoder) Err() error {

@@ -13,6 +13,7 @@ type Outbox struct {
 	done chan struct{}
 	// writer is the write method, bound once so that starting it allocates nothing.
 	writer func()
+	vector net.Buffers // the writer's, kept here for the same reason
 
 	mu       sync.Mutex
 	queue    [][]byte
@@ -105,10 +106,11 @@ func (o *Outbox) write() {
 		batch := o.queue
 		o.queue = o.spare
 		o.mu.Unlock()
-		for _, frame := range batch {
-			if _, err := o.conn.Write(frame); err != nil {
-				break
-			}
+		if len(batch) == 1 {
+			_, _ = o.conn.Write(batch[0])
+		} else {
+			o.vector = batch
+			_, _ = o.vector.WriteTo(o.conn)
 		}
 		clear(batch)
 		o.mu.Lock()
