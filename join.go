@@ -35,7 +35,7 @@ func NewID() (ID, error) {
 
 // Join returns when size ranks, numbered from 0, have called it with the same ID.
 func Join(ctx context.Context, id ID, rank, size int, options ...CommOption) (*Comm, error) {
-	core, err := comm.Join(ctx, bootstrap.ID(id), rank, size, joinOptions(options))
+	core, err := comm.Join(ctx, []bootstrap.ID{bootstrap.ID(id)}, rank, size, joinOptions(options))
 	return newComm(core), publicUnlessEnded(ctx, err)
 }
 

@@ -9,7 +9,7 @@
 #include <stdint.h>
 
 // Raised whenever anything here changes.
-#define SHOAL_CORE_VERSION 3
+#define SHOAL_CORE_VERSION 4
 
 typedef enum {
   SHOAL_OK,
@@ -113,6 +113,9 @@ typedef struct {
   int32_t device;  // an ordinal, or -1 for host memory only
   // "SHOAL_NAME=value", for settings that the environment does not give. Null, or ended by a null.
   const char* const* defaults;
+  // The IDs after the first, whose processes share the work of the rendezvous.
+  const shoal_id* more_ids;
+  int32_t more_id_count;
 } shoal_membership;
 
 // X(name, parameters, arguments) for each function. The library exports it as shoal_name.

@@ -70,10 +70,12 @@ func shoal_go_join(m *C.shoal_membership, w *C.shoal_wait, handle *C.shoal_comm,
 		name, value, _ := strings.Cut(entry, "=")
 		defaults[name] = value
 	}
+	ids := []bootstrap.ID{*(*bootstrap.ID)(unsafe.Pointer(&m.id))}
+	ids = append(ids, unsafe.Slice((*bootstrap.ID)(unsafe.Pointer(m.more_ids)), m.more_id_count)...)
 	return report(adopt(w, gpus, handle, func(ctx context.Context) (*comm.Comm, error) {
 		ctx = config.WithDefaults(ctx, defaults)
 		if m.size != 1 || m.rank != 0 {
-			return comm.Join(ctx, *(*bootstrap.ID)(unsafe.Pointer(&m.id)), int(m.rank), int(m.size), options)
+			return comm.Join(ctx, ids, int(m.rank), int(m.size), options)
 		}
 		alone, err := comm.Local(ctx, 1, options)
 		if err != nil {

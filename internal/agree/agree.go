@@ -2,11 +2,11 @@
 package agree
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"unsafe"
 
 	"github.com/shoal/shoal/internal/bootstrap"
 	"github.com/shoal/shoal/internal/fault"
@@ -37,12 +37,14 @@ func Exchange[T any](ctx context.Context, group *bootstrap.Group, value T, failu
 		return nil, err
 	}
 	values := make([]T, len(all))
+	firstToSay := map[*byte]int{}
 	for rank, encoded := range all {
 		// Most ranks say the same, and decoding it for each would dominate the start of a large job.
-		if rank > 0 && bytes.Equal(encoded, all[rank-1]) {
-			values[rank] = values[rank-1]
+		if first, said := firstToSay[unsafe.SliceData(encoded)]; said {
+			values[rank] = values[first]
 			continue
 		}
+		firstToSay[unsafe.SliceData(encoded)] = rank
 		var theirs note[T]
 		if err := json.Unmarshal(encoded, &theirs); err != nil {
 			return nil, fmt.Errorf("rank %d is in another call than this rank; make the same calls in the same order", rank)

@@ -36,13 +36,15 @@ func (r *Rank) split(ctx context.Context, color, key int) (child *Rank, err erro
 func (r *Rank) shrink(ctx context.Context, excluded []int) (child *Rank, err error) {
 	r.control.Lock()
 	defer r.control.Unlock()
+	leaves := map[int]bool{}
 	for _, rank := range excluded {
+		leaves[rank] = true
 		if rank < 0 || rank >= r.Group.Size() || rank == r.Group.Rank() {
 			return nil, fault.Invalidf("cannot exclude rank %d; name other ranks than this one, from 0 to %d", rank,
 				r.Group.Size()-1)
 		}
 	}
-	members := r.ranksWhere(func(rank int) bool { return !slices.Contains(excluded, rank) })
+	members := r.ranksWhere(func(rank int) bool { return !leaves[rank] })
 	var group *bootstrap.Group
 	err = r.Monitor.Shrink(ctx, excluded, func(ctx context.Context, round int) (err error) {
 		group, err = r.Group.Subgroup(ctx, fmt.Sprint("Shrink ", round), members)

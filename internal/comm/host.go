@@ -37,13 +37,12 @@ func (r *Rank) openHost(ctx context.Context, all []introduction) (err error) {
 
 // hostMachine is the same on every rank.
 func (r *Rank) hostMachine(all []introduction) *algo.Machine {
-	processors := map[int]bool{}
-	for _, theirs := range all {
-		for _, cpu := range theirs.Processors {
+	hosts, processors := r.layout.hosts(), map[int]bool{}
+	for rank := 0; hosts == nil && rank < len(all); rank++ {
+		for _, cpu := range all[rank].Processors {
 			processors[cpu] = true
 		}
 	}
-	hosts := r.layout.hosts()
 	machine := algo.OnHosts(len(all), hosts, hosts == nil && len(all) > len(processors))
 	machine.Slots = algo.Slots{Bytes: r.Host.SliceBytes[plan.Simple], ScratchSliceBytes: host.ScratchSliceBytes}
 	machine.Adapters = r.adapters(r.links.network)
@@ -95,11 +94,11 @@ func crowding(peers []bootstrap.Peer, all []introduction, rank int) (isRival []b
 	rivals, goroutines := 0, 0
 	isRival = make([]bool, len(peers))
 	for other, peer := range peers {
-		overlaps := slices.ContainsFunc(all[other].Processors, func(cpu int) bool {
+		overlaps := peer.Hostname == peers[rank].Hostname && slices.ContainsFunc(all[other].Processors, func(cpu int) bool {
 			_, found := slices.BinarySearch(all[rank].Processors, cpu)
 			return found
 		})
-		if peer.Hostname == peers[rank].Hostname && overlaps {
+		if overlaps {
 			rivals++
 			isRival[other] = true
 		}

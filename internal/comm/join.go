@@ -35,13 +35,13 @@ func NewID() (bootstrap.ID, error) {
 	return bootstrap.NewID(cfg)
 }
 
-// Join returns when size ranks, numbered from 0, have called it with the same ID.
-func Join(ctx context.Context, id bootstrap.ID, rank, size int, options []JoinOption) (*Comm, error) {
+// Join returns when size ranks, numbered from 0, have called it with the same IDs, of which there is at least one.
+func Join(ctx context.Context, ids []bootstrap.ID, rank, size int, options []JoinOption) (*Comm, error) {
 	if size < 1 || rank < 0 || rank >= size {
 		return nil, fault.Invalidf("there is no rank %d among %d; number at least one rank from 0", rank, size)
 	}
 	return connect(ctx, options, func(cfg *config.Config) (*bootstrap.Group, error) {
-		return bootstrap.Join(ctx, cfg, id, rank, size)
+		return bootstrap.JoinScalable(ctx, cfg, ids, rank, size)
 	})
 }
 

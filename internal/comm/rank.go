@@ -5,6 +5,7 @@ package comm
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -76,7 +77,8 @@ type Rank struct {
 type introduction struct {
 	Settings   []config.Value
 	Processors []int
-	Device     *driver.Info
+	HasDevice  bool
+	Device     *driver.Info `json:"-"` // see introduce
 }
 
 // Open is collective. It takes over the group, and closes it if it fails.
@@ -107,7 +109,7 @@ func Open(ctx context.Context, group *bootstrap.Group, cfg *config.Config, ordin
 func (r *Rank) open(ctx context.Context) error {
 	mine, device, failure := r.prepare()
 	r.announceStart(mine.Device)
-	all, err := agree.Exchange(ctx, r.Group, mine, failure)
+	all, err := r.introduce(ctx, mine, failure)
 	if err != nil {
 		return err
 	}
@@ -127,6 +129,21 @@ func (r *Rank) open(ctx context.Context) error {
 		return nil
 	}
 	return r.openGPU(ctx, device)
+}
+
+// introduce exchanges the devices by themselves. They differ on every rank, while the rest is long and has few
+// variants, each of which then travels and is decoded once.
+func (r *Rank) introduce(ctx context.Context, mine introduction, failure error) ([]introduction, error) {
+	mine.HasDevice = mine.Device != nil
+	all, err := agree.Exchange(ctx, r.Group, mine, failure)
+	if err != nil || !slices.ContainsFunc(all, func(theirs introduction) bool { return theirs.HasDevice }) {
+		return all, err
+	}
+	gpus, err := agree.Exchange(ctx, r.Group, mine.Device, nil)
+	for rank, device := range gpus {
+		all[rank].Device = device
+	}
+	return all, err
 }
 
 // prepare does the work that involves no other rank.

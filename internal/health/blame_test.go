@@ -32,11 +32,11 @@ func TestTheEarliestDisputeIsFoundAcrossTheWrap(t *testing.T) {
 func TestAWaitWithoutAPeerIsForWhoeverIsSilent(t *testing.T) {
 	reports := Reports{reportOf(1, 4), reportOf(1, 4), reportOf(1, 4)}
 	reports[0].Waits = []Wait{{Number: 1, Peer: 0}}
-	if awaited := reports.Awaited(0); len(awaited) > 0 {
+	if awaited := reports.WaitGraph().Awaited(0, MostAwaited); len(awaited) > 0 {
 		t.Errorf("got %v", awaited)
 	}
 	reports[2] = nil
-	if idle, _ := reports.follow(0); !slices.Equal(idle, []int{2}) {
+	if idle, _ := reports.WaitGraph().follow(0); !slices.Equal(idle, []int{2}) {
 		t.Errorf("got %v", idle)
 	}
 }

@@ -1,6 +1,7 @@
 package health
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -14,6 +15,7 @@ import (
 // listen adopts the faults that other ranks found, and notes the ranks that leave.
 func (m *Monitor) listen(ctx context.Context) {
 	var verdict <-chan time.Time
+	decoded := map[*byte]*Report{}
 	for {
 		select {
 		case <-ctx.Done():
@@ -29,7 +31,7 @@ func (m *Monitor) listen(ctx context.Context) {
 			if !open {
 				return
 			}
-			m.noteDeparture(departure)
+			m.noteDeparture(departure, decoded)
 			if departure.Rank == m.group.Rank() {
 				m.failForLostRanks()
 			} else if !departure.Closed && verdict == nil {
@@ -46,26 +48,34 @@ func (m *Monitor) adopt(r *Report) {
 	}
 }
 
-func (m *Monitor) noteDeparture(departure bootstrap.Departure) {
-	last := m.decodeReport(departure.FinalStatus)
-	m.adopt(last)
+// noteDeparture decodes a final status only once, however many ranks share it.
+func (m *Monitor) noteDeparture(departure bootstrap.Departure, decoded map[*byte]*Report) {
+	last := decoded[firstOf(departure.FinalStatus)]
 	if last == nil {
-		last = &Report{Closed: true}
+		last = cmp.Or(m.decodeReport(departure.FinalStatus), &Report{Closed: true})
+		decoded[firstOf(departure.FinalStatus)] = last
+		m.adopt(last)
 	}
+	// A large communicator's final statuses hold no fault, but one that was announced before must not come second.
+	m.adoptAnnouncements()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if departure.Closed {
-		m.finalStatuses[departure.Rank] = last
+		m.finalStatuses[departure.Rank], m.closed = last, append(m.closed, departure.Rank)
 	} else {
-		m.lost = append(m.lost, departure)
+		m.lost[departure.Rank] = departure
+	}
+}
+
+func (m *Monitor) adoptAnnouncements() {
+	for len(m.group.Announcements()) > 0 {
+		m.adopt(m.decodeReport(<-m.group.Announcements()))
 	}
 }
 
 // failForLostRanks prefers what was announced earlier: a rank may have exited because of it.
 func (m *Monitor) failForLostRanks() {
-	for len(m.group.Announcements()) > 0 {
-		m.adopt(m.decodeReport(<-m.group.Announcements()))
-	}
+	m.adoptAnnouncements()
 	m.fail(m.blameLost(), true)
 }
 
@@ -78,7 +88,7 @@ func (m *Monitor) blameLost() *fault.Error {
 	}
 	failure := &fault.Error{Kind: fault.RankLost}
 	var findings []string
-	for _, departure := range slices.SortedFunc(slices.Values(m.lost), func(a, b bootstrap.Departure) int { return a.Rank - b.Rank }) {
+	for _, departure := range slices.SortedFunc(maps.Values(m.lost), func(a, b bootstrap.Departure) int { return a.Rank - b.Rank }) {
 		culprit, what := m.culprit(departure.Rank, ""), "exited or was killed without closing the communicator"
 		switch {
 		case departure.Connection != "":
@@ -106,32 +116,40 @@ func (m *Monitor) finalStatus(rank int) *Report {
 	return m.finalStatuses[rank]
 }
 
-// appendDeparted appends the ranks that have closed their communicators.
-func (m *Monitor) appendDeparted(ranks []int) []int {
+// closedRanks returns the ranks that have closed their communicators. Later results start with this one.
+func (m *Monitor) closedRanks() []int {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if len(m.finalStatuses) == 0 {
-		return ranks
-	}
-	return slices.AppendSeq(ranks, maps.Keys(m.finalStatuses))
+	return m.closed
 }
 
-func (m *Monitor) isLost(rank int) bool {
+// isGone reports whether a rank has departed in any way.
+func (m *Monitor) isGone(rank int) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return slices.ContainsFunc(m.lost, func(d bootstrap.Departure) bool { return d.Rank == rank })
+	_, lost := m.lost[rank]
+	return lost || m.finalStatuses[rank] != nil
 }
 
 // diagnoseClosedPeers explains a stall by ranks that left in good order, but too soon. It returns nil if
 // there are none.
 func (m *Monitor) diagnoseClosedPeers(w Wait, age time.Duration, departed []int) *fault.Error {
+	if age < grace || len(departed) == 0 {
+		return nil
+	}
+	if !w.Track.collective() {
+		departed = []int{w.Peer}
+	}
 	var needed []int
 	for _, rank := range departed {
 		last := m.finalStatus(rank)
+		if last == nil {
+			continue
+		}
 		_, remembered := findEntry(last.Calls[w.Track], w.Number)
 		// Nothing shows whether a peer made its half of a transfer, or what a call was that it has forgotten,
 		// so those get longer to complete.
-		if w.Track.collective() && age >= grace && !last.finished(w.Track, w.Number) ||
+		if w.Track.collective() && !last.finished(w.Track, w.Number) ||
 			(!w.Track.collective() || !remembered) && age >= 3*grace && rank == w.Peer {
 			needed = append(needed, rank)
 		}

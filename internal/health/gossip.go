@@ -1,7 +1,6 @@
 package health
 
 import (
-	"slices"
 	"unsafe"
 
 	"github.com/shoal/shoal/internal/fault"
@@ -68,12 +67,15 @@ func (w *watcher) compareCalls(activity uint64) *fault.Error {
 		w.heard = signatures{}
 		return w.compareWith(w.gossipFrom)
 	}
-	if len(w.departed) == w.comparedStatuses {
-		return nil
-	}
-	w.comparedStatuses = len(w.departed)
-	if i := slices.IndexFunc(w.departed, w.contradictsFinalStatus); i >= 0 {
-		return w.compareWith(w.departed[i])
+	var previous *Report // which many ranks may share
+	for ; w.comparedStatuses < len(w.departed); w.comparedStatuses++ {
+		rank := w.departed[w.comparedStatuses]
+		last := w.finalStatus(rank)
+		if last != previous && w.contradictsFinalStatus(last) {
+			w.comparedStatuses++
+			return w.compareWith(rank)
+		}
+		previous = last
 	}
 	return nil
 }
@@ -95,8 +97,8 @@ func (w *watcher) contradictsHistory() bool {
 	return false
 }
 
-func (w *watcher) contradictsFinalStatus(rank int) bool {
+func (w *watcher) contradictsFinalStatus(status *Report) bool {
 	var last signatures
-	last.fill(&w.finalStatus(rank).Calls)
+	last.fill(&status.Calls)
 	return w.own.contradicts(&last)
 }

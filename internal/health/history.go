@@ -1,7 +1,6 @@
 package health
 
 import (
-	"encoding/json"
 	"slices"
 	"sort"
 
@@ -50,25 +49,44 @@ type historyKeeper interface {
 	Recall(number uint64) (Entry, bool)
 }
 
-// callNumbers is the question for a Report: the numbers, by track, of the collectives that the asker remembers.
+// callNumbers holds the numbers, by track, of the collectives that a rank remembers.
 type callNumbers [DeviceCollectives + 1][]uint64
 
-func (r *Report) callNumbers() []byte {
-	var w callNumbers
-	for track := range w {
+func (r *Report) callNumbers() (numbers callNumbers) {
+	for track := range numbers {
 		for _, entry := range r.Calls[track] {
-			w[track] = append(w[track], entry.Number)
+			numbers[track] = append(numbers[track], entry.Number)
 		}
 	}
-	return encode(w)
+	return numbers
+}
+
+// recallFor adds to this rank's report the calls of the ranks that are behind it.
+func (m *Monitor) recallFor(reports Reports) {
+	own, done := reports[m.group.Rank()], map[[len(callNumbers{})]*Entry]bool{}
+	for _, r := range reports {
+		if r == nil || r == own {
+			continue
+		}
+		// Reports that were briefs share their calls.
+		calls := [...]*Entry{firstOf(r.Calls[HostCollectives]), firstOf(r.Calls[DeviceCollectives])}
+		if !done[calls] {
+			done[calls] = true
+			m.recall(own, r.callNumbers())
+		}
+	}
+}
+
+// firstOf identifies a list that may be shared.
+func firstOf[T any](list []T) *T {
+	if len(list) == 0 {
+		return nil
+	}
+	return &list[0]
 }
 
 // recall adds to a report the calls that the asker names and that have left this rank's flight recorder.
-func (m *Monitor) recall(r *Report, question []byte) {
-	var w callNumbers
-	if json.Unmarshal(question, &w) != nil {
-		return
-	}
+func (m *Monitor) recall(r *Report, w callNumbers) {
 	m.observing.RLock()
 	defer m.observing.RUnlock()
 	for _, engine := range m.engines {

@@ -16,7 +16,7 @@ type holdUp struct {
 }
 
 // diagnoseTimeout names the ranks that this one is really waiting for. Outside the engines, the caller
-// knows which ranks are missing from its step.
+// knows which ranks are missing from its step, and lists them in ascending order.
 func (m *Monitor) diagnoseTimeout(why string, missing []int) *fault.Error {
 	h, failure := m.findHoldUp(missing)
 	switch {
@@ -42,18 +42,19 @@ func (m *Monitor) findHoldUp(missing []int) (*holdUp, *fault.Error) {
 }
 
 func (m *Monitor) explainHoldUp(reports Reports, missing []int) *holdUp {
-	own, h := reports[m.group.Rank()], &holdUp{}
+	own, graph, h := reports[m.group.Rank()], reports.WaitGraph(), &holdUp{}
 	var idle, blocked []int
 	switch {
 	case len(missing) > 0:
-		idle, blocked = reports.follow(missing...)
+		idle, blocked = graph.follow(missing...)
 		// The ranks that came to the step wait for nobody in an engine, yet are not at fault.
 		idle = slices.DeleteFunc(idle, func(rank int) bool {
-			return !slices.Contains(missing, rank) && reports[rank] != nil && reports[rank].Step.joins(&own.Step)
+			_, isMissing := slices.BinarySearch(missing, rank)
+			return !isMissing && reports[rank] != nil && reports[rank].Step.joins(&own.Step)
 		})
 		h.call = cmp.Or(own.Step.Name, "connecting to a peer")
 	case len(own.Waits) > 0:
-		idle, blocked = reports.follow(m.group.Rank())
+		idle, blocked = graph.follow(m.group.Rank())
 		h.call = own.Waits[0].String()
 	default:
 		return nil
@@ -62,64 +63,21 @@ func (m *Monitor) explainHoldUp(reports Reports, missing []int) *holdUp {
 	if len(idle) > 0 {
 		h.culprits, findings = m.blameIdle(reports, idle)
 	} else {
-		h.culprits, findings = m.blameBlocked(reports, blocked)
+		h.culprits, findings = m.blameBlocked(graph, blocked)
 	}
 	h.findings = fault.JoinSome(findings, "; ")
 	return h
 }
 
-// follow walks from some ranks to everyone that they depend on, and sorts them into those that wait for
-// nobody, which are to blame, and those that are blocked themselves.
-func (reports Reports) follow(start ...int) (idle, blocked []int) {
-	seen := map[int]bool{}
-	for queue := slices.Clone(start); len(queue) > 0; queue = queue[1:] {
-		rank := queue[0]
-		switch {
-		case seen[rank]:
-		case reports[rank] == nil || len(reports[rank].Waits) == 0:
-			idle = append(idle, rank)
-		default:
-			blocked = append(blocked, rank)
-			queue = append(queue, slices.DeleteFunc(reports.Awaited(rank), func(next int) bool { return seen[next] })...)
-		}
-		seen[rank] = true
-	}
-	slices.Sort(idle)
-	slices.Sort(blocked)
-	return idle, blocked
-}
-
-// Awaited returns the ranks that hold a rank up. For a collective these are all that have not made it, not
-// just the neighbour whose message is due.
-func (reports Reports) Awaited(rank int) (ranks []int) {
-	for _, wait := range reports[rank].Waits {
-		var lacking []int
-		if wait.Track.collective() {
-			lacking = reports.lacking(wait.Track, wait.Number)
-		}
-		if len(lacking) > 0 {
-			ranks = append(ranks, lacking...)
-		} else if wait.Peer != rank || !wait.Track.collective() {
-			ranks = append(ranks, wait.Peer)
-		}
-	}
-	slices.Sort(ranks)
-	return slices.Compact(ranks)
-}
-
-// lacking returns the ranks that are not known to have made a collective.
-func (reports Reports) lacking(track Track, number uint64) (ranks []int) {
-	for rank, r := range reports {
-		if r == nil || !r.made(track, number) {
-			ranks = append(ranks, rank)
-		}
-	}
-	return ranks
-}
-
 // blameIdle excuses a rank that is waiting, in another communicator, for one of the other idle ranks.
 func (m *Monitor) blameIdle(reports Reports, idle []int) (culprits []fault.Culprit, findings []string) {
 	outside := m.collectOutsideWaits(reports, idle)
+	doNothing := map[fault.Culprit]bool{}
+	for _, rank := range idle {
+		if outside[rank] == nil {
+			doNothing[processOf(m.culprit(rank, ""))] = true
+		}
+	}
 	var excused []string
 	for _, rank := range idle {
 		culprit, finding := m.describeIdle(rank, reports[rank])
@@ -127,7 +85,7 @@ func (m *Monitor) blameIdle(reports Reports, idle []int) (culprits []fault.Culpr
 		if d != nil {
 			finding += fmt.Sprintf(", and is waiting in %s of another communicator, for its %s", d.Call, fault.JoinSome(d.Awaited, ", "))
 		}
-		if d != nil && slices.ContainsFunc(idle, func(other int) bool { return outside[other] == nil && d.awaits(m.culprit(other, "")) }) {
+		if d != nil && slices.ContainsFunc(d.Awaited, func(c fault.Culprit) bool { return doNothing[processOf(c)] }) {
 			excused = append(excused, finding)
 		} else {
 			culprits, findings = append(culprits, culprit), append(findings, finding)
@@ -158,16 +116,16 @@ func (m *Monitor) describeIdle(rank int, r *Report) (fault.Culprit, string) {
 }
 
 // blameBlocked is for when no rank is idle.
-func (m *Monitor) blameBlocked(reports Reports, blocked []int) (culprits []fault.Culprit, findings []string) {
+func (m *Monitor) blameBlocked(graph WaitGraph, blocked []int) (culprits []fault.Culprit, findings []string) {
 	verdict := "every rank made the call, but it was not complete in time; allow more, or check the links"
 	for _, rank := range blocked {
-		wait := reports[rank].Waits[0]
-		if !wait.Track.collective() || len(reports.lacking(wait.Track, wait.Number)) > 0 {
+		wait := graph.reports[rank].Waits[0]
+		if !wait.Track.collective() || len(graph.lackingIn(wait)) > 0 {
 			verdict = "the ranks are waiting for each other; give their calls the same order, or put them in a Group"
 		}
 		culprit := m.culprit(rank, wait.Shape.Unpack().String())
 		culprits = append(culprits, culprit)
-		findings = append(findings, fmt.Sprintf("%v is in %v, waiting for ranks %v", culprit, wait, reports.Awaited(rank)))
+		findings = append(findings, fmt.Sprintf("%v is in %v, waiting for ranks %v", culprit, wait, graph.Awaited(rank, MostAwaited)))
 	}
 	return culprits, append([]string{verdict}, findings...)
 }

@@ -12,6 +12,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/singleflight"
+
 	"github.com/shoal/shoal/internal/bootstrap"
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/fault"
@@ -36,7 +38,9 @@ type Monitor struct {
 	abort      context.CancelFunc
 	alert      chan struct{}
 	running    sync.WaitGroup
+	open       context.Context // ends at Stop
 	stop       context.CancelFunc
+	shared     singleflight.Group // see askShared
 	waited     atomic.Int64
 
 	// An engine may fail the communicator while it holds a lock that observers need, so they must not hold
@@ -46,7 +50,8 @@ type Monitor struct {
 
 	mu            sync.Mutex
 	finalStatuses map[int]*Report
-	lost          []bootstrap.Departure
+	closed        []int // their ranks, in the order of their arrival
+	lost          map[int]bootstrap.Departure
 	step          Step
 	shrinking     shrinking
 	// late is the warning that stands, if any.
@@ -55,7 +60,11 @@ type Monitor struct {
 
 // NewMonitor returns a monitor for engines to report to. Start sets it going.
 func NewMonitor(group *bootstrap.Group, cfg *config.Config) *Monitor {
-	m := &Monitor{group: group, config: cfg, alert: make(chan struct{}, 1), finalStatuses: map[int]*Report{}}
+	m := &Monitor{
+		group: group, config: cfg, alert: make(chan struct{}, 1),
+		finalStatuses: map[int]*Report{}, lost: map[int]bootstrap.Departure{},
+	}
+	m.open, m.stop = context.WithCancel(context.Background())
 	m.healthy, m.endHealth = context.WithCancel(context.Background())
 	m.untilAbort, m.abort = context.WithCancel(context.Background())
 	return m
@@ -64,10 +73,8 @@ func NewMonitor(group *bootstrap.Group, cfg *config.Config) *Monitor {
 // Start watches the engines until Stop.
 func (m *Monitor) Start(engines ...Engine) {
 	m.setEngines(engines)
-	ctx, stop := context.WithCancel(context.Background())
-	m.stop = stop
 	m.group.Serve(m.answer)
-	m.running.Go(func() { m.listen(ctx) })
+	m.running.Go(func() { m.listen(m.open) })
 	if Checked {
 		m.running.Go(m.watch)
 	}
@@ -80,6 +87,9 @@ func (m *Monitor) Stop() []byte {
 	process.remove(m)
 	last := m.Report()
 	last.Waits, last.Step, last.Late, last.Closed = nil, Step{}, "", true
+	if m.large() { // ranks that made the same calls then leave the same status, which crosses each link once
+		last = &Report{Calls: Calls{untimed(last.Calls[HostCollectives]), untimed(last.Calls[DeviceCollectives])}, Closed: true}
+	}
 	finalStatus := encodeNews(*last)
 	m.group.Serve(func([]byte) []byte { return finalStatus })
 	m.fail(&fault.Error{Kind: fault.Closed, Detail: "Close was called before the call was complete"}, false)

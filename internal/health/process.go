@@ -43,8 +43,9 @@ type outsideWait struct {
 	Awaited []fault.Culprit
 }
 
-func (d *outsideWait) awaits(rank fault.Culprit) bool {
-	return slices.ContainsFunc(d.Awaited, func(c fault.Culprit) bool { return c.Host == rank.Host && c.PID == rank.PID })
+// processOf leaves what is the same in every communicator.
+func processOf(rank fault.Culprit) fault.Culprit {
+	return fault.Culprit{Host: rank.Host, PID: rank.PID}
 }
 
 // waitsElsewhere returns another communicator in which this rank is waiting, or nil. Among ranks that share
@@ -74,9 +75,10 @@ func (m *Monitor) findOutsideWait() *outsideWait {
 	if len(reports[rank].Waits) == 0 {
 		return nil
 	}
-	awaited, _ := reports.follow(rank)
+	graph := reports.WaitGraph()
+	awaited, _ := graph.follow(rank)
 	if len(awaited) == 0 {
-		awaited = reports.Awaited(rank)
+		awaited = graph.Awaited(rank, len(reports))
 	}
 	d := &outsideWait{Call: reports[rank].Waits[0].String()}
 	for _, rank := range awaited {
@@ -85,18 +87,37 @@ func (m *Monitor) findOutsideWait() *outsideWait {
 	return d
 }
 
-// collectOutsideWaits asks the ranks where else they are waiting. The result is by rank.
-func (m *Monitor) collectOutsideWaits(reports Reports, ranks []int) []*outsideWait {
-	outside := make([]*outsideWait, len(reports))
-	ranks = slices.DeleteFunc(slices.Clone(ranks), func(rank int) bool { return reports[rank] == nil || reports[rank].Closed })
+// collectOutsideWaits asks the ranks where else they are waiting; in a large communicator, only the first few.
+func (m *Monitor) collectOutsideWaits(reports Reports, ranks []int) (byRank map[int]*outsideWait) {
+	const few = 8
+	ranks = slices.DeleteFunc(slices.Clone(ranks), func(rank int) bool {
+		return reports[rank] == nil || reports[rank].Closed || rank == m.group.Rank()
+	})
+	if !m.large() || len(ranks) == 0 {
+		return m.askOutsideWaits(m.healthy, ranks)
+	}
+	m.decodeShared(m.healthy, question{Want: wantOutsideWaits, Ranks: ranks[:min(len(ranks), few)]}, &byRank)
+	return byRank
+}
+
+func (m *Monitor) askOutsideWaits(ctx context.Context, ranks []int) map[int]*outsideWait {
+	var mu sync.Mutex
+	byRank := map[int]*outsideWait{}
+	if slices.Contains(ranks, m.group.Rank()) { // on behalf of others
+		if d := m.findOutsideWait(); d != nil && len(d.Awaited) > 0 {
+			byRank[m.group.Rank()] = d
+		}
+	}
 	// Each may in turn have to wait for a frozen rank.
-	m.askEach(m.healthy, ranks, 2*answerTime, func(ctx context.Context, rank int) {
-		if answer, err := m.group.Ask(ctx, rank, []byte(outsideWaitQuestion)); err == nil {
+	m.askEach(ctx, ranks, 2*answerTime, func(ctx context.Context, rank int) {
+		if answer, err := m.group.Ask(ctx, rank, encode(question{Want: wantOutsideWait})); err == nil {
 			var d *outsideWait
 			if json.Unmarshal(answer, &d) == nil && d != nil && len(d.Awaited) > 0 {
-				outside[rank] = d
+				mu.Lock()
+				defer mu.Unlock()
+				byRank[rank] = d
 			}
 		}
 	})
-	return outside
+	return byRank
 }

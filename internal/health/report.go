@@ -20,8 +20,8 @@ const (
 	answerTime = 500 * time.Millisecond
 	// askAtOnce bounds the connections that a diagnosis opens.
 	askAtOnce = 64
-	// outsideWaitQuestion asks for an outsideWait. Any other question holds callNumbers, and asks for a Report.
-	outsideWaitQuestion = "detour"
+	// surveyedCalls bounds the calls of each track in a Survey, over all ranks.
+	surveyedCalls = 1 << 17
 )
 
 // Report is what a rank tells others about itself.
@@ -60,15 +60,6 @@ func (m *Monitor) Report() *Report {
 	return r
 }
 
-func (m *Monitor) answer(question []byte) []byte {
-	if string(question) == outsideWaitQuestion {
-		return encode(m.findOutsideWait())
-	}
-	r := m.Report()
-	m.recall(r, question)
-	return encode(r)
-}
-
 func encode(value any) []byte {
 	encoded, _ := json.Marshal(value) // numbers and strings cannot fail
 	return encoded
@@ -103,27 +94,35 @@ func (r *Report) Valid(size int) bool {
 // collect returns the reports of this rank and the given ones. A rank that has failed waits no longer and
 // would look guilty, so its fault becomes this rank's.
 func (m *Monitor) collect(ctx context.Context, ranks ...int) Reports {
+	return m.collectBy(ctx, question{}, ranks)
+}
+
+func (m *Monitor) collectBy(ctx context.Context, q question, ranks []int) Reports {
 	reports := make(Reports, m.group.Size())
 	reports[m.group.Rank()] = m.Report()
-	question := reports[m.group.Rank()].callNumbers()
+	q.Calls = reports[m.group.Rank()].callNumbers()
+	encoded := encode(q)
 	m.askEach(ctx, ranks, answerTime, func(ctx context.Context, rank int) {
-		reports[rank] = m.askForReport(ctx, rank, question)
+		reports[rank] = m.askForReport(ctx, rank, encoded)
 		m.adopt(reports[rank])
 	})
-	for _, r := range reports { // for the ranks that are behind this one
-		if own := reports[m.group.Rank()]; r != nil && r != own {
-			m.recall(own, r.callNumbers())
-		}
-	}
+	m.recallFor(reports)
 	return reports
 }
 
 func (m *Monitor) collectAll(ctx context.Context) Reports {
+	if m.large() {
+		return m.collectShared(ctx)
+	}
+	return m.collect(ctx, m.everyone()...)
+}
+
+func (m *Monitor) everyone() []int {
 	ranks := make([]int, m.group.Size())
 	for rank := range ranks {
 		ranks[rank] = rank
 	}
-	return m.collect(ctx, ranks...)
+	return ranks
 }
 
 // askEach calls ask for the ranks other than this one, side by side and each for a limited time.
@@ -158,11 +157,17 @@ func cancelAfter(ctx context.Context, cancel func(), limit time.Duration) {
 	cancel()
 }
 
-func (m *Monitor) askForReport(ctx context.Context, rank int, question []byte) *Report {
-	if !m.Departed(rank) && !m.isLost(rank) {
-		if answer, err := m.group.Ask(ctx, rank, question); err == nil {
-			return m.decodeReport(answer)
-		}
+// ask spares a rank that is known to be gone.
+func (m *Monitor) ask(ctx context.Context, rank int, q []byte) ([]byte, error) {
+	if m.isGone(rank) {
+		return nil, &bootstrap.DepartedError{Rank: rank}
+	}
+	return m.group.Ask(ctx, rank, q)
+}
+
+func (m *Monitor) askForReport(ctx context.Context, rank int, q []byte) *Report {
+	if answer, err := m.ask(ctx, rank, q); err == nil {
+		return m.decodeReport(answer)
 	}
 	return m.finalStatus(rank)
 }
@@ -236,8 +241,17 @@ type Survey struct {
 // Name identifies the communicator. It is the same on all ranks.
 func (m *Monitor) Name() string { return m.group.Name() }
 
-// Survey asks every rank for its report.
-func (m *Monitor) Survey(ctx context.Context) Survey { return m.survey(m.collectAll(ctx)) }
+// Size returns the number of ranks.
+func (m *Monitor) Size() int { return m.group.Size() }
+
+// Survey asks every rank for its report. The more ranks there are beyond 2,048, the fewer calls each tells of.
+func (m *Monitor) Survey(ctx context.Context) Survey {
+	var q question
+	if last := surveyedCalls / m.group.Size(); last < FlightRecorderLength {
+		q.Last = last
+	}
+	return m.survey(m.collectBy(ctx, q, m.everyone()))
+}
 
 // OwnSurvey is a survey of this rank alone.
 func (m *Monitor) OwnSurvey() Survey { return m.survey(m.collect(m.healthy)) }

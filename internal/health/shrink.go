@@ -78,13 +78,20 @@ func (m *Monitor) compareShrinks(ctx context.Context) *fault.Error {
 	// Reports are not of one moment, so only a call that is there both times counts.
 	before, reports := m.collectAll(ctx), m.collectAll(ctx)
 	var sides []callGroup
-	lists := map[string]*Step{}
+	// Ranks may share one list, whose name is empty if it does not count.
+	lists, names := map[string]*Step{}, map[*int]string{}
 	for rank, r := range reports {
-		if r == nil || before[rank] == nil || r.Step.Name != shrink || before[rank].Step.Shrinks != r.Step.Shrinks || m.needsDeparted(&r.Step) {
+		if r == nil || before[rank] == nil || r.Step.Name != shrink || before[rank].Step.Shrinks != r.Step.Shrinks {
 			continue
 		}
-		side := choice{step: fmt.Sprint("Shrink without ranks ", r.Step.Excluded)}
-		sides, lists[side.step] = addToGroup(sides, side, rank), &r.Step
+		name, known := names[firstOf(r.Step.Excluded)]
+		if !known && !m.needsDeparted(&r.Step) {
+			name = fmt.Sprint("Shrink without ranks ", r.Step.Excluded)
+			lists[name] = &r.Step
+		}
+		if names[firstOf(r.Step.Excluded)] = name; name != "" {
+			sides = addToGroup(sides, choice{step: name}, rank)
+		}
 	}
 	waitsFor := func(a, b callGroup) bool {
 		return a.choice != b.choice && slices.ContainsFunc(b.ranks, lists[a.step].needs)
@@ -109,7 +116,7 @@ func (m *Monitor) compareShrinks(ctx context.Context) *fault.Error {
 // needsDeparted reports whether a Shrink is about to fail by itself, after which its ranks may try a longer list.
 func (m *Monitor) needsDeparted(s *Step) bool {
 	for rank := range m.group.Size() {
-		if s.needs(rank) && (m.Departed(rank) || m.isLost(rank)) {
+		if s.needs(rank) && m.isGone(rank) {
 			return true
 		}
 	}

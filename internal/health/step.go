@@ -24,7 +24,10 @@ type Step struct {
 	Excluded []int  `json:",omitempty"`
 }
 
-func (s *Step) needs(rank int) bool { return !slices.Contains(s.Excluded, rank) }
+func (s *Step) needs(rank int) bool {
+	_, excluded := slices.BinarySearch(s.Excluded, rank)
+	return !excluded
+}
 
 // joins reports whether two ranks are in the same step.
 func (s *Step) joins(other *Step) bool {
@@ -118,6 +121,11 @@ func findStepDispute(reports Reports) *dispute {
 	stepping := func(r *Report, track Track) bool {
 		return r != nil && r.Step.Name != "" && r.Step.Name != shrink && (track == HostCollectives || r.Step.Settled)
 	}
+	type position struct {
+		collective
+		step uint64
+	}
+	checked := map[position]bool{}
 	for _, waiter := range reports {
 		if waiter == nil {
 			continue
@@ -126,9 +134,11 @@ func findStepDispute(reports Reports) *dispute {
 			passedOver := func(r *Report) bool {
 				return stepping(r, wait.Track) && r.Step.Number > waiter.Step.Number && !r.made(wait.Track, wait.Number)
 			}
-			if wait.Track.collective() && slices.ContainsFunc(reports, passedOver) {
+			at := position{collective{wait.Track, wait.Number}, waiter.Step.Number}
+			if wait.Track.collective() && !checked[at] && slices.ContainsFunc(reports, passedOver) {
 				return reports.divide(wait, passedOver)
 			}
+			checked[at] = true
 		}
 	}
 	return nil

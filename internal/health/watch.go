@@ -20,9 +20,10 @@ const (
 // watcher is the state of the goroutine that looks at the engines. While calls flow it allocates nothing.
 type watcher struct {
 	*Monitor
-	waits        []Wait
-	stalls, next []stall
-	departed     []int
+	waits    []Wait
+	stalls   []stall
+	earlier  map[Wait]stall // scratch for trackStalls
+	departed []int
 	// due lists the peers to compare calls with in this look.
 	due []int
 	comparison
@@ -38,7 +39,7 @@ type stall struct {
 }
 
 func (m *Monitor) watch() {
-	w := &watcher{Monitor: m}
+	w := &watcher{Monitor: m, earlier: make(map[Wait]stall, 64)}
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
 	for skipped, last := 0, time.Now(); m.Err() == nil; {
@@ -84,7 +85,7 @@ func (w *watcher) look(elapsed time.Duration) *fault.Error {
 		w.waited.Add(int64(elapsed))
 	}
 	w.trackStalls(elapsed)
-	w.departed = w.appendDeparted(w.departed[:0])
+	w.departed = w.closedRanks()
 	w.due = w.due[:0]
 	for i := range w.stalls {
 		if failure := w.examine(&w.stalls[i]); failure != nil {
@@ -103,16 +104,18 @@ func (w *watcher) look(elapsed time.Duration) *fault.Error {
 }
 
 func (w *watcher) trackStalls(elapsed time.Duration) {
-	w.next = w.next[:0]
-	for _, wait := range w.waits {
-		s := stall{Wait: wait, inquiry: firstInquiry}
-		if i := slices.IndexFunc(w.stalls, func(s stall) bool { return s.Wait == wait }); i >= 0 {
-			s = w.stalls[i]
-			s.age += elapsed
-		}
-		w.next = append(w.next, s)
+	clear(w.earlier)
+	for _, s := range w.stalls {
+		w.earlier[s.Wait] = s
 	}
-	w.stalls, w.next = w.next, w.stalls
+	w.stalls = w.stalls[:0]
+	for _, wait := range w.waits {
+		s, stalled := w.earlier[wait]
+		if s.age += elapsed; !stalled {
+			s = stall{Wait: wait, inquiry: firstInquiry}
+		}
+		w.stalls = append(w.stalls, s)
+	}
 }
 
 func (w *watcher) examine(s *stall) *fault.Error {

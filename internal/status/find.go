@@ -82,7 +82,7 @@ func parsePublishers(table string) (publishers []publisher) {
 
 // survey covers those of the process's communicators that take agrees to.
 func (p publisher) survey(ctx context.Context, take func(name string) bool) ([]health.Survey, error) {
-	list, err := p.ask(ctx, question{})
+	list, err := p.ask(ctx, question{}, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -91,7 +91,7 @@ func (p publisher) survey(ctx context.Context, take func(name string) bool) ([]h
 		if !take(name) {
 			continue
 		}
-		a, err := p.ask(ctx, question{Name: name})
+		a, err := p.ask(ctx, question{Name: name}, list.Largest)
 		if err != nil {
 			return surveys, err
 		}
@@ -107,8 +107,9 @@ func valid(s *health.Survey) bool {
 		!slices.ContainsFunc(s.Reports, func(r *health.Report) bool { return r != nil && !r.Valid(len(s.Ranks)) })
 }
 
-func (p publisher) ask(ctx context.Context, q question) (a answer, err error) {
-	ctx, cancel := context.WithTimeout(ctx, answerTime)
+// ask allows for a survey of so many ranks.
+func (p publisher) ask(ctx context.Context, q question, ranks int) (a answer, err error) {
+	ctx, cancel := context.WithTimeout(ctx, health.SurveyTime(ranks))
 	defer cancel()
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", p.address)
 	if err != nil {

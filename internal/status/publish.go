@@ -22,15 +22,14 @@ import (
 	"github.com/shoal/shoal/internal/health"
 )
 
-// answerTime is how long a question may take, including the survey's wait for a frozen rank.
-const answerTime = 3 * time.Second
-
 // question asks for the survey of a communicator, or without a name for the names.
 type question struct{ Name string }
 
 type answer struct {
 	Version int
-	Names   []string       `json:",omitempty"`
+	Names   []string `json:",omitempty"`
+	// Largest is the size of the largest of those communicators.
+	Largest int            `json:",omitempty"`
 	Survey  *health.Survey `json:",omitempty"`
 }
 
@@ -90,14 +89,14 @@ func serve(listener net.Listener) (stop func()) {
 
 func attend(ctx context.Context, conn net.Conn) {
 	defer conn.Close()
-	ctx, cancel := context.WithTimeout(ctx, answerTime)
+	ctx, cancel := context.WithTimeout(ctx, health.SurveyTime(largest()))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	var q question
 	if socket.CheckUser(conn) != nil || json.NewDecoder(io.LimitReader(conn, 1024)).Decode(&q) != nil {
 		return
 	}
-	a := answer{Version: bootstrap.WireVersion}
+	a := answer{Version: bootstrap.WireVersion, Largest: largest()}
 	for _, m := range health.Monitors() {
 		switch name := m.Name(); {
 		case q.Name == "" && !slices.Contains(a.Names, name):
@@ -107,4 +106,11 @@ func attend(ctx context.Context, conn net.Conn) {
 		}
 	}
 	_ = json.NewEncoder(conn).Encode(a) // the asker may have gone
+}
+
+func largest() (ranks int) {
+	for _, m := range health.Monitors() {
+		ranks = max(ranks, m.Size())
+	}
+	return ranks
 }

@@ -51,12 +51,13 @@ func (f Findings) Summarize() Summary {
 		c := Communicator{Name: survey.Name}
 		var lateness []Lateness
 		lateness, c.DelayedCalls = measureLateness(survey.Reports)
+		graph := survey.Reports.WaitGraph()
 		for rank, r := range survey.Reports {
 			who := survey.Ranks[rank]
 			state := Rank{Rank: rank, Host: who.Host, PID: who.PID, State: "silent", WaitingFor: []int{}, Lateness: lateness[rank]}
 			if r == nil {
 				summary.Silent = slices.DeleteFunc(summary.Silent, func(pid int) bool { return pid == who.PID })
-			} else if state.describe(survey.Reports); r.Fault != nil {
+			} else if state.describe(r, graph); r.Fault != nil {
 				c.Error = cmp.Or(c.Error, r.Fault.Error())
 			} else {
 				c.Warning = cmp.Or(c.Warning, r.Late)
@@ -68,8 +69,7 @@ func (f Findings) Summarize() Summary {
 	return summary
 }
 
-func (s *Rank) describe(reports health.Reports) {
-	r := reports[s.Rank]
+func (s *Rank) describe(r *health.Report, graph health.WaitGraph) {
 	s.Collectives, s.Transfers = r.Counts()
 	s.WaitedSeconds = r.Waited.Round(time.Millisecond).Seconds()
 	s.State, s.Call = "running", r.Running()
@@ -82,7 +82,7 @@ func (s *Rank) describe(reports health.Reports) {
 	case r.Fault != nil:
 		s.State = "failed"
 	case len(r.Waits) > 0:
-		s.State, s.WaitingFor = "waiting", append(s.WaitingFor, reports.Awaited(s.Rank)...)
+		s.State, s.WaitingFor = "waiting", append(s.WaitingFor, graph.Awaited(s.Rank, health.MostAwaited)...)
 	}
 }
 

@@ -26,7 +26,7 @@ COMPRESS_FP8 = 2
 COMPRESS_INT8 = 3
 COMPRESS_AUTO = 4
 
-CORE_VERSION = 3
+CORE_VERSION = 4
 
 FLOAT16 = 6
 FLOAT32 = 7
@@ -266,7 +266,7 @@ STATUS_NAMES = {
 
 _CALL = struct.Struct("=QiiiiiiQQQQQQQQQi4x")
 
-_MEMBERSHIP = struct.Struct("=128siii4xQ")
+_MEMBERSHIP = struct.Struct("=128siii4xQQi4x")
 
 _WAIT = struct.Struct("=QqQQq")
 
@@ -319,6 +319,8 @@ def pack_membership(
     size: int,
     device: int,
     defaults: int,
+    more_ids: int,
+    more_id_count: int,
 ) -> bytes:
     return _MEMBERSHIP.pack(
         id,
@@ -326,6 +328,8 @@ def pack_membership(
         size,
         device,
         defaults,
+        more_ids,
+        more_id_count,
     )
 
 

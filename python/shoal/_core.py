@@ -63,7 +63,13 @@ class Communicator:
     def __init__(self, identity: bytes, rank: int, size: int, device: int, defaults: Sequence[str], timeout: int):
         settings = (c_char_p * (len(defaults) + 1))(*(setting.encode() for setting in defaults))
         membership = _abi.pack_membership(
-            id=identity, rank=rank, size=size, device=device, defaults=ctypes.addressof(settings)
+            id=identity,
+            rank=rank,
+            size=size,
+            device=device,
+            defaults=ctypes.addressof(settings),
+            more_ids=0,
+            more_id_count=0,
         )
         handle = c_uint64()
         _call("shoal_python_join", membership, _wait(timeout), byref(handle))

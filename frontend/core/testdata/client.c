@@ -23,7 +23,7 @@ static int note_idling(void* cancel) { return idled = 1, cancel != NULL; }
 
 static void run_rank(int rank) {
   shoal_comm comm;
-  shoal_membership membership = {id, rank, 2, -1, NULL};
+  shoal_membership membership = {.id = id, .rank = rank, .size = 2, .device = -1};
   CHECK(core->join(&membership, NULL, &comm, &e) == SHOAL_OK);
 
   // Rank 1 comes only when rank 0's idle function has run.

@@ -12,11 +12,12 @@ typedef struct {
   shoal_id id;
   int rank, size;
   int color, key;
-  int excluded_count, excluded[];
+  int more_id_count;
+  int excluded_count, excluded[];  // a join keeps its further IDs here instead
 } creation;
 
-static creation* new_creation(ncclResult_t (*run)(job*), int excluded_count) {
-  creation* c = calloc(1, sizeof *c + excluded_count * sizeof c->excluded[0]);
+static creation* new_creation(ncclResult_t (*run)(job*), size_t list_bytes) {
+  creation* c = calloc(1, sizeof *c + list_bytes);
   if (c) c->job.run = run;
   return c;
 }
@@ -35,7 +36,15 @@ static ncclResult_t run_join(job* j) {
   const creation* c = (creation*)j;
   const options* chosen = &j->child->options;
   const char* defaults[] = {chosen->max_blocks, chosen->net, chosen->traffic_class, chosen->service_level, NULL};
-  shoal_membership membership = {c->id, c->rank, c->size, j->child->has_gpu ? j->child->device : -1, defaults};
+  shoal_membership membership = {
+      .id = c->id,
+      .rank = c->rank,
+      .size = c->size,
+      .device = j->child->has_gpu ? j->child->device : -1,
+      .defaults = defaults,
+      .more_ids = (const shoal_id*)c->excluded,
+      .more_id_count = c->more_id_count,
+  };
   shoal_comm handle;
   TRY(as_usage(CORE(join, &membership, &j->wait, &handle)));
   return adopt(j->child, handle);
@@ -101,9 +110,10 @@ static ncclResult_t begin(ncclComm_t* made) {
 }
 
 // The device is -1 for the calling thread's.
-static ncclResult_t join(ncclComm_t* made, int size, const void* id, int rank, const ncclConfig_t* config, int device) {
+static ncclResult_t join(ncclComm_t* made, int size, const ncclUniqueId* ids, int id_count, int rank,
+                         const ncclConfig_t* config, int device) {
   TRY(begin(made));
-  TRY(check_pointer(id, "the ID"));
+  TRY(check_pointer(ids, "the ID"));
   if (size < 1 || rank < 0 || rank >= size) {
     return fail(ncclInvalidArgument, "there is no rank %d among %d; number at least one rank from 0", rank, size);
   }
@@ -115,9 +125,12 @@ static ncclResult_t join(ncclComm_t* made, int size, const void* id, int rank, c
   options chosen = {.blocking = true};
   TRY(read_config(config, &chosen));
 
-  creation* c = new_creation(run_join, 0);
+  size_t more_bytes = (id_count - 1) * sizeof *ids;
+  creation* c = new_creation(run_join, more_bytes);
   if (!c) return out_of_memory();
-  memcpy(&c->id, id, sizeof c->id);
+  memcpy(&c->id, ids, sizeof c->id);
+  memcpy(c->excluded, ids + 1, more_bytes);
+  c->more_id_count = id_count - 1;
   c->rank = rank;
   c->size = size;
   return create(c, NULL, &chosen, device, current >= 0, made);
@@ -132,21 +145,20 @@ static ncclResult_t make_id(ncclUniqueId* id) {
 EXPORT(ncclResult_t, ncclGetUniqueId, ncclUniqueId* id) { return make_id(id); }
 
 EXPORT(ncclResult_t, ncclCommInitRank, ncclComm_t* comm, int size, ncclUniqueId id, int rank) {
-  return note_in_group(join(comm, size, &id, rank, NULL, -1));
+  return note_in_group(join(comm, size, &id, 1, rank, NULL, -1));
 }
 
 EXPORT(ncclResult_t, ncclCommInitRankConfig, ncclComm_t* comm, int size, ncclUniqueId id, int rank,
        ncclConfig_t* config) {
-  return note_in_group(join(comm, size, &id, rank, config, -1));
+  return note_in_group(join(comm, size, &id, 1, rank, config, -1));
 }
 
-// All ranks meet at the first ID.
 EXPORT(ncclResult_t, ncclCommInitRankScalable, ncclComm_t* comm, int size, int rank, int id_count, ncclUniqueId* ids,
        ncclConfig_t* config) {
   if (id_count < 1 || id_count > size) {
     return note_in_group(fail(ncclInvalidArgument, "%d IDs for %d ranks; pass from one to one each", id_count, size));
   }
-  return note_in_group(join(comm, size, ids, rank, config, -1));
+  return note_in_group(join(comm, size, ids, id_count, rank, config, -1));
 }
 
 static ncclResult_t check_devices(int size, const int* devices) {
@@ -172,7 +184,7 @@ static ncclResult_t join_all(ncclComm_t* comms, int size, const int* devices) {
   TRY(make_id(&id));
   start_group();
   for (int rank = 0; rank < size; rank++) {
-    note_in_group(join(&comms[rank], size, &id, rank, NULL, devices ? devices[rank] : rank));
+    note_in_group(join(&comms[rank], size, &id, 1, rank, NULL, devices ? devices[rank] : rank));
   }
   ncclResult_t result = end_group();
   for (int rank = 0; rank < size && result != ncclSuccess && result != ncclInProgress; rank++) {
@@ -238,7 +250,7 @@ static ncclResult_t shrink(ncclComm_t comm, const int* excluded, int count, nccl
     return fail(ncclInvalidArgument, "the flags are %d; pass NCCL_SHRINK_DEFAULT or NCCL_SHRINK_ABORT", flags);
   }
   if (flags == NCCL_SHRINK_ABORT) revoke_comm(comm);
-  creation* c = new_creation(run_shrink, count);
+  creation* c = new_creation(run_shrink, count * sizeof *excluded);
   if (!c) return out_of_memory();
   c->excluded_count = count;
   for (int i = 0; i < count; i++) c->excluded[i] = excluded[i];
@@ -257,7 +269,7 @@ EXPORT(ncclResult_t, ncclCommGetUniqueId, ncclComm_t comm, ncclUniqueId* id) {
 
 static ncclResult_t grow(ncclComm_t comm, int size, const ncclUniqueId* id, int rank, ncclComm_t* child,
                          const ncclConfig_t* config) {
-  if (!comm) return join(child, size, id, rank, config, -1);
+  if (!comm) return join(child, size, id, 1, rank, config, -1);
   options chosen;
   TRY(begin_child(comm, WORKING, config, &chosen, child));
   if (size <= comm->size || rank != -1) {

@@ -127,6 +127,23 @@ CASE(scalable_start) {
   for (int i = 0; i < 3; i++) check_place(comms[i], i, 3);
 }
 
+// An ID serves once, so only one that has admitted ranks is refused afterwards. Any other would wait for rank 1.
+CASE(every_scalable_id_is_used) {
+  enum { RANKS = 4, IDS = 3 };
+  ncclUniqueId ids[IDS];
+  ncclComm_t comms[RANKS], again;
+  for (int i = 0; i < IDS; i++) OK(ncclGetUniqueId(&ids[i]));
+  OK(ncclGroupStart());
+  for (int i = 0; i < RANKS; i++) OK(ncclCommInitRankScalable(&comms[i], RANKS, i, IDS, ids, NULL));
+  OK(ncclGroupEnd());
+  for (int i = 0; i < RANKS; i++) check_place(comms[i], i, RANKS);
+  for (int i = 0; i < IDS; i++) GIVES(ncclCommInitRank(&again, 2, ids[i], 0), ncclSystemError, "an ID serves once");
+
+  OK(ncclGetUniqueId(&ids[0]));
+  ids[1] = (ncclUniqueId){0};
+  GIVES(ncclCommInitRankScalable(&again, 2, 0, 2, ids, NULL), ncclSystemError, "ID 1 of 2: this is not an ID");
+}
+
 static void splitting(rank* r) {
   ncclComm_t child;
   const int colors[] = {5, 5, NCCL_SPLIT_NOCOLOR, 5}, keys[] = {1, 1, 0, 0}, places[] = {1, 2, -1, 0};
