@@ -23,7 +23,7 @@ const (
 // at once, the rest wait in the kernel's queue, where they cost no descriptor.
 const (
 	mostPaced = 2 * crowd
-	pacedTime = time.Second
+	pacedTime = 5 * time.Second
 )
 
 // starvationTime is how long a server may lack descriptors before the calls that need it fail.

@@ -37,7 +37,7 @@ func (m *Monitor) heartbeat(interval time.Duration) {
 		}
 		m.mu.Lock()
 		for rank, n := range m.neighbours {
-			if n.process != nil && n.process.ended() {
+			if n.process != nil && n.process.endedLately(interval/2) {
 				m.ended(rank, n)
 				m.repair()
 			} else if m.PeerTimeout > 0 && (n.dialing || len(n.links) > 0) && m.state == watching {

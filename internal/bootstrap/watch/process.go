@@ -5,6 +5,8 @@ import (
 	"errors"
 	"os"
 	"strconv"
+	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -50,6 +52,25 @@ func (f *followed) ended() bool {
 		return errors.Is(unix.Kill(f.PID, 0), unix.ESRCH)
 	}
 	return status.dying || string(status.started) != f.Started
+}
+
+// seenAlive notes when processes were last found to run: a PID, above a count of milliseconds that may wrap.
+var seenAlive [256]atomic.Uint64
+
+var epoch = time.Now()
+
+// endedLately is ended, but trusts what any monitor of this process has seen within maxAge. A process may hold many
+// ranks, which have the same neighbours.
+func (f *followed) endedLately(maxAge time.Duration) bool {
+	now, note := uint32(time.Since(epoch).Milliseconds()), &seenAlive[f.PID%len(seenAlive)]
+	if seen := note.Load(); int(seen>>32) == f.PID && int64(now-uint32(seen)) < maxAge.Milliseconds() {
+		return false
+	}
+	if f.ended() {
+		return true
+	}
+	note.Store(uint64(f.PID)<<32 | uint64(now))
+	return false
 }
 
 type status struct {
