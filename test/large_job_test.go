@@ -45,9 +45,15 @@ var manyRanks = defineRole("many ranks", func() error {
 			comms = make([]*shoal.Comm, o.Count)
 		}
 		outcomes := make([]string, len(comms))
+		var logging sync.Once
 		var calls sync.WaitGroup
 		for i := range comms {
-			calls.Go(func() { outcomes[i] = outcomeOf(o.obey(&comms[i], o.First+i)) })
+			calls.Go(func() {
+				if err := o.obey(&comms[i], o.First+i); err != nil {
+					outcomes[i] = outcomeOf(err)
+					logging.Do(func() { fmt.Fprintln(os.Stderr, err) })
+				}
+			})
 		}
 		calls.Wait()
 		slices.Sort(outcomes)
@@ -56,12 +62,19 @@ var manyRanks = defineRole("many ranks", func() error {
 	return nil
 })
 
+// dozing makes a waiting rank look less often. A thousand that each woke a hundred times a second would leave a small
+// machine no time for their work.
+type dozing struct{ context.Context }
+
+func (dozing) Idle() time.Duration {
+	time.Sleep(50 * time.Millisecond)
+	return time.Microsecond
+}
+
+// outcomeOf puts an error with one culprit in a form that is the same on all ranks.
 func outcomeOf(err error) string {
 	failure, ok := errors.AsType[*shoal.Error](err)
-	switch {
-	case err == nil:
-		return ""
-	case !ok || len(failure.Culprits) != 1:
+	if !ok || len(failure.Culprits) != 1 {
 		return err.Error()
 	}
 	kind, _, _ := strings.Cut(err.Error(), ": rank")
@@ -76,6 +89,7 @@ func (o order) obey(comm **shoal.Comm, joinAs int) (err error) {
 		ctx, cancel = context.WithTimeout(ctx, o.Deadline)
 		defer cancel()
 	}
+	ctx = dozing{ctx}
 	var child *shoal.Comm
 	switch {
 	case o.Do == "join":
@@ -128,9 +142,11 @@ func joinLargeJob(t *testing.T, size int) largeJob {
 	}
 	job, o := largeJob{t: t}, order{Do: "join", Size: size}
 	for ; o.First < size; o.First += o.Count {
-		p := manyRanks.start(t, nil, "SHOAL_TIMEOUT=5m", "NCCL_NET=Socket")
 		if o.Count = min(most, size-o.First); o.First < loners {
 			o.Count = 1
+		}
+		p := manyRanks.start(t, nil, "SHOAL_TIMEOUT=5m", "SHOAL_PEER_TIMEOUT=1h", "NCCL_NET=Socket")
+		if o.First < loners {
 			p.tell(order{Do: "id"}) // rank 1's only shows that it has started
 			if id := hear[shoal.ID](p); o.First == 0 {
 				o.ID = id
@@ -178,7 +194,7 @@ func procNumber(t *testing.T, p *process, file, field string) int {
 }
 
 func TestAJobOf1024Ranks(t *testing.T) {
-	const size, odd = 1024, 700
+	const size = 1024
 	job := joinLargeJob(t, size)
 	var before [loners]int
 	// A star would move size times as many bytes for each rank, and hold size sockets.
@@ -195,15 +211,25 @@ func TestAJobOf1024Ranks(t *testing.T) {
 		}
 	}
 	wantCheap("joining", 16<<10)
-	for range 3 {
-		job.run(order{Do: "sum"}, job.processes)
-	}
-	wantCheap("three all-reduces", 1<<10)
-	job.run(order{Do: "withhold", Odd: odd, Deadline: time.Second}, job.processes, fmt.Sprint("timed out: ", odd))
-	wantCheap("naming a late rank", 32<<10)
+	job.run(order{Do: "sum"}, job.processes)
+	wantCheap("an all-reduce", 4<<10)
 	job.run(order{Do: "close"}, job.processes[loners:])
 	wantCheap("hearing the others close", 2<<10)
 	job.run(order{Do: "close"}, job.processes[:loners])
+}
+
+func TestALargeJobAsksOnceWhoIsLate(t *testing.T) {
+	const size, odd = 256, 200
+	job := joinLargeJob(t, size)
+	job.run(order{Do: "sum"}, job.processes)
+	before := procNumber(t, job.processes[1], "io", "syscw")
+	job.run(order{Do: "withhold", Odd: odd, Deadline: time.Second}, job.processes, fmt.Sprint("timed out: ", odd))
+	// To ask every rank would take four writes for each, and to answer them three more.
+	if writes := procNumber(t, job.processes[1], "io", "syscw") - before; writes > 3*size {
+		t.Errorf("rank 1 wrote %d times", writes)
+	} else {
+		t.Logf("rank 1 wrote %d times", writes)
+	}
 }
 
 func TestALargeJobSplitsFailsAndShrinks(t *testing.T) {

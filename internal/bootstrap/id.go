@@ -114,7 +114,9 @@ func openRendezvous(cfg *config.Config, listeners []net.Listener) (ID, error) {
 		case <-r.ranks.Ended():
 		case <-ctx.Done():
 		}
-		r.close(ctx)
+		if r.close(ctx); r.ranks.Relays() { // latecomers go on to the first ID, whose process knows who they are
+			return
+		}
 		p.diagnostics.serveFailure(r, func() []net.Listener {
 			return append(p.diagnostics.failed.listen(), listenOnEach(socket.TCP(i.addresses...), len(i.addresses))...)
 		})

@@ -50,7 +50,10 @@ func (p rendezvousPoint) serve(cfg *config.Config, listeners []net.Listener) roo
 }
 
 func (r root) close(ctx context.Context) {
-	r.ranks.Close(ctx)
+	// A rank that is just arriving at a relay would take its silence for the cause of the failure.
+	if r.ranks.Close(ctx); r.ranks.Relays() {
+		r.sockets.Drain(time.Second)
+	}
 	r.sockets.Close()
 }
 

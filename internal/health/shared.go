@@ -27,6 +27,11 @@ func SurveyTime(ranks int) time.Duration {
 	return 3*time.Second + time.Duration(ranks)*2*time.Millisecond
 }
 
+// surveyAnswerTime grows with the communicator, because one rank in thousands is always slow.
+func (m *Monitor) surveyAnswerTime() time.Duration {
+	return answerTime * time.Duration(min(1+m.group.Size()/256, 4))
+}
+
 // collectShared is collectAll for a large communicator.
 func (m *Monitor) collectShared(ctx context.Context) Reports {
 	var all briefs
@@ -100,7 +105,7 @@ func (m *Monitor) ranksAbove() (above []int) {
 
 // delegate first makes sure that the rank is not stopped, because its real answer may take long.
 func (m *Monitor) delegate(rank int, q question) (answer []byte) {
-	m.askEach(m.open, []int{rank}, answerTime, func(ctx context.Context, rank int) {
+	m.askEach(m.open, []int{rank}, m.surveyAnswerTime(), func(ctx context.Context, rank int) {
 		answer, _ = m.group.Ask(ctx, rank, encode(question{Want: wantSignOfLife}))
 	})
 	if string(answer) != sharedMark {
@@ -121,7 +126,7 @@ func (m *Monitor) gatherBriefs() briefs {
 	all.add(m.group.Rank(), briefOf(own))
 	q := question{Want: wantBrief, Calls: own.callNumbers(), Known: []string{all.Ranks[m.group.Rank()].Common}}
 	encoded := encode(q)
-	m.askEach(m.open, m.everyone(), answerTime, func(ctx context.Context, rank int) {
+	m.askEach(m.open, m.everyone(), m.surveyAnswerTime(), func(ctx context.Context, rank int) {
 		mu.Lock()
 		asked := encoded
 		mu.Unlock()

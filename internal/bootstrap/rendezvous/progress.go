@@ -18,14 +18,17 @@ func (s *Server) Joined(rank int) bool {
 	return joined
 }
 
-// Outcome returns the number of ranks of a rendezvous that has ended, and the error that its ranks got. A relay
-// does not know all ranks, and counts none.
+// Relays reports whether the server has become a relay.
+func (s *Server) Relays() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.up != nil
+}
+
+// Outcome returns the number of ranks of a rendezvous that has ended, and the error that its ranks got.
 func (s *Server) Outcome() (size int, _ error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.up != nil {
-		return 0, s.fault.err()
-	}
 	return s.first.Size, s.fault.err()
 }
 

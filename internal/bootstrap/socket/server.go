@@ -71,6 +71,14 @@ func (s *Server) Close() {
 	s.running.Wait()
 }
 
+// Drain is Close, but first gives the connections that it has accepted some time to be served.
+func (s *Server) Drain(limit time.Duration) {
+	s.StopListening()
+	defer time.AfterFunc(limit, s.cancel).Stop()
+	s.running.Wait()
+	s.cancel()
+}
+
 // Trouble returns the first thing that kept out what may have been a rank, or nil.
 func (s *Server) Trouble() error {
 	s.mu.Lock()

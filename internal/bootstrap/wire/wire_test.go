@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"slices"
 	"testing"
 )
 
@@ -101,4 +102,17 @@ func FuzzFrames(f *testing.F) {
 			t.Errorf("decoded %q, %d, %d", text, count, n)
 		}
 	})
+}
+
+func TestRanksTravelAsRuns(t *testing.T) {
+	for _, ranks := range [][]int{nil, {0}, {9}, {0, 1, 2, 5, 8, 9}} {
+		var e Encoder
+		e.Ranks(ranks)
+		if d := NewDecoder(e); !slices.Equal(d.Ranks(10), ranks) || d.Err() != nil || d.More() || len(e) > 7 {
+			t.Errorf("%v became %v", ranks, e)
+		}
+		if d := NewDecoder(e); slices.Contains(d.Ranks(9), 9) || slices.Contains(ranks, 9) && d.Err() == nil {
+			t.Errorf("%v passed for ranks below 9", ranks)
+		}
+	}
 }
