@@ -52,8 +52,9 @@ func (s *Server) noteMove(rank int) {
 	switch {
 	case c != nil && s.fault == nil:
 		delete(s.moving, rank)
-		delete(s.children, c)
+		c.moved = true
 		c.out.Send(wire.Frame(movedFrame, nil))
+		c.out.Finish()
 	case c == nil && s.up != nil:
 		s.up.send(rankFrame(movedFrame, rank, nil))
 	}

@@ -57,6 +57,8 @@ type Server struct {
 type child struct {
 	hello
 	out *wire.Outbox
+	// moved says that it has gone to a relay, and is sent nothing more.
+	moved bool
 	// inquiring says that it waits for the answer to an inquiry, and called that it owes one to a roll call.
 	inquiring, called bool
 }
@@ -105,7 +107,9 @@ func (s *Server) Serve(ctx context.Context, conn net.Conn) {
 		if err == nil {
 			err = s.receive(c, kind, body)
 		}
-		if err != nil && s.children[c] {
+		if err != nil && c.moved {
+			delete(s.children, c)
+		} else if err != nil {
 			s.report(c.gone())
 		}
 		s.mu.Unlock()
