@@ -104,6 +104,7 @@ func TestATreeNamesBothClaimantsOfARank(t *testing.T) {
 			wantText(t, err, "both rank 77 (pid")
 		}
 	})
+	time.Sleep(2 * time.Second) // the root waits that long for the ranks that a relay has told in its place
 }
 
 func TestRanksMustPassTheSameIDs(t *testing.T) {

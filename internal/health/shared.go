@@ -3,6 +3,7 @@ package health
 import (
 	"bytes"
 	"cmp"
+	"compress/flate"
 	"context"
 	"encoding/json"
 	"slices"
@@ -17,7 +18,7 @@ import (
 // would drown in questions. So a rank asks its parent in a tree, which asks its own once for all that are waiting, and
 // only the rank at the top asks everyone.
 
-// sharedMark starts a shared answer. A rank that is closing answers anything with its final status.
+// sharedMark tells a shared answer from the final status with which a closing rank answers anything.
 const sharedMark = "="
 
 func (m *Monitor) large() bool { return m.group.Size() > bootstrap.SmallGroup }
@@ -49,7 +50,7 @@ func (m *Monitor) collectShared(ctx context.Context) Reports {
 
 func (m *Monitor) decodeShared(ctx context.Context, q question, answer any) bool {
 	encoded, ok := bytes.CutPrefix(m.askShared(ctx, q), []byte(sharedMark))
-	return ok && json.Unmarshal(encoded, answer) == nil
+	return ok && json.NewDecoder(flate.NewReader(bytes.NewReader(encoded))).Decode(answer) == nil
 }
 
 // askShared returns the marked answer to a question about the whole communicator, or nil if ctx ends first. It joins
@@ -82,7 +83,16 @@ func (m *Monitor) fetch(q question) []byte {
 	if m.open.Err() != nil { // the ranks that were not asked would look silent
 		return nil
 	}
-	return append([]byte(sharedMark), encode(answer)...)
+	return encodeShared(answer)
+}
+
+// encodeShared compresses, because the answer crosses every edge of the tree and must fit one message.
+func encodeShared(answer any) []byte {
+	marked := bytes.NewBufferString(sharedMark)
+	compressor, _ := flate.NewWriter(marked, flate.BestSpeed) // with a valid level and a buffer, nothing fails
+	_, _ = compressor.Write(encode(answer))
+	_ = compressor.Close()
+	return marked.Bytes()
 }
 
 // ranksAbove returns this rank's ancestors in a tree of the ranks that remain, and then a deputy for the top. All are
