@@ -23,7 +23,7 @@ func (j joiner) formAt(ctx context.Context, e entrance, claim rendezvous.Claim, 
 		sockets, address := j.listenAsRelay(e.point.key)
 		client = rendezvous.NewMovableClient(e.conn, e.route, claim, address)
 		watched.Store(client)
-		own.Dial, own.Who, own.OnCutOff, own.OnFull = e.dialRelay, claim.Who, client.Fail, sockets.StopListening
+		own.Dial, own.Who, own.OnCutOff, own.OnFull = client.RelayDialer(e.dialRelay), claim.Who, client.Fail, sockets.StopListening
 		sockets.Handle = own.Serve
 		sockets.Start()
 		defer sockets.Close()

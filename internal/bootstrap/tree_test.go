@@ -3,14 +3,19 @@ package bootstrap
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"fmt"
+	"net"
 	"slices"
 	"strconv"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/shoal/shoal/internal/bootstrap/rendezvous"
+	"github.com/shoal/shoal/internal/bootstrap/socket"
+	"github.com/shoal/shoal/internal/bootstrap/wire"
 )
 
 // treeSize is enough for relays below relays.
@@ -262,4 +267,32 @@ func TestALargeGroupLosesNoGoodbyeAndFewAnnouncementsSpread(t *testing.T) {
 			t.Errorf("rank %d heard %d announcements", rank, heard)
 		}
 	}
+}
+
+// A root takes few connections at a time, and holds each until the rank's relay has spoken. If that relay needed a new
+// connection, it would wait behind the whole crowd.
+func TestRelaysNeedNoNewConnectionToTheRoot(t *testing.T) {
+	p := rendezvousPoint{key: wire.NewKey(rand.Text(), ""), local: socket.Local(rand.Text())}
+	listener, err := p.local.Listen()
+	check(t, err)
+	counting := &countingListener{Listener: listener}
+	r := p.serve(settings(), []net.Listener{counting})
+	defer r.close(t.Context())
+	_, errs := joinAll(t, treeSize, func(rank int) (*Group, error) { return p.join(t.Context(), settings(), rank, treeSize) })
+	if check(t, errs...); counting.accepted.Load() != treeSize {
+		t.Errorf("%d ranks made %d connections", treeSize, counting.accepted.Load())
+	}
+}
+
+type countingListener struct {
+	net.Listener
+	accepted atomic.Int32
+}
+
+func (l *countingListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	if err == nil {
+		l.accepted.Add(1)
+	}
+	return conn, err
 }

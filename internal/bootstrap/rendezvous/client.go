@@ -22,12 +22,15 @@ type Client struct {
 	link    atomic.Pointer[link]
 	broken  bool // the server has hung up, or is silent
 	missing chan []int
+	// A movable client has a relay of its own, to which it may hand over its first connection.
+	own      Hop
+	handover chan net.Conn
 }
 
 type link struct {
 	route Route // from the server at the other end
 	conn  net.Conn
-	in    *bufio.Reader
+	in    io.Reader
 	out   *wire.Outbox
 }
 
@@ -42,47 +45,10 @@ func NewClient(conn net.Conn, route Route, claim Claim) *Client {
 	return newClient(conn, hello{role: claimant, route: route, from: Hop{Rank: claim.Rank}, claim: claim})
 }
 
-// NewMovableClient is NewClient for a rank that knows no relay, and so must call Move first. The address is that of
-// its own Server, to which later ranks may be referred, or empty.
-func NewMovableClient(conn net.Conn, route Route, claim Claim, address string) *Client {
-	return newClient(conn, hello{role: movable, route: route, from: Hop{Rank: claim.Rank, Address: address}, claim: claim})
-}
-
 func newClient(conn net.Conn, h hello) *Client {
 	c := &Client{claim: h.claim, missing: make(chan []int, 1)}
 	c.link.Store(newLink(conn, h))
 	return c
-}
-
-// Move changes over to the relay that the server names. If none answers, the client stays where it is. The relays get
-// the server as a last hop that has no Address.
-func (c *Client) Move(ctx context.Context, dial Dialer) error {
-	old := c.link.Load()
-	defer old.endWith(ctx)()
-	body, err := c.expect(ctx, old, referralFrame)
-	if err != nil {
-		return err
-	}
-	route := old.route
-	route.Hops = append(decodeHops(wire.NewDecoder(body)), Hop{Rank: NoRank, Name: route.Hops[0].Name})
-	conn, route, _ := route.Dial(ctx, func(ctx context.Context, hop Hop) (net.Conn, error) {
-		if hop.Rank == NoRank {
-			return nil, nil
-		}
-		return dial(ctx, hop)
-	})
-	if conn == nil {
-		return nil
-	}
-	// Until the server has heard through the relay, only the old connection is sure to show an end on either side.
-	next := newLink(conn, hello{role: mover, route: route, from: Hop{Rank: c.claim.Rank}})
-	if _, err := c.expect(ctx, old, movedFrame); err != nil {
-		next.out.Close()
-		return err
-	}
-	c.link.Store(next)
-	old.out.Close()
-	return nil
 }
 
 // Exchange runs one round and returns every rank's message. Equal messages share memory. Any error ends the
@@ -175,4 +141,11 @@ func (c *Client) Leave(ctx context.Context, reason error) {
 		_, _ = io.Copy(io.Discard, l.in)
 	}
 	l.out.Close()
+	select {
+	case conn, unclaimed := <-c.handover:
+		if unclaimed {
+			_ = conn.Close()
+		}
+	default:
+	}
 }

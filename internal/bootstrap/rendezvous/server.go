@@ -174,6 +174,8 @@ func (s *Server) admit(c *child, conn net.Conn) bool {
 // receive needs the lock.
 func (s *Server) receive(c *child, kind byte, body []byte) error {
 	switch kind {
+	case helloFrame: // the rank has handed its connection to its relay
+		c.role = relay
 	case claimFrame:
 		d := wire.NewDecoder(body)
 		if claim := decodeClaim(d); d.Err() == nil {
