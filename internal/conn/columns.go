@@ -32,8 +32,9 @@ type columnKey struct {
 
 type columns struct {
 	// machine has the first seat's, by use. The table's lock guards spare, which lists addresses that no column has yet.
-	machine [Transfers + 1]driver.Ptr
-	spare   []driver.Ptr
+	machine   [Transfers + 1]driver.Ptr
+	spare     []driver.Ptr
+	directory driver.Ptr
 
 	// mu is never held in a call to the driver or to a peer, so a call that is connected waits for none that is not.
 	mu        sync.Mutex
@@ -52,6 +53,12 @@ func (t *Table) Columns(use Use) driver.Ptr { return t.columns.machine[use] }
 // Column returns the address of a peer's. The peer is on the machine, or something of that use is connected to it.
 func (t *Table) Column(use Use, peer int) driver.Ptr { return t.column(use, peer).address }
 
+// Directory returns an array with the address of each rank's column for Transfers, once that is made. It is zero if all
+// ranks are on the machine.
+func (t *Table) Directory() driver.Ptr { return t.columns.directory }
+
+func (t *Table) directoryBytes() int { return 8 * t.Sizes.Ranks }
+
 // Scratch returns the first block's, once it is connected.
 func (t *Table) Scratch() driver.Ptr {
 	t.columns.mu.Lock()
@@ -68,6 +75,13 @@ func (t *Table) column(use Use, peer int) *column {
 // layMachineColumns follows the mapping of the flags.
 func (t *Table) layMachineColumns() error {
 	t.columns.made, t.columns.connected = map[columnKey]*column{}, map[Need]bool{}
+	if len(t.machine) < t.size {
+		block, err := t.Heap.Alloc(mem.Scratch, t.directoryBytes())
+		if err != nil {
+			return err
+		}
+		t.columns.directory = block.Address
+	}
 	for use := range t.columns.machine {
 		if err := t.allocateColumns(len(t.machine)); err != nil {
 			return err
@@ -117,6 +131,11 @@ func (t *Table) makeColumn(use Use, peer int) error {
 	counters := slices.Repeat([]kernels.Counters{{Sent: first, Credited: first, Received: first, LLSent: first, LLReceived: first}}, len(c.paths))
 	if err := t.Heap.Upload(c.address, slices.Concat(memory.Bytes(c.paths), memory.Bytes(counters))); err != nil {
 		return err
+	}
+	if use == Transfers && t.columns.directory != 0 {
+		if err := t.Heap.Upload(t.columns.directory+uintptr(8*peer), memory.Bytes([]driver.Ptr{c.address})); err != nil {
+			return err
+		}
 	}
 	t.columns.mu.Lock()
 	defer t.columns.mu.Unlock()

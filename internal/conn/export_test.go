@@ -26,5 +26,5 @@ func Footprint(s Sizes, transports Transports, rank int, needs []Need) (bytes, q
 			bytes += length
 		}
 	}
-	return bytes + (2*len(t.machine)+call.RoundUp(len(distant), columnsAtOnce))*s.columnBytes(), queues, len(distant)
+	return bytes + t.directoryBytes() + (2*len(t.machine)+call.RoundUp(len(distant), columnsAtOnce))*s.columnBytes(), queues, len(distant)
 }

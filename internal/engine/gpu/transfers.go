@@ -112,22 +112,20 @@ func (e *Engine) listTransfers(calls []call.Call) []pendingTransfer {
 	return pending
 }
 
-// enrol takes as many whole turns as fit one launch, and puts their peers on the roster.
+// enrol takes as many whole turns as fit one launch, and puts their peers in the argument.
 func (e *Engine) enrol(pending []pendingTransfer) (count, members int) {
-	var places [kernels.MaxMembers]int
-	roster := places[:0]
+	roster := e.args.many.Ranks[:0]
 	for i := range pending {
 		t := &pending[i]
 		if i > 0 && t.turn != pending[i-1].turn {
 			count, members = i, len(roster)
 		}
-		place := slices.Index(roster, t.rank)
+		place := slices.Index(roster, uint16(t.rank))
 		if i == kernels.ManyCapacity || place < 0 && len(roster) == e.mostPeers() {
 			return count, members
 		}
 		if place < 0 {
-			place, roster = len(roster), append(roster, t.rank)
-			e.args.many.Roster[place] = e.table.Column(conn.Transfers, t.rank)
+			place, roster = len(roster), append(roster, uint16(t.rank))
 		}
 		t.Peer = uint8(place)
 	}
@@ -153,10 +151,10 @@ func (e *Engine) launchTurns(pending []pendingTransfer, members int, stream driv
 	kernel, args, all, list := e.device.kernels.ManyTransfers, kernels.Argument(many), &many.Transfers, many.List[:]
 	if len(pending) <= kernels.FewCapacity {
 		kernel, args, all, list = e.device.kernels.FewTransfers, kernels.Argument(few), &few.Transfers, few.List[:]
-		copy(few.Roster[:], many.Roster[:])
+		copy(few.Ranks[:], many.Ranks[:])
 	}
 	all.Comm, all.Shifts, all.Count = e.comm(conn.Transfers), e.registry.Shifts(), uint32(len(pending))
-	all.Rank, all.Size, all.Members = uint32(e.rank), uint32(members), uint32(members)
+	all.Roster, all.Rank, all.Size, all.Members = e.table.Directory(), uint32(e.rank), uint32(members), uint32(members)
 	blocks, wide := 1, 0
 	for i, t := range pending {
 		if list[i] = t.Transfer; t.Blocks > 1 {

@@ -141,7 +141,7 @@ const SliceGrain = 256
 type Transfer struct {
 	Data      driver.Ptr `c:"char*"`
 	Signature uint64     // the type, over 56 bits of length
-	// Peer is a place in the roster.
+	// Peer is a place in the block's table.
 	Peer, Activity uint8
 	Blocks         uint16
 	SliceGrains    uint16
@@ -158,7 +158,8 @@ type Launch struct {
 	First, Last uint32
 }
 
-// Transfers starts the argument of sends and receives.
+// Transfers starts the argument of sends and receives. The Ranks of a block's table follow. Comm.Roster has a column for
+// every rank that is in use, unless all are on the machine.
 type Transfers struct {
 	Comm     `c:"comm"`
 	Launch   Launch
@@ -169,14 +170,14 @@ type Transfers struct {
 // FewTransfers is for a short list, since a launch takes longer the larger its argument is.
 type FewTransfers struct {
 	Transfers `c:"all"`
-	Roster    [FewCapacity]driver.Ptr `c:"const Path*"`
+	Ranks     [FewCapacity]uint16
 	List      [FewCapacity]Transfer
 }
 
 // ManyTransfers is as large as an argument can be.
 type ManyTransfers struct {
 	Transfers `c:"all"`
-	Roster    [MaxMembers]driver.Ptr `c:"const Path*"`
+	Ranks     [MaxMembers]uint16
 	List      [ManyCapacity]Transfer
 }
 

@@ -14,6 +14,11 @@ struct CodedMove {
   DEVICE char* slot(u32 i) const { return operands[source_count + i].at; }
 };
 
+// A block of values takes all the registers that a thread has, so the move stays in shared memory.
+struct CodedState : PlanState {
+  CodedMove move;
+};
+
 struct CodedWire : Simple {
   static constexpr bool kCoded = true;
 
@@ -23,30 +28,34 @@ struct CodedWire : Simple {
     return r.coding & kPackedWire ? blocks_of(bytes / type_bytes(call.type)) * kBlockBytes : bytes;
   }
 
-  static DEVICE void make_coded_moves(const PlanArgs& args, const PlanState& state, const OperandRecord* records,
+  static DEVICE void make_coded_moves(const PlanArgs& args, PlanState& state, const OperandRecord* records,
                                       StepRecord step, u32 slice) {
     const Collective& call = args.call;
+    CodedMove& move = static_cast<CodedState&>(state).move;
 #pragma unroll 1
     for (u32 i = 0; i < step.batch.moves; i++) {
       const Move m = state.table.moves[i];
       const OperandRecord r = records[m.first];
       if (!(r.coding & kInCodedMove)) continue;
       const u32 last = m.first + m.sources + m.targets - 1, keeps = !(records[last].coding & kPackedWire);
-      const CodedMove move = {records + m.first,
-                              state.table.operands + m.first,
-                              keeps ? state.table.operands[last].at : nullptr,
-                              m.sources,
-                              m.targets - keeps,
-                              Slice(args, state, r, slice).bytes / type_bytes(call.type),
-                              m.final ? call.divisor : 0};
+      if (threadIdx.x == 0)
+        move = {records + m.first,
+                state.table.operands + m.first,
+                keeps ? state.table.operands[last].at : nullptr,
+                m.sources,
+                m.targets - keeps,
+                Slice(args, state, r, slice).bytes / type_bytes(call.type),
+                m.final ? call.divisor : 0};
+      sync_block();
 #pragma unroll 1
       for (u32 block = threadIdx.x; block < blocks_of(move.count); block += blockDim.x)
         do_block(move, block, call.type, args.format);
+      sync_block();
     }
   }
 };
 
 KERNEL(coded_plan, PlanArgs, args) {
-  SHARED(PlanState, state);
+  SHARED(CodedState, state);
   run_plan<Float32Sum, CodedWire>(args, state);
 }

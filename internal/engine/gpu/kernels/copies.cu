@@ -3,12 +3,12 @@
 
 KERNEL(few_transfers, FewTransfers, args) {
   SHARED(TransferState, state);
-  run_transfers(args.all, args.roster, args.list, state);
+  run_transfers(args.all, args.ranks, args.list, state);
 }
 
 KERNEL(many_transfers, ManyTransfers, args) {
   SHARED(TransferState, state);
-  run_transfers(args.all, args.roster, args.list, state);
+  run_transfers(args.all, args.ranks, args.list, state);
 }
 
 // One block waits here for the peers to reach a collective, so that the collective's own many blocks need not.

@@ -343,15 +343,15 @@ static_assert(sizeof(Transfer) == 24);
 
 struct FewTransfers {
   Transfers all;
-  const Path* roster[4];
+  u16 ranks[4];
   Transfer list[4];
 };
-static_assert(sizeof(FewTransfers) == 240);
+static_assert(sizeof(FewTransfers) == 216);
 
 struct ManyTransfers {
   Transfers all;
-  const Path* roster[64];
-  Transfer list[144];
+  u16 ranks[64];
+  Transfer list[160];
 };
 static_assert(sizeof(ManyTransfers) == 4080);
 

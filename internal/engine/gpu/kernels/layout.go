@@ -18,7 +18,7 @@ const (
 	MaxMembers   = plan.MaxPeers // in the table of one block
 	MaxOperands  = plan.MaxOperands
 	FewCapacity  = 4
-	ManyCapacity = 144
+	ManyCapacity = 160
 
 	MaxInlineRanks  = 8
 	InlineSlots     = 3

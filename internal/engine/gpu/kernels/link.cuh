@@ -175,6 +175,10 @@ DEVICE const Path* column_at(const Comm& comm, u32 seat) {
   return (const Path*)((const char*)comm.columns + seat * comm.max_blocks * u32(sizeof(Link)));
 }
 
+DEVICE const Path* column_of(const Comm& comm, u32 index) {
+  return comm.roster ? comm.roster[index] : column_at(comm, index);
+}
+
 DEVICE Counters& counters_in(const Comm& comm, const Path* column, u32 block) {
   return ((Counters*)(column + comm.max_blocks))[block];
 }
@@ -221,8 +225,7 @@ DEVICE void begin_collective(const Comm& comm, const Session& s) {
 // Returns false on one thread if the block may not run. A barrier must follow.
 DEVICE bool open_collective(const Collective& call, Session& s, bool starts = true) {
   const Comm& comm = call.comm;
-  if (threadIdx.x < comm.members)
-    load_link(comm, comm.roster ? comm.roster[threadIdx.x] : column_at(comm, threadIdx.x), s);
+  if (threadIdx.x < comm.members) load_link(comm, column_of(comm, threadIdx.x), s);
   if (!keeps_books()) return true;
   const u64 number = comm.blocks[blockIdx.x].calls + 1, was_busy = claim_block(comm);
   s.number = number;

@@ -180,11 +180,11 @@ DEVICE void make_copies(const Copy* copies, u32 count) {
   }
 }
 
-DEVICE void run_transfers(const Transfers& all, const Path* const* roster, const Transfer* list, TransferState& state) {
+DEVICE void run_transfers(const Transfers& all, const u16* ranks, const Transfer* list, TransferState& state) {
   const Comm& comm = all.comm;
   const Launch& launch = all.launch;
   if (!open_launch(launch, comm, false)) return;
-  if (threadIdx.x < comm.members) load_link(comm, roster[threadIdx.x], state.session);
+  if (threadIdx.x < comm.members) load_link(comm, column_of(comm, ranks[threadIdx.x]), state.session);
   if (sync_block_any(keeps_books() && !check_claim(comm, claim_block(comm)))) return;
 
   // Each rank starts with another peer, which spreads the load over the links.
