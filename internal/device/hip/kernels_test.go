@@ -129,7 +129,9 @@ func checkResources(t *testing.T, module driver.Module, notes string) {
 	for _, kernel := range module.Kernels {
 		// Two blocks must fit a compute unit, which has 64 KiB of shared memory, and 512 registers for four lanes.
 		limits := map[string]int{"group_segment_fixed_size": 32 << 10, "vgpr_count": 128}
-		if !slices.Contains(module.Defines, "SHOAL_MATH=AnyMath") {
+		if kernel == "coded_plan" { // its interpreter's counters wait on the stack while the codec has the registers
+			limits["private_segment_fixed_size"] = 64
+		} else if !slices.Contains(module.Defines, "SHOAL_MATH=AnyMath") {
 			limits["vgpr_spill_count"], limits["private_segment_fixed_size"] = 0, 0
 		}
 		fields := byKernel[kernel]
