@@ -40,16 +40,17 @@ func exerciseCluster(t *testing.T, exercise string, hosts, each int) {
 var scripts sync.Map
 
 // playAs checks the kernel and the transports too. An empty kernel stands for any.
-func (m *member) playAs(tr trial, kernel string) (choice shoal.Choice, err error) {
+func (m *member) playAs(tr trial, kernel string) error {
+	var choice shoal.Choice
 	m.used = 0
 	write, _ := scripts.LoadOrStore(tr, sync.OnceValue(func() *script { return tr.write(m.Size()) }))
 	s := write.(func() *script)()
 	st := s.stage(m)
-	err = errors.Join(s.prepare(m, st)(shoal.Explain(&choice)), st.verify(m))
+	err := errors.Join(s.prepare(m, st)(shoal.Explain(&choice)), st.verify(m))
 	if err != nil || kernel != "" && (choice.Kernel != kernel || choice.Transports != "fabric+network") {
-		return choice, fmt.Errorf("%+v ran as %+v, and should as %q: %w", tr, choice, kernel, err)
+		return fmt.Errorf("%+v ran as %+v, and should as %q: %w", tr, choice, kernel, err)
 	}
-	return choice, nil
+	return nil
 }
 
 // onHostMemory returns the same rank, for calls that its host engine runs.
@@ -65,7 +66,7 @@ func keepFullWidth(m *member) error {
 			{Collective: plan.AllGather, Algorithm: shoal.Ring, Type: shoal.Int32, Count: 999},
 			{Collective: plan.ReduceScatter, Algorithm: shoal.Ring, Type: shoal.Int32, Count: 999},
 		} {
-			if err := m.wantDirect(direct, func() error { _, err := m.playAs(tr, "two-shot"); return err }); err != nil {
+			if err := m.wantDirect(direct, func() error { return m.playAs(tr, "two-shot") }); err != nil {
 				return err
 			}
 		}
@@ -106,7 +107,7 @@ func playTwoShotAcrossHosts(m *member) error {
 					direct = uint64(registered)
 				}
 				before := m.Stats().DirectCalls
-				if _, err := m.playAs(tr, "two-shot"); err != nil {
+				if err := m.playAs(tr, "two-shot"); err != nil {
 					return err
 				}
 				if got := m.Stats().DirectCalls - before; got != direct && bytes > 0 {
@@ -194,7 +195,7 @@ func playAmongMany(m *member) error {
 	}
 	for i, tr := range trials {
 		tr.Type, tr.Root, tr.Seed = shoal.Int32, m.Size()-2, uint64(i)
-		if _, err := m.playAs(tr, ""); err != nil {
+		if err := m.playAs(tr, ""); err != nil {
 			return err
 		}
 	}
@@ -215,7 +216,10 @@ func playAmongMany(m *member) error {
 	for peer, inbox := range inboxes {
 		err = errors.Join(err, sameBytes(m.read(inbox), letter(peer, m.Rank(), 0, 99)))
 	}
-	return errors.Join(err, m.Barrier(background))
+	if err != nil || m.Size() >= 100 {
+		return errors.Join(err, m.Barrier(background))
+	}
+	return blameTheLastRank(m)
 }
 
 func TestMoreGPURanksThanABlockHasPeers(t *testing.T) {

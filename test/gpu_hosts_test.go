@@ -107,7 +107,11 @@ func exerciseFarPeers(m *member, graphs bool) error {
 	if scratch := m.Stats().ScratchBytes; scratch > 160<<20 {
 		return fmt.Errorf("the rank holds %d bytes of scratch", scratch)
 	}
+	return blameTheLastRank(m)
+}
 
+// blameTheLastRank gives that rank a longer buffer.
+func blameTheLastRank(m *member) error {
 	m.used = 0
 	b := m.take(400 + 4*(m.Rank()/(m.Size()-1))).As(shoal.Float32)
 	// A faster rank's mistake may already fail the barrier.

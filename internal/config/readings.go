@@ -34,6 +34,7 @@ var readings = map[string]reading{
 	"NET_GDR_LEVEL":    readP2PLevel,
 	"NET_GDR_READ":     onlyZeroIsOff.orUnset("-2"),
 	"DMABUF_ENABLE":    onlyZeroIsOff,
+	"PXN_DISABLE":      onlyZeroIsOff,
 	"NSOCKS_PERTHREAD": readSocketThreads,
 	"SOCKET_NTHREADS":  readSocketThreads,
 
