@@ -110,8 +110,11 @@ func (o order) obey(comm **shoal.Comm, joinAs int) (err error) {
 	default:
 		return sumRanks(ctx, c)
 	}
+	if err != nil {
+		return err
+	}
 	*comm = child
-	return errors.Join(err, c.Close())
+	return c.Close()
 }
 
 func sumRanks(ctx context.Context, c *shoal.Comm) error {
@@ -255,6 +258,12 @@ func TestALargeJobNamesAStoppedRankZero(t *testing.T) {
 	job.run(order{Do: "sum"}, job.processes)
 	job.processes[0].signal(syscall.SIGSTOP)
 	job.run(order{Do: "sum", Deadline: time.Second}, job.processes[1:], "timed out: 0")
+}
+
+func TestALargeSplitNamesAStoppedRelay(t *testing.T) {
+	job := joinLargeJob(t, 100)
+	job.processes[1].signal(syscall.SIGSTOP)
+	job.run(order{Do: "split", Deadline: 3 * time.Second}, slices.Delete(slices.Clone(job.processes), 1, 2), "timed out: 1")
 }
 
 func TestALargeJobNamesARankThatClosesTooSoon(t *testing.T) {

@@ -1,7 +1,7 @@
 // Package bootstrap finds the other ranks, proves who they are, and notices when one is gone.
 //
-// Ranks first come to a rendezvous, where they learn each other's addresses. After that a Group has no centre:
-// it keeps O(log N) connections for news of departures, and makes any other connection when it is needed.
+// Ranks first come to a rendezvous, where they learn each other's addresses; docs/bootstrap.md has its protocol. After
+// that a Group has no centre: it keeps O(log N) connections for news of departures, and makes any other when it is needed.
 // Every call that waits ends at its context's deadline, or after SHOAL_TIMEOUT if the context has none.
 package bootstrap
 

@@ -86,6 +86,17 @@ func TestATreeJoinsAndSpendsEveryID(t *testing.T) {
 	})
 }
 
+func TestATreeJoinsWhenItsHolderComesLast(t *testing.T) {
+	id := addressedID(t, settings())
+	_, errs := joinAll(t, treeSize, func(rank int) (*Group, error) {
+		if rank == 0 {
+			time.Sleep(200 * time.Millisecond)
+		}
+		return Join(t.Context(), overTCP(), id, rank, treeSize)
+	})
+	check(t, errs...)
+}
+
 func TestATreeNamesAbsentRanksAndTellsThemLater(t *testing.T) {
 	withTrees(t, func(t *testing.T, ids []ID) {
 		// With several IDs, nobody comes to the first or the last, nor to the second, which relays for the last.
