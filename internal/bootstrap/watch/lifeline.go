@@ -23,8 +23,8 @@ import (
 const (
 	// goodbyeLag is how far behind the lifeline's end a goodbye may be, on its own connection.
 	goodbyeLag = 200 * time.Millisecond
-	// lifelineRetryPause is the rest between tries to make a lifeline.
-	lifelineRetryPause = time.Second
+	// The rest between tries to make a lifeline doubles. It starts short, because an exit meanwhile looks like a reset.
+	firstLifelinePause, longestLifelinePause = 5 * time.Millisecond, time.Second
 )
 
 var keepAlive = net.KeepAliveConfig{Enable: true, Idle: 10 * time.Second, Interval: 5 * time.Second, Count: 3}
@@ -60,13 +60,17 @@ func hold(conn net.Conn) (release func()) {
 
 // followLifeline makes the lifeline again whenever it breaks, until the neighbour's process ends.
 func (m *Monitor) followLifeline(rank int, n *neighbour) {
-	for {
+	for pause := firstLifelinePause; ; pause = min(2*pause, longestLifelinePause) {
+		start := time.Now()
 		err := m.awaitLifelineEnd(rank, n)
 		if err == nil {
 			break
 		}
 		m.update(func() { n.lifelinePending, n.unreachable = false, cutOff(err) || unreachable(err) })
-		if dropped := errors.Is(err, net.ErrClosed); n.ctx.Err() != nil || !dropped && !sleep(n.ctx, lifelineRetryPause) {
+		if time.Since(start) > longestLifelinePause {
+			pause = firstLifelinePause
+		}
+		if dropped := errors.Is(err, net.ErrClosed); n.ctx.Err() != nil || !dropped && !sleep(n.ctx, pause) {
 			return
 		}
 	}
