@@ -115,7 +115,7 @@ func Open(ctx context.Context, group *bootstrap.Group, cfg *config.Config, optio
 }
 
 // common returns the best kind that all ranks may yet have, and whether they have it. The grievance is "" unless they
-// all have plugins, and those differ.
+// all have plugins that differ, or verbs on fabrics that do.
 func common(offers []offer) (least kind, grievance string, agreed bool) {
 	first := offers[0]
 	least = slices.MaxFunc(offers, func(a, b offer) int { return cmp.Compare(a.Kind, b.Kind) }).Kind
@@ -123,6 +123,13 @@ func common(offers []offer) (least kind, grievance string, agreed bool) {
 	if other >= 0 && least == overPlugin {
 		return least + 1, fmt.Sprintf("the net plugin is %s on rank 0 but %s on rank %d; install the same on every host",
 			first.Name, offers[other].Name, other), false
+	}
+	stranger := slices.IndexFunc(offers, func(o offer) bool { return o.Adapter.Link != first.Adapter.Link })
+	if other < 0 && stranger >= 0 {
+		theirs := offers[stranger].Adapter
+		return least + 1, fmt.Sprintf("the link is %s on adapter %s:%d of rank 0 but %s on adapter %s:%d of rank %d; check that their "+
+			"hosts' other ports are up, or name adapters of one kind in NCCL_IB_HCA",
+			first.Adapter.Link, first.Adapter.Name, first.Adapter.Port, theirs.Link, theirs.Name, theirs.Port, stranger), false
 	}
 	return least, "", other < 0
 }

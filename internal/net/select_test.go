@@ -13,6 +13,7 @@ import (
 
 	"github.com/shoal/shoal/internal/bootstrap"
 	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/net/adapter"
 	"github.com/shoal/shoal/internal/net/plugin/plugintest"
 	"github.com/shoal/shoal/internal/net/verbs"
 )
@@ -95,5 +96,18 @@ func TestRanksAgreeOnANetwork(t *testing.T) {
 				t.Errorf("want a warning %q in:\n%s", c.warning, log)
 			}
 		})
+	}
+}
+
+func TestVerbsNeedOneKindOfLinkOnAllHosts(t *testing.T) {
+	on := func(link string) offer {
+		return offer{Kind: overVerbs, Name: "IB", Adapter: adapter.Properties{Name: "mlx5_0", Port: 1, Link: link}}
+	}
+	if _, grievance, agreed := common([]offer{on(verbs.Ethernet), on(verbs.Ethernet)}); !agreed {
+		t.Errorf("equal links do not agree: %s", grievance)
+	}
+	least, grievance, agreed := common([]offer{on(verbs.InfiniBand), on(verbs.InfiniBand), on(verbs.Ethernet)})
+	if agreed || least <= overVerbs || !strings.Contains(grievance, "Ethernet on adapter mlx5_0:1 of rank 2") {
+		t.Errorf("got %v, %q, %t", least, grievance, agreed)
 	}
 }

@@ -19,6 +19,8 @@ type Properties struct {
 	Name  string // such as mlx5_0
 	Port  int
 	BusID string // on PCI; empty if it is not known
+	// Link is the kind of fabric, if it is known. Ports of different kinds cannot connect.
+	Link string `json:",omitzero"`
 	// GBps is the port's rate in one direction, and Latency is in microseconds. Zero is unknown.
 	GBps, Latency float64
 	// PeerMemory says that Register takes a GPU's address, and DmaBuf that it takes a descriptor for one.

@@ -66,12 +66,18 @@ func Open(cfg *config.Config) (adapter.Network, error) {
 	}
 	n := &network{config: cfg, log: cfg.Logger().With("subsystem", "NET"), conns: map[uintptr]*conn{}, timeout: tryExponent(cfg)}
 	var unusable, unaddressed error // the first of each, since the others are mostly the same
-	addressed, peerMemory := false, hasPeerMemory(Sysfs)
-	for _, p := range allowed {
-		dmaBuf, err := probe(p)
-		if err != nil {
+	addressed, peerMemory, dmaBuf := false, hasPeerMemory(Sysfs), map[string]bool{}
+	usable := slices.DeleteFunc(allowed, func(p Port) bool {
+		if dmaBuf[p.Adapter], err = probe(p); err != nil {
 			n.log.Info("NET/IB: leaving out " + err.Error())
 			unusable = cmp.Or(unusable, err)
+		}
+		return err != nil
+	})
+	link := mainLink(usable)
+	for _, p := range usable {
+		if p.Link != link {
+			n.log.Info(fmt.Sprintf("NET/IB: leaving out %v, whose link is %s and not %s; NCCL_IB_HCA can choose otherwise", p, p.Link, link))
 			continue
 		}
 		// As in NCCL, a port without its GID stays, and fails whoever uses it. Leaving it out would shift the rails.
@@ -81,7 +87,7 @@ func Open(cfg *config.Config) (adapter.Network, error) {
 		}
 		n.ports = append(n.ports, &port{Port: p})
 		n.properties = append(n.properties, adapter.Properties{
-			Name: p.Adapter, Port: p.Number, BusID: p.busID(), GBps: p.gbps(), PeerMemory: peerMemory, DmaBuf: dmaBuf,
+			Name: p.Adapter, Port: p.Number, BusID: p.busID(), Link: link, GBps: p.gbps(), PeerMemory: peerMemory, DmaBuf: dmaBuf[p.Adapter],
 		})
 	}
 	if !addressed {

@@ -113,6 +113,19 @@ func AllowedPorts(cfg *config.Config, sysfs fs.FS) ([]Port, error) {
 	return active, nil
 }
 
+// mainLink returns the kind of port to use, since the two cannot connect. Ethernet ports beside InfiniBand are mostly
+// for storage and management, and often carry no RoCE at all, so they need more than twice its rate.
+func mainLink(ports []Port) string {
+	rates := map[string]float64{}
+	for _, p := range ports {
+		rates[p.Link] += p.gbps()
+	}
+	if rate, present := rates[InfiniBand]; present && 2*rate >= rates[Ethernet] {
+		return InfiniBand
+	}
+	return Ethernet
+}
+
 // ActivePorts returns the names of all of this host's active RDMA ports, whatever the settings. It loads no library.
 func ActivePorts() []string {
 	return Names(slices.DeleteFunc(listPorts(Sysfs), func(p Port) bool { return !p.Active() }))

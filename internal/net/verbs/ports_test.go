@@ -187,3 +187,18 @@ func TestSettingsHaveNCCLsDefaultsAndRanges(t *testing.T) {
 		}
 	}
 }
+
+func TestAHostUsesOneKindOfLink(t *testing.T) {
+	ports := listPorts(mixedHost())
+	roce, infiniBand := ports[0], ports[1]
+	for want, hosts := range map[string][][]Port{
+		InfiniBand: {{infiniBand}, {roce, infiniBand}, {roce, roce, infiniBand}},
+		Ethernet:   {{roce}, {infiniBand, roce, roce, roce}},
+	} {
+		for _, ports := range hosts {
+			if got := mainLink(ports); got != want {
+				t.Errorf("%v gave %s, want %s", ports, got, want)
+			}
+		}
+	}
+}
