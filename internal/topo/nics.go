@@ -24,16 +24,19 @@ func (m *Machine) NICGBps(nic NIC) float64 {
 	}
 }
 
-// fastNICs leaves out those that are down, and those with under a quarter of the fastest one's speed, which are there
+// fastNICs leaves out those that are down, and those with under a third of the fastest one's speed, which are there
 // for management. A nil usable allows all.
-func (m *Machine) fastNICs(usable func(NIC) bool) (fast []int) {
+func (m *Machine) fastNICs(usable func(NIC) bool) []int { return m.nicsAbove(1.0/3, usable) }
+
+// nicsAbove returns the usable NICs that are up and have at least that share of the fastest one's speed.
+func (m *Machine) nicsAbove(share float64, usable func(NIC) bool) (fast []int) {
 	fastest := 0.0
 	for i, nic := range m.NICs {
 		if !nic.Down && (usable == nil || usable(nic)) {
 			fast, fastest = append(fast, i), max(fastest, m.NICGBps(nic))
 		}
 	}
-	return slices.DeleteFunc(fast, func(i int) bool { return m.NICGBps(m.NICs[i]) < fastest/4 })
+	return slices.DeleteFunc(fast, func(i int) bool { return m.NICGBps(m.NICs[i]) < share*fastest })
 }
 
 // NearestNICs returns the indices of the fast and usable NICs that serve a GPU best, all equally well.
@@ -87,9 +90,11 @@ func (m *Machine) WithNICs(nics []NIC) *Machine {
 
 // NICForProcess takes the processors that each of a machine's ranks may run on, and returns the NIC for the last.
 // The ranks that are bound to a NUMA node take turns on its NICs, and the others on all. There must be a NIC that is up.
+//
+// Only the fastest count: those of half their speed tend to lead to storage, on a fabric that the others cannot reach.
 func (m *Machine) NICForProcess(affinities [][]int) int {
 	choices := func(cpus []int) []int {
-		all, node := m.fastNICs(nil), m.nodeOf(cpus)
+		all, node := m.nicsAbove(2.0/3, nil), m.nodeOf(cpus)
 		if own := slices.DeleteFunc(slices.Clone(all), func(i int) bool { return m.NICs[i].NUMA != node }); node != NoNUMA && len(own) > 0 {
 			return own
 		}

@@ -32,3 +32,20 @@ func TestProcessesSpreadOverTheNICsOfTheirNode(t *testing.T) {
 		}
 	}
 }
+
+func TestSlowerNICsAreLeftToStorageAndManagement(t *testing.T) {
+	m := (&Machine{
+		GPUs:    []GPU{{BusID: "0000:80:00.0"}},
+		Devices: []Device{{BusID: "0000:01:00.0", GTs: 32}, {BusID: "0000:80:00.0", NUMA: 1}, {BusID: "0000:81:00.0", NUMA: 1}},
+	}).WithNICs([]NIC{
+		{Name: "management", BusID: "0000:81:00.0", Mbps: 100_000}, {Name: "storage", Mbps: 200_000}, {Name: "fast", BusID: "0000:01:00.0", Mbps: 400_000},
+	})
+	for ranks := 1; ranks <= 3; ranks++ {
+		if got := m.NICs[m.NICForProcess(make([][]int, ranks))].Name; got != "fast" {
+			t.Errorf("process %d has the NIC for %s", ranks, got)
+		}
+	}
+	if got := m.NICs[m.AssignNICs(func(nic NIC) bool { return nic.Name != "storage" })[0]].Name; got != "fast" {
+		t.Errorf("the GPU has the NIC for %s", got)
+	}
+}
