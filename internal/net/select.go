@@ -236,6 +236,9 @@ func (t *Transport) adopt(offers []offer) {
 	if sockets, isTCP := t.backend.(*tcp.Transport); isTCP {
 		sockets.Streams = slices.MinFunc(offers, func(a, b offer) int { return a.Streams - b.Streams }).Streams
 	}
+	if !t.options.Proxied {
+		t.FollowRails()
+	}
 	if warning := t.surprise(offers); warning != "" && t.group.Rank() == 0 {
 		warnOnce(t.config.Logger(), warning)
 	}

@@ -48,6 +48,9 @@ func (p *Proxy) usesRails() bool {
 
 // findRails comes before any rank connects.
 func (p *Proxy) findRails() {
+	if !p.placement.sends {
+		p.Network.FollowRails()
+	}
 	railed, able := p.Network.Queues.(backend.Railed)
 	if !able || !p.usesRails() {
 		return
