@@ -131,9 +131,8 @@ type (
 	// extensions is an ibv_ece. Its fields are exported because ends send it to each other.
 	extensions struct{ Vendor, Options, Mask uint32 }
 	asyncEvent struct {
-		port, _ int32
-		kind    uint32
-		_       uint32
+		subject uintptr // a queue pair or a completion queue, or in its low half a port's number
+		kind, _ uint32
 	}
 )
 

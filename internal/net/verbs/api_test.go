@@ -108,7 +108,7 @@ func TestDeclarationsMatchTheHeader(t *testing.T) {
 			"wr_id": unsafe.Offsetof(done.id), "status": unsafe.Offsetof(done.status), "vendor_err": unsafe.Offsetof(done.vendorError),
 			"imm_data": unsafe.Offsetof(done.immediate),
 		},
-		"async_event": {"element.port_num": unsafe.Offsetof(event.port), "event_type": unsafe.Offsetof(event.kind)},
+		"async_event": {"element": unsafe.Offsetof(event.subject), "event_type": unsafe.Offsetof(event.kind)},
 	} {
 		for field, offset := range fields {
 			assert("offsetof(struct ibv_"+name+", "+field+") ==", offset)

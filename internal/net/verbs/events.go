@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -98,11 +99,27 @@ func (n *network) readEvents(d *device) {
 		event := *at[asyncEvent](place)
 		f.Call(api.ackEvent, place)
 		switch event.kind {
-		case eventDeviceFatal, eventCQError, eventQPFatal, eventQPRequest, eventQPAccess:
+		case eventDeviceFatal, eventCQError:
 			d.fatal = errors.New("it reports a " + text(api.eventName, uintptr(event.kind)))
+		case eventQPFatal, eventQPRequest, eventQPAccess:
+			n.noteQueuePair(event)
 		case eventPortDown, eventPortActive:
-			n.notePort(d, int(event.port), event.kind == eventPortDown)
+			n.notePort(d, int(int32(event.subject)), event.kind == eventPortDown)
 		}
+	}
+}
+
+// noteQueuePair fails one connection, and not the adapter: a queue pair also stops because its peer has merely left.
+func (n *network) noteQueuePair(event asyncEvent) {
+	for _, c := range n.conns {
+		// A connection that has started no message may still belong to its handshake. Its first request will fail.
+		if c.started == 0 || c.loopback != event.subject && !slices.Contains(c.queuePairs, event.subject) {
+			continue
+		}
+		if c.poll(); c.err == nil { // a completion says more
+			c.err = c.broke("it reports a "+text(api.eventName, uintptr(event.kind)), checkDriver)
+		}
+		n.ring()
 	}
 }
 

@@ -37,6 +37,7 @@ func TestOnSoftRoCE(t *testing.T) {
 	t.Run("OnlyTheHandleConnects", testOnlyTheHandleConnects)
 	t.Run("Refusals", testRefusals)
 	t.Run("NothingLeaks", testNothingLeaks)
+	t.Run("AStoppedQueuePairFailsAlone", testAStoppedQueuePairFailsAlone)
 	t.Run("CutCable", testCutCable)
 	t.Run("LostOffer", testLostOffer)
 	t.Run("Flap", testFlap)
@@ -326,6 +327,27 @@ func testNothingLeaks(t *testing.T) {
 	if must(t, err); count() != before || !bytes.Contains(bytes.Join(bytes.Fields(status), nil), []byte("VmPin:0kB")) {
 		t.Errorf("%d descriptors became %d, and the status is\n%s", before, count(), status)
 	}
+}
+
+// testAStoppedQueuePairFailsAlone stands in for a driver that reports an event. What had arrived before is not lost.
+func testAStoppedQueuePairFailsAlone(t *testing.T) {
+	p := newPair(t, "")
+	arrived, awaited := p.receive(0, 100), p.receive(100, 100)
+	must(t, p.send(0, 100))
+	get, acknowledge := api.getEvent, api.ackEvent
+	defer func() { api.getEvent, api.ackEvent = get, acknowledge }()
+	events := []asyncEvent{{subject: p.receiver.(*receiver).queuePairs[0], kind: eventQPFatal}}
+	api.ackEvent.Address = purego.NewCallback(func(uintptr) { events = events[1:] })
+	api.getEvent.Address = purego.NewCallback(func(_, into uintptr) int32 {
+		if len(events) == 0 {
+			return -1
+		}
+		*at[asyncEvent](into) = events[0]
+		return 0
+	})
+	time.Sleep(100 * time.Millisecond) // Soft-RoCE acknowledges a message before it completes the receive
+	must(t, errors.Join(p.to.Check(), p.complete(arrived)))
+	wantWords(t, p.complete(awaited), "adapter rxe1:1", "catastrophic error", "the peer's rxe0:1")
 }
 
 func testCutCable(t *testing.T) {
