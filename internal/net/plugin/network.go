@@ -36,7 +36,9 @@ func start(l *library, commID uint64, trafficClass int, logger uintptr) (*networ
 	err := l.startErr
 	switch {
 	case !l.started:
-		err = n.initialise(commID, logger)
+		if err = n.initialise(commID, logger); err == nil {
+			err = watchExit()
+		}
 		l.started, l.startErr = true, err
 	case err == nil && l.version >= withContext:
 		err = n.initialise(commID, logger)
@@ -54,7 +56,11 @@ func start(l *library, commID uint64, trafficClass int, logger uintptr) (*networ
 	return n, nil
 }
 
+// call does nothing once the process is exiting. Its results then stay null, which means "call again".
 func (n *network) call(function uintptr, arguments ...uintptr) result {
+	if exiting.Load() != 0 {
+		return success
+	}
 	return result(n.frame.Call(dl.Func{Address: function}, arguments...))
 }
 

@@ -15,6 +15,7 @@ import (
 	"unsafe"
 
 	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/dl"
 	"github.com/shoal/shoal/internal/memory"
 	"github.com/shoal/shoal/internal/net/adapter"
 	"github.com/shoal/shoal/internal/net/adapter/adaptertest"
@@ -290,4 +291,33 @@ func TestPluginsSeeConfFilesAndChangeNoSetting(t *testing.T) {
 	if spelling := cfg.Spelling("SHOAL_PROTO"); spelling != "SHOAL_PROTO" {
 		t.Errorf("the plugin's %s was taken for the user's", spelling)
 	}
+}
+
+// The child ends as a C program does, while a thread tests a receive. The plugin reports a call that comes too late.
+func TestNoCallFollowsAPluginsHandlerOfExit(t *testing.T) {
+	path := os.Getenv("TEST_EXITING_PLUGIN")
+	if path == "" {
+		p := plugintest.Build(t, 9, "ENDS_AT_EXIT=1")
+		child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
+		child.Env = append(os.Environ(), "TEST_EXITING_PLUGIN="+p.Path)
+		if out, err := child.CombinedOutput(); err != nil || p.Count("exits") != 1 {
+			t.Errorf("%v, after %d handlers\n%s", err, p.Count("exits"), out)
+		}
+		return
+	}
+	network, _ := open(t, path)
+	p, err := connect(t, network)
+	var request adapter.Request
+	for err == nil && request == 0 {
+		request, err = p.receiver.Receive(p.to, addressOf(p.target), page)
+	}
+	must(t, err)
+	program, err := dl.Open("")
+	must(t, err)
+	exit, _ := program.Lookup("exit")
+	go dl.NewFrame().Call(exit, 0)
+	for err == nil {
+		_, _, err = p.receiver.Test(request)
+	}
+	t.Fatal(err)
 }

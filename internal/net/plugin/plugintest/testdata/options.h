@@ -77,3 +77,8 @@
 #ifndef READS
 #define READS ""
 #endif
+
+// Takes no call once its handler of exit has begun, which lasts a while.
+#ifndef ENDS_AT_EXIT
+#define ENDS_AT_EXIT 0
+#endif

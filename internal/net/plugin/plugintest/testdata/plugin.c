@@ -93,6 +93,7 @@ _Static_assert(sizeof(Handle) == kHandleBytes, "a caller must carry all of a han
 static const int64_t paces[8] = {PACES};
 static Logger* logger;
 static atomic_int starts, contexts, failing_calls;
+static atomic_bool exited;
 #if VERSION < 11
 static Context only_context = {kContext, -1};
 #endif
@@ -115,6 +116,7 @@ static void count(const char* key, long value) {
   if (!(holds)) return report("broken", text), WARN("%s", text), kInvalidUsage
 #define OWN_RULE(holds, text) RULE(LENIENT || (holds), text)
 #define USE(end, is_right_kind)                                  \
+  RULE(!exited, "a call came after the handler of exit");        \
   RULE((end) && (is_right_kind), "a call got the wrong object"); \
   OWN_RULE(pthread_equal((end)->thread, pthread_self()), "an object changed threads")
 #define MAY_FAIL(function, adapter) \
@@ -141,6 +143,12 @@ static int64_t now(void) {
   return t.tv_sec * 1000000000ll + t.tv_nsec;
 }
 
+static void linger(void) {
+  exited = true;
+  count("exits", 1);
+  usleep(100000);
+}
+
 static int start(FROM_11(void** made, uint64_t id, Config* config, ) Logger* log FROM_10(, Profiler* profiler)) {
   logger = log;
   MAY_FAIL("init", -1);
@@ -153,6 +161,7 @@ static int start(FROM_11(void** made, uint64_t id, Config* config, ) Logger* log
   contexts++;
   count("id", (long)id);
 #endif
+  if (ENDS_AT_EXIT) atexit(linger);
   if (*SETS) putenv(SETS);
   if (getenv(READS)) report("read", getenv(READS));
   count("starts", 1);
