@@ -89,7 +89,6 @@ type rdmaJob struct {
 type rdmaSite struct {
 	engines     []engine
 	variables   string
-	peerMemory  bool
 	secondLimit uint64 // ulimit -l, unless it is zero
 	secondOnly  string // variables
 }
@@ -109,7 +108,7 @@ func (s rdmaSite) start(t *testing.T) *rdmaJob {
 		var prefix []string
 		variables := fmt.Sprintf("NCCL_HOSTID=host%d NCCL_DEBUG_FILE=/proc/self/fd/2 %s", host, strings.ReplaceAll(s.variables, "$ADAPTER", fmt.Sprint("rxe", host)))
 		if softroce.Inside() {
-			prefix = softroce.Container(host, s.peerMemory)
+			prefix = softroce.Container(host)
 		}
 		if host == 1 {
 			if variables += " " + s.secondOnly; s.secondLimit != 0 {

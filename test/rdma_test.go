@@ -89,7 +89,7 @@ func testCollectivesOverRDMA(t *testing.T) {
 		wantMatches(t, linesWith(j.finish(), "NET/"), "connected rxe0:1 at GID 198.51.100.1 to rxe1:1")
 	})
 	t.Run("GPUDirect", func(t *testing.T) {
-		j := rdmaSite{engines: twoOnGPUs, peerMemory: true, variables: "NCCL_NET_GDR_LEVEL=SYS NCCL_NET_GDR_READ=1 NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT,NET"}.join(t)
+		j := rdmaSite{engines: twoOnGPUs, variables: "NCCL_NET_GDR_LEVEL=SYS NCCL_NET_GDR_READ=1 NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT,NET"}.join(t)
 		j.crosses(1, 0, someSum, rdmaStep{})
 		wantMatches(t, linesWith(j.finish(), "Channel 00"), "receive] via NET/IB/0/GDRDMA", "send] via NET/IB/0/GDRDMA")
 	})

@@ -37,6 +37,12 @@ type Networking struct {
 // NamesPlugin reports whether Net is the name of a plugin's network.
 func (n *Networking) NamesPlugin() bool { return strings.HasPrefix(n.Net, namedNetwork) }
 
+// DmaBufGiven reports whether the user chose DmaBuf.
+func (c *Config) DmaBufGiven() bool {
+	_, given := c.given["SHOAL_DMABUF_ENABLE"]
+	return given
+}
+
 var networkSettings = []setting{
 	{
 		name: "SHOAL_NET", aliases: []string{"NCCL_NET"}, initial: AnyNetwork, shared: true,
@@ -62,7 +68,7 @@ var networkSettings = []setting{
 	{
 		name: "SHOAL_DMABUF_ENABLE", aliases: []string{"NCCL_DMABUF_ENABLE"}, initial: "1",
 		field: bind(boolean, func(c *Config) *bool { return &c.DmaBuf }),
-		help:  "Prefers a dma-buf to a peer-memory module for GPUDirect.",
+		help:  "Prefers a dma-buf to a peer-memory module for GPUDirect. On AMD GPUs it does so [only if it is set](hosts.md#gpus).",
 	},
 	{
 		name: "SHOAL_PXN_DISABLE", aliases: []string{"NCCL_PXN_DISABLE"}, initial: "0",

@@ -68,7 +68,7 @@ func WithAdapters(m *topo.Machine, network adapter.Network, cfg *config.Config) 
 // GPUDirect returns the ways in which an adapter can reach the memory of a GPU that is near enough. A plugin may need
 // no peer-memory module, as on EFA.
 func GPUDirect(cfg *config.Config, a adapter.Properties, gpu driver.GPUDirect, isPlugin bool) (dmaBuf, peerMemory bool) {
-	return a.DmaBuf && gpu.DmaBuf && cfg.DmaBuf, a.PeerMemory && (gpu.PeerMemory || isPlugin)
+	return a.DmaBuf && gpu.DmaBuf && cfg.DmaBuf && (!gpu.DmaBufOnRequest || cfg.DmaBufGiven()), a.PeerMemory && (gpu.PeerMemory || isPlugin)
 }
 
 // Farthest returns how far an adapter may be from a GPU for GPUDirect. On C2C, the way to any adapter leads through a CPU.

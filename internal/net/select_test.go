@@ -13,6 +13,7 @@ import (
 
 	"github.com/shoal/shoal/internal/bootstrap"
 	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/net/adapter"
 	"github.com/shoal/shoal/internal/net/plugin/plugintest"
 	"github.com/shoal/shoal/internal/net/verbs"
@@ -109,5 +110,20 @@ func TestVerbsNeedOneKindOfLinkOnAllHosts(t *testing.T) {
 	least, grievance, agreed := common([]offer{on(verbs.InfiniBand), on(verbs.InfiniBand), on(verbs.Ethernet)})
 	if agreed || least <= overVerbs || !strings.Contains(grievance, "Ethernet on adapter mlx5_0:1 of rank 2") {
 		t.Errorf("got %v, %q, %t", least, grievance, agreed)
+	}
+}
+
+func TestADoubtfulDmaBufIsUsedOnlyOnRequest(t *testing.T) {
+	for setting, want := range map[string][2]bool{"": {true, false}, "1": {true, true}, "0": {false, false}} {
+		given := map[string]string{"NCCL_DMABUF_ENABLE": setting}
+		cfg, err := config.LoadFrom(func(name string) (string, bool) { return given[name], given[name] != "" })
+		must(t, err)
+		var got [2]bool
+		for i := range got {
+			got[i], _ = GPUDirect(cfg, adapter.Properties{DmaBuf: true}, driver.GPUDirect{DmaBuf: true, DmaBufOnRequest: i == 1}, false)
+		}
+		if got != want {
+			t.Errorf("%q gave %v, want %v", setting, got, want)
+		}
 	}
 }

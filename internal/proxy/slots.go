@@ -68,6 +68,9 @@ func (p *Proxy) place() placement {
 		flush: gpu.NeedsFlush || traits.Adapter.ForceFlush,
 		why:   "the adapter and the GPU have neither dma-buf nor peer memory in common",
 	}
+	if gpu.DmaBuf && gpu.DmaBufOnRequest && !gpu.PeerMemory {
+		place.why = "there is no peer memory, and Linux is not known to be fit for the GPU's dma-bufs; NCCL_DMABUF_ENABLE=1 tries them"
+	}
 	place.dmaBuf, place.peerMemory = net.GPUDirect(p.Config, traits.Adapter, gpu, p.Network.Plugin())
 	place.receives = place.dmaBuf || place.peerMemory
 	place.sends = place.receives && p.Config.GDRRead

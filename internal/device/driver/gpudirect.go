@@ -14,6 +14,8 @@ var ErrNoDmaBuf = errors.New("the GPU's driver exports no dma-buf")
 type GPUDirect struct {
 	// DmaBuf says that ExportDmaBuf works, and PeerMemory that a kernel module lets adapters register the device's addresses.
 	DmaBuf, PeerMemory bool
+	// DmaBufOnRequest says that an adapter may refuse such a dma-buf, or have the memory moved to the host.
+	DmaBufOnRequest bool
 	// NeedsFlush says that a kernel may not yet see what an adapter has received, until the receiver has flushed it.
 	NeedsFlush bool
 	// OnC2C says that the GPU hangs on its CPU by a coherent link, and not by PCIe.

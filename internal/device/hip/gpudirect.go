@@ -8,20 +8,15 @@ import (
 	"github.com/shoal/shoal/internal/dl"
 )
 
-// The place depends on the kernel, and on whose RDMA drivers it has.
-var peerMemoryModules = []string{
-	"/sys/kernel/mm/memory_peers/amdkfd/version",
-	"/sys/kernel/memory_peers/amdkfd/version",
-	"/sys/memory_peers/amdkfd/version",
-}
-
 func (d *device) GPUDirect() driver.GPUDirect {
 	frame := dl.NewFrame()
 	defer frame.Release()
 	s := d.system
 	dmaBuf := s.systemGetInfo.Address != 0 && s.exportDmaBuf.Address != 0 &&
 		int32(frame.Call(s.systemGetInfo, systemInfoDmaBuf, frame.Out(0))) == driverapi.Success && frame.Word(0) != 0
-	return driver.GPUDirect{DmaBuf: dmaBuf, PeerMemory: driverapi.AnyExists(peerMemoryModules...), NeedsFlush: true}
+	// An adapter that pins a dma-buf makes older drivers move it to the host. So peer memory comes first, as in RCCL.
+	kernel := thisKernel()
+	return driver.GPUDirect{DmaBuf: dmaBuf, PeerMemory: kernel.peerMemory, DmaBufOnRequest: kernel.peerMemory || !kernel.sharesInPlace, NeedsFlush: true}
 }
 
 func (d *device) ExportDmaBuf(p driver.Ptr, bytes int) (driver.DmaBuf, error) {

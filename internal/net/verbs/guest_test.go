@@ -300,8 +300,8 @@ func testRefusals(t *testing.T) {
 	address := addressOf(&p.target[0])
 	_, err = p.receiver.Receive(p.in, address+1, bufferBytes)
 	wantWords(t, err, "outside its region")
-	if p.to.Adapters()[1].DmaBuf || p.to.Adapters()[1].PeerMemory {
-		t.Errorf("Soft-RoCE is said to take a GPU's memory: %+v", p.to.Adapters())
+	if p.to.Adapters()[1].DmaBuf {
+		t.Errorf("Soft-RoCE is said to take a dma-buf: %+v", p.to.Adapters())
 	}
 	_, err = p.receiver.Register(adapter.Memory{Address: address, Bytes: 4096, OnDevice: true, DmaBuf: &adapter.DmaBuf{FD: -1}})
 	wantWords(t, err, "adapter rxe1:1", "GPU's memory", "not supported")

@@ -66,7 +66,7 @@ func Open(cfg *config.Config) (adapter.Network, error) {
 	}
 	n := &network{config: cfg, log: cfg.Logger().With("subsystem", "NET"), conns: map[uintptr]*conn{}, timeout: tryExponent(cfg)}
 	var unusable, unaddressed error // the first of each, since the others are mostly the same
-	addressed, peerMemory, dmaBuf := false, hasPeerMemory(Sysfs), map[string]bool{}
+	addressed, dmaBuf := false, map[string]bool{}
 	usable := slices.DeleteFunc(allowed, func(p Port) bool {
 		if dmaBuf[p.Adapter], err = probe(p); err != nil {
 			n.log.Info("NET/IB: leaving out " + err.Error())
@@ -87,7 +87,8 @@ func Open(cfg *config.Config) (adapter.Network, error) {
 		}
 		n.ports = append(n.ports, &port{Port: p})
 		n.properties = append(n.properties, adapter.Properties{
-			Name: p.Adapter, Port: p.Number, BusID: p.busID(), Link: link, GBps: p.gbps(), PeerMemory: peerMemory, DmaBuf: dmaBuf[p.Adapter],
+			Name: p.Adapter, Port: p.Number, BusID: p.busID(), Link: link, GBps: p.gbps(), DmaBuf: dmaBuf[p.Adapter],
+			PeerMemory: true, // if the GPU's driver has a module for it, which is for that to say
 		})
 	}
 	if !addressed {

@@ -161,14 +161,3 @@ func selects(filter, name string) bool {
 		return named && (len(fields) == 1 || fields[1] == "" || fields[1] == port)
 	})
 }
-
-// hasPeerMemory reports whether a kernel module lets adapters register a GPU's addresses.
-func hasPeerMemory(sysfs fs.FS) bool {
-	return slices.ContainsFunc([]string{
-		"module/nvidia_peermem", "kernel/mm/memory_peers/nv_mem", "kernel/mm/memory_peers/nv_mem_nc",
-		"kernel/mm/memory_peers/amdkfd", "kernel/memory_peers/amdkfd", "memory_peers/amdkfd",
-	}, func(module string) bool {
-		_, err := fs.Stat(sysfs, module+"/version")
-		return err == nil
-	})
-}

@@ -65,13 +65,9 @@ func Cut(t *testing.T) {
 	}
 }
 
-// Container returns a command that runs its arguments with one adapter's device file, as a container would. With
-// peerMemory, a GPU driver's module seems to be loaded, which suits the emulator, whose memory is the host's.
-func Container(adapter int, peerMemory bool) []string {
+// Container returns a command that runs its arguments with one adapter's device file, as a container would.
+func Container(adapter int) []string {
 	script := fmt.Sprintf("cp -a /dev/infiniband/uverbs%d /tmp/$$ && mount -t tmpfs none /dev/infiniband && cp -a /tmp/$$ /dev/infiniband/uverbs%[1]d", adapter)
-	if peerMemory {
-		script += " && mount -t tmpfs none /sys/module && mkdir /sys/module/nvidia_peermem && touch /sys/module/nvidia_peermem/version"
-	}
 	return []string{"/boot/unshare", "-m", "/boot/sh", "-c", script + ` && exec "$@"`, "container"}
 }
 
