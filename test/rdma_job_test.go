@@ -29,7 +29,7 @@ var rdmaHost = defineRole("rdma-host", func() error {
 	orders, _ := listen[hostOrders]()
 	if slices.Contains(slices.Collect(maps.Values(orders.Engines)), onGPU) {
 		options := emulatorOptions()
-		options.GPUDirect = driver.GPUDirect{PeerMemory: true, NeedsFlush: true}
+		options.GPUDirect = driver.GPUDirect{PeerMemory: true, NeedsFlush: true, NeedsFence: true}
 		gpu, err := emulator.New(options) // even beside a real GPU, which the guest would not have
 		if err != nil {
 			return err

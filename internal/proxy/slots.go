@@ -32,7 +32,7 @@ type placement struct {
 	receives, sends bool
 	why             string
 
-	dmaBuf, peerMemory, flush bool
+	dmaBuf, peerMemory, flush, fence bool
 }
 
 func (p placement) String() string {
@@ -66,6 +66,7 @@ func (p *Proxy) place() placement {
 	}
 	place := placement{
 		flush: gpu.NeedsFlush || traits.Adapter.ForceFlush,
+		fence: gpu.NeedsFence && !p.Network.Plugin(), // a plugin flushes in its own way
 		why:   "the adapter and the GPU have neither dma-buf nor peer memory in common",
 	}
 	if gpu.DmaBuf && gpu.DmaBufOnRequest && !gpu.PeerMemory {
@@ -106,9 +107,12 @@ func (p *Proxy) allocate(routes []Route) ([]queue, error) {
 }
 
 func (p *Proxy) allocateIn(kind mem.Kind, routes []Route) (queues []queue, err error) {
-	total := totalBytes(routes)
+	total, spare := totalBytes(routes), 0
 	if kind == mem.Scratch {
-		total = call.RoundUp(total, devicePageBytes)
+		if p.placement.fence && !routes[0].Sends {
+			spare = queueAlignment // after each queue
+		}
+		total = call.RoundUp(total+len(routes)*spare, devicePageBytes)
 	}
 	block, err := p.Heap.Alloc(kind, total)
 	if err != nil {
@@ -120,12 +124,15 @@ func (p *Proxy) allocateIn(kind mem.Kind, routes []Route) (queues []queue, err e
 	}
 	for _, route := range routes {
 		q := queue{backend.HostSlots(base+at, int(route.Path.SlotBytes)), block.Address + at}
+		if spare > 0 {
+			q.Memory.Fence, q.Memory.Bytes = q.Address+uintptr(queueBytes(route)), queueBytes(route)+adapter.FenceBytes
+		}
 		if kind == mem.Scratch && !p.expose(&q.Slots) {
 			// Freeing the block could wait for a kernel that waits for this rank, so it stays with the heap.
 			rest, err := p.allocate(routes[len(queues):])
 			return append(queues, rest...), err
 		}
-		queues, at = append(queues, q), at+uintptr(queueBytes(route))
+		queues, at = append(queues, q), at+uintptr(queueBytes(route)+spare)
 	}
 	return queues, nil
 }
@@ -141,6 +148,7 @@ func (p *Proxy) expose(slots *backend.Slots) bool {
 	if err == nil {
 		slots.File, slots.Memory = buf.File, adapter.Memory{
 			Address: buf.Address, Bytes: buf.Bytes, OnDevice: true, DmaBuf: &adapter.DmaBuf{FD: int(buf.File.Fd()), Offset: buf.Offset},
+			Fence: slots.Memory.Fence,
 		}
 		return true
 	}

@@ -17,7 +17,8 @@ type GPUDirect struct {
 	// DmaBufOnRequest says that an adapter may refuse such a dma-buf, or have the memory moved to the host.
 	DmaBufOnRequest bool
 	// NeedsFlush says that a kernel may not yet see what an adapter has received, until the receiver has flushed it.
-	NeedsFlush bool
+	// NeedsFence says that a read alone is no flush of writes with relaxed ordering: an ordered write must come first.
+	NeedsFlush, NeedsFence bool
 	// OnC2C says that the GPU hangs on its CPU by a coherent link, and not by PCIe.
 	OnC2C bool
 }

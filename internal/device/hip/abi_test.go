@@ -176,7 +176,7 @@ func checkSharing(t *testing.T, s *system, d driver.Device) {
 
 func checkGPUDirect(t *testing.T, d driver.Device) {
 	direct := d.GPUDirect()
-	gives(t, true)(direct.DmaBuf && direct.NeedsFlush, nil)
+	gives(t, true)(direct.DmaBuf && direct.NeedsFlush && direct.NeedsFence, nil)
 	buf, err := d.ExportDmaBuf(scratch+8, 8)
 	gives(t, driver.DmaBuf{File: buf.File, Address: scratch, Bytes: 4096, Offset: 1 << 32})(buf, err)
 	check(t, buf.File.Close())

@@ -16,7 +16,10 @@ func (d *device) GPUDirect() driver.GPUDirect {
 		int32(frame.Call(s.systemGetInfo, systemInfoDmaBuf, frame.Out(0))) == driverapi.Success && frame.Word(0) != 0
 	// An adapter that pins a dma-buf makes older drivers move it to the host. So peer memory comes first, as in RCCL.
 	kernel := thisKernel()
-	return driver.GPUDirect{DmaBuf: dmaBuf, PeerMemory: kernel.peerMemory, DmaBufOnRequest: kernel.peerMemory || !kernel.sharesInPlace, NeedsFlush: true}
+	return driver.GPUDirect{
+		DmaBuf: dmaBuf, PeerMemory: kernel.peerMemory, DmaBufOnRequest: kernel.peerMemory || !kernel.sharesInPlace,
+		NeedsFlush: true, NeedsFence: true,
+	}
 }
 
 func (d *device) ExportDmaBuf(p driver.Ptr, bytes int) (driver.DmaBuf, error) {

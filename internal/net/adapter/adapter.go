@@ -12,6 +12,8 @@ const (
 	HandleBytes = 128
 	// MaxRequests is how many requests a connection takes at once.
 	MaxRequests = 32
+	// FenceBytes is the length of Memory.Fence.
+	FenceBytes = 4
 )
 
 // Properties describes one port of an adapter.
@@ -71,6 +73,8 @@ type Memory struct {
 	OnDevice bool
 	// DmaBuf is nil unless a descriptor stands for the GPU's memory. It may be closed once it is registered.
 	DmaBuf *DmaBuf
+	// Fence is zero, or the address of FenceBytes in the range that hold nothing. A flush is then to write there.
+	Fence uintptr
 }
 
 // DmaBuf is a descriptor, and where the range starts in it.

@@ -51,6 +51,8 @@ type region struct {
 	adapter.Memory
 	handle              uintptr
 	localKey, remoteKey uint32
+	// orderedKey is a remote key without relaxed ordering, if there is a fence.
+	orderedKey uint32
 }
 
 // conn is what both ends of a connection have. With a protection domain of its own, only its peer can use its keys.
@@ -165,7 +167,7 @@ func (c *conn) register(m adapter.Memory, access uintptr) (adapter.Region, error
 		return 0, c.port.refused(fmt.Sprintf("register %d bytes", m.Bytes), err)
 	}
 	keys := at[memoryRegion](handle)
-	c.regions = append(c.regions, region{m, handle, keys.localKey, keys.remoteKey})
+	c.regions = append(c.regions, region{Memory: m, handle: handle, localKey: keys.localKey, remoteKey: keys.remoteKey})
 	return adapter.Region(len(c.regions) - 1), nil // the first is the connection's own, so none is zero
 }
 

@@ -33,6 +33,7 @@ func TestOnSoftRoCE(t *testing.T) {
 	t.Run("SleepersMissNothing", testSleepersMissNothing)
 	t.Run("ExtensionsAreAgreed", testExtensionsAreAgreed)
 	t.Run("Flush", testFlush)
+	t.Run("Fence", testFence)
 	t.Run("Fork", testFork)
 	t.Run("OnlyTheHandleConnects", testOnlyTheHandleConnects)
 	t.Run("Refusals", testRefusals)
@@ -250,6 +251,26 @@ func testFlush(t *testing.T) {
 		must(t, errors.Join(err, p.complete(flush), p.send(16, 16), p.complete(later)))
 		if read := byte(p.receiver.(*receiver).flushed); read != p.source[0] {
 			t.Fatalf("the flush read %d, and the message starts with %d", read, p.source[0])
+		}
+	}
+}
+
+func testFence(t *testing.T) {
+	p := newPair(t, "")
+	fence := p.target[bufferBytes-adapter.FenceBytes:]
+	var err error
+	p.in, err = p.receiver.Register(adapter.Memory{Address: addressOf(&p.target[0]), Bytes: bufferBytes, OnDevice: true, Fence: addressOf(&fence[0])})
+	must(t, err)
+	r := p.receiver.(*receiver)
+	if keys := r.regions[p.in]; keys.orderedKey == keys.remoteKey {
+		t.Error("the fence has the key of the data, whose ordering is relaxed")
+	}
+	for i := range depth + 2 {
+		p.move(16)
+		r.flushed = uint64(i + 1)
+		flush, err := p.receiver.Flush(p.in, addressOf(&p.target[0]), 16)
+		if must(t, errors.Join(err, p.complete(flush))); fence[0] != byte(i+1) || !bytes.Equal(p.source[:32], p.target[:32]) {
+			t.Fatalf("flush %d left %v in the fence, and the message is %v", i+1, fence, p.target[:32])
 		}
 	}
 }

@@ -56,14 +56,20 @@ func (r *receiver) take(done *completion) {
 }
 
 func (r *receiver) Register(m adapter.Memory) (adapter.Region, error) {
-	access := accessRemoteWrite | r.relaxed()
-	if m.OnDevice {
-		if err := r.openLoopback(); err != nil {
-			return 0, err
-		}
-		access |= accessRemoteRead
+	if !m.OnDevice {
+		return r.register(m, accessRemoteWrite|r.relaxed())
 	}
-	return r.register(m, access)
+	if err := r.openLoopback(); err != nil {
+		return 0, err
+	}
+	const access = accessRemoteWrite | accessRemoteRead
+	made, err := r.register(m, access|r.relaxed())
+	if err != nil || m.Fence == 0 {
+		return made, err
+	}
+	ordered, err := r.register(m, access)
+	r.regions[made].orderedKey = r.regions[ordered].remoteKey
+	return made, err
 }
 
 func (r *receiver) Receive(region adapter.Region, address uintptr, bytes int) (adapter.Request, error) {
@@ -96,7 +102,7 @@ func (r *receiver) openLoopback() error {
 	if r.loopback != 0 || r.err != nil {
 		return r.err
 	}
-	qp, err := r.newQueuePair(accessRemoteRead)
+	qp, err := r.newQueuePair(accessRemoteWrite | accessRemoteRead)
 	if err != nil {
 		return err
 	}
@@ -107,7 +113,8 @@ func (r *receiver) openLoopback() error {
 	return nil
 }
 
-// Flush has the adapter read a byte of the message. PCIe answers a read only after the writes before it.
+// Flush has the adapter read a byte of the message. PCIe answers a read only after the writes before it. With a
+// fence it writes that, which cannot pass the message's relaxed writes, and reads it back, as RCCL does.
 func (r *receiver) Flush(region adapter.Region, address uintptr, bytes int) (adapter.Request, error) {
 	if r.err != nil {
 		return 0, r.err
@@ -116,12 +123,17 @@ func (r *receiver) Flush(region adapter.Region, address uintptr, bytes int) (ada
 	if err != nil || !from.OnDevice {
 		return 0, err
 	}
-	if r.flushesStarted-r.flushesTested == depth {
-		return 0, fmt.Errorf("a connection takes at most %d flushes at once", depth)
+	if r.flushesStarted-r.flushesTested == window {
+		return 0, fmt.Errorf("a connection takes at most %d flushes at once", window)
 	}
 	r.sendPiece = piece{addressOf(&r.flushed), 1, r.workKey}
-	r.sends[0] = sendRequest{
+	read := sendRequest{
 		id: idFlush, opcode: opRead, flags: signalled, pieces: addressOf(&r.sendPiece), count: 1, remoteAddress: address, remoteKey: from.remoteKey,
+	}
+	if r.sends[0] = read; from.Fence != 0 {
+		r.sendPiece.bytes, read.remoteAddress, read.remoteKey = adapter.FenceBytes, from.Fence, from.orderedKey
+		r.sends[0], r.sends[1] = read, read
+		r.sends[0].opcode, r.sends[0].flags, r.sends[0].next = opWrite, 0, addressOf(&r.sends[1])
 	}
 	if err := r.postSends(r.loopback); err != nil {
 		return 0, err
