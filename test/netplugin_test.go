@@ -132,6 +132,12 @@ func TestPluginSaysWhetherToFlush(t *testing.T) {
 	}
 }
 
+func TestASettingForcesTheFlush(t *testing.T) {
+	t.Setenv("SHOAL_NET_FORCE_FLUSH", "1")
+	w, _ := gpusWithAdapters(t, 12, 2, driver.GPUDirect{DmaBuf: true}, "MEMORY_KINDS=5", "LATE_WRITES=1")
+	w.run(t, sumOverPlugin) // which is wrong without it
+}
+
 // This is the one for a real GPU, whose memory the test plugin cannot reach.
 func TestPluginOnOneGPU(t *testing.T) {
 	p := usePlugin(t, 12)

@@ -29,6 +29,7 @@ type Networking struct {
 	IBDisable       bool
 	GDRLevel        string // one of NCCL's names
 	GDRRead, DmaBuf bool
+	ForceFlush      bool
 	PXNDisable      bool
 	Streams         int
 	SocketThreads   int // zero leaves the choice to Shoal
@@ -69,6 +70,11 @@ var networkSettings = []setting{
 		name: "SHOAL_DMABUF_ENABLE", aliases: []string{"NCCL_DMABUF_ENABLE"}, initial: "1",
 		field: bind(boolean, func(c *Config) *bool { return &c.DmaBuf }),
 		help:  "Prefers a dma-buf to a peer-memory module for GPUDirect. On AMD GPUs it does so [only if it is set](hosts.md#gpus).",
+	},
+	{
+		name: "SHOAL_NET_FORCE_FLUSH", aliases: []string{"NCCL_NET_FORCE_FLUSH"}, initial: "0",
+		field: bind(boolean, func(c *Config) *bool { return &c.ForceFlush }),
+		help:  "Flushes what an adapter has written to a GPU even where [that is not known to be needed](hosts.md#gpus).",
 	},
 	{
 		name: "SHOAL_PXN_DISABLE", aliases: []string{"NCCL_PXN_DISABLE"}, initial: "0",

@@ -32,6 +32,7 @@ var readings = map[string]reading{
 	"MAX_NCHANNELS": readMaxChannels,
 
 	"NET_GDR_LEVEL":    readP2PLevel,
+	"NET_FORCE_FLUSH":  onlyZeroIsOff,
 	"NET_GDR_READ":     onlyZeroIsOff.orUnset("-2"),
 	"DMABUF_ENABLE":    onlyZeroIsOff,
 	"PXN_DISABLE":      onlyZeroIsOff,

@@ -65,7 +65,7 @@ func (p *Proxy) place() placement {
 			distance, p.Config.Spelling("SHOAL_NET_GDR_LEVEL"), p.Config.GDRLevel)}
 	}
 	place := placement{
-		flush: gpu.NeedsFlush || traits.Adapter.ForceFlush,
+		flush: gpu.NeedsFlush || traits.Adapter.ForceFlush || p.Config.ForceFlush,
 		fence: gpu.NeedsFence && !p.Network.Plugin(), // a plugin flushes in its own way
 		why:   "the adapter and the GPU have neither dma-buf nor peer memory in common",
 	}
