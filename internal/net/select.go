@@ -115,7 +115,7 @@ func Open(ctx context.Context, group *bootstrap.Group, cfg *config.Config, optio
 }
 
 // common returns the best kind that all ranks may yet have, and whether they have it. The grievance is "" unless they
-// all have plugins that differ, or verbs on fabrics that do.
+// all have plugins that differ, or adapters whose links do.
 func common(offers []offer) (least kind, grievance string, agreed bool) {
 	first := offers[0]
 	least = slices.MaxFunc(offers, func(a, b offer) int { return cmp.Compare(a.Kind, b.Kind) }).Kind

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -15,6 +16,7 @@ import (
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/net/adapter"
+	"github.com/shoal/shoal/internal/net/plugin"
 	"github.com/shoal/shoal/internal/net/plugin/plugintest"
 	"github.com/shoal/shoal/internal/net/verbs"
 )
@@ -98,6 +100,21 @@ func TestRanksAgreeOnANetwork(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAPluginsAdaptersHaveTheirLinks(t *testing.T) {
+	defer func(own fs.FS) { verbs.Sysfs = own }(verbs.Sysfs)
+	verbs.Sysfs = fstest.MapFS{"class/infiniband/loop1/ports/1/link_layer": {Data: []byte("Ethernet\n")}}
+	cfg := config.Default()
+	cfg.NetPlugins = []string{plugintest.Build(t, 12, "ADAPTERS=2").Path}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	network, err := plugin.Open(cfg, 0, cfg.Logger())
+	must(t, err)
+	if all := network.Adapters(); all[0].Link != "" || all[1].Link != verbs.Ethernet {
+		t.Errorf("got %+v", all)
+	}
+	must(t, network.Close())
 }
 
 func TestVerbsNeedOneKindOfLinkOnAllHosts(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 	"github.com/shoal/shoal/internal/dl"
 	"github.com/shoal/shoal/internal/memory"
 	"github.com/shoal/shoal/internal/net/adapter"
+	"github.com/shoal/shoal/internal/net/verbs"
 )
 
 // network is one communicator's use of a plugin.
@@ -107,6 +108,7 @@ func (n *network) describe() error {
 			DmaBuf:     p.pointerSupport&pointerDmaBuf != 0 && n.regMrDmaBuf != 0,
 			ForceFlush: p.forceFlush,
 		}
+		a.Link = verbs.LinkOf(a.Name) // plugins that are built on verbs keep Linux's names
 		// The path names the bridges above the adapter first.
 		if path := pciAddress.FindAllString(dl.String(p.pciPath), -1); path != nil {
 			a.BusID = path[len(path)-1]

@@ -113,6 +113,11 @@ func AllowedPorts(cfg *config.Config, sysfs fs.FS) ([]Port, error) {
 	return active, nil
 }
 
+// LinkOf returns the link of an adapter's first port, or "" if Linux has no RDMA adapter of that name.
+func LinkOf(name string) string {
+	return Port{Adapter: name, Number: 1, sysfs: Sysfs}.read("link_layer")
+}
+
 // mainLink returns the kind of port to use, since the two cannot connect. Ethernet ports beside InfiniBand are mostly
 // for storage and management, and often carry no RoCE at all, so they need more than twice its rate.
 func mainLink(ports []Port) string {
