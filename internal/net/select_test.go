@@ -74,7 +74,7 @@ func TestRanksAgreeOnANetwork(t *testing.T) {
 		"nothing but TCP":        {want: "^Socket$"},
 		"a plugin comes first":   {variables: both(loopback), sysfs: active, want: `^Loopback \S+:\d$`},
 		"by its name":            {variables: both("NCCL_NET=loopback" + loopback), want: "^Loopback"},
-		"by another name":        {variables: both("NCCL_NET=gIB" + loopback), want: "^Socket$", warning: `over TCP.*"Loopback".*"gIB"`},
+		"by another name":        {variables: both("NCCL_NET=gIB" + loopback), want: "^Socket$", warning: `over TCP.*"Loopback".*"gib"`},
 		"sockets on request":     {variables: both("NCCL_NET=Socket" + loopback), sysfs: active, want: "^Socket$"},
 		"one host":               {variables: both(loopback), sysfs: active, oneHost: true, want: "^Socket$"},
 		"a plugin on one rank":   {variables: [2]string{loopback, ""}, want: "^Socket$", warning: "over TCP.*rank 1 .*no net plugin"},
