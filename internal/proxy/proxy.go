@@ -53,6 +53,8 @@ type Proxy struct {
 	direct             atomic.Bool
 	label, directLabel string
 	rails              map[port]rail
+	// failedHolders, of which the log has been told, belongs to Connect.
+	failedHolders []int
 	// byChannel belongs to Connect. Relays is replaced whenever it grows.
 	byChannel map[[2]int]*relay
 	relays    atomic.Pointer[[]*relay]

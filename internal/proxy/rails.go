@@ -43,7 +43,7 @@ const slotService = bootstrap.Service[int, heldSlots](3)
 // usesRails needs dma-bufs, since a peer-memory module takes only the addresses of a process's own allocations. In a
 // context that ranks share, all connect before any could answer.
 func (p *Proxy) usesRails() bool {
-	return len(p.Fabric) > 0 && p.placement.sends && p.placement.dmaBuf && !p.Config.PXNDisable && !p.Heap.SharedContext
+	return p.placement.sends && p.placement.dmaBuf && !p.Config.PXNDisable && !p.Heap.SharedContext
 }
 
 // findRails comes before any rank connects.
@@ -52,7 +52,13 @@ func (p *Proxy) findRails() {
 		p.Network.FollowRails()
 	}
 	railed, able := p.Network.Queues.(backend.Railed)
-	if !able || !p.usesRails() {
+	if !able || len(p.Fabric) == 0 {
+		return
+	}
+	if !p.usesRails() { // its peers may, since each goes by its own GPU and settings
+		slotService.Serve(p.Group, func(context.Context, int, int, []*os.File) (heldSlots, []*os.File, error) {
+			return heldSlots{}, nil, errors.New("it does not send from its GPU by dma-buf, or has NCCL_PXN_DISABLE set")
+		})
 		return
 	}
 	slotService.Serve(p.Group, p.holdSlots)
@@ -122,15 +128,24 @@ func (p *Proxy) addQueuesOnRails(ctx context.Context, routes []Route) (rest []Ro
 	for r, routes := range byRail {
 		queues, err := p.queuesOf(ctx, r.holder, routes)
 		if err != nil {
-			p.Config.Logger().Warn(fmt.Sprintf("rank %d sends to %d queue(s) on the rail of rank %d through host memory, which is slower "+
-				"than through that rank's GPU: %v", p.Rank, len(routes), r.holder, err), "subsystem", "NET")
-			if queues, err = p.allocateIn(mem.Pinned, routes); err != nil {
+			if queues, err = p.queuesOnHost(r.holder, routes, err); err != nil {
 				return nil, err
 			}
 		}
 		p.attach(routes, queues)
 	}
 	return rest, nil
+}
+
+// queuesOnHost stands in for a holder's slots. They leave through the same adapter, which the receiver may have
+// connected to already, and which is the only one that reaches it where rails are not joined.
+func (p *Proxy) queuesOnHost(holder int, routes []Route, why error) ([]queue, error) {
+	if !slices.Contains(p.failedHolders, holder) {
+		p.failedHolders = append(p.failedHolders, holder)
+		p.Config.Logger().Warn(fmt.Sprintf("rank %d sends on the rail of rank %d through host memory, which is slower than through "+
+			"that rank's GPU: %v", p.Rank, holder, why), "subsystem", "NET")
+	}
+	return p.allocateIn(mem.Pinned, routes)
 }
 
 // queuesOf returns slots on a holder's GPU.
@@ -163,6 +178,14 @@ func (p *Proxy) queuesOf(ctx context.Context, holder int, routes []Route) (queue
 		start, bytes := driver.WholePages(at, q.Memory.Bytes)
 		q.File, q.Memory = os.NewFile(uintptr(fd), "dma-buf"), adapter.Memory{
 			Address: start, Bytes: bytes, OnDevice: true, DmaBuf: &adapter.DmaBuf{FD: fd, Offset: held.Offset + uint64(start-block.Address)},
+		}
+		q.Instead = func(refusal error) (backend.Slots, error) {
+			onHost, err := p.queuesOnHost(holder, []Route{route}, refusal)
+			if err != nil {
+				return backend.Slots{}, err
+			}
+			route.Path.OutSlots = onHost[0].forKernel // which no kernel has seen before Connect returns
+			return onHost[0].Slots, nil
 		}
 		queues, at = append(queues, q), at+uintptr(queueBytes(route))
 	}

@@ -101,6 +101,8 @@ type Slots struct {
 	File   *os.File
 	// NeedsFlush says that a GPU may not see what an adapter has received until that is flushed.
 	NeedsFlush bool
+	// Instead may be nil. Connected calls it for other slots, if the adapter has refused to register these.
+	Instead func(refusal error) (Slots, error)
 }
 
 // HostSlots describes slots in host memory outside the Go heap.

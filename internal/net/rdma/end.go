@@ -40,7 +40,8 @@ type end struct {
 	adapter int
 	// gone is closed when the peer has left.
 	gone <-chan struct{}
-	// slots is set once, after the fields of its group. An end that its peer has asked for may never get any.
+	// slots is set after the fields of its group, and again only if the adapter declines the first. An end that its
+	// peer has asked for may never get any.
 	slots        atomic.Pointer[backend.Slots]
 	attaching    sync.Once
 	headers, own []byte
@@ -50,12 +51,15 @@ type end struct {
 	settled  chan struct{}
 	settling sync.Once
 	refusal  error
+	// declined takes the way to other slots, for Connected.
+	declined chan func() (backend.Slots, error)
 
 	listener   adapter.Listener
 	conn       adapter.Conn
 	registered bool
 	// regions has the headers' and the data's. A frame's header is an even message, and its data the next.
 	regions      [2]adapter.Region
+	regionCount  int
 	requests     [mostRequests]adapter.Request
 	posted, done uint32
 	idlePasses   int
@@ -66,6 +70,7 @@ func (e *end) base() *end { return e }
 func (e *end) init(t *Transport, k key) {
 	e.adapter = t.traits.Index
 	e.t, e.key, e.gone, e.settled = t, k, t.Group.Gone(k.peer), make(chan struct{})
+	e.declined = make(chan func() (backend.Slots, error), 1)
 	e.posted, e.done = 2*backend.FirstCount(), 2*backend.FirstCount()
 }
 
@@ -111,7 +116,7 @@ func (t *Transport) attachLent(q queue, slots backend.Slots) {
 	t.attach(q, func(*end) (backend.Slots, error) { return slots, nil })
 	t.tables.Lock()
 	defer t.tables.Unlock()
-	t.attached = append(t.attached, q.base())
+	t.attached = append(t.attached, q)
 }
 
 func slotBytes(maxBytes int) int { return (maxBytes + lineBytes - 1) &^ (lineBytes - 1) }
@@ -129,8 +134,17 @@ func (e *end) register() bool {
 		return e.registered
 	}
 	for i, m := range [...]adapter.Memory{{Address: addressOf(e.headers), Bytes: len(e.headers)}, slots.Memory} {
+		if i < e.regionCount {
+			continue
+		}
 		var err error
 		if e.regions[i], err = e.conn.Register(m); err != nil {
+			if m.OnDevice && slots.Instead != nil {
+				e.closeFile()
+				e.slots.Store(nil)
+				e.declined <- func() (backend.Slots, error) { return slots.Instead(err) }
+				return false
+			}
 			advice := "raise ulimit -l, or in a container add --ulimit memlock=-1"
 			if m.OnDevice {
 				advice = "set NCCL_NET_GDR_LEVEL=LOC to keep the queues in host memory"
@@ -138,6 +152,7 @@ func (e *end) register() bool {
 			e.refuse(e.blame(err, advice))
 			return false
 		}
+		e.regionCount++
 	}
 	e.closeFile()
 	e.registered = true

@@ -36,7 +36,7 @@ type Transport struct {
 	all        []queue            // only grows
 	news       []queue            // listed, but not yet among the pump's
 	adapterFor func(peer int) int // nil if all take the rank's own
-	attached   []*end             // since the last call of Connected
+	attached   []queue            // since the last call of Connected
 
 	// polled says that the rank has called since the pump last looked, and drowsy that it is going to sleep. Dozing
 	// says that the pump must be told of new work, and lent that its thread runs the proxy.
@@ -139,7 +139,7 @@ func blame(used adapter.Properties, err error, advice string) error {
 // Connected implements backend.Backend.
 func (t *Transport) Connected(ctx context.Context) error {
 	t.tables.Lock()
-	ends := t.attached
+	attached := t.attached
 	t.attached = nil
 	t.tables.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, t.Config.Timeout)
@@ -148,19 +148,34 @@ func (t *Transport) Connected(ctx context.Context) error {
 	defer lateness.Watch(t.Config, t.Group.Rank(), "a call that connects to it", func(context.Context) string {
 		return fmt.Sprintf("Rank %d does not answer on the adapter %s:%d", awaited.Load(), t.traits.Adapter.Name, t.traits.Adapter.Port)
 	})()
-	for _, e := range ends {
-		awaited.Store(int64(e.peer))
+	for _, q := range attached {
+		awaited.Store(int64(q.base().peer))
+		if err := t.await(ctx, q); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// await returns when a queue is connected, or never will be.
+func (t *Transport) await(ctx context.Context, q queue) error {
+	for e := q.base(); ; {
 		select {
-		case <-e.settled:
-			if e.refusal != nil {
-				return e.refusal
+		case instead := <-e.declined:
+			slots, err := instead()
+			if err != nil {
+				return err
 			}
+			e.slots.Store(&slots)
+			t.prod(q)
+		case <-e.settled:
+			return e.refusal
 		case <-e.gone: // which matters only if a kernel comes to wait for it
+			return nil
 		case <-ctx.Done():
 			return e.blame(fmt.Errorf("no connection with rank %d was made: %w", e.peer, ctx.Err()), checkFabric)
 		}
 	}
-	return nil
 }
 
 // Settle implements backend.Backend.
