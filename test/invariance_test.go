@@ -2,8 +2,10 @@ package test
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"testing"
 	"unsafe"
 
@@ -64,4 +66,66 @@ func TestAPinToTheTreeMakesSumsIndependentOfTheBatch(t *testing.T) {
 			}
 		})
 	}
+}
+
+func init() { exercises["pinned"] = sumOneTermEverywhere }
+
+// sumOneTermEverywhere gives each rank one term, in every place of calls of two sizes. The terms' sum depends on their
+// order, so each result must be one value throughout.
+func sumOneTermEverywhere(m *member) error {
+	const row = 8
+	terms, rng := make([]byte, 2*row), rand.New(rand.NewPCG(2, uint64(m.Rank())))
+	for i := range row {
+		reduce.Encode(reduce.BFloat16, unsafe.Pointer(&terms[2*i]), rng.NormFloat64())
+	}
+	const root = 11
+	sums := []struct {
+		parts int
+		want  shoal.Algorithm
+		run   func(dst, src shoal.Buffer, explain shoal.Option) error
+	}{
+		{1, shoal.Tree, func(dst, src shoal.Buffer, o shoal.Option) error {
+			return m.AllReduce(background, dst, src, shoal.Sum, o)
+		}},
+		{1, shoal.Tree, func(dst, src shoal.Buffer, o shoal.Option) error {
+			return m.Reduce(background, dst, src, shoal.Sum, root, o)
+		}},
+		{m.Size(), shoal.Ring, func(dst, src shoal.Buffer, o shoal.Option) error {
+			return m.ReduceScatter(background, dst, src, shoal.Sum, o)
+		}},
+	}
+	if os.Getenv("SHOAL_DETERMINISTIC") == "" {
+		sums = sums[:1]
+	}
+	for i, sum := range sums {
+		var alone []byte
+		for _, rows := range []int{1, 32} {
+			m.used = 0
+			var choice shoal.Choice
+			src, dst := m.place(shoal.BFloat16, bytes.Repeat(terms, rows*sum.parts)), m.place(shoal.BFloat16, make([]byte, rows*len(terms)))
+			err := sum.run(dst, src, shoal.Explain(&choice))
+			got := m.read(dst)
+			if rows == 1 {
+				alone = got
+			}
+			if err := errors.Join(err, sameBytes(got, bytes.Repeat(alone, rows))); err != nil || choice.Algorithm != sum.want {
+				return fmt.Errorf("sum %d of %d rows ran as %+v: %w", i, rows, choice, err)
+			}
+		}
+	}
+	return m.Barrier(background)
+}
+
+func TestPinsHoldOnManyHostsOfGPUs(t *testing.T) {
+	t.Setenv("SHOAL_MAX_BLOCKS", "2")
+	t.Setenv("GOMAXPROCS", "1")
+	t.Setenv("SHOAL_TIMEOUT", hostsPatience.String())
+	t.Run("tree on 3 of 8", func(t *testing.T) {
+		t.Setenv("NCCL_ALGO", "allreduce:tree")
+		exerciseCluster(t, "pinned", 3, 8)
+	})
+	t.Run("deterministic on 9 of 8", func(t *testing.T) {
+		t.Setenv("SHOAL_DETERMINISTIC", "1")
+		exerciseCluster(t, "pinned", 9, 8)
+	})
 }

@@ -74,9 +74,9 @@ func (m *Machine) Spec(c plan.Collective, a plan.Algorithm, root int) plan.Spec 
 	return spec
 }
 
-// InvariantSpec names an all-reduce's plan that adds every element in the same order.
-func (m *Machine) InvariantSpec(a plan.Algorithm) plan.Spec {
-	spec := m.Spec(plan.AllReduce, a, 0)
+// InvariantSpec names a plan that adds every element of a part in the same order.
+func (m *Machine) InvariantSpec(c plan.Collective, a plan.Algorithm, root int) plan.Spec {
+	spec := m.Spec(c, a, root)
 	if spec.SingleTree, spec.Placement = true, nil; m.GPUs != nil {
 		spec.Hosts = narrowed(spec.Hosts)
 	}

@@ -29,7 +29,7 @@ var selectionSettings = []setting{
 	{
 		name: "SHOAL_DETERMINISTIC", initial: "0", shared: true,
 		field: bind(boolean, func(c *Config) *bool { return &c.Deterministic }),
-		help:  "Use only plans that add in rank order, so that the same inputs always give the same bits.",
+		help:  "Use only plans that add in rank order, or on more than 65 GPUs in another fixed order, so that the same inputs always give the same bits.",
 	},
 	{
 		name: "SHOAL_BATCH_INVARIANT", unset: "`1` if `NCCL_ALGO` pins the all-reduce to `tree`", shared: true,

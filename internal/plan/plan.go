@@ -83,7 +83,7 @@ type Spec struct {
 	Hosts []int
 	// Placement is nil where all the ranks of a host are equally near each other.
 	Placement *Placement
-	// SingleTree gives all channels of a Tree all-reduce the same tree, so that every element is added in the
+	// SingleTree gives all channels of a Tree plan the same tree, so that every element is added in the
 	// same order. It needs a nil Placement.
 	SingleTree bool
 }

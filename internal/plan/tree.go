@@ -39,6 +39,9 @@ func unrooted(spec Spec, rank, channel int) tree {
 
 func rooted(spec Spec, rank, channel int) tree {
 	l := spec.layout(rank, channel, 0)
+	if spec.SingleTree {
+		channel = 0
+	}
 	return tree{layout: l, node: rootedTree(len(l.hosts), channel, l.hostOf(spec.Root), l.home)}
 }
 

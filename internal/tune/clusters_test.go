@@ -152,8 +152,9 @@ func TestSettingsOnManyGPUs(t *testing.T) {
 		collective plan.Collective
 		want       string
 	}{
-		{"SHOAL_DETERMINISTIC=1", plan.AllReduce, "needs at most 65 ranks with GPUs, not 256; unset it"},
-		{"SHOAL_DETERMINISTIC=1", plan.ReduceScatter, "SHOAL_DETERMINISTIC"},
+		{"SHOAL_DETERMINISTIC=1", plan.AllReduce, "tree"},
+		{"SHOAL_DETERMINISTIC=1", plan.Reduce, "tree"},
+		{"SHOAL_DETERMINISTIC=1", plan.ReduceScatter, "ring"},
 		{"SHOAL_DETERMINISTIC=1", plan.AllGather, "pat"},
 		{"SHOAL_DETERMINISTIC=1", plan.Barrier, "tree"},
 		{"SHOAL_ALGO=dda-tree", plan.AllReduce, "with SHOAL_ALGO=dda-tree cannot run on these 256 ranks"},
@@ -208,5 +209,38 @@ func TestCompressionPaysOnlyWhereBytesDecide(t *testing.T) {
 		if got := s.PaysToCompress(call.Shape{Type: reduce.Float32, Count: c.bytes / 4}, 1.05); got != c.want {
 			t.Errorf("%+v: got %v", c, got)
 		}
+	}
+}
+
+func TestPinsLeaveOnePlanOnAnyNumberOfHosts(t *testing.T) {
+	for _, settings := range [][]string{{"NCCL_ALGO=allreduce:tree"}, {"SHOAL_DETERMINISTIC=1"}, {"NCCL_ALGO=allreduce:tree", "SHOAL_DETERMINISTIC=1"}} {
+		t.Run(fmt.Sprint(settings), func(t *testing.T) {
+			for _, setting := range settings {
+				name, value, _ := strings.Cut(setting, "=")
+				t.Setenv(name, value)
+			}
+			cfg, err := config.Load()
+			if err != nil {
+				t.Fatal(err)
+			}
+			for _, hosts := range []int{2, 9, 32, 2048} {
+				if cfg.Deterministic && hosts == 2 {
+					continue // which add in rank order
+				}
+				m, _ := hostsOfEight(hosts)
+				router := NewRouter(Policy{Config: cfg}, m, 9)
+				short := route(t, router, call.Shape{Type: reduce.Uint8, Count: 1})
+				first, _ := (&plan.Program{Channels: short.Route.Program.Channels[:1]}).Traffic(m.Ranks, nil)
+				second, _ := (&plan.Program{Channels: short.Route.Program.Channels[1:]}).Traffic(m.Ranks, nil)
+				if short.Algorithm != plan.Tree || short.Kernel != call.TwoShot || !slices.Equal(first, second) {
+					t.Errorf("%d hosts: %v by %v is not one fused tree", hosts, short.Shape, short.Kernel)
+				}
+				for count := 4; count <= 1<<34; count *= 4 {
+					if long := route(t, router, call.Shape{Type: reduce.Uint8, Count: count}); long.Route != short.Route {
+						t.Errorf("%d hosts: %v has a plan of its own", hosts, long.Shape)
+					}
+				}
+			}
+		})
 	}
 }

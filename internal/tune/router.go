@@ -107,8 +107,8 @@ func (r *Router) build(key routeKey) (*call.Route, error) {
 		return &call.Route{Program: key.file.Plan.Programs[r.Rank], ExactChunks: true}, nil
 	}
 	spec := r.Spec(key.collective, key.algorithm, key.root)
-	if r.Config.Invariant && key.collective == plan.AllReduce {
-		spec = r.InvariantSpec(key.algorithm)
+	if r.Config.Invariant && key.collective == plan.AllReduce || r.fixedOrder(key.collective) != plan.AnyAlgorithm {
+		spec = r.InvariantSpec(key.collective, key.algorithm, key.root)
 	}
 	program, err := plan.Build(spec, r.Rank)
 	return &call.Route{Program: program, Compressed: key.compressed}, err

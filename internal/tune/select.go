@@ -54,8 +54,11 @@ func (c Choice) of(request *call.Shape) call.Shape {
 func (s *Selector) Choose(request *call.Shape) (Choice, error) {
 	defer fpenv.Default().Restore() // or ranks could round a close price differently
 	if s.breaksOrder(request.Collective, request.Algorithm) {
-		return Choice{}, fault.Invalidf("%v does not add in rank order, as SHOAL_DETERMINISTIC asks; use dda-flat "+
-			"or dda-tree", request.Algorithm)
+		instead := "dda-flat or dda-tree"
+		if fixed := s.fixedOrder(request.Collective); fixed != plan.AnyAlgorithm {
+			instead = fixed.String()
+		}
+		return Choice{}, fault.Invalidf("%v does not add in the order that SHOAL_DETERMINISTIC asks for; use %s", request.Algorithm, instead)
 	}
 	narrowed, rule := *request, s.rule(request)
 	if rule != nil {
@@ -77,7 +80,18 @@ func (s *Selector) Choose(request *call.Shape) (Choice, error) {
 }
 
 func (s *Selector) breaksOrder(c plan.Collective, a plan.Algorithm) bool {
-	return s.Config.Deterministic && algo.Reorders(c, a)
+	return s.Config.Deterministic && algo.Reorders(c, a) && a != s.fixedOrder(c)
+}
+
+// fixedOrder returns the one algorithm that a deterministic sum has where the ranks are too many for rank order.
+func (s *Selector) fixedOrder(c plan.Collective) plan.Algorithm {
+	switch {
+	case !s.Config.Deterministic || !c.Reduces() || algo.Of(plan.DDAFlat).Runs(s.Machine, c):
+		return plan.AnyAlgorithm
+	case c == plan.ReduceScatter:
+		return plan.Ring
+	}
+	return plan.Tree
 }
 
 func (s *Selector) logChoice(request *call.Shape, choice Choice, rule *rules.Rule, byPlugin bool) {
@@ -165,9 +179,9 @@ func (s *Selector) protocols(request *call.Shape) (usable [plan.NumProtocols]boo
 
 // wants reports whether the call's option, or without one the settings, allow an algorithm.
 func (s *Selector) wants(request *call.Shape, a plan.Algorithm) bool {
-	switch {
-	case request.Algorithm != plan.AnyAlgorithm:
-		return a == request.Algorithm
+	switch only := cmp.Or(request.Algorithm, s.fixedOrder(request.Collective)); {
+	case only != plan.AnyAlgorithm:
+		return a == only
 	case s.Config.Invariant && request.Collective == plan.AllReduce:
 		return s.keepsInvariant(a)
 	}
@@ -222,9 +236,7 @@ func (s *Selector) algorithms(request *call.Shape) (algorithmSet, error) {
 			usable = usable.preferring(func(e *algo.Entry) bool { return e.Plan == plan.DDAFlat && runs(e) })
 		}
 	}
-	if s.Config.Deterministic && c.Reduces() {
-		usable = usable.only(inRankOrder)
-	}
+	usable = usable.only(func(e *algo.Entry) bool { return !s.breaksOrder(c, e.Plan) })
 	if usable.only(runs).empty() {
 		return usable, s.tooWide(request)
 	}
@@ -242,11 +254,7 @@ func (s *Selector) algorithms(request *call.Shape) (algorithmSet, error) {
 func (s *Selector) tooWide(request *call.Shape) error {
 	c := request.Collective
 	limit := fmt.Sprintf("cannot run on these %d ranks, because a rank would talk to too many others at once", s.Ranks)
-	switch {
-	case s.Config.Deterministic && c.Reduces():
-		return fault.Invalidf("%v in rank order, as SHOAL_DETERMINISTIC asks, needs at most %d ranks with GPUs, not %d; unset "+
-			"it, or set SHOAL_BATCH_INVARIANT=1 for an all-reduce whose bits do not depend on its size", c, plan.MaxPeers+1, s.Ranks)
-	case request.Algorithm != plan.AnyAlgorithm:
+	if request.Algorithm != plan.AnyAlgorithm {
 		return fault.Invalidf("%v with %v %s; leave the algorithm to Shoal", c, request.Algorithm, limit)
 	}
 	return fault.Invalidf("%v with %s %s; unset it, or allow ring and tree too", c, s.Config.Algorithms.Source, limit)
