@@ -140,7 +140,10 @@ func (g *Group) reach(ctx context.Context, peer int, why purpose, tag uint64) (n
 	switch {
 	case err == nil:
 		return conn, nil
-	case ctx.Err() != nil || socket.Refused(err):
+	case ctx.Err() != nil:
+		return nil, g.blame(ctx, peer)
+	case socket.Refused(err):
+		g.monitor.Ping(peer)
 		return nil, g.blame(ctx, peer)
 	case errors.As(err, &unreachable):
 		return nil, g.unreachable(peer, err)

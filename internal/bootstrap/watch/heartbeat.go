@@ -61,3 +61,14 @@ func (m *Monitor) countSilence(rank int, n *neighbour, interval time.Duration) {
 		}
 	}
 }
+
+// Ping tries the links to a rank now, if there are any. One that has been reset shows it only when it is used.
+func (m *Monitor) Ping(rank int) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if n := m.neighbours[rank]; n != nil {
+		for _, l := range n.links {
+			l.out.Send(ping)
+		}
+	}
+}
