@@ -56,9 +56,7 @@ func (m *Monitor) countSilence(rank int, n *neighbour, interval time.Duration) {
 		}
 	} else if n.quiet += interval; n.quiet >= m.PeerTimeout/pingsPerTimeout {
 		n.pinged = true
-		for _, l := range n.links {
-			l.out.Send(ping)
-		}
+		n.ping()
 	}
 }
 
@@ -67,8 +65,6 @@ func (m *Monitor) Ping(rank int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if n := m.neighbours[rank]; n != nil {
-		for _, l := range n.links {
-			l.out.Send(ping)
-		}
+		n.ping()
 	}
 }

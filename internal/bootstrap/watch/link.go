@@ -46,6 +46,9 @@ func (m *Monitor) ServeLink(conn net.Conn, peer int) {
 		}
 		l.out.Send(append(m.goodbyes.replay(), pong...))
 		n := m.neighbour(peer)
+		if m.state == watching && slices.ContainsFunc(n.links, func(old *link) bool { return old.current }) {
+			n.ping() // the peer may have seen an old link end
+		}
 		n.links = append(n.links, l)
 		m.running.Go(func() { m.follow(l, n) })
 		if m.hasDeparted(peer) {
@@ -92,6 +95,7 @@ func (m *Monitor) judgeEnd(l *link, n *neighbour, err error) {
 		m.conclude(Departure{Rank: l.peer})
 	default:
 		n.broken = wire.NameOf(l.conn)
+		n.ping() // the peer may have made another link already
 	}
 }
 
@@ -108,14 +112,16 @@ func (m *Monitor) receive(l *link, kind byte, body []byte) error {
 	case pingFrame:
 		l.out.Send(pong)
 	case pongFrame:
-		if !l.current {
+		n := m.neighbours[l.peer]
+		mended := n != nil && n.broken != ""
+		if mended {
+			m.Log.Warn(fmt.Sprintf("the connection %s between ranks %d and %d was reset, and has been made again; "+
+				"check the network between their hosts", n.broken, m.Rank, l.peer))
+			n.broken = ""
+			n.dropLifeline() // it carries nothing, so it may have been reset unnoticed
+		}
+		if mended || !l.current {
 			l.current = true
-			if n := m.neighbours[l.peer]; n != nil && n.broken != "" {
-				m.Log.Warn(fmt.Sprintf("the connection %s between ranks %d and %d was reset, and has been made again; "+
-					"check the network between their hosts", n.broken, m.Rank, l.peer))
-				n.broken = ""
-				n.dropLifeline() // it carries nothing, so it may have been reset unnoticed
-			}
 			m.repair()
 		}
 	case departureFrame:

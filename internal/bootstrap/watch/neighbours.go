@@ -42,6 +42,12 @@ type neighbour struct {
 
 func (n *neighbour) heard() { n.quiet, n.unanswered, n.pinged = 0, 0, false }
 
+func (n *neighbour) ping() {
+	for _, l := range n.links {
+		l.out.Send(ping)
+	}
+}
+
 // showsLife reports whether the end of the neighbour's process would be seen, and has not been.
 func (n *neighbour) showsLife() bool {
 	return n.ctx.Err() == nil && (n.process != nil && !n.process.ended() || n.lifelineMade && !n.exited)
