@@ -109,7 +109,7 @@ func TestPluginCarriesTheGPUEngine(t *testing.T) {
 					(to >= sent) != direct || (flushes > 0) != direct {
 					t.Errorf("of %d bytes, %d came from a GPU and %d went to one, with %d flushes", sent, from, to, flushes)
 				}
-				if p.Count("sent_by_0") == 0 || p.Count("sent_by_1") == 0 {
+				if min(p.Count("sent_by_0"), p.Count("sent_by_1")) < 64<<10 { // more than a trial sends
 					t.Error("the GPUs did not each use their own adapter")
 				}
 			})
@@ -155,6 +155,7 @@ func TestPluginBetweenProcesses(t *testing.T) {
 func TestPluginFaultsNameTheRankTheAdapterAndTheCause(t *testing.T) {
 	const deadline = 30 * time.Second
 	t.Setenv("SHOAL_TIMEOUT", deadline.String())
+	t.Setenv("SHOAL_NET", "plugin") // or else the ranks would find some of these when they join, and take TCP
 	for _, c := range []struct {
 		engine          engine
 		function, cause string

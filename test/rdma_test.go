@@ -2,10 +2,12 @@ package test
 
 import (
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/shoal/shoal"
+	"github.com/shoal/shoal/internal/net/plugin/plugintest"
 	"github.com/shoal/shoal/internal/net/verbs/softroce"
 	"github.com/shoal/shoal/internal/plan"
 )
@@ -121,6 +123,15 @@ func testRDMAFaults(t *testing.T) {
 		t.Run(name+"/cut cable", func(t *testing.T) {
 			breaks(t, func() { softroce.Cut(t) }, "rank 0", "rank 1", "rxe0:1", "rxe1:1", "a cable is cut")
 		})
+		t.Run(name+"/cut from the start", func(t *testing.T) {
+			softroce.Cut(t)
+			j := rdmaSite{engines: engines}.join(t)
+			j.tell(someSum).succeeds()
+			wantMatches(t, j.finish(), "WARN .*over TCP.*rxe0:1 of rank 0 .*rxe1:1 of rank 1 .*carries no RDMA")
+
+			j = rdmaSite{engines: engines, variables: "SHOAL_NET=verbs " + limits["gpu"]}.join(t)
+			j.tell(someSum).fails("rxe0:1", "rxe1:1", "a cable is cut")
+		})
 		t.Run(name+"/refused registration", func(t *testing.T) {
 			j := rdmaSite{engines: engines, variables: "SHOAL_NET=verbs", secondLimit: 64 << 10}.join(t)
 			j.tell(someSum).fails(`rank 1 .*adapter rxe1:1`, "ulimit -l allows only 64 KiB")
@@ -142,6 +153,21 @@ func testRDMAFaults(t *testing.T) {
 				t.Errorf("the cable carried %+v", seen)
 			}
 			wantMatches(t, j.finish(), "WARN .*TCP.*rank 1.*"+test.why)
+		})
+	}
+}
+
+// No variable names the plugin, as in an image that comes with one.
+func TestAJobOutlivesAUselessDefaultPlugin(t *testing.T) {
+	for option, why := range map[string]string{
+		`FAILS="init"`:  "rank 0 .*init returned",
+		`FAILS="regMr"`: "adapter loop0:3 of rank 0 .*regMr returned",
+	} {
+		t.Run(option, func(t *testing.T) {
+			folder := filepath.Dir(plugintest.Build(t, 12, option).Path)
+			j := rdmaSite{engines: twoOnHosts, variables: "NCCL_IB_DISABLE=1 LD_LIBRARY_PATH=" + folder}.join(t)
+			j.tell(someSum).succeeds()
+			wantMatches(t, j.finish(), "WARN hosts will talk over TCP.*"+why)
 		})
 	}
 }

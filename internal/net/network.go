@@ -64,6 +64,7 @@ type Transport struct {
 // The transport's tags for Dial and Accept, counted from firstTag.
 const (
 	probeTag = iota
+	trialTag
 	carrierTags
 )
 

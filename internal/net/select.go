@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/shoal/shoal/internal/agree"
@@ -61,14 +62,19 @@ type offer struct {
 	Expected bool   `json:",omitzero"`
 	// Port is an active RDMA port of its host, unless the user has ruled those out.
 	Port string `json:",omitzero"`
-
-	triedPlugin bool // it found one, which failed
+	// TriedPlugin says that it found one, which failed.
+	TriedPlugin bool `json:",omitzero"`
+	// Verdicts are those of its process's earlier trials of the adapter.
+	Verdicts []verdict `json:",omitzero"`
 }
+
+const askForTCP = "Set NCCL_NET=Socket if TCP is what you want"
 
 var errNoPlugin = errors.New("no net plugin is installed or allowed; set NCCL_NET_PLUGIN to its path")
 
 // Open is collective. Each rank starts the first network that it can, and those that came out ahead give way until all
-// have the same. It makes no connection and no buffer: a link does so when it is first used.
+// have the same. Unless it is the last resort, it must then pass a trial. No connection and no buffer remains: a link
+// makes those when it is first used.
 func Open(ctx context.Context, group *bootstrap.Group, cfg *config.Config, options Options) (*Transport, error) {
 	peers := group.Peers()
 	kinds := candidates(cfg, !slices.ContainsFunc(peers, func(p bootstrap.Peer) bool { return p.Host != peers[0].Host }))
@@ -80,6 +86,7 @@ func Open(ctx context.Context, group *bootstrap.Group, cfg *config.Config, optio
 		mine.Port = cmp.Or(verbs.ActivePorts()...)
 	}
 	var t *Transport
+	var failedTrials []string
 	for {
 		var failure error
 		if t == nil {
@@ -90,8 +97,23 @@ func Open(ctx context.Context, group *bootstrap.Group, cfg *config.Config, optio
 			return nil, errors.Join(err, t.closeIfOpen())
 		}
 		least, grievance, agreed := common(offers)
+		if agreed && least != kinds[len(kinds)-1] {
+			var why string
+			if agreed, why, err = t.prove(ctx, offers); err != nil {
+				return nil, errors.Join(err, t.Close())
+			}
+			if why != "" {
+				failedTrials = append(failedTrials, why)
+			}
+			if !agreed {
+				_ = t.Close() // the trial has said what is wrong with it
+				t, kinds = nil, kinds[slices.Index(kinds, least)+1:]
+				continue
+			}
+		}
 		if agreed {
 			t.adopt(offers)
+			t.warn(offers, failedTrials)
 			return t, nil
 		}
 		if grievance != "" && group.Rank() == 0 {
@@ -99,7 +121,7 @@ func Open(ctx context.Context, group *bootstrap.Group, cfg *config.Config, optio
 		}
 		// A rank that has no plugin says why only now that another has one.
 		if mine.Kind > overPlugin && slices.ContainsFunc(offers, func(o offer) bool { return o.Kind == overPlugin }) {
-			if !mine.triedPlugin {
+			if !mine.TriedPlugin {
 				mine.Why = errNoPlugin.Error()
 			}
 			mine.Expected = true
@@ -149,7 +171,7 @@ func startFirst(group *bootstrap.Group, cfg *config.Config, options Options, kin
 		}
 		if t, err = start(group, cfg, options, k); err == nil {
 			traits := t.Traits()
-			mine.Kind, mine.Name, mine.Adapter = k, traits.Name, traits.Adapter
+			mine.Kind, mine.Name, mine.Adapter, mine.Verdicts = k, traits.Name, traits.Adapter, t.recall()
 			if worker, ok := t.backend.(*ucx.Backend); ok {
 				mine.UCX = worker.Self
 			}
@@ -165,7 +187,7 @@ func startFirst(group *bootstrap.Group, cfg *config.Config, options Options, kin
 			mine.Why += "; and "
 		}
 		mine.Why += err.Error()
-		mine.Expected, mine.triedPlugin = mine.Expected || asksFor(cfg, k), mine.triedPlugin || k == overPlugin
+		mine.Expected, mine.TriedPlugin = mine.Expected || asksFor(cfg, k), mine.TriedPlugin || k == overPlugin
 	}
 	return nil, err
 }
@@ -239,7 +261,18 @@ func (t *Transport) adopt(offers []offer) {
 	if !t.options.Proxied {
 		t.FollowRails()
 	}
-	if warning := t.surprise(offers); warning != "" && t.group.Rank() == 0 {
+}
+
+func (t *Transport) warn(offers []offer, failedTrials []string) {
+	if t.group.Rank() != 0 {
+		return
+	}
+	if because := strings.Join(failedTrials, "; and "); because != "" && t.kind == overTCP {
+		warnOnce(t.config.Logger(), "hosts will talk over TCP, because "+because+". "+askForTCP)
+	} else if because != "" {
+		warnOnce(t.config.Logger(), "hosts will talk over "+offers[0].Name+", not the net plugin, because "+because)
+	}
+	if warning := t.surprise(offers); warning != "" {
 		warnOnce(t.config.Logger(), warning)
 	}
 }
@@ -249,6 +282,9 @@ func (t *Transport) surprise(offers []offer) string {
 	culprit := slices.IndexFunc(offers, func(o offer) bool { return o.Expected })
 	if t.kind != overTCP && culprit >= 0 {
 		return fmt.Sprintf("hosts will talk over %s, not the net plugin, because on %s: %s", offers[0].Name, t.describe(culprit), offers[culprit].Why)
+	}
+	if culprit < 0 {
+		culprit = slices.IndexFunc(offers, func(o offer) bool { return o.TriedPlugin })
 	}
 	beside := ""
 	if idle := slices.IndexFunc(offers, func(o offer) bool { return o.Port != "" }); idle >= 0 {
@@ -260,8 +296,7 @@ func (t *Transport) surprise(offers []offer) string {
 	if t.kind != overTCP || culprit < 0 {
 		return ""
 	}
-	return fmt.Sprintf("hosts will talk over TCP%s, because on %s: %s. Set NCCL_NET=Socket if TCP is what you want",
-		beside, t.describe(culprit), offers[culprit].Why)
+	return fmt.Sprintf("hosts will talk over TCP%s, because on %s: %s. %s", beside, t.describe(culprit), offers[culprit].Why, askForTCP)
 }
 
 // warned holds the warnings that this process has given. A job has many communicators, and each up to two networks.

@@ -24,6 +24,7 @@ import (
 // openWith gives each rank its variables, and returns what the ranks got and all that they logged.
 func openWith(t *testing.T, oneHost bool, variables [2]string) (got [2]string, log string) {
 	warned.Clear()
+	clear(verdicts.of)
 	file := filepath.Join(t.TempDir(), "log")
 	var configs [2]*config.Config
 	for rank := range configs {
@@ -60,6 +61,8 @@ func TestRanksAgreeOnANetwork(t *testing.T) {
 	loopback := " NCCL_NET_PLUGIN=" + plugintest.Build(t, 12).Path
 	other := " NCCL_NET_PLUGIN=" + plugintest.Build(t, 10, `NAME="Other"`).Path
 	broken := " NCCL_NET_PLUGIN=" + plugintest.Build(t, 11, `FAILS="init"`).Path
+	mute := " SHOAL_TIMEOUT=8s NCCL_NET_PLUGIN=" + plugintest.Build(t, 12, "PACES=1000000000").Path
+	deaf := " SHOAL_TIMEOUT=8s NCCL_NET_PLUGIN=" + plugintest.Build(t, 9, `FAILS="listen"`).Path
 	both := func(variables string) [2]string { return [2]string{variables, variables} }
 	// The port is active, but no library knows its adapter.
 	active := fstest.MapFS{"class/infiniband/made_up0/ports/1/state": {Data: []byte("4: ACTIVE\n")}}
@@ -80,6 +83,9 @@ func TestRanksAgreeOnANetwork(t *testing.T) {
 		"a plugin on one rank":   {variables: [2]string{loopback, ""}, want: "^Socket$", warning: "over TCP.*rank 1 .*no net plugin"},
 		"a plugin that fails":    {variables: [2]string{loopback, broken}, want: "^Socket$", warning: "over TCP.*rank 1 .*init"},
 		"different plugins":      {variables: [2]string{loopback, other}, want: "^Socket$", warning: "Loopback on rank 0 but Other on rank 1"},
+		"nothing gets through":   {variables: both(mute), want: "^Socket$", warning: "over TCP.*loop0:3 of rank 0 .*loop0:3 of rank 1 .*carries no RDMA"},
+		"one cannot listen":      {variables: [2]string{"SHOAL_TIMEOUT=8s" + loopback, deaf}, want: "^Socket$", warning: "over TCP.*rank 1 got: .*listen returned"},
+		"no trial if insisted":   {variables: both("SHOAL_NET=plugin" + mute), want: "^Loopback"},
 		"insisting on them":      {variables: [2]string{"SHOAL_NET=plugin" + loopback, "SHOAL_NET=plugin" + other}, want: "error: .*Other on rank 1"},
 		"beside an active port":  {sysfs: active, want: "^Socket$", warning: "over TCP, although the RDMA port made_up0:1 of rank 0 is active, because"},
 		"verbs disabled":         {variables: both("NCCL_IB_DISABLE=1"), sysfs: active, want: "^Socket$"},
