@@ -172,7 +172,7 @@ func (p rendezvousPoint) dial(ctx context.Context, cfg *config.Config, rank, siz
 			cfg.Logger().Warn("still waiting for this job's rendezvous", "reason", err)
 		})
 		defer func() { _ = finding() }()
-		conn, err = socket.Await(ctx, p.key, p.endpoints())
+		conn, err = socket.Await(ctx, p.key, p.endpoints(), size)
 	} else {
 		conn, err = socket.DialAmong(ctx, p.key, p.endpoints(), size)
 	}

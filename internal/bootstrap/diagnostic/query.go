@@ -13,6 +13,8 @@ import (
 const (
 	firstPause   = 100 * time.Millisecond
 	longestPause = time.Second
+	// pausePerRank keeps thousands of ranks from flooding the holder's host and the name servers.
+	pausePerRank = time.Millisecond
 	// grace lets a rank's own rendezvous open before it acts on what may be another's Info.
 	grace = 2 * time.Second
 )
@@ -61,7 +63,8 @@ func Watch(ctx context.Context, endpoints []socket.Endpoint, own Info, warn func
 	var last error
 	var watching sync.WaitGroup
 	watching.Go(func() {
-		for pause := firstPause; ; pause = min(2*pause, longestPause) {
+		longest := max(longestPause, time.Duration(own.Size)*pausePerRank)
+		for pause := firstPause; ; pause = min(2*pause, longest) {
 			select {
 			case <-ctx.Done():
 				return

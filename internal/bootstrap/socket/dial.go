@@ -23,6 +23,8 @@ const (
 	mostHangUps  = 8
 	// timePerDialer is far more than a listener needs for a handshake.
 	timePerDialer = 4 * time.Millisecond
+	// pausePerDialer bounds the tries that all make together. Each may ask a name server.
+	pausePerDialer = 250 * time.Microsecond
 )
 
 // UnreachableError says what happened at each endpoint.
@@ -49,12 +51,12 @@ func Dial(ctx context.Context, key wire.Key, endpoints []Endpoint) (net.Conn, er
 // DialAmong is Dial for one of many that come at once. A listener whose queue is full ignores new connections as a
 // host that is cut off does, so it gets more time the more there are.
 func DialAmong(ctx context.Context, key wire.Key, endpoints []Endpoint, dialers int) (net.Conn, error) {
-	return race(ctx, dialer{key: key, queueTime: time.Duration(dialers) * timePerDialer}, endpoints)
+	return race(ctx, dialer{key: key, among: dialers}, endpoints)
 }
 
-// Await is Dial for a listener that may not exist yet: it keeps trying until ctx ends.
-func Await(ctx context.Context, key wire.Key, endpoints []Endpoint) (net.Conn, error) {
-	return race(ctx, dialer{key: key, retries: true}, endpoints)
+// Await is DialAmong for a listener that may not exist yet: it keeps trying until ctx ends.
+func Await(ctx context.Context, key wire.Key, endpoints []Endpoint, dialers int) (net.Conn, error) {
+	return race(ctx, dialer{key: key, retries: true, among: dialers}, endpoints)
 }
 
 // race overlaps its attempts, so that an endpoint that swallows them delays the others by headStart at most.
@@ -118,8 +120,12 @@ func hopeless(err error) bool { return Incompatible(err) || OutOfDescriptors(err
 type dialer struct {
 	key     wire.Key
 	retries bool
-	// queueTime is how long it goes on trying after a try has timed out.
-	queueTime time.Duration
+	among   int // how many dial at once, if that is known
+}
+
+// pause returns the rest before the next try.
+func (d dialer) pause(waited time.Duration) time.Duration {
+	return min(500*time.Microsecond+waited/8, max(longestPause, time.Duration(d.among)*pausePerDialer))
 }
 
 // persist calls failed after each attempt that fails, and in the end returns the last telling error.
@@ -140,14 +146,14 @@ func (d dialer) persist(ctx context.Context, endpoint Endpoint, failed func()) (
 		if last == nil || ctx.Err() == nil {
 			last = err
 		}
-		pause := min(500*time.Microsecond+time.Since(start)/8, longestPause)
+		pause := d.pause(time.Since(start))
 		if errors.Is(err, wire.ErrStranger) {
-			pause = strangerRest
+			pause = max(pause, strangerRest)
 		}
 		// A listener hangs up when it is closing or found us too slow. EAGAIN is a Unix socket's full backlog.
 		passing := hungUp(err) || errors.Is(err, unix.EAGAIN)
 		if timedOut, ok := errors.AsType[net.Error](err); ok && timedOut.Timeout() {
-			passing = passing || time.Since(start) < d.queueTime
+			passing = passing || time.Since(start) < time.Duration(d.among)*timePerDialer
 		}
 		if !d.retries && !passing || !sleep(ctx, pause) {
 			return nil, last

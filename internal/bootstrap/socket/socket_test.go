@@ -89,3 +89,15 @@ func TestOtherUsersAreTurnedAway(t *testing.T) {
 	}()
 	<-done
 }
+
+func TestThousandsThatWaitTryNoMoreOftenThanOneThousand(t *testing.T) {
+	rate := func(dialers int) float64 {
+		return float64(dialers) / dialer{among: dialers}.pause(time.Minute).Seconds()
+	}
+	if rate(16384) > 1.01*rate(1000) {
+		t.Errorf("16,384 try %.0f times a second, and 1,000 try %.0f times", rate(16384), rate(1000))
+	}
+	if pause := (dialer{among: 16384}).pause(0); pause > time.Millisecond {
+		t.Errorf("the first pause is %v", pause)
+	}
+}
