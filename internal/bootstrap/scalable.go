@@ -57,9 +57,7 @@ func (p rendezvousPoint) enter(ctx context.Context, cfg *config.Config, rank, si
 		share := shareOf(rank, size, len(p.ids))
 		hops, indices = nil, slices.AppendSeq([]int{share}, rendezvous.Ancestors(share))
 		for _, index := range indices {
-			hops = append(hops, rendezvous.Hop{
-				Rank: rendezvous.NoRank, Name: fmt.Sprint("the process that made ID ", index), Address: string(p.ids[index][:]),
-			})
+			hops = append(hops, hopOfID(p.ids[index], index, size))
 		}
 		tree = digestOfIDs(p.ids)
 	}
@@ -95,14 +93,23 @@ func digestOfIDs(ids []ID) string {
 	return string(digest[:])
 }
 
-// dialID reaches the process whose ID is the hop's address.
+// hopOfID has the number of ranks in its address, because a dialler may have to queue behind them.
+func hopOfID(id ID, index, size int) rendezvous.Hop {
+	var e wire.Encoder
+	e.Bytes(id[:])
+	e.Int(size)
+	return rendezvous.Hop{Rank: rendezvous.NoRank, Name: fmt.Sprint("the process that made ID ", index), Address: string(e)}
+}
+
+// dialID reaches the process behind a hopOfID.
 func dialID(ctx context.Context, hop rendezvous.Hop) (net.Conn, error) {
 	var id ID
-	copy(id[:], hop.Address)
+	d := wire.NewDecoder([]byte(hop.Address))
+	copy(id[:], d.Bytes())
 	i, err := decodeID(id)
 	if err != nil {
 		return nil, err
 	}
 	p := i.point()
-	return socket.Dial(ctx, p.key, p.endpoints())
+	return socket.DialAmong(ctx, p.key, p.endpoints(), d.Int(MaxRanks))
 }

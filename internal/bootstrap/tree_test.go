@@ -280,6 +280,26 @@ func TestALargeGroupLosesNoGoodbyeAndFewAnnouncementsSpread(t *testing.T) {
 	}
 }
 
+func TestAnIDsProcessWaitsForRoomAtACrowdedRoot(t *testing.T) {
+	t.Parallel()
+	listener, err := socket.Endpoint{Network: "tcp", Address: "127.0.0.1:0"}.Listen()
+	check(t, err)
+	// With its queue full, the kernel ignores new connections for longer than one try lasts.
+	check(t, socket.Control(listener.(*net.TCPListener), func(fd int) error { return syscall.Listen(fd, 0) }))
+	filler, err := net.Dial("tcp", listener.Addr().String())
+	check(t, err)
+	check(t, filler.Close())
+	listeners := []net.Listener{listener}
+	contents := idContents{name: rand.Text(), machine: "another", addresses: listenerAddresses(listeners)}
+	id, _ := contents.encode()
+	opened := make(chan root)
+	time.AfterFunc(5500*time.Millisecond, func() { opened <- contents.point().serve(settings(), listeners) })
+	conn, err := dialID(within(t, waitLimit), hopOfID(id, 0, 16384))
+	defer receive(t, opened).close(t.Context())
+	check(t, err)
+	check(t, conn.Close())
+}
+
 // A root takes few connections at a time, and holds each until the rank's relay has spoken. If that relay needed a new
 // connection, it would wait behind the whole crowd.
 func TestRelaysNeedNoNewConnectionToTheRoot(t *testing.T) {
