@@ -157,13 +157,17 @@ func (g *Group) unreachable(peer int, err error) error {
 }
 
 func (g *Group) connect(ctx context.Context, peer int, why purpose, tag uint64) (net.Conn, error) {
-	conn, err := socket.Dial(ctx, g.keyOf(peer), g.nearestFirst(peer, why, g.endpointsOf(peer, why)))
+	guess := g.guessAddress(peer, why)
+	conn, err := socket.Dial(ctx, g.keyOf(peer), g.nearestFirst(peer, why, g.endpointsOf(peer, why, guess)))
 	if err != nil {
 		return nil, err
 	}
-	if address := socket.AddrPort(conn.RemoteAddr()); address.IsValid() {
+	// A guess may have jumped ahead of an address that is better for data.
+	if address := socket.AddrPort(conn.RemoteAddr()).Addr(); address.IsValid() && address != guess {
 		g.mu.Lock()
-		g.reached[g.members[peer].machine] = address.Addr()
+		if g.reached[g.members[peer].machine] = address; !g.sharesMachine(peer) {
+			g.lastReached = address
+		}
 		g.mu.Unlock()
 	}
 	// If this fails the peer has just gone, which the next read or write shows as it would a moment later.
@@ -174,7 +178,35 @@ func (g *Group) connect(ctx context.Context, peer int, why purpose, tag uint64) 
 // keyOf differs between ranks, so that an address that leads to the wrong rank fails the handshake.
 func (g *Group) keyOf(rank int) wire.Key { return g.key.Derive(strconv.Itoa(rank)) }
 
-func (g *Group) endpointsOf(peer int, why purpose) []socket.Endpoint {
+// guessAddress returns the address to try first for a question, if any: the one most like the last that worked. A rank
+// that takes half a second to answer counts as stopped, and a few addresses that lead nowhere would use that up.
+func (g *Group) guessAddress(peer int, why purpose) (guess netip.Addr) {
+	if why != forQuestion || g.sharesMachine(peer) {
+		return guess
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for bits := g.lastReached.BitLen(); bits > 0; bits-- {
+		subnet := netip.PrefixFrom(g.lastReached, bits)
+		for _, address := range g.addresses[peer] {
+			if subnet.Contains(address.Addr()) {
+				return address.Addr()
+			}
+		}
+	}
+	return guess
+}
+
+// withFirst returns the addresses with one of them, if it is there, moved to the front.
+func withFirst(addresses []netip.AddrPort, first netip.Addr) []netip.AddrPort {
+	i := slices.IndexFunc(addresses, func(a netip.AddrPort) bool { return a.Addr() == first })
+	if i <= 0 {
+		return addresses
+	}
+	return slices.Concat(addresses[i:i+1], addresses[:i], addresses[i+1:])
+}
+
+func (g *Group) endpointsOf(peer int, why purpose, guess netip.Addr) []socket.Endpoint {
 	if g.peers[peer].Host == g.peers[g.rank].Host || why == forService {
 		return []socket.Endpoint{socket.Local(g.members[peer].socket)}
 	}
@@ -185,7 +217,7 @@ func (g *Group) endpointsOf(peer int, why purpose) []socket.Endpoint {
 	if i := slices.IndexFunc(addresses, func(a netip.AddrPort) bool { return a.Addr() == known }); i >= 0 {
 		return socket.TCP(addresses[i])
 	}
-	return socket.TCP(addresses...)
+	return socket.TCP(withFirst(addresses, guess)...)
 }
 
 // Prefer has Dial try one address of each rank before the others. A zero address prefers none.

@@ -81,6 +81,8 @@ type Group struct {
 	reached map[string]netip.Addr // the address that works, for each machine
 	nearest []netip.Addr          // by rank: the address beside its GPU, or none
 	answer  func(question []byte) []byte
+	// lastReached is the latest address that worked on another machine.
+	lastReached netip.Addr
 }
 
 // Rank returns this rank's number.

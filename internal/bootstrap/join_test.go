@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"net"
+	"net/netip"
 	"os"
 	"slices"
 	"testing"
@@ -228,8 +229,8 @@ func TestStrayConnectionsNeitherJoinNorDelay(t *testing.T) {
 	ctx := within(t, 3*time.Second)
 	groups, errs := joinAll(t, 2, func(rank int) (*Group, error) { return m.join(ctx, overTCP(), rank, 2) })
 	check(t, errs...)
-	stray(groups[1].endpointsOf(0, forData)[0])
-	stray(groups[0].endpointsOf(0, forData)[0])
+	stray(groups[1].endpointsOf(0, forData, netip.Addr{})[0])
+	stray(groups[0].endpointsOf(0, forData, netip.Addr{})[0])
 	check(t, together(2, func(rank int) error { return gatherRanks(within(t, 3*time.Second), groups[rank]) })...)
 }
 

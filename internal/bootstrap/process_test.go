@@ -78,6 +78,10 @@ func obey(cfg *config.Config) error {
 				fmt.Printf("joined %d hosts\n", hostCount(g))
 				go printDepartures(g)
 			}
+		case "crowd":
+			if err = joinAsCrowd(ctx, cfg, argument); err == nil {
+				fmt.Println("done")
+			}
 		case "fail": // gives up joining, and lives on
 			brief, cancel := context.WithTimeout(ctx, 300*time.Millisecond)
 			_, failure := joinAsTold(brief, cfg, argument)

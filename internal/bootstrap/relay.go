@@ -46,7 +46,8 @@ func (j joiner) listenAsRelay(key wire.Key) (_ *socket.Server, address string) {
 	e.Text(secret)
 	if j.proven.IsValid() {
 		sockets.Listeners, _ = socket.ListenTCP(j.cfg, socket.Reach{OtherMachines: true, Proven: j.proven}) // form reports this
-		encodeAddresses(&e, listenerAddresses(sockets.Listeners))
+		// The others came by the same network, and hold one of the root's few places while they try addresses.
+		encodeAddresses(&e, withFirst(listenerAddresses(sockets.Listeners), j.proven))
 	} else if listener, err := socket.Local(secret).Listen(); err == nil {
 		sockets.Listeners = []net.Listener{listener}
 	}
