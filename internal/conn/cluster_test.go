@@ -23,12 +23,13 @@ func TestAnAllReduceHoldsLittleOnAnyNumberOfHosts(t *testing.T) {
 	for _, c := range []struct {
 		name  string
 		model driver.Info
-		// blocks is as on one host, apart from the 104 of an MI355X.
-		hosts, blocks, mostMiB int
+		// blocks is as on one host, up to 64.
+		hosts, blocks int
 	}{
-		{"H100", conn.H100, 2, 32, 256}, {"H100", conn.H100, 32, 32, 256}, {"H100", conn.H100, 2048, 32, 256}, {"B200", conn.B200, 2048, 64, 256},
-		{"MI300X", conn.MI300X, 2, 80, 256}, {"MI300X", conn.MI300X, 2048, 80, 256}, {"MI355X", conn.MI355X, 2048, 80, 256},
-		{"MI300X", conn.MI300X, 32, 80, 320}, // both the trees and the ring get all blocks
+		{"H100", conn.H100, 2, 32}, {"H100", conn.H100, 32, 32}, {"H100", conn.H100, 2048, 32}, {"B200", conn.B200, 2048, 64},
+		{"MI300X", conn.MI300X, 2, 64}, {"MI300X", conn.MI300X, 2048, 64}, {"MI355X", conn.MI355X, 2048, 64},
+		// Here both the trees and the ring get all blocks.
+		{"B200", conn.B200, 32, 64}, {"MI300X", conn.MI300X, 13, 64}, {"MI300X", conn.MI300X, 32, 64},
 	} {
 		ranks := each * c.hosts
 		hostOf := make([]int, ranks)
@@ -41,7 +42,10 @@ func TestAnAllReduceHoldsLittleOnAnyNumberOfHosts(t *testing.T) {
 		machine.Slots, machine.Adapters = gpu.Slots(&sizes), algo.Adapters{GBps: 50, PerHost: each, RDMA: true}
 
 		var bytes, queues, peers, blocks int
-		for _, host := range []int{0, 1, c.hosts / 2, c.hosts - 1, c.hosts / 3} {
+		for host := range c.hosts {
+			if c.hosts > 32 && !slices.Contains([]int{0, 1, c.hosts / 2, c.hosts - 1, c.hosts / 3}, host) {
+				continue
+			}
 			rank := host*each + host%each
 			router := tune.NewRouter(tune.Policy{Config: config.Default()}, machine, rank)
 			var needs []conn.Need
@@ -61,8 +65,8 @@ func TestAnAllReduceHoldsLittleOnAnyNumberOfHosts(t *testing.T) {
 		}
 		t.Logf("%4d hosts of 8 %-6s %2d blocks; %d distant peers, %3d queues with slots of %d KiB; %3d MiB",
 			c.hosts, c.name, blocks, peers, queues, sizes.NetworkSlotBytes>>10, bytes>>20)
-		if blocks != c.blocks || peers > bits.Len(uint(ranks)) || peers == 0 || sizes.NetworkSlotBytes < 128<<10 || bytes > c.mostMiB<<20 {
-			t.Errorf("%d hosts of %s should have %d blocks, few peers, long slots and at most %d MiB", c.hosts, c.name, c.blocks, c.mostMiB)
+		if blocks != c.blocks || peers > bits.Len(uint(ranks)) || peers == 0 || sizes.NetworkSlotBytes < 128<<10 || bytes > 256<<20 {
+			t.Errorf("%d hosts of %s should have %d blocks, few peers, long slots and at most 256 MiB", c.hosts, c.name, c.blocks)
 		}
 	}
 }

@@ -33,9 +33,9 @@ const (
 	minBlocks                = 8
 	// maxRelays bounds the proxy's paths for a plan that joins every pair, and twice that for one that joins every host.
 	maxRelays = 64
-	// An all-reduce's two trees keep four queues across the network for each block. With maxNetworkBlocks those take
-	// 160 MiB, and the blocks move more than an adapter of 800 Gb/s.
-	maxNetworkBlocks = 80
+	// An all-reduce's two trees and its ring keep up to five and a half queues across the network for each block. With
+	// maxNetworkBlocks those take 176 MiB, and the blocks move more than an adapter of 800 Gb/s.
+	maxNetworkBlocks = 64
 	// tileRows is how many rows a warp copies at once.
 	tileRows = 8
 	// shaderEngineRound is a multiple of the number of shader engines in a chiplet, or in all eight.
