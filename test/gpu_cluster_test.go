@@ -19,6 +19,7 @@ import (
 func init() {
 	exercises["full-width"], exercises["two-shot"] = keepFullWidth, playTwoShotAcrossHosts
 	exercises["coded"], exercises["many"] = squeezeAsTheHostDoes, playAmongMany
+	exercises["split"] = splitAcrossHosts
 }
 
 // gpusOfHost is how many emulated GPUs a host has, one for each rank. With zero, its ranks share the first GPU.
@@ -185,7 +186,8 @@ func TestGPUsCompressBetweenHostsAsHostsDo(t *testing.T) {
 
 // playAmongMany runs every collective as Shoal chooses, and then what has more peers than a block's table holds.
 func playAmongMany(m *member) error {
-	trials := []trial{{Collective: plan.Gather, Algorithm: shoal.DDAFlat, Count: 3}}
+	// The all-reduce has data for every rail of both trees.
+	trials := []trial{{Collective: plan.Gather, Algorithm: shoal.DDAFlat, Count: 3}, {Collective: plan.AllReduce, Count: 999}}
 	for _, c := range collectives {
 		trials = append(trials, trial{Collective: c, Count: 1})
 	}
@@ -234,4 +236,30 @@ func TestMoreGPURanksThanABlockHasPeers(t *testing.T) {
 // Every algorithm and type, graphs, and a mismatch, where the hosts are even and so have the two-shot kernel.
 func TestGPUsOnEvenHosts(t *testing.T) {
 	runOnHosts(t, []map[int]engine{{0: onGPU, 1: onGPU}, {2: onGPU, 3: onGPU}}, "SHOAL_TEST_GRAPHS=1")
+}
+
+// splitAcrossHosts makes groups with one rank on each host, with uneven hosts, and with ranks dealt to the hosts in turn.
+func splitAcrossHosts(m *member) error {
+	rank := m.Rank()
+	for _, by := range []struct{ colour, key int }{{rank % 4, rank}, {rank % 3, rank}, {0, rank % 4}} {
+		comm, err := m.Split(background, by.colour, by.key)
+		if err != nil {
+			return err
+		}
+		part := *m
+		part.Comm = comm
+		for _, c := range collectives {
+			// The seed keeps the scripts of groups with different sizes apart.
+			err = errors.Join(err, part.playAs(trial{Collective: c, Type: shoal.Int32, Count: 999, Root: 1, Seed: uint64(comm.Size())}, ""))
+		}
+		if err := errors.Join(err, comm.Barrier(background), comm.Close()); err != nil {
+			return fmt.Errorf("split by %+v: %w", by, err)
+		}
+	}
+	return nil
+}
+
+func TestGPUsSplitAcrossHosts(t *testing.T) {
+	t.Setenv("SHOAL_MAX_BLOCKS", "4")
+	exerciseCluster(t, "split", 3, 4)
 }
