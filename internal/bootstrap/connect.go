@@ -18,6 +18,10 @@ import (
 // lastDelivery is how long a call still waits for what a rank sent just before it departed.
 const lastDelivery = 250 * time.Millisecond
 
+// dataConnectTime is how long a rank tries to connect for a call, whose failure would end the job. It outlasts the
+// default silence after which heartbeats name a host that is cut off.
+const dataConnectTime = 75 * time.Second
+
 // purpose says what a connection between two ranks is for.
 type purpose byte
 
@@ -158,7 +162,11 @@ func (g *Group) unreachable(peer int, err error) error {
 
 func (g *Group) connect(ctx context.Context, peer int, why purpose, tag uint64) (net.Conn, error) {
 	guess := g.guessAddress(peer, why)
-	conn, err := socket.Dial(ctx, g.keyOf(peer), g.nearestFirst(peer, why, g.endpointsOf(peer, why, guess)))
+	var retry time.Duration
+	if why == forData || why == forFile || why == forService {
+		retry = dataConnectTime
+	}
+	conn, err := socket.DialFor(ctx, g.keyOf(peer), g.nearestFirst(peer, why, g.endpointsOf(peer, why, guess)), retry)
 	if err != nil {
 		return nil, err
 	}

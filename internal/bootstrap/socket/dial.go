@@ -48,10 +48,16 @@ func Dial(ctx context.Context, key wire.Key, endpoints []Endpoint) (net.Conn, er
 	return race(ctx, dialer{key: key}, endpoints)
 }
 
+// DialFor is Dial that tries again for so long when a connection times out, as one does while its listener's queue is
+// full or the network drops packets.
+func DialFor(ctx context.Context, key wire.Key, endpoints []Endpoint, retry time.Duration) (net.Conn, error) {
+	return race(ctx, dialer{key: key, retryFor: retry}, endpoints)
+}
+
 // DialAmong is Dial for one of many that come at once. A listener whose queue is full ignores new connections as a
 // host that is cut off does, so it gets more time the more there are.
 func DialAmong(ctx context.Context, key wire.Key, endpoints []Endpoint, dialers int) (net.Conn, error) {
-	return race(ctx, dialer{key: key, among: dialers}, endpoints)
+	return race(ctx, dialer{key: key, among: dialers, retryFor: time.Duration(dialers) * timePerDialer}, endpoints)
 }
 
 // Await is DialAmong for a listener that may not exist yet: it keeps trying until ctx ends.
@@ -118,9 +124,10 @@ func summarize(endpoints []Endpoint, errs []error) error {
 func hopeless(err error) bool { return Incompatible(err) || OutOfDescriptors(err) }
 
 type dialer struct {
-	key     wire.Key
-	retries bool
-	among   int // how many dial at once, if that is known
+	key      wire.Key
+	retries  bool
+	among    int           // how many dial at once, if that is known
+	retryFor time.Duration // after tries that time out
 }
 
 // pause returns the rest before the next try.
@@ -153,7 +160,7 @@ func (d dialer) persist(ctx context.Context, endpoint Endpoint, failed func()) (
 		// A listener hangs up when it is closing or found us too slow. EAGAIN is a Unix socket's full backlog.
 		passing := hungUp(err) || errors.Is(err, unix.EAGAIN)
 		if timedOut, ok := errors.AsType[net.Error](err); ok && timedOut.Timeout() {
-			passing = passing || time.Since(start) < time.Duration(d.among)*timePerDialer
+			passing = passing || time.Since(start) < d.retryFor
 		}
 		if !d.retries && !passing || !sleep(ctx, pause) {
 			return nil, last

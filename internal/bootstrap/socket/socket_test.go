@@ -101,3 +101,29 @@ func TestThousandsThatWaitTryNoMoreOftenThanOneThousand(t *testing.T) {
 		t.Errorf("the first pause is %v", pause)
 	}
 }
+
+func TestDialForOutlastsAFullQueue(t *testing.T) {
+	t.Parallel()
+	key, listener := wire.NewKey("job", ""), listen(t, Endpoint{Network: "tcp", Address: "127.0.0.1:0"})
+	if err := Control(listener.(*net.TCPListener), func(fd int) error { return unix.Listen(fd, 0) }); err != nil {
+		t.Fatal(err)
+	}
+	filler, err := net.Dial("tcp", listener.Addr().String())
+	if err != nil {
+		t.Fatal(err)
+	}
+	_ = filler.Close()
+	dialled := make(chan error)
+	go func() {
+		conn, err := DialFor(t.Context(), key, []Endpoint{{Network: "tcp", Address: listener.Addr().String()}}, time.Minute)
+		if err == nil {
+			err = conn.Close()
+		}
+		dialled <- err
+	}()
+	time.Sleep(connectTime + connectTime/10)
+	serve(t, key, listener)
+	if err := <-dialled; err != nil {
+		t.Error(err)
+	}
+}
