@@ -18,10 +18,6 @@ import (
 // lastDelivery is how long a call still waits for what a rank sent just before it departed.
 const lastDelivery = 250 * time.Millisecond
 
-// dataConnectTime is how long a rank tries to connect for a call, whose failure would end the job. It outlasts the
-// default silence after which heartbeats name a host that is cut off.
-const dataConnectTime = 75 * time.Second
-
 // purpose says what a connection between two ranks is for.
 type purpose byte
 
@@ -164,7 +160,7 @@ func (g *Group) connect(ctx context.Context, peer int, why purpose, tag uint64) 
 	guess := g.guessAddress(peer, why)
 	var retry time.Duration
 	if why == forData || why == forFile || why == forService {
-		retry = dataConnectTime
+		retry = socket.DataConnectTime
 	}
 	conn, err := socket.DialFor(ctx, g.keyOf(peer), g.nearestFirst(peer, why, g.endpointsOf(peer, why, guess)), retry)
 	if err != nil {

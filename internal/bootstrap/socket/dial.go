@@ -27,6 +27,10 @@ const (
 	pausePerDialer = 250 * time.Microsecond
 )
 
+// DataConnectTime is how long to try for a call's connection, whose failure would end the job. It outlasts the default
+// silence after which heartbeats name a host that is cut off.
+const DataConnectTime = 75 * time.Second
+
 // UnreachableError says what happened at each endpoint.
 type UnreachableError struct {
 	// Refused means that some host answered, and nothing there listens for this key.

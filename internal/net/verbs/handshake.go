@@ -255,7 +255,7 @@ func (s *sender) call(invited *invitation) error {
 	n := s.network
 	ctx, cancel := context.WithTimeout(n.open, n.config.Timeout)
 	defer cancel()
-	stream, err := socket.Dial(ctx, invited.key(), socket.TCP(invited.places()...))
+	stream, err := socket.DialFor(ctx, invited.key(), socket.TCP(invited.places()...), socket.DataConnectTime)
 	if err != nil {
 		return s.cutOff(err)
 	}

@@ -43,7 +43,7 @@ func TestHealthyGPUsPass(t *testing.T) {
 				ran[m.Algorithm+"/"+m.Protocol] = true
 			}
 		}
-		if r.Findings != nil || len(ran) != 12 || s.GPUs[1] != devices-1 {
+		if r.Findings != nil || len(ran) != 15 || s.GPUs[1] != devices-1 {
 			t.Errorf("ran %v, and got\n%v", ran, r)
 		}
 	}
