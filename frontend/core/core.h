@@ -9,7 +9,7 @@
 #include <stdint.h>
 
 // Raised whenever anything here changes.
-#define SHOAL_CORE_VERSION 4
+#define SHOAL_CORE_VERSION 5
 
 typedef enum {
   SHOAL_OK,
@@ -33,6 +33,7 @@ typedef struct {
 typedef uint64_t shoal_comm;
 typedef uint64_t shoal_scope;  // lets another thread cancel what waits under it
 typedef uint64_t shoal_work;
+typedef uint64_t shoal_queue;  // of work that has ended
 typedef uint64_t shoal_registration;
 
 typedef struct {
@@ -66,12 +67,26 @@ typedef enum {
   SHOAL_SEND,
   SHOAL_RECV,
   SHOAL_BARRIER,
+  // These two are for host memory. A receive takes the earliest send with its tag, whatever was sent before that,
+  // and compares no types: the send may have fewer bytes, and fails the communicator if it has more. No timeout runs
+  // and nobody is called late while no thread waits for the call in run, wait_for or finish, whose timeout then
+  // replaces the communicator's. A communicator's sends and receives on the host all have tags, or none has.
+  SHOAL_SEND_TAGGED,
+  SHOAL_RECV_TAGGED,
 } shoal_collective;
+
+// As the peer of SHOAL_RECV_TAGGED.
+enum { SHOAL_ANY_RANK = -1 };
 
 // Types, and operations up to the average, have NCCL's numbers. As in RCCL, the 8-bit floats are the
 // communicator's GPU's own.
 enum { SHOAL_INT8, SHOAL_UINT8, SHOAL_INT32, SHOAL_UINT32, SHOAL_INT64, SHOAL_UINT64 };
 enum { SHOAL_FLOAT16 = 6, SHOAL_FLOAT32, SHOAL_FLOAT64, SHOAL_BFLOAT16, SHOAL_FLOAT8_E4M3, SHOAL_FLOAT8_E5M2 };
+// These formats are the same on every device.
+enum { SHOAL_FLOAT8_E4M3_FNUZ = 12, SHOAL_FLOAT8_E5M2_FNUZ, SHOAL_FLOAT8_E4M3_OCP, SHOAL_FLOAT8_E5M2_OCP };
+// 16-bit integers are for host memory. A bool is a byte of 0 or 1, whose sum is its or; bools have no average.
+// A front end passes a complex number as two floats, and moves any other type as bytes.
+enum { SHOAL_INT16 = 16, SHOAL_UINT16, SHOAL_BOOL };
 enum { SHOAL_SUM, SHOAL_PROD, SHOAL_MAX, SHOAL_MIN, SHOAL_AVG, SHOAL_AND, SHOAL_OR, SHOAL_XOR };
 
 // Where a call's buffers are.
@@ -105,6 +120,9 @@ typedef struct {
   // What a sum first multiplies this rank's elements by: one element's bytes, or its address.
   uint64_t factor;
   int32_t factor_kind;
+  int32_t tag;
+  // Unless it is null, a tagged receive stores the sender's rank here before it ends.
+  int32_t* source;
 } shoal_call;
 
 typedef struct {
@@ -142,11 +160,19 @@ typedef struct {
   X(join, (const shoal_membership* m, const shoal_wait* w, shoal_comm* comm, shoal_error* e), (m, w, comm, e))         \
   X(split, (shoal_comm comm, int color, int key, const shoal_wait* w, shoal_comm* child, shoal_error* e),              \
     (comm, color, key, w, child, e))                                                                                   \
+  /* Only the ranks that stay call it. It works after a failure or an abort, and leaves the parent open. To take */    \
+  /* in new ranks, abort and close the communicator and join another. */                                               \
   X(shrink, (shoal_comm comm, const int* excluded, int count, const shoal_wait* w, shoal_comm* child, shoal_error* e), \
     (comm, excluded, count, w, child, e))                                                                              \
   X(describe, (shoal_comm comm, int* rank, int* size, shoal_error* e), (comm, rank, size, e))                          \
   /* Returns the failure that has stuck to the communicator. */                                                        \
   X(health, (shoal_comm comm, shoal_error * e), (comm, e))                                                             \
+  /* Lists the ranks that this failure blames, in ascending order and in room for all ranks. After a timeout they */   \
+  /* are those that did not come, so a barrier with a timeout and then this make a monitored barrier. */               \
+  X(culprits, (shoal_comm comm, int* ranks, int* count, shoal_error* e), (comm, ranks, count, e))                      \
+  /* Replaces SHOAL_TIMEOUT for this rank's calls, those under way too. Zero means none. Unlike a call's own */        \
+  /* timeout it costs a call nothing, and covers queued kernels. */                                                    \
+  X(set_timeout, (shoal_comm comm, int64_t timeout_ns, shoal_error * e), (comm, timeout_ns, e))                        \
   /* Whether no call is queued or under way. */                                                                        \
   X(idle, (shoal_comm comm, int* idle, shoal_error* e), (comm, idle, e))                                               \
   X(scratch_bytes, (shoal_comm comm, uint64_t* on_gpu, shoal_error* e), (comm, on_gpu, e))                             \
@@ -170,8 +196,25 @@ typedef struct {
   /* As run, but returns once they have started. The timeout runs from now. The work must be finished, once. */        \
   X(start, (const shoal_call* calls, size_t count, int64_t timeout_ns, shoal_work* work, shoal_error* e),              \
     (calls, count, timeout_ns, work, e))                                                                               \
+  /* Makes work that ends when all that is now on the stream has. The stream must not be under capture. */             \
+  X(mark_stream, (shoal_comm comm, void* stream, shoal_work* work, shoal_error* e), (comm, stream, work, e))           \
+  /* Whether the work has ended, well or not. It never waits. */                                                       \
   X(test, (shoal_work work, int* done, shoal_error* e), (work, done, e))                                               \
+  /* Waits for the work and returns its outcome, but keeps it: any threads may call this, at once and again. */        \
+  /* A limit above zero ends the wait with done at zero and no harm, where w's timeout fails the communicator. */      \
+  X(wait_for, (shoal_work work, const shoal_wait* w, int64_t limit_ns, int* done, shoal_error* e),                     \
+    (work, w, limit_ns, done, e))                                                                                      \
+  /* As wait_for without a limit, and frees the work. */                                                               \
   X(finish, (shoal_work work, const shoal_wait* w, shoal_error* e), (work, w, e))                                      \
+  X(queue_new, (shoal_queue * queue, shoal_error * e), (queue, e))                                                     \
+  /* Puts the token on the queue once the work has ended, well or not, even if nobody waits for it or it is */         \
+  /* finished first. Closing its communicator ends it. Work is watched at most once. */                                \
+  X(watch, (shoal_work work, shoal_queue queue, uint64_t token, shoal_error * e), (work, queue, token, e))             \
+  /* Sleeps until there is a token, and takes the oldest. Any number of threads may. */                                \
+  X(queue_next, (shoal_queue queue, uint64_t* token, shoal_error* e), (queue, token, e))                               \
+  /* From now on queue_next does not sleep: it gives the tokens of work that has ended, and then SHOAL_CLOSED, */      \
+  /* which frees the queue. */                                                                                         \
+  X(queue_end, (shoal_queue queue, shoal_error * e), (queue, e))                                                       \
   X(wait_for_stream, (shoal_comm comm, void* stream, const shoal_wait* w, shoal_error* e), (comm, stream, w, e))
 
 #define SHOAL_CORE_MEMBER(name, parameters, arguments) int(*name) parameters;

@@ -19,6 +19,10 @@ ALL_TO_ALL_V = 10
 SEND = 11
 RECV = 12
 BARRIER = 13
+SEND_TAGGED = 14
+RECV_TAGGED = 15
+
+ANY_RANK = -1
 
 COMPRESS_DEFAULT = 0
 COMPRESS_OFF = 1
@@ -26,7 +30,7 @@ COMPRESS_FP8 = 2
 COMPRESS_INT8 = 3
 COMPRESS_AUTO = 4
 
-CORE_VERSION = 4
+CORE_VERSION = 5
 
 FLOAT16 = 6
 FLOAT32 = 7
@@ -34,6 +38,15 @@ FLOAT64 = 8
 BFLOAT16 = 9
 FLOAT8_E4M3 = 10
 FLOAT8_E5M2 = 11
+
+FLOAT8_E4M3_FNUZ = 12
+FLOAT8_E5M2_FNUZ = 13
+FLOAT8_E4M3_OCP = 14
+FLOAT8_E5M2_OCP = 15
+
+INT16 = 16
+UINT16 = 17
+BOOL = 18
 
 INT8 = 0
 UINT8 = 1
@@ -171,6 +184,17 @@ PARAMETERS: dict[str, list[Any]] = {
         ctypes.c_uint64,
         ctypes.c_void_p,
     ],
+    "culprits": [
+        ctypes.c_uint64,
+        ctypes.c_void_p,
+        ctypes.c_void_p,
+        ctypes.c_void_p,
+    ],
+    "set_timeout": [
+        ctypes.c_uint64,
+        ctypes.c_int64,
+        ctypes.c_void_p,
+    ],
     "idle": [
         ctypes.c_uint64,
         ctypes.c_void_p,
@@ -232,14 +256,46 @@ PARAMETERS: dict[str, list[Any]] = {
         ctypes.c_void_p,
         ctypes.c_void_p,
     ],
+    "mark_stream": [
+        ctypes.c_uint64,
+        ctypes.c_void_p,
+        ctypes.c_void_p,
+        ctypes.c_void_p,
+    ],
     "test": [
         ctypes.c_uint64,
+        ctypes.c_void_p,
+        ctypes.c_void_p,
+    ],
+    "wait_for": [
+        ctypes.c_uint64,
+        ctypes.c_void_p,
+        ctypes.c_int64,
         ctypes.c_void_p,
         ctypes.c_void_p,
     ],
     "finish": [
         ctypes.c_uint64,
         ctypes.c_void_p,
+        ctypes.c_void_p,
+    ],
+    "queue_new": [
+        ctypes.c_void_p,
+        ctypes.c_void_p,
+    ],
+    "watch": [
+        ctypes.c_uint64,
+        ctypes.c_uint64,
+        ctypes.c_uint64,
+        ctypes.c_void_p,
+    ],
+    "queue_next": [
+        ctypes.c_uint64,
+        ctypes.c_void_p,
+        ctypes.c_void_p,
+    ],
+    "queue_end": [
+        ctypes.c_uint64,
         ctypes.c_void_p,
     ],
     "wait_for_stream": [
@@ -264,7 +320,7 @@ STATUS_NAMES = {
     10: "reentered",
 }
 
-_CALL = struct.Struct("=QiiiiiiQQQQQQQQQi4x")
+_CALL = struct.Struct("=QiiiiiiQQQQQQQQQiiQ")
 
 _MEMBERSHIP = struct.Struct("=128siii4xQQi4x")
 
@@ -290,6 +346,8 @@ def pack_call(
     src_offsets: int,
     factor: int,
     factor_kind: int,
+    tag: int,
+    source: int,
 ) -> bytes:
     return _CALL.pack(
         comm,
@@ -309,6 +367,8 @@ def pack_call(
         src_offsets,
         factor,
         factor_kind,
+        tag,
+        source,
     )
 
 

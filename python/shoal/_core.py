@@ -104,6 +104,8 @@ class Communicator:
                 src_offsets=layout[3],
                 factor=factor[0],
                 factor_kind=factor[1],
+                tag=0,
+                source=0,
             )
             packed.append(call)
         return b"".join(packed)
