@@ -98,6 +98,7 @@ func TestRunRefusesBadFlags(t *testing.T) {
 	wantAdvice(t, map[string]string{
 		"run true":                    "number of ranks",
 		"run -n 2":                    "program to start",
+		"run --gloo true":             "python -m shoal run",
 		"run -n two true":             "shoal run --help",
 		"run -n 2 --bind socket true": "use core or none",
 	})

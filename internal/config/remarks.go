@@ -115,7 +115,7 @@ func readElsewhere(name string) bool {
 	stem, related := cutLibrary(name)
 	first, _, _ := strings.Cut(stem, "_")
 	return related && (slices.Contains([]string{"TEST", "TESTS", "MPI", "INCLUDE", "LIB", "ROOT", "HOME"}, first) ||
-		slices.Contains([]string{"JOB", "TOOLS", "BUILD", "VERSION", "DIR", "PATH", "COMM_BLOCKING"}, stem))
+		slices.Contains([]string{"JOB", "REPLACE", "TOOLS", "BUILD", "VERSION", "DIR", "PATH", "COMM_BLOCKING"}, stem))
 }
 
 // logged holds the remarks that this process has made.

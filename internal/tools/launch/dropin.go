@@ -40,7 +40,7 @@ func DropIn(executable string) (env []string, cleanup func() error, err error) {
 	return []string{
 		// Only preloading outranks the RPATH of PyTorch's wheels and the absolute path that CuPy opens.
 		preload(libraries),
-		"LD_LIBRARY_PATH=" + strings.TrimSuffix(dir+":"+os.Getenv("LD_LIBRARY_PATH"), ":"),
+		prepend("LD_LIBRARY_PATH", ":", dir),
 		"VLLM_NCCL_SO_PATH=" + libraries[0],
 	}, cleanup, nil
 }
