@@ -1,0 +1,104 @@
+// A group's communicators, and how a batch starts on them.
+#ifndef SHOAL_TORCH_GROUP_H
+#define SHOAL_TORCH_GROUP_H
+
+#include <atomic>
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <torch/csrc/distributed/c10d/Store.hpp>
+#include <vector>
+
+#include "work.h"
+
+namespace shoal {
+
+// The host's communicator is made at once. A GPU's waits for the first tensor, which tells the device.
+// Any thread may call any method, without the GIL.
+class Group {
+ public:
+  // "SHOAL_NAME=value", for settings that the environment does not give.
+  using Settings = std::vector<std::string>;
+
+  // Every rank makes it, on a store whose keys no other live group uses.
+  static std::shared_ptr<Group> join(c10::intrusive_ptr<c10d::Store> store, int rank, int size, Timeout timeout,
+                                     Settings settings);
+  // Closes or aborts the groups that are still open.
+  static void end_all(bool abort);
+  ~Group();
+
+  Batch batch() const { return {rank, size}; }
+  // The host waits for a synchronous batch on the CPU. On a GPU that is queued on the current stream, and there is no
+  // work, as with NCCL; an asynchronous one goes on the group's own stream.
+  c10::intrusive_ptr<Work> launch(Batch batch, const Launch& launch);
+  // Waits on the host for the group's kernels, and for the current stream if the group has a GPU.
+  void wait_for_gpu(Timeout timeout);
+
+  // Makes the GPU's communicator now. Every rank must, and it then serves lone sends and receives too.
+  void connect(c10::Device device);
+  // The communicator of the whole group, for the core's other functions. A GPU's first use connects it.
+  shoal_comm communicator(c10::Device device);
+  std::optional<c10::Device> device() const;
+
+  Timeout timeout() const { return timeout_; }
+  void set_timeout(Timeout timeout);
+  // Lengthens the timeout until the next call has ended.
+  void extend_timeout(Timeout extra);
+  // Counts the batches that are not just sends and receives.
+  uint64_t collectives() const { return collectives_; }
+  // Throws the failure of any of the communicators.
+  void check();
+
+  // Fails the group on all ranks, and closes it.
+  void abort();
+  // Lets calls end, except receives. Throws a GPU's failure that no later call had the chance to report.
+  void close();
+
+  const c10::intrusive_ptr<c10d::Store> store;
+  const int rank, size;
+  const Settings settings;
+
+ private:
+  // Its kernels run in order, so the latest call's stream stands for them all.
+  struct GpuCommunicator : Communicator {
+    explicit GpuCommunicator(c10::Stream side) : side(side), latest(side.native_handle()) {}
+    const c10::Stream side;  // for asynchronous calls
+    std::atomic<void*> latest;
+  };
+  struct Extension {
+    Timeout extra;
+    c10::intrusive_ptr<Work> until;
+  };
+  using Started = std::deque<c10::intrusive_ptr<HostWork>>;
+  static constexpr int kWholeGroup = -1;
+
+  Group(c10::intrusive_ptr<c10d::Store> store, int rank, int size, Timeout timeout, Settings settings);
+  shoal_comm join_communicator(const std::string& name, int own_rank, int ranks, int ordinal) const;
+  std::shared_ptr<GpuCommunicator> gpu_communicator(c10::Device device, int peer);
+  std::vector<std::shared_ptr<GpuCommunicator>> gpu_communicators() const;
+  std::vector<std::shared_ptr<Communicator>> communicators() const;
+  c10::intrusive_ptr<Work> launch_on_host(Batch& batch, const Launch& launch, uint64_t sequence);
+  c10::intrusive_ptr<Work> launch_on_gpu(Batch& batch, const Launch& launch, uint64_t sequence);
+  void reap();
+  void review_extensions(const c10::intrusive_ptr<Work>& latest);
+  void apply_timeout();
+
+  const std::shared_ptr<Communicator> host_ = std::make_shared<Communicator>();
+  std::atomic<Timeout> timeout_;
+  std::atomic<uint64_t> collectives_ = 0;
+  std::atomic<bool> pairs_apart_ = true, closed_ = false, has_started_ = false, has_extensions_ = false;
+
+  std::mutex joining_;
+  mutable std::mutex mutex_;  // guards what follows, and is never held during a wait or while a tensor is freed
+  std::optional<c10::Device> device_;
+  std::map<int, std::shared_ptr<GpuCommunicator>> gpus_;  // a pair's is under the peer
+  // The tensors of started work must stay alive even if the program drops it.
+  Started started_collectives_, started_transfers_;
+  std::vector<Extension> extensions_;
+};
+
+}  // namespace shoal
+
+#endif
