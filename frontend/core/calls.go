@@ -25,6 +25,19 @@ var collectives = [...]plan.Collective{
 	C.SHOAL_SCATTER: plan.Scatter, C.SHOAL_ALL_TO_ALL: plan.AllToAll, C.SHOAL_ALL_GATHER_V: plan.AllGather,
 	C.SHOAL_REDUCE_SCATTER_V: plan.ReduceScatter, C.SHOAL_ALL_TO_ALL_V: plan.AllToAll,
 	C.SHOAL_SEND: plan.Send, C.SHOAL_RECV: plan.Recv, C.SHOAL_BARRIER: plan.Barrier,
+	C.SHOAL_SEND_TAGGED: plan.Send, C.SHOAL_RECV_TAGGED: plan.Recv,
+}
+
+// types is indexed by C's numbers.
+var types = [...]reduce.Type{
+	C.SHOAL_INT8: reduce.Int8, C.SHOAL_UINT8: reduce.Uint8, C.SHOAL_INT16: reduce.Int16, C.SHOAL_UINT16: reduce.Uint16,
+	C.SHOAL_INT32: reduce.Int32, C.SHOAL_UINT32: reduce.Uint32, C.SHOAL_INT64: reduce.Int64, C.SHOAL_UINT64: reduce.Uint64,
+	C.SHOAL_FLOAT16: reduce.Float16, C.SHOAL_BFLOAT16: reduce.BFloat16,
+	C.SHOAL_FLOAT32: reduce.Float32, C.SHOAL_FLOAT64: reduce.Float64,
+	C.SHOAL_FLOAT8_E4M3: reduce.Float8E4M3, C.SHOAL_FLOAT8_E5M2: reduce.Float8E5M2,
+	C.SHOAL_FLOAT8_E4M3_OCP: reduce.Float8E4M3, C.SHOAL_FLOAT8_E5M2_OCP: reduce.Float8E5M2,
+	C.SHOAL_FLOAT8_E4M3_FNUZ: reduce.Float8E4M3FNUZ, C.SHOAL_FLOAT8_E5M2_FNUZ: reduce.Float8E5M2FNUZ,
+	C.SHOAL_BOOL: reduce.Uint8,
 }
 
 // translation turns one C call into a request. It checks only what a request cannot express, such as a null pointer.
@@ -98,9 +111,9 @@ func (t *translation) lengths() (dst, src int) {
 		return t.perRank(call.src_counts)[t.Rank()], t.extent(call.src_counts, nil)
 	case C.SHOAL_ALL_TO_ALL_V:
 		return t.extent(call.dst_counts, t.perRank(call.dst_offsets)), t.extent(call.src_counts, t.perRank(call.src_offsets))
-	case C.SHOAL_SEND:
+	case C.SHOAL_SEND, C.SHOAL_SEND_TAGGED:
 		return unused, one
-	case C.SHOAL_RECV:
+	case C.SHOAL_RECV, C.SHOAL_RECV_TAGGED:
 		return one, unused
 	}
 	return unused, unused
@@ -149,15 +162,39 @@ func (t *translation) locate(dstCount, srcCount int) {
 	}
 }
 
-func (t *translation) buffer(role string, address unsafe.Pointer, count int) comm.Buffer {
-	kind := reduce.Type(t.call._type)
-	if t.fnuz && kind >= reduce.Float8E4M3 {
-		kind += reduce.Float8E4M3FNUZ - reduce.Float8E4M3
-	}
+func (t *translation) elementType() reduce.Type {
+	number := t.call._type
 	switch {
-	case count == unused || t.err != nil:
-	case t.call._type < 0 || t.call._type > C.SHOAL_FLOAT8_E5M2:
-		t.refuse("there is no element type %d", t.call._type)
+	case uint(number) >= uint(len(types)):
+		t.refuse("there is no element type %d", number)
+		return 0
+	case t.fnuz && (number == C.SHOAL_FLOAT8_E4M3 || number == C.SHOAL_FLOAT8_E5M2):
+		number += C.SHOAL_FLOAT8_E4M3_FNUZ - C.SHOAL_FLOAT8_E4M3
+	}
+	return types[number]
+}
+
+// operation keeps every bool 0 or 1.
+func (t *translation) operation() reduce.Op {
+	op := reduce.Op(t.call.op)
+	switch {
+	case t.call._type != C.SHOAL_BOOL:
+	case op == reduce.Avg || t.call.factor_kind != C.SHOAL_NO_FACTOR:
+		t.refuse("bools have no average and no pre-multiplied sum; convert them to a float type")
+	case op == reduce.Sum:
+		return reduce.Max
+	case op == reduce.Prod:
+		return reduce.Min
+	}
+	return op
+}
+
+func (t *translation) buffer(role string, address unsafe.Pointer, count int) comm.Buffer {
+	if count == unused {
+		return comm.Buffer{}
+	}
+	switch kind := t.elementType(); {
+	case t.err != nil:
 	case count < 0:
 		t.refuse("the %s has a count of %d; pass none below zero", role, count)
 	case address == nil && count > 0:
@@ -216,12 +253,14 @@ func (t *translation) describe(r *comm.Request) {
 	}
 	r.Collective = t.collective()
 	if r.Collective.Reduces() {
-		r.Op = reduce.Op(call.op)
+		r.Op = t.operation()
 	}
 	if r.Collective.Rooted() || r.Collective == plan.Send || r.Collective == plan.Recv {
 		r.Root = int(call.root)
 	}
 	switch call.collective {
+	case C.SHOAL_SEND_TAGGED, C.SHOAL_RECV_TAGGED:
+		r.Tagged, r.Tag, r.Source = true, int32(call.tag), (*int32)(unsafe.Pointer(call.source))
 	case C.SHOAL_ALL_GATHER_V:
 		r.Varying, r.Counts = true, t.perRank(call.dst_counts)
 	case C.SHOAL_REDUCE_SCATTER_V:

@@ -8,7 +8,7 @@ import (
 
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/fault"
-	"github.com/shoal/shoal/internal/reduce"
+	"github.com/shoal/shoal/internal/plan"
 )
 
 // Collectives follow each other, and transfers run beside them and each other.
@@ -21,7 +21,7 @@ func shoal_go_estimate(calls *C.shoal_call, count C.size_t, nanoseconds *C.int64
 		switch {
 		case err != nil:
 			return report(err, e)
-		case c.collective == C.SHOAL_SEND || c.collective == C.SHOAL_RECV:
+		case collectives[c.collective] == plan.Send || collectives[c.collective] == plan.Recv:
 			beside = max(beside, microseconds)
 		default:
 			inTurn += microseconds
@@ -37,15 +37,15 @@ func estimate(c *C.shoal_call) (microseconds float64, err error) {
 		return 0, err
 	}
 	t := translation{communicator: member, call: c}
-	collective := t.collective()
-	if t.err != nil || uint32(c._type) >= uint32(reduce.NumTypes) {
+	collective, kind := t.collective(), t.elementType()
+	if t.err != nil {
 		return 0, fault.Invalidf("there is no collective %d on elements of type %d", c.collective, c._type)
 	}
 	dstCount, srcCount := t.lengths()
 	if t.locate(dstCount, srcCount); t.err != nil {
 		return 0, t.err
 	}
-	shape := call.Shape{Collective: collective, Type: reduce.Type(c._type), Count: int(c.count)}
+	shape := call.Shape{Collective: collective, Type: kind, Count: int(c.count)}
 	if c.dst_counts != nil || c.src_counts != nil {
 		shape.Count = max(dstCount, srcCount, 0) / member.Size()
 	}

@@ -7,6 +7,7 @@ import (
 	"context"
 	"strings"
 	"sync"
+	"time"
 	"unsafe"
 
 	"github.com/shoal/shoal/internal/bootstrap"
@@ -121,12 +122,27 @@ func shoal_go_health(handle C.shoal_comm, e *C.shoal_error) C.int {
 	return withComm(handle, e, (*communicator).Err)
 }
 
+//export shoal_go_culprits
+func shoal_go_culprits(handle C.shoal_comm, ranks, count *C.int, e *C.shoal_error) C.int {
+	return withComm(handle, e, func(c *communicator) error {
+		blamed := c.Culprits()
+		for i, rank := range blamed {
+			unsafe.Slice(ranks, c.Size())[i] = C.int(rank)
+		}
+		*count = C.int(len(blamed))
+		return nil
+	})
+}
+
+//export shoal_go_set_timeout
+func shoal_go_set_timeout(handle C.shoal_comm, timeout C.int64_t, e *C.shoal_error) C.int {
+	return withComm(handle, e, func(c *communicator) error { return c.SetTimeout(time.Duration(timeout)) })
+}
+
 //export shoal_go_idle
 func shoal_go_idle(handle C.shoal_comm, idle *C.int, e *C.shoal_error) C.int {
 	return withComm(handle, e, func(c *communicator) error {
-		if *idle = 0; c.Idle() {
-			*idle = 1
-		}
+		*idle = cBool(c.Idle())
 		return nil
 	})
 }

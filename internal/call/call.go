@@ -20,6 +20,9 @@ type Call struct {
 	Route *Route
 	// Kernel is selection's choice for a call on a GPU.
 	Kernel Kernel
+	// These are for the form Tagged. A receive stores the sender's rank in Source, unless that is nil.
+	Tag    int32
+	Source *int32
 }
 
 // Region is a caller's buffer. The engine that gets the call knows which address to use.

@@ -20,7 +20,12 @@ const (
 	// AsFP8 and AsInt8 say that the messages are compressed, in the order of the quant.Format constants.
 	AsFP8
 	AsInt8
+	// Tagged marks a send or a receive on the host that is matched by its tag, and not by its order.
+	Tagged
 )
+
+// AnyRank is the peer of a tagged receive that takes any rank's message.
+const AnyRank = -1
 
 // Shape is everything about a call that the ranks must agree on.
 type Shape struct {
@@ -84,7 +89,7 @@ func TransferSignature(t reduce.Type, bytes int) uint64 { return uint64(t)<<56 |
 // TransferShape returns the type and count in a TransferSignature.
 func TransferShape(signature uint64) Shape {
 	t := reduce.Type(signature >> 56)
-	if t >= reduce.NumTypes {
+	if t >= reduce.NumHostTypes {
 		return Shape{Type: t}
 	}
 	return Shape{Type: t, Count: int(signature<<8>>8) / t.Size()}
@@ -114,6 +119,8 @@ func (s Shape) String() string {
 	switch {
 	case s.Collective == plan.Send:
 		details = append(details, fmt.Sprintf("to rank %d", s.Root))
+	case s.Collective == plan.Recv && s.Root == AnyRank:
+		details = append(details, "from any rank")
 	case s.Collective == plan.Recv:
 		details = append(details, fmt.Sprintf("from rank %d", s.Root))
 	case s.Collective.Rooted():

@@ -44,7 +44,7 @@ func SizeOf(t reduce.Type) int {
 	return t.Size()
 }
 
-func isElement(t reduce.Type) bool { return t < reduce.NumTypes }
+func isElement(t reduce.Type) bool { return t < reduce.NumHostTypes }
 
 func fitsMemory(t reduce.Type, count int) bool {
 	return isElement(t) && count >= 0 && count <= MaxBytes/t.Size()

@@ -21,6 +21,11 @@ type Request struct {
 	Varying bool
 	Counts  []int
 	Layouts *[2]Layout
+
+	// Tagged makes a send or a receive one with a tag. Tag and Source are as in call.Call.
+	Tagged bool
+	Tag    int32
+	Source *int32
 }
 
 // Layout places one part for each rank in a buffer.
@@ -52,7 +57,7 @@ func (r *Request) uses(rank int) (src, dst bool) {
 
 // check turns a request into a call, and says whether its buffers are on the GPU.
 func (c *Comm) check(r *Request, out *call.Call) (onDevice bool, err error) {
-	if r.Root < 0 || r.Root >= c.size {
+	if r.Root < 0 && !r.fromAnyRank() || r.Root >= c.size {
 		return false, fault.Invalidf("%v names rank %d; ranks run from 0 to %d", r.Collective, r.Root, c.size-1)
 	}
 	usesSrc, usesDst := r.uses(c.rank)

@@ -3,8 +3,12 @@ package comm
 import (
 	"cmp"
 	"context"
+	"errors"
+	"slices"
 	"sync/atomic"
+	"time"
 
+	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/fault"
 )
 
@@ -100,13 +104,37 @@ func (c *Comm) Wait(ctx context.Context, stream uintptr) error {
 		return err
 	}
 	if c.parts.GPU == nil {
-		return fault.Invalidf("the communicator has no GPU, and so no streams; make it with OnGPU")
+		return errNoStreams()
 	}
 	mark, err := c.parts.GPU.Mark(stream)
 	if err != nil {
 		return err
 	}
 	return c.parts.GPU.Await(ctx, mark)
+}
+
+func errNoStreams() error {
+	return fault.Invalidf("the communicator has no GPU, and so no streams; make it with OnGPU")
+}
+
+// SetTimeout replaces SHOAL_TIMEOUT for this rank's calls, those under way too. Zero means none.
+func (c *Comm) SetTimeout(timeout time.Duration) error {
+	if timeout < 0 {
+		return fault.Invalidf("the timeout is %v; pass zero for none", timeout)
+	}
+	c.parts.Monitor.SetTimeout(cmp.Or(timeout, config.Forever))
+	return nil
+}
+
+// Culprits returns the ranks that the communicator's failure blames, in ascending order.
+func (c *Comm) Culprits() (ranks []int) {
+	if failure, ok := errors.AsType[*fault.Error](c.Err()); ok {
+		for _, culprit := range failure.Culprits {
+			ranks = append(ranks, culprit.Rank)
+		}
+	}
+	slices.Sort(ranks)
+	return slices.Compact(ranks)
 }
 
 // Idle reports whether no call is queued or under way.

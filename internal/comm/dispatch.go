@@ -37,8 +37,9 @@ func (c *Comm) dispatch(ctx context.Context, r *Request, o *Options, key host.Re
 	case onDevice:
 		err = c.launch(ctx, checked[:], []uintptr{c.stream(o)}, !o.HasStream, o.Handle)
 	case o.Handle != nil:
-		o.Handle.addTask(c, c.parts.Host.Submit(ctx, &checked[0]))
-		c.parts.Host.Detach()
+		if !o.Handle.submit(ctx, c, &checked[0]) {
+			c.parts.Host.Detach()
+		}
 	default:
 		err = c.parts.Host.Run(ctx, &checked[0], key)
 	}
@@ -59,6 +60,9 @@ func (c *Comm) admit(ctx context.Context, r *Request, o *Options, out *call.Call
 			return false, fault.Invalidf("some ranks have no GPU, so those that have one must pass buffers on it")
 		}
 		onDevice = true
+	}
+	if err := c.checkHostOnly(r, out, onDevice); err != nil {
+		return false, err
 	}
 	if err := o.apply(out, onDevice); err != nil {
 		return false, err

@@ -119,12 +119,12 @@ func (b *batch) start(ctx context.Context, handle *Handle, async, apart, detach 
 			return err
 		}
 	}
-	engine := b.comm.parts.Host
+	ended := true
 	for i := range b.host {
-		handle.addTask(b.comm, engine.Submit(ctx, &b.host[i]))
+		ended = handle.submit(ctx, b.comm, &b.host[i]) && ended
 	}
-	if len(b.host) > 0 && (detach || len(b.device) > 0) {
-		engine.Detach()
+	if !ended && (detach || len(b.device) > 0) {
+		b.comm.parts.Host.Detach()
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 
+	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/engine/gpu"
 	"github.com/shoal/shoal/internal/engine/host"
 )
@@ -19,8 +20,11 @@ type pending struct {
 	mark gpu.Mark
 }
 
-func (h *Handle) addTask(c *Comm, task *host.Task) {
+// submit starts a call on the host, and reports whether it has ended already.
+func (h *Handle) submit(ctx context.Context, c *Comm, checked *call.Call) (ended bool) {
+	task, ended := c.parts.Host.Submit(ctx, checked)
 	h.pending = append(h.pending, pending{comm: c, task: task})
+	return ended
 }
 
 func (h *Handle) addMark(c *Comm, mark gpu.Mark) {

@@ -42,6 +42,8 @@ type Monitor struct {
 	stop       context.CancelFunc
 	shared     singleflight.Group // see askShared
 	waited     atomic.Int64
+	// timeout is zero until SetTimeout.
+	timeout atomic.Int64
 
 	// An engine may fail the communicator while it holds a lock that observers need, so they must not hold
 	// failing. Changing engines takes both locks.
@@ -114,6 +116,9 @@ func (m *Monitor) Err() error {
 	}
 	return nil
 }
+
+// SetTimeout replaces SHOAL_TIMEOUT for the engines' waits.
+func (m *Monitor) SetTimeout(timeout time.Duration) { m.timeout.Store(int64(timeout)) }
 
 // Alert makes the monitor look at the engines now.
 func (m *Monitor) Alert() {

@@ -85,6 +85,7 @@ type Wait struct {
 	Track  Track
 	Number uint64 // of a collective
 	Shape  call.Packed
+	Tag    int32 `json:",omitempty"`
 	// Peer is the rank's own number in a collective that cannot tell whose data is late.
 	Peer     int
 	Progress uint64

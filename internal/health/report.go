@@ -222,7 +222,13 @@ func (r *Report) Counts() (collectives, transfers uint64) {
 	return collectives, transfers
 }
 
-func (w Wait) String() string { return describe(w.Track, w.Number, w.Shape) }
+func (w Wait) String() string {
+	text := describe(w.Track, w.Number, w.Shape)
+	if w.Shape.Unpack().Form&call.Tagged != 0 {
+		text += fmt.Sprint(" with tag ", w.Tag)
+	}
+	return text
+}
 
 func describe(track Track, number uint64, shape call.Packed) string {
 	if track.collective() {

@@ -119,11 +119,15 @@ func (w *watcher) trackStalls(elapsed time.Duration) {
 }
 
 func (w *watcher) examine(s *stall) *fault.Error {
+	timeout, origin := w.config.Timeout, "SHOAL_TIMEOUT"
+	if set := w.timeout.Load(); set != 0 {
+		timeout, origin = time.Duration(set), "the timeout that the program set"
+	}
 	switch {
 	case s.Got != s.Want:
 		return w.diagnoseRejection(s.Wait)
-	case s.age >= w.config.Timeout && !s.HasDeadline:
-		return w.diagnoseTimeout(fmt.Sprintf("nothing moved for %v (SHOAL_TIMEOUT)", w.config.Timeout), nil)
+	case s.age >= timeout && !s.HasDeadline:
+		return w.diagnoseTimeout(fmt.Sprintf("nothing moved for %v (%s)", timeout, origin), nil)
 	}
 	if failure := w.diagnoseClosedPeers(s.Wait, s.age, w.departed); failure != nil {
 		return failure

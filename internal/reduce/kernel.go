@@ -16,8 +16,8 @@ type Kernel struct {
 	level   level
 }
 
-var kernels = func() (table [NumTypes][NumOps]Kernel) {
-	for t := range NumTypes {
+var kernels = func() (table [NumHostTypes][NumOps]Kernel) {
+	for t := range NumHostTypes {
 		for op := range NumOps {
 			l := activeLevel
 			if t.Size() >= 4 && op == Sum {
@@ -30,8 +30,8 @@ var kernels = func() (table [NumTypes][NumOps]Kernel) {
 }()
 
 func newKernel(t Type, op Op, l level) Kernel {
-	if t.IsFNUZ() {
-		l = portable // these are a GPU's types, so they have no assembly
+	if t.IsFNUZ() || t >= NumTypes {
+		l = portable // these are too rare on the host to have assembly
 	}
 	if op == Avg {
 		return Kernel{typ: t, op: Sum, average: true, level: l}
@@ -41,7 +41,7 @@ func newKernel(t Type, op Op, l level) Kernel {
 
 // KernelFor returns the kernel that applies op to elements of type t, or nil if there is none.
 func KernelFor(t Type, op Op) *Kernel {
-	if t >= NumTypes || !op.AppliesTo(t) {
+	if t >= NumHostTypes || !op.AppliesTo(t) {
 		return nil
 	}
 	return &kernels[t][op]

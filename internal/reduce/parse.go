@@ -17,13 +17,13 @@ var typeAliases = map[string]Type{
 // ParseType returns the type with the given name, which may be spelled as in nccl-tests, in any case.
 func ParseType(name string) (Type, error) {
 	lower := strings.ToLower(name)
-	if i := slices.Index(typeNames[:], lower); i >= 0 {
+	if i := slices.Index(typeNames[:NumTypes], lower); i >= 0 {
 		return Type(i), nil
 	}
 	if t, ok := typeAliases[lower]; ok {
 		return t, nil
 	}
-	return 0, fmt.Errorf("unknown element type %q: use one of %s", name, strings.Join(typeNames[:], ", "))
+	return 0, fmt.Errorf("unknown element type %q: use one of %s", name, strings.Join(typeNames[:NumTypes], ", "))
 }
 
 // ParseOp returns the reduction with the given name, in any case.

@@ -11,7 +11,7 @@ const blockLen = 128
 
 type (
 	integer interface {
-		int8 | uint8 | int32 | uint32 | int64 | uint64
+		int8 | uint8 | int16 | uint16 | int32 | uint32 | int64 | uint64
 	}
 	float interface{ float32 | float64 }
 )
@@ -22,6 +22,10 @@ func (k *Kernel) runPortable(dsts, srcs []unsafe.Pointer, bytes, divisor int) {
 		reduceIntegers[int8](k.op, dsts, srcs, bytes, divisor)
 	case Uint8:
 		reduceIntegers[uint8](k.op, dsts, srcs, bytes, divisor)
+	case Int16:
+		reduceIntegers[int16](k.op, dsts, srcs, bytes/2, divisor)
+	case Uint16:
+		reduceIntegers[uint16](k.op, dsts, srcs, bytes/2, divisor)
 	case Int32:
 		reduceIntegers[int32](k.op, dsts, srcs, bytes/4, divisor)
 	case Uint32:

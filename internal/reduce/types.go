@@ -26,7 +26,15 @@ const (
 	Float8E5M2
 	Float8E4M3FNUZ
 	Float8E5M2FNUZ
+	// NumTypes counts the types that every engine has.
 	NumTypes
+)
+
+// The types that only the host has, for PyTorch's tensors.
+const (
+	Int16 = NumTypes + iota
+	Uint16
+	NumHostTypes
 )
 
 // Op is a reduction. The first five numbers are NCCL's.
@@ -46,10 +54,11 @@ const (
 )
 
 var (
-	typeSizes = [NumTypes]uint8{1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1, 1, 1}
-	typeNames = [NumTypes]string{
+	typeSizes = [NumHostTypes]uint8{1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1, 1, 1, 2, 2}
+	typeNames = [NumHostTypes]string{
 		"int8", "uint8", "int32", "uint32", "int64", "uint64",
 		"float16", "float32", "float64", "bfloat16", "f8e4m3", "f8e5m2", "f8e4m3fnuz", "f8e5m2fnuz",
+		"int16", "uint16",
 	}
 	opNames = [NumOps]string{"sum", "prod", "max", "min", "avg", "and", "or", "xor"}
 )
@@ -58,13 +67,13 @@ var (
 func (t Type) Size() int { return int(typeSizes[t]) }
 
 // IsFloat reports whether t is a floating-point type.
-func (t Type) IsFloat() bool { return t >= Float16 }
+func (t Type) IsFloat() bool { return t >= Float16 && t < NumTypes }
 
 // IsFNUZ reports whether t has no infinity, and keeps its one NaN in the place of negative zero.
 func (t Type) IsFNUZ() bool { return t == Float8E4M3FNUZ || t == Float8E5M2FNUZ }
 
 func (t Type) String() string {
-	if t < NumTypes {
+	if t < NumHostTypes {
 		return typeNames[t]
 	}
 	return fmt.Sprintf("type(%d)", uint8(t))

@@ -1,12 +1,14 @@
 // Package host runs plans on host memory.
 //
 // Calls become tasks in first-in, first-out queues: one for collectives, and one for each peer and
-// direction. Every goroutine that waits advances all of them, so no order of waiting can deadlock.
+// direction. Tagged sends and receives go to a matcher instead. Every goroutine that waits advances all of them, so
+// no order of waiting can deadlock.
 package host
 
 import (
 	"context"
 	"sync"
+	"time"
 
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/health"
@@ -54,6 +56,7 @@ type Engine struct {
 	collectives queue
 	transfers   map[int]*queue // by 2*peer + direction
 	active      []*queue
+	matcher     matcher
 	spare       *Task
 	windows     call.Windows
 	mover       mover
@@ -78,6 +81,7 @@ type Engine struct {
 func New(options Options) *Engine {
 	e := &Engine{Options: options, transfers: map[int]*queue{}, traffic: make([]uint64, options.Size)}
 	e.calls = [2]uint64{call.FirstCount, call.FirstCount}
+	e.matcher.engine = e
 	if e.Size > 1 {
 		e.history = new(health.History)
 	}
@@ -109,10 +113,35 @@ func (e *Engine) Run(ctx context.Context, c *call.Call, r Request) error {
 
 // Submit queues a call. It advances whenever any goroutine waits on this engine, and by itself after
 // Detach. Every task must be passed to Wait once.
-func (e *Engine) Submit(ctx context.Context, c *call.Call) *Task {
+func (e *Engine) Submit(ctx context.Context, c *call.Call) (t *Task, ended bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return e.submit(ctx, c)
+	t = e.submit(ctx, c)
+	if e.Monitor.Err() == nil {
+		e.wakeWaiters() // the goroutine that is to advance it may be asleep over another task
+	}
+	return t, t.done
+}
+
+// Await is Wait for any number of goroutines, and does not replace it. Unless until is zero, it leaves the task alone
+// when that time comes.
+func (e *Engine) Await(ctx context.Context, t *Task, until time.Time) (ended bool, err error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	err = e.drive(ctx, t, until)
+	return t.done || err != nil, err
+}
+
+// OnEnd has a function called, with the engine's lock, as soon as Wait would return at once. The task must advance
+// without a waiter.
+func (e *Engine) OnEnd(t *Task, ended func()) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if t.onEnd = ended; t.done {
+		t.announceEnd()
+	} else if e.Monitor.Err() != nil {
+		e.withdraw()
+	}
 }
 
 // Wait returns when the task is complete or the communicator has failed.
@@ -175,7 +204,7 @@ func (e *Engine) Observe(waits []health.Wait) ([]health.Wait, uint64, error) {
 	for _, q := range e.active {
 		waits = q.head.appendWaits(waits)
 	}
-	return waits, e.calls[0], nil
+	return e.matcher.appendWaits(waits), e.calls[0], nil
 }
 
 // Busy reports whether Observe would hold up a call that is working or spinning.

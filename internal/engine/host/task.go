@@ -27,6 +27,7 @@ type Task struct {
 	message   transport.Message // here, because links would move a local one to the heap
 	next      *Task
 	done      bool
+	onEnd     func()
 
 	// How the task runs, and the state of each way.
 	runner     runner
@@ -34,6 +35,7 @@ type Task struct {
 	exchange   exchangeRun
 	transfer   transferRun
 	compressed compressedRun
+	tagged     taggedRun
 
 	// What the task last had to wait for, one entry per worker, and how far it has come.
 	obstacles [Workers]obstacle
@@ -95,6 +97,9 @@ func (e *Engine) enqueue(ctx context.Context, c *call.Call, signature uint64) *T
 	t.stampStart()
 	q := &e.collectives
 	switch {
+	case c.Form&call.Tagged != 0:
+		e.matcher.start(t)
+		return t
 	case c.IsTransfer():
 		q, t.runner = e.transferQueue(c.Collective, int(c.Root)), t.transfer.start(t)
 	case c.Compressed() && !c.CompressedBetweenHosts():
@@ -124,12 +129,14 @@ func (e *Engine) transferQueue(direction plan.Collective, peer int) *queue {
 
 // advance gives the first task of every queue a turn.
 func (e *Engine) advance() {
+	if len(e.matcher.open) > 0 {
+		e.matcher.advance()
+	}
 	for i := 0; i < len(e.active); {
 		q := e.active[i]
 		for q.head != nil && q.head.runner.advance(q.head) {
-			q.head.stampEnd()
-			q.head.done, q.head = true, q.head.next
-			e.moved++
+			q.head.end()
+			q.head = q.head.next
 		}
 		if q.head != nil {
 			i++
@@ -140,9 +147,23 @@ func (e *Engine) advance() {
 	}
 }
 
+func (t *Task) end() {
+	t.stampEnd()
+	t.done = true
+	t.engine.moved++
+	t.announceEnd()
+}
+
+func (t *Task) announceEnd() {
+	if ended := t.onEnd; ended != nil {
+		t.onEnd = nil
+		ended()
+	}
+}
+
 // recycle drops the task's references, so that it keeps no caller's buffer alive.
 func (e *Engine) recycle(t *Task) {
-	t.ctx, t.Src.Host, t.Dst.Host = nil, nil, nil
+	t.ctx, t.Src.Host, t.Dst.Host, t.Source = nil, nil, nil, nil
 	t.next, e.spare = e.spare, t
 }
 

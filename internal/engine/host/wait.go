@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/health"
 )
 
@@ -30,6 +31,20 @@ const (
 
 // await is entered with the lock and releases it. With a nil task it waits for all.
 func (e *Engine) await(ctx context.Context, t *Task) error {
+	err := e.drive(ctx, t, time.Time{})
+	if err == nil && t != nil {
+		e.recycle(t)
+	}
+	e.mu.Unlock()
+	return err
+}
+
+// drive advances all tasks until one has ended, or a time that is not zero has come. It needs the lock.
+func (e *Engine) drive(ctx context.Context, t *Task, until time.Time) error {
+	if t != nil && t.Form&call.Tagged != 0 {
+		t.tagged.countWaiter(ctx, 1)
+		defer t.tagged.countWaiter(ctx, -1)
+	}
 	var b backoff
 	for turn := 1; ; turn++ {
 		// After a failure the buffers of queued tasks are their callers' again, so nothing may advance.
@@ -38,13 +53,13 @@ func (e *Engine) await(ctx context.Context, t *Task) error {
 				err = nil
 			}
 			e.withdraw()
-			e.mu.Unlock()
 			return err
 		}
 		before := e.moved
 		e.advance()
-		if t == nil && len(e.active) == 0 || t != nil && t.done {
-			e.finish(t)
+		if t == nil && len(e.active)+len(e.matcher.open) == 0 || t != nil && t.done || !until.IsZero() && time.Now().After(until) {
+			e.Transport.Flush()
+			e.wakeWaiters()
 			return nil
 		}
 		if e.moved != before {
@@ -66,15 +81,14 @@ func (e *Engine) withdraw() {
 		head.exchange.withdraw(head)
 	}
 	e.withdrawn = true
-}
-
-func (e *Engine) finish(t *Task) {
-	if t != nil {
-		e.recycle(t)
+	for _, q := range e.active {
+		for t := q.head; t != nil; t = t.next {
+			t.announceEnd()
+		}
 	}
-	e.Transport.Flush()
-	e.wakeWaiters()
-	e.mu.Unlock()
+	for _, t := range e.matcher.open {
+		t.announceEnd()
+	}
 }
 
 // wakeWaiters wakes this engine's other waiters, whose tasks may have been completed for them.
