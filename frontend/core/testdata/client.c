@@ -21,6 +21,39 @@ static _Atomic int idled;
 
 static int note_idling(void* cancel) { return idled = 1, cancel != NULL; }
 
+static void use_bools_and_shorts(shoal_comm comm, int rank) {
+  uint8_t bools[3] = {1, rank, 0};
+  int16_t shorts[2] = {-300, 1000 * rank};
+  shoal_call calls[2] = {
+      {comm, SHOAL_ALL_REDUCE, SHOAL_BOOL, SHOAL_AVG, .dst = bools, .src = bools, .count = 3},
+      {comm, SHOAL_ALL_REDUCE, SHOAL_INT16, SHOAL_SUM, .dst = shorts, .src = shorts, .count = 2},
+  };
+  CHECK(core->run(calls, 2, NULL, &e) == SHOAL_INVALID && strstr(e.message, "bools have no average"));
+  calls[0].op = SHOAL_SUM;
+  CHECK(core->run(calls, 2, NULL, &e) == SHOAL_OK);
+  CHECK(bools[0] == 1 && bools[1] == 1 && bools[2] == 0 && shorts[0] == -600 && shorts[1] == 1000);
+}
+
+static void use_tags_and_a_queue(shoal_comm comm, int rank) {
+  int32_t mine = 10 + rank, theirs = 0, source = SHOAL_ANY_RANK;
+  shoal_call receive = {comm, SHOAL_RECV_TAGGED, SHOAL_INT32, .root = SHOAL_ANY_RANK, .dst = &theirs, .count = 1};
+  receive.tag = rank, receive.source = &source;
+  shoal_work work;
+  shoal_queue queue;
+  int done = 1;
+  CHECK(core->start(&receive, 1, 0, &work, &e) == SHOAL_OK);
+  CHECK(core->queue_new(&queue, &e) == SHOAL_OK && core->watch(work, queue, 77, &e) == SHOAL_OK);
+  CHECK(core->wait_for(work, NULL, 1000000, &done, &e) == SHOAL_OK && !done);
+
+  shoal_call barrier = {.comm = comm, .collective = SHOAL_BARRIER};
+  shoal_call send = {comm, SHOAL_SEND_TAGGED, SHOAL_INT32, .root = !rank, .src = &mine, .count = 1, .tag = !rank};
+  uint64_t token = 0;
+  CHECK(core->run(&barrier, 1, NULL, &e) == SHOAL_OK && core->run(&send, 1, NULL, &e) == SHOAL_OK);
+  CHECK(core->queue_next(queue, &token, &e) == SHOAL_OK && token == 77 && theirs == 11 - rank && source == !rank);
+  CHECK(core->wait_for(work, NULL, 0, &done, &e) == SHOAL_OK && done && core->finish(work, NULL, &e) == SHOAL_OK);
+  CHECK(core->queue_end(queue, &e) == SHOAL_OK && core->queue_next(queue, &token, &e) == SHOAL_CLOSED);
+}
+
 static void run_rank(int rank) {
   shoal_comm comm;
   shoal_membership membership = {.id = id, .rank = rank, .size = 2, .device = -1};
@@ -51,6 +84,10 @@ static void run_rank(int rank) {
   CHECK(theirs == 11 - rank && all[0] == 10 && all[1] == 11 && all[2] == 21);
   CHECK(core->finish(work, NULL, &e) == SHOAL_INVALID);
 
+  CHECK(core->set_timeout(comm, 0, &e) == SHOAL_OK);
+  use_bools_and_shorts(comm, rank);
+  use_tags_and_a_queue(comm, rank);
+
   shoal_comm child;
   CHECK(core->split(comm, rank - 1, 0, NULL, &child, &e) == SHOAL_OK && (child != 0) == rank);
   static _Atomic int has_split;
@@ -61,6 +98,8 @@ static void run_rank(int rank) {
     has_split = 1;
     while (core->health(comm, &e) == SHOAL_OK) usleep(1000);
     CHECK(strstr(e.message, "rank 0") && core->close(child, &e) == SHOAL_OK);
+    int blamed[2], count;
+    CHECK(core->culprits(comm, blamed, &count, &e) == SHOAL_OK && count == 1 && blamed[0] == 0);
   }
   CHECK(core->close(comm, &e) == SHOAL_OK && core->health(comm, &e) == SHOAL_CLOSED);
 }
