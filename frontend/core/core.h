@@ -172,7 +172,7 @@ typedef struct {
   X(culprits, (shoal_comm comm, int* ranks, int* count, shoal_error* e), (comm, ranks, count, e))                      \
   /* Replaces SHOAL_TIMEOUT for this rank's calls, those under way too. Zero means none. Unlike a call's own */        \
   /* timeout it costs a call nothing, and covers queued kernels. */                                                    \
-  X(set_timeout, (shoal_comm comm, int64_t timeout_ns, shoal_error * e), (comm, timeout_ns, e))                        \
+  X(set_timeout, (shoal_comm comm, int64_t timeout_ns, shoal_error* e), (comm, timeout_ns, e))                         \
   /* Whether no call is queued or under way. */                                                                        \
   X(idle, (shoal_comm comm, int* idle, shoal_error* e), (comm, idle, e))                                               \
   X(scratch_bytes, (shoal_comm comm, uint64_t* on_gpu, shoal_error* e), (comm, on_gpu, e))                             \
@@ -184,7 +184,7 @@ typedef struct {
   /* Peers map the device memory, with no call on their part. */                                                       \
   X(register_memory, (shoal_comm comm, void* address, size_t bytes, shoal_registration* r, shoal_error* e),            \
     (comm, address, bytes, r, e))                                                                                      \
-  /* Waits for the calls that use the memory, and for the peers to unmap it. */                                        \
+  /* Waits, for a second at most, for the calls that use the memory and for the peers to unmap it. */                  \
   X(deregister_memory, (shoal_comm comm, shoal_registration r, shoal_error * e), (comm, r, e))                         \
   /* Collective. Peers then reach the device memory directly. */                                                       \
   X(open_window, (shoal_comm comm, void* address, size_t bytes, const shoal_wait* w, shoal_error* e),                  \
@@ -209,7 +209,7 @@ typedef struct {
   X(queue_new, (shoal_queue * queue, shoal_error * e), (queue, e))                                                     \
   /* Puts the token on the queue once the work has ended, well or not, even if nobody waits for it or it is */         \
   /* finished first. Closing its communicator ends it. Work is watched at most once. */                                \
-  X(watch, (shoal_work work, shoal_queue queue, uint64_t token, shoal_error * e), (work, queue, token, e))             \
+  X(watch, (shoal_work work, shoal_queue queue, uint64_t token, shoal_error* e), (work, queue, token, e))              \
   /* Sleeps until there is a token, and takes the oldest. Any number of threads may. */                                \
   X(queue_next, (shoal_queue queue, uint64_t* token, shoal_error* e), (queue, token, e))                               \
   /* From now on queue_next does not sleep: it gives the tokens of work that has ended, and then SHOAL_CLOSED, */      \

@@ -30,9 +30,10 @@ func (c *Comm) RegisterLocally(address uintptr, bytes int) (*mem.Registration, e
 	return registration, nil
 }
 
-// Deregister undoes RegisterLocally, once the calls that use the memory are complete. The caller may then free it.
+// Deregister undoes RegisterLocally. It waits a second at most for the calls that use the memory, because PyTorch
+// deregisters before it aborts calls that hang. The caller may free the memory once they are complete.
 func (c *Comm) Deregister(ctx context.Context, registration *mem.Registration) error {
-	return c.parts.deregister(ctx, registration)
+	return c.parts.registry.Release(ctx, registration, c.parts.GPU.AwaitEvent)
 }
 
 func (r *Rank) deregister(ctx context.Context, registration *mem.Registration) error {

@@ -169,7 +169,7 @@ func (r *Rank) Unregister(ctx context.Context, address uintptr) error {
 		return fault.Invalidf("the buffer is not one that Register took; pass that buffer, once")
 	}
 	delete(r.windows, address)
-	return r.deregister(ctx, w.registration)
+	return r.registry.Release(ctx, w.registration, r.GPU.AwaitEvent)
 }
 
 // Free is collective, and undoes Alloc or Register once the calls before it are complete.

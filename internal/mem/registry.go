@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/shoal/shoal/internal/bootstrap"
@@ -48,6 +49,9 @@ type Registry struct {
 	open     context.Context
 	cancel   context.CancelFunc
 	offering sync.WaitGroup
+	// retiring counts the registrations between retire and the end of finish, and overdue those that nobody waits for.
+	retiring sync.WaitGroup
+	overdue  atomic.Int32
 
 	// mu is held for the length of a launch, and guards what follows.
 	mu sync.Mutex
@@ -194,6 +198,43 @@ func (r *Registry) Deregister(ctx context.Context, g *Registration, await func(c
 	if !r.retire(g) {
 		return nil
 	}
+	return r.finish(ctx, g, await)
+}
+
+// releaseTime is how long queued calls hold up Release, for one registration or for many in a row.
+const releaseTime = 2 * unmapTime
+
+// Release is Deregister for a caller that may be on its way to abort the calls that use the memory. If they take long,
+// it returns, and the rest follows their end. No later launch names the registration.
+func (r *Registry) Release(ctx context.Context, g *Registration, await func(context.Context, driver.Event) error) error {
+	if !r.retire(g) {
+		return nil
+	}
+	patience := releaseTime
+	if r.overdue.Load() > 0 {
+		patience = 0
+	}
+	outcome, abandoned := make(chan error), make(chan struct{})
+	go func() {
+		select {
+		case outcome <- r.finish(context.WithoutCancel(ctx), g, await):
+		case <-abandoned:
+			r.overdue.Add(-1)
+		}
+	}()
+	select {
+	case err := <-outcome:
+		return err
+	case <-ctx.Done():
+	case <-time.After(patience):
+	}
+	r.overdue.Add(1)
+	close(abandoned)
+	return nil
+}
+
+func (r *Registry) finish(ctx context.Context, g *Registration, await func(context.Context, driver.Event) error) error {
+	defer r.retiring.Done()
 	// After a failure a peer's kernel may still be using the memory, so its mapping stays until it closes.
 	if err := cmp.Or(await(ctx, g.lastUse), r.heap.Device.DestroyEvent(g.lastUse)); err != nil {
 		return err
@@ -207,11 +248,14 @@ func (r *Registry) Deregister(ctx context.Context, g *Registration, await func(c
 	return nil
 }
 
-// retire keeps later launches from naming a registration. It reports whether that was still to do.
+// retire keeps later launches from naming a registration. It reports whether that was still to do,
+// in which case finish must follow.
 func (r *Registry) retire(g *Registration) (was bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	was = r.all[g]
+	if was = r.all[g]; was {
+		r.retiring.Add(1)
+	}
 	delete(r.all, g)
 	r.setUsable(slices.DeleteFunc(r.usable, func(other *Registration) bool { return other == g }))
 	return was
@@ -253,6 +297,7 @@ func (r *Registry) DeregisterAll(ctx context.Context, await func(context.Context
 	}
 	r.mu.Unlock()
 	ending.Wait()
+	r.retiring.Wait()
 }
 
 // Close ends the registry's work. The heap still holds the mappings.
