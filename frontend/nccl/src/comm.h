@@ -51,6 +51,8 @@ struct ncclComm {
   int device;  // as reported, also where there is no GPU
   bool has_gpu;
   options options;
+  bool has_growth_id;
+  ncclUniqueId growth_id;  // from ncclCommGetUniqueId, for the next ncclCommGrow
 
   pthread_mutex_t lock;  // guards changes of the state and the jobs, and what follows
   pthread_cond_t changed;

@@ -12,6 +12,7 @@ typedef struct {
   shoal_id id;
   int rank, size;
   int color, key;
+  enum { NO_ID, MADE_ID, PASSED_ID } claim;  // of a member that grows
   int more_id_count;
   int excluded_count, excluded[];  // a join keeps its further IDs here instead
 } creation;
@@ -67,21 +68,44 @@ static ncclResult_t run_shrink(job* j) {
   return adopt(j->child, handle);
 }
 
-// The members do not know which of them has the ID. The others hold zeros, so a maximum spreads it.
-static ncclResult_t run_grow(job* j) {
-  creation* c = (creation*)j;
-  shoal_call spread = {
-      .comm = j->comm->handle,
+// Members do not know which of them has the ID, so they first find the one with the best claim.
+static ncclResult_t spread_id(creation* c, shoal_comm members) {
+  int32_t best = c->claim * c->size + c->rank;
+  shoal_call call = {
+      .comm = members,
       .collective = SHOAL_ALL_REDUCE,
-      .type = SHOAL_UINT8,
+      .type = SHOAL_INT32,
       .op = SHOAL_MAX,
       .place = SHOAL_ON_HOST,
-      .dst = &c->id,
-      .src = &c->id,
-      .count = sizeof c->id,
+      .dst = &best,
+      .src = &best,
+      .count = 1,
   };
-  TRY(CORE(run, &spread, 1, &j->wait));
-  return run_join(j);
+  TRY(CORE(run, &call, 1, &c->job.wait));
+  if (best / c->size == NO_ID) {
+    return fail(ncclInvalidUsage, "no member has an ID to grow with; call ncclCommGetUniqueId on one of them first");
+  }
+  call.collective = SHOAL_BROADCAST;
+  call.type = SHOAL_UINT8;
+  call.root = best % c->size;
+  call.src = call.dst = &c->id;
+  call.count = sizeof c->id;
+  return CORE(run, &call, 1, &c->job.wait);
+}
+
+// Some members may have revoked the parent, which fails it in the core for all. So they meet in a copy.
+static ncclResult_t run_grow(job* j) {
+  shoal_comm copy;
+  shoal_error ignored;
+  TRY(CORE(shrink, j->comm->handle, NULL, 0, &j->wait, &copy));
+  ncclResult_t result = spread_id((creation*)j, copy);
+  if (result == ncclSuccess) result = run_join(j);
+  core->close(copy, &ignored);
+  // Programs poll the parent to learn how this went, and must not get the failure that they are recovering from.
+  if (result == ncclSuccess && core->health(j->comm->handle, &ignored) != SHOAL_OK) {
+    change_state(j->comm, WORKING, REVOKED);
+  }
+  return result;
 }
 
 // Takes over the creation. The handle is stored at once, so that another thread can abort the start.
@@ -264,21 +288,26 @@ EXPORT(ncclResult_t, ncclCommShrink, ncclComm_t comm, int* excluded, int count, 
 
 EXPORT(ncclResult_t, ncclCommGetUniqueId, ncclComm_t comm, ncclUniqueId* id) {
   TRY(check_comm(comm, PARENTAL));
-  return make_id(id);
+  TRY(make_id(id));
+  comm->growth_id = *id;
+  comm->has_growth_id = true;
+  return ncclSuccess;
 }
 
 static ncclResult_t grow(ncclComm_t comm, int size, const ncclUniqueId* id, int rank, ncclComm_t* child,
                          const ncclConfig_t* config) {
   if (!comm) return join(child, size, id, 1, rank, config, -1);
   options chosen;
-  TRY(begin_child(comm, WORKING, config, &chosen, child));
+  TRY(begin_child(comm, WORKING | REVOKED, config, &chosen, child));
   if (size <= comm->size || rank != -1) {
     return fail(ncclInvalidArgument, "cannot grow from %d ranks to %d as rank %d; members pass more ranks, and rank -1",
                 comm->size, size, rank);
   }
   creation* c = new_creation(run_grow, 0);
   if (!c) return out_of_memory();
-  if (id) memcpy(&c->id, id, sizeof c->id);
+  c->claim = id ? PASSED_ID : comm->has_growth_id ? MADE_ID : NO_ID;
+  memcpy(&c->id, id ? id : &comm->growth_id, sizeof c->id);
+  comm->has_growth_id = false;
   c->rank = comm->rank;
   c->size = size;
   return create(c, comm, &chosen, comm->device, comm->has_gpu, child);

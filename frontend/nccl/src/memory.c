@@ -20,7 +20,8 @@ EXPORT(ncclResult_t, ncclMemFree, void* address) {
 }
 
 static ncclResult_t add(ncclComm_t comm, void* address, size_t bytes, bool is_window, registration** added) {
-  TRY(check_comm(comm, WORKING | SUSPENDED));
+  // PyTorch's allocator registers its segments with a revoked communicator too.
+  TRY(check_comm(comm, WORKING | SUSPENDED | (is_window ? 0 : REVOKED)));
   if (!address || bytes == 0) {
     return fail(ncclInvalidArgument, "cannot register %zu bytes at %p; pass a buffer and its size", bytes, address);
   }
@@ -63,7 +64,7 @@ static ncclResult_t deregister(ncclComm_t comm, void* handle, bool is_window) {
 EXPORT(ncclResult_t, ncclCommRegister, const ncclComm_t comm, void* address, size_t bytes, void** handle) {
   TRY(check_pointer(handle, "the handle"));
   *handle = NULL;
-  if (bytes == 0) return check_comm(comm, WORKING | SUSPENDED);
+  if (bytes == 0) return check_comm(comm, WORKING | SUSPENDED | REVOKED);
   registration* r;
   TRY(add(comm, address, bytes, false, &r));
   shoal_error why;

@@ -172,6 +172,7 @@ static void resizing(rank* r) {
   OK(ncclCommGrow(smaller, 3, r->rank ? &r->world->id : NULL, smaller ? -1 : 2, &larger, NULL));
   check_place(larger, smaller ? r->rank / 2 : 2, 3);
   check_sum(larger, r->stream);
+  if (smaller) GIVES(ncclCommGrow(smaller, 3, NULL, -1, &(ncclComm_t){NULL}, NULL), ncclInvalidUsage, "no member has");
   OK(ncclCommDestroy(smaller));
   OK(ncclCommDestroy(larger));
 }
