@@ -102,6 +102,8 @@ enum { SHOAL_NO_FACTOR, SHOAL_FACTOR_VALUE, SHOAL_FACTOR_ADDRESS };
 // The first leaves the choice to the communicator's settings.
 enum { SHOAL_COMPRESS_DEFAULT, SHOAL_COMPRESS_OFF, SHOAL_COMPRESS_FP8, SHOAL_COMPRESS_INT8, SHOAL_COMPRESS_AUTO };
 enum { SHOAL_MEMORY_ORDINARY, SHOAL_MEMORY_PINNED, SHOAL_MEMORY_DEVICE };
+// A private segment is one of a graph's pool or of the program's own, whether expandable or not.
+enum { SHOAL_SEGMENT_ORDINARY, SHOAL_SEGMENT_EXPANDABLE, SHOAL_SEGMENT_PRIVATE };
 enum { SHOAL_LOG_TRACE = -4, SHOAL_LOG_INFO = 0, SHOAL_LOG_WARN = 4 };
 
 // A buffer that a rank does not use may be null.
@@ -186,6 +188,12 @@ typedef struct {
     (comm, address, bytes, r, e))                                                                                      \
   /* Waits, for a second at most, for the calls that use the memory and for the peers to unmap it. */                  \
   X(deregister_memory, (shoal_comm comm, shoal_registration r, shoal_error * e), (comm, r, e))                         \
+  /* Whether the settings ask for a caching allocator's segments. It must come before the next two. */                 \
+  X(wants_segments, (int* wanted, shoal_error* e), (wanted, e))                                                        \
+  /* Every communicator may register this device memory when its calls use it, until remove_segment. */                \
+  X(add_segment, (void* address, size_t bytes, int kind, shoal_error* e), (address, bytes, kind, e))                   \
+  /* Waits for the calls that use the range, and then as deregister_memory. It must precede any reuse. */              \
+  X(remove_segment, (void* address, size_t bytes, shoal_error* e), (address, bytes, e))                                \
   /* Collective. Peers then reach the device memory directly. */                                                       \
   X(open_window, (shoal_comm comm, void* address, size_t bytes, const shoal_wait* w, shoal_error* e),                  \
     (comm, address, bytes, w, e))                                                                                      \

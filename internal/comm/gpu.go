@@ -58,6 +58,7 @@ func (r *Rank) openGPU(ctx context.Context, device *gpu.Device) (err error) {
 	options.Registry, r.GPURouter = r.registry, router
 	if r.GPU, err = gpu.New(options); err == nil {
 		err = r.registry.Open()
+		r.registry.FollowSegments(r.GPU.AwaitEvent)
 	}
 	return agree.Succeeded(ctx, r.Group, err)
 }

@@ -6,6 +6,8 @@ type Device struct {
 	CacheDir    string // "" when there is nowhere to cache
 	NVRTC       string
 	StreamWaits string // "0", "1", or "" to decide by the devices
+	// RegisterTensors is "0", "expandable" or "1".
+	RegisterTensors string
 }
 
 var deviceSettings = []setting{
@@ -29,5 +31,10 @@ var deviceSettings = []setting{
 		name: "SHOAL_STREAM_WAITS", unset: "for processes that share a GPU without MPS", shared: true,
 		field: bind(oneOf("0", "1"), func(c *Config) *string { return &c.StreamWaits }),
 		help:  "Whether a rank [waits for its peers on the stream](gpu-engine.md#stream-waits), instead of in a kernel.",
+	},
+	{
+		name: "SHOAL_REGISTER_TENSORS", initial: "0",
+		field: bind(oneOf("0", "expandable", "1"), func(c *Config) *string { return &c.RegisterTensors }),
+		help:  "Which segments of PyTorch's allocator [are registered when large collectives use them](gpu-engine.md#pytorchs-segments): none, expandable ones, or all. A GPU that is nearly full may then run out of memory.",
 	},
 }

@@ -56,11 +56,13 @@ type Registry struct {
 	// mu is held for the length of a launch, and guards what follows.
 	mu sync.Mutex
 	// usable holds the registrations whose rows are written, by address.
-	usable   []*Registration
-	named    []*Registration // by the launch under way
-	all      map[*Registration]bool
-	freeRows []int
-	usedRows int
+	usable    []*Registration
+	named     []*Registration // by the launch under way
+	capturing bool            // that launch goes into a graph
+	all       map[*Registration]bool
+	freeRows  []int
+	usedRows  int
+	automatic automatic
 }
 
 // Registration is a range of the caller's device memory that peers may map.
@@ -71,6 +73,9 @@ type Registration struct {
 	// offered is closed once every peer has answered, and the row is written.
 	offered chan struct{}
 	mappers []int
+	// An automatic one's first allocation ends at firstEnd, and its last begins at lastStart. See segments.go.
+	automatic           bool
+	firstEnd, lastStart driver.Ptr
 
 	// The registry's lock guards these. reach is the furthest end among the usable ones up to this.
 	reach              driver.Ptr
@@ -113,22 +118,30 @@ func (r *Registry) Register(address driver.Ptr, bytes int) (*Registration, error
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.open.Err() != nil {
-		return nil, &fault.Error{Kind: fault.Closed, Detail: "register memory before closing it"}
-	}
-	event, err := r.heap.Device.NewEvent(false)
-	if err != nil {
+	g := &Registration{start: address, end: address + uintptr(bytes)}
+	if err := r.begin(g); err != nil {
 		return nil, err
 	}
-	g := &Registration{start: address, end: address + uintptr(bytes), row: r.takeRow(), offered: make(chan struct{}), lastUse: event}
+	return g, nil
+}
+
+// begin needs the lock.
+func (r *Registry) begin(g *Registration) (err error) {
+	if r.open.Err() != nil {
+		return &fault.Error{Kind: fault.Closed, Detail: "register memory before closing it"}
+	}
+	if g.lastUse, err = r.heap.Device.NewEvent(false); err != nil {
+		return err
+	}
+	g.row, g.offered = r.takeRow(), make(chan struct{})
 	r.all[g] = true
 	r.offering.Go(func() {
 		defer close(g.offered)
 		if err := r.offer(g); err != nil {
-			r.log.Info("calls on a registered buffer are staged", "address", memory.Pointer(address), "bytes", bytes, "why", err)
+			r.log.Info("calls on a registered buffer are staged", "address", memory.Pointer(g.start), "bytes", g.end-g.start, "why", err)
 		}
 	})
-	return g, nil
+	return nil
 }
 
 // Offered is closed once the registration has taken effect.
@@ -156,7 +169,7 @@ func (r *Registry) offer(g *Registration) error {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if g.complete = len(g.mappers) == len(r.peers) && len(r.peers) > 0; r.all[g] {
+	if g.complete = len(g.mappers) == len(r.peers) && len(r.peers) > 0; r.all[g] && !g.automatic {
 		r.insert(g)
 	}
 	return refusals
@@ -210,6 +223,10 @@ func (r *Registry) Release(ctx context.Context, g *Registration, await func(cont
 	if !r.retire(g) {
 		return nil
 	}
+	return r.finishInTime(ctx, g, await)
+}
+
+func (r *Registry) finishInTime(ctx context.Context, g *Registration, await func(context.Context, driver.Event) error) error {
 	patience := releaseTime
 	if r.overdue.Load() > 0 {
 		patience = 0
@@ -257,7 +274,9 @@ func (r *Registry) retire(g *Registration) (was bool) {
 		r.retiring.Add(1)
 	}
 	delete(r.all, g)
-	r.setUsable(slices.DeleteFunc(r.usable, func(other *Registration) bool { return other == g }))
+	same := func(other *Registration) bool { return other == g }
+	r.setUsable(slices.DeleteFunc(r.usable, same))
+	r.automatic.registrations = slices.DeleteFunc(r.automatic.registrations, same)
 	return was
 }
 
@@ -302,6 +321,7 @@ func (r *Registry) DeregisterAll(ctx context.Context, await func(context.Context
 
 // Close ends the registry's work. The heap still holds the mappings.
 func (r *Registry) Close() {
+	followers.Delete(r)
 	r.mu.Lock()
 	r.cancel()
 	for g := range r.all {
@@ -313,7 +333,10 @@ func (r *Registry) Close() {
 }
 
 // BeginLaunch keeps registrations from ending until EndLaunch. Row may be called between the two.
-func (r *Registry) BeginLaunch() { r.mu.Lock() }
+func (r *Registry) BeginLaunch(captured bool) {
+	r.mu.Lock()
+	r.capturing = captured
+}
 
 // Row returns the row that covers a region, or kernels.Unregistered. A collective needs every peer on the fabric to have mapped it.
 func (r *Registry) Row(region *call.Region, collective bool) uint16 {
@@ -321,20 +344,27 @@ func (r *Registry) Row(region *call.Region, collective bool) uint16 {
 	i, _ := slices.BinarySearchFunc(r.usable, region.Device, startsBy)
 	for i--; i >= 0 && r.usable[i].reach >= end; i-- {
 		if g := r.usable[i]; g.end >= end && (g.complete || !collective) {
-			if !slices.Contains(r.named, g) {
-				r.named = append(r.named, g)
-			}
-			return uint16(g.row)
+			return r.name(g)
 		}
+	}
+	if collective {
+		return r.automaticRow(region)
 	}
 	return kernels.Unregistered
 }
 
+func (r *Registry) name(g *Registration) (row uint16) {
+	if !slices.Contains(r.named, g) {
+		r.named = append(r.named, g)
+	}
+	return uint16(g.row)
+}
+
 // EndLaunch notes that the rows which were named are in use up to this point of the stream.
-func (r *Registry) EndLaunch(stream driver.Stream, captured bool) (err error) {
+func (r *Registry) EndLaunch(stream driver.Stream) (err error) {
 	defer r.mu.Unlock()
 	for _, g := range r.named {
-		if g.captured = g.captured || captured; !captured && err == nil {
+		if g.captured = g.captured || r.capturing; !r.capturing && err == nil {
 			err = r.heap.Device.Record(g.lastUse, stream)
 		}
 	}

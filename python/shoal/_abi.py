@@ -84,6 +84,10 @@ ON_STREAM = 1
 ON_DEVICE = 2
 ANYWHERE = 3
 
+SEGMENT_ORDINARY = 0
+SEGMENT_EXPANDABLE = 1
+SEGMENT_PRIVATE = 2
+
 SUM = 0
 PROD = 1
 MAX = 2
@@ -228,6 +232,21 @@ PARAMETERS: dict[str, list[Any]] = {
     ],
     "deregister_memory": [
         ctypes.c_uint64,
+        ctypes.c_uint64,
+        ctypes.c_void_p,
+    ],
+    "wants_segments": [
+        ctypes.c_void_p,
+        ctypes.c_void_p,
+    ],
+    "add_segment": [
+        ctypes.c_void_p,
+        ctypes.c_uint64,
+        ctypes.c_int32,
+        ctypes.c_void_p,
+    ],
+    "remove_segment": [
+        ctypes.c_void_p,
         ctypes.c_uint64,
         ctypes.c_void_p,
     ],

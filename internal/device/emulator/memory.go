@@ -131,10 +131,17 @@ func (e *Emulator) find(p driver.Ptr, bytes int) (*allocation, error) {
 func (d *device) Allocation(p driver.Ptr) (base driver.Ptr, bytes int, err error) {
 	err = d.emulator.locked(func() error {
 		a, err := d.emulator.find(p, 1)
-		if err == nil {
-			base, bytes = address(a.memory), len(a.memory)
+		if err != nil {
+			return err
 		}
-		return err
+		base, bytes = address(a.memory), len(a.memory)
+		for _, bytes = range a.segments { // as CUDA does, it gives the one segment
+			if p-base < uintptr(bytes) {
+				break
+			}
+			base += uintptr(bytes)
+		}
+		return nil
 	})
 	return base, bytes, err
 }

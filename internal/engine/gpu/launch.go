@@ -60,8 +60,8 @@ func (e *Engine) launch(calls []call.Call, stream driver.Stream, others []driver
 			return err
 		}
 	}
-	e.registry.BeginLaunch()
-	if err := cmp.Or(e.launchTogether(calls, o), e.registry.EndLaunch(stream, o.capture != 0)); err != nil {
+	e.registry.BeginLaunch(o.capture != 0)
+	if err := cmp.Or(e.launchTogether(calls, o), e.registry.EndLaunch(stream)); err != nil {
 		return err
 	}
 	for _, other := range others {
