@@ -29,3 +29,28 @@ func TestARegionFindsARegistrationThatCoversIt(t *testing.T) {
 		}
 	})
 }
+
+func TestASpanSetHoldsWhatWasAddedAndNotRemoved(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		var set spanSet
+		var held [40]bool
+		draw := func() span {
+			start := rapid.UintptrRange(0, 30).Draw(t, "start")
+			return span{start, start + rapid.UintptrRange(1, 9).Draw(t, "bytes")}
+		}
+		for range 12 {
+			changed, add := draw(), rapid.Bool().Draw(t, "add")
+			if add {
+				set = set.with(changed)
+			} else {
+				set = set.without(changed)
+			}
+			for address := changed.start; address < changed.end; address++ {
+				held[address] = add
+			}
+			if asked := draw(); set.contains(asked) == slices.Contains(held[asked.start:asked.end], false) {
+				t.Fatalf("%v is wrong about %v", set, asked)
+			}
+		}
+	})
+}
