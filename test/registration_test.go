@@ -13,9 +13,14 @@ import (
 	"github.com/shoal/shoal/internal/plan"
 )
 
+// core is what the C front ends call.
+func (m *member) core() *comm.Comm {
+	return (*comm.Comm)(reflect.ValueOf(m.Comm).Elem().FieldByName("core").UnsafePointer())
+}
+
 // register is ncclCommRegister, which the Go API lacks. It waits until the peers have answered.
 func (m *member) register(b shoal.Buffer) (deregister func() error, err error) {
-	core := (*comm.Comm)(reflect.ValueOf(m.Comm).Elem().FieldByName("core").UnsafePointer())
+	core := m.core()
 	registration, err := core.RegisterLocally(b.Pointer(), b.Len()*b.Type().Size())
 	if err != nil {
 		return nil, err

@@ -58,15 +58,24 @@ func onEach(ranks []*Comm, run func(*Comm) error) error {
 // eachTransport runs a test over shared memory, and with every rank as a host of its own, on loopback.
 func eachTransport(t *testing.T, test func(t *testing.T)) {
 	t.Run("shm", test)
-	t.Run("tcp", func(t *testing.T) {
-		t.Setenv("NCCL_NET", "tcp")
-		t.Setenv("NCCL_SHM_DISABLE", "1")
-		t.Setenv("SHOAL_SOCKET_IFNAME", "=lo")
-		if c := localRanks(t, 2)[0]; c.parts.links.network == nil {
-			t.Fatal("the ranks use no network")
-		}
-		test(t)
-	})
+	for _, net := range []string{"tcp", "ucx"} {
+		t.Run(net, func(t *testing.T) {
+			for name, value := range map[string]string{
+				"NCCL_NET": net, "NCCL_SHM_DISABLE": "1", "SHOAL_SOCKET_IFNAME": "=lo", "SHOAL_UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo",
+			} {
+				t.Setenv(name, value)
+			}
+			ranks, err := Local(t.Context(), 2, nil)
+			if err != nil && strings.Contains(err.Error(), "cannot load UCX") {
+				t.Skip(err)
+			}
+			if must(t, err); ranks[0].parts.links.network == nil {
+				t.Error("the ranks use no network")
+			}
+			must(t, onEach(ranks, (*Comm).Close))
+			test(t)
+		})
+	}
 }
 
 func hostBuffer[T any](kind reduce.Type, elements []T) Buffer {

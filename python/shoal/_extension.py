@@ -43,6 +43,8 @@ class Extension:
     built_against: Sequence[str] = ()
     """The versions of whatever it uses besides Python and PyTorch."""
 
+    uses_layer: bool = True
+
     def load(self) -> ModuleType:
         """Returns the module, from the package if it was built ahead, and otherwise from the user's cache."""
         with _loading:
@@ -59,7 +61,8 @@ class Extension:
         return folder / self._file_name()
 
     def _files(self, pattern: str) -> list[Path]:
-        return [file for folder in ("torch", self.folder) for file in sorted((_sources() / folder).glob(pattern))]
+        folders = ("torch", self.folder) if self.uses_layer else (self.folder,)
+        return [file for folder in folders for file in sorted((_sources() / folder).glob(pattern))]
 
     def _file_name(self) -> str:
         """Names all that the module depends on, but no path, so that an installation can move."""
