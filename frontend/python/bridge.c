@@ -1,37 +1,12 @@
-// What Python's ctypes cannot do alone: release the GIL, and still run signal handlers during a wait.
-//
-// It is loaded with ctypes.PyDLL, which raises an exception that a handler has left pending.
+// The loader, for extension modules. They lie in a cache, and so cannot find the core beside themselves.
+#include <string.h>
+
 #include "loader.h"
 
-#define EXPORT __attribute__((visibility("default")))
-
-// From Python's stable ABI. Declared here, so that one build serves every Python and needs no headers.
-void* PyEval_SaveThread(void);
-void PyEval_RestoreThread(void* state);
-int PyGILState_Ensure(void);
-void PyGILState_Release(int state);
-void* PyErr_Occurred(void);
-int PyErr_CheckSignals(void);
-
-// Python compares it with the version that its declarations were generated from.
-EXPORT int shoal_python_core_version(void) { return SHOAL_CORE_VERSION; }
-
-#define FORWARD(name, parameters, arguments)                 \
-  EXPORT int shoal_python_##name parameters {                \
-    void* thread = PyEval_SaveThread();                      \
-    const shoal_core* core = shoal_load_core(e);             \
-    int status = core ? core->name arguments : SHOAL_SYSTEM; \
-    PyEval_RestoreThread(thread);                            \
-    return status;                                           \
-  }
-
-SHOAL_CORE_FUNCTIONS(FORWARD)
-
-// The idle function of the main thread's waits. It cancels one if a handler raises, as Ctrl-C's does.
-EXPORT int shoal_python_interrupted(void* unused) {
-  (void)unused;
-  int state = PyGILState_Ensure();
-  int raised = PyErr_Occurred() || PyErr_CheckSignals();
-  PyGILState_Release(state);
-  return raised;
+// The version is that of the header which the module was compiled with.
+__attribute__((visibility("default"))) const shoal_core* shoal_python_load_core(int version, shoal_error* error) {
+  if (version == SHOAL_CORE_VERSION) return shoal_load_core(error);
+  strcpy(error->message,
+         "libshoal-python.so is from another version of Shoal; install it again, or run make in its checkout");
+  return NULL;
 }

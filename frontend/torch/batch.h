@@ -76,7 +76,7 @@ class Batch {
   shoal_call& add_move(int collective, const Tensor& part, void* dst, const void* src, int64_t root = 0);
   shoal_call& add_reduction(int collective, const Tensor& part, const Reduction& reduction, void* dst, const void* src,
                             int64_t root = 0);
-  void add_exchange(const Tensor& model, void* dst, const void* src, Counts received, Counts sent);
+  void add_exchange(const Tensor& model, void* dst, Tensors parts, Counts received, Counts sent);
   void set_factor(shoal_call& call, const Reduction& reduction, const Tensor& model);
   const int64_t* keep(Counts counts, const Tensor& model);
 
@@ -86,7 +86,7 @@ class Batch {
   void* input(Tensors tensors);
   void* output(Tensors tensors, bool read = false);
 
-  void check_length(const char* role, size_t length) const;
+  void check_length(const std::string& role, size_t length) const;
   void check_whole(const char* role, const Tensor& whole, const Tensor& part) const;
   void check_even(const char* role, Tensors tensors, const Tensor& own) const;
   Counts counts(const char* role, Tensors tensors, const Tensor& own) const;

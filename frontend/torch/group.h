@@ -30,9 +30,11 @@ class Group {
   ~Group();
 
   Batch batch() const { return {rank, size}; }
-  // The host waits for a synchronous batch on the CPU. On a GPU that is queued on the current stream, and there is no
+  // The host waits for a synchronous batch on the CPU. On a GPU that is queued on the current stream, and may return no
   // work, as with NCCL; an asynchronous one goes on the group's own stream.
   c10::intrusive_ptr<Work> launch(Batch batch, const Launch& launch);
+  // Work for results that are already queued on the current stream of the group's GPU.
+  c10::intrusive_ptr<Work> on_current_stream(Batch results);
   // Waits on the host for the group's kernels, and for the current stream if the group has a GPU.
   void wait_for_gpu(Timeout timeout);
 

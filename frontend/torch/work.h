@@ -28,13 +28,15 @@ struct Launch {
   const char* title = nullptr;  // for the profiler
 };
 
+class HostWork;
+
 // Threads that complete futures, in the order in which their work ends.
 //
 // A future's callback may wait for a call of its own. So what one thread's callbacks ask for goes to the next thread.
 class Completer {
  public:
   // Has the thread complete the work's future once the handle's work has ended.
-  void watch(shoal_work handle, c10::intrusive_ptr<class HostWork> work);
+  void watch(shoal_work handle, c10::intrusive_ptr<HostWork> work);
   // All work must have ended.
   void stop();
 
@@ -87,7 +89,9 @@ class Work : public c10d::Work {
 
   Batch& batch() { return batch_; }
   // Ends the profiler's record.
-  void end_record() { finish(); }
+  void end_record() {
+    if (recordFunctionEndCallback_) finish();
+  }
 
  protected:
   Batch batch_;

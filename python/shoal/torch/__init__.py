@@ -5,46 +5,67 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from shoal import Error, _abi
-from shoal.torch._elements import REDUCTIONS
-from shoal.torch._group import NAME, Group
+from shoal import Error
+from shoal._extension import Extension
 from shoal.torch._options import Options
 
 __all__ = ["Options", "fp8_compress_hook", "int8_compress_hook"]
+
+_NAME = "shoal"
+_EXTENSION = Extension("shoal_torch", "torch/c10d")
 
 
 def fp8_compress_hook(
     process_group: dist.ProcessGroup | None, bucket: dist.GradBucket
 ) -> torch.futures.Future[torch.Tensor]:
     """A DDP hook that averages gradients as block-scaled FP8. The state is a Shoal group, or None for the default."""
-    return _average(process_group, bucket.buffer(), _abi.COMPRESS_FP8)
+    return _average(process_group, bucket.buffer(), _EXTENSION.load().COMPRESS_FP8)
 
 
 def int8_compress_hook(
     process_group: dist.ProcessGroup | None, bucket: dist.GradBucket
 ) -> torch.futures.Future[torch.Tensor]:
     """As fp8_compress_hook, with block-scaled INT8."""
-    return _average(process_group, bucket.buffer(), _abi.COMPRESS_INT8)
+    return _average(process_group, bucket.buffer(), _EXTENSION.load().COMPRESS_INT8)
 
 
 def _average(group: dist.ProcessGroup | None, tensor: torch.Tensor, compression: int) -> torch.futures.Future[Any]:
-    group = group or dist.group.WORLD
-    if not isinstance(group, Group):
+    backend = _backend_of(group, tensor.device)
+    if backend is None:
         raise Error('the hook needs a Shoal group as its state; pass one from new_group(backend="shoal")')
-    batch = group.comms.batch()
-    batch.compression = compression
-    batch.all_reduce(tensor, REDUCTIONS["AVG"])
-    return group.comms.launch(batch, asynchronous=True).get_future().then(lambda ended: ended.value()[0])
+    return backend.average(tensor, compression).get_future().then(lambda ended: ended.value()[0])
 
 
-def _create(given: Any, options: object) -> Group:
-    return Group(given.store, given.group_rank, given.group_size, given.timeout, options)
+def _backend_of(group: dist.ProcessGroup | None, device: torch.device) -> Any:
+    """Returns None unless Shoal serves the group's tensors on that device."""
+    group = group or dist.group.WORLD
+    if not isinstance(group, dist.ProcessGroup) or torch.device(device.type) not in group._device_types:
+        return None
+    backend = group._get_backend(device)
+    backend = getattr(backend, "wrapped_pg", backend)  # under TORCH_DISTRIBUTED_DEBUG=DETAIL
+    return backend if backend.name() == _NAME and isinstance(backend, _EXTENSION.load().Backend) else None
+
+
+def _create(given: Any, options: object) -> Any:
+    """Another backend's options have nothing for Shoal, and a program that was written for it may pass them."""
+    if not isinstance(options, Options | torch._C._distributed_c10d.Backend.Options | None):
+        raise Error(f"pg_options is a {type(options).__name__}; pass a shoal.torch.Options, or nothing")
+    settings = options._settings() if isinstance(options, Options) else getattr(options, "settings", [])
+    return _EXTENSION.load().Backend(
+        given.store,
+        given.group_rank,
+        given.group_size,
+        given.timeout,
+        given.group_id,
+        given.global_ranks_in_group,
+        settings,
+    )
 
 
 def _register() -> None:
     """From version 2.14 PyTorch calls this itself, through an entry point."""
-    if NAME.upper() not in dist.Backend._plugins:
-        dist.Backend.register_backend(NAME, _create, extended_api=True, devices=["cpu", "cuda"])
+    if _NAME.upper() not in dist.Backend._plugins:
+        dist.Backend.register_backend(_NAME, _create, extended_api=True, devices=["cpu", "cuda"])
 
 
 _register()

@@ -1,0 +1,112 @@
+// The torch.distributed backend. One object serves a group's CPU and GPU tensors.
+#ifndef SHOAL_TORCH_C10D_BACKEND_H
+#define SHOAL_TORCH_C10D_BACKEND_H
+
+#include <torch/version.h>
+
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+
+#include "../group.h"
+#include "coalescing.h"
+#include "tracing.h"
+
+#define SHOAL_TORCH_SINCE(major, minor) (TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR >= (major) * 100 + (minor))
+
+namespace shoal {
+
+// Where PyTorch has two names for a method, the later calls the earlier, which every version has.
+class Backend final : public c10d::Backend {
+ public:
+  using Tensor = at::Tensor;
+  using Tensors = std::vector<at::Tensor>;
+  using Lists = std::vector<Tensors>;
+  using Result = c10::intrusive_ptr<c10d::Work>;
+
+  struct Options : c10d::Backend::Options {
+    explicit Options(Group::Settings settings) : c10d::Backend::Options("shoal"), settings(std::move(settings)) {}
+#if SHOAL_TORCH_SINCE(2, 14)
+    c10::intrusive_ptr<c10d::Backend::Options> clone() const override { return c10::make_intrusive<Options>(*this); }
+#endif
+    Group::Settings settings;
+  };
+
+  Backend(c10::intrusive_ptr<c10d::Store> store, int rank, int size, c10::intrusive_ptr<Options> options);
+
+  const std::string getBackendName() const override { return "shoal"; }
+  c10::intrusive_ptr<c10d::Backend::Options> getBackendOptions() override { return options_; }
+  bool supportsSplitting() const override { return true; }
+  bool supportsShrinking() const override { return true; }
+  bool supportsCoalescing() const override;
+
+  Result allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) override;
+  Result allreduce_sparse(Tensors& tensors, const c10d::AllreduceOptions& options) override;
+  Result allreduce_coalesced(Tensors& tensors, const c10d::AllreduceCoalescedOptions& options) override;
+  Result reduce(Tensors& tensors, const c10d::ReduceOptions& options) override;
+  Result broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) override;
+  Result allgather(Lists& outputs, Tensors& inputs, const c10d::AllgatherOptions& options) override;
+  Result allgather_coalesced(Lists& outputs, Tensors& inputs, const c10d::AllgatherOptions& options) override;
+  Result _allgather_base(Tensor& output, Tensor& input, const c10d::AllgatherOptions& options) override;
+  Result allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inputs,
+                                         const c10d::AllgatherOptions& options) override;
+  Result reduce_scatter(Tensors& outputs, Lists& inputs, const c10d::ReduceScatterOptions& options) override;
+  Result _reduce_scatter_base(Tensor& output, Tensor& input, const c10d::ReduceScatterOptions& options) override;
+  Result reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inputs,
+                                         const c10d::ReduceScatterOptions& options) override;
+  Result gather(Lists& outputs, Tensors& inputs, const c10d::GatherOptions& options) override;
+  Result scatter(Tensors& outputs, Lists& inputs, const c10d::ScatterOptions& options) override;
+  Result alltoall(Tensors& outputs, Tensors& inputs, const c10d::AllToAllOptions& options) override;
+  Result alltoall_base(Tensor& output, Tensor& input, std::vector<int64_t>& output_rows,
+                       std::vector<int64_t>& input_rows, const c10d::AllToAllOptions& options) override;
+  Result send(Tensors& tensors, int peer, int tag) override;
+  Result recv(Tensors& tensors, int peer, int tag) override;
+  Result recvAnysource(Tensors& tensors, int tag) override;
+  Result barrier(const c10d::BarrierOptions& options) override;
+  void monitoredBarrier(const c10d::BarrierOptions& options, bool name_all) override;
+  // Only some versions of PyTorch have these.
+  Result gather_single(Tensor& output, Tensor& input, const c10d::GatherOptions& options);
+  Result gather_into_tensor(Tensor& output, Tensor& input, const c10d::GatherOptions& options);
+  void addEphemeralTimeout(const Timeout& extra) { group_->extend_timeout(extra); }
+  void setSequenceNumberForGroup() {}  // every rank counts from 0
+
+  // An asynchronous average that is compressed whatever the group's settings say.
+  Result average(const Tensor& tensor, int compression);
+
+  void startCoalescing() override { coalescing_.start(group_->batch()); }
+  Result endCoalescing() override;
+
+  c10::intrusive_ptr<c10d::Backend> split(const c10::intrusive_ptr<c10d::Store>& store, const std::vector<int>& ranks,
+                                          const c10::intrusive_ptr<c10d::Backend::Options>& options) override;
+  c10::intrusive_ptr<c10d::Backend> merge(const c10::intrusive_ptr<c10d::Store>& store,
+                                          const c10::intrusive_ptr<c10d::Backend::Options>& options, const int& rank,
+                                          const int& size) override;
+  c10::intrusive_ptr<c10d::Backend> shrink(const std::vector<int64_t>& excluded, int flags,
+                                           const c10::intrusive_ptr<c10d::Backend::Options>& options) override;
+  void eagerConnectSingleDevice(at::Device device) override { group_->connect(device); }
+
+  void setTimeout(Timeout timeout) override;
+  uint64_t getSequenceNumberForGroup() override { return group_->collectives(); }
+  c10d::ErrorType getError() override;
+  void abort() override { group_->abort(); }
+  void shutdown() override { group_->close(); }
+
+  Group& group() { return *group_; }
+
+ private:
+  // Has `add` fill a batch, and starts that, or holds it back while this thread coalesces.
+  template <typename Add>
+  Result issue(const Launch& launch, Add add);
+  c10::intrusive_ptr<Work> start(Batch batch, const Launch& launch);
+  c10::intrusive_ptr<Backend> offspring(c10::intrusive_ptr<c10d::Store> store, const std::vector<int>& ranks,
+                                        c10::intrusive_ptr<Options> options);
+  c10::intrusive_ptr<Options> inherit(const c10::intrusive_ptr<c10d::Backend::Options>& given) const;
+
+  const c10::intrusive_ptr<Options> options_;
+  const std::shared_ptr<Group> group_;
+  Coalescing coalescing_;
+  Tracer tracer_;
+  std::map<std::vector<int>, int> offspring_counts_;  // by their ranks
+};
+
+}  // namespace shoal
+
+#endif

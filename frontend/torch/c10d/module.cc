@@ -1,0 +1,64 @@
+// What python/shoal/torch sees of the backend.
+#include <pybind11/chrono.h>
+#include <torch/csrc/utils/pybind.h>
+
+#include "backend.h"
+
+namespace shoal {
+namespace {
+
+namespace py = pybind11;
+using Released = py::call_guard<py::gil_scoped_release>;
+
+c10::intrusive_ptr<Backend::Options> copy_of(const Backend::Options& options) {
+  return c10::make_intrusive<Backend::Options>(options);
+}
+
+// Lets a shoal.torch.Options, which needs no native code, stand wherever PyTorch takes a backend's options.
+PyObject* convert_options(PyObject* given, PyTypeObject*) {
+  try {
+    if (!py::isinstance(given, py::module_::import("shoal.torch").attr("Options"))) return nullptr;
+    auto settings = py::handle(given).attr("_settings")().cast<Group::Settings>();
+    return py::cast(c10::make_intrusive<Backend::Options>(std::move(settings))).release().ptr();
+  } catch (const py::error_already_set&) {
+    return nullptr;
+  }
+}
+
+c10::intrusive_ptr<Backend> create(c10::intrusive_ptr<c10d::Store> store, int rank, int size, Timeout timeout,
+                                   std::string name, std::vector<uint64_t> global_ranks, Group::Settings settings) {
+  auto options = c10::make_intrusive<Backend::Options>(std::move(settings));
+  options->timeout = timeout;
+  options->group_name = std::move(name);
+  options->global_ranks_in_group = std::move(global_ranks);
+  return c10::make_intrusive<Backend>(std::move(store), rank, size, std::move(options));
+}
+
+}  // namespace
+
+PYBIND11_MODULE(shoal_torch, module) {
+  start_runtime();
+  // As objects, since PyTorch holds its backends in a pointer type of its own.
+  py::object base = py::module_::import("torch._C._distributed_c10d").attr("Backend");
+
+  py::class_<Backend::Options, c10::intrusive_ptr<Backend::Options>>(module, "Options", base.attr("Options"))
+      .def_readonly("settings", &Backend::Options::settings)
+      .def("__copy__", copy_of)
+      .def("__deepcopy__", [](const Backend::Options& options, const py::dict&) { return copy_of(options); });
+  py::detail::get_type_info(typeid(c10d::Backend::Options))->implicit_conversions.push_back(convert_options);
+
+  py::class_<Backend, c10::intrusive_ptr<Backend>>(module, "Backend", base)
+      .def(py::init(&create), Released())
+      .def_property_readonly("options", &Backend::getBackendOptions)
+      .def("_set_default_timeout", &Backend::setTimeout, py::arg("timeout"), Released())
+      .def("_add_ephemeral_timeout", &Backend::addEphemeralTimeout, py::arg("timeout"), Released())
+      .def("get_error", &Backend::getError, Released())
+      // Ranks outside a new group have no part in making it.
+      .def("perform_nocolor_split", [](Backend&, const py::object&) {})
+      .def("average", &Backend::average, Released());
+
+  module.attr("COMPRESS_FP8") = int{SHOAL_COMPRESS_FP8};
+  module.attr("COMPRESS_INT8") = int{SHOAL_COMPRESS_INT8};
+}
+
+}  // namespace shoal

@@ -1,0 +1,117 @@
+#include "runtime.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+
+#include <algorithm>
+#include <atomic>
+
+#include "group.h"
+
+namespace shoal {
+namespace {
+
+namespace py = pybind11;
+
+constexpr int64_t kSignalPeriodNs = 50'000'000;
+// By shoal_status.
+constexpr const char* kKinds[] = {"ok",      "invalid", "closed", "mismatch", "rank_lost", "timeout",
+                                  "aborted", "device",  "system", "forked",   "reentered"};
+static_assert(std::size(kKinds) == SHOAL_REENTERED + 1);
+
+const shoal_core* (*load_core)(int version, shoal_error* error);
+std::atomic<pthread_t> main_thread;
+
+// Only the main thread runs signal handlers, so no other needs the GIL while it waits.
+bool handles_signals() { return pthread_equal(pthread_self(), main_thread.load(std::memory_order_relaxed)); }
+
+std::string prefixed(const std::string& message) {
+  return message.rfind("shoal: ", 0) == 0 ? message : "shoal: " + message;
+}
+
+void translate(std::exception_ptr thrown) {
+  try {
+    if (thrown) std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    std::string_view message = error.what();
+    auto text = py::reinterpret_steal<py::object>(PyUnicode_DecodeUTF8(message.data(), message.size(), "replace"));
+    py::object type = py::module_::import("shoal._torch_error").attr("BackendError");
+    PyErr_SetObject(type.ptr(), type(text, kKinds[error.status]).ptr());
+  }
+}
+
+// After an uncaught exception the other ranks may be anywhere, so nothing waits for them.
+void end_groups() {
+  bool failed = py::hasattr(py::module_::import("sys"), "last_value");
+  WithoutGil released;
+  Group::end_all(failed);
+}
+
+}  // namespace
+
+int64_t nanoseconds(Timeout timeout) {
+  constexpr int64_t kLongestMs = (int64_t{1} << 62) / 1'000'000;
+  return std::clamp<int64_t>(timeout.count(), 0, kLongestMs) * 1'000'000;
+}
+
+Error::Error(int status, const std::string& message) : std::runtime_error(prefixed(message)), status(status) {}
+
+const shoal_core& core() {
+  static const shoal_core* const loaded = [] {
+    shoal_error error;
+    const shoal_core* functions = load_core(SHOAL_CORE_VERSION, &error);
+    if (!functions) throw Error(SHOAL_SYSTEM, error.message);
+    return functions;
+  }();
+  return *loaded;
+}
+
+Wait::Wait(Timeout timeout) : shoal_wait{} {
+  timeout_ns = nanoseconds(timeout);
+  if (!handles_signals()) return;
+  idle_ns = kSignalPeriodNs;
+  idle_argument = &raised_;
+  idle = [](void* raised) {
+    try {
+      check_signals();
+      return 0;
+    } catch (...) {
+      *static_cast<std::exception_ptr*>(raised) = std::current_exception();
+      return 1;
+    }
+  };
+}
+
+void check_signals() {
+  if (!handles_signals() || !Py_IsInitialized()) return;
+  py::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals()) throw py::error_already_set();
+}
+
+bool is_capturing() {
+  py::gil_scoped_acquire gil;
+  return py::module_::import("torch.cuda").attr("is_current_stream_capturing")().cast<bool>();
+}
+
+WithoutGil::WithoutGil() {
+  if (Py_IsInitialized() && PyGILState_Check()) state_ = PyEval_SaveThread();
+}
+
+WithoutGil::~WithoutGil() {
+  if (state_) PyEval_RestoreThread(state_);
+}
+
+void start_runtime() {
+  py::module_::import("shoal._torch_error");
+  auto path = py::str(py::module_::import("shoal").attr("library_dir")()).cast<std::string>() + "/libshoal-python.so";
+  void* loader = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  load_core = loader ? reinterpret_cast<decltype(load_core)>(dlsym(loader, "shoal_python_load_core")) : nullptr;
+  if (!load_core) throw std::runtime_error(c10::str(dlerror(), "; install Shoal again, or run make in its checkout"));
+
+  main_thread = py::module_::import("threading").attr("main_thread")().attr("ident").cast<pthread_t>();
+  pthread_atfork(nullptr, nullptr, [] { main_thread = pthread_self(); });
+  py::register_exception_translator(translate);
+  py::module_::import("atexit").attr("register")(py::cpp_function(end_groups));
+}
+
+}  // namespace shoal
