@@ -22,5 +22,10 @@ class MakeHook(BuildHookInterface):  # type: ignore[misc]
         for file in [build / "bin/shoal", *build.glob("lib/*.so*")]:
             if not file.name.startswith("libshoal-mpi"):  # it fits only the MPI that it was built for
                 build_data["force_include"][str(file)] = f"shoal/{file.relative_to(build)}"
+        # The PyTorch modules are compiled where they are used.
+        frontend = Path(self.root, "frontend")
+        for file in [frontend / "core/core.h", *frontend.glob("torch*/**/*.h"), *frontend.glob("torch*/**/*.cc")]:
+            if "testdata" not in file.relative_to(frontend).parts:
+                build_data["force_include"][str(file)] = f"shoal/frontend/{file.relative_to(frontend)}"
         build_data["pure_python"] = False
         build_data["tag"] = "py3-none-" + sysconfig.get_platform().replace("-", "_")

@@ -114,7 +114,7 @@ func TestInstalledWheel(t *testing.T) {
 	builder, python := tool(t, "SHOAL_TEST_BUILD_PYTHON", "python3"), torchPython(t)
 	needModule(t, builder, "hatchling")
 	site := t.TempDir()
-	run(t, nil, builder, "-m", "pip", "install", "--no-build-isolation", "--no-index", "--target", site, "..")
+	run(t, nil, builder, "-m", "pip", "install", "--no-build-isolation", "--no-index", "--no-deps", "--target", site, "..")
 	env := []string{"PYTHONPATH=" + site}
 	if output := run(t, env, filepath.Join(site, "bin/shoal"), "run", "-n", "2", "--", "printenv", "WORLD_SIZE"); strings.Count(output, "2\n") != 2 {
 		t.Errorf("the command line started no two ranks: %s", output)
