@@ -149,6 +149,8 @@ func TestRemovalWaitsOnlyForCallsOnWhatIsRemoved(t *testing.T) {
 		t.Fatal("the memory was given up before the peer had used it")
 	case <-time.After(1200 * time.Millisecond):
 	}
-	must(t, late.wantDirect(1, func() error { return errors.Join(late.queueMax(late.granules(0, 1)), late.Wait(background, late.stream)) }))
+	must(t, late.wantDirect(1, func() error {
+		return errors.Join(late.queueMax(late.granules(0, 1)), late.Wait(background, late.stream))
+	}))
 	<-removed
 }

@@ -37,9 +37,9 @@ func wantFault(t *testing.T, err error, kind fault.Kind, words ...string) {
 	}
 }
 
-func localRanks(t testing.TB, size int, options ...JoinOption) []*Comm {
+func localRanks(t testing.TB, size int) []*Comm {
 	t.Helper()
-	ranks, err := Local(t.Context(), size, options)
+	ranks, err := Local(t.Context(), size, nil)
 	must(t, err)
 	t.Cleanup(func() { must(t, onEach(ranks, (*Comm).Close)) })
 	return ranks

@@ -158,9 +158,9 @@ func TestScaleMatchesOracle(t *testing.T) {
 }
 
 func TestKernelForExistsWhereTheOpApplies(t *testing.T) {
-	for typ := range reduce.NumTypes + 1 {
+	for typ := range reduce.NumHostTypes + 1 {
 		for op := range reduce.NumOps + 1 {
-			want := typ < reduce.NumTypes && op.AppliesTo(typ)
+			want := typ < reduce.NumHostTypes && op.AppliesTo(typ)
 			if got := reduce.KernelFor(typ, op) != nil; got != want {
 				t.Errorf("KernelFor(%v, %v) exists: %v, want %v", typ, op, got, want)
 			}

@@ -33,7 +33,9 @@ def track() -> None:
         return
     torch.cuda.init()
     if not tracker.load().track():
-        warnings.warn("SHOAL_REGISTER_TENSORS has no effect, because PyTorch's native allocator is not in use", stacklevel=1)
+        warnings.warn(
+            "SHOAL_REGISTER_TENSORS has no effect, because PyTorch's native allocator is not in use", stacklevel=1
+        )
 
 
 def _in_package(name: str, folder: str) -> list[Path]:
