@@ -186,7 +186,7 @@ c10::intrusive_ptr<Work> Group::launch_on_gpu(Batch& batch, const Launch& launch
   address(batch, gpu->handle, SHOAL_ON_STREAM, native);
 
   c10::intrusive_ptr<StreamWork> work;
-  if (launch.asynchronous || has_extensions_ || at::hasCallbacks()) {
+  if (launch.asynchronous || launch.always_work || has_extensions_ || at::hasCallbacks()) {
     work = c10::make_intrusive<StreamWork>(std::move(batch), rank, launch, sequence, gpu, current, stream);
   }
   Batch& queued = work ? work->batch() : batch;

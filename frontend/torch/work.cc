@@ -191,13 +191,16 @@ StreamWork::StreamWork(Batch batch, int rank, const Launch& launch, uint64_t seq
   end_.block(stream);
 }
 
+StreamWork::~StreamWork() { release_tensors(); }
+
 // Freed memory is reused on the stream that it was made on. That is safe once this stream has waited for the calls.
 // Otherwise the allocator must hold the memory back, which makes a program need more.
-StreamWork::~StreamWork() {
+void StreamWork::release_tensors() {
+  Batch released = std::exchange(batch_, Batch(rank_, 0));
   if (origin_follows_) return;
   try {
     c10::impl::VirtualGuardImpl gpus(stream_.device_type());
-    for (const auto* tensors : {&batch_.inputs, &batch_.results, &batch_.staged}) {
+    for (const auto* tensors : {&released.inputs, &released.results, &released.staged}) {
       for (const auto& tensor : *tensors) gpus.recordDataPtrOnStream(tensor.storage().data_ptr(), stream_);
     }
   } catch (const c10::Error&) {  // the GPU has failed, or the process is ending

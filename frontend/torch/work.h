@@ -26,6 +26,7 @@ struct Launch {
   std::optional<int> peer = {};
   c10d::OpType type = c10d::OpType::UNKNOWN;
   const char* title = nullptr;  // for the profiler
+  bool always_work = false;     // even for a synchronous batch on a GPU
 };
 
 class HostWork;
@@ -139,6 +140,9 @@ class StreamWork : public Work {
 
   // Follows the queueing of the calls.
   void mark_end();
+  // Does what the destructor does to the tensors, for work that is kept until its kernels end. It then has no result.
+  void release_tensors();
+  c10::Stream stream() const { return stream_; }
 
   bool isCompleted() override { return end_.query(); }
   std::exception_ptr exception() const override;
