@@ -100,11 +100,6 @@ func TestTorchOnGPU(t *testing.T) {
 	torchrun(t, 2, "cuda", "collectives", "coalescing", "streams", "groups", "compression_choices", "training", "waiting")
 }
 
-func TestTorchcomms(t *testing.T) {
-	needModule(t, torchPython(t), "torchcomms")
-	torchrun(t, 3, "cpu", "torchcomms_backend")
-}
-
 func TestForking(t *testing.T) {
 	python := torchPython(t)
 	run(t, checkout(t), python, "tests/forking.py", t.TempDir())

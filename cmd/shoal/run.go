@@ -13,6 +13,7 @@ import (
 // replaceable lists the Python backends that a flag of the same name points at Shoal.
 var replaceable = []struct{ name, usage string }{
 	{"gloo", "make PyTorch's backend gloo mean Shoal"},
+	{"rcclx", "make Torchcomms' backend rcclx mean Shoal"},
 }
 
 // equipment is what a job gets beside its ranks.
@@ -29,14 +30,14 @@ func newRunCommand() *cobra.Command {
 		with     equipment
 	)
 	cmd := &cobra.Command{
-		Use:   "run [-n N] [--nccl] [--gloo] [--mps] [flags] -- COMMAND [ARG...]",
+		Use:   "run [-n N] [--nccl] [--gloo] [--rcclx] [--mps] [flags] -- COMMAND [ARG...]",
 		Short: "Start a program as N ranks on this host, or with Shoal in place of NCCL or Gloo",
 		Long: `Start a program as N ranks on this host.
 
 Each rank gets RANK, WORLD_SIZE, LOCAL_RANK, LOCAL_WORLD_SIZE, MASTER_ADDR, MASTER_PORT and
 SHOAL_JOB. When one fails, the others are ended and its status is returned.
 
-With --nccl, --gloo or --mps and no -n, the program is started once, without those variables.`,
+With --nccl, --gloo, --rcclx or --mps and no -n, the program is started once, without those variables.`,
 		Example: "  shoal run -n 4 -- ./train book.txt\n  shoal run --nccl -- torchrun --nproc-per-node 8 train.py",
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			for _, backend := range replaceable {

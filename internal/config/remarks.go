@@ -114,7 +114,7 @@ var settingsBySpelling = sync.OnceValue(func() map[string]setting {
 func readElsewhere(name string) bool {
 	stem, related := cutLibrary(name)
 	first, _, _ := strings.Cut(stem, "_")
-	return related && (slices.Contains([]string{"TEST", "TESTS", "MPI", "INCLUDE", "LIB", "ROOT", "HOME"}, first) ||
+	return related && (slices.Contains([]string{"TEST", "TESTS", "MPI", "TORCHCOMMS", "INCLUDE", "LIB", "ROOT", "HOME"}, first) ||
 		slices.Contains([]string{"JOB", "REPLACE", "TOOLS", "BUILD", "VERSION", "DIR", "PATH", "COMM_BLOCKING"}, stem))
 }
 

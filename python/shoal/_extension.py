@@ -14,7 +14,7 @@ import sys
 import sysconfig
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -37,7 +37,9 @@ class Extension:
     folder: str
     """Where its own sources are, below frontend/."""
 
-    compile_flags: Sequence[str] = ()
+    compile_flags: Iterable[str] = ()
+    """They are read only if the module must be compiled."""
+
     link_flags: Sequence[str] = ()
 
     built_against: Sequence[str] = ()

@@ -1,4 +1,4 @@
-"""Runs at the start of every Python under `shoal run --gloo`, which puts this folder on PYTHONPATH.
+"""Runs at the start of every Python under `shoal run --gloo` or `--rcclx`, which put this folder on PYTHONPATH.
 
 It only watches imports: Shoal is loaded once the program has imported a library that SHOAL_REPLACE concerns. Any
 Python 3 may run it, so it keeps to old syntax, and imports nothing that is not loaded already.
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 # For each name in SHOAL_REPLACE: the module that offers that backend, and the one whose replace(module) follows it.
 REPLACEMENTS = {
     "gloo": ("torch.distributed", "shoal._gloo"),
+    "rcclx": ("torchcomms", "shoal._torchcomms"),
 }
 
 FOLDER = os.path.dirname(os.path.abspath(__file__))
