@@ -98,6 +98,11 @@ func TestTorchOnGPU(t *testing.T) {
 		t.Skip("this PyTorch is for the CPU only")
 	}
 	torchrun(t, 2, "cuda", "collectives", "coalescing", "streams", "groups", "compression_choices", "training", "waiting")
+	if os.Getenv("CUDA_MPS_PIPE_DIRECTORY") == "" && strings.Count(run(t, nil, "nvidia-smi", "-L"), "GPU ") < 2 {
+		t.Log("left out the direct path, which needs two GPUs or MPS")
+		return
+	}
+	torchrun(t, 2, "cuda", "segments")
 }
 
 func TestForking(t *testing.T) {

@@ -232,6 +232,7 @@ std::shared_ptr<Group::GpuCommunicator> Group::gpu_communicator(c10::Device devi
   call(core().health, host_->handle);
   c10::DeviceGuard guard(device);
   if (is_capturing()) refuse("a group's first GPU call cannot be captured; make the call once before the capture");
+  track_allocator();
   auto gpu = std::make_shared<GpuCommunicator>(
       c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device, /*isHighPriority=*/true));
   if (peer == kWholeGroup) {

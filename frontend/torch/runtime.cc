@@ -93,6 +93,14 @@ bool is_capturing() {
   return py::module_::import("torch.cuda").attr("is_current_stream_capturing")().cast<bool>();
 }
 
+void track_allocator() {
+  int wanted = 0;
+  attempt(core().wants_segments, &wanted);  // joining gives a bad setting's error to every rank
+  if (!wanted) return;
+  py::gil_scoped_acquire gil;
+  py::module_::import("shoal._allocator").attr("track")();
+}
+
 WithoutGil::WithoutGil() {
   if (Py_IsInitialized() && PyGILState_Check()) state_ = PyEval_SaveThread();
 }

@@ -77,6 +77,9 @@ void check_signals();
 // Whether the current stream is being captured in a graph. It takes the GIL.
 bool is_capturing();
 
+// Has PyTorch's allocator announce its segments to the core, if the settings ask for that. It then takes the GIL.
+void track_allocator();
+
 // Releases the GIL if this thread has it.
 class WithoutGil {
  public:

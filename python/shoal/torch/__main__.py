@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from shoal import Error
+from shoal import Error, _allocator
 from shoal.torch import _EXTENSION
 
 
@@ -13,6 +13,11 @@ def main() -> None:
         print(_EXTENSION.build_ahead())
     except Error as error:
         sys.exit(str(error))
+    if tracker := _allocator.extension():
+        try:
+            print(tracker.build_ahead())
+        except Error as error:
+            print(f"{error}\nshoal: only SHOAL_REGISTER_TENSORS needs that module", file=sys.stderr)
 
 
 if __name__ == "__main__":
