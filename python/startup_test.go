@@ -52,3 +52,15 @@ func TestStartupKeepsTheUsersSitecustomize(t *testing.T) {
 		t.Errorf("with a sitecustomize that fails, got %q", got)
 	}
 }
+
+// The real Gloo could not start on this interface.
+const noGloo = "GLOO_SOCKET_IFNAME=no-such-if"
+
+func TestGlooMeansShoal(t *testing.T) {
+	command := underGloo(t, tool(t, "SHOAL_TEST_TORCHRUN", "torchrun"), "--standalone", "--local-addr=127.0.0.1",
+		"--nproc-per-node=2", "tests/gloo_program.py")
+	checkout(t) // for the libraries only: the hook finds the package
+	if output := run(t, []string{noGloo}, command...); strings.Count(output, "ok rank") != 2 {
+		t.Errorf("the program printed %s", output)
+	}
+}
