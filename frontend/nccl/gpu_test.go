@@ -125,6 +125,12 @@ func TestAllocatorHookOnGPUGivesTheDirectPath(t *testing.T) {
 	}
 }
 
+func TestAllocatorHookOnGPUSurvivesACaptureAndAnAbort(t *testing.T) {
+	preload := needGPU(t, "torch")
+	run(t, append(underMPS(t), preload, "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK=1", "TORCH_NCCL_ASYNC_ERROR_HANDLING=0",
+		"python3", "testdata/gpu/torch_client.py", "capture-then-abort")...)
+}
+
 func TestDeregisterOnGPUBesideABusyPeer(t *testing.T) {
 	const receives = 3 // of a registered buffer, one for each way of being busy
 	for _, check := range []string{"deregister-device", "deregister-vmm"} {

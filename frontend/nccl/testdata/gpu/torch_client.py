@@ -284,10 +284,36 @@ def allocator_hook(rank, world):
     leave(world)
 
 
+def capture_then_abort(rank, world):
+    """The allocator's hook registers a segment during a capture, and deregisters one under a call that hangs."""
+    join(rank, world.size)
+    dist.all_reduce(filled(1000, 0))
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        captured = filled(8 * MIB, rank + 1)
+        dist.all_reduce(captured)
+    graph.replay()
+    assert holds(captured, 3) and uses_shoal()
+    del graph
+
+    stuck = filled(8 * MIB, 0)
+    dist.all_reduce(stuck)
+    torch.cuda.synchronize()
+    world.barrier.wait()
+    if rank == 0:
+        dist.all_reduce(stuck, async_op=True)
+        dist.distributed_c10d._abort_process_group()
+        torch.cuda.synchronize()
+    world.barrier.wait()
+    if rank == 1:
+        dist.distributed_c10d._abort_process_group()
+
+
 CASES = {
     "pending-receives": pending_receives,
     "free-then-allocate": free_then_allocate,
     "allocator-hook": allocator_hook,
+    "capture-then-abort": capture_then_abort,
 }
 
 
