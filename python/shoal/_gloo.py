@@ -5,6 +5,7 @@ so the backend is imported only when a group is made.
 """
 
 import datetime
+import os
 import sys
 import types
 from typing import Any
@@ -24,8 +25,10 @@ def replace(dist: Any) -> None:
 def _create(given: Any, options: object) -> Any:
     import shoal.torch
 
+    interfaces = os.environ.get("GLOO_SOCKET_IFNAME")  # whole names, which Shoal's syntax marks with a leading =
+    settings = [f"SHOAL_SOCKET_IFNAME=={interfaces}"] if interfaces else []
     # PyTorch gives Gloo no options. In a mixed group they are the other backend's.
-    return shoal.torch._create(given, options if isinstance(options, shoal.torch.Options) else None)
+    return shoal.torch._create(given, options if isinstance(options, shoal.torch.Options) else None, *settings)
 
 
 def _stand_in(gloo: type) -> type:

@@ -49,4 +49,13 @@ for backend in ["gloo", "GLOO", "cpu:gloo"] + ([] if torch.cuda.is_available() e
         dist.monitored_barrier(timeout=timedelta(seconds=60))
     dist.barrier()
     dist.destroy_process_group()
+
+del os.environ["SHOAL_SOCKET_IFNAME"]
+os.environ["SHOAL_SHM_DISABLE"] = "1"  # ranks of one host would need no interface
+try:
+    dist.init_process_group("gloo", store=dist.PrefixStore("interface", store), rank=rank, world_size=size)
+except RuntimeError as error:
+    assert "shoal: " in str(error) and os.environ["GLOO_SOCKET_IFNAME"] in str(error), error
+else:
+    raise AssertionError("GLOO_SOCKET_IFNAME, which names no interface, had no effect")
 print(f"ok rank {rank}")

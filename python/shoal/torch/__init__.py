@@ -46,7 +46,7 @@ def _backend_of(group: dist.ProcessGroup | None, device: torch.device) -> Any:
     return backend if backend.name() == _NAME and isinstance(backend, _EXTENSION.load().Backend) else None
 
 
-def _create(given: Any, options: object) -> Any:
+def _create(given: Any, options: object, *more_settings: str) -> Any:
     """Another backend's options have nothing for Shoal, and a program that was written for it may pass them."""
     if not isinstance(options, Options | torch._C._distributed_c10d.Backend.Options | None):
         raise Error(f"pg_options is a {type(options).__name__}; pass a shoal.torch.Options, or nothing")
@@ -58,7 +58,7 @@ def _create(given: Any, options: object) -> Any:
         given.timeout,
         given.group_id,
         given.global_ranks_in_group,
-        settings,
+        [*settings, *more_settings],
     )
 
 
