@@ -1,10 +1,9 @@
 """Fits a line with each stage of DeepSpeed's ZeRO. Start it with `shoal run -n 2 -- python FILE`."""
 
 import deepspeed
+import shoal.torch  # noqa: F401
 import torch
 import torch.distributed as dist
-
-import shoal.torch  # noqa: F401
 
 deepspeed.init_distributed(dist_backend="shoal")
 

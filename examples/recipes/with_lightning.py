@@ -1,11 +1,10 @@
 """Fits a line with Lightning, which starts the second rank itself. Start it with `python FILE`."""
 
 import lightning
+import shoal.torch  # noqa: F401
 import torch
 from lightning.pytorch.strategies import DDPStrategy
 from torch.utils.data import DataLoader, TensorDataset
-
-import shoal.torch  # noqa: F401
 
 
 class Line(lightning.LightningModule):  # type: ignore[misc]
