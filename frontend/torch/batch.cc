@@ -204,6 +204,12 @@ void Batch::deliver() const {
   for (const auto& [to, from] : copies_) to.copy_(from);
 }
 
+void Batch::release_inputs() {
+  inputs.clear();
+  staged.clear();
+  copies_.clear();
+}
+
 bool Batch::only_transfers() const { return std::all_of(calls.begin(), calls.end(), is_transfer); }
 
 bool Batch::only_receives() const { return std::all_of(calls.begin(), calls.end(), is_receive); }

@@ -57,6 +57,8 @@ class Batch {
 
   // Copies results to where they belong, once the calls have ended or on their stream.
   void deliver() const;
+  // Lets go of all tensors but the results, once the calls and their copies need them no more.
+  void release_inputs();
   bool has_copies() const { return !copies_.empty(); }
   bool only_transfers() const;
   bool only_receives() const;

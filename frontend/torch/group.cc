@@ -25,7 +25,7 @@ OpenGroups& open_groups() {
 c10::Stream current_stream(c10::Device device) { return c10::impl::VirtualGuardImpl(device.type()).getStream(device); }
 
 // Polls, because the store's own wait is deaf to Ctrl-C.
-shoal_id take_id(c10d::Store& store, const std::string& key, Timeout timeout) {
+shoal_id take_id(c10d::Store& store, const std::string& key, Timeout timeout, const Wait& wait) {
   using std::chrono::steady_clock;
   auto deadline = steady_clock::now() + std::chrono::nanoseconds(nanoseconds(timeout));
   for (std::chrono::microseconds nap(500); !store.check({key}); nap = std::min<decltype(nap)>(nap * 3 / 2, Timeout(50))) {
@@ -34,7 +34,7 @@ shoal_id take_id(c10d::Store& store, const std::string& key, Timeout timeout) {
                   c10::str("timed out: the group's first rank did not join in ", timeout.count() / 1e3,
                            " s; check that it was started, and makes the same groups and first GPU calls as this rank"));
     }
-    check_signals();
+    wait.check();
     std::this_thread::sleep_for(nap);
   }
   std::vector<uint8_t> bytes = store.get(key);
@@ -104,9 +104,10 @@ shoal_comm Group::join_communicator(const std::string& name, int own_rank, int r
   membership.defaults = defaults.data();
 
   auto key = [&](int reader) { return c10::str("shoal/", name, "/", reader); };
+  Wait wait(timeout, host_->handle);  // which knows at once of a rank that will never come
   std::vector<std::string> offered;
   if (own_rank > 0) {
-    membership.id = take_id(*store, key(own_rank), timeout);
+    membership.id = take_id(*store, key(own_rank), timeout, wait);
   } else if (ranks > 1) {  // alone, an ID would keep sockets open for ranks that never come
     call(core().new_id, &membership.id);
     std::vector<uint8_t> bytes(std::begin(membership.id.bytes), std::end(membership.id.bytes));
@@ -114,7 +115,6 @@ shoal_comm Group::join_communicator(const std::string& name, int own_rank, int r
   }
   shoal_comm handle;
   try {
-    Wait wait(timeout);
     wait.call(core().join, &membership, &wait, &handle);
   } catch (...) {
     for (const auto& unread : offered) store->deleteKey(unread);

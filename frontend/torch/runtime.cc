@@ -66,23 +66,25 @@ const shoal_core& core() {
   return *loaded;
 }
 
-Wait::Wait(Timeout timeout) : shoal_wait{} {
+Wait::Wait(Timeout timeout, shoal_comm witness) : shoal_wait{}, witness_(witness) {
   timeout_ns = nanoseconds(timeout);
-  if (!handles_signals()) return;
+  if (!handles_signals() && !witness) return;
   idle_ns = kSignalPeriodNs;
-  idle_argument = &raised_;
-  idle = [](void* raised) {
+  idle_argument = this;
+  idle = [](void* argument) {
+    auto* wait = static_cast<Wait*>(argument);
     try {
-      check_signals();
+      wait->check();
       return 0;
     } catch (...) {
-      *static_cast<std::exception_ptr*>(raised) = std::current_exception();
+      wait->raised_ = std::current_exception();
       return 1;
     }
   };
 }
 
-void check_signals() {
+void Wait::check() const {
+  if (witness_) shoal::call(core().health, witness_);
   if (!handles_signals() || !Py_IsInitialized()) return;
   py::gil_scoped_acquire gil;
   if (PyErr_CheckSignals()) throw py::error_already_set();

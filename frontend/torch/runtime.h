@@ -55,10 +55,14 @@ int attempt(Function function, Arguments... arguments) {
 // A wait in the core, during which the main thread runs Python's signal handlers. One that raises ends the wait.
 class Wait : public shoal_wait {
  public:
-  explicit Wait(Timeout timeout = {});
+  // It also ends if the witness, another communicator, fails.
+  explicit Wait(Timeout timeout = {}, shoal_comm witness = 0);
   Wait(const Wait&) = delete;
 
-  // As shoal::call, for a function that is given this wait. A handler's exception comes before the core's.
+  // Throws what would end the wait.
+  void check() const;
+
+  // As shoal::call, for a function that is given this wait. What ended it comes before the core's failure.
   template <typename Function, typename... Arguments>
   void call(Function function, Arguments... arguments) {
     shoal_error error;
@@ -68,11 +72,9 @@ class Wait : public shoal_wait {
   }
 
  private:
+  shoal_comm witness_;
   std::exception_ptr raised_;
 };
-
-// Runs Python's signal handlers if this is the main thread, and throws what they raise.
-void check_signals();
 
 // Whether the current stream is being captured in a graph. It takes the GIL.
 bool is_capturing();

@@ -71,6 +71,11 @@ void Completer::stop() {
   }
 }
 
+void Communicator::note_failure(int status) {
+  bool is_news = !has_reported_failure.exchange(true) && status != SHOAL_CLOSED && status != SHOAL_FORKED;
+  if (is_news && on_failure) on_failure();
+}
+
 void Communicator::wait_for_stream(void* stream, Timeout timeout) {
   Wait wait(timeout);
   call(wait, core().wait_for_stream, handle, stream, &wait);
@@ -213,14 +218,14 @@ std::exception_ptr StreamWork::exception() const {
   shoal_error error;
   int status = core().health(comm_->handle, &error);
   if (status == SHOAL_OK || status == SHOAL_CLOSED) return nullptr;
-  comm_->has_reported_failure = true;
+  comm_->note_failure(status);
   return std::make_exception_ptr(Error(status, error.message));
 }
 
 bool StreamWork::wait(Timeout timeout) {
   c10::Stream current = c10::impl::VirtualGuardImpl(stream_.device_type()).getStream(stream_.device());
   end_.block(current);
-  if (current == origin_) origin_follows_ = true;
+  if (current == origin_ && !origin_follows_.exchange(true)) batch_.release_inputs();  // a program may keep the work
   if (timeout > kNoTimeout && !end_.query()) comm_->wait_for_stream(current.native_handle(), timeout);
   if (auto failure = exception()) std::rethrow_exception(failure);
   return Work::wait();

@@ -58,11 +58,15 @@ struct Communicator {
     try {
       wait.call(function, arguments...);
     } catch (const Error& error) {
-      if (error.status != SHOAL_INVALID) has_reported_failure = true;
+      if (error.status != SHOAL_INVALID) note_failure(error.status);
       throw;
     }
   }
+  void note_failure(int status);
   void wait_for_stream(void* stream, Timeout timeout);
+
+  // If a module sets it, it is called on the thread that first sees a communicator fail. It must not throw.
+  static inline void (*on_failure)() = nullptr;
 
   shoal_comm handle = 0;
   std::atomic<bool> has_reported_failure = false;

@@ -1,10 +1,7 @@
 """Coalesced calls are either made, or reported as not made."""
 
-import contextlib
-from unittest import mock
-
 import torch.distributed as dist
-from ranks import DEVICE, NEXT, PREVIOUS, RANK, blank, failing, same, total, values
+from ranks import DEVICE, NEXT, PREVIOUS, RANK, blank, failing, only_on, same, total, values
 
 
 def later_calls_are_made():
@@ -32,42 +29,35 @@ def test_blocking_transfers_end_with_their_block():
 
 
 def test_a_bad_call():
-    with failing("invalid", "wider type"), dist._coalescing_manager(device=DEVICE):
-        dist.all_reduce(values(RANK, 4).short())
+    with failing("invalid", "clone"), dist._coalescing_manager(device=DEVICE):
+        dist.all_reduce(blank(1).expand(2))
     later_calls_are_made()
 
 
-def test_a_bad_call_that_the_block_catches():
-    with failing("invalid", "were not made"), dist._coalescing_manager(device=DEVICE):
-        dist.broadcast(values(RANK, 4), 0)
-        with failing("invalid", "clone"):
-            dist.broadcast(blank(1).expand(2), 0)
+def test_a_bad_call_among_others():
+    tensor = values(RANK, 4)
+    with failing("invalid", "clone"), dist._coalescing_manager(device=DEVICE):
+        work = dist.broadcast(tensor, 0, async_op=True)
+        dist.irecv(blank(1).expand(2), PREVIOUS)
+    with failing("invalid", "has not been made"):
+        work.wait()
+    same(tensor, values(RANK, 4))
     later_calls_are_made()
 
 
-def test_a_bad_transfer_in_a_batch():
-    transfers = [dist.P2POp(dist.irecv, blank(1).expand(2), PREVIOUS), dist.P2POp(dist.isend, blank(2), NEXT)]
-    as_on_a_gpu = mock.patch.object(dist.group.WORLD, "_get_backend", lambda _: mock.Mock(supports_coalescing=True))
-    with as_on_a_gpu, failing("invalid", "clone"):
-        dist.batch_isend_irecv(transfers)
-    later_calls_are_made()
-
-
-def test_an_exception_of_the_program():
-    for exception in ValueError, StopIteration, KeyboardInterrupt:
-        with contextlib.suppress(exception), dist._coalescing_manager(device=DEVICE):
-            dist.all_reduce(values(RANK, 4))
-            work = dist.broadcast(values(RANK, 4), 0, async_op=True)
-            raise exception
-        later_calls_are_made()
-        with failing("invalid", "has not been made"):
-            work.wait()
+def test_a_batch_on_the_cpu_has_a_work_for_each_transfer():
+    only_on("cpu")
+    received = blank(4)
+    ring = [dist.P2POp(dist.isend, values(RANK, 4), NEXT), dist.P2POp(dist.irecv, received, PREVIOUS)]
+    sending, receiving = dist.batch_isend_irecv(ring)
+    assert receiving.wait() and sending.wait()
+    same(received, values(PREVIOUS, 4))
 
 
 def test_coalescing_that_never_ends():
-    dist.group.WORLD._start_coalescing(DEVICE)
-    with failing("invalid", "has not been made"):
-        dist.all_reduce(values(RANK, 4))
-    with failing("invalid", "has not ended"), dist._coalescing_manager(device=DEVICE):
-        pass
-    later_calls_are_made()
+    for later in dist.barrier, lambda: dist.group.WORLD._start_coalescing(DEVICE):
+        dist.group.WORLD._start_coalescing(DEVICE)
+        dist.broadcast(values(RANK, 4), 0)
+        with failing("invalid", "has not ended"):
+            later()
+        later_calls_are_made()

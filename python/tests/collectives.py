@@ -5,7 +5,7 @@ import itertools
 
 import torch
 import torch.distributed as dist
-from ranks import DEVICE, NEXT, PREVIOUS, RANK, SIZE, WAIT_LIMIT, blank, failing, same, total, values
+from ranks import DEVICE, NEXT, PREVIOUS, RANK, SIZE, WAIT_LIMIT, backend_of, blank, failing, only_on, same, total, values
 
 Op = dist.ReduceOp
 RANKS = range(SIZE)
@@ -123,7 +123,8 @@ def test_reductions():
     arithmetic = {Op.SUM: torch.add, Op.PRODUCT: torch.mul, Op.MIN: torch.minimum, Op.MAX: torch.maximum}
     bitwise = {Op.BAND: torch.bitwise_and, Op.BOR: torch.bitwise_or, Op.BXOR: torch.bitwise_xor}
     floats = torch.float16, torch.bfloat16, torch.float32, torch.float64
-    for dtype in *floats, torch.int8, torch.uint8, torch.int32, torch.int64, torch.bool:
+    shorts = [torch.int16] if DEVICE.type == "cpu" else []
+    for dtype in *floats, *shorts, torch.int8, torch.uint8, torch.int32, torch.int64, torch.bool:
         for op, combine in (arithmetic if dtype in floats else arithmetic | bitwise).items():
             given = [(values(r, 40) - 1).to(dtype) for r in RANKS]
             tensor = given[RANK].clone()
@@ -154,6 +155,36 @@ def test_unusual_tensors():
         same(tensor.detach(), total(*tensor.shape))
 
 
+def test_eight_bit_floats():
+    for dtype in torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz:
+        tensor = values(RANK, 40, dtype=dtype)
+        dist.all_reduce(tensor)
+        same(tensor.float(), total(40, dtype=dtype).float())
+
+
+def test_lists_that_lie_end_to_end_are_not_copied():
+    only_on("cpu")
+    whole, mine = blank(SIZE, 4), values(RANK, 4)
+    for parts, copied in (list(whole), False), (list(whole)[::-1], True):
+        with torch.profiler.profile() as profile:
+            dist.all_gather(parts, mine)
+        same(parts, [values(r, 4) for r in RANKS])
+        assert any(event.name == "aten::copy_" for event in profile.events()) == copied
+
+
+def test_sparse_tensors():
+    def rows(rank):  # the first rank has none
+        return values(rank, 6, 3) * (torch.arange(6, device=DEVICE) % 3 < rank)[:, None]
+
+    for sparse_dim, op in itertools.product((1, 2), (Op.SUM, Op.AVG)):
+        tensor = (rows(RANK) * SIZE).to_sparse(sparse_dim)
+        (result,) = dist.all_reduce(tensor, op, async_op=True).get_future().wait()
+        assert tensor.is_coalesced()
+        same([tensor.to_dense(), result.to_dense()], [sum(map(rows, RANKS)) * (SIZE if op == Op.SUM else 1)] * 2)
+    with failing("mismatch", "give all ranks one shape"):
+        dist.all_reduce(values(RANK, 4 + RANK).to_sparse())
+
+
 def test_objects():
     gathered = [None] * SIZE
     dist.all_gather_object(gathered, "x" * RANK)
@@ -174,8 +205,11 @@ def test_coalescing():
 
 def test_forms_that_only_some_versions_call():
     whole, lists = blank(SIZE, 4), [[blank(2), blank(3)] for _ in RANKS]
-    dist.group.WORLD.gather_single(whole, values(RANK, 4), ROOT).wait()
-    same(whole, torch.stack([values(r, 4) for r in RANKS]) if RANK == ROOT else blank(SIZE, 4))
+    if hasattr(dist.ProcessGroup, "gather_single"):
+        options = torch._C._distributed_c10d.GatherOptions()
+        options.rootRank = ROOT
+        dist.group.WORLD.gather_single(whole, values(RANK, 4), options).wait()
+        same(whole, torch.stack([values(r, 4) for r in RANKS]) if RANK == ROOT else blank(SIZE, 4))
     dist.group.WORLD.allgather_coalesced(lists, [values(RANK, 2), values(RANK, 3)]).wait()
     same(lists, [[values(r, 2), values(r, 3)] for r in RANKS])
 
@@ -210,7 +244,8 @@ def test_the_overloads_of_a_process_group():
 
 def test_source_ranks_and_sequence_numbers():
     world, tensor = dist.group.WORLD, values(RANK, 4)
-    before = world._get_sequence_number_for_group()
+    counter = world if torch.__version__ >= (2, 14) else backend_of(world)
+    before = counter._get_sequence_number_for_group()
     dist.all_reduce(tensor)
     if RANK == 0:
         work = world.send([tensor], dstRank=1, tag=0)
@@ -221,7 +256,7 @@ def test_source_ranks_and_sequence_numbers():
         work = world.recv([tensor], srcRank=0, tag=0)
         assert work.wait() and work._source_rank() == 0
     dist.barrier()
-    assert world._get_sequence_number_for_group() == before + 2
+    assert counter._get_sequence_number_for_group() == before + 2
 
 
 def test_functional_collectives():
@@ -261,13 +296,12 @@ def test_bad_arguments_change_nothing():
         "one type": lambda: all_gather_single(blank(4 * SIZE, dtype=torch.int32), mine),
         "one for each rank": lambda: dist.all_gather([blank(4)], mine),
         "add up to its 4 rows": lambda: dist.all_to_all_single(blank(4), mine, [5] * SIZE, [5] * SIZE),
-        "dense": lambda: dist.all_reduce(mine.to_sparse()),
+        "can only be summed": lambda: dist.all_reduce(mine.to_sparse(), Op.MAX),
         "clone": lambda: dist.all_reduce(mine.expand(2, 4)),
-        "meta": lambda: dist.all_reduce(mine.to("meta")),
-        "wider type": lambda: dist.all_reduce(mine.short()),
+        "wider type": lambda: dist.all_reduce(mine.byte().view(torch.float8_e8m0fnu)),
         "does not apply": lambda: dist.all_reduce(mine, Op.BAND),
         "ranks run from 0": lambda: world.broadcast(mine, SIZE),
-        "name the source": lambda: dist.recv(mine),
+        "give one": lambda: world.allreduce([mine, mine]),
     }.items():
         with failing("invalid", pattern):
             attempt()

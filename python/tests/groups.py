@@ -1,17 +1,19 @@
 """Subgroups, meshes and a group's options."""
 
+import copy
 import os
 
 import shoal.torch
+import torch
 import torch.distributed as dist
-from ranks import DEVICE, RANK, SIZE, failing, only_on, same, spare_group, total, values
+from ranks import DEVICE, RANK, SIZE, backend_of, failing, only_on, same, spare_group, total, values
 
 
 def test_subgroups():
     for members in [0, SIZE - 1], [1]:
         group = dist.new_group(members)
         if RANK in members:
-            assert (dist.get_backend(group), group.name(), group.size()) == ("shoal", "shoal", len(members))
+            assert (dist.get_backend(group), backend_of(group).name(), group.size()) == ("shoal", "shoal", len(members))
             tensor = values(RANK, 9)
             dist.all_reduce(tensor, group=group)
             same(tensor, sum(values(r, 9) for r in members))
@@ -36,6 +38,45 @@ def test_split():
         group.allreduce([tensor]).wait()
         same(tensor, sum(values(r, 9) for r in members))
         group.shutdown()
+
+
+def test_a_split_takes_options():
+    options = shoal.torch.Options(compression="int8")
+    group = dist.group.WORLD.split_group(list(range(SIZE)), opts=options)
+    child = group.split_group([RANK])
+    for inheritor in group, child:
+        assert copy.deepcopy(backend_of(inheritor).options).settings == ["SHOAL_LOW_PRECISION=int8"]
+        inheritor.shutdown()
+
+
+def test_shrinking():
+    bound = {"device_id": DEVICE} if DEVICE.type == "cuda" else {}
+    for failed in False, True:
+        group = dist.new_group(**bound)
+        dist.barrier()
+        if RANK == 0:
+            if failed:
+                group.abort()
+            dist.barrier()
+            dist.destroy_process_group(group)
+            continue
+        dist.barrier()
+        flags = dist.distributed_c10d.SHRINK_ABORT if failed else dist.distributed_c10d.SHRINK_DEFAULT
+        rest, tensor = dist.shrink_group([0], group, flags), values(RANK, 9)
+        dist.all_reduce(tensor, group=rest)
+        assert (rest.rank(), rest.size()) == (RANK - 1, SIZE - 1)
+        same(tensor, total(9) - values(0, 9))
+        dist.destroy_process_group(rest)
+
+
+def test_one_backend_for_each_device():
+    for config, on_cpu in ("cpu:gloo,cuda:shoal", "gloo"), ("cpu:shoal,cuda:gloo", "shoal"):
+        with spare_group(backend=config) as group:
+            assert group._get_backend(torch.device("cpu")).name() == on_cpu
+            assert group._get_backend(torch.device("cuda")).name() != on_cpu
+            for tensor in values(RANK, 9), values(RANK, 9).cpu():
+                dist.all_reduce(tensor, group=group)
+                same(tensor.to(DEVICE), total(9))
 
 
 def test_a_group_with_a_device_connects_at_once():

@@ -44,9 +44,18 @@ def same(got, want):
     torch.testing.assert_close(got, want, rtol=0, atol=0)
 
 
+def backend_of(group):
+    return group._get_backend(DEVICE)
+
+
+def since(*version):
+    if torch.__version__ < version:
+        raise unittest.SkipTest(f"needs PyTorch {version}")
+
+
 def only_on(kind):
     if DEVICE.type != kind:
-        raise unittest.SkipTest
+        raise unittest.SkipTest(f"needs {kind} tensors")
 
 
 @contextlib.contextmanager
@@ -77,11 +86,14 @@ def main():
                 continue
             faulthandler.dump_traceback_later(WAIT_LIMIT.total_seconds() * 1.5, exit=True)
             began = time.monotonic()
-            with contextlib.suppress(unittest.SkipTest):
+            try:
                 test()
                 dist.barrier()
-                if RANK == 0:
-                    print(f"ok {module.__name__}.{name} {time.monotonic() - began:.2f} s", flush=True)
+                outcome = f"ok {module.__name__}.{name} {time.monotonic() - began:.2f} s"
+            except unittest.SkipTest as reason:
+                outcome = f"skipped {module.__name__}.{name}: {reason}"
+            if RANK == 0:
+                print(outcome, flush=True)
     dist.destroy_process_group()
 
 

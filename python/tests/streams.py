@@ -50,6 +50,26 @@ def test_a_freed_input_is_not_reused_early():
     same(outputs, [values(r, LENGTH) for r in range(SIZE)])
 
 
+def test_dropped_work_keeps_its_input():
+    output, mine = blank(SIZE * LENGTH), values(RANK, LENGTH)
+    dawdle()
+    dist.all_reduce(blank(4), async_op=True)
+    dist.group.WORLD._allgather_base(output, mine.clone())
+    for _ in range(4):
+        torch.zeros_like(mine)
+    torch.cuda.synchronize()
+    same(output, torch.cat([values(r, LENGTH) for r in range(SIZE)]))
+
+
+def test_memory_is_free_at_once_after_a_wait():
+    tensor = values(RANK, LENGTH)
+    torch.cuda.synchronize()
+    before = torch.cuda.memory_stats()["active_bytes.all.current"]
+    dawdle()
+    dist.all_reduce(tensor.clone(), async_op=True).wait()
+    assert torch.cuda.memory_stats()["active_bytes.all.current"] <= before
+
+
 def test_graphs_replay():
     flat, strided = values(RANK, 1000), values(RANK, 30, 20).T
     dist.all_reduce(flat)

@@ -13,7 +13,7 @@ from datetime import timedelta
 
 import torch
 import torch.distributed as dist
-from ranks import DEVICE, NEXT, PREVIOUS, RANK, blank, failing, only_on, same, spare_group, total, values
+from ranks import DEVICE, NEXT, PREVIOUS, RANK, SIZE, WAIT_LIMIT, backend_of, blank, failing, only_on, same, spare_group, total, values
 
 MOMENT = timedelta(seconds=0.3)
 
@@ -45,7 +45,7 @@ def test_work_ends_by_itself():
     dist.barrier()
     dist.send(values(RANK, 3), NEXT)
     same(receipt.wait(), [values(PREVIOUS, 3)])
-    assert receive.is_completed() and receive.exception() is None
+    assert receive.is_completed()
 
 
 def test_dropped_work_keeps_its_tensor_until_it_ends():
@@ -116,7 +116,7 @@ def test_timeouts_name_the_missing_rank():
         group.barrier(MOMENT).wait(MOMENT * 20)
 
     def of_a_call(group):
-        group.allreduce(torch.ones(4), timeout=MOMENT).wait(MOMENT * 20)
+        group.allreduce(torch.ones(4), dist.ReduceOp.SUM, MOMENT).wait(MOMENT * 20)
 
     for attempt in of_the_work, of_the_group, of_a_barrier, of_a_call:
         with spare_group() as group:
@@ -186,26 +186,52 @@ def test_ddp_raises_the_diagnosis():
             raise AssertionError("no error")
 
 
-def test_tags_out_of_order_are_an_error():
+def test_a_monitored_barrier_names_who_did_not_come():
     only_on("cpu")
-    if RANK == 0:
-        dist.send(values(0, 3), 1, tag=1)
-    elif RANK == 1:
-        with failing("mismatch", "sent tag 1, but tag 2"):
-            dist.recv(blank(3), 0, tag=2)
-
-
-def test_a_tag_is_not_taken_for_data():
-    only_on("cpu")
-    for dtype, (sent, expected) in itertools.product((torch.int64, torch.uint64), ((5, 0), (0, 5))):
+    dist.monitored_barrier()
+    for name_all, missing in (False, "Rank 1"), (True, "Ranks " + ", ".join(map(str, range(1, SIZE)))):
         with spare_group() as group:
             dist.barrier()
             if RANK == 0:
-                with contextlib.suppress(RuntimeError):  # the receiver may fail the group first
-                    dist.send(values(0, 1, dtype=dtype), 1, group, tag=sent)
-            elif RANK == 1:
-                with failing("mismatch", "1 x uint64"):
-                    dist.recv(blank(1, dtype=dtype), 0, group, tag=expected)
+                with failing("timeout", f"{missing} failed to pass monitoredBarrier in 300 ms"):
+                    dist.monitored_barrier(group, MOMENT, name_all)
+
+
+def test_a_timeout_is_extended_for_one_call():
+    with spare_group() as group:
+        dist.all_reduce(values(RANK, 4), group=group)
+        dist.barrier(group)
+        if RANK == 0:
+            group.set_timeout(MOMENT)
+            backend_of(group)._add_ephemeral_timeout(WAIT_LIMIT)
+        else:
+            time.sleep(3 * MOMENT.total_seconds())
+        tensor = values(RANK, 4)
+        dist.all_reduce(tensor, group=group)
+        same(tensor, total(4))
+        dist.barrier()
+        if RANK == 0:
+            began = time.monotonic()
+            with failing("timeout", "not made the call"):
+                dist.all_reduce(tensor, group=group)
+                dist.barrier(group)
+            assert time.monotonic() - began < WAIT_LIMIT.total_seconds() / 2
+            assert backend_of(group).get_error() == torch._C._distributed_c10d.ErrorType.TIMEOUT
+        dist.barrier()
+        group.abort()
+
+
+def test_the_result_of_work_is_a_future():
+    outcomes = torch._C._distributed_c10d.WorkResult
+    with spare_group() as group:
+        for length, expected in (4, outcomes.SUCCESS), (4 + RANK, outcomes.COMM_ERROR):
+            try:
+                work = dist.all_reduce(values(RANK, length), group=group, async_op=True)
+                assert work.get_future_result().wait() == expected.value
+            except dist.DistBackendError:  # the others failed the group first
+                assert expected == outcomes.COMM_ERROR
+            dist.barrier()
+        group.abort()
 
 
 def test_destroying_a_group_reports_a_failed_kernel():

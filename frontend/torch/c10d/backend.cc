@@ -1,8 +1,9 @@
 #include "backend.h"
 
-#include <ATen/DeviceAccelerator.h>
 #include <ATen/detail/CUDAHooksInterface.h>
+#include <ATen/record_function.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
+#include <c10/util/hash.h>
 
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 
@@ -57,8 +58,7 @@ void check_pairs(at::TensorList outputs, at::TensorList inputs) {
 Backend::Backend(c10::intrusive_ptr<c10d::Store> store, int rank, int size, c10::intrusive_ptr<Options> options)
     : c10d::Backend(rank, size),
       options_(std::move(options)),
-      group_(Group::join(std::move(store), rank, size, options_->timeout, options_->settings)),
-      tracer_(*this, *options_) {
+      group_(Group::join(std::move(store), rank, size, options_->timeout, options_->settings)) {
   init();
 }
 
@@ -81,7 +81,7 @@ Backend::Result Backend::issue(const Launch& launch, Add add) {
 }
 
 c10::intrusive_ptr<Work> Backend::start(Batch batch, const Launch& launch) {
-  if (tracer_.is_on()) return tracer_.launch(*group_, std::move(batch), launch);
+  if (at::hasCallbacks()) return launch_profiled(*this, *group_, std::move(batch), launch);
   return group_->launch(std::move(batch), launch);
 }
 
@@ -282,18 +282,18 @@ c10::intrusive_ptr<Backend> Backend::offspring(c10::intrusive_ptr<c10d::Store> s
   std::string prefix = c10::str("shoal/", c10::get_hash(ranks), "/", ++offspring_counts_[ranks]);
   auto child = c10::make_intrusive<Backend>(c10::make_intrusive<c10d::PrefixStore>(prefix, std::move(store)),
                                             own - ranks.begin(), ranks.size(), std::move(options));
-  if (bound_device_id_) {
-    child->bound_device_id_ = bound_device_id_;
-    child->group_->connect(*bound_device_id_);
-  }
+  if (eager_device_) child->eagerConnectSingleDevice(*eager_device_);
   return child;
 }
 
-// PyTorch splits once for each device, and keeps only the first result.
+// PyTorch asks once for each device, and one child serves both.
 c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::Store>& store,
                                                  const std::vector<int>& ranks,
                                                  const c10::intrusive_ptr<c10d::Backend::Options>& options) {
-  return offspring(store, ranks, inherit(options));
+  if (auto latest = split_.lock(); latest && store.get() == split_store_) return latest;
+  c10::intrusive_ptr<c10d::Backend> child = offspring(store, ranks, inherit(options));
+  split_ = child, split_store_ = store.get();
+  return child;
 }
 
 c10::intrusive_ptr<c10d::Backend> Backend::merge(const c10::intrusive_ptr<c10d::Store>& store,
@@ -313,6 +313,27 @@ c10::intrusive_ptr<c10d::Backend> Backend::shrink(const std::vector<int64_t>& ex
   auto options = inherit(given);
   options->timeout = group_->timeout();
   return offspring(group_->store, ranks, std::move(options));
+}
+
+void Backend::eagerConnectSingleDevice(at::Device device) {
+  group_->connect(device);
+  eager_device_ = device;
+}
+
+void Backend::setGroupUid(const std::string& name) {
+  c10d::Backend::setGroupUid(name);
+  flight_recording.begin();
+}
+
+void Backend::abort() {
+  flight_recording.end();
+  group_->abort();
+}
+
+void Backend::shutdown() {
+  flight_recording.end();
+  group_->close();
+  coalescing_.require_ended("destroying the group");
 }
 
 void Backend::setTimeout(Timeout timeout) {

@@ -8,7 +8,8 @@
 
 #include "../group.h"
 #include "coalescing.h"
-#include "tracing.h"
+#include "flight_recording.h"
+#include "profiling.h"
 
 #define SHOAL_TORCH_SINCE(major, minor) (TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR >= (major) * 100 + (minor))
 
@@ -81,15 +82,16 @@ class Backend final : public c10d::Backend {
                                           const int& size) override;
   c10::intrusive_ptr<c10d::Backend> shrink(const std::vector<int64_t>& excluded, int flags,
                                            const c10::intrusive_ptr<c10d::Backend::Options>& options) override;
-  void eagerConnectSingleDevice(at::Device device) override { group_->connect(device); }
+  void eagerConnectSingleDevice(at::Device device) override;
 
   void setTimeout(Timeout timeout) override;
   uint64_t getSequenceNumberForGroup() override { return group_->collectives(); }
   c10d::ErrorType getError() override;
-  void abort() override { group_->abort(); }
-  void shutdown() override { group_->close(); }
+  void setGroupUid(const std::string& name) override;
+  void abort() override;
+  void shutdown() override;
 
-  Group& group() { return *group_; }
+  FlightRecording flight_recording;
 
  private:
   // Has `add` fill a batch, and starts that, or holds it back while this thread coalesces.
@@ -103,8 +105,11 @@ class Backend final : public c10d::Backend {
   const c10::intrusive_ptr<Options> options_;
   const std::shared_ptr<Group> group_;
   Coalescing coalescing_;
-  Tracer tracer_;
   std::map<std::vector<int>, int> offspring_counts_;  // by their ranks
+  std::optional<c10::Device> eager_device_;
+  // The latest split, and the store that it was given.
+  c10::weak_intrusive_ptr<c10d::Backend> split_{c10::intrusive_ptr<c10d::Backend>()};
+  const c10d::Store* split_store_ = nullptr;
 };
 
 }  // namespace shoal

@@ -1,5 +1,6 @@
 // What python/shoal/torch sees of the backend.
 #include <pybind11/chrono.h>
+#include <pybind11/functional.h>
 #include <torch/csrc/utils/pybind.h>
 
 #include "backend.h"
@@ -25,6 +26,16 @@ PyObject* convert_options(PyObject* given, PyTypeObject*) {
   }
 }
 
+void dump_flight_recorder() {
+  if (!Py_IsInitialized()) return;
+  py::gil_scoped_acquire gil;
+  try {
+    py::module_::import("shoal.torch._flight_recorder").attr("dump")();
+  } catch (py::error_already_set& failure) {
+    failure.discard_as_unraisable("Shoal's dump of the flight recorder");
+  }
+}
+
 c10::intrusive_ptr<Backend> create(c10::intrusive_ptr<c10d::Store> store, int rank, int size, Timeout timeout,
                                    std::string name, std::vector<uint64_t> global_ranks, Group::Settings settings) {
   auto options = c10::make_intrusive<Backend::Options>(std::move(settings));
@@ -38,6 +49,7 @@ c10::intrusive_ptr<Backend> create(c10::intrusive_ptr<c10d::Store> store, int ra
 
 PYBIND11_MODULE(shoal_torch, module) {
   start_runtime();
+  Communicator::on_failure = dump_flight_recorder;
   // As objects, since PyTorch holds its backends in a pointer type of its own.
   py::object base = py::module_::import("torch._C._distributed_c10d").attr("Backend");
 
@@ -55,6 +67,10 @@ PYBIND11_MODULE(shoal_torch, module) {
       .def("get_error", &Backend::getError, Released())
       // Ranks outside a new group have no part in making it.
       .def("perform_nocolor_split", [](Backend&, const py::object&) {})
+      .def("record_flight",
+           [](Backend& backend, std::function<void()> begin, std::function<void()> end) {
+             backend.flight_recording = {std::move(begin), std::move(end)};
+           })
       .def("average", &Backend::average, Released());
 
   module.attr("COMPRESS_FP8") = int{SHOAL_COMPRESS_FP8};

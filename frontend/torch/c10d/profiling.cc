@@ -1,4 +1,4 @@
-#include "tracing.h"
+#include "profiling.h"
 
 #include <cstring>
 #include <torch/csrc/distributed/c10d/ParamCommsUtils.hpp>
@@ -24,14 +24,13 @@ std::pair<int, int> progression(const std::vector<uint64_t>& ranks) {
 
 }  // namespace
 
-// Tools that read traces find a call's sizes and group in its record_param_comms, as the nccl backend writes it.
-c10::intrusive_ptr<Work> Tracer::launch(Group& group, Batch batch, const Launch& launch) {
+c10::intrusive_ptr<Work> launch_profiled(c10d::Backend& backend, Group& group, Batch batch, const Launch& launch) {
   std::vector<at::Tensor> inputs = at::TensorList(batch.inputs).vec(), outputs = at::TensorList(batch.results).vec();
   at::ScalarType type = !inputs.empty() ? inputs[0].scalar_type() : !outputs.empty() ? outputs[0].scalar_type() : at::kByte;
   auto sequence = std::make_tuple(static_cast<int64_t>(group.collectives() + 1), batch.only_transfers());
-  auto names = std::make_tuple(backend_.getGroupUid(), backend_.getGroupDesc());
+  auto names = std::make_tuple(backend.getGroupUid(), backend.getGroupDesc());
   std::string collective = std::strchr(launch.title, ':') + 1;
-  std::pair<int, int> ranks = progression(options_.global_ranks_in_group);
+  std::pair<int, int> ranks = progression(backend.getBackendOptions()->global_ranks_in_group);
   RECORD_PARAM_COMMS_DATA(sequence, names, inputs, outputs, launch.peer.value_or(group.rank), collective.c_str(),
                           elements(inputs), elements(outputs), type, std::vector<int64_t>(), std::vector<int64_t>(),
                           ranks.first, ranks.second, group.size);
