@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -121,4 +122,18 @@ func TestInstalledWheel(t *testing.T) {
 		t.Errorf("the command line started no two ranks: %s", output)
 	}
 	run(t, env, python, "tests/installed.py", site)
+	run(t, env, python, "tests/compiling.py", t.TempDir())
+}
+
+func TestBenchmarks(t *testing.T) {
+	launch := []string{tool(t, "SHOAL_TEST_TORCHRUN", "torchrun"), "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"}
+	for column, benchmark := range map[string][]string{
+		"shoal/fake":   {"../bench/torch/overhead.py", "--calls=5"},
+		"gloo_binding": {"../bench/torch/all_reduce.py", "--sizes=4M"},
+	} {
+		command := slices.Concat(launch, benchmark, []string{"--rounds=1", "--json"})
+		if output := run(t, checkout(t), command...); !strings.Contains(output, column) {
+			t.Errorf("%s reports no %s: %s", benchmark[0], column, output)
+		}
+	}
 }

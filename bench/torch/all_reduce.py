@@ -7,9 +7,9 @@ import statistics
 import time
 
 import numpy as np
-import shoal.torch  # noqa: F401
 import torch
 import torch.distributed as dist
+from binding import Contender, bindings
 
 LINE_FLOATS = 16
 BATCH_BYTES = 16 << 20
@@ -46,16 +46,22 @@ def check(group: dist.ProcessGroup, tensor: torch.Tensor) -> None:
         raise SystemExit(f"{dist.get_backend(group)} gave a wrong sum of {tensor.nbytes} bytes")
 
 
-def compare(groups: dict[str, dist.ProcessGroup], size: int, rounds: int, touch: bool) -> dict[str, float]:
+def compare(contenders: dict[str, dict[str, Contender]], size: int, rounds: int, touch: bool) -> dict[str, float | str]:
+    """Each backend is judged by the binding that suits it best at this size."""
     tensor = torch.empty(size // 4)
-    times: dict[str, list[float]] = {name: [] for name in groups}
-    for group in groups.values():
-        check(group, tensor)
+    times: dict[tuple[str, str], list[float]] = {(name, how): [] for name in contenders for how in contenders[name]}
+    for name, how in times:
+        check(contenders[name][how].enter(), tensor)
     for turn in range(rounds):
-        for name in sorted(groups, reverse=turn % 2 == 1):
-            times[name].append(microseconds(groups[name], tensor, touch))
-    ratio = statistics.median(gloo / ours for gloo, ours in zip(times["gloo"], times["shoal"], strict=True))
-    return {"bytes": tensor.nbytes, **{f"{name}_us": statistics.median(times[name]) for name in times}, "ratio": ratio}
+        for name, how in sorted(times, reverse=turn % 2 == 1):
+            times[name, how].append(microseconds(contenders[name][how].enter(), tensor, touch))
+    result: dict[str, float | str] = {"bytes": tensor.nbytes}
+    best = {}
+    for name, by_binding in contenders.items():
+        result[f"{name}_us"], how = min((statistics.median(times[name, how]), how) for how in by_binding)
+        result[f"{name}_binding"], best[name] = how, times[name, how]
+    result["ratio"] = statistics.median(gloo / ours for gloo, ours in zip(best["gloo"], best["shoal"], strict=True))
+    return result
 
 
 def main() -> None:
@@ -63,26 +69,25 @@ def main() -> None:
     parser.add_argument("--sizes", type=sizes, default="1K,16K,256K,4M,64M", help="in bytes (%(default)s)")
     parser.add_argument("--rounds", type=int, default=15, help="turns for each backend and size (%(default)s)")
     parser.add_argument("--no-touch", action="store_true", help="do not write to the tensor between calls")
-    parser.add_argument("--bind", action="store_true", help="give each rank one core")
     parser.add_argument("--json", action="store_true")
     flags = parser.parse_args()
     if flags.rounds < 1 or min(flags.sizes) < 0:
         parser.error("give at least one round, and sizes from 0 up")
     if "LOCAL_RANK" not in os.environ:
         parser.error("start this with torchrun --nproc-per-node 2")
-    if flags.bind:
-        cores = sorted(os.sched_getaffinity(0))
-        os.sched_setaffinity(0, [cores[int(os.environ["LOCAL_RANK"]) % len(cores)]])
 
     dist.init_process_group("shoal")
-    groups = {name: dist.new_group(backend=name) for name in ("shoal", "gloo")}
-    results = [compare(groups, size, flags.rounds, not flags.no_touch) for size in flags.sizes]
+    contenders = {
+        name: {how: Contender.make(name, binding) for how, binding in bindings().items()} for name in ("shoal", "gloo")
+    }
+    results = [compare(contenders, size, flags.rounds, not flags.no_touch) for size in flags.sizes]
     if dist.get_rank() == 0 and flags.json:
         print(json.dumps({"ranks": dist.get_world_size(), "torch": torch.__version__, "results": results}))
     elif dist.get_rank() == 0:
-        print(f"{'bytes':>10} {'Shoal us':>10} {'Gloo us':>10} {'ratio':>7}")
+        print(f"{'bytes':>10} {'Shoal us':>10} {'Gloo us':>10} {'ratio':>7}  best bindings")
         for result in results:
-            print("{bytes:>10} {shoal_us:>10.1f} {gloo_us:>10.1f} {ratio:>7.2f}".format(**result))
+            print("{bytes:>10} {shoal_us:>10.1f} {gloo_us:>10.1f} {ratio:>7.2f}".format(**result), end="  ")
+            print("{shoal_binding}, {gloo_binding}".format(**result))
     dist.destroy_process_group()
 
 

@@ -51,13 +51,14 @@ class Extension:
         """Returns the module, from the package if it was built ahead, and otherwise from the user's cache."""
         with _loading:
             if self.name not in _loaded:
-                ahead = _package_cache() / self._file_name()
-                _loaded[self.name] = self._import(ahead) if ahead.exists() else self._provide(_user_cache())
+                name = self._file_name()
+                ahead = (_package_cache() / name).exists()
+                _loaded[self.name] = self._provide(_package_cache() if ahead else _user_cache(name))
             return _loaded[self.name]
 
     def build_ahead(self) -> Path:
         """Puts the module in the package, where every user finds it, or failing that in this user's cache."""
-        folder = _package_cache() if _is_writable(_package_cache()) else _user_cache()
+        folder = _package_cache() if _is_writable(_package_cache()) else _user_cache(self._file_name())
         with _loading:
             _loaded[self.name] = self._provide(folder)
         return folder / self._file_name()
@@ -134,12 +135,12 @@ def _package_cache() -> Path:
     return library_dir() / "extensions"
 
 
-def _user_cache() -> Path:
+def _user_cache(wanted: str) -> Path:
     """Hosts with different C libraries may share a home."""
     system = Path("extensions", str(os.confstr("CS_GNU_LIBC_VERSION")).replace(" ", "-"))
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     folder = Path(os.environ.get("SHOAL_CACHE_DIR") or Path(home, "shoal")).absolute() / system
-    if _is_writable(folder) or any(folder.glob("*.so")) and os.environ.get("SHOAL_CACHE_DIR"):
+    if _is_writable(folder) or (folder / wanted).exists():
         return folder
     spare = Path(tempfile.gettempdir(), f"shoal-{os.getuid()}")
     with contextlib.suppress(OSError):

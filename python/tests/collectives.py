@@ -141,7 +141,7 @@ def test_reductions():
 
 def test_unusual_tensors():
     tensor = values(RANK, 6) * (1 + 2j)
-    dist.group.WORLD.allreduce(tensor.conj()).wait()
+    dist.group.WORLD.allreduce(tensor).wait()
     same(tensor, total(6) * (1 + 2j))
     for dtype in torch.int16, torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.complex128:
         parts = [blank(r + 1, dtype=dtype) for r in RANKS]

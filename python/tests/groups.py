@@ -59,6 +59,8 @@ def test_shrinking():
                 group.abort()
             dist.barrier()
             dist.destroy_process_group(group)
+            # PyTorch names groups by counting them, and the others make one.
+            dist.destroy_process_group(dist.new_group([0], use_local_synchronization=True))
             continue
         dist.barrier()
         flags = dist.distributed_c10d.SHRINK_ABORT if failed else dist.distributed_c10d.SHRINK_DEFAULT
