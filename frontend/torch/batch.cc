@@ -367,7 +367,8 @@ Batch::Counts Batch::counts(const char* role, Tensors tensors, const Tensor& own
 Batch::Counts Batch::split(const char* role, const Tensor& tensor, at::IntArrayRef rows) const {
   int64_t total = tensor.dim() ? tensor.size(0) : 1;
   if (rows.empty()) {
-    if (total % size_) refuse("the ", role, "'s ", total, " rows do not divide among ", size_, " ranks; give split sizes");
+    if (total % size_)
+      refuse("the ", role, "'s ", total, " rows do not divide among ", size_, " ranks; give split sizes");
     return Counts(size_, tensor.numel() / size_);
   }
   check_length(std::string(role) + " split sizes", rows.size());

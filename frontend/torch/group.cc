@@ -1,5 +1,6 @@
 #include "group.h"
 
+#include <ATen/record_function.h>
 #include <c10/core/StreamGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <c10/util/ScopeExit.h>
@@ -28,11 +29,13 @@ c10::Stream current_stream(c10::Device device) { return c10::impl::VirtualGuardI
 shoal_id take_id(c10d::Store& store, const std::string& key, Timeout timeout, const Wait& wait) {
   using std::chrono::steady_clock;
   auto deadline = steady_clock::now() + std::chrono::nanoseconds(nanoseconds(timeout));
-  for (std::chrono::microseconds nap(500); !store.check({key}); nap = std::min<decltype(nap)>(nap * 3 / 2, Timeout(50))) {
+  for (std::chrono::microseconds nap(500); !store.check({key});
+       nap = std::min<decltype(nap)>(nap * 3 / 2, Timeout(50))) {
     if (timeout > kNoTimeout && steady_clock::now() > deadline) {
-      throw Error(SHOAL_TIMEOUT,
-                  c10::str("timed out: the group's first rank did not join in ", timeout.count() / 1e3,
-                           " s; check that it was started, and makes the same groups and first GPU calls as this rank"));
+      throw Error(
+          SHOAL_TIMEOUT,
+          c10::str("timed out: the group's first rank did not join in ", timeout.count() / 1e3,
+                   " s; check that it was started, and makes the same groups and first GPU calls as this rank"));
     }
     wait.check();
     std::this_thread::sleep_for(nap);
@@ -134,15 +137,21 @@ c10::intrusive_ptr<Work> Group::launch(Batch batch, const Launch& launch) {
   return work;
 }
 
+// Handing work to Python, and waiting for it there, is a good part of a small call's cost.
+bool Group::needs_work(const Launch& launch) const {
+  return launch.asynchronous || launch.always_work || has_extensions_ || at::hasCallbacks();
+}
+
 c10::intrusive_ptr<Work> Group::launch_on_host(Batch& batch, const Launch& launch, uint64_t sequence) {
   address(batch, host_->handle, SHOAL_ON_HOST, nullptr);
   if (!launch.asynchronous) {
-    auto work = c10::make_intrusive<Work>(std::move(batch), rank, launch, sequence);
-    const auto& calls = work->batch().calls;
+    c10::intrusive_ptr<Work> work;
+    if (needs_work(launch)) work = c10::make_intrusive<Work>(std::move(batch), rank, launch, sequence);
+    const Batch& made = work ? work->batch() : batch;
     Wait wait(launch.timeout);
-    host_->call(wait, core().run, calls.data(), calls.size(), &wait);
-    work->batch().deliver();
-    work->end_record();
+    host_->call(wait, core().run, made.calls.data(), made.calls.size(), &wait);
+    made.deliver();
+    if (work) work->end_record();
     if (has_started_) reap();
     return work;
   }
@@ -186,7 +195,7 @@ c10::intrusive_ptr<Work> Group::launch_on_gpu(Batch& batch, const Launch& launch
   address(batch, gpu->handle, SHOAL_ON_STREAM, native);
 
   c10::intrusive_ptr<StreamWork> work;
-  if (launch.asynchronous || launch.always_work || has_extensions_ || at::hasCallbacks()) {
+  if (needs_work(launch)) {
     work = c10::make_intrusive<StreamWork>(std::move(batch), rank, launch, sequence, gpu, current, stream);
   }
   Batch& queued = work ? work->batch() : batch;
@@ -234,7 +243,7 @@ std::shared_ptr<Group::GpuCommunicator> Group::gpu_communicator(c10::Device devi
   if (is_capturing()) refuse("a group's first GPU call cannot be captured; make the call once before the capture");
   track_allocator();
   auto gpu = std::make_shared<GpuCommunicator>(
-      c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device, /*isHighPriority=*/true));
+      peer, c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device, /*isHighPriority=*/true));
   if (peer == kWholeGroup) {
     gpu->handle = join_communicator("gpu", rank, size, device.index());
   } else {
@@ -266,10 +275,16 @@ std::vector<std::shared_ptr<Communicator>> Group::communicators() const {
   return all;
 }
 
+// A pair's own stream is left out: its receive may be meant to end only after a barrier.
 void Group::wait_for_gpu(Timeout timeout) {
-  for (const auto& gpu : gpu_communicators()) {
-    gpu->wait_for_stream(gpu->latest, timeout);
-    gpu->wait_for_stream(current_stream(gpu->side.device()).native_handle(), timeout);
+  auto gpus = gpu_communicators();
+  if (gpus.empty()) return;
+  GpuCommunicator& first = *gpus[0];
+  if (first.peer == kWholeGroup) first.wait_for_stream(first.latest, timeout);
+  first.wait_for_stream(current_stream(first.side.device()).native_handle(), timeout);
+  for (const auto& gpu : gpus) {
+    Wait wait;
+    gpu->call(wait, core().health, gpu->handle);
   }
 }
 

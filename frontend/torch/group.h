@@ -30,12 +30,12 @@ class Group {
   ~Group();
 
   Batch batch() const { return {rank, size}; }
-  // The host waits for a synchronous batch on the CPU. On a GPU that is queued on the current stream, and may return no
-  // work, as with NCCL; an asynchronous one goes on the group's own stream.
+  // The host waits for a synchronous batch on the CPU, and on a GPU it is queued on the current stream. Either may
+  // return no work, as with NCCL. An asynchronous one on a GPU goes on the group's own stream.
   c10::intrusive_ptr<Work> launch(Batch batch, const Launch& launch);
   // Work for results that are already queued on the current stream of the group's GPU.
   c10::intrusive_ptr<Work> on_current_stream(Batch results);
-  // Waits on the host for the group's kernels, and for the current stream if the group has a GPU.
+  // Waits on the host for the whole group's kernels, and for the current stream if the group has a GPU.
   void wait_for_gpu(Timeout timeout);
 
   // Makes the GPU's communicator now. Every rank must, and it then serves lone sends and receives too.
@@ -65,7 +65,8 @@ class Group {
  private:
   // Its kernels run in order, so the latest call's stream stands for them all.
   struct GpuCommunicator : Communicator {
-    explicit GpuCommunicator(c10::Stream side) : side(side), latest(side.native_handle()) {}
+    GpuCommunicator(int peer, c10::Stream side) : peer(peer), side(side), latest(side.native_handle()) {}
+    const int peer;
     const c10::Stream side;  // for asynchronous calls
     std::atomic<void*> latest;
   };
@@ -81,6 +82,7 @@ class Group {
   std::shared_ptr<GpuCommunicator> gpu_communicator(c10::Device device, int peer);
   std::vector<std::shared_ptr<GpuCommunicator>> gpu_communicators() const;
   std::vector<std::shared_ptr<Communicator>> communicators() const;
+  bool needs_work(const Launch& launch) const;
   c10::intrusive_ptr<Work> launch_on_host(Batch& batch, const Launch& launch, uint64_t sequence);
   c10::intrusive_ptr<Work> launch_on_gpu(Batch& batch, const Launch& launch, uint64_t sequence);
   void reap();

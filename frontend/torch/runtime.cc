@@ -33,7 +33,8 @@ void translate(std::exception_ptr thrown) {
   try {
     if (thrown) std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    std::string_view message = error.what();
+    std::string message = error.what();
+    if (error.status == SHOAL_TIMEOUT) message += "\nTo wait longer, raise the timeout of the group or of the call.";
     auto text = py::reinterpret_steal<py::object>(PyUnicode_DecodeUTF8(message.data(), message.size(), "replace"));
     py::object type = py::module_::import("shoal._torch_error").attr("BackendError");
     PyErr_SetObject(type.ptr(), type(text, kKinds[error.status]).ptr());
@@ -88,6 +89,11 @@ void Wait::check() const {
   if (!handles_signals() || !Py_IsInitialized()) return;
   py::gil_scoped_acquire gil;
   if (PyErr_CheckSignals()) throw py::error_already_set();
+}
+
+bool uses_gpu() {
+  py::gil_scoped_acquire gil;
+  return py::module_::import("torch.cuda").attr("is_initialized")().cast<bool>();
 }
 
 bool is_capturing() {

@@ -76,6 +76,9 @@ class Wait : public shoal_wait {
   std::exception_ptr raised_;
 };
 
+// Whether PyTorch has begun to use a GPU. It takes the GIL, and does not start the driver.
+bool uses_gpu();
+
 // Whether the current stream is being captured in a graph. It takes the GIL.
 bool is_capturing();
 

@@ -26,7 +26,7 @@ struct Launch {
   std::optional<int> peer = {};
   c10d::OpType type = c10d::OpType::UNKNOWN;
   const char* title = nullptr;  // for the profiler
-  bool always_work = false;     // even for a synchronous batch on a GPU
+  bool always_work = false;     // even for a synchronous batch
 };
 
 class HostWork;

@@ -20,7 +20,7 @@ var deviceSettings = []setting{
 	{
 		name: "SHOAL_CACHE_DIR", unset: "`$XDG_CACHE_HOME/shoal` or `~/.cache/shoal`",
 		field: bind(path, func(c *Config) *string { return &c.CacheDir }),
-		help:  "Where compiled GPU kernels are kept.",
+		help:  "Where compiled GPU kernels, and the compiled PyTorch backend, are kept.",
 	},
 	{
 		name: "SHOAL_NVRTC", unset: "searched for",

@@ -5,7 +5,21 @@ import itertools
 
 import torch
 import torch.distributed as dist
-from ranks import DEVICE, NEXT, PREVIOUS, RANK, SIZE, WAIT_LIMIT, backend_of, blank, failing, only_on, same, total, values
+from ranks import (
+    DEVICE,
+    NEXT,
+    PREVIOUS,
+    RANK,
+    SIZE,
+    WAIT_LIMIT,
+    backend_of,
+    blank,
+    failing,
+    only_on,
+    same,
+    total,
+    values,
+)
 
 Op = dist.ReduceOp
 RANKS = range(SIZE)

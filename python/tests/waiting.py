@@ -13,7 +13,22 @@ from datetime import timedelta
 
 import torch
 import torch.distributed as dist
-from ranks import DEVICE, NEXT, PREVIOUS, RANK, SIZE, WAIT_LIMIT, backend_of, blank, failing, only_on, same, spare_group, total, values
+from ranks import (
+    DEVICE,
+    NEXT,
+    PREVIOUS,
+    RANK,
+    SIZE,
+    WAIT_LIMIT,
+    backend_of,
+    blank,
+    failing,
+    only_on,
+    same,
+    spare_group,
+    total,
+    values,
+)
 
 MOMENT = timedelta(seconds=0.3)
 

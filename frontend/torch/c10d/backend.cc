@@ -64,13 +64,7 @@ Backend::Backend(c10::intrusive_ptr<c10d::Store> store, int rank, int size, c10:
 
 // PyTorch asks without naming a device. On a GPU, batch_isend_irecv must coalesce. On the CPU it need not, and programs
 // count on a work for each transfer, as Gloo gives.
-bool Backend::supportsCoalescing() const {
-  const auto& gpus = at::detail::getCUDAHooks();
-  for (c10::DeviceIndex index = 0; gpus.isBuilt() && index < gpus.deviceCount(); index++) {
-    if (gpus.hasPrimaryContext(index)) return true;
-  }
-  return false;
-}
+bool Backend::supportsCoalescing() const { return uses_gpu(); }
 
 template <typename Add>
 Backend::Result Backend::issue(const Launch& launch, Add add) {
@@ -163,11 +157,13 @@ Backend::Result Backend::allgather_into_tensor_coalesced(Tensors& outputs, Tenso
 }
 
 Backend::Result Backend::reduce_scatter(Tensors& outputs, Lists& inputs, const c10d::ReduceScatterOptions& options) {
-  return issue(launch_of(options, OpType::REDUCE_SCATTER, "shoal:reduce_scatter"),
-               [&](Batch& batch) { batch.reduce_scatter(only(outputs), only(inputs), reduction_of(options.reduceOp)); });
+  return issue(launch_of(options, OpType::REDUCE_SCATTER, "shoal:reduce_scatter"), [&](Batch& batch) {
+    batch.reduce_scatter(only(outputs), only(inputs), reduction_of(options.reduceOp));
+  });
 }
 
-Backend::Result Backend::_reduce_scatter_base(Tensor& output, Tensor& input, const c10d::ReduceScatterOptions& options) {
+Backend::Result Backend::_reduce_scatter_base(Tensor& output, Tensor& input,
+                                              const c10d::ReduceScatterOptions& options) {
   return issue(launch_of(options, OpType::_REDUCE_SCATTER_BASE, "shoal:_reduce_scatter_base"),
                [&](Batch& batch) { batch.reduce_scatter_single(output, input, reduction_of(options.reduceOp)); });
 }
@@ -212,7 +208,8 @@ Backend::Result Backend::alltoall_base(Tensor& output, Tensor& input, std::vecto
 }
 
 Backend::Result Backend::send(Tensors& tensors, int peer, int tag) {
-  return issue({true, {}, peer, OpType::SEND, "shoal:send"}, [&](Batch& batch) { batch.send(only(tensors), peer, tag); });
+  return issue({true, {}, peer, OpType::SEND, "shoal:send"},
+               [&](Batch& batch) { batch.send(only(tensors), peer, tag); });
 }
 
 Backend::Result Backend::recv(Tensors& tensors, int peer, int tag) {
@@ -231,7 +228,7 @@ Backend::Result Backend::recvAnysource(Tensors& tensors, int tag) {
 Backend::Result Backend::barrier(const c10d::BarrierOptions& options) {
   coalescing_.require_ended("a barrier");
   group_->wait_for_gpu(options.timeout);
-  if (!group_->device() && !options.device_ids.empty() && supportsCoalescing()) {
+  if (!group_->device() && !options.device_ids.empty() && uses_gpu()) {
     c10::Device device(c10::kCUDA, options.device_ids[0]);
     if (at::detail::getCUDAHooks().hasPrimaryContext(device.index())) {
       c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(device).synchronize();
@@ -254,7 +251,9 @@ void Backend::monitoredBarrier(const c10d::BarrierOptions& options, bool name_al
     if (count == 0) throw;
     missing.resize(name_all ? count : 1);
     throw Error(error.status, c10::str(name_all ? "Ranks " : "Rank ", c10::Join(", ", missing),
-                                       " failed to pass monitoredBarrier in ", timeout.count(), " ms. ", error.what()));
+                                       " failed to pass monitoredBarrier in ", timeout.count(), " ms. Rank ", rank_,
+                                       error.status == SHOAL_TIMEOUT ? " timed out" : " failed",
+                                       " in monitoredBarrier: ", error.what()));
   }
 }
 

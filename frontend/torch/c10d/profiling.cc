@@ -26,7 +26,9 @@ std::pair<int, int> progression(const std::vector<uint64_t>& ranks) {
 
 c10::intrusive_ptr<Work> launch_profiled(c10d::Backend& backend, Group& group, Batch batch, const Launch& launch) {
   std::vector<at::Tensor> inputs = at::TensorList(batch.inputs).vec(), outputs = at::TensorList(batch.results).vec();
-  at::ScalarType type = !inputs.empty() ? inputs[0].scalar_type() : !outputs.empty() ? outputs[0].scalar_type() : at::kByte;
+  at::ScalarType type = !inputs.empty()    ? inputs[0].scalar_type()
+                        : !outputs.empty() ? outputs[0].scalar_type()
+                                           : at::kByte;
   auto sequence = std::make_tuple(static_cast<int64_t>(group.collectives() + 1), batch.only_transfers());
   auto names = std::make_tuple(backend.getGroupUid(), backend.getGroupDesc());
   std::string collective = std::strchr(launch.title, ':') + 1;
