@@ -137,6 +137,14 @@ c10::intrusive_ptr<Work> Group::launch(Batch batch, const Launch& launch) {
   return work;
 }
 
+std::chrono::nanoseconds Group::estimate(Batch batch) {
+  if (batch.calls.empty()) return {};
+  address(batch, communicator(*batch.device), batch.device->is_cpu() ? SHOAL_ON_HOST : SHOAL_ON_STREAM, nullptr);
+  int64_t ns;
+  call(core().estimate, batch.calls.data(), batch.calls.size(), &ns);
+  return std::chrono::nanoseconds(ns);
+}
+
 // Handing work to Python, and waiting for it there, is a good part of a small call's cost.
 bool Group::needs_work(const Launch& launch) const {
   return launch.asynchronous || launch.always_work || has_extensions_ || at::hasCallbacks();

@@ -33,6 +33,8 @@ class Group {
   // The host waits for a synchronous batch on the CPU, and on a GPU it is queued on the current stream. Either may
   // return no work, as with NCCL. An asynchronous one on a GPU goes on the group's own stream.
   c10::intrusive_ptr<Work> launch(Batch batch, const Launch& launch);
+  // What the cost model predicts for a batch, which is not made.
+  std::chrono::nanoseconds estimate(Batch batch);
   // Work for results that are already queued on the current stream of the group's GPU.
   c10::intrusive_ptr<Work> on_current_stream(Batch results);
   // Waits on the host for the whole group's kernels, and for the current stream if the group has a GPU.

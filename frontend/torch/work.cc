@@ -189,11 +189,14 @@ StreamWork::StreamWork(Batch batch, int rank, const Launch& launch, uint64_t seq
       comm_(std::move(comm)),
       origin_(origin),
       stream_(stream),
-      end_(stream.device_type()),
+      start_(stream.device_type(), c10::EventFlag::BACKEND_DEFAULT),
+      end_(stream.device_type(), launch.timed ? c10::EventFlag::BACKEND_DEFAULT : c10::EventFlag::PYTORCH_DEFAULT),
       origin_follows_(origin == stream) {
-  if (origin == stream) return;
-  end_.record(origin);
-  end_.block(stream);
+  if (origin != stream) {
+    end_.record(origin);
+    end_.block(stream);
+  }
+  if (launch.timed) start_.record(stream);
 }
 
 StreamWork::~StreamWork() { release_tensors(); }
@@ -229,6 +232,12 @@ bool StreamWork::wait(Timeout timeout) {
   if (timeout > kNoTimeout && !end_.query()) comm_->wait_for_stream(current.native_handle(), timeout);
   if (auto failure = exception()) std::rethrow_exception(failure);
   return Work::wait();
+}
+
+float StreamWork::getDuration() const {
+  if (!start_.was_marked_for_recording()) refuse("the call was not timed; call _enable_collectives_timing before it");
+  if (!end_.query()) refuse("the call has not ended; synchronize before asking for its duration");
+  return start_.elapsedTime(end_);
 }
 
 void StreamWork::abort() { call(core().abort, comm_->handle); }

@@ -27,6 +27,7 @@ struct Launch {
   c10d::OpType type = c10d::OpType::UNKNOWN;
   const char* title = nullptr;  // for the profiler
   bool always_work = false;     // even for a synchronous batch
+  bool timed = false;           // whether work on a GPU knows its duration
 };
 
 class HostWork;
@@ -155,11 +156,13 @@ class StreamWork : public Work {
   void abort() override;
   c10::intrusive_ptr<Future> getFuture() override;
   c10::intrusive_ptr<Future> ending() override;
+  // In milliseconds.
+  float getDuration() const override;
 
  private:
   std::shared_ptr<Communicator> comm_;
   c10::Stream origin_, stream_;
-  c10::Event end_;
+  c10::Event start_, end_;
   std::atomic<bool> origin_follows_;
   c10::intrusive_ptr<Future> future_;
 };

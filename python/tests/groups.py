@@ -25,7 +25,7 @@ def test_subgroups():
 def test_a_group_of_one_leaves_no_sockets():
     before = len(os.listdir("/proc/self/fd"))
     for _ in range(20):
-        dist.group.WORLD.split_group([RANK]).shutdown()
+        dist.destroy_process_group(dist.new_group([RANK], use_local_synchronization=True))
     assert len(os.listdir("/proc/self/fd")) < before + 20
 
 

@@ -59,3 +59,14 @@ def test_the_result_of_a_functional_collective():
     result = functional.all_reduce(values(RANK, 4), "sum", dist.group.WORLD)
     dist.all_reduce(result)
     same(result + 0, total(4) * SIZE)
+
+
+def test_an_estimate_makes_no_call():
+    estimates = []
+    for length in 1, 1 << 20:
+        tensor = values(RANK, length)
+        with dist._time_estimator(device=DEVICE) as estimator:
+            dist.all_reduce(tensor)
+        same(tensor, values(RANK, length))
+        estimates.append(estimator.estimated_time)
+    assert 0 < estimates[0] < estimates[1]

@@ -93,3 +93,15 @@ def test_a_first_call_cannot_be_captured():
         tensor.add_(1)
         with failing("invalid", "before the capture"):
             dist.all_reduce(tensor, group=group)
+
+
+def test_calls_are_timed_and_reported():
+    reports = []
+    with spare_group() as group:
+        group._register_on_completion_hook(lambda info: reports.append((info.seq, info.active_duration)))
+        work = dist.all_reduce(values(RANK, LENGTH), group=group, async_op=True)
+        dist.all_reduce(values(RANK, LENGTH), group=group)
+        torch.cuda.synchronize()
+        group._wait_for_pending_works()
+        assert work._get_duration() > 0
+        assert [seq for seq, duration in reports if duration.total_seconds() > 0] == [1, 2], reports

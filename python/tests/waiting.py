@@ -123,7 +123,7 @@ def test_timeouts_name_the_missing_rank():
         dist.all_reduce(values(RANK, 4), group=group, async_op=True).wait(MOMENT)
 
     def of_the_group(group):
-        group.set_timeout(MOMENT)
+        (getattr(dist, "set_timeout", None) or dist.distributed_c10d._set_pg_timeout)(MOMENT, group)
         dist.all_reduce(values(RANK, 4), group=group)
         dist.barrier(group)
 

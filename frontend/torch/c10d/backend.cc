@@ -74,9 +74,50 @@ Backend::Result Backend::issue(const Launch& launch, Add add) {
   return start(std::move(batch), launch);
 }
 
-c10::intrusive_ptr<Work> Backend::start(Batch batch, const Launch& launch) {
-  if (at::hasCallbacks()) return launch_profiled(*this, *group_, std::move(batch), launch);
-  return group_->launch(std::move(batch), launch);
+c10::intrusive_ptr<Work> Backend::start(Batch batch, Launch launch) {
+  if (timed_ && batch.device && !batch.device->is_cpu() && !is_capturing()) launch.timed = launch.always_work = true;
+  auto work = at::hasCallbacks() ? launch_profiled(*this, *group_, std::move(batch), launch)
+                                 : group_->launch(std::move(batch), launch);
+  if (launch.timed && onCompletionHook_) report_completion(work);
+  return work;
+}
+
+void Backend::registerOnCompletionHook(std::function<void(std::shared_ptr<c10d::WorkInfo>)>&& hook) {
+  if (onCompletionHook_) refuse("the group has a completion hook already; register one that calls both");
+  onCompletionHook_ = std::move(hook);
+  timed_ = true;
+}
+
+void Backend::report_completion(const c10::intrusive_ptr<Work>& work) {
+  using Clock = std::chrono::steady_clock;
+  auto report = work->ending()->then(
+      [hook = onCompletionHook_, work, began = Clock::now()](Future& ended) {
+        if (ended.hasError()) return c10::IValue();
+        std::chrono::duration<float> active = std::chrono::duration<float, std::milli>(work->getDuration());
+        hook(std::make_shared<c10d::WorkInfo>(work->retrieveOpType(), work->getSequencenumber(), began, Clock::now(),
+                                              active));
+        return c10::IValue();
+      },
+      c10::NoneType::get());
+  std::lock_guard lock(reporting_);
+  latest_report_ = std::move(report);
+}
+
+void Backend::waitForPendingWorks() {
+  WithoutGil released;
+  std::unique_lock lock(reporting_);
+  auto latest = latest_report_;
+  lock.unlock();
+  if (latest) latest->wait();
+}
+
+double Backend::end_estimate() {
+  std::chrono::duration<double, std::micro> predicted;
+  coalescing_.end([&](Batch batch) {
+    predicted = group_->estimate(std::move(batch));
+    return group_->launch(group_->batch(), {});
+  });
+  return predicted.count();
 }
 
 Backend::Result Backend::endCoalescing() {

@@ -37,6 +37,7 @@ class Backend final : public c10d::Backend {
   c10::intrusive_ptr<c10d::Backend::Options> getBackendOptions() override { return options_; }
   bool supportsSplitting() const override { return true; }
   bool supportsShrinking() const override { return true; }
+  bool supportsTimeEstimation() const override { return true; }
   bool supportsCoalescing() const override;
 
   Result allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) override;
@@ -74,6 +75,13 @@ class Backend final : public c10d::Backend {
 
   void startCoalescing() override { coalescing_.start(group_->batch()); }
   Result endCoalescing() override;
+  // Ends coalescing without making the calls, and returns the microseconds that they are predicted to take.
+  double end_estimate();
+
+  // As with NCCL, these three concern calls on a GPU.
+  void enableCollectivesTiming() override { timed_ = true; }
+  void registerOnCompletionHook(std::function<void(std::shared_ptr<c10d::WorkInfo>)>&& hook) override;
+  void waitForPendingWorks() override;
 
   c10::intrusive_ptr<c10d::Backend> split(const c10::intrusive_ptr<c10d::Store>& store, const std::vector<int>& ranks,
                                           const c10::intrusive_ptr<c10d::Backend::Options>& options) override;
@@ -97,7 +105,8 @@ class Backend final : public c10d::Backend {
   // Has `add` fill a batch, and starts that, or holds it back while this thread coalesces.
   template <typename Add>
   Result issue(const Launch& launch, Add add);
-  c10::intrusive_ptr<Work> start(Batch batch, const Launch& launch);
+  c10::intrusive_ptr<Work> start(Batch batch, Launch launch);
+  void report_completion(const c10::intrusive_ptr<Work>& work);
   c10::intrusive_ptr<Backend> offspring(c10::intrusive_ptr<c10d::Store> store, const std::vector<int>& ranks,
                                         c10::intrusive_ptr<Options> options);
   c10::intrusive_ptr<Options> inherit(const c10::intrusive_ptr<c10d::Backend::Options>& given) const;
@@ -105,6 +114,9 @@ class Backend final : public c10d::Backend {
   const c10::intrusive_ptr<Options> options_;
   const std::shared_ptr<Group> group_;
   Coalescing coalescing_;
+  std::atomic<bool> timed_ = false;
+  std::mutex reporting_;
+  c10::intrusive_ptr<Future> latest_report_;
   std::map<std::vector<int>, int> offspring_counts_;  // by their ranks
   std::optional<c10::Device> eager_device_;
   // The latest split, and the store that it was given.

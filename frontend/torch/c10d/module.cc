@@ -59,11 +59,13 @@ PYBIND11_MODULE(shoal_torch, module) {
       .def("__deepcopy__", [](const Backend::Options& options, const py::dict&) { return copy_of(options); });
   py::detail::get_type_info(typeid(c10d::Backend::Options))->implicit_conversions.push_back(convert_options);
 
-  py::class_<Backend, c10::intrusive_ptr<Backend>>(module, "Backend", base)
-      .def(py::init(&create), Released())
+  py::class_<Backend, c10::intrusive_ptr<Backend>> backend(module, "Backend", base);
+  backend.def(py::init(&create), Released())
       .def_property_readonly("options", &Backend::getBackendOptions)
       .def("_set_default_timeout", &Backend::setTimeout, py::arg("timeout"), Released())
       .def("_add_ephemeral_timeout", &Backend::addEphemeralTimeout, py::arg("timeout"), Released())
+      .def("_start_time_estimate", &Backend::startCoalescing, Released())
+      .def("_end_time_estimate", &Backend::end_estimate, Released())
       .def("get_error", &Backend::getError, Released())
       // Ranks outside a new group have no part in making it.
       .def("perform_nocolor_split", [](Backend&, const py::object&) {})
@@ -72,6 +74,18 @@ PYBIND11_MODULE(shoal_torch, module) {
              backend.flight_recording = {std::move(begin), std::move(end)};
            })
       .def("average", &Backend::average, Released());
+
+#if !SHOAL_TORCH_SINCE(2, 14)
+  // There _set_pg_timeout passes over a backend unless isinstance takes it for Gloo's or NCCL's.
+  py::object gloo = py::getattr(py::module_::import("torch._C._distributed_c10d"), "ProcessGroupGloo", py::none());
+  if (!gloo.is_none()) {
+    py::object property = py::module_::import("builtins").attr("property");
+    // Not setattr, which would take the name to mean the class's own class.
+    PyDict_SetItemString(reinterpret_cast<PyTypeObject*>(backend.ptr())->tp_dict, "__class__",
+                         property(py::cpp_function([gloo](py::handle) { return gloo; })).ptr());
+    PyType_Modified(reinterpret_cast<PyTypeObject*>(backend.ptr()));
+  }
+#endif
 
   module.attr("COMPRESS_FP8") = int{SHOAL_COMPRESS_FP8};
   module.attr("COMPRESS_INT8") = int{SHOAL_COMPRESS_INT8};

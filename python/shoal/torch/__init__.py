@@ -1,7 +1,5 @@
 """The `torch.distributed` backend. Import it, then call `init_process_group("shoal")`."""
 
-import functools
-from datetime import timedelta
 from typing import Any
 
 import torch
@@ -9,7 +7,7 @@ import torch.distributed as dist
 
 from shoal import Error
 from shoal._extension import Extension
-from shoal.torch import _flight_recorder
+from shoal.torch import _flight_recorder, _gloo_only
 from shoal.torch._options import Options
 
 __all__ = ["Options", "fp8_compress_hook", "int8_compress_hook"]
@@ -67,30 +65,12 @@ def _create(given: Any, options: object, *more_settings: str) -> Any:
     return backend
 
 
-def _admit_to_monitored_barrier() -> None:
-    """Before version 2.14 that function refuses every backend but Gloo, by name."""
-    gloo_only = dist.monitored_barrier
-
-    @functools.wraps(gloo_only)
-    def monitored_barrier(
-        group: dist.ProcessGroup | None = None, timeout: timedelta | float | None = None, wait_all_ranks: bool = False
-    ) -> Any:
-        if not _backend_of(group, torch.device("cpu")):
-            return gloo_only(group, timeout, wait_all_ranks)
-        if isinstance(timeout, float):
-            timeout = timedelta(seconds=timeout)
-        limit = dist.default_pg_timeout if timeout is None else timeout
-        return (group or dist.group.WORLD).monitored_barrier(limit, wait_all_ranks=wait_all_ranks)
-
-    dist.monitored_barrier = monitored_barrier
-
-
 def _register() -> None:
     """From version 2.14 PyTorch calls this itself, through an entry point."""
     if _NAME.upper() not in dist.Backend._plugins:
         dist.Backend.register_backend(_NAME, _create, extended_api=True, devices=["cpu", "cuda"])
         if torch.__version__ < (2, 14):
-            _admit_to_monitored_barrier()
+            _gloo_only.open_monitored_barrier(lambda group: _backend_of(group, torch.device("cpu")) is not None)
 
 
 _register()
