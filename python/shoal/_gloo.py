@@ -1,25 +1,21 @@
 """Makes PyTorch's backend `gloo` mean Shoal, for `shoal run --gloo`.
 
-Groups keep the name, because programs and PyTorch itself test for it. `replace` runs in the middle of `import torch`,
-so the backend is imported only when a group is made.
+Groups keep the name, because programs test for it. They must not keep Gloo's BackendType, since DDP casts a backend of
+that type to Gloo's class. `replace` runs in the middle of `import torch`, so Shoal's backend is imported only when a
+group is made.
 """
 
-import datetime
+import functools
 import os
 import sys
-import types
 from typing import Any
 
 
 def replace(dist: Any) -> None:
-    if not dist.is_available():
-        return
-    if sys.modules["torch"].__version__ >= (2, 14):
-        # Backends of one type share a group's slot, so with the default type this would displace another plugin.
-        kind = dist.ProcessGroup.BackendType.GLOO
-        dist.Backend.register_backend("gloo", _create, extended_api=True, devices=["cpu", "cuda"], _backend_type=kind)
-    else:
-        dist.distributed_c10d.ProcessGroupGloo = _stand_in(dist.ProcessGroupGloo)
+    if dist.is_available():
+        dist.Backend.register_backend("gloo", _create, extended_api=True, devices=["cpu", "cuda"])
+        if sys.modules["torch"].__version__ < (2, 14):
+            _prefer_registration(dist)
 
 
 def _create(given: Any, options: object) -> Any:
@@ -31,31 +27,26 @@ def _create(given: Any, options: object) -> Any:
     return shoal.torch._create(given, options if isinstance(options, shoal.torch.Options) else None, *settings)
 
 
-def _stand_in(gloo: type) -> type:
-    """Older versions ignore a registration under this name. They call Gloo's class, and check the result's type."""
-    made: set[type] = set()
+def _prefer_registration(dist: Any) -> None:
+    """Older versions make the real Gloo for the name in small letters, but look up registrations in any case."""
+    c10d = dist.distributed_c10d
+    plain_config, plain_init = c10d.BackendConfig, c10d.init_process_group
 
-    class Redirecting(type):
-        def __call__(cls, *args: Any, **keywords: Any) -> Any:
-            if len(args) != 3 or not isinstance(keywords.get("timeout"), datetime.timedelta):
-                return gloo(*args, **keywords)  # a program's own call, with Gloo's options
-            store, rank, size = args
-            given = types.SimpleNamespace(
-                store=store,
-                group_rank=rank,
-                group_size=size,
-                timeout=keywords["timeout"],
-                group_id="",
-                global_ranks_in_group=[],
-            )
-            backend = _create(given, None)
-            made.add(type(backend))
-            return backend
+    class BackendConfig(plain_config):  # type: ignore[misc,valid-type]
+        def __init__(self, backend: str) -> None:
+            super().__init__(backend)
+            names = self.device_backend_map
+            names.update({device: "GLOO" for device in names if names[device] == "gloo"})
 
-        def __instancecheck__(cls, value: object) -> bool:
-            return type(value) in made or isinstance(value, gloo)
+        def __repr__(self) -> str:
+            return str(super().__repr__()).lower()
 
-        def __getattr__(cls, name: str) -> Any:
-            return getattr(gloo, name)
+    @functools.wraps(plain_init)
+    def init_process_group(backend: str | None = None, *args: Any, **keywords: Any) -> Any:
+        # A group that leaves the choice to PyTorch would get Gloo's BackendType.
+        if backend is None and "gloo" in plain_config(dist.Backend.UNDEFINED).get_device_backend_map().values():
+            backend = "gloo"
+        return plain_init(backend, *args, **keywords)
 
-    return Redirecting(gloo.__name__, (), {"__module__": gloo.__module__})
+    c10d.BackendConfig = BackendConfig
+    c10d.init_process_group = dist.init_process_group = init_process_group

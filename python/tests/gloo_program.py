@@ -12,11 +12,12 @@ assert "shoal.torch" not in sys.modules, "the backend was loaded before any grou
 
 
 def check(group):
-    """Gloo has no average, so only Shoal can give this."""
     tensor = torch.full((4,), float(rank))
     dist.all_reduce(tensor, dist.ReduceOp.AVG, group)
     assert tensor.tolist() == [(size - 1) / 2] * 4
     assert type(group._get_backend(torch.device("cpu"))).__module__.startswith(("shoal", "_shoal"))
+    assert group.name() != "gloo", "DDP would cast the backend to Gloo's class"
+    assert "cpu:gloo" in dist.get_backend_config(group)
     dist.barrier(group)
 
 
