@@ -5,6 +5,7 @@ import json
 import os
 import statistics
 import time
+from typing import Any
 
 import numpy as np
 import torch
@@ -46,7 +47,7 @@ def check(group: dist.ProcessGroup, tensor: torch.Tensor) -> None:
         raise SystemExit(f"{dist.get_backend(group)} gave a wrong sum of {tensor.nbytes} bytes")
 
 
-def compare(contenders: dict[str, dict[str, Contender]], size: int, rounds: int, touch: bool) -> dict[str, float | str]:
+def compare(contenders: dict[str, dict[str, Contender]], size: int, rounds: int, touch: bool) -> dict[str, Any]:
     """Each backend is judged by the binding that suits it best at this size."""
     tensor = torch.empty(size // 4)
     times: dict[tuple[str, str], list[float]] = {(name, how): [] for name in contenders for how in contenders[name]}
@@ -55,7 +56,7 @@ def compare(contenders: dict[str, dict[str, Contender]], size: int, rounds: int,
     for turn in range(rounds):
         for name, how in sorted(times, reverse=turn % 2 == 1):
             times[name, how].append(microseconds(contenders[name][how].enter(), tensor, touch))
-    result: dict[str, float | str] = {"bytes": tensor.nbytes}
+    result: dict[str, Any] = {"bytes": tensor.nbytes}
     best = {}
     for name, by_binding in contenders.items():
         result[f"{name}_us"], how = min((statistics.median(times[name, how]), how) for how in by_binding)
