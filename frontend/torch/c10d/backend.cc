@@ -76,8 +76,10 @@ Backend::Result Backend::issue(const Launch& launch, Add add) {
 
 c10::intrusive_ptr<Work> Backend::start(Batch batch, Launch launch) {
   if (timed_ && batch.device && !batch.device->is_cpu() && !is_capturing()) launch.timed = launch.always_work = true;
+  auto entry = FlightLog::capacity ? flight_log_.add(*this, batch, launch) : nullptr;
   auto work = at::hasCallbacks() ? launch_profiled(*this, *group_, std::move(batch), launch)
                                  : group_->launch(std::move(batch), launch);
+  if (entry) entry->launched(work);
   if (launch.timed && onCompletionHook_) report_completion(work);
   return work;
 }

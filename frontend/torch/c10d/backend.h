@@ -8,6 +8,7 @@
 
 #include "../group.h"
 #include "coalescing.h"
+#include "flight_log.h"
 #include "flight_recording.h"
 #include "profiling.h"
 
@@ -114,6 +115,7 @@ class Backend final : public c10d::Backend {
   const c10::intrusive_ptr<Options> options_;
   const std::shared_ptr<Group> group_;
   Coalescing coalescing_;
+  FlightLog flight_log_;
   std::atomic<bool> timed_ = false;
   std::mutex reporting_;
   c10::intrusive_ptr<Future> latest_report_;

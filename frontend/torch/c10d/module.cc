@@ -36,6 +36,22 @@ void dump_flight_recorder() {
   }
 }
 
+py::list flight_log() {
+  using namespace py::literals;
+  py::list entries;
+  for (const auto& e : FlightLog::entries()) {
+    entries.append(py::dict("process_group"_a = py::make_tuple(e->group_name, e->group_description),
+                            "title"_a = e->title, "ranks"_a = *e->global_ranks, "size"_a = e->size,
+                            "on_gpu"_a = e->on_gpu, "input_sizes"_a = std::vector(1, e->input.sizes),
+                            "output_sizes"_a = std::vector(1, e->output.sizes),
+                            "input_dtypes"_a = std::vector<std::string>{c10::toString(e->input.type)},
+                            "output_dtypes"_a = std::vector<std::string>{c10::toString(e->output.type)},
+                            "collective_seq_id"_a = e->sequence, "time_created_ns"_a = e->created_ns,
+                            "timeout_ms"_a = e->timeout_ms, "retired"_a = e->is_completed()));
+  }
+  return entries;
+}
+
 c10::intrusive_ptr<Backend> create(c10::intrusive_ptr<c10d::Store> store, int rank, int size, Timeout timeout,
                                    std::string name, std::vector<uint64_t> global_ranks, Group::Settings settings) {
   auto options = c10::make_intrusive<Backend::Options>(std::move(settings));
@@ -87,6 +103,8 @@ PYBIND11_MODULE(shoal_torch, module) {
   }
 #endif
 
+  module.def("flight_log", flight_log);
+  module.def("keep_flight_log", [](size_t capacity) { FlightLog::capacity = capacity; });
   module.attr("COMPRESS_FP8") = int{SHOAL_COMPRESS_FP8};
   module.attr("COMPRESS_INT8") = int{SHOAL_COMPRESS_INT8};
 }

@@ -61,7 +61,7 @@ def _create(given: Any, options: object, *more_settings: str) -> Any:
         given.global_ranks_in_group,
         [*settings, *more_settings],
     )
-    _flight_recorder.follow(backend, getattr(given, "process_group", None))
+    _flight_recorder.follow(_EXTENSION.load(), backend, getattr(given, "process_group", None))
     return backend
 
 
