@@ -48,7 +48,7 @@ def test_pytorchs_analyzer_finds_a_mismatch_in_the_dumps():
                     call for call in build_db(details, flags, version).collectives if call.pg_desc == group.group_name
                 ]
             found = [(call.collective_name, call.pass_check) for call in calls]
-            assert found == [("gloo:all_gather", True), ("gloo:reduce_scatter", True), ("gloo:all_reduce", False)], (
+            assert found == [("nccl:all_gather", True), ("nccl:reduce_scatter", True), ("nccl:all_reduce", False)], (
                 found
             )
         dist.barrier()

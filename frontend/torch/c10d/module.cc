@@ -42,7 +42,7 @@ py::list flight_log() {
   for (const auto& e : FlightLog::entries()) {
     entries.append(py::dict("process_group"_a = py::make_tuple(e->group_name, e->group_description),
                             "title"_a = e->title, "ranks"_a = *e->global_ranks, "size"_a = e->size,
-                            "on_gpu"_a = e->on_gpu, "input_sizes"_a = std::vector(1, e->input.sizes),
+                            "input_sizes"_a = std::vector(1, e->input.sizes),
                             "output_sizes"_a = std::vector(1, e->output.sizes),
                             "input_dtypes"_a = std::vector<std::string>{c10::toString(e->input.type)},
                             "output_dtypes"_a = std::vector<std::string>{c10::toString(e->output.type)},

@@ -53,16 +53,15 @@ def dump() -> None:
 
 
 def _entry(number: int, call: dict[str, Any], groups: list[str]) -> dict[str, Any]:
-    """The analyzer takes only the libraries that it knows, so a call bears the name of the one that Shoal stands for."""
+    """The analyzer takes only the libraries that it knows, so calls bear NCCL's name."""
     name = call.pop("title").removeprefix("shoal:")
-    library = "nccl" if call.pop("on_gpu") else "gloo"
     del call["ranks"], call["size"]
     return call | {
         "record_id": number,
         "pg_id": groups.index(call["process_group"][0]),
         "op_id": call["collective_seq_id"],
         "p2p_seq_id": 0,
-        "profiling_name": f"{library}:{_ANALYZERS_NAMES.get(name, name)}",
+        "profiling_name": f"nccl:{_ANALYZERS_NAMES.get(name, name)}",
         "is_p2p": False,
         "state": "completed" if call["retired"] else "scheduled",
         "frames": [],
