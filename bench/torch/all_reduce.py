@@ -79,7 +79,8 @@ def main() -> None:
 
     dist.init_process_group("shoal")
     contenders = {
-        name: {how: Contender.make(name, binding) for how, binding in bindings().items()} for name in ("shoal", "gloo")
+        name: {how: Contender.make(name, binding) for how, binding in bindings(name).items()}
+        for name in ("shoal", "gloo")
     }
     results = [compare(contenders, size, flags.rounds, not flags.no_touch) for size in flags.sizes]
     if dist.get_rank() == 0 and flags.json:

@@ -76,7 +76,7 @@ def main() -> None:
         dist.all_reduce(tensor.fill_(dist.get_rank() + 1), group=group)
         if name != "fake" and (tensor != size * (size + 1) // 2).any():
             raise SystemExit(f"{name} gave a wrong sum")
-    os.sched_setaffinity(0, bindings()["core"].caller)  # and the backends' own threads stay free
+    os.sched_setaffinity(0, bindings("shoal")["core"].caller)  # and the backends' own threads stay free
     forms = {"blocking": False, "async_op, wait": True}
     results = {form: compare(groups, tensor, wanted, flags.rounds, flags.calls) for form, wanted in forms.items()}
     if dist.get_rank() == 0 and flags.json:
