@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 import torchcomms
 from ranks import DEVICE, NEXT, PREVIOUS, RANK, SIZE, WAIT_LIMIT, blank, failing, only_on, same, total, values
-from torchcomms.device_mesh import init_device_mesh
+from torchcomms.device_mesh import _create_torchcomm_process_group
 
 SUM = torchcomms.ReduceOp.SUM
 _numbers = itertools.count()
@@ -23,6 +23,11 @@ def communicator(device=DEVICE, timeout=WAIT_LIMIT, **options):
     yield comm
     dist.barrier()
     comm.finalize()
+
+
+def process_group(comm):
+    """init_device_mesh would replace the default group too."""
+    return _create_torchcomm_process_group(comm, comm.get_name())
 
 
 def eventually(condition):
@@ -172,7 +177,7 @@ def test_a_call_chooses_compression():
 
 def test_futures_of_torch_distributed():
     with communicator() as comm:
-        group, tensor = init_device_mesh((comm,), ("all",)).get_group(), values(RANK, 1 << 18)
+        group, tensor = process_group(comm), values(RANK, 1 << 18)
         same(group.allreduce([tensor]).get_future().wait()[0].clone(), total(1 << 18))
 
 

@@ -6,8 +6,7 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 from ranks import RANK, SIZE, WAIT_LIMIT, blank, failing, only_on, same, total, values
-from torchcomms.device_mesh import init_device_mesh
-from torchcomms_backend import SUM, communicator, eventually
+from torchcomms_backend import SUM, communicator, eventually, process_group
 
 SHORT = timedelta(milliseconds=200)
 
@@ -53,7 +52,7 @@ def test_a_new_timeout():
 def test_ddp_never_steps_after_a_failure():
     only_on("cpu")
     with communicator() as comm:
-        group = init_device_mesh((comm,), ("all",)).get_group()
+        group = process_group(comm)
         model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2), process_group=group)
         loss = model(blank(2)).sum()
         dist.barrier()
