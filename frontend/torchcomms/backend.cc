@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <comms/torchcomms/utils/Utils.hpp>
+#include <cstdlib>
 #include <set>
 
 namespace shoal::torchcomms {
@@ -78,7 +79,8 @@ void Backend::join(const Membership& membership, Timeout timeout) {
   auto joined = Group::join(with_prefix(name_, membership.store), membership.rank, membership.size, timeout,
                             hinted_settings(options_.hints));
   if (connects_at_once_) joined->connect(device_);
-  joined->set_timeout(options_.timeout);
+  // reconfigure's timeout is for the joining alone, and the environment's wins over the options'.
+  if (timeout != options_.timeout && !std::getenv("SHOAL_TIMEOUT")) joined->set_timeout(options_.timeout);
   registrations_.renew(*joined);
   has_run_abort_hooks_ = false;
   std::lock_guard lock(mutex_);
@@ -174,6 +176,10 @@ void Backend::leave() {
   if (isAborted() || !is_idle(*group_, at::kCPU) || (gpu && !is_idle(*group_, *gpu))) return abort();
   state_ = State::kAwaitingMembers;
   group_->close();
+}
+
+void Backend::tensor_deregister(const Tensor& tensor) {
+  registrations_.remove(isInitialized() ? latest_group().get() : nullptr, tensor);
 }
 
 std::shared_ptr<tc::TorchCommWindow> Backend::new_window(const std::optional<Tensor>&) {

@@ -50,7 +50,7 @@ class Backend : public tc::TorchCommBackend, public std::enable_shared_from_this
   WorkPointer reconfigure(const tc::ReconfigureOptions& options) override;
 
   void tensor_register(const Tensor& tensor) override { registrations_.add(*group(), tensor); }
-  void tensor_deregister(const Tensor& tensor) override { registrations_.remove(*latest_group(), tensor); }
+  void tensor_deregister(const Tensor& tensor) override;
   std::shared_ptr<tc::TorchCommWindow> new_window(const std::optional<Tensor>& tensor) override;
 
   WorkPointer send(const Tensor& tensor, int peer, bool async_op, const tc::SendOptions& options) override;

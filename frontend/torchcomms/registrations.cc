@@ -14,13 +14,13 @@ void Registrations::add(Group& group, const at::Tensor& tensor) {
   ++entry->second.uses;
 }
 
-void Registrations::remove(Group& group, const at::Tensor& tensor) {
+void Registrations::remove(Group* group, const at::Tensor& tensor) {
   auto found = entries_.find({tensor.data_ptr(), tensor.nbytes()});
   if (found == entries_.end()) refuse("the tensor is not registered; pass one that tensor_register was given, once");
   if (--found->second.uses > 0) return;
   // After a failure the entry stays, and keeps the memory until the group is closed.
-  if (shoal_registration handle = std::exchange(found->second.handle, 0)) {
-    call(core().deregister_memory, group.communicator(tensor.device()), handle);
+  if (shoal_registration handle = std::exchange(found->second.handle, 0); handle && group) {
+    call(core().deregister_memory, group->communicator(tensor.device()), handle);
   }
   entries_.erase(found);
 }

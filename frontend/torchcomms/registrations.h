@@ -13,7 +13,8 @@ namespace shoal::torchcomms {
 class Registrations {
  public:
   void add(Group& group, const at::Tensor& tensor);
-  void remove(Group& group, const at::Tensor& tensor);
+  // The group is null once it is closed, which has ended its mappings.
+  void remove(Group* group, const at::Tensor& tensor);
   // Registers them all with the group that replaces a closed one.
   void renew(Group& group);
   // The group must be closed.

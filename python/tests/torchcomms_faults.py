@@ -38,6 +38,15 @@ def test_the_timeout_of_a_call():
             assert comm.is_aborted() and hooks == ["ran"]
 
 
+def test_the_timeout_of_a_receive():
+    only_on("cpu")
+    with communicator() as comm:
+        if RANK == 0:
+            work = comm.recv(blank(4), 1, async_op=True, timeout=SHORT)
+            with failing("timeout", "rank"):
+                work.wait()
+
+
 def test_a_new_timeout():
     only_on("cpu")
     with communicator() as comm:
