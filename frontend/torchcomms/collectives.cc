@@ -71,7 +71,7 @@ WorkPointer Backend::start(Group& group, Batch batch, Launch launch) {
   auto on_failure = [weak = weak_from_this()](const Error& error) {
     if (auto backend = weak.lock()) backend->note_failure(error);
   };
-  return Work::follow(std::move(calls), has_timeout ? launch.timeout : options_.timeout, on_failure);
+  return Work::follow(std::move(calls), {launch.timeout, options_.timeout}, on_failure);
 }
 
 WorkPointer Backend::send(const Tensor& tensor, int peer, bool async_op, const tc::SendOptions& options) {

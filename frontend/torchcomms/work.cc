@@ -13,16 +13,16 @@ constexpr std::chrono::milliseconds kTimeForHooks{1};
 
 }  // namespace
 
-Work::Work(c10::intrusive_ptr<shoal::Work> calls, Timeout timeout, OnFailure on_failure)
+Work::Work(c10::intrusive_ptr<shoal::Work> calls, Timeouts timeouts, OnFailure on_failure)
     : calls_(std::move(calls)),
       on_gpu_(dynamic_cast<StreamWork*>(calls_.get())),
-      timeout_(timeout),
+      timeouts_(timeouts),
       on_failure_(std::move(on_failure)) {
   setStatus(WorkStatus::INPROGRESS);
 }
 
-WorkPointer Work::follow(c10::intrusive_ptr<shoal::Work> calls, Timeout timeout, OnFailure on_failure) {
-  auto work = c10::make_intrusive<Work>(std::move(calls), timeout, std::move(on_failure));
+WorkPointer Work::follow(c10::intrusive_ptr<shoal::Work> calls, Timeouts timeouts, OnFailure on_failure) {
+  auto work = c10::make_intrusive<Work>(std::move(calls), timeouts, std::move(on_failure));
   if (work->on_gpu_ && is_capturing()) return work;  // its calls run at each replay, and have no one end
   work->ending_ = work->calls_->ending();
   auto ready = std::chrono::steady_clock::now() + kTimeForHooks;
@@ -41,9 +41,11 @@ void Work::waitBlocking() { await(true); }
 void Work::await(bool on_host) {
   runWaitPreHooks();
   if (on_gpu_ && on_host && !ending_) refuse("a captured call ends only when it is replayed; wait for its stream");
+  // On the CPU the timeout of a send or receive runs only while it is waited for. On a GPU it makes the host wait.
+  Timeout timeout = timeouts_.own;
+  if (on_gpu_) timeout = !on_host ? kNoTimeout : timeout > kNoTimeout ? timeout : Timeout::max();
   try {
-    // A timeout is what makes the host wait for a GPU.
-    calls_->wait(on_gpu_ && on_host ? (timeout_ > kNoTimeout ? timeout_ : Timeout::max()) : kNoTimeout);
+    calls_->wait(timeout);
   } catch (const Error&) {
     publish(std::current_exception());
     throw;

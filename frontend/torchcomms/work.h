@@ -18,9 +18,13 @@ class Work : public torch::comms::TorchWork {
  public:
   using OnFailure = std::function<void(const Error&)>;
 
+  struct Timeouts {
+    Timeout own, fallback;  // the call's, if it has one, and the communicator's
+  };
+
   // For calls that have not ended yet.
-  static WorkPointer follow(c10::intrusive_ptr<shoal::Work> calls, Timeout timeout, OnFailure on_failure);
-  Work(c10::intrusive_ptr<shoal::Work> calls, Timeout timeout, OnFailure on_failure);
+  static WorkPointer follow(c10::intrusive_ptr<shoal::Work> calls, Timeouts timeouts, OnFailure on_failure);
+  Work(c10::intrusive_ptr<shoal::Work> calls, Timeouts timeouts, OnFailure on_failure);
 
   // On a GPU only the current stream waits.
   void wait() override;
@@ -29,7 +33,7 @@ class Work : public torch::comms::TorchWork {
   void hostSynchronize() {
     if (ending_) waitBlocking();
   }
-  Timeout getTimeout() const override { return timeout_; }
+  Timeout getTimeout() const override { return timeouts_.own > kNoTimeout ? timeouts_.own : timeouts_.fallback; }
 
  protected:
   // Torchcomms calls it at once for a GPU's calls, with the future that torch.distributed hands out.
@@ -42,7 +46,7 @@ class Work : public torch::comms::TorchWork {
 
   const c10::intrusive_ptr<shoal::Work> calls_;
   StreamWork* const on_gpu_;
-  const Timeout timeout_;
+  const Timeouts timeouts_;
   const OnFailure on_failure_;
   c10::intrusive_ptr<Future> ending_;  // null for calls in a graph
   std::recursive_mutex publishing_;    // a hook may wait for its own work

@@ -83,7 +83,9 @@ def find_source(package: Path) -> Path:
 def _installed_from() -> Iterator[Path]:
     """pip notes the folder that it was pointed at."""
     with contextlib.suppress(metadata.PackageNotFoundError):
-        origin = urlparse(json.loads(metadata.distribution("torchcomms").read_text("direct_url.json") or "{}").get("url", ""))
+        origin = urlparse(
+            json.loads(metadata.distribution("torchcomms").read_text("direct_url.json") or "{}").get("url", "")
+        )
         if origin.scheme == "file":
             yield Path(unquote(origin.path))
 
