@@ -51,7 +51,7 @@ def test_every_collective():
 
             same(result("all_reduce", mine.clone(), SUM), total(6))
             same(result("all_reduce", mine.clone(), torchcomms.ReduceOp.MAX), torch.stack(everyone).amax(0))
-            same(result("reduce", mine.clone(), root, SUM), total(6) if RANK == root else mine)
+            same(result("reduce", mine.clone(), root, SUM), total(6) if root == RANK else mine)
             same(result("broadcast", mine.clone(), root), everyone[root])
             same(result("all_gather", blank(SIZE, 6), mine, rows=True), torch.stack(everyone))
             same(result("all_gather_single", blank(SIZE, 6), mine), torch.stack(everyone))
@@ -61,7 +61,7 @@ def test_every_collective():
             same(result("all_to_all_single", blank(SIZE, 6), table), column)
             same(result("all_to_all_v_single", blank(SIZE, 6), table, [1] * SIZE, [1] * SIZE), column)
             same(result("scatter", blank(6), list(table), root), values(root, SIZE, 6)[RANK])
-            gathered = torch.stack(everyone) if RANK == root else blank(SIZE, 6)
+            gathered = torch.stack(everyone) if root == RANK else blank(SIZE, 6)
             same(result("gather", blank(SIZE, 6), mine, root, rows=True), gathered)
             same(result("gather_single", blank(SIZE, 6), mine, root), gathered)
             comm.barrier(later).wait_blocking()

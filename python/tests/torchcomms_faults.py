@@ -1,10 +1,12 @@
 """Timeouts, abort and reconfigure in the Torchcomms backend."""
 
 import threading
+import unittest
 from datetime import timedelta
 
 import torch
 import torch.distributed as dist
+import torchcomms
 from ranks import RANK, SIZE, WAIT_LIMIT, blank, failing, only_on, same, total, values
 from torchcomms_backend import SUM, communicator, eventually, process_group
 
@@ -49,8 +51,10 @@ def test_the_timeout_of_a_receive():
 
 def test_a_new_timeout():
     only_on("cpu")
+    if not hasattr(torchcomms.TorchComm, "set_timeout"):
+        raise unittest.SkipTest("this Torchcomms has no set_timeout")
     with communicator() as comm:
-        if RANK == 0 and hasattr(comm, "set_timeout"):
+        if RANK == 0:
             comm.set_timeout(SHORT)
             work = comm.all_reduce(blank(4), SUM, async_op=True)
             with failing("timeout", "rank"):
