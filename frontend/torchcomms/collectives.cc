@@ -56,7 +56,7 @@ WorkPointer Backend::start(Group& group, Batch batch, Launch launch) {
   // Torchcomms completes the future of a failed call on the CPU as a success, and DDP would step with what it found.
   // So torch.distributed's collectives, which all have a timeout, end or fail before they return.
   if (on_host && has_timeout && !batch.only_transfers()) launch.asynchronous = false;
-  launch.always_work = true;
+  launch.always_work = !on_host;
 
   c10::intrusive_ptr<shoal::Work> calls;
   try {
