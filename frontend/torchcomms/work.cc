@@ -47,7 +47,7 @@ void Work::await(bool on_host) {
   try {
     calls_->wait(timeout);
   } catch (const Error&) {
-    publish(std::current_exception());
+    if (!on_gpu_) publish(std::current_exception());  // on a GPU the error may be a later call's
     throw;
   }
   if (on_gpu_) on_gpu_->release_tensors();
