@@ -104,6 +104,7 @@ class Extension:
         from torch.utils import cpp_extension  # which is slow to import
 
         _check_tools(cpp_extension.get_cxx_compiler())
+        flags = [*_FLAGS, *self.compile_flags]
         print(f"shoal: compiling {self.name} for PyTorch {torch.__version__}, once", file=sys.stderr, flush=True)
         # Nearly all the time goes to PyTorch's headers, so they are read once.
         whole = scratch / f"{self.name}.cc"
@@ -113,7 +114,7 @@ class Extension:
                 module: ModuleType = cpp_extension.load(
                     self.name,
                     [str(whole)],
-                    extra_cflags=[*_FLAGS, *self.compile_flags],
+                    extra_cflags=flags,
                     extra_ldflags=list(self.link_flags),
                     build_directory=str(scratch),
                     with_cuda=False,
