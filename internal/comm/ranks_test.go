@@ -9,6 +9,7 @@ import (
 	"unsafe"
 
 	"github.com/shoal/shoal/internal/fault"
+	"github.com/shoal/shoal/internal/net/plugin/plugintest"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/reduce"
 )
@@ -58,10 +59,13 @@ func onEach(ranks []*Comm, run func(*Comm) error) error {
 // eachTransport runs a test over shared memory, and with every rank as a host of its own, on loopback.
 func eachTransport(t *testing.T, test func(t *testing.T)) {
 	t.Run("shm", test)
-	for _, net := range []string{"tcp", "ucx"} {
+	for _, net := range []string{"tcp", "ucx", "plugin"} {
 		t.Run(net, func(t *testing.T) {
+			if net == "plugin" { // whose links are those of verbs too
+				t.Setenv("NCCL_NET_PLUGIN", plugintest.Build(t, 12).Path)
+			}
 			for name, value := range map[string]string{
-				"NCCL_NET": net, "NCCL_SHM_DISABLE": "1", "SHOAL_SOCKET_IFNAME": "=lo", "SHOAL_UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo",
+				"SHOAL_NET": net, "NCCL_SHM_DISABLE": "1", "SHOAL_SOCKET_IFNAME": "=lo", "SHOAL_UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo",
 			} {
 				t.Setenv(name, value)
 			}
@@ -69,8 +73,9 @@ func eachTransport(t *testing.T, test func(t *testing.T)) {
 			if err != nil && strings.Contains(err.Error(), "cannot load UCX") {
 				t.Skip(err)
 			}
-			if must(t, err); ranks[0].parts.links.network == nil {
-				t.Error("the ranks use no network")
+			must(t, err)
+			if network := ranks[0].parts.links.network; network == nil || network.Plugin() != (net == "plugin") {
+				t.Errorf("the ranks use the network %v", network)
 			}
 			must(t, onEach(ranks, (*Comm).Close))
 			test(t)
