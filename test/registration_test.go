@@ -250,6 +250,27 @@ func TestDeregisteringWaitsOnlyForCallsOnThatMemory(t *testing.T) {
 	must(t, errors.Join(<-done, sameBytes(receiver.read(in), data)))
 }
 
+// Nothing shows when a replay runs, so no row may change once deregistering has returned.
+func TestAGraphKeepsARegistrationThatOutlastsDeregistering(t *testing.T) {
+	w := twoDevices(t)
+	early, late := w.ranks[0], w.ranks[1]
+	_, err := late.register(late.memory)
+	must(t, err)
+	deregister, err := early.register(early.memory)
+	must(t, err)
+	buffers := []shoal.Buffer{early.take(40_000), late.take(40_000)}
+	w.each(t, func(m *member) error { return errors.Join(m.queueMax(buffers[m.Rank()]), m.Wait(background, m.stream)) })
+	graph, err := early.device.Capture(early.stream, func() error { return early.queueMax(buffers[0]) })
+	must(t, errors.Join(err, early.queueMax(buffers[0]), deregister()))
+	must(t, errors.Join(early.device.Replay(graph, early.stream), early.device.Replay(graph, early.stream)))
+	must(t, late.wantDirect(3, func() error {
+		err := errors.Join(late.queueMax(buffers[1]), late.Wait(background, late.stream))
+		time.Sleep(200 * time.Millisecond) // for the rest of the deregistration
+		return errors.Join(err, late.queueMax(buffers[1]), late.queueMax(buffers[1]), late.Wait(background, late.stream))
+	}))
+	must(t, errors.Join(early.Wait(background, early.stream), early.device.DestroyGraph(graph)))
+}
+
 // A rank whose call has failed may reuse its buffers, whatever a late peer's kernel does.
 func TestLatePeerLeavesAFailedCallsBuffersAlone(t *testing.T) {
 	w := twoDevices(t)

@@ -76,6 +76,8 @@ type Registration struct {
 	// An automatic one's first allocation ends at firstEnd, and its last begins at lastStart. See segments.go.
 	automatic           bool
 	firstEnd, lastStart driver.Ptr
+	// abandoned says that Release has returned before its work was done.
+	abandoned atomic.Bool
 
 	// The registry's lock guards these. reach is the furthest end among the usable ones up to this.
 	reach              driver.Ptr
@@ -228,7 +230,7 @@ func (r *Registry) Release(ctx context.Context, g *Registration, await func(cont
 
 func (r *Registry) finishInTime(ctx context.Context, g *Registration, await func(context.Context, driver.Event) error) error {
 	patience := releaseTime
-	if r.overdue.Load() > 0 {
+	if r.overdue.Load() > 0 && !g.captured { // giving up on a graph's keeps its memory mapped
 		patience = 0
 	}
 	outcome, abandoned := make(chan error), make(chan struct{})
@@ -245,6 +247,7 @@ func (r *Registry) finishInTime(ctx context.Context, g *Registration, await func
 	case <-ctx.Done():
 	case <-time.After(patience):
 	}
+	g.abandoned.Store(true)
 	r.overdue.Add(1)
 	close(abandoned)
 	return nil
@@ -255,6 +258,10 @@ func (r *Registry) finish(ctx context.Context, g *Registration, await func(conte
 	// After a failure a peer's kernel may still be using the memory, so its mapping stays until it closes.
 	if err := cmp.Or(await(ctx, g.lastUse), r.heap.Device.DestroyEvent(g.lastUse)); err != nil {
 		return err
+	}
+	// The caller may since have queued a replay that reads the row, so here too the mappings stay.
+	if g.captured && g.abandoned.Load() {
+		return nil
 	}
 	select {
 	case <-r.startWithdrawing(g):
