@@ -112,6 +112,15 @@ func TestForking(t *testing.T) {
 	run(t, checkout(t), python, "tests/forking.py", t.TempDir())
 }
 
+func TestExiting(t *testing.T) {
+	launcher := tool(t, "SHOAL_TEST_TORCHRUN", "torchrun")
+	output := run(t, checkout(t), launcher, "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2", "tests/exiting.py")
+	if strings.Count(output, "the exit handler summed 2") != 2 || strings.Count(output, "the receive ended") != 2 ||
+		strings.Contains(output, "Exception in thread") {
+		t.Errorf("the ranks did not exit cleanly:\n%s", output)
+	}
+}
+
 func TestInstalledWheel(t *testing.T) {
 	builder, python := tool(t, "SHOAL_TEST_BUILD_PYTHON", "python3"), torchPython(t)
 	needModule(t, builder, "hatchling")

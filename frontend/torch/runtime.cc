@@ -2,9 +2,11 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
+#include <cstdio>
 
 #include "group.h"
 
@@ -21,6 +23,7 @@ static_assert(std::size(kKinds) == SHOAL_REENTERED + 1);
 
 const shoal_core* (*load_core)(int version, shoal_error* error);
 std::atomic<pthread_t> main_thread;
+std::atomic<std::thread::id> exiting_thread{};
 
 // Only the main thread runs signal handlers, so no other needs the GIL while it waits.
 bool handles_signals() { return pthread_equal(pthread_self(), main_thread.load(std::memory_order_relaxed)); }
@@ -41,12 +44,23 @@ void translate(std::exception_ptr thrown) {
   }
 }
 
-// After an uncaught exception the other ranks may be anywhere, so nothing waits for them.
-void end_groups() {
-  bool failed = py::hasattr(py::module_::import("sys"), "last_value");
-  WithoutGil released;
-  Group::end_all(failed);
-}
+// Ends the groups after the program's own exit handlers, which may use them. Handlers that are older than this one run
+// later, but Python drops none until all have run, and does that before it stops threads.
+struct ExitHandler {
+  ~ExitHandler() {
+    if (!has_run) return;  // multiprocessing drops a forked child's handlers
+    // After an uncaught exception the other ranks may be anywhere, so nothing waits for them.
+    bool failed = PySys_GetObject("last_value");
+    exiting_thread = std::this_thread::get_id();
+    try {
+      WithoutGil released;
+      Group::end_all(failed);
+    } catch (const std::exception& failure) {
+      std::fprintf(stderr, "%s\n", prefixed(failure.what()).c_str());
+    }
+  }
+  bool has_run = false;
+};
 
 }  // namespace
 
@@ -109,6 +123,12 @@ void track_allocator() {
   py::module_::import("shoal._allocator").attr("track")();
 }
 
+void sleep_if_exiting() {
+  std::thread::id exiting = exiting_thread;
+  if (exiting == std::thread::id() || exiting == std::this_thread::get_id() || PyGILState_Check()) return;
+  for (;;) pause();
+}
+
 WithoutGil::WithoutGil() {
   if (Py_IsInitialized() && PyGILState_Check()) state_ = PyEval_SaveThread();
 }
@@ -127,7 +147,8 @@ void start_runtime() {
   main_thread = py::module_::import("threading").attr("main_thread")().attr("ident").cast<pthread_t>();
   pthread_atfork(nullptr, nullptr, [] { main_thread = pthread_self(); });
   py::register_exception_translator(translate);
-  py::module_::import("atexit").attr("register")(py::cpp_function(end_groups));
+  py::cpp_function at_exit([handler = std::make_shared<ExitHandler>()] { handler->has_run = true; });
+  py::module_::import("atexit").attr("register")(at_exit);
 }
 
 }  // namespace shoal

@@ -85,6 +85,10 @@ bool is_capturing();
 // Has PyTorch's allocator announce its segments to the core, if the settings ask for that. It then takes the GIL.
 void track_allocator();
 
+// Never returns to a daemon thread once Python's exit is ending the groups. Python would kill the thread when it takes
+// the GIL back, and in the midst of C++ that aborts the process.
+void sleep_if_exiting();
+
 // Releases the GIL if this thread has it.
 class WithoutGil {
  public:

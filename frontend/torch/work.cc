@@ -9,6 +9,7 @@ namespace {
 
 // That of the Completer's threads to which this thread's futures go.
 thread_local size_t next_level = 0;
+thread_local bool is_completer = false;
 
 c10::intrusive_ptr<Future> new_future(std::vector<c10::Device> devices = {}) {
   return c10::make_intrusive<Future>(c10::ListType::ofTensors(), std::move(devices));
@@ -33,7 +34,7 @@ c10d::WorkResult outcome(const Future& ended) {
 }
 
 void serve(shoal_queue queue, size_t following_level) {
-  next_level = following_level;
+  next_level = following_level, is_completer = true;
   pthread_setname_np(pthread_self(), "shoal futures");
   for (uint64_t token; attempt(core().queue_next, queue, &token) == SHOAL_OK;) {
     c10::intrusive_ptr<HostWork>::reclaim(reinterpret_cast<HostWork*>(token))->complete_future();
@@ -72,6 +73,7 @@ void Completer::stop() {
 }
 
 void Communicator::note_failure(int status) {
+  if (!is_completer) sleep_if_exiting();  // the exit waits for a completer
   bool is_news = !has_reported_failure.exchange(true) && status != SHOAL_CLOSED && status != SHOAL_FORKED;
   if (is_news && on_failure) on_failure();
 }
