@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import shlex
 import warnings
 from pathlib import Path
 
@@ -23,7 +24,7 @@ def extension() -> Extension | None:
         folders = [*_in_package("triton", "backends/nvidia/include"), toolkit]
     else:
         return None
-    includes = [f"-isystem{folder}" for folder in folders if folder.is_dir()][:1]
+    includes = [shlex.quote(f"-isystem{folder}") for folder in folders if folder.is_dir()][:1]
     return Extension("shoal_allocator", "torch/allocator", [*macros, *includes], [f"-l{library}"], uses_layer=False)
 
 

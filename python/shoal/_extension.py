@@ -10,6 +10,7 @@ import importlib.util
 import os
 import shlex
 import shutil
+import socket
 import sys
 import sysconfig
 import tempfile
@@ -52,7 +53,7 @@ class Extension:
         with _loading:
             if self.name not in _loaded:
                 name = self._file_name()
-                ahead = (_package_cache() / name).exists()
+                ahead = os.path.exists(_package_cache() / name)
                 _loaded[self.name] = self._provide(_package_cache() if ahead else _user_cache(name))
             return _loaded[self.name]
 
@@ -92,9 +93,12 @@ class Extension:
         if not file.exists():
             with _turn(file.with_suffix(".lock")) as alone:
                 if not file.exists():
-                    for abandoned in folder.glob(f"{file.stem}.build-*") if alone else ():
+                    # Some shared file systems lock only within a host, so other hosts may be building.
+                    prefix = f"{file.stem}.build-{socket.gethostname()}@"
+                    for abandoned in folder.glob(f"{prefix}*") if alone else ():
                         shutil.rmtree(abandoned, ignore_errors=True)
-                    with tempfile.TemporaryDirectory(prefix=f"{file.stem}.build-", dir=folder) as scratch:
+                    # NFS keeps a loaded module that was not published, and so its folder.
+                    with tempfile.TemporaryDirectory(prefix=prefix, dir=folder, ignore_cleanup_errors=True) as scratch:
                         module = self._compile(Path(scratch))
                         _publish(Path(str(module.__file__)), file)
                     return module
@@ -115,7 +119,7 @@ class Extension:
                     self.name,
                     [str(whole)],
                     extra_cflags=flags,
-                    extra_ldflags=list(self.link_flags),
+                    extra_ldflags=[*self.link_flags, *_quoted_link(self.name)],
                     build_directory=str(scratch),
                     with_cuda=False,
                 )
@@ -141,7 +145,7 @@ def _user_cache(wanted: str) -> Path:
     system = Path("extensions", str(os.confstr("CS_GNU_LIBC_VERSION")).replace(" ", "-"))
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     folder = Path(os.environ.get("SHOAL_CACHE_DIR") or Path(home, "shoal")).absolute() / system
-    if _is_writable(folder) or (folder / wanted).exists():
+    if _is_writable(folder) or os.path.exists(folder / wanted):  # Path.exists raises in a closed folder
         return folder
     spare = Path(tempfile.gettempdir(), f"shoal-{os.getuid()}")
     with contextlib.suppress(OSError):
@@ -181,7 +185,20 @@ def _publish(built: Path, file: Path) -> None:
     """Without the flush, a crash of the host could leave an empty module."""
     with built.open("rb") as written:
         os.fsync(written.fileno())
-    built.replace(file)
+    try:
+        os.link(built, file)
+    except FileExistsError:
+        pass  # another host was first, and on NFS replacing its module would crash those that have loaded it
+    except OSError:  # the file system has no hard links
+        built.replace(file)
+
+
+def _quoted_link(name: str) -> list[str]:
+    """PyTorch does not quote its own folder for the shell. Where that matters, this replaces the rest of its command."""
+    search = f"-L{Path(torch.__file__).parent / 'lib'}"
+    if shlex.quote(search) == search:
+        return []
+    return [shlex.quote(search), "-lc10", "-ltorch_cpu", "-ltorch", "-ltorch_python", "-shared", f"-o {name}.so", "#"]
 
 
 def _check_tools(compiler: str) -> None:

@@ -82,12 +82,14 @@ while not LOG.exists():
     time.sleep(0.05)
 time.sleep(0.2)
 STALL.unlink()
+elsewhere = next(CACHE.rglob("*.build-*")).with_name(f"{real.stem}.build-another host@1")
+elsewhere.mkdir()
 ranks = [start(use, SHOAL_CACHE_DIR=CACHE, CXX=COMPILER) for _ in range(3)]
 os.kill(doomed.pid, signal.SIGKILL)  # which leaves its ninja running
 succeed(*ranks)
 os.killpg(doomed.pid, signal.SIGTERM)
 assert LOG.read_text().count("compiled") == 2
-assert not list(CACHE.rglob("*.build-*"))
+assert list(CACHE.rglob("*.build-*")) == [elsewhere]
 
 succeed(start(build_ahead, CXX=COMPILER))
 succeed(start(use, SHOAL_CACHE_DIR=FOLDER / "empty", CXX="absent++"))
