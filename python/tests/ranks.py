@@ -8,6 +8,7 @@ import faulthandler
 import importlib
 import os
 import re
+import signal
 import sys
 import time
 import unittest
@@ -74,6 +75,21 @@ def spare_group(timeout=WAIT_LIMIT, **options):
     yield group
     dist.barrier()
     dist.destroy_process_group(group)
+
+
+def signal_during_wait(handler):
+    """Runs a signal handler once, inside the next wait, which shows as signals that find the thread in one place."""
+    places = []
+
+    def watch(number, frame):
+        places.append((frame.f_code, frame.f_lasti))
+        if places[-3:] == places[-1:] * 3:
+            handler(number, frame)
+        else:
+            signal.setitimer(signal.ITIMER_REAL, 0.05)
+
+    signal.signal(signal.SIGALRM, watch)
+    signal.setitimer(signal.ITIMER_REAL, 0.05)
 
 
 def main():

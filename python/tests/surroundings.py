@@ -6,7 +6,7 @@ import time
 
 import torch
 import torch.distributed as dist
-from ranks import RANK, SIZE, failing, only_on, same, spare_group
+from ranks import RANK, SIZE, failing, only_on, same, signal_during_wait, spare_group
 
 
 def test_a_thread_that_flushes_denormals_gets_the_same_bits():
@@ -27,13 +27,11 @@ def test_a_thread_that_flushes_denormals_gets_the_same_bits():
 def test_a_handler_aborts_the_group_that_it_interrupts():
     only_on("cpu")
     with spare_group() as group:
-        dist.barrier(group)
+        dist.barrier()  # so that every rank has the group before it fails
         if RANK == 0:
-            previous = signal.signal(signal.SIGALRM, lambda *_: group.abort())
-            signal.setitimer(signal.ITIMER_REAL, 0.2)
+            signal_during_wait(lambda *_: group.abort())
             with failing("aborted", "rank 0"):
                 dist.recv(torch.zeros(1), 1, group=group)
-            signal.signal(signal.SIGALRM, previous)
         else:
             with failing("aborted", "rank 0 .* called Abort"):
                 dist.recv(torch.zeros(1), 0, group=group)

@@ -3,7 +3,6 @@
 import contextlib
 import gc
 import itertools
-import os
 import signal
 import threading
 import time
@@ -25,12 +24,27 @@ from ranks import (
     failing,
     only_on,
     same,
+    signal_during_wait,
     spare_group,
     total,
     values,
 )
 
 MOMENT = timedelta(seconds=0.3)
+
+
+@contextlib.contextmanager
+def interrupted():
+    signal_during_wait(signal.default_int_handler)
+    with unittest.TestCase().assertRaises(KeyboardInterrupt):
+        yield
+
+
+def hear_of_failure(group):
+    """Until then, a rank could complete a call with what another sent before it gave up."""
+    dist.barrier()
+    while backend_of(group).get_error() == torch._C._distributed_c10d.ErrorType.SUCCESS:
+        time.sleep(0.001)
 
 
 def test_work_may_be_waited_for_in_any_order():
@@ -93,16 +107,12 @@ def test_other_threads_run_during_a_wait():
 
 def test_ctrl_c_ends_a_wait():
     only_on("cpu")
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     for asynchronous in False, True:
         with spare_group() as group:
             if RANK == 0:
-                try:
-                    threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+                with interrupted():
                     dist.all_reduce(values(RANK, 4), group=group, async_op=asynchronous).wait()
-                except KeyboardInterrupt:
-                    pass
-            dist.barrier()
+            hear_of_failure(group)
             with failing("aborted", "[Rr]ank 0"):
                 dist.all_reduce(values(RANK, 4), group=group)
 
@@ -128,10 +138,10 @@ def test_timeouts_name_the_missing_rank():
         dist.barrier(group)
 
     def of_a_barrier(group):
-        group.barrier(MOMENT).wait(MOMENT * 20)
+        group.barrier(MOMENT).wait(WAIT_LIMIT)
 
     def of_a_call(group):
-        group.allreduce(torch.ones(4), dist.ReduceOp.SUM, MOMENT).wait(MOMENT * 20)
+        group.allreduce(torch.ones(4), dist.ReduceOp.SUM, MOMENT).wait(WAIT_LIMIT)
 
     for attempt in of_the_work, of_the_group, of_a_barrier, of_a_call:
         with spare_group() as group:
@@ -142,14 +152,13 @@ def test_timeouts_name_the_missing_rank():
                 began = time.monotonic()
                 with failing("timeout", r"ranks? 1\b.* not made the call"):
                     attempt(group)
-                assert time.monotonic() - began < 20 * MOMENT.total_seconds()
+                assert time.monotonic() - began < WAIT_LIMIT.total_seconds() / 2
             dist.barrier()
             group.abort()
 
 
 def test_giving_up_fails_the_group_while_a_future_waits():
     only_on("cpu")
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     for kind, call in itertools.product(("timeout", "aborted"), ("all_reduce", "recv")):
         pattern = r"ranks? 1\b.* not made the call.* gave up on .*4 x float32" if kind == "timeout" else "[Rr]ank 0"
         with spare_group() as group:
@@ -162,10 +171,9 @@ def test_giving_up_fails_the_group_while_a_future_waits():
                     with failing(kind, pattern):
                         work.wait(MOMENT)
                 else:
-                    with contextlib.suppress(KeyboardInterrupt):
-                        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+                    with interrupted():
                         work.wait()
-            dist.barrier()
+            hear_of_failure(group)
             with failing(kind, pattern):
                 dist.all_reduce(tensor, group=group)
             if RANK == 0:
