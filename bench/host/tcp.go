@@ -31,5 +31,11 @@ func overTCP(s *settings, ucx, ucc, mpich peer) []peer {
 	}
 	bound := gloo
 	bound.name, bound.bound = "gloo-bound", true
-	return []peer{ucx, ucc, own, mpich, ofi, gloo, bound}
+	peers := []peer{ucx, ucc, own, mpich, ofi, gloo, bound}
+	for _, policy := range []string{"batch", "idle"} {
+		lowered := bound
+		lowered.name, lowered.env = "gloo-"+policy, slices.Concat(bound.env, []string{"BENCH_GLOO_POLICY=" + policy})
+		peers = append(peers, lowered)
+	}
+	return peers
 }

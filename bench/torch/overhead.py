@@ -68,7 +68,9 @@ def main() -> None:
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
         names.append("nccl")
         with open("/proc/self/maps") as maps:
-            facts["nccl"] = next((line.split()[-1] for line in maps if "libnccl" in line), "linked in")
+            mapped = next((line.split()[-1] for line in maps if "libnccl" in line), "linked in")
+        # PyTorch's own copy is mapped even when a preloaded one takes its calls.
+        facts["nccl"] = os.environ["LD_PRELOAD"] if "libnccl" in os.environ.get("LD_PRELOAD", "") else mapped
     dist.init_process_group("shoal")
     groups, size = {name: dist.new_group(backend=name) for name in names}, dist.get_world_size()
     tensor = torch.empty(flags.bytes // 4, device=flags.device)

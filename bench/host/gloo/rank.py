@@ -7,6 +7,7 @@ import os
 import socket
 import struct
 import time
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -66,9 +67,18 @@ def count_wrong(group: dist.ProcessGroupGloo, data: torch.Tensor, given: bytes, 
     return int(np.count_nonzero(values != np.resize(np.frombuffer(expected, values.dtype), values.size)))
 
 
+def lower_socket_thread(policy: int) -> None:
+    """At normal priority it preempts a thread that holds a lock, and then spins for that lock."""
+    for task in Path("/proc/self/task").iterdir():
+        if (task / "comm").read_text().startswith("gloo_tcp"):
+            os.sched_setscheduler(int(task.name), policy, os.sched_param(0))
+
+
 def main() -> None:
     rank, size, path = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), os.environ["BENCH_REFEREE"]
     group = dist.ProcessGroupGloo(dist.FileStore(path + ".gloo", size), rank, size)
+    if policy := os.environ.get("BENCH_GLOO_POLICY"):
+        lower_socket_thread({"batch": os.SCHED_BATCH, "idle": os.SCHED_IDLE}[policy])
     referee = socket.socket(socket.AF_UNIX)
     referee.connect(path)
     referee.sendall(struct.pack("q", rank))
