@@ -22,6 +22,7 @@ type sandbox struct {
 }
 
 // Slurm asks glibc for configured address families only, and 127.0.0.1 does not count: hence 127.0.0.2.
+// Libraries name files in /dev/shm by process number, and those repeat between sandboxes.
 // The shell is the sandbox's first process. It reaps orphans while it waits, and its exit kills the others.
 const sandboxScript = `
 	ip link set lo up
@@ -29,6 +30,7 @@ const sandboxScript = `
 	echo "$0" >/proc/sys/kernel/hostname
 	printf '127.0.0.1 localhost\n10.78.0.1 node1\n10.78.0.2 node2\n' >"$1/hosts"
 	mount --bind "$1/hosts" /etc/hosts
+	mount -t tmpfs tmpfs /dev/shm
 	echo ready
 	cat
 	exit`
