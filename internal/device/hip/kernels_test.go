@@ -178,7 +178,10 @@ func (o ordering) checkInstructions(t *testing.T, kernel, listing string) {
 			t.Errorf("%s waits for its loads after %d", kernel, loads)
 		}
 		expect("release before a flag", o.writeBack+`\n(.*\n){0,4}s_waitcnt vmcnt\(0\).*\n(.*\n){0,40}global_store_dwordx2 .*`+o.storeScope)
-		expect("acquire after a flag", "global_load_dwordx2 .*"+o.loadScope+`\ns_waitcnt vmcnt\(0\).*\n`+o.invalidate)
+		expect("acquire", o.invalidate)
+		if regexp.MustCompile("global_load_dwordx2 .*" + o.loadScope + `\ns_waitcnt .*\n` + o.invalidate).MatchString(instructions) {
+			t.Errorf("%s invalidates the caches in every turn of a wait", kernel)
+		}
 		expect("barrier that follows the block's stores", `s_waitcnt vmcnt\(0\).*\n(s_waitcnt .*\n)*s_barrier`)
 	case slices.Contains(flaggedKernels, kernel):
 		expect("flagged load", "global_load_dwordx2 .* offset:8"+o.loadScope)

@@ -173,7 +173,7 @@ inline bool Fiber::stores(const void* to, Word bytes) {
 inline Word Fiber::load_flag(const void* from, bool acquire) {
   access(from, sizeof(Word), kFlagPreemption);
   if (!loads(from, sizeof(Word))) return kAllOnes.low;
-  if (acquire) horizon_.acquired = scheduler_.stores.now();
+  if (acquire) this->acquire();
   return __atomic_load_n(static_cast<const Word*>(from), __ATOMIC_ACQUIRE);
 }
 
@@ -186,6 +186,8 @@ inline Word Fiber::store_flag(void* to, Word value) {
   maybe_starve(4);
   return old;
 }
+
+inline void Fiber::acquire() { horizon_.acquired = scheduler_.stores.now(); }
 
 inline void Fiber::fence() {
   horizon_.released = horizon_.acquired = scheduler_.stores.now();

@@ -75,6 +75,7 @@ class Fiber final : public Thread {
   bool stores(const void* to, Word bytes) override;
   Word load_flag(const void* from, bool acquire) override;
   Word store_flag(void* to, Word value) override;
+  void acquire() override;
   void fence() override;
   Halves load_flagged(const void* from) override;
   void store_flagged(void* to, Halves value) override;

@@ -49,6 +49,8 @@ DEVICE void spin_sleep() { emulator::self().spin(true); }
 
 DEVICE u64 load_relaxed(const u64* from) { return emulator::self().load_flag(from, false); }
 DEVICE u64 load_acquire(const u64* from) { return emulator::self().load_flag(from, true); }
+DEVICE u64 load_polled(const u64* from) { return load_relaxed(from); }
+DEVICE void acquire_polled() { emulator::self().acquire(); }
 DEVICE void store_relaxed(u64* to, u64 value) { emulator::self().store_flag(to, value); }
 DEVICE void fence_release() { emulator::self().fence(); }
 DEVICE void release_earlier_kernels() {}

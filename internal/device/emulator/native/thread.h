@@ -46,6 +46,7 @@ class Thread {
   virtual Word load_flag(const void* from, bool acquire) = 0;
   // Returns the old value.
   virtual Word store_flag(void* to, Word value) = 0;
+  virtual void acquire() = 0;
   virtual void fence() = 0;
 
   virtual Halves load_flagged(const void* from) = 0;

@@ -88,9 +88,15 @@ DEVICE void request_message(const Link& link) {
   if (link.proxied) store_relaxed(&link.out->wanted, link.received + 1);
 }
 
+// Takes the polled count of messages that the peer has released.
+DEVICE void take_credit(Link& link, u32 released) {
+  if (released != link.credited) acquire_polled();
+  link.credited = released;
+}
+
 // Whether no more than `allowed` of the link's messages are still with the peer.
 DEVICE bool in_flight_at_most(Link& link, u32 allowed) {
-  if (link.sent - link.credited > allowed) link.credited = u32(load_acquire(&link.in->released));
+  if (link.sent - link.credited > allowed) take_credit(link, u32(load_polled(&link.in->released)));
   return link.sent - link.credited <= allowed;
 }
 
@@ -112,11 +118,12 @@ DEVICE void release(const Link& link, u32 count) { store_relaxed(&link.out->rele
 
 enum Arrival : u32 { kAbsent, kArrived, kRejected };
 
-// Takes the two words of the link's next header. The signature must be `want`, apart from the `free` bits.
+// Takes the two polled words of the link's next header. The signature must be `want`, apart from the `free` bits.
 DEVICE Arrival check_header(const Comm& comm, const Link& link, u64 low, u64 high, u32 activity, u64 call, u64 want,
                             u64 free) {
   const u32 stamp = link.received + 1;
   if (low >> 32 != stamp || high >> 32 != stamp) return kAbsent;
+  acquire_polled();
   const u64 got = high << 32 | u32(low);
   if (((got ^ want) & ~free) == 0) return kArrived;
   report(comm.status, comm.troubled, kWrongSignature, activity, link.rank, call, got ^ ((got ^ want) & free), want);
@@ -145,7 +152,7 @@ DEVICE bool await_message(const Comm& comm, Session& s, u32 peer, u64 signature,
   Backoff backoff;
   for (;;) {
     const Header* header = &link.in->headers[link.received % kDepth];
-    const u64 low = load_relaxed(&header->word[0]), high = load_acquire(&header->word[1]);
+    const u64 low = load_relaxed(&header->word[0]), high = load_polled(&header->word[1]);
     const Arrival arrival = check_header(comm, link, low, high, kCollective, s.number, signature, free);
     if (arrival == kArrived) break;
     if (arrival == kRejected || backoff.aborted(comm, kCollective, peer, link.rank, s.number, 0)) {

@@ -87,6 +87,10 @@ DEVICE u64 load_acquire(const u64* from) {
   asm volatile("ld.acquire.sys.global.u64 %0, [%1];" : "=l"(value) : "l"(from) : "memory");
   return value;
 }
+// A loop that waits for a flag reads it with load_polled, and calls acquire_polled once, when it has seen what it
+// waits for. Together they are a load_acquire.
+DEVICE u64 load_polled(const u64* from) { return load_acquire(from); }
+DEVICE void acquire_polled() {}
 DEVICE void store_relaxed(u64* to, u64 value) {
   asm volatile("st.relaxed.sys.global.u64 [%0], %1;" ::"l"(to), "l"(value) : "memory");
 }
@@ -291,6 +295,9 @@ DEVICE u32 pinned(u32 value) {
 // The compiler's atomics have system scope. An acquire invalidates the caches, and a release writes them back.
 DEVICE u64 load_relaxed(const u64* from) { return __atomic_load_n(cdna::global<u64>(from), __ATOMIC_RELAXED); }
 DEVICE u64 load_acquire(const u64* from) { return __atomic_load_n(cdna::global<u64>(from), __ATOMIC_ACQUIRE); }
+// An invalidation in every turn would empty the caches under all the kernels that share them.
+DEVICE u64 load_polled(const u64* from) { return load_relaxed(from); }
+DEVICE void acquire_polled() { __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, ""); }
 DEVICE void store_relaxed(u64* to, u64 value) { __atomic_store_n(cdna::global<u64>(to), value, __ATOMIC_RELAXED); }
 DEVICE void fence_release() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "");

@@ -64,11 +64,11 @@ struct Queue {
   DEVICE Arrival poll() {
     if (!sends && backoff.spins == 0) request_message(link);
     const Header* header = &link.in->headers[link.received % kDepth];
-    const u64 low = load_relaxed(&header->word[0]), high = load_acquire(sends ? &link.in->released : &header->word[1]);
+    const u64 low = load_relaxed(&header->word[0]), high = load_polled(sends ? &link.in->released : &header->word[1]);
     in_source = high << 32 & kInSource;
     if (!sends) return check_header(all.comm, link, low, high, kReceiving, call(), call(), kInSource);
     const u32 allowed = index < all.count ? kDepth - 1 : 0;
-    if (link.sent - link.credited > allowed) link.credited = u32(high);
+    if (link.sent - link.credited > allowed) take_credit(link, u32(high));
     return link.sent - link.credited <= allowed ? kArrived : kAbsent;
   }
 
