@@ -24,10 +24,13 @@ func (d *Device) AllocWith(fn dl.Func, bytes int, flags ...uintptr) (driver.Ptr,
 
 func (d *Device) Free(p driver.Ptr) error { return d.manage(d.api.MemFree, p) }
 
-func (d *Device) Pin(memory []byte) (driver.Ptr, error) {
+func (d *Device) Pin(memory []byte) (driver.Ptr, error) { return d.PinWith(memory, 0) }
+
+// PinWith is Pin with further flags of the vendor's own.
+func (d *Device) PinWith(memory []byte, flags uintptr) (driver.Ptr, error) {
 	c := d.BindRelaxed()
 	host := c.Pin(memory)
-	c.Do(d.api.MemHostRegister, host, uintptr(len(memory)), HostRegisterPortable|HostRegisterDeviceMap)
+	c.Do(d.api.MemHostRegister, host, uintptr(len(memory)), HostRegisterPortable|HostRegisterDeviceMap|flags)
 	if c.Err != nil {
 		return 0, c.Finish()
 	}

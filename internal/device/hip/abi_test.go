@@ -22,7 +22,7 @@ import (
 const (
 	used                                                = 1
 	stream, urgentStream, spoiledStream, idleStream     = 0x51, 0x52, 0x53, 0x54
-	event, timedEvent, kernel, graph, capture           = 0xe1, 0xe2, 0xe4, 0xe6, 0xe7
+	event, timedEvent, kernel, graph, capture, newEvent = 0xe1, 0xe2, 0xe4, 0xe6, 0xe7, 0xe8
 	ordinary, onDevice, scratch, pinned, managed, bytes = 0x1000, 0x2000, 0x3000, 0x4000, 0x5000, 512
 	pooled, virtual, farAway, noAccess                  = 0x6000, 0x7000, 0x8000, 0x9000
 )
@@ -207,8 +207,9 @@ func checkKernels(t *testing.T, r *runtime, d driver.Device) {
 func checkStreams(t *testing.T, d driver.Device) {
 	gives[driver.Stream](t, stream)(d.NewStream(false))
 	gives[driver.Stream](t, urgentStream)(d.NewStream(true))
-	gives[driver.Event](t, event)(d.NewEvent(false))
+	gives[driver.Event](t, timedEvent)(d.NewEvent(false))
 	gives[driver.Event](t, timedEvent)(d.NewEvent(true))
+	gives(t, true)(d.Done(newEvent))
 	gives(t, false)(d.Done(event))
 	gives(t, true)(d.Done(timedEvent))
 	gives(t, 250.0)(d.Microseconds(event, timedEvent))

@@ -8,6 +8,7 @@ import (
 // Constants of HIP's and HSA's headers.
 const (
 	deviceMallocUncached = 3
+	hostRegisterUncached = 0x80000000
 	memcpyDefault        = 4
 	memoryTypeHost       = 1
 	memoryTypeDevice     = 2
@@ -87,7 +88,6 @@ func (a *api) symbols() map[string]*dl.Func {
 		"hipEventCreateWithFlags":            &a.EventCreate,
 		"hipEventDestroy":                    &a.EventDestroy,
 		"hipEventRecord":                     &a.EventRecord,
-		"hipEventQuery":                      &a.EventQuery,
 		"hipEventElapsedTime":                &a.EventElapsedTime,
 		"hipThreadExchangeStreamCaptureMode": &a.ExchangeCaptureMode,
 		"hipStreamGetCaptureInfo_v2":         &a.GetCaptureInfo,

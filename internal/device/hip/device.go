@@ -21,6 +21,15 @@ func (d *device) AllocScratch(bytes int) (driver.Ptr, error) {
 	return d.AllocWith(d.system.mallocWithFlags, bytes, deviceMallocUncached)
 }
 
+// Pin asks for uncached memory too, since flags lie there when GPUs have no path to each other. Runtimes that lack
+// the flag refuse it, and then give memory that is coherent at system scope.
+func (d *device) Pin(memory []byte) (driver.Ptr, error) {
+	if p, err := d.PinWith(memory, hostRegisterUncached); err == nil {
+		return p, nil
+	}
+	return d.Device.Pin(memory)
+}
+
 func (d *device) Allocation(p driver.Ptr) (base driver.Ptr, bytes int, err error) {
 	// The range alone would not do: pinned host memory has one too.
 	if d.system.MemoryAt(p) != driver.OnDevice {

@@ -26,6 +26,7 @@ const (
 	errorOutOfMemory          = 2
 	errorInvalidDevicePointer = 17
 	errorNoDevice             = 100
+	errorInvalidHandle        = 400
 	errorIllegalAddress       = 700
 	errorPeerAlreadyEnabled   = 704
 )

@@ -52,7 +52,7 @@ func TestRealRuntimeNamesTheErrorCodes(t *testing.T) {
 	for code, name := range map[int32]string{
 		errorInvalidValue: "hipErrorInvalidValue", errorOutOfMemory: "hipErrorOutOfMemory", errorNoDevice: "hipErrorNoDevice",
 		errorInvalidDevicePointer: "hipErrorInvalidDevicePointer", errorIllegalAddress: "hipErrorIllegalAddress",
-		errorPeerAlreadyEnabled: "hipErrorPeerAccessAlreadyEnabled",
+		errorPeerAlreadyEnabled: "hipErrorPeerAccessAlreadyEnabled", errorInvalidHandle: "hipErrorInvalidHandle",
 	} {
 		gives(t, name)(r.explain(code).Name, nil)
 	}

@@ -185,7 +185,9 @@ func testFailedCapture(r *Rig) {
 		_, err := r.Device.Done(event)
 		return err
 	})
-	r.refuses("querying a captured event", err)
+	if r.Device.Info().Vendor != driver.AMD { // whose Done knows nothing of captures
+		r.refuses("querying a captured event", err)
+	}
 
 	r.queueAdd(p, p, 2, origin)
 	r.expectWords(p, 2, origin)

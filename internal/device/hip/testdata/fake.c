@@ -14,7 +14,7 @@
 
 // The same values as in abi_test.go.
 enum { kUsed = 1, kStream = 0x51, kUrgentStream, kSpoiledStream, kIdleStream };
-enum { kEvent = 0xe1, kTimedEvent, kModule, kKernel, kTemplate, kGraph, kCapture };
+enum { kEvent = 0xe1, kTimedEvent, kModule, kKernel, kTemplate, kGraph, kCapture, kNewEvent };
 enum { kOrdinary = 0x1000, kMemory = 0x2000, kScratch = 0x3000, kPinned = 0x4000, kManaged = 0x5000, kBytes = 512 };
 enum { kPooled = 0x6000, kVirtual = 0x7000, kFarAway = 0x8000, kNoAccess = 0x9000, kPage = 0x1000 };
 
@@ -110,7 +110,14 @@ hipError_t hipMemGetAccess(unsigned long long* flags, const hipMemLocation* loca
   RELAXED(location->type == hipMemLocationTypeDevice && (*flags = hipMemAccessFlagsProtReadWrite));
 }
 hipError_t hipHostRegister(void* host, size_t bytes, unsigned flags) {
-  RELAXED(bytes == 4 && !memcmp(host, "host", 4) && flags == (hipHostRegisterPortable | hipHostRegisterMapped));
+  const unsigned usual = hipHostRegisterPortable | hipHostRegisterMapped;
+#ifdef hipExtHostRegisterUncached
+  const unsigned wanted = usual | hipExtHostRegisterUncached;
+#else
+  const unsigned wanted = usual;
+  if (flags > 15) return answer(__func__, 1, hipErrorInvalidValue);
+#endif
+  RELAXED(bytes == 4 && !memcmp(host, "host", 4) && flags == wanted);
 }
 hipError_t hipHostGetDevicePointer(void** p, void* host, unsigned flags) {
   RELAXED(!memcmp(host, "host", 4) && flags == 0 && GIVE(p, kPinned));
@@ -188,14 +195,17 @@ hipError_t hipStreamWaitEvent(hipStream_t stream, hipEvent_t event, unsigned fla
 }
 
 hipError_t hipEventCreateWithFlags(hipEvent_t* event, unsigned flags) {
-  RELAXED(flags == hipEventDisableTiming ? GIVE(event, kEvent) : flags == hipEventDefault && GIVE(event, kTimedEvent));
+  RELAXED(flags == hipEventDefault && GIVE(event, kTimedEvent));
 }
 hipError_t hipEventDestroy(hipEvent_t event) { RELAXED(IS(event, kEvent)); }
 hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream) { BOUND(IS(event, kEvent) && IS(stream, kStream)); }
-hipError_t hipEventQuery(hipEvent_t event) {
-  return answer(__func__, mode == hipStreamCaptureModeRelaxed, IS(event, kEvent) ? hipErrorNotReady : hipSuccess);
-}
+// There is no hipEventQuery here, because it can spoil another thread's capture.
 hipError_t hipEventElapsedTime(float* milliseconds, hipEvent_t from, hipEvent_t to) {
+  if (from == to)
+    return answer(__func__, 1,
+                  IS(to, kEvent)      ? hipErrorNotReady
+                  : IS(to, kNewEvent) ? hipErrorInvalidHandle
+                                      : hipSuccess);
   RELAXED(IS(from, kEvent) && IS(to, kTimedEvent) && (*milliseconds = 0.25f));
 }
 
