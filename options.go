@@ -124,6 +124,11 @@ func (c *Comm) doWith(ctx context.Context, r *comm.Request, options []Option) er
 			chosen.Network,
 		}
 	}
+	return to.report(ctx, err)
+}
+
+// report returns a call's error, which its group keeps too.
+func (to targets) report(ctx context.Context, err error) error {
 	if err = publicUnder(ctx, err); to.group != nil && to.group.err == nil {
 		to.group.err = err
 	}

@@ -103,6 +103,8 @@ func (s Shape) String() string {
 	switch {
 	case s.Collective == plan.Barrier:
 		return "barrier"
+	case s.IsOneSided():
+		return s.describeOneSided()
 	case s.Form&PerRankCounts == 0:
 		details = append(details, fmt.Sprintf("%d x %v", s.Count, s.Type))
 	case s.Collective == plan.AllToAll:

@@ -7,6 +7,8 @@ type Window struct {
 	// Bases holds where each rank's memory is mapped in this process, and Bytes how long it is.
 	Bases []uintptr
 	Bytes []int
+	// Number counts the windows that a communicator has opened for puts, from 1. It is the same on all ranks.
+	Number int
 }
 
 // Windows is a communicator's table of windows. Ranks change it together, so an index means the

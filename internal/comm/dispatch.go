@@ -107,18 +107,22 @@ func (c *Comm) stream(o *Options) uintptr {
 	return c.parts.GPU.Stream()
 }
 
-// launch queues calls on the GPU. It leaves them to the handle if there is one, and otherwise waits
-// for them if asked to.
 func (c *Comm) launch(ctx context.Context, calls []call.Call, streams []uintptr, wait bool, handle *Handle) error {
+	return c.queue(ctx, streams[0], wait, handle, func() error { return c.parts.GPU.Launch(ctx, calls, streams) })
+}
+
+// queue has launch put calls on a stream. It leaves them to the handle if there is one, and otherwise waits
+// for them if asked to.
+func (c *Comm) queue(ctx context.Context, stream uintptr, wait bool, handle *Handle, launch func() error) error {
 	if handle != nil {
-		if err := c.parts.GPU.CheckWaitable(streams[0]); err != nil {
+		if err := c.parts.GPU.CheckWaitable(stream); err != nil {
 			return err
 		}
 	}
-	if err := c.parts.GPU.Launch(ctx, calls, streams); err != nil || !wait && handle == nil {
+	if err := launch(); err != nil || !wait && handle == nil {
 		return err
 	}
-	mark, err := c.parts.GPU.Mark(streams[0])
+	mark, err := c.parts.GPU.Mark(stream)
 	if err != nil {
 		return err
 	}

@@ -19,25 +19,38 @@ type Group struct {
 type batch struct {
 	comm         *Comm
 	host, device []call.Call
-	streams      []uintptr
+	// oneSided starts with the puts and signals, of which there are puts, and ends with the waits.
+	oneSided []call.OneSided
+	puts     int
+	// streams is empty unless some call is on the GPU.
+	streams []uintptr
 	// blocking says that a call on the GPU named no stream, so Run must wait for it.
 	blocking bool
 }
 
-func (g *Group) add(c *Comm, checked *call.Call, onDevice bool, o *Options) {
+func (g *Group) batchOf(c *Comm) *batch {
 	i := slices.IndexFunc(g.batches, func(b batch) bool { return b.comm == c })
 	if i < 0 {
 		i = len(g.batches)
 		g.batches = slices.Grow(g.batches, 1)[:i+1] // keeps the slices of an earlier run
 		g.batches[i].comm = c
 	}
-	b := &g.batches[i]
+	return &g.batches[i]
+}
+
+func (g *Group) add(c *Comm, checked *call.Call, onDevice bool, o *Options) {
+	b := g.batchOf(c)
 	if !onDevice {
 		b.host = append(b.host, *checked)
 		return
 	}
-	b.device, b.blocking = append(b.device, *checked), b.blocking || !o.HasStream
-	if stream := c.stream(o); !slices.Contains(b.streams, stream) {
+	b.device = append(b.device, *checked)
+	b.addStream(o)
+}
+
+func (b *batch) addStream(o *Options) {
+	b.blocking = b.blocking || !o.HasStream
+	if stream := b.comm.stream(o); !slices.Contains(b.streams, stream) {
 		b.streams = append(b.streams, stream)
 	}
 }
@@ -73,7 +86,7 @@ func (g *Group) start(ctx context.Context, handle *Handle, async bool) error {
 		first = cmp.Or(first, g.batches[i].start(ctx, handle, async, apart, async || len(g.batches) > 1))
 	}
 	for i := 0; apart && i < len(g.batches); i++ {
-		if b := &g.batches[i]; len(b.device) > 0 {
+		if b := &g.batches[i]; len(b.streams) > 0 {
 			first = cmp.Or(first, b.comm.parts.GPU.Join(b.streams))
 		}
 	}
@@ -92,7 +105,7 @@ func (g *Group) streamsOverlap() bool {
 }
 
 func (b *batch) fork(async bool) error {
-	if len(b.device) == 0 {
+	if len(b.streams) == 0 {
 		return nil
 	}
 	if async {
@@ -107,7 +120,7 @@ func (b *batch) start(ctx context.Context, handle *Handle, async, apart, detach 
 	if err := b.comm.Err(); err != nil {
 		return err
 	}
-	if len(b.device) > 0 {
+	if len(b.streams) > 0 {
 		waiter, streams := handle, b.streams
 		if !async && !b.blocking {
 			waiter = nil
@@ -115,15 +128,15 @@ func (b *batch) start(ctx context.Context, handle *Handle, async, apart, detach 
 		if apart {
 			streams = []uintptr{b.comm.parts.GPU.Stream()}
 		}
-		if err := b.comm.launch(ctx, b.device, streams, false, waiter); err != nil {
+		if err := b.comm.queue(ctx, streams[0], false, waiter, func() error { return b.queueOnGPU(ctx, streams) }); err != nil {
 			return err
 		}
 	}
-	ended := true
+	ended := b.comm.parts.GPU != nil || handle.submitOneSided(ctx, b.comm, b.oneSided)
 	for i := range b.host {
 		ended = handle.submit(ctx, b.comm, &b.host[i]) && ended
 	}
-	if !ended && (detach || len(b.device) > 0) {
+	if !ended && (detach || len(b.streams) > 0) {
 		b.comm.parts.Host.Detach()
 	}
 	return nil
@@ -139,7 +152,8 @@ func (g *Group) Reset() {
 			}
 			clear(calls)
 		}
-		*b = batch{host: b.host[:0], device: b.device[:0], streams: b.streams[:0]}
+		clear(b.oneSided)
+		*b = batch{host: b.host[:0], device: b.device[:0], oneSided: b.oneSided[:0], streams: b.streams[:0]}
 	}
 	g.batches = g.batches[:0]
 }

@@ -61,6 +61,7 @@ type Rank struct {
 	control     sync.Mutex
 	windows     map[uintptr]window
 	windowsMade int
+	oneSided    oneSided
 
 	// announced has a bit for each kernel that the log has named for a collective.
 	announced [plan.NumCollectives]atomic.Uint32

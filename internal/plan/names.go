@@ -25,6 +25,14 @@ const (
 	NumCollectives
 )
 
+// The one-sided calls. They have no plan and no part in selection, so tables by collective leave them out.
+const (
+	Put Collective = 28 + iota
+	PutSignal
+	Signal
+	WaitSignal
+)
+
 // Protocol is the way a receiver learns that a message has arrived.
 type Protocol uint8
 
@@ -46,9 +54,15 @@ var (
 	protocolNames  = []string{"auto", "ll", "ll128", "simple"}
 )
 
-func (c Collective) String() string { return nameOf("collective", collectiveNames, c) }
-func (a Algorithm) String() string  { return nameOf("algorithm", algorithmNames, a) }
-func (p Protocol) String() string   { return nameOf("protocol", protocolNames, p) }
+func (c Collective) String() string {
+	if c >= Put && c <= WaitSignal {
+		return [...]string{"put", "putsignal", "signal", "waitsignal"}[c-Put]
+	}
+	return nameOf("collective", collectiveNames, c)
+}
+
+func (a Algorithm) String() string { return nameOf("algorithm", algorithmNames, a) }
+func (p Protocol) String() string  { return nameOf("protocol", protocolNames, p) }
 
 // ParseCollective reads a collective's name, ignoring case, dashes and underscores.
 func ParseCollective(name string) (Collective, error) {
