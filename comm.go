@@ -33,6 +33,9 @@ func (c *Comm) Rank() int { return c.core.Rank() }
 // Size returns the number of ranks.
 func (c *Comm) Size() int { return c.core.Size() }
 
+// SetName is [Named] for a communicator that exists, such as one from Split. It involves no other rank.
+func (c *Comm) SetName(name string) { c.inner().SetName(name) }
+
 // Err returns the error that has stuck to the communicator, or nil. It does not wait.
 func (c *Comm) Err() error { return public(c.inner().Err()) }
 

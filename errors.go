@@ -31,13 +31,20 @@ var (
 type Error struct {
 	// Culprits is empty for a bad argument and for a closed communicator.
 	Culprits []Culprit
+	// Origins are the ranks that the trouble started with. They are the Culprits, unless those only passed it on by
+	// waiting for another rank, or by giving up after another failure. They may then be of another communicator.
+	Origins []Culprit
 
 	cause error
 }
 
 // Culprit is a rank at fault.
 type Culprit struct {
-	Rank int
+	// Rank is the number in the communicator, and JobRank the one in the whole job, which messages give first.
+	Rank    int
+	JobRank int
+	// Group is the communicator's name. It is empty for one without a name whose numbers are the job's.
+	Group string
 	// Host and PID are unknown for a rank that never joined.
 	Host string
 	PID  int
@@ -92,9 +99,14 @@ func wrap(err error) *Error {
 	wrapped := &Error{cause: err}
 	if failure := health.Explain(err, nil); failure != nil {
 		wrapped.cause = failure
-		for _, culprit := range failure.Culprits {
-			wrapped.Culprits = append(wrapped.Culprits, Culprit(culprit))
-		}
+		wrapped.Culprits, wrapped.Origins = culpritsOf(failure), culpritsOf(failure.First())
 	}
 	return wrapped
+}
+
+func culpritsOf(failure *fault.Error) (culprits []Culprit) {
+	for _, culprit := range failure.Culprits {
+		culprits = append(culprits, Culprit(culprit))
+	}
+	return culprits
 }

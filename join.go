@@ -16,6 +16,9 @@ func OnGPU(ordinal int, more ...int) CommOption {
 	return CommOption{comm.JoinOption{Ordinals: append([]int{ordinal}, more...)}}
 }
 
+// Named gives a communicator the name that errors, shoal status, metrics and traces call it by.
+func Named(name string) CommOption { return CommOption{comm.JoinOption{Name: name}} }
+
 // Init joins the ranks that the launcher started with this one. A lone process is a world of one.
 // Settings are read from the environment now. The context covers only the joining.
 func Init(ctx context.Context, options ...CommOption) (*Comm, error) {

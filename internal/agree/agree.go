@@ -47,12 +47,12 @@ func Exchange[T any](ctx context.Context, group *bootstrap.Group, value T, failu
 		firstToSay[unsafe.SliceData(encoded)] = rank
 		var theirs note[T]
 		if err := json.Unmarshal(encoded, &theirs); err != nil {
-			return nil, fmt.Errorf("rank %d is in another call than this rank; make the same calls in the same order", rank)
+			return nil, fmt.Errorf("%v is in another call than this rank; make the same calls in the same order", group.Mention(rank))
 		}
-		if peer := group.Peers()[rank]; theirs.Invalid {
-			return nil, fault.Invalidf("rank %d (%s, pid %d) got: %s", rank, peer.Hostname, peer.PID, theirs.Failure)
+		if theirs.Invalid {
+			return nil, fault.Invalidf("%v got: %s", group.Who(rank), theirs.Failure)
 		} else if theirs.Failure != "" {
-			return nil, fmt.Errorf("rank %d (%s, pid %d): %s", rank, peer.Hostname, peer.PID, theirs.Failure)
+			return nil, fmt.Errorf("%v: %s", group.Who(rank), theirs.Failure)
 		}
 		values[rank] = theirs.Value
 	}

@@ -75,7 +75,7 @@ func (g *Group) withRendezvous(ctx context.Context, kind string, members []int, 
 	watched := new(atomic.Pointer[rendezvous.Client])
 	if !g.serving() { // afterwards the rank's monitor warns, and can say more
 		var stop func()
-		watched, stop = watchJoining(g.cfg, g.rank, g.members[holder].describe(holder))
+		watched, stop = watchJoining(g.cfg, g.rank, g.describe(holder))
 		defer stop()
 	}
 	conn, route, err := route.Dial(ctx, g.rendezvousDialer(tag, ctx.Done()))

@@ -153,7 +153,7 @@ func (g *Group) reach(ctx context.Context, peer int, why purpose, tag uint64) (n
 
 func (g *Group) unreachable(peer int, err error) error {
 	return fmt.Errorf("cannot reach %s: %w: set %s to an interface that all hosts share, and let TCP through it",
-		g.members[peer].describe(peer), err, g.cfg.Spelling("SHOAL_SOCKET_IFNAME"))
+		g.describe(peer), err, g.cfg.Spelling("SHOAL_SOCKET_IFNAME"))
 }
 
 func (g *Group) connect(ctx context.Context, peer int, why purpose, tag uint64) (net.Conn, error) {

@@ -33,7 +33,9 @@ type joiner struct {
 // form makes a group of the ranks at a rendezvous. They exchange who they are; then, if they are on several hosts,
 // their TCP addresses; and then, if they are on several machines, whether those addresses work.
 func (j joiner) form(ctx context.Context, client *rendezvous.Client) (*Group, error) {
-	j.self.socket = rand.Text()
+	if j.self.socket = rand.Text(); j.self.place.job == "" {
+		j.self.place = claimPlace(ctx)
+	}
 	local, err := socket.Local(j.self.socket).Listen()
 	if err != nil {
 		return nil, err
@@ -57,6 +59,7 @@ func (j joiner) form(ctx context.Context, client *rendezvous.Client) (*Group, er
 		return nil, err
 	}
 	g.monitor.Start()
+	openGroups.add(g)
 	return g, nil
 }
 
@@ -73,6 +76,7 @@ func (g *Group) exchangeMembers(ctx context.Context, client *rendezvous.Client, 
 	}
 	mergeMachines(g.members)
 	g.peers = locate(g.members)
+	g.settlePlaces()
 	return nil
 }
 
@@ -147,7 +151,7 @@ func (g *Group) probe(ctx context.Context, client *rendezvous.Client) error {
 		return own
 	}
 	if rank := slices.IndexFunc(complaints, func(c []byte) bool { return len(c) > 0 }); rank >= 0 {
-		return fmt.Errorf("%s %s", g.members[rank].describe(rank), complaints[rank])
+		return fmt.Errorf("%s %s", g.describe(rank), complaints[rank])
 	}
 	return err
 }

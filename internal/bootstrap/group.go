@@ -10,8 +10,10 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"math"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 
 	"github.com/shoal/shoal/internal/bootstrap/rendezvous"
 	"github.com/shoal/shoal/internal/bootstrap/socket"
@@ -25,6 +27,8 @@ const (
 	WireVersion = wire.Version
 	// MaxRanks is the size of the largest group.
 	MaxRanks = wire.MaxRanks
+	// MaxJobRanks bounds a rank's number in its job, which may be larger than any of its groups.
+	MaxJobRanks = math.MaxInt32
 	// MaxMessage is the most bytes in one rank's part of an AllGather, in a question and in an answer.
 	MaxMessage = rendezvous.MaxMessage
 	// SmallGroup is the most ranks that one rank talks to directly. Larger groups spread the work over a tree.
@@ -64,6 +68,9 @@ type Group struct {
 	peers     []Peer
 	addresses [][]netip.AddrPort // by rank; nil on one host
 	proven    netip.Addr         // see socket.Reach
+
+	label      atomic.Pointer[string]
+	renumbered bool // some rank has another number in the job
 
 	server  *socket.Server
 	monitor *watch.Monitor
@@ -140,6 +147,7 @@ func (g *Group) Close(finalStatus []byte) (err error) {
 			err = fmt.Errorf("a final status of %d bytes was left out: send at most %d", len(finalStatus), MaxNews)
 			finalStatus = nil
 		}
+		openGroups.remove(g)
 		g.cancel()
 		g.monitor.Close(finalStatus)
 		g.server.Close()

@@ -2,6 +2,7 @@ package bootstrap
 
 import (
 	"context"
+	"fmt"
 	"sync/atomic"
 
 	"github.com/shoal/shoal/internal/bootstrap/rendezvous"
@@ -13,7 +14,7 @@ import (
 // client once it has one. Without an answer from there, the holder of the rendezvous is the one that is late.
 func watchJoining(cfg *config.Config, rank int, holder string) (client *atomic.Pointer[rendezvous.Client], stop func()) {
 	client = new(atomic.Pointer[rendezvous.Client])
-	return client, lateness.Watch(cfg, rank, "the making of a communicator", func(ctx context.Context) string {
+	return client, lateness.Watch(cfg, fmt.Sprint("Rank ", rank), "the making of a communicator", func(ctx context.Context) string {
 		var missing []int
 		if c := client.Load(); c != nil {
 			if missing = c.Missing(ctx); missing == nil && c.Relayed() {

@@ -45,7 +45,7 @@ func FromLauncher(ctx context.Context, cfg *config.Config) (*Group, error) {
 	if job.Size > 1 {
 		cfg.Logger().Info(fmt.Sprintf("Bootstrap: rank %d of %d under %s%s, rendezvous at hosts %v, ports %v",
 			job.Rank, job.Size, job.Launcher, job.Labels, job.Hosts, job.Ports), "subsystem", "INIT,BOOTSTRAP")
-		return joinJob(ctx, cfg, job, strconv.Itoa(earlier))
+		return joinJob(withPlace(ctx, launchPlace(job.Rank, job.Size)), cfg, job, strconv.Itoa(earlier))
 	}
 	groups, err := Local(ctx, cfg, 1)
 	if err != nil {

@@ -37,6 +37,8 @@ type member struct {
 	hostID       string
 	alone        bool
 	socket       string // random, so it also makes each group's key unique
+	place        jobPlace
+	worker       string // empty for a rank that stands for its whole process; see Group.Worker
 }
 
 var processToken = sync.OnceValue(rand.Text)
@@ -76,6 +78,9 @@ func (m member) encode() []byte {
 	e.Text(m.hostID)
 	e.Bool(m.alone)
 	e.Text(m.socket)
+	e.Text(m.place.job)
+	e.Int(m.place.rank)
+	e.Text(m.worker)
 	return e
 }
 
@@ -90,6 +95,8 @@ func decodeMember(body []byte) (member, error) {
 		hostID:       d.Text(),
 		alone:        d.Bool(),
 		socket:       d.Text(),
+		place:        jobPlace{d.Text(), d.Int(MaxJobRanks)},
+		worker:       d.Text(),
 	}, d.Err()
 }
 

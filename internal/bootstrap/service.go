@@ -56,7 +56,7 @@ func (s Service[Request, Answer]) Call(ctx context.Context, g *Group, peer int, 
 		attached, err = readMessage(conn.(*net.UnixConn), &answer)
 	}
 	if refused, ok := errors.AsType[refusal](err); ok {
-		return answer, nil, fmt.Errorf("%s: %w", g.members[peer].describe(peer), refused)
+		return answer, nil, fmt.Errorf("%s: %w", g.describe(peer), refused)
 	}
 	if err != nil && !socket.OutOfDescriptors(err) {
 		err = g.blame(ctx, peer)

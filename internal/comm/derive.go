@@ -51,9 +51,10 @@ func (r *Rank) shrink(ctx context.Context, excluded []int) (child *Rank, err err
 		return err
 	})
 	if err == nil {
+		group.SetLabel(r.Group.Label())
 		child, err = r.openChild(ctx, group, members)
 	}
-	if failure := health.Explain(err, r.Group.Peers()); failure != nil {
+	if failure := health.Explain(err, r.Group); failure != nil {
 		return nil, failure
 	}
 	return child, err
@@ -70,5 +71,5 @@ func (r *Rank) ranksWhere(keep func(rank int) bool) (ranks []int) {
 
 func (r *Rank) openChild(ctx context.Context, group *bootstrap.Group, members []int) (*Rank, error) {
 	child, err := Open(ctx, group, r.config, r.ordinal)
-	return child, fault.Renumber(err, members)
+	return child, fault.Rename(err, func(c fault.Culprit) fault.Culprit { return r.Group.Who(members[c.Rank]) })
 }

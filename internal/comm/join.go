@@ -17,6 +17,9 @@ type JoinOption struct {
 	// Ordinals are GPUs, of which rank r takes the one at r modulo their number.
 	Ordinals    []int
 	Compression config.CompressionMode
+	// Name and JobRanks are what the program calls the communicator, and each of its ranks. JobRanks is for Join.
+	Name     string
+	JobRanks []int
 }
 
 // Init joins the ranks that the launcher started with this one.
@@ -40,8 +43,14 @@ func Join(ctx context.Context, ids []bootstrap.ID, rank, size int, options []Joi
 	if size < 1 || rank < 0 || rank >= size {
 		return nil, fault.Invalidf("there is no rank %d among %d; number at least one rank from 0", rank, size)
 	}
+	named := namesOf(options)
+	ctx, err := named.claim(ctx, rank, size)
+	if err != nil {
+		return nil, err
+	}
 	return connect(ctx, options, func(cfg *config.Config) (*bootstrap.Group, error) {
-		return bootstrap.JoinScalable(ctx, cfg, ids, rank, size)
+		group, err := bootstrap.JoinScalable(ctx, cfg, ids, rank, size)
+		return group, named.explain(err)
 	})
 }
 
@@ -115,6 +124,7 @@ func connect(ctx context.Context, options []JoinOption, rendezvous func(*config.
 }
 
 func openComm(ctx context.Context, group *bootstrap.Group, cfg *config.Config, options []JoinOption) (*Comm, error) {
+	group.SetLabel(namesOf(options).label)
 	ordinal := NoGPU
 	for _, option := range options {
 		if len(option.Ordinals) > 0 {

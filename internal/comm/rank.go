@@ -90,7 +90,7 @@ func Open(ctx context.Context, group *bootstrap.Group, cfg *config.Config, ordin
 		config: cfg, ordinal: ordinal, windows: map[uintptr]window{},
 	}
 	if err := r.open(ctx); err != nil {
-		if failure := health.Explain(err, group.Peers()); failure != nil {
+		if failure := health.Explain(err, group); failure != nil {
 			err = failure
 		}
 		if cleanup := errors.Join(group.Close(nil), r.free()); cleanup != nil {

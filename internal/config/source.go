@@ -15,6 +15,16 @@ import (
 // Environ returns the environment. The C front ends replace it, because Go's is a copy made at start.
 var Environ = os.Environ
 
+// Getenv returns a variable of Environ.
+func Getenv(name string) (value string) {
+	for _, entry := range Environ() {
+		if rest, found := strings.CutPrefix(entry, name+"="); found {
+			value = rest
+		}
+	}
+	return value
+}
+
 // ProcessDefaults are variables that give way to all others. The C front ends set them before any is read.
 var ProcessDefaults map[string]string
 

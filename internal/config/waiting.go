@@ -34,3 +34,18 @@ var waitingSettings = []setting{
 
 // GivesUpStopped reports whether PeerTimeout also applies to a process that is stopped, as by a debugger.
 func (c *Config) GivesUpStopped() bool { return c.Strict("SHOAL_PEER_TIMEOUT") }
+
+// ProgramsTimeout is what messages call a limit that the program has passed, such as a PyTorch group's.
+const ProgramsTimeout = "the timeout that the program set"
+
+// TimeoutOrigin says where Timeout comes from.
+func (c *Config) TimeoutOrigin() string {
+	switch origin := c.given["SHOAL_TIMEOUT"].Origin; origin {
+	case "":
+		return c.Spelling("SHOAL_TIMEOUT")
+	case programOrigin:
+		return ProgramsTimeout
+	default:
+		return c.Spelling("SHOAL_TIMEOUT") + " in " + origin
+	}
+}

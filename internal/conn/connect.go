@@ -2,7 +2,6 @@ package conn
 
 import (
 	"context"
-	"fmt"
 
 	"golang.org/x/sync/errgroup"
 
@@ -157,9 +156,8 @@ func (t *Table) locate(ctx context.Context, need Need) (driver.Ptr, error) {
 		}
 		return own.Address, nil
 	}
-	defer lateness.Watch(t.Config, t.rank, "a call that connects to it", func(context.Context) string {
-		peer := t.Group.Peers()[need.Peer]
-		return fmt.Sprintf("Rank %d (%s, pid %d) does not answer", need.Peer, peer.Hostname, peer.PID)
+	defer lateness.Watch(t.Config, t.Group.Subject(), "a call that connects to it", func(context.Context) string {
+		return t.Group.Who(need.Peer).Subject() + " does not answer"
 	})()
 	return t.mapRegion(ctx, need.Use, need.Peer)
 }

@@ -2,10 +2,10 @@
 package fault
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 )
 
@@ -40,28 +40,55 @@ var Sentinels = [numKinds]error{
 
 // Culprit is a rank at fault.
 type Culprit struct {
-	Rank int
-	Host string
-	PID  int
+	// Rank is the number in the communicator, and JobRank the one in the whole job.
+	Rank    int
+	JobRank int
+	// Group is empty for a communicator that has no name, and whose numbers are the job's.
+	Group string `json:",omitempty"`
+	Host  string
+	PID   int
 	// Call is the call that differs, or the last that the rank made; empty if unknown.
 	Call string
 }
 
+// String is how every message names a rank.
 func (c Culprit) String() string {
-	if c.PID == 0 {
-		return fmt.Sprint("rank ", c.Rank)
+	var details []string
+	if c.Group != "" {
+		details = append(details, fmt.Sprintf("group %q", c.Group))
 	}
-	return fmt.Sprintf("rank %d (%s, pid %d)", c.Rank, c.Host, c.PID)
+	if c.Rank != c.JobRank {
+		details = append(details, fmt.Sprint("member ", c.Rank))
+	}
+	if c.PID != 0 {
+		details = append(details, c.Host, fmt.Sprint("pid ", c.PID))
+	}
+	if details == nil {
+		return fmt.Sprint("rank ", c.JobRank)
+	}
+	return fmt.Sprintf("rank %d (%s)", c.JobRank, strings.Join(details, ", "))
 }
+
+// Subject is String for the start of a sentence.
+func (c Culprit) Subject() string { return "R" + c.String()[1:] }
 
 // Error is why a call was refused, or a communicator stopped working.
 type Error struct {
 	Kind     Kind
 	Culprits []Culprit
 	Detail   string
+	// Origin is what the trouble started with, if the culprits only passed it on. It has no Origin of its own, and its
+	// ranks may be those of another communicator.
+	Origin *Error `json:",omitempty"`
 	// Cause is the context's or the driver's error, on the rank that met it.
 	Cause error `json:"-"`
 }
+
+// First returns what the trouble started with, which may be this error.
+func (e *Error) First() *Error { return cmp.Or(e.Origin, e) }
+
+// Valid reports whether an error that came from another rank can be used.
+func (e *Error) Valid() bool { return e.Kind.Known() && e.First().Kind.Known() }
 
 func (e *Error) Error() string { return fmt.Sprintf("%v: %s", Sentinels[e.Kind], e.Detail) }
 
@@ -77,19 +104,18 @@ func (e *Error) Unwrap() []error {
 	return matches
 }
 
-// Renumber returns an error from the making of a communicator as its parent would put it. The members are
-// the parent's numbers for the child's ranks.
-func Renumber(err error, members []int) error {
-	child, ok := errors.AsType[*Error](err)
-	if !ok || len(child.Culprits) == 0 {
+// Rename returns an error whose culprits are named in another way, as those of a child are by its parent.
+func Rename(err error, rename func(Culprit) Culprit) error {
+	old, ok := errors.AsType[*Error](err)
+	if !ok || len(old.Culprits) == 0 {
 		return err
 	}
-	parent := &Error{Kind: child.Kind, Culprits: slices.Clone(child.Culprits)}
-	for i := range parent.Culprits {
-		parent.Culprits[i].Rank = members[parent.Culprits[i].Rank]
+	renamed := &Error{Kind: old.Kind, Origin: old.Origin}
+	for _, culprit := range old.Culprits {
+		renamed.Culprits = append(renamed.Culprits, rename(culprit))
 	}
-	parent.Detail = strings.Replace(child.Detail, JoinSome(child.Culprits, ", "), JoinSome(parent.Culprits, ", "), 1)
-	return parent
+	renamed.Detail = strings.Replace(old.Detail, JoinSome(old.Culprits, ", "), JoinSome(renamed.Culprits, ", "), 1)
+	return renamed
 }
 
 // Invalidf returns the error for a bad argument, which leaves the communicator as it was.

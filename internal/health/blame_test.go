@@ -42,8 +42,9 @@ func TestAWaitWithoutAPeerIsForWhoeverIsSilent(t *testing.T) {
 }
 
 func TestAChildsFaultGetsItsParentsNumbers(t *testing.T) {
-	peers := []bootstrap.Peer{{Hostname: "a", PID: 10}, {Hostname: "b", PID: 11}}
-	err := fault.Renumber(Explain(&bootstrap.DepartedError{Rank: 1}, peers), []int{6, 4})
+	err := fault.Rename(Explain(&bootstrap.DepartedError{Rank: 1}, nil), func(c fault.Culprit) fault.Culprit {
+		return fault.Culprit{Rank: 4 * c.Rank, JobRank: 4 * c.Rank, Host: "b", PID: 11}
+	})
 	if failure, ok := errors.AsType[*fault.Error](err); !ok || failure.Culprits[0].Rank != 4 || !strings.Contains(err.Error(), "rank 4 (b, pid 11)") {
 		t.Errorf("got %v", err)
 	}

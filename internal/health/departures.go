@@ -167,6 +167,6 @@ func (m *Monitor) diagnoseClosedPeers(w Wait, age time.Duration, departed []int)
 		culprit, finding := m.describeIdle(rank, m.finalStatus(rank))
 		failure.Culprits, findings = append(failure.Culprits, culprit), append(findings, finding)
 	}
-	failure.Detail = fmt.Sprintf("%s. Rank %d was waiting in %v", fault.JoinSome(findings, "; "), m.group.Rank(), w)
+	failure.Detail = fmt.Sprintf("%s. %s was waiting in %s", fault.JoinSome(findings, "; "), m.group.Subject(), m.spell(w))
 	return failure
 }

@@ -10,8 +10,8 @@ import (
 )
 
 // Explain returns the fault behind an error of package bootstrap, or nil if there is none. Before the
-// ranks have met there are no peers, and only their numbers are known.
-func Explain(err error, peers []bootstrap.Peer) *fault.Error {
+// ranks have met the group is nil, and only their numbers are known.
+func Explain(err error, group *bootstrap.Group) *fault.Error {
 	if failure, ok := errors.AsType[*fault.Error](err); ok && len(failure.Culprits) > 0 {
 		return failure
 	}
@@ -28,15 +28,8 @@ func Explain(err error, peers []bootstrap.Peer) *fault.Error {
 		return nil
 	}
 	for _, rank := range ranks {
-		failure.Culprits = append(failure.Culprits, identify(peers, rank))
+		failure.Culprits = append(failure.Culprits, group.Who(rank))
 	}
 	failure.Detail = fault.JoinSome(failure.Culprits, ", ") + " " + did
 	return failure
-}
-
-func identify(peers []bootstrap.Peer, rank int) fault.Culprit {
-	if rank >= len(peers) {
-		return fault.Culprit{Rank: rank}
-	}
-	return fault.Culprit{Rank: rank, Host: peers[rank].Hostname, PID: peers[rank].PID}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/shoal/shoal/internal/bootstrap"
@@ -25,8 +26,8 @@ func (m *Monitor) Guard(ctx context.Context, step func(context.Context) error) e
 		return nil
 	}
 	if missing, ok := errors.AsType[*bootstrap.MissingError](err); ok && m.Err() == nil {
-		m.fail(m.diagnoseTimeout("its deadline or SHOAL_TIMEOUT passed", missing.Ranks), true)
-	} else if failure := Explain(err, m.group.Peers()); failure != nil {
+		m.fail(m.diagnoseTimeout(m.limitOf(ctx), missing.Ranks), true)
+	} else if failure := Explain(err, m.group); failure != nil {
 		if failure.Kind != fault.Mismatch {
 			awaitNews(m.healthy)
 		}
@@ -37,6 +38,14 @@ func (m *Monitor) Guard(ctx context.Context, step func(context.Context) error) e
 		return m.GiveUp(ctx.Err())
 	}
 	return cmp.Or(m.Err(), err)
+}
+
+// limitOf says which limit has ended a step.
+func (m *Monitor) limitOf(ctx context.Context) string {
+	if _, has := ctx.Deadline(); has {
+		return deadlinePassed
+	}
+	return fmt.Sprintf("%v passed (%s)", m.config.Timeout, m.config.TimeoutOrigin())
 }
 
 // awaitNews lets a verdict end the context. A rank also leaves a step because of one, whose news may be just behind.

@@ -22,7 +22,7 @@ func (w *watcher) warnOfLateness() *fault.Error {
 	case oldest.age < first && w.warnedAt > 0:
 		w.warnedAt = 0
 		w.setLate("")
-		lateness.Warn(w.config, fmt.Sprintf("rank %d has got what it was waiting for", w.group.Rank()))
+		lateness.Warn(w.config, fmt.Sprintf("%v has got what it was waiting for", w.group.Mention(w.group.Rank())))
 	case oldest.age >= max(first, 2*w.warnedAt):
 		w.warnedAt = oldest.age
 		return w.warn(oldest.age)
@@ -33,7 +33,7 @@ func (w *watcher) warnOfLateness() *fault.Error {
 func (m *Monitor) warn(waited time.Duration) *fault.Error {
 	h, failure := m.findHoldUp(nil)
 	if h != nil {
-		text := lateness.Describe(h.findings, m.group.Rank(), waited, h.call)
+		text := lateness.Describe(h.findings, m.group.Subject(), waited, h.call)
 		m.setLate(text)
 		lateness.Warn(m.config, text)
 	}

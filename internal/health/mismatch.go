@@ -126,7 +126,7 @@ func (m *Monitor) blameMinority(d *dispute) *fault.Error {
 	failure, findings := m.blameGroups(d.groups)
 	var absent string
 	if len(d.absent) > 0 {
-		absent = fmt.Sprintf(" (no such call is known of rank %s)", fault.JoinSome(d.absent, ", "))
+		absent = fmt.Sprintf(" (no such call is known of rank %s)", fault.JoinSome(m.jobRanks(d.absent), ", "))
 	}
 	failure.Detail = fmt.Sprintf("as %v %d, %s%s; every rank must make the same calls in the same order", d.track, d.number, findings, absent)
 	return failure
@@ -169,12 +169,12 @@ func (m *Monitor) BlameSteps(names []string) error {
 // diagnoseRejection explains a message whose signature was not the expected one.
 func (m *Monitor) diagnoseRejection(w Wait) *fault.Error {
 	shape := w.Shape.Unpack()
-	self, peer := m.culprit(m.group.Rank(), shape.String()), m.culprit(w.Peer, "")
+	self, peer := m.culprit(m.group.Rank(), m.spell(shape)), m.culprit(w.Peer, "")
 	var detail string
 	if shape.IsTransfer() {
 		sent := call.TransferShape(w.Got)
 		sent.Collective, sent.Root = plan.Send, int32(self.Rank)
-		peer.Call = sent.String()
+		peer.Call = m.spell(sent)
 		detail = fmt.Sprintf("%v called %s, but %v called %s; give both the same count and type",
 			peer, peer.Call, self, self.Call)
 	} else if failure := m.settleDispute(); failure != nil {

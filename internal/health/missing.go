@@ -25,7 +25,7 @@ func (m *Monitor) diagnoseTimeout(why string, missing []int) *fault.Error {
 	case h == nil:
 		return m.blameSelf(fault.Timeout, fmt.Sprintf("gave up because %s, though it was waiting for no other rank; allow more time", why), nil)
 	}
-	detail := fmt.Sprintf("%s. Rank %d gave up on %s, because %s", h.findings, m.group.Rank(), h.call, why)
+	detail := fmt.Sprintf("%s. %s gave up on %s, because %s", h.findings, m.group.Subject(), h.call, why)
 	return &fault.Error{Kind: fault.Timeout, Culprits: h.culprits, Detail: detail}
 }
 
@@ -55,7 +55,7 @@ func (m *Monitor) explainHoldUp(reports Reports, missing []int) *holdUp {
 		h.call = cmp.Or(own.Step.Name, "connecting to a peer")
 	case len(own.Waits) > 0:
 		idle, blocked = graph.follow(m.group.Rank())
-		h.call = own.Waits[0].String()
+		h.call = m.spell(own.Waits[0])
 	default:
 		return nil
 	}
@@ -99,7 +99,7 @@ func (m *Monitor) describeIdle(rank int, r *Report) (fault.Culprit, string) {
 		culprit := m.culprit(rank, "")
 		return culprit, fmt.Sprintf("%v does not answer: it is stopped, as by a debugger, or its host is cut off", culprit)
 	}
-	culprit := m.culprit(rank, r.LastCalls())
+	culprit := m.culprit(rank, m.group.Translate(r.LastCalls()))
 	state, history := "has not made the call", "it made no call before"
 	switch {
 	case r.Closed:
@@ -123,9 +123,10 @@ func (m *Monitor) blameBlocked(graph WaitGraph, blocked []int) (culprits []fault
 		if !wait.Track.collective() || len(graph.lackingIn(wait)) > 0 {
 			verdict = "the ranks are waiting for each other; give their calls the same order, or put them in a Group"
 		}
-		culprit := m.culprit(rank, wait.Shape.Unpack().String())
+		culprit := m.culprit(rank, m.spell(wait.Shape.Unpack()))
 		culprits = append(culprits, culprit)
-		findings = append(findings, fmt.Sprintf("%v is in %v, waiting for ranks %v", culprit, wait, graph.Awaited(rank, MostAwaited)))
+		findings = append(findings, fmt.Sprintf("%v is in %s, waiting for ranks %v", culprit, m.spell(wait),
+			m.jobRanks(graph.Awaited(rank, MostAwaited))))
 	}
 	return culprits, append([]string{verdict}, findings...)
 }

@@ -23,6 +23,8 @@ const (
 	tick = 50 * time.Millisecond
 	// grace lets a call finish whose data a rank delivered just before it left.
 	grace = 200 * time.Millisecond
+
+	deadlinePassed = "its deadline passed"
 )
 
 // Monitor watches one rank of a communicator and holds its sticky error.
@@ -145,11 +147,11 @@ func (m *Monitor) Abort() {
 func (m *Monitor) UntilAbort() context.Context { return m.untilAbort }
 
 // Fail fails the communicator on every rank for an error of this one, and returns the fault. An
-// error that is no fault.Error is the device's.
+// error that is no fault.Error is the device's. Its text may name ranks by their numbers here, as in "rank 1".
 func (m *Monitor) Fail(err error) error {
 	failure := &fault.Error{Kind: fault.Device, Detail: err.Error(), Cause: err}
 	errors.As(err, &failure)
-	m.fail(m.blameSelf(failure.Kind, "failed: "+failure.Detail, failure.Cause), true)
+	m.fail(m.blameSelf(failure.Kind, "failed: "+m.group.Translate(failure.Detail), failure.Cause), true)
 	return m.Err()
 }
 
@@ -159,7 +161,7 @@ func (m *Monitor) GiveUp(cause error) error {
 	switch {
 	case m.Err() != nil:
 	case errors.Is(cause, context.DeadlineExceeded):
-		m.fail(m.diagnoseTimeout("its deadline passed", nil), true)
+		m.fail(m.diagnoseTimeout(deadlinePassed, nil), true)
 	default:
 		m.fail(m.blameSelf(fault.Aborted, "cancelled a call that was under way", cause), true)
 	}
@@ -185,9 +187,21 @@ func (m *Monitor) fail(failure *fault.Error, announce bool) {
 }
 
 func (m *Monitor) culprit(rank int, call string) fault.Culprit {
-	culprit := identify(m.group.Peers(), rank)
+	culprit := m.group.Who(rank)
 	culprit.Call = call
 	return culprit
+}
+
+// spell describes a call, whose peer may have another number in the job.
+func (m *Monitor) spell(call fmt.Stringer) string { return m.group.Translate(call.String()) }
+
+// jobRanks returns the ranks' numbers in the job.
+func (m *Monitor) jobRanks(ranks []int) []int {
+	numbers := make([]int, len(ranks))
+	for i, rank := range ranks {
+		numbers[i] = m.group.Mention(rank).JobRank
+	}
+	return numbers
 }
 
 func (m *Monitor) blameSelf(kind fault.Kind, did string, cause error) *fault.Error {

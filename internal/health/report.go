@@ -68,12 +68,20 @@ func encode(value any) []byte {
 // encodeNews leaves out as many culprits as keep an announcement or a final status from fitting.
 func encodeNews(r Report) []byte {
 	news := encode(r)
-	for len(news) > bootstrap.MaxNews && r.Fault != nil && len(r.Fault.Culprits) > 0 {
-		r.Fault = new(*r.Fault)
-		r.Fault.Culprits = r.Fault.Culprits[:len(r.Fault.Culprits)/2]
+	for len(news) > bootstrap.MaxNews && r.Fault != nil && len(r.Fault.Culprits)+len(r.Fault.First().Culprits) > 0 {
+		r.Fault = withHalfTheCulprits(r.Fault)
 		news = encode(r)
 	}
 	return news
+}
+
+func withHalfTheCulprits(failure *fault.Error) *fault.Error {
+	if failure == nil {
+		return nil
+	}
+	half := *failure
+	half.Culprits, half.Origin = half.Culprits[:len(half.Culprits)/2], withHalfTheCulprits(half.Origin)
+	return &half
 }
 
 // decodeReport returns nil for anything that no rank would send.
@@ -87,7 +95,7 @@ func (m *Monitor) decodeReport(encoded []byte) *Report {
 
 // Valid reports whether a rank of a communicator of that size could have made the report.
 func (r *Report) Valid(size int) bool {
-	return (r.Fault == nil || r.Fault.Kind.Known()) &&
+	return (r.Fault == nil || r.Fault.Valid()) &&
 		!slices.ContainsFunc(r.Waits, func(w Wait) bool { return w.Track >= numTracks || w.Peer < 0 || w.Peer >= size })
 }
 

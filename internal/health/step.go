@@ -86,7 +86,7 @@ func (m *Monitor) watchStep(inquire func(ctx context.Context, next int) (answere
 			}
 		}
 	})
-	stopWarning := lateness.Watch(m.config, m.group.Rank(), step.Name, func(ctx context.Context) string {
+	stopWarning := lateness.Watch(m.config, m.group.Subject(), step.Name, func(ctx context.Context) string {
 		late := m.findLateToStep(ctx)
 		m.setLate(late)
 		return late

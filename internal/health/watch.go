@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/fault"
 )
 
@@ -119,15 +120,15 @@ func (w *watcher) trackStalls(elapsed time.Duration) {
 }
 
 func (w *watcher) examine(s *stall) *fault.Error {
-	timeout, origin := w.config.Timeout, "SHOAL_TIMEOUT"
+	timeout, origin := w.config.Timeout, w.config.TimeoutOrigin
 	if set := w.timeout.Load(); set != 0 {
-		timeout, origin = time.Duration(set), "the timeout that the program set"
+		timeout, origin = time.Duration(set), func() string { return config.ProgramsTimeout }
 	}
 	switch {
 	case s.Got != s.Want:
 		return w.diagnoseRejection(s.Wait)
 	case s.age >= timeout && !s.HasDeadline:
-		return w.diagnoseTimeout(fmt.Sprintf("nothing moved for %v (%s)", timeout, origin), nil)
+		return w.diagnoseTimeout(fmt.Sprintf("nothing moved for %v (%s)", timeout, origin()), nil)
 	}
 	if failure := w.diagnoseClosedPeers(s.Wait, s.age, w.departed); failure != nil {
 		return failure

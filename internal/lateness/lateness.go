@@ -34,13 +34,13 @@ func Warn(cfg *config.Config, text string) {
 }
 
 // Describe puts what is known of the late ranks and of the wait into one sentence.
-func Describe(late string, rank int, waited time.Duration, call string) string {
-	return fmt.Sprintf("%s. Rank %d has waited %v in %s, and goes on waiting", late, rank, waited.Round(100*time.Millisecond), call)
+func Describe(late, waiter string, waited time.Duration, call string) string {
+	return fmt.Sprintf("%s. %s has waited %v in %s, and goes on waiting", late, waiter, waited.Round(100*time.Millisecond), call)
 }
 
 // Watch warns about a wait when it has lasted SHOAL_WARN_AFTER, and whenever it has doubled, until stop is called.
 // The function findLate names the late ranks, or returns "" if it cannot.
-func Watch(cfg *config.Config, rank int, call string, findLate func(context.Context) string) (stop func()) {
+func Watch(cfg *config.Config, waiter, call string, findLate func(context.Context) string) (stop func()) {
 	if cfg.WarnAfter == 0 {
 		return func() {}
 	}
@@ -54,7 +54,7 @@ func Watch(cfg *config.Config, rank int, call string, findLate func(context.Cont
 			case <-time.After(pause):
 			}
 			if late := findLate(ctx); late != "" && ctx.Err() == nil {
-				Warn(cfg, Describe(late, rank, waited, call))
+				Warn(cfg, Describe(late, waiter, waited, call))
 			}
 		}
 	})

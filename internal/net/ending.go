@@ -28,7 +28,7 @@ func (t *Transport) Drain(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, t.config.Timeout)
 	defer cancel()
 	var awaited atomic.Int64
-	defer lateness.Watch(t.config, t.group.Rank(), "Close", func(context.Context) string {
+	defer lateness.Watch(t.config, t.group.Subject(), "Close", func(context.Context) string {
 		return t.describeBacklog(int(awaited.Load()))
 	})()
 	for pause := 50 * time.Microsecond; ; pause = min(2*pause, longestPause) {
@@ -122,8 +122,7 @@ func (t *Transport) stillPresent(peer int) bool {
 }
 
 func (t *Transport) describe(rank int) string {
-	peer := t.group.Peers()[rank]
-	return fmt.Sprintf("rank %d (%s, pid %d)", rank, peer.Hostname, peer.PID)
+	return t.group.Who(rank).String()
 }
 
 // LinkError reports a link that broke while both of its ranks were in the group.

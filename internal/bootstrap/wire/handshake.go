@@ -13,7 +13,7 @@ import (
 )
 
 // Version numbers everything that ranks exchange. Raise it with any change that an older rank would misread.
-const Version = 2
+const Version = 3
 
 var (
 	// ErrStranger means that the other end is not Shoal, or belongs to another job.

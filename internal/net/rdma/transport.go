@@ -145,8 +145,9 @@ func (t *Transport) Connected(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, t.Config.Timeout)
 	defer cancel()
 	var awaited atomic.Int64
-	defer lateness.Watch(t.Config, t.Group.Rank(), "a call that connects to it", func(context.Context) string {
-		return fmt.Sprintf("Rank %d does not answer on the adapter %s:%d", awaited.Load(), t.traits.Adapter.Name, t.traits.Adapter.Port)
+	defer lateness.Watch(t.Config, t.Group.Subject(), "a call that connects to it", func(context.Context) string {
+		return fmt.Sprintf("%s does not answer on the adapter %s:%d", t.Group.Mention(int(awaited.Load())).Subject(),
+			t.traits.Adapter.Name, t.traits.Adapter.Port)
 	})()
 	for _, q := range attached {
 		awaited.Store(int64(q.base().peer))
