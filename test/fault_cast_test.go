@@ -13,7 +13,7 @@ import (
 
 	"github.com/shoal/shoal"
 	"github.com/shoal/shoal/internal/device/driver"
-	faults "github.com/shoal/shoal/internal/fault"
+	blame "github.com/shoal/shoal/internal/fault"
 )
 
 // A fault test directs a cast of ranks, which are processes or goroutines. It cues each to perform an act,
@@ -285,7 +285,7 @@ func (c *cast) wantBlame(endings map[int]ending, kind error, culprits ...int) {
 		for _, culprit := range e.Culprits {
 			name := fmt.Sprintf("rank %d (%s, pid %d)", culprit.Rank, host, c.pid(culprit.Rank))
 			if culprit.Group != "" {
-				name = faults.Culprit(culprit).String()
+				name = blame.Culprit(culprit).String()
 			}
 			if culprit.Host != host || culprit.PID != c.pid(culprit.Rank) || !strings.Contains(e.Message, name) {
 				c.t.Fatalf("rank %d names %+v, want %s: %q", rank, culprit, name, e.Message)
