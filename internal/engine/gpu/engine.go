@@ -194,11 +194,15 @@ func (e *Engine) Close() error {
 }
 
 func (e *Engine) hasQueuedKernel() bool {
-	if !e.eager.used {
-		return false
+	for _, q := range e.sequences() {
+		if !q.eager.used {
+			continue
+		}
+		if done, err := e.device.Done(q.eager.event); !done && err == nil {
+			return true
+		}
 	}
-	done, err := e.device.Done(e.eager.event)
-	return !done && err == nil
+	return false
 }
 
 func (e *Engine) free() error {

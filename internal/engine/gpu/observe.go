@@ -27,8 +27,8 @@ func (e *Engine) Observe(waits []health.Wait) ([]health.Wait, uint64, error) {
 	case kernels.UnequalOwnParts:
 		return waits, 0, fault.Invalidf("the rank sends itself %d elements but receives %d; make them equal", s.Got, s.Want)
 	}
-	for activity := range kernels.InRecv + 1 {
-		for place := range min(e.sizes.Ranks, kernels.MaxMembers) {
+	for activity := range kernels.InWait + 1 {
+		for place := range kernels.MaxMembers {
 			waiting := &s.Waiting[activity*kernels.MaxMembers+place]
 			if present := waiting.Present.Load(); present != 0 {
 				wait := e.describeWait(activity, int(present)-1, waiting.Call.Load())
@@ -43,17 +43,20 @@ func (e *Engine) Observe(waits []health.Wait) ([]health.Wait, uint64, error) {
 	return waits, s.Recorder.Digest(), nil
 }
 
-// describeWait takes a collective's number, or a transfer's signature.
+// describeWait takes a collective's number, a transfer's signature, or a number of signals.
 func (e *Engine) describeWait(activity, peer int, which uint64) health.Wait {
 	if activity == kernels.InCollective {
 		shape, _ := e.status.Recorder.Find(which)
 		return health.Wait{Track: health.DeviceCollectives, Number: which, Shape: shape, Peer: peer}
 	}
 	shape := call.TransferShape(which)
-	shape.Collective, shape.Root = plan.Recv, int32(peer)
-	if activity == kernels.InSend {
+	switch shape.Collective = plan.Recv; activity {
+	case kernels.InSend:
 		shape.Collective = plan.Send
+	case kernels.InWait:
+		shape = call.Shape{Collective: plan.WaitSignal, Count: int(which)}
 	}
+	shape.Root = int32(peer)
 	return health.Wait{Track: health.DeviceTransfers, Shape: shape.Pack(), Peer: peer}
 }
 

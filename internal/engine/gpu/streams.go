@@ -27,16 +27,30 @@ const perThreadStream = 2
 // streams keeps a communicator's kernels in order, whatever streams they are given.
 type streams struct {
 	// own is for calls that name no stream, and side for transfers that run beside a collective.
-	own, side       driver.Stream
-	eager, captured order
-	bridge          driver.Event
-	spare           []driver.Event
-	created         []driver.Stream
+	own, side driver.Stream
+	// A wait for signals must not hold back a put on another stream, so each has a sequence beside that of other calls.
+	calls, puts, waits sequence
+	bridge             driver.Event
+	spare              []driver.Event
+	created            []driver.Stream
 	// sharedContext says that another rank of this process has the same device.
 	sharedContext bool
 }
 
-// order remembers the latest launch. Events of a capture mean nothing outside it, hence two.
+// sequence is launches that run one after another. Events of a capture mean nothing outside it, hence two orders.
+type sequence struct{ eager, captured order }
+
+func (s *streams) sequences() [3]*sequence { return [...]*sequence{&s.calls, &s.puts, &s.waits} }
+
+func (s *streams) events() []*driver.Event {
+	events := []*driver.Event{&s.bridge}
+	for _, q := range s.sequences() {
+		events = append(events, &q.eager.event, &q.captured.event)
+	}
+	return events
+}
+
+// order remembers the latest launch.
 type order struct {
 	event   driver.Event
 	stream  driver.Stream
@@ -53,7 +67,7 @@ func (s *streams) createStreams(device driver.Device, sharedContext bool) (err e
 		}
 		s.created = append(s.created, *stream)
 	}
-	for _, event := range []*driver.Event{&s.eager.event, &s.captured.event, &s.bridge} {
+	for _, event := range s.events() {
 		if *event, err = device.NewEvent(false); err != nil {
 			return err
 		}
@@ -65,10 +79,13 @@ func (s *streams) destroyStreams(device driver.Device) (err error) {
 	for _, stream := range s.created {
 		err = errors.Join(err, device.DestroyStream(stream))
 	}
-	for _, event := range append(s.spare, s.eager.event, s.captured.event, s.bridge) {
-		if event != 0 {
-			err = errors.Join(err, device.DestroyEvent(event))
+	for _, event := range s.events() {
+		if *event != 0 {
+			s.spare = append(s.spare, *event)
 		}
+	}
+	for _, event := range s.spare {
+		err = errors.Join(err, device.DestroyEvent(event))
 	}
 	return err
 }
@@ -93,19 +110,26 @@ func (e *Engine) checkBranching(calls []call.Call, stream driver.Stream) error {
 }
 
 // begin makes the stream wait for the previous launch. The caller launches, then calls end.
-func (e *Engine) begin(stream driver.Stream) (*order, error) {
+func (e *Engine) begin(stream driver.Stream) (*order, error) { return e.beginIn(&e.calls, stream) }
+
+func (e *Engine) beginIn(q *sequence, stream driver.Stream) (*order, error) {
 	capture, err := e.device.CaptureID(stream)
 	if err != nil {
 		return nil, err
 	}
-	o := &e.eager
-	if capture != 0 {
-		o = &e.captured
+	o, err := e.follow(q, stream, capture)
+	o.stream, o.capture = stream, capture
+	return o, err
+}
+
+// follow makes the stream wait for a sequence's latest launch, without joining the sequence.
+func (e *Engine) follow(q *sequence, stream driver.Stream, capture uint64) (o *order, err error) {
+	if o = &q.eager; capture != 0 {
+		o = &q.captured
 	}
 	if o.used && o.capture == capture && (o.stream != stream || stream == perThreadStream) {
 		err = e.device.Follow(stream, o.event)
 	}
-	o.stream, o.capture = stream, capture
 	return o, err
 }
 
@@ -215,9 +239,18 @@ func (e *Engine) Await(ctx context.Context, mark Mark) error {
 	return err
 }
 
+func (e *Engine) drained() bool {
+	for _, q := range e.sequences() {
+		if !e.Reached(Mark(q.eager.event)) {
+			return false
+		}
+	}
+	return true
+}
+
 // Idle reports whether every kernel has finished, apart from replays that have yet to start.
 func (e *Engine) Idle() bool {
-	if !e.Reached(Mark(e.eager.event)) {
+	if !e.drained() {
 		return false
 	}
 	e.mu.Lock()
@@ -233,13 +266,20 @@ func (e *Engine) Idle() bool {
 // a graph's replay is queued.
 func (e *Engine) Settled() bool {
 	e.mu.Lock()
-	captured := e.captured.used
+	captured := e.calls.captured.used || e.puts.captured.used || e.waits.captured.used
 	e.mu.Unlock()
-	return !captured && e.Reached(Mark(e.eager.event))
+	return !captured && e.drained()
 }
 
 // Drain waits for every kernel that was launched outside a graph.
-func (e *Engine) Drain(ctx context.Context) error { return e.poll(ctx, Mark(e.eager.event)) }
+func (e *Engine) Drain(ctx context.Context) error {
+	for _, q := range e.sequences() {
+		if err := e.poll(ctx, Mark(q.eager.event)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
 
 // AwaitEvent waits for an event of the caller's.
 func (e *Engine) AwaitEvent(ctx context.Context, event driver.Event) error {

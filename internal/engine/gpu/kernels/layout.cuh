@@ -30,6 +30,7 @@ constexpr u32 kRailEnds = 6;
 constexpr u32 kCollective = 0;
 constexpr u32 kSending = 1;
 constexpr u32 kReceiving = 2;
+constexpr u32 kAwaitingSignals = 3;
 constexpr u32 kWrongSignature = 1;
 constexpr u32 kOverlappingCalls = 2;
 constexpr u32 kBadLayout = 3;
@@ -189,9 +190,9 @@ struct Status {
   u64 want;
   u64 padding;
   Entry recorder[64];
-  Waiting waiting[192];
+  Waiting waiting[256];
 };
-static_assert(sizeof(Status) == 7744);
+static_assert(sizeof(Status) == 9280);
 
 struct Launch {
   u64* doorbells;

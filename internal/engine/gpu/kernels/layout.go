@@ -35,6 +35,8 @@ const (
 	InCollective = iota
 	InSend
 	InRecv
+	// InWait is a wait for signals, whose Waiting.Call is their number.
+	InWait
 )
 
 // What a kernel may report.
@@ -121,7 +123,7 @@ type Status struct {
 	Activity, Peer, Call, Got, Want uint64
 	_                               uint64
 	Recorder                        health.FlightRecorder
-	Waiting                         [3 * MaxMembers]Waiting // by activity, then the peer's place in a block's table
+	Waiting                         [(InWait + 1) * MaxMembers]Waiting // by activity, then the peer's place in a block's table
 }
 
 // A program is an array of records: its channels, then their steps, then their operands.

@@ -30,7 +30,7 @@ var constants = []constant{
 	{"Input", plan.Input}, {"Output", plan.Output}, {"Scratch", plan.Scratch}, {"Wire", plan.Wire},
 	{"PackedWire", k.Packed}, {"InCodedMove", k.InCodedMove},
 	{"SumTo", k.SumTo}, {"ResultFrom", k.ResultFrom}, {"ResultTo", k.ResultTo}, {"RailEnds", k.RailEnds},
-	{"Collective", k.InCollective}, {"Sending", k.InSend}, {"Receiving", k.InRecv},
+	{"Collective", k.InCollective}, {"Sending", k.InSend}, {"Receiving", k.InRecv}, {"AwaitingSignals", k.InWait},
 	{"WrongSignature", k.WrongSignature}, {"OverlappingCalls", k.OverlappingCalls}, {"BadLayout", k.BadLayout},
 	{"UnequalOwnParts", k.UnequalOwnParts},
 	{"SendsEach", k.SendsEach}, {"KeepsEach", k.KeepsEach}, {"Reduces", k.Reduces}, {"FromRoot", k.FromRoot},
