@@ -140,6 +140,15 @@ inline bool Fiber::sync_warp(bool vote, Site site) {
   return vote_result_;
 }
 
+inline unsigned Fiber::shuffle_xor(unsigned value, unsigned mask, Site site) {
+  const unsigned lane = thread_index.x % kernel().warp_lanes;
+  warp_->shuffled[lane] = value;
+  sync_warp(false, site);
+  value = warp_->shuffled[(lane ^ mask) % kernel().warp_lanes];
+  sync_warp(false, site);
+  return value;
+}
+
 inline void Fiber::access(const void* address, Word bytes, unsigned preemption_odds) {
   if (Word(address) % bytes != 0) fail("misaligned access of %llu bytes to %p", bytes, address);
   if (!scheduler_.random.one_in(preemption_odds)) return;

@@ -29,6 +29,7 @@ struct Barrier {
 
 struct Warp {
   Barrier barrier;
+  unsigned shuffled[64];  // by lane
   Epoch starved_until = 0;
 };
 
@@ -69,6 +70,7 @@ class Fiber final : public Thread {
 
   bool sync_block(bool vote, Site site) override;
   bool sync_warp(bool vote, Site site) override;
+  unsigned shuffle_xor(unsigned value, unsigned mask, Site site) override;
   void spin(bool sleeping) override;
   void* shared(Word bytes) override;
   bool loads(const void* from, Word bytes) override;

@@ -44,6 +44,10 @@ DEVICE void sync_block(emulator::Site site = {}) { emulator::self().sync_block(f
 DEVICE void sync_shared(emulator::Site site = {}) { sync_block(site); }
 DEVICE bool sync_block_any(bool vote, emulator::Site site = {}) { return emulator::self().sync_block(vote, site); }
 DEVICE bool warp_any(bool vote, emulator::Site site = {}) { return emulator::self().sync_warp(vote, site); }
+DEVICE u32 shuffle_xor(u32 value, u32 mask, emulator::Site site = {}) {
+  return emulator::self().shuffle_xor(value, mask, site);
+}
+DEVICE u32 add_shared(u32* at, u32 value) { return __atomic_fetch_add(at, value, __ATOMIC_RELAXED); }
 DEVICE void spin_pause() { emulator::self().spin(false); }
 DEVICE void spin_sleep() { emulator::self().spin(true); }
 

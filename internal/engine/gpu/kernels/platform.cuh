@@ -59,6 +59,10 @@ DEVICE void sync_shared() { __syncthreads(); }
 DEVICE bool sync_block_any(bool vote) { return __syncthreads_or(vote); }
 // Every lane of the warp must call it.
 DEVICE bool warp_any(bool vote) { return __any_sync(~0u, vote); }
+// The same. It returns the value of the lane whose number differs from this one's in the bits of the mask.
+DEVICE u32 shuffle_xor(u32 value, u32 mask) { return __shfl_xor_sync(~0u, value, mask); }
+// For a count in block-shared memory. It returns the old value.
+DEVICE u32 add_shared(u32* at, u32 value) { return atomicAdd(at, value); }
 // Called in every turn of a loop that waits for another block.
 DEVICE void spin_pause() {}
 DEVICE void spin_sleep() { __nanosleep(2000); }
@@ -265,6 +269,12 @@ DEVICE void sync_block() {
 }
 DEVICE void sync_shared() { cdna::barrier(); }
 DEVICE bool warp_any(bool vote) { return __builtin_amdgcn_ballot_w64(vote) != 0; }
+DEVICE u32 shuffle_xor(u32 value, u32 mask) {
+  return __builtin_amdgcn_ds_bpermute((threadIdx.x % kWarp ^ mask) * 4, value);
+}
+DEVICE u32 add_shared(u32* at, u32 value) {
+  return __atomic_fetch_add((__attribute__((address_space(3))) u32*)at, value, __ATOMIC_RELAXED);
+}
 DEVICE bool sync_block_any(bool vote) {
   alignas(u64) __attribute__((shared)) u8 by_warp[512 / kWarp];
   by_warp[threadIdx.x / kWarp] = warp_any(vote);
