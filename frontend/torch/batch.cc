@@ -88,6 +88,13 @@ void Batch::all_reduce(const Tensor& tensor, const Reduction& reduction) {
   add_reduction(SHOAL_ALL_REDUCE, tensor, reduction, address, address);
 }
 
+void Batch::all_reduce(const Tensor& to, const Tensor& from, const Reduction& reduction) {
+  check_types(to, from);
+  if (to.sizes() != from.sizes()) refuse("the output is ", to.sizes(), " and the input ", from.sizes(), "; match them");
+  void *dst = output(to), *src = input(from);
+  add_reduction(SHOAL_ALL_REDUCE, from, reduction, dst, src);
+}
+
 void Batch::reduce(const Tensor& tensor, int64_t root, const Reduction& reduction) {
   void* src = root == rank_ ? output(tensor, true) : input(tensor);
   (root == rank_ ? inputs : results).push_back(tensor);

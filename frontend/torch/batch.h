@@ -35,6 +35,7 @@ class Batch {
   Batch& operator=(Batch&&) = default;
 
   void all_reduce(const Tensor& tensor, const Reduction& reduction);
+  void all_reduce(const Tensor& output, const Tensor& input, const Reduction& reduction);
   void reduce(const Tensor& tensor, int64_t root, const Reduction& reduction);
   void broadcast(const Tensor& tensor, int64_t root);
   // The lists of these three may have parts of different lengths.

@@ -73,6 +73,10 @@ class Backend final : public c10d::Backend {
 
   // An asynchronous average that is compressed whatever the group's settings say.
   Result average(const Tensor& tensor, int compression);
+  // A sum on the current stream that leaves its input as it is.
+  void sum_into(const Tensor& output, const Tensor& input);
+  // Lets the peers map a GPU tensor's memory, and keeps the tensor for as long as the backend lives.
+  void register_tensor(const Tensor& tensor);
 
   void startCoalescing() override { coalescing_.start(group_->batch()); }
   Result endCoalescing() override;
@@ -112,6 +116,7 @@ class Backend final : public c10d::Backend {
                                         c10::intrusive_ptr<Options> options);
   c10::intrusive_ptr<Options> inherit(const c10::intrusive_ptr<c10d::Backend::Options>& given) const;
 
+  Tensors registered_;  // first, so that they outlive the group
   const c10::intrusive_ptr<Options> options_;
   const std::shared_ptr<Group> group_;
   Coalescing coalescing_;

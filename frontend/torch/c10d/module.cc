@@ -89,6 +89,8 @@ PYBIND11_MODULE(shoal_torch, module) {
            [](Backend& backend, std::function<void()> begin, std::function<void()> end) {
              backend.flight_recording = {std::move(begin), std::move(end)};
            })
+      .def("sum_into", &Backend::sum_into, Released())
+      .def("register_tensor", &Backend::register_tensor)
       .def("average", &Backend::average, Released());
 
 #if !SHOAL_TORCH_SINCE(2, 14)
