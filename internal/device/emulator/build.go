@@ -32,7 +32,7 @@ var (
 	}
 	runtimeFlags = slices.Concat(commonFlags, []string{"-O2", "-pthread"})
 	kernelFlags  = slices.Concat(commonFlags, []string{
-		"-O1", "-ffp-contract=off", "-fno-exceptions", "-fstack-clash-protection", `-DSHOAL_PLATFORM="host_platform.h"`,
+		"-O1", "-ffp-contract=off", "-fno-math-errno", "-fno-exceptions", "-fstack-clash-protection", `-DSHOAL_PLATFORM="host_platform.h"`,
 		// host_platform.h has the sanitizer's handler, so its library is left out.
 		"-fsanitize=alignment", "-nodefaultlibs",
 	})

@@ -48,6 +48,9 @@ DEVICE u32 shuffle_xor(u32 value, u32 mask, emulator::Site site = {}) {
   return emulator::self().shuffle_xor(value, mask, site);
 }
 DEVICE u32 add_shared(u32* at, u32 value) { return __atomic_fetch_add(at, value, __ATOMIC_RELAXED); }
+DEVICE u32 swap_lanes(u32 value, u32 mask, emulator::Site site = {}) {
+  return emulator::self().swap_lanes(value, mask, site);
+}
 DEVICE void spin_pause() { emulator::self().spin(false); }
 DEVICE void spin_sleep() { emulator::self().spin(true); }
 
@@ -94,6 +97,7 @@ DEVICE float as_float(u32 bits) { return __builtin_bit_cast(float, bits); }
 DEVICE u32 as_bits(float value) { return __builtin_bit_cast(u32, value); }
 DEVICE double as_double(u64 bits) { return __builtin_bit_cast(double, bits); }
 DEVICE u64 as_bits(double value) { return __builtin_bit_cast(u64, value); }
+DEVICE float square_root(float value) { return __builtin_sqrtf(value); }
 
 namespace emulator {
 

@@ -63,6 +63,8 @@ DEVICE bool warp_any(bool vote) { return __any_sync(~0u, vote); }
 DEVICE u32 shuffle_xor(u32 value, u32 mask) { return __shfl_xor_sync(~0u, value, mask); }
 // For a count in block-shared memory. It returns the old value.
 DEVICE u32 add_shared(u32* at, u32 value) { return atomicAdd(at, value); }
+// Every lane of the warp must call it, and gets the value of the lane whose number differs from its own by the mask.
+DEVICE u32 swap_lanes(u32 value, u32 mask) { return __shfl_xor_sync(~0u, value, mask); }
 // Called in every turn of a loop that waits for another block.
 DEVICE void spin_pause() {}
 DEVICE void spin_sleep() { __nanosleep(2000); }
@@ -190,6 +192,7 @@ DEVICE float as_float(u32 bits) { return __uint_as_float(bits); }
 DEVICE u32 as_bits(float value) { return __float_as_uint(value); }
 DEVICE double as_double(u64 bits) { return __longlong_as_double(bits); }
 DEVICE u64 as_bits(double value) { return __double_as_longlong(value); }
+DEVICE float square_root(float value) { return __fsqrt_rn(value); }
 
 // The narrowing conversions take two values, return the first in the low half, and turn any NaN
 // into 0x7fff.
@@ -274,6 +277,9 @@ DEVICE u32 shuffle_xor(u32 value, u32 mask) {
 }
 DEVICE u32 add_shared(u32* at, u32 value) {
   return __atomic_fetch_add((__attribute__((address_space(3))) u32*)at, value, __ATOMIC_RELAXED);
+}
+DEVICE u32 swap_lanes(u32 value, u32 mask) {
+  return __builtin_amdgcn_ds_bpermute((threadIdx.x ^ mask) % kWarp * 4, value);
 }
 DEVICE bool sync_block_any(bool vote) {
   alignas(u64) __attribute__((shared)) u8 by_warp[512 / kWarp];
@@ -360,6 +366,7 @@ DEVICE float as_float(u32 bits) { return __builtin_bit_cast(float, bits); }
 DEVICE u32 as_bits(float value) { return __builtin_bit_cast(u32, value); }
 DEVICE double as_double(u64 bits) { return __builtin_bit_cast(double, bits); }
 DEVICE u64 as_bits(double value) { return __builtin_bit_cast(u64, value); }
+DEVICE float square_root(float value) { return __builtin_sqrtf(value); }
 
 namespace cdna {
 
