@@ -149,13 +149,6 @@ inline unsigned Fiber::shuffle_xor(unsigned value, unsigned mask, Site site) {
   return value;
 }
 
-inline unsigned Fiber::swap_lanes(unsigned value, unsigned mask, Site site) {
-  const unsigned lane = thread_index.x % kernel().warp_lanes, side = warp_->side;
-  warp_->offered[side][lane] = value;
-  if (arrive(warp_->barrier, false, site)) warp_->side ^= 1, open(warp_->barrier);
-  return warp_->offered[side][lane ^ mask];
-}
-
 inline void Fiber::access(const void* address, Word bytes, unsigned preemption_odds) {
   if (Word(address) % bytes != 0) fail("misaligned access of %llu bytes to %p", bytes, address);
   if (!scheduler_.random.one_in(preemption_odds)) return;

@@ -29,8 +29,6 @@ struct Barrier {
 
 struct Warp {
   Barrier barrier;
-  // What the lanes swap. A lane may offer its next value before another has taken the last, so the sides alternate.
-  unsigned offered[2][64], side = 0;
   unsigned shuffled[64];  // by lane
   Epoch starved_until = 0;
 };
@@ -73,7 +71,6 @@ class Fiber final : public Thread {
   bool sync_block(bool vote, Site site) override;
   bool sync_warp(bool vote, Site site) override;
   unsigned shuffle_xor(unsigned value, unsigned mask, Site site) override;
-  unsigned swap_lanes(unsigned value, unsigned mask, Site site) override;
   void spin(bool sleeping) override;
   void* shared(Word bytes) override;
   bool loads(const void* from, Word bytes) override;

@@ -48,9 +48,6 @@ DEVICE u32 shuffle_xor(u32 value, u32 mask, emulator::Site site = {}) {
   return emulator::self().shuffle_xor(value, mask, site);
 }
 DEVICE u32 add_shared(u32* at, u32 value) { return __atomic_fetch_add(at, value, __ATOMIC_RELAXED); }
-DEVICE u32 swap_lanes(u32 value, u32 mask, emulator::Site site = {}) {
-  return emulator::self().swap_lanes(value, mask, site);
-}
 DEVICE void spin_pause() { emulator::self().spin(false); }
 DEVICE void spin_sleep() { emulator::self().spin(true); }
 

@@ -37,7 +37,6 @@ class Thread {
   virtual bool sync_block(bool vote, Site site) = 0;
   virtual bool sync_warp(bool vote, Site site) = 0;
   virtual unsigned shuffle_xor(unsigned value, unsigned mask, Site site) = 0;
-  virtual unsigned swap_lanes(unsigned value, unsigned mask, Site site) = 0;
   virtual void spin(bool sleeping) = 0;
   virtual void* shared(Word bytes) = 0;
 

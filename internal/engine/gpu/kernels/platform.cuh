@@ -63,8 +63,6 @@ DEVICE bool warp_any(bool vote) { return __any_sync(~0u, vote); }
 DEVICE u32 shuffle_xor(u32 value, u32 mask) { return __shfl_xor_sync(~0u, value, mask); }
 // For a count in block-shared memory. It returns the old value.
 DEVICE u32 add_shared(u32* at, u32 value) { return atomicAdd(at, value); }
-// Every lane of the warp must call it, and gets the value of the lane whose number differs from its own by the mask.
-DEVICE u32 swap_lanes(u32 value, u32 mask) { return __shfl_xor_sync(~0u, value, mask); }
 // Called in every turn of a loop that waits for another block.
 DEVICE void spin_pause() {}
 DEVICE void spin_sleep() { __nanosleep(2000); }
@@ -277,9 +275,6 @@ DEVICE u32 shuffle_xor(u32 value, u32 mask) {
 }
 DEVICE u32 add_shared(u32* at, u32 value) {
   return __atomic_fetch_add((__attribute__((address_space(3))) u32*)at, value, __ATOMIC_RELAXED);
-}
-DEVICE u32 swap_lanes(u32 value, u32 mask) {
-  return __builtin_amdgcn_ds_bpermute((threadIdx.x ^ mask) % kWarp * 4, value);
 }
 DEVICE bool sync_block_any(bool vote) {
   alignas(u64) __attribute__((shared)) u8 by_warp[512 / kWarp];
