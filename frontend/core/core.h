@@ -46,7 +46,7 @@ typedef struct {
   int64_t timeout_ns;
   // If set, it is called on the waiting thread about every idle_ns while a wait lasts. It may abort or close the
   // same communicator, but make no other call on it. A result other than zero cancels the wait, which fails the
-  // communicator.
+  // communicator. During a join it may raise timeout_ns.
   int (*idle)(void* argument);
   void* idle_argument;
   int64_t idle_ns;

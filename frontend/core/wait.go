@@ -35,15 +35,18 @@ func shoal_go_scope_end(handle C.shoal_scope, e *C.shoal_error) C.int {
 	return report(err, e)
 }
 
+func scopeOf(w *C.shoal_wait) (context.Context, error) {
+	if w == nil || w.scope == 0 {
+		return context.Background(), nil
+	}
+	s, err := scopes.get(uint64(w.scope))
+	return s.Context, err
+}
+
 // contextOf leaves out the idle function.
 func contextOf(w *C.shoal_wait) (ctx context.Context, cancel context.CancelFunc, err error) {
-	ctx = context.Background()
-	if w != nil && w.scope != 0 {
-		s, err := scopes.get(uint64(w.scope))
-		if err != nil {
-			return nil, nil, err
-		}
-		ctx = s.Context
+	if ctx, err = scopeOf(w); err != nil {
+		return nil, nil, err
 	}
 	if w == nil || w.timeout_ns <= 0 {
 		return ctx, func() {}, nil
@@ -109,36 +112,64 @@ func inEngine(w *C.shoal_wait, run func(context.Context) error) error {
 	return err
 }
 
+// extensible is a context that is ended by hand, with an error of one's choice, so that its deadline can move.
+type extensible struct {
+	context.Context
+	ended    context.Context
+	deadline atomic.Pointer[time.Time]
+}
+
+func (x *extensible) Done() <-chan struct{} { return x.ended.Done() }
+
+func (x *extensible) Err() error { return context.Cause(x.ended) }
+
+func (x *extensible) Deadline() (deadline time.Time, ok bool) {
+	if moved := x.deadline.Load(); moved != nil {
+		return *moved, true
+	}
+	return deadline, false
+}
+
 // aside runs a function that waits outside the engines, which leaves this thread free to idle.
 func aside(w *C.shoal_wait, run func(context.Context) error) error {
-	ctx, cancel, err := contextOf(w)
+	parent, err := scopeOf(w)
 	if err != nil {
 		return err
 	}
-	defer cancel()
-	ctx, interrupt := context.WithCancel(ctx)
-	defer interrupt()
+	ended, end := context.WithCancelCause(parent)
+	defer end(nil)
+	ctx, began := &extensible{Context: parent, ended: ended}, time.Now()
+	expiry := func() <-chan time.Time {
+		if w == nil || w.timeout_ns <= 0 {
+			return nil
+		}
+		deadline := began.Add(time.Duration(w.timeout_ns))
+		ctx.deadline.Store(&deadline)
+		return time.After(time.Until(deadline))
+	}
+	expired := expiry()
 	outcome := make(chan error, 1)
 	go func() { outcome <- run(ctx) }()
-	if !idles(w) && !masksSignals {
-		return <-outcome
-	}
-	period := signalPeriod
+	var ticks <-chan time.Time
 	if idles(w) {
-		period = max(time.Duration(w.idle_ns), 100*time.Microsecond)
+		ticks = time.Tick(max(time.Duration(w.idle_ns), 100*time.Microsecond))
+	} else if masksSignals {
+		ticks = time.Tick(signalPeriod)
 	}
-	ticker := time.NewTicker(period)
-	defer ticker.Stop()
 	for {
 		select {
 		case err := <-outcome:
 			return err
-		case <-ticker.C:
+		case <-expired:
+			end(context.DeadlineExceeded)
+		case <-ticks:
 			if !idles(w) {
 				C.shoal_deliver_signals()
 			} else if C.shoal_call_idle(w) != 0 {
-				interrupt()
+				end(nil)
 				return <-outcome
+			} else {
+				expired = expiry()
 			}
 		}
 	}

@@ -7,7 +7,8 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <cstring>
+
+#include "join_wait.h"
 
 namespace shoal {
 namespace {
@@ -24,29 +25,6 @@ OpenGroups& open_groups() {
 }
 
 c10::Stream current_stream(c10::Device device) { return c10::impl::VirtualGuardImpl(device.type()).getStream(device); }
-
-// Polls, because the store's own wait is deaf to Ctrl-C.
-shoal_id take_id(c10d::Store& store, const std::string& key, Timeout timeout, const Wait& wait) {
-  using std::chrono::steady_clock;
-  auto deadline = steady_clock::now() + std::chrono::nanoseconds(nanoseconds(timeout));
-  for (std::chrono::microseconds nap(500); !store.check({key});
-       nap = std::min<decltype(nap)>(nap * 3 / 2, Timeout(50))) {
-    if (timeout > kNoTimeout && steady_clock::now() > deadline) {
-      throw Error(
-          SHOAL_TIMEOUT,
-          c10::str("timed out: the group's first rank did not join in ", timeout.count() / 1e3,
-                   " s; check that it was started, and makes the same groups and first GPU calls as this rank"));
-    }
-    wait.check();
-    std::this_thread::sleep_for(nap);
-  }
-  std::vector<uint8_t> bytes = store.get(key);
-  store.deleteKey(key);
-  shoal_id id;
-  if (bytes.size() != sizeof id) refuse("the store's ", key, " is not Shoal's; run one version of Shoal on all ranks");
-  std::memcpy(&id, bytes.data(), sizeof id);
-  return id;
-}
 
 void address(Batch& batch, shoal_comm comm, int place, void* stream) {
   for (shoal_call& call : batch.calls) call.comm = comm, call.place = place, call.stream = stream;
@@ -107,10 +85,10 @@ shoal_comm Group::join_communicator(const std::string& name, int own_rank, int r
   membership.defaults = defaults.data();
 
   auto key = [&](int reader) { return c10::str("shoal/", name, "/", reader); };
-  Wait wait(timeout, host_->handle);  // which knows at once of a rank that will never come
   std::vector<std::string> offered;
   if (own_rank > 0) {
-    membership.id = take_id(*store, key(own_rank), timeout, wait);
+    // The host's communicator knows at once of a rank that will never come.
+    membership.id = JoinWait(store, timeout, host_->handle).take_id(key(own_rank));
   } else if (ranks > 1) {  // alone, an ID would keep sockets open for ranks that never come
     call(core().new_id, &membership.id);
     std::vector<uint8_t> bytes(std::begin(membership.id.bytes), std::end(membership.id.bytes));
@@ -118,6 +96,7 @@ shoal_comm Group::join_communicator(const std::string& name, int own_rank, int r
   }
   shoal_comm handle;
   try {
+    JoinWait wait(store, timeout, host_->handle);
     wait.call(core().join, &membership, &wait, &handle);
   } catch (...) {
     for (const auto& unread : offered) store->deleteKey(unread);
@@ -299,6 +278,11 @@ void Group::wait_for_gpu(Timeout timeout) {
 void Group::connect(c10::Device device) {
   communicator(device);
   if (!device.is_cpu()) pairs_apart_ = false;
+}
+
+bool Group::is_connected() const {
+  std::lock_guard lock(mutex_);
+  return gpus_.count(kWholeGroup);
 }
 
 shoal_comm Group::communicator(c10::Device device) {

@@ -42,6 +42,8 @@ class Group {
 
   // Makes the GPU's communicator now. Every rank must, and it then serves lone sends and receives too.
   void connect(c10::Device device);
+  // Whether the whole group's communicator on the GPU has been made.
+  bool is_connected() const;
   // The communicator of the whole group, for the core's other functions. A GPU's first use connects it.
   shoal_comm communicator(c10::Device device);
   std::optional<c10::Device> device() const;

@@ -83,7 +83,10 @@ const shoal_core& core() {
 
 Wait::Wait(Timeout timeout, shoal_comm witness) : shoal_wait{}, witness_(witness) {
   timeout_ns = nanoseconds(timeout);
-  if (!handles_signals() && !witness) return;
+  if (handles_signals() || witness) keep_checking();
+}
+
+void Wait::keep_checking() {
   idle_ns = kSignalPeriodNs;
   idle_argument = this;
   idle = [](void* argument) {
@@ -98,7 +101,7 @@ Wait::Wait(Timeout timeout, shoal_comm witness) : shoal_wait{}, witness_(witness
   };
 }
 
-void Wait::check() const {
+void Wait::check() {
   if (witness_) shoal::call(core().health, witness_);
   if (!handles_signals() || !Py_IsInitialized()) return;
   py::gil_scoped_acquire gil;

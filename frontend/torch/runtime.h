@@ -60,7 +60,7 @@ class Wait : public shoal_wait {
   Wait(const Wait&) = delete;
 
   // Throws what would end the wait.
-  void check() const;
+  virtual void check();
 
   // As shoal::call, for a function that is given this wait. What ended it comes before the core's failure.
   template <typename Function, typename... Arguments>
@@ -70,6 +70,10 @@ class Wait : public shoal_wait {
     if (raised_) std::rethrow_exception(raised_);
     if (status) throw Error(status, error.message);
   }
+
+ protected:
+  // Has the core call check, whatever the thread.
+  void keep_checking();
 
  private:
   shoal_comm witness_;

@@ -15,7 +15,7 @@ import sys
 import sysconfig
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -48,13 +48,18 @@ class Extension:
 
     uses_layer: bool = True
 
-    def load(self) -> ModuleType:
-        """Returns the module, from the package if it was built ahead, and otherwise from the user's cache."""
+    def load(self, store: Callable[[], "torch.distributed.Store | None"] = lambda: None) -> ModuleType:
+        """Returns the module, from the package if it was built ahead, and otherwise from the user's cache.
+
+        While it is being compiled, ranks that are joining on the store are asked to wait.
+        """
         with _loading:
             if self.name not in _loaded:
                 name = self._file_name()
                 ahead = os.path.exists(_package_cache() / name)
-                _loaded[self.name] = self._provide(_package_cache() if ahead else _user_cache(name))
+                folder = _package_cache() if ahead else _user_cache(name)
+                with _announcing(None if (folder / name).exists() else store()):
+                    _loaded[self.name] = self._provide(folder)
             return _loaded[self.name]
 
     def build_ahead(self) -> Path:
@@ -160,6 +165,27 @@ def _is_writable(folder: Path) -> bool:
     with contextlib.suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
     return os.access(folder, os.W_OK)
+
+
+@contextlib.contextmanager
+def _announcing(store: "torch.distributed.Store | None") -> Iterator[None]:
+    """Keeps raising the count that frontend/torch/join_wait.cc watches."""
+    while isinstance(store, torch.distributed.PrefixStore):
+        store = store.underlying_store
+    done = threading.Event()
+
+    def announce() -> None:
+        with contextlib.suppress(RuntimeError):  # the join will report a store that has failed
+            while store and store.add("shoal/compiling", 1) and not done.wait(0.25):
+                pass
+
+    thread = threading.Thread(target=announce, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
 
 
 @contextlib.contextmanager

@@ -24,7 +24,9 @@ def _create(given: Any, options: object) -> Any:
     interfaces = os.environ.get("GLOO_SOCKET_IFNAME")  # whole names, which Shoal's syntax marks with a leading =
     settings = [f"SHOAL_SOCKET_IFNAME=={interfaces}"] if interfaces else []
     # PyTorch gives Gloo no options. In a mixed group they are the other backend's.
-    return shoal.torch._create(given, options if isinstance(options, shoal.torch.Options) else None, *settings)
+    backend = shoal.torch._create(given, options if isinstance(options, shoal.torch.Options) else None, *settings)
+    backend.replaces_gloo = True
+    return backend
 
 
 def _prefer_registration(dist: Any) -> None:

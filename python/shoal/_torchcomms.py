@@ -29,9 +29,18 @@ def register(torchcomms: Any, name: str) -> None:
 
     class Factory:
         def __new__(cls) -> Any:
-            return extension(torchcomms).load().new_backend(name, _version("shoal"))
+            return extension(torchcomms).load(_launchers_store).new_backend(name, _version("shoal"))
 
     torchcomms.register_backend(name, Factory)
+
+
+def _launchers_store() -> Any:
+    """Torchcomms gives a backend its store only once the backend exists, but torchrun's is there for all to use."""
+    from torch.distributed import TCPStore
+
+    if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True":
+        return None
+    return TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
 
 
 def replace(torchcomms: Any) -> None:

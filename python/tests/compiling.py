@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 import time
+from datetime import timedelta
 from pathlib import Path
 
 import shoal.torch
@@ -45,6 +46,17 @@ def use():
     dist.destroy_process_group()
 
 
+def meet():
+    """Both ranks start the clock together, so that only the compiling can outlast the timeout."""
+    rank, store = int(os.environ["RANK"]), dist.FileStore(os.environ["STORE"])
+    store.set(f"here {rank}", "")
+    store.wait(["here 0", "here 1"])
+    dist.init_process_group("shoal", store=store, rank=rank, world_size=2, timeout=timedelta(seconds=3))
+    assert (shoal._extension._user_cache(name) / name).exists()
+    dist.barrier()
+    dist.destroy_process_group()
+
+
 def miss_the_compiler():
     try:
         use()
@@ -66,7 +78,7 @@ real = shoal._extension._user_cache(name) / name
 COMPILER.write_text(f"""#!/bin/sh
 for output; do :; done
 case "$*" in
-  *" -c "*) echo compiled >>{LOG}; [ -e {STALL} ] && sleep 100; touch "$output" ;;
+  *" -c "*) echo compiled >>{LOG}; [ -e {STALL} ] && sleep 100; sleep ${{PAUSE:-0}}; touch "$output" ;;
   *-shared*) cp {real} "$output" ;;
   *) exec c++ "$@" ;;
 esac
@@ -90,6 +102,12 @@ succeed(*ranks)
 os.killpg(doomed.pid, signal.SIGTERM)
 assert LOG.read_text().count("compiled") == 2
 assert list(CACHE.rglob("*.build-*")) == [elsewhere]
+
+ranks = []
+for late in 0, 1:  # the first rank waits in the core, and the other on the store
+    job = {"STORE": FOLDER / f"store {late}", "CXX": COMPILER, "PAUSE": 5}
+    ranks += [start(meet, RANK=late, SHOAL_CACHE_DIR=FOLDER / f"host {late}", **job), start(meet, RANK=1 - late, **job)]
+succeed(*ranks)
 
 succeed(start(build_ahead, CXX=COMPILER))
 succeed(start(use, SHOAL_CACHE_DIR=FOLDER / "empty", CXX="absent++"))

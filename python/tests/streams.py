@@ -95,6 +95,28 @@ def test_a_first_call_cannot_be_captured():
             dist.all_reduce(tensor, group=group)
 
 
+def exchange_in_a_batch(group, peer):
+    received = blank(100)
+    ops = dist.P2POp(dist.irecv, received, peer, group), dist.P2POp(dist.isend, values(RANK, 100), peer, group)
+    for work in dist.batch_isend_irecv(list(ops)):
+        work.wait()
+    same(received, values(peer, 100))
+
+
+def test_a_barrier_connects_the_gpus():
+    tensor, graph = values(RANK, 4), torch.cuda.CUDAGraph()
+    with spare_group() as group:
+        dist.barrier(group)
+        if RANK == 0:
+            exchange_in_a_batch(group, RANK)
+    with spare_group() as group:
+        dist.barrier(group)
+        with torch.cuda.graph(graph):  # which a group that is not connected refuses
+            dist.all_reduce(tensor, group=group)
+        graph.replay()
+        same(tensor, total(4))
+
+
 def test_calls_are_timed_and_reported():
     reports = []
     with spare_group() as group:

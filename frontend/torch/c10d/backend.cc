@@ -1,8 +1,6 @@
 #include "backend.h"
 
-#include <ATen/detail/CUDAHooksInterface.h>
 #include <ATen/record_function.h>
-#include <c10/core/impl/VirtualGuardImpl.h>
 #include <c10/util/hash.h>
 
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
@@ -16,11 +14,6 @@ using c10d::OpType;
 
 // shrink_group's SHRINK_ABORT.
 constexpr int kShrinkAbort = 1;
-
-template <typename Options>
-Launch launch_of(const Options& options, OpType type, const char* title) {
-  return {options.asyncOp, options.timeout, std::nullopt, type, title};
-}
 
 Reduction reduction_of(const c10d::ReduceOp& op) {
   using Op = c10d::ReduceOp;
@@ -65,14 +58,6 @@ Backend::Backend(c10::intrusive_ptr<c10d::Store> store, int rank, int size, c10:
 // PyTorch asks without naming a device. On a GPU, batch_isend_irecv must coalesce. On the CPU it need not, and programs
 // count on a work for each transfer, as Gloo gives.
 bool Backend::supportsCoalescing() const { return uses_gpu(); }
-
-template <typename Add>
-Backend::Result Backend::issue(const Launch& launch, Add add) {
-  if (coalescing_.holds_calls()) return coalescing_.hold(add);
-  Batch batch = group_->batch();
-  add(batch);
-  return start(std::move(batch), launch);
-}
 
 c10::intrusive_ptr<Work> Backend::start(Batch batch, Launch launch) {
   if (timed_ && batch.device && !batch.device->is_cpu() && !is_capturing()) launch.timed = launch.always_work = true;
@@ -265,39 +250,6 @@ Backend::Result Backend::recv(Tensors& tensors, int peer, int tag) {
 Backend::Result Backend::recvAnysource(Tensors& tensors, int tag) {
   return issue({true, {}, std::nullopt, OpType::RECVANYSOURCE, "shoal:recvAnySource"},
                [&](Batch& batch) { batch.recv(only(tensors), SHOAL_ANY_RANK, tag); });
-}
-
-// As with NCCL, a rank arrives only when its GPU has done what was queued.
-Backend::Result Backend::barrier(const c10d::BarrierOptions& options) {
-  coalescing_.require_ended("a barrier");
-  group_->wait_for_gpu(options.timeout);
-  if (!group_->device() && !options.device_ids.empty() && uses_gpu()) {
-    c10::Device device(c10::kCUDA, options.device_ids[0]);
-    if (at::detail::getCUDAHooks().hasPrimaryContext(device.index())) {
-      c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(device).synchronize();
-    }
-  }
-  return issue(launch_of(options, OpType::BARRIER, "shoal:barrier"), [](Batch& batch) { batch.barrier(c10::kCPU); });
-}
-
-// Every rank learns who did not come, where with Gloo only the first does.
-void Backend::monitoredBarrier(const c10d::BarrierOptions& options, bool name_all) {
-  coalescing_.require_ended("a barrier");
-  Timeout timeout = options.timeout < kNoTimeout ? group_->timeout() : std::max(options.timeout, Timeout(1));
-  try {
-    issue({false, timeout, std::nullopt, OpType::BARRIER, "shoal:monitored_barrier"},
-          [](Batch& batch) { batch.barrier(c10::kCPU); });
-  } catch (const Error& error) {
-    std::vector<int> missing(size_);
-    int count = 0;
-    attempt(core().culprits, group_->communicator(c10::kCPU), missing.data(), &count);
-    if (count == 0) throw;
-    missing.resize(name_all ? count : 1);
-    throw Error(error.status, c10::str(name_all ? "Ranks " : "Rank ", c10::Join(", ", missing),
-                                       " failed to pass monitoredBarrier in ", timeout.count(), " ms. Rank ", rank_,
-                                       error.status == SHOAL_TIMEOUT ? " timed out" : " failed",
-                                       " in monitoredBarrier: ", error.what()));
-  }
 }
 
 // Takes the settings from Shoal's own options, and otherwise from this group.

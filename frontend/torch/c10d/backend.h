@@ -16,6 +16,11 @@
 
 namespace shoal {
 
+template <typename Options>
+Launch launch_of(const Options& options, c10d::OpType type, const char* title) {
+  return {options.asyncOp, options.timeout, std::nullopt, type, title};
+}
+
 // Where PyTorch has two names for a method, the later calls the earlier, which every version has.
 class Backend final : public c10d::Backend {
  public:
@@ -105,12 +110,20 @@ class Backend final : public c10d::Backend {
   void shutdown() override;
 
   FlightRecording flight_recording;
+  bool replaces_gloo = false;  // whose barriers leave the GPU alone
 
  private:
   // Has `add` fill a batch, and starts that, or holds it back while this thread coalesces.
   template <typename Add>
-  Result issue(const Launch& launch, Add add);
+  Result issue(const Launch& launch, Add add) {
+    if (coalescing_.holds_calls()) return coalescing_.hold(add);
+    Batch batch = group_->batch();
+    add(batch);
+    return start(std::move(batch), launch);
+  }
   c10::intrusive_ptr<Work> start(Batch batch, Launch launch);
+  std::optional<c10::Device> gpu_for_barrier(const c10d::BarrierOptions& options) const;
+  bool serves_gpu() const;
   void report_completion(const c10::intrusive_ptr<Work>& work);
   c10::intrusive_ptr<Backend> offspring(c10::intrusive_ptr<c10d::Store> store, const std::vector<int>& ranks,
                                         c10::intrusive_ptr<Options> options);

@@ -78,6 +78,7 @@ PYBIND11_MODULE(shoal_torch, module) {
   py::class_<Backend, c10::intrusive_ptr<Backend>> backend(module, "Backend", base);
   backend.def(py::init(&create), Released())
       .def_property_readonly("options", &Backend::getBackendOptions)
+      .def_readwrite("replaces_gloo", &Backend::replaces_gloo)
       .def("_set_default_timeout", &Backend::setTimeout, py::arg("timeout"), Released())
       .def("_add_ephemeral_timeout", &Backend::addEphemeralTimeout, py::arg("timeout"), Released())
       .def("_start_time_estimate", &Backend::startCoalescing, Released())

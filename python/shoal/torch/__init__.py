@@ -52,7 +52,7 @@ def _create(given: Any, options: object, *more_settings: str) -> Any:
     if not isinstance(options, Options | torch._C._distributed_c10d.Backend.Options | None):
         raise Error(f"pg_options is a {type(options).__name__}; pass a shoal.torch.Options, or nothing")
     settings = options._settings() if isinstance(options, Options) else getattr(options, "settings", [])
-    backend = _EXTENSION.load().Backend(
+    backend = _EXTENSION.load(lambda: given.store).Backend(
         given.store,
         given.group_rank,
         given.group_size,
