@@ -25,7 +25,7 @@ var collectives = [...]plan.Collective{
 	C.SHOAL_SCATTER: plan.Scatter, C.SHOAL_ALL_TO_ALL: plan.AllToAll, C.SHOAL_ALL_GATHER_V: plan.AllGather,
 	C.SHOAL_REDUCE_SCATTER_V: plan.ReduceScatter, C.SHOAL_ALL_TO_ALL_V: plan.AllToAll,
 	C.SHOAL_SEND: plan.Send, C.SHOAL_RECV: plan.Recv, C.SHOAL_BARRIER: plan.Barrier,
-	C.SHOAL_SEND_TAGGED: plan.Send, C.SHOAL_RECV_TAGGED: plan.Recv,
+	C.SHOAL_SEND_TAGGED: plan.Send, C.SHOAL_RECV_TAGGED: plan.Recv, C.SHOAL_ALL_TO_ALL_DYNAMIC: plan.AllToAll,
 }
 
 // types is indexed by C's numbers.
@@ -55,6 +55,9 @@ func issue(ctx context.Context, call *C.shoal_call, group *comm.Group) error {
 		return err
 	}
 	t := translation{communicator: c, call: call}
+	if isOneSided(call) {
+		return t.issueOneSided(ctx, group)
+	}
 	dstCount, srcCount := t.lengths()
 	t.locate(dstCount, srcCount)
 	var r comm.Request
@@ -111,6 +114,8 @@ func (t *translation) lengths() (dst, src int) {
 		return t.perRank(call.src_counts)[t.Rank()], t.extent(call.src_counts, nil)
 	case C.SHOAL_ALL_TO_ALL_V:
 		return t.extent(call.dst_counts, t.perRank(call.dst_offsets)), t.extent(call.src_counts, t.perRank(call.src_offsets))
+	case C.SHOAL_ALL_TO_ALL_DYNAMIC:
+		return int(min(call.dst_room, maxCount)), one
 	case C.SHOAL_SEND, C.SHOAL_SEND_TAGGED:
 		return unused, one
 	case C.SHOAL_RECV, C.SHOAL_RECV_TAGGED:
@@ -202,9 +207,13 @@ func (t *translation) buffer(role string, address unsafe.Pointer, count int) com
 	case t.onDevice:
 		return comm.DeviceBuffer(uintptr(address), kind, count)
 	default:
-		return comm.Buffer{Host: address, Count: count, Traits: comm.Traits{Type: kind, Made: true}}
+		return hostBuffer(address, kind, count)
 	}
 	return comm.Buffer{}
+}
+
+func hostBuffer(address unsafe.Pointer, kind reduce.Type, count int) comm.Buffer {
+	return comm.Buffer{Host: address, Count: count, Traits: comm.Traits{Type: kind, Made: true}}
 }
 
 // options completes o. It returns nil if the call needs none, which lets a repeated call skip its checks.
@@ -265,7 +274,7 @@ func (t *translation) describe(r *comm.Request) {
 		r.Varying, r.Counts = true, t.perRank(call.dst_counts)
 	case C.SHOAL_REDUCE_SCATTER_V:
 		r.Varying, r.Counts = true, t.perRank(call.src_counts)
-	case C.SHOAL_ALL_TO_ALL_V:
+	case C.SHOAL_ALL_TO_ALL_V, C.SHOAL_ALL_TO_ALL_DYNAMIC:
 		r.Varying, r.Layouts = true, &[2]comm.Layout{
 			plan.Input:  {Counts: t.int64s(call.src_counts), Offsets: t.int64s(call.src_offsets)},
 			plan.Output: {Counts: t.int64s(call.dst_counts), Offsets: t.int64s(call.dst_offsets)},
@@ -274,5 +283,8 @@ func (t *translation) describe(r *comm.Request) {
 }
 
 func (t *translation) int64s(values *C.int64_t) comm.Buffer {
-	return comm.Buffer{Host: unsafe.Pointer(values), Count: t.Size(), Traits: comm.Traits{Type: reduce.Int64, Made: true}}
+	if t.onDevice && t.call.collective == C.SHOAL_ALL_TO_ALL_DYNAMIC {
+		return comm.DeviceBuffer(uintptr(unsafe.Pointer(values)), reduce.Int64, t.Size())
+	}
+	return hostBuffer(unsafe.Pointer(values), reduce.Int64, t.Size())
 }

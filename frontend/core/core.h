@@ -9,7 +9,7 @@
 #include <stdint.h>
 
 // Raised whenever anything here changes.
-#define SHOAL_CORE_VERSION 5
+#define SHOAL_CORE_VERSION 6
 
 typedef enum {
   SHOAL_OK,
@@ -35,6 +35,7 @@ typedef uint64_t shoal_scope;  // lets another thread cancel what waits under it
 typedef uint64_t shoal_work;
 typedef uint64_t shoal_queue;  // of work that has ended
 typedef uint64_t shoal_registration;
+typedef uint64_t shoal_window;
 
 typedef struct {
   char bytes[128];
@@ -73,7 +74,17 @@ typedef enum {
   // replaces the communicator's. A communicator's sends and receives on the host all have tags, or none has.
   SHOAL_SEND_TAGGED,
   SHOAL_RECV_TAGGED,
+  // As SHOAL_ALL_TO_ALL_V, but its four arrays lie where its buffers do, and a GPU reads them when the call runs.
+  SHOAL_ALL_TO_ALL_DYNAMIC,
+  // These four are one-sided. In a group, puts and signals go first, and waits last. A wait takes count signals.
+  SHOAL_PUT,
+  SHOAL_PUT_SIGNAL,
+  SHOAL_SIGNAL,
+  SHOAL_WAIT_SIGNAL,
 } shoal_collective;
+
+// A rank counts each peer's signals apart, for each index of each context.
+enum { SHOAL_CONTEXTS = 8, SHOAL_SIGNALS = 64 };
 
 // As the peer of SHOAL_RECV_TAGGED.
 enum { SHOAL_ANY_RANK = -1 };
@@ -125,6 +136,12 @@ typedef struct {
   int32_t tag;
   // Unless it is null, a tagged receive stores the sender's rank here before it ends.
   int32_t* source;
+  // The elements that dst has room for in a dynamic all-to-all, whose count is that of src.
+  uint64_t dst_room;
+  // A put goes to this many bytes from the start of the peer's part of the window.
+  shoal_window window;
+  uint64_t offset;
+  int32_t context, signal;
 } shoal_call;
 
 typedef struct {
@@ -194,11 +211,20 @@ typedef struct {
   X(add_segment, (void* address, size_t bytes, int kind, shoal_error* e), (address, bytes, kind, e))                   \
   /* Waits for the calls that use the range, and then as deregister_memory. It must precede any reuse. */              \
   X(remove_segment, (void* address, size_t bytes, shoal_error* e), (address, bytes, e))                                \
-  /* Collective. Peers then reach the device memory directly. */                                                       \
-  X(open_window, (shoal_comm comm, void* address, size_t bytes, const shoal_wait* w, shoal_error* e),                  \
-    (comm, address, bytes, w, e))                                                                                      \
-  /* As deregister_memory. */                                                                                          \
-  X(close_window, (shoal_comm comm, void* address, shoal_error* e), (comm, address, e))                                \
+  /* Collective. Peers may then put into the memory, which is on the GPU if the communicator has one, and */           \
+  /* collectives reach it directly. The ranks' sizes may differ. */                                                    \
+  X(open_window,                                                                                                       \
+    (shoal_comm comm, void* address, size_t bytes, const shoal_wait* w, shoal_window* window, shoal_error* e),         \
+    (comm, address, bytes, w, window, e))                                                                              \
+  /* Collective, and returns when all ranks' puts have landed. Whatever the outcome, release_window must follow. */    \
+  X(close_window, (shoal_window window, const shoal_wait* w, shoal_error* e), (window, w, e))                          \
+  /* Frees the handle, and closes the window on this rank alone, as deregister_memory would. */                        \
+  X(release_window, (shoal_window window, shoal_error * e), (window, e))                                               \
+  /* The address of a rank's part is null unless that is mapped here. */                                               \
+  X(window_part, (shoal_window window, int rank, void** address, size_t* bytes, shoal_error* e),                       \
+    (window, rank, address, bytes, e))                                                                                 \
+  /* Collective. It lets ranks signal each other before their first window. */                                         \
+  X(enable_signals, (shoal_comm comm, const shoal_wait* w, shoal_error* e), (comm, w, e))                              \
   /* Makes calls that progress together. If one has a bad argument, none is made. */                                   \
   X(run, (const shoal_call* calls, size_t count, const shoal_wait* w, shoal_error* e), (calls, count, w, e))           \
   /* As run, but returns once they have started. The timeout runs from now. The work must be finished, once. */        \

@@ -13,7 +13,6 @@ import (
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/fault"
 	"github.com/shoal/shoal/internal/mem"
-	"github.com/shoal/shoal/internal/reduce"
 )
 
 //export shoal_go_register_memory
@@ -44,27 +43,17 @@ func (c *communicator) logDirectCalls() {
 	if c.gpus == nil || c.Err() != nil {
 		return
 	}
+	logRegistration(func() string {
+		return fmt.Sprintf("Rank %d of %d closes after %d direct calls between registered buffers", c.Rank(), c.Size(), c.Stats().DirectCalls)
+	})
+}
+
+func logRegistration(text func() string) {
 	cfg, err := config.Load()
 	if err != nil {
 		return
 	}
 	if log := cfg.Logger().With("subsystem", "REG"); log.Enabled(context.Background(), slog.LevelInfo) {
-		log.Info(fmt.Sprintf("Rank %d of %d closes after %d direct calls between registered buffers", c.Rank(), c.Size(), c.Stats().DirectCalls))
+		log.Info(text())
 	}
-}
-
-//export shoal_go_open_window
-func shoal_go_open_window(handle C.shoal_comm, address unsafe.Pointer, bytes C.size_t, w *C.shoal_wait, e *C.shoal_error) C.int {
-	return withComm(handle, e, func(c *communicator) error {
-		return aside(w, func(ctx context.Context) error {
-			return c.Register(ctx, comm.DeviceBuffer(uintptr(address), reduce.Uint8, int(bytes)))
-		})
-	})
-}
-
-//export shoal_go_close_window
-func shoal_go_close_window(handle C.shoal_comm, address unsafe.Pointer, e *C.shoal_error) C.int {
-	return withComm(handle, e, func(c *communicator) error {
-		return aside(nil, func(ctx context.Context) error { return c.Unregister(ctx, uintptr(address)) })
-	})
 }

@@ -4,6 +4,7 @@
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/scalar_tensor.h>
+#include <ATen/ops/stack.h>
 
 #include <algorithm>
 #include <cstring>
@@ -73,11 +74,11 @@ std::vector<int64_t> offsets(const std::vector<int64_t>& counts) {
 
 bool is_transfer(const shoal_call& call) {
   return call.collective == SHOAL_SEND || call.collective == SHOAL_RECV || call.collective == SHOAL_SEND_TAGGED ||
-         call.collective == SHOAL_RECV_TAGGED;
+         call.collective == SHOAL_RECV_TAGGED || (call.collective >= SHOAL_PUT && call.collective <= SHOAL_WAIT_SIGNAL);
 }
 
 bool is_receive(const shoal_call& call) {
-  return call.collective == SHOAL_RECV || call.collective == SHOAL_RECV_TAGGED;
+  return call.collective == SHOAL_RECV || call.collective == SHOAL_RECV_TAGGED || call.collective == SHOAL_WAIT_SIGNAL;
 }
 
 }  // namespace
@@ -166,6 +167,33 @@ void Batch::all_to_all_single(const Tensor& to, const Tensor& from, at::IntArray
   add_move(SHOAL_ALL_TO_ALL, from, dst, input(from)).count /= size_;
 }
 
+void Batch::all_to_all_dynamic(const Tensor& to, const Tensor& from, const Tensor& output_rows,
+                               const Tensor& input_rows) {
+  check_types(to, from);
+  for (const Tensor& rows : {output_rows, input_rows}) {
+    if (rows.scalar_type() != at::kLong || rows.dim() != 1)
+      refuse("split sizes must be a vector of int64; convert them");
+    check_length("split sizes", rows.numel());
+    place(rows.device());
+  }
+  void *dst = output(to, true), *src = input(from);  // what no part covers stays as it is
+  shoal_call& call = add_move(SHOAL_ALL_TO_ALL_DYNAMIC, from, dst, src);
+  int64_t width = moved_element(from).width;
+  call.dst_room = to.numel() * width;
+  auto row = [&](const Tensor& t) { return t.numel() && t.dim() ? t.numel() / t.size(0) * width : width; };
+  at::AutoDispatchBelowADInplaceOrView unseen;
+  Tensor counts = at::stack({output_rows, input_rows});
+  if (row(to) != row(from)) {
+    counts[0].mul_(row(to)), counts[1].mul_(row(from));
+  } else if (row(to) != 1) {
+    counts.mul_(row(to));
+  }
+  Tensor starts = counts.cumsum(1).sub_(counts);
+  call.dst_counts = counts.const_data_ptr<int64_t>(), call.src_counts = call.dst_counts + size_;
+  call.dst_offsets = starts.const_data_ptr<int64_t>(), call.src_offsets = call.dst_offsets + size_;
+  staged.append({counts, starts});
+}
+
 void Batch::gather(Tensors outputs, const Tensor& part, int64_t root) {
   if (root == rank_) check_even("outputs", outputs, part);
   void *dst = root == rank_ ? output(outputs) : nullptr, *src = input(part);
@@ -203,6 +231,20 @@ void Batch::recv(const Tensor& tensor, int64_t peer, int tag) {
 void Batch::barrier(c10::Device where) {
   place(where);
   add(SHOAL_BARRIER, nullptr, nullptr);
+}
+
+void Batch::put(const Tensor& tensor, int64_t peer, shoal_window window, int64_t offset) {
+  if (offset < 0 || offset > INT64_MAX / tensor.element_size()) {
+    refuse("a put at element ", offset, " does not fit the window of rank ", peer, "; pass an offset inside it");
+  }
+  shoal_call& call = add_move(SHOAL_PUT, tensor, nullptr, input(tensor), peer);
+  call.window = window, call.offset = offset * tensor.element_size();
+}
+
+void Batch::signal(int kind, c10::Device where, int64_t peer, int counter) {
+  place(where);
+  shoal_call& call = add(kind, nullptr, nullptr, peer);
+  call.count = 1, call.context = counter / SHOAL_SIGNALS, call.signal = counter % SHOAL_SIGNALS;
 }
 
 void Batch::deliver() const {

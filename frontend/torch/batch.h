@@ -47,6 +47,9 @@ class Batch {
   // Without split sizes the parts are equal.
   void all_to_all_single(const Tensor& output, const Tensor& input, at::IntArrayRef output_rows = {},
                          at::IntArrayRef input_rows = {});
+  // The split sizes are int64 tensors beside the data, which a GPU reads only when the call runs.
+  void all_to_all_dynamic(const Tensor& output, const Tensor& input, const Tensor& output_rows,
+                          const Tensor& input_rows);
   // Only the root's outputs, or inputs, are looked at.
   void gather(Tensors outputs, const Tensor& input, int64_t root);
   void gather_single(const Tensor& output, const Tensor& input, int64_t root);
@@ -55,12 +58,17 @@ class Batch {
   void send(const Tensor& tensor, int64_t peer, int tag = 0);
   void recv(const Tensor& tensor, int64_t peer, int tag = 0);
   void barrier(c10::Device where);
+  // The offset counts elements of the tensor's type.
+  void put(const Tensor& tensor, int64_t peer, shoal_window window, int64_t offset);
+  // The kind is SHOAL_SIGNAL or SHOAL_WAIT_SIGNAL. Counters number the indexes of all contexts.
+  void signal(int kind, c10::Device where, int64_t peer, int counter);
 
   // Copies results to where they belong, once the calls have ended or on their stream.
   void deliver() const;
   // Lets go of all tensors but the results, once the calls and their copies need them no more.
   void release_inputs();
   bool has_copies() const { return !copies_.empty(); }
+  // One-sided calls count as transfers, and their waits as receives.
   bool only_transfers() const;
   bool only_receives() const;
   // The sender of a lone receive that has ended.

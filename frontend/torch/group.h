@@ -48,6 +48,11 @@ class Group {
   shoal_comm communicator(c10::Device device);
   std::optional<c10::Device> device() const;
 
+  // Every rank calls it for a new window. It gives a counter for the window's signals that no rank's other windows
+  // have, while there is one. It takes them in turn, so that signals which nobody took are not soon met again.
+  int take_counter();
+  void release_counter(int counter);
+
   Timeout timeout() const { return timeout_; }
   void set_timeout(Timeout timeout);
   // Lengthens the timeout until the next call has ended.
@@ -105,6 +110,8 @@ class Group {
   // The tensors of started work must stay alive even if the program drops it.
   Started started_collectives_, started_transfers_;
   std::vector<Extension> extensions_;
+  std::array<int32_t, SHOAL_CONTEXTS * SHOAL_SIGNALS> counter_uses_{};
+  size_t next_counter_ = 0;
 };
 
 }  // namespace shoal

@@ -25,7 +25,8 @@ void JoinWait::check() {
   if (timeout_ns == 0 || elapsed() < kFirstLook) return;
   if (count_ && (elapsed() + kLastLook).count() < timeout_ns) return;
   int64_t count = compiling_count();
-  if (count != count_.value_or(count)) timeout_ns = elapsed().count() + nanoseconds(std::max(timeout_, kLeastExtension));
+  if (count != count_.value_or(count))
+    timeout_ns = elapsed().count() + nanoseconds(std::max(timeout_, kLeastExtension));
   count_ = count;
 }
 

@@ -3,6 +3,7 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <algorithm>
+#include <comms/torchcomms/TorchCommFactory.hpp>
 #include <comms/torchcomms/utils/Utils.hpp>
 #include <cstdlib>
 #include <set>
@@ -52,6 +53,8 @@ void Backend::init(at::Device device, const std::string& name, const tc::CommOpt
   if (!device.is_cpu() && !device.is_cuda() && !device.is_hip()) {
     refuse("the device is ", device, "; use cpu, cuda or hip");
   }
+  // Any memory can be a window, and a MemPool takes None for PyTorch's own allocator.
+  tc::TorchCommFactory::get().register_allocator_factory(backend_name_, [] { return nullptr; });
   // torch.distributed, which gives this hint, asks for a GPU's communicator even where there is none, and may not know
   // the device yet. The first tensor then tells it.
   bool undecided = device.is_cuda() && !device.has_index() && options.hints.count("persistent_store");
@@ -180,10 +183,6 @@ void Backend::leave() {
 
 void Backend::tensor_deregister(const Tensor& tensor) {
   registrations_.remove(isInitialized() ? latest_group().get() : nullptr, tensor);
-}
-
-std::shared_ptr<tc::TorchCommWindow> Backend::new_window(const std::optional<Tensor>&) {
-  refuse("Shoal's Torchcomms backend has no windows; use send and recv, or batch_op_create");
 }
 
 std::shared_ptr<Group> Backend::group() const {

@@ -1,4 +1,4 @@
-// One communicator of Torchcomms. backend.cc has its life, and collectives.cc its calls.
+// One communicator of Torchcomms. backend.cc has its life, collectives.cc its calls, and window.cc its windows.
 #ifndef SHOAL_TORCHCOMMS_BACKEND_H
 #define SHOAL_TORCHCOMMS_BACKEND_H
 
@@ -51,6 +51,7 @@ class Backend : public tc::TorchCommBackend, public std::enable_shared_from_this
 
   void tensor_register(const Tensor& tensor) override { registrations_.add(*group(), tensor); }
   void tensor_deregister(const Tensor& tensor) override;
+  bool supportsWindow() const override { return true; }
   std::shared_ptr<tc::TorchCommWindow> new_window(const std::optional<Tensor>& tensor) override;
 
   WorkPointer send(const Tensor& tensor, int peer, bool async_op, const tc::SendOptions& options) override;
@@ -81,6 +82,9 @@ class Backend : public tc::TorchCommBackend, public std::enable_shared_from_this
   WorkPointer all_to_all_v_single(Tensor& output, const Tensor& input, const std::vector<uint64_t>& output_rows,
                                   const std::vector<uint64_t>& input_rows, bool async_op,
                                   const tc::AllToAllvSingleOptions& options) override;
+  // Only NCCLX has it, so programs reach it through get_backend_impl.
+  WorkPointer device_alltoallv_single(const Tensor& output, const Tensor& input, const Tensor& output_rows,
+                                      const Tensor& input_rows, bool async_op);
   WorkPointer scatter(Tensor& output, const Tensors& inputs, int root, bool async_op,
                       const tc::ScatterOptions& options) override;
   WorkPointer gather(const Tensors& outputs, const Tensor& input, int root, bool async_op,
@@ -95,6 +99,7 @@ class Backend : public tc::TorchCommBackend, public std::enable_shared_from_this
   void all_gather_p_free(AllGatherPHandle handle) override;
 
  private:
+  class Window;
   enum class State { kAwaitingMembers, kOpen, kAborted, kFinalized };
 
   void configure(at::Device device, const std::string& name, const tc::CommOptions& options);

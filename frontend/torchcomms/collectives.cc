@@ -155,6 +155,12 @@ WorkPointer Backend::all_to_all_v_single(Tensor& output, const Tensor& input, co
                [&](Batch& b) { b.all_to_all_single(output, input, as_signed(output_rows), as_signed(input_rows)); });
 }
 
+WorkPointer Backend::device_alltoallv_single(const Tensor& output, const Tensor& input, const Tensor& output_rows,
+                                             const Tensor& input_rows, bool async_op) {
+  return issue("shoal:all_to_all", async_op, tc::AllToAllvSingleOptions(),
+               [&](Batch& b) { b.all_to_all_dynamic(output, input, output_rows, input_rows); });
+}
+
 WorkPointer Backend::scatter(Tensor& output, const Tensors& inputs, int root, bool async_op,
                              const tc::ScatterOptions& options) {
   return issue("shoal:scatter", async_op, options, [&](Batch& b) { b.scatter(output, inputs, root); });

@@ -29,7 +29,7 @@ def register(torchcomms: Any, name: str) -> None:
 
     class Factory:
         def __new__(cls) -> Any:
-            return extension(torchcomms).load(_launchers_store).new_backend(name, _version("shoal"))
+            return extension(torchcomms).load(_launchers_store).Backend(name, _version("shoal"))
 
     torchcomms.register_backend(name, Factory)
 

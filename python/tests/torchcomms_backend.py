@@ -76,6 +76,44 @@ def test_parts_of_different_lengths():
         same(torch.cat(parts), total(sum(lengths)))
 
 
+def test_split_sizes_on_the_device():
+    def rows(sender, receiver, turn):
+        return (3 * sender + receiver + turn) % 4
+
+    room = 4 * SIZE
+    sent, received = (torch.zeros(SIZE, dtype=torch.int64, device=DEVICE) for _ in range(2))
+    with communicator() as comm:
+        exchange = comm.get_backend_impl().device_alltoallv_single
+        for shape, dtype, later in ((), torch.int64, False), ((5, 3), torch.bfloat16, True), ((7,), torch.int16, False):
+            mine, output = values(RANK, room, *shape, dtype=dtype), blank(room, *shape, dtype=dtype)
+
+            def call(output=output, mine=mine, later=later):
+                exchange(output, mine, received, sent, later).wait()
+
+            if DEVICE.type == "cuda":  # a capture would fail if the host looked at the sizes
+                call()
+                with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+                    call()
+                call = graph.replay
+            for turn in range(3):
+                sent.copy_(torch.tensor([rows(RANK, peer, turn) for peer in range(SIZE)]))
+                received.copy_(torch.tensor([rows(peer, RANK, turn) for peer in range(SIZE)]))
+                output.fill_(99)
+                call()
+                parts = []
+                for peer in range(SIZE):
+                    start = sum(rows(peer, earlier, turn) for earlier in range(RANK))
+                    parts.append(values(peer, room, *shape, dtype=dtype)[start : start + rows(peer, RANK, turn)])
+                same(output, torch.cat([*parts, blank(room - int(received.sum()), *shape, dtype=dtype)]))
+        with failing("invalid", "int64"):
+            exchange(output, mine, received.int(), sent, False)
+        with failing("invalid", "one for each rank"):
+            exchange(output, mine, received[1:], sent, False)
+        if DEVICE.type == "cpu":
+            with failing("invalid", "does not fit"):
+                exchange(output, mine, received + room, sent + room, False)
+
+
 def test_each_rank_has_its_own_factor():
     with communicator() as comm:
         for factor in RANK + 2.0, torch.tensor([RANK + 2.0], device=DEVICE):
@@ -215,8 +253,6 @@ def test_bad_input_leaves_the_communicator_usable():
         with failing("invalid", advice):
             torchcomms.new_comm("shoal", torch.device(device), name="bad", hints=hints)
     with communicator() as comm:
-        with failing("invalid", "no windows"):
-            comm.new_window()
         with failing("invalid", "each once"):
             comm.split([RANK, RANK], "twice")
         with failing("invalid", "not included"):

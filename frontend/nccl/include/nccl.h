@@ -114,7 +114,8 @@ SHOAL_NCCL(ncclResult_t, ncclSend, const void* src, size_t count, ncclDataType_t
 SHOAL_NCCL(ncclResult_t, ncclRecv, void* dst, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
            shoalStream_t stream);
 
-/* Not offered: these return ncclInvalidUsage, unless they ask for nothing. */
+/* A put writes at a byte offset in the peer's window, and then signals. A wait takes signals, and then sees the data.
+ */
 SHOAL_NCCL(ncclResult_t, ncclPutSignal, const void* src, size_t count, ncclDataType_t type, int peer,
            ncclWindow_t window, size_t offset, int signal, int context, unsigned int flags, ncclComm_t comm,
            shoalStream_t stream);
@@ -122,6 +123,8 @@ SHOAL_NCCL(ncclResult_t, ncclSignal, int peer, int signal, int context, unsigned
            shoalStream_t stream);
 SHOAL_NCCL(ncclResult_t, ncclWaitSignal, int count, ncclWaitSignalDesc_t* signals, ncclComm_t comm,
            shoalStream_t stream);
+
+/* Not offered: these return ncclInvalidUsage, unless they ask for nothing. */
 SHOAL_NCCL(ncclResult_t, ncclSetEncryption, const ncclEncryptionConfig_t* config);
 SHOAL_NCCL(ncclResult_t, ncclParamBind, ncclParamHandle_t* handle, const char* key);
 SHOAL_NCCL(ncclResult_t, ncclParamGetI8, ncclParamHandle_t handle, int8_t* value);

@@ -1,4 +1,5 @@
-// Collectives, sends and receives. Outside a group, a call takes no lock and allocates nothing on its way to the core.
+// Collectives, sends, receives and one-sided calls. Outside a group, a call allocates nothing on its way to the core,
+// and only a put takes a lock.
 #include "group.h"
 
 static inline ncclResult_t check_call(ncclComm_t comm, shoal_call* call) {
@@ -89,6 +90,54 @@ EXPORT(ncclResult_t, ncclRecv, void* dst, size_t count, ncclDataType_t type, int
        shoalStream_t stream) {
   const void* src = NULL;
   return note_in_group(transfer(comm, CALL(SHOAL_RECV, .root = peer)));
+}
+
+static ncclResult_t one_sided(ncclComm_t comm, shoal_call* call, ncclWindow_t window, unsigned flags) {
+  TRY(check_call(comm, call));
+  if (flags) return fail(ncclInvalidArgument, "the flags are %u, and none is defined; pass 0", flags);
+  if (call->collective == SHOAL_PUT_SIGNAL) TRY(find_window(comm, window, &call->window));
+  return issue(comm, call);
+}
+
+EXPORT(ncclResult_t, ncclPutSignal, const void* src, size_t count, ncclDataType_t type, int peer, ncclWindow_t window,
+       size_t offset, int signal, int context, unsigned flags, ncclComm_t comm, shoalStream_t stream) {
+  void* dst = NULL;
+  shoal_call* call = CALL(SHOAL_PUT_SIGNAL, .root = peer, .offset = offset, .signal = signal, .context = context);
+  return note_in_group(one_sided(comm, call, window, flags));
+}
+
+EXPORT(ncclResult_t, ncclSignal, int peer, int signal, int context, unsigned flags, ncclComm_t comm,
+       shoalStream_t stream) {
+  shoal_call call = {.collective = SHOAL_SIGNAL, .root = peer, .signal = signal, .context = context, .stream = stream};
+  return note_in_group(one_sided(comm, &call, NULL, flags));
+}
+
+static ncclResult_t wait_for_signals(int count, const ncclWaitSignalDesc_t* wanted, ncclComm_t comm, void* stream) {
+  if (count < 1 || !wanted) {
+    return fail(ncclInvalidArgument, "cannot wait on %d descriptors at %p; pass at least one", count, (void*)wanted);
+  }
+  for (const ncclWaitSignalDesc_t* d = wanted; d < wanted + count; d++) {
+    if (d->opCnt < 1) {
+      return fail(ncclInvalidArgument, "cannot wait for %d signals from rank %d; set opCnt to at least 1", d->opCnt,
+                  d->peer);
+    }
+    shoal_call call = {.collective = SHOAL_WAIT_SIGNAL,
+                       .count = d->opCnt,
+                       .root = d->peer,
+                       .signal = d->sigIdx,
+                       .context = d->ctx,
+                       .stream = stream};
+    TRY(one_sided(comm, &call, NULL, 0));
+  }
+  return ncclSuccess;
+}
+
+// Several descriptors make a group, so that a bad one takes no signal.
+EXPORT(ncclResult_t, ncclWaitSignal, int count, ncclWaitSignalDesc_t* wanted, ncclComm_t comm, shoalStream_t stream) {
+  if (count == 1) return note_in_group(wait_for_signals(count, wanted, comm, stream));
+  start_group();
+  ncclResult_t result = note_in_group(wait_for_signals(count, wanted, comm, stream)), ended = end_group();
+  return result != ncclSuccess ? result : ended;
 }
 
 static ncclResult_t exchange_unevenly(ncclComm_t comm, shoal_call* call) {

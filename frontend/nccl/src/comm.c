@@ -61,6 +61,10 @@ ncclResult_t free_comm(ncclComm_t comm) {
   ncclResult_t result = comm->handle ? CORE(close, comm->handle) : ncclSuccess;
 
   lock(&comm->lock);
+  shoal_error ignored;
+  for (const registration* r = comm->registrations; r; r = r->next) {
+    if (r->is_window && r->in_core) core->release_window(r->in_core, &ignored);
+  }
   FREE_LIST(comm->registrations);
   FREE_LIST(comm->sums);
   free(comm->diagnosis);

@@ -23,8 +23,7 @@ typedef struct registration {
   struct registration* next;
   void* address;
   bool is_window;
-  bool direct;                 // the core has opened the window to the peers
-  shoal_registration in_core;  // of a buffer; zero if the core did not take it
+  uint64_t in_core;  // the core's registration or window; zero if it did not take the memory
 } registration;
 
 // A pre-multiplied sum.
@@ -99,6 +98,9 @@ static inline void leave_comm(ncclComm_t comm) { comm->callers--; }
 
 // Returns the failure that has stuck to it in the core, and logs it the first time.
 ncclResult_t check_health(ncclComm_t comm);
+
+// Stores the core's handle for a window.
+ncclResult_t find_window(ncclComm_t comm, ncclWindow_t window, shoal_window* found);
 
 // Gives a call the factor of an operation that the program created.
 ncclResult_t find_scaled_sum(ncclComm_t comm, shoal_call* call);

@@ -54,8 +54,8 @@ static ncclResult_t deregister(ncclComm_t comm, void* handle, bool is_window) {
   unlock(&comm->lock);
   if (!r) return refuse_unknown(handle);
   shoal_error ignored;  // a communicator that has failed or is finalized takes its windows with it
-  if (r->direct) core->close_window(comm->handle, r->address, &ignored);
-  if (r->in_core) core->deregister_memory(comm->handle, r->in_core, &ignored);
+  if (r->in_core && is_window) core->release_window(r->in_core, &ignored);
+  if (r->in_core && !is_window) core->deregister_memory(comm->handle, r->in_core, &ignored);
   free(r);
   return ncclSuccess;
 }
@@ -86,22 +86,23 @@ typedef struct {
   size_t bytes;
 } opening;
 
-// Calls work on any memory, so a window that the ranks cannot open is no error while the communicator is sound.
+// Collectives work on any memory, so a window that the ranks cannot open is no error while the communicator is sound.
 static ncclResult_t run_open(job* j) {
   const opening* o = (opening*)j;
   shoal_error why;
-  int status = core->open_window(j->comm->handle, o->address, o->bytes, &j->wait, &why);
+  shoal_window opened;
+  int status = core->open_window(j->comm->handle, o->address, o->bytes, &j->wait, &opened, &why);
   if (status != SHOAL_OK && status != SHOAL_INVALID && status != SHOAL_DEVICE) return fail_with(status, &why);
   if (status != SHOAL_OK) {
     TRY(check_health(j->comm));
-    inform("REG", "The window at %p gives no direct access, so calls on it are staged: %s", o->address, why.message);
+    inform("REG", "The window at %p takes no puts, and calls on it are staged: %s", o->address, why.message);
     return ncclSuccess;
   }
   lock(&j->comm->lock);
   registration* window = *find(j->comm, o->window, true);
-  if (window) window->direct = true;
+  if (window) window->in_core = opened;
   unlock(&j->comm->lock);
-  return window ? ncclSuccess : CORE(close_window, j->comm->handle, o->address);
+  return window ? ncclSuccess : CORE(release_window, opened);
 }
 
 static ncclResult_t open_window(ncclComm_t comm, void* address, size_t bytes, ncclWindow_t* handle) {
@@ -125,6 +126,18 @@ EXPORT(ncclResult_t, ncclCommWindowRegister, ncclComm_t comm, void* address, siz
 
 EXPORT(ncclResult_t, ncclCommWindowDeregister, ncclComm_t comm, ncclWindow_t window) {
   return deregister(comm, window, true);
+}
+
+ncclResult_t find_window(ncclComm_t comm, ncclWindow_t window, shoal_window* found) {
+  lock(&comm->lock);
+  const registration* r = *find(comm, window, true);
+  *found = r ? r->in_core : 0;
+  unlock(&comm->lock);
+  if (*found) return ncclSuccess;
+  if (!r) return fail(ncclInvalidArgument, "%p is no window of the communicator; pass what registering gave", window);
+  return fail(ncclInvalidUsage,
+              "the window is not open to puts; end the group that registers it, and on a GPU give every rank's part "
+              "memory from ncclMemAlloc or cudaMalloc (NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=REG gives the cause)");
 }
 
 EXPORT(ncclResult_t, ncclWinGetUserPtr, ncclComm_t comm, ncclWindow_t window, void** address) {

@@ -13,15 +13,6 @@ static ncclResult_t refuse(const char* function, const char* advice) {
 #define NOT_OFFERED(name, advice, ...) \
   EXPORT(ncclResult_t, name, __VA_ARGS__) { return refuse(#name, advice); }
 
-#define ONE_SIDED "it has no one-sided operations, so use ncclSend and ncclRecv"
-CALL_NOT_OFFERED(ncclPutSignal, ONE_SIDED, const void* src, size_t count, ncclDataType_t type, int peer,
-                 ncclWindow_t window, size_t offset, int signal, int context, unsigned flags, ncclComm_t comm,
-                 shoalStream_t stream)
-CALL_NOT_OFFERED(ncclSignal, ONE_SIDED, int peer, int signal, int context, unsigned flags, ncclComm_t comm,
-                 shoalStream_t stream)
-CALL_NOT_OFFERED(ncclWaitSignal, ONE_SIDED, int count, ncclWaitSignalDesc_t* signals, ncclComm_t comm,
-                 shoalStream_t stream)
-
 #define PARAMETERS "it has its own settings, which NCCL_DEBUG=INFO shows"
 NOT_OFFERED(ncclParamBind, PARAMETERS, ncclParamHandle_t* handle, const char* key)
 NOT_OFFERED(ncclParamGetI8, PARAMETERS, ncclParamHandle_t handle, int8_t* value)

@@ -76,6 +76,11 @@ class Backend final : public c10d::Backend {
   void addEphemeralTimeout(const Timeout& extra) { group_->extend_timeout(extra); }
   void setSequenceNumberForGroup() {}  // every rank counts from 0
 
+#ifdef C10D_BACKEND_HAS_WINDOW
+  bool supportsWindow() const override { return true; }
+  c10::intrusive_ptr<c10d::Window> new_window(const std::optional<Tensor>& tensor) override;
+#endif
+
   // An asynchronous average that is compressed whatever the group's settings say.
   Result average(const Tensor& tensor, int compression);
   // A sum on the current stream that leaves its input as it is.
@@ -113,6 +118,8 @@ class Backend final : public c10d::Backend {
   bool replaces_gloo = false;  // whose barriers leave the GPU alone
 
  private:
+  class Window;
+
   // Has `add` fill a batch, and starts that, or holds it back while this thread coalesces.
   template <typename Add>
   Result issue(const Launch& launch, Add add) {

@@ -47,7 +47,9 @@ std::optional<c10::Device> Backend::gpu_for_barrier(const c10d::BarrierOptions& 
   if (options.device_ids.empty() && index == 0) {  // which is current in a program that never chooses
     const auto& global = options_->global_ranks_in_group;
     auto local = c10::utils::get_env("LOCAL_RANK");
-    index = (local ? std::strtoul(local->c_str(), nullptr, 10) : global.empty() ? rank_ : global[rank_]) %
+    index = (local            ? std::strtoul(local->c_str(), nullptr, 10)
+             : global.empty() ? rank_
+                              : global[rank_]) %
             gpus.deviceCount();
   }
   if (index < 0 || index >= gpus.deviceCount() || !has_context(index)) return std::nullopt;
