@@ -17,13 +17,13 @@ import (
 // slowDriver stands for a driver whose lock another thread holds.
 type slowDriver struct {
 	driver.Driver
-	before  func(ordinal int)
+	before  func(ordinal int) error
 	devices sync.Map
 }
 
 type slowDevice struct {
 	driver.Device
-	before func()
+	before func() error
 }
 
 func (d *slowDriver) Open(ordinal int) (driver.Device, error) {
@@ -31,18 +31,19 @@ func (d *slowDriver) Open(ordinal int) (driver.Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	slow, _ := d.devices.LoadOrStore(ordinal, &slowDevice{device, func() { d.before(ordinal) }})
+	slow, _ := d.devices.LoadOrStore(ordinal, &slowDevice{device, func() error { return d.before(ordinal) }})
 	return slow.(*slowDevice), nil
 }
 
 func (d *slowDevice) AllocScratch(bytes int) (driver.Ptr, error) {
-	d.before()
+	if err := d.before(); err != nil {
+		return 0, err
+	}
 	return d.Device.AllocScratch(bytes)
 }
 
 func (d *slowDevice) Reaches(address driver.Ptr, bytes int) bool {
-	d.before()
-	return d.Device.Reaches(address, bytes)
+	return d.before() == nil && d.Device.Reaches(address, bytes)
 }
 
 func (d *slowDevice) EnablePeer(peer driver.Device) error {
@@ -60,13 +61,14 @@ func (l *driverLock) release() { l.held.Store(false) }
 
 func (l *driverLock) machine() gpuMachine {
 	machine := nvLinkMachine
-	machine.before = func(ordinal int) {
+	machine.before = func(ordinal int) error {
 		if ordinal != 0 || !l.held.Load() {
-			return
+			return nil
 		}
 		for l.waiters.Add(1); l.held.Load(); {
 			time.Sleep(time.Millisecond)
 		}
+		return nil
 	}
 	return machine
 }

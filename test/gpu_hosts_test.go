@@ -100,7 +100,7 @@ func exerciseFarPeers(m *member, graphs bool) error {
 		return err
 	}
 	if m.memory = ordinary; graphs {
-		if err := replayGraphs(m, 8); err != nil {
+		if err := errors.Join(replayGraphs(m, 8), replayAcrossSuspension(m)); err != nil {
 			return err
 		}
 	}

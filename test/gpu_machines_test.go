@@ -26,8 +26,8 @@ type gpuMachine struct {
 	link     func(from, to int) driver.Link // nil for a fabric
 	broken   func(from, to int) bool
 	direct   driver.GPUDirect
-	// before is called ahead of a GPU's AllocScratch and Reaches, and may hold them up.
-	before func(ordinal int)
+	// before is called ahead of a GPU's AllocScratch and Reaches, and may hold them up, or fail the first.
+	before func(ordinal int) error
 }
 
 func overPCIe(int, int) driver.Link { return driver.Link{Reachable: true} }

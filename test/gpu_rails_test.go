@@ -22,9 +22,10 @@ var (
 	holderReady, firstSent, holderDone = make(chan struct{}), make(chan struct{}), make(chan struct{})
 )
 
-func awaitDriverLock(ordinal int) {
+func awaitDriverLock(ordinal int) error {
 	driverLocks[ordinal].Lock()
 	defer driverLocks[ordinal].Unlock()
+	return nil
 }
 
 // sendToTheOtherRail has rank 0 send to rank 3 twice. Rank 1, whose GPU is on that rail, makes no call.

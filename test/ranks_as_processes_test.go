@@ -34,7 +34,8 @@ var allRounder = defineRole("all-rounder", func() error {
 		err = checkWindows(m)
 	}
 	if err == nil && e == onGPU {
-		err = errors.Join(replayGraphs(m, 12), queueBackToBack(m, true), crossCommunicators(m), exchangeLetters(m), replayMixedGroup(m))
+		err = errors.Join(replayGraphs(m, 12), queueBackToBack(m, true), crossCommunicators(m), exchangeLetters(m), replayMixedGroup(m),
+			replayAcrossSuspension(m))
 	}
 	if err == nil && e == onGPU && !partsOf(comm).GPURouter.GPUs.StreamWaits {
 		err = checkRegistration(m)

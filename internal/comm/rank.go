@@ -62,6 +62,7 @@ type Rank struct {
 	windows     map[uintptr]window
 	windowsMade int
 	oneSided    oneSided
+	suspended   atomic.Bool
 
 	// announced has a bit for each kernel that the log has named for a collective.
 	announced [plan.NumCollectives]atomic.Uint32

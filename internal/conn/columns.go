@@ -40,7 +40,6 @@ type columns struct {
 	mu        sync.Mutex
 	made      map[columnKey]*column
 	connected map[Need]bool
-	scratch   driver.Ptr
 }
 
 func (s *Sizes) columnBytes() int {
@@ -58,13 +57,6 @@ func (t *Table) Column(use Use, peer int) driver.Ptr { return t.column(use, peer
 func (t *Table) Directory() driver.Ptr { return t.columns.directory }
 
 func (t *Table) directoryBytes() int { return 8 * t.Sizes.Ranks }
-
-// Scratch returns the first block's, once it is connected.
-func (t *Table) Scratch() driver.Ptr {
-	t.columns.mu.Lock()
-	defer t.columns.mu.Unlock()
-	return t.columns.scratch
-}
 
 func (t *Table) column(use Use, peer int) *column {
 	t.columns.mu.Lock()

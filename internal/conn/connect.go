@@ -99,7 +99,10 @@ func (t *Table) connect(ctx context.Context, needs []Need) error {
 	var routes []proxy.Route
 	for _, need := range needs {
 		if paths := changed[need.columnKey()].paths; t.To(need.Peer) == algo.Network {
-			routes = append(routes, proxy.Route{Peer: need.Peer, Channel: t.channelOf(need.Use, need.Block), Sends: need.Sends, Path: &paths[need.Block]})
+			routes = append(routes, proxy.Route{
+				Peer: need.Peer, Channel: t.channelOf(need.Use, need.Block), Sends: need.Sends, Path: &paths[need.Block],
+				Rationed: need.Use == Transfers || len(changed) > kernels.MaxMembers,
+			})
 		} else {
 			connecting.Go(func() error { return t.connectMemory(ctx, need, paths) })
 		}
@@ -128,12 +131,6 @@ func (t *Table) connectMemory(ctx context.Context, need Need, paths []kernels.Pa
 	slots, err := t.locate(ctx, need)
 	if err != nil {
 		return err
-	}
-	if need.Use == Scratch {
-		t.columns.mu.Lock()
-		defer t.columns.mu.Unlock()
-		t.columns.scratch = slots
-		return nil
 	}
 	for block := range t.blocksTo(need.Use, need.Peer) {
 		switch path, at := &paths[block], slots+uintptr(block*t.blockBytes(need.Use, need.Peer)); {

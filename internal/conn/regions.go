@@ -24,6 +24,16 @@ type regions struct {
 	// mu is never held in a call to the driver, so a region that is being made holds up no other.
 	mu   sync.Mutex
 	made map[regionKey]func() (*region, error)
+	// These are what Suspend releases.
+	ownSlots, mappedSlots []*mem.Block
+}
+
+func (r *regions) list(blocks *[]*mem.Block, use Use, block *mem.Block) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if use.hasSlots() {
+		*blocks = append(*blocks, block)
+	}
 }
 
 // regionKey has the rank's own number for a region that is not for one sender.
@@ -100,18 +110,19 @@ func (t *Table) ownRegion(use Use, sender int) (*region, error) {
 		if use != deviceFlags && slices.ContainsFunc(users, func(peer int) bool { return t.To(peer) == algo.SharedHost }) {
 			kind = mem.SharedHost
 		}
-		made = sync.OnceValues(func() (*region, error) { return t.newRegion(kind, bytes, users) })
+		made = sync.OnceValues(func() (*region, error) { return t.newRegion(use, kind, bytes, users) })
 		t.regions.made[key] = made
 	}
 	t.regions.mu.Unlock()
 	return made()
 }
 
-func (t *Table) newRegion(kind mem.Kind, bytes int, users []int) (*region, error) {
+func (t *Table) newRegion(use Use, kind mem.Kind, bytes int, users []int) (*region, error) {
 	block, err := t.Heap.Alloc(kind, bytes)
 	if err != nil {
-		return nil, fmt.Errorf("cannot allocate %d bytes for a queue: %w", bytes, err)
+		return nil, fmt.Errorf("rank %d cannot allocate %d bytes for a queue: %w", t.rank, bytes, err)
 	}
+	t.regions.list(&t.regions.ownSlots, use, block)
 	r := &region{Block: block}
 	r.offer, r.unshared = block.Offer(slices.ContainsFunc(users, func(peer int) bool { return !mem.SameProcess(t.Group, peer) }))
 	return r, nil
@@ -135,5 +146,6 @@ func (t *Table) mapRegion(ctx context.Context, use Use, peer int) (driver.Ptr, e
 	if err != nil {
 		return 0, fmt.Errorf("cannot map the memory of rank %d: %w", peer, err)
 	}
+	t.regions.list(&t.regions.mappedSlots, use, block)
 	return block.Address, nil
 }

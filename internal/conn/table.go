@@ -11,6 +11,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/shoal/shoal/internal/agree"
 	"github.com/shoal/shoal/internal/algo"
@@ -38,6 +39,8 @@ const (
 	deviceFlags
 	hostFlags
 )
+
+func (u Use) hasSlots() bool { return u != deviceFlags && u != hostFlags }
 
 // Options describes a rank to its table.
 type Options struct {
@@ -72,8 +75,10 @@ type Table struct {
 	regions    regions
 	columns    columns
 
-	// mu orders connecting, and guards the columns' paths.
-	mu sync.Mutex
+	// mu orders connecting, and guards the columns' paths and the needs that Resume is to connect.
+	mu             sync.Mutex
+	suspended      []Need
+	suspendedBytes atomic.Int64
 }
 
 // Open is collective. A failure from before is passed on to the other ranks.

@@ -121,6 +121,16 @@ func (h *Heap) forget(b *Block) (held bool) {
 	return held
 }
 
+// AwaitKernels returns when all that was queued on the device has ended, replays of graphs too. Unpinning waits for that,
+// and unlike synchronising the context it spoils no other thread's capture.
+func (h *Heap) AwaitKernels() error {
+	page, err := h.Alloc(Pinned, 1)
+	if err != nil {
+		return err
+	}
+	return h.Release(page, true)
+}
+
 // Upload returns once the data is on the device.
 func (h *Heap) Upload(to driver.Ptr, data []byte) error { return h.Device.Upload(to, data, h.Stream) }
 

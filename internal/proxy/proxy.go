@@ -55,6 +55,8 @@ type Proxy struct {
 	rails              map[port]rail
 	// failedHolders, of which the log has been told, belongs to Connect.
 	failedHolders []int
+	// rationed, the bytes of such routes on GPUs, belongs to Connect.
+	rationed int
 	// byChannel belongs to Connect. Relays is replaced whenever it grows.
 	byChannel map[[2]int]*relay
 	relays    atomic.Pointer[[]*relay]
@@ -114,6 +116,8 @@ func (p *Proxy) String() string {
 type Route struct {
 	Peer, Channel int
 	Sends         bool
+	// Rationed says that the route is of a kind that a rank may have to every other, so it shares a budget of GPU memory.
+	Rationed bool
 	// Path has its SlotBytes.
 	Path *kernels.Path
 }
@@ -137,7 +141,11 @@ func (p *Proxy) add(ctx context.Context, routes []Route) error {
 	if err := p.addRelays(routes); err != nil {
 		return err
 	}
-	routes, err := p.addQueuesOnRails(ctx, routes)
+	routes, err := p.addQueuesBeyondBudget(routes)
+	if err != nil {
+		return err
+	}
+	routes, err = p.addQueuesOnRails(ctx, routes)
 	if err != nil {
 		return err
 	}

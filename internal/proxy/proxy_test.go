@@ -49,8 +49,11 @@ type rig struct {
 	config   *config.Config
 	gpu      driver.GPUDirect
 	distance topo.Distance // from the GPU to the adapter
-	proxies  [2]*Proxy
-	ends     [2][channels]end
+	// With rationed, the routes are, and only so many queues' worth of the budget is left.
+	rationed   bool
+	queuesLeft int
+	proxies    [2]*Proxy
+	ends       [2][channels]end
 }
 
 func newRig(network string, plugins ...string) *rig {
@@ -97,11 +100,12 @@ func (r *rig) open(t testing.TB, group *bootstrap.Group, options Options) (err e
 	if err != nil {
 		return err
 	}
+	p.rationed = rationedBytes - r.queuesLeft*plan.Depth*slotBytes
 	var routes []Route
 	for channel := range channels {
 		e := &r.ends[p.Rank][channel]
 		*e = end{Path: kernels.Path{SlotBytes: slotBytes}, sent: backend.FirstCount(), received: backend.FirstCount()}
-		routes = append(routes, Route{1 - p.Rank, channel, true, &e.Path}, Route{1 - p.Rank, channel, false, &e.Path})
+		routes = append(routes, Route{1 - p.Rank, channel, true, r.rationed, &e.Path}, Route{1 - p.Rank, channel, false, r.rationed, &e.Path})
 	}
 	r.proxies[p.Rank] = p
 	return p.Connect(t.Context(), routes)
@@ -236,6 +240,27 @@ func TestWhereTheSlotsLie(t *testing.T) {
 				t.Errorf("got %v", p)
 			}
 		})
+	}
+}
+
+func TestQueuesBeyondTheBudgetLieOnTheHost(t *testing.T) {
+	plugin := plugintest.Build(t, 12, "MEMORY_KINDS=kHost|kDevice|kDmaBuf", "LATE_WRITES=1")
+	r := newRig(config.Plugin, plugin.Path)
+	r.gpu, r.rationed, r.queuesLeft = driver.GPUDirect{DmaBuf: true, NeedsFlush: true}, true, 5
+	r.connect(t)
+	device := r.proxies[0].Heap.Device
+	r.start(t)
+	r.exchange(t, 10, 5000)
+	onGPU := 0
+	for _, e := range r.ends[0] {
+		for _, slots := range []driver.Ptr{e.InSlots, e.OutSlots} {
+			if _, _, err := device.Allocation(slots); err == nil {
+				onGPU++
+			}
+		}
+	}
+	if onGPU != r.queuesLeft {
+		t.Errorf("%d of %d queues lie on the GPU; want %d", onGPU, 2*channels, r.queuesLeft)
 	}
 }
 

@@ -120,7 +120,7 @@ func TestAnotherProcessHoldsTheSlotsOrElseTheHostDoes(t *testing.T) {
 			for i := range channels {
 				senders[i] = end{Path: kernels.Path{SlotBytes: slotBytes}, sent: backend.FirstCount(), received: backend.FirstCount()}
 				receivers[i] = senders[i]
-				out, in = append(out, Route{2, i, true, &senders[i].Path}), append(in, Route{0, i, false, &receivers[i].Path})
+				out, in = append(out, Route{2, i, true, false, &senders[i].Path}), append(in, Route{0, i, false, false, &receivers[i].Path})
 			}
 			must(t, proxies[2].Connect(t.Context(), in))
 			must(t, proxies[0].Connect(t.Context(), out))

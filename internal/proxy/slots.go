@@ -22,6 +22,9 @@ const (
 	queueAlignment  = 4 << 10
 	devicePageBytes = 2 << 20
 
+	// rationedBytes holds the longest sends to and from 64 peers, or short ones with 256.
+	rationedBytes = 256 << 20
+
 	rehearsalTime  = 30 * time.Second
 	rehearsalBytes = 512 << 10
 )
@@ -93,6 +96,30 @@ func totalBytes(routes []Route) (total int) {
 		total += queueBytes(route)
 	}
 	return total
+}
+
+// addQueuesBeyondBudget gives host memory to the rationed routes that no longer fit on GPUs, and returns the rest.
+// Without that, an all-to-all among a thousand ranks would take gigabytes from the program.
+func (p *Proxy) addQueuesBeyondBudget(routes []Route) (rest []Route, err error) {
+	var beyond []Route
+	for _, route := range routes {
+		if route.Rationed && p.OnDevice(route.Sends) && !p.Network.Traits().CallsDriver {
+			if p.rationed+queueBytes(route) > rationedBytes {
+				beyond = append(beyond, route)
+				continue
+			}
+			p.rationed += queueBytes(route)
+		}
+		rest = append(rest, route)
+	}
+	if beyond == nil {
+		return rest, nil
+	}
+	p.Config.Logger().Info(fmt.Sprintf("%d more queues lie in host memory, since those for sends and all-to-alls take %d MiB of the GPU",
+		len(beyond), p.rationed>>20), "subsystem", "NET")
+	queues, err := p.allocateIn(mem.Pinned, beyond)
+	p.attach(beyond, queues)
+	return rest, err
 }
 
 // allocate takes routes of one direction.

@@ -93,7 +93,7 @@ func (e *Engine) launchPlan(c *call.Call, common *kernels.Collective, d division
 		RosterPerChannel: flag(len(p.rosters) > 1), Bundled: flag(source.Bundle > 1), Format: uint32(c.Format()),
 	}
 	if source.Scratch > 0 {
-		args.Scratch, args.ScratchBytes = e.table.Scratch(), uint32(e.sizes.ScratchBytes)
+		args.OwnColumn = e.table.Column(conn.Collectives, e.rank)
 	}
 	if c.Layout != nil {
 		if err := e.passLayout(c, args, o.stream); err != nil {

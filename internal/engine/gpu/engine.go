@@ -15,6 +15,7 @@ import (
 	"github.com/shoal/shoal/internal/conn"
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/engine/gpu/kernels"
+	"github.com/shoal/shoal/internal/fault"
 	"github.com/shoal/shoal/internal/health"
 	"github.com/shoal/shoal/internal/mem"
 	"github.com/shoal/shoal/internal/memory"
@@ -57,8 +58,10 @@ type Engine struct {
 	waryCalls atomic.Int32
 
 	// mu guards launching, and what follows.
-	mu       sync.Mutex
-	closed   bool
+	mu     sync.Mutex
+	closed bool
+	// refusing says that the communicator is being suspended, or has been.
+	refusing bool
 	programs programArea
 	// allPairs stands for the program of a compressed call that has none.
 	allPairs *program
@@ -135,6 +138,21 @@ func (e *Engine) allocateState() error {
 	e.programs = programArea{e.pinned.Host[statusBytes:][:programBytes], e.pinned.Address + statusBytes, s.programs}
 	blocks := slices.Repeat([]kernels.BlockState{{Calls: call.FirstCount, InlineCalls: call.FirstCount}}, e.sizes.Blocks)
 	return e.heap.Upload(s.blocks[conn.Collectives], memory.Bytes(blocks))
+}
+
+// RefuseCalls makes every launch an error from now on, or no longer.
+func (e *Engine) RefuseCalls(refuse bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.refusing = refuse
+}
+
+// checkResumed needs the lock.
+func (e *Engine) checkResumed() error {
+	if e.refusing {
+		return fault.Invalidf("the communicator is suspended; resume it first")
+	}
+	return nil
 }
 
 // Info describes the rank's device.

@@ -14,6 +14,9 @@ import (
 // connect makes the slots that the calls use and that do not yet exist. The caller holds the lock, which is let go
 // meanwhile, so that a slow peer keeps nobody from waiting for earlier calls.
 func (e *Engine) connect(ctx context.Context, calls []call.Call) error {
+	if err := e.checkResumed(); err != nil {
+		return err
+	}
 	var needs []conn.Need
 	for i := range calls {
 		needs = e.appendNeeds(needs, &calls[i])
@@ -30,7 +33,7 @@ func (e *Engine) connect(ctx context.Context, calls []call.Call) error {
 			p.connected = max(p.connected, e.blocksToConnect(c))
 		}
 	}
-	return err
+	return cmp.Or(err, e.checkResumed())
 }
 
 func usesProgram(c *call.Call) bool { return !c.IsTransfer() && !isInline(c.Kernel) }

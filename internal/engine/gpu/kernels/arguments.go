@@ -61,9 +61,10 @@ type PlanArgs struct {
 	Premultiplied, ChunkBits         uint32
 	// RosterPerChannel says that Roster has Members for each channel, and Bundled that a message may hold several chunks.
 	RosterPerChannel, Bundled uint32
-	// Each block has ScratchBytes of Scratch.
-	ScratchBytes uint32
-	Scratch      driver.Ptr `c:"char*"`
+	// Format is that of the wires that are Packed.
+	Format uint32
+	// A block's scratch is the InSlots of its path in OwnColumn.
+	OwnColumn driver.Ptr `c:"const Path*"`
 	// With per-rank counts, these give the parts of each buffer in elements, and how many elements and parts it has.
 	Counts, Offsets [2]driver.Ptr `c:"const i64*"`
 	Limit           [2]uint64
@@ -73,8 +74,6 @@ type PlanArgs struct {
 	Buffers         BufferDescriptor
 	// The direct form is not tried if Pattern is zero.
 	Pattern, Root uint32
-	// Format is that of the wires that are Packed.
-	Format, _ uint32
 }
 
 // TwoShotArgs is the argument of the fused all-reduce.

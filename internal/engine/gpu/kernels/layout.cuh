@@ -252,8 +252,8 @@ struct PlanArgs {
   u32 chunk_bits;
   u32 roster_per_channel;
   u32 bundled;
-  u32 scratch_bytes;
-  char* scratch;
+  u32 format;
+  const Path* own_column;
   const i64* counts[2];
   const i64* offsets[2];
   u64 limit[2];
@@ -263,16 +263,14 @@ struct PlanArgs {
   BufferDescriptor buffers;
   u32 pattern;
   u32 root;
-  u32 format;
-  u32 padding;
 };
-static_assert(sizeof(PlanArgs) == 312);
+static_assert(sizeof(PlanArgs) == 304);
 
 struct PlanLaunch {
   Launch launch;
   PlanArgs args;
 };
-static_assert(sizeof(PlanLaunch) == 336);
+static_assert(sizeof(PlanLaunch) == 328);
 
 struct TwoShotArgs {
   Collective call;

@@ -127,7 +127,7 @@ DEVICE bool prepare_operand(const PlanArgs& args, PlanState& state, OperandRecor
   // A block's first slice is exchanged even when it is empty, which compares the ranks' signatures.
   if (bytes == 0 && !first_slice) return false;
   if (r.place == kScratch) {
-    operand = {args.scratch + (blockIdx.x * args.scratch_bytes + r.index * call.slice_bytes), kScratch, 0};
+    operand = {args.own_column[blockIdx.x].in_slots + r.index * call.slice_bytes, kScratch, 0};
     return false;
   }
   if (r.place != kWire) {

@@ -1,0 +1,12 @@
+package shoal
+
+import "context"
+
+// Suspend waits for all work on the rank's GPU, and then frees the queues between the GPUs of each host, which are most
+// of [Stats.ScratchBytes]. Every rank calls it. Until Resume, calls on GPU memory fail with [ErrInvalid], and graphs that
+// hold the communicator's calls must not be replayed. Calls on host memory, and the caller's buffers, are not affected.
+func (c *Comm) Suspend(ctx context.Context) error { return publicUnder(ctx, c.inner().Suspend(ctx)) }
+
+// Resume makes the queues again, after which graphs from before Suspend replay. Every rank calls it. If a GPU has no room,
+// all ranks get an error that names its rank and stay suspended, so they can free memory and call again.
+func (c *Comm) Resume(ctx context.Context) error { return publicUnder(ctx, c.inner().Resume(ctx)) }

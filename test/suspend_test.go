@@ -1,0 +1,106 @@
+package test
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/shoal/shoal"
+	"github.com/shoal/shoal/internal/plan"
+)
+
+// replayAcrossSuspension suspends with a replay still queued, and takes memory meanwhile so that the queues move.
+func replayAcrossSuspension(m *member) error {
+	m.used = 0
+	calls := newReplayable(m, []trial{
+		{Collective: plan.AllReduce, Type: shoal.Int32, Count: 40_001, Algorithm: shoal.DDATree, Protocol: shoal.Simple},
+		{Collective: plan.AllReduce, Type: shoal.Int32, Count: 5000, Algorithm: shoal.Ring, Protocol: shoal.LL},
+		{Collective: plan.ReduceScatter, Type: shoal.Int32, Count: 3001, Algorithm: shoal.PAT},
+		{Collective: plan.AllReduce, Type: shoal.Int32, Count: 3},
+	})
+	graph, err := m.device.Capture(m.stream, func() error { return calls.queue(m) })
+	if err := errors.Join(err, m.Barrier(background)); err != nil {
+		return err
+	}
+	replay := func() error { return m.device.Replay(graph, m.stream) }
+	for round := range uint64(2) {
+		err := calls.check(m, 100*round, func() error { return errors.Join(replay(), m.Suspend(background)) })
+		if err != nil {
+			return err
+		}
+		suspended := m.Stats().ScratchBytes
+		if err := calls.queue(m); !errors.Is(err, shoal.ErrInvalid) || !strings.Contains(err.Error(), "suspended") {
+			return errors.Join(errors.New("a call while suspended was not refused"), err)
+		}
+		other, err := m.device.Alloc(1 << 20)
+		if err := errors.Join(err, m.Barrier(background), m.device.Free(other), m.Barrier(background), m.Resume(background)); err != nil {
+			return err
+		}
+		if resumed := m.Stats().ScratchBytes; resumed <= suspended {
+			return fmt.Errorf("the rank held %d bytes while suspended, and %d after", suspended, resumed)
+		}
+		if err := calls.check(m, 100*round+50, replay); err != nil {
+			return err
+		}
+	}
+	return errors.Join(exchangeLetters(m), m.Suspend(background), m.Resume(background), exchangeLetters(m),
+		m.Barrier(background), m.device.DestroyGraph(graph), m.Barrier(background))
+}
+
+func TestGraphsReplayAfterSuspendAndResume(t *testing.T) {
+	newWorld(t, onGPU, 3).each(t, replayAcrossSuspension)
+}
+
+func TestSuspendFreesTheQueuesOfEveryTransport(t *testing.T) {
+	for name, machine := range map[string]gpuMachine{"NVLink": nvLinkMachine, "no P2P": consumerCards} {
+		t.Run(name, func(t *testing.T) {
+			w, _ := machine.open(t, 4, defaultMemory)
+			fresh := w.ranks[0].Stats().ScratchBytes
+			w.each(t, replayAcrossSuspension)
+			used := w.ranks[0].Stats().ScratchBytes
+			w.each(t, func(m *member) error { return m.Suspend(background) })
+			if left := w.ranks[0].Stats().ScratchBytes; left != fresh || used < fresh+4<<20 {
+				t.Errorf("a rank held %d bytes at first, %d in use and %d while suspended", fresh, used, left)
+			}
+		})
+	}
+}
+
+func TestResumeOnAFullGPUCanBeTriedAgain(t *testing.T) {
+	var full atomic.Bool
+	machine := nvLinkMachine
+	machine.before = func(ordinal int) error {
+		if ordinal == 1 && full.Load() {
+			return errors.New("out of memory")
+		}
+		return nil
+	}
+	w, _ := machine.open(t, 3, defaultMemory)
+	w.each(t, func(m *member) error { return errors.Join(exchangeLetters(m), m.Suspend(background)) })
+	suspended := w.ranks[0].Stats().ScratchBytes
+	full.Store(true)
+	for rank, err := range w.try(func(m *member) error { return m.Resume(background) }) {
+		if err == nil || !strings.Contains(err.Error(), "out of memory") || !strings.Contains(err.Error(), "rank 1") {
+			t.Errorf("rank %d: %v", rank, err)
+		}
+	}
+	if held := w.ranks[0].Stats().ScratchBytes; held != suspended {
+		t.Errorf("a rank holds %d bytes after a failed Resume, and %d before", held, suspended)
+	}
+	full.Store(false)
+	w.each(t, func(m *member) error { return errors.Join(m.Resume(background), exchangeLetters(m)) })
+}
+
+func TestSuspendAndResumeOutOfOrderChangeNothing(t *testing.T) {
+	bothEngines(t, func(t *testing.T, e engine) {
+		newWorld(t, e, 2).each(t, func(m *member) error {
+			early, first, second := m.Resume(background), m.Suspend(background), m.Suspend(background)
+			if !errors.Is(early, shoal.ErrInvalid) || !errors.Is(second, shoal.ErrInvalid) {
+				return errors.Join(errors.New("want two refusals"), early, second)
+			}
+			return errors.Join(first, m.Resume(background), exchangeLetters(m))
+		})
+	})
+}
