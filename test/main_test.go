@@ -20,6 +20,7 @@ import (
 	"github.com/shoal/shoal/internal/device/cuda"
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/device/emulator"
+	"github.com/shoal/shoal/internal/device/emulator/cdna"
 	"github.com/shoal/shoal/internal/device/hip"
 )
 
@@ -54,20 +55,25 @@ var (
 	})
 )
 
-// emulatorOptions describes NVIDIA's GPUs, unless SHOAL_TEST_VENDOR is amd.
+// emulatorOptions describes NVIDIA's GPUs, unless SHOAL_TEST_VENDOR is amd, or an architecture such as gfx942.
 func emulatorOptions() emulator.Options {
 	options := emulator.Options{Devices: 2, Seed: scheduleSeed, Defines: []string{"SHOAL_EAGER_SPINS=64"}}
 	if gpus := gpusOfHost(); gpus > 0 {
 		options.Devices, options.Target, options.Serial = gpus, "sm_90", uint32(os.Getpid())
 		options.GPUDirect.DmaBuf, options.Crowd = true, (strings.Count(os.Getenv("SHOAL_TEST_HOSTS"), ",")+1)/gpus/2
 	}
-	if os.Getenv("SHOAL_TEST_VENDOR") == "amd" {
+	if vendor := os.Getenv("SHOAL_TEST_VENDOR"); vendor == "amd" {
 		options.Vendor = driver.AMD
+	} else if cdna.IsTarget(vendor) {
+		options.Vendor, options.MachineCode = driver.AMD, machineCode().Load
 	}
 	return options
 }
 
 func TestMain(m *testing.M) {
+	if rocm := os.Getenv("SHOAL_TEST_ROCM"); rocm != "" && cdna.IsTarget(os.Getenv("SHOAL_TEST_VENDOR")) {
+		_ = os.Setenv("ROCM_PATH", rocm)
+	}
 	if role := os.Getenv(roleVariable); role != "" {
 		os.Exit(playRole(role))
 	}

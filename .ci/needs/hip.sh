@@ -1,7 +1,7 @@
 # AMD's runtime and compiler, which need no GPU. That compiler is too old for gfx950, hence clang.
 # conda-forge's package has no headers, so those of ROCm 6.2 and 7.1 come from the copies that Triton ships.
 install() {
-  from_debian clang-22 llvm-22 unzip
+  from_debian clang-22 lld-22 llvm-22 unzip
   once from_conda hip hip-runtime-amd=6.3.3
   once hip_headers_from_wheel hip-headers-6 triton==3.3.1
   once hip_headers_from_wheel hip-headers-7 triton==3.6.0

@@ -46,19 +46,38 @@ func buildRuntime() (*dl.Library, error) {
 	return build(source, "")
 }
 
+// BuildExtension compiles and loads a library that uses the runtime through thread.h.
+func BuildExtension(module driver.Module, flags ...string) (*dl.Library, error) {
+	source, err := codecache.Read(module, slices.Concat(runtimeFlags, flags)...)
+	if err == nil {
+		err = addHeaders(&source, "thread.h")
+	}
+	if err != nil {
+		return nil, err
+	}
+	return build(source, "")
+}
+
+func addHeaders(source *codecache.Source, names ...string) error {
+	for _, name := range names {
+		text, err := native.ReadFile("native/" + name)
+		if err != nil {
+			return err
+		}
+		source.Headers = append(source.Headers, codecache.File{Name: name, Text: text})
+	}
+	return nil
+}
+
 func buildKernels(module driver.Module, o Options, cacheDir string) (*dl.Library, error) {
 	module.Defines = slices.Concat(module.Defines, o.Defines,
 		[]string{fmt.Sprint("SHOAL_WARP=", o.Vendor.Lanes()), fmt.Sprint("SHOAL_LINE_BYTES=", o.Vendor.LineBytes())})
 	source, err := codecache.Read(module, kernelFlags...)
+	if err == nil {
+		err = addHeaders(&source, "host_platform.h", "thread.h")
+	}
 	if err != nil {
 		return nil, err
-	}
-	for _, name := range []string{"host_platform.h", "thread.h"} {
-		text, err := native.ReadFile("native/" + name)
-		if err != nil {
-			return nil, err
-		}
-		source.Headers = append(source.Headers, codecache.File{Name: name, Text: text})
 	}
 	if o.Rewrite != nil && (o.RewriteOnly == "" || slices.Contains(module.Defines, o.RewriteOnly)) {
 		files := source.Files()

@@ -69,6 +69,8 @@ type Options struct {
 	Rewrite func(file string, source []byte) []byte
 	// RewriteOnly, if set, limits Rewrite to the module with this define, which spares compiling the others again.
 	RewriteOnly string
+	// MachineCode, if set, is asked first for a module's kernels, and may give none. See package cdna.
+	MachineCode func(module driver.Module) ([]driver.Kernel, error)
 	// StrongMemory makes every store visible at once, which tells a missing fence from other faults.
 	StrongMemory bool
 }

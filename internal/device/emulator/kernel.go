@@ -15,23 +15,38 @@ const maxThreads = 512
 // Load ignores options.Compiler, which names a GPU compiler.
 func (d *device) Load(modules []driver.Module, options driver.Options) ([][]driver.Kernel, error) {
 	return codecache.Each(modules, func(module driver.Module) ([]driver.Kernel, error) {
-		library, err := buildKernels(module, d.emulator.options, options.CacheDir)
+		kernels, err := d.emulator.options.findKernels(module, options.CacheDir)
 		if err != nil {
 			return nil, err
 		}
-		kernels := make([]driver.Kernel, len(module.Kernels))
 		return kernels, d.emulator.locked(func() error {
-			for i, name := range module.Kernels {
-				descriptor, found := library.Lookup("emulated_" + name)
-				if !found {
-					return fmt.Errorf("%s has no kernel %s", module.Main, name)
-				}
-				kernels[i] = driver.Kernel(descriptor.Address)
-				d.kernels[kernels[i]] = *(*int)(dl.Pointer(descriptor.Address))
+			for _, kernel := range kernels {
+				d.kernels[kernel] = *(*int)(dl.Pointer(uintptr(kernel)))
 			}
 			return nil
 		})
 	})
+}
+
+// findKernels returns the addresses of their descriptors: Kernel in thread.h.
+func (o *Options) findKernels(module driver.Module, cacheDir string) (kernels []driver.Kernel, err error) {
+	if o.MachineCode != nil {
+		if kernels, err = o.MachineCode(module); kernels != nil || err != nil {
+			return kernels, err
+		}
+	}
+	library, err := buildKernels(module, *o, cacheDir)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range module.Kernels {
+		descriptor, found := library.Lookup("emulated_" + name)
+		if !found {
+			return nil, fmt.Errorf("%s has no kernel %s", module.Main, name)
+		}
+		kernels = append(kernels, driver.Kernel(descriptor.Address))
+	}
+	return kernels, nil
 }
 
 func (d *device) Launch(kernel driver.Kernel, blocks, threads int, argument []byte, handle driver.Stream) error {

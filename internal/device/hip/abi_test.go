@@ -187,7 +187,7 @@ func checkGPUDirect(t *testing.T, d driver.Device) {
 func checkKernels(t *testing.T, r *runtime, d driver.Device) {
 	module, options := drivertest.SourceModule(t, "", "add"), driver.Options{CacheDir: t.TempDir()}
 	plant := func(target string) {
-		source, err := codecache.Read(module, compilerFlags(target)...)
+		source, err := codecache.Read(module, CompilerFlags(target)...)
 		check(t, err)
 		_, err = codecache.Cache{Dir: options.CacheDir}.Get(source.Key(), func() (codecache.Entry, error) {
 			return codecache.Entry{Code: []byte("code"), Generation: r.version.major()}, nil

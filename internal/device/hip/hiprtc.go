@@ -53,7 +53,8 @@ func Compile(m driver.Module, target string, o driver.Options) (code []byte, err
 	return entry.Code, err
 }
 
-func compilerFlags(target string) []string {
+// CompilerFlags returns those with which the kernels are compiled for a target.
+func CompilerFlags(target string) []string {
 	return []string{
 		"--offload-arch=" + target, "-std=c++17", "-O3",
 		// Later compilers default to a format that the first releases of ROCm 6 cannot load.
@@ -67,7 +68,7 @@ func compilerFlags(target string) []string {
 // toolchain ignores driver.Options.Compiler, which names NVRTC. hipRTC comes with the runtime.
 func (r *runtime) toolchain(target string) driverapi.Toolchain {
 	return driverapi.Toolchain{
-		Flags:         compilerFlags(target),
+		Flags:         CompilerFlags(target),
 		MaxGeneration: r.version.major(),
 		Find:          func(string) (*driverapi.Compiler, error) { return r.findCompiler() },
 	}

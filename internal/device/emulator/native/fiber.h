@@ -31,7 +31,7 @@ inline void Fiber::prepare(Block& block, unsigned block_number, unsigned thread_
 
 inline void Fiber::run() {
   Fiber& fiber = static_cast<Fiber&>(self());
-  fiber.maybe_starve(fiber.block_size.x);
+  fiber.maybe_starve(fiber.block_->barrier.parties);
   fiber.kernel().run(fiber.block_->launch->operation->argument.data());
   fiber.exit();
 }
@@ -43,7 +43,7 @@ inline void Fiber::exit() {
     }
     barrier->exited++;
   }
-  if (block_->barrier.exited == block_size.x) scheduler_.end_block(*block_);
+  if (block_->barrier.exited == block_->barrier.parties) scheduler_.end_block(*block_);
   scheduler_.note_progress();
   scheduler_.suspend();
 }
@@ -105,7 +105,7 @@ inline bool Fiber::arrive(Barrier& barrier, bool vote, Site site) {
   barrier.any_vote |= vote;
   barrier.acquired = std::max(barrier.acquired, horizon_.acquired);
   if (barrier.waiting.size() + 1 == barrier.parties) return true;
-  if (++block_->blocked == block_size.x) {
+  if (++block_->blocked == block_->barrier.parties) {
     fail("divergent barriers: some lanes of a warp wait for their warp and some for the block, at %s:%u",
          block_->barrier.site.file, block_->barrier.site.line);
   }
@@ -131,7 +131,7 @@ inline bool Fiber::sync_block(bool vote, Site site) {
     block_->last_barrier = scheduler_.stores.now();
     open(block_->barrier);
   }
-  maybe_starve(block_size.x);
+  maybe_starve(block_->barrier.parties);
   return vote_result_;
 }
 
@@ -151,10 +151,18 @@ inline unsigned Fiber::shuffle_xor(unsigned value, unsigned mask, Site site) {
 
 inline void Fiber::access(const void* address, Word bytes, unsigned preemption_odds) {
   if (Word(address) % bytes != 0) fail("misaligned access of %llu bytes to %p", bytes, address);
-  if (!scheduler_.random.one_in(preemption_odds)) return;
+  may_yield(preemption_odds);
+}
+
+inline void Fiber::may_yield(unsigned odds) {
+  if (!scheduler_.random.one_in(odds)) return;
   maybe_starve(16);
   maybe_preempt(1);
 }
+
+inline unsigned Fiber::draw(unsigned bound) { return scheduler_.random.below(bound); }
+
+inline void Fiber::note_progress() { scheduler_.note_progress(); }
 
 inline Route& Fiber::route_to(const void* address) {
   const Owner owner = scheduler_.owners.of(address), holder = owner & ~kPrivate;
@@ -165,6 +173,12 @@ inline Route& Fiber::route_to(const void* address) {
     fail("accesses %p in a pool of device %d, or in its VMM memory without access", address, holder - kFirstDevice);
   }
   return route;
+}
+
+inline Thread::Reach Fiber::reach(const void* address) {
+  const Owner holder = scheduler_.owners.of(address) & ~kPrivate;
+  const bool tears = routes_[holder].path == Path::kTearing;
+  return {holder == kFirstDevice + block_->launch->operation->device, tears, tears || scheduler_.tearing_loads};
 }
 
 inline bool Fiber::loads(const void* from, Word bytes) {

@@ -43,6 +43,7 @@ struct Block {
   std::vector<Warp> warps;
   std::vector<Fiber*> threads;
   std::vector<Chunk> shared;
+  void* state = nullptr;
 };
 
 struct Launch {
@@ -85,6 +86,12 @@ class Fiber final : public Thread {
   void store_lines(void* to, Halves value, Site site) override;
   Halves load_pack(const void* from) override;
   void store_pack(void* to, Halves value) override;
+  Reach reach(const void* address) override;
+  const Kernel& kernel() const override { return *block_->launch->operation->kernel; }
+  void*& block_state() override { return block_->state; }
+  unsigned draw(unsigned bound) override;
+  void may_yield(unsigned odds) override;
+  void note_progress() override;
   void fail(const char* format, ...) override;
 
   Context context;
@@ -92,7 +99,6 @@ class Fiber final : public Thread {
  private:
   static void run();
   void exit();
-  const Kernel& kernel() const { return *block_->launch->operation->kernel; }
   bool arrive(Barrier& barrier, bool vote, Site site);
   void open(Barrier& barrier);
   void access(const void* address, Word bytes, unsigned preemption_odds);

@@ -198,13 +198,16 @@ class Scheduler {
     launch.started.push_back(&block);
     launch.running++;
 
-    const unsigned threads = launch.operation->threads, lanes = launch.operation->kernel->warp_lanes;
+    const Kernel& kernel = *launch.operation->kernel;
+    const unsigned threads = (launch.operation->threads + kernel.fiber_threads - 1) / kernel.fiber_threads;
+    const unsigned lanes = kernel.warp_lanes;
     block.launch = &launch;
     block.starved_until = now_or_later(2 * launch.starvation_odds);
     block.horizon.acquired = stores.now();
     block.barrier.parties = threads;
     block.barrier.exited = 0;
     block.shared.clear();
+    block.state = nullptr;
     block.warps.resize((threads + lanes - 1) / lanes);
     for (unsigned first = 0; first < threads; first += lanes) {
       Warp& warp = block.warps[first / lanes];

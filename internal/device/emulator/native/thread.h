@@ -23,6 +23,8 @@ struct Kernel {
   const char* name;
   unsigned warp_lanes, line_bytes;
   void (*run)(const void* argument);
+  // How many of a block's threads each fiber stands for. Machine code runs a whole warp in one.
+  unsigned fiber_threads = 1;
 };
 
 struct Index {
@@ -56,6 +58,18 @@ class Thread {
   virtual void store_lines(void* to, Halves value, Site site) = 0;
   virtual Halves load_pack(const void* from) = 0;
   virtual void store_pack(void* to, Halves value) = 0;
+
+  // An interpreter of machine code has a memory model of its own, and builds it from these.
+  struct Reach {
+    bool local, stores_tear, loads_tear;
+  };
+  virtual Reach reach(const void* address) = 0;
+  virtual const Kernel& kernel() const = 0;
+  // Null when the block starts.
+  virtual void*& block_state() = 0;
+  virtual unsigned draw(unsigned bound) = 0;
+  virtual void may_yield(unsigned odds) = 0;
+  virtual void note_progress() = 0;
 
   // Stops the emulator with an error, and does not return.
   virtual void fail(const char* format, ...) __attribute__((format(printf, 2, 3))) = 0;

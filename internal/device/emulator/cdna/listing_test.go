@@ -1,16 +1,12 @@
-package hip
+package cdna
 
 import (
-	"os"
-	"os/exec"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
 
-	"github.com/shoal/shoal/internal/device/codecache"
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/engine/gpu/kernels"
 )
@@ -45,74 +41,36 @@ func TestCheckedKernelsExist(t *testing.T) {
 }
 
 func TestKernelsCompileForCDNA(t *testing.T) {
-	if testing.Short() {
-		t.Skip("compiling takes a minute")
-	}
+	needROCm(t)
 	for _, c := range []struct {
 		target   string
-		compile  func(*testing.T, driver.Module, string) string
 		ordering ordering
 		// The three sums differ only in their arithmetic, so one target compiles them all.
 		leftOut []string
 	}{
-		{"gfx90a:sramecc+:xnack-", withHipRTC, cdna2, []string{"SHOAL_MATH=Float32Sum", "SHOAL_MATH=BFloat16Sum"}},
-		{"gfx942:sramecc+:xnack-", withHipRTC, cdna3, nil},
-		{"gfx950:sramecc+:xnack-", withClang, cdna3, []string{"SHOAL_MATH=Float32Sum", "SHOAL_MATH=Float16Sum"}},
+		{"gfx90a", cdna2, []string{"SHOAL_MATH=Float32Sum", "SHOAL_MATH=BFloat16Sum"}},
+		{"gfx942", cdna3, nil},
+		{"gfx950", cdna3, []string{"SHOAL_MATH=Float32Sum", "SHOAL_MATH=Float16Sum"}},
 	} {
-		t.Run(architectureOf(c.target), func(t *testing.T) {
+		t.Run(c.target, func(t *testing.T) {
 			t.Parallel()
 			for _, module := range kernels.EveryModule() {
 				if slices.Contains(c.leftOut, strings.Join(module.Defines, " ")) {
 					continue
 				}
 				t.Run(module.Main+"/"+strings.Join(module.Defines, " "), func(t *testing.T) {
-					object := c.compile(t, module, c.target)
-					checkResources(t, module, llvm(t, "llvm-readelf", "--notes", object))
-					listing := llvm(t, "llvm-objdump", "--disassemble", object)
+					object, err := Compile(module, c.target)
+					check(t, err)
+					checkResources(t, module, object.Notes)
 					for _, kernel := range module.Kernels {
-						c.ordering.checkInstructions(t, kernel, listingOf(listing, kernel))
+						c.ordering.checkInstructions(t, kernel, listingOf(object.Listing, kernel))
 					}
+					_, err = (&Loader{Architecture: c.target}).Load(module)
+					check(t, err)
 				})
 			}
 		})
 	}
-}
-
-func withHipRTC(t *testing.T, module driver.Module, target string) string {
-	realRuntime(t)
-	code, err := Compile(module, target, driver.Options{})
-	check(t, err)
-	object := filepath.Join(t.TempDir(), "module.o")
-	check(t, os.WriteFile(object, code, 0o600))
-	return object
-}
-
-// withClang passes through assembly, which needs no linker.
-func withClang(t *testing.T, module driver.Module, target string) string {
-	source, err := codecache.Read(module, compilerFlags(target)...)
-	check(t, err)
-	folder := t.TempDir()
-	for _, file := range source.Files() {
-		check(t, os.WriteFile(filepath.Join(folder, file.Name), file.Text, 0o600))
-	}
-	assembly, object := filepath.Join(folder, "module.s"), filepath.Join(folder, "module.o")
-	llvm(t, "clang", append(source.Flags, "--offload-device-only", "-nogpuinc", "-nogpulib", "-S", "-o", assembly,
-		"-x", "hip", filepath.Join(folder, source.Main.Name))...)
-	llvm(t, "clang", "--target=amdgcn-amd-amdhsa", "-mcpu="+target, "-c", "-o", object, assembly)
-	return object
-}
-
-func llvm(t *testing.T, tool string, arguments ...string) string {
-	path, err := exec.LookPath(tool + "-22")
-	if err != nil && os.Getenv("SHOAL_TEST_ROCM") == "" {
-		t.Skip(err)
-	}
-	check(t, err)
-	output, err := exec.Command(path, arguments...).CombinedOutput()
-	if err != nil {
-		t.Fatalf("%s: %v\n%s", tool, err, output)
-	}
-	return string(output)
 }
 
 var resourceNote = regexp.MustCompile(`(?m)^ +(?:- )?\.(\w+): +(\S+)$`)
@@ -241,5 +199,7 @@ func TestLoadsAreCountedAlongBranches(t *testing.T) {
 	s_endpgm                                // 1018: 0
 	global_load_dwordx4 v[4:7], v[8:9], off // 101C: 0
 	s_branch 65529                          // 1024: 0`
-	gives(t, 2)(mostInFlight(listing), nil)
+	if loads := mostInFlight(listing); loads != 2 {
+		t.Errorf("counted %d loads, want 2", loads)
+	}
 }
