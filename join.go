@@ -19,6 +19,11 @@ func OnGPU(ordinal int, more ...int) CommOption {
 // Named gives a communicator the name that errors, shoal status, metrics and traces call it by.
 func Named(name string) CommOption { return CommOption{comm.JoinOption{Name: name}} }
 
+// ZeroCTA gives the copy engines each all-gather whose destination is in a [Window], and each all-to-all whose source is
+// and that is not in place. They then take no multiprocessor from the program's own kernels. Every rank must pass
+// the option, and in such a call the same part of the same window. NCCL_CTA_POLICY=2 does the same.
+func ZeroCTA() CommOption { return CommOption{comm.JoinOption{ZeroCTA: true}} }
+
 // Init joins the ranks that the launcher started with this one. A lone process is a world of one.
 // Settings are read from the environment now. The context covers only the joining.
 func Init(ctx context.Context, options ...CommOption) (*Comm, error) {

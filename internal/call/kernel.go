@@ -15,11 +15,13 @@ const (
 	TwoShot
 	Quantised
 	PointToPoint
+	// CopyEngines is no kernel: the ranks copy from each other's windows, and their streams wait.
+	CopyEngines
 )
 
 var kernelNames = [...]string{
 	"interpreter", "interpreter-or-direct", "inline-one-shot", "inline-two-shot", "inline-exchange", "two-shot", "quantised",
-	"point-to-point",
+	"point-to-point", "copy-engines",
 }
 
 func (k Kernel) String() string { return kernelNames[k] }

@@ -85,8 +85,10 @@ func (c *Comm) choose(out *call.Call, o *Options, onDevice bool) error {
 	if !onDevice {
 		return c.parts.HostRouter.Route(out)
 	}
-	if err := c.parts.GPURouter.Route(out); err != nil {
-		return err
+	if !c.parts.routeToCopyEngines(out, o) {
+		if err := c.parts.GPURouter.Route(out); err != nil {
+			return err
+		}
 	}
 	c.parts.announceKernel(out)
 	return nil

@@ -17,6 +17,7 @@ type JoinOption struct {
 	// Ordinals are GPUs, of which rank r takes the one at r modulo their number.
 	Ordinals    []int
 	Compression config.CompressionMode
+	ZeroCTA     bool
 	// Name and JobRanks are what the program calls the communicator, and each of its ranks. JobRanks is for Join.
 	Name     string
 	JobRanks []int
@@ -108,6 +109,7 @@ func prepare(ctx context.Context, options []JoinOption) (*config.Config, error) 
 		return nil, fault.Invalidf("%v", err)
 	}
 	cfg.LowPrecision = cmp.Or(compression, cfg.LowPrecision)
+	cfg.ZeroCTA = cfg.ZeroCTA || slices.ContainsFunc(options, func(option JoinOption) bool { return option.ZeroCTA })
 	return cfg, nil
 }
 

@@ -17,6 +17,7 @@ type Options struct {
 	Algorithm   plan.Algorithm
 	Protocol    plan.Protocol
 	Compression config.CompressionMode
+	CTAPolicy   CTAPolicy
 	// Factor multiplies this rank's elements before a sum.
 	Factor    Buffer
 	HasFactor bool

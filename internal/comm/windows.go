@@ -94,18 +94,22 @@ func (r *Rank) allocOnGPU(ctx context.Context, bytes int) (address uintptr, w wi
 func (r *Rank) registerTogether(ctx context.Context, address uintptr, bytes int) (*mem.Registration, error) {
 	registration, failure := r.registry.Register(address, bytes)
 	if failure == nil {
-		// A peer that is too slow to answer is also missing from the exchange, which names it.
-		select {
-		case <-registration.Offered():
-		case <-ctx.Done():
-		case <-time.After(r.config.Timeout):
-		}
+		r.awaitOffer(ctx, registration)
 	}
 	err := agree.Succeeded(ctx, r.Group, failure)
 	if err != nil && failure == nil {
 		_ = r.deregister(ctx, registration) // the first error is the one that matters
 	}
 	return registration, err
+}
+
+// awaitOffer may give up: a peer that is too slow to answer is also missing from the exchange that follows, which names it.
+func (r *Rank) awaitOffer(ctx context.Context, registration *mem.Registration) {
+	select {
+	case <-registration.Offered():
+	case <-ctx.Done():
+	case <-time.After(r.config.Timeout):
+	}
 }
 
 func (r *Rank) allocHost(ctx context.Context, sizes []int) (own unsafe.Pointer, w window, err error) {

@@ -8,6 +8,7 @@ type Device struct {
 	StreamWaits string // "0", "1", or "" to decide by the devices
 	// RegisterTensors is "0", "expandable" or "1".
 	RegisterTensors string
+	ZeroCTA         bool
 }
 
 var deviceSettings = []setting{
@@ -16,6 +17,11 @@ var deviceSettings = []setting{
 		initial: "0", shared: true, lowestAlias: true,
 		field: bind(count, func(c *Config) *int { return &c.MaxBlocks }),
 		help:  "The most GPU thread blocks that one call uses. `0` chooses [from the links and the GPU](gpu-engine.md#sizes); a number may also be more than that. Of the two aliases, the lower counts.",
+	},
+	{
+		name: "SHOAL_ZERO_CTA", aliases: []string{"NCCL_CTA_POLICY"}, initial: "0", shared: true,
+		field: bind(boolean, func(c *Config) *bool { return &c.ZeroCTA }),
+		help:  "Whether all-gathers and all-to-alls on windows [run on the copy engines](gpu-windows.md#collectives-without-multiprocessors). The alias asks for that with `2` or `ZERO`.",
 	},
 	{
 		name: "SHOAL_CACHE_DIR", unset: "`$XDG_CACHE_HOME/shoal` or `~/.cache/shoal`",

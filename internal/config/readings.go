@@ -30,6 +30,7 @@ var readings = map[string]reading{
 	"MSCCL_ENABLE":  onlyZeroIsOff,
 	"MAX_CTAS":      readMaxCTAs,
 	"MAX_NCHANNELS": readMaxChannels,
+	"CTA_POLICY":    readCTAPolicy,
 
 	"NET_GDR_LEVEL":    readP2PLevel,
 	"NET_FORCE_FLUSH":  onlyZeroIsOff,
@@ -148,6 +149,23 @@ func readP2PLevel(text string) (meant, advice string) {
 		return capitals(p2pLevels...)(text)
 	}
 	return number("write one of "+strings.Join(p2pLevels, ", "), func(n int64) (int64, bool) { return n, n <= math.MaxInt32 })(text)
+}
+
+// readCTAPolicy takes a digit, or names joined by bars. Only the zero policy means something here.
+func readCTAPolicy(text string) (meant, advice string) {
+	policies := []string{"DEFAULT", "EFFICIENCY", "ZERO"}
+	names := strings.Split(strings.ToUpper(text), "|")
+	if digit := int(text[0] - '0'); digit < len(policies) {
+		names = policies[digit : digit+1]
+	}
+	for _, name := range names {
+		if slices.Contains(policies, name) {
+			meant = strconv.FormatInt(bit(slices.Contains(names, "ZERO")), 10)
+		} else {
+			advice = "write 0, 1 or 2, or some of " + strings.Join(policies, "|")
+		}
+	}
+	return meant, advice
 }
 
 func readSubsystems(text string) (meant, advice string) {

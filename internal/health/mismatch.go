@@ -155,7 +155,9 @@ func (m *Monitor) blameGroups(groups []callGroup) (_ *fault.Error, findings stri
 func (m *Monitor) BlameSteps(names []string) error {
 	var groups []callGroup
 	for rank, name := range names {
-		groups = addToGroup(groups, choice{step: name}, rank)
+		if name != "" { // nothing is known of the rank
+			groups = addToGroup(groups, choice{step: name}, rank)
+		}
 	}
 	if len(groups) == 1 {
 		return nil

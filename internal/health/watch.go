@@ -1,6 +1,7 @@
 package health
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -76,6 +77,9 @@ func (w *watcher) look(elapsed time.Duration) *fault.Error {
 	w.waits = w.waits[:0]
 	for _, engine := range w.engines {
 		waits, count, err := engine.Observe(w.waits)
+		if failure, ok := errors.AsType[*fault.Error](err); ok && failure.Culprits != nil {
+			return failure
+		}
 		if err != nil {
 			_ = w.Fail(err)
 			return nil

@@ -45,7 +45,7 @@ func (r *Registry) ask(peer int, request mapRequest, files []*os.File) (driver.P
 // mapOnPeers returns the registration's row, and why some peers did not map it.
 func (r *Registry) mapOnPeers(g *Registration) (shifts []uint64, err error) {
 	offer := &Offer{Address: g.start, Bytes: max(1, int(g.end-g.start))}
-	shifts, peers := r.privateRow(), r.peers
+	shifts, peers := r.privateRow(), g.peers
 	shifts[slices.Index(r.machine, r.group.Rank())] = 0
 	elsewhere := func(peer int) bool { return !SameProcess(r.group, peer) }
 	if slices.ContainsFunc(peers, elsewhere) {
@@ -80,7 +80,7 @@ func (r *Registry) unmapOnPeers(g *Registration) {
 }
 
 // mappings holds what this rank has mapped of its peers' registrations.
-type mappings struct{ blocks sync.Map }
+type mappings struct{ all sync.Map }
 
 type mappingKey struct{ owner, row int }
 
@@ -88,32 +88,21 @@ func (m *mappings) serve(heap *Heap, group *bootstrap.Group) {
 	mapService.Serve(group, func(ctx context.Context, owner int, request mapRequest, files []*os.File) (driver.Ptr, []*os.File, error) {
 		key := mappingKey{owner, request.Row}
 		if request.Offer == nil {
-			return 0, nil, m.unmap(ctx, heap, key)
+			return 0, nil, m.unmap(ctx, key)
 		}
 		request.Offer.Handle.Files = files
 		block, err := heap.Map(*request.Offer, SameProcess(group, owner))
 		if err != nil {
 			return 0, nil, err
 		}
-		m.blocks.Store(key, block)
+		m.all.Store(key, &Mapping{heap: heap, block: block})
 		return block.Address, nil, nil
 	})
 }
 
-func (m *mappings) unmap(ctx context.Context, heap *Heap, key mappingKey) error {
-	found, _ := m.blocks.LoadAndDelete(key)
-	block, ok := found.(*Block)
-	if !ok {
-		return nil
-	}
-	if !block.unmapWaits {
-		return heap.Release(block, block.kind == mapped)
-	}
-	waiting := heap.unmapWhenQuiet(block)
-	select {
-	case <-waiting.released:
-	case <-time.After(time.Until(waiting.since.Add(unmapTime))):
-	case <-ctx.Done():
+func (m *mappings) unmap(ctx context.Context, key mappingKey) error {
+	if found, ok := m.all.LoadAndDelete(key); ok {
+		return found.(*Mapping).withdraw(ctx)
 	}
 	return nil
 }

@@ -69,7 +69,7 @@ func (h *Heap) unmapIfQuiet() bool {
 	h.backlog = nil
 	h.mu.Unlock()
 	for _, b := range waiting.blocks {
-		_ = h.Release(b, true) // a broken device fails the next launch
+		_ = h.Release(b, b.kind == mapped) // a broken device fails the next launch
 	}
 	close(waiting.released)
 	return true

@@ -72,7 +72,10 @@ type Registration struct {
 	row int
 	// offered is closed once every peer has answered, and the row is written.
 	offered chan struct{}
-	mappers []int
+	// peers are asked to map it, and mappers have.
+	peers, mappers []int
+	// window says that only those peers' calls name it. See windows.go.
+	window bool
 	// An automatic one's first allocation ends at firstEnd, and its last begins at lastStart. See segments.go.
 	automatic           bool
 	firstEnd, lastStart driver.Ptr
@@ -89,7 +92,7 @@ type Registration struct {
 func NewRegistry(heap *Heap, group *bootstrap.Group, machine, peers []int, log *slog.Logger) *Registry {
 	r := &Registry{heap: heap, group: group, log: log, machine: machine, peers: peers, all: map[*Registration]bool{}}
 	r.requests = map[int]chan struct{}{}
-	for _, peer := range peers {
+	for _, peer := range machine {
 		r.requests[peer] = make(chan struct{}, maxRequests)
 	}
 	// A deadline keeps the group from applying its own timeout to a peer that is merely slow.
@@ -112,15 +115,18 @@ func (r *Registry) Shifts() driver.Ptr { return r.shifts.Address }
 
 // Register starts to have the peers map a range. Calls on it are staged until they have, and for good if they cannot.
 func (r *Registry) Register(address driver.Ptr, bytes int) (*Registration, error) {
-	if _, _, err := r.heap.Device.Allocation(address); err != nil {
+	return r.register(&Registration{start: address, end: address + uintptr(bytes)})
+}
+
+func (r *Registry) register(g *Registration) (*Registration, error) {
+	if _, _, err := r.heap.Device.Allocation(g.start); err != nil {
 		return nil, err
 	}
-	if !r.heap.Device.Reaches(address, max(bytes, 1)) {
+	if !r.heap.Device.Reaches(g.start, max(int(g.end-g.start), 1)) {
 		return nil, fault.Invalidf("the buffer ends past the end of its allocation; register one allocation at a time")
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	g := &Registration{start: address, end: address + uintptr(bytes)}
 	if err := r.begin(g); err != nil {
 		return nil, err
 	}
@@ -134,6 +140,9 @@ func (r *Registry) begin(g *Registration) (err error) {
 	}
 	if g.lastUse, err = r.heap.Device.NewEvent(false); err != nil {
 		return err
+	}
+	if !g.window {
+		g.peers = r.peers
 	}
 	g.row, g.offered = r.takeRow(), make(chan struct{})
 	r.all[g] = true
@@ -166,6 +175,9 @@ func (r *Registry) offer(g *Registration) error {
 		return errors.New("the communicator has too many registrations")
 	}
 	shifts, refusals := r.mapOnPeers(g)
+	if g.window {
+		return refusals
+	}
 	if err := r.writeRow(g.row, shifts); err != nil {
 		return err
 	}

@@ -36,6 +36,11 @@ const (
 	granularityMinimum             = 0
 	memOpWait32                    = 1
 	memOpWrite32                   = 2
+	memOpWait64                    = 4
+	memOpWrite64                   = 5
+	copyInStreamOrder              = 1
+	copyPreferOverlap              = 1
+	legacyStream                   = 1
 )
 
 // api is the part of the driver's interface that Shoal uses.
@@ -49,7 +54,7 @@ type api struct {
 	memAddressReserve, memAddressFree, memGetGranularity, memCreate, memRelease dl.Func
 	memMap, memUnmap, memSetAccess, memGetAccess                                dl.Func
 	memRetainHandle, memGetProperties, memExport, memImport                     dl.Func
-	memGetRangeHandle                                                           dl.Func
+	memGetRangeHandle, memcpyBatchAsync                                         dl.Func
 }
 
 // symbols names the versions that the drivers of both CUDA 12 and CUDA 13 export.
@@ -136,6 +141,7 @@ func loadAPI(name string) (*api, error) {
 	if err := a.Bind(library, a.symbols(), a.explain); err != nil {
 		return nil, fmt.Errorf("the NVIDIA driver is too old: %s: %w", adviceNewerDriver, err)
 	}
-	a.FuncLoad, _ = library.Lookup("cuFuncLoad") // missing before CUDA 12.4
+	a.FuncLoad, _ = library.Lookup("cuFuncLoad")                 // missing before CUDA 12.4
+	a.memcpyBatchAsync, _ = library.Lookup("cuMemcpyBatchAsync") // missing before CUDA 12.8
 	return a, nil
 }

@@ -6,7 +6,6 @@ import (
 
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/device/driverapi"
-	"github.com/shoal/shoal/internal/memory"
 )
 
 // device is a GPU's primary context.
@@ -41,16 +40,6 @@ func (d *device) Copy(dst, src driver.Ptr, bytes int, stream driver.Stream) erro
 		return nil
 	}
 	return d.QueueCopy(d.api.memcpyAsync, dst, src, uintptr(bytes), stream)
-}
-
-// memOp is CUstreamBatchMemOpParams. With no flags in its fourth word, a wait is for at least the value.
-type memOp struct{ operation, address, value, _, _, _ uint64 }
-
-func (d *device) WaitForDoorbell(word driver.Ptr, stream driver.Stream) error {
-	ops := [...]memOp{{operation: memOpWait32, address: uint64(word), value: 1}, {operation: memOpWrite32, address: uint64(word)}}
-	c := d.Bind()
-	c.Do(d.api.streamBatchMemOp, stream, uintptr(len(ops)), c.Stage(memory.Bytes(ops[:])), 0)
-	return c.Finish()
 }
 
 func (d *device) LinkTo(peer driver.UUID) (driver.Link, error) {

@@ -24,6 +24,9 @@ const (
 )
 
 func (e *Engine) launchCollective(c *call.Call, o *order) error {
+	if c.Kernel == call.CopyEngines {
+		return e.launchOnCopyEngines(c, o)
+	}
 	shape, d := c.Pack(), divide(e.sizes, c)
 	common := kernels.Collective{
 		Comm: e.comm(conn.Collectives), Shape: shape, Hash: shape.Hash(),

@@ -48,6 +48,7 @@ type Engine struct {
 
 	streamWaits *streamWaits // nil where kernels may wait for their peers
 	acrossHosts kernels.AcrossHosts
+	meetings    atomic.Pointer[meetings] // nil unless collectives can run on the copy engines
 	state       state
 	pinned      *mem.Block
 	status      *kernels.Status
@@ -66,6 +67,7 @@ type Engine struct {
 	// allPairs stands for the program of a compressed call that has none.
 	allPairs *program
 	args     arguments
+	oneSided oneSided
 
 	transfers struct {
 		sync.Mutex
@@ -227,6 +229,9 @@ func (e *Engine) free() error {
 	err := e.destroyStreams(e.device)
 	if e.streamWaits != nil {
 		err = errors.Join(err, e.streamWaits.free())
+	}
+	if m := e.meetings.Load(); m != nil {
+		err = errors.Join(err, m.free())
 	}
 	return errors.Join(err, e.heap.Close())
 }

@@ -19,6 +19,7 @@ type arguments struct {
 	inline   kernels.InlineArgs
 	compress kernels.CompressArgs
 	store    kernels.StoreArgs
+	words    kernels.WordOps
 	few      kernels.FewTransfers
 	many     kernels.ManyTransfers
 	pending  []pendingTransfer
@@ -55,17 +56,24 @@ func (e *Engine) launch(calls []call.Call, stream driver.Stream, others []driver
 	if err != nil {
 		return err
 	}
+	return e.amid(others, o, func() error {
+		e.registry.BeginLaunch(o.capture != 0)
+		return cmp.Or(e.launchTogether(calls, o), e.registry.EndLaunch(stream))
+	})
+}
+
+// amid queues work that follows the other streams and that they follow, and ends the order.
+func (e *Engine) amid(others []driver.Stream, o *order, queue func() error) error {
 	for _, other := range others {
-		if err := e.chain(stream, other); err != nil {
+		if err := e.chain(o.stream, other); err != nil {
 			return err
 		}
 	}
-	e.registry.BeginLaunch(o.capture != 0)
-	if err := cmp.Or(e.launchTogether(calls, o), e.registry.EndLaunch(stream)); err != nil {
+	if err := queue(); err != nil {
 		return err
 	}
 	for _, other := range others {
-		if err := e.chain(other, stream); err != nil {
+		if err := e.chain(other, o.stream); err != nil {
 			return err
 		}
 	}

@@ -36,7 +36,9 @@ func (e *Engine) connect(ctx context.Context, calls []call.Call) error {
 	return cmp.Or(err, e.checkResumed())
 }
 
-func usesProgram(c *call.Call) bool { return !c.IsTransfer() && !isInline(c.Kernel) }
+func usesProgram(c *call.Call) bool {
+	return !c.IsTransfer() && !isInline(c.Kernel) && c.Kernel != call.CopyEngines
+}
 
 // blocksToConnect knows that only relays differ between blocks.
 func (e *Engine) blocksToConnect(c *call.Call) int {
@@ -147,7 +149,7 @@ func (e *Engine) TransportsOf(c *call.Call) (set conn.TransportSet) {
 	switch {
 	case c.IsTransfer():
 		set[e.table.To(int(c.Root))] = int(c.Root) != e.rank
-	case isInline(c.Kernel) || c.Kernel == call.InterpreterOrDirect:
+	case isInline(c.Kernel) || c.Kernel == call.InterpreterOrDirect || c.Kernel == call.CopyEngines:
 		for peer := range e.sizes.Ranks {
 			set[e.table.To(peer)] = set[e.table.To(peer)] || peer != e.rank
 		}

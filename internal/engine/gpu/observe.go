@@ -40,7 +40,11 @@ func (e *Engine) Observe(waits []health.Wait) ([]health.Wait, uint64, error) {
 			}
 		}
 	}
-	return waits, s.Recorder.Digest(), nil
+	var err error
+	if m := e.meetings.Load(); m != nil {
+		waits, err = m.observe(waits)
+	}
+	return waits, s.Recorder.Digest(), err
 }
 
 // describeWait takes a collective's number, a transfer's signature, or a number of signals.
@@ -71,6 +75,9 @@ func (e *Engine) Recent(calls *health.Calls) {
 // Halt implements health.Engine.
 func (e *Engine) Halt() {
 	e.status.Abort.Store(1)
+	if m := e.meetings.Load(); m != nil {
+		m.release()
+	}
 	if e.streamWaits != nil {
 		e.streamWaits.release()
 	}

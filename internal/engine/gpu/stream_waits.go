@@ -26,7 +26,7 @@ type streamWaits struct {
 	engine  *Engine
 	waiter  driver.StreamWaiter
 	kernels kernels.StreamWaits
-	// doorbells is shared by all ranks. Each has one for collectives, and one for sends and receives.
+	// doorbells is shared by all ranks. Each has one for collectives, one for sends and receives, and one for signals.
 	doorbells []byte
 	address   driver.Ptr
 
@@ -57,7 +57,7 @@ func (w *streamWaits) free() (err error) {
 
 // release ends the waits of the rank's streams. The abort word ends later ones.
 func (w *streamWaits) release() {
-	for _, use := range [...]conn.Use{conn.Collectives, conn.Transfers} {
+	for _, use := range [...]conn.Use{conn.Collectives, conn.Transfers, signalDoorbell} {
 		memory.At[atomic.Uint64](w.doorbells, doorbellOffset(w.engine.rank, use)).Store(1)
 	}
 }

@@ -85,16 +85,13 @@ func (e *Engine) listTransfers(calls []call.Call) []pendingTransfer {
 	if e.args.waves == nil {
 		e.args.waves = make([][2]int32, ranks)
 	}
-	pending, queued := e.args.pending[:0], uint64(time.Now().UnixNano())
+	pending := e.args.pending[:0]
 	for i := range calls {
 		c := &calls[i]
 		if !c.IsTransfer() {
 			continue
 		}
-		e.transfers.calls++
-		e.transfers.recorder.Record(e.transfers.calls, c.Pack())
-		entry := e.transfers.recorder.At(e.transfers.calls)
-		entry.Started, entry.Finished = queued, queued
+		e.recordQueued(c.Pack())
 		peer := int(c.Root)
 		if peer == e.rank {
 			continue
@@ -110,6 +107,14 @@ func (e *Engine) listTransfers(calls []call.Call) []pendingTransfer {
 	slices.SortStableFunc(pending, func(a, b pendingTransfer) int { return a.turn - b.turn })
 	e.args.pending = pending
 	return pending
+}
+
+// recordQueued notes a call that no kernel records. The caller holds the lock of transfers.
+func (e *Engine) recordQueued(shape call.Packed) {
+	e.transfers.calls++
+	e.transfers.recorder.Record(e.transfers.calls, shape)
+	entry, queued := e.transfers.recorder.At(e.transfers.calls), uint64(time.Now().UnixNano())
+	entry.Started, entry.Finished = queued, queued
 }
 
 // enrol takes as many whole turns as fit one launch, and puts their peers in the argument.

@@ -35,6 +35,9 @@ constexpr u32 kWrongSignature = 1;
 constexpr u32 kOverlappingCalls = 2;
 constexpr u32 kBadLayout = 3;
 constexpr u32 kUnequalOwnParts = 4;
+constexpr u32 kTilePacks = 8;
+constexpr u32 kAwaitWord = 0;
+constexpr u32 kWriteWord = 1;
 constexpr u32 kSendsEach = 1;
 constexpr u32 kKeepsEach = 2;
 constexpr u32 kReduces = 4;
@@ -375,3 +378,54 @@ struct LaunchEnd {
   u32 collective;
 };
 static_assert(sizeof(LaunchEnd) == 104);
+
+struct AccessState {
+  u32 finished;
+  u32 taken;
+};
+static_assert(sizeof(AccessState) == 8);
+
+struct Accesses {
+  Comm comm;
+  Launch launch;
+  AccessState* state;
+  u32 puts;
+  u32 signals;
+  u32 waits;
+  u32 padding;
+};
+static_assert(sizeof(Accesses) == 120);
+
+struct Access {
+  char* own;
+  char* target;
+  u64 amount;
+  u32 end_tile;
+  u32 rank;
+};
+static_assert(sizeof(Access) == 32);
+
+struct FewAccesses {
+  Accesses all;
+  Access list[24];
+};
+static_assert(sizeof(FewAccesses) == 888);
+
+struct ManyAccesses {
+  Accesses all;
+  Access list[120];
+};
+static_assert(sizeof(ManyAccesses) == 3960);
+
+struct WordOp {
+  u64 kind;
+  u64* address;
+  u64 value;
+};
+static_assert(sizeof(WordOp) == 24);
+
+struct WordOps {
+  u64 count;
+  WordOp list[64];
+};
+static_assert(sizeof(WordOps) == 1544);

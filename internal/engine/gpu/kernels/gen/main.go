@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/device/driver"
 	k "github.com/shoal/shoal/internal/engine/gpu/kernels"
 	"github.com/shoal/shoal/internal/health"
 	"github.com/shoal/shoal/internal/plan"
@@ -33,6 +34,7 @@ var constants = []constant{
 	{"Collective", k.InCollective}, {"Sending", k.InSend}, {"Receiving", k.InRecv}, {"AwaitingSignals", k.InWait},
 	{"WrongSignature", k.WrongSignature}, {"OverlappingCalls", k.OverlappingCalls}, {"BadLayout", k.BadLayout},
 	{"UnequalOwnParts", k.UnequalOwnParts},
+	{"TilePacks", k.TilePacks}, {"AwaitWord", driver.AwaitWord}, {"WriteWord", driver.WriteWord},
 	{"SendsEach", k.SendsEach}, {"KeepsEach", k.KeepsEach}, {"Reduces", k.Reduces}, {"FromRoot", k.FromRoot},
 	{"Int8", reduce.Int8}, {"Uint8", reduce.Uint8}, {"Int32", reduce.Int32}, {"Uint32", reduce.Uint32},
 	{"Int64", reduce.Int64}, {"Uint64", reduce.Uint64}, {"Float16", reduce.Float16}, {"Float32", reduce.Float32},
@@ -50,6 +52,7 @@ var (
 	others = []any{
 		k.Pause{}, k.Status{}, k.PlanLaunch{}, k.HostsArgs{}, k.InlineArgs{}, k.CompressArgs{}, k.FewTransfers{},
 		k.ManyTransfers{}, k.StoreArgs{}, k.ProbeArgs{}, k.LaunchEnd{},
+		k.AccessState{}, k.FewAccesses{}, k.ManyAccesses{}, k.WordOps{},
 	}
 )
 

@@ -1,0 +1,104 @@
+package gpu
+
+import (
+	"slices"
+
+	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/device/driver"
+	"github.com/shoal/shoal/internal/engine/gpu/kernels"
+	"github.com/shoal/shoal/internal/fault"
+	"github.com/shoal/shoal/internal/plan"
+)
+
+// An all-gather or an all-to-all with no kernel: the ranks meet, each copies its parts out of its peers' windows, and they
+// meet again. A rank writes only its own output, so a call that fails harms nobody else's memory.
+
+// offered returns the buffer that a rank's peers read.
+func offered(c *call.Call) *call.Region {
+	if c.Collective == plan.AllGather {
+		return &c.Dst
+	}
+	return &c.Src
+}
+
+// FitsCopyEngines reports whether a collective can run as call.CopyEngines.
+func (e *Engine) FitsCopyEngines(c *call.Call) bool {
+	gathers, swaps := c.Collective == plan.AllGather, c.Collective == plan.AllToAll && c.Src.Device != c.Dst.Device
+	if !gathers && !swaps || c.Form != 0 || c.Count == 0 || e.meetings.Load() == nil {
+		return false
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	w, _ := e.windowHolding(offered(c))
+	return w != nil
+}
+
+// windowHolding returns the earliest complete window that has the region, and room for it on every rank.
+func (e *Engine) windowHolding(region *call.Region) (_ *Window, offset uintptr) {
+	for _, w := range e.oneSided.windows {
+		offset = region.Device - w.Bases[e.rank]
+		if w.Complete && offset < uintptr(w.Bytes[e.rank]) && int(offset)+region.Bytes <= slices.Min(w.Bytes) {
+			return w, offset
+		}
+	}
+	return nil, 0
+}
+
+func (e *Engine) launchOnCopyEngines(c *call.Call, o *order) error {
+	w, offset := e.windowHolding(offered(c))
+	if w == nil {
+		return fault.Invalidf("the window of %v was closed before the call began; close it afterwards", c.Shape)
+	}
+	e.registry.Use(w.Own)
+	e.transfers.Lock()
+	e.recordQueued(c.Pack())
+	e.transfers.Unlock()
+
+	ranks, part, copies := e.sizes.Ranks, uintptr(c.PartBytes()), &e.oneSided.copies
+	ownPart, first := c.Dst.Device+uintptr(e.rank)*part, 0
+	if c.Collective == plan.AllGather {
+		if first = 1; c.Src.Device != ownPart {
+			copies.Add(ownPart, c.Src.Device, int(part))
+		}
+	}
+	if err := e.flushCopies(o); err != nil {
+		return err
+	}
+	// Each rank starts with another peer, which spreads the load over the links.
+	for turn := first; turn < ranks; turn++ {
+		peer := (e.rank + turn) % ranks
+		base, open := e.reach(w, peer, o)
+		if !open {
+			copies.Reset()
+			return fault.Invalidf("rank %d has closed the window of %v; close it after its last call", peer, c.Shape)
+		}
+		index := e.rank
+		if c.Collective == plan.AllGather {
+			index = peer
+		}
+		copies.Add(c.Dst.Device+uintptr(peer)*part, base+offset+uintptr(index)*part, int(part))
+	}
+	m := e.meetings.Load()
+	if err := e.operateOnWords(m.opening(placedCall{c.Pack(), uint64(w.Number), uint64(offset)}), o.stream); err != nil {
+		copies.Reset()
+		return err
+	}
+	if err := e.flushCopies(o); err != nil {
+		return err
+	}
+	return e.operateOnWords(m.closing, o.stream)
+}
+
+func (e *Engine) operateOnWords(ops []driver.WordOp, stream driver.Stream) error {
+	if operator, ok := e.device.Device.(driver.WordOperator); ok {
+		return operator.OperateOnWords(ops, stream)
+	}
+	args := &e.args.words
+	for batch := range slices.Chunk(ops, len(args.List)) {
+		args.Count = uint64(copy(args.List[:], batch))
+		if err := e.device.Launch(e.oneSided.kernels.Words, 1, 1, kernels.Argument(args), stream); err != nil {
+			return err
+		}
+	}
+	return nil
+}
