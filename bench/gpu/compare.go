@@ -101,7 +101,7 @@ func compare(ctx context.Context, s *settings, ranks int) (result, error) {
 		return result{}, err
 	}
 	defer m.team.Close()
-	steps := []func() error{m.joinNCCL, m.allocate, m.measureCopy, m.measureHostCopies}
+	steps := []func() error{m.joinNCCL, m.joinAsNCCL, m.allocate, m.measureCopy, m.measureHostCopies}
 	// Eager comes first: once NCCL has been captured, its eager calls do extra work.
 	for _, mode := range s.modes {
 		steps = append(steps, func() error { return m.measure(mode) })
@@ -124,6 +124,20 @@ func (m *match) joinNCCL() error {
 	}
 	m.result.NCCLJoin = joined.Microseconds / 1e3
 	m.result.NCCLVersion = fmt.Sprintf("%d.%d.%d", joined.Number/10000, joined.Number/100%100, joined.Number%100)
+	return nil
+}
+
+func (m *match) joinAsNCCL() error {
+	if !slices.Contains(m.contenders, shoalAsNCCL) {
+		return nil
+	}
+	id, err := m.ask(request{Verb: verbMakeID, AsNCCL: true})
+	if err == nil {
+		_, err = m.ask(request{Verb: verbJoinNCCL, ID: id.Text, AsNCCL: true})
+	}
+	if err != nil {
+		return fmt.Errorf("join Shoal through %s: %w", m.shoalNCCL, err)
+	}
 	return nil
 }
 
@@ -193,6 +207,9 @@ func (m *match) prepare(series *contest.Series, contender int, mode string) (che
 
 func (m *match) measure(mode string) error {
 	table := &contest.Table{Title: m.Title(m.result.Ranks) + ", " + mode}
+	if m.puts != "" {
+		table.Title += ", as puts and waits, " + m.puts
+	}
 	var checks []func() error
 	for _, contender := range m.entered {
 		series := &contest.Series{Name: m.contenders[contender]}
@@ -210,7 +227,10 @@ func (m *match) measure(mode string) error {
 	}
 	table.Compare(shoalOrdinary, ncclOrdinary, ncclOrdinary, ncclAllocated)
 	table.Compare(shoalLibrary, ncclWindow, ncclWindow)
-	table.Compare(shoalLibrary, "nccl-best", ncclOrdinary, ncclAllocated, ncclRegistered, ncclWindow)
+	table.Compare(shoalAsNCCL, ncclWindow, ncclWindow)
+	if m.puts == "" {
+		table.Compare(shoalLibrary, "nccl-best", ncclOrdinary, ncclAllocated, ncclRegistered, ncclWindow)
+	}
 	m.result.add(mode, table, m.workloads)
 	return nil
 }

@@ -21,6 +21,7 @@ import (
 const (
 	shoalOrdinary  = "shoal"
 	shoalLibrary   = "shoal-library"
+	shoalAsNCCL    = "shoal-nccl"
 	ncclOrdinary   = "nccl"
 	ncclAllocated  = "nccl-alloc"
 	ncclRegistered = "nccl-registered"
@@ -28,18 +29,18 @@ const (
 )
 
 var (
-	allContenders = []string{shoalOrdinary, shoalLibrary, ncclOrdinary, ncclAllocated, ncclRegistered, ncclWindow}
+	allContenders = []string{shoalOrdinary, shoalLibrary, shoalAsNCCL, ncclOrdinary, ncclAllocated, ncclRegistered, ncclWindow}
 	allModes      = []string{"eager", "graph"}
 )
 
 type settings struct {
 	contest.Settings
-	contenders, modes []string
-	nccl              string
-	calls             int
-	mps, hostFloor    bool
-	hosts             string
-	tunings, variants []string
+	contenders, modes     []string
+	nccl, shoalNCCL, puts string
+	calls                 int
+	mps, hostFloor        bool
+	hosts                 string
+	tunings, variants     []string
 }
 
 func parseSettings() (*settings, error) {
@@ -47,6 +48,8 @@ func parseSettings() (*settings, error) {
 		Ranks: []int{2, 4, 8}, Sizes: []string{"1K", "16K", "256K", "4M", "64M", "512M"}, Rounds: 7, Timeout: 90 * time.Second,
 	}}
 	pflag.StringVar(&s.nccl, "nccl", "", "path of NCCL's library (default: install it under "+contest.PeersDir+")")
+	pflag.StringVar(&s.shoalNCCL, "shoal-nccl", "", "path of Shoal's libnccl.so.2, to time its windows through NCCL's interface too")
+	pflag.StringVar(&s.puts, "puts", "", "time sendrecv as a put with a signal, and a wait: `apart`, or grouped")
 	withoutNCCL := pflag.Bool("no-nccl", false, "leave NCCL out")
 	pflag.StringSliceVar(&s.contenders, "contenders", slices.Clone(allContenders), "what to time")
 	pflag.StringSliceVar(&s.modes, "modes", slices.Clone(allModes), "how to launch the calls")
@@ -62,13 +65,16 @@ func parseSettings() (*settings, error) {
 	if *withoutNCCL || s.hosts == overNothing {
 		s.contenders = slices.DeleteFunc(s.contenders, isNCCL)
 	}
+	if s.shoalNCCL == "" {
+		s.contenders = slices.DeleteFunc(s.contenders, func(name string) bool { return name == shoalAsNCCL })
+	}
 	if len(s.contenders) == 0 || s.calls < 1 {
 		return nil, errors.New("nothing to time: give a contender, and --calls of 1 or more")
 	}
 	if s.hostFloor && slices.ContainsFunc(s.Ranks, func(ranks int) bool { return s.Workloads(ranks)[0].Collective != plan.AllReduce }) {
 		return nil, errors.New("--host-floor is for --collective allreduce")
 	}
-	return s, s.checkHosts()
+	return s, errors.Join(s.checkHosts(), s.checkPuts())
 }
 
 // choose checks the names and puts them in the order of the known ones.

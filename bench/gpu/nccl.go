@@ -35,6 +35,8 @@ type nccl struct {
 	version int32
 	comm    uintptr
 	rank    int
+	// windows holds the handle of each, by its address.
+	windows map[uintptr]uintptr
 }
 
 func loadNCCL(path string, gpu *bench.GPU) (*nccl, error) {
@@ -42,7 +44,7 @@ func loadNCCL(path string, gpu *bench.GPU) (*nccl, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := &nccl{library: library, frame: dl.NewFrame(), gpu: gpu}
+	n := &nccl{library: library, frame: dl.NewFrame(), gpu: gpu, windows: map[uintptr]uintptr{}}
 	err = n.bind("ncclGetVersion", n.frame.Out(0))()
 	n.version = int32(n.frame.Word(0))
 	return n, err
@@ -110,11 +112,12 @@ func (n *nccl) allocWindow(bytes int) (shoal.Buffer, error) {
 	if err == nil && n.frame.Word(0) == 0 {
 		err = errors.New("NCCL offers no symmetric windows here")
 	}
+	n.windows[memory.Pointer()] = n.frame.Word(0)
 	return memory.Sub(0, bytes), err
 }
 
 func (n *nccl) close() error {
-	if n.comm == 0 {
+	if n == nil || n.comm == 0 {
 		return nil
 	}
 	return n.bind("ncclCommDestroy", n.comm)()

@@ -30,7 +30,8 @@ type rank struct {
 	workloads    []bench.Workload
 	gpu          *bench.GPU
 	shoal        bench.Shoal
-	nccl         *nccl
+	nccl, asNCCL *nccl
+	window       *shoal.Window // of the outputs of puts
 
 	ordinary bench.Buffers
 	memory   map[int64]bench.Buffers // by contender
@@ -79,9 +80,7 @@ func (r *rank) close() (err error) {
 	for _, graph := range r.graphs { // first, since NCCL's communicator waits for its graphs
 		err = errors.Join(err, graph.Destroy())
 	}
-	if r.nccl != nil {
-		err = errors.Join(err, r.nccl.close())
-	}
+	err = errors.Join(err, r.nccl.close(), r.asNCCL.close())
 	if r.shoal.Comm != nil {
 		err = errors.Join(err, r.shoal.Comm.Close())
 	}
@@ -89,6 +88,10 @@ func (r *rank) close() (err error) {
 }
 
 func (r *rank) answer(ctx context.Context, request request) (answer reply, err error) {
+	library, path := &r.nccl, os.Getenv(ncclVariable)
+	if request.AsNCCL {
+		library, path = &r.asNCCL, r.shoalNCCL
+	}
 	switch request.Verb {
 	case verbJoinShoal:
 		copy(answer.Text[:], r.gpu.Driver.Info().Name)
@@ -96,12 +99,12 @@ func (r *rank) answer(ctx context.Context, request request) (answer reply, err e
 	case verbJoinHost:
 		err = r.joinShoal(ctx)
 	case verbMakeID:
-		if r.nccl, err = loadNCCL(os.Getenv(ncclVariable), r.gpu); err == nil && r.number == 0 {
-			answer.Text, err = r.nccl.newID()
+		if *library, err = loadNCCL(path, r.gpu); err == nil && r.number == 0 {
+			answer.Text, err = (*library).newID()
 		}
 	case verbJoinNCCL:
-		answer.Number = int64(r.nccl.version)
-		answer.Microseconds, err = wallTime(func() error { return r.nccl.join(request.ID, r.number, r.size) })
+		answer.Number = int64((*library).version)
+		answer.Microseconds, err = wallTime(func() error { return (*library).join(request.ID, r.number, r.size) })
 	case verbAllocate:
 		answer.Number, err = r.allocate(ctx, request.Target.Contender)
 	case verbPrepare:
@@ -138,6 +141,11 @@ func (r *rank) allocate(ctx context.Context, contender int64) (leftOut int64, er
 		r.memory[contender], err = bench.AllocBuffers(r.maxBytes(), func(bytes int) (shoal.Buffer, error) {
 			return r.shoal.Comm.Alloc(ctx, shoal.Uint8, bytes)
 		})
+		if err == nil && r.puts != "" {
+			r.window, err = r.shoal.Comm.OpenWindow(ctx, r.memory[contender].Dst)
+		}
+	case shoalAsNCCL:
+		r.memory[contender], err = bench.AllocBuffers(r.maxBytes(), r.asNCCL.allocWindow)
 	case ncclAllocated, ncclRegistered, ncclWindow:
 		alloc := map[string]func(int) (shoal.Buffer, error){
 			ncclAllocated: r.nccl.alloc, ncclRegistered: r.nccl.allocRegistered, ncclWindow: r.nccl.allocWindow,
@@ -153,16 +161,36 @@ func (r *rank) allocate(ctx context.Context, contender int64) (leftOut int64, er
 	return 0, err
 }
 
+// libraryOf also returns one whose calls report how they run, if they can.
+func (r *rank) libraryOf(contender string, choice *shoal.Choice) (library, explained bench.Library) {
+	through, grouped := r.nccl, r.puts == putsGrouped
+	if contender == shoalAsNCCL {
+		through = r.asNCCL
+	}
+	switch inGo := contender == shoalOrdinary || contender == shoalLibrary; {
+	case inGo && r.puts == "":
+		return r.shoal, r.shoal.Explained(choice)
+	case inGo:
+		library = shoalPuts{r.shoal, r.window, grouped}
+	case r.puts == "":
+		library = through
+	default:
+		library = ncclPuts{through, grouped}
+	}
+	return library, library
+}
+
 func (r *rank) prepare(ctx context.Context, t target) (reply, error) {
 	w := r.workloads[t.Workload]
 	group := []bench.Buffers{w.Place(r.number, r.memory[t.Contender], false)}
 	var choice shoal.Choice
-	var library, explained bench.Library = r.shoal, r.shoal.Explained(&choice)
-	if isNCCL(r.contenders[t.Contender]) {
-		library, explained = r.nccl, r.nccl
+	library, explained := r.libraryOf(r.contenders[t.Contender], &choice)
+	var device bench.Device = r.gpu
+	if r.puts != "" {
+		device = fillsTogether{r.gpu, func() error { return r.shoal.Comm.Barrier(ctx) }}
 	}
 	b := batch{
-		trial: bench.Trial{Workload: w, Rank: r.number, Device: r.gpu, Group: group},
+		trial: bench.Trial{Workload: w, Rank: r.number, Device: device, Group: group},
 		calls: r.callsOf(w),
 		call:  library.Bind(ctx, w, group),
 		wait:  func() error { return library.Wait(ctx) },

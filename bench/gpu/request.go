@@ -28,6 +28,8 @@ type request struct {
 	Verb   verb
 	Target target
 	ID     ncclID
+	// AsNCCL says that the id is for Shoal's library, and not for NCCL's.
+	AsNCCL bool
 	Copies hostCopies
 }
 
