@@ -65,7 +65,6 @@ type Rank struct {
 	suspended   atomic.Bool
 	// signalled lists the peers whose GPUs count this rank's signals, and the other way round. It is fixed from the first window on.
 	signalled []int
-	oneSided  oneSided
 
 	// announced has a bit for each kernel that the log has named for a collective.
 	announced [plan.NumCollectives]atomic.Uint32
