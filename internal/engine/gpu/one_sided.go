@@ -2,21 +2,13 @@ package gpu
 
 import (
 	"cmp"
-	"os"
 	"slices"
-	"strconv"
 
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/conn"
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/engine/gpu/kernels"
 	"github.com/shoal/shoal/internal/plan"
-)
-
-// EXPERIMENT
-var (
-	xNoBatch = os.Getenv("X_NO_BATCH") != ""
-	xCopy, _ = strconv.Atoi(os.Getenv("X_COPY"))
 )
 
 const (
@@ -150,7 +142,7 @@ func (e *Engine) suitsCopyEngine(put *kernels.Access) bool {
 		return false
 	}
 	aligned := (put.Own|put.Target)%call.ChunkAlignment == 0
-	return put.Amount >= uint64(cmp.Or(xCopy, copyEngineBytes)) || !aligned && put.Amount >= unalignedCopyEngineBytes
+	return put.Amount >= copyEngineBytes || !aligned && put.Amount >= unalignedCopyEngineBytes
 }
 
 // listCount lists a signal or a wait, which joins an earlier one on the same counter.

@@ -106,7 +106,7 @@ func (e *Engine) flushCopies(o *order) error {
 		return nil
 	}
 	defer copies.Reset()
-	if copier, ok := e.device.Device.(driver.BatchCopier); ok && o.capture == 0 && !xNoBatch {
+	if copier, ok := e.device.Device.(driver.BatchCopier); ok && o.capture == 0 {
 		if taken, err := copier.CopyBatch(copies, o.stream); taken {
 			return err
 		}
