@@ -1,6 +1,6 @@
 # Not /usr/local, where these libraries would take the place of NCCL for every program.
 PREFIX ?= /opt/shoal
-VERSION ?= 0.1.0
+VERSION := $(shell cat internal/version/VERSION)
 DIST_DIR ?= build/dist
 DIST_NAME = shoal-$(VERSION)-linux-$(shell go env GOARCH)
 

@@ -6,6 +6,7 @@ import (
 	"io"
 
 	"github.com/shoal/shoal/internal/tools/bench"
+	"github.com/shoal/shoal/internal/version"
 )
 
 // benchReport is what --json prints, and what the table is made from.
@@ -13,6 +14,7 @@ type benchReport struct {
 	Collective   string        `json:"collective"`
 	Ranks        int           `json:"ranks"`
 	Device       string        `json:"device"`
+	Shoal        string        `json:"shoal_version"`
 	Checked      bool          `json:"checked"`
 	Results      []benchResult `json:"results"`
 	Wrong        int           `json:"wrong"`
@@ -49,7 +51,7 @@ type benchTiming struct {
 func newBenchReport(sweep *bench.Sweep) *benchReport {
 	report := &benchReport{
 		Collective: bench.CollectiveName(sweep.Collective), Ranks: len(sweep.Members),
-		Device: "cpu", Checked: sweep.Checks > 0,
+		Device: "cpu", Shoal: version.Number, Checked: sweep.Checks > 0,
 	}
 	if sweep.OnGPU {
 		report.Device = "gpu"
@@ -111,7 +113,7 @@ func (t benchTable) printHeader(s *bench.Sweep) {
 	}
 	fmt.Fprintf(t.to, "# %s ranks %d minBytes %d maxBytes %d step: %s warmup iters: %d iters: %d agg iters: %d validation: %d graph: %d\n",
 		t.report.Collective, t.report.Ranks, s.MinBytes, s.MaxBytes, step, s.Warmups, s.Iterations, s.GroupSize, s.Checks, s.GraphLaunches)
-	fmt.Fprint(t.to, "#\n# Using devices\n")
+	fmt.Fprintf(t.to, "# Shoal %s\n# Using devices\n", t.report.Shoal)
 	for rank, member := range s.Members {
 		fmt.Fprintf(t.to, "#  Rank %2d Pid %7d %s\n", rank, member.PID, member.Device())
 	}

@@ -27,12 +27,14 @@ func newDoctorCommand() *cobra.Command {
 		Long: `Find what keeps collectives slow or stuck, and name the cause and a fix.
 
 Without arguments it examines this machine and this environment. A LOG is the output of a job
-that ran with NCCL_DEBUG=INFO, or of nccl-tests, rccl-tests or shoal bench.
+that ran with NCCL_DEBUG=INFO, of nccl-tests, rccl-tests or shoal bench, or of nvidia-smi topo -m
+or rocm-smi --showtopo.
 The status is 1 if there is a problem.`,
 		Example: `  shoal doctor
   shoal doctor --selftest
   srun -N 4 shoal doctor --selftest
   shoal doctor slurm-1234.out
+  nvidia-smi topo -m | shoal doctor /dev/stdin
   shoal doctor all_reduce.log --gpu H100 --hosts 2`,
 		RunE: f.run,
 	}

@@ -61,7 +61,8 @@ func TestDoctorReadsShoalsOwnLog(t *testing.T) {
 	if !json.Valid([]byte(job.stdout)) {
 		t.Errorf("the log must leave the JSON alone: got %+v", job)
 	}
-	for text, status := range map[string]int{job.stderr: 0, job.stderr[:strings.LastIndex(job.stderr, "Init timings")]: 1} {
+	unfinished := regexp.MustCompile(`.*(Init timings|COMPLETE).*\n`).ReplaceAllString(job.stderr, "")
+	for text, status := range map[string]int{job.stderr: 0, job.stderr[:strings.LastIndex(job.stderr, "Init timings")]: 0, unfinished: 1} {
 		if err := os.WriteFile(log, []byte(text), 0o600); err != nil {
 			t.Fatal(err)
 		}

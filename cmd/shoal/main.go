@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/shoal/shoal/internal/tools/launch"
+	"github.com/shoal/shoal/internal/version"
 )
 
 func main() {
@@ -31,7 +32,10 @@ func newRootCommand() *cobra.Command {
 		Short:         "Collective communication for GPUs and host memory",
 		SilenceErrors: true,
 		SilenceUsage:  true,
+		Version:       version.Number,
 	}
+	root.SetVersionTemplate(versionLine)
+	root.AddCommand(newVersionCommand())
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())
 	})

@@ -2,11 +2,14 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"os/exec"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/shoal/shoal/internal/version"
 )
 
 // asCommand makes the test binary act as shoal, in the ranks that it starts too.
@@ -52,6 +55,17 @@ func wantAdvice(t *testing.T, adviceFor map[string]string) {
 		got := runShoal(t, strings.Fields(line)...)
 		if got.status != 1 || got.stdout != "" || !strings.Contains(got.stderr, advice) || strings.Count(got.stderr, "\n") != 1 {
 			t.Errorf("shoal %s: got %+v, want %q", line, got, advice)
+		}
+	}
+}
+
+func TestTheVersionIsTheSameEverywhere(t *testing.T) {
+	t.Setenv("NCCL_DEBUG", "VERSION")
+	for line, format := range map[string]string{
+		"version": "shoal %s\n", "--version": "shoal %s\n", "doctor --json": `"shoal_version": "%s"`, "bench -e 8": "Shoal version %s\n", "bench -b 8 -e 8": "# Shoal %s\n",
+	} {
+		if got := runShoal(t, strings.Fields(line)...); !strings.Contains(got.stdout+got.stderr, fmt.Sprintf(format, version.Number)) {
+			t.Errorf("%s: %+v", line, got)
 		}
 	}
 }

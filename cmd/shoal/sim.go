@@ -23,6 +23,7 @@ type simFlags struct {
 	engine                bool
 	blockGBps             float64
 	algorithm, protocol   string
+	chart                 string
 	bytes, fit            []string
 	calibrate, compare    []string
 }
@@ -34,7 +35,8 @@ func newSimCommand() *cobra.Command {
 		Short: "Predict how long a plan takes on a topology",
 		Long: "Prices the built-in plans of a collective, or an MSCCL file, on any number of equal hosts. Messages queue for " +
 			"the links that they share. The output is a prediction.",
-		Example: `  shoal sim allreduce --file node.xml --hosts 128 --calibrate one-host.log
+		Example: `  shoal sim --machine mi300x --hosts 4 --chart prediction.svg
+  shoal sim allreduce --file node.xml --hosts 128 --calibrate one-host.log
   shoal sim --file node.xml --calibrate one-host.log --compare two-hosts.log
   shoal sim allreduce --file node.xml --hosts 4 --engine
   shoal sim allreduce-8.xml --file node.xml --bytes 1M,64M`,
@@ -44,7 +46,10 @@ func newSimCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return printPlanReport(cmd, report, f.asJSON)
+			if err := printPlanReport(cmd, report, f.asJSON); err != nil || f.chart == "" {
+				return err
+			}
+			return drawSimulation(f.chart, report)
 		},
 	}
 	f.addTo(cmd)
@@ -64,6 +69,7 @@ func newSimCommand() *cobra.Command {
 	set.StringArrayVar(&f.compare, "compare", nil, "show the errors on a `LOG`, without fitting to it")
 	set.BoolVar(&f.engine, "engine", false, "run Shoal's GPU engine between hosts, with its own choices, blocks and queues")
 	set.Float64Var(&f.blockGBps, "block-gbps", 0, "with --engine, the gigabytes a second that a block sends (default the cost model's)")
+	set.StringVar(&f.chart, "chart", "", "also draw the prediction in this `file`, ending in .svg, .png or .pdf")
 	set.BoolVar(&f.asJSON, "json", false, "print JSON")
 	return cmd
 }
@@ -73,6 +79,9 @@ func (f *simFlags) simulate(cmd *cobra.Command, subject string) (fmt.Stringer, e
 	var protocol plan.Protocol
 	collective, file, err := parseSubject(subject)
 	if err := errors.Join(err, parseSizes("bytes", f.bytes, &sizes), parseFlag("proto", f.protocol, &protocol, plan.ParseProtocol)); err != nil {
+		return nil, err
+	}
+	if _, err := chartFormat(f.chart); f.chart != "" && err != nil {
 		return nil, err
 	}
 	if err := f.checkModes(cmd, file != nil); err != nil {
@@ -151,10 +160,12 @@ func parseSizes(flag string, texts []string, sizes *[]int) error {
 }
 
 func (f *simFlags) cluster() (_ *sim.Cluster, err error) {
-	h := f.hardware
-	if h.Machine, _, _, err = f.read(); err != nil {
+	hosts, _, err := f.read()
+	if err != nil {
 		return nil, err
 	}
+	h := f.hardware
+	h.Machine = hosts[0].Machine
 	if f.cpx {
 		if h.Machine, err = h.Machine.AsCPX(); err != nil {
 			return nil, fmt.Errorf("--cpx: %w", err)
@@ -190,7 +201,7 @@ func (f *simFlags) addBuiltIn(report *sim.Report, cluster *sim.Cluster, c plan.C
 		return err
 	}
 	if len(algorithms) > 1 {
-		algorithms = slices.DeleteFunc(algorithms, func(a plan.Algorithm) bool { return a != plan.DDAFlat && !plan.Applies(c, a) })
+		algorithms = sim.Algorithms(c)
 	}
 	for _, algorithm := range algorithms {
 		spec := cluster.Spec(c, algorithm, f.channels)

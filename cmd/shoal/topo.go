@@ -1,55 +1,27 @@
 package main
 
 import (
+	"errors"
 	"fmt"
-	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/tools/show"
 	"github.com/shoal/shoal/internal/topo"
 )
 
-// machineFlags say which machine a command looks at.
-type machineFlags struct{ file, sysfs string }
-
-func (f *machineFlags) addTo(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&f.file, "file", "", "read a topology `XML` file of NCCL or RCCL instead of this machine")
-	cmd.Flags().StringVar(&f.sysfs, "sysfs", "", "read `DIR`, a copy of /sys/class/kfd/kfd/topology or of /sys, instead of this machine")
-	cmd.MarkFlagsMutuallyExclusive("file", "sysfs")
+// hostsReport is what a file of several hosts gives.
+type hostsReport struct {
+	Hosts []*show.Report `json:"hosts"`
 }
 
-// read also returns where the machine was read, and what the reader should know of it.
-func (f *machineFlags) read() (m *topo.Machine, source string, notes []string, err error) {
-	switch {
-	case f.file != "":
-		m, err = topo.ReadFile(f.file)
-		return m, f.file, nil, err
-	case f.sysfs != "":
-		m, err = topo.ReadCopy(f.sysfs)
-		return m, f.sysfs, nil, err
+func (r hostsReport) String() string {
+	texts := []string{fmt.Sprint(len(r.Hosts), " hosts")}
+	for _, host := range r.Hosts {
+		texts = append(texts, host.String())
 	}
-	cfg, err := config.LoadFrom(os.LookupEnv)
-	if err != nil {
-		return nil, "", nil, err
-	}
-	file, err := topo.Configured(cfg)
-	if err != nil {
-		return nil, "", nil, err
-	}
-	found, err := topo.Discover(topo.SysfsRoot, topo.NVMLLibrary)
-	if err != nil {
-		notes = append(notes, err.Error())
-	}
-	if file == nil {
-		return found, "this machine", notes, nil
-	}
-	if strangers := file.Strangers(found); strangers != nil {
-		notes = append(notes, fmt.Sprintf("The file names devices that were not found here: %s.", strings.Join(strangers, ", ")))
-	}
-	return file.Over(found), "this machine and its topology file", notes, nil
+	return strings.Join(texts, "\n\n")
 }
 
 func newTopoCommand() *cobra.Command {
@@ -63,15 +35,26 @@ func newTopoCommand() *cobra.Command {
 		Short: "Show how GPUs, NICs and CPUs are linked",
 		Long:  "Prints the link matrix of this machine, with NCCL_TOPO_FILE laid over it, or of a file or a copy of sysfs.",
 		Example: `  shoal topo
+  shoal topo --machine mi300x
   shoal topo --file node.xml --svg node.svg
   shoal topo --sysfs topology --dump node.xml`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			machine, source, notes, err := from.read()
+			hosts, notes, err := from.read()
 			if err != nil {
 				return err
 			}
-			report := show.New(machine, source)
+			if len(hosts) > 1 && dump+svg != "" {
+				return errors.New("--dump and --svg take one host, and the file has several: add --host 0, or another number")
+			}
+			var all hostsReport
+			for _, host := range hosts {
+				all.Hosts = append(all.Hosts, show.New(host.Machine, host.Name))
+			}
+			if len(hosts) > 1 {
+				return printPlanReport(cmd, all, asJSON)
+			}
+			machine, report := hosts[0].Machine, all.Hosts[0]
 			report.Notes = append(report.Notes, notes...)
 			if dump != "" {
 				if err := topo.Save(dump, machine.XML(), from.file); err != nil {

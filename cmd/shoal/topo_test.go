@@ -84,3 +84,27 @@ func TestTopoAndSimSayWhatToChange(t *testing.T) {
 		}
 	}
 }
+
+func TestADumpOfSeveralHosts(t *testing.T) {
+	cpu := func(host, numa, bus string) string {
+		return `<cpu host_hash="` + host + `" numaid="` + numa + `"><pci busid="0008:` + bus + `:00.0" class="0x030200"><gpu sm="100"/></pci></cpu>`
+	}
+	inTempDir(t, map[string]string{
+		"two.xml":   `<system version="1">` + cpu("0xa", "0", "01") + cpu("0xfffffffffffffffb", "0", "01") + cpu("0xA", "1", "02") + "</system>",
+		"twice.xml": `<system version="1">` + cpu("0xa", "0", "01") + cpu("0xa", "1", "01") + "</system>",
+	})
+	var report hostsReport
+	got := runShoal(t, "topo", "--file", "two.xml", "--json")
+	if err := json.Unmarshal([]byte(got.stdout), &report); err != nil || len(report.Hosts) != 2 || len(report.Hosts[0].GPUs) != 2 || len(report.Hosts[1].GPUs) != 1 {
+		t.Errorf("%v: %+v", err, got)
+	}
+	for line, want := range map[string]string{
+		"topo --file two.xml": "host 1 (0xfffffffffffffffb) of two.xml", "topo --file two.xml --host 1 --dump one.xml": "host 1",
+		"doctor --file two.xml": "host 0 (0xa) of two.xml: 2 GPUs", "sim --file two.xml": "1 x 2 ranks",
+	} {
+		if got := runShoal(t, strings.Fields(line)...); got.status != 0 || !strings.Contains(got.stdout, want) {
+			t.Errorf("%s: %+v", line, got)
+		}
+	}
+	wantAdvice(t, map[string]string{"topo --file two.xml --svg a.svg": "add --host", "topo --file twice.xml": "keep one"})
+}

@@ -13,6 +13,8 @@ import (
 	"github.com/shoal/shoal/internal/tools/curves"
 	"github.com/shoal/shoal/internal/tools/launch"
 	"github.com/shoal/shoal/internal/tools/measure"
+	"github.com/shoal/shoal/internal/tools/sim"
+	"github.com/shoal/shoal/internal/topo"
 )
 
 func newTuneCommand() *cobra.Command {
@@ -29,17 +31,23 @@ With --from, the times come from logs of nccl-tests, rccl-tests or shoal bench, 
 a header such as bytes,tree_ll_us,ring_simple_us. Such rules also serve NCCL and RCCL, through
 libnccl-tuner-shoal.so.
 
+With --machine, the times are the simulator's predictions for a built-in machine.
+
 With --verify, selection under a rule file is timed against every forced choice. The status is 1 if
 it loses more than the tolerance at any size.`,
 		Example: `  shoal tune allreduce allgather --ranks 8 --device gpu -e 1G
   shoal tune --verify tuned.conf --ranks 8 --device gpu -e 1G
-  shoal tune --from tree_ll.log ring_ll128.log ring_simple.log`,
+  shoal tune --from tree_ll.log ring_ll128.log ring_simple.log
+  shoal tune --machine mi300x -e 1G`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := flags.parse(args); err != nil {
 				return err
 			}
 			if len(flags.from) > 0 {
 				return tuneFromFiles(cmd, &flags)
+			}
+			if flags.machine != "" {
+				return tuneByPredicting(cmd, &flags)
 			}
 			return tuneByMeasuring(cmd, &flags)
 		},
@@ -63,6 +71,33 @@ func tuneFromFiles(cmd *cobra.Command, flags *tuneFlags) error {
 	}
 	if err := flags.checkOutputs(); err != nil {
 		return err
+	}
+	return reportTuning(cmd, flags, sets)
+}
+
+func tuneByPredicting(cmd *cobra.Command, flags *tuneFlags) error {
+	machine, err := topo.BuiltIn(flags.machine)
+	if err != nil {
+		return err
+	}
+	cluster, err := sim.NewCluster(sim.Hardware{Machine: machine}, max(1, flags.nodes), len(machine.GPUs))
+	if err := errors.Join(err, flags.checkOutputs()); err != nil {
+		return err
+	}
+	var sets []curves.Set
+	for _, c := range flags.collectives {
+		var sizes []int
+		for _, w := range flags.Workloads(c, cluster.Ranks()) {
+			sizes = append(sizes, w.Bytes())
+		}
+		if len(sizes) == 0 || flags.MinBytes > flags.MaxBytes {
+			return errors.New("there is no size to predict: raise --maxbytes above --minbytes, and to an element for each rank")
+		}
+		set, err := cluster.Curves(c, sizes)
+		if err != nil {
+			return err
+		}
+		sets = append(sets, set)
 	}
 	return reportTuning(cmd, flags, sets)
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/shoal/shoal/internal/topo"
 	"github.com/shoal/shoal/internal/tune/rules"
 )
 
@@ -76,7 +77,8 @@ func TestTuneMeasuresAndVerifies(t *testing.T) {
 	for i, candidates := range []int{4, 2} {
 		for at, result := range tuned.Sweeps[i].Results {
 			ran := verified.Sweeps[i].Results[at]
-			if len(result.Candidates) != candidates || result.Loss > measuringTolerance || ran.Algorithm != result.Algorithm || ran.Protocol != result.Protocol {
+			if len(result.Candidates) != candidates || result.Loss > measuringTolerance ||
+				!result.Noisy && (ran.Algorithm != result.Algorithm || ran.Protocol != result.Protocol) {
 				t.Errorf("tuned as %+v, and ran as %+v", result, ran)
 			}
 		}
@@ -85,4 +87,52 @@ func TestTuneMeasuresAndVerifies(t *testing.T) {
 	if failed := got.status == 1 && strings.Contains(got.stderr, "loses more than"); failed != (slow.WorstLoss > 0) || slow.Sweeps[0].Results[0].Protocol != "ll" {
 		t.Errorf("%+v", got)
 	}
+}
+
+func TestTuneWritesNoRuleFromNoise(t *testing.T) {
+	const header = "bytes,tree_ll_us,ring_simple_us\n"
+	inTempDir(t, map[string]string{
+		"once.csv":   header + "1K,10,20\n2K,11,20\n4K,90,20\n8K,13,21\n16K,14,22\n",
+		"mostly.csv": header + "1K,900,800\n2K,90,80\n4K,9,8\n", "tuned.conf": "# mine\n",
+	})
+	if got := runShoal(t, "tune", "--from", "mostly.csv"); got.status != 1 || !strings.Contains(got.stderr, "2 of 3 sizes are too noisy") {
+		t.Errorf("%+v", got)
+	}
+	wantInFile(t, "tuned.conf", "# mine")
+	report, _ := runTune(t, "--from once.csv")
+	if len(report.Rules) != 2 || !strings.HasPrefix(report.Rules[0], "allreduce,0,2048,tree") || !strings.HasPrefix(report.Rules[1], "allreduce,8192,16384,tree") {
+		t.Errorf("got %q", report.Rules)
+	}
+}
+
+func TestBuiltInMachines(t *testing.T) {
+	inTempDir(t, nil)
+	for name := range strings.SplitSeq(topo.BuiltInNames(), ", ") {
+		if got := runShoal(t, "topo", "--machine", name, "--dump", name+".xml"); got.status != 0 || !strings.Contains(got.stdout, "built-in "+name) {
+			t.Errorf("%+v", got)
+		}
+		if got := runShoal(t, "doctor", "--file", name+".xml"); got.status != 0 || !strings.Contains(got.stdout, "8 RDMA ports") {
+			t.Errorf("%+v", got)
+		}
+	}
+	report, got := runTune(t, "--machine MI300X -f 16 -e 1G")
+	if got.status != 0 || report.Sweeps[0].Ranks != 8 || len(report.Rules) < 2 {
+		t.Errorf("%+v", got)
+	}
+	wantInFile(t, "tuned.conf", "# PREDICTION for the built-in machine mi300x")
+	for mode, name := range map[string]string{"--engine": "Shoal", "--algo=ring": "ring"} {
+		if got := runShoal(t, "sim", "--machine", "h100", "--hosts", "2", "--bytes", "1M,1K", "--chart", "sim.svg", mode); got.status != 0 {
+			t.Errorf("%+v", got)
+		}
+		wantInFile(t, "sim.svg", "PREDICTION: allreduce on 2 x 8 ranks")
+		wantInFile(t, "sim.svg", name)
+	}
+	wantAdvice(t, map[string]string{
+		"topo --machine mi400":               "name one of mi300x,",
+		"tune --machine h100 --ranks 4":      "no effect",
+		"tune --machine h100 -b 1M -e 1K":    "raise --maxbytes",
+		"sim --machine h100 --chart sim.gif": ".svg, .png or .pdf",
+		"sim --machine h100 --file h100.xml": "none of the others",
+		"topo --file h100.xml --host 1":      "from 0 to 0",
+	})
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/shoal/shoal/internal/tools/benchlog"
 	"github.com/shoal/shoal/internal/tools/curves"
 	"github.com/shoal/shoal/internal/tools/measure"
+	"github.com/shoal/shoal/internal/topo"
 	"github.com/shoal/shoal/internal/tune/rules"
 )
 
@@ -32,6 +33,7 @@ type tuneFlags struct {
 	collectives           []plan.Collective
 	from                  []string
 	verify, output, chart string
+	machine, chartFormat  string
 	ranks, nodes          int
 	tolerance             float64 // percent
 	json                  bool
@@ -46,12 +48,13 @@ func (f *tuneFlags) declare(set *pflag.FlagSet) {
 	set.StringVar(&f.chart, "chart", "", "`file` for the chart, ending in .svg, .png or .pdf, or none (default: the output's name with .svg)")
 	set.StringArrayVar(&f.from, "from", nil, "take the times from this `file` and those after it")
 	set.StringVar(&f.verify, "verify", "", "write no rules, but check those in this `file`")
+	set.StringVar(&f.machine, "machine", "", "predict the times for a built-in host of 8 GPUs: "+topo.BuiltInNames())
 	set.Float64Var(&f.tolerance, "tolerance", 0, fmt.Sprintf("`percent` that a choice may lose to the best (default %d; %d with --from; %d with --verify)",
 		measuringTolerance, fromTolerance, verifyTolerance))
 	set.BoolVar(&f.json, "json", false, "print JSON instead of the table")
 
 	set.IntVar(&f.ranks, "ranks", 2, "processes to start, unless a launcher started this one; with --from, the ranks of files that do not say")
-	set.IntVar(&f.nodes, "nodes", 0, "with --from, the hosts of files that do not say")
+	set.IntVar(&f.nodes, "nodes", 0, "with --from, the hosts of files that do not say; with --machine, the hosts to predict for")
 	set.StringVar(&f.device, "device", "cpu", "where the buffers are: cpu or gpu")
 	set.StringVarP(&f.minBytes, "minbytes", "b", "8", "smallest `size`, such as 8, 16K or 4M")
 	set.StringVarP(&f.maxBytes, "maxbytes", "e", "32M", "largest `size`")
@@ -72,10 +75,12 @@ func (f *tuneFlags) parse(args []string) error {
 			f.collectives = append(f.collectives, c)
 		}
 	}
-	tolerance, mode, foreign := measuringTolerance, "without --from", []string{"nodes"}
+	tolerance, mode, foreign := measuringTolerance, "without --from or --machine", []string{"nodes"}
 	if len(f.from) > 0 {
 		tolerance, mode = fromTolerance, "with --from"
-		foreign = []string{"verify", "device", "minbytes", "maxbytes", "stepfactor", "datatype", "rounds", "touch"}
+		foreign = []string{"machine", "verify", "device", "minbytes", "maxbytes", "stepfactor", "datatype", "rounds", "touch"}
+	} else if f.machine = strings.ToLower(f.machine); f.machine != "" {
+		mode, foreign = "with --machine", []string{"verify", "ranks", "device", "datatype", "rounds", "touch"}
 	} else if f.Automatic = f.set.Changed("verify"); f.Automatic {
 		tolerance, mode, foreign = verifyTolerance, "with --verify", []string{"nodes", "output"}
 	}
@@ -87,6 +92,8 @@ func (f *tuneFlags) parse(args []string) error {
 	} else if f.chart == "none" {
 		f.chart = ""
 	}
+	var badChart error
+	f.chartFormat, badChart = chartFormat(f.chart)
 	switch i := slices.IndexFunc(foreign, f.set.Changed); {
 	case i >= 0:
 		return fmt.Errorf("--%s has no effect %s: drop it", foreign[i], mode)
@@ -94,8 +101,8 @@ func (f *tuneFlags) parse(args []string) error {
 		return errors.New("--tolerance is a percentage: give a number from 0 to 1000")
 	case f.ranks < 2 || f.nodes < 0:
 		return errors.New("there is nothing to choose for so few: give --ranks of 2 or more, and --nodes of 1 or more")
-	case f.chart != "" && !slices.Contains([]string{"svg", "png", "pdf"}, f.chartFormat()):
-		return fmt.Errorf("--chart %s: end the name in .svg, .png or .pdf, or write none", f.chart)
+	case f.chart != "" && badChart != nil:
+		return fmt.Errorf("%w, or write none", badChart)
 	case len(f.from) > 0 && len(f.collectives) > 1:
 		return errors.New("with --from, name one collective or none")
 	case len(f.from) > 0:
@@ -159,10 +166,6 @@ func (f *tuneFlags) given() curves.Given {
 		given.Ranks = f.ranks
 	}
 	return given
-}
-
-func (f *tuneFlags) chartFormat() string {
-	return strings.ToLower(strings.TrimPrefix(filepath.Ext(f.chart), "."))
 }
 
 // checkOutputs refuses, before the long part, to write where that would fail or destroy an input.

@@ -17,12 +17,14 @@ import (
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/engine/gpu"
 	"github.com/shoal/shoal/internal/engine/host"
+	"github.com/shoal/shoal/internal/fault"
 	"github.com/shoal/shoal/internal/health"
 	"github.com/shoal/shoal/internal/mem"
 	"github.com/shoal/shoal/internal/memory"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/status"
 	"github.com/shoal/shoal/internal/tune"
+	"github.com/shoal/shoal/internal/version"
 )
 
 // NoGPU is the ordinal of a rank that has only host memory.
@@ -79,6 +81,7 @@ type Rank struct {
 
 // introduction is what ranks must know of each other before they lay anything out.
 type introduction struct {
+	Version    string
 	Settings   []config.Value
 	Processors []int
 	HasDevice  bool
@@ -153,7 +156,7 @@ func (r *Rank) introduce(ctx context.Context, mine introduction, failure error) 
 // prepare does the work that involves no other rank.
 func (r *Rank) prepare() (mine introduction, device *gpu.Device, err error) {
 	loaded, err := r.loadSelection()
-	mine = introduction{Settings: r.config.Shared(loaded...), Processors: usableProcessors()}
+	mine = introduction{Version: version.Number, Settings: r.config.Shared(loaded...), Processors: usableProcessors()}
 	if err != nil {
 		return mine, nil, err
 	}
@@ -171,6 +174,9 @@ func (r *Rank) prepare() (mine introduction, device *gpu.Device, err error) {
 }
 
 func (r *Rank) checkIntroductions(all []introduction) (gpus devices, err error) {
+	if err := checkVersions(all, r.Group.Peers()); err != nil {
+		return nil, err
+	}
 	settings := make([][]config.Value, len(all))
 	for rank, theirs := range all {
 		settings[rank], gpus = theirs.Settings, append(gpus, theirs.Device)
@@ -179,6 +185,16 @@ func (r *Rank) checkIntroductions(all []introduction) (gpus devices, err error) 
 		return gpus, err
 	}
 	return gpus, conn.CheckDevices(gpus)
+}
+
+// checkVersions refuses even versions that share a wire format, because they may choose different algorithms for a call.
+func checkVersions(all []introduction, peers []bootstrap.Peer) error {
+	other := slices.IndexFunc(all, func(theirs introduction) bool { return theirs.Version != all[0].Version })
+	if other < 0 {
+		return nil
+	}
+	return fault.Invalidf("rank 0 (%s) runs Shoal %s and rank %d (%s) runs Shoal %s; install the same version on every host",
+		peers[0].Hostname, all[0].Version, other, peers[other].Hostname, all[other].Version)
 }
 
 // gpuBytes returns the memory that the rank now holds for its kernels.

@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/shoal/shoal/internal/version"
 )
 
 // Subsystems lists NCCL's and RCCL's.
@@ -129,6 +131,6 @@ func Announce(log *slog.Logger) {
 	output.announced[h.options.File] = true
 	output.Unlock()
 	if !before {
-		_ = h.write(banner + "\n") // there is nowhere to report a failure
+		_ = h.write(banner + "\nShoal version " + version.Number + "\n") // there is nowhere to report a failure
 	}
 }

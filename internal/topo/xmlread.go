@@ -24,6 +24,7 @@ const (
 const (
 	maxFileBytes = 8 << 20
 	maxDepth     = 64
+	maxHosts     = 1024
 	maxDevices   = 1024
 	maxLinkCount = 1024
 )
@@ -37,34 +38,91 @@ var parents = map[string][]string{
 // marks are attributes that belong to one element. On an unknown element they show a misspelling.
 var marks = [][2]string{{"numaid", "cpu"}, {"busid", "pci"}, {"sm", "gpu"}, {"gcn", "gpu"}}
 
-// ReadFile reads a topology file of NCCL or RCCL.
-func ReadFile(path string) (*Machine, error) {
+// Host is one of those in a file. Its name says where it was read.
+type Host struct {
+	Name string
+	*Machine
+}
+
+// ReadHosts reads a topology file of NCCL or RCCL. NCCL dumps all hosts that NVLink joins into one.
+func ReadHosts(path string) ([]Host, error) {
 	text, err := textfile.Read(path, maxFileBytes)
 	if err != nil {
 		return nil, err
 	}
-	return ParseXML(text, path)
+	return parseHosts(text, path)
 }
 
+// ReadFile returns the first host of a file. Those of one dump are built alike.
+func ReadFile(path string) (*Machine, error) { return first(ReadHosts(path)) }
+
 // ParseXML is ReadFile for decoded text. Errors begin with the name and the line.
-func ParseXML(text, name string) (*Machine, error) {
+func ParseXML(text, name string) (*Machine, error) { return first(parseHosts(text, name)) }
+
+func first(hosts []Host, err error) (*Machine, error) {
+	if err != nil {
+		return nil, err
+	}
+	return hosts[0].Machine, nil
+}
+
+func parseHosts(text, name string) (hosts []Host, err error) {
 	decoder := xml.NewDecoder(strings.NewReader(text))
 	// Everything that matters is ASCII, so a declared encoding changes nothing.
 	decoder.CharsetReader = func(_ string, decoded io.Reader) (io.Reader, error) { return decoded, nil }
-	x := xmlReader{open: []scope{{}}, lines: map[string]int{}, ordinals: map[string]int{}}
+	x := xmlReader{open: []scope{{}}}
+	x.addHost()
 	if err := x.read(decoder); err != nil {
 		return nil, textfile.Errorf(name, x.line, "%v", err)
 	}
-	slices.SortStableFunc(x.GPUs, func(a, b GPU) int { return cmp.Compare(x.ordinals[a.BusID], x.ordinals[b.BusID]) })
-	return x.tidy(), nil
+	for number, h := range x.hosts {
+		slices.SortStableFunc(h.GPUs, func(a, b GPU) int { return cmp.Compare(h.ordinals[a.BusID], h.ordinals[b.BusID]) })
+		h.Version = x.version
+		if hosts = append(hosts, Host{name, h.tidy()}); len(x.hosts) > 1 {
+			hosts[number].Name = fmt.Sprintf("host %d (%#x) of %s", number, h.hash, name)
+		}
+	}
+	return hosts, nil
 }
 
 type xmlReader struct {
-	Machine
+	*xmlHost // the one being read
+	hosts    []*xmlHost
+	version  int
 	open     []scope
 	line     int
+}
+
+type xmlHost struct {
+	Machine
+	hash     uint64
 	lines    map[string]int // of each device
 	ordinals map[string]int // of each GPU
+}
+
+func (x *xmlReader) addHost() {
+	x.xmlHost = &xmlHost{lines: map[string]int{}, ordinals: map[string]int{}}
+	x.hosts = append(x.hosts, x.xmlHost)
+}
+
+// selectHost takes a <cpu>. One that names no host belongs to the host before it.
+func (x *xmlReader) selectHost(e *element) {
+	text := e.text("host_hash")
+	hash, err := strconv.ParseUint(strings.TrimPrefix(strings.ToLower(text), "0x"), 16, 64)
+	switch i := slices.IndexFunc(x.hosts, func(h *xmlHost) bool { return h.hash == hash }); {
+	case text != "" && err != nil:
+		e.failf("host_hash=%.40q must be a hexadecimal number such as 0x1f", text)
+	case hash == 0:
+	case i >= 0:
+		x.xmlHost = x.hosts[i]
+	case len(x.hosts) == maxHosts:
+		e.failf("there are more hosts than the limit of %d", maxHosts)
+	default:
+		if x.hash != 0 {
+			x.addHost()
+		}
+		x.hash = hash
+	}
 }
 
 // scope is an open element, with the place that it and its parents state.
@@ -98,7 +156,7 @@ func (x *xmlReader) read(decoder *xml.Decoder) error {
 			return fmt.Errorf("this is not well-formed XML: %s", syntax.Msg)
 		}
 		switch {
-		case errors.Is(err, io.EOF) && x.Version == 0:
+		case errors.Is(err, io.EOF) && x.version == 0:
 			return errors.New("there is no <system>: give a topology file of NCCL or RCCL")
 		case errors.Is(err, io.EOF):
 			return nil
@@ -112,7 +170,7 @@ func (x *xmlReader) enter(e *element) {
 	outer := x.open[len(x.open)-1]
 	at := scope{e.name, outer.busID, outer.numa}
 	switch {
-	case outer.element == "" && (e.name != "system" || x.Version != 0):
+	case outer.element == "" && (e.name != "system" || x.version != 0):
 		e.failf("found <%s>, but a topology file holds a single <system>", e.name)
 	case !slices.Contains(parents[e.name], outer.element):
 		e.failf("<%s> cannot be inside <%s>: move it", e.name, outer.element)
@@ -122,8 +180,9 @@ func (x *xmlReader) enter(e *element) {
 		e.failf("there are more devices than the limit of %d", maxDevices)
 	case e.name == "system":
 		e.require("version")
-		x.Version = e.number("version", ncclVersion, rcclVersion)
+		x.version = e.number("version", ncclVersion, rcclVersion)
 	case e.name == "cpu":
+		x.selectHost(e)
 		e.require("numaid")
 		at.numa = e.number("numaid", NoNUMA, math.MaxInt16)
 		x.addCPU(CPU{at.numa, e.text("affinity"), e.text("arch"), e.text("vendor"), e.text("familyid"), e.text("modelid")})
@@ -170,7 +229,7 @@ func (x *xmlReader) gpu(e *element, at scope) {
 		BusID: at.busID, Name: e.text("name"), Arch: gfxName(e.text("gcn")),
 		ComputeMode: strings.ToUpper(e.text("compute_partition")), MemoryMode: strings.ToUpper(e.text("memory_partition")),
 	}
-	if sm := e.number("sm", 0, math.MaxInt16); g.Arch != "" || x.Version == rcclVersion {
+	if sm := e.number("sm", 0, math.MaxInt16); g.Arch != "" || x.version == rcclVersion {
 		g.Units = sm
 	} else if sm > 0 {
 		g.Arch = "sm_" + strconv.Itoa(sm)

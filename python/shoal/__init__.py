@@ -7,6 +7,7 @@ fork until it makes its first group.
 from pathlib import Path
 
 __all__ = ["Error", "library_dir"]
+__version__: str = Path(__file__).with_name("VERSION").read_text().strip()
 
 
 class Error(RuntimeError):

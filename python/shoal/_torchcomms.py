@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlparse
 
-from shoal import Error
+from shoal import Error, __version__
 
 if TYPE_CHECKING:
     from shoal._extension import Extension
@@ -29,7 +29,7 @@ def register(torchcomms: Any, name: str) -> None:
 
     class Factory:
         def __new__(cls) -> Any:
-            return extension(torchcomms).load(_launchers_store).Backend(name, _version("shoal"))
+            return extension(torchcomms).load(_launchers_store).Backend(name, __version__)
 
     torchcomms.register_backend(name, Factory)
 

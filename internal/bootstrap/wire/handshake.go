@@ -10,6 +10,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+
+	"github.com/shoal/shoal/internal/version"
 )
 
 // Version numbers everything that ranks exchange. Raise it with any change that an older rank would misread.
@@ -26,8 +28,8 @@ var (
 type VersionError struct{ Theirs uint16 }
 
 func (e *VersionError) Error() string {
-	return fmt.Sprintf("this process speaks Shoal's wire version %d and its peer version %d: run the same release on every rank",
-		Version, e.Theirs)
+	return fmt.Sprintf("this process, of Shoal %s, speaks wire version %d and its peer version %d: run the same release on every rank",
+		version.Number, Version, e.Theirs)
 }
 
 // Digest is a short name for a list of strings.

@@ -20,7 +20,12 @@ type Run struct {
 	Ranks, Hosts int
 	Device       string // such as "NVIDIA H100 80GB HBM3"
 	Shoal        bool   // timed by shoal bench
-	Rows         []Row  // in the file's order, without those of no bytes; never empty
+	// Groups is how many communicators ran side by side, if several did. Ranks and Hosts are then those of one.
+	Groups int
+	// Restrictions lists the variables and options that it ran with and that cost speed, apart from those in the rows.
+	Restrictions          []string
+	SharesGPUs, Unchecked bool
+	Rows                  []Row // in the file's order, without those of no bytes; never empty
 }
 
 // A Row is the timing of one size.

@@ -14,7 +14,7 @@ import (
 var (
 	startLine   = heading{"minbytes", regexp.MustCompile(`(?i)(?:nThread \d+ nGpus \d+|(\w+) ranks (\d+)) minBytes \d`)}
 	nameLine    = heading{"collective test", regexp.MustCompile(`(?i)Collective test (starting|concluded): *(\w+)`)}
-	deviceLine  = heading{"pid ", regexp.MustCompile(`(?i)\bRank +(\d+) +(?:Group +\d+ +)?Pid +\d+(?: +on +(\S+))?(?: +device +\d+(?: +\[[^\]]*\])?)? *(.*)`)}
+	deviceLine  = heading{"pid ", regexp.MustCompile(`(?i)\bRank +(\d+) +(?:Group +(\d+) +)?Pid +\d+(?: +on +(\S+))?(?: +device +(\d+)(?: +\[([^\]]*)\])?)? *(.*)`)}
 	headerLine  = heading{"algbw", regexp.MustCompile(`(?i)\bsize\s+count\s+type\s.*\b(?:cpu)?time\s+algbw.*`)}
 	forcedLine  = regexp.MustCompile(`\bNCCL_(ALGO|PROTO)(?:=| set by environment to )["']?([^\s"']+)`)
 	boundsLine  = heading{"out of bounds", regexp.MustCompile(`(?i)Out of bounds values *: *(\d+)`)}
@@ -35,6 +35,14 @@ func (h heading) find(line, lower string) []string {
 	return h.pattern.FindStringSubmatch(line)
 }
 
+// WithoutColours drops a terminal's colour codes.
+func WithoutColours(line string) string {
+	if !strings.Contains(line, "\x1b") {
+		return line
+	}
+	return colourCodes.ReplaceAllString(line, "")
+}
+
 // A logReader gathers runs line by line.
 type logReader struct {
 	path    string
@@ -43,7 +51,7 @@ type logReader struct {
 
 	run     Run // the one being read
 	rows    []printedRow
-	hosts   map[string]bool
+	setup   setup
 	columns []string // the header's names from the first time on
 	forced  map[string]string
 
@@ -52,12 +60,10 @@ type logReader struct {
 }
 
 func (r *logReader) take(number int, line string) error {
-	if strings.Contains(line, "\x1b") {
-		line = strings.TrimSpace(colourCodes.ReplaceAllString(line, ""))
-	}
+	line = strings.TrimSpace(WithoutColours(line))
 	lower := strings.ToLower(line)
-	if r.readHeading(line, lower); len(r.hosts) > maxRows {
-		return textfile.Errorf(r.path, number, "a run has more than the limit of 50,000 hosts: check that it is the right file")
+	if r.readHeading(line, lower); len(r.setup.groupOf)+len(r.setup.rankOn) > 4*maxRows || len(r.setup.hosts) > maxRows {
+		return textfile.Errorf(r.path, number, "a run has more than the limit of 50,000 hosts or 100,000 ranks: check that it is the right file")
 	}
 	if r.torn == "" && !slices.ContainsFunc(typeWords, func(word string) bool { return strings.Contains(lower, word) }) {
 		return nil
@@ -117,10 +123,8 @@ func (r *logReader) readHeading(line, lower string) {
 	} else if m := deviceLine.find(line, lower); m != nil {
 		r.finish()
 		if rank, err := strconv.ParseInt(m[1], 10, 32); err == nil {
-			r.run.Ranks, r.run.Device = max(r.run.Ranks, int(rank)+1), textfile.Keep(m[3])
-		}
-		if m[2] != "" {
-			r.hosts[textfile.Keep(m[2])] = true
+			r.run.Ranks, r.run.Device = max(r.run.Ranks, int(rank)+1), textfile.Keep(m[6])
+			r.setup.addRank(int(rank), m[2], m[3], m[4], m[5])
 		}
 	} else if m := boundsLine.find(line, lower); m != nil {
 		// Old versions print an error in each row, and count wrong elements only here.
@@ -131,7 +135,7 @@ func (r *logReader) readHeading(line, lower string) {
 		r.finish()
 		r.columns = timingColumns(m[0])
 	}
-	if !strings.Contains(line, "NCCL_") {
+	if r.run.readConditions(line, lower); !strings.Contains(line, "NCCL_") {
 		return
 	}
 	for _, m := range forcedLine.FindAllStringSubmatch(line, -1) {
@@ -158,7 +162,8 @@ func (r *logReader) finish() {
 		return
 	}
 	run := r.run
-	run.Path, run.Line, run.Hosts = r.path, r.rows[0].Line, len(r.hosts)
+	run.Path, run.Line = r.path, r.rows[0].Line
+	r.setup.describe(&run)
 	largest := r.rows[0]
 	for _, row := range r.rows {
 		run.Rows = append(run.Rows, row.Row)
@@ -177,5 +182,5 @@ func (r *logReader) finish() {
 }
 
 func (r *logReader) reset() {
-	r.run, r.rows, r.hosts, r.forced = Run{Collective: Unknown}, nil, map[string]bool{}, map[string]string{}
+	r.run, r.rows, r.setup, r.forced = Run{Collective: Unknown}, nil, newSetup(), map[string]string{}
 }

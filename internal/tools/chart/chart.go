@@ -48,16 +48,20 @@ type Row struct {
 // Draw returns a picture in a format such as "svg", "png" or "pdf". Each row has the times on the left,
 // and on the right the loss to the best, in which differences of a few percent show.
 func Draw(rows []Row, format string) ([]byte, error) {
-	canvas, err := draw.NewFormattedCanvas(width, vg.Length(rowHeight*len(rows)), format)
+	return drawStrips(len(rows), format, func(i int, strip draw.Canvas) error { return rows[i].draw(strip) })
+}
+
+func drawStrips(count int, format string, drawStrip func(int, draw.Canvas) error) ([]byte, error) {
+	canvas, err := draw.NewFormattedCanvas(width, vg.Length(rowHeight*count), format)
 	if err != nil {
 		return nil, err
 	}
 	page := draw.New(canvas)
 	page.SetColor(color.White)
 	page.Fill(page.Path())
-	for i, row := range rows {
-		strip := draw.Tiles{Rows: len(rows), Cols: 1}.At(page, 0, i)
-		if err := row.draw(draw.Crop(strip, margin, -margin, margin, -margin)); err != nil {
+	for i := range count {
+		strip := draw.Tiles{Rows: count, Cols: 1}.At(page, 0, i)
+		if err := drawStrip(i, draw.Crop(strip, margin, -margin, margin, -margin)); err != nil {
 			return nil, err
 		}
 	}
@@ -67,9 +71,7 @@ func Draw(rows []Row, format string) ([]byte, error) {
 }
 
 func (r Row) draw(strip draw.Canvas) error {
-	times, losses, legend := newPanel(r.Title(), "µs per call"), newPanel("Loss to the best", "% slower"), plot.NewLegend()
-	legend.Top, legend.Left, legend.YOffs, legend.ThumbnailWidth, legend.Padding = true, true, -24, 28, 3
-	legend.TextStyle.Font.Variant, legend.TextStyle.Font.Size = "Sans", 10
+	times, losses, legend := newPanel(r.Title(), "µs per call"), newPanel("Loss to the best", "% slower"), newLegend()
 	addSeries := func(name string, style draw.LineStyle, timeAt func(at int) float64) error {
 		var absolute, relative plotter.XYs
 		for at, size := range r.Sizes {
@@ -99,14 +101,25 @@ func (r Row) draw(strip draw.Canvas) error {
 			return err
 		}
 	}
+	losses.Y.Min, losses.Y.Max = -3, mostLoss
+	drawPanels(strip, times, losses, legend, legendWidth)
+	return nil
+}
+
+func newLegend() plot.Legend {
+	legend := plot.NewLegend()
+	legend.Top, legend.Left, legend.YOffs, legend.ThumbnailWidth, legend.Padding = true, true, -24, 28, 3
+	legend.TextStyle.Font.Variant, legend.TextStyle.Font.Size = "Sans", 10
+	return legend
+}
+
+func drawPanels(strip draw.Canvas, times, other *plot.Plot, legend plot.Legend, legendWidth vg.Length) {
 	times.Y.Scale, times.Y.Tick.Marker = plot.LogScale{}, plot.TickerFunc(timeTicks)
 	times.Y.Min, times.Y.Max = times.Y.Min/1.2, times.Y.Max*1.2
-	losses.Y.Min, losses.Y.Max = -3, mostLoss
 	panels, tiles := draw.Crop(strip, 0, -legendWidth, 0, 0), draw.Tiles{Rows: 1, Cols: 2, PadX: 2 * margin}
 	times.Draw(tiles.At(panels, 0, 0))
-	losses.Draw(tiles.At(panels, 1, 0))
+	other.Draw(tiles.At(panels, 1, 0))
 	legend.Draw(draw.Crop(strip, strip.Size().X-legendWidth+margin, 0, 0, 0))
-	return nil
 }
 
 // newPanel has the logarithm of the size along its bottom.

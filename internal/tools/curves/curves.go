@@ -22,6 +22,19 @@ type Set struct {
 	Curves       []Curve
 	// Usual is what the library chooses at each size without rules; nil if that is unknown.
 	Usual []rules.Choice
+	// Noisy lists the sizes at which the timings varied too much to tell the candidates apart.
+	Noisy []int
+}
+
+// Doubts reports whether the timings at the size with the given index support no rule. Besides Noisy, that is so where
+// a candidate that wins there or at the next size takes far longer for the shorter call of the two.
+func (s *Set) Doubts(at int) bool {
+	const disturbed = 2
+	return slices.Contains(s.Noisy, s.Sizes[at]) || at+1 < len(s.Sizes) && slices.ContainsFunc([]int{at, at + 1}, func(where int) bool {
+		best, _ := s.Best(where)
+		next := s.Time(best, at+1)
+		return next > 0 && s.Time(best, at) > disturbed*next
+	})
 }
 
 // A Curve has a time for each size of its Set, or 0 where there is none.

@@ -55,8 +55,14 @@ func (s *Set) loss(curve Curve, at int, tolerance float64) float64 {
 	return loss + unusualPenalty
 }
 
-// Rules turns picks into rules. Sizes beyond the largest measured, and those that go to Default, get none.
+// Rules turns picks into rules. Sizes beyond the largest measured, those that go to Default and those in doubt get none.
 func (s *Set) Rules(picks []rules.Choice) (all []rules.Rule) {
+	picks = slices.Clone(picks)
+	for at := range picks {
+		if s.Doubts(at) {
+			picks[at] = Default
+		}
+	}
 	from := s.Sizes[0]
 	if from <= flatBytes {
 		from = 0
@@ -84,7 +90,10 @@ func (s *Set) Rules(picks []rules.Choice) (all []rules.Rule) {
 // Time grows about linearly with size, so it is where the two straight lines meet, rounded to four bits.
 func (s *Set) crossing(at int, below, above rules.Choice) int {
 	low, high := s.Sizes[at], s.Sizes[at+1]
-	if s.Time(below, at+1) == 0 {
+	if s.Doubts(at) {
+		return high - 1
+	}
+	if s.Time(below, at+1) == 0 || s.Doubts(at+1) {
 		return low
 	}
 	if s.Time(above, at) == 0 {

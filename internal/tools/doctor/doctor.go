@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/shoal/shoal/internal/version"
 )
 
 // reportVersion changes when a key of the JSON changes its meaning.
@@ -30,6 +32,7 @@ type Finding struct {
 // Report is what was seen, and what is wrong with it.
 type Report struct {
 	Version  int       `json:"version"`
+	Shoal    string    `json:"shoal_version,omitempty"`
 	Facts    []string  `json:"facts"`
 	Findings []Finding `json:"findings"`
 
@@ -37,7 +40,7 @@ type Report struct {
 }
 
 func newReport() *Report {
-	return &Report{Version: reportVersion, Facts: []string{}, Findings: []Finding{}}
+	return &Report{Version: reportVersion, Shoal: version.Number, Facts: []string{}, Findings: []Finding{}}
 }
 
 // Add records a finding, once.
@@ -66,7 +69,7 @@ func (r *Report) Problems() (count int) {
 
 // String puts the problems last, where a terminal shows them.
 func (r *Report) String() string {
-	lines := slices.Clone(r.Facts)
+	lines := append([]string{strings.TrimSpace("Shoal " + r.Shoal)}, r.Facts...)
 	for _, severity := range []Severity{Note, Problem} {
 		for _, f := range r.Findings {
 			if f.Severity == severity {

@@ -93,13 +93,13 @@ func (e *examination) checkFineGrain() {
 	if e.found.Vendor() != topo.AMD || e.settings.Config.P2PDisable || slices.Equal(e.items("HSA_FORCE_FINE_GRAIN_PCIE", " "), []string{"1"}) {
 		return
 	}
-	f := newFabric(e.found)
+	f := fabricOf(e.found)
 	for b, domain := range f.domain {
 		// Only the driver tells of links, and a processor's own graphics is no peer.
-		if a, g := f.gpus[0], f.gpus[b]; domain != f.domain[0] && a.Arch != "" && a.Arch == g.Arch {
+		if domain != f.domain[0] && f.archs[0] != "" && f.archs[0] == f.archs[b] {
 			e.Add(Problem, "fine-grain",
 				fmt.Sprintf("only PCIe joins GPUs such as %s and %s, and peer access over it needs HSA_FORCE_FINE_GRAIN_PCIE=1, "+
-					"which is not set", topo.FunctionZero(a.BusID), topo.FunctionZero(g.BusID)),
+					"which is not set", f.names[0], f.names[b]),
 				"export HSA_FORCE_FINE_GRAIN_PCIE=1, and enable large BARs in the firmware")
 			return
 		}

@@ -24,6 +24,8 @@ type seat struct{ rank, size int }
 type communicator struct {
 	commKey
 	seen big.Int // a bit for each rank
+	// finished says that some rank has, which it does only once all have come.
+	finished bool
 }
 
 type commKey struct {
@@ -44,6 +46,8 @@ var (
 	place      = regexp.MustCompile(`(?:comm (0x[0-9a-f]+) )?rank (\d{1,6}) nranks (\d{1,6})\b`)
 	commID     = regexp.MustCompile(`commId (0x[0-9a-f]+) `)
 	commPrefix = regexp.MustCompile(`^(?:nccl\w+ )?comm (0x[0-9a-f]+)`)
+	// folded is how Ray ends a line that stands for similar ones of other processes, which it leaves out.
+	folded = regexp.MustCompile(`\[repeated (\d{1,6})x across cluster\]`)
 	// joining matches what a process says only after it has begun to make a communicator.
 	joining = regexp.MustCompile(`^(Using network |Trees \[|Bootstrap: rank \d)`)
 )
@@ -62,6 +66,10 @@ type inits struct {
 	strays int
 	// torn counts the forgotten inits whose last line was torn.
 	torn int
+	// begun and ended count the lines of each kind, with those that were folded into them.
+	begun, ended int
+	// folding says that Ray has left lines out, and ran that collectives were made.
+	folding, ran bool
 }
 
 func newInits() *inits {
@@ -77,6 +85,7 @@ func (in *inits) take(m message) {
 	if _, begun := in.unplaced[m.process]; m.process.pid != "" && !in.placed[m.process] && (begun || joining.MatchString(m.text)) {
 		in.unplaced[m.process] = m.kept()
 	}
+	in.count(m)
 	starts := strings.Contains(m.text, initStart)
 	// Only a communicator that was made is timed or destroyed.
 	ends := strings.Contains(m.text, initComplete) || strings.HasPrefix(m.text, "Init timings") || strings.Contains(m.text, "Destroy COMPLETE")
@@ -106,6 +115,24 @@ func (in *inits) take(m message) {
 	}
 }
 
+func (in *inits) count(m message) {
+	lines := 1
+	if strings.Contains(m.text, "[repeated ") {
+		if parts := folded.FindStringSubmatch(m.text); parts != nil {
+			lines, _ = strconv.Atoi(parts[1])
+			in.folding = true
+		}
+	}
+	switch {
+	case strings.Contains(m.text, initStart):
+		in.begun += lines
+	case strings.Contains(m.text, initComplete):
+		in.ended += lines
+	case strings.Contains(m.text, ": opCount "):
+		in.ran = true
+	}
+}
+
 func readPlace(m message) *joiner {
 	parts := place.FindStringSubmatch(m.text)
 	if parts == nil {
@@ -121,7 +148,7 @@ func readPlace(m message) *joiner {
 }
 
 // enrol records that a rank came to its communicator.
-func (in *inits) enrol(j *joiner) {
+func (in *inits) enrol(j *joiner) *communicator {
 	const ranksPerWeight = 2048 // whose bits take about the memory of a joiner
 	key := commKey{j.id, j.size}
 	c := in.named[key]
@@ -133,6 +160,7 @@ func (in *inits) enrol(j *joiner) {
 	if j.rank < j.size {
 		c.seen.SetBit(&c.seen, j.rank, 1)
 	}
+	return c
 }
 
 func (in *inits) progress(m message) {
@@ -156,11 +184,12 @@ func (in *inits) finish(said *joiner, alwaysCounts bool) {
 	for _, j := range slices.Backward(in.open[said.seat]) {
 		if (p.pid == "" || j.last.process == p) && agree(j.comm, said.comm) && agree(j.id, said.id) {
 			in.forget(j)
+			in.enrol(j).finished = true
 			return
 		}
 	}
 	if alwaysCounts {
-		in.enrol(said)
+		in.enrol(said).finished = true
 	}
 }
 
@@ -202,8 +231,13 @@ func (r *Report) checkInits(in *inits) {
 	if torn > 0 {
 		r.state("Counted as complete: %s whose last line other output has torn", counted(torn, "init"))
 	}
+	if in.folding && in.ended >= in.begun && in.ended > 0 {
+		r.state("Ray has folded similar lines, and with those as many inits ended as began; RAY_DEDUP_LOGS=0 keeps them all")
+		return
+	}
+	// Lines get lost, folded and torn. So the lack of one is a fault only where nothing shows that the job went on.
 	severity := Problem
-	if unexplained+torn <= 0 { // every one of them may be a torn line
+	if unexplained+torn <= 0 && in.strays > 0 || in.ran || in.folding && in.ended > 0 {
 		severity = Note
 	}
 	for _, c := range in.communicators {
@@ -215,7 +249,10 @@ func (r *Report) checkInits(in *inits) {
 		for _, m := range stuck {
 			names = append(names, m.process.host+":"+m.process.pid)
 		}
-		r.Add(Problem, "init-unfinished", fmt.Sprintf("init never finished in %s, which gave no rank; %s", some(names), stuck[0].quote()), stuckFix)
+		if in.ended > 0 && in.ended >= in.begun {
+			severity = Note
+		}
+		r.Add(severity, "init-unfinished", fmt.Sprintf("no init is seen to finish in %s, which gave no rank; %s", some(names), stuck[0].quote()), stuckFix)
 	}
 }
 
@@ -239,6 +276,10 @@ func (r *Report) checkCommunicator(c *communicator, joiners []*joiner, severity 
 		}
 	}
 	cause := fmt.Sprintf("init never finished on rank %s of %d", spans(stuck), c.size)
+	if c.finished || severity == Note {
+		severity, absent = Note, nil
+		cause = fmt.Sprintf("the job went on, so lines may merely be missing, but no init is seen to finish on rank %s of %d", spans(stuck), c.size)
+	}
 	if c.id != "" {
 		cause += " (commId " + c.id + ")"
 	}

@@ -3,8 +3,10 @@ package doctor
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/shoal/shoal/internal/textfile"
+	"github.com/shoal/shoal/internal/tools/benchlog"
 )
 
 const (
@@ -29,6 +31,11 @@ type job struct {
 	inits       *inits
 	channels    channels
 	nics        nics
+	failures    failures
+	// runs are judged last, since the messages tell of the hardware.
+	runs []benchlog.Run
+	// errors counts the lines of other output that hold a known one.
+	errors int
 }
 
 func newJob() *job {
@@ -36,17 +43,23 @@ func newJob() *job {
 		hosts: map[string]bool{}, inits: newInits(),
 		channels: channels{hostOnly: map[process]bool{}, ranks: map[int]bool{}},
 		nics:     nics{ports: map[string][]string{}, gpus: map[string][]string{}},
+		failures: failures{seen: map[int]*failure{}, hostAt: map[string]string{}},
 	}
 }
 
 func (j *job) takeLine(path string, number int, line string) error {
+	// PyTorch repeats the library's last error, whatever NCCL_DEBUG is.
+	if !strings.Contains(line, "NCCL INFO ") && !strings.Contains(line, "NCCL WARN ") &&
+		j.failures.take(message{path: path, line: number, text: strings.TrimSpace(line)}) {
+		j.errors++
+	}
 	for m := range splitMessages(path, number, line) {
 		j.messages++
 		j.window, j.windowBytes = append(j.window, m), j.windowBytes+len(m.text)
 		if len(j.window) >= windowMessages || j.windowBytes >= windowBytes {
 			j.release((len(j.window) + 1) / 2)
 		}
-		if len(j.hosts)+j.inits.tracked()+len(j.channels.hostOnly)+len(j.channels.ranks)+j.nics.tracked > maxTracked {
+		if len(j.hosts)+j.inits.tracked()+len(j.channels.hostOnly)+len(j.channels.ranks)+j.nics.tracked+len(j.failures.hostAt) > maxTracked {
 			return textfile.Errorf(path, number, "the logs name more than the limit of 100,000 hosts, devices, processes, communicators "+
 				"and unfinished inits: give one job's logs, or those of fewer hosts")
 		}
@@ -62,9 +75,10 @@ func (j *job) release(count int) {
 		if j.informative = j.informative || !m.warning; m.process.host != "" {
 			j.hosts[m.process.host] = true
 		}
-		if m.warning && len(j.warnings) < maxWarnings && !slices.ContainsFunc(j.warnings, func(w message) bool { return w.text == m.text }) {
+		if m.warning && !j.failures.take(m) && len(j.warnings) < maxWarnings && !slices.ContainsFunc(j.warnings, func(w message) bool { return w.text == m.text }) {
 			j.warnings = append(j.warnings, m)
 		}
+		j.failures.learn(m)
 		j.inits.take(m)
 		j.channels.take(m)
 		j.nics.take(m)
@@ -73,10 +87,11 @@ func (j *job) release(count int) {
 }
 
 func (r *Report) checkJob(j *job) {
-	if j.messages == 0 {
+	j.release(len(j.window))
+	if r.checkFailures(&j.failures); j.messages == 0 {
 		return
 	}
-	j.release(len(j.window))
+	j.inits.ran = j.inits.ran || len(j.runs) > 0
 	r.state("%s from %s", counted(j.messages, "log message"), counted(len(j.hosts), "host"))
 	if !j.informative {
 		r.Add(Note, "log-level", "the log has only warnings, so channels, NICs and init were not checked", "run the job with NCCL_DEBUG=INFO")

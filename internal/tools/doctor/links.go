@@ -16,31 +16,40 @@ const boardPackages = 8
 
 // fabric shows which packages have links of their own to each other.
 type fabric struct {
-	gpus []topo.GPU // one of each package
+	names, archs []string
 	// up says that some GPU of a package has a link to the other's, and down that some GPU has none.
 	up, down [][]bool
 	domain   []int // the P2P domain: equal for packages that links join, however indirectly
 }
 
-func newFabric(m *topo.Machine) *fabric {
-	n := m.Packages()
-	f := &fabric{gpus: make([]topo.GPU, n)}
+func newFabric(names []string) *fabric {
+	n := len(names)
+	f := &fabric{names: names, archs: make([]string, n)}
 	for p := range n {
 		f.up, f.down, f.domain = append(f.up, make([]bool, n)), append(f.down, make([]bool, n)), append(f.domain, p)
 	}
+	return f
+}
+
+func fabricOf(m *topo.Machine) *fabric {
+	f := newFabric(make([]string, m.Packages()))
 	for i, row := range m.Connections() {
-		from := m.GPUs[i].Package
-		f.gpus[from] = m.GPUs[i]
+		g := m.GPUs[i]
+		f.names[g.Package], f.archs[g.Package] = topo.FunctionZero(g.BusID), g.Arch
 		for j, c := range row {
-			if to := m.GPUs[j].Package; c.Kind == topo.PCIe {
-				f.down[from][to] = true
-			} else if from != to {
-				f.up[from][to] = true
-				f.join(f.domain[from], f.domain[to])
-			}
+			f.set(g.Package, m.GPUs[j].Package, c.Kind != topo.PCIe)
 		}
 	}
 	return f
+}
+
+func (f *fabric) set(from, to int, up bool) {
+	if !up {
+		f.down[from][to] = true
+	} else if from != to {
+		f.up[from][to] = true
+		f.join(f.domain[from], f.domain[to])
+	}
 }
 
 func (f *fabric) join(a, b int) {
@@ -71,14 +80,14 @@ func (f *fabric) shape(p int) (size int, density float64) {
 // meant reports whether two packages should be linked. Bridges that join pairs or fours, rings, and the sparse
 // mesh of MI250X boards all leave some pairs to PCIe by design.
 func (f *fabric) meant(a, b int) bool {
-	arch := f.gpus[a].Arch
+	arch := f.archs[a]
 	meshed := arch == "gfx942" || arch == "gfx950"
 	sizeA, density := f.shape(a)
 	sizeB, _ := f.shape(b)
 	switch {
 	case f.up[a][b] || f.up[b][a]:
 		return true
-	case arch != f.gpus[b].Arch:
+	case arch != f.archs[b]:
 		return false
 	case f.domain[a] == f.domain[b]:
 		return meshed || density > 0.75
@@ -89,27 +98,33 @@ func (f *fabric) meant(a, b int) bool {
 	return min(sizeA, sizeB) == 1 && sizeA+sizeB > 2 && (sizeA+sizeB)%2 == 0
 }
 
-func (e *examination) checkLinks() {
-	f := newFabric(e.found)
+func (e *examination) checkLinks() { e.checkFabric(fabricOf(e.found), e.found.Vendor(), "") }
+
+func (r *Report) checkFabric(f *fabric, vendor int, where string) {
 	var fallen []string
-	for a := range f.gpus {
-		for b := a + 1; b < len(f.gpus); b++ {
+	for a := range f.names {
+		for b := a + 1; b < len(f.names); b++ {
 			if (f.down[a][b] || f.down[b][a]) && f.meant(a, b) {
-				fallen = append(fallen, topo.FunctionZero(f.gpus[a].BusID)+" <-> "+topo.FunctionZero(f.gpus[b].BusID))
+				fallen = append(fallen, f.names[a]+" <-> "+f.names[b])
 			}
 		}
 	}
-	if fallen == nil {
-		return
+	if link, _ := linkNames(vendor); fallen != nil {
+		r.Add(Problem, "link-down", fmt.Sprintf("%s%s of GPUs fell from %s to PCIe, and the slowest link sets the pace of a collective: %s",
+			where, counted(len(fallen), "pair"), link, some(fallen)), linkFix(vendor))
 	}
-	link, tool := "xGMI", "amd-smi xgmi"
-	if e.found.Vendor() == topo.NVIDIA {
-		link, tool = "NVLink", "nvidia-smi nvlink --status"
+}
+
+func linkNames(vendor int) (link, tool string) {
+	if vendor == topo.NVIDIA {
+		return "NVLink", "nvidia-smi nvlink --status"
 	}
-	e.Add(Problem, "link-down",
-		fmt.Sprintf("%s of GPUs fell from %s to PCIe, and the slowest link sets the pace of a collective: %s",
-			counted(len(fallen), "pair"), link, some(fallen)),
-		fmt.Sprintf("look at %s and dmesg, then power-cycle the host; if the link stays down, have the GPU or its bridge reseated", tool))
+	return "xGMI", "amd-smi xgmi"
+}
+
+func linkFix(vendor int) string {
+	_, tool := linkNames(vendor)
+	return fmt.Sprintf("look at %s and dmesg, then power-cycle the host; if the link stays down, have the GPU or its bridge reseated", tool)
 }
 
 var rasCount = regexp.MustCompile(`(?m)^(ue|ce): *([1-9]\d*)`)

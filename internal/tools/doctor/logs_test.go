@@ -53,6 +53,7 @@ func TestDebugLogs(t *testing.T) {
 		{"", "", "", "4 channels over the network, all with GDRDMA"},
 		{`^node`, "[1,0]<stdout>:node", "", "24 log messages from 2 hosts"},
 		{`^(.*)\n`, " 3: \x1b[0m$1\r\n", "", "24 log messages from 2 hosts"},
+		{`^node1:12`, "\x1b[32mnode1:12", "", "24 log messages from 2 hosts"},
 		{` `, "\u00a0", "", "24 log messages from 2 hosts"},
 		{`^node1.*\n`, "", "", "1 host"},
 
@@ -65,9 +66,11 @@ func TestDebugLogs(t *testing.T) {
 		{`^(node0.*NET/IB : ).*`, "${1}No device found.", "nic-missing", "node0 uses 0"},
 		{`^(node1.*\[0\]mlx5_0:1/IB).*`, "$1", "", ""},
 
-		{`^.*rank 2 .*COMPLETE\n`, "", "init-unfinished", `rank 2 of 4 (commId 0xabc); node1:12 last said "Channel 00/0`},
+		{`^.*rank 2 .*COMPLETE\n`, "", "", `is seen to finish on rank 2 of 4 (commId 0xabc); node1:12 last said "Channel 00/0`},
 		{`^(node1:13.*|.*COMPLETE)\n`, "", "init-unfinished", "rank 0-2 of 4 (commId 0xabc); rank 3 logged no start"},
-		{`^node1:13.*(comm|Channel).*\n`, "", "init-unfinished", "in node1:13, which gave no rank"},
+		{`^node1:13.*(comm|Channel).*\n`, "", "", "in node1:13, which gave no rank"},
+		{`^(node1:13.*(comm|Channel).*|.*COMPLETE)\n`, "", "init-unfinished", "in node1:13, which gave no rank"},
+		{`ncclCommInitRank.*COMPLETE`, "AllReduce: opCount 0 sendbuff 0x7f", "", "lines may merely be missing"},
 		{`^.*START\n`, "", "", "1 communicator, of up to 4 ranks"},
 		{`rank 2 .*COMPLETE`, "rankstep 1", "", "torn"},
 		{`^node1:12:92( .*COMPLETE)`, "2$1", "", ""},
@@ -95,7 +98,7 @@ func TestRealDebugLog(t *testing.T) {
 		{`^(worker-1:19401.*)/GDRDMA$`, "$1", "no-gdrdma", "on rank 9;"},
 		{`^(worker-1.*) \[3\]mlx5_3:1/IB/SHARP`, "$1", "nic-missing", "misses mlx5_3:1"},
 		{` \[3\]mlx5_3:1/IB/SHARP`, "", "nic-missing", "8 GPUs but uses 7 RDMA ports"},
-		{`^.*rank 13 .*COMPLETE\n`, "", "init-unfinished", "on rank 13 of 16"},
+		{`^.*rank 13 .*COMPLETE\n`, "", "", "on rank 13 of 16"},
 	} {
 		e.check(t, string(log))
 	}
@@ -115,6 +118,15 @@ func benchmarkLog(device string, hosts, local int, busbw float64, wrong int) (lo
 
 func TestBenchmarks(t *testing.T) {
 	const amd, nvidia = "AMD Instinct MI300X", "NVIDIA H100 80GB HBM3"
+	const slowPort = "node0:10:90 [0] NCCL INFO NET/IB: [0] mlx5_0:uverbs0:1/IB provider=Mlx5 speed=100000 context=0x55\n"
+	// byRail is 4 hosts under NCCL_TESTS_SPLIT_MASK=7.
+	byRail := func(busbw float64) (log string) {
+		for rank := range 32 {
+			log += fmt.Sprintf("#  Rank %2d Group %2d Pid 1 on node%d device  %[2]d [0000:1%[2]d:00] %[4]s\n", rank, rank%8, rank/8, nvidia)
+		}
+		_, rows, _ := strings.Cut(benchmarkLog(nvidia, 4, 1, busbw, 0), "#  size")
+		return log + "#  size" + rows
+	}
 	for _, c := range []struct {
 		log             string
 		hardware        Hardware
@@ -129,6 +141,26 @@ func TestBenchmarks(t *testing.T) {
 		{benchmarkLog(nvidia, 4, 8, 340, 0), Hardware{}, "", "4 hosts with 3200 Gb/s each"},
 		{benchmarkLog(nvidia, 4, 8, 90, 0), Hardware{}, "bandwidth", "GDRDMA"},
 		{benchmarkLog(nvidia, 4, 8, 90, 0), Hardware{NetworkGbps: 800}, "", "800 Gb/s"},
+		{benchmarkLog(nvidia, 2, 8, 450, 0), Hardware{}, "", "2 hosts"},
+		{benchmarkLog(nvidia, 2, 8, 225, 0), Hardware{}, "bandwidth", "2 hosts"},
+		{benchmarkLog("NVIDIA B200", 2, 8, 620, 0), Hardware{}, "", "2 hosts"},
+		{benchmarkLog("NVIDIA B200", 2, 8, 310, 0), Hardware{}, "bandwidth", "2 hosts"},
+		{benchmarkLog("NVIDIA B200", 4, 8, 350, 0), Hardware{}, "", "4 hosts"},
+		{benchmarkLog("NVIDIA A100-SXM4-80GB", 2, 8, 187, 0), Hardware{}, "", "1600 Gb/s"},
+		{benchmarkLog(nvidia, 128, 8, 210, 0), Hardware{}, "", "128 hosts"},
+		{benchmarkLog(nvidia, 128, 8, 105, 0), Hardware{}, "bandwidth", "128 hosts"},
+		{healthyLog() + benchmarkLog(nvidia, 4, 8, 85, 0), Hardware{}, "", "800 Gb/s each"},
+		{healthyLog() + slowPort + benchmarkLog(nvidia, 4, 8, 22, 0), Hardware{}, "", "200 Gb/s each"},
+		{healthyLog() + slowPort + benchmarkLog(nvidia, 4, 8, 11, 0), Hardware{}, "bandwidth", "200 Gb/s each"},
+
+		{byRail(45), Hardware{}, "", "4 H100 on 4 hosts with 400 Gb/s each, in each of 8 groups"},
+		{byRail(22), Hardware{}, "bandwidth", "8 groups"},
+		{"NCCL_PROTO=LL\n" + benchmarkLog(amd, 1, 8, 120, 0), Hardware{}, "", "made with the protocol ll"},
+		{"NCCL_ALGO=Ring\n" + benchmarkLog(amd, 1, 8, 120, 0), Hardware{}, "bandwidth", "should reach"},
+		{"NCCL_P2P_DISABLE=0\n" + benchmarkLog(amd, 1, 8, 120, 0), Hardware{}, "bandwidth", "should reach"},
+		{"h:1:1 [0] NCCL INFO NCCL_MAX_NCHANNELS set by environment to 2.\n" + benchmarkLog(amd, 1, 8, 40, 0), Hardware{}, "", "NCCL_MAX_NCHANNELS=2"},
+		{"# nThread 1 nGpus 1 minBytes 8 maxBytes 8 warmup iters: 0 iters: 1 validation: 0\n" + benchmarkLog(amd, 1, 8, 90, 0), Hardware{}, "", "no warm-up"},
+		{regexp.MustCompile(`device  \d`).ReplaceAllString(benchmarkLog(nvidia, 1, 4, 90, 0), "device 0"), Hardware{}, "", "ranks share GPUs"},
 		{benchmarkLog("NVIDIA H100 PCIe", 1, 8, 20, 0), Hardware{}, "", "no figure for its GPUs"},
 		{benchmarkLog("GPU", 1, 8, 20, 0), Hardware{GPU: "a100"}, "bandwidth", "8 A100"},
 		{healthyLog() + benchmarkLog(amd, 1, 8, 200, 0), Hardware{}, "bandwidth", "all with GDRDMA"},
@@ -151,6 +183,7 @@ func TestRealBenchmarksAreHealthy(t *testing.T) {
 func FuzzLogs(f *testing.F) {
 	f.Add(healthyLog())
 	f.Add(benchmarkLog("MI300X", 2, 1, 10, 1))
+	f.Add(nvidiaMatrix(2, func(int, int) string { return "NV18" }))
 	f.Add("h:1:1 [0] NCCL INFO rank 7 nranks 0 - Init STARTNCCL WARN - Init COMPLETE")
 	f.Fuzz(func(t *testing.T, text string) {
 		var reports [2]*Report
@@ -158,7 +191,7 @@ func FuzzLogs(f *testing.F) {
 		for i := range reports {
 			j := newJob()
 			reports[i] = newReport()
-			_ = reports[i].takeLog(path, j, Hardware{})
+			_ = reports[i].takeLog(path, j)
 			reports[i].checkJob(j)
 		}
 		if first, second := reports[0].String(), reports[1].String(); first != second || strings.Contains(first, "%!") && !strings.Contains(text, "%") {

@@ -37,9 +37,34 @@ type examination struct {
 // ExamineMachine also returns the machine as a job would see it.
 func ExamineMachine(p Patient) (*Report, *topo.Machine, error) {
 	e := &examination{Report: newReport(), Patient: p, settings: config.Examine(p.Environ)}
-	if err := e.read(); err != nil {
+	hosts, err := e.read()
+	if err != nil {
 		return nil, nil, err
 	}
+	if len(hosts) < 2 {
+		e.examine()
+		return e.Report, e.placed, nil
+	}
+	all := newReport()
+	for _, host := range hosts {
+		e.Report, e.found = newReport(), host.Machine
+		e.examine()
+		all.include(host.Name, e.Report)
+	}
+	return all, e.placed, nil
+}
+
+// include adds the report of one host of several.
+func (r *Report) include(host string, of *Report) {
+	for _, fact := range of.Facts {
+		r.state("%s: %s", host, fact)
+	}
+	for _, f := range of.Findings {
+		r.Add(f.Severity, f.Check, host+": "+f.Cause, f.Fix)
+	}
+}
+
+func (e *examination) examine() {
 	e.placed = e.found
 	e.describe()
 	for _, check := range []func(){
@@ -48,13 +73,15 @@ func ExamineMachine(p Patient) (*Report, *topo.Machine, error) {
 	} {
 		check()
 	}
-	return e.Report, e.placed, nil
 }
 
-func (e *examination) read() (err error) {
+// read returns the hosts of a file, of which it has taken the first.
+func (e *examination) read() (hosts []topo.Host, err error) {
 	switch {
 	case e.File != "":
-		e.found, err = topo.ReadFile(e.File)
+		if hosts, err = topo.ReadHosts(e.File); err == nil {
+			e.found = hosts[0].Machine
+		}
 	case e.Sysfs == "":
 		var missing error
 		e.root = topo.SysfsRoot
@@ -68,7 +95,7 @@ func (e *examination) read() (err error) {
 	default:
 		e.found, err = topo.ReadKFD(e.Sysfs)
 	}
-	return err
+	return hosts, err
 }
 
 func exists(path ...string) bool {

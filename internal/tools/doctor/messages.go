@@ -32,8 +32,8 @@ const maxHostBytes = 64
 
 var (
 	marker = regexp.MustCompile(`NCCL (INFO|WARN) `)
-	// origin matches what precedes a marker: host:pid:tid [device], and for a warning its source.
-	origin = regexp.MustCompile(`([\w.-]+):(\d+):(\d+) \[-?\d+\] (?:\S+:\d+ (?:\(\S+\) )?)?$`)
+	// source matches what precedes a marker: host:pid:tid [device], and for a warning its source.
+	source = regexp.MustCompile(`([\w.-]+):(\d+):(\d+) \[-?\d+\] (?:\S+:\d+ (?:\(\S+\) )?)?$`)
 )
 
 // splitMessages also yields, as messages, the torn ends that say that an init is complete.
@@ -64,7 +64,7 @@ func splitMessages(path string, number int, line string) iter.Seq[message] {
 func cutOrigin(text string) (thread, string) {
 	// The pattern is slow, so it starts at the word before the device.
 	device := max(0, strings.LastIndex(text, " ["))
-	parts := origin.FindStringSubmatch(text[strings.LastIndexByte(text[:device], ' ')+1:])
+	parts := source.FindStringSubmatch(text[strings.LastIndexByte(text[:device], ' ')+1:])
 	if parts == nil {
 		return thread{}, text
 	}

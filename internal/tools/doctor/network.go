@@ -16,6 +16,7 @@ var (
 	// plainEnd tells a line that says nothing of GDRDMA from one that was torn before it could.
 	plainEnd = regexp.MustCompile(`^(/Shared|/flush=?\w*)*( comm 0x.*)?$`)
 	rdmaPort = regexp.MustCompile(`\] ?([\w.+-]+:\d+)/(?:IB|RoCE)`)
+	portRate = regexp.MustCompile(`^NET/IB ?: \[\d+\] .* speed=(\d{4,7}) `)
 	gpuIndex = regexp.MustCompile(`busId ([0-9a-f]+) .*Init START`)
 )
 
@@ -82,6 +83,15 @@ func (r *Report) checkChannels(c *channels) {
 type nics struct {
 	ports, gpus map[string][]string
 	tracked     int
+	// fastestGbps is the best rate of any port, where the log gives rates.
+	fastestGbps int
+}
+
+func (n *nics) mostPorts() (most int) {
+	for _, ports := range n.ports {
+		most = max(most, len(ports))
+	}
+	return most
 }
 
 func (n *nics) take(m message) {
@@ -100,6 +110,11 @@ func (n *nics) take(m message) {
 	case strings.HasPrefix(m.text, "NET/IB : Using") && strings.Contains(m.text, "; OOB"):
 		for _, match := range rdmaPort.FindAllStringSubmatch(m.text, -1) {
 			include(n.ports, match[1])
+		}
+	case strings.HasPrefix(m.text, "NET/IB"):
+		if match := portRate.FindStringSubmatch(m.text); match != nil {
+			mbps, _ := strconv.Atoi(match[1])
+			n.fastestGbps = max(n.fastestGbps, mbps/1000)
 		}
 	case strings.Contains(m.text, initStart):
 		if match := gpuIndex.FindStringSubmatch(m.text); match != nil {
@@ -125,7 +140,8 @@ func (r *Report) checkNICs(ports, gpus map[string][]string) {
 				host, counted(len(ports[host]), "RDMA port"), fullest, most, some(missing)), fix)
 		}
 	}
-	if count := len(gpus[fullest]); 0 < most && most < count && count%most != 0 {
+	// Hosts have a power of two of GPUs, so another count means that lines are missing.
+	if count := len(gpus[fullest]); count&(count-1) == 0 && 0 < most && most < count && count%most != 0 {
 		r.Add(Problem, "nic-missing", fmt.Sprintf("%s has %d GPUs but uses %s, which cannot serve them evenly: some seem to be missing beside %s",
 			fullest, count, counted(most, "RDMA port"), some(ports[fullest])), fix)
 	}

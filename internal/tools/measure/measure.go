@@ -118,7 +118,9 @@ func (s *Session) Run(ctx context.Context, c plan.Collective, progress func()) (
 		if err := r.settle(ctx); err != nil {
 			return set, err
 		}
-		progress()
+		if progress(); r.noisy() {
+			set.Noisy = append(set.Noisy, set.Sizes[at])
+		}
 		for i, time := range r.estimates() {
 			choice := r.entrants[i].choice
 			j := slices.IndexFunc(set.Curves, func(c curves.Curve) bool { return c.Choice == choice })

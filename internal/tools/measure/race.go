@@ -25,6 +25,8 @@ const (
 	// A race goes on for up to this many times its rounds while noise could hide a difference of closeCall.
 	maxOvertime = 4
 	closeCall   = 0.03
+	// A confidence interval whose ends are further apart than this, even after those rounds, supports no rule.
+	widestInterval = 1.3
 )
 
 // A race times the candidates at one size.
@@ -156,7 +158,6 @@ func (e *entrant) ratios(leader *entrant) []float64 {
 	for round, time := range e.times {
 		ratios[round] = time / leader.times[round]
 	}
-	slices.Sort(ratios)
 	return ratios
 }
 
@@ -164,7 +165,8 @@ func (e *entrant) ratios(leader *entrant) []float64 {
 func (r *race) estimates() (times []float64) {
 	leader := r.leader()
 	for _, e := range r.entrants {
-		times = append(times, curves.Median(leader.times)*curves.Median(e.ratios(leader)))
+		// A ratio to a round in which the leader was held up would give less than the entrant ever took.
+		times = append(times, max(slices.Min(e.times), curves.Median(leader.times)*curves.Median(e.ratios(leader))))
 	}
 	return times
 }
@@ -179,15 +181,32 @@ func (r *race) settle(ctx context.Context) error {
 	return nil
 }
 
+// interval returns the 95% confidence interval of the median.
+func interval(values []float64) (low, high float64) {
+	sorted, n := slices.Sorted(slices.Values(values)), float64(len(values))
+	outside := max(0, int(n/2-math.Sqrt(n)))
+	return sorted[outside], sorted[len(sorted)-1-outside]
+}
+
 // inDoubt reports whether an entrant may be as fast as the leader, without being known to be about as fast.
-// It goes by the 95% confidence interval of the median ratio.
 func (r *race) inDoubt() bool {
+	return r.noisy() || r.hasRival(func(low, high float64) bool { return high-low > 2*closeCall })
+}
+
+// noisy reports whether the leader's lead is too uncertain for a rule.
+func (r *race) noisy() bool {
+	wide := func(low, high float64) bool { return high > widestInterval*low }
+	low, high := interval(r.leader().times)
+	// Where the leader too is often that slow, an entrant may have dropped out only for being held up.
+	unlucky := func(e *entrant) bool { return e.out && slices.Min(e.times) < high }
+	return r.hasRival(wide) || wide(low, high) && slices.ContainsFunc(r.entrants, unlucky)
+}
+
+// hasRival looks among the entrants that may be as fast as the leader, at the interval of their ratios to it.
+func (r *race) hasRival(such func(low, high float64) bool) bool {
 	leader := r.leader()
 	return slices.ContainsFunc(r.entrants, func(e *entrant) bool {
-		ratios := e.ratios(leader)
-		n := len(ratios)
-		outside := max(0, int(float64(n)/2-math.Sqrt(float64(n))))
-		low, high := ratios[outside], ratios[n-1-outside]
-		return !e.out && low < 1+closeCall && high-low > 2*closeCall
+		low, high := interval(e.ratios(leader))
+		return !e.out && low < 1+closeCall && such(low, high)
 	})
 }

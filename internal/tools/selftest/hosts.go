@@ -25,7 +25,7 @@ func BetweenHosts(ctx context.Context, group *bootstrap.Group, cfg *config.Confi
 	if err != nil {
 		return nil, err
 	}
-	r := newReport(&doctor.Report{Version: examined.Version, Facts: examined.Facts, Findings: []doctor.Finding{}}, machine)
+	r := newReport(&doctor.Report{Version: examined.Version, Shoal: examined.Shoal, Facts: examined.Facts, Findings: []doctor.Finding{}}, machine)
 	r.addFindings(group.Peers(), all)
 	r.Network, err = rails.Check(ctx, group, cfg, machine, bytes, r.Report)
 	return r, err

@@ -67,7 +67,7 @@ type route []int32
 func NewCluster(h Hardware, hosts, perHost int) (*Cluster, error) {
 	switch gpus := len(h.Machine.GPUs); {
 	case gpus == 0:
-		return nil, errors.New("the topology shows no GPU: give that of another machine with --file or --sysfs")
+		return nil, errors.New("the topology shows no GPU: try a built-in machine, as with --machine mi300x, or give another with --file or --sysfs")
 	case !(h.NICGBps >= 0 && h.RankGBps >= 0) || math.IsInf(h.NICGBps+h.RankGBps, 1):
 		return nil, errors.New("a speed must be a number of gigabytes a second above zero, such as 50")
 	case perHost < 1 || perHost > gpus:
