@@ -106,9 +106,13 @@ func replayGraphs(m *member, rounds int) error {
 }
 
 func TestGraphReplaysSeeNoStaleData(t *testing.T) {
+	rounds := 24
+	if testing.Short() { // as under memcheck
+		rounds = 6
+	}
 	for _, size := range []int{2, 5} {
 		w := newWorld(t, onGPU, size)
-		w.each(t, func(m *member) error { return replayGraphs(m, 24) })
+		w.each(t, func(m *member) error { return replayGraphs(m, rounds) })
 		must(t, w.close())
 	}
 }

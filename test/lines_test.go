@@ -10,7 +10,7 @@ import (
 // Tails and misaligned buffers make a warp's lanes part, which once in a while tears a line of ll128.
 func TestUnalignedBuffersTearNoLine(t *testing.T) {
 	calls := 6
-	if realGPU() {
+	if realGPU() && !testing.Short() {
 		calls = 3000
 	}
 	w := newWorld(t, onGPU, 3)
