@@ -26,7 +26,10 @@ var collectives = [...]plan.Collective{
 	C.SHOAL_REDUCE_SCATTER_V: plan.ReduceScatter, C.SHOAL_ALL_TO_ALL_V: plan.AllToAll,
 	C.SHOAL_SEND: plan.Send, C.SHOAL_RECV: plan.Recv, C.SHOAL_BARRIER: plan.Barrier,
 	C.SHOAL_SEND_TAGGED: plan.Send, C.SHOAL_RECV_TAGGED: plan.Recv, C.SHOAL_ALL_TO_ALL_DYNAMIC: plan.AllToAll,
+	C.SHOAL_PUT: plan.Send, C.SHOAL_PUT_SIGNAL: plan.Send, C.SHOAL_SIGNAL: plan.Send, C.SHOAL_WAIT_SIGNAL: plan.Recv, // for estimates
 }
+
+var algorithms = [256]plan.Algorithm{C.SHOAL_ONE_SHOT: plan.DDAFlat, C.SHOAL_RING: plan.Ring, C.SHOAL_TREE: plan.Tree, C.SHOAL_PAT: plan.PAT}
 
 // types is indexed by C's numbers.
 var types = [...]reduce.Type{
@@ -221,10 +224,12 @@ func (t *translation) options(o *comm.Options) *comm.Options {
 	call := t.call
 	o.Stream, o.HasStream = uintptr(call.stream), t.onDevice && call.place != C.SHOAL_ON_DEVICE
 	o.Compression = config.CompressionMode(call.compression)
+	o.Algorithm, o.Protocol = algorithms[call.algorithm], plan.Protocol(call.protocol)
+	o.CTAPolicy = comm.CTAPolicy(call.cta_policy)
 	if o.HasFactor = call.factor_kind != C.SHOAL_NO_FACTOR; o.HasFactor {
 		o.Factor = t.factor()
 	}
-	if !o.HasStream && !o.HasFactor && o.Compression == C.SHOAL_COMPRESS_DEFAULT && o.Group == nil {
+	if !o.HasStream && !o.HasFactor && o.Compression == C.SHOAL_COMPRESS_DEFAULT && o.Group == nil && call.algorithm|call.protocol == 0 {
 		return nil
 	}
 	return o

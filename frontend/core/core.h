@@ -9,7 +9,7 @@
 #include <stdint.h>
 
 // Raised whenever anything here changes.
-#define SHOAL_CORE_VERSION 6
+#define SHOAL_CORE_VERSION 7
 
 typedef enum {
   SHOAL_OK,
@@ -83,8 +83,8 @@ typedef enum {
   SHOAL_WAIT_SIGNAL,
 } shoal_collective;
 
-// A rank counts each peer's signals apart, for each index of each context.
-enum { SHOAL_CONTEXTS = 8, SHOAL_SIGNALS = 64 };
+// How many counters of signals a rank has for each peer.
+enum { SHOAL_COUNTERS = 512 };
 
 // As the peer of SHOAL_RECV_TAGGED.
 enum { SHOAL_ANY_RANK = -1 };
@@ -110,8 +110,11 @@ enum {
 };
 
 enum { SHOAL_NO_FACTOR, SHOAL_FACTOR_VALUE, SHOAL_FACTOR_ADDRESS };
-// The first leaves the choice to the communicator's settings.
+// The first of each of these four leaves the choice to the communicator's settings.
 enum { SHOAL_COMPRESS_DEFAULT, SHOAL_COMPRESS_OFF, SHOAL_COMPRESS_FP8, SHOAL_COMPRESS_INT8, SHOAL_COMPRESS_AUTO };
+enum { SHOAL_ANY_ALGORITHM, SHOAL_ONE_SHOT, SHOAL_RING, SHOAL_TREE, SHOAL_PAT };
+enum { SHOAL_ANY_PROTOCOL, SHOAL_LL, SHOAL_LL128, SHOAL_SIMPLE };
+enum { SHOAL_CTAS_DEFAULT, SHOAL_CTAS_USED, SHOAL_CTAS_ZERO };
 enum { SHOAL_MEMORY_ORDINARY, SHOAL_MEMORY_PINNED, SHOAL_MEMORY_DEVICE };
 // A private segment is one of a graph's pool or of the program's own, whether expandable or not.
 enum { SHOAL_SEGMENT_ORDINARY, SHOAL_SEGMENT_EXPANDABLE, SHOAL_SEGMENT_PRIVATE };
@@ -141,7 +144,8 @@ typedef struct {
   // A put goes to this many bytes from the start of the peer's part of the window.
   shoal_window window;
   uint64_t offset;
-  int32_t context, signal;
+  int32_t counter;
+  uint8_t algorithm, protocol, cta_policy;
 } shoal_call;
 
 typedef struct {
@@ -154,6 +158,11 @@ typedef struct {
   const shoal_id* more_ids;
   int32_t more_id_count;
 } shoal_membership;
+
+typedef struct {
+  uint64_t suspendable, persistent;  // the bytes that suspend frees, or has freed, and the rest
+  int32_t suspended;
+} shoal_gpu_memory_use;
 
 // X(name, parameters, arguments) for each function. The library exports it as shoal_name.
 #define SHOAL_CORE_FUNCTIONS(X)                                                                                        \
@@ -171,6 +180,10 @@ typedef struct {
   X(record_event, (int device, void* event, void* stream, shoal_error* e), (device, event, stream, e))                 \
   /* The subsystem is one of NCCL_DEBUG_SUBSYS's names. */                                                             \
   X(log, (int level, const char* subsystem, const char* text, shoal_error* e), (level, subsystem, text, e))            \
+  /* Lists NCCL's variables that Shoal reads, in order and for good. */                                                \
+  X(nccl_variables, (const char*** names, int* count, shoal_error* e), (names, count, e))                              \
+  /* The caller frees the value, which is empty if the variable is not set and has no plain default. */                \
+  X(nccl_variable, (const char* name, char** value, shoal_error* e), (name, value, e))                                 \
   X(scope_new, (shoal_scope * scope, shoal_error * e), (scope, e))                                                     \
   /* Cancels what waits under the scope, and frees it. */                                                              \
   X(scope_end, (shoal_scope scope, shoal_error * e), (scope, e))                                                       \
@@ -194,7 +207,10 @@ typedef struct {
   X(set_timeout, (shoal_comm comm, int64_t timeout_ns, shoal_error* e), (comm, timeout_ns, e))                         \
   /* Whether no call is queued or under way. */                                                                        \
   X(idle, (shoal_comm comm, int* idle, shoal_error* e), (comm, idle, e))                                               \
-  X(scratch_bytes, (shoal_comm comm, uint64_t* on_gpu, shoal_error* e), (comm, on_gpu, e))                             \
+  /* These two are collective. The first frees a GPU's queues, and calls on it are refused until the second. */        \
+  X(suspend, (shoal_comm comm, const shoal_wait* w, shoal_error* e), (comm, w, e))                                     \
+  X(resume, (shoal_comm comm, const shoal_wait* w, shoal_error* e), (comm, w, e))                                      \
+  X(gpu_memory, (shoal_comm comm, shoal_gpu_memory_use * use, shoal_error * e), (comm, use, e))                        \
   /* What the cost model predicts for calls, which are not made. */                                                    \
   X(estimate, (const shoal_call* calls, size_t count, int64_t* ns, shoal_error* e), (calls, count, ns, e))             \
   X(abort, (shoal_comm comm, shoal_error * e), (comm, e))                                                              \

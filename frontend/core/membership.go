@@ -147,10 +147,21 @@ func shoal_go_idle(handle C.shoal_comm, idle *C.int, e *C.shoal_error) C.int {
 	})
 }
 
-//export shoal_go_scratch_bytes
-func shoal_go_scratch_bytes(handle C.shoal_comm, bytes *C.uint64_t, e *C.shoal_error) C.int {
+//export shoal_go_suspend
+func shoal_go_suspend(handle C.shoal_comm, w *C.shoal_wait, e *C.shoal_error) C.int {
+	return withComm(handle, e, func(c *communicator) error { return aside(w, c.Suspend) })
+}
+
+//export shoal_go_resume
+func shoal_go_resume(handle C.shoal_comm, w *C.shoal_wait, e *C.shoal_error) C.int {
+	return withComm(handle, e, func(c *communicator) error { return aside(w, c.Resume) })
+}
+
+//export shoal_go_gpu_memory
+func shoal_go_gpu_memory(handle C.shoal_comm, use *C.shoal_gpu_memory_use, e *C.shoal_error) C.int {
 	return withComm(handle, e, func(c *communicator) error {
-		*bytes = C.uint64_t(c.GPUScratchBytes())
+		m := c.GPUMemory()
+		use.suspendable, use.persistent, use.suspended = C.uint64_t(m.Suspendable), C.uint64_t(m.Persistent), cBool(m.Suspended)
 		return nil
 	})
 }

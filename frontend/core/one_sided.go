@@ -17,8 +17,8 @@ import (
 	"github.com/shoal/shoal/internal/reduce"
 )
 
-// This compiles only if C has Go's limits.
-var _, _ [0]int = [C.SHOAL_CONTEXTS - call.MaxContexts]int{}, [C.SHOAL_SIGNALS - call.MaxSignals]int{}
+// This compiles only if C has Go's number.
+var _ [call.Counters]struct{} = [C.SHOAL_COUNTERS]struct{}{}
 
 type window struct {
 	*comm.Window
@@ -110,7 +110,7 @@ func (t *translation) issueOneSided(ctx context.Context, group *comm.Group) (err
 	given := t.call
 	access := comm.Access{
 		Kind: plan.Signal, Peer: int(given.root), Offset: int(min(given.offset, comm.MaxBytes)), InBytes: true,
-		Signal: comm.Signal{Context: int(given.context), Index: int(given.signal)},
+		Signal: comm.Signal{Context: int(given.counter) / call.MaxSignals, Index: int(given.counter) % call.MaxSignals},
 	}
 	count := int(min(given.count, maxCount))
 	t.onDevice = t.gpus != nil

@@ -244,7 +244,7 @@ void Batch::put(const Tensor& tensor, int64_t peer, shoal_window window, int64_t
 void Batch::signal(int kind, c10::Device where, int64_t peer, int counter) {
   place(where);
   shoal_call& call = add(kind, nullptr, nullptr, peer);
-  call.count = 1, call.context = counter / SHOAL_SIGNALS, call.signal = counter % SHOAL_SIGNALS;
+  call.count = 1, call.counter = counter;
 }
 
 void Batch::deliver() const {

@@ -60,7 +60,7 @@ class Batch {
   void barrier(c10::Device where);
   // The offset counts elements of the tensor's type.
   void put(const Tensor& tensor, int64_t peer, shoal_window window, int64_t offset);
-  // The kind is SHOAL_SIGNAL or SHOAL_WAIT_SIGNAL. Counters number the indexes of all contexts.
+  // The kind is SHOAL_SIGNAL or SHOAL_WAIT_SIGNAL.
   void signal(int kind, c10::Device where, int64_t peer, int counter);
 
   // Copies results to where they belong, once the calls have ended or on their stream.

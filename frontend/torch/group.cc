@@ -341,6 +341,32 @@ void Group::check() {
   for (const auto& comm : communicators()) call(core().health, comm->handle);
 }
 
+// All ranks take their pairs in one order. Those that a failed resume did not reach are left for the next.
+void Group::suspend() {
+  for (const auto& gpu : gpu_communicators()) {
+    Wait wait;
+    gpu->call(wait, core().suspend, gpu->handle, &wait);
+  }
+}
+
+void Group::resume() {
+  for (const auto& gpu : gpu_communicators()) {
+    Wait wait;
+    shoal_gpu_memory_use use;
+    call(core().gpu_memory, gpu->handle, &use);
+    if (use.suspended) wait.call(core().resume, gpu->handle, &wait);
+  }
+}
+
+shoal_gpu_memory_use Group::gpu_memory() const {
+  shoal_gpu_memory_use total{}, use;
+  for (const auto& gpu : gpu_communicators()) {
+    call(core().gpu_memory, gpu->handle, &use);
+    total.suspendable += use.suspendable, total.persistent += use.persistent, total.suspended |= use.suspended;
+  }
+  return total;
+}
+
 void Group::abort() {
   for (const auto& comm : communicators()) {
     comm->has_reported_failure = true;

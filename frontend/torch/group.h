@@ -62,6 +62,11 @@ class Group {
   // Throws the failure of any of the communicators.
   void check();
 
+  // Every rank calls these two. The first frees the queues of its GPU, and calls on that are refused until the second.
+  void suspend();
+  void resume();
+  shoal_gpu_memory_use gpu_memory() const;
+
   // Fails the group on all ranks, and closes it.
   void abort();
   // Lets calls end, except receives. Throws a GPU's failure that no later call had the chance to report.
@@ -110,7 +115,7 @@ class Group {
   // The tensors of started work must stay alive even if the program drops it.
   Started started_collectives_, started_transfers_;
   std::vector<Extension> extensions_;
-  std::array<int32_t, SHOAL_CONTEXTS * SHOAL_SIGNALS> counter_uses_{};
+  std::array<int32_t, SHOAL_COUNTERS> counter_uses_{};
   size_t next_counter_ = 0;
 };
 

@@ -44,6 +44,3 @@ func (c *Comm) WriteTrace(w io.Writer) error {
 	}
 	return status.WriteTrace(w, c.parts.Monitor.OwnSurvey())
 }
-
-// GPUScratchBytes returns the memory that the rank now holds for its kernels.
-func (c *Comm) GPUScratchBytes() int { return c.parts.gpuBytes() }

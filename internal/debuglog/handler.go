@@ -118,7 +118,7 @@ func (h *Handler) Handle(ctx context.Context, record slog.Record) error {
 }
 
 // banner has the version that the NCCL front end reports.
-const banner = "NCCL version 2.28.9+shoal"
+const banner = "NCCL version 2.31.2+shoal"
 
 // Announce prints which library this is, once in each file or stream.
 func Announce(log *slog.Logger) {

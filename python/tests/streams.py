@@ -2,7 +2,7 @@
 
 import torch
 import torch.distributed as dist
-from ranks import RANK, SIZE, blank, failing, same, spare_group, total, values
+from ranks import RANK, SIZE, backend_of, blank, failing, same, spare_group, total, values
 
 LENGTH = 1 << 20
 
@@ -127,3 +127,19 @@ def test_calls_are_timed_and_reported():
         group._wait_for_pending_works()
         assert work._get_duration() > 0
         assert [seq for seq, duration in reports if duration.total_seconds() > 0] == [1, 2], reports
+
+
+def test_suspending_gives_memory_back():
+    with spare_group() as group:
+        backend, tensor = backend_of(group), values(RANK, 8 * LENGTH)
+        dist.all_reduce(tensor.clone(), group=group)
+        if RANK < 2:  # which gives the pair queues of its own
+            (dist.recv if RANK else dist.send)(tensor.clone(), 1 - RANK, group)
+        backend.suspend()
+        stats = backend.memory_stats()
+        assert stats["suspended"] and 0 < stats["suspend"] == stats["total"] - stats["persist"], stats
+        with failing("invalid", "suspended"):
+            dist.all_reduce(tensor, group=group)
+        backend.resume()
+        dist.all_reduce(tensor, group=group)
+        same(tensor, total(8 * LENGTH))

@@ -9,9 +9,9 @@
 /* From 2.28 on, programs expect NCCL's device-side API. SHOAL_NCCL_HOST_ONLY makes them leave it out. */
 #ifndef SHOAL_NCCL_HOST_ONLY
 #define NCCL_MAJOR 2
-#define NCCL_MINOR 28
-#define NCCL_PATCH 9
-#define NCCL_VERSION_CODE 22809
+#define NCCL_MINOR 31
+#define NCCL_PATCH 2
+#define NCCL_VERSION_CODE 23102
 #else
 #define NCCL_MAJOR 2
 #define NCCL_MINOR 27
@@ -124,8 +124,10 @@ SHOAL_NCCL(ncclResult_t, ncclSignal, int peer, int signal, int context, unsigned
 SHOAL_NCCL(ncclResult_t, ncclWaitSignal, int count, ncclWaitSignalDesc_t* signals, ncclComm_t comm,
            shoalStream_t stream);
 
-/* Not offered: these return ncclInvalidUsage, unless they ask for nothing. */
+/* Not offered: it returns ncclInvalidUsage, unless it asks for nothing. */
 SHOAL_NCCL(ncclResult_t, ncclSetEncryption, const ncclEncryptionConfig_t* config);
+
+/* The parameters are those of NCCL's variables that Shoal reads. Each is text, which the typed getters parse. */
 SHOAL_NCCL(ncclResult_t, ncclParamBind, ncclParamHandle_t* handle, const char* key);
 SHOAL_NCCL(ncclResult_t, ncclParamGetI8, ncclParamHandle_t handle, int8_t* value);
 SHOAL_NCCL(ncclResult_t, ncclParamGetI16, ncclParamHandle_t handle, int16_t* value);

@@ -24,15 +24,15 @@ static inline ncclResult_t issue(ncclComm_t comm, const shoal_call* call) {
 }
 
 // The event is recorded before the launch, as NCCL does where CUDA cannot signal a launch's completion.
-static ncclResult_t apply_config(ncclComm_t comm, const ncclCollConfig_t* config, void* stream) {
+static ncclResult_t apply_config(ncclComm_t comm, const ncclCollConfig_t* config, shoal_call* call) {
   void* event;
-  TRY(read_call_config(config, &event));
-  return event && comm->has_gpu ? CORE(record_event, comm->device, event, stream) : ncclSuccess;
+  TRY(read_call_config(config, call, &event));
+  return event && comm->has_gpu ? CORE(record_event, comm->device, event, call->stream) : ncclSuccess;
 }
 
 static inline ncclResult_t try_collective(ncclComm_t comm, shoal_call* call, const ncclCollConfig_t* config) {
   TRY(check_call(comm, call));
-  if (config) TRY(apply_config(comm, config, call->stream));
+  if (config) TRY(apply_config(comm, config, call));
   return call->count == 0 ? check_health(comm) : issue(comm, call);
 }
 
@@ -92,9 +92,18 @@ EXPORT(ncclResult_t, ncclRecv, void* dst, size_t count, ncclDataType_t type, int
   return note_in_group(transfer(comm, CALL(SHOAL_RECV, .root = peer)));
 }
 
-static ncclResult_t one_sided(ncclComm_t comm, shoal_call* call, ncclWindow_t window, unsigned flags) {
+static ncclResult_t one_sided(ncclComm_t comm, shoal_call* call, ncclWindow_t window, int signal, int context,
+                              unsigned flags) {
   TRY(check_call(comm, call));
   if (flags) return fail(ncclInvalidArgument, "the flags are %u, and none is defined; pass 0", flags);
+  const options* chosen = &comm->options;
+  if ((unsigned)signal >= (unsigned)chosen->signals || (unsigned)context >= (unsigned)chosen->contexts) {
+    return fail(ncclInvalidArgument,
+                "there is no signal %d of context %d, as the communicator has %d contexts of %d signals; count both "
+                "from 0, or raise numRmaSig or numRmaCtx",
+                signal, context, chosen->contexts, chosen->signals);
+  }
+  call->counter = context * chosen->signals + signal;
   if (call->collective == SHOAL_PUT_SIGNAL) TRY(find_window(comm, window, &call->window));
   return issue(comm, call);
 }
@@ -102,14 +111,14 @@ static ncclResult_t one_sided(ncclComm_t comm, shoal_call* call, ncclWindow_t wi
 EXPORT(ncclResult_t, ncclPutSignal, const void* src, size_t count, ncclDataType_t type, int peer, ncclWindow_t window,
        size_t offset, int signal, int context, unsigned flags, ncclComm_t comm, shoalStream_t stream) {
   void* dst = NULL;
-  shoal_call* call = CALL(SHOAL_PUT_SIGNAL, .root = peer, .offset = offset, .signal = signal, .context = context);
-  return note_in_group(one_sided(comm, call, window, flags));
+  return note_in_group(
+      one_sided(comm, CALL(SHOAL_PUT_SIGNAL, .root = peer, .offset = offset), window, signal, context, flags));
 }
 
 EXPORT(ncclResult_t, ncclSignal, int peer, int signal, int context, unsigned flags, ncclComm_t comm,
        shoalStream_t stream) {
-  shoal_call call = {.collective = SHOAL_SIGNAL, .root = peer, .signal = signal, .context = context, .stream = stream};
-  return note_in_group(one_sided(comm, &call, NULL, flags));
+  shoal_call call = {.collective = SHOAL_SIGNAL, .root = peer, .stream = stream};
+  return note_in_group(one_sided(comm, &call, NULL, signal, context, flags));
 }
 
 static ncclResult_t wait_for_signals(int count, const ncclWaitSignalDesc_t* wanted, ncclComm_t comm, void* stream) {
@@ -121,13 +130,8 @@ static ncclResult_t wait_for_signals(int count, const ncclWaitSignalDesc_t* want
       return fail(ncclInvalidArgument, "cannot wait for %d signals from rank %d; set opCnt to at least 1", d->opCnt,
                   d->peer);
     }
-    shoal_call call = {.collective = SHOAL_WAIT_SIGNAL,
-                       .count = d->opCnt,
-                       .root = d->peer,
-                       .signal = d->sigIdx,
-                       .context = d->ctx,
-                       .stream = stream};
-    TRY(one_sided(comm, &call, NULL, 0));
+    shoal_call call = {.collective = SHOAL_WAIT_SIGNAL, .count = d->opCnt, .root = d->peer, .stream = stream};
+    TRY(one_sided(comm, &call, NULL, d->sigIdx, d->ctx, 0));
   }
   return ncclSuccess;
 }

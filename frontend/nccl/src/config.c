@@ -1,4 +1,3 @@
-#define _GNU_SOURCE
 #include "config.h"
 
 #include <stdio.h>
@@ -33,6 +32,20 @@ static ncclResult_t check_blocks(int least, int most) {
   return check_range("maxCTAs", most, 1, INT_MAX);
 }
 
+static ncclResult_t check_policy(int policy) {
+  return check_range("CTAPolicy", policy, 0, NCCL_CTA_POLICY_EFFICIENCY | NCCL_CTA_POLICY_ZERO);
+}
+
+// Each signal of each context takes one of the core's counters.
+static ncclResult_t share_counters(int contexts, int signals, options* chosen) {
+  TRY(check_range("numRmaCtx", contexts, 0, SHOAL_COUNTERS));
+  TRY(check_range("numRmaSig", signals, 0, SHOAL_COUNTERS / (contexts > 0 ? contexts : 1)));
+  if (signals == UNSET) signals = contexts > USUAL_CONTEXTS ? SHOAL_COUNTERS / contexts : USUAL_SIGNALS;
+  if (contexts == UNSET) contexts = signals > USUAL_SIGNALS ? SHOAL_COUNTERS / signals : USUAL_CONTEXTS;
+  chosen->contexts = contexts, chosen->signals = signals;
+  return ncclSuccess;
+}
+
 static ncclResult_t apply_config(const ncclConfig_t* given, options* chosen) {
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   TRY(read_versioned(&config, sizeof config, given, NCCL_API_MAGIC, "NCCL_CONFIG_INITIALIZER"));
@@ -49,12 +62,18 @@ static ncclResult_t apply_config(const ncclConfig_t* given, options* chosen) {
   TRY(check_blocks(config.minCTAs, config.maxCTAs));
   if (config.version >= NCCL_VERSION(2, 27, 0)) {
     TRY(check_range("collnetEnable", config.collnetEnable, 0, 1));
-    TRY(check_range("CTAPolicy", config.CTAPolicy, 0, NCCL_CTA_POLICY_EFFICIENCY | NCCL_CTA_POLICY_ZERO));
+    TRY(check_policy(config.CTAPolicy));
     TRY(check_range("shrinkShare", config.shrinkShare, 0, 1));
     TRY(check_range("nvlsCTAs", config.nvlsCTAs, 1, INT_MAX));
   }
+  TRY(check_range("rmaEagerInit", config.rmaEagerInit, 0, 1));
 
-  *chosen = (options){.blocking = config.blocking != 0};
+  *chosen = (options){.blocking = config.blocking != 0, .eager_signals = config.rmaEagerInit == 1};
+  TRY(share_counters(config.numRmaCtx, config.numRmaSig, chosen));
+  if (config.CTAPolicy >= 0) {
+    snprintf(chosen->cta_policy, sizeof chosen->cta_policy, "NCCL_CTA_POLICY=%d",
+             config.CTAPolicy & NCCL_CTA_POLICY_ZERO);
+  }
   if (config.maxCTAs != UNSET) {
     snprintf(chosen->max_blocks, sizeof chosen->max_blocks, "NCCL_MAX_CTAS=%d", config.maxCTAs);
   }
@@ -76,19 +95,21 @@ ncclResult_t read_config(const ncclConfig_t* config, options* chosen) {
   return ncclSuccess;
 }
 
-// A selection is always met if it only rules out algorithms that Shoal lacks, as XLA's "^symk" does.
-static bool always_met(const char* selection) {
-  return !*selection || (*selection == '^' && !strcasestr(selection, "ring") && !strcasestr(selection, "tree"));
-}
-
-ncclResult_t read_call_config(const ncclCollConfig_t* given, void** event) {
+ncclResult_t read_call_config(const ncclCollConfig_t* given, shoal_call* call, void** event) {
   ncclCollConfig_t config = NCCL_COLLCONFIG_INITIALIZER;
   TRY(read_versioned(&config, sizeof config, given, NCCL_API_MAGIC, "NCCL_COLLCONFIG_INITIALIZER"));
   TRY(check_blocks(config.minCTAs, config.maxCTAs));
-  if (config.algSelection && config.forceAlgSelection && !always_met(config.algSelection)) {
-    return fail(ncclInvalidUsage,
-                "Shoal does not offer a forced algSelection (\"%s\"); set forceAlgSelection to 0, or use NCCL_ALGO",
-                config.algSelection);
+  TRY(check_range("forceAlgSelection", config.forceAlgSelection, 0, 1));
+  TRY(check_policy(config.CTAPolicy));
+  if (config.CTAPolicy != UNSET) {
+    call->cta_policy = config.CTAPolicy & NCCL_CTA_POLICY_ZERO ? SHOAL_CTAS_ZERO : SHOAL_CTAS_USED;
+  }
+  const char* selection = config.algSelection;
+  if (selection && *selection && !select_algorithm(selection, call) && config.forceAlgSelection) {
+    return fail(ncclInvalidArgument,
+                "Shoal has no algorithm for this call in the algSelection \"%s\"; admit RING, TREE or PAT where NCCL "
+                "has them, or set forceAlgSelection to 0",
+                selection);
   }
   *event = config.launchCompletionEvent;
   return ncclSuccess;

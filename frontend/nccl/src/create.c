@@ -26,8 +26,10 @@ static creation* new_creation(ncclResult_t (*run)(job*), size_t list_bytes) {
 // The arguments have been checked, so what the core finds invalid is a setting, or a difference between ranks.
 static ncclResult_t as_usage(ncclResult_t result) { return result == ncclInvalidArgument ? ncclInvalidUsage : result; }
 
-static ncclResult_t adopt(ncclComm_t comm, shoal_comm handle) {
+static ncclResult_t adopt(job* j, shoal_comm handle) {
+  ncclComm_t comm = j->child;
   comm->handle = handle;
+  if (comm->options.eager_signals) TRY(CORE(enable_signals, handle, &j->wait));
   TRY(CORE(describe, handle, &comm->rank, &comm->size));
   if (change_state(comm, STARTING, WORKING)) return ncclSuccess;
   return fail(ncclRemoteError, "the communicator was aborted while it started");
@@ -36,7 +38,8 @@ static ncclResult_t adopt(ncclComm_t comm, shoal_comm handle) {
 static ncclResult_t run_join(job* j) {
   const creation* c = (creation*)j;
   const options* chosen = &j->child->options;
-  const char* defaults[] = {chosen->max_blocks, chosen->net, chosen->traffic_class, chosen->service_level, NULL};
+  const char* defaults[] = {chosen->max_blocks,    chosen->net,        chosen->traffic_class,
+                            chosen->service_level, chosen->cta_policy, NULL};
   shoal_membership membership = {
       .id = c->id,
       .rank = c->rank,
@@ -48,7 +51,7 @@ static ncclResult_t run_join(job* j) {
   };
   shoal_comm handle;
   TRY(as_usage(CORE(join, &membership, &j->wait, &handle)));
-  return adopt(j->child, handle);
+  return adopt(j, handle);
 }
 
 // A revoked communicator may have failed in the core, where only shrinking still works.
@@ -58,14 +61,14 @@ static ncclResult_t run_split(job* j) {
   if (j->comm->state == REVOKED) TRY(CORE(shrink, j->comm->handle, NULL, 0, &j->wait, &copy));
   ncclResult_t result = CORE(split, copy ? copy : j->comm->handle, c->color, c->key, &j->wait, &handle);
   if (copy) CORE(close, copy);
-  return result == ncclSuccess && j->child ? adopt(j->child, handle) : result;
+  return result == ncclSuccess && j->child ? adopt(j, handle) : result;
 }
 
 static ncclResult_t run_shrink(job* j) {
   const creation* c = (creation*)j;
   shoal_comm handle;
   TRY(CORE(shrink, j->comm->handle, c->excluded, c->excluded_count, &j->wait, &handle));
-  return adopt(j->child, handle);
+  return adopt(j, handle);
 }
 
 // Members do not know which of them has the ID, so they first find the one with the best claim.
@@ -146,7 +149,7 @@ static ncclResult_t join(ncclComm_t* made, int size, const ncclUniqueId* ids, in
   TRY(from_core(core->current_device(&current, &why), &why));
   if (current < 0) inform("INIT", "No GPU, so the communicator takes only host memory: %s", why.message);
   if (device < 0) device = current < 0 ? 0 : current;
-  options chosen = {.blocking = true};
+  options chosen = DEFAULT_OPTIONS;
   TRY(read_config(config, &chosen));
 
   size_t more_bytes = (id_count - 1) * sizeof *ids;

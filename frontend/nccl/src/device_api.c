@@ -11,6 +11,7 @@ typedef struct {
   int rank, ranks, device, nvml_device;
   int features[2];
   int direct_teams;
+  bool one_sided, padding[3];
 } properties;
 
 EXPORT(ncclResult_t, ncclCommQueryProperties, ncclComm_t comm, properties* given) {
@@ -18,10 +19,17 @@ EXPORT(ncclResult_t, ncclCommQueryProperties, ncclComm_t comm, properties* given
   TRY(check_pointer(given, "the properties"));
   properties p;
   TRY(read_versioned(&p, sizeof p, given, NCCL_API_MAGIC, "NCCL_COMM_PROPERTIES_INITIALIZER"));
-  p = (properties){p.size, p.magic, p.version, comm->rank, comm->size, comm->device, -1, .direct_teams = comm->size};
-  const size_t known = offsetof(properties, direct_teams) + sizeof p.direct_teams;  // its padding is their next field
+  p = (properties){p.size,
+                   p.magic,
+                   p.version,
+                   comm->rank,
+                   comm->size,
+                   comm->device,
+                   -1,
+                   .direct_teams = comm->size,
+                   .one_sided = comm->options.contexts > 0};
   memset(given, 0, p.size);
-  memcpy(given, &p, p.size < known ? p.size : known);
+  memcpy(given, &p, p.size < sizeof p ? p.size : sizeof p);
   return ncclSuccess;
 }
 

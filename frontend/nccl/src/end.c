@@ -1,5 +1,4 @@
 // Ending communicators, gently or at once.
-#include <stdlib.h>
 #include <time.h>
 
 #include "group.h"
@@ -30,13 +29,6 @@ static ncclResult_t end_comm(ncclComm_t comm, ncclResult_t (*usually)(ncclComm_t
   return reentered() ? end_from_handler(comm, from_handler) : note_in_group(usually(comm));
 }
 
-static ncclResult_t submit(ncclComm_t comm, ncclResult_t (*run)(job*), int kind) {
-  job* j = malloc(sizeof *j);
-  if (!j) return out_of_memory();
-  *j = (job){.run = run, .comm = comm, .kind = kind};
-  return submit_job(j);
-}
-
 // It waits for no other rank: PyTorch finalizes its communicators one by one, in an order that ranks need not share.
 static ncclResult_t run_finalize(job* j) {
   ncclResult_t result = CORE(close, j->comm->handle);
@@ -48,7 +40,7 @@ static ncclResult_t finalize(ncclComm_t comm) {
   TRY(check_comm(comm, WORKING | SUSPENDED));
   TRY(check_health(comm));
   if (!change_state(comm, WORKING | SUSPENDED, FINALIZED)) return check_comm(comm, WORKING);
-  return submit(comm, run_finalize, FINALIZING);
+  return submit_plain_job(comm, run_finalize, FINALIZING);
 }
 
 EXPORT(ncclResult_t, ncclCommFinalize, ncclComm_t comm) { return end_comm(comm, finalize, revoke_on_thread); }
@@ -59,7 +51,7 @@ static ncclResult_t destroy(ncclComm_t comm) {
   TRY(check_comm(comm, ALIVE));
   if (comm->state == STARTING) TRY(check_comm(comm, STARTED | FAILED));
   if (!change_state(comm, ALIVE, ENDING)) return check_comm(comm, ALIVE);
-  return submit(comm, run_free, FREEING);
+  return submit_plain_job(comm, run_free, FREEING);
 }
 
 EXPORT(ncclResult_t, ncclCommDestroy, ncclComm_t comm) { return end_comm(comm, destroy, abort_on_thread); }
@@ -99,7 +91,7 @@ static ncclResult_t abort_comm(ncclComm_t comm) {
   bool first = change_state(comm, ALIVE, ENDING);  // or else it hurries another thread's ncclCommDestroy
   cancel_jobs(comm);
   interrupt(comm);
-  return first ? submit(comm, run_free, FREEING) : ncclSuccess;
+  return first ? submit_plain_job(comm, run_free, FREEING) : ncclSuccess;
 }
 
 EXPORT(ncclResult_t, ncclCommAbort, ncclComm_t comm) { return end_comm(comm, abort_comm, abort_on_thread); }

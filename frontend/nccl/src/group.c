@@ -88,6 +88,13 @@ ncclResult_t submit_job(job* j) {
   return j->kind == FREEING ? ncclSuccess : admit(&current, j->comm);
 }
 
+ncclResult_t submit_plain_job(ncclComm_t comm, ncclResult_t (*run)(job*), int kind) {
+  job* j = malloc(sizeof *j);
+  if (!j) return out_of_memory();
+  *j = (job){.run = run, .comm = comm, .kind = kind};
+  return submit_job(j);
+}
+
 // Pairs the call at the index with the next of the opposite direction. A pair that moves nothing loses its handles.
 static ncclResult_t pair_with_self(group* g, size_t index) {
   shoal_call* first = &g->calls[index];

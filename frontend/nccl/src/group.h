@@ -14,6 +14,8 @@ ncclResult_t add_call(ncclComm_t comm, const shoal_call* call);
 
 // Takes over a job. Outside a group, launches it.
 ncclResult_t submit_job(job* j);
+// The same for one without arguments.
+ncclResult_t submit_plain_job(ncclComm_t comm, ncclResult_t (*run)(job*), int kind);
 
 // For functions that make a group of their own.
 void start_group(void);

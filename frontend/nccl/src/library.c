@@ -151,7 +151,7 @@ ncclResult_t result_of(int status) {
       return ncclInvalidUsage;
     case SHOAL_RANK_LOST:
     case SHOAL_ABORTED:
-    case SHOAL_TIMEOUT:  // ncclTimeout is newer than the version that we report, and CuPy does not know it
+    case SHOAL_TIMEOUT:  // CuPy does not know ncclTimeout
       return ncclRemoteError;
     case SHOAL_DEVICE:
       return ncclUnhandledCudaError;

@@ -1,4 +1,4 @@
-// Allocation, registration, windows, and what a communicator holds.
+// Allocation, registration and windows.
 #include <stdlib.h>
 
 #include "group.h"
@@ -148,34 +148,4 @@ EXPORT(ncclResult_t, ncclWinGetUserPtr, ncclComm_t comm, ncclWindow_t window, vo
   *address = r ? r->address : NULL;
   unlock(&comm->lock);
   return r ? ncclSuccess : refuse_unknown(window);
-}
-
-// A communicator's queues hold its protocol's state, so none of it counts as suspendable.
-EXPORT(ncclResult_t, ncclCommSuspend, ncclComm_t comm, int flags) {
-  TRY(check_comm(comm, WORKING));
-  if (flags & NCCL_SUSPEND_MEM) change_state(comm, WORKING, SUSPENDED);
-  return ncclSuccess;
-}
-
-EXPORT(ncclResult_t, ncclCommResume, ncclComm_t comm) {
-  TRY(check_comm(comm, WORKING | SUSPENDED));
-  if (change_state(comm, SUSPENDED, WORKING)) return ncclSuccess;
-  return fail(ncclInvalidUsage, "the communicator is not suspended; resume it only after ncclCommSuspend");
-}
-
-EXPORT(ncclResult_t, ncclCommMemStats, ncclComm_t comm, ncclCommMemStat_t stat, uint64_t* value) {
-  TRY(check_comm(comm, WORKING | SUSPENDED | REVOKED));
-  TRY(check_pointer(value, "the value"));
-  switch (stat) {
-    case ncclStatGpuMemSuspend:
-      *value = 0;
-      return ncclSuccess;
-    case ncclStatGpuMemSuspended:
-      *value = comm->state == SUSPENDED;
-      return ncclSuccess;
-    case ncclStatGpuMemPersist:
-    case ncclStatGpuMemTotal:
-      return CORE(scratch_bytes, comm->handle, value);
-  }
-  return fail(ncclInvalidArgument, "there is no statistic %d; pass one of ncclCommMemStat_t", (int)stat);
 }

@@ -13,23 +13,6 @@ static ncclResult_t refuse(const char* function, const char* advice) {
 #define NOT_OFFERED(name, advice, ...) \
   EXPORT(ncclResult_t, name, __VA_ARGS__) { return refuse(#name, advice); }
 
-#define PARAMETERS "it has its own settings, which NCCL_DEBUG=INFO shows"
-NOT_OFFERED(ncclParamBind, PARAMETERS, ncclParamHandle_t* handle, const char* key)
-NOT_OFFERED(ncclParamGetI8, PARAMETERS, ncclParamHandle_t handle, int8_t* value)
-NOT_OFFERED(ncclParamGetI16, PARAMETERS, ncclParamHandle_t handle, int16_t* value)
-NOT_OFFERED(ncclParamGetI32, PARAMETERS, ncclParamHandle_t handle, int32_t* value)
-NOT_OFFERED(ncclParamGetI64, PARAMETERS, ncclParamHandle_t handle, int64_t* value)
-NOT_OFFERED(ncclParamGetU8, PARAMETERS, ncclParamHandle_t handle, uint8_t* value)
-NOT_OFFERED(ncclParamGetU16, PARAMETERS, ncclParamHandle_t handle, uint16_t* value)
-NOT_OFFERED(ncclParamGetU32, PARAMETERS, ncclParamHandle_t handle, uint32_t* value)
-NOT_OFFERED(ncclParamGetU64, PARAMETERS, ncclParamHandle_t handle, uint64_t* value)
-NOT_OFFERED(ncclParamGetStr, PARAMETERS, ncclParamHandle_t handle, const char** value)
-NOT_OFFERED(ncclParamGet, PARAMETERS, ncclParamHandle_t handle, void* value, int room, int* length)
-NOT_OFFERED(ncclParamGetParameter, PARAMETERS, const char* key, const char** value, int* length)
-NOT_OFFERED(ncclParamGetAllParameterKeys, PARAMETERS, const char*** keys, int* count)
-
-EXPORT(void, ncclParamDumpAll, void) { refuse("ncclParamDumpAll", PARAMETERS); }
-
 #define MSCCL "name the file in MSCCL_XML_FILES, and ordinary calls will use it"
 NOT_OFFERED(mscclLoadAlgo, MSCCL, const char* path, mscclAlgoHandle_t* algorithm, int rank)
 NOT_OFFERED(mscclUnloadAlgo, MSCCL, mscclAlgoHandle_t algorithm)

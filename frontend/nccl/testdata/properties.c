@@ -11,7 +11,7 @@ int main(void) {
   memset(&p.rank, 1, sizeof p - offsetof(ncclCommProperties_t, rank));
   assert(ncclCommQueryProperties(comms[1], &p) == ncclSuccess);
   assert(p.size == sizeof p && p.rank == 1 && p.nRanks == 3 && p.cudaDev == 1 && p.nLsaTeams == 3);
-  assert(!p.deviceApiSupport && !p.multimemSupport && p.ginType == NCCL_GIN_TYPE_NONE && !p.hostRmaSupport);
+  assert(!p.deviceApiSupport && !p.multimemSupport && p.ginType == NCCL_GIN_TYPE_NONE && p.hostRmaSupport);
   assert(!p.cftCountedSupport);
 
   ncclTeam_t world = ncclTeamWorld(comms[2]), near = ncclTeamLsa(comms[2]);

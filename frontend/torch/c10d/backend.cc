@@ -335,6 +335,12 @@ void Backend::setTimeout(Timeout timeout) {
   group_->set_timeout(timeout);
 }
 
+std::unordered_map<std::string, uint64_t> Backend::getMemoryStats() {
+  auto [suspendable, persistent, suspended] = group_->gpu_memory();
+  return {
+      {"suspend", suspendable}, {"suspended", suspended}, {"persist", persistent}, {"total", suspendable + persistent}};
+}
+
 c10d::ErrorType Backend::getError() {
   try {
     group_->check();

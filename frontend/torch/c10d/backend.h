@@ -74,6 +74,9 @@ class Backend final : public c10d::Backend {
   Result gather_single(Tensor& output, Tensor& input, const c10d::GatherOptions& options);
   Result gather_into_tensor(Tensor& output, Tensor& input, const c10d::GatherOptions& options);
   void addEphemeralTimeout(const Timeout& extra) { group_->extend_timeout(extra); }
+  void suspend() { group_->suspend(); }
+  void resume() { group_->resume(); }
+  std::unordered_map<std::string, uint64_t> getMemoryStats();
   void setSequenceNumberForGroup() {}  // every rank counts from 0
 
 #ifdef C10D_BACKEND_HAS_WINDOW

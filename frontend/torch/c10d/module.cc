@@ -84,6 +84,9 @@ PYBIND11_MODULE(shoal_torch, module) {
       .def("_start_time_estimate", &Backend::startCoalescing, Released())
       .def("_end_time_estimate", &Backend::end_estimate, Released())
       .def("get_error", &Backend::getError, Released())
+      .def("suspend", &Backend::suspend, Released())
+      .def("resume", &Backend::resume, Released())
+      .def("memory_stats", &Backend::getMemoryStats, Released())
       // Ranks outside a new group have no part in making it.
       .def("perform_nocolor_split", [](Backend&, const py::object&) {})
       .def("record_flight",

@@ -21,7 +21,7 @@ typedef enum {
   ncclInvalidUsage = 5,
   ncclRemoteError = 6,
   ncclInProgress = 7,
-  ncclTimeout = 8, /* never returned, as in NCCL 2.28: a timeout is an ncclRemoteError */
+  ncclTimeout = 8, /* never returned: a timeout is an ncclRemoteError */
   ncclNumResults = 9
 } ncclResult_t;
 
@@ -106,7 +106,7 @@ typedef enum {
   ncclNvlsHostModeDisable = INT_MAX
 } ncclNvlsHostMode_t;
 
-/* Shoal acts on blocking, maxCTAs, netName and trafficClass. */
+/* docs/nccl.md says which fields Shoal acts on. */
 typedef struct ncclConfig_v23100 {
   size_t size;
   unsigned int magic, version;

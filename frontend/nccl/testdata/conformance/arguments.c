@@ -9,7 +9,7 @@
 CASE(version_and_strings) {
   int version;
   OK(ncclGetVersion(&version));
-  CHECK(version == 22809 && version == NCCL_VERSION(NCCL_MAJOR, NCCL_MINOR, NCCL_PATCH));
+  CHECK(version == 23102 && version == NCCL_VERSION(NCCL_MAJOR, NCCL_MINOR, NCCL_PATCH));
   CHECK(strcmp(ncclGetLastError(NULL), "") == 0);
   for (int result = 0; result < ncclNumResults; result++) CHECK(!strstr(ncclGetErrorString(result), "unknown"));
   CHECK(strstr(ncclGetErrorString(-1), "unknown"));
@@ -80,19 +80,12 @@ ncclResult_t ncclDevCommCreate(ncclComm_t comm, const void* requirements, void* 
 
 static void asking_too_much(rank* r) {
   int value = 0;
-  ncclCollConfig_t call = NCCL_COLLCONFIG_INITIALIZER;
-  call.algSelection = "nvls";
-  NOT_OFFERED(ncclAllGatherConfig(&value, &value, 1, ncclInt, r->comm, NULL, &call));
-  call.forceAlgSelection = 0;
-  OK(ncclAllGatherConfig(&value, &value, 1, ncclInt, r->comm, NULL, &call));
-
   ncclEncryptionConfig_t encryption = NCCL_ENCRYPTION_CONFIG_INITIALIZER;
   OK(ncclSetEncryption(&encryption));
   encryption.mode = NCCL_ENCRYPTION_MODE_PSK;
   NOT_OFFERED(ncclSetEncryption(&encryption));
 
   NOT_OFFERED(ncclDevCommCreate(r->comm, &value, &value));
-  NOT_OFFERED(ncclParamBind(&(ncclParamHandle_t){0}, "NCCL_DEBUG"));
   NOT_OFFERED(ncclAllReduceWithBias(&value, &value, 1, ncclInt, ncclSum, r->comm, NULL, &value));
   NOT_OFFERED(mscclLoadAlgo("ring.xml", &value, 0));
 }

@@ -65,6 +65,8 @@ CASE(config_values) {
   TRY_FIELDS(ncclSuccess, "", c.netName = "Socket", c.commName = "data", c.maxCTAs = 4, c.trafficClass = 3);
   TRY_FIELDS(ncclInvalidArgument, "NCCL_CONFIG_INITIALIZER", c.magic = 0);
   TRY_FIELDS(ncclInvalidArgument, "blocking is 2", c.blocking = 2);
+  TRY_FIELDS(ncclInvalidArgument, "numRmaSig is 33; set 0 to 32", c.numRmaCtx = 16, c.numRmaSig = 33);
+  TRY_FIELDS(ncclSuccess, "", c.numRmaCtx = 0, c.CTAPolicy = NCCL_CTA_POLICY_ZERO | NCCL_CTA_POLICY_EFFICIENCY);
   TRY_FIELDS(ncclInvalidArgument, "maxCTAs is 0", c.maxCTAs = 0);
   TRY_FIELDS(ncclInvalidArgument, "minCTAs is 8", c.minCTAs = 8, c.maxCTAs = 4);
   TRY_FIELDS(ncclSuccess, "", c.netName = "AWS Libfabric", c.trafficClass = 362);
@@ -201,7 +203,9 @@ static uint64_t statistic(rank* r, ncclCommMemStat_t stat) {
 }
 
 static void suspending(rank* r) {
-  CHECK((statistic(r, ncclStatGpuMemTotal) > 0) == emulated());
+  int* large = new_ints(1 << 20, 0);  // which needs the queues
+  OK(ncclAllReduce(large, large, 1 << 20, ncclInt, ncclMax, r->comm, r->stream));
+  CHECK((statistic(r, ncclStatGpuMemSuspend) > 0) == emulated());
   CHECK(statistic(r, ncclStatGpuMemTotal) == statistic(r, ncclStatGpuMemPersist) + statistic(r, ncclStatGpuMemSuspend));
   OK(ncclCommSuspend(r->comm, NCCL_SUSPEND_MEM));
   CHECK(statistic(r, ncclStatGpuMemSuspended) == 1);
@@ -213,3 +217,15 @@ static void suspending(rank* r) {
 }
 
 CASE(suspend_and_resume) { in_threads(2, suspending); }
+
+CASE(one_thread_suspends_all_ranks) {
+  ncclComm_t comms[2];
+  OK(ncclCommInitAll(comms, 2, (int[]){0, 0}));
+  for (int suspend = 1; suspend >= 0; suspend--) {
+    OK(ncclGroupStart());
+    for (int i = 0; i < 2; i++) OK(suspend ? ncclCommSuspend(comms[i], NCCL_SUSPEND_MEM) : ncclCommResume(comms[i]));
+    OK(ncclGroupEnd());
+    CHECK(statistic(&(rank){.comm = comms[1]}, ncclStatGpuMemSuspended) == suspend);
+  }
+  for (int i = 0; i < 2; i++) OK(ncclCommDestroy(comms[i]));
+}

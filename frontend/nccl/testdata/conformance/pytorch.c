@@ -210,12 +210,43 @@ CASE(pytorch_from_init_to_destroy) {
   in_threads(3, living);
 }
 
-// It asks for the version only to allow windows, from 2.29, and a call's own config, from 2.31.
-CASE(pytorch_is_offered_no_windows) {
+// Its windows put within a group, and a put and a signal each count one.
+static void using_a_window(rank* r) {
   int version;
   OK(ncclGetVersion(&version));
-  CHECK(version < NCCL_VERSION(2, 29, 0));
+  CHECK(version >= NCCL_VERSION(2, 31, 0));  // windows need 2.29, and a call's own config 2.31
+  for (int blocking = 0; blocking <= 1; blocking++) {
+    group g = {0};
+    ncclWindow_t window;
+    init(r, &g, r->size, blocking);
+    int *segment = g.segments[0], next = (g.rank + 1) % g.size, previous = (g.rank + g.size - 1) % g.size;
+    DONE(&g, ncclCommWindowRegister(g.comm, segment, SEGMENT * sizeof(int), &window, NCCL_WIN_COLL_SYMMETRIC));
+    OK(ncclGroupStart());
+    OK(ncclPutSignal(segment, PART, ncclInt, next, window, PART * sizeof(int), 0, 0, 0, g.comm, g.stream));
+    DONE(&g, ncclGroupEnd());
+    OK(ncclGroupStart());
+    OK(ncclSignal(next, 0, 0, 0, g.comm, g.stream));
+    DONE(&g, ncclGroupEnd());
+    for (int i = 0; i < 2; i++) {
+      OK(ncclGroupStart());
+      OK(ncclWaitSignal(1, &(ncclWaitSignalDesc_t){.opCnt = 1, .peer = previous}, g.comm, g.stream));
+      DONE(&g, ncclGroupEnd());
+      expect_ints(&g, segment + PART, PART, previous, 1);
+    }
+
+    ncclCollConfig_t config = NCCL_COLLCONFIG_INITIALIZER;
+    config.version = NCCL_VERSION(2, 32, 3);
+    config.maxCTAs = 4, config.CTAPolicy = NCCL_CTA_POLICY_ZERO, config.userProfilerTag = 7;
+    int* gathered = segment + 2 * PART;
+    DONE(&g, ncclAllGatherConfig(segment, gathered, PART, ncclInt, g.comm, g.stream, &config));
+    for (int i = 0; i < g.size; i++) expect_ints(&g, gathered + i * PART, PART, i, 1);
+    barrier(r);
+    OK(ncclCommWindowDeregister(g.comm, window));
+    shut_down(&g);
+  }
 }
+
+CASE(pytorch_uses_a_window_and_a_config) { in_threads(3, using_a_window); }
 
 // Rank 1 is alive and makes no call, so only rank 0's abort can end its kernels.
 static void timing_out(rank* r) {

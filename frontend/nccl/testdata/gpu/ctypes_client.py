@@ -136,7 +136,7 @@ def check_device_scalar(size, comm, stream):
 def processes(rank, world):
     version = c_int()
     nccl.GetVersion(byref(version))
-    assert version.value == 22809
+    assert version.value == 23102
     comm, stream = join(rank, world)
     check_graph(rank, world.size, comm, stream)
     for kind in ("pinned", "managed"):

@@ -16,7 +16,7 @@ def communicator(rank, world):
     unique_id = shared if isinstance(own_id, bytes) else tuple(np.frombuffer(shared, np.int8).tolist())
     comm = nccl.NcclCommunicator(size, unique_id, rank)
     assert uses_shoal()
-    assert (nccl.get_version(), comm.rank_id(), comm.size(), comm.device_id()) == (22809, rank, size, 0)
+    assert (nccl.get_version(), comm.rank_id(), comm.size(), comm.device_id()) == (23102, rank, size, 0)
 
     inputs = [np.arange(part * size, dtype=np.float32) + r for r in range(size)]
     source, result = cp.asarray(inputs[rank]), cp.empty(part * size, np.float32)
