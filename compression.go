@@ -12,13 +12,15 @@ import (
 // The zero value leaves the choice to the communicator, and then to the settings. By default it is off.
 type Compression uint8
 
-// The choices. Both formats send 32 elements as 32 bytes and a scale. FP8 (E4M3) keeps small values that lie
-// beside large ones; Int8 is four times as precise where there are no outliers. Auto is FP8 over links slow
-// enough to gain from it, and otherwise off.
+// The choices. Every format sends 32 elements as 32 codes and a scale. FP8 (E4M3) keeps small values that lie
+// beside large ones; Int8 is four times as precise where there are no outliers. Int6 and Int4 are shorter and
+// coarser. Auto is FP8 over links slow enough to gain from it, and otherwise off.
 const (
 	CompressOff  = Compression(config.CompressOff)
 	CompressFP8  = Compression(config.CompressFP8)
 	CompressInt8 = Compression(config.CompressInt8)
+	CompressInt6 = Compression(config.CompressInt6)
+	CompressInt4 = Compression(config.CompressInt4)
 	CompressAuto = Compression(config.CompressAuto)
 )
 

@@ -53,7 +53,7 @@ func PreMultiply(factor Buffer) Option { return Option{kind: factorOption, facto
 type Choice struct {
 	Algorithm Algorithm
 	Protocol  Protocol
-	// Compression is CompressFP8 or CompressInt8, or zero if the call is exact.
+	// Compression names the call's format, or is zero if the call is exact.
 	Compression Compression
 	// Kernel names the GPU's kernel, such as "two-shot". It is empty for a call on host memory, as is Transports.
 	Kernel string

@@ -103,7 +103,7 @@ func squeezeBetweenHosts(m *member) error {
 		err = m.AllReduce(background, shoal.Slice(total), shoal.Slice(total), shoal.Sum)
 	}
 	hostOf := strings.Split(os.Getenv("SHOAL_TEST_HOSTS"), ",")
-	if want := 2 * (len(slices.Compact(hostOf)) - 1) * quant.WireBytes(s.Count); err == nil && int(total[0]) != want {
+	if want := 2 * (len(slices.Compact(hostOf)) - 1) * quant.FP8.WireBytes(s.Count); err == nil && int(total[0]) != want {
 		return fmt.Errorf("%d bytes crossed between hosts, want %d", total[0], want)
 	}
 	return err

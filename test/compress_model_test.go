@@ -18,7 +18,7 @@ import (
 var (
 	compressibleCollectives = []plan.Collective{plan.AllReduce, plan.ReduceScatter, plan.AllGather, plan.AllToAll}
 	compressibleTypes       = []shoal.Type{shoal.Float32, shoal.BFloat16, shoal.Float16}
-	compressions            = []shoal.Compression{shoal.CompressFP8, shoal.CompressInt8}
+	compressions            = []shoal.Compression{shoal.CompressFP8, shoal.CompressInt8, shoal.CompressInt6, shoal.CompressInt4}
 )
 
 // squeeze is a compressed call, with its data.
@@ -37,7 +37,7 @@ type squeeze struct {
 
 func drawSqueeze(rng *rand.Rand, collective plan.Collective, mostCount int) squeeze {
 	s := squeeze{
-		Collective: collective, Compression: compressions[rng.IntN(2)], Type: compressibleTypes[rng.IntN(3)],
+		Collective: collective, Compression: compressions[rng.IntN(len(compressions))], Type: compressibleTypes[rng.IntN(3)],
 		Count: rng.IntN(1 + mostCount>>(4*rng.IntN(3))), InPlace: rng.IntN(2) == 0, Skew: max(0, rng.IntN(10)-5), Seed: rng.Uint64(),
 	}
 	if collective.Reduces() && rng.IntN(3) == 0 {
@@ -46,7 +46,9 @@ func drawSqueeze(rng *rand.Rand, collective plan.Collective, mostCount int) sque
 	return s
 }
 
-func (s squeeze) format() quant.Format { return quant.Format(s.Compression - shoal.CompressFP8) }
+func (s squeeze) format() quant.Format {
+	return quant.Format(slices.Index(compressions, s.Compression))
+}
 
 // largest returns the type's largest finite value, and the error of rounding x to the type.
 func (s squeeze) largest(x float64) (largest, rounding float64) {
@@ -216,7 +218,7 @@ func (s squeeze) checkBits(got []byte, terms [][]byte, own int) error {
 		divisor = len(terms)
 	}
 	want, operands := make([]byte, len(got)), make([]quant.Operand, len(terms))
-	messages := make([][quant.BlockBytes]byte, len(terms)+1)
+	messages := make([][quant.MostBlockBytes]byte, len(terms)+1)
 	for first := 0; first < s.Count; first += quant.BlockLength {
 		count := min(quant.BlockLength, s.Count-first)
 		if s.Collective == plan.AllReduce {

@@ -64,7 +64,9 @@ func TestCompressedGaussiansAtEveryScale(t *testing.T) {
 		if e == onGPU { // its bits are the host's
 			step = 8
 		}
-		for compression, limit := range map[shoal.Compression]float64{shoal.CompressFP8: 0.04, shoal.CompressInt8: 0.01} {
+		for compression, limit := range map[shoal.Compression]float64{
+			shoal.CompressFP8: 0.04, shoal.CompressInt8: 0.01, shoal.CompressInt6: 0.04, shoal.CompressInt4: 0.15,
+		} {
 			for _, typ := range []shoal.Type{shoal.Float32, shoal.BFloat16} {
 				worst := 0.0
 				for exponent := -8; exponent <= 8; exponent += step {
@@ -80,23 +82,31 @@ func TestCompressedGaussiansAtEveryScale(t *testing.T) {
 	})
 }
 
-func TestCompressionSendsAQuarter(t *testing.T) {
+func TestCompressionSendsItsFormatsBytes(t *testing.T) {
 	bothEngines(t, func(t *testing.T, e engine) {
 		const ranks, count = 4, 1 << 14
-		newWorld(t, e, ranks).each(t, func(m *member) error {
-			_, err := squeeze{Collective: plan.AllReduce, Compression: shoal.CompressFP8, Type: shoal.Float32, Count: count}.play(m)
-			sent := m.Stats().BytesSent[(m.Rank()+1)%ranks]
-			if ratio := 2 * 4 * count / ranks / float64(sent); ratio < 3.75 || ratio > 4 {
-				err = errors.Join(err, fmt.Errorf("a peer got %d bytes, a ratio of %.3f", sent, ratio))
-			}
-			return err
-		})
+		const blocksToAPeer = 2 * count / ranks / 32
+		w := newWorld(t, e, ranks)
+		for i, blockBytes := range []int{34, 34, 26, 18} {
+			w.each(t, func(m *member) error {
+				peer := (m.Rank() + 1) % ranks
+				before := m.Stats().BytesSent[peer]
+				_, err := squeeze{Collective: plan.AllReduce, Compression: compressions[i], Type: shoal.Float32, Count: count}.play(m)
+				if sent := int(m.Stats().BytesSent[peer] - before); sent != blocksToAPeer*blockBytes {
+					err = errors.Join(err, fmt.Errorf("as %v a peer got %d bytes, want %d", compressions[i], sent, blocksToAPeer*blockBytes))
+				}
+				return err
+			})
+		}
 	})
 }
 
 func TestRanksThatDifferInCompressionAreTold(t *testing.T) {
 	bothEngines(t, func(t *testing.T, e engine) {
-		for odd, word := range map[shoal.Compression]string{shoal.CompressOff: "sum, dda-", shoal.CompressInt8: "sum, compressed as int8)"} {
+		for odd, word := range map[shoal.Compression]string{
+			shoal.CompressOff: "sum, dda-", shoal.CompressInt8: "sum, compressed as int8)",
+			shoal.CompressInt6: "sum, compressed as int6)", shoal.CompressInt4: "sum, compressed as int4)",
+		} {
 			w := newWorld(t, e, 3)
 			errs := w.try(func(m *member) error {
 				call, _ := squeeze{Collective: plan.AllReduce, Type: shoal.Float32, Count: 5000}.stage(m)

@@ -5,6 +5,7 @@ import math
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
+from typing import Final
 
 import shoal.torch
 import torch
@@ -17,6 +18,7 @@ from tokenizers import Tokenizer
 MODEL = "openai-community/gpt2"
 LAYERS, HEADS, WIDTH, WINDOW = 12, 12, 768, 1024
 MAX_TEXT_MIB = 16
+FORMATS: Final = "fp8", "int8", "int6", "int4"
 
 AllReduce = Callable[[torch.Tensor], torch.Tensor]
 
@@ -69,7 +71,7 @@ def through_shoal(options: shoal.torch.Options) -> AllReduce:
         dist.all_reduce(x, group=group)
         return x
 
-    # No 8-bit format holds 1 + 1/4096, so this shows whether the group does as it was told.
+    # No format holds 1 + 1/4096, so this shows whether the group does as it was told.
     probe = torch.full((WIDTH,), 1 + 2**-12)
     if torch.equal(all_reduce(probe.clone()), probe * dist.get_world_size()) != (options.compression == "off"):
         raise SystemExit(f"compression={options.compression} had no effect; unset SHOAL_LOW_PRECISION and its kin")
@@ -124,8 +126,7 @@ def main() -> None:
     shard = Shard(rank, ranks)
     methods = {
         "exact": through_shoal(shoal.torch.Options(compression="off")),
-        "fp8": through_shoal(shoal.torch.Options(compression="fp8", compression_min_bytes=0)),
-        "int8": through_shoal(shoal.torch.Options(compression="int8", compression_min_bytes=0)),
+        **{name: through_shoal(shoal.torch.Options(compression=name, compression_min_bytes=0)) for name in FORMATS},
         "bare cast": bare_cast,
     }
     losses = {}

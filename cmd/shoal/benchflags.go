@@ -33,7 +33,7 @@ func (f *benchFlags) declare(set *pflag.FlagSet) {
 	set.StringVar(&f.device, "device", "cpu", "where the buffers are: cpu or gpu")
 	set.StringVar(&f.algorithm, "algo", "auto", "algorithm: auto, dda-flat, dda-tree, ring, tree, pat or rail")
 	set.StringVar(&f.protocol, "proto", "auto", "protocol: auto, ll, ll128 or simple")
-	set.StringVar(&f.compression, "compress", "", "send in low precision, and report the error: off, fp8, int8 or auto (default as the settings say)")
+	set.StringVar(&f.compression, "compress", "", "send in low precision, and report the error: off, fp8, int8, int6, int4 or auto (default as the settings say)")
 	set.BoolVar(&f.Touch, "touch", false, "write the input before each timed call and read the output after it")
 	set.StringVar(&f.binding, "bind", "", "pin each rank to a core: core or none (default core on cpu, none on gpu)")
 	set.BoolVar(&f.json, "json", false, "print JSON instead of the table")

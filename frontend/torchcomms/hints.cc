@@ -9,8 +9,10 @@ std::optional<int> hinted_compression(const Hints& hints) {
   if (hint->second == "off") return SHOAL_COMPRESS_OFF;
   if (hint->second == "fp8") return SHOAL_COMPRESS_FP8;
   if (hint->second == "int8") return SHOAL_COMPRESS_INT8;
+  if (hint->second == "int6") return SHOAL_COMPRESS_INT6;
+  if (hint->second == "int4") return SHOAL_COMPRESS_INT4;
   if (hint->second == "auto") return SHOAL_COMPRESS_AUTO;
-  refuse("compression is '", hint->second, "'; use one of off, fp8, int8, auto");
+  refuse("compression is '", hint->second, "'; use one of off, fp8, int8, int6, int4, auto");
 }
 
 Group::Settings hinted_settings(const Hints& hints) {

@@ -43,7 +43,7 @@ func railWork(m *Machine, s call.Shape) Work {
 		return m.allPairsWork(between, !c.Rooted())
 	case !plan.Bundles(c, plan.Rail):
 		if between.Messages *= m.channels; s.Compressed() {
-			between.Bytes *= quant.BlockBytes / float64(quant.BlockLength*s.Type.Size())
+			between.Bytes *= float64(s.Format().BlockBytes()) / float64(quant.BlockLength*s.Type.Size())
 		}
 		return m.hostsWork(s, between)
 	}

@@ -1,10 +1,16 @@
 package call
 
 import (
+	"slices"
+
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/quant"
 	"github.com/shoal/shoal/internal/reduce"
 )
+
+const compressedForms = AsFP8 | AsInt8 | asInt4
+
+var formOf = [quant.NumFormats]Form{quant.FP8: AsFP8, quant.Int8: AsInt8, quant.Int6: AsFP8 | AsInt8, quant.Int4: asInt4}
 
 // Compressible reports whether the call has a compressed form.
 func (s *Shape) Compressible() bool {
@@ -17,7 +23,7 @@ func (s *Shape) Compressible() bool {
 
 // Compress gives the call its compressed form. That needs no Route: it sends as the direct algorithms do.
 func (s *Shape) Compress(format quant.Format) {
-	s.Form, s.Algorithm, s.Protocol = AsFP8<<format, plan.DDAFlat, plan.Simple
+	s.Form, s.Algorithm, s.Protocol = formOf[format], plan.DDAFlat, plan.Simple
 	if s.Collective == plan.AllReduce {
 		s.Algorithm = plan.DDATree
 	}
@@ -30,21 +36,18 @@ const CompressedAlignment = 4 * quant.BlockLength
 // The call runs the rail algorithm's plan, on a Route that is Compressed. A move with such wires decodes its sources,
 // adds them in order in float32, and encodes the result once. Its other targets get what that decodes to.
 func (s *Shape) CompressBetweenHosts(format quant.Format) {
-	s.Form, s.Algorithm, s.Protocol = AsFP8<<format, plan.Rail, plan.Simple
+	s.Form, s.Algorithm, s.Protocol = formOf[format], plan.Rail, plan.Simple
 }
 
 // CompressedBetweenHosts tells such a call from one that is compressed between all ranks.
 func (s *Shape) CompressedBetweenHosts() bool { return s.Compressed() && s.Algorithm == plan.Rail }
 
 // Compressed reports whether the call's messages are in a Format.
-func (s *Shape) Compressed() bool { return s.Form&(AsFP8|AsInt8) != 0 }
+func (s *Shape) Compressed() bool { return s.Form&compressedForms != 0 }
 
 // Format returns the format of a compressed call.
 func (s *Shape) Format() quant.Format {
-	if s.Form&AsInt8 != 0 {
-		return quant.Int8
-	}
-	return quant.FP8
+	return quant.Format(max(0, slices.Index(formOf[:], s.Form&compressedForms)))
 }
 
 // Share returns how many elements of a compressed call go between two ranks, and how many its larger buffer has.
@@ -56,5 +59,7 @@ func (s *Shape) Share(ranks int) (share, total int) {
 	return s.Count, s.Count * ranks
 }
 
-// SliceLength returns how many elements a compressed message of at most that many bytes carries.
-func SliceLength(messageBytes int) int { return messageBytes / quant.BlockBytes * quant.BlockLength }
+// SliceLength returns how many elements a compressed message of at most that many bytes carries, in any format.
+func SliceLength(messageBytes int) int {
+	return messageBytes / quant.MostBlockBytes * quant.BlockLength
+}

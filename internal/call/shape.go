@@ -17,11 +17,12 @@ type Form uint8
 const (
 	PerRankCounts Form = 1 << iota
 	PreMultiplied
-	// AsFP8 and AsInt8 say that the messages are compressed, in the order of the quant.Format constants.
+	// AsFP8, AsInt8 and asInt4 say that the messages are compressed. The first two together mean six bits.
 	AsFP8
 	AsInt8
 	// Tagged marks a send or a receive on the host that is matched by its tag, and not by its order.
 	Tagged
+	asInt4
 )
 
 // AnyRank is the peer of a tagged receive that takes any rank's message.

@@ -82,10 +82,7 @@ func (c *compressor) choose(out *call.Call, mode config.CompressionMode, onDevic
 	if mode == config.CompressOff || c.ranks == 1 || !out.Compressible() {
 		return
 	}
-	format, auto, tiered := quant.FP8, mode == config.CompressAuto, c.tiered[0]
-	if mode == config.CompressInt8 {
-		format = quant.Int8
-	}
+	format, auto, tiered := mode.Format(), mode == config.CompressAuto, c.tiered[0]
 	if onDevice {
 		tiered = c.tiered[1]
 	}
@@ -118,7 +115,7 @@ func (c *compressor) savesTraffic(s *call.Shape, onDevice bool) bool {
 	case plan.AllReduce:
 		growth *= (1 - float64(where.largest)/float64(c.ranks)) / (1 - 1/float64(where.domains))
 	}
-	return growth*autoMargin*quant.BlockBytes < float64(quant.BlockLength*s.Type.Size())
+	return growth*autoMargin*float64(quant.FP8.BlockBytes()) < float64(quant.BlockLength*s.Type.Size())
 }
 
 // timeCompression reports whether a call between the host engines is faster when it is compressed: an all-reduce if

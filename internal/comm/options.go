@@ -52,11 +52,8 @@ func (r *Rank) choiceOf(c *call.Call, onDevice bool) Choice {
 	} else if r.links.network != nil {
 		choice.Network = r.links.network.String()
 	}
-	switch c.Form {
-	case call.AsFP8:
-		choice.Compression = config.CompressFP8
-	case call.AsInt8:
-		choice.Compression = config.CompressInt8
+	if c.Compressed() {
+		choice.Compression = config.CompressionAs(c.Format())
 	}
 	return choice
 }
@@ -97,7 +94,7 @@ func (o *Options) apply(c *call.Call, onDevice bool) error {
 }
 
 func checkCompression(mode config.CompressionMode) error {
-	if mode > config.CompressAuto {
+	if mode >= config.NumCompressionModes {
 		return fault.Invalidf("unknown %v; use this package's constants", mode)
 	}
 	return nil

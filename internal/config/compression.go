@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/shoal/shoal/internal/plan"
+	"github.com/shoal/shoal/internal/quant"
 )
 
 // CompressionMode is a user's choice of precision. The zero value is no choice.
@@ -20,9 +21,24 @@ const (
 	CompressFP8
 	CompressInt8
 	CompressAuto
+	CompressInt6
+	CompressInt4
+	NumCompressionModes
 )
 
-var compressionNames = []string{"default", "off", "fp8", "int8", "auto"}
+var compressionNames = []string{"default", "off", "fp8", "int8", "auto", "int6", "int4"}
+
+var compressionModes = [quant.NumFormats]CompressionMode{
+	quant.FP8: CompressFP8, quant.Int8: CompressInt8, quant.Int6: CompressInt6, quant.Int4: CompressInt4,
+}
+
+// CompressionAs returns the mode that asks for a format.
+func CompressionAs(format quant.Format) CompressionMode { return compressionModes[format] }
+
+// Format returns the format in which the mode compresses, if it does. That of auto is FP8.
+func (m CompressionMode) Format() quant.Format {
+	return quant.Format(max(0, slices.Index(compressionModes[:], m)))
+}
 
 func (m CompressionMode) String() string {
 	if int(m) < len(compressionNames) {

@@ -7,23 +7,29 @@ package quant
 import "unsafe"
 
 // convertAVX2 is indexed by the destination's layout, then the source's.
-var convertAVX2 = [numLayouts][numLayouts]func(dst, dstScales, src, srcScales unsafe.Pointer, blocks int){
+var convertAVX2 = [numLayouts][numLayouts]func(dst, src, tops, scales unsafe.Pointer, blocks int){
 	asFloat32: {
 		asFloat32:  convertFloat32ToFloat32,
 		asFloat16:  convertFloat16ToFloat32,
 		asBFloat16: convertBFloat16ToFloat32,
 		asFP8:      convertFP8ToFloat32,
 		asInt8:     convertInt8ToFloat32,
+		asInt6:     convertInt6ToFloat32,
+		asInt4:     convertInt4ToFloat32,
 	},
 	asFloat16: {
 		asFloat32: convertFloat32ToFloat16,
 		asFP8:     convertFP8ToFloat16,
 		asInt8:    convertInt8ToFloat16,
+		asInt6:    convertInt6ToFloat16,
+		asInt4:    convertInt4ToFloat16,
 	},
 	asBFloat16: {
 		asFloat32: convertFloat32ToBFloat16,
 		asFP8:     convertFP8ToBFloat16,
 		asInt8:    convertInt8ToBFloat16,
+		asInt6:    convertInt6ToBFloat16,
+		asInt4:    convertInt4ToBFloat16,
 	},
 	asFP8: {
 		asFloat32:  convertFloat32ToFP8,
@@ -35,78 +41,132 @@ var convertAVX2 = [numLayouts][numLayouts]func(dst, dstScales, src, srcScales un
 		asFloat16:  convertFloat16ToInt8,
 		asBFloat16: convertBFloat16ToInt8,
 	},
+	asInt6: {
+		asFloat32:  convertFloat32ToInt6,
+		asFloat16:  convertFloat16ToInt6,
+		asBFloat16: convertBFloat16ToInt6,
+	},
+	asInt4: {
+		asFloat32:  convertFloat32ToInt4,
+		asFloat16:  convertFloat16ToInt4,
+		asBFloat16: convertBFloat16ToInt4,
+	},
 }
 
-var addAVX2 = [numLayouts]func(dst, dstScales, src, srcScales unsafe.Pointer, blocks int){
+var addAVX2 = [numLayouts]func(dst, src, tops, scales unsafe.Pointer, blocks int){
 	asFloat32:  addFloat32,
 	asFloat16:  addFloat16,
 	asBFloat16: addBFloat16,
 	asFP8:      addFP8,
 	asInt8:     addInt8,
+	asInt6:     addInt6,
+	asInt4:     addInt4,
 }
 
 //go:noescape
-func convertFloat32ToFloat32(dst, dstScales, src, srcScales unsafe.Pointer, blocks int)
+func convertFloat32ToFloat32(dst, src, tops, scales unsafe.Pointer, blocks int)
 
 //go:noescape
-func convertFloat16ToFloat32(dst, dstScales, src, srcScales unsafe.Pointer, blocks int)
+func convertFloat16ToFloat32(dst, src, tops, scales unsafe.Pointer, blocks int)
 
 //go:noescape
-func convertBFloat16ToFloat32(dst, dstScales, src, srcScales unsafe.Pointer, blocks int)
+func convertBFloat16ToFloat32(dst, src, tops, scales unsafe.Pointer, blocks int)
 
 //go:noescape
-func convertFP8ToFloat32(dst, dstScales, src, srcScales unsafe.Pointer, blocks int)
+func convertFP8ToFloat32(dst, src, tops, scales unsafe.Pointer, blocks int)
 
 //go:noescape
-func convertInt8ToFloat32(dst, dstScales, src, srcScales unsafe.Pointer, blocks int)
+func convertInt8ToFloat32(dst, src, tops, scales unsafe.Pointer, blocks int)
 
 //go:noescape
-func convertFloat32ToFloat16(dst, dstScales, src, srcScales unsafe.Pointer, blocks int)
+func convertInt6ToFloat32(dst, src, tops, scales unsafe.Pointer, blocks int)
 
 //go:noescape
-func convertFP8ToFloat16(dst, dstScales, src, srcScales unsafe.Pointer, blocks int)
+func convertInt4ToFloat32(dst, src, tops, scales unsafe.Pointer, blocks int)
 
 //go:noescape
-func convertInt8ToFloat16(dst, dstScales, src, srcScales unsafe.Pointer, blocks int)
+func convertFloat32ToFloat16(dst, src, tops, scales unsafe.Pointer, blocks int)
 
 //go:noescape
-func convertFloat32ToBFloat16(dst, dstScales, src, srcScales unsafe.Pointer, blocks int)
+func convertFP8ToFloat16(dst, src, tops, scales unsafe.Pointer, blocks int)
 
 //go:noescape
-func convertFP8ToBFloat16(dst, dstScales, src, srcScales unsafe.Pointer, blocks int)
+func convertInt8ToFloat16(dst, src, tops, scales unsafe.Pointer, blocks int)
 
 //go:noescape
-func convertInt8ToBFloat16(dst, dstScales, src, srcScales unsafe.Pointer, blocks int)
+func convertInt6ToFloat16(dst, src, tops, scales unsafe.Pointer, blocks int)
 
 //go:noescape
-func convertFloat32ToFP8(dst, dstScales, src, srcScales unsafe.Pointer, blocks int)
+func convertInt4ToFloat16(dst, src, tops, scales unsafe.Pointer, blocks int)
 
 //go:noescape
-func convertFloat16ToFP8(dst, dstScales, src, srcScales unsafe.Pointer, blocks int)
+func convertFloat32ToBFloat16(dst, src, tops, scales unsafe.Pointer, blocks int)
 
 //go:noescape
-func convertBFloat16ToFP8(dst, dstScales, src, srcScales unsafe.Pointer, blocks int)
+func convertFP8ToBFloat16(dst, src, tops, scales unsafe.Pointer, blocks int)
 
 //go:noescape
-func convertFloat32ToInt8(dst, dstScales, src, srcScales unsafe.Pointer, blocks int)
+func convertInt8ToBFloat16(dst, src, tops, scales unsafe.Pointer, blocks int)
 
 //go:noescape
-func convertFloat16ToInt8(dst, dstScales, src, srcScales unsafe.Pointer, blocks int)
+func convertInt6ToBFloat16(dst, src, tops, scales unsafe.Pointer, blocks int)
 
 //go:noescape
-func convertBFloat16ToInt8(dst, dstScales, src, srcScales unsafe.Pointer, blocks int)
+func convertInt4ToBFloat16(dst, src, tops, scales unsafe.Pointer, blocks int)
 
 //go:noescape
-func addFloat32(dst, dstScales, src, srcScales unsafe.Pointer, blocks int)
+func convertFloat32ToFP8(dst, src, tops, scales unsafe.Pointer, blocks int)
 
 //go:noescape
-func addFloat16(dst, dstScales, src, srcScales unsafe.Pointer, blocks int)
+func convertFloat16ToFP8(dst, src, tops, scales unsafe.Pointer, blocks int)
 
 //go:noescape
-func addBFloat16(dst, dstScales, src, srcScales unsafe.Pointer, blocks int)
+func convertBFloat16ToFP8(dst, src, tops, scales unsafe.Pointer, blocks int)
 
 //go:noescape
-func addFP8(dst, dstScales, src, srcScales unsafe.Pointer, blocks int)
+func convertFloat32ToInt8(dst, src, tops, scales unsafe.Pointer, blocks int)
 
 //go:noescape
-func addInt8(dst, dstScales, src, srcScales unsafe.Pointer, blocks int)
+func convertFloat16ToInt8(dst, src, tops, scales unsafe.Pointer, blocks int)
+
+//go:noescape
+func convertBFloat16ToInt8(dst, src, tops, scales unsafe.Pointer, blocks int)
+
+//go:noescape
+func convertFloat32ToInt6(dst, src, tops, scales unsafe.Pointer, blocks int)
+
+//go:noescape
+func convertFloat16ToInt6(dst, src, tops, scales unsafe.Pointer, blocks int)
+
+//go:noescape
+func convertBFloat16ToInt6(dst, src, tops, scales unsafe.Pointer, blocks int)
+
+//go:noescape
+func convertFloat32ToInt4(dst, src, tops, scales unsafe.Pointer, blocks int)
+
+//go:noescape
+func convertFloat16ToInt4(dst, src, tops, scales unsafe.Pointer, blocks int)
+
+//go:noescape
+func convertBFloat16ToInt4(dst, src, tops, scales unsafe.Pointer, blocks int)
+
+//go:noescape
+func addFloat32(dst, src, tops, scales unsafe.Pointer, blocks int)
+
+//go:noescape
+func addFloat16(dst, src, tops, scales unsafe.Pointer, blocks int)
+
+//go:noescape
+func addBFloat16(dst, src, tops, scales unsafe.Pointer, blocks int)
+
+//go:noescape
+func addFP8(dst, src, tops, scales unsafe.Pointer, blocks int)
+
+//go:noescape
+func addInt8(dst, src, tops, scales unsafe.Pointer, blocks int)
+
+//go:noescape
+func addInt6(dst, src, tops, scales unsafe.Pointer, blocks int)
+
+//go:noescape
+func addInt4(dst, src, tops, scales unsafe.Pointer, blocks int)

@@ -4,11 +4,11 @@
 
 #include "textflag.h"
 
-// func convertFloat32ToFloat32(dst unsafe.Pointer, dstScales unsafe.Pointer, src unsafe.Pointer, srcScales unsafe.Pointer, blocks int)
+// func convertFloat32ToFloat32(dst unsafe.Pointer, src unsafe.Pointer, tops unsafe.Pointer, scales unsafe.Pointer, blocks int)
 // Requires: AVX, MMX+
 TEXT ·convertFloat32ToFloat32(SB), NOSPLIT, $0-40
 	MOVQ dst+0(FP), AX
-	MOVQ src+16(FP), CX
+	MOVQ src+8(FP), CX
 	MOVQ blocks+32(FP), DX
 
 next:
@@ -49,11 +49,11 @@ DATA splat_7fffffff<>+24(SB)/4, $0x7fffffff
 DATA splat_7fffffff<>+28(SB)/4, $0x7fffffff
 GLOBL splat_7fffffff<>(SB), RODATA|NOPTR, $32
 
-// func convertFloat16ToFloat32(dst unsafe.Pointer, dstScales unsafe.Pointer, src unsafe.Pointer, srcScales unsafe.Pointer, blocks int)
+// func convertFloat16ToFloat32(dst unsafe.Pointer, src unsafe.Pointer, tops unsafe.Pointer, scales unsafe.Pointer, blocks int)
 // Requires: AVX, F16C, MMX+
 TEXT ·convertFloat16ToFloat32(SB), NOSPLIT, $0-40
 	MOVQ dst+0(FP), AX
-	MOVQ src+16(FP), CX
+	MOVQ src+8(FP), CX
 	MOVQ blocks+32(FP), DX
 
 next:
@@ -83,11 +83,11 @@ next:
 	VZEROUPPER
 	RET
 
-// func convertBFloat16ToFloat32(dst unsafe.Pointer, dstScales unsafe.Pointer, src unsafe.Pointer, srcScales unsafe.Pointer, blocks int)
+// func convertBFloat16ToFloat32(dst unsafe.Pointer, src unsafe.Pointer, tops unsafe.Pointer, scales unsafe.Pointer, blocks int)
 // Requires: AVX, AVX2, MMX+
 TEXT ·convertBFloat16ToFloat32(SB), NOSPLIT, $0-40
 	MOVQ dst+0(FP), AX
-	MOVQ src+16(FP), CX
+	MOVQ src+8(FP), CX
 	MOVQ blocks+32(FP), DX
 
 next:
@@ -121,12 +121,12 @@ next:
 	VZEROUPPER
 	RET
 
-// func convertFP8ToFloat32(dst unsafe.Pointer, dstScales unsafe.Pointer, src unsafe.Pointer, srcScales unsafe.Pointer, blocks int)
+// func convertFP8ToFloat32(dst unsafe.Pointer, src unsafe.Pointer, tops unsafe.Pointer, scales unsafe.Pointer, blocks int)
 // Requires: AVX, AVX2, F16C, MMX+
 TEXT ·convertFP8ToFloat32(SB), NOSPLIT, $0-40
 	MOVQ dst+0(FP), AX
-	MOVQ src+16(FP), CX
-	MOVQ srcScales+24(FP), DX
+	MOVQ src+8(FP), CX
+	MOVQ scales+24(FP), DX
 	MOVQ blocks+32(FP), BX
 
 next:
@@ -192,12 +192,12 @@ DATA splat_bfffbfff<>+24(SB)/4, $0xbfffbfff
 DATA splat_bfffbfff<>+28(SB)/4, $0xbfffbfff
 GLOBL splat_bfffbfff<>(SB), RODATA|NOPTR, $32
 
-// func convertInt8ToFloat32(dst unsafe.Pointer, dstScales unsafe.Pointer, src unsafe.Pointer, srcScales unsafe.Pointer, blocks int)
+// func convertInt8ToFloat32(dst unsafe.Pointer, src unsafe.Pointer, tops unsafe.Pointer, scales unsafe.Pointer, blocks int)
 // Requires: AVX, AVX2, MMX+
 TEXT ·convertInt8ToFloat32(SB), NOSPLIT, $0-40
 	MOVQ dst+0(FP), AX
-	MOVQ src+16(FP), CX
-	MOVQ srcScales+24(FP), DX
+	MOVQ src+8(FP), CX
+	MOVQ scales+24(FP), DX
 	MOVQ blocks+32(FP), BX
 
 next:
@@ -238,11 +238,154 @@ next:
 	VZEROUPPER
 	RET
 
-// func convertFloat32ToFloat16(dst unsafe.Pointer, dstScales unsafe.Pointer, src unsafe.Pointer, srcScales unsafe.Pointer, blocks int)
+// func convertInt6ToFloat32(dst unsafe.Pointer, src unsafe.Pointer, tops unsafe.Pointer, scales unsafe.Pointer, blocks int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·convertInt6ToFloat32(SB), NOSPLIT, $0-40
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ scales+24(FP), DX
+	MOVQ tops+16(FP), BX
+	MOVQ blocks+32(FP), SI
+
+next:
+	VPBROADCASTW (DX), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VPMOVZXBD    (BX), Y12
+	VPMOVZXBD    (CX), Y0
+	VPAND        splat_0000000f<>+0(SB), Y0, Y0
+	VPSLLD       $0x1e, Y12, Y11
+	VPSRAD       $0x1a, Y11, Y11
+	VPAND        splat_fffffff0<>+0(SB), Y11, Y11
+	VPOR         Y11, Y0, Y0
+	VCVTDQ2PS    Y0, Y0
+	VMULPS       Y8, Y0, Y0
+	VPMOVZXBD    8(CX), Y1
+	VPAND        splat_0000000f<>+0(SB), Y1, Y1
+	VPSLLD       $0x1c, Y12, Y11
+	VPSRAD       $0x1a, Y11, Y11
+	VPAND        splat_fffffff0<>+0(SB), Y11, Y11
+	VPOR         Y11, Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y8, Y1, Y1
+	VPMOVZXBD    (CX), Y2
+	VPSRLD       $0x04, Y2, Y2
+	VPSLLD       $0x1a, Y12, Y11
+	VPSRAD       $0x1a, Y11, Y11
+	VPAND        splat_fffffff0<>+0(SB), Y11, Y11
+	VPOR         Y11, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y8, Y2, Y2
+	VPMOVZXBD    8(CX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPSLLD       $0x18, Y12, Y11
+	VPSRAD       $0x1a, Y11, Y11
+	VPAND        splat_fffffff0<>+0(SB), Y11, Y11
+	VPOR         Y11, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y8, Y3, Y3
+	VCMPPS       $0x03, Y0, Y0, Y11
+	VBLENDVPS    Y11, splat_7fffffff<>+0(SB), Y0, Y0
+	VMOVUPS      Y0, (AX)
+	VCMPPS       $0x03, Y1, Y1, Y11
+	VBLENDVPS    Y11, splat_7fffffff<>+0(SB), Y1, Y1
+	VMOVUPS      Y1, 32(AX)
+	VCMPPS       $0x03, Y2, Y2, Y11
+	VBLENDVPS    Y11, splat_7fffffff<>+0(SB), Y2, Y2
+	VMOVUPS      Y2, 64(AX)
+	VCMPPS       $0x03, Y3, Y3, Y11
+	VBLENDVPS    Y11, splat_7fffffff<>+0(SB), Y3, Y3
+	VMOVUPS      Y3, 96(AX)
+	PREFETCHT0   2048(CX)
+	ADDQ         $0x00000010, CX
+	ADDQ         $0x00000002, DX
+	ADDQ         $0x00000008, BX
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	ADDQ         $0x00000080, AX
+	DECQ         SI
+	JNZ          next
+	VZEROUPPER
+	RET
+
+DATA splat_0000000f<>+0(SB)/4, $0x0000000f
+DATA splat_0000000f<>+4(SB)/4, $0x0000000f
+DATA splat_0000000f<>+8(SB)/4, $0x0000000f
+DATA splat_0000000f<>+12(SB)/4, $0x0000000f
+DATA splat_0000000f<>+16(SB)/4, $0x0000000f
+DATA splat_0000000f<>+20(SB)/4, $0x0000000f
+DATA splat_0000000f<>+24(SB)/4, $0x0000000f
+DATA splat_0000000f<>+28(SB)/4, $0x0000000f
+GLOBL splat_0000000f<>(SB), RODATA|NOPTR, $32
+
+DATA splat_fffffff0<>+0(SB)/4, $0xfffffff0
+DATA splat_fffffff0<>+4(SB)/4, $0xfffffff0
+DATA splat_fffffff0<>+8(SB)/4, $0xfffffff0
+DATA splat_fffffff0<>+12(SB)/4, $0xfffffff0
+DATA splat_fffffff0<>+16(SB)/4, $0xfffffff0
+DATA splat_fffffff0<>+20(SB)/4, $0xfffffff0
+DATA splat_fffffff0<>+24(SB)/4, $0xfffffff0
+DATA splat_fffffff0<>+28(SB)/4, $0xfffffff0
+GLOBL splat_fffffff0<>(SB), RODATA|NOPTR, $32
+
+// func convertInt4ToFloat32(dst unsafe.Pointer, src unsafe.Pointer, tops unsafe.Pointer, scales unsafe.Pointer, blocks int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·convertInt4ToFloat32(SB), NOSPLIT, $0-40
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ scales+24(FP), DX
+	MOVQ blocks+32(FP), BX
+
+next:
+	VPBROADCASTW (DX), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VPMOVZXBD    (CX), Y0
+	VPSLLD       $0x1c, Y0, Y0
+	VPSRAD       $0x1c, Y0, Y0
+	VCVTDQ2PS    Y0, Y0
+	VMULPS       Y8, Y0, Y0
+	VPMOVZXBD    8(CX), Y1
+	VPSLLD       $0x1c, Y1, Y1
+	VPSRAD       $0x1c, Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y8, Y1, Y1
+	VPMOVZXBD    (CX), Y2
+	VPSLLD       $0x18, Y2, Y2
+	VPSRAD       $0x1c, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y8, Y2, Y2
+	VPMOVZXBD    8(CX), Y3
+	VPSLLD       $0x18, Y3, Y3
+	VPSRAD       $0x1c, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y8, Y3, Y3
+	VCMPPS       $0x03, Y0, Y0, Y11
+	VBLENDVPS    Y11, splat_7fffffff<>+0(SB), Y0, Y0
+	VMOVUPS      Y0, (AX)
+	VCMPPS       $0x03, Y1, Y1, Y11
+	VBLENDVPS    Y11, splat_7fffffff<>+0(SB), Y1, Y1
+	VMOVUPS      Y1, 32(AX)
+	VCMPPS       $0x03, Y2, Y2, Y11
+	VBLENDVPS    Y11, splat_7fffffff<>+0(SB), Y2, Y2
+	VMOVUPS      Y2, 64(AX)
+	VCMPPS       $0x03, Y3, Y3, Y11
+	VBLENDVPS    Y11, splat_7fffffff<>+0(SB), Y3, Y3
+	VMOVUPS      Y3, 96(AX)
+	PREFETCHT0   2048(CX)
+	ADDQ         $0x00000010, CX
+	ADDQ         $0x00000002, DX
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	ADDQ         $0x00000080, AX
+	DECQ         BX
+	JNZ          next
+	VZEROUPPER
+	RET
+
+// func convertFloat32ToFloat16(dst unsafe.Pointer, src unsafe.Pointer, tops unsafe.Pointer, scales unsafe.Pointer, blocks int)
 // Requires: AVX, F16C, MMX+
 TEXT ·convertFloat32ToFloat16(SB), NOSPLIT, $0-40
 	MOVQ dst+0(FP), AX
-	MOVQ src+16(FP), CX
+	MOVQ src+8(FP), CX
 	MOVQ blocks+32(FP), DX
 
 next:
@@ -272,12 +415,12 @@ next:
 	VZEROUPPER
 	RET
 
-// func convertFP8ToFloat16(dst unsafe.Pointer, dstScales unsafe.Pointer, src unsafe.Pointer, srcScales unsafe.Pointer, blocks int)
+// func convertFP8ToFloat16(dst unsafe.Pointer, src unsafe.Pointer, tops unsafe.Pointer, scales unsafe.Pointer, blocks int)
 // Requires: AVX, AVX2, F16C, MMX+
 TEXT ·convertFP8ToFloat16(SB), NOSPLIT, $0-40
 	MOVQ dst+0(FP), AX
-	MOVQ src+16(FP), CX
-	MOVQ srcScales+24(FP), DX
+	MOVQ src+8(FP), CX
+	MOVQ scales+24(FP), DX
 	MOVQ blocks+32(FP), BX
 
 next:
@@ -322,12 +465,12 @@ next:
 	VZEROUPPER
 	RET
 
-// func convertInt8ToFloat16(dst unsafe.Pointer, dstScales unsafe.Pointer, src unsafe.Pointer, srcScales unsafe.Pointer, blocks int)
+// func convertInt8ToFloat16(dst unsafe.Pointer, src unsafe.Pointer, tops unsafe.Pointer, scales unsafe.Pointer, blocks int)
 // Requires: AVX, AVX2, F16C, MMX+
 TEXT ·convertInt8ToFloat16(SB), NOSPLIT, $0-40
 	MOVQ dst+0(FP), AX
-	MOVQ src+16(FP), CX
-	MOVQ srcScales+24(FP), DX
+	MOVQ src+8(FP), CX
+	MOVQ scales+24(FP), DX
 	MOVQ blocks+32(FP), BX
 
 next:
@@ -367,11 +510,132 @@ next:
 	VZEROUPPER
 	RET
 
-// func convertFloat32ToBFloat16(dst unsafe.Pointer, dstScales unsafe.Pointer, src unsafe.Pointer, srcScales unsafe.Pointer, blocks int)
+// func convertInt6ToFloat16(dst unsafe.Pointer, src unsafe.Pointer, tops unsafe.Pointer, scales unsafe.Pointer, blocks int)
+// Requires: AVX, AVX2, F16C, MMX+
+TEXT ·convertInt6ToFloat16(SB), NOSPLIT, $0-40
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ scales+24(FP), DX
+	MOVQ tops+16(FP), BX
+	MOVQ blocks+32(FP), SI
+
+next:
+	VPBROADCASTW (DX), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VPMOVZXBD    (BX), Y12
+	VPMOVZXBD    (CX), Y0
+	VPAND        splat_0000000f<>+0(SB), Y0, Y0
+	VPSLLD       $0x1e, Y12, Y11
+	VPSRAD       $0x1a, Y11, Y11
+	VPAND        splat_fffffff0<>+0(SB), Y11, Y11
+	VPOR         Y11, Y0, Y0
+	VCVTDQ2PS    Y0, Y0
+	VMULPS       Y8, Y0, Y0
+	VPMOVZXBD    8(CX), Y1
+	VPAND        splat_0000000f<>+0(SB), Y1, Y1
+	VPSLLD       $0x1c, Y12, Y11
+	VPSRAD       $0x1a, Y11, Y11
+	VPAND        splat_fffffff0<>+0(SB), Y11, Y11
+	VPOR         Y11, Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y8, Y1, Y1
+	VPMOVZXBD    (CX), Y2
+	VPSRLD       $0x04, Y2, Y2
+	VPSLLD       $0x1a, Y12, Y11
+	VPSRAD       $0x1a, Y11, Y11
+	VPAND        splat_fffffff0<>+0(SB), Y11, Y11
+	VPOR         Y11, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y8, Y2, Y2
+	VPMOVZXBD    8(CX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPSLLD       $0x18, Y12, Y11
+	VPSRAD       $0x1a, Y11, Y11
+	VPAND        splat_fffffff0<>+0(SB), Y11, Y11
+	VPOR         Y11, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y8, Y3, Y3
+	VCMPPS       $0x03, Y0, Y0, Y11
+	VBLENDVPS    Y11, splat_7fffffff<>+0(SB), Y0, Y0
+	VCVTPS2PH    $0x00, Y0, (AX)
+	VCMPPS       $0x03, Y1, Y1, Y11
+	VBLENDVPS    Y11, splat_7fffffff<>+0(SB), Y1, Y1
+	VCVTPS2PH    $0x00, Y1, 16(AX)
+	VCMPPS       $0x03, Y2, Y2, Y11
+	VBLENDVPS    Y11, splat_7fffffff<>+0(SB), Y2, Y2
+	VCVTPS2PH    $0x00, Y2, 32(AX)
+	VCMPPS       $0x03, Y3, Y3, Y11
+	VBLENDVPS    Y11, splat_7fffffff<>+0(SB), Y3, Y3
+	VCVTPS2PH    $0x00, Y3, 48(AX)
+	PREFETCHT0   2048(CX)
+	ADDQ         $0x00000010, CX
+	ADDQ         $0x00000002, DX
+	ADDQ         $0x00000008, BX
+	PREFETCHT0   2048(AX)
+	ADDQ         $0x00000040, AX
+	DECQ         SI
+	JNZ          next
+	VZEROUPPER
+	RET
+
+// func convertInt4ToFloat16(dst unsafe.Pointer, src unsafe.Pointer, tops unsafe.Pointer, scales unsafe.Pointer, blocks int)
+// Requires: AVX, AVX2, F16C, MMX+
+TEXT ·convertInt4ToFloat16(SB), NOSPLIT, $0-40
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ scales+24(FP), DX
+	MOVQ blocks+32(FP), BX
+
+next:
+	VPBROADCASTW (DX), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VPMOVZXBD    (CX), Y0
+	VPSLLD       $0x1c, Y0, Y0
+	VPSRAD       $0x1c, Y0, Y0
+	VCVTDQ2PS    Y0, Y0
+	VMULPS       Y8, Y0, Y0
+	VPMOVZXBD    8(CX), Y1
+	VPSLLD       $0x1c, Y1, Y1
+	VPSRAD       $0x1c, Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y8, Y1, Y1
+	VPMOVZXBD    (CX), Y2
+	VPSLLD       $0x18, Y2, Y2
+	VPSRAD       $0x1c, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y8, Y2, Y2
+	VPMOVZXBD    8(CX), Y3
+	VPSLLD       $0x18, Y3, Y3
+	VPSRAD       $0x1c, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y8, Y3, Y3
+	VCMPPS       $0x03, Y0, Y0, Y11
+	VBLENDVPS    Y11, splat_7fffffff<>+0(SB), Y0, Y0
+	VCVTPS2PH    $0x00, Y0, (AX)
+	VCMPPS       $0x03, Y1, Y1, Y11
+	VBLENDVPS    Y11, splat_7fffffff<>+0(SB), Y1, Y1
+	VCVTPS2PH    $0x00, Y1, 16(AX)
+	VCMPPS       $0x03, Y2, Y2, Y11
+	VBLENDVPS    Y11, splat_7fffffff<>+0(SB), Y2, Y2
+	VCVTPS2PH    $0x00, Y2, 32(AX)
+	VCMPPS       $0x03, Y3, Y3, Y11
+	VBLENDVPS    Y11, splat_7fffffff<>+0(SB), Y3, Y3
+	VCVTPS2PH    $0x00, Y3, 48(AX)
+	PREFETCHT0   2048(CX)
+	ADDQ         $0x00000010, CX
+	ADDQ         $0x00000002, DX
+	PREFETCHT0   2048(AX)
+	ADDQ         $0x00000040, AX
+	DECQ         BX
+	JNZ          next
+	VZEROUPPER
+	RET
+
+// func convertFloat32ToBFloat16(dst unsafe.Pointer, src unsafe.Pointer, tops unsafe.Pointer, scales unsafe.Pointer, blocks int)
 // Requires: AVX, AVX2, MMX+
 TEXT ·convertFloat32ToBFloat16(SB), NOSPLIT, $0-40
 	MOVQ dst+0(FP), AX
-	MOVQ src+16(FP), CX
+	MOVQ src+8(FP), CX
 	MOVQ blocks+32(FP), DX
 
 next:
@@ -453,12 +717,12 @@ DATA splat_00007fff<>+24(SB)/4, $0x00007fff
 DATA splat_00007fff<>+28(SB)/4, $0x00007fff
 GLOBL splat_00007fff<>(SB), RODATA|NOPTR, $32
 
-// func convertFP8ToBFloat16(dst unsafe.Pointer, dstScales unsafe.Pointer, src unsafe.Pointer, srcScales unsafe.Pointer, blocks int)
+// func convertFP8ToBFloat16(dst unsafe.Pointer, src unsafe.Pointer, tops unsafe.Pointer, scales unsafe.Pointer, blocks int)
 // Requires: AVX, AVX2, F16C, MMX+
 TEXT ·convertFP8ToBFloat16(SB), NOSPLIT, $0-40
 	MOVQ dst+0(FP), AX
-	MOVQ src+16(FP), CX
-	MOVQ srcScales+24(FP), DX
+	MOVQ src+8(FP), CX
+	MOVQ scales+24(FP), DX
 	MOVQ blocks+32(FP), BX
 
 next:
@@ -525,12 +789,12 @@ next:
 	VZEROUPPER
 	RET
 
-// func convertInt8ToBFloat16(dst unsafe.Pointer, dstScales unsafe.Pointer, src unsafe.Pointer, srcScales unsafe.Pointer, blocks int)
+// func convertInt8ToBFloat16(dst unsafe.Pointer, src unsafe.Pointer, tops unsafe.Pointer, scales unsafe.Pointer, blocks int)
 // Requires: AVX, AVX2, MMX+
 TEXT ·convertInt8ToBFloat16(SB), NOSPLIT, $0-40
 	MOVQ dst+0(FP), AX
-	MOVQ src+16(FP), CX
-	MOVQ srcScales+24(FP), DX
+	MOVQ src+8(FP), CX
+	MOVQ scales+24(FP), DX
 	MOVQ blocks+32(FP), BX
 
 next:
@@ -592,12 +856,177 @@ next:
 	VZEROUPPER
 	RET
 
-// func convertFloat32ToFP8(dst unsafe.Pointer, dstScales unsafe.Pointer, src unsafe.Pointer, srcScales unsafe.Pointer, blocks int)
+// func convertInt6ToBFloat16(dst unsafe.Pointer, src unsafe.Pointer, tops unsafe.Pointer, scales unsafe.Pointer, blocks int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·convertInt6ToBFloat16(SB), NOSPLIT, $0-40
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ scales+24(FP), DX
+	MOVQ tops+16(FP), BX
+	MOVQ blocks+32(FP), SI
+
+next:
+	VPBROADCASTW (DX), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VPMOVZXBD    (BX), Y12
+	VPMOVZXBD    (CX), Y0
+	VPAND        splat_0000000f<>+0(SB), Y0, Y0
+	VPSLLD       $0x1e, Y12, Y11
+	VPSRAD       $0x1a, Y11, Y11
+	VPAND        splat_fffffff0<>+0(SB), Y11, Y11
+	VPOR         Y11, Y0, Y0
+	VCVTDQ2PS    Y0, Y0
+	VMULPS       Y8, Y0, Y0
+	VPMOVZXBD    8(CX), Y1
+	VPAND        splat_0000000f<>+0(SB), Y1, Y1
+	VPSLLD       $0x1c, Y12, Y11
+	VPSRAD       $0x1a, Y11, Y11
+	VPAND        splat_fffffff0<>+0(SB), Y11, Y11
+	VPOR         Y11, Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y8, Y1, Y1
+	VPMOVZXBD    (CX), Y2
+	VPSRLD       $0x04, Y2, Y2
+	VPSLLD       $0x1a, Y12, Y11
+	VPSRAD       $0x1a, Y11, Y11
+	VPAND        splat_fffffff0<>+0(SB), Y11, Y11
+	VPOR         Y11, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y8, Y2, Y2
+	VPMOVZXBD    8(CX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPSLLD       $0x18, Y12, Y11
+	VPSRAD       $0x1a, Y11, Y11
+	VPAND        splat_fffffff0<>+0(SB), Y11, Y11
+	VPOR         Y11, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y8, Y3, Y3
+	VCMPPS       $0x03, Y0, Y0, Y11
+	VBLENDVPS    Y11, splat_7fff0000<>+0(SB), Y0, Y0
+	VPSRLD       $0x10, Y0, Y11
+	VPAND        splat_00000001<>+0(SB), Y11, Y11
+	VPADDD       splat_00007fff<>+0(SB), Y0, Y0
+	VPADDD       Y11, Y0, Y0
+	VPSRLD       $0x10, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y11
+	VBLENDVPS    Y11, splat_7fff0000<>+0(SB), Y1, Y1
+	VPSRLD       $0x10, Y1, Y11
+	VPAND        splat_00000001<>+0(SB), Y11, Y11
+	VPADDD       splat_00007fff<>+0(SB), Y1, Y1
+	VPADDD       Y11, Y1, Y1
+	VPSRLD       $0x10, Y1, Y1
+	VCMPPS       $0x03, Y2, Y2, Y11
+	VBLENDVPS    Y11, splat_7fff0000<>+0(SB), Y2, Y2
+	VPSRLD       $0x10, Y2, Y11
+	VPAND        splat_00000001<>+0(SB), Y11, Y11
+	VPADDD       splat_00007fff<>+0(SB), Y2, Y2
+	VPADDD       Y11, Y2, Y2
+	VPSRLD       $0x10, Y2, Y2
+	VCMPPS       $0x03, Y3, Y3, Y11
+	VBLENDVPS    Y11, splat_7fff0000<>+0(SB), Y3, Y3
+	VPSRLD       $0x10, Y3, Y11
+	VPAND        splat_00000001<>+0(SB), Y11, Y11
+	VPADDD       splat_00007fff<>+0(SB), Y3, Y3
+	VPADDD       Y11, Y3, Y3
+	VPSRLD       $0x10, Y3, Y3
+	VPACKUSDW    Y1, Y0, Y11
+	VPERMQ       $0xd8, Y11, Y11
+	VMOVDQU      Y11, (AX)
+	VPACKUSDW    Y3, Y2, Y11
+	VPERMQ       $0xd8, Y11, Y11
+	VMOVDQU      Y11, 32(AX)
+	PREFETCHT0   2048(CX)
+	ADDQ         $0x00000010, CX
+	ADDQ         $0x00000002, DX
+	ADDQ         $0x00000008, BX
+	PREFETCHT0   2048(AX)
+	ADDQ         $0x00000040, AX
+	DECQ         SI
+	JNZ          next
+	VZEROUPPER
+	RET
+
+// func convertInt4ToBFloat16(dst unsafe.Pointer, src unsafe.Pointer, tops unsafe.Pointer, scales unsafe.Pointer, blocks int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·convertInt4ToBFloat16(SB), NOSPLIT, $0-40
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ scales+24(FP), DX
+	MOVQ blocks+32(FP), BX
+
+next:
+	VPBROADCASTW (DX), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VPMOVZXBD    (CX), Y0
+	VPSLLD       $0x1c, Y0, Y0
+	VPSRAD       $0x1c, Y0, Y0
+	VCVTDQ2PS    Y0, Y0
+	VMULPS       Y8, Y0, Y0
+	VPMOVZXBD    8(CX), Y1
+	VPSLLD       $0x1c, Y1, Y1
+	VPSRAD       $0x1c, Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y8, Y1, Y1
+	VPMOVZXBD    (CX), Y2
+	VPSLLD       $0x18, Y2, Y2
+	VPSRAD       $0x1c, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y8, Y2, Y2
+	VPMOVZXBD    8(CX), Y3
+	VPSLLD       $0x18, Y3, Y3
+	VPSRAD       $0x1c, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y8, Y3, Y3
+	VCMPPS       $0x03, Y0, Y0, Y11
+	VBLENDVPS    Y11, splat_7fff0000<>+0(SB), Y0, Y0
+	VPSRLD       $0x10, Y0, Y11
+	VPAND        splat_00000001<>+0(SB), Y11, Y11
+	VPADDD       splat_00007fff<>+0(SB), Y0, Y0
+	VPADDD       Y11, Y0, Y0
+	VPSRLD       $0x10, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y11
+	VBLENDVPS    Y11, splat_7fff0000<>+0(SB), Y1, Y1
+	VPSRLD       $0x10, Y1, Y11
+	VPAND        splat_00000001<>+0(SB), Y11, Y11
+	VPADDD       splat_00007fff<>+0(SB), Y1, Y1
+	VPADDD       Y11, Y1, Y1
+	VPSRLD       $0x10, Y1, Y1
+	VCMPPS       $0x03, Y2, Y2, Y11
+	VBLENDVPS    Y11, splat_7fff0000<>+0(SB), Y2, Y2
+	VPSRLD       $0x10, Y2, Y11
+	VPAND        splat_00000001<>+0(SB), Y11, Y11
+	VPADDD       splat_00007fff<>+0(SB), Y2, Y2
+	VPADDD       Y11, Y2, Y2
+	VPSRLD       $0x10, Y2, Y2
+	VCMPPS       $0x03, Y3, Y3, Y11
+	VBLENDVPS    Y11, splat_7fff0000<>+0(SB), Y3, Y3
+	VPSRLD       $0x10, Y3, Y11
+	VPAND        splat_00000001<>+0(SB), Y11, Y11
+	VPADDD       splat_00007fff<>+0(SB), Y3, Y3
+	VPADDD       Y11, Y3, Y3
+	VPSRLD       $0x10, Y3, Y3
+	VPACKUSDW    Y1, Y0, Y11
+	VPERMQ       $0xd8, Y11, Y11
+	VMOVDQU      Y11, (AX)
+	VPACKUSDW    Y3, Y2, Y11
+	VPERMQ       $0xd8, Y11, Y11
+	VMOVDQU      Y11, 32(AX)
+	PREFETCHT0   2048(CX)
+	ADDQ         $0x00000010, CX
+	ADDQ         $0x00000002, DX
+	PREFETCHT0   2048(AX)
+	ADDQ         $0x00000040, AX
+	DECQ         BX
+	JNZ          next
+	VZEROUPPER
+	RET
+
+// func convertFloat32ToFP8(dst unsafe.Pointer, src unsafe.Pointer, tops unsafe.Pointer, scales unsafe.Pointer, blocks int)
 // Requires: AVX, AVX2, MMX+
 TEXT ·convertFloat32ToFP8(SB), NOSPLIT, $0-40
 	MOVQ       dst+0(FP), AX
-	MOVQ       dstScales+8(FP), CX
-	MOVQ       src+16(FP), DX
+	MOVQ       scales+24(FP), CX
+	MOVQ       src+8(FP), DX
 	MOVQ       blocks+32(FP), BX
 	VMOVUPS    (DX), Y0
 	VMOVUPS    32(DX), Y1
@@ -820,12 +1249,12 @@ DATA unpack_order<>+24(SB)/4, $0x00000003
 DATA unpack_order<>+28(SB)/4, $0x00000007
 GLOBL unpack_order<>(SB), RODATA|NOPTR, $32
 
-// func convertFloat16ToFP8(dst unsafe.Pointer, dstScales unsafe.Pointer, src unsafe.Pointer, srcScales unsafe.Pointer, blocks int)
+// func convertFloat16ToFP8(dst unsafe.Pointer, src unsafe.Pointer, tops unsafe.Pointer, scales unsafe.Pointer, blocks int)
 // Requires: AVX, AVX2, F16C, MMX+
 TEXT ·convertFloat16ToFP8(SB), NOSPLIT, $0-40
 	MOVQ       dst+0(FP), AX
-	MOVQ       dstScales+8(FP), CX
-	MOVQ       src+16(FP), DX
+	MOVQ       scales+24(FP), CX
+	MOVQ       src+8(FP), DX
 	MOVQ       blocks+32(FP), BX
 	VCVTPH2PS  (DX), Y0
 	VCVTPH2PS  16(DX), Y1
@@ -947,12 +1376,12 @@ measured:
 	VZEROUPPER
 	RET
 
-// func convertBFloat16ToFP8(dst unsafe.Pointer, dstScales unsafe.Pointer, src unsafe.Pointer, srcScales unsafe.Pointer, blocks int)
+// func convertBFloat16ToFP8(dst unsafe.Pointer, src unsafe.Pointer, tops unsafe.Pointer, scales unsafe.Pointer, blocks int)
 // Requires: AVX, AVX2, MMX+
 TEXT ·convertBFloat16ToFP8(SB), NOSPLIT, $0-40
 	MOVQ       dst+0(FP), AX
-	MOVQ       dstScales+8(FP), CX
-	MOVQ       src+16(FP), DX
+	MOVQ       scales+24(FP), CX
+	MOVQ       src+8(FP), DX
 	MOVQ       blocks+32(FP), BX
 	VPMOVZXWD  (DX), Y0
 	VPSLLD     $0x10, Y0, Y0
@@ -1086,12 +1515,12 @@ measured:
 	VZEROUPPER
 	RET
 
-// func convertFloat32ToInt8(dst unsafe.Pointer, dstScales unsafe.Pointer, src unsafe.Pointer, srcScales unsafe.Pointer, blocks int)
+// func convertFloat32ToInt8(dst unsafe.Pointer, src unsafe.Pointer, tops unsafe.Pointer, scales unsafe.Pointer, blocks int)
 // Requires: AVX, AVX2, MMX+
 TEXT ·convertFloat32ToInt8(SB), NOSPLIT, $0-40
 	MOVQ       dst+0(FP), AX
-	MOVQ       dstScales+8(FP), CX
-	MOVQ       src+16(FP), DX
+	MOVQ       scales+24(FP), CX
+	MOVQ       src+8(FP), DX
 	MOVQ       blocks+32(FP), BX
 	VMOVUPS    (DX), Y0
 	VMOVUPS    32(DX), Y1
@@ -1191,12 +1620,12 @@ DATA splat_3c01848e<>+24(SB)/4, $0x3c01848e
 DATA splat_3c01848e<>+28(SB)/4, $0x3c01848e
 GLOBL splat_3c01848e<>(SB), RODATA|NOPTR, $32
 
-// func convertFloat16ToInt8(dst unsafe.Pointer, dstScales unsafe.Pointer, src unsafe.Pointer, srcScales unsafe.Pointer, blocks int)
+// func convertFloat16ToInt8(dst unsafe.Pointer, src unsafe.Pointer, tops unsafe.Pointer, scales unsafe.Pointer, blocks int)
 // Requires: AVX, AVX2, F16C, MMX+
 TEXT ·convertFloat16ToInt8(SB), NOSPLIT, $0-40
 	MOVQ       dst+0(FP), AX
-	MOVQ       dstScales+8(FP), CX
-	MOVQ       src+16(FP), DX
+	MOVQ       scales+24(FP), CX
+	MOVQ       src+8(FP), DX
 	MOVQ       blocks+32(FP), BX
 	VCVTPH2PS  (DX), Y0
 	VCVTPH2PS  16(DX), Y1
@@ -1285,12 +1714,12 @@ measured:
 	VZEROUPPER
 	RET
 
-// func convertBFloat16ToInt8(dst unsafe.Pointer, dstScales unsafe.Pointer, src unsafe.Pointer, srcScales unsafe.Pointer, blocks int)
+// func convertBFloat16ToInt8(dst unsafe.Pointer, src unsafe.Pointer, tops unsafe.Pointer, scales unsafe.Pointer, blocks int)
 // Requires: AVX, AVX2, MMX+
 TEXT ·convertBFloat16ToInt8(SB), NOSPLIT, $0-40
 	MOVQ       dst+0(FP), AX
-	MOVQ       dstScales+8(FP), CX
-	MOVQ       src+16(FP), DX
+	MOVQ       scales+24(FP), CX
+	MOVQ       src+8(FP), DX
 	MOVQ       blocks+32(FP), BX
 	VPMOVZXWD  (DX), Y0
 	VPSLLD     $0x10, Y0, Y0
@@ -1391,11 +1820,743 @@ measured:
 	VZEROUPPER
 	RET
 
-// func addFloat32(dst unsafe.Pointer, dstScales unsafe.Pointer, src unsafe.Pointer, srcScales unsafe.Pointer, blocks int)
+// func convertFloat32ToInt6(dst unsafe.Pointer, src unsafe.Pointer, tops unsafe.Pointer, scales unsafe.Pointer, blocks int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·convertFloat32ToInt6(SB), NOSPLIT, $0-40
+	MOVQ       dst+0(FP), AX
+	MOVQ       scales+24(FP), CX
+	MOVQ       tops+16(FP), DX
+	MOVQ       src+8(FP), BX
+	MOVQ       blocks+32(FP), SI
+	VMOVUPS    (BX), Y0
+	VMOVUPS    32(BX), Y1
+	VMOVUPS    64(BX), Y2
+	VMOVUPS    96(BX), Y3
+	VPAND      splat_7fffffff<>+0(SB), Y0, Y0
+	VPAND      splat_7fffffff<>+0(SB), Y1, Y1
+	VPAND      splat_7fffffff<>+0(SB), Y2, Y2
+	VPAND      splat_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD    Y0, Y1, Y13
+	VPMAXSD    Y2, Y3, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPERM2I128 $0x01, Y13, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0x4e, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0xb1, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPCMPGTD   splat_7f7fffff<>+0(SB), Y13, Y14
+	VMULPS     splat_3d042108<>+0(SB), Y13, Y13
+	VPOR       Y14, Y13, Y13
+	VPAND      splat_7fff0000<>+0(SB), Y13, Y13
+	VPMAXSD    splat_00800000<>+0(SB), Y13, Y13
+	VPEXTRW    $0x01, X13, (CX)
+	VMOVUPS    splat_3f800000<>+0(SB), Y11
+	VDIVPS     Y13, Y11, Y13
+
+next:
+	VMOVDQA    Y13, Y8
+	VMOVDQA    Y14, Y9
+	CMPQ       SI, $0x01
+	JEQ        measured
+	VMOVUPS    128(BX), Y0
+	VMOVUPS    160(BX), Y1
+	VMOVUPS    192(BX), Y2
+	VMOVUPS    224(BX), Y3
+	VPAND      splat_7fffffff<>+0(SB), Y0, Y0
+	VPAND      splat_7fffffff<>+0(SB), Y1, Y1
+	VPAND      splat_7fffffff<>+0(SB), Y2, Y2
+	VPAND      splat_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD    Y0, Y1, Y13
+	VPMAXSD    Y2, Y3, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPERM2I128 $0x01, Y13, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0x4e, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0xb1, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPCMPGTD   splat_7f7fffff<>+0(SB), Y13, Y14
+	VMULPS     splat_3d042108<>+0(SB), Y13, Y13
+	VPOR       Y14, Y13, Y13
+	VPAND      splat_7fff0000<>+0(SB), Y13, Y13
+	VPMAXSD    splat_00800000<>+0(SB), Y13, Y13
+	VPEXTRW    $0x01, X13, 2(CX)
+	VMOVUPS    splat_3f800000<>+0(SB), Y11
+	VDIVPS     Y13, Y11, Y13
+
+measured:
+	VMOVUPS      (BX), Y0
+	VMOVUPS      32(BX), Y1
+	VMOVUPS      64(BX), Y2
+	VMOVUPS      96(BX), Y3
+	VMULPS       Y8, Y0, Y0
+	VCVTPS2DQ    Y0, Y0
+	VMULPS       Y8, Y1, Y1
+	VCVTPS2DQ    Y1, Y1
+	VMULPS       Y8, Y2, Y2
+	VCVTPS2DQ    Y2, Y2
+	VMULPS       Y8, Y3, Y3
+	VCVTPS2DQ    Y3, Y3
+	VPXOR        Y4, Y4, Y4
+	VPAND        splat_00000030<>+0(SB), Y0, Y11
+	VPSLLD       $0x00, Y11, Y11
+	VPOR         Y11, Y4, Y4
+	VPAND        splat_00000030<>+0(SB), Y1, Y11
+	VPSLLD       $0x02, Y11, Y11
+	VPOR         Y11, Y4, Y4
+	VPAND        splat_00000030<>+0(SB), Y2, Y11
+	VPSLLD       $0x04, Y11, Y11
+	VPOR         Y11, Y4, Y4
+	VPAND        splat_00000030<>+0(SB), Y3, Y11
+	VPSLLD       $0x06, Y11, Y11
+	VPOR         Y11, Y4, Y4
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        splat_0000000f<>+0(SB), Y0, Y0
+	VPSLLD       $0x04, Y2, Y2
+	VPAND        splat_000000f0<>+0(SB), Y2, Y2
+	VPOR         Y2, Y0, Y0
+	VPAND        splat_0000000f<>+0(SB), Y1, Y1
+	VPSLLD       $0x04, Y3, Y3
+	VPAND        splat_000000f0<>+0(SB), Y3, Y3
+	VPOR         Y3, Y1, Y1
+	VPACKUSDW    Y1, Y0, Y11
+	VPACKUSDW    Y4, Y4, Y4
+	VPACKUSWB    Y4, Y11, Y11
+	VPANDN       Y11, Y9, Y11
+	VMOVDQU      unpack_order<>+0(SB), Y12
+	VPERMD       Y11, Y12, Y11
+	VMOVDQU      X11, (AX)
+	VEXTRACTI128 $0x01, Y11, X11
+	VMOVQ        X11, (DX)
+	PREFETCHT0   2048(BX)
+	PREFETCHT0   2112(BX)
+	ADDQ         $0x00000080, BX
+	PREFETCHT0   2048(AX)
+	ADDQ         $0x00000010, AX
+	ADDQ         $0x00000002, CX
+	ADDQ         $0x00000008, DX
+	DECQ         SI
+	JNZ          next
+	VZEROUPPER
+	RET
+
+DATA splat_3d042108<>+0(SB)/4, $0x3d042108
+DATA splat_3d042108<>+4(SB)/4, $0x3d042108
+DATA splat_3d042108<>+8(SB)/4, $0x3d042108
+DATA splat_3d042108<>+12(SB)/4, $0x3d042108
+DATA splat_3d042108<>+16(SB)/4, $0x3d042108
+DATA splat_3d042108<>+20(SB)/4, $0x3d042108
+DATA splat_3d042108<>+24(SB)/4, $0x3d042108
+DATA splat_3d042108<>+28(SB)/4, $0x3d042108
+GLOBL splat_3d042108<>(SB), RODATA|NOPTR, $32
+
+DATA splat_00000030<>+0(SB)/4, $0x00000030
+DATA splat_00000030<>+4(SB)/4, $0x00000030
+DATA splat_00000030<>+8(SB)/4, $0x00000030
+DATA splat_00000030<>+12(SB)/4, $0x00000030
+DATA splat_00000030<>+16(SB)/4, $0x00000030
+DATA splat_00000030<>+20(SB)/4, $0x00000030
+DATA splat_00000030<>+24(SB)/4, $0x00000030
+DATA splat_00000030<>+28(SB)/4, $0x00000030
+GLOBL splat_00000030<>(SB), RODATA|NOPTR, $32
+
+DATA splat_000000f0<>+0(SB)/4, $0x000000f0
+DATA splat_000000f0<>+4(SB)/4, $0x000000f0
+DATA splat_000000f0<>+8(SB)/4, $0x000000f0
+DATA splat_000000f0<>+12(SB)/4, $0x000000f0
+DATA splat_000000f0<>+16(SB)/4, $0x000000f0
+DATA splat_000000f0<>+20(SB)/4, $0x000000f0
+DATA splat_000000f0<>+24(SB)/4, $0x000000f0
+DATA splat_000000f0<>+28(SB)/4, $0x000000f0
+GLOBL splat_000000f0<>(SB), RODATA|NOPTR, $32
+
+// func convertFloat16ToInt6(dst unsafe.Pointer, src unsafe.Pointer, tops unsafe.Pointer, scales unsafe.Pointer, blocks int)
+// Requires: AVX, AVX2, F16C, MMX+
+TEXT ·convertFloat16ToInt6(SB), NOSPLIT, $0-40
+	MOVQ       dst+0(FP), AX
+	MOVQ       scales+24(FP), CX
+	MOVQ       tops+16(FP), DX
+	MOVQ       src+8(FP), BX
+	MOVQ       blocks+32(FP), SI
+	VCVTPH2PS  (BX), Y0
+	VCVTPH2PS  16(BX), Y1
+	VCVTPH2PS  32(BX), Y2
+	VCVTPH2PS  48(BX), Y3
+	VPAND      splat_7fffffff<>+0(SB), Y0, Y0
+	VPAND      splat_7fffffff<>+0(SB), Y1, Y1
+	VPAND      splat_7fffffff<>+0(SB), Y2, Y2
+	VPAND      splat_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD    Y0, Y1, Y13
+	VPMAXSD    Y2, Y3, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPERM2I128 $0x01, Y13, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0x4e, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0xb1, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPCMPGTD   splat_7f7fffff<>+0(SB), Y13, Y14
+	VMULPS     splat_3d042108<>+0(SB), Y13, Y13
+	VPOR       Y14, Y13, Y13
+	VPAND      splat_7fff0000<>+0(SB), Y13, Y13
+	VPMAXSD    splat_00800000<>+0(SB), Y13, Y13
+	VPEXTRW    $0x01, X13, (CX)
+	VMOVUPS    splat_3f800000<>+0(SB), Y11
+	VDIVPS     Y13, Y11, Y13
+
+next:
+	VMOVDQA    Y13, Y8
+	VMOVDQA    Y14, Y9
+	CMPQ       SI, $0x01
+	JEQ        measured
+	VCVTPH2PS  64(BX), Y0
+	VCVTPH2PS  80(BX), Y1
+	VCVTPH2PS  96(BX), Y2
+	VCVTPH2PS  112(BX), Y3
+	VPAND      splat_7fffffff<>+0(SB), Y0, Y0
+	VPAND      splat_7fffffff<>+0(SB), Y1, Y1
+	VPAND      splat_7fffffff<>+0(SB), Y2, Y2
+	VPAND      splat_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD    Y0, Y1, Y13
+	VPMAXSD    Y2, Y3, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPERM2I128 $0x01, Y13, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0x4e, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0xb1, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPCMPGTD   splat_7f7fffff<>+0(SB), Y13, Y14
+	VMULPS     splat_3d042108<>+0(SB), Y13, Y13
+	VPOR       Y14, Y13, Y13
+	VPAND      splat_7fff0000<>+0(SB), Y13, Y13
+	VPMAXSD    splat_00800000<>+0(SB), Y13, Y13
+	VPEXTRW    $0x01, X13, 2(CX)
+	VMOVUPS    splat_3f800000<>+0(SB), Y11
+	VDIVPS     Y13, Y11, Y13
+
+measured:
+	VCVTPH2PS    (BX), Y0
+	VCVTPH2PS    16(BX), Y1
+	VCVTPH2PS    32(BX), Y2
+	VCVTPH2PS    48(BX), Y3
+	VMULPS       Y8, Y0, Y0
+	VCVTPS2DQ    Y0, Y0
+	VMULPS       Y8, Y1, Y1
+	VCVTPS2DQ    Y1, Y1
+	VMULPS       Y8, Y2, Y2
+	VCVTPS2DQ    Y2, Y2
+	VMULPS       Y8, Y3, Y3
+	VCVTPS2DQ    Y3, Y3
+	VPXOR        Y4, Y4, Y4
+	VPAND        splat_00000030<>+0(SB), Y0, Y11
+	VPSLLD       $0x00, Y11, Y11
+	VPOR         Y11, Y4, Y4
+	VPAND        splat_00000030<>+0(SB), Y1, Y11
+	VPSLLD       $0x02, Y11, Y11
+	VPOR         Y11, Y4, Y4
+	VPAND        splat_00000030<>+0(SB), Y2, Y11
+	VPSLLD       $0x04, Y11, Y11
+	VPOR         Y11, Y4, Y4
+	VPAND        splat_00000030<>+0(SB), Y3, Y11
+	VPSLLD       $0x06, Y11, Y11
+	VPOR         Y11, Y4, Y4
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        splat_0000000f<>+0(SB), Y0, Y0
+	VPSLLD       $0x04, Y2, Y2
+	VPAND        splat_000000f0<>+0(SB), Y2, Y2
+	VPOR         Y2, Y0, Y0
+	VPAND        splat_0000000f<>+0(SB), Y1, Y1
+	VPSLLD       $0x04, Y3, Y3
+	VPAND        splat_000000f0<>+0(SB), Y3, Y3
+	VPOR         Y3, Y1, Y1
+	VPACKUSDW    Y1, Y0, Y11
+	VPACKUSDW    Y4, Y4, Y4
+	VPACKUSWB    Y4, Y11, Y11
+	VPANDN       Y11, Y9, Y11
+	VMOVDQU      unpack_order<>+0(SB), Y12
+	VPERMD       Y11, Y12, Y11
+	VMOVDQU      X11, (AX)
+	VEXTRACTI128 $0x01, Y11, X11
+	VMOVQ        X11, (DX)
+	PREFETCHT0   2048(BX)
+	ADDQ         $0x00000040, BX
+	PREFETCHT0   2048(AX)
+	ADDQ         $0x00000010, AX
+	ADDQ         $0x00000002, CX
+	ADDQ         $0x00000008, DX
+	DECQ         SI
+	JNZ          next
+	VZEROUPPER
+	RET
+
+// func convertBFloat16ToInt6(dst unsafe.Pointer, src unsafe.Pointer, tops unsafe.Pointer, scales unsafe.Pointer, blocks int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·convertBFloat16ToInt6(SB), NOSPLIT, $0-40
+	MOVQ       dst+0(FP), AX
+	MOVQ       scales+24(FP), CX
+	MOVQ       tops+16(FP), DX
+	MOVQ       src+8(FP), BX
+	MOVQ       blocks+32(FP), SI
+	VPMOVZXWD  (BX), Y0
+	VPSLLD     $0x10, Y0, Y0
+	VPMOVZXWD  16(BX), Y1
+	VPSLLD     $0x10, Y1, Y1
+	VPMOVZXWD  32(BX), Y2
+	VPSLLD     $0x10, Y2, Y2
+	VPMOVZXWD  48(BX), Y3
+	VPSLLD     $0x10, Y3, Y3
+	VPAND      splat_7fffffff<>+0(SB), Y0, Y0
+	VPAND      splat_7fffffff<>+0(SB), Y1, Y1
+	VPAND      splat_7fffffff<>+0(SB), Y2, Y2
+	VPAND      splat_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD    Y0, Y1, Y13
+	VPMAXSD    Y2, Y3, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPERM2I128 $0x01, Y13, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0x4e, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0xb1, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPCMPGTD   splat_7f7fffff<>+0(SB), Y13, Y14
+	VMULPS     splat_3d042108<>+0(SB), Y13, Y13
+	VPOR       Y14, Y13, Y13
+	VPAND      splat_7fff0000<>+0(SB), Y13, Y13
+	VPMAXSD    splat_00800000<>+0(SB), Y13, Y13
+	VPEXTRW    $0x01, X13, (CX)
+	VMOVUPS    splat_3f800000<>+0(SB), Y11
+	VDIVPS     Y13, Y11, Y13
+
+next:
+	VMOVDQA    Y13, Y8
+	VMOVDQA    Y14, Y9
+	CMPQ       SI, $0x01
+	JEQ        measured
+	VPMOVZXWD  64(BX), Y0
+	VPSLLD     $0x10, Y0, Y0
+	VPMOVZXWD  80(BX), Y1
+	VPSLLD     $0x10, Y1, Y1
+	VPMOVZXWD  96(BX), Y2
+	VPSLLD     $0x10, Y2, Y2
+	VPMOVZXWD  112(BX), Y3
+	VPSLLD     $0x10, Y3, Y3
+	VPAND      splat_7fffffff<>+0(SB), Y0, Y0
+	VPAND      splat_7fffffff<>+0(SB), Y1, Y1
+	VPAND      splat_7fffffff<>+0(SB), Y2, Y2
+	VPAND      splat_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD    Y0, Y1, Y13
+	VPMAXSD    Y2, Y3, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPERM2I128 $0x01, Y13, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0x4e, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0xb1, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPCMPGTD   splat_7f7fffff<>+0(SB), Y13, Y14
+	VMULPS     splat_3d042108<>+0(SB), Y13, Y13
+	VPOR       Y14, Y13, Y13
+	VPAND      splat_7fff0000<>+0(SB), Y13, Y13
+	VPMAXSD    splat_00800000<>+0(SB), Y13, Y13
+	VPEXTRW    $0x01, X13, 2(CX)
+	VMOVUPS    splat_3f800000<>+0(SB), Y11
+	VDIVPS     Y13, Y11, Y13
+
+measured:
+	VPMOVZXWD    (BX), Y0
+	VPSLLD       $0x10, Y0, Y0
+	VPMOVZXWD    16(BX), Y1
+	VPSLLD       $0x10, Y1, Y1
+	VPMOVZXWD    32(BX), Y2
+	VPSLLD       $0x10, Y2, Y2
+	VPMOVZXWD    48(BX), Y3
+	VPSLLD       $0x10, Y3, Y3
+	VMULPS       Y8, Y0, Y0
+	VCVTPS2DQ    Y0, Y0
+	VMULPS       Y8, Y1, Y1
+	VCVTPS2DQ    Y1, Y1
+	VMULPS       Y8, Y2, Y2
+	VCVTPS2DQ    Y2, Y2
+	VMULPS       Y8, Y3, Y3
+	VCVTPS2DQ    Y3, Y3
+	VPXOR        Y4, Y4, Y4
+	VPAND        splat_00000030<>+0(SB), Y0, Y11
+	VPSLLD       $0x00, Y11, Y11
+	VPOR         Y11, Y4, Y4
+	VPAND        splat_00000030<>+0(SB), Y1, Y11
+	VPSLLD       $0x02, Y11, Y11
+	VPOR         Y11, Y4, Y4
+	VPAND        splat_00000030<>+0(SB), Y2, Y11
+	VPSLLD       $0x04, Y11, Y11
+	VPOR         Y11, Y4, Y4
+	VPAND        splat_00000030<>+0(SB), Y3, Y11
+	VPSLLD       $0x06, Y11, Y11
+	VPOR         Y11, Y4, Y4
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        splat_0000000f<>+0(SB), Y0, Y0
+	VPSLLD       $0x04, Y2, Y2
+	VPAND        splat_000000f0<>+0(SB), Y2, Y2
+	VPOR         Y2, Y0, Y0
+	VPAND        splat_0000000f<>+0(SB), Y1, Y1
+	VPSLLD       $0x04, Y3, Y3
+	VPAND        splat_000000f0<>+0(SB), Y3, Y3
+	VPOR         Y3, Y1, Y1
+	VPACKUSDW    Y1, Y0, Y11
+	VPACKUSDW    Y4, Y4, Y4
+	VPACKUSWB    Y4, Y11, Y11
+	VPANDN       Y11, Y9, Y11
+	VMOVDQU      unpack_order<>+0(SB), Y12
+	VPERMD       Y11, Y12, Y11
+	VMOVDQU      X11, (AX)
+	VEXTRACTI128 $0x01, Y11, X11
+	VMOVQ        X11, (DX)
+	PREFETCHT0   2048(BX)
+	ADDQ         $0x00000040, BX
+	PREFETCHT0   2048(AX)
+	ADDQ         $0x00000010, AX
+	ADDQ         $0x00000002, CX
+	ADDQ         $0x00000008, DX
+	DECQ         SI
+	JNZ          next
+	VZEROUPPER
+	RET
+
+// func convertFloat32ToInt4(dst unsafe.Pointer, src unsafe.Pointer, tops unsafe.Pointer, scales unsafe.Pointer, blocks int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·convertFloat32ToInt4(SB), NOSPLIT, $0-40
+	MOVQ       dst+0(FP), AX
+	MOVQ       scales+24(FP), CX
+	MOVQ       src+8(FP), DX
+	MOVQ       blocks+32(FP), BX
+	VMOVUPS    (DX), Y0
+	VMOVUPS    32(DX), Y1
+	VMOVUPS    64(DX), Y2
+	VMOVUPS    96(DX), Y3
+	VPAND      splat_7fffffff<>+0(SB), Y0, Y0
+	VPAND      splat_7fffffff<>+0(SB), Y1, Y1
+	VPAND      splat_7fffffff<>+0(SB), Y2, Y2
+	VPAND      splat_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD    Y0, Y1, Y13
+	VPMAXSD    Y2, Y3, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPERM2I128 $0x01, Y13, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0x4e, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0xb1, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPCMPGTD   splat_7f7fffff<>+0(SB), Y13, Y14
+	VMULPS     splat_3e124925<>+0(SB), Y13, Y13
+	VPOR       Y14, Y13, Y13
+	VPAND      splat_7fff0000<>+0(SB), Y13, Y13
+	VPMAXSD    splat_00800000<>+0(SB), Y13, Y13
+	VPEXTRW    $0x01, X13, (CX)
+	VMOVUPS    splat_3f800000<>+0(SB), Y11
+	VDIVPS     Y13, Y11, Y13
+
+next:
+	VMOVDQA    Y13, Y8
+	VMOVDQA    Y14, Y9
+	CMPQ       BX, $0x01
+	JEQ        measured
+	VMOVUPS    128(DX), Y0
+	VMOVUPS    160(DX), Y1
+	VMOVUPS    192(DX), Y2
+	VMOVUPS    224(DX), Y3
+	VPAND      splat_7fffffff<>+0(SB), Y0, Y0
+	VPAND      splat_7fffffff<>+0(SB), Y1, Y1
+	VPAND      splat_7fffffff<>+0(SB), Y2, Y2
+	VPAND      splat_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD    Y0, Y1, Y13
+	VPMAXSD    Y2, Y3, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPERM2I128 $0x01, Y13, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0x4e, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0xb1, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPCMPGTD   splat_7f7fffff<>+0(SB), Y13, Y14
+	VMULPS     splat_3e124925<>+0(SB), Y13, Y13
+	VPOR       Y14, Y13, Y13
+	VPAND      splat_7fff0000<>+0(SB), Y13, Y13
+	VPMAXSD    splat_00800000<>+0(SB), Y13, Y13
+	VPEXTRW    $0x01, X13, 2(CX)
+	VMOVUPS    splat_3f800000<>+0(SB), Y11
+	VDIVPS     Y13, Y11, Y13
+
+measured:
+	VMOVUPS    (DX), Y0
+	VMOVUPS    32(DX), Y1
+	VMOVUPS    64(DX), Y2
+	VMOVUPS    96(DX), Y3
+	VMULPS     Y8, Y0, Y0
+	VCVTPS2DQ  Y0, Y0
+	VMULPS     Y8, Y1, Y1
+	VCVTPS2DQ  Y1, Y1
+	VMULPS     Y8, Y2, Y2
+	VCVTPS2DQ  Y2, Y2
+	VMULPS     Y8, Y3, Y3
+	VCVTPS2DQ  Y3, Y3
+	VPAND      splat_0000000f<>+0(SB), Y0, Y0
+	VPSLLD     $0x04, Y2, Y2
+	VPAND      splat_000000f0<>+0(SB), Y2, Y2
+	VPOR       Y2, Y0, Y0
+	VPAND      splat_0000000f<>+0(SB), Y1, Y1
+	VPSLLD     $0x04, Y3, Y3
+	VPAND      splat_000000f0<>+0(SB), Y3, Y3
+	VPOR       Y3, Y1, Y1
+	VPACKUSDW  Y1, Y0, Y11
+	VPACKUSDW  Y3, Y3, Y3
+	VPACKUSWB  Y3, Y11, Y11
+	VPANDN     Y11, Y9, Y11
+	VMOVDQU    unpack_order<>+0(SB), Y12
+	VPERMD     Y11, Y12, Y11
+	VMOVDQU    X11, (AX)
+	PREFETCHT0 2048(DX)
+	PREFETCHT0 2112(DX)
+	ADDQ       $0x00000080, DX
+	PREFETCHT0 2048(AX)
+	ADDQ       $0x00000010, AX
+	ADDQ       $0x00000002, CX
+	DECQ       BX
+	JNZ        next
+	VZEROUPPER
+	RET
+
+DATA splat_3e124925<>+0(SB)/4, $0x3e124925
+DATA splat_3e124925<>+4(SB)/4, $0x3e124925
+DATA splat_3e124925<>+8(SB)/4, $0x3e124925
+DATA splat_3e124925<>+12(SB)/4, $0x3e124925
+DATA splat_3e124925<>+16(SB)/4, $0x3e124925
+DATA splat_3e124925<>+20(SB)/4, $0x3e124925
+DATA splat_3e124925<>+24(SB)/4, $0x3e124925
+DATA splat_3e124925<>+28(SB)/4, $0x3e124925
+GLOBL splat_3e124925<>(SB), RODATA|NOPTR, $32
+
+// func convertFloat16ToInt4(dst unsafe.Pointer, src unsafe.Pointer, tops unsafe.Pointer, scales unsafe.Pointer, blocks int)
+// Requires: AVX, AVX2, F16C, MMX+
+TEXT ·convertFloat16ToInt4(SB), NOSPLIT, $0-40
+	MOVQ       dst+0(FP), AX
+	MOVQ       scales+24(FP), CX
+	MOVQ       src+8(FP), DX
+	MOVQ       blocks+32(FP), BX
+	VCVTPH2PS  (DX), Y0
+	VCVTPH2PS  16(DX), Y1
+	VCVTPH2PS  32(DX), Y2
+	VCVTPH2PS  48(DX), Y3
+	VPAND      splat_7fffffff<>+0(SB), Y0, Y0
+	VPAND      splat_7fffffff<>+0(SB), Y1, Y1
+	VPAND      splat_7fffffff<>+0(SB), Y2, Y2
+	VPAND      splat_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD    Y0, Y1, Y13
+	VPMAXSD    Y2, Y3, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPERM2I128 $0x01, Y13, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0x4e, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0xb1, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPCMPGTD   splat_7f7fffff<>+0(SB), Y13, Y14
+	VMULPS     splat_3e124925<>+0(SB), Y13, Y13
+	VPOR       Y14, Y13, Y13
+	VPAND      splat_7fff0000<>+0(SB), Y13, Y13
+	VPMAXSD    splat_00800000<>+0(SB), Y13, Y13
+	VPEXTRW    $0x01, X13, (CX)
+	VMOVUPS    splat_3f800000<>+0(SB), Y11
+	VDIVPS     Y13, Y11, Y13
+
+next:
+	VMOVDQA    Y13, Y8
+	VMOVDQA    Y14, Y9
+	CMPQ       BX, $0x01
+	JEQ        measured
+	VCVTPH2PS  64(DX), Y0
+	VCVTPH2PS  80(DX), Y1
+	VCVTPH2PS  96(DX), Y2
+	VCVTPH2PS  112(DX), Y3
+	VPAND      splat_7fffffff<>+0(SB), Y0, Y0
+	VPAND      splat_7fffffff<>+0(SB), Y1, Y1
+	VPAND      splat_7fffffff<>+0(SB), Y2, Y2
+	VPAND      splat_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD    Y0, Y1, Y13
+	VPMAXSD    Y2, Y3, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPERM2I128 $0x01, Y13, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0x4e, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0xb1, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPCMPGTD   splat_7f7fffff<>+0(SB), Y13, Y14
+	VMULPS     splat_3e124925<>+0(SB), Y13, Y13
+	VPOR       Y14, Y13, Y13
+	VPAND      splat_7fff0000<>+0(SB), Y13, Y13
+	VPMAXSD    splat_00800000<>+0(SB), Y13, Y13
+	VPEXTRW    $0x01, X13, 2(CX)
+	VMOVUPS    splat_3f800000<>+0(SB), Y11
+	VDIVPS     Y13, Y11, Y13
+
+measured:
+	VCVTPH2PS  (DX), Y0
+	VCVTPH2PS  16(DX), Y1
+	VCVTPH2PS  32(DX), Y2
+	VCVTPH2PS  48(DX), Y3
+	VMULPS     Y8, Y0, Y0
+	VCVTPS2DQ  Y0, Y0
+	VMULPS     Y8, Y1, Y1
+	VCVTPS2DQ  Y1, Y1
+	VMULPS     Y8, Y2, Y2
+	VCVTPS2DQ  Y2, Y2
+	VMULPS     Y8, Y3, Y3
+	VCVTPS2DQ  Y3, Y3
+	VPAND      splat_0000000f<>+0(SB), Y0, Y0
+	VPSLLD     $0x04, Y2, Y2
+	VPAND      splat_000000f0<>+0(SB), Y2, Y2
+	VPOR       Y2, Y0, Y0
+	VPAND      splat_0000000f<>+0(SB), Y1, Y1
+	VPSLLD     $0x04, Y3, Y3
+	VPAND      splat_000000f0<>+0(SB), Y3, Y3
+	VPOR       Y3, Y1, Y1
+	VPACKUSDW  Y1, Y0, Y11
+	VPACKUSDW  Y3, Y3, Y3
+	VPACKUSWB  Y3, Y11, Y11
+	VPANDN     Y11, Y9, Y11
+	VMOVDQU    unpack_order<>+0(SB), Y12
+	VPERMD     Y11, Y12, Y11
+	VMOVDQU    X11, (AX)
+	PREFETCHT0 2048(DX)
+	ADDQ       $0x00000040, DX
+	PREFETCHT0 2048(AX)
+	ADDQ       $0x00000010, AX
+	ADDQ       $0x00000002, CX
+	DECQ       BX
+	JNZ        next
+	VZEROUPPER
+	RET
+
+// func convertBFloat16ToInt4(dst unsafe.Pointer, src unsafe.Pointer, tops unsafe.Pointer, scales unsafe.Pointer, blocks int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·convertBFloat16ToInt4(SB), NOSPLIT, $0-40
+	MOVQ       dst+0(FP), AX
+	MOVQ       scales+24(FP), CX
+	MOVQ       src+8(FP), DX
+	MOVQ       blocks+32(FP), BX
+	VPMOVZXWD  (DX), Y0
+	VPSLLD     $0x10, Y0, Y0
+	VPMOVZXWD  16(DX), Y1
+	VPSLLD     $0x10, Y1, Y1
+	VPMOVZXWD  32(DX), Y2
+	VPSLLD     $0x10, Y2, Y2
+	VPMOVZXWD  48(DX), Y3
+	VPSLLD     $0x10, Y3, Y3
+	VPAND      splat_7fffffff<>+0(SB), Y0, Y0
+	VPAND      splat_7fffffff<>+0(SB), Y1, Y1
+	VPAND      splat_7fffffff<>+0(SB), Y2, Y2
+	VPAND      splat_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD    Y0, Y1, Y13
+	VPMAXSD    Y2, Y3, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPERM2I128 $0x01, Y13, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0x4e, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0xb1, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPCMPGTD   splat_7f7fffff<>+0(SB), Y13, Y14
+	VMULPS     splat_3e124925<>+0(SB), Y13, Y13
+	VPOR       Y14, Y13, Y13
+	VPAND      splat_7fff0000<>+0(SB), Y13, Y13
+	VPMAXSD    splat_00800000<>+0(SB), Y13, Y13
+	VPEXTRW    $0x01, X13, (CX)
+	VMOVUPS    splat_3f800000<>+0(SB), Y11
+	VDIVPS     Y13, Y11, Y13
+
+next:
+	VMOVDQA    Y13, Y8
+	VMOVDQA    Y14, Y9
+	CMPQ       BX, $0x01
+	JEQ        measured
+	VPMOVZXWD  64(DX), Y0
+	VPSLLD     $0x10, Y0, Y0
+	VPMOVZXWD  80(DX), Y1
+	VPSLLD     $0x10, Y1, Y1
+	VPMOVZXWD  96(DX), Y2
+	VPSLLD     $0x10, Y2, Y2
+	VPMOVZXWD  112(DX), Y3
+	VPSLLD     $0x10, Y3, Y3
+	VPAND      splat_7fffffff<>+0(SB), Y0, Y0
+	VPAND      splat_7fffffff<>+0(SB), Y1, Y1
+	VPAND      splat_7fffffff<>+0(SB), Y2, Y2
+	VPAND      splat_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD    Y0, Y1, Y13
+	VPMAXSD    Y2, Y3, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPERM2I128 $0x01, Y13, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0x4e, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPSHUFD    $0xb1, Y13, Y11
+	VPMAXSD    Y11, Y13, Y13
+	VPCMPGTD   splat_7f7fffff<>+0(SB), Y13, Y14
+	VMULPS     splat_3e124925<>+0(SB), Y13, Y13
+	VPOR       Y14, Y13, Y13
+	VPAND      splat_7fff0000<>+0(SB), Y13, Y13
+	VPMAXSD    splat_00800000<>+0(SB), Y13, Y13
+	VPEXTRW    $0x01, X13, 2(CX)
+	VMOVUPS    splat_3f800000<>+0(SB), Y11
+	VDIVPS     Y13, Y11, Y13
+
+measured:
+	VPMOVZXWD  (DX), Y0
+	VPSLLD     $0x10, Y0, Y0
+	VPMOVZXWD  16(DX), Y1
+	VPSLLD     $0x10, Y1, Y1
+	VPMOVZXWD  32(DX), Y2
+	VPSLLD     $0x10, Y2, Y2
+	VPMOVZXWD  48(DX), Y3
+	VPSLLD     $0x10, Y3, Y3
+	VMULPS     Y8, Y0, Y0
+	VCVTPS2DQ  Y0, Y0
+	VMULPS     Y8, Y1, Y1
+	VCVTPS2DQ  Y1, Y1
+	VMULPS     Y8, Y2, Y2
+	VCVTPS2DQ  Y2, Y2
+	VMULPS     Y8, Y3, Y3
+	VCVTPS2DQ  Y3, Y3
+	VPAND      splat_0000000f<>+0(SB), Y0, Y0
+	VPSLLD     $0x04, Y2, Y2
+	VPAND      splat_000000f0<>+0(SB), Y2, Y2
+	VPOR       Y2, Y0, Y0
+	VPAND      splat_0000000f<>+0(SB), Y1, Y1
+	VPSLLD     $0x04, Y3, Y3
+	VPAND      splat_000000f0<>+0(SB), Y3, Y3
+	VPOR       Y3, Y1, Y1
+	VPACKUSDW  Y1, Y0, Y11
+	VPACKUSDW  Y3, Y3, Y3
+	VPACKUSWB  Y3, Y11, Y11
+	VPANDN     Y11, Y9, Y11
+	VMOVDQU    unpack_order<>+0(SB), Y12
+	VPERMD     Y11, Y12, Y11
+	VMOVDQU    X11, (AX)
+	PREFETCHT0 2048(DX)
+	ADDQ       $0x00000040, DX
+	PREFETCHT0 2048(AX)
+	ADDQ       $0x00000010, AX
+	ADDQ       $0x00000002, CX
+	DECQ       BX
+	JNZ        next
+	VZEROUPPER
+	RET
+
+// func addFloat32(dst unsafe.Pointer, src unsafe.Pointer, tops unsafe.Pointer, scales unsafe.Pointer, blocks int)
 // Requires: AVX, MMX+
 TEXT ·addFloat32(SB), NOSPLIT, $0-40
 	MOVQ dst+0(FP), AX
-	MOVQ src+16(FP), CX
+	MOVQ src+8(FP), CX
 	MOVQ blocks+32(FP), DX
 
 next:
@@ -1422,11 +2583,11 @@ next:
 	VZEROUPPER
 	RET
 
-// func addFloat16(dst unsafe.Pointer, dstScales unsafe.Pointer, src unsafe.Pointer, srcScales unsafe.Pointer, blocks int)
+// func addFloat16(dst unsafe.Pointer, src unsafe.Pointer, tops unsafe.Pointer, scales unsafe.Pointer, blocks int)
 // Requires: AVX, F16C, MMX+
 TEXT ·addFloat16(SB), NOSPLIT, $0-40
 	MOVQ dst+0(FP), AX
-	MOVQ src+16(FP), CX
+	MOVQ src+8(FP), CX
 	MOVQ blocks+32(FP), DX
 
 next:
@@ -1452,11 +2613,11 @@ next:
 	VZEROUPPER
 	RET
 
-// func addBFloat16(dst unsafe.Pointer, dstScales unsafe.Pointer, src unsafe.Pointer, srcScales unsafe.Pointer, blocks int)
+// func addBFloat16(dst unsafe.Pointer, src unsafe.Pointer, tops unsafe.Pointer, scales unsafe.Pointer, blocks int)
 // Requires: AVX, AVX2, MMX+
 TEXT ·addBFloat16(SB), NOSPLIT, $0-40
 	MOVQ dst+0(FP), AX
-	MOVQ src+16(FP), CX
+	MOVQ src+8(FP), CX
 	MOVQ blocks+32(FP), DX
 
 next:
@@ -1486,12 +2647,12 @@ next:
 	VZEROUPPER
 	RET
 
-// func addFP8(dst unsafe.Pointer, dstScales unsafe.Pointer, src unsafe.Pointer, srcScales unsafe.Pointer, blocks int)
+// func addFP8(dst unsafe.Pointer, src unsafe.Pointer, tops unsafe.Pointer, scales unsafe.Pointer, blocks int)
 // Requires: AVX, AVX2, F16C, MMX+
 TEXT ·addFP8(SB), NOSPLIT, $0-40
 	MOVQ dst+0(FP), AX
-	MOVQ src+16(FP), CX
-	MOVQ srcScales+24(FP), DX
+	MOVQ src+8(FP), CX
+	MOVQ scales+24(FP), DX
 	MOVQ blocks+32(FP), BX
 
 next:
@@ -1533,12 +2694,12 @@ next:
 	VZEROUPPER
 	RET
 
-// func addInt8(dst unsafe.Pointer, dstScales unsafe.Pointer, src unsafe.Pointer, srcScales unsafe.Pointer, blocks int)
+// func addInt8(dst unsafe.Pointer, src unsafe.Pointer, tops unsafe.Pointer, scales unsafe.Pointer, blocks int)
 // Requires: AVX, AVX2, MMX+
 TEXT ·addInt8(SB), NOSPLIT, $0-40
 	MOVQ dst+0(FP), AX
-	MOVQ src+16(FP), CX
-	MOVQ srcScales+24(FP), DX
+	MOVQ src+8(FP), CX
+	MOVQ scales+24(FP), DX
 	MOVQ blocks+32(FP), BX
 
 next:
@@ -1566,6 +2727,121 @@ next:
 	VMOVUPS      Y3, 96(AX)
 	PREFETCHT0   2048(CX)
 	ADDQ         $0x00000020, CX
+	ADDQ         $0x00000002, DX
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	ADDQ         $0x00000080, AX
+	DECQ         BX
+	JNZ          next
+	VZEROUPPER
+	RET
+
+// func addInt6(dst unsafe.Pointer, src unsafe.Pointer, tops unsafe.Pointer, scales unsafe.Pointer, blocks int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·addInt6(SB), NOSPLIT, $0-40
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ scales+24(FP), DX
+	MOVQ tops+16(FP), BX
+	MOVQ blocks+32(FP), SI
+
+next:
+	VPBROADCASTW (DX), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VPMOVZXBD    (BX), Y12
+	VPMOVZXBD    (CX), Y0
+	VPAND        splat_0000000f<>+0(SB), Y0, Y0
+	VPSLLD       $0x1e, Y12, Y11
+	VPSRAD       $0x1a, Y11, Y11
+	VPAND        splat_fffffff0<>+0(SB), Y11, Y11
+	VPOR         Y11, Y0, Y0
+	VCVTDQ2PS    Y0, Y0
+	VMULPS       Y8, Y0, Y0
+	VPMOVZXBD    8(CX), Y1
+	VPAND        splat_0000000f<>+0(SB), Y1, Y1
+	VPSLLD       $0x1c, Y12, Y11
+	VPSRAD       $0x1a, Y11, Y11
+	VPAND        splat_fffffff0<>+0(SB), Y11, Y11
+	VPOR         Y11, Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y8, Y1, Y1
+	VPMOVZXBD    (CX), Y2
+	VPSRLD       $0x04, Y2, Y2
+	VPSLLD       $0x1a, Y12, Y11
+	VPSRAD       $0x1a, Y11, Y11
+	VPAND        splat_fffffff0<>+0(SB), Y11, Y11
+	VPOR         Y11, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y8, Y2, Y2
+	VPMOVZXBD    8(CX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPSLLD       $0x18, Y12, Y11
+	VPSRAD       $0x1a, Y11, Y11
+	VPAND        splat_fffffff0<>+0(SB), Y11, Y11
+	VPOR         Y11, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y8, Y3, Y3
+	VADDPS       (AX), Y0, Y0
+	VMOVUPS      Y0, (AX)
+	VADDPS       32(AX), Y1, Y1
+	VMOVUPS      Y1, 32(AX)
+	VADDPS       64(AX), Y2, Y2
+	VMOVUPS      Y2, 64(AX)
+	VADDPS       96(AX), Y3, Y3
+	VMOVUPS      Y3, 96(AX)
+	PREFETCHT0   2048(CX)
+	ADDQ         $0x00000010, CX
+	ADDQ         $0x00000002, DX
+	ADDQ         $0x00000008, BX
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	ADDQ         $0x00000080, AX
+	DECQ         SI
+	JNZ          next
+	VZEROUPPER
+	RET
+
+// func addInt4(dst unsafe.Pointer, src unsafe.Pointer, tops unsafe.Pointer, scales unsafe.Pointer, blocks int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·addInt4(SB), NOSPLIT, $0-40
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ scales+24(FP), DX
+	MOVQ blocks+32(FP), BX
+
+next:
+	VPBROADCASTW (DX), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VPMOVZXBD    (CX), Y0
+	VPSLLD       $0x1c, Y0, Y0
+	VPSRAD       $0x1c, Y0, Y0
+	VCVTDQ2PS    Y0, Y0
+	VMULPS       Y8, Y0, Y0
+	VPMOVZXBD    8(CX), Y1
+	VPSLLD       $0x1c, Y1, Y1
+	VPSRAD       $0x1c, Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y8, Y1, Y1
+	VPMOVZXBD    (CX), Y2
+	VPSLLD       $0x18, Y2, Y2
+	VPSRAD       $0x1c, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y8, Y2, Y2
+	VPMOVZXBD    8(CX), Y3
+	VPSLLD       $0x18, Y3, Y3
+	VPSRAD       $0x1c, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y8, Y3, Y3
+	VADDPS       (AX), Y0, Y0
+	VMOVUPS      Y0, (AX)
+	VADDPS       32(AX), Y1, Y1
+	VMOVUPS      Y1, 32(AX)
+	VADDPS       64(AX), Y2, Y2
+	VMOVUPS      Y2, 64(AX)
+	VADDPS       96(AX), Y3, Y3
+	VMOVUPS      Y3, 96(AX)
+	PREFETCHT0   2048(CX)
+	ADDQ         $0x00000010, CX
 	ADDQ         $0x00000002, DX
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)

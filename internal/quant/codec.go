@@ -16,21 +16,33 @@ const (
 	asBFloat16
 	asFP8
 	asInt8
+	asInt6
+	asInt4
 	numLayouts
 )
 
 func (l layout) packed() bool { return l >= asFP8 }
 
-func (l layout) elementBytes() int { return [numLayouts]int{4, 2, 2, 1, 1}[l] }
+func (l layout) format() Format { return Format(l - asFP8) }
+
+// dataBytes is a block's length in its first plane.
+func (l layout) dataBytes() int {
+	return [numLayouts]int{128, 64, 64, 32, 32, nibbleBytes, nibbleBytes}[l]
+}
+
+func (l layout) elementBytes() int { return l.dataBytes() / BlockLength }
 
 // run is consecutive blocks.
 type run struct {
-	layout       layout
-	data, scales unsafe.Pointer
+	layout             layout
+	data, tops, scales unsafe.Pointer
 }
 
 func (r run) from(block int) run {
-	r.data = unsafe.Add(r.data, block*BlockLength*r.layout.elementBytes())
+	r.data = unsafe.Add(r.data, block*r.layout.dataBytes())
+	if r.layout == asInt6 {
+		r.tops = unsafe.Add(r.tops, block*topBytes)
+	}
 	if r.layout.packed() {
 		r.scales = unsafe.Add(r.scales, block*scaleBytes)
 	}
@@ -116,7 +128,8 @@ func (c *Codec) runOf(o Operand, count int) run {
 	if !o.Packed || count == 0 {
 		return run{layout: c.elements, data: o.Data}
 	}
-	return run{c.message, o.Data, unsafe.Add(o.Data, Blocks(count)*BlockLength)}
+	blocks, codeBytes := Blocks(count), c.message.format().BlockBytes()-scaleBytes
+	return run{c.message, o.Data, unsafe.Add(o.Data, blocks*c.message.dataBytes()), unsafe.Add(o.Data, blocks*codeBytes)}
 }
 
 // padded returns a run that can be read in whole blocks. The length is whole blocks, or less than one.
@@ -144,6 +157,3 @@ func (c *Codec) store(to, from run, length int) {
 type routines struct {
 	convert, add func(to, from run, blocks int)
 }
-
-// Vectorized reports whether the codecs use SIMD here.
-func Vectorized() bool { return active != &portable }

@@ -37,7 +37,7 @@ var portable = routines{
 	},
 }
 
-// codeValues holds what each code stands for, by format.
+// codeValues holds what each byte stands for, as FP8 and as an integer.
 var codeValues = func() (values [2][256]float32) {
 	var codes [256]uint8
 	for code := range codes {
@@ -57,8 +57,8 @@ func (r run) read(values *block) {
 		reduce.Widen(reduce.BFloat16, values[:], r.data)
 	default:
 		scale := math.Float32frombits(uint32(binary.LittleEndian.Uint16((*[scaleBytes]byte)(r.scales)[:])) << 16)
-		meanings := &codeValues[r.layout-asFP8]
-		for i, code := range (*[BlockLength]uint8)(r.data) {
+		meanings := &codeValues[min(r.layout.format(), Int8)]
+		for i, code := range r.codes() {
 			values[i] = meanings[code] * scale
 		}
 	}
@@ -79,8 +79,42 @@ func (r run) write(values *block) {
 	case asBFloat16:
 		reduce.Narrow(reduce.BFloat16, r.data, values[:])
 	default:
-		scale := encode(Format(r.layout-asFP8), (*[BlockLength]uint8)(r.data), values)
+		var codes [BlockLength]uint8
+		scale := encode(r.layout.format(), &codes, values)
+		r.setCodes(&codes)
 		binary.LittleEndian.PutUint16((*[scaleBytes]byte)(r.scales)[:], scale)
+	}
+}
+
+// codes returns a block's codes, each widened to a byte.
+func (r run) codes() (codes [BlockLength]uint8) {
+	spare := 8 - formats[r.layout.format()].bits
+	if spare == 0 {
+		return *(*[BlockLength]uint8)(r.data)
+	}
+	for i := range codes {
+		code := (*[nibbleBytes]uint8)(r.data)[i%nibbleBytes] >> (i / nibbleBytes * 4) & 15
+		if r.layout == asInt6 {
+			code |= (*[topBytes]uint8)(r.tops)[i%topBytes] >> (i / topBytes * 2) << 4
+		}
+		codes[i] = uint8(int8(code<<spare) >> spare)
+	}
+	return codes
+}
+
+func (r run) setCodes(codes *[BlockLength]uint8) {
+	if r.layout.dataBytes() == BlockLength {
+		*(*[BlockLength]uint8)(r.data) = *codes
+		return
+	}
+	var nibbles [nibbleBytes]uint8
+	var tops [topBytes]uint8
+	for i, code := range codes {
+		nibbles[i%nibbleBytes] |= code & 15 << (i / nibbleBytes * 4)
+		tops[i%topBytes] |= code >> 4 & 3 << (i / topBytes * 2)
+	}
+	if *(*[nibbleBytes]uint8)(r.data) = nibbles; r.layout == asInt6 {
+		*(*[topBytes]uint8)(r.tops) = tops
 	}
 }
 
@@ -93,8 +127,7 @@ func encode(f Format, codes *[BlockLength]uint8, values *block) (scale uint16) {
 		clear(codes[:])
 		return spoiledScale
 	}
-	factor := [...]float32{FP8: fp8Factor, Int8: int8Factor}[f]
-	scale = max(leastScale, uint16(math.Float32bits(math.Float32frombits(largest)*factor)>>16))
+	scale = max(leastScale, uint16(math.Float32bits(math.Float32frombits(largest)*formats[f].factor)>>16))
 	reciprocal := 1 / math.Float32frombits(uint32(scale)<<16)
 	for i, x := range values {
 		if scaled := float32(x * reciprocal); f == FP8 {

@@ -12,12 +12,13 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/shoal/shoal/internal/fpenv/fpenvtest"
+	"github.com/shoal/shoal/internal/memory"
 	"github.com/shoal/shoal/internal/reduce"
 )
 
 var (
-	formats = []Format{FP8, Int8}
-	types   = []reduce.Type{reduce.Float32, reduce.BFloat16, reduce.Float16}
+	allFormats = []Format{FP8, Int8, Int6, Int4}
+	types      = []reduce.Type{reduce.Float32, reduce.BFloat16, reduce.Float16}
 )
 
 func newCodec(f Format, t reduce.Type, set *routines) *Codec {
@@ -35,7 +36,7 @@ func guarded(length int) []byte { return bytes.Repeat([]byte{guardByte}, length+
 func start(data []byte) unsafe.Pointer { return unsafe.Pointer(unsafe.SliceData(data)) }
 
 func encoded(c *Codec, elements []byte, count int) []byte {
-	message := guarded(WireBytes(count))
+	message := guarded(c.message.format().WireBytes(count))
 	c.Convert(Message(start(message)), Elements(start(elements)), count)
 	return message
 }
@@ -71,7 +72,7 @@ func outputs(c *Codec, inputs [][]byte, count, divisor int) (results [][]byte) {
 	}
 	own := count % len(inputs)
 	terms[own] = Elements(start(inputs[own]))
-	message, elements := guarded(WireBytes(count)), guarded(len(inputs[0]))
+	message, elements := guarded(c.message.format().WireBytes(count)), guarded(len(inputs[0]))
 	c.Sum(Message(start(message)), terms, count, divisor)
 	c.Sum(Elements(start(elements)), terms, count, divisor)
 	return append(results, message, elements)
@@ -89,7 +90,7 @@ func TestSIMDAgreesWithPortable(t *testing.T) {
 			for i := range inputs {
 				inputs[i] = drawElements(rng, typ, count)
 			}
-			for _, f := range formats {
+			for _, f := range allFormats {
 				want := outputs(newCodec(f, typ, &portable), inputs, count, divisor)
 				for i, got := range outputs(newCodec(f, typ, active), inputs, count, divisor) {
 					if !bytes.Equal(got, want[i]) || bytes.Count(got[len(got):cap(got)], []byte{guardByte}) < guardBytes {
@@ -107,7 +108,7 @@ func TestTheThreadsFloatingPointStateChangesNothing(t *testing.T) {
 	fpenvtest.InEachState(t, func(t *testing.T, under func(func())) {
 		for _, typ := range types {
 			inputs := [][]byte{drawElements(rng, typ, count), drawElements(rng, typ, count), drawElements(rng, typ, count)}
-			for _, f := range formats {
+			for _, f := range allFormats {
 				for _, set := range []*routines{&portable, active} {
 					var got [][]byte
 					under(func() { got = outputs(newCodec(f, typ, set), inputs, count, 3) })
@@ -122,7 +123,7 @@ func TestTheThreadsFloatingPointStateChangesNothing(t *testing.T) {
 
 func TestOneRoundingKeepsItsBound(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		f, count := rapid.SampledFrom(formats).Draw(t, "format"), rapid.IntRange(1, 3000).Draw(t, "count")
+		f, count := rapid.SampledFrom(allFormats).Draw(t, "format"), rapid.IntRange(1, 3000).Draw(t, "count")
 		input := drawElements(rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), 0)), reduce.Float32, count)
 		c, values, results := newCodec(f, reduce.Float32, active), unsafe.Slice((*float32)(start(input)), count), make([]float32, count)
 		c.Convert(Elements(unsafe.Pointer(&results[0])), Message(start(encoded(c, input, count))), count)
@@ -137,7 +138,7 @@ func TestOneRoundingKeepsItsBound(t *testing.T) {
 				good = math.IsNaN(got)
 			case x == 0:
 				good = got == 0
-			case f == Int8 && largest > math.MaxFloat32/2 && math.IsInf(got, 0):
+			case f != FP8 && largest > math.MaxFloat32/2 && math.IsInf(got, 0):
 				good = true
 			default:
 				good = math.Abs(got-float64(x)) <= f.Bound(math.Abs(float64(x)), largest, 1)
@@ -156,6 +157,22 @@ func TestWireFormat(t *testing.T) {
 		input := unsafe.Slice((*byte)(unsafe.Pointer(&values[0])), 4*len(values))
 		if got := encoded(newCodec(Format(f), reduce.Float32, active), input, len(values)); !bytes.Equal(got, want) {
 			t.Errorf("%v: got %x, want %x", Format(f), got, want)
+		}
+	}
+}
+
+func TestWireFormatOfShortCodes(t *testing.T) {
+	for f, c := range map[Format]struct {
+		largest float32
+		want    []byte
+	}{
+		Int6: {31, []byte{0x2f, 0xd0, 9: 0x0f, 16: 0x01, 32: 0x01, 0x3c, 40: 0x02, 48: 0x80, 0x3f, 0x80, 0x3f}},
+		Int4: {7, []byte{0x27, 0xd0, 9: 0x0f, 16: 0x09, 32: 0x80, 0x3f, 0x80, 0x3f}},
+	} {
+		values := [2 * BlockLength]float32{0: c.largest, 9: -1, 16: 2, 17: -3, 32: -c.largest}
+		got := encoded(newCodec(f, reduce.Float32, active), memory.Bytes(values[:]), len(values))
+		if !bytes.Equal(got, c.want) {
+			t.Errorf("%v: got %x, want %x", f, got, c.want)
 		}
 	}
 }
@@ -179,8 +196,8 @@ func BenchmarkCodec(b *testing.B) {
 			for i := range count {
 				reduce.Encode(t, unsafe.Pointer(&input[i*t.Size()]), rand.NormFloat64())
 			}
-			for _, f := range formats {
-				c, message := newCodec(f, t, active), Message(start(guarded(WireBytes(count))))
+			for _, f := range allFormats {
+				c, message := newCodec(f, t, active), Message(start(guarded(f.WireBytes(count))))
 				c.Convert(message, Elements(start(input)), count)
 				measure(fmt.Sprintf("encode/%v/%v", t, f), func() { c.Convert(message, Elements(start(input)), count) })
 				measure(fmt.Sprintf("decode/%v/%v", t, f), func() { c.Convert(Elements(start(output)), message, count) })

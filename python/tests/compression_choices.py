@@ -15,7 +15,7 @@ def gaussian(rank):
 
 
 def test_compression_of_a_group():
-    for compression, bound in ("fp8", 0.04), ("int8", 0.01):
+    for compression, bound in ("fp8", 0.04), ("int8", 0.01), ("int6", 0.04), ("int4", 0.16):
         options = shoal.torch.Options(compression=compression, compression_min_bytes=4096)
         with spare_group(pg_options=options) as group:
             large, small = gaussian(RANK), values(RANK, 100) * 1001

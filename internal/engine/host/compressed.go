@@ -101,7 +101,7 @@ func (r *compressedRun) elements(t *Task, buffer *call.Region, owner, slice int)
 }
 
 func (t *Task) compressedMessage(count int) *transport.Message {
-	t.message = transport.Message{Signature: t.signature + uint64(t.PartBytes()), Bytes: quant.WireBytes(count), Protocol: plan.Simple}
+	t.message = transport.Message{Signature: t.signature + uint64(t.PartBytes()), Bytes: t.Format().WireBytes(count), Protocol: plan.Simple}
 	return &t.message
 }
 

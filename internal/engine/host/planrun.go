@@ -5,7 +5,6 @@ import (
 
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/plan"
-	"github.com/shoal/shoal/internal/quant"
 	"github.com/shoal/shoal/internal/reduce"
 	"github.com/shoal/shoal/internal/transport"
 )
@@ -182,7 +181,7 @@ func (r *planRun) try(t *Task, worker int, m *move, slice int) bool {
 // messageOf describes the message that carries a wire's slice.
 func (t *Task) messageOf(o *operand, bytes int) *transport.Message {
 	if t.message.Bytes = o.seat.MessageBytes(bytes); o.packed {
-		t.message.Bytes = quant.WireBytes(bytes / t.Type.Size())
+		t.message.Bytes = t.Format().WireBytes(bytes / t.Type.Size())
 	}
 	return &t.message
 }

@@ -77,17 +77,26 @@ func (e *emitter) packBytes(from [4]vector, to vector) {
 }
 
 func (e *emitter) writeCodes(p place, codes vector) {
-	e.VPANDN(codes, spoiled, codes)
-	e.VMOVDQU(e.constant("unpack_order", func(i int) uint32 { return uint32(i/2 + i%2*4) }), second)
-	e.VPERMD(codes, second, codes)
+	e.orderCodes(codes)
 	e.VMOVDQU(codes, p.data)
 }
 
-func writeInt8(e *emitter, p place) {
+// orderCodes also clears those of a spoiled block.
+func (e *emitter) orderCodes(codes vector) {
+	e.VPANDN(codes, spoiled, codes)
+	e.VMOVDQU(e.constant("unpack_order", func(i int) uint32 { return uint32(i/2 + i%2*4) }), second)
+	e.VPERMD(codes, second, codes)
+}
+
+func (e *emitter) roundValues() {
 	for _, v := range values {
 		e.VMULPS(scale, v, v)
 		e.VCVTPS2DQ(v, v)
 	}
+}
+
+func writeInt8(e *emitter, p place) {
+	e.roundValues()
 	e.packBytes(values, first)
 	e.writeCodes(p, first)
 }

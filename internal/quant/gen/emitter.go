@@ -42,12 +42,12 @@ type emitter struct {
 func newEmitter() *emitter { return &emitter{build.NewContext(), map[string]operand.Mem{}} }
 
 // place is the current block of a routine's source or destination.
-type place struct{ data, scales operand.Mem }
+type place struct{ data, tops, scales operand.Mem }
 
 // routine emits a loop that reads each block into values, and then finishes it.
 func (e *emitter) routine(name string, to, from layout, finish func(*emitter, place)) {
 	var arguments []*types.Var
-	for _, name := range []string{"dst", "dstScales", "src", "srcScales"} {
+	for _, name := range []string{"dst", "src", "tops", "scales"} {
 		arguments = append(arguments, types.NewParam(token.NoPos, nil, name, types.Typ[types.UnsafePointer]))
 	}
 	arguments = append(arguments, types.NewParam(token.NoPos, nil, "blocks", types.Typ[types.Int]))
@@ -81,7 +81,7 @@ func (e *emitter) measureAhead(dst, src place, to, from layout, blocks reg.GPVir
 	e.VMOVDQA(nextSpoiled, spoiled)
 	e.CMPQ(blocks, operand.U8(1))
 	e.JEQ(operand.LabelRef("measured"))
-	from.read(e, place{data: src.data.Offset(blockLength * from.elementBytes)})
+	from.read(e, place{data: src.data.Offset(from.dataBytes)})
 	e.writeScale(dst.scales.Offset(2), to.factor)
 	e.Label("measured")
 }
@@ -98,18 +98,24 @@ func (e *emitter) argument(name string) reg.GPVirtual {
 
 func (e *emitter) open(name string, l layout) (p place) {
 	if p.data.Base = e.argument(name); l.packed() {
-		p.scales.Base = e.argument(name + "Scales")
+		p.scales.Base = e.argument("scales")
+	}
+	if l.topBytes > 0 {
+		p.tops.Base = e.argument("tops")
 	}
 	return p
 }
 
 func (e *emitter) advance(p place, l layout) {
-	for line := 0; line < blockLength*l.elementBytes; line += cacheLine {
+	for line := 0; line < l.dataBytes; line += cacheLine {
 		e.PREFETCHT0(p.data.Offset(prefetchBytes + line))
 	}
-	e.ADDQ(operand.U32(blockLength*l.elementBytes), p.data.Base)
+	e.ADDQ(operand.U32(l.dataBytes), p.data.Base)
 	if l.packed() {
 		e.ADDQ(operand.U32(2), p.scales.Base)
+	}
+	if l.topBytes > 0 {
+		e.ADDQ(operand.U32(l.topBytes), p.tops.Base)
 	}
 }
 

@@ -8,21 +8,24 @@ import (
 
 // layout moves a block between memory and the values registers. Its name is package quant's, without "as".
 type layout struct {
-	name         string
-	elementBytes int
-	read, write  func(*emitter, place)
+	name string
+	// A block has so many bytes in its first plane, and in that of the top bits.
+	dataBytes, topBytes int
+	read, write         func(*emitter, place)
 	// factor turns a block's largest magnitude into its scale, in a packed layout.
 	factor float32
 }
 
-func (l layout) packed() bool { return l.elementBytes == 1 }
+func (l layout) packed() bool { return l.factor != 0 }
 
 var layouts = []layout{
-	{"Float32", 4, readFloat32, writeFloat32, 0},
-	{"Float16", 2, readFloat16, writeFloat16, 0},
-	{"BFloat16", 2, readBFloat16, writeBFloat16, 0},
-	{"FP8", 1, readFP8, writeFP8, 1.0 / 256},
-	{"Int8", 1, readInt8, writeInt8, 1 / 126.5},
+	{"Float32", 128, 0, readFloat32, writeFloat32, 0},
+	{"Float16", 64, 0, readFloat16, writeFloat16, 0},
+	{"BFloat16", 64, 0, readBFloat16, writeBFloat16, 0},
+	{"FP8", 32, 0, readFP8, writeFP8, 1.0 / 256},
+	{"Int8", 32, 0, readInt8, writeInt8, 1 / 126.5},
+	{"Int6", 16, 8, readInt6, writeInt6, 1.0 / 31},
+	{"Int4", 16, 0, readInt4, writeInt4, 1.0 / 7},
 }
 
 func addToSum(e *emitter, p place) {

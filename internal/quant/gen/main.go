@@ -19,7 +19,7 @@ import (
 const (
 	generator  = "internal/quant/gen"
 	constraint = "!purego"
-	parameters = "(dst, dstScales, src, srcScales unsafe.Pointer, blocks int)"
+	parameters = "(dst, src, tops, scales unsafe.Pointer, blocks int)"
 )
 
 func main() {
@@ -61,7 +61,7 @@ func emitAll(e *emitter) string {
 	for _, to := range layouts {
 		fmt.Fprintf(&converts, "as%s: {\n", to.name)
 		for _, from := range layouts {
-			if to.packed() != from.packed() || to.elementBytes == 4 || from.elementBytes == 4 {
+			if to.packed() != from.packed() || to.name == "Float32" || from.name == "Float32" {
 				name := "convert" + from.name + "To" + to.name
 				e.routine(name, to, from, to.write)
 				declare(&converts, from, name)

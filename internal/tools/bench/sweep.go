@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/shoal/shoal"
+	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/plan"
-	"github.com/shoal/shoal/internal/quant"
 	"github.com/shoal/shoal/internal/reduce"
 )
 
@@ -195,9 +195,7 @@ func (s *Sweep) measure(ctx context.Context, w Workload, inPlace bool, choice *s
 	}
 	var loss Loss
 	if choice.Compression != 0 {
-		if run.trial.Loss = &loss; choice.Compression == shoal.CompressInt8 {
-			loss.Format = quant.Int8
-		}
+		run.trial.Loss, loss.Format = &loss, config.CompressionMode(choice.Compression).Format()
 		if _, err := run.trial.Load(0); err != nil {
 			return Timing{}, err
 		}

@@ -3,7 +3,7 @@ from typing import Literal, get_args
 
 from shoal import Error
 
-Compression = Literal["off", "fp8", "int8", "auto"]
+Compression = Literal["off", "fp8", "int8", "int6", "int4", "auto"]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -24,8 +24,8 @@ struct CodedWire : Simple {
 
   static DEVICE u32 plain_bytes(OperandRecord r, u32 bytes) { return r.coding & kInCodedMove ? 0 : bytes; }
 
-  static DEVICE u32 message_bytes(const Collective& call, OperandRecord r, u32 bytes) {
-    return r.coding & kPackedWire ? blocks_of(bytes / type_bytes(call.type)) * kBlockBytes : bytes;
+  static DEVICE u32 message_bytes(const PlanArgs& args, OperandRecord r, u32 bytes) {
+    return r.coding & kPackedWire ? wire_bytes(bytes / type_bytes(args.call.type), args.format) : bytes;
   }
 
   static DEVICE void make_coded_moves(const PlanArgs& args, PlanState& state, const OperandRecord* records,

@@ -54,11 +54,11 @@ DEVICE const char* take_message(const Collective& call, Session& s, u32 peer) {
   return data;
 }
 
-DEVICE char* take_slot(const Comm& comm, Session& s, u32 peer, u32 count) {
+DEVICE char* take_slot(const Comm& comm, Session& s, u32 peer, u32 bytes) {
   Link& link = s.links[peer];
   if (!await_room(comm, s, peer, kDepth - 1)) return nullptr;
-  link.bytes_sent += blocks_of(count) * kBlockBytes;
-  return outgoing_slot(comm, link, link.sent++, blocks_of(count) * kBlockBytes);
+  link.bytes_sent += bytes;
+  return outgoing_slot(comm, link, link.sent++, bytes);
 }
 
 // Fills in rank r's part of the jobs, and waits for its link. Before its first slice, an index wraps to a huge number.
@@ -91,8 +91,9 @@ DEVICE void prepare_jobs(const CompressArgs& args, CompressState& state, u32 rou
   state.jobs[comm.size + order] = {&state.collected[r],    nullptr, collect.in(args, kOutput, r), 1, 0,
                                    collect.count(args, r), 0};
   state.published[r] = s.links[r].sent;
-  if (offer.taken) state.offer_slots[r] = take_slot(comm, s, r, offer.count(args, r));
-  if (own.taken && args.spreads) state.spread_slots[order - 1] = take_slot(comm, s, r, own.count(args, comm.rank));
+  if (offer.taken) state.offer_slots[r] = take_slot(comm, s, r, wire_bytes(offer.count(args, r), args.format));
+  if (own.taken && args.spreads)
+    state.spread_slots[order - 1] = take_slot(comm, s, r, wire_bytes(own.count(args, comm.rank), args.format));
   if (own.taken && args.sums) state.terms[r] = {take_message(call, s, r), true};
   if (collect.taken) state.collected[r] = {take_message(call, s, r), true};
 }

@@ -2,32 +2,71 @@
 #pragma once
 #include "arithmetic.cuh"
 
-enum Format : u32 { kFormatFp8, kFormatInt8 };
+enum Format : u32 { kFormatFp8, kFormatInt8, kFormatInt6, kFormatInt4 };
 
-constexpr u32 kBlockLength = 32, kScaleBytes = 2, kBlockBytes = kBlockLength + kScaleBytes;
+constexpr u32 kBlockLength = 32, kScaleBytes = 2, kTopBytes = 8;
 constexpr u32 kSignBit = 0x80000000u, kInfinity = 0x7f800000u;
 
 DEVICE u32 blocks_of(u32 count) { return (count + kBlockLength - 1) / kBlockLength; }
 
+// A block's, without its scale.
+DEVICE u32 code_bytes(u32 format) { return format == kFormatInt4 ? 16 : format == kFormatInt6 ? 24 : 32; }
+
+DEVICE u32 wire_bytes(u32 count, u32 format) { return blocks_of(count) * (code_bytes(format) + kScaleBytes); }
+
 DEVICE u32 larger(u32 a, u32 b) { return a > b ? a : b; }
 
-// A block as it travels.
+// A block's codes and scale. A short code has a whole byte here, except between narrowed and store_coded.
 struct Coded {
   Pack codes[2];
   u32 scale;  // a bfloat16
 };
 
-// A message holds the codes of all its blocks, then their scales.
-DEVICE Coded load_coded(const char* message, u32 blocks, u32 block) {
-  const char* codes = message + block * kBlockLength;
-  const u32 scale = *(const volatile u16*)(message + blocks * kBlockLength + block * kScaleBytes);
-  return {{load_pack(codes), load_pack(codes + kPackBytes)}, scale};
+constexpr u32 kEachByte = 0x01010101;
+
+// A message holds the codes of all its blocks, then their scales. Package quant describes the planes of short codes.
+DEVICE Coded load_coded(const char* message, u32 blocks, u32 block, u32 format) {
+  const u32 scale = *(const volatile u16*)(message + blocks * code_bytes(format) + block * kScaleBytes);
+  if (format <= kFormatInt8) {
+    const char* codes = message + block * kBlockLength;
+    return {{load_pack(codes), load_pack(codes + kPackBytes)}, scale};
+  }
+  const bool six = format == kFormatInt6;
+  const Pack nibbles = load_pack(message + block * kPackBytes);
+  const u64 tops = six ? load_unit<u64>(message + blocks * kPackBytes + block * kTopBytes) : 0;
+  Coded coded = {{}, scale};
+#pragma unroll
+  for (u32 i = 0; i < 8; i++) {
+    const u32 codes = (nibbles.word[i % 4] >> (i / 4 * 4) & 0x0f * kEachByte) |
+                      (u32(tops >> (i % 2 * 32)) >> (i / 2 * 2) & 0x03 * kEachByte) << 4;
+    // The product repeats each sign up to the top of its byte.
+    coded.codes[i / 4].word[i % 4] = codes | (codes & (six ? 0x20 : 0x08) * kEachByte) * (six ? 0x06 : 0x1e);
+  }
+  return coded;
 }
 
-DEVICE void store_coded(char* message, u32 blocks, u32 block, const Coded& coded) {
-  store_pack(message + block * kBlockLength, coded.codes[0]);
-  store_pack(message + block * kBlockLength + kPackBytes, coded.codes[1]);
-  *(u16*)(message + blocks * kBlockLength + block * kScaleBytes) = u16(coded.scale);
+// Puts short codes in their planes, one in each pack.
+DEVICE Coded narrowed(const Coded& coded, u32 format) {
+  if (format <= kFormatInt8) return coded;
+  Coded planes = {{}, coded.scale};
+#pragma unroll
+  for (u32 i = 0; i < 8; i++) {
+    const u32 codes = coded.codes[i / 4].word[i % 4];
+    planes.codes[0].word[i % 4] |= (codes & 0x0f * kEachByte) << (i / 4 * 4);
+    planes.codes[1].word[i % 2] |= (codes >> 4 & 0x03 * kEachByte) << (i / 2 * 2);
+  }
+  return planes;
+}
+
+DEVICE void store_coded(char* message, u32 blocks, u32 block, const Coded& coded, u32 format) {
+  if (format <= kFormatInt8) {
+    store_pack(message + block * kBlockLength, coded.codes[0]);
+    store_pack(message + block * kBlockLength + kPackBytes, coded.codes[1]);
+  } else {
+    store_pack(message + block * kPackBytes, coded.codes[0]);
+    if (format == kFormatInt6) *(u64*)(message + blocks * kPackBytes + block * kTopBytes) = half_of(coded.codes[1], 0);
+  }
+  *(u16*)(message + blocks * code_bytes(format) + block * kScaleBytes) = u16(coded.scale);
 }
 
 // The hardware's conversions are not used: some GPUs have none, and some have another E4M3. Both directions
@@ -67,13 +106,13 @@ struct Values {
   }
 
   template <u32 kFormat>
-  DEVICE Coded encode_as() const {
+  DEVICE Coded encode_as(float factor) const {
     u32 largest = 0;
 #pragma unroll
     for (u32 i = 0; i < kBlockLength; i++) largest = larger(largest, as_bits(at[i]) & ~kSignBit);
     Coded coded = {{}, 0x7fff};
     if (largest >= kInfinity) return coded;
-    coded.scale = larger(0x80, as_bits(as_float(largest) * (kFormat == kFormatFp8 ? 1 / 256.0f : 1 / 126.5f)) >> 16);
+    coded.scale = larger(0x80, as_bits(as_float(largest) * factor) >> 16);
     const float reciprocal = 1 / as_float(coded.scale << 16);
 #pragma unroll
     for (u32 i = 0; i < kBlockLength; i++) {
@@ -87,7 +126,8 @@ struct Values {
   }
 
   DEVICE Coded encode(u32 format) const {
-    return format == kFormatFp8 ? encode_as<kFormatFp8>() : encode_as<kFormatInt8>();
+    if (format == kFormatFp8) return encode_as<kFormatFp8>(1 / 256.0f);
+    return encode_as<kFormatInt8>(format == kFormatInt4 ? 1 / 7.0f : format == kFormatInt6 ? 1 / 31.0f : 1 / 126.5f);
   }
 
   DEVICE void divide(u32 divisor) {
@@ -177,16 +217,16 @@ DEVICE void do_block(const Job& job, u32 block, u32 type, u32 format) {
   for (u32 i = 0; i < job.source_count; i++) {
     const Source source = job.source(i);
     if (source.coded) {
-      values.add_coded(load_coded(source.at, blocks, block), format);
+      values.add_coded(load_coded(source.at, blocks, block, format), format);
     } else {
       values.add_elements(source.at + offset, bytes, type);
     }
   }
   if (job.divisor != 0) values.divide(job.divisor);
   if (job.slot_count != 0) {
-    const Coded coded = values.encode(format);
+    const Coded coded = values.encode(format), sent = narrowed(coded, format);
 #pragma unroll 1
-    for (u32 i = 0; i < job.slot_count; i++) store_coded(job.slot(i), blocks, block, coded);
+    for (u32 i = 0; i < job.slot_count; i++) store_coded(job.slot(i), blocks, block, sent, format);
     if (job.kept == nullptr) return;
     values.reset();
     values.add_coded(coded, format);

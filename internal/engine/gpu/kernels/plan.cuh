@@ -149,7 +149,7 @@ DEVICE bool prepare_operand(const PlanArgs& args, PlanState& state, OperandRecor
     await_message(comm, s, peer, signature);
     post = {signature, link.received, peer, PendingPost::kRelease};
   } else if (await_room(comm, s, peer, kDepth - 1)) {
-    const u32 sequence = link.sent++, sent = Wire::message_bytes(call, r, last_seat * stride + bytes);
+    const u32 sequence = link.sent++, sent = Wire::message_bytes(args, r, last_seat * stride + bytes);
     link.bytes_sent += sent;
     operand = Wire::outbound(comm, link, sequence, sent);
     if (Wire::kFlagged) post_header(link, sequence, signature);

@@ -9,7 +9,7 @@ struct Exact {
   static constexpr bool kCoded = false;
 
   static DEVICE u32 plain_bytes(OperandRecord, u32 bytes) { return bytes; }
-  static DEVICE u32 message_bytes(const Collective&, OperandRecord, u32 bytes) { return bytes; }
+  static DEVICE u32 message_bytes(const PlanArgs&, OperandRecord, u32 bytes) { return bytes; }
 };
 
 struct Simple : Exact {
