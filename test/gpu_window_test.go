@@ -4,10 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"reflect"
 	"slices"
 	"testing"
 
 	"github.com/shoal/shoal"
+	"github.com/shoal/shoal/internal/comm"
 )
 
 // putBytes is the length of each sender's own range of a window, in which the longest puts take the copy engines.
@@ -207,4 +209,42 @@ func TestGPUWindowWaitNamesItsPeer(t *testing.T) {
 			})
 		}
 	}
+}
+
+// NCCL's front end lets a rank close its part of a window alone.
+func TestGPUWindowDropsPutsAfterItsRelease(t *testing.T) {
+	w, _ := nvLinkMachine.open(t, 2, defaultMemory)
+	windows, parts := w.openWindows(t, 64)
+	sender, receiver := w.ranks[0], w.ranks[1]
+	released := (*comm.Window)(reflect.ValueOf(windows[1]).Elem().FieldByName("core").UnsafePointer())
+	must(t, errors.Join(windows[0].Put(background, sender.place(shoal.Uint8, letter(0, 1, 0, 64)), 1, 0, shoal.OnStream(sender.stream)),
+		sender.Wait(background, sender.stream), released.Release(background),
+		windows[0].PutSignal(background, sender.place(shoal.Uint8, letter(0, 1, 1, 64)), 1, 0, shoal.Signal{}),
+		receiver.WaitSignal(background, []shoal.Expected{{Count: 1}}), sameBytes(receiver.read(parts[1]), letter(0, 1, 0, 64))))
+}
+
+func TestGPUWindowCallsAllocateNothing(t *testing.T) {
+	if raceDetector {
+		t.Skip("the race detector empties pools")
+	}
+	t.Setenv("SHOAL_ZERO_CTA", "1")
+	w, _ := nvLinkMachine.open(t, 2, defaultMemory)
+	windows, parts := w.openWindows(t, 64)
+	w.each(t, func(m *member) error {
+		const runs = 50
+		src, expected := m.take(32), []shoal.Expected{{Peer: 1 - m.Rank(), Count: 1}}
+		step := func() {
+			must(t, windows[m.Rank()].PutSignal(background, src, 1-m.Rank(), 0, shoal.Signal{}, shoal.OnStream(m.stream)))
+			must(t, m.WaitSignal(background, expected, shoal.OnStream(m.stream)))
+			must(t, m.AllGather(background, parts[m.Rank()], src))
+		}
+		if m.Rank() == 1 {
+			for range runs + 1 { // AllocsPerRun warms up once, and counts both ranks
+				step()
+			}
+		} else if allocations := testing.AllocsPerRun(runs, step); allocations > 0 {
+			return fmt.Errorf("%v allocations a step", allocations)
+		}
+		return nil
+	})
 }

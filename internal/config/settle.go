@@ -32,6 +32,7 @@ var compromises = map[string]compromise{
 	"SHOAL_PROTO":           {pick: firstRestriction},
 	"SHOAL_MAX_BLOCKS":      {pick: lowestLimit},
 	"SHOAL_MSCCL_ENABLE":    {pick: always("0")},
+	"SHOAL_ZERO_CTA":        {pick: always("0")},
 	// What the files hold is compared too.
 	"SHOAL_MSCCL_DIR": {}, "SHOAL_MSCCL_FILES": {},
 
