@@ -118,17 +118,17 @@ func (c *Comm) doWith(ctx context.Context, r *comm.Request, options []Option) er
 	if err == nil {
 		err = c.inner().Do(ctx, r, &o)
 	}
+	return to.report(ctx, &o, err)
+}
+
+// report stores a call's choice and returns its error, which its group keeps too.
+func (to targets) report(ctx context.Context, o *comm.Options, err error) error {
 	if chosen := o.Choice; chosen != (comm.Choice{}) {
 		*to.choice = Choice{
 			Algorithm(chosen.Algorithm), Protocol(chosen.Protocol), Compression(chosen.Compression), chosen.Kernel, chosen.Transports,
 			chosen.Network,
 		}
 	}
-	return to.report(ctx, err)
-}
-
-// report returns a call's error, which its group keeps too.
-func (to targets) report(ctx context.Context, err error) error {
 	if err = publicUnder(ctx, err); to.group != nil && to.group.err == nil {
 		to.group.err = err
 	}

@@ -17,7 +17,7 @@ const (
 // Window is memory of every rank that the others may write without any call on its part. Its methods may be called
 // from any goroutine.
 //
-// Puts, signals and waits take the options [OnStream], [Async] and [InGroup]. A rank's puts and signals to one peer in
+// Puts, signals and waits take the options [OnStream], [Async], [InGroup] and [Explain]. A rank's puts and signals to one peer in
 // one context arrive in the order of its calls. A rank may be its own peer.
 type Window struct{ core *comm.Window }
 
@@ -73,7 +73,7 @@ func (w *Window) Peer(rank int) (b Buffer, ok bool) {
 }
 
 // Close returns when the earlier puts of all ranks have landed, and the memory is the caller's alone. Every rank calls
-// it. Graphs that use the window must not be running, or be replayed again.
+// it. Graphs that use the window must not be running, or be replayed again. Closing again does nothing.
 func (w *Window) Close(ctx context.Context) error { return publicUnder(ctx, w.inner().Close(ctx)) }
 
 // Signal counts one signal at a peer, after this rank's earlier puts to it.
@@ -93,7 +93,7 @@ func (c *Comm) WaitSignal(ctx context.Context, expected []Expected, options ...O
 	if err == nil {
 		err = c.inner().WaitSignal(ctx, converted, &o)
 	}
-	return to.report(ctx, err)
+	return to.report(ctx, &o, err)
 }
 
 func access(ctx context.Context, c *comm.Comm, a *comm.Access, options []Option) error {
@@ -102,5 +102,5 @@ func access(ctx context.Context, c *comm.Comm, a *comm.Access, options []Option)
 	if err == nil {
 		err = c.Put(ctx, a, &o)
 	}
-	return to.report(ctx, err)
+	return to.report(ctx, &o, err)
 }

@@ -9,6 +9,16 @@ type Window struct {
 	Bytes []int
 	// Number counts the windows that a communicator has opened for puts, from 1. It is the same on all ranks.
 	Number int
+	// Neighbours is by rank, for the host engine. It describes those that share a host with this one.
+	Neighbours []Neighbour
+}
+
+// Neighbour is a rank's part of a window on the same host.
+type Neighbour struct {
+	// Slot is where that rank shows that the window is open.
+	Slot int
+	// Address is the part's in that rank's process, if it is not mapped but the kernel will copy there.
+	Address uintptr
 }
 
 // Windows is a communicator's table of windows. Ranks change it together, so an index means the

@@ -156,6 +156,10 @@ func (c *Comm) dispatchOneSided(ctx context.Context, calls []call.OneSided, o *O
 	switch {
 	case len(calls) == 0:
 		return nil
+	case o.Explain:
+		o.Choice = c.parts.choiceOfOneSided(&calls[0])
+	}
+	switch {
 	case o.Group != nil:
 		o.Group.addOneSided(c, calls, o)
 		return nil
@@ -207,12 +211,4 @@ func (b *batch) queueOnGPU(ctx context.Context, streams []uintptr) error {
 		return err
 	}
 	return r.queueOneSided(ctx, b.oneSided[b.puts:], streams)
-}
-
-// queueOneSided hands a GPU's calls to the engine.
-func (r *Rank) queueOneSided(ctx context.Context, calls []call.OneSided, streams []uintptr) error {
-	if len(calls) == 0 {
-		return nil
-	}
-	return r.launchOneSided(ctx, calls, streams)
 }

@@ -2,6 +2,7 @@ package comm
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync/atomic"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/fault"
 	"github.com/shoal/shoal/internal/memory"
+	"github.com/shoal/shoal/internal/onesided"
 )
 
 // Window is one rank's end of memory that its peers may put into.
@@ -16,8 +18,10 @@ type Window struct {
 	call.Window
 	comm *Comm
 	// own keeps a Go slice alive.
-	own    Buffer
+	own Buffer
+	// A rank with a GPU has unmap, and one without a slot on its board.
 	unmap  func(context.Context) error
+	slot   int
 	closed atomic.Bool
 }
 
@@ -26,6 +30,13 @@ type oneSided struct {
 	enabled atomic.Bool
 	windows []*Window
 	opened  int
+	// host is nil on a rank with a GPU. Its board lies in shared, and writable lists the other processes there that the
+	// kernel lets it write.
+	host     atomic.Pointer[onesided.Host]
+	shared   []byte
+	writable []int
+	// remote is nil while memory joins all ranks.
+	remote atomic.Pointer[remote]
 }
 
 // EnableSignals is collective, and lets the ranks signal each other before they have a window.
@@ -46,6 +57,12 @@ func (r *Rank) enableSignals(ctx context.Context) (err error) {
 	if r.devices.any() {
 		err = r.openGPUSignals(ctx)
 	}
+	if err == nil && slices.Contains(r.devices, nil) {
+		err = r.openBoard(ctx)
+	}
+	if err == nil {
+		err = r.openRemote(ctx, r.signalsInMemory)
+	}
 	r.oneSided.enabled.Store(err == nil)
 	return err
 }
@@ -55,25 +72,41 @@ func (c *Comm) OpenWindow(ctx context.Context, b Buffer) (*Window, error) {
 	if err := c.ready(ctx); err != nil {
 		return nil, err
 	}
-	r, w := c.parts, &Window{comm: c, own: b}
+	r, w := c.parts, &Window{comm: c, own: b, slot: noSlot}
 	r.control.Lock()
 	defer r.control.Unlock()
-	err := r.together(ctx, "OpenWindow", b.bytes(), c.checkPlace(&b, "window"), func(ctx context.Context, sizes []int) (err error) {
+	err := r.together(ctx, "OpenWindow", b.bytes(), c.checkPlace(&b, "window"), func(ctx context.Context, sizes []int) error {
 		if err := r.enableSignals(ctx); err != nil {
 			return err
 		}
 		r.oneSided.opened++
 		w.Number, w.Window.Bytes, w.Bases = r.oneSided.opened, sizes, make([]uintptr, len(sizes))
-		if r.devices.any() {
-			w.unmap, err = r.mapOnGPUs(ctx, &w.Window, b.region())
-		}
-		return err
+		return r.connectWindow(ctx, w)
 	})
 	if err != nil {
+		_ = r.releaseWindow(ctx, w) // the first error is the one that matters
 		return nil, err
 	}
 	r.oneSided.windows = append(r.oneSided.windows, w)
 	return w, nil
+}
+
+// connectWindow returns when every rank is ready for puts.
+func (r *Rank) connectWindow(ctx context.Context, w *Window) (err error) {
+	if r.devices.any() {
+		w.unmap, err = r.mapOnGPUs(ctx, &w.Window, w.own.region())
+	}
+	if err == nil && slices.Contains(r.devices, nil) {
+		err = r.mapOnHosts(ctx, w)
+	}
+	if err == nil {
+		err = r.openRemote(ctx, func(peer int) bool { return r.putsInMemory(&w.Window, peer) })
+	}
+	if n := r.oneSided.remote.Load(); err == nil && n != nil {
+		n.expose(w)
+		err = agree.Succeeded(ctx, r.Group, nil)
+	}
+	return err
 }
 
 // Comm returns the window's communicator, or nil.
@@ -116,8 +149,8 @@ func (w *Window) Peer(rank int) (b Buffer, mapped bool) {
 
 // Close is collective, and returns when all earlier puts of all ranks have landed.
 func (w *Window) Close(ctx context.Context) error {
-	if err := w.checkOpen(); err != nil {
-		return err
+	if w == nil || w.closed.Load() {
+		return nil
 	}
 	if err := w.comm.ready(ctx); err != nil {
 		return err
@@ -128,10 +161,17 @@ func (w *Window) Close(ctx context.Context) error {
 	var failure error
 	if r.GPU != nil {
 		failure = r.GPU.Drain(ctx)
+	} else {
+		failure = r.Host.AwaitPuts(ctx)
 	}
 	return r.together(ctx, "CloseWindow", w.Number, failure, func(ctx context.Context, numbers []int) error {
 		if other := slices.IndexFunc(numbers, func(number int) bool { return number != numbers[0] }); other >= 0 {
 			return fault.Invalidf("ranks 0 and %d closed different windows; close them in the same order", other)
+		}
+		if n := r.oneSided.remote.Load(); n != nil {
+			if err := agree.Succeeded(ctx, r.Group, n.await(ctx, (*onesided.Agent).Flush)); err != nil {
+				return err
+			}
 		}
 		return agree.Succeeded(ctx, r.Group, r.releaseWindow(ctx, w))
 	})
@@ -153,8 +193,56 @@ func (r *Rank) releaseWindow(ctx context.Context, w *Window) error {
 		return nil
 	}
 	r.oneSided.windows = slices.DeleteFunc(r.oneSided.windows, func(other *Window) bool { return other == w })
-	if w.unmap == nil {
+	err := r.oneSided.remote.Load().withdraw(ctx, w)
+	if w.slot != noSlot {
+		err = errors.Join(err, r.oneSided.host.Load().Shut(ctx, w.slot))
+	}
+	if w.unmap != nil {
+		err = errors.Join(err, w.unmap(ctx))
+	}
+	if r.Monitor.Err() != nil { // the calls have told of that, and the memory is free all the same
 		return nil
 	}
-	return w.unmap(ctx)
+	return err
+}
+
+// checkNoWindowIn keeps Free from taking memory that puts may still write. It needs Rank.control.
+func (r *Rank) checkNoWindowIn(address uintptr, bytes int) error {
+	for _, w := range r.oneSided.windows {
+		if w.own.Count > 0 && w.own.Pointer()-address < uintptr(bytes) {
+			return fault.Invalidf("a window on the buffer is still open; close it first")
+		}
+	}
+	return nil
+}
+
+// drainWindows lets the network have the puts that are complete here. The monitor must still be running.
+func (r *Rank) drainWindows() error {
+	if r.Monitor.Err() != nil {
+		return nil
+	}
+	err := r.oneSided.remote.Load().await(r.Monitor.UntilAbort(), (*onesided.Agent).Drain)
+	if !errors.Is(err, fault.Sentinels[fault.Timeout]) {
+		return nil // a rank that is lost or has aborted needs no data
+	}
+	return err
+}
+
+// shutWindows keeps the neighbours out of the caller's memory.
+func (r *Rank) shutWindows() error {
+	if host := r.oneSided.host.Load(); host != nil {
+		return host.Close(r.Monitor.UntilAbort())
+	}
+	return nil
+}
+
+// freeWindows follows the group's Close, and comes before that of the links and the GPU.
+func (r *Rank) freeWindows() error {
+	s := &r.oneSided
+	err := errors.Join(r.shutWindows(), s.remote.Load().close())
+	if s.shared != nil {
+		err = errors.Join(err, memory.Unmap(s.shared))
+	}
+	s.windows, s.shared = nil, nil
+	return err
 }

@@ -222,12 +222,14 @@ func (r *Rank) Close() error {
 			r.Connections.StopProxy()
 			r.registry.DeregisterAll(r.Monitor.UntilAbort(), r.GPU.AwaitEvent)
 		}
+		r.closeErr = r.drainWindows()
 		healthy := r.Monitor.Err() == nil
 		farewell := r.Monitor.Stop()
 		r.Host.Close()
-		if healthy {
+		if r.closeErr = errors.Join(r.closeErr, r.shutWindows()); healthy {
 			r.draining.Store(true)
-			r.closeErr = errors.Join(r.links.drain(r.Monitor.UntilAbort()), r.gpuLinks.drain(r.Monitor.UntilAbort()))
+			ctx := r.Monitor.UntilAbort()
+			r.closeErr = errors.Join(r.closeErr, r.links.drain(ctx), r.gpuLinks.drain(ctx), r.oneSided.remote.Load().settle(ctx))
 		}
 		r.closeErr = errors.Join(r.closeErr, r.Group.Close(farewell))
 		r.control.Lock()
@@ -245,7 +247,7 @@ func (r *Rank) free() (err error) {
 	if r.Connections != nil {
 		r.Connections.Close()
 	}
-	err = errors.Join(r.links.disconnect(), r.gpuLinks.disconnect(), r.freeGPU())
+	err = errors.Join(r.freeWindows(), r.links.disconnect(), r.gpuLinks.disconnect(), r.freeGPU())
 	for _, w := range r.windows {
 		if w.mapped != nil {
 			err = errors.Join(err, memory.Unmap(w.mapped))

@@ -30,6 +30,7 @@ func (c *Comm) Stats() Stats {
 			_ = c.parts.Monitor.Fail(err) // the GPU is broken, as Err will say
 		}
 	}
+	c.parts.oneSided.remote.Load().addStats(&stats)
 	stats.Collectives, stats.Transfers = report.Counts()
 	return stats
 }

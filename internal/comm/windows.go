@@ -19,6 +19,8 @@ import (
 type window struct {
 	// number counts the communicator's windows, so that it is the same on all ranks.
 	number int
+	// allocated is the length of what Alloc made.
+	allocated int
 	// On a GPU there is a registration, and a block if Alloc made the memory.
 	registration *mem.Registration
 	block        *mem.Block
@@ -66,7 +68,7 @@ func (r *Rank) Alloc(ctx context.Context, bytes int, failure error) (region call
 		default:
 			region.Host, w, err = r.allocHost(ctx, sizes)
 		}
-		if err == nil {
+		if w.allocated = bytes; err == nil {
 			r.addWindow(region.Address(), w)
 		}
 		return err
@@ -181,8 +183,8 @@ func (r *Rank) Free(ctx context.Context, address uintptr) (failure error) {
 	r.control.Lock()
 	defer r.control.Unlock()
 	w, found := r.windows[address]
-	switch {
-	case r.Monitor.Err() != nil:
+	switch failure = r.checkNoWindowIn(address, w.allocated); {
+	case r.Monitor.Err() != nil || failure != nil:
 	case !found:
 		failure = fault.Invalidf("the buffer is not one that Alloc returned or Register took; pass that buffer, once")
 	case r.GPU != nil:

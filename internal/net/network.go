@@ -65,10 +65,17 @@ type Transport struct {
 const (
 	probeTag = iota
 	trialTag
+	ownersTag
 	carrierTags
 )
 
 func (t *Transport) firstTag() uint64 { return 1<<48 | uint64(t.options.Tag)<<32 }
+
+// OwnersTag returns a tag for the group's Dial that the transport leaves to its owner.
+func (t *Transport) OwnersTag() uint64 { return t.firstTag() + ownersTag }
+
+// Broken reports a connection of the owner's as the transport would one of its own.
+func (t *Transport) Broken(peer int, cause error) { t.broken(peer, cause) }
 
 // LinkBytes returns the memory of a link over TCP or UCX, from its first use. One over RDMA holds up to 1.6 times that.
 func LinkBytes(maxBytes int) int { return tcp.LinkBytes(maxBytes) }

@@ -66,7 +66,7 @@ type Proxy struct {
 	helping atomic.Int32
 	summons chan struct{}
 
-	roused futex
+	pacer
 	// adding keeps queues from being added to a network that is being drained.
 	adding   sync.Mutex
 	stopping atomic.Bool
@@ -76,6 +76,7 @@ type Proxy struct {
 // New returns a proxy with no relays.
 func New(options Options) (*Proxy, error) {
 	p := &Proxy{Options: options, byChannel: map[[2]int]*relay{}, threads: 1, summons: make(chan struct{})}
+	p.network = p.Network
 	p.relays.Store(new([]*relay))
 	p.placement, p.label = p.place(), p.Network.String()
 	p.directLabel = p.label + " GDRDMA"
@@ -206,13 +207,6 @@ func (p *Proxy) attach(routes []Route, queues []queue) {
 
 // Start starts the threads. They end at Stop, or when the communicator fails.
 func (p *Proxy) Start() { p.running.Go(func() { p.Network.Run(p.lead) }) }
-
-// Rouse says that a kernel is about to need the proxy.
-func (p *Proxy) Rouse() {
-	if p.roused.raise() {
-		p.Network.Interrupt()
-	}
-}
 
 // Stop returns when the network has been told of all that finished kernels sent, or the communicator has failed. The
 // proxy does not use the network afterwards, but the network uses the slots until it is closed.

@@ -7,14 +7,7 @@ import (
 	"github.com/shoal/shoal/internal/net/poll"
 )
 
-// Nothing tells the host when a queued kernel starts, or a graph is replayed. So after its last work the leader spins,
-// then takes short naps for about as long as a program computes between two calls, and then long ones.
 const (
-	spinTime  = 2 * time.Millisecond
-	shortNap  = 50 * time.Microsecond
-	alertTime = 250 * time.Millisecond
-	longNap   = 2 * time.Millisecond
-
 	// scanWidth is how many relays a spinning thread looks at in a pass, besides those that were active lately.
 	scanWidth = 64
 	// lingerPasses is how long an idle relay counts as active.
@@ -142,11 +135,10 @@ func (p *Proxy) lead() {
 }
 
 func (p *Proxy) serveUntilEnd() {
-	s, spinner := server{Proxy: p}, p.spinner()
-	for lastWork := time.Now(); !p.ended(); {
-		idle, width := time.Since(lastWork), scanWidth
-		sleeps := idle > alertTime || idle > spinTime && spinner.Crowded
-		if idle > spinTime {
+	s := server{Proxy: p}
+	p.pace(p.spinner(), p.ended, func(naps, sleeps bool) bool {
+		width := scanWidth
+		if naps {
 			width = len(*p.relays.Load())
 		}
 		if sleeps {
@@ -154,15 +146,6 @@ func (p *Proxy) serveUntilEnd() {
 		}
 		moved := s.pass(width)
 		p.Network.Flush()
-		switch {
-		case moved != none || idle > spinTime && (p.roused.lower() || p.helping.Load() > 0):
-			lastWork = time.Now()
-		case sleeps:
-			p.Network.Sleep(longNap)
-		case idle > spinTime:
-			p.roused.wait(shortNap)
-		default:
-			spinner.Rest()
-		}
-	}
+		return moved != none || naps && p.helping.Load() > 0
+	})
 }

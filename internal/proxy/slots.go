@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"runtime"
 	"time"
 	"unsafe"
@@ -54,7 +55,7 @@ func (p *Proxy) OnDevice(sends bool) bool {
 	return p.placement.receives && (!sends || p.placement.sends)
 }
 
-func (p *Proxy) place() placement {
+func (p *Options) place() placement {
 	traits := p.Network.Traits()
 	switch {
 	case traits.CallsDriver:
@@ -171,12 +172,8 @@ func (p *Proxy) expose(slots *backend.Slots) bool {
 	if !place.dmaBuf {
 		return true
 	}
-	buf, err := p.Heap.Device.ExportDmaBuf(slots.Address, slots.Memory.Bytes)
-	if err == nil {
-		slots.File, slots.Memory = buf.File, adapter.Memory{
-			Address: buf.Address, Bytes: buf.Bytes, OnDevice: true, DmaBuf: &adapter.DmaBuf{FD: int(buf.File.Fd()), Offset: buf.Offset},
-			Fence: slots.Memory.Fence,
-		}
+	var err error
+	if slots.File, err = exportDmaBuf(p.Heap.Device, &slots.Memory); err == nil {
 		return true
 	}
 	if place.dmaBuf = false; !place.peerMemory {
@@ -186,6 +183,16 @@ func (p *Proxy) expose(slots *backend.Slots) bool {
 			"update the GPU's driver, or load its peer-memory module", p.Rank, err), "subsystem", "NET")
 	}
 	return place.peerMemory
+}
+
+// exportDmaBuf has a descriptor stand for the memory, unless it fails.
+func exportDmaBuf(device driver.Device, m *adapter.Memory) (*os.File, error) {
+	buf, err := device.ExportDmaBuf(m.Address, m.Bytes)
+	if err != nil {
+		return nil, err
+	}
+	m.Address, m.Bytes, m.DmaBuf = buf.Address, buf.Bytes, &adapter.DmaBuf{FD: int(buf.File.Fd()), Offset: buf.Offset}
+	return buf.File, nil
 }
 
 // rehearse sends frames from device memory to device memory. What UCX sets up at its first use of the driver waits for

@@ -49,6 +49,7 @@ type Engine struct {
 	streamWaits *streamWaits // nil where kernels may wait for their peers
 	acrossHosts kernels.AcrossHosts
 	meetings    atomic.Pointer[meetings] // nil unless collectives can run on the copy engines
+	remote      atomic.Pointer[remote]   // nil unless one-sided calls use the network
 	state       state
 	pinned      *mem.Block
 	status      *kernels.Status

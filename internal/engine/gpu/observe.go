@@ -40,6 +40,9 @@ func (e *Engine) Observe(waits []health.Wait) ([]health.Wait, uint64, error) {
 			}
 		}
 	}
+	if r := e.remote.Load(); r != nil {
+		waits = r.AppendWaits(waits, e.deadlines.Load() > 0)
+	}
 	var err error
 	if m := e.meetings.Load(); m != nil {
 		waits, err = m.observe(waits)

@@ -30,9 +30,11 @@ type streams struct {
 	own, side driver.Stream
 	// A wait for signals must not hold back a put on another stream, so each has a sequence beside that of other calls.
 	calls, puts, waits sequence
-	bridge             driver.Event
-	spare              []driver.Event
-	created            []driver.Stream
+	// deliveries copy what the network has brought into windows.
+	deliveries sequence
+	bridge     driver.Event
+	spare      []driver.Event
+	created    []driver.Stream
 	// sharedContext says that another rank of this process has the same device.
 	sharedContext bool
 }
@@ -40,7 +42,9 @@ type streams struct {
 // sequence is launches that run one after another. Events of a capture mean nothing outside it, hence two orders.
 type sequence struct{ eager, captured order }
 
-func (s *streams) sequences() [3]*sequence { return [...]*sequence{&s.calls, &s.puts, &s.waits} }
+func (s *streams) sequences() [4]*sequence {
+	return [...]*sequence{&s.calls, &s.puts, &s.waits, &s.deliveries}
+}
 
 func (s *streams) events() []*driver.Event {
 	events := []*driver.Event{&s.bridge}

@@ -57,6 +57,7 @@ type Engine struct {
 	transfers   map[int]*queue // by 2*peer + direction
 	active      []*queue
 	matcher     matcher
+	oneSided    oneSided
 	spare       *Task
 	windows     call.Windows
 	mover       mover

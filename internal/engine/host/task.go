@@ -36,6 +36,7 @@ type Task struct {
 	transfer   transferRun
 	compressed compressedRun
 	tagged     taggedRun
+	oneSided   oneSidedRun
 
 	// What the task last had to wait for, one entry per worker, and how far it has come.
 	obstacles [Workers]obstacle
@@ -68,7 +69,7 @@ func (e *Engine) number(track int, c *call.Call) uint64 {
 }
 
 func trackOf(c *call.Call) int {
-	if c.IsTransfer() {
+	if c.IsTransfer() || c.IsOneSided() {
 		return 1
 	}
 	return 0
@@ -78,8 +79,8 @@ func (e *Engine) submit(ctx context.Context, c *call.Call) *Task {
 	return e.enqueue(ctx, c, e.number(trackOf(c), c))
 }
 
-// enqueue makes a task of the call that was numbered last.
-func (e *Engine) enqueue(ctx context.Context, c *call.Call, signature uint64) *Task {
+// newTask makes a task of the call that was numbered last.
+func (e *Engine) newTask(ctx context.Context, c *call.Call, signature uint64) *Task {
 	t := e.spare
 	if t == nil {
 		t = &Task{engine: e}
@@ -95,6 +96,12 @@ func (e *Engine) enqueue(ctx context.Context, c *call.Call, signature uint64) *T
 
 	t.number, t.signature = e.calls[trackOf(c)], signature
 	t.stampStart()
+	return t
+}
+
+// enqueue starts the call that was numbered last.
+func (e *Engine) enqueue(ctx context.Context, c *call.Call, signature uint64) *Task {
+	t := e.newTask(ctx, c, signature)
 	q := &e.collectives
 	switch {
 	case c.Form&call.Tagged != 0:
@@ -109,14 +116,17 @@ func (e *Engine) enqueue(ctx context.Context, c *call.Call, signature uint64) *T
 	default:
 		t.runner = t.plan.start(t)
 	}
+	e.push(q, t)
+	return t
+}
 
+func (e *Engine) push(q *queue, t *Task) {
 	if q.head == nil {
 		q.head, e.active = t, append(e.active, q)
 	} else {
 		q.tail.next = t
 	}
 	q.tail = t
-	return t
 }
 
 func (e *Engine) transferQueue(direction plan.Collective, peer int) *queue {
@@ -131,6 +141,9 @@ func (e *Engine) transferQueue(direction plan.Collective, peer int) *queue {
 func (e *Engine) advance() {
 	if len(e.matcher.open) > 0 {
 		e.matcher.advance()
+	}
+	if e.oneSided.polling > 0 && e.oneSided.Poll() {
+		e.moved++
 	}
 	for i := 0; i < len(e.active); {
 		q := e.active[i]

@@ -80,7 +80,9 @@ func (e *Engine) withdraw() {
 	if head := e.collectives.head; !e.withdrawn && head != nil && head.runner == &head.exchange {
 		head.exchange.withdraw(head)
 	}
-	e.withdrawn = true
+	if e.withdrawn = true; e.oneSided.Host != nil {
+		e.oneSided.Quiesce()
+	}
 	for _, q := range e.active {
 		for t := q.head; t != nil; t = t.next {
 			t.announceEnd()
@@ -119,7 +121,9 @@ func (e *Engine) pause(ctx context.Context, b *backoff) {
 	e.Transport.Flush()
 	switch {
 	case b.armed:
-		b.armed = false
+		if b.armed = false; e.oneSided.Host != nil {
+			e.oneSided.Yield()
+		}
 		e.idle(ctx, func() { e.Transport.Sleep(b.nap) })
 	case b.sleepy:
 		if b.nap = e.callBack(ctx); e.Monitor.Err() == nil {

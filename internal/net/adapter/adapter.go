@@ -91,8 +91,10 @@ type Request uintptr
 
 // Conn is what both ends of a connection have.
 type Conn interface {
-	// Register may call a GPU's driver. The region lasts until Close.
+	// Register may call a GPU's driver. The region lasts until Deregister or Close.
 	Register(memory Memory) (Region, error)
+	// Deregister ends a region that no request uses.
+	Deregister(region Region) error
 	// Test reports whether a request is complete, and how long its message was. It is dead once it has been. A
 	// connection's requests must be tested in the order in which they were made.
 	Test(request Request) (done bool, bytes int, err error)

@@ -48,6 +48,8 @@ type Traits struct {
 	Parallel bool
 	// CallsDriver says that it takes a GPU's addresses as they are, and calls the driver while it moves data.
 	CallsDriver bool
+	// KernelCopies says that only system calls touch a span, so that one in memory that has gone is just an error.
+	KernelCopies bool
 }
 
 // Queues is the part of a backend that the proxy uses. It may call these while it serves earlier queues.
@@ -103,6 +105,9 @@ type Slots struct {
 	NeedsFlush bool
 	// Instead may be nil. Connected calls it for other slots, if the adapter has refused to register these.
 	Instead func(refusal error) (Slots, error)
+	// Spans, unless nil, replaces all of that: each message has a place of its own, which is set before it is sent or
+	// its slot released. An inbox then starts with no slot, as if plan.Depth messages before the first were still held.
+	Spans *[plan.Depth]Span
 }
 
 // HostSlots describes slots in host memory outside the Go heap.
@@ -112,8 +117,22 @@ func HostSlots(address uintptr, slotBytes int) Slots {
 
 // At returns the slot of a message.
 func (s *Slots) At(number uint32) uintptr {
+	if s.Spans != nil {
+		return s.Span(number).Address
+	}
 	return s.Address + uintptr(int(number%plan.Depth)*s.SlotBytes)
 }
+
+// Room returns the length of that slot.
+func (s *Slots) Room(number uint32) int {
+	if s.Spans != nil {
+		return s.Span(number).Bytes
+	}
+	return s.SlotBytes
+}
+
+// Span returns the one of a message.
+func (s *Slots) Span(number uint32) *Span { return &s.Spans[number%plan.Depth] }
 
 // Outbox sends messages from their slots. No method blocks.
 type Outbox interface {

@@ -3,6 +3,7 @@ package plugin
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/shoal/shoal/internal/net/adapter"
 )
@@ -49,6 +50,13 @@ func (c *conn) Register(m adapter.Memory) (adapter.Region, error) {
 	}
 	c.regions = append(c.regions, n.frame.Word(0))
 	return adapter.Region(n.frame.Word(0)), nil
+}
+
+func (c *conn) Deregister(region adapter.Region) error {
+	if i := slices.Index(c.regions, uintptr(region)); i >= 0 { // a plugin may give equal handles
+		c.regions = slices.Delete(c.regions, i, i+1)
+	}
+	return c.failure("deregMr", c.network.call(c.network.deregMr, c.comm, uintptr(region)))
 }
 
 // admits reports whether the connection has room for a request.

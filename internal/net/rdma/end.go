@@ -63,6 +63,7 @@ type end struct {
 	requests     [mostRequests]adapter.Request
 	posted, done uint32
 	idlePasses   int
+	exposed      registrations
 }
 
 func (e *end) base() *end { return e }
@@ -134,7 +135,7 @@ func (e *end) register() bool {
 		return e.registered
 	}
 	for i, m := range [...]adapter.Memory{{Address: addressOf(e.headers), Bytes: len(e.headers)}, slots.Memory} {
-		if i < e.regionCount {
+		if i < e.regionCount || i > 0 && slots.Spans != nil {
 			continue
 		}
 		var err error
@@ -165,7 +166,9 @@ func (e *end) place() (region adapter.Region, address uintptr, isHeader bool) {
 	if e.posted%2 == 0 {
 		return e.regions[0], addressOf(e.header(e.posted / 2)), true
 	}
-	return e.regions[1], e.slots.Load().At(e.posted / 2), false
+	slots := e.slots.Load()
+	region, _ = e.regionOf(slots, e.posted/2)
+	return region, slots.At(e.posted / 2), false
 }
 
 // started takes the result of posting that message, and reports whether the network took it.

@@ -42,6 +42,9 @@ func (t *Transport) inbox(k key) *inbox {
 // Inbox implements backend.Backend.
 func (t *Transport) Inbox(peer, channel int, slots backend.Slots) backend.Inbox {
 	in := t.inbox(key{peer, channel})
+	if slots.Spans != nil {
+		in.released.Store(backend.FirstCount() - plan.Depth)
+	}
 	t.attachLent(in, slots)
 	return in
 }
@@ -77,7 +80,7 @@ func (in *inbox) peek() (header frame.Header, ok bool) {
 }
 
 func (in *inbox) settle() bool {
-	if in.peerHasLeft() {
+	if slots := in.slots.Load(); in.peerHasLeft() || slots != nil && slots.Spans != nil {
 		return true
 	}
 	in.t.attachOwn(in) // no kernel will bring slots any more
@@ -98,6 +101,8 @@ func (in *inbox) dormant() bool {
 
 func (in *inbox) needs() need {
 	switch arrived := in.arrived.Load(); {
+	case in.hasChores():
+		return retry
 	case in.dormant(), in.receiver != nil && in.slots.Load() == nil:
 		return nothing
 	case !in.registered || in.posted != in.postable():
@@ -109,8 +114,8 @@ func (in *inbox) needs() need {
 }
 
 func (in *inbox) advance() (moved bool) {
-	if in.dormant() || !in.accept() || !in.register() {
-		return false
+	if moved = in.doChores(); in.dormant() || !in.accept() || !in.register() {
+		return moved
 	}
 	slots, before := in.slots.Load(), in.posted+in.done+in.arrived.Load()
 	// What has come is taken first, because posting may find that the sender has closed the connection.
@@ -120,15 +125,15 @@ func (in *inbox) advance() (moved bool) {
 	in.publish()
 	for in.posted != in.postable() && !in.broken.Load() {
 		region, address, isHeader := in.place()
-		room := slots.SlotBytes
+		room := slots.Room(in.posted / 2)
 		if isHeader {
 			room = frame.HeaderBytes
 		}
-		if !in.started(in.receiver.Receive(region, address, room)) {
+		if in.broken.Load() || !in.started(in.receiver.Receive(region, address, room)) {
 			break
 		}
 	}
-	return in.posted+in.done+in.arrived.Load() != before
+	return moved || in.posted+in.done+in.arrived.Load() != before
 }
 
 // take looks at the message that has just been completed.
@@ -139,12 +144,13 @@ func (in *inbox) take(bytes int, slots *backend.Slots) (err error) {
 	case isHeader && bytes != frame.HeaderBytes:
 		return fmt.Errorf("a frame's header had %d bytes", bytes)
 	case isHeader:
-		*header, err = frame.Parse(in.header(in.received), slots.SlotBytes)
+		*header, err = frame.Parse(in.header(in.received), slots.Room(in.received))
 		return err
 	case bytes != header.Bytes:
 		return fmt.Errorf("a frame announced %d bytes, but had %d", header.Bytes, bytes)
-	case slots.NeedsFlush && bytes > 0:
-		if in.flushes[index], err = in.receiver.Flush(in.regions[1], slots.At(in.received), bytes); err != nil {
+	}
+	if region, needsFlush := in.regionOf(slots, in.received); needsFlush && bytes > 0 {
+		if in.flushes[index], err = in.receiver.Flush(region, slots.At(in.received), bytes); err != nil {
 			return err
 		}
 	}

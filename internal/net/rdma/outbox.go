@@ -69,6 +69,8 @@ func (o *outbox) settle() bool { return o.Sent() == o.queued.Load() || o.broken.
 
 func (o *outbox) needs() need {
 	switch {
+	case o.hasChores():
+		return retry
 	case o.broken.Load(), o.wished && o.handle.Load() == nil, o.sender != nil && o.slots.Load() == nil:
 		return nothing
 	case !o.registered || o.posted != 2*o.queued.Load():
@@ -80,8 +82,8 @@ func (o *outbox) needs() need {
 }
 
 func (o *outbox) advance() (moved bool) {
-	if o.broken.Load() || !o.connect() || !o.register() {
-		return false
+	if moved = o.doChores(); o.broken.Load() || !o.connect() || !o.register() {
+		return moved
 	}
 	before := o.posted + o.done
 	for o.posted != 2*o.queued.Load() {
@@ -90,7 +92,7 @@ func (o *outbox) advance() (moved bool) {
 		if !isHeader {
 			bytes = o.lengths[o.posted/2%plan.Depth]
 		}
-		if !o.started(o.sender.Send(region, address, bytes)) {
+		if o.broken.Load() || !o.started(o.sender.Send(region, address, bytes)) {
 			break
 		}
 	}
@@ -99,7 +101,7 @@ func (o *outbox) advance() (moved bool) {
 			o.sent.Add(1)
 		}
 	}
-	return o.posted+o.done != before
+	return moved || o.posted+o.done != before
 }
 
 // connect reports whether the connection is made.

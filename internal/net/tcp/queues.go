@@ -109,7 +109,7 @@ func (in *inbox) Receive(released uint32) (header frame.Header, ok bool) {
 	if l.dial(); next-released == plan.Depth || !in.fill(l, in.header[:], 0) {
 		return header, false
 	}
-	header, err := frame.Parse(in.header[:], in.slots.SlotBytes)
+	header, err := frame.Parse(in.header[:], in.slots.Room(next))
 	if err != nil {
 		l.stopReading(l.readable.Load(), err)
 	}

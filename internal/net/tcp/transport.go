@@ -58,7 +58,7 @@ func LinkBytes(maxBytes int) int {
 
 // Traits implements backend.Backend.
 func (t *Transport) Traits() backend.Traits {
-	return backend.Traits{Name: "Socket", Parallel: true}
+	return backend.Traits{Name: "Socket", Parallel: true, KernelCopies: true}
 }
 
 // Bytes implements backend.Backend.

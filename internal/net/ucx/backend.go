@@ -82,7 +82,7 @@ func (q *queue) Sent() uint32 { return backend.FirstCount() + uint32(q.link.Sent
 
 func (q *queue) Receive(released uint32) (header frame.Header, ok bool) {
 	l, slot := q.link, q.slots.At(q.next)
-	if q.next-released == plan.Depth || !l.fetch(slot) {
+	if q.next-released == plan.Depth || !l.fetch(slot, q.slots.Room(q.next)) {
 		return header, false
 	}
 	header = l.in.header

@@ -28,7 +28,7 @@ const (
 
 // Receive implements transport.Link.
 func (l *Link) Receive(m *transport.Message) (unsafe.Pointer, error) {
-	if !l.fetch(0) {
+	if !l.fetch(0, l.transport.MaxBytes) {
 		return nil, nil
 	}
 	if err := l.in.header.Match(m); err != nil {
@@ -39,7 +39,7 @@ func (l *Link) Receive(m *transport.Message) (unsafe.Pointer, error) {
 
 // Peek returns the next frame, whatever it is, once it is all there.
 func (l *Link) Peek() (signature uint64, data []byte, ok bool) {
-	if !l.fetch(0) {
+	if !l.fetch(0, l.transport.MaxBytes) {
 		return 0, nil, false
 	}
 	return l.in.header.Signature, l.data(), true
@@ -56,7 +56,7 @@ func (l *Link) Release() {
 func (l *Link) data() []byte { return l.slot(plan.Depth)[frame.HeaderBytes:][:l.in.header.Bytes] }
 
 // fetch reports whether the frame is complete. Data that comes by itself goes to the address, if there is one.
-func (l *Link) fetch(address uintptr) bool {
+func (l *Link) fetch(address uintptr, room int) bool {
 	t, in := l.transport, &l.in
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -66,7 +66,7 @@ func (l *Link) fetch(address uintptr) bool {
 	slot := l.slot(plan.Depth)
 	if in.stage == awaitingHeader {
 		if bytes, ok := l.await(uintptr(unsafe.Pointer(&slot[0])), len(slot)); ok {
-			l.takeHeader(slot[:bytes])
+			l.takeHeader(slot[:bytes], room)
 		}
 	}
 	if in.stage == awaitingData {
@@ -82,8 +82,8 @@ func (l *Link) fetch(address uintptr) bool {
 	return in.stage == complete
 }
 
-func (l *Link) takeHeader(message []byte) {
-	header, inline, err := frame.ParseMessage(message, l.transport.MaxBytes)
+func (l *Link) takeHeader(message []byte, room int) {
+	header, inline, err := frame.ParseMessage(message, min(room, l.transport.MaxBytes))
 	l.in.header, l.in.inline = header, inline
 	switch {
 	case err != nil:

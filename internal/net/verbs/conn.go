@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"unsafe"
 
@@ -51,8 +52,8 @@ type region struct {
 	adapter.Memory
 	handle              uintptr
 	localKey, remoteKey uint32
-	// orderedKey is a remote key without relaxed ordering, if there is a fence.
-	orderedKey uint32
+	// ordered is the same memory without relaxed ordering, if there is a fence.
+	ordered adapter.Region
 }
 
 // conn is what both ends of a connection have. With a protection domain of its own, only its peer can use its keys.
@@ -167,8 +168,21 @@ func (c *conn) register(m adapter.Memory, access uintptr) (adapter.Region, error
 		return 0, c.port.refused(fmt.Sprintf("register %d bytes", m.Bytes), err)
 	}
 	keys := at[memoryRegion](handle)
-	c.regions = append(c.regions, region{Memory: m, handle: handle, localKey: keys.localKey, remoteKey: keys.remoteKey})
-	return adapter.Region(len(c.regions) - 1), nil // the first is the connection's own, so none is zero
+	index := slices.IndexFunc(c.regions, func(r region) bool { return r.handle == 0 })
+	if index < 0 {
+		index, c.regions = len(c.regions), append(c.regions, region{})
+	}
+	c.regions[index] = region{Memory: m, handle: handle, localKey: keys.localKey, remoteKey: keys.remoteKey}
+	return adapter.Region(index), nil // the first is the connection's own, so none is zero
+}
+
+func (c *conn) Deregister(r adapter.Region) (err error) {
+	if r == 0 || int(r) >= len(c.regions) {
+		return nil
+	}
+	gone := c.regions[r]
+	c.regions[r] = region{}
+	return errors.Join(destroy(api.deregister, gone.handle), c.Deregister(gone.ordered))
 }
 
 // find returns the region of a message. An empty one may be anywhere.

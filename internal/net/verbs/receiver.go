@@ -68,7 +68,7 @@ func (r *receiver) Register(m adapter.Memory) (adapter.Region, error) {
 		return made, err
 	}
 	ordered, err := r.register(m, access)
-	r.regions[made].orderedKey = r.regions[ordered].remoteKey
+	r.regions[made].ordered = ordered
 	return made, err
 }
 
@@ -131,7 +131,7 @@ func (r *receiver) Flush(region adapter.Region, address uintptr, bytes int) (ada
 		id: idFlush, opcode: opRead, flags: signalled, pieces: addressOf(&r.sendPiece), count: 1, remoteAddress: address, remoteKey: from.remoteKey,
 	}
 	if r.sends[0] = read; from.Fence != 0 {
-		r.sendPiece.bytes, read.remoteAddress, read.remoteKey = adapter.FenceBytes, from.Fence, from.orderedKey
+		r.sendPiece.bytes, read.remoteAddress, read.remoteKey = adapter.FenceBytes, from.Fence, r.regions[from.ordered].remoteKey
 		r.sends[0], r.sends[1] = read, read
 		r.sends[0].opcode, r.sends[0].flags, r.sends[0].next = opWrite, 0, addressOf(&r.sends[1])
 	}

@@ -48,6 +48,9 @@ func (t *Transport) Link(peer, channel int) transport.Link {
 	return t.Transport.Link(peer, channel)
 }
 
+// Wake is that of shm.Transport, and takes a place in the segment too.
+func (t *Transport) Wake(place int) { t.shared.Wake(place) }
+
 // Flush implements transport.Transport.
 func (t *Transport) Flush() {
 	t.shared.Flush()

@@ -42,6 +42,14 @@ constexpr u32 kSendsEach = 1;
 constexpr u32 kKeepsEach = 2;
 constexpr u32 kReduces = 4;
 constexpr u32 kFromRoot = 8;
+constexpr u32 kRingSlots = 8;
+constexpr u32 kRingSlotBytes = 524288;
+constexpr u32 kReadInPlace = 1;
+constexpr u32 kConfirm = 2;
+constexpr u32 kSlotPosted = 1;
+constexpr u32 kSlotAnswered = 2;
+constexpr u32 kSlotRefused = 3;
+constexpr u32 kPhases = 4;
 constexpr u32 kInt8 = 0;
 constexpr u32 kUint8 = 1;
 constexpr u32 kInt32 = 2;
@@ -378,6 +386,76 @@ struct LaunchEnd {
   u32 collective;
 };
 static_assert(sizeof(LaunchEnd) == 104);
+
+struct RemotePut {
+  const char* src;
+  u64 offset;
+  u64 bytes;
+  u32 window;
+  u32 peer;
+  u32 signal;
+  u32 flags;
+};
+static_assert(sizeof(RemotePut) == 40);
+
+struct Command {
+  u64 turn;
+  RemotePut put;
+  u64 padding[2];
+};
+static_assert(sizeof(Command) == 64);
+
+struct Delivery {
+  u64 to;
+  u64 bytes;
+};
+static_assert(sizeof(Delivery) == 16);
+
+struct Rings {
+  Command commands[8];
+  Delivery deliveries[8];
+  u64 posted;
+  u64 delivered;
+};
+static_assert(sizeof(Rings) == 656);
+
+struct RemoteState {
+  u64 tickets;
+  u64 delivering;
+  u64 delivered;
+};
+static_assert(sizeof(RemoteState) == 24);
+
+struct Remote {
+  Comm comm;
+  Rings* rings;
+  RemoteState* state;
+  char* outgoing;
+  char* incoming;
+  u64* arrived;
+  u64* taken;
+  u64 count;
+};
+static_assert(sizeof(Remote) == 128);
+
+struct RemotePuts {
+  Remote all;
+  RemotePut list[16];
+};
+static_assert(sizeof(RemotePuts) == 768);
+
+struct RemoteWait {
+  u32 cell;
+  u32 rank;
+  u32 count;
+};
+static_assert(sizeof(RemoteWait) == 12);
+
+struct RemoteWaits {
+  Remote all;
+  RemoteWait list[32];
+};
+static_assert(sizeof(RemoteWaits) == 512);
 
 struct AccessState {
   u32 finished;

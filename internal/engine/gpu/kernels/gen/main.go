@@ -36,6 +36,8 @@ var constants = []constant{
 	{"UnequalOwnParts", k.UnequalOwnParts},
 	{"TilePacks", k.TilePacks}, {"AwaitWord", driver.AwaitWord}, {"WriteWord", driver.WriteWord},
 	{"SendsEach", k.SendsEach}, {"KeepsEach", k.KeepsEach}, {"Reduces", k.Reduces}, {"FromRoot", k.FromRoot},
+	{"RingSlots", k.RingSlots}, {"RingSlotBytes", k.RingSlotBytes}, {"ReadInPlace", k.ReadInPlace}, {"Confirm", k.Confirm},
+	{"SlotPosted", k.SlotPosted}, {"SlotAnswered", k.SlotAnswered}, {"SlotRefused", k.SlotRefused}, {"Phases", k.Phases},
 	{"Int8", reduce.Int8}, {"Uint8", reduce.Uint8}, {"Int32", reduce.Int32}, {"Uint32", reduce.Uint32},
 	{"Int64", reduce.Int64}, {"Uint64", reduce.Uint64}, {"Float16", reduce.Float16}, {"Float32", reduce.Float32},
 	{"Float64", reduce.Float64}, {"BFloat16", reduce.BFloat16}, {"Float8E4M3", reduce.Float8E4M3},
@@ -52,6 +54,7 @@ var (
 	others = []any{
 		k.Pause{}, k.Status{}, k.PlanLaunch{}, k.HostsArgs{}, k.InlineArgs{}, k.CompressArgs{}, k.FewTransfers{},
 		k.ManyTransfers{}, k.StoreArgs{}, k.ProbeArgs{}, k.LaunchEnd{},
+		k.Rings{}, k.RemoteState{}, k.RemotePuts{}, k.RemoteWaits{},
 		k.AccessState{}, k.FewAccesses{}, k.ManyAccesses{}, k.WordOps{},
 	}
 )

@@ -1,0 +1,50 @@
+package proxy
+
+import (
+	"time"
+
+	"github.com/shoal/shoal/internal/net"
+	"github.com/shoal/shoal/internal/net/poll"
+)
+
+// Nothing tells the host when a queued kernel starts, or a graph is replayed. So after its last work a thread spins,
+// then takes short naps for about as long as a program computes between two calls, and then long ones.
+const (
+	spinTime  = 2 * time.Millisecond
+	shortNap  = 50 * time.Microsecond
+	alertTime = 250 * time.Millisecond
+	longNap   = 2 * time.Millisecond
+)
+
+// pacer is the waiting of a thread that serves kernels.
+type pacer struct {
+	network *net.Transport
+	roused  futex
+}
+
+// Rouse says that a kernel is about to need the thread.
+func (p *pacer) Rouse() {
+	if p.roused.raise() {
+		p.network.Interrupt()
+	}
+}
+
+// pace makes passes until the end. One that naps is followed by a pause if it finds no work, and one that sleeps must
+// first prepare the network for that.
+func (p *pacer) pace(spinner poll.Spinner, ended func() bool, pass func(naps, sleeps bool) (busy bool)) {
+	for lastWork := time.Now(); !ended(); {
+		idle := time.Since(lastWork)
+		naps := idle > spinTime
+		sleeps := idle > alertTime || naps && spinner.Crowded
+		switch {
+		case pass(naps, sleeps) || naps && p.roused.lower():
+			lastWork = time.Now()
+		case sleeps:
+			p.network.Sleep(longNap)
+		case naps:
+			p.roused.wait(shortNap)
+		default:
+			spinner.Rest()
+		}
+	}
+}
