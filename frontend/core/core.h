@@ -165,6 +165,9 @@ typedef struct {
   // The IDs after the first, whose processes share the work of the rendezvous.
   const shoal_id* more_ids;
   int32_t more_id_count;
+  // What messages call the communicator, and each rank's number in the whole job. Either may be null.
+  const char* name;
+  const int32_t* job_ranks;
 } shoal_membership;
 
 typedef struct {
@@ -205,6 +208,7 @@ typedef struct {
   X(shrink, (shoal_comm comm, const int* excluded, int count, const shoal_wait* w, shoal_comm* child, shoal_error* e), \
     (comm, excluded, count, w, child, e))                                                                              \
   X(describe, (shoal_comm comm, int* rank, int* size, shoal_error* e), (comm, rank, size, e))                          \
+  X(set_name, (shoal_comm comm, const char* name, shoal_error* e), (comm, name, e))                                    \
   /* Returns the failure that has stuck to the communicator. */                                                        \
   X(health, (shoal_comm comm, shoal_error * e), (comm, e))                                                             \
   /* Lists the ranks that this failure blames, in ascending order and in room for all ranks. After a timeout they */   \

@@ -60,7 +60,7 @@ func shoal_go_new_id(out *C.shoal_id, e *C.shoal_error) (status C.int) {
 
 //export shoal_go_join
 func shoal_go_join(m *C.shoal_membership, w *C.shoal_wait, handle *C.shoal_comm, e *C.shoal_error) C.int {
-	var options []comm.JoinOption
+	options := []comm.JoinOption{namesIn(m)}
 	var gpus driver.Driver
 	if m.device >= 0 {
 		options = append(options, comm.JoinOption{Ordinals: []int{int(m.device)}})

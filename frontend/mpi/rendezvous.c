@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "machine.h"
+#include "names.h"
 #include "progress.h"
 
 // How many communicators a process joins before further ones must show that they are worth it.
@@ -115,12 +116,18 @@ void rendezvous_join(communicator* c, shadow* sh, int device) {
   if ((sh->failure = first_error(c, prepare(c, &membership.id, &error) ? NULL : &error))) return;
   require(c, PMPI_Bcast(&membership.id, sizeof membership.id, MPI_BYTE, 0, c->mpi) == MPI_SUCCESS);
 
+  char name[MPI_MAX_OBJECT_NAME];
+  names_of_communicator(c, name);
+  int* job_ranks = names_of_ranks(c);
+  membership.name = name, membership.job_ranks = job_ranks;
+
   progress p;
   progress_begin(&p);
   // All ranks are here, so this wait can have an end. It allows for compiling a GPU's kernels.
   if (!getenv("SHOAL_TIMEOUT")) p.wait.timeout_ns = (device == HOST_MEMORY ? 60 : 600) * 1000000000LL;
   bool ok = c->core->join(&membership, &p.wait, &sh->handle, &error) == SHOAL_OK;
   progress_end(&p);
+  free(job_ranks);
   if ((sh->failure = first_error(c, ok ? NULL : &error)) && ok) {
     c->core->close(sh->handle, &error);
     sh->handle = 0;

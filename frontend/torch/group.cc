@@ -33,9 +33,9 @@ void address(Batch& batch, shoal_comm comm, int place, void* stream) {
 }  // namespace
 
 std::shared_ptr<Group> Group::join(c10::intrusive_ptr<c10d::Store> store, int rank, int size, Timeout timeout,
-                                   Settings settings) {
+                                   Settings settings, Names names) {
   WithoutGil released;
-  std::shared_ptr<Group> group(new Group(std::move(store), rank, size, timeout, std::move(settings)));
+  std::shared_ptr<Group> group(new Group(std::move(store), rank, size, timeout, std::move(settings), std::move(names)));
   auto& [mutex, groups] = open_groups();
   std::lock_guard lock(mutex);
   groups.erase(std::remove_if(groups.begin(), groups.end(), std::mem_fn(&std::weak_ptr<Group>::expired)), groups.end());
@@ -59,9 +59,14 @@ void Group::end_all(bool abort) {
   if (failure) std::rethrow_exception(failure);
 }
 
-Group::Group(c10::intrusive_ptr<c10d::Store> store, int rank, int size, Timeout timeout, Settings settings)
-    : store(std::move(store)), rank(rank), size(size), settings(std::move(settings)), timeout_(timeout) {
-  host_->handle = join_communicator("host", rank, size, -1);
+Group::Group(c10::intrusive_ptr<c10d::Store> store, int rank, int size, Timeout timeout, Settings settings, Names names)
+    : store(std::move(store)),
+      rank(rank),
+      size(size),
+      settings(std::move(settings)),
+      timeout_(timeout),
+      names_(std::move(names)) {
+  host_->handle = join_communicator("host", rank, size, -1, names_);
 }
 
 Group::~Group() {
@@ -73,7 +78,8 @@ Group::~Group() {
 }
 
 // Each rank has its own key and removes it, because a store outlives groups, and their names return.
-shoal_comm Group::join_communicator(const std::string& name, int own_rank, int ranks, int ordinal) const {
+shoal_comm Group::join_communicator(const std::string& name, int own_rank, int ranks, int ordinal,
+                                    const Names& names) const {
   Timeout timeout = timeout_;
   std::string timeout_setting = c10::str("SHOAL_TIMEOUT=", nanoseconds(timeout) / 1'000'000, "ms");
   std::vector<const char*> defaults;
@@ -83,6 +89,8 @@ shoal_comm Group::join_communicator(const std::string& name, int own_rank, int r
   shoal_membership membership{};
   membership.rank = own_rank, membership.size = ranks, membership.device = ordinal;
   membership.defaults = defaults.data();
+  membership.name = names.group.c_str();
+  membership.job_ranks = names.job_ranks.empty() ? nullptr : names.job_ranks.data();
 
   auto key = [&](int reader) { return c10::str("shoal/", name, "/", reader); };
   std::vector<std::string> offered;
@@ -232,10 +240,11 @@ std::shared_ptr<Group::GpuCommunicator> Group::gpu_communicator(c10::Device devi
   auto gpu = std::make_shared<GpuCommunicator>(
       peer, c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device, /*isHighPriority=*/true));
   if (peer == kWholeGroup) {
-    gpu->handle = join_communicator("gpu", rank, size, device.index());
+    gpu->handle = join_communicator("gpu", rank, size, device.index(), names());
   } else {
     std::string name = c10::str("gpu ", std::min(rank, peer), " ", std::max(rank, peer));
-    gpu->handle = join_communicator(name, rank > peer, 2, device.index());
+    gpu->handle = join_communicator(name, rank > peer, 2, device.index(),
+                                    names().of_pair(std::min(rank, peer), std::max(rank, peer)));
   }
   {
     std::lock_guard lock(mutex_);
@@ -293,6 +302,19 @@ shoal_comm Group::communicator(c10::Device device) {
 std::optional<c10::Device> Group::device() const {
   std::lock_guard lock(mutex_);
   return device_;
+}
+
+Names Group::names() const {
+  std::lock_guard lock(mutex_);
+  return names_;
+}
+
+void Group::set_name(const std::string& name) {
+  {
+    std::lock_guard lock(mutex_);
+    names_.group = name;
+  }
+  for (const auto& comm : communicators()) attempt(core().set_name, comm->handle, name.c_str());
 }
 
 void Group::set_timeout(Timeout timeout) {

@@ -11,6 +11,7 @@
 #include <torch/csrc/distributed/c10d/Store.hpp>
 #include <vector>
 
+#include "names.h"
 #include "work.h"
 
 namespace shoal {
@@ -24,7 +25,7 @@ class Group {
 
   // Every rank makes it, on a store whose keys no other live group uses.
   static std::shared_ptr<Group> join(c10::intrusive_ptr<c10d::Store> store, int rank, int size, Timeout timeout,
-                                     Settings settings);
+                                     Settings settings, Names names);
   // Closes or aborts the groups that are still open.
   static void end_all(bool abort);
   ~Group();
@@ -53,6 +54,7 @@ class Group {
   int take_counter();
   void release_counter(int counter);
 
+  void set_name(const std::string& name);
   Timeout timeout() const { return timeout_; }
   void set_timeout(Timeout timeout);
   // Lengthens the timeout until the next call has ended.
@@ -91,8 +93,9 @@ class Group {
   using Started = std::deque<c10::intrusive_ptr<HostWork>>;
   static constexpr int kWholeGroup = -1;
 
-  Group(c10::intrusive_ptr<c10d::Store> store, int rank, int size, Timeout timeout, Settings settings);
-  shoal_comm join_communicator(const std::string& name, int own_rank, int ranks, int ordinal) const;
+  Group(c10::intrusive_ptr<c10d::Store> store, int rank, int size, Timeout timeout, Settings settings, Names names);
+  shoal_comm join_communicator(const std::string& name, int own_rank, int ranks, int ordinal, const Names& names) const;
+  Names names() const;
   std::shared_ptr<GpuCommunicator> gpu_communicator(c10::Device device, int peer);
   std::vector<std::shared_ptr<GpuCommunicator>> gpu_communicators() const;
   std::vector<std::shared_ptr<Communicator>> communicators() const;
@@ -111,6 +114,7 @@ class Group {
   std::mutex joining_;
   mutable std::mutex mutex_;  // guards what follows, and is never held during a wait or while a tensor is freed
   std::optional<c10::Device> device_;
+  Names names_;
   std::map<int, std::shared_ptr<GpuCommunicator>> gpus_;  // a pair's is under the peer
   // The tensors of started work must stay alive even if the program drops it.
   Started started_collectives_, started_transfers_;

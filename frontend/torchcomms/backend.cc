@@ -80,7 +80,7 @@ void Backend::configure(at::Device device, const std::string& name, const tc::Co
 
 void Backend::join(const Membership& membership, Timeout timeout) {
   auto joined = Group::join(with_prefix(name_, membership.store), membership.rank, membership.size, timeout,
-                            hinted_settings(options_.hints));
+                            hinted_settings(options_.hints), {name_, {}});
   if (connects_at_once_) joined->connect(device_);
   // reconfigure's timeout is for the joining alone, and the environment's wins over the options'.
   if (timeout != options_.timeout && !std::getenv("SHOAL_TIMEOUT")) joined->set_timeout(options_.timeout);

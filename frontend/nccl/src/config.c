@@ -78,6 +78,9 @@ static ncclResult_t apply_config(const ncclConfig_t* given, options* chosen) {
     snprintf(chosen->max_blocks, sizeof chosen->max_blocks, "NCCL_MAX_CTAS=%d", config.maxCTAs);
   }
   if (config.netName) snprintf(chosen->net, sizeof chosen->net, "NCCL_NET=%s", config.netName);
+  if (config.version >= NCCL_VERSION(2, 27, 0) && config.commName) {
+    snprintf(chosen->name, sizeof chosen->name, "%s", config.commName);
+  }
   if (config.trafficClass >= 0) {
     snprintf(chosen->traffic_class, sizeof chosen->traffic_class, "NCCL_IB_TC=%d", config.trafficClass);
     snprintf(chosen->service_level, sizeof chosen->service_level, "NCCL_IB_SL=%d", config.trafficClass & 15);

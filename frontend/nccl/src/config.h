@@ -11,6 +11,7 @@ typedef struct {
   int contexts, signals;  // that one-sided calls may name
   // "NCCL_NAME=value", or empty where the config gives none. The aliases make the core read these as NCCL would.
   char max_blocks[32], net[96], traffic_class[32], service_level[32], cta_policy[32];
+  char name[128];
 } options;
 
 // A program that asks for no number of contexts or of signals gets these, where NCCL gives one of each.

@@ -31,6 +31,7 @@ static ncclResult_t adopt(job* j, shoal_comm handle) {
   comm->handle = handle;
   if (comm->options.eager_signals) TRY(CORE(enable_signals, handle, &j->wait));
   TRY(CORE(describe, handle, &comm->rank, &comm->size));
+  if (*comm->options.name) TRY(CORE(set_name, handle, comm->options.name));
   if (change_state(comm, STARTING, WORKING)) return ncclSuccess;
   return fail(ncclRemoteError, "the communicator was aborted while it started");
 }
@@ -48,6 +49,7 @@ static ncclResult_t run_join(job* j) {
       .defaults = defaults,
       .more_ids = (const shoal_id*)c->excluded,
       .more_id_count = c->more_id_count,
+      .name = chosen->name,
   };
   shoal_comm handle;
   TRY(as_usage(CORE(join, &membership, &j->wait, &handle)));
@@ -231,6 +233,7 @@ static ncclResult_t begin_child(ncclComm_t parent, comm_state accepted, const nc
   TRY(begin(child));
   TRY(result);
   *chosen = parent->options;
+  *chosen->name = 0;
   return read_config(config, chosen);
 }
 

@@ -51,7 +51,8 @@ void check_pairs(at::TensorList outputs, at::TensorList inputs) {
 Backend::Backend(c10::intrusive_ptr<c10d::Store> store, int rank, int size, c10::intrusive_ptr<Options> options)
     : c10d::Backend(rank, size),
       options_(std::move(options)),
-      group_(Group::join(std::move(store), rank, size, options_->timeout, options_->settings)) {
+      group_(Group::join(std::move(store), rank, size, options_->timeout, options_->settings,
+                         Names::of_process_group(options_->group_name, options_->global_ranks_in_group, size))) {
   init();
 }
 
@@ -60,6 +61,8 @@ Backend::Backend(c10::intrusive_ptr<c10d::Store> store, int rank, int size, c10:
 bool Backend::supportsCoalescing() const { return uses_gpu(); }
 
 c10::intrusive_ptr<Work> Backend::start(Batch batch, Launch launch) {
+  // PyTorch gives a group its description after making it, and tells nobody.
+  if (!described_ && !described_.exchange(true) && Names::is_telling(getGroupDesc())) group_->set_name(getGroupDesc());
   if (timed_ && batch.device && !batch.device->is_cpu() && !is_capturing()) launch.timed = launch.always_work = true;
   auto entry = FlightLog::capacity ? flight_log_.add(*this, batch, launch) : nullptr;
   auto work = at::hasCallbacks() ? launch_profiled(*this, *group_, std::move(batch), launch)

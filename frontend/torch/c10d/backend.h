@@ -144,7 +144,7 @@ class Backend final : public c10d::Backend {
   const std::shared_ptr<Group> group_;
   Coalescing coalescing_;
   FlightLog flight_log_;
-  std::atomic<bool> timed_ = false;
+  std::atomic<bool> timed_ = false, described_ = false;
   std::mutex reporting_;
   c10::intrusive_ptr<Future> latest_report_;
   std::map<std::vector<int>, int> offspring_counts_;  // by their ranks
