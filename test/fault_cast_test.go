@@ -48,6 +48,7 @@ type actor struct {
 	engine engine
 	// other is a second communicator.
 	other    *shoal.Comm
+	mesh     []*shoal.Comm
 	unshared shoal.Buffer
 	graphs   []driver.Graph
 	scripts  []*script
@@ -59,6 +60,7 @@ type actor struct {
 type ending struct {
 	Kinds    []string
 	Culprits []shoal.Culprit
+	Origins  []shoal.Culprit
 	Message  string
 	Figure   float64
 }
@@ -95,7 +97,7 @@ func (a *actor) perform(c cue) ending {
 		}
 	}
 	if typed, ok := errors.AsType[*shoal.Error](err); ok {
-		e.Culprits = typed.Culprits
+		e.Culprits, e.Origins = typed.Culprits, typed.Origins
 	}
 	return e
 }

@@ -16,11 +16,7 @@ import (
 
 func (c *cast) summary() status.Summary {
 	c.t.Helper()
-	var pids []int
-	for rank := range c.size() {
-		pids = append(pids, c.pid(rank))
-	}
-	found, err := status.Find(background, pids...)
+	found, err := status.Find(background, c.pids()...)
 	must(c.t, err)
 	return found.Summarize()
 }

@@ -131,6 +131,9 @@ func (g *Group) Flush() { g.monitor.Flush() }
 // waits nor allocates, and reports false if it must be tried again.
 func (g *Group) Gossip(message []byte) bool { return g.monitor.Gossip(message) }
 
+// HasGossip reports whether TakeGossip has anything to take.
+func (g *Group) HasGossip() bool { return g.monitor.HasGossip() }
+
 // TakeGossip copies the latest gossip to this rank, unless it has been taken.
 func (g *Group) TakeGossip(into []byte) (from int, ok bool) { return g.monitor.TakeGossip(into) }
 

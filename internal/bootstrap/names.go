@@ -2,7 +2,6 @@ package bootstrap
 
 import (
 	"context"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -150,21 +149,12 @@ func (g *Group) Mention(rank int) fault.Culprit {
 // Subject names this rank at the start of a sentence.
 func (g *Group) Subject() string { return g.Mention(g.rank).Subject() }
 
-// rankInText also matches a group's quoted name, so that nothing inside one is taken for a rank.
-var rankInText = regexp.MustCompile(`\b[Rr]ank (\d+)\b( \(group "(?:[^"\\]|\\.)*")?`)
-
 // Translate turns each "rank 1" of a text about this group into its Mention. It leaves what Who and Mention wrote.
 func (g *Group) Translate(text string) string {
 	if g.Title() == "" {
 		return text
 	}
-	return rankInText.ReplaceAllStringFunc(text, func(match string) string {
-		rank, err := strconv.Atoi(match[len("rank "):])
-		if err != nil {
-			return match
-		}
-		return match[:1] + g.Mention(rank).String()[1:]
-	})
+	return fault.Translate(text, g.Mention)
 }
 
 // describe is Who in the form of this package's errors.

@@ -42,3 +42,6 @@ func (s Scale) UnixNano(ticks uint64) uint64 {
 	}
 	return uint64(s.now.at.UnixNano() - int64(float64(int64(s.now.ticks-ticks))*s.nanosPerTick))
 }
+
+// Duration returns the length of so many ticks.
+func (s Scale) Duration(ticks uint64) time.Duration { return time.Duration(float64(ticks) * s.nanosPerTick) }

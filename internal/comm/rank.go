@@ -104,6 +104,8 @@ func Open(ctx context.Context, group *bootstrap.Group, cfg *config.Config, ordin
 		}
 		return nil, err
 	}
+	r.Host.KeepCalls(cfg.TraceCalls)
+	r.Monitor.DescribeLinks(r.describeLinks)
 	if r.GPU != nil {
 		r.Monitor.Start(r.Host, r.GPU)
 	} else {

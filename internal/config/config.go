@@ -36,6 +36,7 @@ type Config struct {
 	UCXDeviceMemory bool
 
 	Logging
+	Tracing
 	ConfFile string
 
 	given     map[string]Variable // by the setting's name

@@ -21,7 +21,7 @@ type setting struct {
 }
 
 var settings = slices.Concat(waitingSettings, generalSettings, networkSettings, infiniBandSettings, selectionSettings, deviceSettings,
-	compressionSettings, topologySettings, netPluginSettings, logSettings)
+	compressionSettings, topologySettings, netPluginSettings, logSettings, tracingSettings)
 
 // spellings returns the setting's variables in the order of precedence.
 func (s setting) spellings() []string {

@@ -6,6 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
+	"strconv"
 	"strings"
 )
 
@@ -26,6 +28,11 @@ const (
 
 // Known reports whether a number from another rank is one of the kinds.
 func (k Kind) Known() bool { return k < numKinds }
+
+var kindNames = [numKinds]string{"mismatch", "rank_lost", "timeout", "aborted", "closed", "invalid", "device"}
+
+// String is the word that metrics and Python use.
+func (k Kind) String() string { return kindNames[k] }
 
 // Sentinels holds the error that errors.Is matches for each kind.
 var Sentinels = [numKinds]error{
@@ -69,6 +76,20 @@ func (c Culprit) String() string {
 	return fmt.Sprintf("rank %d (%s)", c.JobRank, strings.Join(details, ", "))
 }
 
+// rankInText also matches a group's quoted name, so that nothing inside one is taken for a rank.
+var rankInText = regexp.MustCompile(`\b[Rr]ank \d+\b( \(group "(?:[^"\\]|\\.)*")?`)
+
+// Translate puts what mention gives in the place of each "rank 1" of a text. It leaves ranks that come with a group.
+func Translate(text string, mention func(rank int) Culprit) string {
+	return rankInText.ReplaceAllStringFunc(text, func(match string) string {
+		rank, err := strconv.Atoi(match[len("rank "):])
+		if err != nil {
+			return match
+		}
+		return match[:1] + mention(rank).String()[1:]
+	})
+}
+
 // Subject is String for the start of a sentence.
 func (c Culprit) Subject() string { return "R" + c.String()[1:] }
 
@@ -86,6 +107,13 @@ type Error struct {
 
 // First returns what the trouble started with, which may be this error.
 func (e *Error) First() *Error { return cmp.Or(e.Origin, e) }
+
+// After returns the error as one that followed from another.
+func (e *Error) After(first *Error) *Error {
+	later := *e
+	later.Origin, later.Detail = first, fmt.Sprintf("%s. After that, %s", first.Detail, e.Detail)
+	return &later
+}
 
 // Valid reports whether an error that came from another rank can be used.
 func (e *Error) Valid() bool { return e.Kind.Known() && e.First().Kind.Known() }

@@ -42,7 +42,11 @@ func (m *Monitor) listen(ctx context.Context) {
 }
 
 func (m *Monitor) adopt(r *Report) {
-	if r != nil && r.Fault != nil && r.Fault.Kind != fault.Closed {
+	switch {
+	case r == nil || r.Fault == nil || r.Fault.Kind == fault.Closed:
+	case r.Elsewhere:
+		m.worker.Load().note(r.Fault.First(), false)
+	default:
 		m.fail(r.Fault, false)
 		m.endShrinkRound(r)
 	}
@@ -58,6 +62,7 @@ func (m *Monitor) noteDeparture(departure bootstrap.Departure, decoded map[*byte
 	}
 	// A large communicator's final statuses hold no fault, but one that was announced before must not come second.
 	m.adoptAnnouncements()
+	defer m.Alert()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if departure.Closed {
@@ -104,7 +109,7 @@ func (m *Monitor) blameLost() *fault.Error {
 		failure.Culprits, findings = append(failure.Culprits, culprit), append(findings, fmt.Sprintf("%v %s", culprit, what))
 	}
 	failure.Detail = fault.JoinSome(findings, "; ")
-	return failure
+	return m.afterCause(failure)
 }
 
 // Departed reports whether a rank has closed its communicator.
@@ -168,5 +173,5 @@ func (m *Monitor) diagnoseClosedPeers(w Wait, age time.Duration, departed []int)
 		failure.Culprits, findings = append(failure.Culprits, culprit), append(findings, finding)
 	}
 	failure.Detail = fmt.Sprintf("%s. %s was waiting in %s", fault.JoinSome(findings, "; "), m.group.Subject(), m.spell(w))
-	return failure
+	return m.afterCause(failure)
 }

@@ -17,11 +17,12 @@ func (w *watcher) warnOfLateness() *fault.Error {
 			oldest = s
 		}
 	}
+	w.stalled.Store(int64(oldest.age))
 	switch first := w.config.WarnAfter; {
 	case first == 0:
 	case oldest.age < first && w.warnedAt > 0:
 		w.warnedAt = 0
-		w.setLate("")
+		w.setLate(nil)
 		lateness.Warn(w.config, fmt.Sprintf("%v has got what it was waiting for", w.group.Mention(w.group.Rank())))
 	case oldest.age >= max(first, 2*w.warnedAt):
 		w.warnedAt = oldest.age
@@ -33,15 +34,22 @@ func (w *watcher) warnOfLateness() *fault.Error {
 func (m *Monitor) warn(waited time.Duration) *fault.Error {
 	h, failure := m.findHoldUp(nil)
 	if h != nil {
-		text := lateness.Describe(h.findings, m.group.Subject(), waited, h.call)
-		m.setLate(text)
-		lateness.Warn(m.config, text)
+		late := h.timeout(lateness.Describe(h.findings, m.group.Subject(), waited, h.call))
+		m.setLate(late)
+		lateness.Warn(m.config, late.Detail)
 	}
 	return failure
 }
 
-func (m *Monitor) setLate(text string) {
+// setLate takes a warning in the form of the failure that it would be, or nil.
+func (m *Monitor) setLate(late *fault.Error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.late = text
+	m.late = late
+}
+
+func (m *Monitor) standingWarning() *fault.Error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.late
 }

@@ -129,6 +129,10 @@ func (m *Monitor) blameMinority(d *dispute) *fault.Error {
 		absent = fmt.Sprintf(" (no such call is known of rank %s)", fault.JoinSome(m.jobRanks(d.absent), ", "))
 	}
 	failure.Detail = fmt.Sprintf("as %v %d, %s%s; every rank must make the same calls in the same order", d.track, d.number, findings, absent)
+	if odd := m.breakTie(d); odd != nil {
+		odd.Detail = fmt.Sprintf("%s: %s", odd.Detail, failure.Detail)
+		failure.Origin, failure.Detail = odd, odd.Detail
+	}
 	return failure
 }
 

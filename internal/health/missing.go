@@ -2,6 +2,7 @@ package health
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 
@@ -13,6 +14,26 @@ type holdUp struct {
 	call     string
 	culprits []fault.Culprit
 	findings string
+	// behind holds the ranks that the culprits are themselves held up by, if there are any.
+	behind []fault.Culprit
+	cause  string // what those do
+	// ring says that the ranks wait for each other.
+	ring bool
+}
+
+func (h *holdUp) origins() []fault.Culprit {
+	if h.behind != nil {
+		return h.behind
+	}
+	return h.culprits
+}
+
+func (h *holdUp) timeout(detail string) *fault.Error {
+	failure := &fault.Error{Kind: fault.Timeout, Culprits: h.culprits, Detail: detail}
+	if h.behind != nil {
+		failure.Origin = &fault.Error{Kind: fault.Timeout, Culprits: h.behind, Detail: h.cause}
+	}
+	return failure
 }
 
 // diagnoseTimeout names the ranks that this one is really waiting for. Outside the engines, the caller
@@ -26,7 +47,7 @@ func (m *Monitor) diagnoseTimeout(why string, missing []int) *fault.Error {
 		return m.blameSelf(fault.Timeout, fmt.Sprintf("gave up because %s, though it was waiting for no other rank; allow more time", why), nil)
 	}
 	detail := fmt.Sprintf("%s. %s gave up on %s, because %s", h.findings, m.group.Subject(), h.call, why)
-	return &fault.Error{Kind: fault.Timeout, Culprits: h.culprits, Detail: detail}
+	return h.timeout(detail)
 }
 
 // findHoldUp asks all ranks. It returns a fault if they show one, and neither if this rank waits for nobody.
@@ -38,11 +59,11 @@ func (m *Monitor) findHoldUp(missing []int) (*holdUp, *fault.Error) {
 	if d := findDispute(reports); d != nil {
 		return nil, m.blameMinority(d)
 	}
-	return m.explainHoldUp(reports, missing), nil
+	return m.explainHoldUp(m.healthy, reports, m.group.Rank(), missing), nil
 }
 
-func (m *Monitor) explainHoldUp(reports Reports, missing []int) *holdUp {
-	own, graph, h := reports[m.group.Rank()], reports.WaitGraph(), &holdUp{}
+func (m *Monitor) explainHoldUp(ctx context.Context, reports Reports, waiter int, missing []int) *holdUp {
+	own, graph, h := reports[waiter], reports.WaitGraph(), &holdUp{}
 	var idle, blocked []int
 	switch {
 	case len(missing) > 0:
@@ -54,44 +75,43 @@ func (m *Monitor) explainHoldUp(reports Reports, missing []int) *holdUp {
 		})
 		h.call = cmp.Or(own.Step.Name, "connecting to a peer")
 	case len(own.Waits) > 0:
-		idle, blocked = graph.follow(m.group.Rank())
+		idle, blocked = graph.follow(waiter)
 		h.call = m.spell(own.Waits[0])
 	default:
 		return nil
 	}
 	var findings []string
-	if len(idle) > 0 {
-		h.culprits, findings = m.blameIdle(reports, idle)
+	if suspects := m.suspectsAmong(reports, idle); len(suspects) > 0 {
+		findings = h.blameIdle(m.followTrail(ctx, suspects), suspects)
 	} else {
 		h.culprits, findings = m.blameBlocked(graph, blocked)
+		h.ring = true
 	}
 	h.findings = fault.JoinSome(findings, "; ")
 	return h
 }
 
-// blameIdle excuses a rank that is waiting, in another communicator, for one of the other idle ranks.
-func (m *Monitor) blameIdle(reports Reports, idle []int) (culprits []fault.Culprit, findings []string) {
-	outside := m.collectOutsideWaits(reports, idle)
-	doNothing := map[fault.Culprit]bool{}
-	for _, rank := range idle {
-		if outside[rank] == nil {
-			doNothing[processOf(m.culprit(rank, ""))] = true
+// blameIdle names first the ranks at the ends of the trail. A rank that is held up itself is a culprit only if no
+// other rank of this communicator is.
+func (h *holdUp) blameIdle(t trail, idle []suspect) (findings []string) {
+	var excused []fault.Culprit
+	var unasked []string
+	for i, s := range idle {
+		if slices.Contains(t.Excused, s.From) {
+			excused = append(excused, s.Who)
+		} else if h.culprits = append(h.culprits, s.Who); i >= t.Asked {
+			unasked = append(unasked, s.Finding)
 		}
 	}
-	var excused []string
-	for _, rank := range idle {
-		culprit, finding := m.describeIdle(rank, reports[rank])
-		d := outside[rank]
-		if d != nil {
-			finding += fmt.Sprintf(", and is waiting in %s of another communicator, for its %s", d.Call, fault.JoinSome(d.Awaited, ", "))
-		}
-		if d != nil && slices.ContainsFunc(d.Awaited, func(c fault.Culprit) bool { return doNothing[processOf(c)] }) {
-			excused = append(excused, finding)
-		} else {
-			culprits, findings = append(culprits, culprit), append(findings, finding)
-		}
+	if h.culprits == nil {
+		h.culprits = excused
 	}
-	return culprits, append(findings, excused...)
+	if h.ring = len(t.Origins) == 0; h.ring {
+		t.Findings = []string{"the ranks are waiting for each other in several communicators; give their calls the same order"}
+	} else if len(excused) > 0 {
+		h.behind, h.cause = t.Origins, fault.JoinSome(t.Findings, "; ")
+	}
+	return slices.Concat(t.Findings, t.Excuses, unasked)
 }
 
 func (m *Monitor) describeIdle(rank int, r *Report) (fault.Culprit, string) {

@@ -44,6 +44,9 @@ type Monitor struct {
 	stop       context.CancelFunc
 	shared     singleflight.Group // see askShared
 	waited     atomic.Int64
+	stalled    atomic.Int64 // the age of the oldest stall
+	// worker is one of its own until Start.
+	worker atomic.Pointer[worker]
 	// timeout is zero until SetTimeout.
 	timeout atomic.Int64
 
@@ -51,6 +54,8 @@ type Monitor struct {
 	// failing. Changing engines takes both locks.
 	observing sync.RWMutex
 	engines   []Engine
+	sampler   sampler
+	links     func() Links
 
 	mu            sync.Mutex
 	finalStatuses map[int]*Report
@@ -59,7 +64,9 @@ type Monitor struct {
 	step          Step
 	shrinking     shrinking
 	// late is the warning that stands, if any.
-	late string
+	late *fault.Error
+	// stepStarted is when the rank entered its latest step.
+	stepStarted time.Time
 }
 
 // NewMonitor returns a monitor for engines to report to. Start sets it going.
@@ -68,6 +75,7 @@ func NewMonitor(group *bootstrap.Group, cfg *config.Config) *Monitor {
 		group: group, config: cfg, alert: make(chan struct{}, 1),
 		finalStatuses: map[int]*Report{}, lost: map[int]bootstrap.Departure{},
 	}
+	m.worker.Store(&worker{})
 	m.open, m.stop = context.WithCancel(context.Background())
 	m.healthy, m.endHealth = context.WithCancel(context.Background())
 	m.untilAbort, m.abort = context.WithCancel(context.Background())
@@ -77,12 +85,13 @@ func NewMonitor(group *bootstrap.Group, cfg *config.Config) *Monitor {
 // Start watches the engines until Stop.
 func (m *Monitor) Start(engines ...Engine) {
 	m.setEngines(engines)
+	process.add(m)
+	m.worker.Load().goOn(0)
 	m.group.Serve(m.answer)
 	m.running.Go(func() { m.listen(m.open) })
 	if Checked {
 		m.running.Go(m.watch)
 	}
-	process.add(m)
 }
 
 // Stop ends all waits with a Closed fault that only this rank sees, and returns the rank's final status.
@@ -90,7 +99,7 @@ func (m *Monitor) Start(engines ...Engine) {
 func (m *Monitor) Stop() []byte {
 	process.remove(m)
 	last := m.Report()
-	last.Waits, last.Step, last.Late, last.Closed = nil, Step{}, "", true
+	last.Waits, last.Step, last.Late, last.Stalled, last.Closed = nil, Step{}, "", 0, true
 	if m.large() { // ranks that made the same calls then leave the same status, which crosses each link once
 		last = &Report{Calls: Calls{untimed(last.Calls[HostCollectives]), untimed(last.Calls[DeviceCollectives])}, Closed: true}
 	}
@@ -109,6 +118,7 @@ func (m *Monitor) setEngines(engines []Engine) {
 	m.failing.Lock()
 	defer m.failing.Unlock()
 	m.engines = engines
+	m.sampler.follow(engines, m.config.TraceCalls)
 }
 
 // Err returns the communicator's fault, or nil.
@@ -130,16 +140,9 @@ func (m *Monitor) Alert() {
 	}
 }
 
-// Abort fails the communicator on every rank, naming this one. A program that aborts after a warning has reached its
-// own limit, so the others hear who was late too.
+// Abort fails the communicator on every rank, naming this one, and what has led to that if anything has.
 func (m *Monitor) Abort() {
-	failure := m.blameSelf(fault.Aborted, "called Abort", nil)
-	m.mu.Lock()
-	if m.late != "" {
-		failure.Detail += " after this warning: " + m.late
-	}
-	m.mu.Unlock()
-	m.fail(failure, true)
+	m.fail(m.explainAbort(), true)
 	m.abort()
 }
 
@@ -179,6 +182,10 @@ func (m *Monitor) fail(failure *fault.Error, announce bool) {
 		m.group.Announce(0, encodeNews(Report{Fault: failure}))
 	}
 	m.group.Flush()
+	if failure.Kind != fault.Closed {
+		failures[failure.Kind].Add(1)
+		m.spread(failure)
+	}
 	m.fault.Store(failure)
 	m.endHealth()
 	for _, engine := range m.engines {

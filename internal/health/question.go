@@ -3,6 +3,7 @@ package health
 import (
 	"encoding/json"
 	"slices"
+	"time"
 )
 
 // question is what one monitor asks another.
@@ -14,8 +15,13 @@ type question struct {
 	Last int `json:",omitempty"`
 	// Known holds the digests that a brief need not spell out.
 	Known []string `json:",omitempty"`
-	// Ranks are those whose outside waits are wanted.
-	Ranks []int `json:",omitempty"`
+	// Via leads to the worker that is to answer, if that is not the one that is asked.
+	Via []hop `json:",omitempty"`
+	// Delay is that of a straggler whose account is wanted.
+	Delay time.Duration `json:",omitempty"`
+	// Suspects are where a trail starts.
+	Suspects []suspect `json:",omitempty"`
+	Twin     twinCall  `json:",omitzero"`
 }
 
 type want int
@@ -23,11 +29,12 @@ type want int
 const (
 	wantReport want = iota
 	wantBrief
-	wantOutsideWait
+	wantAccount
+	wantTwinCall
 	// The rest are for large communicators, whose ranks share their surveys.
 	wantSignOfLife
 	wantAllBriefs
-	wantOutsideWaits
+	wantTrail
 )
 
 func (m *Monitor) answer(encoded []byte) []byte {
@@ -35,12 +42,17 @@ func (m *Monitor) answer(encoded []byte) []byte {
 	if json.Unmarshal(encoded, &q) != nil {
 		return nil
 	}
+	if len(q.Via) > 0 {
+		return m.passOn(q)
+	}
 	switch q.Want {
-	case wantOutsideWait:
-		return encode(m.findOutsideWait())
+	case wantAccount:
+		return encode(m.account(q.Delay))
+	case wantTwinCall:
+		return encode(m.answerTwinCall(q.Twin))
 	case wantSignOfLife:
 		return []byte(sharedMark)
-	case wantAllBriefs, wantOutsideWaits:
+	case wantAllBriefs, wantTrail:
 		return m.askShared(m.open, q)
 	}
 	r := m.Report()

@@ -119,3 +119,7 @@ func findEntry(entries []Entry, number uint64) (Entry, bool) {
 	}
 	return entries[i], true
 }
+
+func (c *Calls) any() bool {
+	return slices.ContainsFunc(c[:], func(calls []Entry) bool { return len(calls) > 0 })
+}

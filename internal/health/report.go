@@ -33,8 +33,13 @@ type Report struct {
 	Late string `json:",omitempty"`
 	// Waited estimates all the time that the rank has spent waiting for others.
 	Waited time.Duration
-	Closed bool
-	Fault  *fault.Error
+	// Stalled is how long its oldest wait has stood still, or its step has lasted.
+	Stalled time.Duration `json:",omitempty"`
+	Label   string        `json:",omitempty"`
+	Closed  bool
+	Fault   *fault.Error
+	// Elsewhere is set only in the announcement of a fault of another communicator.
+	Elsewhere bool `json:",omitempty"`
 	// ShrinkRound is set only in the announcement of a mismatch between calls of Shrink.
 	ShrinkRound int `json:",omitempty"`
 }
@@ -44,9 +49,14 @@ type Reports []*Report
 
 // Report describes this rank.
 func (m *Monitor) Report() *Report {
-	r := &Report{Waited: time.Duration(m.waited.Load())}
+	r := &Report{Waited: time.Duration(m.waited.Load()), Stalled: time.Duration(m.stalled.Load()), Label: m.group.Label()}
 	m.mu.Lock()
-	r.Step, r.Late = m.step, m.late
+	if r.Step = m.step; r.Step.Name != "" {
+		r.Stalled = max(r.Stalled, time.Since(m.stepStarted))
+	}
+	if m.late != nil {
+		r.Late = m.late.Detail
+	}
 	m.mu.Unlock()
 	m.observing.RLock()
 	defer m.observing.RUnlock()
@@ -56,6 +66,7 @@ func (m *Monitor) Report() *Report {
 		r.Waits, _, _ = engine.Observe(r.Waits)
 		engine.Recent(&r.Calls)
 	}
+	m.sampler.toHostClock(&r.Calls)
 	r.Fault = m.fault.Load()
 	return r
 }
@@ -247,8 +258,12 @@ func describe(track Track, number uint64, shape call.Packed) string {
 
 // Survey is what one rank can learn of its whole communicator.
 type Survey struct {
-	Name    string
-	Ranks   []fault.Culprit
+	Name string
+	// Label is the name that the program has given it, on any rank.
+	Label string
+	Ranks []fault.Culprit
+	// Workers holds each rank's bootstrap.Group.Worker.
+	Workers []string
 	Reports Reports
 }
 
@@ -267,13 +282,13 @@ func (m *Monitor) Survey(ctx context.Context) Survey {
 	return m.survey(m.collectBy(ctx, q, m.everyone()))
 }
 
-// OwnSurvey is a survey of this rank alone.
-func (m *Monitor) OwnSurvey() Survey { return m.survey(m.collect(m.healthy)) }
-
 func (m *Monitor) survey(reports Reports) Survey {
 	s := Survey{Name: m.Name(), Reports: reports}
-	for rank := range reports {
-		s.Ranks = append(s.Ranks, m.culprit(rank, ""))
+	for rank, r := range reports {
+		s.Ranks, s.Workers = append(s.Ranks, m.culprit(rank, "")), append(s.Workers, m.group.Worker(rank))
+		if r != nil && r.Label != "" && (s.Label == "" || r.Calls.any()) { // PyTorch names a group at its first call
+			s.Label = r.Label
+		}
 	}
 	return s
 }

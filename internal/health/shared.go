@@ -78,7 +78,7 @@ func (m *Monitor) fetch(q question) []byte {
 	if q.Want == wantAllBriefs {
 		answer = m.gatherBriefs()
 	} else {
-		answer = m.askOutsideWaits(m.open, q.Ranks)
+		answer = m.search(m.open, q.Suspects)
 	}
 	if m.open.Err() != nil { // the ranks that were not asked would look silent
 		return nil

@@ -58,6 +58,9 @@ func (m *Monitor) EnterStep(name string, settled func() bool) (leave func()) {
 func (m *Monitor) changeStep(change func(*Step)) Step {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if m.step.Name == "" {
+		m.stepStarted = time.Now()
+	}
 	change(&m.step)
 	return m.step
 }
@@ -87,32 +90,33 @@ func (m *Monitor) watchStep(inquire func(ctx context.Context, next int) (answere
 		}
 	})
 	stopWarning := lateness.Watch(m.config, m.group.Subject(), step.Name, func(ctx context.Context) string {
-		late := m.findLateToStep(ctx)
-		m.setLate(late)
-		return late
+		reports := m.collectAll(ctx)
+		h := m.explainHoldUp(ctx, reports, m.group.Rank(), reports.lateToStep(m.group.Rank()))
+		if h == nil {
+			m.setLate(nil)
+			return ""
+		}
+		m.setLate(h.timeout(h.findings))
+		return h.findings
 	})
 	return func() {
 		cancel()
 		stopWarning()
 		inquiring.Wait()
-		m.setLate("")
+		m.setLate(nil)
 		m.changeStep(func(s *Step) { *s = Step{Number: s.Number, Shrinks: s.Shrinks} })
 	}
 }
 
-func (m *Monitor) findLateToStep(ctx context.Context) string {
-	reports := m.collectAll(ctx)
-	own := &reports[m.group.Rank()].Step
-	var missing []int
+// lateToStep returns the ranks that have not come to the step that a rank is in.
+func (reports Reports) lateToStep(waiter int) (missing []int) {
+	step := &reports[waiter].Step
 	for rank, r := range reports {
-		if own.needs(rank) && (r == nil || !r.Step.joins(own)) {
+		if step.Name != "" && step.needs(rank) && (r == nil || !r.Step.joins(step)) {
 			missing = append(missing, rank)
 		}
 	}
-	if len(missing) == 0 {
-		return ""
-	}
-	return m.explainHoldUp(reports, missing).findings
+	return missing
 }
 
 // findStepDispute finds a rank that waits in a collective which another has passed over for a step. It returns nil

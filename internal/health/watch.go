@@ -29,6 +29,7 @@ type watcher struct {
 	// due lists the peers to compare calls with in this look.
 	due []int
 	comparison
+	dozer
 	// warnedAt is the age of the stall that was last warned of, or zero once that has ended.
 	warnedAt time.Duration
 }
@@ -42,25 +43,39 @@ type stall struct {
 
 func (m *Monitor) watch() {
 	w := &watcher{Monitor: m, earlier: make(map[Wait]stall, 64)}
+	defer glances.Every(glanceTick, w.glance)()
+	if m.config.TraceCalls > 0 && m.sampler.engine != nil {
+		defer traceSamples.Every(traceTick, m.sampler.sample)()
+	}
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
-	for skipped, last := 0, time.Now(); m.Err() == nil; {
+	for skipped, quiet, last := 0, 0, time.Now(); m.Err() == nil; {
+		if quiet >= quietLooks {
+			ticker.Stop()
+			w.doze()
+			ticker.Reset(tick)
+			last = time.Now().Add(-glanceTick / 2) // about when a wait began that the glance has found
+			m.Alert()
+		}
 		select {
 		case <-m.healthy.Done():
 			return
 		case <-ticker.C:
 			if skipped++; skipped <= busyTicks && w.busy() {
-				if len(w.stalls) == 0 { // a waiter is busy too whenever it polls, and that time counts
+				if quiet = 0; len(w.stalls) == 0 { // a waiter is busy too whenever it polls, and that time counts
 					last = time.Now()
 				}
 				continue
 			}
 		case <-m.alert:
 		}
-		elapsed := min(time.Since(last), longestTick)
+		elapsed, activity := min(time.Since(last), longestTick), w.activity
 		skipped, last = 0, time.Now()
 		if failure := w.look(elapsed); failure != nil {
 			m.fail(failure, true)
+		}
+		if quiet++; len(w.waits) > 0 || w.activity != activity || w.unsent {
+			quiet = 0
 		}
 	}
 }
@@ -87,8 +102,9 @@ func (w *watcher) look(elapsed time.Duration) *fault.Error {
 		w.waits, activity = waits, activity+count
 	}
 	if len(w.waits) > 0 {
-		w.waited.Add(int64(elapsed))
+		w.countWait(w.waits[0], elapsed)
 	}
+	w.sampler.sample()
 	w.trackStalls(elapsed)
 	w.departed = w.closedRanks()
 	w.due = w.due[:0]

@@ -1,6 +1,7 @@
 package status
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -11,6 +12,10 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 
 	"github.com/shoal/shoal/internal/bootstrap"
 	"github.com/shoal/shoal/internal/bootstrap/socket"
@@ -20,6 +25,10 @@ import (
 // Findings is what the processes of a host say.
 type Findings struct {
 	Surveys []health.Survey
+	// Verdicts holds one for each survey, by its name.
+	Verdicts map[string]health.Verdict
+	// Processes is filled for Search.Counters.
+	Processes []Process
 	// Silent holds the pids that did not answer, or did so in another version of Shoal.
 	Silent []int
 }
@@ -29,42 +38,110 @@ type publisher struct {
 	address string
 }
 
-// Find surveys the communicators of this user's processes in this network namespace; only of those with the
-// given pids, if there are any.
-func Find(ctx context.Context, pids ...int) (Findings, error) {
+// Search says what to ask this user's processes in this network namespace.
+type Search struct {
+	// PIDs limits it to those processes, if there are any.
+	PIDs []int
+	// Counters also gets each process's counters, and surveys only the communicators that are in use or in trouble.
+	Counters bool
+	// LongTraces puts all the calls that those processes have kept in their ranks' reports.
+	LongTraces bool
+}
+
+// surveysAtOnce is how many communicators a process surveys side by side. A stopped rank delays each.
+const surveysAtOnce = 16
+
+// Find surveys the communicators of the processes with the given pids, or of all.
+func Find(ctx context.Context, pids ...int) (Findings, error) { return Search{PIDs: pids}.Run(ctx) }
+
+// collector gathers the answers of several processes.
+type collector struct {
+	Search
+	mu    sync.Mutex
+	found Findings
+	taken map[string]bool
+	own   []health.Survey
+}
+
+// Run makes the search.
+func (s Search) Run(ctx context.Context) (Findings, error) {
 	table, err := os.ReadFile("/proc/net/unix")
 	if err != nil {
 		return Findings{}, fmt.Errorf("cannot list this host's sockets: %w; mount /proc", err)
 	}
-	publishers := slices.DeleteFunc(parsePublishers(string(table)), func(p publisher) bool {
-		return len(pids) > 0 && !slices.Contains(pids, p.pid)
-	})
-
-	var found Findings
-	var mu sync.Mutex
+	c := &collector{Search: s, found: Findings{Verdicts: map[string]health.Verdict{}}, taken: map[string]bool{}}
 	var asking sync.WaitGroup
-	taken := map[string]bool{}
-	for _, p := range publishers {
-		asking.Go(func() {
-			surveys, err := p.survey(ctx, func(name string) bool {
-				mu.Lock()
-				defer mu.Unlock()
-				first := !taken[name]
-				taken[name] = true
-				return first
+	for _, p := range parsePublishers(string(table)) {
+		if len(s.PIDs) == 0 || slices.Contains(s.PIDs, p.pid) {
+			asking.Go(func() {
+				if err := c.question(ctx, p); err != nil && !errors.Is(err, unix.ECONNREFUSED) {
+					c.keep(func() { c.found.Silent = append(c.found.Silent, p.pid) })
+				}
 			})
-			mu.Lock()
-			defer mu.Unlock()
-			found.Surveys = append(found.Surveys, surveys...)
-			if err != nil && !socket.Refused(err) {
-				found.Silent = append(found.Silent, p.pid)
-			}
-		})
+		}
 	}
 	asking.Wait()
-	slices.Sort(found.Silent)
-	slices.SortFunc(found.Surveys, func(a, b health.Survey) int { return strings.Compare(a.Name, b.Name) })
-	return found, ctx.Err()
+	c.lengthenReports()
+	slices.Sort(c.found.Silent)
+	slices.SortFunc(c.found.Surveys, func(a, b health.Survey) int {
+		return cmp.Or(len(b.Ranks)-len(a.Ranks), strings.Compare(a.Label, b.Label), a.Ranks[0].JobRank-b.Ranks[0].JobRank, strings.Compare(a.Name, b.Name))
+	})
+	return c.found, ctx.Err()
+}
+
+func (c *collector) keep(change func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	change()
+}
+
+// question has a process survey those of its communicators that no other has been asked about.
+func (c *collector) question(ctx context.Context, p publisher) error {
+	list, err := p.ask(ctx, question{Counters: c.Counters}, health.SurveyTime(0))
+	if err != nil {
+		return err
+	}
+	if list.Process != nil {
+		c.keep(func() { c.found.Processes = append(c.found.Processes, *list.Process) })
+		list.Names = list.Process.worthSurveying()
+	}
+	limit := health.SurveyTime(list.Largest) + judgingTime
+	surveys, ctx := errgroup.WithContext(ctx)
+	surveys.SetLimit(surveysAtOnce)
+	for _, name := range list.Names {
+		surveys.Go(func() error { return c.survey(ctx, p, name, limit) })
+	}
+	if c.LongTraces {
+		surveys.Go(func() error {
+			a, err := p.ask(ctx, question{Calls: true}, limit)
+			c.keep(func() { c.own = append(c.own, a.Own...) })
+			return err
+		})
+	}
+	return surveys.Wait()
+}
+
+func (c *collector) survey(ctx context.Context, p publisher, name string, limit time.Duration) error {
+	var taken bool
+	if c.keep(func() { taken, c.taken[name] = c.taken[name], true }); taken {
+		return nil
+	}
+	a, err := p.ask(ctx, question{Name: name}, limit)
+	if err == nil && a.Survey != nil && valid(a.Survey) { // it may have been closed since
+		c.keep(func() { c.found.Surveys, c.found.Verdicts[name] = append(c.found.Surveys, *a.Survey), a.Verdict })
+	}
+	return err
+}
+
+func (c *collector) lengthenReports() {
+	for _, own := range c.own {
+		i := slices.IndexFunc(c.found.Surveys, func(s health.Survey) bool { return s.Name == own.Name && len(s.Reports) == len(own.Reports) })
+		for rank, r := range own.Reports {
+			if i >= 0 && r != nil && valid(&own) {
+				c.found.Surveys[i].Reports[rank] = r
+			}
+		}
+	}
 }
 
 // parsePublishers reads the table of proc_net(5), in which a listener's connections repeat its address.
@@ -80,36 +157,13 @@ func parsePublishers(table string) (publishers []publisher) {
 	return publishers
 }
 
-// survey covers those of the process's communicators that take agrees to.
-func (p publisher) survey(ctx context.Context, take func(name string) bool) ([]health.Survey, error) {
-	list, err := p.ask(ctx, question{}, 0)
-	if err != nil {
-		return nil, err
-	}
-	var surveys []health.Survey
-	for _, name := range list.Names {
-		if !take(name) {
-			continue
-		}
-		a, err := p.ask(ctx, question{Name: name}, list.Largest)
-		if err != nil {
-			return surveys, err
-		}
-		if a.Survey != nil && valid(a.Survey) { // it may have been closed since
-			surveys = append(surveys, *a.Survey)
-		}
-	}
-	return surveys, nil
-}
-
 func valid(s *health.Survey) bool {
-	return len(s.Ranks) == len(s.Reports) &&
+	return len(s.Ranks) > 0 && len(s.Ranks) == len(s.Reports) &&
 		!slices.ContainsFunc(s.Reports, func(r *health.Report) bool { return r != nil && !r.Valid(len(s.Ranks)) })
 }
 
-// ask allows for a survey of so many ranks.
-func (p publisher) ask(ctx context.Context, q question, ranks int) (a answer, err error) {
-	ctx, cancel := context.WithTimeout(ctx, health.SurveyTime(ranks))
+func (p publisher) ask(ctx context.Context, q question, limit time.Duration) (a answer, err error) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", p.address)
 	if err != nil {

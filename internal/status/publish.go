@@ -22,15 +22,25 @@ import (
 	"github.com/shoal/shoal/internal/health"
 )
 
-// question asks for the survey of a communicator, or without a name for the names.
-type question struct{ Name string }
+// question asks for the survey of a communicator and its verdict, or for what a process knows by itself: its counters,
+// its calls, or with nothing set the names of its communicators.
+type question struct {
+	Name            string
+	Counters, Calls bool
+}
+
+// judgingTime is what a process gets, beyond the time for a survey, to follow a wait through other communicators.
+const judgingTime = 10 * time.Second
 
 type answer struct {
 	Version int
 	Names   []string `json:",omitempty"`
 	// Largest is the size of the largest of those communicators.
-	Largest int            `json:",omitempty"`
-	Survey  *health.Survey `json:",omitempty"`
+	Largest int             `json:",omitempty"`
+	Survey  *health.Survey  `json:",omitempty"`
+	Verdict health.Verdict  `json:",omitzero"`
+	Process *Process        `json:",omitempty"`
+	Own     []health.Survey `json:",omitempty"`
 }
 
 // socketPrefix is followed by the pid and a random part, since containers can have equal pids.
@@ -89,7 +99,7 @@ func serve(listener net.Listener) (stop func()) {
 
 func attend(ctx context.Context, conn net.Conn) {
 	defer conn.Close()
-	ctx, cancel := context.WithTimeout(ctx, health.SurveyTime(largest()))
+	ctx, cancel := context.WithTimeout(ctx, health.SurveyTime(largest())+judgingTime)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	var q question
@@ -103,7 +113,14 @@ func attend(ctx context.Context, conn net.Conn) {
 			a.Names = append(a.Names, name)
 		case q.Name == name && a.Survey == nil:
 			a.Survey = new(m.Survey(ctx))
+			a.Verdict = m.Judge(ctx, *a.Survey)
 		}
+	}
+	if q.Counters {
+		a.Process = new(OwnProcess())
+	}
+	if q.Calls {
+		a.Own = OwnSurveys()
 	}
 	_ = json.NewEncoder(conn).Encode(a) // the asker may have gone
 }

@@ -171,6 +171,13 @@ func (m *Monitor) Gossip(message []byte) bool {
 	return true
 }
 
+// HasGossip reports whether TakeGossip has anything to take.
+func (m *Monitor) HasGossip() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return len(m.gossip) > 0
+}
+
 // TakeGossip moves the latest gossip into the buffer. It reports false if none has come since it last did.
 func (m *Monitor) TakeGossip(into []byte) (from int, ok bool) {
 	m.mu.Lock()

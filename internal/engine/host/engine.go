@@ -73,6 +73,7 @@ type Engine struct {
 
 	calls     [2]uint64 // collectives, transfers
 	recorders [2]health.FlightRecorder
+	meter     meter
 	history   *health.History // nil for a lone rank
 
 	background background

@@ -105,7 +105,7 @@ func (e *Engine) runShort(ctx context.Context, p *prepared, dst, src unsafe.Poin
 	for i := 0; p.preparesSend && i < len(p.to); i++ {
 		p.to[i].link.PrepareSend(p.slots, bytes)
 	}
-	e.recordShort(p.shape, signature)
+	e.recordShort(p.shape, bytes, signature)
 
 	if len(p.from) > 0 && !e.awaitMessages(p, signature+uint64(bytes)) {
 		return e.carryOn(ctx, p, dst, src, signature)

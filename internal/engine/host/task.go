@@ -23,6 +23,7 @@ type Task struct {
 	ctx       context.Context
 	number    uint64
 	signature uint64
+	started   uint64 // in ticks
 	kernel    *reduce.Kernel
 	message   transport.Message // here, because links would move a local one to the heap
 	next      *Task
@@ -62,7 +63,7 @@ func (e *Engine) number(track int, c *call.Call) uint64 {
 	if !health.Checked {
 		return 0
 	}
-	if e.history != nil && track == 0 {
+	if e.meter.count(c.Pack(), c.PartBytes()); e.history != nil && track == 0 {
 		e.history.Record(e.calls[track], c.Pack())
 	}
 	return e.recorders[track].Record(e.calls[track], c.Pack())

@@ -19,14 +19,14 @@ type lastReading struct {
 }
 
 // recordShort notes the latest collective, with a time but no length.
-func (e *Engine) recordShort(shape call.Packed, signature uint64) {
+func (e *Engine) recordShort(shape call.Packed, bytes int, signature uint64) {
 	if !health.Checked {
 		return
 	}
 	r := &e.short.reading
 	if r.uses--; r.uses < 0 {
 		now := clock.Ticks()
-		if r.uses = 0; now-r.ticks < closeTicks {
+		if r.uses = 0; now-r.ticks < closeTicks && !e.meter.tracing() {
 			r.uses = sharingCalls
 		}
 		r.ticks = now
@@ -35,25 +35,38 @@ func (e *Engine) recordShort(shape call.Packed, signature uint64) {
 	entry.Number, entry.Shape, entry.Signature = e.calls[0], shape, signature
 	entry.Started, entry.Finished = r.ticks, r.ticks
 	e.history.Record(e.calls[0], shape)
+	if e.meter.count(shape, bytes); e.meter.tracing() {
+		e.meter.logs[0].Add(*entry)
+	}
 }
 
 func (t *Task) stampStart() {
 	if health.Checked {
 		entry := t.engine.recorders[trackOf(&t.Call)].At(t.number)
-		entry.Started, entry.Finished, t.engine.short.reading.uses = clock.Ticks(), 0, 0
+		t.started = clock.Ticks()
+		entry.Started, entry.Finished, t.engine.short.reading.uses = t.started, 0, 0
 	}
 }
 
 func (t *Task) stampEnd() {
-	// Later calls may have taken its place.
-	if entry := t.engine.recorders[trackOf(&t.Call)].At(t.number); health.Checked && entry.Number == t.number {
-		entry.Finished = clock.Ticks()
+	if !health.Checked {
+		return
 	}
+	finished := clock.Ticks()
+	// Later calls may have taken its place.
+	if entry := t.engine.recorders[trackOf(&t.Call)].At(t.number); entry.Number == t.number {
+		entry.Finished = finished
+	}
+	t.measure(finished)
 }
 
 // recent returns a track's calls with their times in nanoseconds.
 func (e *Engine) recent(track int, room []health.Entry) []health.Entry {
-	entries, scale := e.recorders[track].RecentInto(room), clock.NewScale()
+	return inNanoseconds(e.recorders[track].RecentInto(room))
+}
+
+func inNanoseconds(entries []health.Entry) []health.Entry {
+	scale := clock.NewScale()
 	for i := range entries {
 		entries[i].Started, entries[i].Finished = scale.UnixNano(entries[i].Started), scale.UnixNano(entries[i].Finished)
 	}

@@ -1,0 +1,124 @@
+package health
+
+import (
+	"fmt"
+	"hash/crc32"
+	"slices"
+	"time"
+
+	"github.com/shoal/shoal/internal/fault"
+)
+
+// A failure spreads: the program that gets it aborts its other communicators, closes them or exits, and so fails ranks
+// that have never heard of the first culprit. So a worker keeps its first failure, and tells its other communicators of
+// it, without failing them, before the program can act. What fails afterwards names that failure first. It stands until
+// the program shows that it has gone on, by making a communicator or by making calls for a while.
+
+const (
+	// recoveryTime is how long after a failure a collective shows that the program has gone on.
+	recoveryTime = 10 * time.Second
+	// causeTopics is where the topics of such news start, above those of Shrink's rounds.
+	causeTopics = 1 << 20
+)
+
+// cause is the failure that stands for a worker.
+type cause struct {
+	first *fault.Error
+	at    time.Time
+	// own says that one of the worker's communicators has failed. Otherwise it has only heard of the failure.
+	own bool
+}
+
+// deliberate is true of an abort, with which many programs end every communicator. It explains only further aborts.
+func (c *cause) deliberate() bool { return c.first.Kind == fault.Aborted }
+
+// note reports whether the failure is the first of the worker's own.
+func (w *worker) note(first *fault.Error, own bool) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.overcome != nil && amongProcesses(first.Culprits, w.overcome.Culprits) {
+		return false
+	}
+	old, fresh := w.cause.Load(), &cause{first, time.Now(), own}
+	switch {
+	case old == nil, old.deliberate() && !fresh.deliberate():
+	case own && !old.own && !fresh.deliberate():
+	default:
+		return false
+	}
+	w.cause.Store(fresh)
+	return own
+}
+
+// goOn forgets the failure that stands, if it is at least so old.
+func (w *worker) goOn(age time.Duration) {
+	if c := w.cause.Load(); c != nil && time.Since(c.at) >= age {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		if w.cause.CompareAndSwap(c, nil) && c.first.Kind == fault.RankLost {
+			w.overcome = c.first
+		}
+	}
+}
+
+// spread notes this communicator's failure, and tells the worker's others if it is the first.
+func (m *Monitor) spread(failure *fault.Error) {
+	first := failure.First()
+	if !m.worker.Load().note(first, true) || first.Kind == fault.Aborted {
+		return
+	}
+	// Many ranks may have this news at once, and a topic bounds how much of it travels.
+	topic := causeTopics + int(crc32.ChecksumIEEE(encode(processesOf(first.Culprits)))%causeTopics)
+	news := encodeNews(Report{Fault: first, Elsewhere: true})
+	others := slices.DeleteFunc(m.siblings(), func(other *Monitor) bool { return other.Err() != nil })
+	for _, other := range others {
+		other.group.Announce(topic, news)
+	}
+	for start := time.Now(); len(others) > 0 && time.Since(start) < grace; others = others[1:] {
+		others[0].group.Flush()
+	}
+}
+
+// afterCause puts the failure that stands before that of ranks that have left, unless it is about the same ranks.
+func (m *Monitor) afterCause(failure *fault.Error) *fault.Error {
+	if c := m.worker.Load().cause.Load(); c != nil && !c.deliberate() && !amongProcesses(failure.Culprits, c.first.Culprits) {
+		return failure.After(c.first)
+	}
+	return failure
+}
+
+// explainAbort says why the program has most likely called Abort: for a failure, or because its own limit has passed
+// while ranks were late.
+func (m *Monitor) explainAbort() *fault.Error {
+	c := m.worker.Load().cause.Load()
+	if c == nil || c.deliberate() {
+		for _, monitor := range append([]*Monitor{m}, m.siblings()...) {
+			if late := monitor.standingWarning(); late != nil {
+				failure := m.blameSelf(fault.Aborted, "called Abort after this warning: "+late.Detail, nil)
+				failure.Origin = late.First()
+				return failure
+			}
+		}
+	}
+	if c == nil || c.deliberate() && amongProcesses(c.first.Culprits, []fault.Culprit{m.culprit(m.group.Rank(), "")}) {
+		return m.blameSelf(fault.Aborted, "called Abort", nil)
+	}
+	return m.blameSelf(fault.Aborted, "aborted this communicator", nil).After(c.first)
+}
+
+// processesOf leaves what is the same in every communicator.
+func processesOf(ranks []fault.Culprit) (processes []string) {
+	for _, rank := range ranks {
+		processes = append(processes, fmt.Sprint(rank.Host, " ", rank.PID, " ", rank.JobRank))
+	}
+	return processes
+}
+
+func amongProcesses(some, all []fault.Culprit) bool {
+	known := processesOf(all)
+	slices.Sort(known)
+	return !slices.ContainsFunc(processesOf(some), func(process string) bool {
+		_, found := slices.BinarySearch(known, process)
+		return !found
+	})
+}

@@ -1,0 +1,56 @@
+package health
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/shoal/shoal/internal/pulse"
+)
+
+// A watcher with nothing to watch dozes. One timer then glances at all such communicators of the process, since nothing
+// else tells the host that a graph is being replayed, and a call that told it would be the slower for it.
+const (
+	quietLooks = 20
+	glanceTick = 200 * time.Millisecond
+)
+
+var glances pulse.Set
+
+// dozer is what the glances share with a watcher.
+type dozer struct {
+	dozing atomic.Bool
+	// activityAtRest is the engines' when the watcher began to doze.
+	activityAtRest atomic.Uint64
+	glimpsed       []Wait
+}
+
+// doze returns when there is something to look at, or the communicator has failed.
+func (w *watcher) doze() {
+	w.activityAtRest.Store(w.activity)
+	w.dozing.Store(true)
+	defer w.dozing.Store(false)
+	select {
+	case <-w.healthy.Done():
+	case <-w.alert:
+	}
+}
+
+func (w *watcher) glance() {
+	if w.dozing.Load() && w.stirs() {
+		w.Alert()
+	}
+}
+
+func (w *watcher) stirs() bool {
+	if w.busy() || w.group.HasGossip() {
+		return true
+	}
+	var activity uint64
+	for _, engine := range w.engines {
+		waits, count, err := engine.Observe(w.glimpsed[:0])
+		if w.glimpsed, activity = waits, activity+count; err != nil || len(waits) > 0 {
+			return true
+		}
+	}
+	return activity != w.activityAtRest.Load()
+}
