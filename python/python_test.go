@@ -89,7 +89,7 @@ func torchrun(t *testing.T, ranks int, device string, modules ...string) {
 
 func TestTorch(t *testing.T) {
 	torchrun(t, 3, "cpu", "collectives", "coalescing", "waiting", "groups", "compression_choices", "training", "surroundings",
-		"messages", "programs", "recording")
+		"messages", "programs", "recording", "monitoring")
 }
 
 func TestTorchOnGPU(t *testing.T) {

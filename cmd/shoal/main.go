@@ -40,7 +40,8 @@ func newRootCommand() *cobra.Command {
 		return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())
 	})
 	root.AddCommand(
-		newRunCommand(), newBenchCommand(), newPlanCommand(), newStatusCommand(), newTopoCommand(), newTuneCommand(), newSimCommand(), newDoctorCommand(),
+		newRunCommand(), newBenchCommand(), newPlanCommand(), newStatusCommand(), newMetricsCommand(),
+		newTopoCommand(), newTuneCommand(), newSimCommand(), newDoctorCommand(),
 	)
 	return root
 }

@@ -9,7 +9,7 @@
 #include <stdint.h>
 
 // Raised whenever anything here changes.
-#define SHOAL_CORE_VERSION 7
+#define SHOAL_CORE_VERSION 8
 
 typedef enum {
   SHOAL_OK,

@@ -6,7 +6,9 @@ fork until it makes its first group.
 
 from pathlib import Path
 
-__all__ = ["Error", "library_dir"]
+from shoal._monitoring import merge_traces, stats, write_trace
+
+__all__ = ["Error", "library_dir", "merge_traces", "stats", "write_trace"]
 __version__: str = Path(__file__).with_name("VERSION").read_text().strip()
 
 
