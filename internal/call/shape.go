@@ -104,6 +104,8 @@ func (s Shape) String() string {
 	switch {
 	case s.Collective == plan.Barrier:
 		return "barrier"
+	case s.IsForExperts():
+		return fmt.Sprintf("%v(rows of %d x %v, for set %d of experts)", s.Collective, s.Count, s.Type, s.Root)
 	case s.IsOneSided():
 		return s.describeOneSided()
 	case s.Form&PerRankCounts == 0:

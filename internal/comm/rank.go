@@ -67,6 +67,9 @@ type Rank struct {
 	suspended   atomic.Bool
 	// signalled lists the peers whose GPUs count this rank's signals, and the other way round. It is fixed from the first window on.
 	signalled []int
+	// expertSets lists those that are open.
+	expertSets     []*Experts
+	expertSetsMade int
 
 	// announced has a bit for each kernel that the log has named for a collective.
 	announced [plan.NumCollectives]atomic.Uint32
@@ -249,7 +252,7 @@ func (r *Rank) free() (err error) {
 	if r.Connections != nil {
 		r.Connections.Close()
 	}
-	err = errors.Join(r.freeWindows(), r.links.disconnect(), r.gpuLinks.disconnect(), r.freeGPU())
+	err = errors.Join(r.freeWindows(), r.links.disconnect(), r.gpuLinks.disconnect(), r.freeExperts(), r.freeGPU())
 	for _, w := range r.windows {
 		if w.mapped != nil {
 			err = errors.Join(err, memory.Unmap(w.mapped))

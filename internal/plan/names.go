@@ -25,9 +25,13 @@ const (
 	NumCollectives
 )
 
-// The one-sided calls. They have no plan and no part in selection, so tables by collective leave them out.
+// The calls for experts, and the one-sided calls. They have no plan and no part in selection, so tables by collective
+// leave them out.
 const (
-	Put Collective = 28 + iota
+	Dispatch Collective = 25 + iota
+	Combine
+	CombineGradient
+	Put
 	PutSignal
 	Signal
 	WaitSignal
@@ -55,8 +59,8 @@ var (
 )
 
 func (c Collective) String() string {
-	if c >= Put && c <= WaitSignal {
-		return [...]string{"put", "putsignal", "signal", "waitsignal"}[c-Put]
+	if c >= Dispatch && c <= WaitSignal {
+		return [...]string{"dispatch", "combine", "combinegradient", "put", "putsignal", "signal", "waitsignal"}[c-Dispatch]
 	}
 	return nameOf("collective", collectiveNames, c)
 }

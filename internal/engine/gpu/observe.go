@@ -24,6 +24,8 @@ func (e *Engine) Observe(waits []health.Wait) ([]health.Wait, uint64, error) {
 	case kernels.BadLayout:
 		return waits, 0, fault.Invalidf("the %s for rank %d, a count of %d at offset %d, does not fit a buffer of "+
 			"%d elements", [...]string{"part to send", "part to receive"}[s.Activity], s.Peer, int64(s.Got), int64(s.Want), s.Call)
+	case kernels.BadRouting:
+		return waits, 0, call.ExpertError(int(s.Activity), int64(s.Call), int64(s.Got), int64(s.Want))
 	case kernels.UnequalOwnParts:
 		return waits, 0, fault.Invalidf("the rank sends itself %d elements but receives %d; make them equal", s.Got, s.Want)
 	}

@@ -89,7 +89,7 @@ func HostsModules() []driver.Module {
 
 // EveryModule returns all that some communicator may compile.
 func EveryModule() []driver.Module {
-	return append(append(Modules(), HostsModules()...), StreamWaitsModule(), OneSidedModule(), RemoteModule())
+	return append(append(Modules(), HostsModules()...), ExpertsModule(), StreamWaitsModule(), OneSidedModule(), RemoteModule())
 }
 
 // Load makes every kernel of Modules resident on the device.

@@ -46,6 +46,8 @@ const (
 	OverlappingCalls
 	BadLayout
 	UnequalOwnParts
+	// BadRouting has the arguments of call.ExpertError in Activity, Call, Got and Want.
+	BadRouting
 )
 
 // Header announces one message. Each word is 32 bits of the signature under the message's stamp, so the words need no

@@ -23,7 +23,7 @@ type constant struct {
 	value any
 }
 
-var constants = []constant{
+var constants = append([]constant{
 	{"MaxMembers", k.MaxMembers}, {"Depth", plan.Depth}, {"RecorderLength", health.FlightRecorderLength}, {"MaxOperands", k.MaxOperands},
 	{"MaxInlineRanks", k.MaxInlineRanks}, {"InlineSlots", k.InlineSlots}, {"InlineSlotBytes", k.InlineSlotBytes},
 	{"ResultSlots", k.ResultSlots}, {"DoorbellWords", k.DoorbellWords}, {"SliceGrain", k.SliceGrain},
@@ -44,7 +44,7 @@ var constants = []constant{
 	{"Float8E5M2", reduce.Float8E5M2}, {"Float8E4M3FNUZ", reduce.Float8E4M3FNUZ}, {"Float8E5M2FNUZ", reduce.Float8E5M2FNUZ},
 	{"Sum", reduce.Sum}, {"Prod", reduce.Prod}, {"Max", reduce.Max}, {"Min", reduce.Min}, {"Avg", reduce.Avg},
 	{"And", reduce.And}, {"Or", reduce.Or}, {"Xor", reduce.Xor},
-}
+}, expertConstants...)
 
 // A struct follows those that it holds or points to. Kernels load those of the first list a pack at a time.
 var (
@@ -55,7 +55,7 @@ var (
 		k.Pause{}, k.Status{}, k.PlanLaunch{}, k.HostsArgs{}, k.InlineArgs{}, k.CompressArgs{}, k.FewTransfers{},
 		k.ManyTransfers{}, k.StoreArgs{}, k.ProbeArgs{}, k.LaunchEnd{},
 		k.Rings{}, k.RemoteState{}, k.RemotePuts{}, k.RemoteWaits{},
-		k.AccessState{}, k.FewAccesses{}, k.ManyAccesses{}, k.WordOps{},
+		k.AccessState{}, k.FewAccesses{}, k.ManyAccesses{}, k.WordOps{}, k.ExpertArgs{},
 	}
 )
 

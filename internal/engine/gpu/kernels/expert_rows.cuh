@@ -1,0 +1,225 @@
+// Copies, encodes and adds rows. A block first lists a batch of jobs in shared memory, and then its threads share out
+// their packs.
+#pragma once
+#include "arithmetic.cuh"
+#include "expert_routing.cuh"
+
+// A job has one row on one side, and on the other a row for each of its parts. A part without one is left out.
+struct RowPart {
+  char *one, *other;
+  float weight;
+  u32 index;
+};
+
+struct RowJobs {
+  RowPart parts[kMaxThreads];
+  struct {
+    u16 first, count;
+  } jobs[kMaxThreads];
+  u32 count;
+};
+
+// Has describe(job, part) give each part, and work() do the jobs a batch at a time. Jobs without any part are dropped
+// unless kKeepsEmpty. It ends with a barrier.
+template <bool kKeepsEmpty, class Describe, class Work>
+DEVICE void do_jobs(RowJobs& t, u32 jobs, u32 width, Describe describe, Work work) {
+  const u32 batch = blockDim.x / width;
+  for (u32 done = 0; done < jobs; done += batch) {
+    const u32 job = threadIdx.x / width, part = threadIdx.x % width;
+    const bool lists = job < smaller(batch, jobs - done);
+    if (lists) describe(done + job, part, t.parts[threadIdx.x]);
+    if (keeps_books()) t.count = 0;
+    sync_shared();
+    if (lists && part == 0) {
+      RowPart* parts = &t.parts[threadIdx.x];
+      u32 count = 0;
+      for (u32 i = 0; i < width; i++) {
+        if (parts[i].other) parts[count++] = parts[i];
+      }
+      if (count > 0 || kKeepsEmpty) t.jobs[add_shared(&t.count, 1)] = {u16(threadIdx.x), u16(count)};
+    }
+    sync_shared();
+    work();
+    sync_block();
+  }
+}
+
+// Goes through the units of a batch's rows in steps of a block.
+struct Walk {
+  u32 job, unit;
+  DEVICE Walk(u32 index, u32 units) : job(index / units), unit(index % units) {}
+  DEVICE void advance(const Walk& step, u32 units) {
+    job += step.job;
+    unit += step.unit;
+    if (unit >= units) unit -= units, job++;
+  }
+};
+
+// Loads the packs of each job's one row, kLoads a thread at once, and gives each to use(parts, count, unit, pack). All
+// threads make the same calls, with a count of zero where they have no pack.
+template <u32 kLoads, class Use>
+DEVICE void read_rows(const RowJobs& t, u32 packs, Use use) {
+  const Walk step(blockDim.x, packs);
+  const u32 jobs = t.count;
+  Walk reading(threadIdx.x, packs), writing = reading;
+  for (u32 done = 0; done < jobs * packs; done += kLoads * blockDim.x) {
+    Pack loaded[kLoads];
+#pragma unroll
+    for (u32 i = 0; i < kLoads; i++, reading.advance(step, packs)) {
+      loaded[i] = {};
+      if (reading.job < jobs) loaded[i] = load_pack(t.parts[t.jobs[reading.job].first].one + reading.unit * kPackBytes);
+    }
+#pragma unroll
+    for (u32 i = 0; i < kLoads; i++, writing.advance(step, packs)) {
+      const auto job = t.jobs[writing.job < jobs ? writing.job : 0];
+      use(&t.parts[job.first], writing.job < jobs ? job.count : 0, writing.unit, loaded[i]);
+    }
+  }
+}
+
+// Copies each job's one row to the others. Rows for the caller pass through the cache only once.
+template <bool kForCaller>
+DEVICE void spread_rows(const RowJobs& t, u32 bytes) {
+  read_rows<7>(t, bytes / kPackBytes, [](const RowPart* parts, u32 count, u32 unit, Pack p) {
+#pragma unroll 1
+    for (u32 i = 0; i < count; i++) {
+      char* to = parts[i].other + unit * kPackBytes;
+      kForCaller ? store_pack_once(to, p) : store_pack(to, p);
+    }
+  });
+}
+
+// Copies the scales that follow each job's codes to those of the rows that its parts index.
+DEVICE void spread_scales(const ExpertArgs& a, const RowJobs& t) {
+  const u32 scales = a.hidden / kScaledLength;
+  for (u32 i = threadIdx.x; i < t.count * scales; i += blockDim.x) {
+    const auto job = t.jobs[i / scales];
+    const u32 scale = load_unit<u32>(t.parts[job.first].one + a.hidden + i % scales * sizeof(float));
+    for (u32 part = job.first; part < job.first + job.count; part++) {
+      a.scales[u64(t.parts[part].index) * scales + i % scales] = as_float(scale);
+    }
+  }
+}
+
+// The elements of a pack, in float32.
+template <u32 kType>
+struct Widened {
+  static constexpr u32 kCount = kType == kFloat32 ? 4 : 8;
+  float at[kCount];
+
+  DEVICE explicit Widened(Pack p) {
+#pragma unroll
+    for (u32 i = 0; i < 4; i++) {
+      const u32 word = p.word[i];
+      if constexpr (kType == kFloat32) {
+        at[i] = as_float(word);
+      } else {
+        at[2 * i] = kType == kFloat16 ? widen_float16(u16(word)) : as_float(word << 16);
+        at[2 * i + 1] = kType == kFloat16 ? widen_float16(u16(word >> 16)) : as_float(word & 0xffff0000u);
+      }
+    }
+  }
+
+  DEVICE Pack narrow() const {
+    Pack p;
+#pragma unroll
+    for (u32 i = 0; i < 4; i++) {
+      if constexpr (kType == kFloat32) p.word[i] = canonical(at[i]);
+      if constexpr (kType == kFloat16) p.word[i] = narrow_float16(at[2 * i], at[2 * i + 1]);
+      if constexpr (kType == kBFloat16) p.word[i] = narrow_bfloat16(at[2 * i], at[2 * i + 1]);
+    }
+    return p;
+  }
+};
+
+#define FOR_TYPE(type, function, ...)                    \
+  (type == kBFloat16  ? function<kBFloat16>(__VA_ARGS__) \
+   : type == kFloat16 ? function<kFloat16>(__VA_ARGS__)  \
+                      : function<kFloat32>(__VA_ARGS__))
+
+// As spread_rows, but the others get 8-bit floats and their scales. Neighbouring lanes hold the elements of one scale.
+template <u32 kType>
+DEVICE void encode_rows(const ExpertArgs& a, const RowJobs& t) {
+  constexpr u32 kCount = Widened<kType>::kCount, kLanes = kScaledLength / kCount;
+  const u32 type = a.row_type == kFloat8E4M3 ? kFloat8E4M3 : kFloat8E4M3FNUZ;
+  read_rows<4>(t, a.row_bytes / kPackBytes, [&](const RowPart* parts, u32 count, u32 unit, Pack p) {
+    const Widened<kType> values(p);
+    u32 largest = as_bits(0x1p-100f);  // as bits, among which NaN is largest
+#pragma unroll
+    for (u32 i = 0; i < kCount; i++) largest = ~smaller(~largest, ~(as_bits(values.at[i]) & 0x7fffffffu));
+#pragma unroll
+    for (u32 mask = 1; mask < kLanes; mask *= 2) largest = ~smaller(~largest, ~shuffle_xor(largest, mask));
+    if (count == 0) return;
+    const float scale = as_float(largest) / (type == kFloat8E4M3 ? 448.0f : 240.0f), reciprocal = 1 / scale;
+    u64 codes = 0;
+#pragma unroll
+    for (u32 i = 0; i < kCount; i++) codes |= u64(narrow_float8(values.at[i] * reciprocal, type)) << (8 * i);
+#pragma unroll 1
+    for (u32 i = 0; i < count; i++) {
+      if constexpr (kCount == 8) ((u64*)parts[i].other)[unit] = codes;
+      if constexpr (kCount == 4) ((u32*)parts[i].other)[unit] = u32(codes);
+      if (unit % kLanes == 0) ((u32*)(parts[i].other + a.hidden))[unit / kLanes] = canonical(scale);
+    }
+  });
+}
+
+// Makes each job's one row the sum of the others times their weights, in order.
+template <u32 kType>
+DEVICE void add_rows(const ExpertArgs& a, const RowJobs& t) {
+  constexpr u32 kLoads = 8;
+  const u32 packs = a.row_bytes / kPackBytes;
+  const Walk step(blockDim.x, packs);
+  for (Walk at(threadIdx.x, packs); at.job < t.count; at.advance(step, packs)) {
+    const auto job = t.jobs[at.job];
+    Widened<kType> sum(Pack{});
+    for (u32 done = 0; done < job.count; done += kLoads) {
+      const RowPart* parts = &t.parts[job.first + done];
+      Pack loaded[kLoads];
+#pragma unroll
+      for (u32 i = 0; i < kLoads; i++) {
+        loaded[i] = {};
+        if (done + i < job.count) loaded[i] = load_pack_once(parts[i].other + at.unit * kPackBytes);
+      }
+#pragma unroll
+      for (u32 i = 0; i < kLoads; i++) {
+        if (done + i >= job.count) continue;
+        const Widened<kType> term(loaded[i]);
+#pragma unroll
+        for (u32 j = 0; j < sum.kCount; j++) sum.at[j] += term.at[j] * parts[i].weight;
+      }
+    }
+    store_pack(t.parts[job.first].one + at.unit * kPackBytes, sum.narrow());
+  }
+}
+
+// Stores the dot product of each job's two rows at its index, and multiplies the one row by its weight.
+template <u32 kType>
+DEVICE void weigh_rows(const ExpertArgs& a, const RowJobs& t) {
+  constexpr u32 kLoads = 4;
+  for (u32 done = 0; done < t.count; done += blockDim.x / kDotSums) {
+    const u32 job = done + threadIdx.x / kDotSums, bytes = job < t.count ? a.row_bytes : 0;
+    const RowPart& part = t.parts[t.jobs[job < t.count ? job : 0].first];
+    float dot = 0;
+    for (u32 first = threadIdx.x % kDotSums * kPackBytes; first < bytes; first += kLoads * kDotSums * kPackBytes) {
+      Pack gradients[kLoads] = {}, outputs[kLoads] = {};
+#pragma unroll
+      for (u32 i = 0, at = first; i < kLoads; i++, at += kDotSums * kPackBytes) {
+        if (at < bytes) gradients[i] = load_pack(part.one + at), outputs[i] = load_pack_once(part.other + at);
+      }
+#pragma unroll
+      for (u32 i = 0, at = first; i < kLoads; i++, at += kDotSums * kPackBytes) {
+        if (at >= bytes) continue;
+        Widened<kType> gradient(gradients[i]), output(outputs[i]);
+#pragma unroll
+        for (u32 j = 0; j < gradient.kCount; j++) {
+          dot += gradient.at[j] * output.at[j];
+          gradient.at[j] *= part.weight;
+        }
+        store_pack(part.one + at, gradient.narrow());
+      }
+    }
+#pragma unroll
+    for (u32 mask = kDotSums / 2; mask > 0; mask /= 2) dot += as_float(shuffle_xor(as_bits(dot), mask));
+    if (job < t.count && threadIdx.x % kDotSums == 0) a.dots[part.index] = as_float(canonical(dot));
+  }
+}

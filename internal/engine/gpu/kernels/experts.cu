@@ -1,0 +1,312 @@
+// Dispatch and combine. Each has a stage that sends and one that receives, and a Way says where they meet.
+//
+// Where every rank reaches every other's memory, one kernel runs both, a few tokens a round:
+//
+//   round r   wait until each peer has released round r - kExpertSlots, or in round 0 all earlier calls
+//             send round r into the peers' slots; in a dispatch, round 0 also has the rank's entries
+//             publish it; wait for the peers' round r - 1, receive that, and release it
+//
+// All peers write to one slot, each to places of its own. That is safe because every pair exchanges a message in every
+// round, with or without data, so a release says that the whole slot is free.
+//
+// Elsewhere a stage is a step of its own, and an all-to-all carries the packed tokens or rows between the two.
+#include "expert_rows.cuh"
+
+struct ExpertState {
+  Session session;
+  TokenCounts tokens;
+  u32 sent[kMaxMembers];  // tokens or rows, by peer
+  union {
+    Sorting sorting;
+    RowJobs jobs;
+  };
+};
+
+// A block takes `length` tokens of each rank at once, from `skipped` into its share.
+struct Stretch {
+  u32 skipped, length;
+
+  DEVICE Range of(const ExpertArgs& a, u32 rank, u32 tokens) const {
+    const Range share = share_of(a, rank, tokens);
+    return {share.first + skipped, within(skipped, length, share.count)};
+  }
+};
+
+// A Way gives the address of an entry's token or row, or null. `peer` is the other rank, and `nth` counts the tokens
+// of the stretch.
+struct ThroughSlots : Stretch {
+  u64 slot;  // its offset in a region
+  u32* sent;
+
+  DEVICE ThroughSlots(const ExpertArgs& a, u32 round, u32* sent)
+      : Stretch{round * a.round_tokens, a.round_tokens},
+        slot(blockIdx.x * a.block_bytes + round % kExpertSlots * a.round_bytes),
+        sent(sent) {}
+
+  DEVICE char* token(const ExpertArgs& a, u32 receiver, u32 sender, u32 nth) const {
+    return a.regions[receiver] + slot + u64(sender * length + nth) * a.wire_bytes;
+  }
+  DEVICE char* token_out(const ExpertArgs& a, u32 peer, u32 nth, u32 entry) const {
+    bool repeats = false;
+    for (u32 earlier = entry - entry % a.top_k; earlier < entry; earlier++) {
+      repeats |= a.own[earlier] - peer * a.local < a.local;
+    }
+    if (repeats) return nullptr;
+    add_shared(&sent[peer], 1);
+    return token(a, peer, a.rank, nth);
+  }
+  DEVICE char* token_in(const ExpertArgs& a, u32 peer, u32 nth, u32) const { return token(a, a.rank, peer, nth); }
+  DEVICE char* row(const ExpertArgs& a, u32 receiver, u32 nth, u32 entry) const {
+    return a.regions[receiver] + slot + u64(nth * a.top_k + entry % a.top_k) * a.row_bytes;
+  }
+  DEVICE char* row_out(const ExpertArgs& a, u32 peer, u32 nth, u32 entry) const {
+    add_shared(&sent[peer], 1);
+    return row(a, peer, nth, entry);
+  }
+  DEVICE char* row_in(const ExpertArgs& a, u32 nth, u32 entry) const { return row(a, a.rank, nth, entry); }
+};
+
+struct ThroughWorkspace : Stretch {
+  DEVICE explicit ThroughWorkspace(const TokenCounts& tokens) : Stretch{0, ceil_div(tokens.most, gridDim.x)} {}
+
+  static DEVICE char* own_side(const ExpertArgs& a, u32 order, u32 entry) {
+    const u32 place = a.places[order][entry];
+    return place < max_entries(a) ? a.token_side + u64(place) * a.wire_bytes : nullptr;
+  }
+  static DEVICE char* expert_side(const ExpertArgs& a, u32 order, u32 peer, u32 entry) {
+    const u32 place = a.places[order][peer * max_entries(a) + entry];
+    return place < a.max_rows ? a.expert_side + u64(place) * a.wire_bytes : nullptr;
+  }
+  DEVICE char* token_out(const ExpertArgs& a, u32 peer, u32, u32 entry) const {
+    return peer == a.rank ? expert_side(a, kTokensIn, peer, entry) : own_side(a, kTokensOut, entry);
+  }
+  // Only the token's first entry for this rank has a place, and only that one's address is used.
+  DEVICE char* token_in(const ExpertArgs& a, u32 peer, u32, u32 entry) const {
+    char* token = expert_side(a, kTokensIn, peer, entry);
+    return token ? token : a.expert_side;
+  }
+  DEVICE char* row_out(const ExpertArgs& a, u32 peer, u32, u32 entry) const {
+    return expert_side(a, kRowsOut, peer, entry);
+  }
+  DEVICE char* row_in(const ExpertArgs& a, u32, u32 entry) const { return own_side(a, kRowsIn, entry); }
+};
+
+DEVICE bool encodes(const ExpertArgs& a) { return a.row_type != a.call.type; }
+
+DEVICE char* token_at(const ExpertArgs& a, u32 token) { return a.tokens + u64(token) * a.row_bytes; }
+
+DEVICE u32 row_of(const ExpertArgs& a, u32 rank, u32 entry) {
+  return a.places[kByExpert][rank * max_entries(a) + entry];
+}
+
+DEVICE char* row_at(const ExpertArgs& a, u32 row) {
+  return row < a.row_limit ? a.rows + u64(row) * (encodes(a) ? a.hidden : a.row_bytes) : nullptr;
+}
+
+// Unless they are encoded, the rank's tokens for its own experts stay where they are.
+template <class Way>
+DEVICE void send_tokens(const ExpertArgs& a, const Way& way, RowJobs& t) {
+  const Range own = way.of(a, a.rank, a.token_count);
+  auto describe = [&](u32 nth, u32 choice, RowPart& part) {
+    const u32 entry = (own.first + nth) * a.top_k + choice, peer = a.own[entry] / a.local;
+    part.one = token_at(a, own.first + nth);
+    part.other = peer < a.ranks && (peer != a.rank || encodes(a)) ? way.token_out(a, peer, nth, entry) : nullptr;
+  };
+  do_jobs<false>(t, own.count, a.top_k, describe,
+                 [&] { encodes(a) ? FOR_TYPE(a.call.type, encode_rows, a, t) : spread_rows<false>(t, a.row_bytes); });
+}
+
+template <class Way>
+DEVICE void receive_tokens(const ExpertArgs& a, const Way& way, const TokenCounts& tokens, RowJobs& t) {
+  auto describe = [&](u32 job, u32 choice, RowPart& part) {
+    const u32 peer = job / way.length, nth = job % way.length;
+    const Range theirs = way.of(a, peer, tokens.of[peer]);
+    part.other = nullptr;
+    if (nth >= theirs.count) return;
+    const u32 entry = (theirs.first + nth) * a.top_k + choice;
+    part.index = row_of(a, peer, entry);
+    part.other = row_at(a, part.index);
+    part.one = peer == a.rank && !encodes(a) ? token_at(a, theirs.first + nth) : way.token_in(a, peer, nth, entry);
+  };
+  do_jobs<false>(t, a.ranks * way.length, a.top_k, describe, [&] {
+    spread_rows<true>(t, encodes(a) ? a.hidden : a.row_bytes);
+    if (encodes(a)) spread_scales(a, t);
+  });
+}
+
+// Has describe(peer, nth, entry, part) give a job for each entry of a stretch. Neighbouring jobs are different ranks'.
+template <class Describe, class Work>
+DEVICE void do_entries(const ExpertArgs& a, const Stretch& stretch, const TokenCounts& tokens, RowJobs& t,
+                       Describe describe, Work work) {
+  auto describe_job = [&](u32 job, u32, RowPart& part) {
+    const u32 peer = (job + a.rank) % a.ranks, index = job / a.ranks;
+    const Range theirs = stretch.of(a, peer, tokens.of[peer]);
+    part.other = nullptr;
+    if (index < theirs.count * a.top_k) describe(peer, index / a.top_k, theirs.first * a.top_k + index, part);
+  };
+  do_jobs<false>(t, a.ranks * stretch.length * a.top_k, 1, describe_job, work);
+}
+
+template <class Way>
+DEVICE void send_rows(const ExpertArgs& a, const Way& way, const TokenCounts& tokens, RowJobs& t) {
+  auto describe = [&](u32 peer, u32 nth, u32 entry, RowPart& part) {
+    part.one = peer == a.rank ? nullptr : row_at(a, row_of(a, peer, entry));
+    if (part.one) part.other = way.row_out(a, peer, nth, entry);
+  };
+  do_entries(a, way, tokens, t, describe, [&] { spread_rows<false>(t, a.row_bytes); });
+}
+
+template <class Way>
+DEVICE void receive_rows(const ExpertArgs& a, const Way& way, RowJobs& t) {
+  const Range own = way.of(a, a.rank, a.token_count);
+  auto describe = [&](u32 nth, u32 choice, RowPart& part) {
+    const u32 entry = (own.first + nth) * a.top_k + choice, peer = a.own[entry] / a.local;
+    char* kept = row_at(a, row_of(a, a.rank, entry));
+    part.one = token_at(a, own.first + nth);
+    part.weight = a.weights ? a.weights[entry] : 1.0f;
+    part.other = peer >= a.ranks ? nullptr : peer == a.rank ? kept : way.row_in(a, nth, entry);
+  };
+  do_jobs<true>(t, own.count, a.top_k, describe, [&] { FOR_TYPE(a.call.type, add_rows, a, t); });
+}
+
+// The fused kernels.
+
+DEVICE char* entry_lists(const ExpertArgs& a, u32 rank) {
+  return a.regions[rank] + blockIdx.x * a.block_bytes + kExpertSlots * a.round_bytes;
+}
+
+DEVICE u32 rounds_for(const ExpertArgs& a, const TokenCounts& tokens) {
+  return tokens.most == 0 ? 1 : ceil_div(ceil_div(tokens.most, gridDim.x), a.round_tokens);
+}
+
+template <bool kDispatches>
+DEVICE void run_fused(const ExpertArgs& a, ExpertState& state) {
+  const Comm& comm = a.call.comm;
+  Session& s = state.session;
+  const bool routes = kDispatches && a.index_bytes != 0;
+  // Ranks that pass the routings of different dispatches then have different signatures.
+  const u32 origin = routes ? 0 : a.routing[kRoutingCall];
+  if (routes) keep_own_entries(a);
+  if (threadIdx.x < a.ranks) state.sent[threadIdx.x] = 0;
+  if (sync_block_any(!open_collective(a.call, s))) return;
+  begin_collective(comm, s);
+  if (!routes && !open_routing(a, state.tokens)) return;
+
+  auto await_round = [&] {
+    return !sync_block_any(serves_peer(comm) && !await_message(comm, s, threadIdx.x, s.signature + origin));
+  };
+  u32 rounds = routes ? 1 : rounds_for(a, state.tokens);
+  for (u32 round = 0; round <= rounds; round++) {
+    if (round < rounds) {
+      if (sync_block_any(serves_peer(comm) && !await_room(comm, s, threadIdx.x, round == 0 ? 0 : kExpertSlots - 1)))
+        return;
+      auto to_all = [&](u32 offset, Pack p) {
+        for (u32 peer = 0; peer < a.ranks; peer++) {
+          store_pack(entry_lists(a, peer) + u64(a.rank) * a.entries_bytes + offset, p);
+        }
+      };
+      const bool listed = round > 0 || !routes || list_entries<false>(a, threadIdx.x, blockDim.x, to_all);
+      const ThroughSlots way(a, round, state.sent);
+      kDispatches ? send_tokens(a, way, state.jobs) : send_rows(a, way, state.tokens, state.jobs);
+      if (sync_block_any(!listed)) return;
+      if (serves_peer(comm)) publish(s.links[threadIdx.x], s.links[threadIdx.x].sent++, s.signature + origin);
+    }
+    // The entries are needed at once, because they say how many rounds there are.
+    if ((round == 0 ? routes : round > 1 || !routes) && !await_round()) return;
+    if (round == 0) {
+      if (routes && !place_rows(a, entry_lists(a, a.rank), u32(s.number), state.tokens, state.sorting)) return;
+      rounds = rounds_for(a, state.tokens);
+      continue;
+    }
+    const ThroughSlots way(a, round - 1, state.sent);
+    kDispatches ? receive_tokens(a, way, state.tokens, state.jobs) : receive_rows(a, way, state.jobs);
+    if (serves_peer(comm)) release(s.links[threadIdx.x], s.links[threadIdx.x].received);
+  }
+  if (serves_peer(comm)) s.links[threadIdx.x].bytes_sent += u64(state.sent[threadIdx.x]) * a.wire_bytes;
+  record_end(comm, s.number);
+  close_links(comm, s);
+}
+
+KERNEL(dispatch, ExpertArgs, a) {
+  SHARED(ExpertState, state);
+  run_fused<true>(a, state);
+}
+
+KERNEL(combine, ExpertArgs, a) {
+  SHARED(ExpertState, state);
+  run_fused<false>(a, state);
+}
+
+// The steps.
+
+DEVICE u32 thread_in_grid() { return blockIdx.x * blockDim.x + threadIdx.x; }
+
+// Writes the counts and offsets of the all-to-all that follows, in elements. Nothing goes to the rank itself.
+DEVICE void write_layouts(const ExpertArgs& a, u32 out, u32 in) {
+  const i64 elements = a.wire_bytes / type_bytes(a.row_type);
+  for (u32 i = threadIdx.x; blockIdx.x == 0 && i < 2 * a.ranks; i += blockDim.x) {
+    const u32 side = i / a.ranks, peer = i % a.ranks, *start = a.starts[side == 0 ? out : in] + peer;
+    a.layouts[2 * side * a.ranks + peer] = peer == a.rank ? 0 : (start[1] - start[0]) * elements;
+    a.layouts[(2 * side + 1) * a.ranks + peer] = start[0] * elements;
+  }
+}
+
+DEVICE bool place_all(const ExpertArgs& a, ExpertState& state) {
+  keep_own_entries(a);
+  if (!place_rows(a, a.entries, 0, state.tokens, state.sorting)) return false;
+#pragma unroll 1
+  for (u32 order = kByExpert + 1; order < kNumOrders; order++) {
+    place_entries(a, order, a.entries, state.tokens, state.sorting);
+    for (u32 rank = threadIdx.x; blockIdx.x == 0 && rank <= a.ranks; rank += blockDim.x) {
+      a.starts[order][rank] = state.sorting.start[rank];
+    }
+    sync_block();
+  }
+  return true;
+}
+
+// Makes the rows, which hold their tokens' gradients, those of the experts' outputs.
+DEVICE void weigh_gradients(const ExpertArgs& a, const Stretch& all, ExpertState& state) {
+  auto describe = [&](u32 peer, u32, u32 entry, RowPart& part) {
+    part.index = peer * max_entries(a) + entry;
+    part.weight = a.all_weights[part.index];
+    part.one = row_at(a, row_of(a, peer, entry));
+    if (part.one) part.other = a.outputs + (part.one - a.rows);
+    if (!part.one) a.dots[part.index] = 0;
+  };
+  do_entries(a, all, state.tokens, state.jobs, describe, [&] { FOR_TYPE(a.call.type, weigh_rows, a, state.jobs); });
+}
+
+KERNEL(expert_step, ExpertArgs, a) {
+  SHARED(ExpertState, state);
+  // A step that has failed has left the workspace as it was.
+  if (sync_block_any(threadIdx.x == 0 && load_relaxed(a.call.comm.troubled) != 0)) return;
+  if (a.step == kListEntries) {
+    char* own = a.entries + u64(a.rank) * a.entries_bytes;
+    list_entries<true>(a, thread_in_grid(), gridDim.x * blockDim.x, [&](u32 at, Pack p) { store_pack(own + at, p); });
+    return;
+  }
+  if (a.step == kListWeights || a.step == kTakeDots) {
+    for (u32 i = thread_in_grid(); i < a.token_count * a.top_k; i += gridDim.x * blockDim.x) {
+      if (a.step == kTakeDots) a.weight_gradients[i] = a.own_dots[i];
+      if (a.step == kListWeights) a.all_weights[a.rank * max_entries(a) + i] = a.weights[i];
+    }
+    return;
+  }
+  if (!(a.step == kPackTokens && a.index_bytes != 0 ? place_all(a, state) : open_routing(a, state.tokens))) return;
+  const ThroughWorkspace way(state.tokens);
+  switch (a.step) {
+    case kPackTokens:
+      write_layouts(a, kTokensOut, kTokensIn);
+      return send_tokens(a, way, state.jobs);
+    case kUnpackTokens:
+      return receive_tokens(a, way, state.tokens, state.jobs);
+    case kPackRows:
+      write_layouts(a, kRowsOut, kRowsIn);
+      return send_rows(a, way, state.tokens, state.jobs);
+    case kAddRows:
+      return receive_rows(a, way, state.jobs);
+    case kWeighRows:
+      return weigh_gradients(a, way, state);
+  }
+}

@@ -1,0 +1,52 @@
+package kernels
+
+import (
+	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/device/driver"
+)
+
+// ExpertSlots is how many rounds of a block's tokens or rows can be under way.
+const ExpertSlots = 3
+
+// ExpertArgs is the argument of the kernels of dispatch and combine. Its fields are those of call.ExpertSet and
+// call.ExpertCall, apart from the last few.
+type ExpertArgs struct {
+	Collective `c:"call"`
+
+	Experts, Local, TopK, Hidden, MaxTokens, MaxRows, Ranks, Rank, Seal uint32
+	EntriesBytes, RowBytes, WireBytes                                   uint32
+	RowType, TokenCount, RowLimit, IndexBytes                           uint32
+
+	Tokens, IDs, Rows, Outputs       driver.Ptr                 `c:"char*"`
+	Weights, Scales, WeightGradients driver.Ptr                 `c:"float*"`
+	Counts, Routing, Own             driver.Ptr                 `c:"u32*"`
+	Places, Starts                   [call.NumOrders]driver.Ptr `c:"u32*"`
+	Entries, TokenSide, ExpertSide   driver.Ptr                 `c:"char*"`
+	Layouts                          driver.Ptr                 `c:"i64*"`
+	AllWeights, Dots, OwnDots        driver.Ptr                 `c:"float*"`
+
+	// Step is a call.ExpertStep. RoundTokens is how many of a rank's tokens a block of a fused kernel takes in one round.
+	Step, RoundTokens uint32
+	// Regions holds each rank's memory for a fused kernel. A block's share has BlockBytes: ExpertSlots slots of
+	// RoundBytes, and then every rank's entries.
+	RoundBytes, BlockBytes uint64
+	Regions                [MaxMembers]driver.Ptr `c:"char*"`
+}
+
+// Experts is the kernels of dispatch and combine. The first two are fused.
+type Experts struct{ Dispatch, Combine, Step driver.Kernel }
+
+// ExpertsModule is not among Modules, because only programs with experts need it.
+func ExpertsModule() driver.Module {
+	return driver.Module{Files: source, Main: "experts.cu", Kernels: []string{"dispatch", "combine", "expert_step"}}
+}
+
+// LoadExperts is Load for ExpertsModule.
+func LoadExperts(device driver.Device, options driver.Options) (Experts, error) {
+	loaded, err := device.Load([]driver.Module{ExpertsModule()}, options)
+	if err != nil {
+		return Experts{}, err
+	}
+	k := loaded[0]
+	return Experts{Dispatch: k[0], Combine: k[1], Step: k[2]}, nil
+}
