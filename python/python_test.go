@@ -89,7 +89,7 @@ func torchrun(t *testing.T, ranks int, device string, modules ...string) {
 
 func TestTorch(t *testing.T) {
 	torchrun(t, 3, "cpu", "collectives", "coalescing", "waiting", "groups", "compression_choices", "training", "surroundings",
-		"messages", "programs", "recording", "monitoring")
+		"messages", "programs", "recording", "monitoring", "windows")
 }
 
 func TestTorchOnGPU(t *testing.T) {
@@ -138,6 +138,7 @@ func TestBenchmarks(t *testing.T) {
 	launch := []string{tool(t, "SHOAL_TEST_TORCHRUN", "torchrun"), "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"}
 	for column, benchmark := range map[string][]string{
 		"shoal/fake":   {"../bench/torch/overhead.py", "--calls=5"},
+		"put_us":       {"../bench/torch/put_signal.py", "--front=c10d", "--calls=2", "--bytes=100"},
 		"gloo_binding": {"../bench/torch/all_reduce.py", "--sizes=4M"},
 	} {
 		command := slices.Concat(launch, benchmark, []string{"--rounds=1", "--json"})

@@ -12,6 +12,7 @@ from numpy.testing import assert_array_equal
 from ranks import WAIT_LIMIT, launch, uses_shoal
 
 FLOAT32, SUM, SYMMETRIC, SCALAR_ON_DEVICE = 7, 0, 1, 0
+SUSPEND_MEMORY, SUSPENDABLE = 1, 0
 
 
 class UniqueId(ctypes.Structure):
@@ -44,6 +45,12 @@ OTHER_FUNCTIONS = {
     "CommDeregister": [c_void_p, c_void_p],
     "MemAlloc": [POINTER(c_void_p), c_size_t],
     "MemFree": [c_void_p],
+    "PutSignal": [c_void_p, c_size_t, c_int, c_int, c_void_p, c_size_t, c_int, c_int, c_int, *TAIL],
+    "Signal": [c_int, c_int, c_int, c_int, *TAIL],
+    "WaitSignal": [c_int, POINTER(c_int), *TAIL],
+    "CommSuspend": [c_void_p, c_int],
+    "CommResume": [c_void_p],
+    "CommMemStats": [c_void_p, c_int, POINTER(ctypes.c_uint64)],
     "RedOpCreatePreMulSum": [POINTER(c_int), c_void_p, c_int, c_int, c_void_p],
 }
 
@@ -111,6 +118,37 @@ def check_graph(rank, size, comm, stream):
         nccl.CommWindowDeregister(comm, window)
 
 
+def check_puts(rank, size, comm, stream):
+    """A graph of a small put and a large one replays, also once the communicator has slept."""
+    after, before, small, count = (rank + 1) % size, (rank - 1) % size, 10, 1 << 20
+    source, target, window, freed = driver.Floats(count), driver.Floats(count), c_void_p(), ctypes.c_uint64()
+    nccl.CommWindowRegister(comm, target.address, target.bytes, byref(window), SYMMETRIC)
+
+    def calls():
+        nccl.Signal(before, 0, 1, 0, comm, stream)  # which says that the last turn's data has been read
+        nccl.WaitSignal(1, (c_int * 4)(1, after, 0, 1), comm, stream)
+        nccl.GroupStart()
+        for start, length in (0, small), (4 * small, count - small):
+            nccl.PutSignal(source.address.value + start, length, FLOAT32, after, window, start, 3, 0, 0, comm, stream)
+        nccl.WaitSignal(1, (c_int * 4)(2, before, 3, 0), comm, stream)
+        nccl.GroupEnd()
+
+    def sleep_and_replay():
+        nccl.CommMemStats(comm, SUSPENDABLE, byref(freed))
+        assert freed.value > 0
+        nccl.CommSuspend(comm, SUSPEND_MEMORY)
+        nccl.CommResume(comm)
+        replay()
+
+    replay = driver.capture(stream, calls)
+    for turn, run in enumerate((replay, calls, sleep_and_replay)):
+        source.write(np.arange(count) % 1000 + turn + rank)
+        run()
+        driver.synchronize(stream)
+        assert_array_equal(target.read(), np.arange(count) % 1000 + turn + before)
+    nccl.CommWindowDeregister(comm, window)
+
+
 def check_order(rank, size, comm, stream, kind):
     """The input is written on a stream that is held up, so a call that did not queue would sum zeros."""
     source, result = driver.Floats(5000, kind).write(0), driver.Floats(5000, kind).write(0)
@@ -139,6 +177,7 @@ def processes(rank, world):
     assert version.value == 23102
     comm, stream = join(rank, world)
     check_graph(rank, world.size, comm, stream)
+    check_puts(rank, world.size, comm, stream)
     for kind in ("pinned", "managed"):
         check_order(rank, world.size, comm, stream, kind)
     check_device_scalar(world.size, comm, stream)
