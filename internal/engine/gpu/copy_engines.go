@@ -1,6 +1,7 @@
 package gpu
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/shoal/shoal/internal/call"
@@ -12,6 +13,9 @@ import (
 
 // An all-gather or an all-to-all with no kernel: the ranks meet, each copies its parts out of its peers' windows, and they
 // meet again. A rank writes only its own output, so a call that fails harms nobody else's memory.
+
+// maxCopyStreams is the links of an MI300X.
+const maxCopyStreams = 7
 
 // offered returns the buffer that a rank's peers read.
 func offered(c *call.Call) *call.Region {
@@ -83,10 +87,43 @@ func (e *Engine) launchOnCopyEngines(c *call.Call, o *order) error {
 		copies.Reset()
 		return err
 	}
-	if err := e.flushCopies(o); err != nil {
+	if err := e.copyFromPeers(o); err != nil {
 		return err
 	}
 	return e.operateOnWords(m.closing, o.stream)
+}
+
+// makeCopyStreams is for AMD's GPUs. Each pair has a link of its own there, so one copy at a time would leave most links idle.
+func (e *Engine) makeCopyStreams() error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for e.device.Info().Vendor == driver.AMD && len(e.oneSided.copyStreams) < min(e.sizes.Ranks-1, maxCopyStreams) {
+		stream, err := e.device.NewStream(true)
+		if err != nil {
+			return err
+		}
+		e.created, e.oneSided.copyStreams = append(e.created, stream), append(e.oneSided.copyStreams, stream)
+	}
+	return nil
+}
+
+// copyFromPeers is flushCopies, over the copy streams if there are several.
+func (e *Engine) copyFromPeers(o *order) (err error) {
+	copies, streams := &e.oneSided.copies, e.oneSided.copyStreams
+	if len(streams) < 2 {
+		return e.flushCopies(o)
+	}
+	defer copies.Reset()
+	for _, stream := range streams {
+		err = cmp.Or(err, e.chain(stream, o.stream))
+	}
+	for i := 0; i < len(copies.To) && err == nil; i++ {
+		err = e.device.Copy(copies.To[i], copies.From[i], copies.Bytes[i], streams[i%len(streams)])
+	}
+	for _, stream := range streams {
+		err = cmp.Or(err, e.chain(o.stream, stream))
+	}
+	return err
 }
 
 func (e *Engine) operateOnWords(ops []driver.WordOp, stream driver.Stream) error {

@@ -108,7 +108,7 @@ func (e *Engine) OpenMeetings(shared []byte) (err error) {
 	m.forPeers(driver.WriteHalf, 0, func(peer int) *awaited { return &m.own.done[peer] })
 	m.closing, m.ops = m.ops, nil
 	e.meetings.Store(m)
-	return nil
+	return e.makeCopyStreams()
 }
 
 func (m *meetings) free() error {

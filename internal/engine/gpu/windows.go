@@ -28,6 +28,8 @@ type oneSided struct {
 	windows  []*Window
 	pending  accessList
 	copies   driver.Copies
+	// copyStreams let the copies of a collective run side by side.
+	copyStreams []driver.Stream
 	// putsWait says that the latest puts may be in one kernel with waits.
 	putsWait bool
 }
