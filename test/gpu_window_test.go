@@ -4,12 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"reflect"
 	"slices"
 	"testing"
 
 	"github.com/shoal/shoal"
-	"github.com/shoal/shoal/internal/comm"
 )
 
 // putBytes is the length of each sender's own range of a window, in which the longest puts take the copy engines.
@@ -216,7 +214,7 @@ func TestGPUWindowDropsPutsAfterItsRelease(t *testing.T) {
 	w, _ := nvLinkMachine.open(t, 2, defaultMemory)
 	windows, parts := w.openWindows(t, 64)
 	sender, receiver := w.ranks[0], w.ranks[1]
-	released := (*comm.Window)(reflect.ValueOf(windows[1]).Elem().FieldByName("core").UnsafePointer())
+	released := coreOf(windows[1])
 	must(t, errors.Join(windows[0].Put(background, sender.place(shoal.Uint8, letter(0, 1, 0, 64)), 1, 0, shoal.OnStream(sender.stream)),
 		sender.Wait(background, sender.stream), released.Release(background),
 		windows[0].PutSignal(background, sender.place(shoal.Uint8, letter(0, 1, 1, 64)), 1, 0, shoal.Signal{}),

@@ -19,8 +19,11 @@ import (
 	"github.com/shoal/shoal/internal/net/verbs/softroce"
 )
 
-// rdmaStep is a collective, or else sends between all ranks and a barrier.
-type rdmaStep struct{ Trial *trial }
+// rdmaStep is a collective, or puts, or else sends between all ranks and a barrier.
+type rdmaStep struct {
+	Trial *trial
+	Puts  bool
+}
 
 const sentBytes = 300_001
 
@@ -46,6 +49,8 @@ var rdmaHost = defineRole("rdma-host", func() error {
 		err = errors.Join(w.try(func(m *member) error {
 			if m.used = 0; step.Trial != nil {
 				return m.play(*step.Trial)
+			} else if step.Puts {
+				return playAccesses(m, 7, 4)
 			}
 			var group shoal.Group
 			check, err := postAll(m, &group, []int{sentBytes})

@@ -16,7 +16,7 @@ var (
 	twoOnHosts  = []engine{onHost, onHost}
 	twoOnGPUs   = []engine{onGPU, onGPU}
 	threeOnGPUs = []engine{onGPU, onGPU, onGPU}
-	someSum     = rdmaStep{&trial{Collective: plan.AllReduce, Type: shoal.Int32, Count: 50_001}}
+	someSum     = rdmaStep{Trial: &trial{Collective: plan.AllReduce, Type: shoal.Int32, Count: 50_001}}
 )
 
 // everyStep has each collective, short and long, and the sends.
@@ -28,7 +28,7 @@ func everyStep() []rdmaStep {
 			if c.Rooted() {
 				tr.Root = count % 2
 			}
-			steps = append(steps, rdmaStep{tr})
+			steps = append(steps, rdmaStep{Trial: tr})
 		}
 	}
 	return append(steps, rdmaStep{})
@@ -37,7 +37,7 @@ func everyStep() []rdmaStep {
 // compileKernels fills the cache that the guest reads, where a compiler would take minutes.
 func compileKernels(t *testing.T) {
 	j := rdmaSite{engines: threeOnGPUs, variables: "NCCL_NET=Socket"}.join(t)
-	for _, step := range everyStep() {
+	for _, step := range append(everyStep(), rdmaStep{Puts: true}) {
 		j.tell(step).succeeds()
 	}
 	j.finish()
@@ -67,6 +67,7 @@ func TestRDMA(t *testing.T) {
 		return
 	}
 	t.Run("Collectives", testCollectivesOverRDMA)
+	t.Run("Puts", testPutsOverRDMA)
 	t.Run("LeaksNothing", TestNetworkLeaksNothing)
 	t.Run("Faults", testRDMAFaults)
 	t.Run("UCX", testUCXOverRDMA)
@@ -95,6 +96,21 @@ func testCollectivesOverRDMA(t *testing.T) {
 		j.crosses(1, 0, someSum, rdmaStep{})
 		wantMatches(t, linesWith(j.finish(), "Channel 00"), "receive] via NET/IB/0/GDRDMA", "send] via NET/IB/0/GDRDMA")
 	})
+}
+
+// An adapter that could not register a window would leave a warning.
+func testPutsOverRDMA(t *testing.T) {
+	for name, site := range map[string]rdmaSite{
+		"host": {engines: twoOnHosts}, "mixed": {engines: []engine{onGPU, onHost}, variables: "NCCL_IB_QPS_PER_CONNECTION=2"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			j := site.join(t)
+			j.crosses(1, 0, rdmaStep{Puts: true})
+			if log := j.finish(); log != "" {
+				t.Errorf("there are warnings:\n%s", log)
+			}
+		})
+	}
 }
 
 func linesWith(log, word string) (found string) {

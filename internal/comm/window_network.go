@@ -184,12 +184,17 @@ func (r *Rank) wayOf(c *call.OneSided) way {
 	return inMemory
 }
 
+func isWait(c call.OneSided) bool { return c.Collective == plan.WaitSignal }
+
 // queueOneSided hands a GPU's calls to the engine, in runs that go the same way.
 func (r *Rank) queueOneSided(ctx context.Context, calls []call.OneSided, streams []uintptr) (err error) {
+	// Waits may come in any order. Those for the network go first, since their kernel also delivers.
+	if first := slices.IndexFunc(calls, isWait); first >= 0 && r.oneSided.remote.Load() != nil {
+		slices.SortFunc(calls[first:], func(a, b call.OneSided) int { return int(r.wayOf(&b)) - int(r.wayOf(&a)) })
+	}
 	for len(calls) > 0 && err == nil {
 		first, count := r.wayOf(&calls[0]), 1
-		waits := func(i int) bool { return calls[i].Collective == plan.WaitSignal }
-		for first != confirmed && count < len(calls) && r.wayOf(&calls[count]) == first && (first == inMemory || waits(count) == waits(0)) {
+		for first != confirmed && count < len(calls) && r.wayOf(&calls[count]) == first && (first == inMemory || isWait(calls[count]) == isWait(calls[0])) {
 			count++
 		}
 		switch first {
