@@ -113,12 +113,16 @@ func gather(options []Option, out *comm.Options) (to targets, err error) {
 
 // doWith is do for a call that has options.
 func (c *Comm) doWith(ctx context.Context, r *comm.Request, options []Option) error {
-	var o comm.Options
-	to, err := gather(options, &o)
+	return c.doUnder(ctx, r, options, new(comm.Options))
+}
+
+// doUnder adds the caller's options to those that the method itself has set.
+func (c *Comm) doUnder(ctx context.Context, r *comm.Request, options []Option, o *comm.Options) error {
+	to, err := gather(options, o)
 	if err == nil {
-		err = c.inner().Do(ctx, r, &o)
+		err = c.inner().Do(ctx, r, o)
 	}
-	return to.report(ctx, &o, err)
+	return to.report(ctx, o, err)
 }
 
 // report stores a call's choice and returns its error, which its group keeps too.

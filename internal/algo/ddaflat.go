@@ -27,7 +27,7 @@ func oneShotWork(m *Machine, s call.Shape) Work {
 }
 
 func oneShotKernel(m *Machine, s call.Shape) call.Kernel {
-	c, inline := s.Collective, m.fitsInline(s, s.PartBytes())
+	c, inline := s.Collective, m.fitsInline(s, 1)
 	switch {
 	case runsAllReduce(c) && inline:
 		return call.InlineOneShot

@@ -48,9 +48,9 @@ func twoShotKernel(m *Machine, s call.Shape) call.Kernel {
 		return m.directIfWorthIt(s)
 	case !runsAllReduce(s.Collective):
 		return call.Interpreter
-	case m.fitsInline(s, call.AlignedChunkBytes(s.PartBytes(), m.Ranks)):
+	case m.fitsInline(s, m.Ranks):
 		return call.InlineTwoShot
-	case s.Protocol == plan.Simple && (m.GPUs.Only(Fabric) || m.GPUs.Only(SharedHost)): // it reads its peers' results
+	case s.Protocol == plan.Simple && (m.GPUs.Only(Fabric) || m.GPUs.Only(SharedHost)) && m.rowsFitTwoShot(&s): // it reads its peers' results
 		return call.TwoShot
 	default:
 		return call.Interpreter

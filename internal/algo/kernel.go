@@ -31,8 +31,18 @@ func (m *Machine) fusesAcrossHosts(s call.Shape) bool {
 
 func (g *GPUs) interpretsOnly() bool { return g.StreamWaits || g.HostPeers || g.Uses[Network] }
 
-func (m *Machine) fitsInline(s call.Shape, chunkBytes int) bool {
-	return s.Protocol == plan.LL && chunkBytes <= m.GPUs.InlineBytes
+// fitsInline takes the number of ranks that each reduce a chunk, or 1.
+func (m *Machine) fitsInline(s call.Shape, owners int) bool {
+	chunkBytes := call.AlignedChunkBytes(s.PartBytes(), owners)
+	switch {
+	case s.Protocol != plan.LL:
+		return false
+	case hasFusedEpilogue(&s):
+		return m.rowsFitInline(&s, owners)
+	case s.IsDense():
+		return chunkBytes <= 2*m.GPUs.InlineBytes
+	}
+	return chunkBytes <= m.GPUs.InlineBytes
 }
 
 // minDirectBytes, for each block, is the least that repays the ranks' swapping of their buffers' locations.

@@ -10,8 +10,9 @@ const gbps = 1e3
 
 // Price returns the microseconds that the cost model predicts for a call with a built-in algorithm and a protocol.
 func (m *Machine) Price(s call.Shape) float64 {
-	work, prices := Of(s.Algorithm).work(m, s), m.prices(s.Protocol, m.Kernel(s))
-	return prices.Time(&work)
+	kernel := m.Kernel(s)
+	work, prices := Of(s.Algorithm).work(m, s), m.prices(s.Protocol, kernel)
+	return prices.Time(&work) + m.followUpPrice(&s, kernel)
 }
 
 // PricePointToPoint returns the microseconds that the cost model predicts for a send inside a host.

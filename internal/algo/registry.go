@@ -46,9 +46,10 @@ func Of(a plan.Algorithm) *Entry { return entries[a] }
 // Supports reports whether the algorithm has a plan for the collective.
 func (e *Entry) Supports(c plan.Collective) bool { return plan.Applies(c, e.Plan) }
 
-// Serves reports whether it has a plan for the call. Bundles need equal counts.
+// Serves reports whether it has a plan for the call. Bundles need equal counts, and RMSNorm needs rank order.
 func (e *Entry) Serves(s *call.Shape) bool {
-	return e.Supports(s.Collective) && (s.Form&call.PerRankCounts == 0 || !plan.Bundles(s.Collective, e.Plan))
+	return e.Supports(s.Collective) && (e.RankOrder || !s.Epilogue.Normalises()) &&
+		(s.Form&call.PerRankCounts == 0 || !plan.Bundles(s.Collective, e.Plan))
 }
 
 // Runs reports whether its plan for the collective is within the limits of the machine's engines.

@@ -11,6 +11,7 @@ import (
 type Call struct {
 	Shape
 	Src, Dst Region
+	Operands
 	// Scalar is the factor of a pre-multiplied sum, unless DeviceScalar points to it.
 	Scalar       uint64
 	DeviceScalar uintptr

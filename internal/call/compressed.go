@@ -16,7 +16,7 @@ var formOf = [quant.NumFormats]Form{quant.FP8: AsFP8, quant.Int8: AsInt8, quant.
 func (s *Shape) Compressible() bool {
 	switch s.Collective {
 	case plan.AllReduce, plan.ReduceScatter, plan.AllGather, plan.AllToAll:
-		return s.Form == 0 && quant.AppliesTo(s.Type) && (s.Op == reduce.Sum || s.Op == reduce.Avg)
+		return s.Form == 0 && s.Epilogue == 0 && quant.AppliesTo(s.Type) && (s.Op == reduce.Sum || s.Op == reduce.Avg)
 	}
 	return false
 }

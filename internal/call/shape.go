@@ -40,7 +40,8 @@ type Shape struct {
 	Root int32
 	// Count is the elements in one part. With PerRankCounts it is the longest part's, or zero for an
 	// all-to-all, whose counts no rank knows in full.
-	Count int
+	Count    int
+	Epilogue Epilogue
 }
 
 // Packed is a Shape in two words, which is how kernels and journals hold it.
@@ -50,12 +51,12 @@ type Packed struct{ Kind, Count uint64 }
 func (s *Shape) Pack() Packed {
 	kind := uint64(s.Collective) | uint64(s.Type)<<5 | uint64(s.Op)<<10 | uint64(s.Form)<<15 |
 		uint64(s.Algorithm)<<22 | uint64(s.Protocol)<<28
-	return Packed{kind | uint64(s.Root)<<32, uint64(s.Count)}
+	return Packed{kind | (uint64(s.Root)|uint64(s.Epilogue))<<32, uint64(s.Count) | uint64(s.Epilogue)&^MaxNormalised}
 }
 
 // Unpack is the inverse of Pack.
 func (p Packed) Unpack() Shape {
-	return Shape{
+	s := Shape{
 		Collective: plan.Collective(p.Kind & 31),
 		Type:       reduce.Type(p.Kind >> 5 & 31),
 		Op:         reduce.Op(p.Kind >> 10 & 31),
@@ -65,6 +66,8 @@ func (p Packed) Unpack() Shape {
 		Root:       int32(p.Kind >> 32),
 		Count:      int(p.Count),
 	}
+	s.unpackEpilogue()
+	return s
 }
 
 // FirstCount is where a new communicator's counts of calls and messages start. Tests move it, on every rank,
@@ -130,6 +133,8 @@ func (s Shape) String() string {
 		details = append(details, fmt.Sprintf("from rank %d", s.Root))
 	case s.Collective.Rooted():
 		details = append(details, fmt.Sprintf("root %d", s.Root))
+	case s.Epilogue != 0:
+		details = append(details, s.describeEpilogue())
 	}
 	if s.Compressed() {
 		details = append(details, "compressed as "+s.Format().String())

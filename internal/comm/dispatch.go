@@ -51,6 +51,9 @@ func (c *Comm) admit(ctx context.Context, r *Request, o *Options, out *call.Call
 	if err := c.ready(ctx); err != nil {
 		return false, err
 	}
+	if err := o.Epilogue.checkSums(r); err != nil {
+		return false, err
+	}
 	if onDevice, err = c.check(r, out); err != nil {
 		return false, err
 	}
@@ -66,6 +69,11 @@ func (c *Comm) admit(ctx context.Context, r *Request, o *Options, out *call.Call
 	}
 	if err := o.apply(out, onDevice); err != nil {
 		return false, err
+	}
+	if o.Epilogue.Kind != 0 {
+		if err := o.Epilogue.apply(out, onDevice); err != nil {
+			return false, err
+		}
 	}
 	if err := c.choose(out, o, onDevice); err != nil {
 		return false, err

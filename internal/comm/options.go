@@ -21,6 +21,7 @@ type Options struct {
 	// Factor multiplies this rank's elements before a sum.
 	Factor    Buffer
 	HasFactor bool
+	Epilogue  Epilogue
 	// Group takes the call, to run it later. Handle takes it once it has started.
 	Group  *Group
 	Handle *Handle
@@ -46,6 +47,9 @@ func (r *Rank) choiceOf(c *call.Call, onDevice bool) Choice {
 	choice := Choice{Algorithm: c.Algorithm, Protocol: c.Protocol}
 	if onDevice {
 		choice.Kernel, choice.Transports = c.Kernel.String(), r.GPU.TransportsOf(c).String()
+		if c.Epilogue != 0 && !r.GPU.FusesEpilogue(c) {
+			choice.Kernel += "+epilogue"
+		}
 		if r.Connections.Proxy != nil {
 			choice.Network = r.Connections.Proxy.Label()
 		}

@@ -11,13 +11,17 @@ import (
 
 	"github.com/shoal/shoal/internal/agree"
 	"github.com/shoal/shoal/internal/algo"
+	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/engine/gpu/kernels"
 	"github.com/shoal/shoal/internal/mem"
 	"github.com/shoal/shoal/internal/memory"
 )
 
-const fifoBytes = int(unsafe.Sizeof(kernels.Fifo{}))
+const (
+	fifoBytes        = int(unsafe.Sizeof(kernels.Fifo{}))
+	inlineBlockBytes = kernels.InlineSlots*kernels.InlineSlotBytes + kernels.InlineSignatureBytes + kernels.InlinePartialBytes
+)
 
 // flags locates what a receiver holds for each rank of its machine from the start: the Fifos of transfers, those of collectives,
 // and the inline slots. The Fifos count down from the inline slots, so the first block's is just before them.
@@ -29,7 +33,7 @@ type flags struct {
 
 func newFlags(s *Sizes, seats int) flags {
 	f := flags{blocks: s.Blocks, inlineAt: (s.Blocks + s.TransferBlocks) * fifoBytes}
-	f.stride = f.inlineAt + s.InlineBlocks*kernels.InlineSlots*kernels.InlineSlotBytes
+	f.stride = f.inlineAt + call.RoundUp(s.InlineBlocks*inlineBlockBytes, fifoBytes)
 	f.in, f.out = make([]driver.Ptr, seats), make([]driver.Ptr, seats)
 	return f
 }

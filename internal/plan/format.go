@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-var placeNames = []string{"in", "out", "scratch", "rank"}
+var placeNames = []string{"in", "out", "scratch", "rank", "residual"}
 
 func (p Place) String() string { return nameOf("place", placeNames, p) }
 

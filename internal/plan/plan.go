@@ -5,6 +5,8 @@
 // once per slice, so scratch is bounded at any size.
 package plan
 
+import "slices"
+
 // Depth is the least number of messages that every link buffers.
 const Depth = 4
 
@@ -17,6 +19,8 @@ const (
 	Output               // the caller's destination buffer
 	Scratch              // the engine's memory, private to a channel and to a slice
 	Wire                 // the link to or from a peer
+	// Residual is a third buffer of the caller's, cut as the Output is. Only AddResidual puts it in a program.
+	Residual
 )
 
 // Ref names a chunk or a link.
@@ -99,6 +103,15 @@ func (m *Move) Extent() Ref {
 		}
 	}
 	return Ref{Place: Input}
+}
+
+// AddResidual makes the residual the last term of every sum that the program completes.
+func (p *Program) AddResidual() {
+	for move := range p.Moves() {
+		if move.Final {
+			move.From = append(slices.Clip(move.From), Ref{Residual, move.Extent().Index})
+		}
+	}
 }
 
 // MaxLag returns how many passes the channel needs beyond one per slice.

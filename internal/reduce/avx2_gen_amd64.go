@@ -268,3 +268,39 @@ func takeLinesAVX2(dst unsafe.Pointer, src unsafe.Pointer, bytes int)
 
 //go:noescape
 func tradeLinesAVX2(dst unsafe.Pointer, slot unsafe.Pointer, src unsafe.Pointer, bytes int)
+
+//go:noescape
+func squaresFloat32AVX2(dst unsafe.Pointer, src unsafe.Pointer, count int)
+
+//go:noescape
+func peakFloat32AVX2(dst unsafe.Pointer, src unsafe.Pointer, count int)
+
+//go:noescape
+func normaliseFloat32AVX2(dst unsafe.Pointer, src unsafe.Pointer, weights unsafe.Pointer, count int, offset float32, factor float32)
+
+//go:noescape
+func quantiseFloat32AVX2(dst unsafe.Pointer, src unsafe.Pointer, count int, reciprocal float32)
+
+//go:noescape
+func squaresFloat16AVX2(dst unsafe.Pointer, src unsafe.Pointer, count int)
+
+//go:noescape
+func peakFloat16AVX2(dst unsafe.Pointer, src unsafe.Pointer, count int)
+
+//go:noescape
+func normaliseFloat16AVX2(dst unsafe.Pointer, src unsafe.Pointer, weights unsafe.Pointer, count int, offset float32, factor float32)
+
+//go:noescape
+func quantiseFloat16AVX2(dst unsafe.Pointer, src unsafe.Pointer, count int, reciprocal float32)
+
+//go:noescape
+func squaresBFloat16AVX2(dst unsafe.Pointer, src unsafe.Pointer, count int)
+
+//go:noescape
+func peakBFloat16AVX2(dst unsafe.Pointer, src unsafe.Pointer, count int)
+
+//go:noescape
+func normaliseBFloat16AVX2(dst unsafe.Pointer, src unsafe.Pointer, weights unsafe.Pointer, count int, offset float32, factor float32)
+
+//go:noescape
+func quantiseBFloat16AVX2(dst unsafe.Pointer, src unsafe.Pointer, count int, reciprocal float32)

@@ -12497,3 +12497,1143 @@ nearTheEnd_3:
 	JGT     next
 	VZEROUPPER
 	RET
+
+// func squaresFloat32AVX2(dst unsafe.Pointer, src unsafe.Pointer, count int)
+// Requires: AVX
+TEXT ·squaresFloat32AVX2(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ count+16(FP), DX
+
+next_1:
+	VMOVUPS      (CX), Y0
+	VMULPS       Y0, Y0, Y0
+	VMOVUPS      32(CX), Y1
+	VMULPS       Y1, Y1, Y1
+	VMOVUPS      64(CX), Y2
+	VMULPS       Y2, Y2, Y2
+	VMOVUPS      96(CX), Y3
+	VMULPS       Y3, Y3, Y3
+	VMOVUPS      128(CX), Y4
+	VMULPS       Y4, Y4, Y4
+	VMOVUPS      160(CX), Y5
+	VMULPS       Y5, Y5, Y5
+	VMOVUPS      192(CX), Y6
+	VMULPS       Y6, Y6, Y6
+	VMOVUPS      224(CX), Y7
+	VMULPS       Y7, Y7, Y7
+	VHADDPS      Y1, Y0, Y0
+	VHADDPS      Y3, Y2, Y2
+	VHADDPS      Y2, Y0, Y0
+	VEXTRACTF128 $0x01, Y0, X1
+	VADDPS       X1, X0, X0
+	VHADDPS      Y5, Y4, Y4
+	VHADDPS      Y7, Y6, Y6
+	VHADDPS      Y6, Y4, Y4
+	VEXTRACTF128 $0x01, Y4, X5
+	VADDPS       X5, X4, X4
+	VHADDPS      X4, X0, X0
+	VHADDPS      X0, X0, X0
+	VHADDPS      X0, X0, X0
+	VMOVSS       X0, (AX)
+	ADDQ         $0x00000004, AX
+	ADDQ         $0x00000100, CX
+	SUBQ         $0x40, DX
+	JG           next_1
+	VZEROUPPER
+	RET
+
+// func peakFloat32AVX2(dst unsafe.Pointer, src unsafe.Pointer, count int)
+// Requires: AVX, AVX2
+TEXT ·peakFloat32AVX2(SB), NOSPLIT, $0-24
+	MOVQ   dst+0(FP), AX
+	MOVQ   src+8(FP), CX
+	VXORPS Y8, Y8, Y8
+	MOVQ   count+16(FP), DX
+
+next_1:
+	VMOVUPS      (CX), Y0
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMAXSD      Y0, Y8, Y8
+	VMOVUPS      32(CX), Y0
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMAXSD      Y0, Y8, Y8
+	VMOVUPS      64(CX), Y0
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMAXSD      Y0, Y8, Y8
+	VMOVUPS      96(CX), Y0
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMAXSD      Y0, Y8, Y8
+	VMOVUPS      128(CX), Y0
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMAXSD      Y0, Y8, Y8
+	VMOVUPS      160(CX), Y0
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMAXSD      Y0, Y8, Y8
+	VMOVUPS      192(CX), Y0
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMAXSD      Y0, Y8, Y8
+	VMOVUPS      224(CX), Y0
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMAXSD      Y0, Y8, Y8
+	ADDQ         $0x00000100, CX
+	SUBQ         $0x40, DX
+	JG           next_1
+	VEXTRACTI128 $0x01, Y8, X0
+	VPMAXSD      X8, X0, X0
+	VPSHUFD      $0x4e, X0, X1
+	VPMAXSD      X1, X0, X0
+	VPSHUFD      $0xb1, X0, X1
+	VPMAXSD      X1, X0, X0
+	VMOVSS       X0, (AX)
+	VZEROUPPER
+	RET
+
+// func normaliseFloat32AVX2(dst unsafe.Pointer, src unsafe.Pointer, weights unsafe.Pointer, count int, offset float32, factor float32)
+// Requires: AVX
+TEXT ·normaliseFloat32AVX2(SB), NOSPLIT, $0-40
+	MOVQ         dst+0(FP), AX
+	MOVQ         src+8(FP), CX
+	MOVQ         weights+16(FP), DX
+	VBROADCASTSS offset+32(FP), Y8
+	VBROADCASTSS factor+36(FP), Y9
+	MOVQ         count+24(FP), BX
+
+next_1:
+	VMOVUPS   (CX), Y0
+	VMOVUPS   (DX), Y2
+	VADDPS    Y8, Y2, Y2
+	VMULPS    Y2, Y0, Y0
+	VMULPS    Y9, Y0, Y0
+	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VMOVUPS   Y0, (AX)
+	VMOVUPS   32(CX), Y0
+	VMOVUPS   32(DX), Y2
+	VADDPS    Y8, Y2, Y2
+	VMULPS    Y2, Y0, Y0
+	VMULPS    Y9, Y0, Y0
+	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VMOVUPS   Y0, 32(AX)
+	VMOVUPS   64(CX), Y0
+	VMOVUPS   64(DX), Y2
+	VADDPS    Y8, Y2, Y2
+	VMULPS    Y2, Y0, Y0
+	VMULPS    Y9, Y0, Y0
+	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VMOVUPS   Y0, 64(AX)
+	VMOVUPS   96(CX), Y0
+	VMOVUPS   96(DX), Y2
+	VADDPS    Y8, Y2, Y2
+	VMULPS    Y2, Y0, Y0
+	VMULPS    Y9, Y0, Y0
+	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VMOVUPS   Y0, 96(AX)
+	VMOVUPS   128(CX), Y0
+	VMOVUPS   128(DX), Y2
+	VADDPS    Y8, Y2, Y2
+	VMULPS    Y2, Y0, Y0
+	VMULPS    Y9, Y0, Y0
+	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VMOVUPS   Y0, 128(AX)
+	VMOVUPS   160(CX), Y0
+	VMOVUPS   160(DX), Y2
+	VADDPS    Y8, Y2, Y2
+	VMULPS    Y2, Y0, Y0
+	VMULPS    Y9, Y0, Y0
+	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VMOVUPS   Y0, 160(AX)
+	VMOVUPS   192(CX), Y0
+	VMOVUPS   192(DX), Y2
+	VADDPS    Y8, Y2, Y2
+	VMULPS    Y2, Y0, Y0
+	VMULPS    Y9, Y0, Y0
+	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VMOVUPS   Y0, 192(AX)
+	VMOVUPS   224(CX), Y0
+	VMOVUPS   224(DX), Y2
+	VADDPS    Y8, Y2, Y2
+	VMULPS    Y2, Y0, Y0
+	VMULPS    Y9, Y0, Y0
+	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VMOVUPS   Y0, 224(AX)
+	ADDQ      $0x00000100, AX
+	ADDQ      $0x00000100, CX
+	ADDQ      $0x00000100, DX
+	SUBQ      $0x40, BX
+	JG        next_1
+	VZEROUPPER
+	RET
+
+// func quantiseFloat32AVX2(dst unsafe.Pointer, src unsafe.Pointer, count int, reciprocal float32)
+// Requires: AVX, AVX2
+TEXT ·quantiseFloat32AVX2(SB), NOSPLIT, $0-28
+	MOVQ         dst+0(FP), AX
+	MOVQ         src+8(FP), CX
+	VBROADCASTSS reciprocal+24(FP), Y8
+	MOVQ         count+16(FP), DX
+
+next_1:
+	VMOVUPS      (CX), Y0
+	VMULPS       Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y14
+	VPSRLD       $0x18, Y0, Y10
+	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMINSD      splat_43e0000043e00000<>+0(SB), Y0, Y0
+	VANDPS       splat_7f8000007f800000<>+0(SB), Y0, Y11
+	VPMAXSD      splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPADDD       splat_0a0000000a000000<>+0(SB), Y11, Y12
+	VADDPS       Y12, Y0, Y0
+	VPSUBD       Y12, Y0, Y0
+	VPSUBD       splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPSRLD       $0x14, Y11, Y11
+	VPADDD       Y11, Y0, Y0
+	VORPS        Y10, Y0, Y0
+	VBLENDVPS    Y14, splat_0000007f0000007f<>+0(SB), Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X10
+	VPACKUSDW    X10, X0, X0
+	VPACKUSWB    X0, X0, X0
+	VMOVQ        X0, (AX)
+	VMOVUPS      32(CX), Y0
+	VMULPS       Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y14
+	VPSRLD       $0x18, Y0, Y10
+	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMINSD      splat_43e0000043e00000<>+0(SB), Y0, Y0
+	VANDPS       splat_7f8000007f800000<>+0(SB), Y0, Y11
+	VPMAXSD      splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPADDD       splat_0a0000000a000000<>+0(SB), Y11, Y12
+	VADDPS       Y12, Y0, Y0
+	VPSUBD       Y12, Y0, Y0
+	VPSUBD       splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPSRLD       $0x14, Y11, Y11
+	VPADDD       Y11, Y0, Y0
+	VORPS        Y10, Y0, Y0
+	VBLENDVPS    Y14, splat_0000007f0000007f<>+0(SB), Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X10
+	VPACKUSDW    X10, X0, X0
+	VPACKUSWB    X0, X0, X0
+	VMOVQ        X0, 8(AX)
+	VMOVUPS      64(CX), Y0
+	VMULPS       Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y14
+	VPSRLD       $0x18, Y0, Y10
+	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMINSD      splat_43e0000043e00000<>+0(SB), Y0, Y0
+	VANDPS       splat_7f8000007f800000<>+0(SB), Y0, Y11
+	VPMAXSD      splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPADDD       splat_0a0000000a000000<>+0(SB), Y11, Y12
+	VADDPS       Y12, Y0, Y0
+	VPSUBD       Y12, Y0, Y0
+	VPSUBD       splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPSRLD       $0x14, Y11, Y11
+	VPADDD       Y11, Y0, Y0
+	VORPS        Y10, Y0, Y0
+	VBLENDVPS    Y14, splat_0000007f0000007f<>+0(SB), Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X10
+	VPACKUSDW    X10, X0, X0
+	VPACKUSWB    X0, X0, X0
+	VMOVQ        X0, 16(AX)
+	VMOVUPS      96(CX), Y0
+	VMULPS       Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y14
+	VPSRLD       $0x18, Y0, Y10
+	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMINSD      splat_43e0000043e00000<>+0(SB), Y0, Y0
+	VANDPS       splat_7f8000007f800000<>+0(SB), Y0, Y11
+	VPMAXSD      splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPADDD       splat_0a0000000a000000<>+0(SB), Y11, Y12
+	VADDPS       Y12, Y0, Y0
+	VPSUBD       Y12, Y0, Y0
+	VPSUBD       splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPSRLD       $0x14, Y11, Y11
+	VPADDD       Y11, Y0, Y0
+	VORPS        Y10, Y0, Y0
+	VBLENDVPS    Y14, splat_0000007f0000007f<>+0(SB), Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X10
+	VPACKUSDW    X10, X0, X0
+	VPACKUSWB    X0, X0, X0
+	VMOVQ        X0, 24(AX)
+	VMOVUPS      128(CX), Y0
+	VMULPS       Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y14
+	VPSRLD       $0x18, Y0, Y10
+	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMINSD      splat_43e0000043e00000<>+0(SB), Y0, Y0
+	VANDPS       splat_7f8000007f800000<>+0(SB), Y0, Y11
+	VPMAXSD      splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPADDD       splat_0a0000000a000000<>+0(SB), Y11, Y12
+	VADDPS       Y12, Y0, Y0
+	VPSUBD       Y12, Y0, Y0
+	VPSUBD       splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPSRLD       $0x14, Y11, Y11
+	VPADDD       Y11, Y0, Y0
+	VORPS        Y10, Y0, Y0
+	VBLENDVPS    Y14, splat_0000007f0000007f<>+0(SB), Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X10
+	VPACKUSDW    X10, X0, X0
+	VPACKUSWB    X0, X0, X0
+	VMOVQ        X0, 32(AX)
+	VMOVUPS      160(CX), Y0
+	VMULPS       Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y14
+	VPSRLD       $0x18, Y0, Y10
+	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMINSD      splat_43e0000043e00000<>+0(SB), Y0, Y0
+	VANDPS       splat_7f8000007f800000<>+0(SB), Y0, Y11
+	VPMAXSD      splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPADDD       splat_0a0000000a000000<>+0(SB), Y11, Y12
+	VADDPS       Y12, Y0, Y0
+	VPSUBD       Y12, Y0, Y0
+	VPSUBD       splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPSRLD       $0x14, Y11, Y11
+	VPADDD       Y11, Y0, Y0
+	VORPS        Y10, Y0, Y0
+	VBLENDVPS    Y14, splat_0000007f0000007f<>+0(SB), Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X10
+	VPACKUSDW    X10, X0, X0
+	VPACKUSWB    X0, X0, X0
+	VMOVQ        X0, 40(AX)
+	VMOVUPS      192(CX), Y0
+	VMULPS       Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y14
+	VPSRLD       $0x18, Y0, Y10
+	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMINSD      splat_43e0000043e00000<>+0(SB), Y0, Y0
+	VANDPS       splat_7f8000007f800000<>+0(SB), Y0, Y11
+	VPMAXSD      splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPADDD       splat_0a0000000a000000<>+0(SB), Y11, Y12
+	VADDPS       Y12, Y0, Y0
+	VPSUBD       Y12, Y0, Y0
+	VPSUBD       splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPSRLD       $0x14, Y11, Y11
+	VPADDD       Y11, Y0, Y0
+	VORPS        Y10, Y0, Y0
+	VBLENDVPS    Y14, splat_0000007f0000007f<>+0(SB), Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X10
+	VPACKUSDW    X10, X0, X0
+	VPACKUSWB    X0, X0, X0
+	VMOVQ        X0, 48(AX)
+	VMOVUPS      224(CX), Y0
+	VMULPS       Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y14
+	VPSRLD       $0x18, Y0, Y10
+	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMINSD      splat_43e0000043e00000<>+0(SB), Y0, Y0
+	VANDPS       splat_7f8000007f800000<>+0(SB), Y0, Y11
+	VPMAXSD      splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPADDD       splat_0a0000000a000000<>+0(SB), Y11, Y12
+	VADDPS       Y12, Y0, Y0
+	VPSUBD       Y12, Y0, Y0
+	VPSUBD       splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPSRLD       $0x14, Y11, Y11
+	VPADDD       Y11, Y0, Y0
+	VORPS        Y10, Y0, Y0
+	VBLENDVPS    Y14, splat_0000007f0000007f<>+0(SB), Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X10
+	VPACKUSDW    X10, X0, X0
+	VPACKUSWB    X0, X0, X0
+	VMOVQ        X0, 56(AX)
+	ADDQ         $0x00000040, AX
+	ADDQ         $0x00000100, CX
+	SUBQ         $0x40, DX
+	JG           next_1
+	VZEROUPPER
+	RET
+
+// func squaresFloat16AVX2(dst unsafe.Pointer, src unsafe.Pointer, count int)
+// Requires: AVX, F16C
+TEXT ·squaresFloat16AVX2(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ count+16(FP), DX
+
+next_1:
+	VCVTPH2PS    (CX), Y0
+	VMULPS       Y0, Y0, Y0
+	VCVTPH2PS    16(CX), Y1
+	VMULPS       Y1, Y1, Y1
+	VCVTPH2PS    32(CX), Y2
+	VMULPS       Y2, Y2, Y2
+	VCVTPH2PS    48(CX), Y3
+	VMULPS       Y3, Y3, Y3
+	VCVTPH2PS    64(CX), Y4
+	VMULPS       Y4, Y4, Y4
+	VCVTPH2PS    80(CX), Y5
+	VMULPS       Y5, Y5, Y5
+	VCVTPH2PS    96(CX), Y6
+	VMULPS       Y6, Y6, Y6
+	VCVTPH2PS    112(CX), Y7
+	VMULPS       Y7, Y7, Y7
+	VHADDPS      Y1, Y0, Y0
+	VHADDPS      Y3, Y2, Y2
+	VHADDPS      Y2, Y0, Y0
+	VEXTRACTF128 $0x01, Y0, X1
+	VADDPS       X1, X0, X0
+	VHADDPS      Y5, Y4, Y4
+	VHADDPS      Y7, Y6, Y6
+	VHADDPS      Y6, Y4, Y4
+	VEXTRACTF128 $0x01, Y4, X5
+	VADDPS       X5, X4, X4
+	VHADDPS      X4, X0, X0
+	VHADDPS      X0, X0, X0
+	VHADDPS      X0, X0, X0
+	VMOVSS       X0, (AX)
+	ADDQ         $0x00000004, AX
+	ADDQ         $0x00000080, CX
+	SUBQ         $0x40, DX
+	JG           next_1
+	VZEROUPPER
+	RET
+
+// func peakFloat16AVX2(dst unsafe.Pointer, src unsafe.Pointer, count int)
+// Requires: AVX, AVX2, F16C
+TEXT ·peakFloat16AVX2(SB), NOSPLIT, $0-24
+	MOVQ   dst+0(FP), AX
+	MOVQ   src+8(FP), CX
+	VXORPS Y8, Y8, Y8
+	MOVQ   count+16(FP), DX
+
+next_1:
+	VCVTPH2PS    (CX), Y0
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMAXSD      Y0, Y8, Y8
+	VCVTPH2PS    16(CX), Y0
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMAXSD      Y0, Y8, Y8
+	VCVTPH2PS    32(CX), Y0
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMAXSD      Y0, Y8, Y8
+	VCVTPH2PS    48(CX), Y0
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMAXSD      Y0, Y8, Y8
+	VCVTPH2PS    64(CX), Y0
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMAXSD      Y0, Y8, Y8
+	VCVTPH2PS    80(CX), Y0
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMAXSD      Y0, Y8, Y8
+	VCVTPH2PS    96(CX), Y0
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMAXSD      Y0, Y8, Y8
+	VCVTPH2PS    112(CX), Y0
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMAXSD      Y0, Y8, Y8
+	ADDQ         $0x00000080, CX
+	SUBQ         $0x40, DX
+	JG           next_1
+	VEXTRACTI128 $0x01, Y8, X0
+	VPMAXSD      X8, X0, X0
+	VPSHUFD      $0x4e, X0, X1
+	VPMAXSD      X1, X0, X0
+	VPSHUFD      $0xb1, X0, X1
+	VPMAXSD      X1, X0, X0
+	VMOVSS       X0, (AX)
+	VZEROUPPER
+	RET
+
+// func normaliseFloat16AVX2(dst unsafe.Pointer, src unsafe.Pointer, weights unsafe.Pointer, count int, offset float32, factor float32)
+// Requires: AVX, F16C
+TEXT ·normaliseFloat16AVX2(SB), NOSPLIT, $0-40
+	MOVQ         dst+0(FP), AX
+	MOVQ         src+8(FP), CX
+	MOVQ         weights+16(FP), DX
+	VBROADCASTSS offset+32(FP), Y8
+	VBROADCASTSS factor+36(FP), Y9
+	MOVQ         count+24(FP), BX
+
+next_1:
+	VCVTPH2PS (CX), Y0
+	VCVTPH2PS (DX), Y2
+	VADDPS    Y8, Y2, Y2
+	VMULPS    Y2, Y0, Y0
+	VMULPS    Y9, Y0, Y0
+	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VCVTPS2PH $0x00, Y0, X0
+	VMOVUPS   X0, (AX)
+	VCVTPH2PS 16(CX), Y0
+	VCVTPH2PS 16(DX), Y2
+	VADDPS    Y8, Y2, Y2
+	VMULPS    Y2, Y0, Y0
+	VMULPS    Y9, Y0, Y0
+	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VCVTPS2PH $0x00, Y0, X0
+	VMOVUPS   X0, 16(AX)
+	VCVTPH2PS 32(CX), Y0
+	VCVTPH2PS 32(DX), Y2
+	VADDPS    Y8, Y2, Y2
+	VMULPS    Y2, Y0, Y0
+	VMULPS    Y9, Y0, Y0
+	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VCVTPS2PH $0x00, Y0, X0
+	VMOVUPS   X0, 32(AX)
+	VCVTPH2PS 48(CX), Y0
+	VCVTPH2PS 48(DX), Y2
+	VADDPS    Y8, Y2, Y2
+	VMULPS    Y2, Y0, Y0
+	VMULPS    Y9, Y0, Y0
+	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VCVTPS2PH $0x00, Y0, X0
+	VMOVUPS   X0, 48(AX)
+	VCVTPH2PS 64(CX), Y0
+	VCVTPH2PS 64(DX), Y2
+	VADDPS    Y8, Y2, Y2
+	VMULPS    Y2, Y0, Y0
+	VMULPS    Y9, Y0, Y0
+	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VCVTPS2PH $0x00, Y0, X0
+	VMOVUPS   X0, 64(AX)
+	VCVTPH2PS 80(CX), Y0
+	VCVTPH2PS 80(DX), Y2
+	VADDPS    Y8, Y2, Y2
+	VMULPS    Y2, Y0, Y0
+	VMULPS    Y9, Y0, Y0
+	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VCVTPS2PH $0x00, Y0, X0
+	VMOVUPS   X0, 80(AX)
+	VCVTPH2PS 96(CX), Y0
+	VCVTPH2PS 96(DX), Y2
+	VADDPS    Y8, Y2, Y2
+	VMULPS    Y2, Y0, Y0
+	VMULPS    Y9, Y0, Y0
+	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VCVTPS2PH $0x00, Y0, X0
+	VMOVUPS   X0, 96(AX)
+	VCVTPH2PS 112(CX), Y0
+	VCVTPH2PS 112(DX), Y2
+	VADDPS    Y8, Y2, Y2
+	VMULPS    Y2, Y0, Y0
+	VMULPS    Y9, Y0, Y0
+	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VCVTPS2PH $0x00, Y0, X0
+	VMOVUPS   X0, 112(AX)
+	ADDQ      $0x00000080, AX
+	ADDQ      $0x00000080, CX
+	ADDQ      $0x00000080, DX
+	SUBQ      $0x40, BX
+	JG        next_1
+	VZEROUPPER
+	RET
+
+// func quantiseFloat16AVX2(dst unsafe.Pointer, src unsafe.Pointer, count int, reciprocal float32)
+// Requires: AVX, AVX2, F16C
+TEXT ·quantiseFloat16AVX2(SB), NOSPLIT, $0-28
+	MOVQ         dst+0(FP), AX
+	MOVQ         src+8(FP), CX
+	VBROADCASTSS reciprocal+24(FP), Y8
+	MOVQ         count+16(FP), DX
+
+next_1:
+	VCVTPH2PS    (CX), Y0
+	VMULPS       Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y14
+	VPSRLD       $0x18, Y0, Y10
+	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMINSD      splat_43e0000043e00000<>+0(SB), Y0, Y0
+	VANDPS       splat_7f8000007f800000<>+0(SB), Y0, Y11
+	VPMAXSD      splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPADDD       splat_0a0000000a000000<>+0(SB), Y11, Y12
+	VADDPS       Y12, Y0, Y0
+	VPSUBD       Y12, Y0, Y0
+	VPSUBD       splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPSRLD       $0x14, Y11, Y11
+	VPADDD       Y11, Y0, Y0
+	VORPS        Y10, Y0, Y0
+	VBLENDVPS    Y14, splat_0000007f0000007f<>+0(SB), Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X10
+	VPACKUSDW    X10, X0, X0
+	VPACKUSWB    X0, X0, X0
+	VMOVQ        X0, (AX)
+	VCVTPH2PS    16(CX), Y0
+	VMULPS       Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y14
+	VPSRLD       $0x18, Y0, Y10
+	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMINSD      splat_43e0000043e00000<>+0(SB), Y0, Y0
+	VANDPS       splat_7f8000007f800000<>+0(SB), Y0, Y11
+	VPMAXSD      splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPADDD       splat_0a0000000a000000<>+0(SB), Y11, Y12
+	VADDPS       Y12, Y0, Y0
+	VPSUBD       Y12, Y0, Y0
+	VPSUBD       splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPSRLD       $0x14, Y11, Y11
+	VPADDD       Y11, Y0, Y0
+	VORPS        Y10, Y0, Y0
+	VBLENDVPS    Y14, splat_0000007f0000007f<>+0(SB), Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X10
+	VPACKUSDW    X10, X0, X0
+	VPACKUSWB    X0, X0, X0
+	VMOVQ        X0, 8(AX)
+	VCVTPH2PS    32(CX), Y0
+	VMULPS       Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y14
+	VPSRLD       $0x18, Y0, Y10
+	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMINSD      splat_43e0000043e00000<>+0(SB), Y0, Y0
+	VANDPS       splat_7f8000007f800000<>+0(SB), Y0, Y11
+	VPMAXSD      splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPADDD       splat_0a0000000a000000<>+0(SB), Y11, Y12
+	VADDPS       Y12, Y0, Y0
+	VPSUBD       Y12, Y0, Y0
+	VPSUBD       splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPSRLD       $0x14, Y11, Y11
+	VPADDD       Y11, Y0, Y0
+	VORPS        Y10, Y0, Y0
+	VBLENDVPS    Y14, splat_0000007f0000007f<>+0(SB), Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X10
+	VPACKUSDW    X10, X0, X0
+	VPACKUSWB    X0, X0, X0
+	VMOVQ        X0, 16(AX)
+	VCVTPH2PS    48(CX), Y0
+	VMULPS       Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y14
+	VPSRLD       $0x18, Y0, Y10
+	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMINSD      splat_43e0000043e00000<>+0(SB), Y0, Y0
+	VANDPS       splat_7f8000007f800000<>+0(SB), Y0, Y11
+	VPMAXSD      splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPADDD       splat_0a0000000a000000<>+0(SB), Y11, Y12
+	VADDPS       Y12, Y0, Y0
+	VPSUBD       Y12, Y0, Y0
+	VPSUBD       splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPSRLD       $0x14, Y11, Y11
+	VPADDD       Y11, Y0, Y0
+	VORPS        Y10, Y0, Y0
+	VBLENDVPS    Y14, splat_0000007f0000007f<>+0(SB), Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X10
+	VPACKUSDW    X10, X0, X0
+	VPACKUSWB    X0, X0, X0
+	VMOVQ        X0, 24(AX)
+	VCVTPH2PS    64(CX), Y0
+	VMULPS       Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y14
+	VPSRLD       $0x18, Y0, Y10
+	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMINSD      splat_43e0000043e00000<>+0(SB), Y0, Y0
+	VANDPS       splat_7f8000007f800000<>+0(SB), Y0, Y11
+	VPMAXSD      splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPADDD       splat_0a0000000a000000<>+0(SB), Y11, Y12
+	VADDPS       Y12, Y0, Y0
+	VPSUBD       Y12, Y0, Y0
+	VPSUBD       splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPSRLD       $0x14, Y11, Y11
+	VPADDD       Y11, Y0, Y0
+	VORPS        Y10, Y0, Y0
+	VBLENDVPS    Y14, splat_0000007f0000007f<>+0(SB), Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X10
+	VPACKUSDW    X10, X0, X0
+	VPACKUSWB    X0, X0, X0
+	VMOVQ        X0, 32(AX)
+	VCVTPH2PS    80(CX), Y0
+	VMULPS       Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y14
+	VPSRLD       $0x18, Y0, Y10
+	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMINSD      splat_43e0000043e00000<>+0(SB), Y0, Y0
+	VANDPS       splat_7f8000007f800000<>+0(SB), Y0, Y11
+	VPMAXSD      splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPADDD       splat_0a0000000a000000<>+0(SB), Y11, Y12
+	VADDPS       Y12, Y0, Y0
+	VPSUBD       Y12, Y0, Y0
+	VPSUBD       splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPSRLD       $0x14, Y11, Y11
+	VPADDD       Y11, Y0, Y0
+	VORPS        Y10, Y0, Y0
+	VBLENDVPS    Y14, splat_0000007f0000007f<>+0(SB), Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X10
+	VPACKUSDW    X10, X0, X0
+	VPACKUSWB    X0, X0, X0
+	VMOVQ        X0, 40(AX)
+	VCVTPH2PS    96(CX), Y0
+	VMULPS       Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y14
+	VPSRLD       $0x18, Y0, Y10
+	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMINSD      splat_43e0000043e00000<>+0(SB), Y0, Y0
+	VANDPS       splat_7f8000007f800000<>+0(SB), Y0, Y11
+	VPMAXSD      splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPADDD       splat_0a0000000a000000<>+0(SB), Y11, Y12
+	VADDPS       Y12, Y0, Y0
+	VPSUBD       Y12, Y0, Y0
+	VPSUBD       splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPSRLD       $0x14, Y11, Y11
+	VPADDD       Y11, Y0, Y0
+	VORPS        Y10, Y0, Y0
+	VBLENDVPS    Y14, splat_0000007f0000007f<>+0(SB), Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X10
+	VPACKUSDW    X10, X0, X0
+	VPACKUSWB    X0, X0, X0
+	VMOVQ        X0, 48(AX)
+	VCVTPH2PS    112(CX), Y0
+	VMULPS       Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y14
+	VPSRLD       $0x18, Y0, Y10
+	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMINSD      splat_43e0000043e00000<>+0(SB), Y0, Y0
+	VANDPS       splat_7f8000007f800000<>+0(SB), Y0, Y11
+	VPMAXSD      splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPADDD       splat_0a0000000a000000<>+0(SB), Y11, Y12
+	VADDPS       Y12, Y0, Y0
+	VPSUBD       Y12, Y0, Y0
+	VPSUBD       splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPSRLD       $0x14, Y11, Y11
+	VPADDD       Y11, Y0, Y0
+	VORPS        Y10, Y0, Y0
+	VBLENDVPS    Y14, splat_0000007f0000007f<>+0(SB), Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X10
+	VPACKUSDW    X10, X0, X0
+	VPACKUSWB    X0, X0, X0
+	VMOVQ        X0, 56(AX)
+	ADDQ         $0x00000040, AX
+	ADDQ         $0x00000080, CX
+	SUBQ         $0x40, DX
+	JG           next_1
+	VZEROUPPER
+	RET
+
+// func squaresBFloat16AVX2(dst unsafe.Pointer, src unsafe.Pointer, count int)
+// Requires: AVX, AVX2
+TEXT ·squaresBFloat16AVX2(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ count+16(FP), DX
+
+next_1:
+	VMOVUPS      (CX), Y1
+	VPSLLD       $0x10, Y1, Y0
+	VANDPS       splat_ffff0000ffff0000<>+0(SB), Y1, Y1
+	VMULPS       Y0, Y0, Y0
+	VMULPS       Y1, Y1, Y1
+	VADDPS       Y1, Y0, Y0
+	VMOVUPS      32(CX), Y2
+	VPSLLD       $0x10, Y2, Y1
+	VANDPS       splat_ffff0000ffff0000<>+0(SB), Y2, Y2
+	VMULPS       Y1, Y1, Y1
+	VMULPS       Y2, Y2, Y2
+	VADDPS       Y2, Y1, Y1
+	VMOVUPS      64(CX), Y3
+	VPSLLD       $0x10, Y3, Y2
+	VANDPS       splat_ffff0000ffff0000<>+0(SB), Y3, Y3
+	VMULPS       Y2, Y2, Y2
+	VMULPS       Y3, Y3, Y3
+	VADDPS       Y3, Y2, Y2
+	VMOVUPS      96(CX), Y4
+	VPSLLD       $0x10, Y4, Y3
+	VANDPS       splat_ffff0000ffff0000<>+0(SB), Y4, Y4
+	VMULPS       Y3, Y3, Y3
+	VMULPS       Y4, Y4, Y4
+	VADDPS       Y4, Y3, Y3
+	VHADDPS      Y1, Y0, Y0
+	VHADDPS      Y3, Y2, Y2
+	VHADDPS      Y2, Y0, Y0
+	VEXTRACTF128 $0x01, Y0, X1
+	VADDPS       X1, X0, X0
+	VHADDPS      X0, X0, X0
+	VHADDPS      X0, X0, X0
+	VMOVSS       X0, (AX)
+	ADDQ         $0x00000004, AX
+	ADDQ         $0x00000080, CX
+	SUBQ         $0x40, DX
+	JG           next_1
+	VZEROUPPER
+	RET
+
+// func peakBFloat16AVX2(dst unsafe.Pointer, src unsafe.Pointer, count int)
+// Requires: AVX, AVX2
+TEXT ·peakBFloat16AVX2(SB), NOSPLIT, $0-24
+	MOVQ   dst+0(FP), AX
+	MOVQ   src+8(FP), CX
+	VXORPS Y8, Y8, Y8
+	MOVQ   count+16(FP), DX
+
+next_1:
+	VMOVUPS      (CX), Y1
+	VPSLLD       $0x10, Y1, Y0
+	VANDPS       splat_ffff0000ffff0000<>+0(SB), Y1, Y1
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMAXSD      Y0, Y8, Y8
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y1, Y1
+	VPMAXSD      Y1, Y8, Y8
+	VMOVUPS      32(CX), Y1
+	VPSLLD       $0x10, Y1, Y0
+	VANDPS       splat_ffff0000ffff0000<>+0(SB), Y1, Y1
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMAXSD      Y0, Y8, Y8
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y1, Y1
+	VPMAXSD      Y1, Y8, Y8
+	VMOVUPS      64(CX), Y1
+	VPSLLD       $0x10, Y1, Y0
+	VANDPS       splat_ffff0000ffff0000<>+0(SB), Y1, Y1
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMAXSD      Y0, Y8, Y8
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y1, Y1
+	VPMAXSD      Y1, Y8, Y8
+	VMOVUPS      96(CX), Y1
+	VPSLLD       $0x10, Y1, Y0
+	VANDPS       splat_ffff0000ffff0000<>+0(SB), Y1, Y1
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMAXSD      Y0, Y8, Y8
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y1, Y1
+	VPMAXSD      Y1, Y8, Y8
+	ADDQ         $0x00000080, CX
+	SUBQ         $0x40, DX
+	JG           next_1
+	VEXTRACTI128 $0x01, Y8, X0
+	VPMAXSD      X8, X0, X0
+	VPSHUFD      $0x4e, X0, X1
+	VPMAXSD      X1, X0, X0
+	VPSHUFD      $0xb1, X0, X1
+	VPMAXSD      X1, X0, X0
+	VMOVSS       X0, (AX)
+	VZEROUPPER
+	RET
+
+// func normaliseBFloat16AVX2(dst unsafe.Pointer, src unsafe.Pointer, weights unsafe.Pointer, count int, offset float32, factor float32)
+// Requires: AVX, AVX2
+TEXT ·normaliseBFloat16AVX2(SB), NOSPLIT, $0-40
+	MOVQ         dst+0(FP), AX
+	MOVQ         src+8(FP), CX
+	MOVQ         weights+16(FP), DX
+	VBROADCASTSS offset+32(FP), Y8
+	VBROADCASTSS factor+36(FP), Y9
+	MOVQ         count+24(FP), BX
+
+next_1:
+	VMOVUPS   (CX), Y1
+	VPSLLD    $0x10, Y1, Y0
+	VANDPS    splat_ffff0000ffff0000<>+0(SB), Y1, Y1
+	VMOVUPS   (DX), Y3
+	VPSLLD    $0x10, Y3, Y2
+	VANDPS    splat_ffff0000ffff0000<>+0(SB), Y3, Y3
+	VADDPS    Y8, Y2, Y2
+	VMULPS    Y2, Y0, Y0
+	VMULPS    Y9, Y0, Y0
+	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y0, Y0
+	VADDPS    Y8, Y3, Y3
+	VMULPS    Y3, Y1, Y1
+	VMULPS    Y9, Y1, Y1
+	VCMPPS    $0x03, Y1, Y1, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y1, Y1
+	VPSRLD    $0x10, Y0, Y10
+	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD    splat_00007fff00007fff<>+0(SB), Y0, Y0
+	VPADDD    Y10, Y0, Y0
+	VPSRLD    $0x10, Y1, Y10
+	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD    splat_00007fff00007fff<>+0(SB), Y1, Y1
+	VPADDD    Y10, Y1, Y1
+	VPSRLD    $0x10, Y0, Y0
+	VPBLENDW  $0xaa, Y1, Y0, Y0
+	VMOVUPS   Y0, (AX)
+	VMOVUPS   32(CX), Y1
+	VPSLLD    $0x10, Y1, Y0
+	VANDPS    splat_ffff0000ffff0000<>+0(SB), Y1, Y1
+	VMOVUPS   32(DX), Y3
+	VPSLLD    $0x10, Y3, Y2
+	VANDPS    splat_ffff0000ffff0000<>+0(SB), Y3, Y3
+	VADDPS    Y8, Y2, Y2
+	VMULPS    Y2, Y0, Y0
+	VMULPS    Y9, Y0, Y0
+	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y0, Y0
+	VADDPS    Y8, Y3, Y3
+	VMULPS    Y3, Y1, Y1
+	VMULPS    Y9, Y1, Y1
+	VCMPPS    $0x03, Y1, Y1, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y1, Y1
+	VPSRLD    $0x10, Y0, Y10
+	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD    splat_00007fff00007fff<>+0(SB), Y0, Y0
+	VPADDD    Y10, Y0, Y0
+	VPSRLD    $0x10, Y1, Y10
+	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD    splat_00007fff00007fff<>+0(SB), Y1, Y1
+	VPADDD    Y10, Y1, Y1
+	VPSRLD    $0x10, Y0, Y0
+	VPBLENDW  $0xaa, Y1, Y0, Y0
+	VMOVUPS   Y0, 32(AX)
+	VMOVUPS   64(CX), Y1
+	VPSLLD    $0x10, Y1, Y0
+	VANDPS    splat_ffff0000ffff0000<>+0(SB), Y1, Y1
+	VMOVUPS   64(DX), Y3
+	VPSLLD    $0x10, Y3, Y2
+	VANDPS    splat_ffff0000ffff0000<>+0(SB), Y3, Y3
+	VADDPS    Y8, Y2, Y2
+	VMULPS    Y2, Y0, Y0
+	VMULPS    Y9, Y0, Y0
+	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y0, Y0
+	VADDPS    Y8, Y3, Y3
+	VMULPS    Y3, Y1, Y1
+	VMULPS    Y9, Y1, Y1
+	VCMPPS    $0x03, Y1, Y1, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y1, Y1
+	VPSRLD    $0x10, Y0, Y10
+	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD    splat_00007fff00007fff<>+0(SB), Y0, Y0
+	VPADDD    Y10, Y0, Y0
+	VPSRLD    $0x10, Y1, Y10
+	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD    splat_00007fff00007fff<>+0(SB), Y1, Y1
+	VPADDD    Y10, Y1, Y1
+	VPSRLD    $0x10, Y0, Y0
+	VPBLENDW  $0xaa, Y1, Y0, Y0
+	VMOVUPS   Y0, 64(AX)
+	VMOVUPS   96(CX), Y1
+	VPSLLD    $0x10, Y1, Y0
+	VANDPS    splat_ffff0000ffff0000<>+0(SB), Y1, Y1
+	VMOVUPS   96(DX), Y3
+	VPSLLD    $0x10, Y3, Y2
+	VANDPS    splat_ffff0000ffff0000<>+0(SB), Y3, Y3
+	VADDPS    Y8, Y2, Y2
+	VMULPS    Y2, Y0, Y0
+	VMULPS    Y9, Y0, Y0
+	VCMPPS    $0x03, Y0, Y0, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y0, Y0
+	VADDPS    Y8, Y3, Y3
+	VMULPS    Y3, Y1, Y1
+	VMULPS    Y9, Y1, Y1
+	VCMPPS    $0x03, Y1, Y1, Y14
+	VBLENDVPS Y14, splat_7fff00007fff0000<>+0(SB), Y1, Y1
+	VPSRLD    $0x10, Y0, Y10
+	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD    splat_00007fff00007fff<>+0(SB), Y0, Y0
+	VPADDD    Y10, Y0, Y0
+	VPSRLD    $0x10, Y1, Y10
+	VANDPS    splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD    splat_00007fff00007fff<>+0(SB), Y1, Y1
+	VPADDD    Y10, Y1, Y1
+	VPSRLD    $0x10, Y0, Y0
+	VPBLENDW  $0xaa, Y1, Y0, Y0
+	VMOVUPS   Y0, 96(AX)
+	ADDQ      $0x00000080, AX
+	ADDQ      $0x00000080, CX
+	ADDQ      $0x00000080, DX
+	SUBQ      $0x40, BX
+	JG        next_1
+	VZEROUPPER
+	RET
+
+// func quantiseBFloat16AVX2(dst unsafe.Pointer, src unsafe.Pointer, count int, reciprocal float32)
+// Requires: AVX, AVX2
+TEXT ·quantiseBFloat16AVX2(SB), NOSPLIT, $0-28
+	MOVQ         dst+0(FP), AX
+	MOVQ         src+8(FP), CX
+	VBROADCASTSS reciprocal+24(FP), Y8
+	MOVQ         count+16(FP), DX
+
+next_1:
+	VPMOVZXWD    (CX), Y0
+	VPSLLD       $0x10, Y0, Y0
+	VMULPS       Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y14
+	VPSRLD       $0x18, Y0, Y10
+	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMINSD      splat_43e0000043e00000<>+0(SB), Y0, Y0
+	VANDPS       splat_7f8000007f800000<>+0(SB), Y0, Y11
+	VPMAXSD      splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPADDD       splat_0a0000000a000000<>+0(SB), Y11, Y12
+	VADDPS       Y12, Y0, Y0
+	VPSUBD       Y12, Y0, Y0
+	VPSUBD       splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPSRLD       $0x14, Y11, Y11
+	VPADDD       Y11, Y0, Y0
+	VORPS        Y10, Y0, Y0
+	VBLENDVPS    Y14, splat_0000007f0000007f<>+0(SB), Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X10
+	VPACKUSDW    X10, X0, X0
+	VPACKUSWB    X0, X0, X0
+	VMOVQ        X0, (AX)
+	VPMOVZXWD    16(CX), Y0
+	VPSLLD       $0x10, Y0, Y0
+	VMULPS       Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y14
+	VPSRLD       $0x18, Y0, Y10
+	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMINSD      splat_43e0000043e00000<>+0(SB), Y0, Y0
+	VANDPS       splat_7f8000007f800000<>+0(SB), Y0, Y11
+	VPMAXSD      splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPADDD       splat_0a0000000a000000<>+0(SB), Y11, Y12
+	VADDPS       Y12, Y0, Y0
+	VPSUBD       Y12, Y0, Y0
+	VPSUBD       splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPSRLD       $0x14, Y11, Y11
+	VPADDD       Y11, Y0, Y0
+	VORPS        Y10, Y0, Y0
+	VBLENDVPS    Y14, splat_0000007f0000007f<>+0(SB), Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X10
+	VPACKUSDW    X10, X0, X0
+	VPACKUSWB    X0, X0, X0
+	VMOVQ        X0, 8(AX)
+	VPMOVZXWD    32(CX), Y0
+	VPSLLD       $0x10, Y0, Y0
+	VMULPS       Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y14
+	VPSRLD       $0x18, Y0, Y10
+	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMINSD      splat_43e0000043e00000<>+0(SB), Y0, Y0
+	VANDPS       splat_7f8000007f800000<>+0(SB), Y0, Y11
+	VPMAXSD      splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPADDD       splat_0a0000000a000000<>+0(SB), Y11, Y12
+	VADDPS       Y12, Y0, Y0
+	VPSUBD       Y12, Y0, Y0
+	VPSUBD       splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPSRLD       $0x14, Y11, Y11
+	VPADDD       Y11, Y0, Y0
+	VORPS        Y10, Y0, Y0
+	VBLENDVPS    Y14, splat_0000007f0000007f<>+0(SB), Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X10
+	VPACKUSDW    X10, X0, X0
+	VPACKUSWB    X0, X0, X0
+	VMOVQ        X0, 16(AX)
+	VPMOVZXWD    48(CX), Y0
+	VPSLLD       $0x10, Y0, Y0
+	VMULPS       Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y14
+	VPSRLD       $0x18, Y0, Y10
+	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMINSD      splat_43e0000043e00000<>+0(SB), Y0, Y0
+	VANDPS       splat_7f8000007f800000<>+0(SB), Y0, Y11
+	VPMAXSD      splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPADDD       splat_0a0000000a000000<>+0(SB), Y11, Y12
+	VADDPS       Y12, Y0, Y0
+	VPSUBD       Y12, Y0, Y0
+	VPSUBD       splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPSRLD       $0x14, Y11, Y11
+	VPADDD       Y11, Y0, Y0
+	VORPS        Y10, Y0, Y0
+	VBLENDVPS    Y14, splat_0000007f0000007f<>+0(SB), Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X10
+	VPACKUSDW    X10, X0, X0
+	VPACKUSWB    X0, X0, X0
+	VMOVQ        X0, 24(AX)
+	VPMOVZXWD    64(CX), Y0
+	VPSLLD       $0x10, Y0, Y0
+	VMULPS       Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y14
+	VPSRLD       $0x18, Y0, Y10
+	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMINSD      splat_43e0000043e00000<>+0(SB), Y0, Y0
+	VANDPS       splat_7f8000007f800000<>+0(SB), Y0, Y11
+	VPMAXSD      splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPADDD       splat_0a0000000a000000<>+0(SB), Y11, Y12
+	VADDPS       Y12, Y0, Y0
+	VPSUBD       Y12, Y0, Y0
+	VPSUBD       splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPSRLD       $0x14, Y11, Y11
+	VPADDD       Y11, Y0, Y0
+	VORPS        Y10, Y0, Y0
+	VBLENDVPS    Y14, splat_0000007f0000007f<>+0(SB), Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X10
+	VPACKUSDW    X10, X0, X0
+	VPACKUSWB    X0, X0, X0
+	VMOVQ        X0, 32(AX)
+	VPMOVZXWD    80(CX), Y0
+	VPSLLD       $0x10, Y0, Y0
+	VMULPS       Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y14
+	VPSRLD       $0x18, Y0, Y10
+	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMINSD      splat_43e0000043e00000<>+0(SB), Y0, Y0
+	VANDPS       splat_7f8000007f800000<>+0(SB), Y0, Y11
+	VPMAXSD      splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPADDD       splat_0a0000000a000000<>+0(SB), Y11, Y12
+	VADDPS       Y12, Y0, Y0
+	VPSUBD       Y12, Y0, Y0
+	VPSUBD       splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPSRLD       $0x14, Y11, Y11
+	VPADDD       Y11, Y0, Y0
+	VORPS        Y10, Y0, Y0
+	VBLENDVPS    Y14, splat_0000007f0000007f<>+0(SB), Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X10
+	VPACKUSDW    X10, X0, X0
+	VPACKUSWB    X0, X0, X0
+	VMOVQ        X0, 40(AX)
+	VPMOVZXWD    96(CX), Y0
+	VPSLLD       $0x10, Y0, Y0
+	VMULPS       Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y14
+	VPSRLD       $0x18, Y0, Y10
+	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMINSD      splat_43e0000043e00000<>+0(SB), Y0, Y0
+	VANDPS       splat_7f8000007f800000<>+0(SB), Y0, Y11
+	VPMAXSD      splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPADDD       splat_0a0000000a000000<>+0(SB), Y11, Y12
+	VADDPS       Y12, Y0, Y0
+	VPSUBD       Y12, Y0, Y0
+	VPSUBD       splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPSRLD       $0x14, Y11, Y11
+	VPADDD       Y11, Y0, Y0
+	VORPS        Y10, Y0, Y0
+	VBLENDVPS    Y14, splat_0000007f0000007f<>+0(SB), Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X10
+	VPACKUSDW    X10, X0, X0
+	VPACKUSWB    X0, X0, X0
+	VMOVQ        X0, 48(AX)
+	VPMOVZXWD    112(CX), Y0
+	VPSLLD       $0x10, Y0, Y0
+	VMULPS       Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y14
+	VPSRLD       $0x18, Y0, Y10
+	VANDPS       splat_0000008000000080<>+0(SB), Y10, Y10
+	VANDPS       splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VPMINSD      splat_43e0000043e00000<>+0(SB), Y0, Y0
+	VANDPS       splat_7f8000007f800000<>+0(SB), Y0, Y11
+	VPMAXSD      splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPADDD       splat_0a0000000a000000<>+0(SB), Y11, Y12
+	VADDPS       Y12, Y0, Y0
+	VPSUBD       Y12, Y0, Y0
+	VPSUBD       splat_3c8000003c800000<>+0(SB), Y11, Y11
+	VPSRLD       $0x14, Y11, Y11
+	VPADDD       Y11, Y0, Y0
+	VORPS        Y10, Y0, Y0
+	VBLENDVPS    Y14, splat_0000007f0000007f<>+0(SB), Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X10
+	VPACKUSDW    X10, X0, X0
+	VPACKUSWB    X0, X0, X0
+	VMOVQ        X0, 56(AX)
+	ADDQ         $0x00000040, AX
+	ADDQ         $0x00000080, CX
+	SUBQ         $0x40, DX
+	JG           next_1
+	VZEROUPPER
+	RET

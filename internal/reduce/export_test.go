@@ -58,3 +58,7 @@ func ForEachSet(t *testing.T, test func(*testing.T, InstructionSet)) {
 		})
 	}
 }
+
+func (s InstructionSet) NormaliseRow(w *Normaliser, n *Norm, out, scales, sums, weights unsafe.Pointer, row int) {
+	w.row(s.level.rowRoutines(n.Type, n.Out), n, out, scales, sums, weights, row)
+}

@@ -47,11 +47,11 @@ type decision struct {
 }
 
 type routeKey struct {
-	collective plan.Collective
-	algorithm  plan.Algorithm
-	root       int
-	file       *msccl.Algorithm
-	compressed bool
+	collective           plan.Collective
+	algorithm            plan.Algorithm
+	root                 int
+	file                 *msccl.Algorithm
+	compressed, residual bool
 }
 
 // Route replaces the call's algorithm and protocol, which are its options, with the choice, and sets its kernel.
@@ -81,7 +81,7 @@ func (r *Router) decide(request call.Shape, d *decision) error {
 	if err != nil {
 		return err
 	}
-	key := routeKey{request.Collective, choice.Algorithm, int(request.Root), choice.File, request.Compressed()}
+	key := routeKey{request.Collective, choice.Algorithm, int(request.Root), choice.File, request.Compressed(), request.Epilogue.HasResidual()}
 	route := r.routes[key]
 	if route == nil {
 		if route, err = r.build(key); err != nil {
@@ -111,5 +111,8 @@ func (r *Router) build(key routeKey) (*call.Route, error) {
 		spec = r.InvariantSpec(key.collective, key.algorithm, key.root)
 	}
 	program, err := plan.Build(spec, r.Rank)
+	if err == nil && key.residual {
+		program.AddResidual()
+	}
 	return &call.Route{Program: program, Compressed: key.compressed}, err
 }

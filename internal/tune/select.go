@@ -271,7 +271,7 @@ func (s *Selector) mayReorder(c plan.Collective) bool {
 // per-rank counts.
 func (s *Selector) file(request *call.Shape) *msccl.Algorithm {
 	c := request.Collective
-	if !s.wants(request, plan.MSCCL) || request.Form != 0 || request.Op == reduce.Avg {
+	if !s.wants(request, plan.MSCCL) || request.Form != 0 || request.Epilogue != 0 || request.Op == reduce.Avg {
 		return nil
 	}
 	for _, file := range s.Files {

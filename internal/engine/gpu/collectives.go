@@ -46,6 +46,8 @@ func (e *Engine) launchCollective(c *call.Call, o *order) error {
 	}
 	set := e.device.kernels.For(&c.Shape)
 	switch {
+	case fusesEpilogue(e.sizes, c):
+		return e.launchWithEpilogue(c, &common, d, o.stream)
 	case acrossHosts(e.sizes, c):
 		return e.launchAcrossHosts(c, &common, d, o)
 	case c.Kernel == call.Interpreter, c.Kernel == call.InterpreterOrDirect:
@@ -60,11 +62,17 @@ func (e *Engine) launchCollective(c *call.Call, o *order) error {
 		return e.device.Launch(set.Fused[c.Kernel], d.blocks, d.threads, kernels.Argument(args), o.stream)
 	default:
 		args := &e.args.inline
-		args.Collective, args.Pattern, args.Root = common, patterns[c.Collective], uint32(c.Root)
-		for rank := range e.sizes.Ranks {
-			args.To[rank], args.From[rank] = e.table.Inline(rank)
-		}
+		e.describeInline(args, c, &common)
 		return e.device.Launch(set.Fused[c.Kernel], d.blocks, d.threads, kernels.Argument(args), o.stream)
+	}
+}
+
+func (e *Engine) describeInline(args *kernels.InlineArgs, c *call.Call, common *kernels.Collective) {
+	args.Collective, args.Pattern, args.Root = *common, patterns[c.Collective], uint32(c.Root)
+	args.SignaturesAt = uint32(e.sizes.InlineBlocks * kernels.InlineSlots * kernels.InlineSlotBytes)
+	args.PartialsAt = args.SignaturesAt + uint32(e.sizes.InlineBlocks*kernels.InlineSignatureBytes)
+	for rank := range e.sizes.Ranks {
+		args.To[rank], args.From[rank] = e.table.Inline(rank)
 	}
 }
 
@@ -94,6 +102,7 @@ func (e *Engine) launchPlan(c *call.Call, common *kernels.Collective, d division
 		Channels: uint32(len(source.Channels)), ChunksPerPart: uint32(source.ChunksPerPart), ChunkBits: uint32(chunkBits(source)),
 		Premultiplied: flag(c.Form&call.PreMultiplied != 0), Scalar: c.Scalar, DeviceScalar: c.DeviceScalar,
 		RosterPerChannel: flag(len(p.rosters) > 1), Bundled: flag(source.Bundle > 1), Format: uint32(c.Format()),
+		Residual: c.Addend.Device,
 	}
 	if source.Scratch > 0 {
 		args.OwnColumn = e.table.Column(conn.Collectives, e.rank)

@@ -16,7 +16,7 @@ type division struct {
 }
 
 const (
-	// inlineBytes is each thread's share of an inline call, whose blocks grow in steps of inlineThreads.
+	// inlineBytes is each thread's share of an inline call that has flags. Its blocks grow in steps of inlineThreads.
 	inlineBytes   = 8
 	inlineThreads = 64
 	// With longer slices than twoShotSliceBytes the slots leave the cache, and with shorter ones a round is mostly waiting.
@@ -67,10 +67,12 @@ func divide(s *conn.Sizes, c *call.Call) division {
 	}
 	d := division{chunkBytes: c.Route.ChunkBytes(c.PartBytes()), threads: s.Threads}
 	switch program := c.Route.Program; {
+	case fusesEpilogue(s, c):
+		d.dealRows(s, c)
+	case isInline(c.Kernel) && c.IsDense():
+		d.dealThreads(s, call.CeilDiv(d.chunkBytes, conn.PackBytes))
 	case isInline(c.Kernel):
-		d.sliceBytes = call.RoundUp(max(1, call.CeilDiv(d.chunkBytes, min(s.InlineBlocks, s.BlockLimit))), inlineThreads*inlineBytes)
-		d.sliceBytes = min(d.sliceBytes, s.Threads*inlineBytes)
-		d.blocks, d.threads = max(1, call.CeilDiv(d.chunkBytes, d.sliceBytes)), d.sliceBytes/inlineBytes
+		d.dealThreads(s, call.CeilDiv(d.chunkBytes, inlineBytes))
 	case acrossHosts(s, c):
 		d.dealAcrossHosts(s, c)
 	case s.HostPeers != nil:
@@ -82,6 +84,13 @@ func divide(s *conn.Sizes, c *call.Call) division {
 		d.dealEvenly(s, c)
 	}
 	return d
+}
+
+// dealThreads spreads the threads of an inline kernel over the blocks.
+func (d *division) dealThreads(s *conn.Sizes, threads int) {
+	d.threads = min(call.RoundUp(max(1, call.CeilDiv(threads, min(s.InlineBlocks, s.BlockLimit))), inlineThreads), s.Threads)
+	d.blocks = max(1, call.CeilDiv(threads, d.threads))
+	d.sliceBytes = call.CeilDiv(d.chunkBytes, d.blocks)
 }
 
 func isInline(k call.Kernel) bool {

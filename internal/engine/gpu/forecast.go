@@ -52,6 +52,7 @@ func StateBytes(s *conn.Sizes) int {
 func Describe(s *conn.Sizes, transports conn.Transports) algo.GPUs {
 	return algo.GPUs{
 		Uses: transports.Used(), Domains: transports.Domains(), HostRanks: s.HostRanks, HostPeers: s.HostPeers != nil,
-		Blocks: s.Blocks, InlineBytes: InlineBytes(s), PairGBps: s.Slowest.PairGBps, EgressGBps: s.Slowest.EgressGBps, RoundTrip: s.Slowest.RoundTrip,
+		Blocks: s.Blocks, InlineBytes: InlineBytes(s), SegmentBytes: s.RowBytes(),
+		PairGBps: s.Slowest.PairGBps, EgressGBps: s.Slowest.EgressGBps, RoundTrip: s.Slowest.RoundTrip,
 	}
 }

@@ -17,6 +17,7 @@ type arguments struct {
 	twoShot  kernels.TwoShotArgs
 	hosts    kernels.HostsArgs
 	inline   kernels.InlineArgs
+	epilogue epilogueArguments
 	compress kernels.CompressArgs
 	store    kernels.StoreArgs
 	words    kernels.WordOps
@@ -104,6 +105,9 @@ func (e *Engine) launchTogether(calls []call.Call, o *order) error {
 	for i := range calls {
 		if c := &calls[i]; !c.IsTransfer() {
 			if err := e.launchCollective(c, o); err != nil {
+				return err
+			}
+			if err := e.followUp(c, o.stream); err != nil {
 				return err
 			}
 		}

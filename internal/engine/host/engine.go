@@ -13,6 +13,7 @@ import (
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/health"
 	"github.com/shoal/shoal/internal/plan"
+	"github.com/shoal/shoal/internal/reduce"
 	"github.com/shoal/shoal/internal/transport"
 	"github.com/shoal/shoal/internal/transport/shm"
 )
@@ -61,6 +62,7 @@ type Engine struct {
 	spare       *Task
 	windows     call.Windows
 	mover       mover
+	normaliser  reduce.Normaliser
 	coder       *coder   // nil until a call is compressed
 	traffic     []uint64 // bytes sent, by peer
 	// moved counts work done, which tells a waiter whether polling is paying.

@@ -168,6 +168,7 @@ func (r *exchangeRun) reduceDirectly(t *Task) bool {
 			v.sources = append(v.sources, memory.Pointer(e.windows.Resolve(rank, where[0])+uintptr(offset)))
 			v.targets = append(v.targets, memory.Pointer(e.windows.Resolve(rank, where[1])+uintptr(offset)))
 		}
+		v.sources = t.withResidual(v.sources, offset, end-offset)
 		t.kernel.Run(v.targets, v.sources, end-offset, t.Divisor(e.Size))
 	}
 	r.answered += burst

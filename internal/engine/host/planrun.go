@@ -116,8 +116,11 @@ func (r *planRun) address(t *Task, worker int, o *operand, slice, bytes int) uns
 		return unsafe.Pointer(&r.program.scratch[(worker*t.Route.Program.Scratch+o.chunk)*ScratchSliceBytes])
 	}
 	offset, _, _ := r.locate(t, o, slice)
-	if o.place == plan.Input {
+	switch o.place {
+	case plan.Input:
 		return at(&t.Src, offset, bytes)
+	case plan.Residual:
+		return at(&t.Addend, offset, bytes)
 	}
 	return at(&t.Dst, offset, bytes)
 }
@@ -199,10 +202,10 @@ func (t *Task) forward(o *operand, data, room unsafe.Pointer, bytes int) {
 	}
 }
 
-// outOfPlace reports whether writing the destination early leaves the source as it is.
+// outOfPlace reports whether writing the destination early leaves the source and the residual as they are.
 func (t *Task) outOfPlace() bool {
 	src, dst := uintptr(t.Src.Host), uintptr(t.Dst.Host)
-	return src+uintptr(t.Src.Bytes) <= dst || dst+uintptr(t.Dst.Bytes) <= src
+	return (src+uintptr(t.Src.Bytes) <= dst || dst+uintptr(t.Dst.Bytes) <= src) && t.Addend.Host != t.Dst.Host
 }
 
 // scaleInputs relies on a move reading at most one chunk of the input: each is one contribution.

@@ -62,7 +62,7 @@ func (s *shortRun) init(e *Engine) {
 }
 
 func (e *Engine) isShort(c *call.Call) bool {
-	return c.Algorithm == plan.DDAFlat && !c.IsTransfer() && c.Protocol == plan.Simple && c.Form == 0 &&
+	return c.Algorithm == plan.DDAFlat && !c.IsTransfer() && c.Protocol == plan.Simple && c.Form == 0 && c.Epilogue == 0 &&
 		c.PartBytes() <= e.SliceBytes[plan.Simple] && e.direct != nil && len(e.active) == 0 && e.Monitor.Err() == nil
 }
 

@@ -115,6 +115,7 @@ func (r *exchangeRun) answer(t *Task) {
 func (r *exchangeRun) answerWithSum(t *Task, bytes int) {
 	e, v := t.engine, &t.engine.mover
 	result := r.slice(t, &t.Dst, e.Rank, offeredHalf, r.answered).start
+	v.sources = t.withResidual(v.sources, e.Rank*r.chunkBytes+r.answered*r.sliceBytes, bytes)
 	if t.streams() {
 		t.kernel.Run(v.targets, v.sources, bytes, t.Divisor(e.Size))
 		t.deliver(result, v.targets[0], bytes)

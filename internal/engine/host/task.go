@@ -38,6 +38,7 @@ type Task struct {
 	compressed compressedRun
 	tagged     taggedRun
 	oneSided   oneSidedRun
+	epilogue   epilogueRun
 
 	// What the task last had to wait for, one entry per worker, and how far it has come.
 	obstacles [Workers]obstacle
@@ -117,6 +118,9 @@ func (e *Engine) enqueue(ctx context.Context, c *call.Call, signature uint64) *T
 	default:
 		t.runner = t.plan.start(t)
 	}
+	if c.Epilogue != 0 {
+		t.runner = t.epilogue.start(t.runner)
+	}
 	e.push(q, t)
 	return t
 }
@@ -177,7 +181,8 @@ func (t *Task) announceEnd() {
 
 // recycle drops the task's references, so that it keeps no caller's buffer alive.
 func (e *Engine) recycle(t *Task) {
-	t.ctx, t.Src.Host, t.Dst.Host, t.Source = nil, nil, nil, nil
+	t.epilogue.sums = nil
+	t.ctx, t.Src.Host, t.Dst.Host, t.Source, t.Operands = nil, nil, nil, nil, call.Operands{}
 	t.next, e.spare = e.spare, t
 }
 

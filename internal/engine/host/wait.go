@@ -77,7 +77,7 @@ func (e *Engine) drive(ctx context.Context, t *Task, until time.Time) error {
 
 // withdraw takes a failed call's buffers back from the peers, once: afterwards the links may be unmapped.
 func (e *Engine) withdraw() {
-	if head := e.collectives.head; !e.withdrawn && head != nil && head.runner == &head.exchange {
+	if head := e.collectives.head; !e.withdrawn && head != nil && (head.runner == &head.exchange || head.epilogue.sums == &head.exchange) {
 		head.exchange.withdraw(head)
 	}
 	if e.withdrawn = true; e.oneSided.Host != nil {

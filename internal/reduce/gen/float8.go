@@ -12,6 +12,8 @@ type float8 struct {
 	largest            uint32 // finite value, as float32 bits
 }
 
+var e4m3 = float8{mantissaBits: 3, bias: 7, largest: math.Float32bits(448)}
+
 func float8Layout(widen func(e *emitter, unit operand.Op, dst vector), format float8) layout {
 	return layout{
 		elementBytes: 1, floatBytes: 4, accumulators: 1,

@@ -41,6 +41,9 @@ func generate(dir string, set isa) error {
 		e.reduction(r)
 	}
 	e.copies()
+	if set == avx2 {
+		e.rows()
+	}
 
 	assembly, err := compile(e.Context)
 	if err != nil {

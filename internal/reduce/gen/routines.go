@@ -53,7 +53,7 @@ func routines() []routine {
 		{"Float32", float32Layout},
 		{"Float64", float64Layout},
 		{"BFloat16", bfloat16Layout},
-		{"Float8E4M3", float8Layout(widenE4M3, float8{mantissaBits: 3, bias: 7, largest: math.Float32bits(448)})},
+		{"Float8E4M3", float8Layout(widenE4M3, e4m3)},
 		{"Float8E5M2", float8Layout(widenE5M2, float8{mantissaBits: 2, bias: 15, largest: math.Float32bits(57344)})},
 	} {
 		only, lane := []string{float.typ}, float.layout.floatBytes

@@ -61,8 +61,7 @@ type PlanArgs struct {
 	Premultiplied, ChunkBits         uint32
 	// RosterPerChannel says that Roster has Members for each channel, and Bundled that a message may hold several chunks.
 	RosterPerChannel, Bundled uint32
-	// Format is that of the wires that are Packed.
-	Format uint32
+	Format                    uint32
 	// A block's scratch is the InSlots of its path in OwnColumn.
 	OwnColumn driver.Ptr `c:"const Path*"`
 	// With per-rank counts, these give the parts of each buffer in elements, and how many elements and parts it has.
@@ -74,6 +73,7 @@ type PlanArgs struct {
 	Buffers         BufferDescriptor
 	// The direct form is not tried if Pattern is zero.
 	Pattern, Root uint32
+	Residual      driver.Ptr `c:"char*"`
 }
 
 // TwoShotArgs is the argument of the fused all-reduce.
@@ -121,6 +121,8 @@ type InlineArgs struct {
 	// To and From are each rank's inline slots, by block. Each follows the Fifo of the first block of collectives.
 	To, From      [MaxInlineRanks]driver.Ptr `c:"char*"`
 	Pattern, Root uint32
+	// Behind the slots of all blocks lie two signatures for each block, and then a partial sum for each warp.
+	SignaturesAt, PartialsAt uint32
 }
 
 // CompressArgs is the argument of the quantised collectives.

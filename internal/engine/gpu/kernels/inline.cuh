@@ -1,25 +1,25 @@
-// The fused forms of the direct collectives under the ll protocol, for messages of 8 bytes a thread.
+// The fused forms of the direct collectives under the ll protocol, for messages of one pack a thread.
 //
 // A thread exchanges its bytes with the same thread of each peer, in slots that nothing else uses, and
-// clears what it has read. So a flag can be the call's signature, and no header, credit or barrier
-// stands between the input and the result. Calls alternate between two slots, because a peer may start
-// its next call while this rank still reads; it cannot get further without hearing from this rank.
+// clears what it has read. So no header, credit or barrier stands between the input and the result. Calls alternate
+// between two slots, because a peer may start its next call while this rank still reads; it cannot get further without
+// hearing from this rank.
 #pragma once
 #include "arithmetic.cuh"
 #include "link.cuh"
 
-constexpr u32 kInlineBytes = 8;
 enum InlineForm { kOneShot, kTwoShot, kExchange };
 constexpr u32 kResultSlot = 2;
 constexpr u32 kBlockSlotsBytes = kInlineSlots * kInlineSlotBytes;
+// In place of the rank that a poll has missed.
+constexpr u32 kOnTime = ~0u;
 
-// One thread's view of a call among more than kRanks/2 ranks, and at most kRanks. A rank sends to itself
-// too: that takes no longer, and spares every loop a test.
+// One thread's view of a call among more than kRanks/2 ranks, and at most kRanks.
 template <u32 kRanks>
-struct InlineThread {
+struct InlineBase {
+  static constexpr u32 kMost = kRanks;
   const InlineArgs& args;
   u64 number;
-  u32 flag;
 
   template <class Visit>
   DEVICE void for_each_rank(Visit visit) const {
@@ -33,95 +33,205 @@ struct InlineThread {
     return pinned(blockIdx.x * kBlockSlotsBytes + slot * kInlineSlotBytes + threadIdx.x * kPackBytes);
   }
 
+  DEVICE void announce() const {
+    if (threadIdx.x == 0) record_call(args.call, number);
+    if (blockIdx.x == 0 && serves_peer(args.call.comm))
+      store_relaxed(&((Fifo*)args.to[threadIdx.x])[-1].arrived, number);
+  }
+
+  // Polls until no rank is late. False if the wait was aborted.
+  template <class Poll>
+  DEVICE bool await(Poll poll) const {
+    Backoff backoff;
+    for (u32 late; (late = poll()) != kOnTime;) {
+      if (backoff.aborted(args.call.comm, kCollective, late, late, number, 0)) return false;
+    }
+    backoff.end(args.call.comm);
+    return true;
+  }
+};
+
+// Moves 8 bytes of any type, each half beside a flag that is the call's signature. A rank sends to itself too: that
+// takes no longer, and spares every loop a test.
+template <u32 kRanks>
+struct InlineThread : InlineBase<kRanks> {
+  using InlineBase<kRanks>::args;
+  using InlineBase<kRanks>::for_each_rank;
+  typedef u64 Value;
+  static constexpr u32 kBytes = 8;
+  u32 flag;
+
+  static DEVICE u64 value_of(Pack p) { return half_of(p, 0); }
+  static DEVICE Pack pack_of(u64 value) { return from_halves(value, 0); }
+
   DEVICE void send(u32 slot, const u64 (&out)[kRanks]) const {
-    const u32 to = place(slot);
+    const u32 to = this->place(slot);
     for_each_rank([&](u32 r) { store_flagged(args.to[r] + to, {{u32(out[r]), flag, u32(out[r] >> 32), flag}}); });
   }
 
   // The call's first exchange. False if it was aborted.
   DEVICE bool swap(const BlockState& block, u64 (&values)[kRanks]) {
-    flag = pinned(u32(signature_of(args.call, number) >> 32) | 1);
+    flag = pinned(u32(signature_of(args.call, this->number) >> 32) | 1);
     const u32 slot = block.inline_calls % 2;
     send(slot, values);
-    if (threadIdx.x == 0) record_call(args.call, number);
-    if (blockIdx.x == 0 && serves_peer(args.call.comm))
-      store_relaxed(&((Fifo*)args.to[threadIdx.x])[-1].arrived, number);
-    return receive(slot, values);
+    this->announce();
+    return receive(slot, values, [] { return kOnTime; });
   }
 
   template <class Math>
   DEVICE u64 reduce(const u64 (&values)[kRanks]) const {
     Math math(Arithmetic{args.call.type, args.call.op});
-    for_each_rank([&](u32 r) { math.add(from_halves(values[r], 0), r == 0); });
-    return half_of(math.finish(args.call.divisor), 0);
+    for_each_rank([&](u32 r) { math.add(pack_of(values[r]), r == 0); });
+    return value_of(math.finish(args.call.divisor));
   }
 
-  // False if the wait was aborted.
-  DEVICE bool receive(u32 slot, u64 (&in)[kRanks]) const {
-    const Comm& comm = args.call.comm;
-    const u32 at = place(slot);
-    Backoff backoff;
-    for (;;) {
+  // Also waits for whatever `more` polls. False if the wait was aborted.
+  template <class Poll>
+  DEVICE bool receive(u32 slot, u64 (&in)[kRanks], Poll more) const {
+    const u32 at = this->place(slot);
+    const bool arrived = this->await([&] {
       Pack lines[kRanks] = {};
-      u32 late = kRanks;
       for_each_rank([&](u32 r) { lines[r] = load_flagged(args.from[r] + at); });
+      u32 late = more();
       for_each_rank([&](u32 r) {
         in[r] = lines[r].word[0] | u64(lines[r].word[2]) << 32;
         late = ((lines[r].word[1] ^ flag) | (lines[r].word[3] ^ flag)) != 0 ? r : late;
       });
-      if (late == kRanks) break;
-      if (backoff.aborted(comm, kCollective, late, late, number, 0)) return false;
-    }
-    backoff.end(comm);
+      return late;
+    });
+    if (!arrived) return false;
     for_each_rank([&](u32 r) { store_flagged(args.from[r] + at, {}); });
     return true;
   }
 };
 
-// Where a thread's bytes lie in a rank's chunk. Without chunks, that is the whole buffer.
-struct InlineSpan {
-  u32 offset, bytes;
+// Moves 16 bytes of a float sum, which need no flags. They travel inverted, so a word is zero only if it held nothing
+// but NaN, and another NaN does as well. A block sends its signature once, and no warp uses data before it has seen that.
+template <u32 kRanks>
+struct DenseThread : InlineBase<kRanks> {
+  using InlineBase<kRanks>::args;
+  using InlineBase<kRanks>::for_each_rank;
+  typedef Pack Value;
+  static constexpr u32 kBytes = kPackBytes;
 
-  DEVICE InlineSpan(const Collective& call, u32 owner, u32 first, u32 most) {
-    const u32 start = owner * u32(call.chunk_bytes), end = smaller(start + u32(call.chunk_bytes), u32(call.part_bytes));
-    offset = start + first;
-    bytes = offset < end ? smaller(most, end - offset) : 0;
+  static DEVICE Pack value_of(Pack p) { return p; }
+  static DEVICE Pack pack_of(Pack p) { return p; }
+  static DEVICE Pack inverted(Pack p) { return {{~p.word[0], ~p.word[1], ~p.word[2], ~p.word[3]}}; }
+  static DEVICE bool is_missing(Pack line) { return smaller(line.word[0], line.word[2]) == 0; }
+
+  // Leaves the rank's own value as it would have travelled, and the others missing.
+  DEVICE void send(u32 slot, Pack (&lines)[kRanks]) const {
+    const u32 to = this->place(slot);
+    for_each_rank([&](u32 r) {
+      lines[r] = inverted(lines[r]);
+      lines[r].word[0] += lines[r].word[0] == 0, lines[r].word[2] += lines[r].word[2] == 0;
+      if (r == args.call.comm.rank) return;
+      store_flagged(args.to[r] + to, lines[r]);
+      lines[r].word[0] = 0;
+    });
+  }
+
+  DEVICE bool swap(const BlockState& block, Pack (&values)[kRanks]) const {
+    const Comm& comm = args.call.comm;
+    const u32 slot = block.inline_calls % 2, at = args.signatures_at + (2 * blockIdx.x + slot) * u32(sizeof(u64));
+    const u64 signature = signature_of(args.call, this->number);
+    if (serves_peer(comm)) store_relaxed((u64*)(args.to[threadIdx.x] + at), signature);
+    send(slot, values);
+    this->announce();
+    const u32 peer = threadIdx.x % kWarp;
+    const bool checks = peer < comm.size && peer != comm.rank;
+    return receive(slot, values, [&] {
+      return checks && load_relaxed((const u64*)(args.from[peer] + at)) != signature ? peer : kOnTime;
+    });
+  }
+
+  template <class Poll>
+  DEVICE bool receive(u32 slot, Pack (&lines)[kRanks], Poll more) const {
+    const u32 at = this->place(slot);
+    const bool arrived = this->await([&] {
+      for_each_rank([&](u32 r) {
+        if (is_missing(lines[r])) lines[r] = load_flagged(args.from[r] + at);
+      });
+      u32 late = more();
+      for_each_rank([&](u32 r) { late = is_missing(lines[r]) ? r : late; });
+      return late;
+    });
+    if (warp_any(!arrived)) return false;
+    for_each_rank([&](u32 r) {
+      if (r != args.call.comm.rank) store_flagged(args.from[r] + at, {});
+      lines[r] = inverted(lines[r]);
+    });
+    return true;
   }
 };
 
-template <class Math, bool kChunked, u32 kRanks>
-DEVICE bool reduce_inline(const InlineArgs& args, const BlockState& block) {
-  const Collective& call = args.call;
-  const u32 first = pinned((blockIdx.x * blockDim.x + threadIdx.x) * kInlineBytes);
-  auto load = [&](u32 owner) {
-    const InlineSpan span(call, owner, first, kInlineBytes);
-    return half_of(load_some<kInlineBytes>(call.buffer[kInput] + span.offset, span.bytes), 0);
+// Where a thread's bytes lie in a buffer.
+struct InlineSpan {
+  u32 offset, bytes;
+};
+
+// Without chunks, a rank's is the whole buffer.
+DEVICE InlineSpan span_in_chunk(const Collective& call, u32 owner, u32 first, u32 most) {
+  const u32 start = owner * u32(call.chunk_bytes), end = smaller(start + u32(call.chunk_bytes), u32(call.part_bytes));
+  return {start + first, start + first < end ? smaller(most, end - start - first) : 0};
+}
+
+// An Ending says which bytes a thread has, and what becomes of their sums. epilogue_inline.cuh has the other.
+struct NoEpilogue {
+  template <class Thread, bool kChunked>
+  struct Ending {
+    const Thread& thread;
+    u32 first;
+
+    DEVICE Ending(NoEpilogue, const Thread& thread)
+        : thread(thread), first(pinned((blockIdx.x * blockDim.x + threadIdx.x) * Thread::kBytes)) {}
+
+    DEVICE InlineSpan span(u32 owner) const { return span_in_chunk(thread.args.call, owner, first, Thread::kBytes); }
+    DEVICE void begin() const {}
+    template <class Math>
+    DEVICE void add_last_term(Math&) const {}
+    DEVICE void take_sums(Pack) const {}
+    DEVICE u32 poll() const { return kOnTime; }
+    DEVICE void store(const typename Thread::Value (&sums)[Thread::kMost]) const {
+      char* output = thread.args.call.buffer[kOutput];
+      thread.for_each_rank([&](u32 r) {
+        if (kChunked || r == 0)
+          store_some<Thread::kBytes>(output + span(r).offset, Thread::pack_of(sums[r]), span(r).bytes);
+      });
+    }
   };
-  auto store = [&](u32 owner, u64 value) {
-    const InlineSpan span(call, owner, first, kInlineBytes);
-    store_some<kInlineBytes>(call.buffer[kOutput] + span.offset, from_halves(value, 0), span.bytes);
+};
+
+template <class Math, bool kChunked, class Thread, class Epilogue>
+DEVICE bool reduce_inline(Thread thread, const BlockState& block, const Epilogue& epilogue) {
+  const Collective& call = thread.args.call;
+  typename Epilogue::template Ending<Thread, kChunked> ending(epilogue, thread);
+  auto load = [&](InlineSpan span) {
+    return Thread::value_of(load_some<Thread::kBytes>(call.buffer[kInput] + span.offset, span.bytes));
   };
 
-  InlineThread<kRanks> thread = {args, block.calls + 1};
-  u64 values[kRanks] = {};
-  thread.for_each_rank([&](u32 r) { values[r] = kChunked || r == 0 ? load(r) : values[0]; });
+  typename Thread::Value values[Thread::kMost] = {};
+  thread.for_each_rank([&](u32 r) { values[r] = kChunked || r == 0 ? load(ending.span(r)) : values[0]; });
+  ending.begin();
   if (!thread.swap(block, values)) return false;
 
-  const u64 result = thread.template reduce<Math>(values);
-  if constexpr (kChunked) {
-    thread.for_each_rank([&](u32 r) { values[r] = result; });
-    thread.send(kResultSlot, values);
-    if (!thread.receive(kResultSlot, values)) return false;
-    thread.for_each_rank([&](u32 r) { store(r, values[r]); });
-  } else {
-    store(0, result);
-  }
+  Math math(Arithmetic{call.type, call.op});
+  thread.for_each_rank([&](u32 r) { math.add(Thread::pack_of(values[r]), r == 0); });
+  ending.add_last_term(math);
+  const Pack sums = math.finish(call.divisor);
+  thread.for_each_rank([&](u32 r) { values[r] = Thread::value_of(sums); });
+  if constexpr (kChunked) thread.send(kResultSlot, values);
+  ending.take_sums(sums);
+  auto poll = [&] { return ending.poll(); };
+  if (kChunked ? !thread.receive(kResultSlot, values, poll) : Math::kInline && warp_any(!thread.await(poll))) return false;
+  ending.store(values);
   return true;
 }
 
 // All-gather, reduce-scatter, all-to-all and broadcast. Every rank sends to every other, if only its flags.
 template <class Math, u32 kRanks>
 DEVICE bool exchange_inline(const InlineArgs& args, const BlockState& block) {
+  constexpr u32 kInlineBytes = InlineThread<kRanks>::kBytes;
   const Collective& call = args.call;
   const u32 first = (blockIdx.x * blockDim.x + threadIdx.x) * kInlineBytes, part = u32(call.part_bytes);
   const u32 bytes = within(first, kInlineBytes, part);
@@ -130,7 +240,7 @@ DEVICE bool exchange_inline(const InlineArgs& args, const BlockState& block) {
     store_some<kInlineBytes>(call.buffer[kOutput] + (index * part + first), from_halves(value, 0), bytes);
   };
 
-  InlineThread<kRanks> thread = {args, block.calls + 1};
+  InlineThread<kRanks> thread = {{args, block.calls + 1}};
   u64 values[kRanks] = {};
   thread.for_each_rank([&](u32 r) {
     const char* from = call.buffer[kInput] + (r * part + first);
@@ -150,21 +260,26 @@ DEVICE bool exchange_inline(const InlineArgs& args, const BlockState& block) {
   return true;
 }
 
-template <class Math, InlineForm kForm, u32 kRanks>
-DEVICE bool run_form(const InlineArgs& args, const BlockState& block) {
-  if constexpr (kForm == kExchange) return exchange_inline<Math, kRanks>(args, block);
-  return reduce_inline<Math, kForm == kTwoShot, kRanks>(args, block);
+template <class Math, InlineForm kForm, u32 kRanks, class Epilogue>
+DEVICE bool run_form(const InlineArgs& args, const BlockState& block, const Epilogue& epilogue) {
+  if constexpr (kForm == kExchange) {
+    return exchange_inline<Math, kRanks>(args, block);
+  } else if constexpr (Math::kInline) {
+    return reduce_inline<Math, kForm == kTwoShot>(DenseThread<kRanks>{{args, block.calls + 1}}, block, epilogue);
+  } else {
+    return reduce_inline<Math, kForm == kTwoShot>(InlineThread<kRanks>{{args, block.calls + 1}}, block, epilogue);
+  }
 }
 
-template <class Math, InlineForm kForm>
-DEVICE void run_inline(const InlineArgs& args) {
+template <class Math, InlineForm kForm, class Epilogue = NoEpilogue>
+DEVICE void run_inline(const InlineArgs& args, const Epilogue& epilogue = {}) {
   const Collective& call = args.call;
   const Comm& comm = call.comm;
   const BlockState block = comm.blocks[blockIdx.x];
   const u64 was_busy = keeps_books() ? claim_block(comm) : 0;
-  const bool complete = comm.size <= 2   ? run_form<Math, kForm, 2>(args, block)
-                        : comm.size <= 4 ? run_form<Math, kForm, 4>(args, block)
-                                         : run_form<Math, kForm, 8>(args, block);
+  const bool complete = comm.size <= 2   ? run_form<Math, kForm, 2>(args, block, epilogue)
+                        : comm.size <= 4 ? run_form<Math, kForm, 4>(args, block, epilogue)
+                                         : run_form<Math, kForm, 8>(args, block, epilogue);
   if (sync_block_any(!check_claim(comm, was_busy) || !complete)) return;
 
   record_end(comm, block.calls + 1);
@@ -175,7 +290,7 @@ DEVICE void run_inline(const InlineArgs& args) {
   }
   if (kForm == kExchange && args.pattern == kFromRoot && comm.rank != args.root) return;
   if (blockIdx.x == 0 && serves_peer(comm)) {
-    const u32 chunks = InlineSpan(call, comm.rank, 0, ~0u).bytes + InlineSpan(call, threadIdx.x, 0, ~0u).bytes;
+    const u32 chunks = span_in_chunk(call, comm.rank, 0, ~0u).bytes + span_in_chunk(call, threadIdx.x, 0, ~0u).bytes;
     add_local(&counters_in(comm, column_at(comm, threadIdx.x), 0).bytes_sent,
               kForm == kTwoShot ? chunks : call.part_bytes);
   }

@@ -42,6 +42,7 @@ type Set struct {
 	FewTransfers, ManyTransfers   driver.Kernel
 	AwaitPeers, Probe, StoreWords driver.Kernel
 	Compress                      driver.Kernel
+	Epilogues                     Epilogues
 }
 
 // StreamWaits is the kernels of processes that share a GPU without MPS.
@@ -63,9 +64,10 @@ func Modules() []driver.Module {
 			Kernels: []string{"plan_ll", "plan_ll128", "plan_simple", "two_shot", "inline_one_shot", "inline_two_shot", "inline_exchange"},
 		})
 	}
-	return append(modules,
+	modules = append(modules,
 		driver.Module{Files: source, Main: "copies.cu", Kernels: []string{"few_transfers", "many_transfers", "await_peers", "probe", "store_words"}},
 		driver.Module{Files: source, Main: "compress.cu", Kernels: []string{"compress"}})
+	return append(modules, epilogueModules()...)
 }
 
 // StreamWaitsModule is not among Modules, because few communicators need it.
@@ -100,6 +102,7 @@ func Load(device driver.Device, options driver.Options) (*Set, error) {
 	}
 	k := loaded[numMaths]
 	set := &Set{FewTransfers: k[0], ManyTransfers: k[1], AwaitPeers: k[2], Probe: k[3], StoreWords: k[4], Compress: loaded[numMaths+1][0]}
+	set.Epilogues = newEpilogues(loaded[len(loaded)-numMaths:])
 	for math, k := range loaded[:numMaths] {
 		set.collectives[math] = Collectives{
 			Plan:  [...]driver.Kernel{plan.LL: k[0], plan.LL128: k[1], plan.Simple: k[2]},
@@ -142,18 +145,15 @@ func (s *Set) For(shape *call.Shape) *Collectives { return &s.collectives[mathOf
 func (a *AcrossHosts) TwoShot(shape *call.Shape) driver.Kernel { return a.twoShot[mathOf(shape)] }
 
 func mathOf(shape *call.Shape) int {
-	if !shape.Collective.Reduces() {
+	switch {
+	case !shape.Collective.Reduces():
 		return float32Sum
+	case !shape.IsFloatSum():
+		return anyMath
+	case shape.Type == reduce.Float16:
+		return float16Sum
+	case shape.Type == reduce.BFloat16:
+		return bfloat16Sum
 	}
-	if (shape.Op == reduce.Sum || shape.Op == reduce.Avg) && shape.Form&call.PreMultiplied == 0 {
-		switch shape.Type {
-		case reduce.Float32:
-			return float32Sum
-		case reduce.Float16:
-			return float16Sum
-		case reduce.BFloat16:
-			return bfloat16Sum
-		}
-	}
-	return anyMath
+	return float32Sum
 }

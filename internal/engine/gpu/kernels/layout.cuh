@@ -69,6 +69,11 @@ constexpr u32 kProd = 1;
 constexpr u32 kMax = 2;
 constexpr u32 kMin = 3;
 constexpr u32 kAvg = 4;
+constexpr u32 kRunBytes = 32768;
+constexpr u32 kNoScale = 0;
+constexpr u32 kGivenScale = 1;
+constexpr u32 kRowScale = 2;
+constexpr u32 kGroupScale = 3;
 constexpr u32 kAnd = 5;
 constexpr u32 kOr = 6;
 constexpr u32 kXor = 7;
@@ -305,14 +310,15 @@ struct PlanArgs {
   BufferDescriptor buffers;
   u32 pattern;
   u32 root;
+  char* residual;
 };
-static_assert(sizeof(PlanArgs) == 304);
+static_assert(sizeof(PlanArgs) == 312);
 
 struct PlanLaunch {
   Launch launch;
   PlanArgs args;
 };
-static_assert(sizeof(PlanLaunch) == 328);
+static_assert(sizeof(PlanLaunch) == 336);
 
 struct TwoShotArgs {
   Collective call;
@@ -346,8 +352,10 @@ struct InlineArgs {
   char* from[8];
   u32 pattern;
   u32 root;
+  u32 signatures_at;
+  u32 partials_at;
 };
-static_assert(sizeof(InlineArgs) == 288);
+static_assert(sizeof(InlineArgs) == 296);
 
 struct CompressArgs {
   Collective call;
@@ -583,3 +591,49 @@ struct ExpertArgs {
   char* regions[64];
 };
 static_assert(sizeof(ExpertArgs) == 968);
+
+struct Epilogue {
+  const char* residual;
+  const char* weight;
+  const char* bias;
+  char* out;
+  float* scales;
+  u32 rows;
+  u32 row_bytes;
+  u32 last_row_bytes;
+  u32 segments;
+  float hidden;
+  float epsilon;
+  float offset;
+  u32 out_type;
+  u32 scaling;
+  u32 row_scales;
+  u32 group_bits;
+  u32 row_warps;
+  u32 owners_reciprocal;
+  u32 chunk_rows;
+  u32 slice_rows;
+  u32 unaligned;
+};
+static_assert(sizeof(Epilogue) == 104);
+
+struct InlineRowsArgs {
+  InlineArgs plain;
+  Epilogue epilogue;
+};
+static_assert(sizeof(InlineRowsArgs) == 400);
+
+struct TwoShotRowsArgs {
+  TwoShotArgs plain;
+  Epilogue epilogue;
+};
+static_assert(sizeof(TwoShotRowsArgs) == 280);
+
+struct FollowUpArgs {
+  char* sums;
+  u64 bytes;
+  u32 type;
+  u32 op;
+  Epilogue epilogue;
+};
+static_assert(sizeof(FollowUpArgs) == 128);

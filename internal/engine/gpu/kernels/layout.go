@@ -23,6 +23,9 @@ const (
 	MaxInlineRanks  = 8
 	InlineSlots     = 3
 	InlineSlotBytes = 8192
+	// A block also has InlineSignatureBytes and InlinePartialBytes for each rank, which InlineArgs places.
+	InlineSignatureBytes = 16
+	InlinePartialBytes   = 256
 
 	// ResultSlots is how many slots a block of the two-shot kernel leaves its sums in.
 	ResultSlots = 2

@@ -132,7 +132,7 @@ DEVICE bool prepare_operand(const PlanArgs& args, PlanState& state, OperandRecor
   }
   if (r.place != kWire) {
     const Part part = part_of(args, state, r.place, r.index >> args.chunk_bits);
-    char* buffer = r.place == kInput ? call.buffer[kInput] : call.buffer[kOutput];
+    char* buffer = r.place == kInput ? call.buffer[kInput] : r.place == kOutput ? call.buffer[kOutput] : args.residual;
     operand = {buffer + part.start + chunk_of(args, r.index) * chunk + skipped, r.place, 0};
     return bytes != 0 && u64(operand.at) % kPackBytes != 0;
   }

@@ -6,6 +6,7 @@
 // When all buffers are registered, a rank reduces its chunk from all inputs into all outputs instead.
 //
 // A Route says which piece of the buffers each stage works on. OneHost is here, and hosts.cu has the other.
+// Rounds says what the stages do with it. PlainRounds is here, and epilogue_two_shot.cuh has the other.
 #pragma once
 #include "direct.cuh"
 
@@ -85,10 +86,31 @@ DEVICE void prepare_round(const Collective& call, const Route& route, TwoShotSta
   link.bytes_sent += sent + given;
 }
 
+template <class Math>
+struct PlainRounds {
+  // Whether a call on registered buffers keeps its rounds, and only reads the inputs where they are.
+  static constexpr bool kPulls = false;
+
+  DEVICE u32 first_round() const { return 0; }
+
+  // Follows prepare_round, on the same threads.
+  template <class Route>
+  DEVICE void aim(const Collective&, const Route&, TwoShotState&, u32) const {}
+
+  template <class Route>
+  DEVICE void move(const Collective&, const Route& route, TwoShotState& state, u32 round, bool unaligned) const {
+#pragma unroll 1
+    for (u32 batch = 0; batch < 2; batch++) {
+      const u32 longest = batch == 0 ? state.table.moves[0].bytes : route.longest_copy(round);
+      make_moves<Math>(state.table, batch, state.batches[batch], longest, unaligned);
+    }
+  }
+};
+
 // False if it was aborted.
-template <class Math, class Route>
+template <class Math, class Route, class Rounds = PlainRounds<Math>>
 DEVICE bool run_rounds(const Collective& call, const Route& route, TwoShotState& state, bool has_swapped,
-                       bool unaligned) {
+                       bool unaligned, const Rounds& rounds = {}) {
   const Comm& comm = call.comm;
   Session& s = state.session;
   // The rounds pace themselves, but earlier calls may have left messages in the slots. Peers whose locations have come
@@ -100,21 +122,19 @@ DEVICE bool run_rounds(const Collective& call, const Route& route, TwoShotState&
   }
 
 #pragma unroll 1
-  for (u32 round = 0; round < route.count + 2; round++) {  // the last two drain the pipeline
+  for (u32 round = rounds.first_round(); round < route.count + 2; round++) {  // the last two drain the pipeline
     if (threadIdx.x < comm.size) {
       prepare_round(call, route, state, round);
-      u32 headers = !serves_peer(comm) || route.direct() || round == 0 ? 0 : round == 1 && !has_swapped ? 2 : 1;
+      rounds.aim(call, route, state, round);
+      const bool awaits = serves_peer(comm) && !route.direct() && round != rounds.first_round();
+      u32 headers = !awaits ? 0 : round == 1 && !has_swapped ? 2 : 1;
 #pragma unroll 1
       for (; headers > 0; headers--)
         await_message(comm, s, threadIdx.x, message_signature(call, s), headers == 2 ? kOffersBuffers : 0);
     }
     if (route.serves_rail()) route.prepare_rail(round);
     if (sync_block_any((serves_peer(comm) || route.serves_rail()) && s.failed)) return false;
-#pragma unroll 1
-    for (u32 batch = 0; batch < 2; batch++) {
-      const u32 longest = batch == 0 ? state.table.moves[0].bytes : route.longest_copy(round);
-      make_moves<Math>(state.table, batch, state.batches[batch], longest, unaligned);
-    }
+    rounds.move(call, route, state, round, unaligned);
     sync_block();  // the round's data is complete before the header says so
     if (serves_peer(comm) && !route.direct()) {
       Link& link = s.links[threadIdx.x];
@@ -125,15 +145,15 @@ DEVICE bool run_rounds(const Collective& call, const Route& route, TwoShotState&
   return true;
 }
 
-template <class Math>
-DEVICE bool run_staged(const Collective& call, TwoShotState& state, bool has_swapped) {
+template <class Math, class Rounds>
+DEVICE bool run_staged(const Collective& call, TwoShotState& state, bool has_swapped, const Rounds& rounds) {
   const OneHost route = {call, (call.slices - blockIdx.x + gridDim.x - 1) / gridDim.x};
   const bool unaligned = (u64(call.buffer[kInput]) | u64(call.buffer[kOutput])) % kPackBytes != 0;
-  return run_rounds<Math>(call, route, state, has_swapped, unaligned);
+  return run_rounds<Math>(call, route, state, has_swapped, unaligned, rounds);
 }
 
-template <class Math>
-DEVICE void run_two_shot(const TwoShotArgs& args, TwoShotState& state) {
+template <class Math, class Rounds = PlainRounds<Math>>
+DEVICE void run_two_shot(const TwoShotArgs& args, TwoShotState& state, Rounds rounds = {}) {
   const Collective& call = args.call;
   const Comm& comm = call.comm;
   Session& s = state.session;
@@ -146,10 +166,14 @@ DEVICE void run_two_shot(const TwoShotArgs& args, TwoShotState& state) {
   begin_collective(comm, s);
 
   const bool offers = is_registered(args.buffers);
-  const Direct direct = offers
-                            ? run_direct<Math>(call, args.buffers, kAllReducePattern, 0, s, state.table, state.buffers)
-                            : Direct::kStaged;
-  if (direct == Direct::kFailed || (direct == Direct::kStaged && !run_staged<Math>(call, state, offers))) return;
+  Direct direct = Direct::kStaged;
+  if constexpr (Rounds::kPulls) {
+    if (offers) direct = swap_locations(call, args.buffers, threadIdx.x, s, state.buffers);
+    if (direct == Direct::kPossible) rounds.pull(comm, state.buffers);
+  } else if (offers) {
+    direct = run_direct<Math>(call, args.buffers, kAllReducePattern, 0, s, state.table, state.buffers);
+  }
+  if (direct == Direct::kFailed || (direct != Direct::kDone && !run_staged<Math>(call, state, offers, rounds))) return;
   record_end(comm, s.number);
   close_links(comm, s);
 }

@@ -43,6 +43,8 @@ var constants = append([]constant{
 	{"Float64", reduce.Float64}, {"BFloat16", reduce.BFloat16}, {"Float8E4M3", reduce.Float8E4M3},
 	{"Float8E5M2", reduce.Float8E5M2}, {"Float8E4M3FNUZ", reduce.Float8E4M3FNUZ}, {"Float8E5M2FNUZ", reduce.Float8E5M2FNUZ},
 	{"Sum", reduce.Sum}, {"Prod", reduce.Prod}, {"Max", reduce.Max}, {"Min", reduce.Min}, {"Avg", reduce.Avg},
+	{"RunBytes", reduce.RunBytes}, {"NoScale", reduce.NoScale}, {"GivenScale", reduce.GivenScale}, {"RowScale", reduce.RowScale},
+	{"GroupScale", reduce.GroupScale},
 	{"And", reduce.And}, {"Or", reduce.Or}, {"Xor", reduce.Xor},
 }, expertConstants...)
 
@@ -56,6 +58,7 @@ var (
 		k.ManyTransfers{}, k.StoreArgs{}, k.ProbeArgs{}, k.LaunchEnd{},
 		k.Rings{}, k.RemoteState{}, k.RemotePuts{}, k.RemoteWaits{},
 		k.AccessState{}, k.FewAccesses{}, k.ManyAccesses{}, k.WordOps{}, k.ExpertArgs{},
+		k.InlineRowsArgs{}, k.TwoShotRowsArgs{}, k.FollowUpArgs{},
 	}
 )
 

@@ -1,0 +1,193 @@
+// What follows the sums of an all-reduce: a bias, or RMSNorm on whole rows. It gives the bits that package reduce gives.
+//
+// A warp takes a segment of a row, which is a pack for each lane. Squares are added in pairs of neighbours, then pairs of
+// those pairs, and so on. So a segment has a partial sum of its own, and any warp or rank can work that out.
+#pragma once
+#include "moves.cuh"
+
+constexpr u32 kSegmentBytes = kWarp * kPackBytes;
+constexpr u32 kRunSegments = kRunBytes / kSegmentBytes;
+static_assert(kRunSegments <= 2 * kWarp, "a lane takes two partial sums of a run");
+
+template <class Math>
+constexpr u32 kPackElements = 4 * Math::kPerWord;
+
+template <class Math>
+DEVICE Math widened(Pack p) {
+  Math values(Arithmetic{});
+  values.add(p, true);
+  return values;
+}
+
+// Of magnitudes as bits, among which NaN is the largest.
+DEVICE u32 larger_magnitude(u32 a, u32 b) { return a > b ? a : b; }
+
+template <class Math>
+DEVICE u32 largest_magnitude(const Math& values) {
+  u32 largest = 0;
+#pragma unroll
+  for (u32 i = 0; i < kPackElements<Math>; i++)
+    largest = larger_magnitude(largest, as_bits(values.sum[i]) & 0x7fffffffu);
+  return largest;
+}
+
+template <class Math>
+DEVICE Math weighted(const Epilogue& e, Pack sums, Pack weights) {
+  Math values = widened<Math>(sums);
+  const Math gains = widened<Math>(weights);
+#pragma unroll
+  for (u32 i = 0; i < kPackElements<Math>; i++) values.sum[i] *= gains.sum[i] + e.offset;
+  return values;
+}
+
+// What a part of a row gives to the whole.
+struct Partial {
+  float squares;
+  u32 peak;  // the largest weighted element; only for a scale of the row
+
+  DEVICE Partial operator+(Partial other) const {
+    return {squares + other.squares, larger_magnitude(peak, other.peak)};
+  }
+
+  // Every lane of the warp must call it.
+  DEVICE Partial across_lanes(const Epilogue& e) const {
+    Partial all = *this;
+#pragma unroll
+    for (u32 mask = 1; mask < kWarp; mask *= 2) all.squares += as_float(shuffle_xor(as_bits(all.squares), mask));
+#pragma unroll 1
+    for (u32 mask = 1; e.scaling == kRowScale && mask < kWarp; mask *= 2)
+      all.peak = larger_magnitude(all.peak, shuffle_xor(all.peak, mask));
+    return all;
+  }
+};
+
+// Where a lane's pack lies. Beyond the end of a row, it has no bytes.
+struct Spot {
+  u32 row, column, bytes;
+  u64 offset;
+
+  static DEVICE Spot at(const Epilogue& e, u32 row, u32 column) {
+    const u32 length = row + 1 < e.rows ? e.row_bytes : row < e.rows ? e.last_row_bytes : 0;
+    return {row, column, smaller(kPackBytes, length - smaller(column, length)), u64(row) * e.row_bytes + column};
+  }
+
+  static DEVICE Spot in(const Epilogue& e, u32 row, u32 segment) {
+    return at(e, row, segment * kSegmentBytes + lane() * kPackBytes);
+  }
+};
+
+// With kAligned, every address and length is a multiple of a pack, and a loop has no call to spill around.
+template <bool kAligned>
+DEVICE Pack load_spot(const char* from, u32 bytes) {
+  if constexpr (!kAligned) return load_some<kPackBytes>(from, bytes);
+  return bytes != 0 ? load_pack(from) : Pack{};
+}
+
+template <bool kAligned>
+DEVICE void store_spot(char* to, Pack p, u32 bytes) {
+  if constexpr (!kAligned) return store_some<kPackBytes>(to, p, bytes);
+  if (bytes != 0) store_pack(to, p);
+}
+
+// The weights, or the bias.
+template <bool kAligned>
+DEVICE Pack load_operand(const Epilogue& e, const Spot& spot) {
+  return load_spot<kAligned>(e.weight ? e.weight + spot.column : e.bias + spot.offset, spot.bytes);
+}
+
+// Returns the segment's. Every lane of the warp must call it.
+template <class Math, bool kAligned>
+DEVICE Partial measure(const Epilogue& e, const Spot& spot, Pack sums) {
+  Math squares = widened<Math>(sums);
+#pragma unroll
+  for (u32 i = 0; i < kPackElements<Math>; i++) squares.sum[i] *= squares.sum[i];
+#pragma unroll
+  for (u32 step = 1; step < kPackElements<Math>; step *= 2) {
+#pragma unroll
+    for (u32 i = 0; i < kPackElements<Math>; i += 2 * step) squares.sum[i] += squares.sum[i + step];
+  }
+  Partial own = {squares.sum[0], 0};
+  if (e.scaling == kRowScale) own.peak = largest_magnitude(weighted<Math>(e, sums, load_operand<kAligned>(e, spot)));
+  return own.across_lanes(e);
+}
+
+// Lane l has the partial sums of segments 2l and 2l+1 of a run, if it has so many.
+DEVICE Partial add_run(const Epilogue& e, Partial even, Partial odd, u32 segments) {
+  const Partial none = {};
+  return ((2 * lane() < segments ? even : none) + (2 * lane() + 1 < segments ? odd : none)).across_lanes(e);
+}
+
+struct RowFactors {
+  float inverse_rms;
+  u32 peak;  // as in Partial
+
+  RowFactors() = default;
+  DEVICE RowFactors(const Epilogue& e, Partial row)
+      : inverse_rms(1 / square_root(row.squares / e.hidden + e.epsilon)), peak(row.peak) {}
+};
+
+// Stores normalised elements as FP8, with their scale. Every lane of the warp must call it.
+template <class Math>
+OUTLINED void store_float8(const Epilogue& e, Pack normed, u32 row, u32 column, u32 bytes, float row_peak) {
+  const Math values = widened<Math>(normed);
+  float scale;
+  if (e.scaling == kGivenScale) {
+    scale = as_float(load_unit<u32>(e.scales));
+  } else {
+    u32 peak = largest_magnitude(values);
+#pragma unroll 1
+    for (u32 mask = 1; e.scaling == kGroupScale && mask * kPackBytes < 1u << e.group_bits; mask *= 2)
+      peak = larger_magnitude(peak, shuffle_xor(peak, mask));
+    if (e.scaling == kRowScale) {  // rounding keeps the order, so this is the largest that the row has become
+      Math largest = widened<Math>({});
+      largest.sum[0] = row_peak;
+      peak = as_bits(widened<Math>(largest.finish_simply(0)).sum[0]);
+    }
+    const float unbounded = as_float(peak) / (e.out_type == kFloat8E4M3 ? 448.0f : 240.0f);
+    scale = as_float(larger_magnitude(canonical(unbounded), as_bits(0x1p-126f)));
+    if (bytes != 0 && (column & ((1u << e.group_bits) - 1)) == 0)
+      e.scales[u64(row) * e.row_scales + (column >> e.group_bits)] = scale;
+  }
+  const float reciprocal = 1 / scale;
+  u64 codes = 0;
+#pragma unroll
+  for (u32 i = 0; i < kPackElements<Math>; i++)
+    codes |= u64(narrow_float8(values.sum[i] * reciprocal, e.out_type)) << (8 * i);
+
+  constexpr u32 kElementBytes = kPackBytes / kPackElements<Math>;
+  char* to = e.out + (u64(row) * e.row_bytes + column) / kElementBytes;
+  if (bytes == kPackBytes && u64(to) % kPackElements<Math> == 0) {
+    kElementBytes == 2 ? void(*(u64*)to = codes) : void(*(u32*)to = u32(codes));
+    return;
+  }
+#pragma unroll 1
+  for (u32 i = 0; i < bytes / kElementBytes; i++) to[i] = char(codes >> (8 * i));
+}
+
+template <class Math>
+DEVICE Pack normalised(const Epilogue& e, Pack sums, Pack weights, RowFactors factors) {
+  Math values = weighted<Math>(e, sums, weights);
+#pragma unroll
+  for (u32 i = 0; i < kPackElements<Math>; i++) values.sum[i] *= factors.inverse_rms;
+  return values.finish_simply(0);
+}
+
+template <class Math, bool kAligned>
+DEVICE void store_normalised(const Epilogue& e, const Spot& spot, Pack sums, Pack weights, RowFactors factors) {
+  const Pack normed = normalised<Math>(e, sums, weights, factors);
+  if (e.scaling == kNoScale) return store_spot<kAligned>(e.out + spot.offset, normed, spot.bytes);
+  store_float8<Math>(e, normed, spot.row, spot.column, spot.bytes, as_float(factors.peak) * factors.inverse_rms);
+}
+
+// Stores all that comes of a pack of sums. Every lane of the warp must call it.
+template <class Math, bool kAligned>
+DEVICE void finish_spot(const Epilogue& e, char* output, const Spot& spot, Pack sums, Pack operand, RowFactors factors) {
+  if (e.weight) {
+    store_normalised<Math, kAligned>(e, spot, sums, operand, factors);
+  } else {
+    Math biased = widened<Math>(sums);
+    biased.add(operand, false);
+    sums = biased.finish_simply(0);
+  }
+  store_spot<kAligned>(output + spot.offset, sums, spot.bytes);
+}

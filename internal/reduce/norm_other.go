@@ -1,0 +1,5 @@
+//go:build !amd64 || purego
+
+package reduce
+
+func (level) rowRoutines(t, out Type) rowRoutines { return portableRowRoutines(t, out) }
