@@ -2,13 +2,9 @@
 #include "epilogue_inline.cuh"
 #include "epilogue_two_shot.cuh"
 
-KERNEL(inline_one_shot_rows, InlineRowsArgs, args) {
-  run_inline<SHOAL_MATH, kOneShot>(args.plain, InlineRows<SHOAL_MATH>{args.epilogue});
-}
+KERNEL(inline_one_shot_rows, InlineRowsArgs, args) { run_inline_rows<SHOAL_MATH, kOneShot>(args); }
 
-KERNEL(inline_two_shot_rows, InlineRowsArgs, args) {
-  run_inline<SHOAL_MATH, kTwoShot>(args.plain, InlineRows<SHOAL_MATH>{args.epilogue});
-}
+KERNEL(inline_two_shot_rows, InlineRowsArgs, args) { run_inline_rows<SHOAL_MATH, kTwoShot>(args); }
 
 KERNEL(two_shot_rows, TwoShotRowsArgs, args) {
   SHARED(TwoShotState, state);
@@ -30,7 +26,8 @@ KERNEL(normalise_rows, FollowUpArgs, args) {
       const u32 segments = smaller(kRunSegments, e.segments - first);
       for (u32 i = warp; i < segments; i += warps) {
         const Spot spot = Spot::in(e, u32(row), first + i);
-        const Partial partial = measure<SHOAL_MATH, false>(e, spot, load_spot<false>(args.sums + spot.offset, spot.bytes));
+        const Partial partial =
+            measure<SHOAL_MATH, false>(e, spot, load_spot<false>(args.sums + spot.offset, spot.bytes));
         if (lane() == 0) partials.of[i] = partial;
       }
       sync_shared();

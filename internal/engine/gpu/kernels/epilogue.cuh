@@ -1,7 +1,8 @@
-// What follows the sums of an all-reduce: a bias, or RMSNorm on whole rows. It gives the bits that package reduce gives.
+// What follows the sums of an all-reduce: a bias, or RMSNorm on whole rows. It gives the bits that package reduce
+// gives.
 //
-// A warp takes a segment of a row, which is a pack for each lane. Squares are added in pairs of neighbours, then pairs of
-// those pairs, and so on. So a segment has a partial sum of its own, and any warp or rank can work that out.
+// A warp takes a segment of a row, which is a pack for each lane. Squares are added in pairs of neighbours, then pairs
+// of those pairs, and so on. So a segment has a partial sum of its own, and any warp or rank can work that out.
 #pragma once
 #include "moves.cuh"
 
@@ -181,7 +182,8 @@ DEVICE void store_normalised(const Epilogue& e, const Spot& spot, Pack sums, Pac
 
 // Stores all that comes of a pack of sums. Every lane of the warp must call it.
 template <class Math, bool kAligned>
-DEVICE void finish_spot(const Epilogue& e, char* output, const Spot& spot, Pack sums, Pack operand, RowFactors factors) {
+DEVICE void finish_spot(const Epilogue& e, char* output, const Spot& spot, Pack sums, Pack operand,
+                        RowFactors factors) {
   if (e.weight) {
     store_normalised<Math, kAligned>(e, spot, sums, operand, factors);
   } else {

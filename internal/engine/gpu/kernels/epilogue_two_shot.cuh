@@ -16,7 +16,8 @@ struct RowRounds {
   // Follows a swap of locations in which every rank offered its input.
   DEVICE void pull(const Comm& comm, const Buffers& buffers) {
     pulls = true;
-    unaligned_terms |= sync_block_any(threadIdx.x < comm.size && u64(buffers.at[kInput][threadIdx.x]) % kPackBytes != 0);
+    unaligned_terms |=
+        sync_block_any(threadIdx.x < comm.size && u64(buffers.at[kInput][threadIdx.x]) % kPackBytes != 0);
     if (blockIdx.x == 0 && keeps_books()) add_local(&comm.blocks[0].direct, u64(1));
   }
 
@@ -82,7 +83,8 @@ struct RowRounds {
         store_spot<kAligned>(results + at + i * kSegmentBytes, sums[i], spot(i).bytes);
         if (!e.weight || segment + i >= e.segments) continue;
         const Partial partial = measure<Math, kAligned>(e, spot(i), sums[i]);
-        if (lane() == 0) *(u64*)partial_at(call, results, row, segment + i) = as_bits(partial.squares) | u64(partial.peak) << 32;
+        if (lane() == 0)
+          *(u64*)partial_at(call, results, row, segment + i) = as_bits(partial.squares) | u64(partial.peak) << 32;
       }
     }
   }
@@ -118,17 +120,19 @@ struct RowRounds {
 
   DEVICE void aim(const Collective& call, const OneHost& route, TwoShotState& state, u32 round) const {
     const u32 r = threadIdx.x;
-    if (pulls) state.table.operands[r].at = state.buffers.at[kInput][r] + route.offset(kInput, round - 1, call.comm.rank);
+    if (pulls)
+      state.table.operands[r].at = state.buffers.at[kInput][r] + route.offset(kInput, round - 1, call.comm.rank);
   }
 
   DEVICE void move(const Collective& call, const OneHost& route, TwoShotState& state, u32 round, bool) const {
     const u32 size = call.comm.size;
-    if (!pulls && round < route.count) make_moves<Math>(state.table, 1, batch_of(size - 1, 0), call.slice_bytes, e.unaligned);
+    if (!pulls && round < route.count)
+      make_moves<Math>(state.table, 1, batch_of(size - 1, 0), call.slice_bytes, e.unaligned);
     if (round - 1 < route.count) {
       unaligned_terms ? sum<1, 1, false>(call, state, round - 1)
-      : size <= 2 ? sum<2, 2, true>(call, state, round - 1)
-      : size <= 4 ? sum<4, 2, true>(call, state, round - 1)
-                  : sum<8, 1, true>(call, state, round - 1);
+      : size <= 2     ? sum<2, 2, true>(call, state, round - 1)
+      : size <= 4     ? sum<4, 2, true>(call, state, round - 1)
+                      : sum<8, 1, true>(call, state, round - 1);
     }
     if (round >= 2) e.unaligned ? finish<1, false>(call, state, round - 2) : finish<4, true>(call, state, round - 2);
   }

@@ -14,8 +14,8 @@ constexpr u32 kBlockSlotsBytes = kInlineSlots * kInlineSlotBytes;
 // In place of the rank that a poll has missed.
 constexpr u32 kOnTime = ~0u;
 
-// One thread's view of a call among more than kRanks/2 ranks, and at most kRanks.
-template <u32 kRanks>
+// One thread's view of a call among kFewest to kRanks ranks.
+template <u32 kRanks, u32 kFewest = kRanks / 2 + 1>
 struct InlineBase {
   static constexpr u32 kMost = kRanks;
   const InlineArgs& args;
@@ -25,7 +25,7 @@ struct InlineBase {
   DEVICE void for_each_rank(Visit visit) const {
 #pragma unroll
     for (u32 r = 0; r < kRanks; r++) {
-      if (r <= kRanks / 2 || r < args.call.comm.size) visit(r);
+      if (r < kFewest || r < args.call.comm.size) visit(r);
     }
   }
 
@@ -106,11 +106,12 @@ struct InlineThread : InlineBase<kRanks> {
 };
 
 // Moves 16 bytes of a float sum, which need no flags. They travel inverted, so a word is zero only if it held nothing
-// but NaN, and another NaN does as well. A block sends its signature once, and no warp uses data before it has seen that.
-template <u32 kRanks>
-struct DenseThread : InlineBase<kRanks> {
-  using InlineBase<kRanks>::args;
-  using InlineBase<kRanks>::for_each_rank;
+// but NaN, and another NaN does as well. A block sends its signature once, and no warp uses data before it has seen
+// that.
+template <u32 kRanks, u32 kFewest = kRanks / 2 + 1>
+struct DenseThread : InlineBase<kRanks, kFewest> {
+  using InlineBase<kRanks, kFewest>::args;
+  using InlineBase<kRanks, kFewest>::for_each_rank;
   typedef Pack Value;
   static constexpr u32 kBytes = kPackBytes;
 
@@ -127,7 +128,7 @@ struct DenseThread : InlineBase<kRanks> {
       lines[r].word[0] += lines[r].word[0] == 0, lines[r].word[2] += lines[r].word[2] == 0;
       if (r == args.call.comm.rank) return;
       store_flagged(args.to[r] + to, lines[r]);
-      lines[r].word[0] = 0;
+      lines[r] = {};
     });
   }
 
@@ -176,54 +177,47 @@ DEVICE InlineSpan span_in_chunk(const Collective& call, u32 owner, u32 first, u3
   return {start + first, start + first < end ? smaller(most, end - start - first) : 0};
 }
 
-// An Ending says which bytes a thread has, and what becomes of their sums. epilogue_inline.cuh has the other.
-struct NoEpilogue {
-  template <class Thread, bool kChunked>
-  struct Ending {
-    const Thread& thread;
-    u32 first;
+// An ending says which bytes a thread has, and what becomes of their sums. epilogue_inline.cuh has the other.
+template <class Thread, bool kChunked>
+struct PlainEnding {
+  const Thread& thread;
+  u32 first = pinned((blockIdx.x * blockDim.x + threadIdx.x) * Thread::kBytes);
 
-    DEVICE Ending(NoEpilogue, const Thread& thread)
-        : thread(thread), first(pinned((blockIdx.x * blockDim.x + threadIdx.x) * Thread::kBytes)) {}
-
-    DEVICE InlineSpan span(u32 owner) const { return span_in_chunk(thread.args.call, owner, first, Thread::kBytes); }
-    DEVICE void begin() const {}
-    template <class Math>
-    DEVICE void add_last_term(Math&) const {}
-    DEVICE void take_sums(Pack) const {}
-    DEVICE u32 poll() const { return kOnTime; }
-    DEVICE void store(const typename Thread::Value (&sums)[Thread::kMost]) const {
-      char* output = thread.args.call.buffer[kOutput];
-      thread.for_each_rank([&](u32 r) {
-        if (kChunked || r == 0)
-          store_some<Thread::kBytes>(output + span(r).offset, Thread::pack_of(sums[r]), span(r).bytes);
-      });
-    }
-  };
+  DEVICE InlineSpan span(u32 owner) const { return span_in_chunk(thread.args.call, owner, first, Thread::kBytes); }
+  DEVICE Pack load(u32 owner) const {
+    return load_some<Thread::kBytes>(thread.args.call.buffer[kInput] + span(owner).offset, span(owner).bytes);
+  }
+  DEVICE void begin() const {}
+  template <class Math>
+  DEVICE Pack finish(Math& math) const {
+    return math.finish(thread.args.call.divisor);
+  }
+  DEVICE bool take_sums(Pack) const { return true; }
+  DEVICE u32 poll() const { return kOnTime; }
+  DEVICE void store(const typename Thread::Value (&sums)[Thread::kMost]) const {
+    char* output = thread.args.call.buffer[kOutput];
+    thread.for_each_rank([&](u32 r) {
+      if (kChunked || r == 0)
+        store_some<Thread::kBytes>(output + span(r).offset, Thread::pack_of(sums[r]), span(r).bytes);
+    });
+  }
 };
 
-template <class Math, bool kChunked, class Thread, class Epilogue>
-DEVICE bool reduce_inline(Thread thread, const BlockState& block, const Epilogue& epilogue) {
+template <class Math, bool kChunked, class Thread, class Ending>
+DEVICE bool reduce_inline(Thread& thread, const BlockState& block, Ending ending) {
   const Collective& call = thread.args.call;
-  typename Epilogue::template Ending<Thread, kChunked> ending(epilogue, thread);
-  auto load = [&](InlineSpan span) {
-    return Thread::value_of(load_some<Thread::kBytes>(call.buffer[kInput] + span.offset, span.bytes));
-  };
-
   typename Thread::Value values[Thread::kMost] = {};
-  thread.for_each_rank([&](u32 r) { values[r] = kChunked || r == 0 ? load(ending.span(r)) : values[0]; });
+  thread.for_each_rank([&](u32 r) { values[r] = kChunked || r == 0 ? Thread::value_of(ending.load(r)) : values[0]; });
   ending.begin();
   if (!thread.swap(block, values)) return false;
 
   Math math(Arithmetic{call.type, call.op});
   thread.for_each_rank([&](u32 r) { math.add(Thread::pack_of(values[r]), r == 0); });
-  ending.add_last_term(math);
-  const Pack sums = math.finish(call.divisor);
+  const Pack sums = ending.finish(math);
   thread.for_each_rank([&](u32 r) { values[r] = Thread::value_of(sums); });
   if constexpr (kChunked) thread.send(kResultSlot, values);
-  ending.take_sums(sums);
-  auto poll = [&] { return ending.poll(); };
-  if (kChunked ? !thread.receive(kResultSlot, values, poll) : Math::kInline && warp_any(!thread.await(poll))) return false;
+  if (!ending.take_sums(sums)) return false;
+  if (kChunked && !thread.receive(kResultSlot, values, [&] { return ending.poll(); })) return false;
   ending.store(values);
   return true;
 }
@@ -260,26 +254,14 @@ DEVICE bool exchange_inline(const InlineArgs& args, const BlockState& block) {
   return true;
 }
 
-template <class Math, InlineForm kForm, u32 kRanks, class Epilogue>
-DEVICE bool run_form(const InlineArgs& args, const BlockState& block, const Epilogue& epilogue) {
-  if constexpr (kForm == kExchange) {
-    return exchange_inline<Math, kRanks>(args, block);
-  } else if constexpr (Math::kInline) {
-    return reduce_inline<Math, kForm == kTwoShot>(DenseThread<kRanks>{{args, block.calls + 1}}, block, epilogue);
-  } else {
-    return reduce_inline<Math, kForm == kTwoShot>(InlineThread<kRanks>{{args, block.calls + 1}}, block, epilogue);
-  }
-}
-
-template <class Math, InlineForm kForm, class Epilogue = NoEpilogue>
-DEVICE void run_inline(const InlineArgs& args, const Epilogue& epilogue = {}) {
+// Keeps the books around the exchange, which returns false if it was aborted.
+template <InlineForm kForm, class Exchange>
+DEVICE void run_inline_call(const InlineArgs& args, Exchange exchange) {
   const Collective& call = args.call;
   const Comm& comm = call.comm;
   const BlockState block = comm.blocks[blockIdx.x];
   const u64 was_busy = keeps_books() ? claim_block(comm) : 0;
-  const bool complete = comm.size <= 2   ? run_form<Math, kForm, 2>(args, block, epilogue)
-                        : comm.size <= 4 ? run_form<Math, kForm, 4>(args, block, epilogue)
-                                         : run_form<Math, kForm, 8>(args, block, epilogue);
+  const bool complete = exchange(block);
   if (sync_block_any(!check_claim(comm, was_busy) || !complete)) return;
 
   record_end(comm, block.calls + 1);
@@ -294,4 +276,31 @@ DEVICE void run_inline(const InlineArgs& args, const Epilogue& epilogue = {}) {
     add_local(&counters_in(comm, column_at(comm, threadIdx.x), 0).bytes_sent,
               kForm == kTwoShot ? chunks : call.part_bytes);
   }
+}
+
+template <class Math, bool kChunked, class Thread>
+DEVICE bool reduce_plainly(const InlineArgs& args, const BlockState& block) {
+  Thread thread = {{args, block.calls + 1}};
+  return reduce_inline<Math, kChunked>(thread, block, PlainEnding<Thread, kChunked>{thread});
+}
+
+template <class Math, InlineForm kForm, u32 kRanks>
+DEVICE bool run_form(const InlineArgs& args, const BlockState& block) {
+  if constexpr (kForm == kExchange) {
+    return exchange_inline<Math, kRanks>(args, block);
+  } else if constexpr (Math::kInline) {
+    return reduce_plainly<Math, kForm == kTwoShot, DenseThread<kRanks>>(args, block);
+  } else {
+    return reduce_plainly<Math, kForm == kTwoShot, InlineThread<kRanks>>(args, block);
+  }
+}
+
+template <class Math, InlineForm kForm>
+DEVICE void run_inline(const InlineArgs& args) {
+  run_inline_call<kForm>(args, [&](const BlockState& block) {
+    const u32 size = args.call.comm.size;
+    return size <= 2   ? run_form<Math, kForm, 2>(args, block)
+           : size <= 4 ? run_form<Math, kForm, 4>(args, block)
+                       : run_form<Math, kForm, 8>(args, block);
+  });
 }
