@@ -229,6 +229,10 @@ func (t *translation) options(o *comm.Options) *comm.Options {
 	if o.HasFactor = call.factor_kind != C.SHOAL_NO_FACTOR; o.HasFactor {
 		o.Factor = t.factor()
 	}
+	if call.bias != nil || call.norm != nil {
+		t.epilogue(&o.Epilogue)
+		return o
+	}
 	if !o.HasStream && !o.HasFactor && o.Compression == C.SHOAL_COMPRESS_DEFAULT && o.Group == nil && call.algorithm|call.protocol == 0 {
 		return nil
 	}

@@ -9,7 +9,7 @@
 #include <stdint.h>
 
 // Raised whenever anything here changes.
-#define SHOAL_CORE_VERSION 8
+#define SHOAL_CORE_VERSION 9
 
 typedef enum {
   SHOAL_OK,
@@ -128,6 +128,17 @@ enum { SHOAL_MEMORY_ORDINARY, SHOAL_MEMORY_PINNED, SHOAL_MEMORY_DEVICE };
 enum { SHOAL_SEGMENT_ORDINARY, SHOAL_SEGMENT_EXPANDABLE, SHOAL_SEGMENT_PRIVATE };
 enum { SHOAL_LOG_TRACE = -4, SHOAL_LOG_INFO = 0, SHOAL_LOG_WARN = 4 };
 
+enum { SHOAL_NO_SCALE, SHOAL_SCALE_GIVEN, SHOAL_SCALES_WRITTEN };
+
+// What follows an all-reduce's sums, which go to its dst. The Go package's RMSNorm has the rules.
+typedef struct {
+  const void *residual, *weight;
+  void *out, *scales;
+  uint64_t hidden, scale_count, group;
+  float epsilon;
+  int32_t out_type, scaling, has_residual, offset_weight;
+} shoal_rms_norm;
+
 // A buffer that a rank does not use may be null.
 typedef struct {
   shoal_comm comm;
@@ -154,6 +165,9 @@ typedef struct {
   uint64_t offset;
   int32_t counter;
   uint8_t algorithm, protocol, cta_policy;
+  // An all-reduce may have one of these two.
+  const void* bias;
+  const shoal_rms_norm* norm;
 } shoal_call;
 
 typedef struct {

@@ -21,6 +21,14 @@ struct Reduction {
   std::variant<std::monostate, double, at::Tensor> factor = {};
 };
 
+// The arguments of shoal.torch.all_reduce_rms_norm.
+struct RmsNorm {
+  const at::Tensor &x, &weight, &out, &residual_out;
+  const std::optional<at::Tensor>&residual, &scale, &scale_out;
+  double epsilon;
+  bool offset_weight;
+};
+
 // Calls that start together, what they need kept alive, and what is left to do when they end.
 //
 // The core takes flat memory. A strided tensor, or a list of tensors that do not lie end to end, goes through a flat
@@ -36,6 +44,7 @@ class Batch {
 
   void all_reduce(const Tensor& tensor, const Reduction& reduction);
   void all_reduce(const Tensor& output, const Tensor& input, const Reduction& reduction);
+  void all_reduce_rms_norm(const RmsNorm& arguments);
   void reduce(const Tensor& tensor, int64_t root, const Reduction& reduction);
   void broadcast(const Tensor& tensor, int64_t root);
   // The lists of these three may have parts of different lengths.
@@ -107,6 +116,7 @@ class Batch {
   std::vector<std::pair<Tensor, Tensor>> copies_;  // to, from
   // The calls point into these, so they stay in place when the batch moves.
   std::vector<Counts> layouts_;
+  std::vector<std::unique_ptr<shoal_rms_norm>> norms_;
   std::unique_ptr<int32_t> source_;
 };
 

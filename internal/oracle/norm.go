@@ -7,9 +7,6 @@ import (
 	"github.com/shoal/shoal/internal/reduce"
 )
 
-// single rounds to float32. As in reduceFloats, a square root does not suffer from double rounding either.
-func single(v float64) float64 { return float64(float32(v)) }
-
 // Normalise applies RMSNorm to rows of sums. It returns the scales that it works out, and takes the one that is given.
 func Normalise(n reduce.Norm, sums, weights []byte, given float32) (out, scales []byte) {
 	f, size := formats[n.Type], n.Type.Size()

@@ -66,6 +66,11 @@ COLLECTIVE(ncclAlltoAll, SHOAL_ALL_TO_ALL, (ncclDataType_t type))
 COLLECTIVE(ncclGather, SHOAL_GATHER, (ncclDataType_t type, int root), .root = root)
 COLLECTIVE(ncclScatter, SHOAL_SCATTER, (ncclDataType_t type, int root), .root = root)
 
+EXPORT(ncclResult_t, ncclAllReduceWithBias, const void* src, void* dst, size_t count, ncclDataType_t type,
+       ncclRedOp_t op, ncclComm_t comm, shoalStream_t stream, const void* bias) {
+  return collective(comm, CALL(SHOAL_ALL_REDUCE, .op = op, .bias = bias), NULL);
+}
+
 EXPORT(ncclResult_t, ncclBcast, void* buffer, size_t count, ncclDataType_t type, int root, ncclComm_t comm,
        shoalStream_t stream) {
   return pncclBroadcast(buffer, buffer, count, type, root, comm, stream);

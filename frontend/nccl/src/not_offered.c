@@ -20,12 +20,6 @@ CALL_NOT_OFFERED(mscclRunAlgo, MSCCL, const void* src, const size_t src_counts[]
                  const size_t dst_counts[], const size_t dst_offsets[], size_t count, ncclDataType_t type, int root,
                  int peer, ncclRedOp_t op, mscclAlgoHandle_t algorithm, ncclComm_t comm, shoalStream_t stream)
 
-EXPORT(ncclResult_t, ncclAllReduceWithBias, const void* src, void* dst, size_t count, ncclDataType_t type,
-       ncclRedOp_t op, ncclComm_t comm, shoalStream_t stream, const void* bias) {
-  if (!bias) return pncclAllReduce(src, dst, count, type, op, comm, stream);
-  return note_in_group(refuse("ncclAllReduceWithBias", "call ncclAllReduce, and then add the bias"));
-}
-
 EXPORT(ncclResult_t, ncclSetEncryption, const ncclEncryptionConfig_t* given) {
   ncclEncryptionConfig_t config = NCCL_ENCRYPTION_CONFIG_INITIALIZER;
   TRY(check_pointer(given, "the config"));

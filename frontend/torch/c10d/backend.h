@@ -88,6 +88,10 @@ class Backend final : public c10d::Backend {
   Result average(const Tensor& tensor, int compression);
   // A sum on the current stream that leaves its input as it is.
   void sum_into(const Tensor& output, const Tensor& input);
+  // Also on the current stream.
+  void all_reduce_rms_norm(const Tensor& x, const std::optional<Tensor>& residual, const Tensor& weight, double epsilon,
+                           bool offset_weight, const std::optional<Tensor>& scale, const Tensor& out,
+                           const Tensor& residual_out, const std::optional<Tensor>& scale_out);
   // Lets the peers map a GPU tensor's memory, and keeps the tensor for as long as the backend lives.
   void register_tensor(const Tensor& tensor);
 

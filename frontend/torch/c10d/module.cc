@@ -94,6 +94,7 @@ PYBIND11_MODULE(shoal_torch, module) {
              backend.flight_recording = {std::move(begin), std::move(end)};
            })
       .def("sum_into", &Backend::sum_into, Released())
+      .def("all_reduce_rms_norm", &Backend::all_reduce_rms_norm, Released())
       .def("register_tensor", &Backend::register_tensor)
       .def("average", &Backend::average, Released());
 

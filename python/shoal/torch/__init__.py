@@ -8,9 +8,10 @@ import torch.distributed as dist
 from shoal import Error
 from shoal._extension import Extension
 from shoal.torch import _flight_recorder, _gloo_only
+from shoal.torch._epilogue import all_reduce_rms_norm
 from shoal.torch._options import Options
 
-__all__ = ["Options", "fp8_compress_hook", "int8_compress_hook"]
+__all__ = ["Options", "all_reduce_rms_norm", "fp8_compress_hook", "int8_compress_hook"]
 
 _NAME = "shoal"
 _EXTENSION = Extension("shoal_torch", "torch/c10d")

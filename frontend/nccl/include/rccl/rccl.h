@@ -31,9 +31,11 @@ SHOAL_NCCL(ncclResult_t, ncclAllToAllv, const void* src, const size_t srcCounts[
            const size_t dstCounts[], const size_t dstOffsets[], ncclDataType_t type, ncclComm_t comm,
            shoalStream_t stream);
 
-/* Not offered: these return ncclInvalidUsage, unless the bias is null. */
+/* Each rank combines the result with count elements of its own, by the same operation. They must not overlap dst. */
 SHOAL_NCCL(ncclResult_t, ncclAllReduceWithBias, const void* src, void* dst, size_t count, ncclDataType_t type,
            ncclRedOp_t op, ncclComm_t comm, shoalStream_t stream, const void* bias);
+
+/* Not offered: these return ncclInvalidUsage. */
 SHOAL_NCCL(ncclResult_t, mscclLoadAlgo, const char* path, mscclAlgoHandle_t* algorithm, int rank);
 SHOAL_NCCL(ncclResult_t, mscclRunAlgo, const void* src, const size_t srcCounts[], const size_t srcOffsets[], void* dst,
            const size_t dstCounts[], const size_t dstOffsets[], size_t count, ncclDataType_t type, int root, int peer,

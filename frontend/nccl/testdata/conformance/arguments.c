@@ -86,7 +86,6 @@ static void asking_too_much(rank* r) {
   NOT_OFFERED(ncclSetEncryption(&encryption));
 
   NOT_OFFERED(ncclDevCommCreate(r->comm, &value, &value));
-  NOT_OFFERED(ncclAllReduceWithBias(&value, &value, 1, ncclInt, ncclSum, r->comm, NULL, &value));
   NOT_OFFERED(mscclLoadAlgo("ring.xml", &value, 0));
 }
 
