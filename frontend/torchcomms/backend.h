@@ -37,7 +37,8 @@ class Backend : public tc::TorchCommBackend, public std::enable_shared_from_this
   const tc::CommOptions& getOptions() const override { return options_; }
   const at::Device& getDevice() const override { return device_; }
 
-  // Torchcomms 0.3 does not declare these two.
+  // Torchcomms 0.3 does not declare these three.
+  bool supportsWindow() const { return true; }
   void setTimeout(Timeout timeout);
   void setHints(Hints hints);
 
@@ -51,7 +52,6 @@ class Backend : public tc::TorchCommBackend, public std::enable_shared_from_this
 
   void tensor_register(const Tensor& tensor) override { registrations_.add(*group(), tensor); }
   void tensor_deregister(const Tensor& tensor) override;
-  bool supportsWindow() const override { return true; }
   std::shared_ptr<tc::TorchCommWindow> new_window(const std::optional<Tensor>& tensor) override;
 
   WorkPointer send(const Tensor& tensor, int peer, bool async_op, const tc::SendOptions& options) override;
