@@ -1,4 +1,4 @@
-"""Times a tensor-parallel transformer on NCCL and on Shoal's libnccl.so.2, with ranks that share one GPU."""
+"""Times a tensor-parallel transformer on NCCL and on Shoal's fused all-reduce, with ranks that share one GPU."""
 
 import argparse
 import json
@@ -15,7 +15,7 @@ from team import Team
 TOLERANCE = 0.05
 
 
-def environment(ranks: int, library: Path) -> dict[str, str]:
+def environment(ranks: int) -> dict[str, str]:
     """Returns what bench/gpu gives both libraries. Variables that are set already stay."""
     settings = {
         "NCCL_MULTI_RANK_GPU_ENABLE": "1",
@@ -26,17 +26,27 @@ def environment(ranks: int, library: Path) -> dict[str, str]:
         "NCCL_MAX_CTAS": str(min(64, 128 // ranks)),
         "SHOAL_MAX_BLOCKS": "0",
     }
-    return settings | dict(os.environ) | {"LD_PRELOAD": str(library.resolve())}
+    return settings | dict(os.environ)
 
 
 def compare(contenders: list[Contender], flags: argparse.Namespace) -> list[Row]:
     # Prefill comes first: once NCCL has been captured, its eager calls do extra work.
     checked = differences(contenders, "prefill_logits")
     rows = race(contenders, flags.rounds, f"prefill of {flags.prompt} tokens", checked, "time_prefill")
-    rows += race(contenders, flags.rounds, "its all-reduces alone", {}, "time_all_reduces")
+    rows += race(contenders[:2], flags.rounds, "its all-reduces alone", {}, "time_all_reduces")
+    rows += decode(contenders, flags, "decode step")
+    if not flags.cpu:
+        for contender in contenders:
+            contender.team.ask("delay", flags.delay_gbps)
+        rows += decode(contenders, flags, "with delays for products")
+    return rows
+
+
+def decode(contenders: list[Contender], flags: argparse.Namespace, title: str) -> list[Row]:
+    rows = []
     for batch in flags.batches:
         checked = differences(contenders, "decode_logits", batch)
-        rows += race(contenders, flags.rounds, f"decode step, batch of {batch}", checked, "time_decode", batch)
+        rows += race(contenders, flags.rounds, f"{title}, batch of {batch}", checked, "time_decode", batch)
     return rows
 
 
@@ -45,8 +55,9 @@ def parse() -> argparse.Namespace:
     peer = parser.add_mutually_exclusive_group(required=True)
     peer.add_argument("--nccl", type=Path, help="NCCL's libnccl.so.2, from 2.30 on")
     peer.add_argument("--cpu", action="store_true", help="rehearse with no GPU: shoal.torch against one whole model")
-    parser.add_argument("--shoal", type=Path, default="build/lib/libnccl.so.2", help="Shoal's (%(default)s)")
     parser.add_argument("--shape", choices=SHAPES, default="llama-3-8b", help="(%(default)s)")
+    parser.add_argument("--layers", type=int, help="keep so many of the shape's layers")
+    parser.add_argument("--delay-gbps", type=float, default=3000, help="how fast a delay reads weights (%(default)s)")
     parser.add_argument("--ranks", type=int, choices=(2, 4, 8), default=4, help="(%(default)s)")
     parser.add_argument("--prompt", type=int, default=1024, help="tokens in each sequence's prompt (%(default)s)")
     parser.add_argument("--batches", type=counts, default="1,32", help="sequences decoded together (%(default)s)")
@@ -56,24 +67,26 @@ def parse() -> argparse.Namespace:
     flags = parser.parse_args()
     if min(flags.prompt, flags.steps, flags.rounds, *flags.batches) < 1:
         parser.error("--prompt, --batches, --steps and --rounds must be at least 1")
+    if not flags.delay_gbps > 0 or flags.layers not in (None, *range(1, SHAPES[flags.shape].layers + 1)):
+        parser.error(f"--delay-gbps must be positive, and --layers from 1 to {SHAPES[flags.shape].layers}")
     if SHAPES[flags.shape].kv_heads % flags.ranks:
         parser.error(f"{flags.shape} has {SHAPES[flags.shape].kv_heads} key heads: give fewer --ranks")
-    for name in () if flags.cpu else ("nccl", "shoal"):
-        if not getattr(flags, name).is_file():
-            parser.error(f"{getattr(flags, name)} is not a file: give --{name} the path of a libnccl.so.2")
+    if flags.nccl and not flags.nccl.is_file():
+        parser.error(f"{flags.nccl} is not a file: give --nccl the path of a libnccl.so.2")
     return flags
 
 
 def main() -> None:
     flags = parse()
     device = "cpu" if flags.cpu else "cuda"
-    work = Work(SHAPES[flags.shape], device, "bfloat16", flags.prompt, max(flags.batches), flags.steps)
+    shape = SHAPES[flags.shape].cut(flags.layers) if flags.layers else SHAPES[flags.shape]
+    work = Work(shape, device, "bfloat16", flags.prompt, max(flags.batches), flags.steps)
+    settings = environment(flags.ranks)
     if flags.cpu:
-        libraries = [("whole", "gloo", 1, {"GLOO_SOCKET_IFNAME": "lo"}), ("shoal", "shoal", flags.ranks, {})]
+        libraries = [("whole", "gloo", 1, {"GLOO_SOCKET_IFNAME": "lo"})]
     else:
-        libraries = [
-            (name, "nccl", flags.ranks, environment(flags.ranks, getattr(flags, name))) for name in ("nccl", "shoal")
-        ]
+        libraries = [("nccl", "nccl", flags.ranks, settings | {"LD_PRELOAD": str(flags.nccl.resolve())})]
+    libraries.append(("shoal", "shoal", flags.ranks, settings))
     with ExitStack() as stack:
         teams = [
             stack.enter_context(closing(Team(name, backend, work, [()] * ranks, env)))
@@ -81,10 +94,11 @@ def main() -> None:
         ]
         for team in teams:
             team.answers()
-        rows = compare([Contender(team.name, team) for team in teams], flags)
+        unfused = [Contender(team.name, team, ("fuse", False)) for team in teams]
+        rows = compare([*unfused, Contender("fused", teams[1], ("fuse", True))], flags)
         peer, ours = (team.ask("describe")[0] for team in teams)
-    if peer["shoal"] or not ours["shoal"]:
-        raise SystemExit("--shoal must name Shoal's library, and --nccl must not")
+    if peer["shoal"]:
+        raise SystemExit("--nccl names Shoal's library; give it NCCL's")
     if flags.json:
         setting = {"torch": ours["torch"], "hardware": ours["device"], "nccl": peer["nccl"], "ranks": flags.ranks}
         print(json.dumps(setting | asdict(work) | {"rows": [asdict(row) for row in rows]}))

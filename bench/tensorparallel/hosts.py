@@ -29,7 +29,7 @@ def require_compression(sent: dict[str, int]) -> None:
 
 def compare(link: Link, team: Team, flags: argparse.Namespace) -> tuple[list[Row], dict[str, int]]:
     """Returns the times, and the bytes that a host sends in one prefill."""
-    contenders = [Contender(name, team, compression=name) for name in FORMATS]
+    contenders = [Contender(name, team, ("compress", name)) for name in FORMATS]
     checked, sent = differences(contenders, "prefill_logits"), {}
     for contender in contenders:
         before = link.sent()

@@ -1,5 +1,6 @@
 """One rank's part of a Llama-like transformer with random weights, split as in Megatron-LM."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 ROTARY_BASE = 500_000
+EPSILON = 1e-5
 all_gather = getattr(dist, "all_gather_single", dist.all_gather_into_tensor)  # renamed after PyTorch 2.11
 
 
@@ -29,6 +31,9 @@ class Model:
         self.shape, self.dtype = shape, dtype
         self.rank, self.ranks = dist.get_rank(), dist.get_world_size()
         self.group: dist.ProcessGroup | None = None  # for the all-reduces
+        # A contender may replace these two. The second returns the normalised rows and the new residual.
+        self.multiply: Callable[[Tensor, Tensor], Tensor] = F.linear
+        self.sum_and_norm: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]] = self.sum_then_norm
         self.heads, self.kv_heads = shape.heads // self.ranks, shape.kv_heads // self.ranks
         torch.manual_seed(0)
         self.embedding = torch.randn(shape.vocabulary, shape.width, dtype=dtype)
@@ -63,11 +68,11 @@ class Model:
         )
 
     def _norm(self, x: Tensor) -> Tensor:
-        return F.rms_norm(x, self.gain.shape, self.gain, 1e-5)
+        return F.rms_norm(x, self.gain.shape, self.gain, EPSILON)
 
     def _project(self, layer: Layer, x: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Returns queries, keys and values, each by token, head and element."""
-        heads = F.linear(self._norm(x), layer.attention_in).view(len(x), -1, self.shape.head)
+        heads = self.multiply(x, layer.attention_in).view(len(x), -1, self.shape.head)
         turning, values = heads.split([self.heads + self.kv_heads, self.kv_heads], 1)
         turned = torch.addcmul(turning * cos, turning.roll(self.shape.head // 2, -1), sin)
         return turned[:, : self.heads], turned[:, self.heads :], values
@@ -76,32 +81,39 @@ class Model:
         dist.all_reduce(part, group=self.group)
         return part
 
-    def _finish(self, layer: Layer, x: Tensor, attended: Tensor) -> Tensor:
-        x = x + self.summed(F.linear(attended.reshape(len(x), -1), layer.attention_out))
-        gate, up = F.linear(self._norm(x), layer.feed_in).chunk(2, -1)
-        return x + self.summed(F.linear(F.silu(gate) * up, layer.feed_out))
+    def sum_then_norm(self, part: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
+        residual = residual + self.summed(part)
+        return self._norm(residual), residual
+
+    def _finish(self, layer: Layer, attended: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
+        part = self.multiply(attended.reshape(len(residual), -1), layer.attention_out)
+        x, residual = self.sum_and_norm(part, residual)
+        gate, up = self.multiply(x, layer.feed_in).chunk(2, -1)
+        return self.sum_and_norm(self.multiply(F.silu(gate) * up, layer.feed_out), residual)
 
     def _logits(self, x: Tensor) -> Tensor:
-        part = F.linear(self._norm(x), self.head)
+        part = self.multiply(x, self.head)
         parts = part.new_empty(self.ranks, *part.shape)
         all_gather(parts.flatten(0, 1), part)
         return parts.transpose(0, 1).flatten(1)
 
     def prefill(self, prompt: Tensor, sequence: int) -> Tensor:
         """Fills one sequence's cache, and returns the logits that follow its prompt."""
-        x, length = self.embedding[prompt], len(prompt)
+        residual, length = self.embedding[prompt], len(prompt)
+        x = self._norm(residual)
         # cuDNN's attention would first spend seconds compiling.
         with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]):
             for layer in self.layers:
                 q, k, v = (t.transpose(0, 1) for t in self._project(layer, x, self.cos[:length], self.sin[:length]))
                 layer.cache[0, sequence, :, :length], layer.cache[1, sequence, :, :length] = k, v
                 attended = F.scaled_dot_product_attention(q[None], k[None], v[None], is_causal=True, enable_gqa=True)
-                x = self._finish(layer, x, attended[0].transpose(0, 1))
+                x, residual = self._finish(layer, attended[0].transpose(0, 1), residual)
         return self._logits(x[-1:])
 
     def decode(self, tokens: Tensor, position: Tensor) -> Tensor:
         """Adds a token to each of the first sequences. The host reads nothing, so this can be captured."""
-        x, cos, sin = self.embedding[tokens], self.cos[position], self.sin[position]
+        residual, cos, sin = self.embedding[tokens], self.cos[position], self.sin[position]
+        x = self._norm(residual)
         mask = x.new_zeros(len(self.positions)).masked_fill(self.positions > position, -torch.inf)
         for layer in self.layers:
             q, k, v = self._project(layer, x, cos, sin)
@@ -111,5 +123,5 @@ class Model:
             scores = torch.baddbmm(
                 mask, q.reshape(len(keys), -1, self.shape.head), keys.mT, alpha=self.shape.head**-0.5
             )
-            x = self._finish(layer, x, scores.softmax(-1) @ values)
+            x, residual = self._finish(layer, scores.softmax(-1) @ values, residual)
         return self._logits(x)

@@ -12,11 +12,11 @@ from team import Team
 class Contender:
     name: str
     team: Team
-    compression: str | None = None
+    setting: tuple[str, object] | None = None  # a method of the ranks and its argument, where contenders share a team
 
     def ask(self, method: str, *arguments: object) -> list[Any]:
-        if self.compression:
-            self.team.ask("compress", self.compression)
+        if self.setting:
+            self.team.ask(*self.setting)
         return self.team.ask(method, *arguments)
 
 
@@ -70,9 +70,9 @@ def require_agreement(rows: list[Row], tolerance: float) -> None:
 
 
 def table(rows: list[Row]) -> str:
-    lines = [f"{'':<28} {'':<6} {'ms':>9} {'ratio':>6} {'time':>7} {'logits':>7}"]
+    lines = [f"{'':<40} {'':<7} {'ms':>9} {'ratio':>6} {'time':>7} {'logits':>7}"]
     for row in rows:
-        line = f"{row.work:<28} {row.contender:<6} {row.milliseconds:>9.3f}"
+        line = f"{row.work:<40} {row.contender:<7} {row.milliseconds:>9.3f}"
         if row.contender != rows[0].contender:
             line += f" {row.ratio:>6.2f} {1 / row.ratio - 1:>+7.1%}"
             line += "" if row.difference is None else f" {row.difference:>7.2%}"

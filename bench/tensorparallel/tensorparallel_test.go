@@ -53,8 +53,8 @@ func benchmark(t *testing.T, script string, flags ...string) (r report) {
 
 func TestSplitModelMatchesTheWhole(t *testing.T) {
 	r := benchmark(t, "gpu.py", "--cpu", "--ranks=2", "--prompt=16", "--batches=1,3", "--steps=3")
-	if len(r.Rows) != 8 {
-		t.Fatalf("got %+v, want two contenders' prefill, all-reduces and two batches", r.Rows)
+	if len(r.Rows) != 11 {
+		t.Fatalf("got %+v, want three contenders' prefill and two batches, and two libraries' all-reduces", r.Rows)
 	}
 	for _, row := range r.Rows {
 		if row.Milliseconds <= 0 || row.Difference > 0.02 {

@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Literal
@@ -12,7 +13,7 @@ from typing import Literal
 import numpy as np
 import torch
 import torch.distributed as dist
-from model import Model
+from model import EPSILON, Model
 from shapes import Work
 
 
@@ -30,8 +31,9 @@ class Rank:
         torch.cuda.empty_cache()
         self.partial = self.model.embedding.new_zeros(work.prompt, work.shape.width)
         self.groups: dict[str, dist.ProcessGroup] = {}
+        self.fused, self.delay_gbps = False, 0.0
         # A graph does not keep its tensors alive.
-        self.steps: dict[int, tuple[Callable[[], object], torch.Tensor, torch.Tensor]] = {}
+        self.steps: dict[tuple[object, ...], tuple[Callable[[], object], torch.Tensor, torch.Tensor]] = {}
 
     def compress(self, compression: Literal["off", "fp8", "int8"]) -> None:
         from shoal.torch import Options
@@ -41,10 +43,30 @@ class Rank:
             self.groups[compression] = dist.new_group(backend="shoal", pg_options=options)
         self.model.group = self.groups[compression]
 
+    def fuse(self, fused: bool) -> None:
+        """Without Shoal's fused call, a GPU follows each all-reduce with one kernel that adds and normalises."""
+        model, self.fused = self.model, fused
+        if fused:
+            from shoal.torch import all_reduce_rms_norm
+
+            model.sum_and_norm = lambda x, r: all_reduce_rms_norm(x, r, model.gain, EPSILON, out=x, residual_out=r)
+        elif self.on_gpu:
+            from gpu_kernels import add_and_norm
+
+            model.sum_and_norm = lambda x, r: add_and_norm(model.summed(x), r, model.gain, EPSILON, model.ranks)
+        else:
+            model.sum_and_norm = model.sum_then_norm
+
+    def delay(self, gbps: float) -> None:
+        """From now on, a matrix product only takes the time of reading its weights at that rate."""
+        from gpu_kernels import delay
+
+        self.model.multiply, self.delay_gbps = partial(delay, gbps=gbps), gbps
+
     def describe(self) -> dict[str, object]:
-        version = ctypes.c_int()
-        if self.on_gpu:
-            ctypes.CDLL(None).ncclGetVersion(ctypes.byref(version))
+        version, preloaded = ctypes.c_int(), ctypes.CDLL(None)
+        if hasattr(preloaded, "ncclGetVersion"):
+            preloaded.ncclGetVersion(ctypes.byref(version))
         return {
             "torch": str(torch.__version__),
             "device": torch.cuda.get_device_name() if self.on_gpu else "CPU",
@@ -91,7 +113,7 @@ class Rank:
 
         self.position.fill_(self.work.prompt)
         run = captured(step) if self.on_gpu else step
-        self.steps[batch] = run, tokens, logits
+        self.steps[batch, self.fused, self.delay_gbps] = run, tokens, logits
         self.position.fill_(self.work.prompt)
         for given in self.text[:batch, self.work.prompt :].T:
             tokens.copy_(given)
@@ -100,7 +122,7 @@ class Rank:
 
     def time_decode(self, batch: int) -> float:
         self.position.fill_(self.work.prompt)
-        return self._milliseconds(self.steps[batch][0], self.work.steps)
+        return self._milliseconds(self.steps[batch, self.fused, self.delay_gbps][0], self.work.steps)
 
 
 def captured(step: Callable[[], object]) -> Callable[[], object]:

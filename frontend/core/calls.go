@@ -170,8 +170,9 @@ func (t *translation) locate(dstCount, srcCount int) {
 	}
 }
 
-func (t *translation) elementType() reduce.Type {
-	number := t.call._type
+func (t *translation) elementType() reduce.Type { return t.typeOf(t.call._type) }
+
+func (t *translation) typeOf(number C.int32_t) reduce.Type {
 	switch {
 	case uint(number) >= uint(len(types)):
 		t.refuse("there is no element type %d", number)
@@ -198,10 +199,14 @@ func (t *translation) operation() reduce.Op {
 }
 
 func (t *translation) buffer(role string, address unsafe.Pointer, count int) comm.Buffer {
+	return t.bufferOf(t.call._type, role, address, count)
+}
+
+func (t *translation) bufferOf(number C.int32_t, role string, address unsafe.Pointer, count int) comm.Buffer {
 	if count == unused {
 		return comm.Buffer{}
 	}
-	switch kind := t.elementType(); {
+	switch kind := t.typeOf(number); {
 	case t.err != nil:
 	case count < 0:
 		t.refuse("the %s has a count of %d; pass none below zero", role, count)

@@ -43,13 +43,3 @@ func (t *translation) reaches(address unsafe.Pointer) bool {
 	where := memoryAt(t.gpus, address)
 	return where == driver.Pinned || (where == driver.OnDevice) == t.onDevice
 }
-
-// bufferOf is buffer for another type than the call's.
-func (t *translation) bufferOf(kind C.int32_t, role string, address unsafe.Pointer, count int) comm.Buffer {
-	call := *t.call
-	call._type = kind
-	typed := translation{communicator: t.communicator, call: &call, onDevice: t.onDevice, err: t.err}
-	buffer := typed.buffer(role, address, count)
-	t.err = typed.err
-	return buffer
-}

@@ -32,6 +32,10 @@ static void out_of_place(rank* r) {
   EXPECT_EACH(dst, root ? all : 0, 100 * (i / PART) + i % PART);
   OK(ncclScatter(root ? src : NULL, dst, PART, ncclInt, ROOT, r->comm, r->stream));
   EXPECT_EACH(dst, PART, 100 * ROOT + r->rank * PART + i);
+  OK(ncclAllReduceWithBias(src, dst, all, ncclInt, ncclSum, r->comm, r->stream, new_ints(all, 7 * r->rank)));
+  EXPECT_EACH(dst, all, summed(r, i) + 7 * r->rank + i);
+  OK(ncclAllReduceWithBias(src, dst, all, ncclInt, ncclSum, r->comm, r->stream, NULL));
+  EXPECT_EACH(dst, all, summed(r, i));
   EXPECT_EACH(src, all, 100 * r->rank + i);
 }
 
