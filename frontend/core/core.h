@@ -189,6 +189,32 @@ typedef struct {
   int32_t suspended;
 } shoal_gpu_memory_use;
 
+// Dispatch and combine. The Go package's Experts documents them. Their buffers are on the communicator's GPU, if it has
+// one.
+typedef uint64_t shoal_experts;
+enum { SHOAL_DISPATCH, SHOAL_COMBINE, SHOAL_COMBINE_GRADIENT };
+enum { SHOAL_SCALED_LENGTH = 128 };
+
+typedef struct {
+  int64_t experts, top_k, hidden, max_tokens;
+  int64_t max_rows, routing_length;  // open_experts sets both, and takes zero rows for the worst case
+  int32_t type;
+} shoal_expert_config;
+
+typedef struct {
+  void* address;
+  int64_t count;
+  int32_t type;
+} shoal_buffer;
+
+// A buffer that the call does not use is zero. In a gradient, tokens and rows hold gradients.
+typedef struct {
+  shoal_experts experts;
+  int32_t kind;
+  void* stream;
+  shoal_buffer tokens, ids, weights, rows, scales, counts, routing, outputs, weight_gradients;
+} shoal_expert_call;
+
 // X(name, parameters, arguments) for each function. The library exports it as shoal_name.
 #define SHOAL_CORE_FUNCTIONS(X)                                                                                        \
   /* Does nothing, but fails as every function does on a thread that cannot use the core. */                           \
@@ -291,6 +317,12 @@ typedef struct {
   /* From now on queue_next does not sleep: it gives the tokens of work that has ended, and then SHOAL_CLOSED, */      \
   /* which frees the queue. */                                                                                         \
   X(queue_end, (shoal_queue queue, shoal_error * e), (queue, e))                                                       \
+  /* The first two are collective. The third drops the handle, and leaves the memory to the communicator. */           \
+  X(open_experts, (shoal_comm comm, shoal_expert_config * c, const shoal_wait* w, shoal_experts* x, shoal_error* e),   \
+    (comm, c, w, x, e))                                                                                                \
+  X(close_experts, (shoal_experts x, const shoal_wait* w, shoal_error* e), (x, w, e))                                  \
+  X(forget_experts, (shoal_experts x, shoal_error * e), (x, e))                                                        \
+  X(run_experts, (const shoal_expert_call* call, const shoal_wait* w, shoal_error* e), (call, w, e))                   \
   X(wait_for_stream, (shoal_comm comm, void* stream, const shoal_wait* w, shoal_error* e), (comm, stream, w, e))
 
 #define SHOAL_CORE_MEMBER(name, parameters, arguments) int(*name) parameters;

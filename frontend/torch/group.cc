@@ -294,6 +294,14 @@ bool Group::is_connected() const {
   return gpus_.count(kWholeGroup);
 }
 
+void Group::use(c10::Device device, c10::function_ref<void(Communicator&, void*)> make_calls) {
+  if (device.is_cpu()) return make_calls(*host_, nullptr);
+  auto gpu = gpu_communicator(device, kWholeGroup);
+  void* stream = current_stream(device).native_handle();
+  make_calls(*gpu, stream);
+  gpu->latest = stream;
+}
+
 shoal_comm Group::communicator(c10::Device device) {
   if (device.is_cpu()) return host_->handle;
   return gpu_communicator(current_stream(device).device(), kWholeGroup)->handle;

@@ -2,6 +2,8 @@
 #ifndef SHOAL_TORCH_GROUP_H
 #define SHOAL_TORCH_GROUP_H
 
+#include <c10/util/FunctionRef.h>
+
 #include <atomic>
 #include <deque>
 #include <map>
@@ -47,6 +49,8 @@ class Group {
   bool is_connected() const;
   // The communicator of the whole group, for the core's other functions. A GPU's first use connects it.
   shoal_comm communicator(c10::Device device);
+  // Lets a function make calls on that communicator, and on a GPU on the current stream.
+  void use(c10::Device device, c10::function_ref<void(Communicator&, void* stream)> make_calls);
   std::optional<c10::Device> device() const;
 
   // Every rank calls it for a new window. It gives a counter for the window's signals that no rank's other windows

@@ -121,6 +121,8 @@ class Backend final : public c10d::Backend {
   void abort() override;
   void shutdown() override;
 
+  const std::shared_ptr<Group>& group() const { return group_; }
+
   FlightRecording flight_recording;
   bool replaces_gloo = false;  // whose barriers leave the GPU alone
 

@@ -4,6 +4,7 @@
 #include <torch/csrc/utils/pybind.h>
 
 #include "backend.h"
+#include "experts.h"
 
 namespace shoal {
 namespace {
@@ -110,6 +111,7 @@ PYBIND11_MODULE(shoal_torch, module) {
   }
 #endif
 
+  bind_experts(module);
   module.def("flight_log", flight_log);
   module.def("keep_flight_log", [](size_t capacity) { FlightLog::capacity = capacity; });
   module.attr("COMPRESS_FP8") = int{SHOAL_COMPRESS_FP8};

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
 
 	"github.com/shoal/shoal/internal/algo"
 	"github.com/shoal/shoal/internal/bootstrap"
@@ -81,11 +80,7 @@ func (x *Experts) offerRegion() error {
 	set, group := x.set, x.engine.table.Group
 	// For each token of a round, a slot has room for one from every rank, or for all its rows.
 	tokenBytes := max(set.Ranks, set.TopK) * set.RowBytes()
-	budget := roundBytes
-	if v, _ := strconv.Atoi(os.Getenv("EXPERT_ROUND")); v > 0 {
-		budget = v << 10
-	}
-	tokens := min(max(1, budget/tokenBytes), call.CeilDiv(set.MaxTokens, x.blocks))
+	tokens := min(max(1, roundBytes/tokenBytes), call.CeilDiv(set.MaxTokens, x.blocks))
 	slotBytes := call.RoundUp(tokens*tokenBytes, 256)
 	blockBytes := kernels.ExpertSlots*slotBytes + call.RoundUp(set.Ranks*set.EntriesBytes(), 256)
 	x.args.RoundTokens, x.args.RoundBytes, x.args.BlockBytes = uint32(tokens), uint64(slotBytes), uint64(blockBytes)

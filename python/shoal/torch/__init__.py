@@ -9,9 +9,18 @@ from shoal import Error
 from shoal._extension import Extension
 from shoal.torch import _flight_recorder, _gloo_only
 from shoal.torch._epilogue import all_reduce_rms_norm
+from shoal.torch._experts import Dispatched, Experts, Routing
 from shoal.torch._options import Options
 
-__all__ = ["Options", "all_reduce_rms_norm", "fp8_compress_hook", "int8_compress_hook"]
+__all__ = [
+    "Dispatched",
+    "Experts",
+    "Options",
+    "Routing",
+    "all_reduce_rms_norm",
+    "fp8_compress_hook",
+    "int8_compress_hook",
+]
 
 _NAME = "shoal"
 _EXTENSION = Extension("shoal_torch", "torch/c10d")

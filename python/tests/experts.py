@@ -1,0 +1,116 @@
+"""Dispatch and combine. The Go tests check their arithmetic bit for bit."""
+
+import runpy
+from pathlib import Path
+
+import shoal.torch
+import torch
+from ranks import DEVICE, RANK, SIZE, failing, only_on, same, spare_group
+
+LOCAL, TOP_K, HIDDEN, MAX_TOKENS = 3, 2, 128, 9
+
+
+def make(dtype=torch.float32, **more):
+    shapes = {"experts": LOCAL * SIZE, "top_k": TOP_K, "hidden": HIDDEN, "max_tokens": MAX_TOKENS}
+    return shoal.torch.Experts(**shapes, dtype=dtype, device=DEVICE, **more)
+
+
+def draw(rank, seed=0):
+    """Rank 1 has no tokens, and some entries are dropped. Small integers keep every sum exact."""
+    random, tokens = torch.Generator().manual_seed(100 * seed + rank), 0 if rank == 1 else MAX_TOKENS - rank
+    x = torch.randint(-4, 5, (tokens, HIDDEN), generator=random).float()
+    ids = torch.randint(-1, LOCAL * SIZE, (tokens, TOP_K), generator=random)
+    return x.to(DEVICE), ids.to(DEVICE), torch.randint(1, 4, ids.shape, generator=random).float().to(DEVICE)
+
+
+def wanted_rows(seed=0):
+    x, ids, _ = (torch.cat(parts) for parts in zip(*(draw(rank, seed) for rank in range(SIZE)), strict=True))
+    return [x[(ids == RANK * LOCAL + expert).nonzero()[:, 0]] for expert in range(LOCAL)]
+
+
+def layer(experts, x, ids, weights):
+    """Expert e multiplies by e + 1."""
+    dispatched = experts.dispatch(x, ids)
+    places = torch.arange(experts.max_rows, device=DEVICE)
+    factors = (places[:, None] >= dispatched.counts.cumsum(0)).sum(1, keepdim=True) + RANK * LOCAL + 1
+    return experts.combine(dispatched.rows * factors, weights, dispatched.routing)
+
+
+def plain_layer(x, ids, weights):
+    return x * ((ids + 1) * (1 if weights is None else weights)).sum(1, keepdim=True)
+
+
+def test_rows_are_grouped_by_expert():
+    for dtype in torch.bfloat16, torch.float16:
+        x, ids, _ = draw(RANK)
+        dispatched, wanted = make(dtype).dispatch(x.to(dtype).T.contiguous().T, ids.int()), wanted_rows()
+        assert dispatched.counts.tolist() == [len(rows) for rows in wanted] and dispatched.scales is None
+        same(dispatched.rows[: sum(map(len, wanted))], torch.cat(wanted).to(dtype))
+
+
+def test_fp8():
+    x, ids, _ = draw(RANK)
+    experts, wanted = make(), torch.cat(wanted_rows())
+    for dtype in torch.float8_e4m3fn, torch.float8_e4m3fnuz:
+        dispatched = experts.dispatch(x, ids, out_dtype=dtype)
+        scales = wanted.cpu().abs().amax(1, keepdim=True) / torch.finfo(dtype).max
+        same(dispatched.scales[: len(wanted)].cpu(), scales)
+        same(dispatched.rows[: len(wanted)].cpu().float(), (wanted.cpu() * (1 / scales)).to(dtype).float())
+    with failing("invalid", "no gradient"):
+        experts.dispatch(x.requires_grad_(), ids, out_dtype=torch.float8_e4m3fn)
+
+
+def check_gradients(run, with_weights=True):
+    x, ids, weights = draw(RANK)
+    leaves = [x.requires_grad_(), weights.requires_grad_()][: 1 + with_weights]
+    weights = weights if with_weights else None
+    got, want = (f(f(x, ids, weights) % 3, ids.flip(1), weights) for f in (run, plain_layer))
+    same(got, want)
+    same(*(torch.autograd.grad(out, leaves, x.detach()) for out in (got, want)))
+
+
+def test_gradients_through_two_layers():
+    experts = make()
+    for with_weights in True, False:
+        check_gradients(lambda *batch: layer(experts, *batch), with_weights)
+
+
+def test_compiled():
+    experts = make()
+    check_gradients(torch.compile(lambda *batch: layer(experts, *batch), backend="aot_eager", fullgraph=True))
+
+
+def test_a_graph_replays_with_new_routing():
+    only_on("cuda")
+    experts, batch, graph = make(), draw(RANK), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out = layer(experts, *batch)
+    for seed in range(1, 4):
+        for kept, new in zip(batch, draw(RANK, seed), strict=True):
+            kept.copy_(new)
+        graph.replay()
+        same(out, plain_layer(*batch))
+
+
+def test_bad_arguments():
+    experts = make()
+    x, ids, _ = draw(0)
+    with failing("invalid", r"expert IDs has the shape \[9, 1\]; give it the shape \[9, 2\]"):
+        experts.dispatch(x, ids[:, :1])
+    with failing("invalid", "tokens has 1152 x float16; pass 1152 x float32"):
+        experts.dispatch(x.half(), ids, out_dtype=torch.float32)
+    with failing("invalid", "take no Double"):
+        make(torch.float64)
+    experts.close()
+    with failing("invalid", "closed"):
+        experts.dispatch(x, ids)
+    with spare_group() as group:
+        experts = make(group=group)
+        with failing("invalid", "rank 0 .* token 0 names expert 99"):
+            while True:  # on a GPU, a later call reports it
+                experts.dispatch(x, torch.full_like(ids, 99) if RANK == 0 else ids)
+        group.abort()
+
+
+def test_the_example():
+    runpy.run_path(str(Path(__file__).parents[2] / "examples/experts/layer.py"))["compare"](DEVICE)
