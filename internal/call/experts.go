@@ -18,8 +18,6 @@ const (
 	MaxTopK    = 32
 	// ScaledLength is how many elements of a row of 8-bit floats share a scale.
 	ScaledLength = 128
-	// DotSums is how many partial sums a row's dot product has. Each takes every DotSums-th pack of the row.
-	DotSums = 32
 
 	// Entries travel as a header with the number of tokens, and then 16 bits each: the expert, or DroppedEntry.
 	EntriesHeaderBytes = 16

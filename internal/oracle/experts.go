@@ -84,11 +84,11 @@ func Dot(t reduce.Type, a, b []byte) []byte {
 // BlockScaled returns a row as 8-bit floats, and a float32 scale for every 128 that gives the largest its type's largest value.
 func BlockScaled(t, to reduce.Type, row []byte) (codes, scales []byte) {
 	for values := Values(t, row); len(values) > 0; values = values[128:] {
-		largest := 0x1p-100
+		largest := 0.0
 		for _, value := range values[:128] {
 			largest = max(largest, math.Abs(value))
 		}
-		scale := single(largest / formats[to].decode(formats[to].largestCode))
+		scale := max(single(largest/formats[to].decode(formats[to].largestCode)), 0x1p-126)
 		for _, value := range values[:128] {
 			codes = append(codes, Rounded(to, single(value*single(1/scale)))...)
 		}

@@ -282,6 +282,9 @@ func normaliseFloat32AVX2(dst unsafe.Pointer, src unsafe.Pointer, weights unsafe
 func quantiseFloat32AVX2(dst unsafe.Pointer, src unsafe.Pointer, count int, reciprocal float32)
 
 //go:noescape
+func weightedSumFloat32AVX2(dst unsafe.Pointer, terms []unsafe.Pointer, weights unsafe.Pointer, bytes int)
+
+//go:noescape
 func squaresFloat16AVX2(dst unsafe.Pointer, src unsafe.Pointer, count int)
 
 //go:noescape
@@ -294,6 +297,9 @@ func normaliseFloat16AVX2(dst unsafe.Pointer, src unsafe.Pointer, weights unsafe
 func quantiseFloat16AVX2(dst unsafe.Pointer, src unsafe.Pointer, count int, reciprocal float32)
 
 //go:noescape
+func weightedSumFloat16AVX2(dst unsafe.Pointer, terms []unsafe.Pointer, weights unsafe.Pointer, bytes int)
+
+//go:noescape
 func squaresBFloat16AVX2(dst unsafe.Pointer, src unsafe.Pointer, count int)
 
 //go:noescape
@@ -304,3 +310,6 @@ func normaliseBFloat16AVX2(dst unsafe.Pointer, src unsafe.Pointer, weights unsaf
 
 //go:noescape
 func quantiseBFloat16AVX2(dst unsafe.Pointer, src unsafe.Pointer, count int, reciprocal float32)
+
+//go:noescape
+func weightedSumBFloat16AVX2(dst unsafe.Pointer, terms []unsafe.Pointer, weights unsafe.Pointer, bytes int)

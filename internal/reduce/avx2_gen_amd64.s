@@ -12856,6 +12856,87 @@ next_1:
 	VZEROUPPER
 	RET
 
+// func weightedSumFloat32AVX2(dst unsafe.Pointer, terms []unsafe.Pointer, weights unsafe.Pointer, bytes int)
+// Requires: AVX
+TEXT ·weightedSumFloat32AVX2(SB), NOSPLIT, $0-48
+	MOVQ dst+0(FP), AX
+	MOVQ weights+32(FP), CX
+	MOVQ bytes+40(FP), DX
+	MOVQ terms_base+8(FP), BX
+	MOVQ terms_len+16(FP), SI
+	XORQ DI, DI
+
+block_1:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	XORQ   R8, R8
+
+term_2:
+	MOVQ         (BX)(R8*8), R9
+	VBROADCASTSS (CX)(R8*4), Y11
+	VMOVUPS      (R9)(DI*1), Y8
+	VMULPS       Y11, Y8, Y8
+	VADDPS       Y8, Y0, Y0
+	VMOVUPS      32(R9)(DI*1), Y8
+	VMULPS       Y11, Y8, Y8
+	VADDPS       Y8, Y1, Y1
+	VMOVUPS      64(R9)(DI*1), Y8
+	VMULPS       Y11, Y8, Y8
+	VADDPS       Y8, Y2, Y2
+	VMOVUPS      96(R9)(DI*1), Y8
+	VMULPS       Y11, Y8, Y8
+	VADDPS       Y8, Y3, Y3
+	VMOVUPS      128(R9)(DI*1), Y8
+	VMULPS       Y11, Y8, Y8
+	VADDPS       Y8, Y4, Y4
+	VMOVUPS      160(R9)(DI*1), Y8
+	VMULPS       Y11, Y8, Y8
+	VADDPS       Y8, Y5, Y5
+	VMOVUPS      192(R9)(DI*1), Y8
+	VMULPS       Y11, Y8, Y8
+	VADDPS       Y8, Y6, Y6
+	VMOVUPS      224(R9)(DI*1), Y8
+	VMULPS       Y11, Y8, Y8
+	VADDPS       Y8, Y7, Y7
+	INCQ         R8
+	CMPQ         R8, SI
+	JL           term_2
+	VCMPPS       $0x03, Y0, Y0, Y14
+	VBLENDVPS    Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VMOVUPS      Y0, (AX)(DI*1)
+	VCMPPS       $0x03, Y1, Y1, Y14
+	VBLENDVPS    Y14, splat_7fffffff7fffffff<>+0(SB), Y1, Y1
+	VMOVUPS      Y1, 32(AX)(DI*1)
+	VCMPPS       $0x03, Y2, Y2, Y14
+	VBLENDVPS    Y14, splat_7fffffff7fffffff<>+0(SB), Y2, Y2
+	VMOVUPS      Y2, 64(AX)(DI*1)
+	VCMPPS       $0x03, Y3, Y3, Y14
+	VBLENDVPS    Y14, splat_7fffffff7fffffff<>+0(SB), Y3, Y3
+	VMOVUPS      Y3, 96(AX)(DI*1)
+	VCMPPS       $0x03, Y4, Y4, Y14
+	VBLENDVPS    Y14, splat_7fffffff7fffffff<>+0(SB), Y4, Y4
+	VMOVUPS      Y4, 128(AX)(DI*1)
+	VCMPPS       $0x03, Y5, Y5, Y14
+	VBLENDVPS    Y14, splat_7fffffff7fffffff<>+0(SB), Y5, Y5
+	VMOVUPS      Y5, 160(AX)(DI*1)
+	VCMPPS       $0x03, Y6, Y6, Y14
+	VBLENDVPS    Y14, splat_7fffffff7fffffff<>+0(SB), Y6, Y6
+	VMOVUPS      Y6, 192(AX)(DI*1)
+	VCMPPS       $0x03, Y7, Y7, Y14
+	VBLENDVPS    Y14, splat_7fffffff7fffffff<>+0(SB), Y7, Y7
+	VMOVUPS      Y7, 224(AX)(DI*1)
+	ADDQ         $0x00000100, DI
+	CMPQ         DI, DX
+	JL           block_1
+	VZEROUPPER
+	RET
+
 // func squaresFloat16AVX2(dst unsafe.Pointer, src unsafe.Pointer, count int)
 // Requires: AVX, F16C
 TEXT ·squaresFloat16AVX2(SB), NOSPLIT, $0-24
@@ -13219,6 +13300,95 @@ next_1:
 	ADDQ         $0x00000080, CX
 	SUBQ         $0x40, DX
 	JG           next_1
+	VZEROUPPER
+	RET
+
+// func weightedSumFloat16AVX2(dst unsafe.Pointer, terms []unsafe.Pointer, weights unsafe.Pointer, bytes int)
+// Requires: AVX, F16C
+TEXT ·weightedSumFloat16AVX2(SB), NOSPLIT, $0-48
+	MOVQ dst+0(FP), AX
+	MOVQ weights+32(FP), CX
+	MOVQ bytes+40(FP), DX
+	MOVQ terms_base+8(FP), BX
+	MOVQ terms_len+16(FP), SI
+	XORQ DI, DI
+
+block_1:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	XORQ   R8, R8
+
+term_2:
+	MOVQ         (BX)(R8*8), R9
+	VBROADCASTSS (CX)(R8*4), Y11
+	VCVTPH2PS    (R9)(DI*1), Y8
+	VMULPS       Y11, Y8, Y8
+	VADDPS       Y8, Y0, Y0
+	VCVTPH2PS    16(R9)(DI*1), Y8
+	VMULPS       Y11, Y8, Y8
+	VADDPS       Y8, Y1, Y1
+	VCVTPH2PS    32(R9)(DI*1), Y8
+	VMULPS       Y11, Y8, Y8
+	VADDPS       Y8, Y2, Y2
+	VCVTPH2PS    48(R9)(DI*1), Y8
+	VMULPS       Y11, Y8, Y8
+	VADDPS       Y8, Y3, Y3
+	VCVTPH2PS    64(R9)(DI*1), Y8
+	VMULPS       Y11, Y8, Y8
+	VADDPS       Y8, Y4, Y4
+	VCVTPH2PS    80(R9)(DI*1), Y8
+	VMULPS       Y11, Y8, Y8
+	VADDPS       Y8, Y5, Y5
+	VCVTPH2PS    96(R9)(DI*1), Y8
+	VMULPS       Y11, Y8, Y8
+	VADDPS       Y8, Y6, Y6
+	VCVTPH2PS    112(R9)(DI*1), Y8
+	VMULPS       Y11, Y8, Y8
+	VADDPS       Y8, Y7, Y7
+	INCQ         R8
+	CMPQ         R8, SI
+	JL           term_2
+	VCMPPS       $0x03, Y0, Y0, Y14
+	VBLENDVPS    Y14, splat_7fffffff7fffffff<>+0(SB), Y0, Y0
+	VCVTPS2PH    $0x00, Y0, X0
+	VMOVUPS      X0, (AX)(DI*1)
+	VCMPPS       $0x03, Y1, Y1, Y14
+	VBLENDVPS    Y14, splat_7fffffff7fffffff<>+0(SB), Y1, Y1
+	VCVTPS2PH    $0x00, Y1, X1
+	VMOVUPS      X1, 16(AX)(DI*1)
+	VCMPPS       $0x03, Y2, Y2, Y14
+	VBLENDVPS    Y14, splat_7fffffff7fffffff<>+0(SB), Y2, Y2
+	VCVTPS2PH    $0x00, Y2, X2
+	VMOVUPS      X2, 32(AX)(DI*1)
+	VCMPPS       $0x03, Y3, Y3, Y14
+	VBLENDVPS    Y14, splat_7fffffff7fffffff<>+0(SB), Y3, Y3
+	VCVTPS2PH    $0x00, Y3, X3
+	VMOVUPS      X3, 48(AX)(DI*1)
+	VCMPPS       $0x03, Y4, Y4, Y14
+	VBLENDVPS    Y14, splat_7fffffff7fffffff<>+0(SB), Y4, Y4
+	VCVTPS2PH    $0x00, Y4, X4
+	VMOVUPS      X4, 64(AX)(DI*1)
+	VCMPPS       $0x03, Y5, Y5, Y14
+	VBLENDVPS    Y14, splat_7fffffff7fffffff<>+0(SB), Y5, Y5
+	VCVTPS2PH    $0x00, Y5, X5
+	VMOVUPS      X5, 80(AX)(DI*1)
+	VCMPPS       $0x03, Y6, Y6, Y14
+	VBLENDVPS    Y14, splat_7fffffff7fffffff<>+0(SB), Y6, Y6
+	VCVTPS2PH    $0x00, Y6, X6
+	VMOVUPS      X6, 96(AX)(DI*1)
+	VCMPPS       $0x03, Y7, Y7, Y14
+	VBLENDVPS    Y14, splat_7fffffff7fffffff<>+0(SB), Y7, Y7
+	VCVTPS2PH    $0x00, Y7, X7
+	VMOVUPS      X7, 112(AX)(DI*1)
+	ADDQ         $0x00000080, DI
+	CMPQ         DI, DX
+	JL           block_1
 	VZEROUPPER
 	RET
 
@@ -13635,5 +13805,126 @@ next_1:
 	ADDQ         $0x00000080, CX
 	SUBQ         $0x40, DX
 	JG           next_1
+	VZEROUPPER
+	RET
+
+// func weightedSumBFloat16AVX2(dst unsafe.Pointer, terms []unsafe.Pointer, weights unsafe.Pointer, bytes int)
+// Requires: AVX, AVX2
+TEXT ·weightedSumBFloat16AVX2(SB), NOSPLIT, $0-48
+	MOVQ dst+0(FP), AX
+	MOVQ weights+32(FP), CX
+	MOVQ bytes+40(FP), DX
+	MOVQ terms_base+8(FP), BX
+	MOVQ terms_len+16(FP), SI
+	XORQ DI, DI
+
+block_1:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	XORQ   R8, R8
+
+term_2:
+	MOVQ         (BX)(R8*8), R9
+	VBROADCASTSS (CX)(R8*4), Y11
+	VMOVUPS      (R9)(DI*1), Y9
+	VPSLLD       $0x10, Y9, Y8
+	VANDPS       splat_ffff0000ffff0000<>+0(SB), Y9, Y9
+	VMULPS       Y11, Y8, Y8
+	VADDPS       Y8, Y0, Y0
+	VMULPS       Y11, Y9, Y9
+	VADDPS       Y9, Y1, Y1
+	VMOVUPS      32(R9)(DI*1), Y9
+	VPSLLD       $0x10, Y9, Y8
+	VANDPS       splat_ffff0000ffff0000<>+0(SB), Y9, Y9
+	VMULPS       Y11, Y8, Y8
+	VADDPS       Y8, Y2, Y2
+	VMULPS       Y11, Y9, Y9
+	VADDPS       Y9, Y3, Y3
+	VMOVUPS      64(R9)(DI*1), Y9
+	VPSLLD       $0x10, Y9, Y8
+	VANDPS       splat_ffff0000ffff0000<>+0(SB), Y9, Y9
+	VMULPS       Y11, Y8, Y8
+	VADDPS       Y8, Y4, Y4
+	VMULPS       Y11, Y9, Y9
+	VADDPS       Y9, Y5, Y5
+	VMOVUPS      96(R9)(DI*1), Y9
+	VPSLLD       $0x10, Y9, Y8
+	VANDPS       splat_ffff0000ffff0000<>+0(SB), Y9, Y9
+	VMULPS       Y11, Y8, Y8
+	VADDPS       Y8, Y6, Y6
+	VMULPS       Y11, Y9, Y9
+	VADDPS       Y9, Y7, Y7
+	INCQ         R8
+	CMPQ         R8, SI
+	JL           term_2
+	VCMPPS       $0x03, Y0, Y0, Y14
+	VBLENDVPS    Y14, splat_7fff00007fff0000<>+0(SB), Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y14
+	VBLENDVPS    Y14, splat_7fff00007fff0000<>+0(SB), Y1, Y1
+	VPSRLD       $0x10, Y0, Y10
+	VANDPS       splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD       splat_00007fff00007fff<>+0(SB), Y0, Y0
+	VPADDD       Y10, Y0, Y0
+	VPSRLD       $0x10, Y1, Y10
+	VANDPS       splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD       splat_00007fff00007fff<>+0(SB), Y1, Y1
+	VPADDD       Y10, Y1, Y1
+	VPSRLD       $0x10, Y0, Y0
+	VPBLENDW     $0xaa, Y1, Y0, Y0
+	VMOVUPS      Y0, (AX)(DI*1)
+	VCMPPS       $0x03, Y2, Y2, Y14
+	VBLENDVPS    Y14, splat_7fff00007fff0000<>+0(SB), Y2, Y2
+	VCMPPS       $0x03, Y3, Y3, Y14
+	VBLENDVPS    Y14, splat_7fff00007fff0000<>+0(SB), Y3, Y3
+	VPSRLD       $0x10, Y2, Y10
+	VANDPS       splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD       splat_00007fff00007fff<>+0(SB), Y2, Y2
+	VPADDD       Y10, Y2, Y2
+	VPSRLD       $0x10, Y3, Y10
+	VANDPS       splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD       splat_00007fff00007fff<>+0(SB), Y3, Y3
+	VPADDD       Y10, Y3, Y3
+	VPSRLD       $0x10, Y2, Y2
+	VPBLENDW     $0xaa, Y3, Y2, Y2
+	VMOVUPS      Y2, 32(AX)(DI*1)
+	VCMPPS       $0x03, Y4, Y4, Y14
+	VBLENDVPS    Y14, splat_7fff00007fff0000<>+0(SB), Y4, Y4
+	VCMPPS       $0x03, Y5, Y5, Y14
+	VBLENDVPS    Y14, splat_7fff00007fff0000<>+0(SB), Y5, Y5
+	VPSRLD       $0x10, Y4, Y10
+	VANDPS       splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD       splat_00007fff00007fff<>+0(SB), Y4, Y4
+	VPADDD       Y10, Y4, Y4
+	VPSRLD       $0x10, Y5, Y10
+	VANDPS       splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD       splat_00007fff00007fff<>+0(SB), Y5, Y5
+	VPADDD       Y10, Y5, Y5
+	VPSRLD       $0x10, Y4, Y4
+	VPBLENDW     $0xaa, Y5, Y4, Y4
+	VMOVUPS      Y4, 64(AX)(DI*1)
+	VCMPPS       $0x03, Y6, Y6, Y14
+	VBLENDVPS    Y14, splat_7fff00007fff0000<>+0(SB), Y6, Y6
+	VCMPPS       $0x03, Y7, Y7, Y14
+	VBLENDVPS    Y14, splat_7fff00007fff0000<>+0(SB), Y7, Y7
+	VPSRLD       $0x10, Y6, Y10
+	VANDPS       splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD       splat_00007fff00007fff<>+0(SB), Y6, Y6
+	VPADDD       Y10, Y6, Y6
+	VPSRLD       $0x10, Y7, Y10
+	VANDPS       splat_0000000100000001<>+0(SB), Y10, Y10
+	VPADDD       splat_00007fff00007fff<>+0(SB), Y7, Y7
+	VPADDD       Y10, Y7, Y7
+	VPSRLD       $0x10, Y6, Y6
+	VPBLENDW     $0xaa, Y7, Y6, Y6
+	VMOVUPS      Y6, 96(AX)(DI*1)
+	ADDQ         $0x00000080, DI
+	CMPQ         DI, DX
+	JL           block_1
 	VZEROUPPER
 	RET

@@ -38,11 +38,7 @@ func portableRowRoutines(t, out Type) rowRoutines {
 type portableRow struct{ typ, out Type }
 
 func (p portableRow) load(block *[normBlock]float32, src unsafe.Pointer, first int) {
-	if src = unsafe.Add(src, first*p.typ.Size()); p.typ == Float32 {
-		copyPortable(unsafe.Pointer(block), src, 4*normBlock)
-	} else {
-		widen(p.typ, block[:], src)
-	}
+	loadFloats(p.typ, block[:], src, first)
 }
 
 func (p portableRow) squares(dst, src unsafe.Pointer, count int) {

@@ -39,9 +39,10 @@ class Experts {
           int64_t max_tokens, int64_t max_rows)
       : group_(backend.group()),
         options_(like.options()),
+        local_experts_(experts / backend.getSize()),
         config_{experts, top_k, hidden, max_tokens, max_rows, 0, expert_type(like.scalar_type())} {
-    group_->use(like.device(), [&](Communicator& comm, void*) {
-      Wait wait(group_->timeout());
+    use([&](Communicator& comm, void*) {
+      Wait wait(backend.group()->timeout());
       comm.call(wait, core().open_experts, comm.handle, &config_, &wait, &handle_);
     });
   }
@@ -58,7 +59,7 @@ class Experts {
     int64_t scales_in_row = c10::isFloat8Type(type) ? config_.hidden / SHOAL_SCALED_LENGTH : 0;
     Tensor rows = output(call.rows, {config_.max_rows, config_.hidden}, type, zeroed);
     Tensor scales = output(call.scales, {config_.max_rows, scales_in_row}, at::kFloat);
-    Tensor counts = output(call.counts, {config_.experts / group_->size}, at::kInt);
+    Tensor counts = output(call.counts, {local_experts_}, at::kInt);
     Tensor routing = output(call.routing, {config_.routing_length}, at::kInt);
     run(call);
     return {rows, scales, counts, routing};
@@ -90,8 +91,8 @@ class Experts {
   }
 
   void close() {
-    group_->use(options_.device(), [&](Communicator& comm, void*) {
-      Wait wait(group_->timeout());
+    use([&](Communicator& comm, void*) {
+      Wait wait;
       if (handle_) comm.call(wait, core().close_experts, std::exchange(handle_, 0), &wait);
     });
   }
@@ -129,15 +130,22 @@ class Experts {
   }
 
   void run(shoal_expert_call& call) {
-    group_->use(options_.device(), [&](Communicator& comm, void* stream) {
+    use([&](Communicator& comm, void* stream) {
       Wait wait;
       call.stream = stream;
       comm.call(wait, core().run_experts, &call, &wait);
     });
   }
 
-  const std::shared_ptr<Group> group_;
+  void use(c10::function_ref<void(Communicator&, void*)> make_calls) const {
+    std::shared_ptr<Group> group = group_.lock();
+    if (!group) throw Error(SHOAL_CLOSED, "the experts' group has been destroyed; make new ones on another");
+    group->use(options_.device(), make_calls);
+  }
+
+  const std::weak_ptr<Group> group_;  // whose store must not outlive it for the experts' sake
   const at::TensorOptions options_;
+  const int64_t local_experts_;
   shoal_expert_config config_;
   shoal_experts handle_ = 0;
 };

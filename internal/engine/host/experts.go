@@ -1,11 +1,9 @@
 package host
 
 import (
-	"math"
 	"unsafe"
 
 	"github.com/shoal/shoal/internal/call"
-	"github.com/shoal/shoal/internal/fpenv"
 	"github.com/shoal/shoal/internal/memory"
 	"github.com/shoal/shoal/internal/reduce"
 )
@@ -17,18 +15,14 @@ type Experts struct {
 	local     int
 	workspace []byte
 	sorting   []uint32
-	// These hold a row in float32.
-	first, second []float32
-	terms         [call.MaxTopK]unsafe.Pointer
-	weights       [call.MaxTopK]float32
+	// These are those of one token.
+	terms   [call.MaxTopK]unsafe.Pointer
+	weights [call.MaxTopK]float32
 }
 
 // NewExperts takes a set that is not fused.
 func NewExperts(set *call.ExpertSet) (x *Experts, err error) {
-	x = &Experts{
-		set: set, local: set.Local(), sorting: make([]uint32, set.Experts+2),
-		first: make([]float32, set.Hidden), second: make([]float32, set.Hidden),
-	}
+	x = &Experts{set: set, local: set.Local(), sorting: make([]uint32, set.Experts+2)}
 	x.workspace, err = memory.MapPrivate(set.WorkspaceBytes)
 	return x, err
 }
@@ -72,7 +66,6 @@ func copyRow(to, from unsafe.Pointer, bytes int) {
 
 // Step takes one step of a call.
 func (x *Experts) Step(c *call.ExpertCall, step call.ExpertStep) (err error) {
-	defer fpenv.Default().Restore()
 	r := routing{x.set, elementsOf[uint32](c.Routing)}
 	switch {
 	case step == call.ListEntries && c.IndexBytes == 8:
@@ -124,7 +117,8 @@ func (x *Experts) packTokens(r routing, c *call.ExpertCall) {
 				copyRow(to, from, bytes)
 				continue
 			}
-			x.encode(to, from, c.RowType)
+			scales := unsafe.Slice((*float32)(unsafe.Add(to, set.Hidden)), set.Hidden/call.ScaledLength)
+			reduce.BlockScale(set.Type, c.RowType, to, scales, from, call.ScaledLength)
 			from, ready = to, true
 		}
 	}
@@ -183,7 +177,7 @@ func (x *Experts) addRows(r routing, c *call.ExpertCall) {
 				count++
 			}
 		}
-		x.addTerms(rowIn(c.Tokens, uint32(token), bytes), count)
+		reduce.WeightedSum(set.Type, rowIn(c.Tokens, uint32(token), bytes), x.terms[:count], x.weights[:], set.Hidden)
 	}
 	clear(x.terms[:])
 }
@@ -198,94 +192,7 @@ func (x *Experts) weighRows(r routing, c *call.ExpertCall) {
 			if dots[index] = 0; gradient == nil {
 				continue
 			}
-			x.widen(x.first, gradient)
-			x.widen(x.second, rowIn(c.Outputs, row, bytes))
-			dots[index] = dot(x.first, x.second, call.ChunkAlignment/set.Type.Size())
-			scale(x.first, &weights[index])
-			x.narrow(gradient, x.first)
+			dots[index] = reduce.DotAndScale(set.Type, gradient, rowIn(c.Outputs, row, bytes), weights[index], set.Hidden)
 		}
 	}
-}
-
-// The arithmetic. A conversion to float32 around a product keeps the compiler from fusing it.
-
-func (x *Experts) widen(to []float32, from unsafe.Pointer) {
-	if x.set.Type == reduce.Float32 {
-		reduce.Copy(unsafe.Pointer(&to[0]), from, 4*len(to))
-	} else {
-		reduce.Widen(x.set.Type, to, from)
-	}
-}
-
-// narrow takes the results of package reduce, whose NaNs are all alike.
-func (x *Experts) narrow(to unsafe.Pointer, from []float32) {
-	if x.set.Type == reduce.Float32 {
-		reduce.Copy(to, unsafe.Pointer(&from[0]), 4*len(from))
-	} else {
-		reduce.Narrow(x.set.Type, to, from)
-	}
-}
-
-func scale(values []float32, factor *float32) {
-	reduce.Scale(reduce.Float32, unsafe.Pointer(&values[0]), unsafe.Pointer(&values[0]), unsafe.Pointer(factor), 4*len(values))
-}
-
-// addTerms adds the first few terms times their weights.
-func (x *Experts) addTerms(to unsafe.Pointer, count int) {
-	clear(x.first)
-	pair := [...]unsafe.Pointer{unsafe.Pointer(&x.first[0]), unsafe.Pointer(&x.second[0])}
-	for i, term := range x.terms[:count] {
-		x.widen(x.second, term)
-		scale(x.second, &x.weights[i])
-		reduce.KernelFor(reduce.Float32, reduce.Sum).Run(pair[:1], pair[:], 4*len(x.first), 0)
-	}
-	x.narrow(to, x.first)
-}
-
-// dot adds as the lanes of a warp do, each of which takes one pack at a time.
-func dot(a, b []float32, perPack int) float32 {
-	var sums [call.DotSums]float32
-	for pack := 0; len(a) > 0; pack, a, b = pack+1, a[perPack:], b[perPack:] {
-		sum := sums[pack%call.DotSums]
-		for i, value := range a[:perPack] {
-			sum += float32(value * b[i])
-		}
-		sums[pack%call.DotSums] = sum
-	}
-	for half := call.DotSums / 2; half > 0; half /= 2 {
-		for i := range half {
-			sums[i] += sums[i+half]
-		}
-	}
-	return canonical(sums[0])
-}
-
-func canonical(value float32) float32 {
-	if math.IsNaN(float64(value)) {
-		return math.Float32frombits(math.MaxInt32)
-	}
-	return value
-}
-
-// encode writes a token as 8-bit floats, and then their scales.
-func (x *Experts) encode(to, from unsafe.Pointer, t reduce.Type) {
-	limit := float32(448)
-	if t.IsFNUZ() {
-		limit = 240
-	}
-	x.widen(x.first, from)
-	scales := unsafe.Slice((*float32)(unsafe.Add(to, len(x.first))), len(x.first)/call.ScaledLength)
-	for i := range scales {
-		values := x.first[i*call.ScaledLength:][:call.ScaledLength]
-		largest := math.Float32bits(0x1p-100) // as bits, among which NaN is largest
-		for _, value := range values {
-			largest = max(largest, math.Float32bits(value)&math.MaxInt32)
-		}
-		scales[i] = canonical(math.Float32frombits(largest) / limit)
-		reciprocal := 1 / scales[i]
-		for j := range values {
-			values[j] *= reciprocal
-		}
-	}
-	reduce.Narrow(t, to, x.first)
 }

@@ -28,6 +28,7 @@ func (e *emitter) rows() {
 		e.peak(t)
 		e.normalise(t)
 		e.quantise(t)
+		e.weightedSum(t)
 	}
 }
 

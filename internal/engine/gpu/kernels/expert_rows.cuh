@@ -1,7 +1,7 @@
 // Copies, encodes and adds rows. A block first lists a batch of jobs in shared memory, and then its threads share out
 // their packs.
 #pragma once
-#include "arithmetic.cuh"
+#include "epilogue.cuh"
 #include "expert_routing.cuh"
 
 // A job has one row on one side, and on the other a row for each of its parts. A part without one is left out.
@@ -101,77 +101,46 @@ DEVICE void spread_scales(const ExpertArgs& a, const RowJobs& t) {
   }
 }
 
-// The elements of a pack, in float32.
-template <u32 kType>
-struct Widened {
-  static constexpr u32 kCount = kType == kFloat32 ? 4 : 8;
-  float at[kCount];
-
-  DEVICE explicit Widened(Pack p) {
-#pragma unroll
-    for (u32 i = 0; i < 4; i++) {
-      const u32 word = p.word[i];
-      if constexpr (kType == kFloat32) {
-        at[i] = as_float(word);
-      } else {
-        at[2 * i] = kType == kFloat16 ? widen_float16(u16(word)) : as_float(word << 16);
-        at[2 * i + 1] = kType == kFloat16 ? widen_float16(u16(word >> 16)) : as_float(word & 0xffff0000u);
-      }
-    }
-  }
-
-  DEVICE Pack narrow() const {
-    Pack p;
-#pragma unroll
-    for (u32 i = 0; i < 4; i++) {
-      if constexpr (kType == kFloat32) p.word[i] = canonical(at[i]);
-      if constexpr (kType == kFloat16) p.word[i] = narrow_float16(at[2 * i], at[2 * i + 1]);
-      if constexpr (kType == kBFloat16) p.word[i] = narrow_bfloat16(at[2 * i], at[2 * i + 1]);
-    }
-    return p;
-  }
-};
-
-#define FOR_TYPE(type, function, ...)                    \
-  (type == kBFloat16  ? function<kBFloat16>(__VA_ARGS__) \
-   : type == kFloat16 ? function<kFloat16>(__VA_ARGS__)  \
-                      : function<kFloat32>(__VA_ARGS__))
+#define FOR_TYPE(type, function, ...)                              \
+  (type == kBFloat16  ? function<FloatSum<kBFloat16>>(__VA_ARGS__) \
+   : type == kFloat16 ? function<FloatSum<kFloat16>>(__VA_ARGS__)  \
+                      : function<FloatSum<kFloat32>>(__VA_ARGS__))
 
 // As spread_rows, but the others get 8-bit floats and their scales. Neighbouring lanes hold the elements of one scale.
-template <u32 kType>
+template <class Math>
 DEVICE void encode_rows(const ExpertArgs& a, const RowJobs& t) {
-  constexpr u32 kCount = Widened<kType>::kCount, kLanes = kScaledLength / kCount;
+  constexpr u32 kCount = kPackElements<Math>, kLanes = kScaledLength / kCount;
   const u32 type = a.row_type == kFloat8E4M3 ? kFloat8E4M3 : kFloat8E4M3FNUZ;
   read_rows<4>(t, a.row_bytes / kPackBytes, [&](const RowPart* parts, u32 count, u32 unit, Pack p) {
-    const Widened<kType> values(p);
-    u32 largest = as_bits(0x1p-100f);  // as bits, among which NaN is largest
+    const Math values = widened<Math>(p);
+    u32 peak = largest_magnitude(values);
 #pragma unroll
-    for (u32 i = 0; i < kCount; i++) largest = ~smaller(~largest, ~(as_bits(values.at[i]) & 0x7fffffffu));
-#pragma unroll
-    for (u32 mask = 1; mask < kLanes; mask *= 2) largest = ~smaller(~largest, ~shuffle_xor(largest, mask));
+    for (u32 mask = 1; mask < kLanes; mask *= 2) peak = larger_magnitude(peak, shuffle_xor(peak, mask));
     if (count == 0) return;
-    const float scale = as_float(largest) / (type == kFloat8E4M3 ? 448.0f : 240.0f), reciprocal = 1 / scale;
+    const float unbounded = as_float(peak) / (type == kFloat8E4M3 ? 448.0f : 240.0f);
+    const u32 scale = larger_magnitude(canonical(unbounded), as_bits(0x1p-126f));
+    const float reciprocal = 1 / as_float(scale);
     u64 codes = 0;
 #pragma unroll
-    for (u32 i = 0; i < kCount; i++) codes |= u64(narrow_float8(values.at[i] * reciprocal, type)) << (8 * i);
+    for (u32 i = 0; i < kCount; i++) codes |= u64(narrow_float8(values.sum[i] * reciprocal, type)) << (8 * i);
 #pragma unroll 1
     for (u32 i = 0; i < count; i++) {
       if constexpr (kCount == 8) ((u64*)parts[i].other)[unit] = codes;
       if constexpr (kCount == 4) ((u32*)parts[i].other)[unit] = u32(codes);
-      if (unit % kLanes == 0) ((u32*)(parts[i].other + a.hidden))[unit / kLanes] = canonical(scale);
+      if (unit % kLanes == 0) ((u32*)(parts[i].other + a.hidden))[unit / kLanes] = scale;
     }
   });
 }
 
 // Makes each job's one row the sum of the others times their weights, in order.
-template <u32 kType>
+template <class Math>
 DEVICE void add_rows(const ExpertArgs& a, const RowJobs& t) {
   constexpr u32 kLoads = 8;
   const u32 packs = a.row_bytes / kPackBytes;
   const Walk step(blockDim.x, packs);
   for (Walk at(threadIdx.x, packs); at.job < t.count; at.advance(step, packs)) {
     const auto job = t.jobs[at.job];
-    Widened<kType> sum(Pack{});
+    Math total = widened<Math>({});
     for (u32 done = 0; done < job.count; done += kLoads) {
       const RowPart* parts = &t.parts[job.first + done];
       Pack loaded[kLoads];
@@ -183,17 +152,17 @@ DEVICE void add_rows(const ExpertArgs& a, const RowJobs& t) {
 #pragma unroll
       for (u32 i = 0; i < kLoads; i++) {
         if (done + i >= job.count) continue;
-        const Widened<kType> term(loaded[i]);
+        const Math term = widened<Math>(loaded[i]);
 #pragma unroll
-        for (u32 j = 0; j < sum.kCount; j++) sum.at[j] += term.at[j] * parts[i].weight;
+        for (u32 j = 0; j < kPackElements<Math>; j++) total.sum[j] += term.sum[j] * parts[i].weight;
       }
     }
-    store_pack(t.parts[job.first].one + at.unit * kPackBytes, sum.narrow());
+    store_pack(t.parts[job.first].one + at.unit * kPackBytes, total.finish_simply(0));
   }
 }
 
 // Stores the dot product of each job's two rows at its index, and multiplies the one row by its weight.
-template <u32 kType>
+template <class Math>
 DEVICE void weigh_rows(const ExpertArgs& a, const RowJobs& t) {
   constexpr u32 kLoads = 4;
   for (u32 done = 0; done < t.count; done += blockDim.x / kDotSums) {
@@ -209,13 +178,13 @@ DEVICE void weigh_rows(const ExpertArgs& a, const RowJobs& t) {
 #pragma unroll
       for (u32 i = 0, at = first; i < kLoads; i++, at += kDotSums * kPackBytes) {
         if (at >= bytes) continue;
-        Widened<kType> gradient(gradients[i]), output(outputs[i]);
+        Math gradient = widened<Math>(gradients[i]), output = widened<Math>(outputs[i]);
 #pragma unroll
-        for (u32 j = 0; j < gradient.kCount; j++) {
-          dot += gradient.at[j] * output.at[j];
-          gradient.at[j] *= part.weight;
+        for (u32 j = 0; j < kPackElements<Math>; j++) {
+          dot += gradient.sum[j] * output.sum[j];
+          gradient.sum[j] *= part.weight;
         }
-        store_pack(part.one + at, gradient.narrow());
+        store_pack(part.one + at, gradient.finish_simply(0));
       }
     }
 #pragma unroll

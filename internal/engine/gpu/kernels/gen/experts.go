@@ -3,10 +3,11 @@ package main
 import (
 	"github.com/shoal/shoal/internal/call"
 	k "github.com/shoal/shoal/internal/engine/gpu/kernels"
+	"github.com/shoal/shoal/internal/reduce"
 )
 
 var expertConstants = []constant{
-	{"MaxExperts", call.MaxExperts}, {"ScaledLength", call.ScaledLength}, {"DotSums", call.DotSums}, {"ExpertSlots", k.ExpertSlots},
+	{"MaxExperts", call.MaxExperts}, {"ScaledLength", call.ScaledLength}, {"DotSums", reduce.DotSums}, {"ExpertSlots", k.ExpertSlots},
 	{"EntriesHeaderBytes", call.EntriesHeaderBytes}, {"DroppedEntry", call.DroppedEntry}, {"RepeatedRank", call.RepeatedRank},
 	{"Nowhere", call.Nowhere},
 	{"RoutingSeal", call.RoutingSeal}, {"RoutingCall", call.RoutingCall}, {"RoutingRows", call.RoutingRows}, {"RoutingTokens", call.RoutingTokens},
