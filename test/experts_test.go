@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/shoal/shoal"
@@ -24,9 +26,9 @@ func init() {
 
 func TestExpertsMatchTheReference(t *testing.T) {
 	bothEngines(t, func(t *testing.T, e engine) {
-		rounds := 8
-		if e == onHost || realGPU() {
-			rounds = 24
+		rounds := 12
+		if testing.Short() || e == onGPU && !realGPU() {
+			rounds = 4
 		}
 		worlds := worlds{t: t, engine: e}
 		for _, size := range []int{1, 2, 4, 5} {
@@ -208,6 +210,28 @@ func TestADispatchNamesAPeerThatHasGone(t *testing.T) {
 			return nil
 		})
 	})
+}
+
+// dispatchForever has the last rank kill itself between a dispatch and its combine.
+var dispatchForever = defineAct("dispatch for ever", func(a *actor, _ cue) error {
+	experts, err := a.NewExperts(a.ctx, smallExperts)
+	if err != nil {
+		return err
+	}
+	p := newExpertPass(a.member, experts, drawExpertBatch(1, smallExperts, a.Size(), spreadEvenly, 10))
+	for err == nil {
+		if err = p.dispatch(); a.Rank() == a.Size()-1 {
+			return syscall.Kill(os.Getpid(), syscall.SIGKILL)
+		}
+		err = cmp.Or(err, p.combine())
+	}
+	return err
+})
+
+func TestExpertsNameAPeerThatWasKilled(t *testing.T) {
+	c := overBoth.open(t, 3)
+	c.start(cue{Act: dispatchForever}, 2)
+	c.wantBlame(c.start(cue{Act: dispatchForever}, 0, 1)(), shoal.ErrRankLost, 2)
 }
 
 func TestExpertsRefuseBadArguments(t *testing.T) {

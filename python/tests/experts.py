@@ -1,12 +1,16 @@
 """Dispatch and combine. The Go tests check their arithmetic bit for bit."""
 
+import argparse
 import runpy
+import sys
 from pathlib import Path
 
 import shoal.torch
 import torch
+import torch.distributed as dist
 from ranks import DEVICE, RANK, SIZE, failing, only_on, same, spare_group
 
+CHECKOUT = Path(__file__).parents[2]
 LOCAL, TOP_K, HIDDEN, MAX_TOKENS = 3, 2, 128, 9
 
 
@@ -113,4 +117,12 @@ def test_bad_arguments():
 
 
 def test_the_example():
-    runpy.run_path(str(Path(__file__).parents[2] / "examples/experts/layer.py"))["compare"](DEVICE)
+    runpy.run_path(str(CHECKOUT / "examples/experts/layer.py"))["compare"](DEVICE)
+
+
+def test_the_benchmarks_rivals_agree():
+    only_on("cpu")
+    sys.path.append(str(CHECKOUT / "bench/experts"))
+    flags = argparse.Namespace(cpu=True, hidden=128, experts=4 * SIZE, top_k=3, turns=1)
+    times = runpy.run_path(str(CHECKOUT / "bench/experts/compare.py"))["compare"](200, flags, dist.group.WORLD, DEVICE)
+    assert times.keys() >= {"shoal", "all-gather", "all-to-all", "copy floor"}
