@@ -137,6 +137,8 @@ DEVICE bool deliver_some(const Remote& all, Delivering& shared) {
     fence_release();
     exchange_local(&all.state->delivering, 0);
   }
+  // Or AMD's compiler joins this branch to the next call's first, and sends the other lanes to its barrier alone.
+  sync_shared();
   return true;
 }
 
