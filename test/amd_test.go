@@ -1,6 +1,7 @@
 package test
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -17,13 +18,16 @@ import (
 )
 
 // emulateAMD gives the test eight GPUs with 64 lanes, 64-byte lines and FNUZ, each a CPX partition.
-func emulateAMD(t *testing.T) {
+func emulateAMD(t *testing.T, changes ...func(*emulator.Options)) *emulator.Emulator {
 	must(t, installGPU())
 	if realGPU() {
 		t.Skip("the other tests use the real GPU")
 	}
 	options := emulatorOptions()
 	options.Vendor, options.Devices, options.Processors = driver.AMD, 8, 38
+	for _, change := range changes {
+		change(&options)
+	}
 	amd, err := emulator.New(options)
 	must(t, err)
 	restore := device.UseDriver(amd)
@@ -31,6 +35,7 @@ func emulateAMD(t *testing.T) {
 		restore()
 		must(t, amd.Close())
 	})
+	return amd
 }
 
 // SHOAL_TEST_VENDOR=amd runs all the other GPU tests in the same way.
@@ -99,13 +104,52 @@ func TestAMDTrafficUsesAllSevenLinks(t *testing.T) {
 	if blocks := partsOf(w.ranks[0].Comm).Connections.Sizes.Blocks; blocks != 32 {
 		t.Errorf("a CPX partition gets %d blocks, want 32", blocks)
 	}
-	for _, collective := range []plan.Collective{plan.AllReduce, plan.AllGather, plan.ReduceScatter, plan.AllToAll} {
-		in, out := collective.Parts(8)
-		o := w.run(t, trial{Collective: collective, Type: shoal.Float32, Count: 128 << 10 / max(in, out), Seed: scheduleSeed})
-		for from, sent := range o.sent {
-			links := slices.Delete(slices.Clone(sent), from, from+1)
-			if least := slices.Min(links); least == 0 || least != slices.Max(links) {
-				t.Errorf("%v as %v: rank %d sent %v bytes", collective, o.choice, from, sent)
+	const root, elements = 3, 7 * 8 * 8 << 8 // which rings and the direct algorithms all divide evenly
+	for collective := range plan.Barrier {
+		for _, algorithm := range []shoal.Algorithm{0, shoal.Ring} {
+			if algorithm == shoal.Ring && (collective.Rooted() || !plan.Applies(collective, plan.Ring)) {
+				continue
+			}
+			count := elements / max(collective.Parts(8))
+			o := w.run(t, trial{Collective: collective, Algorithm: algorithm, Type: shoal.Int32, Count: count, Root: root, Seed: scheduleSeed})
+			for rank := range o.sent {
+				var links []uint64 // both ways
+				for peer := range o.sent {
+					if peer != rank {
+						links = append(links, o.sent[rank][peer]+o.sent[peer][rank])
+					}
+				}
+				if least := slices.Min(links); (rank == root || !collective.Rooted()) && (least == 0 || least != slices.Max(links)) {
+					t.Errorf("%v as %v: the links of rank %d carry %v bytes", collective, o.choice, rank, links)
+				}
+			}
+		}
+	}
+}
+
+// A block copies for one peer after another, so the links work together only if the blocks start with different peers.
+// The kernel is cut down to that first copy, and the traffic then shows where each block has started.
+func TestAMDSendsUseAllSevenLinksAtOnce(t *testing.T) {
+	const blocks, bytes = 7, 7 * 64 << 10
+	amd := emulateAMD(t, func(o *emulator.Options) {
+		o.MachineCode, o.RewriteOnly = nil, "copies.cu"
+		o.Rewrite = rewriter(t, "transfer.cuh", "make_copies(state.copies[side ^ 1], queues)", "make_copies(state.copies[side ^ 1], 1)")
+	})
+	w := newSpreadWorld(t, 8)
+	w.each(t, func(m *member) (err error) {
+		var group shoal.Group
+		for peer := range m.Size() {
+			if peer != m.Rank() {
+				err = errors.Join(err, m.Send(background, m.take(bytes), peer, shoal.InGroup(&group)),
+					m.Recv(background, m.take(bytes), peer, shoal.InGroup(&group)))
+			}
+		}
+		return errors.Join(err, group.Run(background))
+	})
+	for from := range 8 {
+		for to := range 8 {
+			if stored := amd.Traffic(from, to).Stored; from != to && stored/(bytes/blocks) != 1 {
+				t.Errorf("GPU %d has stored %d bytes on GPU %d, want one block's %d and its flags", from, stored, to, bytes/blocks)
 			}
 		}
 	}

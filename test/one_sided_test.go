@@ -273,7 +273,9 @@ func TestOneSidedInMemory(t *testing.T) {
 func TestOneSidedOverNetworks(t *testing.T) {
 	eachNet(t, func(t *testing.T) {
 		t.Setenv("NCCL_P2P_DISABLE", "1")
-		bothEngines(t, func(t *testing.T, e engine) { newWorld(t, e, 3).playAccesses(t, map[engine]int{onHost: 2, onGPU: 1}[e], "network") })
+		bothEngines(t, func(t *testing.T, e engine) {
+			newWorld(t, e, 3).playAccesses(t, map[engine]int{onHost: 2, onGPU: 1}[e], "network")
+		})
 	})
 }
 

@@ -11,14 +11,9 @@ import (
 	"github.com/shoal/shoal/internal/plan"
 )
 
-// alterKernels replaces some text in the kernels for integers, until the function that it returns is called.
-func alterKernels(t *testing.T, file, text, replacement string) (restore func()) {
-	if must(t, installGPU()); realGPU() {
-		t.Skip("only the emulator's copy of the kernels can be altered")
-	}
-	options := emulatorOptions()
-	options.RewriteOnly, options.TearingLoads = "SHOAL_MATH=AnyMath", true
-	options.Rewrite = func(name string, source []byte) []byte {
+// rewriter replaces the first occurrence of some text in one of the kernels' files.
+func rewriter(t *testing.T, file, text, replacement string) func(string, []byte) []byte {
+	return func(name string, source []byte) []byte {
 		if name != file {
 			return source
 		}
@@ -27,6 +22,16 @@ func alterKernels(t *testing.T, file, text, replacement string) (restore func())
 		}
 		return bytes.Replace(source, []byte(text), []byte(replacement), 1)
 	}
+}
+
+// alterKernels replaces some text in the kernels for integers, until the function that it returns is called.
+func alterKernels(t *testing.T, file, text, replacement string) (restore func()) {
+	if must(t, installGPU()); realGPU() {
+		t.Skip("only the emulator's copy of the kernels can be altered")
+	}
+	options := emulatorOptions()
+	options.RewriteOnly, options.TearingLoads = "SHOAL_MATH=AnyMath", true
+	options.Rewrite = rewriter(t, file, text, replacement)
 	altered, err := emulator.New(options)
 	must(t, err)
 	restoreDriver := device.UseDriver(altered)

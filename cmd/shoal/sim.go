@@ -66,8 +66,8 @@ func newSimCommand() *cobra.Command {
 	set.StringSliceVar(&f.bytes, "bytes", []string{"1K", "16K", "256K", "4M", "64M", "1G"}, "sizes of the larger buffer")
 	set.StringArrayVar(&f.calibrate, "calibrate", nil, "fit the figures to a benchmark's `LOG`; give one of one host, one of several, or both")
 	set.StringSliceVar(&f.fit, "fit", []string{"1K", "16M", "1G"}, "calibrate on the rows nearest these sizes")
-	set.StringArrayVar(&f.compare, "compare", nil, "show the errors on a `LOG`, without fitting to it")
-	set.BoolVar(&f.engine, "engine", false, "run Shoal's GPU engine between hosts, with its own choices, blocks and queues")
+	set.StringArrayVar(&f.compare, "compare", nil, "show the errors on a `LOG`, without fitting to it; with --engine, show its times")
+	set.BoolVar(&f.engine, "engine", false, "run Shoal's GPU engine, with its own choices, blocks and queues")
 	set.Float64Var(&f.blockGBps, "block-gbps", 0, "with --engine, the gigabytes a second that a block sends (default the cost model's)")
 	set.StringVar(&f.chart, "chart", "", "also draw the prediction in this `file`, ending in .svg, .png or .pdf")
 	set.BoolVar(&f.asJSON, "json", false, "print JSON")
@@ -98,7 +98,13 @@ func (f *simFlags) simulate(cmd *cobra.Command, subject string) (fmt.Stringer, e
 				return nil, err
 			}
 		}
-		return cluster.PredictEngine(collective, algorithm, f.blockGBps, sizes)
+		report, err := cluster.PredictEngine(collective, algorithm, f.blockGBps, sizes)
+		for _, log := range f.compare {
+			if err == nil {
+				err = report.Compare(log)
+			}
+		}
+		return report, err
 	}
 	report, err := f.calibrated(cluster, collective)
 	if err != nil {
@@ -121,7 +127,7 @@ func (f *simFlags) checkModes(cmd *cobra.Command, isFile bool) error {
 		without []string
 	}{
 		{isFile, "to an MSCCL file", []string{"algo", "channels", "ignore-placement", "engine"}},
-		{f.engine, "with --engine", []string{"proto", "channels", "ignore-placement", "calibrate", "fit", "compare"}},
+		{f.engine, "with --engine", []string{"proto", "channels", "ignore-placement", "calibrate", "fit"}},
 		{!f.engine, "without --engine", []string{"block-gbps"}},
 	} {
 		if i := slices.IndexFunc(mode.without, cmd.Flags().Changed); i >= 0 && mode.applies {

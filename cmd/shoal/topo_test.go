@@ -74,7 +74,7 @@ func TestTopoAndSimSayWhatToChange(t *testing.T) {
 		"use dda-flat":           {"sim", "alltoall", "--file", file, "--algo", "tree"},
 		"--proto does not apply": {"sim", "--file", file, "--hosts", "2", "--engine", "--proto", "ll"},
 		"without --engine":       {"sim", "--file", file, "--block-gbps", "4"},
-		"--hosts 2 or more":      {"sim", "--file", file, "--engine"},
+		"--hosts 2 or more":      {"sim", "--file", file, "--engine", "--block-gbps", "4"},
 		"a block's speed":        {"sim", "--file", file, "--hosts", "2", "--engine", "--block-gbps", "-1"},
 		"pat has no built-in":    {"sim", "--file", file, "--hosts", "2", "--engine", "--algo", "pat"},
 		"--algo does not apply":  {"sim", mscclPair, "--file", file, "--algo", "tree"},

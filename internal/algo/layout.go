@@ -62,6 +62,9 @@ func OnGPUs(ranks int, gpus GPUs, placement *plan.Placement) *Machine {
 		// An uneven PCIe tree is taken for two halves, as under two switches or sockets, with one link between them.
 		m.groups, m.groupGBps = Spread{Ranks: ranks, Sets: 2, Fewest: ranks / 2, Most: ranks - ranks/2}, gpus.PairGBps
 	}
+	if m.OverXGMI() && (placement == nil || placement.Rings == nil) {
+		m.useEveryLink()
+	}
 	return m
 }
 

@@ -37,6 +37,8 @@ type GPUs struct {
 	PairGBps, EgressGBps float64
 	// RoundTrip is that of a flag on the slowest link in a P2P domain, in microseconds.
 	RoundTrip float64
+	// CDNA says that some of the GPUs are AMD's.
+	CDNA bool
 	// StreamWaits says that processes take turns on a GPU, so that only the interpreter and the simple protocol run.
 	StreamWaits bool
 	// HostPeers says that some ranks have no GPU, so that messages are cut as the host engine cuts them.

@@ -35,13 +35,13 @@ func (m *Machine) prices(p plan.Protocol, kernel call.Kernel) Prices {
 		BetweenGroups: {Rate: m.groupGBps * gbps},
 		BetweenHosts:  m.networkLink(),
 		Adding:        {Rate: 4.5 * gbps},
-		InBlock:       {Rate: twoShotBlockRate},
 	}}
 	if m.GPUs != nil {
 		prices.Start, prices.Links[Inside] = m.GPUs.prices(p, kernel)
+		prices.Links[InBlock].Rate = m.GPUs.blockRate(call.TwoShot)
 	}
 	if m.GPUs != nil && (m.Adapters.RDMA || !m.GPUs.HostPeers) {
-		prices.Links[Adding].Rate = blockRate * float64(m.stripes())
+		prices.Links[Adding].Rate = m.GPUs.blockRate(call.Interpreter) * float64(m.stripes())
 	}
 	return prices
 }
@@ -54,7 +54,7 @@ var sharedMemory = [plan.NumProtocols]Link{
 	plan.Simple: {Hop: 0.2, Message: 0.1, Rate: 8 * gbps},
 }
 
-// What kernels reach where no link limits them, fitted to `shoal bench` on ranks that share one H200.
+// What NVIDIA's kernels reach where no link limits them, fitted to `shoal bench` on ranks that share one H200.
 const (
 	interpreterStart = 2.5
 	interpreterStep  = 1.4
@@ -68,16 +68,31 @@ var flaggedRate = [plan.NumProtocols]float64{plan.LL: 90 * gbps, plan.LL128: 105
 // interpreterShare is how much of a link the interpreter is assumed to fill, since it waits between steps.
 const interpreterShare = 0.9
 
+// blockRate returns what one block of a kernel sends under the simple protocol, while it receives as much.
+func (g *GPUs) blockRate(kernel call.Kernel) float64 {
+	switch {
+	case g.CDNA:
+		return cdnaBlockRate
+	case kernel == call.TwoShot:
+		return twoShotBlockRate
+	}
+	return blockRate
+}
+
 // prices takes the slower of the kernel and the links. A flag arrives in half a round trip, and the fence
 // of the simple protocol takes a whole one before it.
 func (g *GPUs) prices(p plan.Protocol, kernel call.Kernel) (start float64, link Link) {
 	if g.StreamWaits { // every hop waits for a switch between processes
 		return 0, Link{Hop: 150, Message: GPUMessage, Rate: 25 * gbps}
 	}
+	inline := kernel == call.InlineOneShot || kernel == call.InlineTwoShot || kernel == call.InlineExchange
+	if g.CDNA {
+		return g.cdnaPrices(p, inline)
+	}
 	flag, blocks := g.RoundTrip/2, float64(g.Blocks)
 	start, hop, rate, share := interpreterStart, interpreterStep+3*flag, blockRate*blocks, interpreterShare
 	switch {
-	case kernel == call.InlineOneShot || kernel == call.InlineTwoShot || kernel == call.InlineExchange:
+	case inline:
 		start, hop, rate, share = 0, 0.2+flag, inlineRate, 1
 	case kernel == call.TwoShot:
 		rate, share = twoShotBlockRate*blocks, 1

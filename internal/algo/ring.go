@@ -27,7 +27,7 @@ func ringWork(m *Machine, s call.Shape) Work {
 		w[InBlock].Bytes = m.ringRoundsBytes(s, between.Hops)
 		return w
 	}
-	return m.groupsWork(between, rankBytes)
+	return m.groupsWork(between, rankBytes/m.ringBlocks())
 }
 
 // ringRoundsBytes charges each hop of the two-shot kernel for its round inside the host. That hides behind other work as

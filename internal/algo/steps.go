@@ -15,12 +15,12 @@ type StepPrices struct {
 
 // StepPrices needs a machine with GPUs.
 func (m *Machine) StepPrices(kernel call.Kernel) StepPrices {
-	trip, rate := m.GPUs.RoundTrip, blockRate
-	if kernel == call.TwoShot {
-		rate = twoShotBlockRate
+	trip, start, step := m.GPUs.RoundTrip, interpreterStart, interpreterStep
+	if m.GPUs.CDNA {
+		start, step = cdnaStart, cdnaStep
 	}
 	return StepPrices{
-		Start: interpreterStart, Step: interpreterStep, Message: GPUMessage, BlockRate: rate,
-		Fence: trip, Flag: trip / 2, Flight: m.networkLink().Hop - interpreterStep - trip,
+		Start: start, Step: step, Message: GPUMessage, BlockRate: m.GPUs.blockRate(kernel),
+		Fence: trip, Flag: trip / 2, Flight: m.networkLink().Hop - step - trip,
 	}
 }

@@ -46,6 +46,13 @@ var readings = map[string]reading{
 	"LOW_PRECISION_ENABLE_REDUCESCATTER": onlyOneIsOn,
 	"LOW_PRECISION_ENABLE_ALLTOALL":      onlyOneIsOn,
 
+	"DDA_ENABLE":                    onlyZeroIsOff,
+	"DDA_THRESHOLD":                 readByteLimit,
+	"DDA_ALL_REDUCE_FLAT_MAX_BYTES": readByteLimit,
+	"DDA_ALL_REDUCE_TREE_MAX_BYTES": readByteLimit,
+	"DDA_ALL_GATHER_MAX_BYTES":      readByteLimit,
+	"DDA_REDUCE_SCATTER_MAX_BYTES":  readByteLimit,
+
 	"IB_ADDR_FAMILY":          capitals(IPv4, IPv6),
 	"IB_ADDR_RANGE":           ignoredUnless(addressRange),
 	"IB_ROCE_VERSION_NUM":     readRoCEVersion,

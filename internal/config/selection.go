@@ -13,6 +13,7 @@ type Selection struct {
 	MSCCLEnable   bool
 	MSCCLDir      string
 	MSCCLFiles    []string
+	DDA           DDA
 }
 
 var selectionSettings = []setting{

@@ -20,8 +20,8 @@ type setting struct {
 	lowestAlias bool // each alias is a limit of its own, so the lowest counts
 }
 
-var settings = slices.Concat(waitingSettings, generalSettings, networkSettings, infiniBandSettings, selectionSettings, deviceSettings,
-	compressionSettings, topologySettings, netPluginSettings, logSettings, tracingSettings)
+var settings = slices.Concat(waitingSettings, generalSettings, networkSettings, infiniBandSettings, selectionSettings, ddaSettings,
+	deviceSettings, compressionSettings, topologySettings, netPluginSettings, logSettings, tracingSettings)
 
 // spellings returns the setting's variables in the order of precedence.
 func (s setting) spellings() []string {

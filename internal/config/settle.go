@@ -42,6 +42,13 @@ var compromises = map[string]compromise{
 	"SHOAL_LOW_PRECISION_ENABLE_REDUCESCATTER": {pick: always("0")},
 	"SHOAL_LOW_PRECISION_ENABLE_ALLTOALL":      {pick: always("0")},
 
+	"SHOAL_DDA_ENABLE":                    {pick: always("0")},
+	"SHOAL_DDA_THRESHOLD":                 {pick: always("-1")},
+	"SHOAL_DDA_ALL_REDUCE_FLAT_MAX_BYTES": {pick: always("-1")},
+	"SHOAL_DDA_ALL_REDUCE_TREE_MAX_BYTES": {pick: always("-1")},
+	"SHOAL_DDA_ALL_GATHER_MAX_BYTES":      {pick: always("-1")},
+	"SHOAL_DDA_REDUCE_SCATTER_MAX_BYTES":  {pick: always("-1")},
+
 	LoadedRules:  {pick: always(""), sets: "SHOAL_TUNER_CONFIG_FILE"},
 	LoadedPlugin: {pick: always(""), sets: "SHOAL_TUNER_PLUGIN"},
 	LoadedMSCCL:  {pick: always("0"), sets: "SHOAL_MSCCL_ENABLE", also: []string{"SHOAL_MSCCL_DIR", "SHOAL_MSCCL_FILES"}},

@@ -57,10 +57,7 @@ func fabricOf(device *driver.Info, others int) Link {
 	arch, _, _ := strings.Cut(device.Target, ":")
 	if device.Vendor == driver.AMD {
 		pair := topo.GPU{Arch: arch}.LinkGBps(topo.XGMI)
-		if arch == "gfx950" {
-			pair = 61
-		}
-		return Link{pair, pair * float64(min(max(others, 2), 7)), 4}
+		return Link{pair, pair * float64(min(max(others, 2), 7)), algo.XGMIRoundTrip}
 	}
 	links := 12.0
 	if capability, _ := strconv.Atoi(strings.TrimPrefix(arch, "sm_")); capability >= 90 {
@@ -72,7 +69,7 @@ func fabricOf(device *driver.Info, others int) Link {
 
 // blocksFor returns how many blocks fill a link. The rates of one block give about the counts of NCCL and RCCL.
 func blocksFor(link Link, vendor driver.Vendor) int {
-	blockGBps := [...]float64{driver.NVIDIA: 11.6, driver.AMD: 4.2}[vendor]
+	blockGBps := [...]float64{driver.NVIDIA: 11.6, driver.AMD: algo.RCCLBlockGBps}[vendor]
 	return call.RoundUp(int(math.Ceil(link.EgressGBps/blockGBps-0.01)), minBlocks)
 }
 

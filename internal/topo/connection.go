@@ -23,6 +23,8 @@ type Connection struct {
 func (g GPU) LinkGBps(kind Kind) float64 {
 	capability, _ := strconv.Atoi(strings.TrimPrefix(g.Arch, "sm_"))
 	switch {
+	case kind == XGMI && g.Arch == "gfx950":
+		return 61
 	case kind == XGMI && partitionable(g.Arch):
 		return 48
 	case kind == XGMI && g.Arch == "gfx90a":

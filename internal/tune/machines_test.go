@@ -24,7 +24,13 @@ func overNVLink(ranks int) *algo.Machine {
 }
 
 func overXGMI(ranks int) *algo.Machine {
-	return algo.OnGPUs(ranks, gpus(80, 48, 336, 4, algo.Fabric), nil)
+	return algo.OnGPUs(ranks, cdna(80, 48, 128<<10), nil)
+}
+
+func cdna(blocks int, pair float64, inlineBytes int) algo.GPUs {
+	g := gpus(blocks, pair, 7*pair, algo.XGMIRoundTrip, algo.Fabric)
+	g.CDNA, g.InlineBytes = true, inlineBytes
+	return g
 }
 
 func overPCIe(ranks int) *algo.Machine { return algo.OnGPUs(ranks, gpus(8, 25, 25, 4, algo.PCIe), nil) }
@@ -53,7 +59,5 @@ func inCPX() *algo.Machine {
 	for rank := range 64 {
 		p.Groups, p.Dies = append(p.Groups, rank/8), append(p.Dies, rank%8/2)
 	}
-	g := gpus(8, 48, 336, 1, algo.Fabric)
-	g.InlineBytes = -1
-	return algo.OnGPUs(64, g, p)
+	return algo.OnGPUs(64, cdna(16, 48, -1), p)
 }

@@ -135,6 +135,9 @@ func (s *Selector) cheapest(request *call.Shape) (Choice, error) {
 	if s.Hosts.Several() && protocols[plan.Simple] { // the others would only cut frames short
 		protocols = onlySimple
 	}
+	if !s.Volunteers(plan.LL128) && (protocols[plan.LL] || protocols[plan.Simple]) {
+		protocols[plan.LL128] = false
+	}
 	for algorithm, allowed := range algorithms {
 		its := protocols
 		if plan.Bundles(request.Collective, plan.Algorithm(algorithm)) {
@@ -241,6 +244,10 @@ func (s *Selector) algorithms(request *call.Shape) (algorithmSet, error) {
 		return usable, s.tooWide(request)
 	}
 	usable = usable.only(runs).preferring(func(e *algo.Entry) bool { return e.Competes(s.Machine, c) })
+	if s.OverXGMI() && !s.Tiered() && !s.Config.Invariant { // where RCCL has direct algorithms
+		bytes := s.ruleBytes(request)
+		usable = usable.preferring(func(e *algo.Entry) bool { return s.Config.DDA.Allows(c, e.Plan, bytes) })
+	}
 	if c.Reduces() && !s.mayReorder(c) {
 		usable = usable.preferring(inRankOrder)
 	}

@@ -79,7 +79,7 @@ func buildKernels(module driver.Module, o Options, cacheDir string) (*dl.Library
 	if err != nil {
 		return nil, err
 	}
-	if o.Rewrite != nil && (o.RewriteOnly == "" || slices.Contains(module.Defines, o.RewriteOnly)) {
+	if o.Rewrite != nil && (o.RewriteOnly == "" || o.RewriteOnly == module.Main || slices.Contains(module.Defines, o.RewriteOnly)) {
 		files := source.Files()
 		for i, file := range files {
 			files[i].Text = o.Rewrite(file.Name, file.Text)

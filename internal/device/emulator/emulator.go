@@ -67,9 +67,9 @@ type Options struct {
 	Defines []string
 	// Rewrite, if set, is given each source file before it is compiled, so that a test can plant a fault.
 	Rewrite func(file string, source []byte) []byte
-	// RewriteOnly, if set, limits Rewrite to the module with this define, which spares compiling the others again.
+	// RewriteOnly, if set, limits Rewrite to the modules with this define or main file, which spares compiling the others again.
 	RewriteOnly string
-	// MachineCode, if set, is asked first for a module's kernels, and may give none. See package cdna.
+	// MachineCode, if set, gives AMD's devices their kernels, in place of the source compiled for the CPU. See package cdna.
 	MachineCode func(module driver.Module) ([]driver.Kernel, error)
 	// StrongMemory makes every store visible at once, which tells a missing fence from other faults.
 	StrongMemory bool

@@ -6,6 +6,7 @@ import (
 	"github.com/shoal/shoal/internal/algo"
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/conn"
+	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/engine/gpu/kernels"
 	"github.com/shoal/shoal/internal/plan"
 )
@@ -51,7 +52,7 @@ func StateBytes(s *conn.Sizes) int {
 // Describe returns what selection knows of engines with those sizes, unless their streams wait.
 func Describe(s *conn.Sizes, transports conn.Transports) algo.GPUs {
 	return algo.GPUs{
-		Uses: transports.Used(), Domains: transports.Domains(), HostRanks: s.HostRanks, HostPeers: s.HostPeers != nil,
+		Uses: transports.Used(), Domains: transports.Domains(), HostRanks: s.HostRanks, HostPeers: s.HostPeers != nil, CDNA: s.Vendor == driver.AMD,
 		Blocks: s.Blocks, InlineBytes: InlineBytes(s), SegmentBytes: s.RowBytes(),
 		PairGBps: s.Slowest.PairGBps, EgressGBps: s.Slowest.EgressGBps, RoundTrip: s.Slowest.RoundTrip,
 	}

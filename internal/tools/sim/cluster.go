@@ -33,6 +33,7 @@ type Cluster struct {
 	Hosts, PerHost int
 	hardware       Hardware
 	sizes          conn.Sizes
+	transports     conn.Transports
 
 	// links holds those of one host, and the routes index them.
 	links   []link
@@ -90,7 +91,7 @@ func NewCluster(h Hardware, hosts, perHost int) (*Cluster, error) {
 			c.addNetworkRoutes(from, nics[from])
 		}
 	}
-	c.sizes = c.engineSizes(ways)
+	c.describeEngine(ways)
 	return c, nil
 }
 

@@ -23,9 +23,9 @@ type docsTable struct {
 	sizes []int
 }
 
-// readTable returns the table of docs/topology.md whose header starts so.
-func readTable(t *testing.T, header string) docsTable {
-	_, text, found := strings.Cut(string(must(os.ReadFile("../../../docs/topology.md"))), "\n"+header)
+// readTable returns the table of a page whose header starts so.
+func readTable(t *testing.T, page, header string) docsTable {
+	_, text, found := strings.Cut(string(must(os.ReadFile("../../../docs/" + page))), "\n"+header)
 	if text, _, _ = strings.Cut(text, "\n\n"); !found {
 		t.Fatalf("no table starts with %q", header)
 	}
@@ -73,7 +73,7 @@ func measured(t *testing.T, log string, sizes []int) (times []float64) {
 }
 
 func TestTheDocsGiveTheEnginesPredictions(t *testing.T) {
-	table := readTable(t, "| Size | 4 x 8 MI300X")
+	table := readTable(t, "topology.md", "| Size | 4 x 8 MI300X")
 	withBandwidth := func(times []float64, ranks int) []float64 {
 		last := len(times) - 1
 		return append(times, plan.AllReduce.BusFactor(ranks)*float64(table.sizes[last])/times[last]/1e3)
@@ -94,7 +94,7 @@ func TestTheDocsGiveTheEnginesPredictions(t *testing.T) {
 
 func TestTheDocsGiveThePredictionsForCPX(t *testing.T) {
 	const log = "mi300x-cpx-64rank-allreduce-latency.csv"
-	table := readTable(t, "| Size | RCCL's best")
+	table := readTable(t, "topology.md", "| Size | RCCL's best")
 	figures := must(sim.Calibrate([]*sim.Log{realLog(t, "mi300x-8gpu-8nic", log)}, fittedSizes))
 	c := must(sim.NewCluster(sim.Hardware{Machine: must(published(t, "mi300x-8gpu-8nic").AsCPX())}, 1, 64))
 	table.want(1, measured(t, log, table.sizes))
@@ -108,4 +108,28 @@ func TestTheDocsGiveThePredictionsForCPX(t *testing.T) {
 		}
 		table.want(2+i, times)
 	}
+}
+
+func TestTheDocsGiveThePredictionsForOneHostOfAMDs(t *testing.T) {
+	table := readTable(t, "amd.md", "| Size | 8 MI300X")
+	spx := published(t, "mi300x-8gpu-8nic")
+	predict := func(machine *topo.Machine, log string) (predicted, logged []float64) {
+		cluster := must(sim.NewCluster(sim.Hardware{Machine: machine}, 1, len(machine.GPUs)))
+		report := must(cluster.PredictEngine(plan.AllReduce, plan.AnyAlgorithm, 0, table.sizes))
+		if log != "" {
+			report = must(report, report.Compare(topotest.Shared(t, "logs/"+log)))
+		}
+		for _, result := range report.Results {
+			predicted, logged = append(predicted, result.Predicted), append(logged, result.Measured)
+		}
+		return predicted, logged
+	}
+	predicted, logged := predict(spx, "rccl-tests-allreduce-8xmi300x.log")
+	table.want(1, predicted)
+	table.want(2, logged)
+	predicted, logged = predict(must(spx.AsCPX()), "mi300x-cpx-64rank-allreduce-latency.csv")
+	table.want(3, predicted)
+	table.want(4, logged)
+	predicted, _ = predict(published(t, "mi350-8gpu-8nic"), "")
+	table.want(5, predicted)
 }

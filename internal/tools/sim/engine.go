@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"text/tabwriter"
 
@@ -15,6 +16,7 @@ import (
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/reduce"
 	"github.com/shoal/shoal/internal/textfile"
+	"github.com/shoal/shoal/internal/tools/benchlog"
 	"github.com/shoal/shoal/internal/tune"
 )
 
@@ -41,6 +43,7 @@ type EngineResult struct {
 	Predicted  float64 `json:"predicted_us"`
 	BusGBps    float64 `json:"bus_gbps"`
 	Algorithm  string  `json:"algorithm"`
+	Protocol   string  `json:"protocol"`
 	Kernel     string  `json:"kernel"`
 	Blocks     int     `json:"blocks"`
 	BlockGBps  float64 `json:"block_gbps"`
@@ -48,14 +51,18 @@ type EngineResult struct {
 	// InsideBusy and NetworkBusy are the shares of the time for which the busiest such link carries data.
 	InsideBusy  float64 `json:"inside_busy"`
 	NetworkBusy float64 `json:"network_busy"`
+	// Measured is the least time that the logs of Compare have for the size, if any.
+	Measured float64 `json:"measured_us,omitempty"`
 }
 
-// PredictEngine runs Shoal's own GPU engine on the cluster, over RDMA with GPUDirect. Selection chooses the plan unless
+// PredictEngine runs Shoal's own GPU engine on the cluster, over RDMA with GPUDirect. On one host it gives the cost model's price. Selection chooses the plan unless
 // the algorithm is given, and the engine cuts the call. blockGBps, unless zero, replaces the cost model's rate of a block.
 func (c *Cluster) PredictEngine(collective plan.Collective, algorithm plan.Algorithm, blockGBps float64, sizes []int) (*EngineReport, error) {
 	switch {
-	case c.Hosts < 2:
-		return nil, errors.New("the simulator does not know the kernels of one host: give --hosts 2 or more")
+	case c.Ranks() < 2:
+		return nil, errors.New("one rank has nobody to talk to: give --gpus or --hosts 2 or more")
+	case c.Hosts == 1 && blockGBps != 0:
+		return nil, errors.New("only the blocks of several hosts are simulated: give --hosts 2 or more, or leave out --block-gbps")
 	case !(blockGBps >= 0) || math.IsInf(blockGBps, 1):
 		return nil, errors.New("a block's speed must be a number of gigabytes a second above zero, such as 10")
 	}
@@ -101,7 +108,7 @@ func (e *engine) predict(collective plan.Collective, algorithm plan.Algorithm, b
 	}
 	return EngineResult{
 		Bytes: bytes, Predicted: took.call / nanoseconds, BusGBps: collective.BusFactor(ranks) * float64(bytes) / took.call,
-		Algorithm: c.Algorithm.String(), Kernel: c.Kernel.String(), Blocks: f.Blocks, BlockGBps: prices.BlockRate / 1e3,
+		Algorithm: c.Algorithm.String(), Protocol: c.Protocol.String(), Kernel: c.Kernel.String(), Blocks: f.Blocks, BlockGBps: prices.BlockRate / 1e3,
 		SliceBytes: f.SliceBytes, InsideBusy: took.inside / took.call, NetworkBusy: took.network / took.call,
 	}, nil
 }
@@ -130,7 +137,20 @@ func (e *engine) kernels(c *call.Call, f *gpu.Forecast) (all []kernel, passes in
 // times are in nanoseconds: that of a call, and those for which the busiest links carried data.
 type times struct{ call, inside, network float64 }
 
+// price serves on one host, whose flagged and fused kernels have no model of their steps.
+func (e *engine) price(c *call.Call) (times, error) {
+	profile, err := e.cluster.Profile(e.router.Spec(c.Collective, c.Algorithm, 0))
+	if err != nil {
+		return times{}, err
+	}
+	onWire := float64(c.Route.ChunkBytes(c.PartBytes())) / algo.Payload[c.Protocol]
+	return times{call: e.router.Price(c.Shape) * nanoseconds, inside: profile.busiest[insideHost].time * onWire}, nil
+}
+
 func (e *engine) run(c *call.Call, f gpu.Forecast, prices algo.StepPrices) (times, error) {
+	if e.cluster.Hosts == 1 {
+		return e.price(c)
+	}
 	kernels, steady, err := e.kernels(c, &f)
 	if err != nil {
 		return times{}, err
@@ -159,17 +179,43 @@ func (e *engine) run(c *call.Call, f gpu.Forecast, prices algo.StepPrices) (time
 	return times{extended(half.call, whole.call), extended(half.inside, whole.inside), extended(half.network, whole.network)}, err
 }
 
+// Compare puts a log's times beside the predictions of the same sizes.
+func (r *EngineReport) Compare(path string) error {
+	runs, err := benchlog.Read(path)
+	for _, run := range runs {
+		if run.Collective != benchlog.Unknown && run.Collective.String() != r.Collective || run.Ranks != 0 && run.Ranks != r.Ranks {
+			return textfile.Errorf(path, 0, "it is not of %s on %d ranks: give the collective, --hosts and --gpus of the log", r.Collective, r.Ranks)
+		}
+		for _, row := range run.Rows {
+			if i := slices.IndexFunc(r.Results, func(result EngineResult) bool { return result.Bytes == row.Bytes }); i >= 0 {
+				r.Results[i].Measured = min(cmp.Or(r.Results[i].Measured, row.Microseconds), row.Microseconds)
+			}
+		}
+	}
+	return err
+}
+
 func (r *EngineReport) String() string {
 	var text strings.Builder
 	out := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 	say := func(format string, args ...any) { _, _ = fmt.Fprintf(out, format, args...) } // a builder takes all
-	say("PREDICTION, not a measurement.\nShoal's GPU engine runs %s on %d x %d ranks, with GPUDirect and adapters of %.3g GB/s.\n\n",
-		r.Collective, r.Hosts, r.Ranks/r.Hosts, r.NICGBps)
-	say("size\tus\tbus GB/s\talgorithm\tkernel\tblocks\tGB/s each\tslice\tbusy inside\tbusy between hosts\n")
+	say("PREDICTION, not a measurement.\nShoal's GPU engine runs %s on %d x %d ranks", r.Collective, r.Hosts, r.Ranks/r.Hosts)
+	if r.Hosts > 1 {
+		say(", with GPUDirect and adapters of %.3g GB/s", r.NICGBps)
+	}
+	say(".\n\nsize\tus\tbus GB/s\talgorithm\tprotocol\tkernel\tblocks\tGB/s each\tslice\tbusy inside\tbusy between hosts")
+	if slices.ContainsFunc(r.Results, func(row EngineResult) bool { return row.Measured != 0 }) {
+		say("\tthe log's us")
+	}
 	for _, row := range r.Results {
-		say("%s\t%.1f\t%.1f\t%s\t%s\t%d\t%.3g\t%s\t%.0f%%\t%.0f%%\n", textfile.FormatSize(row.Bytes), row.Predicted, row.BusGBps, row.Algorithm,
-			row.Kernel, row.Blocks, row.BlockGBps, textfile.FormatSize(row.SliceBytes), 100*row.InsideBusy, 100*row.NetworkBusy)
+		say("\n%s\t%.1f\t%.1f\t%s\t%s\t%s\t%d\t%.3g\t%s\t%.0f%%\t%.0f%%", textfile.FormatSize(row.Bytes), row.Predicted, row.BusGBps, row.Algorithm,
+			row.Protocol, row.Kernel, row.Blocks, row.BlockGBps, textfile.FormatSize(row.SliceBytes), 100*row.InsideBusy, 100*row.NetworkBusy)
+		if row.Measured != 0 {
+			say("\t%.1f", row.Measured)
+		} else {
+			say("\t")
+		}
 	}
 	_ = out.Flush()
-	return strings.TrimSuffix(text.String(), "\n")
+	return text.String()
 }

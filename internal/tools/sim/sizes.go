@@ -16,9 +16,9 @@ import (
 // These stand in for what a topology does not say of a GPU.
 const typicalProcessors, typicalThreads = 128, 512
 
-// engineSizes returns the block counts and queue sizes that the engine would choose. Hosts are equal, so only the
+// describeEngine works out the transports, block counts and queue sizes that the engine would choose. Hosts are equal, so only the
 // first has its devices described. Shared host memory has the sizes of PCIe.
-func (c *Cluster) engineSizes(ways [][]topo.Connection) conn.Sizes {
+func (c *Cluster) describeEngine(ways [][]topo.Connection) {
 	m, vendor := c.hardware.Machine, driver.NVIDIA
 	if m.Vendor() == topo.AMD {
 		vendor = driver.AMD
@@ -31,25 +31,22 @@ func (c *Cluster) engineSizes(ways [][]topo.Connection) conn.Sizes {
 	for rank := range hostOf {
 		hostOf[rank] = rank / c.PerHost
 	}
-	transports := conn.NewTransports(hostOf, func(rank, peer int) algo.Transport {
+	c.transports = conn.NewTransports(hostOf, func(rank, peer int) algo.Transport {
 		if rank != peer && ways[rank%c.PerHost][peer%c.PerHost].Kind == topo.PCIe {
 			return algo.PCIe
 		}
 		return algo.Fabric
 	})
-	return conn.NewSizes(devices, transports, 0, nil)
+	c.sizes = conn.NewSizes(devices, c.transports, 0, nil)
 }
 
 // machine returns what selection would know of the cluster.
 func (c *Cluster) machine() *algo.Machine {
-	spec, slowest := c.Spec(plan.AllReduce, plan.Ring, 0), c.sizes.Slowest
-	gpus := algo.GPUs{
-		Domains: spec.Hosts, HostRanks: c.sizes.HostRanks, Blocks: c.sizes.Blocks, InlineBytes: gpu.InlineBytes(&c.sizes),
-		PairGBps: slowest.PairGBps, EgressGBps: slowest.EgressGBps, RoundTrip: slowest.RoundTrip,
+	spec := c.Spec(plan.AllReduce, plan.Ring, 0)
+	m := algo.OnGPUs(c.Ranks(), gpu.Describe(&c.sizes, c.transports), spec.Placement)
+	if m.Slots = gpu.Slots(&c.sizes); c.Hosts > 1 {
+		m.Adapters = algo.AdaptersOf(spec.Hosts, slices.Repeat(c.adapters, c.Hosts), true)
 	}
-	gpus.Uses[algo.Network] = c.Hosts > 1
-	m := algo.OnGPUs(c.Ranks(), gpus, spec.Placement)
-	m.Slots, m.Adapters = gpu.Slots(&c.sizes), algo.AdaptersOf(spec.Hosts, slices.Repeat(c.adapters, c.Hosts), true)
 	return m
 }
 

@@ -6,6 +6,7 @@
 
 constexpr u32 kWarp = SHOAL_WARP;
 constexpr u32 kLineBytes = SHOAL_LINE_BYTES;
+constexpr bool kMeshOfLinks = kWarp == 64;
 
 #define threadIdx (emulator::self().thread_index)
 #define blockIdx (emulator::self().block_index)

@@ -41,6 +41,8 @@ DEVICE void await_previous_kernel() {
 
 constexpr u32 kWarp = 32;
 constexpr u32 kLineBytes = 128;
+// Whether each pair of GPUs has a link of its own, which is idle unless that pair uses it.
+constexpr bool kMeshOfLinks = false;
 
 // Read afresh at each use. Otherwise the compiler works out all that depends on it up front, and spills that in the
 // loops.
@@ -215,6 +217,7 @@ DEVICE u32 narrow_bfloat16(float low, float high) {
 // The lanes of a warp run in lockstep here, so none may wait for something that another has yet to do.
 constexpr u32 kWarp = 64;
 constexpr u32 kLineBytes = 64;
+constexpr bool kMeshOfLinks = true;
 
 #define DEVICE __attribute__((device, always_inline)) inline
 #define OUTLINED __attribute__((device, noinline))

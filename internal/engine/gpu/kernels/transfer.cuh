@@ -187,8 +187,10 @@ DEVICE void run_transfers(const Transfers& all, const u16* ranks, const Transfer
   if (threadIdx.x < comm.members) load_link(comm, column_of(comm, ranks[threadIdx.x]), state.session);
   if (sync_block_any(keeps_books() && !check_claim(comm, claim_block(comm)))) return;
 
-  // Each rank starts with another peer, which spreads the load over the links.
-  const u32 t = threadIdx.x, queues = 2 * comm.size, peer = (comm.rank + t / 2) % comm.size;
+  // A block copies for one peer after another. Each rank starts with another peer, which spreads the load over a
+  // switch. In a mesh each block must too, or a rank would use one of its links at a time.
+  const u32 t = threadIdx.x, queues = 2 * comm.size;
+  const u32 peer = (comm.rank + (kMeshOfLinks ? blockIdx.x : 0) + t / 2) % comm.size;
   const bool serves = t < queues;
   Queue queue = {all, list, state.session.links[peer], peer, t % 2 == 0, serves ? 0 : all.count};
   serves && !launch.first ? queue.resume() : queue.seek();
