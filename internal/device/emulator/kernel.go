@@ -30,10 +30,8 @@ func (d *device) Load(modules []driver.Module, options driver.Options) ([][]driv
 
 // findKernels returns the addresses of their descriptors: Kernel in thread.h.
 func (o *Options) findKernels(module driver.Module, cacheDir string) (kernels []driver.Kernel, err error) {
-	if o.MachineCode != nil {
-		if kernels, err = o.MachineCode(module); kernels != nil || err != nil {
-			return kernels, err
-		}
+	if o.MachineCode != nil && o.Vendor == driver.AMD {
+		return o.MachineCode(module)
 	}
 	library, err := buildKernels(module, *o, cacheDir)
 	if err != nil {

@@ -49,10 +49,8 @@ func findOpcode(name string) opcode {
 type Loader struct {
 	// Architecture is gfx90a, gfx942 or gfx950.
 	Architecture string
-	// Only, if set, picks the modules. The emulator compiles the others for the CPU, as usual.
-	Only func(driver.Module) bool
-	// Rewrite, if set, is given each instruction's text, so that a test can plant a fault without compiling.
-	Rewrite func(instruction string) string
+	// Rewrite, if set, is given each module's listing, so that a test can plant a fault without compiling.
+	Rewrite func(listing string) string
 	// CoverageDir, if set, is a folder in which several processes mark the instructions that have run.
 	CoverageDir string
 
@@ -62,9 +60,6 @@ type Loader struct {
 
 // Load fails for a module with an opcode or a modifier that the interpreter lacks, and names them all.
 func (l *Loader) Load(source driver.Module) ([]driver.Kernel, error) {
-	if l.Only != nil && !l.Only(source) {
-		return nil, nil
-	}
 	m, err := l.load(source)
 	if err != nil {
 		return nil, err
@@ -101,7 +96,10 @@ func (l *Loader) build(source driver.Module, key codecache.Key) (*module, error)
 	if err := m.readObject(object.Code); err != nil {
 		return nil, err
 	}
-	if err := m.readListing(object.Listing, t, l.Rewrite); err != nil {
+	if l.Rewrite != nil {
+		object.Listing = l.Rewrite(object.Listing)
+	}
+	if err := m.readListing(object.Listing, t); err != nil {
 		return nil, err
 	}
 	if m.ran, err = l.newMarks(key, len(m.instructions)); err != nil {

@@ -82,7 +82,7 @@ func (m *module) readObject(code []byte) error {
 
 // readListing takes lines of the forms "ADDRESS <FUNCTION>:" and "\tINSTRUCTION // ADDRESS: ENCODING". It names every
 // instruction that the interpreter would not know.
-func (m *module) readListing(listing string, t target, rewrite func(string) string) error {
+func (m *module) readListing(listing string, t target) error {
 	unknown := map[string]bool{}
 	var current elf.Symbol
 	var branches []int
@@ -96,9 +96,6 @@ func (m *module) readListing(listing string, t target, rewrite func(string) stri
 		address, err := strconv.ParseUint(digits, 16, 32)
 		if err != nil || address >= current.Value+current.Size {
 			continue
-		}
-		if text = strings.TrimSpace(text); rewrite != nil {
-			text = rewrite(text)
 		}
 		in, name, err := parseInstruction(text, t)
 		if in.opcode = findOpcode(name); in.opcode.run == 0 {

@@ -84,7 +84,8 @@ void set_first_registers(Wave& wave, const Entry& entry, const Workgroup& group)
   wave.set_pair(kSharedBase, kSharedAperture);
   wave.set_pair(kPrivateBase, kPrivateAperture);
   const u32 first_thread = wave.number * kLanes;
-  wave.set_pair(kExec, ~0ull >> (kLanes - std::min(kLanes, wave.thread->block_size.x - first_thread)));
+  wave.threads = ~0ull >> (kLanes - std::min(kLanes, wave.thread->block_size.x - first_thread));
+  wave.set_pair(kExec, wave.threads);
   for (u32 lane = 0; lane < kLanes; lane++) wave.vectors[0][lane] = first_thread + lane;
 }
 

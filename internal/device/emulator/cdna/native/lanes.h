@@ -125,6 +125,11 @@ inline void add_lane_operations(Opcodes& op) {
     const Lanes<u32> bytes = wave.read<u32>(in.operands[1]);
     run_gather(wave, in.operands[0], in.operands[2], [&](u32 lane) { return (bytes[lane] + in.offsets[0]) / 4; });
   }};
+  op["v_swap_b32"] = {[](Wave& wave, const Instruction& in) {
+    const Lanes<u32> first = wave.read<u32>(in.operands[0]);
+    wave.write(in.operands[0], wave.read<u32>(in.operands[1]));
+    wave.write(in.operands[1], first);
+  }};
   op["v_pk_mov_b32"] = {[](Wave& wave, const Instruction& in) {
     Lanes<u32> halves[2];
     for (u32 i : {0, 1}) halves[i] = wave.read<u32>(half_of<u32>(in.operands[1 + i], in.takes_high[0] >> i & 1));

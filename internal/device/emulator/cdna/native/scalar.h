@@ -63,6 +63,12 @@ void run_bit_test(Wave& wave, const Instruction& in) {
   wave.scc = (shift_right(wave.scalar<T>(in.operands[0]), wave.scalar<u32>(in.operands[1])) & 1) == in.opcode.detail;
 }
 
+inline void run_shift_add(Wave& wave, const Instruction& in) {
+  const u64 sum = (u64(wave.scalar<u32>(in.operands[1])) << in.opcode.detail) + wave.scalar<u32>(in.operands[2]);
+  wave.set_scalar(in.operands[0], u32(sum));
+  wave.scc = sum > ~0u;
+}
+
 // The scalar cache holds only what no kernel changes, so these go straight to memory.
 inline void run_scalar_load(Wave& wave, const Instruction& in) {
   const i64 offset = in.operands[2].kind == Kind::kScalar ? wave.scalar<u32>(in.operands[2]) : in.operands[2].value;
@@ -121,6 +127,9 @@ inline void add_scalar_arithmetic(Opcodes& op) {
   op["s_min_i32"] = scalar([](i32 a, i32 b) { return Flagged{std::min(a, b), a < b}; });
   op["s_max_u32"] = scalar([](u32 a, u32 b) { return Flagged{std::max(a, b), a > b}; });
   op["s_max_i32"] = scalar([](i32 a, i32 b) { return Flagged{std::max(a, b), a > b}; });
+  op["s_absdiff_i32"] = scalar([](u32 a, u32 b) { return nonzero(u32(std::abs(i64(i32(a - b))))); });
+  for (u64 distance = 1; distance <= 4; distance++)
+    op["s_lshl" + std::to_string(distance) + "_add_u32"] = {run_shift_add, distance};
   op["s_pack_ll_b32_b16"] = scalar([](u32 a, u32 b) { return (a & 0xffff) | b << 16; });
   op["s_pack_lh_b32_b16"] = scalar([](u32 a, u32 b) { return (a & 0xffff) | (b & 0xffff0000); });
   op["s_pack_hh_b32_b16"] = scalar([](u32 a, u32 b) { return a >> 16 | (b & 0xffff0000); });
@@ -159,6 +168,13 @@ inline void jump(Wave& wave, const Instruction& in, u64 address) {
   wave.next = &*found;
 }
 
+// The hardware counts waves, and would let part of one pass. That happens where the compiler has reordered a loop
+// around a barrier, and the other lanes then fall behind the block. Any barrier meets any other, so all have one site.
+inline void run_barrier(Wave& wave, const Instruction& in) {
+  if (wave.exec() != wave.threads) wave.fail(in, "is a barrier, but has only the lanes", wave.exec());
+  wave.thread->sync_block(false, {"s_barrier", 0});
+}
+
 inline void add_control(Opcodes& op) {
   op["s_branch"] = branch([](Wave&) { return true; });
   op["s_cbranch_scc0"] = branch([](Wave& wave) { return !wave.scc; });
@@ -178,8 +194,7 @@ inline void add_control(Opcodes& op) {
   op["s_trap"] = {[](Wave& wave, const Instruction& in) { wave.fail(in, "raises trap", in.operands[0].value); }};
   op["s_nop"] = op["s_setprio"] = {[](Wave&, const Instruction&) {}};
   op["s_sleep"] = {[](Wave& wave, const Instruction&) { spin(wave, true); }};
-  // Any barrier instruction meets any other, so all have one site.
-  op["s_barrier"] = {[](Wave& wave, const Instruction&) { wave.thread->sync_block(false, {"s_barrier", 0}); }};
+  op["s_barrier"] = {run_barrier};
   op["s_waitcnt"] = {[](Wave& wave, const Instruction& in) {
     if (wave.accesses > u64(in.offsets[0]))
       wave.block->caches.await(*wave.thread, wave.number, wave.accesses - in.offsets[0]);

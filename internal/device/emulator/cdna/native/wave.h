@@ -47,7 +47,8 @@ class Wave {
   Thread* thread;
   const Program* program;
   Block* block;
-  u32 number;  // in the block
+  u32 number;   // in the block
+  u64 threads;  // a bit for each lane that is one of the block's threads
 
   const Instruction* next;  // null after the end
   std::array<u32, kScalarRegisters> scalars;
