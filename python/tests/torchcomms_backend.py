@@ -177,6 +177,16 @@ def test_a_registered_tensor_is_kept_until_it_is_deregistered():
     eventually(lambda: storage() is None)
 
 
+def test_a_memory_pool_takes_the_allocator():
+    with communicator() as comm:
+        assert comm.get_mem_allocator() is None
+        if DEVICE.type == "cuda":
+            pool = torch.cuda.MemPool(comm.get_mem_allocator())
+            with torch.cuda.use_mem_pool(pool):
+                tensor = blank(4)
+            comm.new_window(tensor).tensor_deregister()
+
+
 def test_persistent_all_gather():
     output = blank(SIZE, 50)
     with communicator() as comm:
