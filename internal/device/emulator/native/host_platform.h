@@ -59,6 +59,7 @@ DEVICE void acquire_polled() { emulator::self().acquire(); }
 DEVICE void store_relaxed(u64* to, u64 value) { emulator::self().store_flag(to, value); }
 DEVICE void fence_release() { emulator::self().fence(); }
 DEVICE void release_earlier_kernels() {}
+DEVICE void admit_next_kernel() {}
 DEVICE u64 exchange_local(u64* at, u64 value) { return emulator::self().store_flag(at, value); }
 DEVICE u64 nanoseconds() {
   timespec now;

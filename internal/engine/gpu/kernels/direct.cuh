@@ -88,5 +88,6 @@ DEVICE Direct run_direct(const Collective& call, const BufferDescriptor& own, u3
     make_grid_moves<Math>(table, batch, unaligned, {from == 0 ? own.drawn : nullptr, buffers.next_bundle});
     sync_block();  // before the table changes, or the peers hear that the block has finished with their buffers
   }
+  admit_next_kernel();
   return finish_direct(call, s);
 }

@@ -210,6 +210,7 @@ DEVICE bool reduce_inline(Thread& thread, const BlockState& block, Ending ending
   thread.for_each_rank([&](u32 r) { values[r] = kChunked || r == 0 ? Thread::value_of(ending.load(r)) : values[0]; });
   ending.begin();
   if (!thread.swap(block, values)) return false;
+  admit_next_kernel();
 
   Math math(Arithmetic{call.type, call.op});
   thread.for_each_rank([&](u32 r) { math.add(Thread::pack_of(values[r]), r == 0); });

@@ -27,6 +27,13 @@ DEVICE void await_previous_kernel() {
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
+// Lets the stream's next kernel be launched, if it waits so, once every block has called this or ended. That kernel then
+// holds multiprocessors, so a block calls this only when it knows that its peers are running.
+DEVICE void admit_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
 // Half a multiprocessor at most, so that blocks of ranks that share a GPU always fit side by side.
 #define KERNEL(name, Argument, argument) CUDA_KERNEL(name, Argument, argument)
 #define CUDA_KERNEL(name, Argument, argument)                                                            \
@@ -289,6 +296,7 @@ DEVICE bool sync_block_any(bool vote) {
   return votes << (64 - (blockDim.x + kWarp - 1) / kWarp * 8) != 0;
 }
 DEVICE void spin_pause() {}
+DEVICE void admit_next_kernel() {}
 DEVICE void spin_sleep() { __builtin_amdgcn_s_sleep(64); }  // in units of 64 cycles
 
 #ifdef __gfx90a__

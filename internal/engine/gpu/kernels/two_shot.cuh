@@ -134,6 +134,7 @@ DEVICE bool run_rounds(const Collective& call, const Route& route, TwoShotState&
     }
     if (route.serves_rail()) route.prepare_rail(round);
     if (sync_block_any((serves_peer(comm) || route.serves_rail()) && s.failed)) return false;
+    if (round == route.count + 1 && Route::kFarTerms == 0) admit_next_kernel();  // ranks on other hosts may be late
     rounds.move(call, route, state, round, unaligned);
     sync_block();  // the round's data is complete before the header says so
     if (serves_peer(comm) && !route.direct()) {
