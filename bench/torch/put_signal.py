@@ -35,6 +35,16 @@ def microseconds(step: Step, device: torch.device, calls: int) -> float:
     return float(slowest)
 
 
+def captured(step: Step, calls: int) -> Step:
+    """Returns the replay of a graph of so many steps, which leaves out the host's costs."""
+    step()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for _ in range(calls):
+            step()
+    return graph.replay
+
+
 def compare(comm: Any, device: torch.device, size: int, rounds: int, calls: int) -> dict[str, float]:
     rank, ranks = dist.get_rank(), dist.get_world_size()
     after, before = (rank + 1) % ranks, (rank - 1) % ranks
@@ -59,11 +69,16 @@ def compare(comm: Any, device: torch.device, size: int, rounds: int, calls: int)
         batch.issue(False)
 
     steps: dict[str, Step] = {"put_us": put, "send_us": send, "copy_us": lambda: copied.copy_(source)}
-    turns = [{name: microseconds(step, device, calls) for name, step in steps.items()} for _ in range(rounds)]
+    graphs = {f"{step.__name__}_graph_us": captured(step, calls) for step in (put, send) if device.type == "cuda"}
+    turns = [
+        {name: microseconds(step, device, calls) for name, step in steps.items()}
+        | {name: microseconds(replay, device, 1) / calls for name, replay in graphs.items()}
+        for _ in range(rounds)
+    ]
     window.tensor_deregister()
     if (target != before + 1).any() or (received != before + 1).any():
         raise SystemExit("the wrong bytes arrived")
-    return {name: statistics.median(turn[name] for turn in turns) for name in steps}
+    return {name: statistics.median(turn[name] for turn in turns) for name in turns[0]}
 
 
 def main() -> None:
@@ -95,9 +110,9 @@ def main() -> None:
     if dist.get_rank() == 0 and flags.json:
         print(json.dumps({"ranks": dist.get_world_size(), "front": flags.front, "results": results}))
     elif dist.get_rank() == 0:
-        print(*(f"{column:>11}" for column in ("bytes", *results[flags.bytes[0]])))
+        print(*(f"{column:>13}" for column in ("bytes", *results[flags.bytes[0]])))
         for size, result in results.items():
-            print(f"{size:11}", *(f"{value:11.2f}" for value in result.values()))
+            print(f"{size:13}", *(f"{value:13.2f}" for value in result.values()))
     if flags.front == "torchcomms":
         comm.finalize()
     dist.destroy_process_group()

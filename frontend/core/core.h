@@ -298,7 +298,7 @@ typedef struct {
   /* As run, but returns once they have started. The timeout runs from now. The work must be finished, once. */        \
   X(start, (const shoal_call* calls, size_t count, int64_t timeout_ns, shoal_work* work, shoal_error* e),              \
     (calls, count, timeout_ns, work, e))                                                                               \
-  /* Makes work that ends when all that is now on the stream has. The stream must not be under capture. */             \
+  /* Makes work that ends when all that is now on the stream has. One under capture is SHOAL_INVALID. */               \
   X(mark_stream, (shoal_comm comm, void* stream, shoal_work* work, shoal_error* e), (comm, stream, work, e))           \
   /* Whether the work has ended, well or not. It never waits. */                                                       \
   X(test, (shoal_work work, int* done, shoal_error* e), (work, done, e))                                               \

@@ -257,9 +257,16 @@ c10::intrusive_ptr<Future> StreamWork::getFuture() {
 }
 
 c10::intrusive_ptr<Future> StreamWork::ending() {
-  if (is_capturing()) refuse("a captured call ends only when it is replayed; wait for the graph's stream instead");
+  if (auto future = ending_unless_captured()) return future;
+  refuse("a captured call ends only when it is replayed; wait for the graph's stream instead");
+}
+
+c10::intrusive_ptr<Future> StreamWork::ending_unless_captured() {
   shoal_work handle;
-  call(core().mark_stream, comm_->handle, stream_.native_handle(), &handle);
+  shoal_error error;
+  int status = core().mark_stream(comm_->handle, stream_.native_handle(), &handle, &error);
+  if (status == SHOAL_INVALID) return nullptr;
+  if (status != SHOAL_OK) throw Error(status, error.message);
   auto mark = c10::make_intrusive<HostWork>(Batch(rank_, 0), rank_, Launch{}, getSequencenumber());
   mark->adopt(comm_, handle);
   return mark->getFuture();

@@ -156,6 +156,8 @@ class StreamWork : public Work {
   void abort() override;
   c10::intrusive_ptr<Future> getFuture() override;
   c10::intrusive_ptr<Future> ending() override;
+  // The same, but null for calls in a graph, which run at each replay and have no one end.
+  c10::intrusive_ptr<Future> ending_unless_captured();
   // In milliseconds.
   float getDuration() const override;
 

@@ -23,8 +23,8 @@ Work::Work(c10::intrusive_ptr<shoal::Work> calls, Timeouts timeouts, OnFailure o
 
 WorkPointer Work::follow(c10::intrusive_ptr<shoal::Work> calls, Timeouts timeouts, OnFailure on_failure) {
   auto work = c10::make_intrusive<Work>(std::move(calls), timeouts, std::move(on_failure));
-  if (work->on_gpu_ && is_capturing()) return work;  // its calls run at each replay, and have no one end
-  work->ending_ = work->calls_->ending();
+  work->ending_ = work->on_gpu_ ? work->on_gpu_->ending_unless_captured() : work->calls_->ending();
+  if (!work->ending_) return work;
   auto ready = std::chrono::steady_clock::now() + kTimeForHooks;
   work->ending_->addCallback([work, ready, maker = std::this_thread::get_id()](Future& ended) {
     if (std::this_thread::get_id() != maker) std::this_thread::sleep_until(ready);

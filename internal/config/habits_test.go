@@ -144,7 +144,7 @@ func TestRemarksAreLoggedOnce(t *testing.T) {
 		`[^ :]+:\d+:\d+ \[0\] NCCL INFO NCCL_BUFFSIZE has no effect on Shoal`,
 		`\[[-0-9]+ [0-9:]+\] [^ :]+:\d+:\d+ \[0\] \w+\.go:\d+ NCCL WARN NCCL_ALOG is unknown.*NCCL_ALGO\?`,
 		`.* INFO SHOAL_PROTO set by environment to simple`, `.* INFO NCCL_PROTO="LL" has no effect: SHOAL_PROTO .*`,
-		`.* INFO NCCL_IB_HCA="a" has no effect .*unset NCCL_NET.*`, `NCCL version 2\.28\.9\+shoal`,
+		`.* INFO NCCL_IB_HCA="a" has no effect .*unset NCCL_NET.*`, `NCCL version 2\.31\.2\+shoal`,
 	} {
 		if len(regexp.MustCompile("(?m)^"+want+"$").FindAllString(text, -1)) != 1 || strings.Contains(text, "hunter2") {
 			t.Errorf("want one line %s in\n%s", want, text)
