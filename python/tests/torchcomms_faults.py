@@ -7,7 +7,7 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 import torchcomms
-from ranks import RANK, SIZE, WAIT_LIMIT, blank, failing, only_on, same, total, values
+from ranks import NEXT, PREVIOUS, RANK, SIZE, WAIT_LIMIT, blank, failing, only_on, same, total, values
 from torchcomms_backend import SUM, communicator, eventually, process_group
 
 SHORT = timedelta(milliseconds=200)
@@ -103,6 +103,20 @@ def test_abort_ends_a_wait_and_reconfigure_recovers():
         comm.all_reduce(tensor, SUM, async_op=False)
         same(tensor, total(1 << 18))
         comm.tensor_deregister(tensor)
+
+
+def test_a_window_is_registered_again_after_reconfigure():
+    with reconfigurable() as comm:
+        handles, tensor = handles_of(comm), blank(4)
+        comm.reconfigure(1, handles).wait()
+        window = comm.new_window(tensor)
+        comm.reconfigure(2, handles).wait()
+        with failing("invalid", "tensor_register again"):
+            window.signal(NEXT, False)
+        window.tensor_register(tensor)
+        window.put(values(RANK, 4), NEXT, 0, False)
+        window.tensor_deregister()
+        same(tensor, values(PREVIOUS, 4))
 
 
 def test_ranks_leave_and_return():

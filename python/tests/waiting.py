@@ -31,6 +31,8 @@ from ranks import (
 )
 
 MOMENT = timedelta(seconds=0.3)
+# The other ranks are on their way to a barrier of the default group, or in it.
+ABSENT = r"ranks? 1\b.* (not made the call|barrier of another communicator)"
 
 
 @contextlib.contextmanager
@@ -150,7 +152,7 @@ def test_timeouts_name_the_missing_rank():
             dist.barrier()
             if RANK == 0:
                 began = time.monotonic()
-                with failing("timeout", r"ranks? 1\b.* not made the call"):
+                with failing("timeout", ABSENT):
                     attempt(group)
                 assert time.monotonic() - began < WAIT_LIMIT.total_seconds() / 2
             dist.barrier()
@@ -160,7 +162,7 @@ def test_timeouts_name_the_missing_rank():
 def test_giving_up_fails_the_group_while_a_future_waits():
     only_on("cpu")
     for kind, call in itertools.product(("timeout", "aborted"), ("all_reduce", "recv")):
-        pattern = r"ranks? 1\b.* not made the call.* gave up on .*4 x float32" if kind == "timeout" else "[Rr]ank 0"
+        pattern = ABSENT + r".* gave up on .*4 x float32" if kind == "timeout" else "[Rr]ank 0"
         with spare_group() as group:
             tensor = values(RANK, 4)
             if RANK == 0:
@@ -185,7 +187,7 @@ def test_giving_up_fails_the_group_while_a_future_waits():
 def test_the_timeout_that_a_group_was_made_with():
     with spare_group(timedelta(seconds=4)) as group:
         if RANK == 0:
-            with failing("timeout", "not made the call"):
+            with failing("timeout", ABSENT):
                 group.barrier().wait()
 
 
@@ -235,7 +237,7 @@ def test_a_timeout_is_extended_for_one_call():
         dist.barrier()
         if RANK == 0:
             began = time.monotonic()
-            with failing("timeout", "not made the call"):
+            with failing("timeout", ABSENT):
                 dist.all_reduce(tensor, group=group)
                 dist.barrier(group)
             assert time.monotonic() - began < WAIT_LIMIT.total_seconds() / 2
