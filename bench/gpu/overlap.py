@@ -33,7 +33,9 @@ class Library:
         if dist.get_rank() == 0:
             self.call("ncclGetUniqueId", unique.data_ptr())
         dist.broadcast(unique, 0)
-        self.comm = self.create("ncclCommInitRankScalable", dist.get_world_size(), dist.get_rank(), 1, unique.data_ptr(), 0)
+        self.comm = self.create(
+            "ncclCommInitRankScalable", dist.get_world_size(), dist.get_rank(), 1, unique.data_ptr(), 0
+        )
         self.input, self.output = self.window(most_bytes), self.window(most_bytes * dist.get_world_size())
         self.input.fill_(dist.get_rank() + 1)
 
@@ -53,7 +55,9 @@ class Library:
 
     def gather(self, part: int) -> Work:
         buffers = self.input.data_ptr(), self.output.data_ptr()
-        return lambda: self.call("ncclAllGather", *buffers, part, UINT8, self.comm, torch.cuda.current_stream().cuda_stream)
+        return lambda: self.call(
+            "ncclAllGather", *buffers, part, UINT8, self.comm, torch.cuda.current_stream().cuda_stream
+        )
 
     def check(self, part: int, run: Work) -> None:
         self.output.zero_()
@@ -77,7 +81,8 @@ def batch(call: Work, replayed: bool) -> Work:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, capture_error_mode="relaxed"):
         calls()
-    return graph.replay
+    replay: Work = graph.replay
+    return replay
 
 
 def measure(batches: list[Work]) -> list[float]:
@@ -113,7 +118,11 @@ def compare(libraries: dict[str, Library], multiply: Work, replayed: bool, round
     samples: dict[str, list[list[float]]] = {name: [] for name in libraries}
     for _ in range(rounds):
         for name, (_, gather) in gathers.items():
-            (by_itself,), (gathering,), (beside, gathering_beside) = measure([product]), measure([gather]), measure([product, gather])
+            (by_itself,), (gathering,), (beside, gathering_beside) = (
+                measure([product]),
+                measure([gather]),
+                measure([product, gather]),
+            )
             samples[name].append([by_itself, gathering, beside, gathering_beside, beside / by_itself])
     for name, (part, gather) in gathers.items():
         libraries[name].check(part, gather)
