@@ -6,11 +6,12 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/shoal/shoal"
 )
 
-// putBytes is the length of each sender's own range of a window, in which the longest puts take the copy engines.
+// putBytes is the length of each sender's own range of a window, in which the longest puts take the copy engines if they are unaligned.
 const putBytes = 300_000
 
 // scriptedPut has no data if its length is negative, and no signal if its count is zero.
@@ -245,4 +246,39 @@ func TestGPUWindowCallsAllocateNothing(t *testing.T) {
 		}
 		return nil
 	})
+}
+
+func TestGPUWindowPutsKeepTheirOrderAcrossStreams(t *testing.T) {
+	w, _ := nvLinkMachine.open(t, 3, defaultMemory)
+	w.each(t, checkOrderAcrossStreams)
+}
+
+// putAcrossStreams holds a put up behind a wait. One on another stream must not overtake it.
+func putAcrossStreams(m *member, w *shoal.Window, release func() error) error {
+	other, err := m.device.NewStream(true)
+	first, second := m.place(shoal.Uint8, letter(0, 1, 0, 4096)), m.place(shoal.Uint8, letter(0, 1, 1, 4096))
+	err = errors.Join(err, w.Put(background, first, 1, 0),
+		m.WaitSignal(background, []shoal.Expected{{Peer: 1, Count: 1}}, shoal.OnStream(m.stream)),
+		w.Put(background, first, 1, 0, shoal.OnStream(m.stream)), w.Put(background, second, 1, 0, shoal.OnStream(other)))
+	time.Sleep(50 * time.Millisecond)
+	if partsOf(m.Comm).GPU.Settled() {
+		err = errors.Join(err, errors.New("the engine takes its queued puts to have ended"))
+	}
+	return errors.Join(err, release(), m.Wait(background, other), m.Wait(background, m.stream), m.device.DestroyStream(other))
+}
+
+func checkOrderAcrossStreams(m *member) error {
+	m.used = 0
+	memory := m.take(4096)
+	w, err := m.OpenWindow(background, memory)
+	barrier := func() error { return m.Barrier(background) }
+	switch {
+	case err != nil:
+		return err
+	case m.Rank() == 0:
+		return errors.Join(putAcrossStreams(m, w, barrier), w.Close(background))
+	case m.Rank() == 1:
+		return errors.Join(barrier(), m.Signal(background, 0, shoal.Signal{}), w.Close(background), sameBytes(m.read(memory), letter(0, 1, 1, 4096)))
+	}
+	return errors.Join(barrier(), w.Close(background))
 }

@@ -209,7 +209,7 @@ var windowUser = defineRole("window-user", func() error {
 	if f, faulty := zeroCTAFaults[os.Getenv("SHOAL_TEST_FAULT")]; faulty && err == nil {
 		err = f.play(m)
 	} else if err == nil {
-		err = errors.Join(checkPutsBetweenGPUs(m, scheduleSeed, 6), checkZeroCTA(m, scheduleSeed, 12))
+		err = errors.Join(checkOrderAcrossStreams(m), checkPutsBetweenGPUs(m, scheduleSeed, 6), checkZeroCTA(m, scheduleSeed, 12))
 	}
 	return errors.Join(err, comm.Close())
 })

@@ -6,12 +6,15 @@ import os
 import statistics
 import sys
 from collections.abc import Callable
+from functools import partial
 
 import torch
 import torch.distributed as dist
 
 UINT8, SYMMETRIC = 1, 1
-BATCH = 8
+BATCH = 16
+# The GPU idles for this long before a start, so that the host has queued every batch by then.
+HEAD_START_CYCLES = 8_000_000
 Work = Callable[[], object]
 
 
@@ -62,13 +65,10 @@ class Library:
     def check(self, part: int, run: Work) -> None:
         self.output.zero_()
         torch.cuda.synchronize()
-        measure([run])
+        run()
         for rank in range(dist.get_world_size()):
             if not bool((self.output[rank * part : (rank + 1) * part] == rank + 1).all()):
                 raise RuntimeError(f"the part of rank {rank} is wrong")
-
-
-STREAMS: list[torch.cuda.Stream] = []
 
 
 def batch(call: Work, replayed: bool) -> Work:
@@ -85,53 +85,65 @@ def batch(call: Work, replayed: bool) -> Work:
     return replay
 
 
-def measure(batches: list[Work]) -> list[float]:
-    """Runs each batch on a stream of its own, and returns the slowest rank's microseconds for a call of each."""
-    events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in batches]
-    dist.barrier()
-    # The batches before and after the timed ones keep every stream busy while those run.
-    for turn in range(3):
-        for run, stream, pair in zip(batches, STREAMS, events, strict=False):
+class Clock:
+    """Runs batches side by side from a start that all streams of all ranks share."""
+
+    def __init__(self, barrier: Work) -> None:
+        self.barrier, self.streams = barrier, [torch.cuda.Stream() for _ in range(2)]
+
+    def __call__(self, *batches: Work) -> list[float]:
+        """Returns, for each batch, the microseconds a call until the slowest rank has ended it."""
+        start, *ends = (torch.cuda.Event(enable_timing=True) for _ in range(1 + len(batches)))
+        dist.barrier()
+        with torch.cuda.stream(self.streams[0]):
+            torch.cuda._sleep(HEAD_START_CYCLES)
+            self.barrier()
+            start.record()
+        for run, stream, end in zip(batches, self.streams, ends, strict=False):
             with torch.cuda.stream(stream):
-                if turn > 0:
-                    pair[turn - 1].record()
+                stream.wait_event(start)
                 run()
-    torch.cuda.synchronize()
-    times = torch.tensor([1e3 * began.elapsed_time(ended) / BATCH for began, ended in events])
-    dist.all_reduce(times, dist.ReduceOp.MAX)
-    return [float(time) for time in times]
+                end.record()
+        torch.cuda.synchronize()
+        times = torch.tensor([1e3 * start.elapsed_time(end) / BATCH for end in ends])
+        dist.all_reduce(times, dist.ReduceOp.MAX)
+        return [float(time) for time in times]
+
+    def median(self, run: Work) -> float:
+        return statistics.median(self(run)[0] for _ in range(3))
 
 
-def fit(library: Library, microseconds: float, replayed: bool) -> tuple[int, Work]:
+def fit(clock: Clock, library: Library, microseconds: float, replayed: bool) -> tuple[int, Work]:
     """Returns the length of a part, and the batch, for which an all-gather takes that long."""
     part = most = library.input.numel()
     for _ in range(3):
-        took = min(measure([batch(library.gather(part), replayed)])[0] for _ in range(2))
+        took = clock.median(batch(library.gather(part), replayed))
         part = min(most, max(1, round(part * microseconds / took / 4096)) * 4096)
     return part, batch(library.gather(part), replayed)
 
 
-def compare(libraries: dict[str, Library], multiply: Work, replayed: bool, rounds: int) -> None:
+def compare(clock: Clock, libraries: dict[str, Library], multiply: Work, replayed: bool, rounds: int) -> None:
     product = batch(multiply, replayed)
-    alone = min(measure([product])[0] for _ in range(3))
-    gathers = {name: fit(library, alone, replayed) for name, library in libraries.items()}
+    clock(product)
+    alone = clock.median(product)
+    gathers = {name: fit(clock, library, alone, replayed) for name, library in libraries.items()}
     samples: dict[str, list[list[float]]] = {name: [] for name in libraries}
-    for _ in range(rounds):
-        for name, (_, gather) in gathers.items():
-            (by_itself,), (gathering,), (beside, gathering_beside) = (
-                measure([product]),
-                measure([gather]),
-                measure([product, gather]),
-            )
-            samples[name].append([by_itself, gathering, beside, gathering_beside, beside / by_itself])
+    for turn in range(rounds):
+        for name in sorted(libraries, reverse=turn % 2 == 1):
+            gather = gathers[name][1]
+            times = clock(product) + clock(gather) + clock(product, gather)
+            samples[name].append([*times, times[2] / times[0]])
     for name, (part, gather) in gathers.items():
-        libraries[name].check(part, gather)
+        libraries[name].check(part, partial(clock, gather))
         medians = [statistics.median(column) for column in zip(*samples[name], strict=True)]
+        slowdowns = [sample[-1] for sample in samples[name]]
         if dist.get_rank() == 0:
             print(
-                f"{'replayed' if replayed else 'eager':8} {name:6} parts of {part / 2**20:5.1f} MiB."
-                " Alone: product {:.0f} µs, all-gather {:.0f}. Together: {:.0f} and {:.0f}."
-                " The product takes {:.3f}x as long.".format(*medians)
+                f"{'replayed' if replayed else 'eager':8} {name:6} parts of {part / 2**20:5.1f} MiB.",
+                "Alone: product {:.0f} µs, all-gather {:.0f}. Together: {:.0f} and {:.0f}. Slowdown {:.2f}x".format(
+                    *medians
+                ),
+                f"({min(slowdowns):.2f} to {max(slowdowns):.2f}).",
             )
 
 
@@ -139,16 +151,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("libraries", nargs="+", metavar="NAME=PATH", help="a libnccl.so.2, and what to call it")
     parser.add_argument("--side", type=int, default=4096, help="rows and columns of the bfloat16 matrices")
-    parser.add_argument("--most-mib", type=int, default=256, help="the longest part of an all-gather")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--most-mib", type=int, default=128, help="the longest part of an all-gather")
+    parser.add_argument("--rounds", type=int, default=12)
     options = parser.parse_args()
     dist.init_process_group("gloo")
-    STREAMS.extend(torch.cuda.Stream() for _ in range(2))
     a, b, c = (torch.randn(options.side, options.side, dtype=torch.bfloat16, device="cuda") for _ in range(3))
     named = (entry.split("=", 1) for entry in options.libraries)
     libraries = {name: Library(path, options.most_mib << 20) for name, path in named}
+    clock = Clock(next(iter(libraries.values())).gather(16))
     for replayed in (False, True):
-        compare(libraries, lambda: torch.mm(a, b, out=c), replayed, options.rounds)
+        compare(clock, libraries, lambda: torch.mm(a, b, out=c), replayed, options.rounds)
     sys.stdout.flush()
     dist.barrier()
     os._exit(0)  # NCCL's communicator would wait for its graphs

@@ -219,7 +219,7 @@ func (e *Engine) hasQueuedKernel() bool {
 		if !q.eager.used {
 			continue
 		}
-		if done, err := e.device.Done(q.eager.event); !done && err == nil {
+		if done, err := e.device.Done(q.eager.event); (!done || q.eager.receipt.outstanding()) && err == nil {
 			return true
 		}
 	}

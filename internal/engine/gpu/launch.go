@@ -20,6 +20,7 @@ type arguments struct {
 	epilogue epilogueArguments
 	compress kernels.CompressArgs
 	store    kernels.StoreArgs
+	follow   [1]driver.WordOp
 	words    kernels.WordOps
 	few      kernels.FewTransfers
 	many     kernels.ManyTransfers

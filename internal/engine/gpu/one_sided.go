@@ -94,7 +94,7 @@ func (e *Engine) launchAccesses(calls []call.OneSided, o *order) error {
 			}
 		}
 	}
-	return e.flushAccesses(o)
+	return e.flushAccesses(o, true)
 }
 
 func (e *Engine) recordOneSided(calls []call.OneSided) {
@@ -117,7 +117,7 @@ func (e *Engine) listPut(c *call.OneSided, o *order) error {
 		return nil
 	}
 	if max(l.length(), len(l.moved)) == kernels.ManyAccessCapacity || l.conflicts(&put) {
-		if err := e.flushAccesses(o); err != nil {
+		if err := e.flushAccesses(o, false); err != nil {
 			return err
 		}
 	}
@@ -166,7 +166,7 @@ func (e *Engine) listCount(c *call.OneSided, o *order) error {
 		return nil
 	}
 	if l.length() == kernels.ManyAccessCapacity || len(l.waits) == min(kernels.MaxMembers, e.sizes.Threads) {
-		if err := e.flushAccesses(o); err != nil {
+		if err := e.flushAccesses(o, false); err != nil {
 			return err
 		}
 	}
@@ -175,7 +175,7 @@ func (e *Engine) listCount(c *call.OneSided, o *order) error {
 }
 
 // flushAccesses queues the list. The kernel follows the copy engines, so its signals cover their puts too.
-func (e *Engine) flushAccesses(o *order) error {
+func (e *Engine) flushAccesses(o *order, last bool) error {
 	s := &e.oneSided
 	l := &s.pending
 	defer func() { l.puts, l.signals, l.waits, l.moved = l.puts[:0], l.signals[:0], l.waits[:0], l.moved[:0] }()
@@ -197,7 +197,16 @@ func (e *Engine) flushAccesses(o *order) error {
 	if e.streamWaits != nil {
 		return e.streamWaits.launchAccesses(kernel, all, list, args, blocks, threads, o.stream)
 	}
-	return e.device.Launch(kernel, blocks, threads, args, o.stream)
+	r := o.receipt
+	if !last || r == nil || !o.used { // an event that was never recorded might not show that the device has failed
+		return e.device.Launch(kernel, blocks, threads, args, o.stream)
+	}
+	all.Receipt, all.Number = r.address, r.due+1
+	if err := e.device.Launch(kernel, blocks, threads, args, o.stream); err != nil {
+		return err
+	}
+	r.due, r.promised = all.Number, true
+	return nil
 }
 
 // launchAccesses looks for the signals once for each that could ring, and once more for a doorbell left from before.

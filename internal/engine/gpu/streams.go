@@ -1,9 +1,11 @@
 package gpu
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"runtime"
+	"sync/atomic"
 	"time"
 
 	"github.com/shoal/shoal/internal/call"
@@ -60,7 +62,20 @@ type order struct {
 	stream  driver.Stream
 	capture uint64
 	used    bool
+	// receipt is nil, or lets a launch say that it has ended, which takes the host less time than an event.
+	receipt *receipt
 }
+
+// receipt is a word of pinned memory in which kernels count their ends.
+type receipt struct {
+	word    *atomic.Uint64
+	address driver.Ptr
+	// due is the count after the latest such kernel. promised says that this ends the launch under way.
+	due      uint64
+	promised bool
+}
+
+func (r *receipt) outstanding() bool { return r != nil && r.word.Load() < r.due }
 
 func (s *streams) createStreams(device driver.Device, sharedContext bool) (err error) {
 	s.sharedContext = sharedContext
@@ -131,15 +146,22 @@ func (e *Engine) follow(q *sequence, stream driver.Stream, capture uint64) (o *o
 	if o = &q.eager; capture != 0 {
 		o = &q.captured
 	}
-	if o.used && o.capture == capture && (o.stream != stream || stream == perThreadStream) {
-		err = e.device.Follow(stream, o.event)
+	if !o.used || o.capture != capture || o.stream == stream && stream != perThreadStream {
+		return o, nil
 	}
-	return o, err
+	if r := o.receipt; r.outstanding() {
+		e.args.follow[0] = driver.WordOp{Kind: driver.AwaitWord, Address: r.address, Value: r.due}
+		err = e.operateOnWords(e.args.follow[:], stream)
+	}
+	return o, cmp.Or(err, e.device.Follow(stream, o.event))
 }
 
 // end records after every launch, because the stream may be destroyed before the next.
 func (e *Engine) end(o *order) error {
-	o.used = true
+	if o.used = true; o.receipt != nil && o.receipt.promised {
+		o.receipt.promised = false
+		return nil
+	}
 	return e.device.Record(o.event, o.stream)
 }
 
@@ -220,14 +242,15 @@ func (e *Engine) Mark(stream driver.Stream) (Mark, error) {
 func (e *Engine) Reached(mark Mark) bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.closed {
-		return true
-	}
-	done, err := e.device.Done(driver.Event(mark))
+	return e.closed || e.reached(driver.Event(mark), nil)
+}
+
+func (e *Engine) reached(event driver.Event, r *receipt) bool {
+	done, err := e.device.Done(event)
 	if err != nil {
 		_ = e.monitor.Fail(err)
 	}
-	return done || err != nil
+	return done && !r.outstanding() || err != nil
 }
 
 // Await returns the communicator's error, if it has one, when the mark is reached.
@@ -245,11 +268,18 @@ func (e *Engine) Await(ctx context.Context, mark Mark) error {
 
 func (e *Engine) drained() bool {
 	for _, q := range e.sequences() {
-		if !e.Reached(Mark(q.eager.event)) {
+		if !e.ended(&q.eager) {
 			return false
 		}
 	}
 	return true
+}
+
+// ended is Reached for an order's launches. A device that has failed gives no receipt, but its event says so.
+func (e *Engine) ended(o *order) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.closed || e.reached(o.event, o.receipt)
 }
 
 // Idle reports whether every kernel has finished, apart from replays that have yet to start.
@@ -278,7 +308,7 @@ func (e *Engine) Settled() bool {
 // Drain waits for every kernel that was launched outside a graph.
 func (e *Engine) Drain(ctx context.Context) error {
 	for _, q := range e.sequences() {
-		if err := e.poll(ctx, Mark(q.eager.event)); err != nil {
+		if err := e.pollUntil(ctx, func() bool { return e.ended(&q.eager) }); err != nil {
 			return err
 		}
 	}
@@ -291,13 +321,17 @@ func (e *Engine) AwaitEvent(ctx context.Context, event driver.Event) error {
 }
 
 func (e *Engine) poll(ctx context.Context, mark Mark) error {
+	return e.pollUntil(ctx, func() bool { return e.Reached(mark) })
+}
+
+func (e *Engine) pollUntil(ctx context.Context, reached func() bool) error {
 	if _, has := ctx.Deadline(); has {
 		e.deadlines.Add(1)
 		defer e.deadlines.Add(-1)
 	}
 	var failedAt time.Time
 	nap := time.Duration(0)
-	for start := time.Now(); !e.Reached(mark); {
+	for start := time.Now(); !reached(); {
 		if time.Since(start) < eagerTime {
 			runtime.Gosched()
 			continue

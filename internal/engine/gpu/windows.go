@@ -61,6 +61,9 @@ func (e *Engine) OpenSignals(counters *Window) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.oneSided.counters = counters
+	for i, q := range [...]*sequence{&e.puts, &e.waits} {
+		q.eager.receipt = &receipt{word: &e.status.Receipts[i], address: e.pinned.Address + unsafe.Offsetof(e.status.Receipts) + uintptr(8*i)}
+	}
 }
 
 // OpenWindow lets calls use a window.

@@ -238,8 +238,9 @@ struct Status {
   u64 padding;
   Entry recorder[64];
   Waiting waiting[256];
+  u64 receipts[2];
 };
-static_assert(sizeof(Status) == 9280);
+static_assert(sizeof(Status) == 9296);
 
 struct Launch {
   u64* doorbells;
@@ -506,12 +507,14 @@ struct Accesses {
   Comm comm;
   Launch launch;
   AccessState* state;
+  u64* receipt;
+  u64 number;
   u32 puts;
   u32 signals;
   u32 waits;
   u32 padding;
 };
-static_assert(sizeof(Accesses) == 120);
+static_assert(sizeof(Accesses) == 136);
 
 struct Access {
   char* own;
@@ -526,13 +529,13 @@ struct FewAccesses {
   Accesses all;
   Access list[24];
 };
-static_assert(sizeof(FewAccesses) == 888);
+static_assert(sizeof(FewAccesses) == 904);
 
 struct ManyAccesses {
   Accesses all;
   Access list[120];
 };
-static_assert(sizeof(ManyAccesses) == 3960);
+static_assert(sizeof(ManyAccesses) == 3976);
 
 struct WordOp {
   u64 kind;

@@ -129,6 +129,8 @@ type Status struct {
 	_                               uint64
 	Recorder                        health.FlightRecorder
 	Waiting                         [(InWait + 1) * MaxMembers]Waiting // by activity, then the peer's place in a block's table
+	// Receipts count the kernels of puts, and of waits, that have ended.
+	Receipts [2]atomic.Uint64
 }
 
 // A program is an array of records: its channels, then their steps, then their operands.

@@ -99,14 +99,20 @@ DEVICE void look_for_signals(const Accesses& all, const Access* waits) {
 DEVICE void make_accesses(const Accesses& all, const Access* list) {
   if (all.puts > 0) {
     make_puts(list, all.puts);
-    if (all.signals + all.waits == 0 || !finishes_last(all.state)) return;
+    if ((all.signals + all.waits == 0 && !all.receipt) || !finishes_last(all.state)) return;
   }
   send_signals(all.launch, list + all.puts, all.signals);
-  if (all.waits == 0) return;
-  if (all.signals > 0) sync_block();  // a lane must not start to wait before its warp has signalled
-  const Access* waits = list + all.puts + all.signals;
-  if (all.launch.doorbells) return look_for_signals(all, waits);
-  if (threadIdx.x < all.waits) await_signals(all.comm, waits[threadIdx.x]);
+  if (all.waits > 0) {
+    if (all.signals > 0) sync_block();  // a lane must not start to wait before its warp has signalled
+    const Access* waits = list + all.puts + all.signals;
+    if (all.launch.doorbells) return look_for_signals(all, waits);
+    if (threadIdx.x < all.waits) await_signals(all.comm, waits[threadIdx.x]);
+  }
+  if (!all.receipt) return;
+  sync_block();
+  if (threadIdx.x != 0) return;
+  fence_release();
+  store_relaxed(all.receipt, all.number);
 }
 
 KERNEL(few_accesses, FewAccesses, args) { make_accesses(args.all, args.list); }

@@ -32,9 +32,12 @@ type AccessState struct {
 
 // Accesses starts the argument of the one-sided kernels. A list of puts, then signals, then waits follows.
 type Accesses struct {
-	Comm                    `c:"comm"`
-	Launch                  Launch
-	State                   driver.Ptr `c:"AccessState*"`
+	Comm   `c:"comm"`
+	Launch Launch
+	State  driver.Ptr `c:"AccessState*"`
+	// Receipt is zero, or where the kernel stores Number as its last act.
+	Receipt                 driver.Ptr `c:"u64*"`
+	Number                  uint64
 	Puts, Signals, Waits, _ uint32
 }
 
