@@ -55,9 +55,10 @@ type Choice struct {
 	Protocol  Protocol
 	// Compression names the call's format, or is zero if the call is exact.
 	Compression Compression
-	// Kernel names the GPU's kernel, such as "two-shot". It is empty for a call on host memory, as is Transports.
+	// Kernel names the GPU's kernel, such as "two-shot". It is empty for a call on host memory, as is a collective's Transports.
 	Kernel string
 	// Transports names what carries this rank's data: "fabric", "pcie", "shared-host" or "network", joined by "+".
+	// For a put or a signal it is "shared-host", "cross-memory", "peer-memory" or "network".
 	Transports string
 	// Network names this rank's network and adapter, such as "IB mlx5_0:1" or "Socket", followed by " GDRDMA" under
 	// GPUDirect. It is empty if no peer is across a network.

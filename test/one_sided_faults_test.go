@@ -20,6 +20,7 @@ import (
 
 	"github.com/shoal/shoal"
 	"github.com/shoal/shoal/internal/comm"
+	"github.com/shoal/shoal/internal/device/driver"
 )
 
 // eachWay runs a test with ranks that share memory, and with ranks that pose as hosts.
@@ -249,6 +250,23 @@ func TestOneSidedWindowThatCannotBeMapped(t *testing.T) {
 		}
 		return err
 	})
+}
+
+func TestOneSidedWindowThatTheAdapterRefuses(t *testing.T) {
+	const length = 1_500_000
+	setting, awaitLog := logTo(t)
+	name, file, _ := strings.Cut(setting, "=")
+	t.Setenv(name, file)
+	t.Setenv("NCCL_NET_GDR_READ", "1")
+	w, p := gpusWithAdapters(t, 12, 2, driver.GPUDirect{PeerMemory: true}, "MEMORY_KINDS=3", `FAILS="regMr:device"`)
+	windows, guarded := w.openUneven(t, length)
+	data, src := letter(1, 0, 0, length), guarded[1].Sub(0, length)
+	w.ranks[1].write(src, data)
+	must(t, errors.Join(windows[1].PutSignal(background, src, 0, 0, shoal.Signal{}), w.ranks[0].WaitSignal(background, oneSignalFrom(1)),
+		sameBytes(w.ranks[0].read(guarded[0])[:length], data), w.close()))
+	if awaitLog(time.Minute, "the adapter cannot register it"); p.Count("received") < length || p.Count("received_on_device") > 0 {
+		t.Errorf("the plugin delivered %d bytes, %d of them to a GPU", p.Count("received"), p.Count("received_on_device"))
+	}
 }
 
 // refuseProcessCopies does to this process what some containers do.

@@ -50,7 +50,7 @@ var rdmaHost = defineRole("rdma-host", func() error {
 			if m.used = 0; step.Trial != nil {
 				return m.play(*step.Trial)
 			} else if step.Puts {
-				return playAccesses(m, 7, 4)
+				return playAccesses(m, 7, 3)
 			}
 			var group shoal.Group
 			check, err := postAll(m, &group, []int{sentBytes})

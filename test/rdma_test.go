@@ -47,14 +47,15 @@ func compileKernels(t *testing.T) {
 func (j *rdmaJob) crosses(gid, class int, steps ...rdmaStep) {
 	j.Helper()
 	for _, step := range steps {
-		least := 2 * sentBytes
+		least, connecting := 2*sentBytes, 128<<10
 		if step.Trial != nil {
 			least = step.Trial.Count * step.Trial.Type.Size()
+		} else if step.Puts { // opening and closing windows takes many steps of the bootstrap
+			least, connecting = 2<<20, 512<<10
 		}
 		read := softroce.Tap(j.T)
 		j.tell(step).succeeds()
 		seen := read()
-		const connecting = 128 << 10
 		if seen.WantFlows(j.T, gid, [2]int{class, class}); seen.Cable < least || seen.Loopback > connecting {
 			j.Errorf("%+v put %d bytes on the cable and %d on loopback", step.Trial, seen.Cable, seen.Loopback)
 		}
@@ -101,7 +102,8 @@ func testCollectivesOverRDMA(t *testing.T) {
 // An adapter that could not register a window would leave a warning.
 func testPutsOverRDMA(t *testing.T) {
 	for name, site := range map[string]rdmaSite{
-		"host": {engines: twoOnHosts}, "mixed": {engines: []engine{onGPU, onHost}, variables: "NCCL_IB_QPS_PER_CONNECTION=2"},
+		"host":      {engines: twoOnHosts},
+		"GPUDirect": {engines: []engine{onGPU, onHost}, variables: "NCCL_NET_GDR_LEVEL=SYS NCCL_NET_GDR_READ=1 NCCL_IB_QPS_PER_CONNECTION=2"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			j := site.join(t)

@@ -14,12 +14,16 @@ const (
 	shortNap  = 50 * time.Microsecond
 	alertTime = 250 * time.Millisecond
 	longNap   = 2 * time.Millisecond
+	// dormantNap is for a thread that has had no work, so that no graph can need it.
+	dormantNap = time.Second
 )
 
 // pacer is the waiting of a thread that serves kernels.
 type pacer struct {
 	network *net.Transport
 	roused  futex
+	// dormant may be set at the start, and holds until the first work.
+	dormant bool
 }
 
 // Rouse says that a kernel is about to need the thread.
@@ -38,7 +42,9 @@ func (p *pacer) pace(spinner poll.Spinner, ended func() bool, pass func(naps, sl
 		sleeps := idle > alertTime || naps && spinner.Crowded
 		switch {
 		case pass(naps, sleeps) || naps && p.roused.lower():
-			lastWork = time.Now()
+			lastWork, p.dormant = time.Now(), false
+		case sleeps && p.dormant:
+			p.network.Sleep(dormantNap)
 		case sleeps:
 			p.network.Sleep(longNap)
 		case naps:

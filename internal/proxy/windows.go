@@ -83,13 +83,10 @@ func NewWindows(heap *mem.Heap, options onesided.Options) (*Windows, error) {
 		rings: w.rings, data: onHost + ringBytes, monitor: options.Monitor, due: make(chan struct{}, 1), cells: map[[2]int]uint32{},
 		arrived: unsafe.Slice(memory.At[atomic.Uint64](pinned.Host, arrivedAt), cells),
 	}
-	// UCX would call the driver, and a fence needs room in the window.
 	if !options.Network.Traits().CallsDriver {
-		if place := (&Options{Heap: heap, Config: options.Config, Network: options.Network}).place(); !place.fence {
-			w.placement = place
-		}
+		w.placement = (&Options{Heap: heap, Config: options.Config, Network: options.Network}).place()
 	}
-	w.network, options.Sink = options.Network, &w.sink
+	w.network, w.dormant, options.Sink = options.Network, true, &w.sink
 	w.Agent = onesided.NewAgent(options)
 	w.Agent.Expose(onesided.HostExposure(outgoingNumber, onHost, ringBytes))
 	return w, nil
@@ -131,7 +128,10 @@ func (w *Windows) GPUDirect() (writes, reads bool) { return w.placement.receives
 // Expose lets peers put into a window.
 func (w *Windows) Expose(number int, own call.Region) {
 	e := onesided.Exposure{Number: number, Address: own.Device, Bytes: own.Bytes, OnDevice: true}
-	exposed := &backend.Exposed{Memory: adapter.Memory{Address: own.Device, Bytes: own.Bytes, OnDevice: true}, NeedsFlush: w.placement.flush}
+	exposed := &backend.Exposed{
+		Memory:     adapter.Memory{Address: own.Device, Bytes: own.Bytes, OnDevice: true, Ordered: w.placement.fence},
+		NeedsFlush: w.placement.flush,
+	}
 	if own.Bytes > 0 && w.placement.peerMemory {
 		e.Exposed = exposed
 	}

@@ -75,6 +75,8 @@ type Memory struct {
 	DmaBuf *DmaBuf
 	// Fence is zero, or the address of FenceBytes in the range that hold nothing. A flush is then to write there.
 	Fence uintptr
+	// Ordered stands in for a Fence where there is no room for one. The adapter then writes without relaxed ordering.
+	Ordered bool
 }
 
 // DmaBuf is a descriptor, and where the range starts in it.

@@ -63,6 +63,9 @@ func (r *receiver) Register(m adapter.Memory) (adapter.Region, error) {
 		return 0, err
 	}
 	const access = accessRemoteWrite | accessRemoteRead
+	if m.Ordered {
+		return r.register(m, access)
+	}
 	made, err := r.register(m, access|r.relaxed())
 	if err != nil || m.Fence == 0 {
 		return made, err

@@ -138,7 +138,12 @@ func testRegions(r *rig) {
 	first := r.connect(r.from, r.to, length)
 	second := *first
 	second.source, second.target = r.register(first.sender, length), r.register(first.receiver, length)
-	for i, c := range []*connection{&second, first, &second} {
+	for i, c := range []*connection{&second, first, &second, first, &second} {
+		if i == 3 { // ending a region, and making another, leaves the rest alone
+			r.must(first.sender.Deregister(second.source.region))
+			r.must(first.receiver.Deregister(second.target.region))
+			second.source, second.target = r.register(first.sender, length), r.register(first.receiver, length)
+		}
 		fill(c.source.bytes, i+1)
 		r.move(c, 0, length, length)
 		r.expectSame(c, 0, length)
