@@ -217,6 +217,9 @@ func (p *accessPlayer) put(calls []access, options []shoal.Option) (err error) {
 			err = w.Put(background, src, a.target, a.to, options...)
 		}
 		if a.puts && a.bytes > 0 && a.target != p.Rank() {
+			if strings.HasSuffix(choice.Network, " GDRDMA") {
+				choice.Transports = "GPUDirect"
+			}
 			p.ways[choice.Transports] = true
 		}
 	}
@@ -293,7 +296,7 @@ func TestOneSidedOverAPlugin(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			direct := driver.GPUDirect{DmaBuf: true, PeerMemory: true, NeedsFlush: true}
 			w, p := gpusWithAdapters(t, 12, 2, direct, fmt.Sprint("MEMORY_KINDS=", kinds), "LATE_WRITES=1")
-			w.playAccesses(t, 1, "network")
+			w.playAccesses(t, 1, "GPUDirect")
 			must(t, w.close())
 			if from, to := p.Count("sent_from_device"), p.Count("received_on_device"); from < 1<<20 || to < 1<<20 {
 				t.Errorf("%d bytes came from a GPU, and %d went to one", from, to)

@@ -49,6 +49,8 @@ var rdmaHost = defineRole("rdma-host", func() error {
 		err = errors.Join(w.try(func(m *member) error {
 			if m.used = 0; step.Trial != nil {
 				return m.play(*step.Trial)
+			} else if step.Puts && m.device != nil && os.Getenv("NCCL_NET_GDR_LEVEL") != "" {
+				return playAccesses(m, 7, 3, "GPUDirect")
 			} else if step.Puts {
 				return playAccesses(m, 7, 3)
 			}
