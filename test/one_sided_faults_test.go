@@ -369,6 +369,7 @@ func TestOneSidedLeaksNothing(t *testing.T) {
 			windows, guarded := w.openUneven(t, 100_000)
 			must(t, windows[1].PutSignal(background, guarded[1].Sub(0, 100_000), 0, 0, shoal.Signal{}))
 			if aborts {
+				must(t, w.ranks[0].WaitSignal(background, oneSignalFrom(1)))
 				w.ranks[0].Abort()
 			}
 			must(t, w.close())

@@ -193,7 +193,11 @@ func (r *Rank) releaseWindow(ctx context.Context, w *Window) error {
 		return nil
 	}
 	r.oneSided.windows = slices.DeleteFunc(r.oneSided.windows, func(other *Window) bool { return other == w })
-	err := r.oneSided.remote.Load().withdraw(ctx, w)
+	n := r.oneSided.remote.Load()
+	err := n.withdraw(ctx, w)
+	if err != nil && n.windows != nil && n.windows.Delivering() {
+		_ = r.GPU.Drain(ctx) // a kernel ends its copy before it notices the failure
+	}
 	if w.slot != noSlot {
 		err = errors.Join(err, r.oneSided.host.Load().Shut(ctx, w.slot))
 	}

@@ -4,7 +4,6 @@ package onesided
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"log/slog"
 	"sync"
@@ -84,11 +83,11 @@ type Agent struct {
 	mapped  [][]byte
 	halted  bool
 
-	bytes     atomic.Int64
-	greetings atomic.Int32 // under way
-	open      context.Context
-	cancel    context.CancelFunc
-	running   sync.WaitGroup
+	bytes    atomic.Int64
+	draining atomic.Bool
+	open     context.Context
+	cancel   context.CancelFunc
+	running  sync.WaitGroup
 }
 
 // NewAgent returns an agent that has no connection yet.
@@ -99,40 +98,6 @@ func NewAgent(options Options) *Agent {
 	a.open, a.cancel = context.WithTimeout(context.Background(), config.Forever)
 	a.running.Go(a.hearGreetings)
 	return a
-}
-
-// greet tells a peer to listen to this rank. So a rank holds memory and connections only for those that put to it.
-func (a *Agent) greet(peer int) {
-	a.greetings.Add(1)
-	a.running.Go(func() {
-		defer a.greetings.Add(-1)
-		conn, err := a.Group.Dial(a.open, peer, a.Network.OwnersTag())
-		if err == nil {
-			err = errors.Join(binary.Write(conn, binary.LittleEndian, uint32(a.Group.Rank())), conn.Close())
-		}
-		if err != nil {
-			a.Network.Broken(peer, err)
-		}
-	})
-}
-
-func (a *Agent) hearGreetings() {
-	for {
-		conn := a.Group.AcceptAny(a.open, a.Network.OwnersTag())
-		if conn == nil {
-			return
-		}
-		a.running.Go(func() {
-			defer func() { _ = conn.Close() }()
-			defer context.AfterFunc(a.open, func() { _ = conn.Close() })()
-			var peer uint32
-			if binary.Read(conn, binary.LittleEndian, &peer) == nil && int(peer) < a.Group.Size() && a.lock() {
-				a.addTarget(int(peer))
-				a.mu.Unlock()
-				a.Network.Interrupt()
-			}
-		})
-	}
 }
 
 // working needs the lock. After a failure the sources of puts are their callers' again, so nothing may advance.

@@ -151,9 +151,12 @@ func (a *Agent) deregister(e *exposure) (done bool) {
 // Drain returns when the network has sent all that was started. Meanwhile the agent must go on working, because
 // the peers may be draining too.
 func (a *Agent) Drain(ctx context.Context) error {
+	a.draining.Store(true)
 	return a.await(ctx, func() int {
-		if a.greetings.Load() > 0 {
-			return a.Group.Rank()
+		for _, t := range a.targets {
+			if !t.heard && !hasLeft(a.Group, t.peer) {
+				return t.peer
+			}
 		}
 		return a.anyOrigin(func(o *origin) bool { return !o.idle() })
 	})

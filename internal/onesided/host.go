@@ -13,7 +13,6 @@ import (
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/fault"
 	"github.com/shoal/shoal/internal/memory"
-	"github.com/shoal/shoal/internal/reduce"
 )
 
 // Host is the windows of a rank that has no GPU. It is its agent's Sink.
@@ -54,9 +53,6 @@ func Reaches(w *call.Window, peer int) bool {
 	return w.Bases[peer] != 0 || w.Neighbours[peer].Address != 0
 }
 
-// streamingBytes is the length of a put from which its data would only push more useful data out of the cache.
-const streamingBytes = 16 << 20
-
 // CopyTo writes a range of a put to the neighbour at a place, unless that has closed the window. It reports false if
 // the neighbour's process is gone.
 func (h *Host) CopyTo(place int, put *call.OneSided, from, bytes int) (alive bool, err error) {
@@ -70,10 +66,8 @@ func (h *Host) CopyTo(place int, put *call.OneSided, from, bytes int) (alive boo
 		err = copyToProcess(h.group.Peers()[peer].PID, w.Neighbours[peer].Address+at, src, bytes)
 	case place == h.place: // the ranges may overlap
 		copy(unsafe.Slice((*byte)(dst), bytes), unsafe.Slice((*byte)(src), bytes))
-	case put.Src.Bytes >= streamingBytes && reduce.StreamingPays():
-		reduce.CopyStreaming(dst, src, bytes)
 	default:
-		reduce.Copy(dst, src, bytes)
+		copyToWindow(dst, src, bytes, put.Src.Bytes)
 	}
 	if err == nil || errors.Is(err, unix.ESRCH) {
 		return err == nil, nil
@@ -87,7 +81,7 @@ func (h *Host) SignalTo(place, counter int) { h.pair(h.place, place).counters[co
 
 // Write implements Sink.
 func (h *Host) Write(to, from uintptr, bytes int) bool {
-	reduce.Copy(memory.Pointer(to), memory.Pointer(from), bytes)
+	copyToWindow(memory.Pointer(to), memory.Pointer(from), bytes, bytes)
 	return true
 }
 

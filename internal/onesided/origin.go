@@ -44,6 +44,8 @@ func (p *Put) Progress() uint64 { return uint64(p.issued.Load()) }
 type origin struct {
 	*Agent
 	peer int
+	// welcome is the peer's answer to the greeting.
+	welcome atomic.Uint32
 
 	slots        backend.Slots
 	messages     backend.Outbox
@@ -72,7 +74,7 @@ func (a *Agent) originTo(peer int) *origin {
 	o := &origin{Agent: a, peer: peer, slots: backend.HostSlots(address, slotBytes), lane: newLane(), gone: a.Group.Gone(peer)}
 	o.queued, o.sent = backend.FirstCount(), backend.FirstCount()
 	o.messages, a.origins[peer] = a.Network.Outbox(peer, messageChannel, o.slots), o
-	a.greet(peer)
+	a.running.Go(o.greet)
 	return o
 }
 
@@ -104,7 +106,7 @@ func (o *origin) idle() bool {
 	return o.oldest == nil && o.owed == 0 && o.sent == o.queued && o.lane.finished == o.lane.posted
 }
 
-// drop ends the puts to a peer that has closed its communicator, and so its windows.
+// drop ends the puts to a peer that closes its communicator, and so its windows.
 func (o *origin) drop() (moved bool) {
 	for p := o.oldest; p != nil; p = o.oldest {
 		o.oldest, moved = p.next, true
@@ -119,6 +121,9 @@ func (o *origin) advance() (moved bool) {
 	case <-o.gone: // one that was lost fails the communicator instead
 		return o.Monitor.Departed(o.peer) && o.drop()
 	default:
+	}
+	if welcome := o.welcome.Load(); welcome != accepted {
+		return welcome == closing && o.drop()
 	}
 	for {
 		moved = o.retire() || moved

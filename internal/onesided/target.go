@@ -19,6 +19,7 @@ type target struct {
 	// released is the number of the next message, and holding says that it has come.
 	released uint32
 	holding  bool
+	heard    bool // any message
 
 	lane lane
 	data backend.Inbox // nil until a long put needs it
@@ -72,7 +73,7 @@ func (t *target) takeMessage() bool {
 		if !ok || !t.admit(messageAt(slot), header.Bytes) {
 			return false
 		}
-		t.holding = true
+		t.holding, t.heard = true, true
 	}
 	switch m := messageAt(slot); {
 	case m.Confirmed > 0:

@@ -155,6 +155,9 @@ func (w *Windows) Withdraw(ctx context.Context, number int) error {
 	return err
 }
 
+// Delivering reports whether kernels have arrivals to copy into windows.
+func (w *Windows) Delivering() bool { return w.rings.Delivered.Load() != w.rings.Posted.Load() }
+
 // Collect gives the agent what finished kernels have posted.
 func (w *Windows) Collect() { w.serveCommands() }
 

@@ -107,7 +107,7 @@ func (e *Engine) launchRemoteWaits(r *remote, calls []call.OneSided, stream driv
 func (e *Engine) deliver() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.closed {
+	if e.closed || e.monitor.Err() != nil {
 		return
 	}
 	r, o := e.remote.Load(), &e.deliveries.eager
