@@ -29,6 +29,8 @@ type target struct {
 
 	// mark follows the peer's latest write to the sink, and questions counts the answers that wait for it.
 	mark, questions uint64
+	// signalled says that the latest turn has counted a signal.
+	signalled bool
 	// abandoned says that a window was closed under a put, after the peer had left.
 	abandoned bool
 }
@@ -51,11 +53,14 @@ const burst = 16
 
 func (t *target) advance() (moved bool) {
 	for turn := 0; turn < burst && !t.abandoned; turn++ {
+		t.signalled = false
 		finished := t.finishFrame()
 		if !t.takeMessage() && !finished {
 			break
 		}
-		moved = true
+		if moved = true; t.signalled { // a waiter should not pay for one more look
+			break
+		}
 	}
 	if t.questions > 0 && t.Sink.Landed(t.mark) {
 		if o := t.originTo(t.peer); o != nil {
@@ -131,6 +136,7 @@ func (t *target) land(m *message, from uintptr) bool {
 	}
 	if m.Counter != NoCounter {
 		t.Sink.Signal(t.peer, int(m.Counter))
+		t.signalled = true
 	}
 	if m.Flags&confirm != 0 {
 		t.questions++

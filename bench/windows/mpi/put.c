@@ -85,7 +85,8 @@ int main(int argc, char** argv) {
       MPI_Win_free(&c->window);
     }
     free(both[1].memory);
-    if (rank == 0) printf("%9d bytes | MPI_Win_allocate %9.2f us | MPI_Win_create %9.2f us\n", bytes, times[0], times[1]);
+    if (rank == 0)
+      printf("%9d bytes | MPI_Win_allocate %9.2f us | MPI_Win_create %9.2f us\n", bytes, times[0], times[1]);
   }
   return MPI_Finalize();
 }

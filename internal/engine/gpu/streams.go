@@ -306,13 +306,11 @@ func (e *Engine) Settled() bool {
 }
 
 // Drain waits for every kernel that was launched outside a graph.
-func (e *Engine) Drain(ctx context.Context) error {
-	for _, q := range e.sequences() {
-		if err := e.pollUntil(ctx, func() bool { return e.ended(&q.eager) }); err != nil {
-			return err
-		}
+func (e *Engine) Drain(ctx context.Context) (err error) {
+	for _, q := range e.sequences() { // after a failure too, since the kernels must leave the caller's memory first
+		err = e.pollUntil(ctx, func() bool { return e.ended(&q.eager) })
 	}
-	return nil
+	return err
 }
 
 // AwaitEvent waits for an event of the caller's.

@@ -262,7 +262,7 @@ func testFence(t *testing.T) {
 	p.in, err = p.receiver.Register(adapter.Memory{Address: addressOf(&p.target[0]), Bytes: bufferBytes, OnDevice: true, Fence: addressOf(&fence[0])})
 	must(t, err)
 	r := p.receiver.(*receiver)
-	if keys := r.regions[p.in]; keys.orderedKey == keys.remoteKey {
+	if keys := r.regions[p.in]; keys.ordered == 0 || r.regions[keys.ordered].remoteKey == keys.remoteKey {
 		t.Error("the fence has the key of the data, whose ordering is relaxed")
 	}
 	for i := range depth + 2 {

@@ -27,8 +27,8 @@ DEVICE void copy_slot(char* to, const char* from, u32 bytes) {
   }
 }
 
-// Returns the turn once it is at least the wanted one, or kPrivate if the wait is aborted. The host sees for itself whom
-// a command waits for.
+// Returns the turn once it is at least the wanted one, or kPrivate if the wait is aborted. The host sees for itself
+// whom a command waits for.
 DEVICE u64 await_turn(const Remote& all, const Command* command, u64 wanted) {
   for (u32 spins = 1;; spins++) {
     const u64 turn = load_polled(&command->turn);
@@ -77,11 +77,13 @@ DEVICE u32 send_piece(const Remote& all, Sending& shared, const RemotePut& piece
 
 // Returns false if it was aborted.
 DEVICE bool send_put(const Remote& all, Sending& shared, const RemotePut& put) {
+  // A put that fits the ring takes shorter pieces, so that the copies at both ends overlap with the network.
+  const u32 step = put.bytes < kRingSlots * kRingSlotBytes ? kRingSlotBytes / 4 : kRingSlotBytes;
   RemotePut piece = put;
   for (u64 sent = 0;;) {
     if (!(piece.flags & kReadInPlace)) {
       piece.src = put.src + sent, piece.offset = put.offset + sent;
-      piece.bytes = within(sent, kRingSlotBytes, put.bytes);
+      piece.bytes = within(sent, step, put.bytes);
       const bool last = sent + piece.bytes == put.bytes;
       piece.signal = last ? put.signal : 0, piece.flags = last ? put.flags & kConfirm : 0;
     }
@@ -105,7 +107,8 @@ struct Delivering {
   u64 first, end;
 };
 
-// Takes the lock if there is work. Whoever holds it waits for nothing, so that another kernel is never in its way for long.
+// Takes the lock if there is work. Whoever holds it waits for nothing, so that another kernel is never in its way for
+// long.
 DEVICE bool claim_deliveries(const Remote& all, Delivering& shared) {
   const u64 posted = load_polled(&all.rings->posted);
   if (posted <= load_relaxed(&all.state->delivered) || load_relaxed(&all.comm.status->abort) != 0) return false;
@@ -124,7 +127,8 @@ DEVICE bool deliver_some(const Remote& all, Delivering& shared) {
 #pragma unroll 1
   for (u64 number = shared.first; number < end; number++) {
     const Pack delivery = load_pack(&all.rings->deliveries[number % kRingSlots]);
-    copy_slot((char*)half_of(delivery, 0), all.incoming + number % kRingSlots * kRingSlotBytes, u32(half_of(delivery, 1)));
+    copy_slot((char*)half_of(delivery, 0), all.incoming + number % kRingSlots * kRingSlotBytes,
+              u32(half_of(delivery, 1)));
     sync_block();
     if (threadIdx.x == 0) {
       fence_release();
