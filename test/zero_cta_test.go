@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -107,6 +108,19 @@ func TestZeroCTACollectives(t *testing.T) {
 	}
 }
 
+func TestZeroCTAIsInTheLog(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "log")
+	for name, value := range map[string]string{"NCCL_CTA_POLICY": "2", "NCCL_DEBUG": "INFO", "NCCL_DEBUG_FILE": file} {
+		t.Setenv(name, value)
+	}
+	w, _ := nvLinkMachine.open(t, 2, defaultMemory)
+	_, parts := w.openWindows(t, 64)
+	w.each(t, func(m *member) error { return gatherAt(background, m, parts[m.Rank()], 0, 8) })
+	log, err := os.ReadFile(file)
+	must(t, err)
+	wantText(t, errors.New(string(log)), "with kernel copy-engines over fabric")
+}
+
 func TestZeroCTALeavesOtherCallsToKernels(t *testing.T) {
 	w, _ := nvLinkMachine.open(t, 2, defaultMemory)
 	gather := func(m *member, dst shoal.Buffer, options ...shoal.Option) error {
@@ -159,6 +173,13 @@ var zeroCTAFaults = map[string]zeroCTAFault{
 	"closed": {shoal.ErrRankLost, "closed", func(m *member, _ shoal.Buffer) error { time.Sleep(100 * time.Millisecond); return m.Close() }},
 }
 
+// exitsInstead is only for a process.
+var exitsInstead = zeroCTAFault{shoal.ErrRankLost, "exited", func(*member, shoal.Buffer) error {
+	time.Sleep(100 * time.Millisecond)
+	os.Exit(0)
+	return nil
+}}
+
 // play returns an error unless the others' calls end, those of a graph too, and blame that rank.
 func (f zeroCTAFault) play(m *member) error {
 	memory, last := m.take(4096), m.Size()-1
@@ -173,12 +194,16 @@ func (f zeroCTAFault) play(m *member) error {
 		_ = f.instead(m, memory)
 		return nil
 	}
-	if err := errors.Join(m.device.Replay(graph, m.stream), m.device.Replay(graph, m.stream), m.device.Synchronize(m.stream)); err != nil {
+	if err := errors.Join(m.device.Replay(graph, m.stream), m.device.Replay(graph, m.stream)); err != nil {
+		return err
+	}
+	_ = m.WaitSignal(background, []shoal.Expected{{Peer: last, Count: 1}}, shoal.OnStream(m.stream)) // the communicator has its error
+	if err := m.device.Synchronize(m.stream); err != nil {
 		return err
 	}
 	failure, _ := errors.AsType[*shoal.Error](m.Err())
 	if !errors.Is(m.Err(), f.kind) || len(failure.Culprits) != 1 || failure.Culprits[0].Rank != last || !strings.Contains(failure.Error(), f.text) {
-		return fmt.Errorf("want %q with %q for rank %d, got %v", f.kind, f.text, last, m.Err())
+		return fmt.Errorf("want %q with %q for rank %d, got %w", f.kind, f.text, last, m.Err())
 	}
 	return nil
 }
@@ -206,9 +231,13 @@ var windowUser = defineRole("window-user", func() error {
 		return err
 	}
 	m, err := newMember(comm, onGPU, 0, defaultMemory)
-	if f, faulty := zeroCTAFaults[os.Getenv("SHOAL_TEST_FAULT")]; faulty && err == nil {
-		err = f.play(m)
-	} else if err == nil {
+	switch fault := os.Getenv("SHOAL_TEST_FAULT"); {
+	case err != nil:
+	case fault == "exit":
+		err = exitsInstead.play(m)
+	case fault != "none":
+		err = zeroCTAFaults[fault].play(m)
+	default:
 		err = errors.Join(checkOrderAcrossStreams(m), checkPutsBetweenGPUs(m, scheduleSeed, 6), checkZeroCTA(m, scheduleSeed, 12))
 	}
 	return errors.Join(err, comm.Close())
@@ -219,7 +248,7 @@ func TestGPUWindowsOfProcesses(t *testing.T) {
 	if !realGPU() {
 		t.Skip("the emulator's memory cannot be shared between processes")
 	}
-	for _, fault := range append([]string{"none"}, slices.Sorted(maps.Keys(zeroCTAFaults))...) {
+	for _, fault := range append([]string{"none", "exit"}, slices.Sorted(maps.Keys(zeroCTAFaults))...) {
 		t.Run(fault, func(t *testing.T) {
 			for _, p := range windowUser.startJob(t, 3, "SHOAL_TEST_FAULT="+fault, fmt.Sprint("SHOAL_TEST_SEED=", scheduleSeed), "CUDA_DEVICE_MAX_CONNECTIONS=8") {
 				p.finish()
