@@ -21,8 +21,8 @@ var meshAxes = []string{"tp", "dp", "pp"}
 const meshCulprit = 5
 
 var (
-	// formMesh closes the world, so that no communicator has all ranks.
-	formMesh = defineAct("form mesh", func(a *actor, _ cue) error {
+	// formMesh closes the world unless it is given a Name, so that no communicator has all ranks.
+	formMesh = defineAct("form mesh", func(a *actor, c cue) error {
 		for axis, name := range meshAxes {
 			pair, err := a.Split(a.ctx, a.Rank()&^(1<<axis), 0)
 			if err != nil {
@@ -31,7 +31,20 @@ var (
 			pair.SetName(name)
 			a.mesh = append(a.mesh, pair)
 		}
+		if c.Name != "" {
+			return nil
+		}
 		return a.Close()
+	})
+
+	// stepAndMeet leaves out the first Rank axes, and ends with a barrier of the world.
+	stepAndMeet = defineAct("step and meet", func(a *actor, c cue) error {
+		for _, comm := range append(a.mesh[c.Rank:], a.Comm) {
+			if err := comm.Barrier(a.ctx); err != nil {
+				return err
+			}
+		}
+		return nil
 	})
 
 	// stepMesh sums Count elements along each axis. After an error it does what Name says, as programs do.
@@ -119,6 +132,16 @@ func TestMeshNamesAnAbsentRank(t *testing.T) {
 			c.wantWords(map[int]ending{4: endings[4]}, `rank 5 (group "tp", member 1, `, `Rank 4 (group "tp", member 0) gave up on collective 2`)
 		})
 	}
+}
+
+func TestMeshNamesARankThatLeavesOutACall(t *testing.T) {
+	t.Parallel()
+	c := overSharedMemory.open(t, 8)
+	c.succeed(cue{Act: formMesh, Name: "with the world"})
+	c.start(cue{Act: stepAndMeet, Rank: 1}, meshCulprit)
+	c.start(cue{Act: stepAndMeet}, c.except(meshCulprit, 3)...)
+	c.wantOrigin(c.start(cue{Act: stepAndMeet, Deadline: 4 * deadline}, 3)(), "has gone on to a call of a larger communicator")
+	c.wantVerdict("failed", "has gone on")
 }
 
 func TestMeshStatusNamesASlowAndThenAnAbsentRank(t *testing.T) {

@@ -185,7 +185,7 @@ func (g *Group) rendezvousServer(tag uint64) *rendezvous.Server {
 	defer g.mu.Unlock()
 	if g.servers[tag] == nil {
 		server := rendezvous.NewServer()
-		server.Trouble, server.Who = g.server.Trouble, g.members[g.rank].describe(g.rank)
+		server.Trouble, server.Who = g.home.server.Trouble, g.members[g.rank].describe(g.rank)
 		server.Dial, server.OnRelayed = g.rendezvousDialer(tag, server.Ended()), func() { g.forgetServer(tag, server) }
 		g.servers[tag] = server
 	}

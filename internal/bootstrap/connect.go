@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/shoal/shoal/internal/bootstrap/socket"
+	"github.com/shoal/shoal/internal/bootstrap/trunk"
 	"github.com/shoal/shoal/internal/bootstrap/wire"
 )
 
@@ -30,6 +31,7 @@ const (
 	forData
 	forFile
 	forService
+	forTrunk
 )
 
 // request is the first frame on a connection between two ranks.
@@ -91,7 +93,7 @@ func (g *Group) beginWith(ctx context.Context, peer int) (_ context.Context, end
 // begin is beginWith for a call that needs the peer only if gone is not nil.
 func (g *Group) begin(ctx context.Context, peer int, gone <-chan struct{}) (_ context.Context, end func()) {
 	ctx, expire := withTimeout(ctx, g.cfg)
-	ctx, unneed := g.server.Needing(ctx)
+	ctx, unneed := g.home.server.Needing(ctx)
 	release := func() {
 		unneed()
 		expire()
@@ -180,7 +182,9 @@ func (g *Group) connect(ctx context.Context, peer int, why purpose, tag uint64) 
 }
 
 // keyOf differs between ranks, so that an address that leads to the wrong rank fails the handshake.
-func (g *Group) keyOf(rank int) wire.Key { return g.key.Derive(strconv.Itoa(rank)) }
+func (g *Group) keyOf(rank int) wire.Key {
+	return g.key.Derive(strconv.Itoa(rank)).Named(g.members[rank].keyName())
+}
 
 // guessAddress returns the address to try first for a question, if any: the one most like the last that worked. A rank
 // that takes half a second to answer counts as stopped, and a few addresses that lead nowhere would use that up.
@@ -212,7 +216,7 @@ func withFirst(addresses []netip.AddrPort, first netip.Addr) []netip.AddrPort {
 
 func (g *Group) endpointsOf(peer int, why purpose, guess netip.Addr) []socket.Endpoint {
 	if g.peers[peer].Host == g.peers[g.rank].Host || why == forService {
-		return []socket.Endpoint{socket.Local(g.members[peer].socket)}
+		return []socket.Endpoint{socket.Local(g.members[peer].station)}
 	}
 	g.mu.Lock()
 	known := g.reached[g.members[peer].machine]
@@ -253,11 +257,15 @@ func (g *Group) handle(ctx context.Context, conn net.Conn) {
 		_ = conn.Close()
 		return
 	}
+	if stream, ok := conn.(*trunk.Stream); ok && r.why == forLink {
+		g.monitor.ServeLink(stream, r.from)
+		return
+	}
 	switch r.why {
-	case forLink:
-		g.monitor.ServeLink(conn, r.from)
+	case forTrunk:
+		g.home.acceptTrunk(conn)
 	case forLifeline:
-		g.monitor.ServeLifeline(conn, r.from)
+		g.monitor.ServeLifeline(conn, r.from, r.tag)
 	case forRendezvous:
 		g.rendezvousServer(r.tag).Serve(ctx, conn)
 	case forQuestion:

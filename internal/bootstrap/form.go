@@ -33,26 +33,26 @@ type joiner struct {
 // form makes a group of the ranks at a rendezvous. They exchange who they are; then, if they are on several hosts,
 // their TCP addresses; and then, if they are on several machines, whether those addresses work.
 func (j joiner) form(ctx context.Context, client *rendezvous.Client) (*Group, error) {
-	if j.self.socket = rand.Text(); j.self.place.job == "" {
+	if j.self.nonce = rand.Text(); j.self.place.job == "" {
 		j.self.place = claimPlace(ctx)
 	}
-	local, err := socket.Local(j.self.socket).Listen()
+	home, err := moveIn(j.cfg, j.self)
 	if err != nil {
 		return nil, err
 	}
+	j.self.station = home.name
 	g := &Group{
-		cfg: j.cfg, rank: j.rank, proven: j.proven,
-		server: &socket.Server{Listeners: []net.Listener{local}, Log: j.cfg.Logger()},
-		calls:  map[string]uint64{}, servers: map[uint64]*rendezvous.Server{}, reached: map[string]netip.Addr{},
+		cfg: j.cfg, rank: j.rank, proven: j.proven, home: home,
+		calls: map[string]uint64{}, servers: map[uint64]*rendezvous.Server{}, reached: map[string]netip.Addr{},
 	}
 	if err = g.exchangeMembers(ctx, client, j.self); err == nil {
 		err = g.exchangeAddresses(ctx, client)
 	}
 	if err != nil {
-		g.server.StopListening()
+		home.moveOut()
 		return nil, err
 	}
-	g.key = j.key.Derive(g.members[0].socket)
+	g.key = j.key.Derive(g.members[0].nonce)
 	g.serve()
 	if err := g.probe(ctx, client); err != nil {
 		_ = g.Close(nil)
@@ -84,11 +84,11 @@ func (g *Group) exchangeAddresses(ctx context.Context, client *rendezvous.Client
 	if !slices.ContainsFunc(g.peers, func(p Peer) bool { return p.Host != 0 }) {
 		return nil
 	}
-	listeners, err := socket.ListenTCP(g.cfg, socket.Reach{OtherMachines: g.spansMachines(), Proven: g.proven})
+	listeners, err := g.home.listenTCP(g.cfg, socket.Reach{OtherMachines: g.spansMachines(), Proven: g.proven})
 	if err != nil {
 		return err
 	}
-	g.server.Listeners = append(g.server.Listeners, listeners...)
+	g.listeners = listeners
 	var e wire.Encoder
 	encodeAddresses(&e, listenerAddresses(listeners))
 	records, err := client.Exchange(ctx, e)
@@ -112,15 +112,15 @@ func (g *Group) serve() {
 			processes[rank] = m.process
 		}
 	}
-	dialFor := func(why purpose) func(context.Context, int) (net.Conn, error) {
-		return func(ctx context.Context, peer int) (net.Conn, error) { return g.connect(ctx, peer, why, 0) }
-	}
 	g.monitor = watch.New(watch.Options{
 		Rank: g.rank, Processes: processes, PeerTimeout: g.cfg.PeerTimeout, GivesUpStopped: g.cfg.GivesUpStopped(), Log: g.cfg.Logger(),
-		Large: g.Size() > SmallGroup, DialLink: dialFor(forLink), DialLifeline: dialFor(forLifeline),
+		Large: g.Size() > SmallGroup, DialLink: g.dialLink, StationOf: func(rank int) string { return g.members[rank].station },
+		DialLifeline: func(ctx context.Context, peer int, number uint64) (net.Conn, error) {
+			return g.connect(ctx, peer, forLifeline, number)
+		},
 	})
-	g.server.Key, g.server.Handle = g.keyOf(g.rank), g.handle
-	g.server.Start()
+	g.home.key, g.home.handle = g.keyOf(g.rank), g.handle
+	close(g.home.ready)
 }
 
 // probe makes a wrong interface or a firewall an error now. Later it would look like a rank that has died.

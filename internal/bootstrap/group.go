@@ -11,12 +11,12 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"net"
 	"net/netip"
 	"sync"
 	"sync/atomic"
 
 	"github.com/shoal/shoal/internal/bootstrap/rendezvous"
-	"github.com/shoal/shoal/internal/bootstrap/socket"
 	"github.com/shoal/shoal/internal/bootstrap/watch"
 	"github.com/shoal/shoal/internal/bootstrap/wire"
 	"github.com/shoal/shoal/internal/config"
@@ -67,12 +67,13 @@ type Group struct {
 	members   []member
 	peers     []Peer
 	addresses [][]netip.AddrPort // by rank; nil on one host
+	listeners []net.Listener     // for TCP
 	proven    netip.Addr         // see socket.Reach
 
 	label      atomic.Pointer[string]
 	renumbered bool // some rank has another number in the job
 
-	server  *socket.Server
+	home    *tenant
 	monitor *watch.Monitor
 	inbox   inbox
 	// services holds a serviceFunc for each Service that is served.
@@ -97,7 +98,7 @@ func (g *Group) Rank() int { return g.rank }
 
 // Name is the same on all ranks and differs between groups. It is no secret.
 func (g *Group) Name() string {
-	digest := wire.DigestOf("name", g.members[0].socket)
+	digest := wire.DigestOf("name", g.members[0].nonce)
 	return hex.EncodeToString(digest[:4])
 }
 
@@ -108,7 +109,7 @@ func (g *Group) Size() int { return len(g.peers) }
 func (g *Group) Peers() []Peer { return g.peers }
 
 // Addresses returns where this rank listens for TCP. There are none if all ranks share a Host.
-func (g *Group) Addresses() []netip.AddrPort { return listenerAddresses(g.server.Listeners[1:]) }
+func (g *Group) Addresses() []netip.AddrPort { return listenerAddresses(g.listeners) }
 
 // Departures delivers each other rank's departure once, and needs no reader. If the others gave this rank up
 // while it was frozen, its own departure is the last that it hears of. Close closes the channel.
@@ -153,7 +154,7 @@ func (g *Group) Close(finalStatus []byte) (err error) {
 		openGroups.remove(g)
 		g.cancel()
 		g.monitor.Close(finalStatus)
-		g.server.Close()
+		g.home.moveOut()
 		g.inbox.close()
 	})
 	return err

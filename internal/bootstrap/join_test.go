@@ -76,8 +76,8 @@ func TestRanksJoinInAnyOrder(t *testing.T) {
 			if want := slices.Repeat([]Peer{{Hostname: hostname, PID: os.Getpid()}}, 4); g.Rank() != rank || !slices.Equal(g.Peers(), want) {
 				t.Errorf("rank %d is rank %d with peers %v", rank, g.Rank(), g.Peers())
 			}
-			if len(g.server.Listeners) != 1 {
-				t.Errorf("a rank on one host listens on %v", listenerAddresses(g.server.Listeners))
+			if len(g.Addresses()) > 0 {
+				t.Errorf("a rank on one host listens on %v", g.Addresses())
 			}
 		}
 	})

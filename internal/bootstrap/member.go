@@ -36,7 +36,8 @@ type member struct {
 	nearRoot     int    // 1 + the index of the ID whose abstract socket it reached, or 0
 	hostID       string
 	alone        bool
-	socket       string // random, so it also makes each group's key unique
+	station      string // the name of its process's Unix socket
+	nonce        string // makes each group's key unique
 	place        jobPlace
 	worker       string // empty for a rank that stands for its whole process; see Group.Worker
 }
@@ -77,7 +78,8 @@ func (m member) encode() []byte {
 	e.Int(m.nearRoot)
 	e.Text(m.hostID)
 	e.Bool(m.alone)
-	e.Text(m.socket)
+	e.Text(m.station)
+	e.Text(m.nonce)
 	e.Text(m.place.job)
 	e.Int(m.place.rank)
 	e.Text(m.worker)
@@ -94,7 +96,8 @@ func decodeMember(body []byte) (member, error) {
 		nearRoot:     d.Int(MaxRanks),
 		hostID:       d.Text(),
 		alone:        d.Bool(),
-		socket:       d.Text(),
+		station:      d.Text(),
+		nonce:        d.Text(),
 		place:        jobPlace{d.Text(), d.Int(MaxJobRanks)},
 		worker:       d.Text(),
 	}, d.Err()

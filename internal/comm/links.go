@@ -6,8 +6,6 @@ import (
 	"os"
 	"slices"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/shoal/shoal/internal/agree"
 	"github.com/shoal/shoal/internal/algo"
 	"github.com/shoal/shoal/internal/call"
@@ -15,7 +13,6 @@ import (
 	"github.com/shoal/shoal/internal/fault"
 	"github.com/shoal/shoal/internal/memory"
 	"github.com/shoal/shoal/internal/net"
-	"github.com/shoal/shoal/internal/net/poll"
 	"github.com/shoal/shoal/internal/transport"
 	"github.com/shoal/shoal/internal/transport/hybrid"
 	"github.com/shoal/shoal/internal/transport/shm"
@@ -28,7 +25,7 @@ const hostNetworkTag = 0
 type links struct {
 	segment []byte
 	network *net.Transport // nil where there is one domain
-	bells   map[int]int    // an eventfd for each rank of the Host
+	bells   *hybrid.Bells  // nil unless the rank also has neighbours
 }
 
 // openLinks is collective.
@@ -40,18 +37,17 @@ func (r *Rank) openLinks(ctx context.Context, frameBytes int) (transport.Transpo
 		return shared, err
 	}
 
+	if len(neighbours) > 1 {
+		r.links.bells = hybrid.OfferBell(r.Group)
+	}
 	options := r.networkOptions(hostNetworkTag, host.Channels, frameBytes)
 	options.Proxied = r.mixed && r.devices[rank] != nil
 	if r.links.network, err = net.Open(ctx, r.Group, r.config, options); err != nil {
 		return nil, err
 	}
 	var all transport.Transport = r.links.network
-	if err = r.shareBells(ctx); err == nil && len(neighbours) > 1 {
-		bells := make([]int, len(neighbours))
-		for place, neighbour := range neighbours {
-			bells[place] = r.links.bells[neighbour]
-		}
-		all, err = hybrid.New(r.links.network, shared, rank, neighbours, bells)
+	if len(neighbours) > 1 {
+		all, err = hybrid.New(ctx, r.links.network, shared, neighbours, r.links.bells)
 	}
 	return all, agree.Succeeded(ctx, r.Group, err)
 }
@@ -92,47 +88,6 @@ func (r *Rank) openSegment(ctx context.Context, neighbours []int) (_ *shm.Transp
 	return shm.New(r.layout.geometry(len(neighbours)), r.links.segment[start:], slices.Index(neighbours, r.Group.Rank())), nil
 }
 
-// shareBells goes on after a failure, because the Host's other ranks do.
-func (r *Rank) shareBells(ctx context.Context) (failure error) {
-	ranks := r.hostRanks()
-	if len(ranks) == 1 {
-		return nil
-	}
-	r.links.bells = map[int]int{}
-	for _, rank := range ranks {
-		bell, err := r.shareBell(ctx, ranks[0] == r.Group.Rank())
-		if err == nil {
-			r.links.bells[rank] = bell
-		} else if failure == nil {
-			failure = err
-		}
-	}
-	return failure
-}
-
-func (r *Rank) shareBell(ctx context.Context, creates bool) (int, error) {
-	var created *os.File
-	var failure error
-	if creates {
-		var bell int
-		if bell, failure = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK); failure == nil {
-			created = os.NewFile(uintptr(bell), "eventfd")
-			defer func() { _ = created.Close() }()
-		}
-	}
-	file, err := r.Group.ShareFile(ctx, created)
-	if failure != nil {
-		return 0, poll.Explain("create an eventfd", failure)
-	}
-	if err != nil {
-		return 0, err
-	}
-	// As a file it is in the Go runtime's poller, and every ring would wake a thread in every process.
-	defer func() { _ = file.Close() }()
-	bell, err := unix.FcntlInt(file.Fd(), unix.F_DUPFD_CLOEXEC, 0)
-	return bell, poll.Explain("keep an eventfd", err)
-}
-
 // drain delivers what the rank has sent. The engine must be closed, and the group still open.
 func (l *links) drain(ctx context.Context) error {
 	if l.network == nil {
@@ -171,9 +126,7 @@ func (l *links) disconnect() error {
 
 // free follows disconnect.
 func (l *links) free() (err error) {
-	for _, bell := range l.bells {
-		err = errors.Join(err, unix.Close(bell))
-	}
+	err = l.bells.Close()
 	if l.segment != nil {
 		err = errors.Join(err, memory.Unmap(l.segment))
 	}

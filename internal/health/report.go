@@ -13,6 +13,7 @@ import (
 	"github.com/shoal/shoal/internal/bootstrap"
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/fault"
+	"github.com/shoal/shoal/internal/version"
 )
 
 const (
@@ -262,6 +263,8 @@ type Survey struct {
 	// Label is the name that the program has given it, on any rank.
 	Label string
 	Ranks []fault.Culprit
+	// Version is that of Shoal, which all ranks share.
+	Version string
 	// Workers holds each rank's bootstrap.Group.Worker.
 	Workers []string
 	Reports Reports
@@ -283,7 +286,7 @@ func (m *Monitor) Survey(ctx context.Context) Survey {
 }
 
 func (m *Monitor) survey(reports Reports) Survey {
-	s := Survey{Name: m.Name(), Reports: reports}
+	s := Survey{Name: m.Name(), Version: version.Number, Reports: reports}
 	for rank, r := range reports {
 		s.Ranks, s.Workers = append(s.Ranks, m.culprit(rank, "")), append(s.Workers, m.group.Worker(rank))
 		if r != nil && r.Label != "" && (s.Label == "" || r.Calls.any()) { // PyTorch names a group at its first call

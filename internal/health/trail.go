@@ -34,6 +34,8 @@ type suspect struct {
 	Who     fault.Culprit
 	Worker  string
 	Finding string
+	// Size is that of the communicator that it holds up.
+	Size int
 	// Delay is set for a straggler, which is not late now but comes late by habit.
 	Delay time.Duration `json:",omitempty"`
 	// Silent says that there is no use in asking it.
@@ -59,7 +61,7 @@ type account struct {
 
 // trail is the outcome of a search.
 type trail struct {
-	// Origins are the ranks at its ends, and Findings what they do. Both are empty if the waits form a ring.
+	// Origins are the ranks at its ends, and Findings what they do. In a ring of waits they may be empty.
 	Origins  []fault.Culprit
 	Findings []string
 	// Excuses says whom each rank on the way is held up by, the nearest first.
@@ -87,6 +89,7 @@ func (m *Monitor) followTrail(ctx context.Context, start []suspect) (t trail) {
 
 func (m *Monitor) search(ctx context.Context, suspects []suspect) (t trail) {
 	t.Asked = len(suspects)
+	var strays trail
 	seen, limit := map[string]bool{}, len(suspects)+mostAsked
 	for _, s := range suspects {
 		seen[s.Worker] = true
@@ -101,6 +104,9 @@ func (m *Monitor) search(ctx context.Context, suspects []suspect) (t trail) {
 			if len(s.Via) == 0 {
 				t.Excused = append(t.Excused, s.From)
 			}
+			if strayed(s, a) {
+				strays.add([]fault.Culprit{s.Who}, s.Finding+", and has gone on to a call of a larger communicator")
+			}
 			for _, l := range a.Leads {
 				for _, further := range l.Suspects {
 					if !seen[further.Worker] && len(seen) < limit {
@@ -112,7 +118,16 @@ func (m *Monitor) search(ctx context.Context, suspects []suspect) (t trail) {
 		}
 		suspects = next
 	}
+	if len(t.Origins) == 0 {
+		t.Origins, t.Findings = strays.Origins, strays.Findings
+	}
 	return t
+}
+
+// strayed picks the likely start of a ring of waits: a rank that has left out its subgroup's call, and waits for that
+// subgroup in a call of more ranks.
+func strayed(s suspect, a account) bool {
+	return s.Delay == 0 && slices.ContainsFunc(a.Leads, func(l lead) bool { return len(l.Suspects) > 0 && l.Suspects[0].Size > s.Size })
 }
 
 // weigh reports whether a suspect's account excuses it.
@@ -247,7 +262,8 @@ func (m *Monitor) suspectsAmong(reports Reports, idle []int) (suspects []suspect
 	for _, rank := range idle {
 		who, finding := m.describeIdle(rank, reports[rank])
 		suspects = append(suspects, suspect{
-			Who: who, Worker: m.group.Worker(rank), Finding: finding, From: rank, Silent: reports[rank] == nil || reports[rank].Closed,
+			Who: who, Worker: m.group.Worker(rank), Finding: finding, From: rank, Size: m.Size(),
+			Silent: reports[rank] == nil || reports[rank].Closed,
 		})
 	}
 	return suspects

@@ -204,10 +204,8 @@ func start(group *bootstrap.Group, cfg *config.Config, options Options, k kind) 
 	t := &Transport{options: options, group: group, config: cfg, kind: k, links: map[int]transport.Link{}}
 	// A deadline keeps the group from applying its own timeout: a call's deadline is its caller's business.
 	t.open, t.cancel = context.WithTimeout(context.Background(), config.Forever)
-	if t.poller, err = poll.New(); err == nil {
-		t.backend, err = t.startBackend()
-	}
-	if err != nil {
+	t.poller = poll.New()
+	if t.backend, err = t.startBackend(); err != nil {
 		t.backend = nil
 		return nil, errors.Join(err, t.Close())
 	}

@@ -4,11 +4,13 @@ import (
 	"os"
 
 	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/version"
 )
 
 // Process holds the counters of one process's ranks.
 type Process struct {
 	PID           int            `json:"pid"`
+	Version       string         `json:"version"`
 	Communicators []health.Usage `json:"communicators"`
 	// Failures counts the communicators that have failed, by the kind of error.
 	Failures map[string]uint64 `json:"failures"`
@@ -16,7 +18,7 @@ type Process struct {
 
 // OwnProcess returns the counters of this process.
 func OwnProcess() Process {
-	p := Process{PID: os.Getpid(), Communicators: []health.Usage{}, Failures: health.Failures()}
+	p := Process{PID: os.Getpid(), Version: version.Number, Communicators: []health.Usage{}, Failures: health.Failures()}
 	for _, m := range health.Monitors() {
 		p.Communicators = append(p.Communicators, m.Usage())
 	}

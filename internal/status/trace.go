@@ -10,6 +10,7 @@ import (
 
 	"github.com/shoal/shoal/internal/fault"
 	"github.com/shoal/shoal/internal/health"
+	"github.com/shoal/shoal/internal/version"
 )
 
 // TraceVersion numbers the layout of a trace. Adding a key does not change it.
@@ -24,6 +25,7 @@ type trace struct {
 	About struct {
 		Format  string `json:"format"`
 		Version int    `json:"version"`
+		Release string `json:"shoal_version"`
 		// Origin is text because JSON numbers have too few digits.
 		Origin uint64 `json:"origin_ns,string"`
 	} `json:"otherData"`
@@ -46,7 +48,7 @@ type event struct {
 func WriteTrace(w io.Writer, surveys ...health.Survey) error {
 	t := trace{Events: []event{}, Unit: "ns"}
 	t.About.Format, t.About.Version, t.About.Origin = "shoal-trace", TraceVersion, originOf(earliestStart(surveys))
-	t.Base = t.About.Origin
+	t.Base, t.About.Release = t.About.Origin, version.Number
 	process := 0
 	for _, survey := range surveys {
 		for rank, r := range survey.Reports {

@@ -13,6 +13,7 @@ import (
 type Job struct {
 	// Communicators holds the names of those that have a rank on this host.
 	Communicators []string `json:"communicators"`
+	Version       string   `json:"shoal_version"`
 	// State is one of healthy, slowed, abandoned, deadlocked, held_up and failed.
 	State string `json:"state"`
 	// Culprits are the ranks that the trouble starts with, on any host.
@@ -43,7 +44,7 @@ var states = map[health.State]struct{ name, verdict string }{
 func (f Findings) Jobs() []Job {
 	jobs := []Job{}
 	for _, members := range f.connected() {
-		var job Job
+		job := Job{Version: members[0].Version}
 		var verdicts []health.Verdict
 		for _, survey := range members {
 			job.Communicators, verdicts = append(job.Communicators, survey.Name), append(verdicts, f.Verdicts[survey.Name])

@@ -178,7 +178,7 @@ func (d dialer) attempt(ctx context.Context, endpoint Endpoint) (net.Conn, error
 	if err != nil {
 		return nil, err
 	}
-	if err := handshake(ctx, conn, func() error { return wire.Introduce(conn, d.key) }); err != nil {
+	if err := Introduce(ctx, conn, d.key); err != nil {
 		return nil, err
 	}
 	return conn, nil

@@ -82,6 +82,11 @@ func CheckUser(conn net.Conn) error {
 	})
 }
 
+// Introduce proves a key on a connection that this process has made, and closes that unless it succeeds.
+func Introduce(ctx context.Context, conn net.Conn, key wire.Key) error {
+	return handshake(ctx, conn, func() error { return wire.Introduce(conn, key) })
+}
+
 // handshake closes conn unless it succeeds.
 func handshake(ctx context.Context, conn net.Conn, prove func() error) error {
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })

@@ -29,14 +29,21 @@ const (
 // starvationTime is how long a server may lack descriptors before the calls that need it fail.
 const starvationTime = time.Second
 
+// Handler owns a connection that has proved its key.
+type Handler func(ctx context.Context, conn net.Conn)
+
 // Server accepts connections and hands on those that prove its key. Set the fields, then call Start.
 type Server struct {
 	Listeners []net.Listener
 	Key       wire.Key
 	Log       *slog.Logger
 	// Handle runs in a goroutine of its own and owns conn. Close cancels ctx and waits for it.
-	Handle func(ctx context.Context, conn net.Conn)
+	Handle Handler
+	// Route, if set, replaces Key and Handle by those for the key that a connection names. It returns no handler for
+	// an unknown one.
+	Route func(name wire.Digest) (wire.Key, Handler)
 
+	ctx     context.Context
 	cancel  context.CancelFunc
 	running sync.WaitGroup
 	paced   chan struct{}
@@ -54,12 +61,23 @@ type arrival struct {
 
 // Start begins to accept.
 func (s *Server) Start() {
-	ctx, cancel := context.WithCancel(context.Background())
-	s.cancel, s.paced = cancel, make(chan struct{}, mostPaced)
-	for _, listener := range s.Listeners {
-		s.running.Go(func() { s.accept(ctx, listener) })
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	s.paced = make(chan struct{}, mostPaced)
+	if s.Route == nil {
+		s.Route = func(wire.Digest) (wire.Key, Handler) { return s.Key, s.Handle }
+	}
+	s.Add(s.Listeners)
+}
+
+// Add accepts on further listeners, which the caller closes before Close.
+func (s *Server) Add(listeners []net.Listener) {
+	for _, listener := range listeners {
+		s.running.Go(func() { s.accept(s.ctx, listener) })
 	}
 }
+
+// Admit takes a connection that has come in some other way. It does not block, and must not follow Close.
+func (s *Server) Admit(conn net.Conn) { s.running.Go(func() { s.admit(conn, func() {}) }) }
 
 // StopListening frees the addresses and leaves connections alone.
 func (s *Server) StopListening() { CloseAll(s.Listeners) }
@@ -131,17 +149,28 @@ func (s *Server) accept(ctx context.Context, listener net.Listener) {
 		entry := s.arrive(conn)
 		s.running.Go(func() {
 			defer done()
-			err := handshake(ctx, conn, func() error { return wire.Admit(conn, s.Key) })
-			s.mu.Lock()
-			s.unproven.Remove(entry)
-			s.mu.Unlock()
-			if err == nil {
-				_ = conn.SetDeadline(time.Time{})
-				s.Handle(ctx, conn)
-			} else if Incompatible(err) {
-				s.Report(err)
-			}
+			s.admit(conn, func() {
+				s.mu.Lock()
+				defer s.mu.Unlock()
+				s.unproven.Remove(entry)
+			})
 		})
+	}
+}
+
+func (s *Server) admit(conn net.Conn, afterHandshake func()) {
+	var handle Handler
+	err := handshake(s.ctx, conn, func() error {
+		return wire.AdmitAny(conn, func(name wire.Digest) (key wire.Key, found bool) {
+			key, handle = s.Route(name)
+			return key, handle != nil
+		})
+	})
+	if afterHandshake(); err == nil {
+		_ = conn.SetDeadline(time.Time{})
+		handle(s.ctx, conn)
+	} else if Incompatible(err) {
+		s.Report(err)
 	}
 }
 

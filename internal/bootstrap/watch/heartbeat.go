@@ -1,54 +1,43 @@
 package watch
 
 import (
-	"slices"
 	"time"
-)
 
-// processInterval is how often neighbouring processes on this machine are looked at.
-const processInterval = 200 * time.Millisecond
+	"github.com/shoal/shoal/internal/pulse"
+)
 
 // pingsPerTimeout sets how long a link may be quiet before a ping, as a share of the peer timeout.
 const pingsPerTimeout = 16
 
+var heartbeats pulse.Set
+
 // heartbeatInterval returns 0 if there is nothing to check.
 func (m *Monitor) heartbeatInterval() time.Duration {
-	var interval time.Duration
-	if m.PeerTimeout > 0 && m.size > 1 {
-		interval = max(m.PeerTimeout/pingsPerTimeout, time.Millisecond)
+	if m.PeerTimeout == 0 || m.size == 1 {
+		return 0
 	}
-	nearby := slices.ContainsFunc(m.Processes, func(p Process) bool { return p.PID != 0 && p != m.Processes[m.Rank] })
-	if nearby && (interval == 0 || interval > processInterval) {
-		return processInterval
-	}
-	return interval
+	return max(m.PeerTimeout/pingsPerTimeout, time.Millisecond)
 }
 
 // heartbeat measures silence in ticks, not by the clock. A process that was stopped or starved misses ticks, and
 // so does not blame others for the time in which it could not listen.
 func (m *Monitor) heartbeat(interval time.Duration) {
-	ticker := time.NewTicker(interval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-m.ctx.Done():
-			return
-		case <-ticker.C:
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for rank, n := range m.neighbours {
+		if (n.dialing || len(n.links) > 0) && m.state == watching {
+			m.countSilence(rank, n, interval)
 		}
-		m.mu.Lock()
-		for rank, n := range m.neighbours {
-			if n.process != nil && n.process.endedLately(interval/2) {
-				m.ended(rank, n)
-				m.repair()
-			} else if m.PeerTimeout > 0 && (n.dialing || len(n.links) > 0) && m.state == watching {
-				m.countSilence(rank, n, interval)
-			}
-		}
-		m.mu.Unlock()
 	}
 }
 
 func (m *Monitor) countSilence(rank int, n *neighbour, interval time.Duration) {
+	for _, l := range n.links {
+		if heard := l.conn.Heard(); heard != l.heard {
+			l.heard = heard
+			n.heard()
+		}
+	}
 	if n.pinged {
 		if n.unanswered += interval; n.unanswered >= m.PeerTimeout && (n.unreachable || m.GivesUpStopped) {
 			m.conclude(Departure{Rank: rank, Silent: true})
@@ -56,7 +45,9 @@ func (m *Monitor) countSilence(rank int, n *neighbour, interval time.Duration) {
 		}
 	} else if n.quiet += interval; n.quiet >= m.PeerTimeout/pingsPerTimeout {
 		n.pinged = true
-		n.ping()
+		for _, l := range n.links {
+			l.conn.Ping()
+		}
 	}
 }
 

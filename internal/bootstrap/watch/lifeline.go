@@ -1,9 +1,7 @@
 package watch
 
 import (
-	"context"
 	"errors"
-	"io"
 	"net"
 	"os"
 	"time"
@@ -29,8 +27,8 @@ const (
 
 var keepAlive = net.KeepAliveConfig{Enable: true, Idle: 10 * time.Second, Interval: 5 * time.Second, Count: 3}
 
-// ServeLifeline holds the connection open until the peer departs or this process ends.
-func (m *Monitor) ServeLifeline(conn net.Conn, peer int) {
+// ServeLifeline holds a lifeline open until the peer departs or this process ends.
+func (m *Monitor) ServeLifeline(conn net.Conn, peer int, number uint64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.state == stopped || m.hasDeparted(peer) {
@@ -38,10 +36,9 @@ func (m *Monitor) ServeLifeline(conn net.Conn, peer int) {
 		return
 	}
 	if release := m.lifelines[peer]; release != nil { // the peer has lost that one
-		release()
+		defer release()
 	}
-	_, _ = conn.Write([]byte{1})
-	m.lifelines[peer] = hold(conn)
+	m.lifelines[peer] = holdShared(conn, number)
 }
 
 // hold keeps the descriptor instead where the kernel cannot map it. A forked child then hides this process's end.
@@ -60,9 +57,11 @@ func hold(conn net.Conn) (release func()) {
 
 // followLifeline makes the lifeline again whenever it breaks, until the neighbour's process ends.
 func (m *Monitor) followLifeline(rank int, n *neighbour) {
+	slot, release := useSlot(m.StationOf(rank))
+	defer release()
 	for pause := firstLifelinePause; ; pause = min(2*pause, longestLifelinePause) {
 		start := time.Now()
-		err := m.awaitLifelineEnd(rank, n)
+		err := m.awaitLifelineEnd(rank, n, slot)
 		if err == nil {
 			break
 		}
@@ -91,26 +90,20 @@ func unreachable(err error) bool {
 
 // awaitLifelineEnd returns nil when a lifeline that was made ends in good order. Dialling a stopped rank takes until it
 // goes on.
-func (m *Monitor) awaitLifelineEnd(rank int, n *neighbour) error {
-	conn, err := m.DialLifeline(n.ctx, rank)
+func (m *Monitor) awaitLifelineEnd(rank int, n *neighbour, slot *lineSlot) error {
+	line, err := slot.attach(n.ctx, func(number uint64) (net.Conn, error) { return m.DialLifeline(n.ctx, rank, number) })
 	if err != nil {
 		return err
 	}
-	defer func() { _ = conn.Close() }()
-	defer context.AfterFunc(n.ctx, func() { _ = conn.Close() })()
-	if tcp, ok := conn.(*net.TCPConn); ok {
-		_ = tcp.SetKeepAliveConfig(keepAlive) // without it, the link's own retransmissions run out in the end
-	}
-	var confirmation [1]byte
-	if _, err := conn.Read(confirmation[:]); err != nil {
-		return err
-	}
+	defer slot.detach(line)
 	m.update(func() {
 		n.lifelinePending, n.lifelineMade, n.unreachable = false, true, false
-		n.dropLifeline = func() { _ = conn.Close() }
+		n.dropLifeline = func() { _ = line.conn.Close() }
 	})
-	if _, err := conn.Read(confirmation[:]); !errors.Is(err, io.EOF) {
-		return err
+	select {
+	case <-line.ended:
+		return line.err
+	case <-n.ctx.Done():
+		return n.ctx.Err()
 	}
-	return nil
 }

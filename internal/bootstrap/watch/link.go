@@ -5,12 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/shoal/shoal/internal/bootstrap/trunk"
 	"github.com/shoal/shoal/internal/bootstrap/wire"
 )
 
@@ -19,8 +19,10 @@ const hangUpTime = time.Second
 
 type link struct {
 	peer int
-	conn net.Conn
-	out  *wire.Outbox
+	conn *trunk.Stream
+	// heard is the trunk's count at the last heartbeat.
+	heard uint64
+	out   *wire.Outbox
 	// current means that the peer's old news has all been read. Only then does the link's end mean anything.
 	current bool
 	// statuses has this rank's number for each final status that the peer has sent.
@@ -34,7 +36,7 @@ func (l *link) finish() {
 }
 
 // ServeLink takes over a connection to a peer's monitor. It does not block.
-func (m *Monitor) ServeLink(conn net.Conn, peer int) {
+func (m *Monitor) ServeLink(conn *trunk.Stream, peer int) {
 	m.update(func() {
 		if m.state == stopped {
 			_ = conn.Close()
@@ -87,14 +89,13 @@ func (m *Monitor) follow(l *link, n *neighbour) {
 
 // judgeEnd concludes what it can from the end of a link. If that is nothing yet, repair dials again.
 func (m *Monitor) judgeEnd(l *link, n *neighbour, err error) {
-	_, overTCP := l.conn.(*net.TCPConn)
 	switch {
 	case cutOff(err):
 		m.conclude(Departure{Rank: l.peer, Silent: true})
-	case !overTCP || !n.showsLife():
+	case !l.conn.MayBeReset() || !n.showsLife():
 		m.conclude(Departure{Rank: l.peer})
 	default:
-		n.broken = wire.NameOf(l.conn)
+		n.broken, n.dropStaleLifeline = wire.NameOf(l.conn), n.dropLifeline
 		n.ping() // the peer may have made another link already
 	}
 }
@@ -118,7 +119,7 @@ func (m *Monitor) receive(l *link, kind byte, body []byte) error {
 			m.Log.Warn(fmt.Sprintf("the connection %s between ranks %d and %d was reset, and has been made again; "+
 				"check the network between their hosts", n.broken, m.Rank, l.peer))
 			n.broken = ""
-			n.dropLifeline() // it carries nothing, so it may have been reset unnoticed
+			n.dropStaleLifeline() // it carries nothing, so it may have been reset unnoticed
 		}
 		if mended || !l.current {
 			l.current = true

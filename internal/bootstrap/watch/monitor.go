@@ -5,6 +5,9 @@
 // sender knew before. Goodbyes and announcements are what all ranks may make at once, so the first are
 // passed on in batches, and of the second only the first few of a topic.
 //
+// A link is a stream in a trunk. So whatever the number of groups, a process pings another once, looks at it once,
+// and holds one lifeline to it.
+//
 // A neighbour is gone when its process ends, or when it leaves a ping unanswered for too long and its host does
 // not answer either. A TCP link that ends by itself may have been reset on the way, so it is made again. A rank that
 // refuses a new link is harder to judge: it may have said a goodbye that is still on its way. So a rank that
@@ -20,6 +23,8 @@ import (
 	"runtime"
 	"sync"
 	"time"
+
+	"github.com/shoal/shoal/internal/bootstrap/trunk"
 )
 
 // flushTime bounds the wait for a link whose peer has stopped reading.
@@ -36,7 +41,10 @@ type Options struct {
 	Large bool
 	Log   *slog.Logger
 	// DialLink and DialLifeline reach the peer's ServeLink and ServeLifeline.
-	DialLink, DialLifeline func(ctx context.Context, peer int) (net.Conn, error)
+	DialLink     func(ctx context.Context, peer int) (*trunk.Stream, error)
+	DialLifeline func(ctx context.Context, peer int, number uint64) (net.Conn, error)
+	// StationOf is the same for the ranks of one process, in any group.
+	StationOf func(rank int) string
 }
 
 // Monitor is one rank's part in watching a group.
@@ -49,6 +57,7 @@ type Monitor struct {
 	ctx           context.Context
 	cancel        context.CancelFunc
 	running       sync.WaitGroup
+	stopHeartbeat func()
 
 	mu         sync.Mutex
 	state      state
@@ -80,7 +89,7 @@ const (
 func New(options Options) *Monitor {
 	size := len(options.Processes)
 	m := &Monitor{
-		Options: options, size: size,
+		Options: options, size: size, stopHeartbeat: func() {},
 		departures: make(chan Departure, size), announcements: make(chan []byte, 2*keptAnnouncements),
 		changed:    make(chan struct{}, 1),
 		neighbours: map[int]*neighbour{}, departed: make([]bool, size), refused: make([]bool, size), informed: map[int]bool{},
@@ -99,7 +108,7 @@ func (m *Monitor) Start() {
 		}
 	})
 	if interval := m.heartbeatInterval(); interval > 0 {
-		m.running.Go(func() { m.heartbeat(interval) })
+		m.stopHeartbeat = heartbeats.Every(interval, func() { m.heartbeat(interval) })
 	}
 	m.settle(func() bool {
 		for _, n := range m.neighbours {
@@ -243,6 +252,7 @@ func (m *Monitor) Close(finalStatus []byte) {
 	clear(m.lifelines)
 	m.mu.Unlock()
 	m.cancel()
+	m.stopHeartbeat()
 	m.running.Wait()
 	close(m.departures)
 	close(m.announcements)

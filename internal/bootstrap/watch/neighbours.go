@@ -33,6 +33,7 @@ type neighbour struct {
 	lifelinePending, lifelineMade bool
 	exited                        bool   // the lifeline has ended as it does when its process ends
 	dropLifeline                  func() // so that it is made again
+	dropStaleLifeline             func() // the one of the time when a link broke
 	unreachable                   bool   // its host has not answered the lifeline's last try
 
 	quiet      time.Duration
@@ -137,6 +138,11 @@ func (m *Monitor) neighbour(rank int) *neighbour {
 	case m.state >= closing || m.hasDeparted(rank) || *process == m.Processes[m.Rank]:
 	case process.visible(m.Processes[m.Rank]):
 		n.process = process.follow()
+		m.running.Go(func() {
+			if process.awaitEnd(n.ctx) {
+				m.update(func() { m.ended(rank, n) })
+			}
+		})
 	default:
 		n.lifelinePending = true
 		m.running.Go(func() { m.followLifeline(rank, n) })

@@ -2,14 +2,17 @@ package watch
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"os"
 	"strconv"
-	"sync/atomic"
+	"sync"
 	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/shoal/shoal/internal/pulse"
 )
 
 // Process identifies a process on this machine, even after its number has been reused. It is watched through
@@ -54,23 +57,52 @@ func (f *followed) ended() bool {
 	return status.dying || string(status.started) != f.Started
 }
 
-// seenAlive notes when processes were last found to run: a PID, above a count of milliseconds that may wrap.
-var seenAlive [256]atomic.Uint64
+// processInterval is how often neighbouring processes on this machine are looked at.
+const processInterval = 200 * time.Millisecond
 
-var epoch = time.Now()
+// vigils has one entry for each process that any group watches.
+var vigils = struct {
+	sync.Mutex
+	of    map[Process]*vigil
+	looks pulse.Set
+}{of: map[Process]*vigil{}}
 
-// endedLately is ended, but trusts what any monitor of this process has seen within maxAge. A process may hold many
-// ranks, which have the same neighbours.
-func (f *followed) endedLately(maxAge time.Duration) bool {
-	now, note := uint32(time.Since(epoch).Milliseconds()), &seenAlive[f.PID%len(seenAlive)]
-	if seen := note.Load(); int(seen>>32) == f.PID && int64(now-uint32(seen)) < maxAge.Milliseconds() {
+type vigil struct {
+	users int
+	ended chan struct{}
+	stop  func()
+}
+
+// awaitEnd reports false if the context ended first.
+func (p *Process) awaitEnd(ctx context.Context) bool {
+	vigils.Lock()
+	v := vigils.of[*p]
+	if v == nil {
+		v = &vigil{ended: make(chan struct{})}
+		followed, over := p.follow(), false
+		v.stop, vigils.of[*p] = vigils.looks.Every(processInterval, func() {
+			if !over && followed.ended() {
+				over = true
+				close(v.ended)
+			}
+		}), v
+	}
+	v.users++
+	vigils.Unlock()
+	defer func() {
+		vigils.Lock()
+		defer vigils.Unlock()
+		if v.users--; v.users == 0 {
+			delete(vigils.of, *p)
+			v.stop()
+		}
+	}()
+	select {
+	case <-v.ended:
+		return true
+	case <-ctx.Done():
 		return false
 	}
-	if f.ended() {
-		return true
-	}
-	note.Store(uint64(f.PID)<<32 | uint64(now))
-	return false
 }
 
 type status struct {

@@ -19,10 +19,11 @@ const headerSize = 5
 
 // Frame returns a message ready to write: its kind, the length of its body, and the body.
 func Frame(kind byte, body []byte) []byte {
-	return appendFrame(make([]byte, 0, headerSize+len(body)), kind, body)
+	return AppendFrame(make([]byte, 0, headerSize+len(body)), kind, body)
 }
 
-func appendFrame(to []byte, kind byte, body []byte) []byte {
+// AppendFrame is Frame in the caller's memory.
+func AppendFrame(to []byte, kind byte, body []byte) []byte {
 	return append(binary.BigEndian.AppendUint32(append(to, kind), uint32(len(body))), body...)
 }
 

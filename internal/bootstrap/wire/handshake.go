@@ -72,6 +72,12 @@ func (k Key) Derive(label string) Key {
 	return Key{name: DigestOf(string(k.name[:]), label), secret: string(k.sign([]byte("derive"), []byte(label)))}
 }
 
+// Named returns the key under another public name.
+func (k Key) Named(name Digest) Key {
+	k.name = name
+	return k
+}
+
 func (k Key) sign(parts ...[]byte) []byte {
 	mac := hmac.New(sha256.New, []byte(k.secret))
 	for _, part := range parts {
@@ -134,13 +140,19 @@ func Introduce(conn io.ReadWriter, key Key) error {
 // Admit runs the listening side of the handshake. It reads nothing beyond it. The dialler proves itself first,
 // so connecting yields neither the key's name nor anything to test guesses of the secret against.
 func Admit(conn io.ReadWriter, key Key) error {
+	return AdmitAny(conn, func(Digest) (Key, bool) { return key, true })
+}
+
+// AdmitAny is Admit for a listener with several keys, of which find returns the one with a name.
+func AdmitAny(conn io.ReadWriter, find func(name Digest) (Key, bool)) error {
 	theirs := make([]byte, greetingSize)
 	if _, err := io.ReadFull(conn, theirs); err != nil {
 		return err
 	}
+	key, found := find(Digest(theirs[nameAt:nonceAt]))
 	ours := newGreeting(key.name)
-	if err := key.checkGreeting(theirs); errors.Is(err, ErrStranger) {
-		return turnAway(conn, newGreeting(Digest{}), err)
+	if err := key.checkGreeting(theirs); !found || errors.Is(err, ErrStranger) {
+		return turnAway(conn, newGreeting(Digest{}), ErrStranger)
 	} else if err != nil {
 		return turnAway(conn, ours, err)
 	}

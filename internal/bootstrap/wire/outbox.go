@@ -48,7 +48,7 @@ func (o *Outbox) Offer(kind byte, body []byte) bool {
 	if o.finished || o.writing {
 		return false
 	}
-	o.offered = appendFrame(o.offered[:0], kind, body)
+	o.offered = AppendFrame(o.offered[:0], kind, body)
 	o.queue = append(o.queue, o.offered)
 	o.startWriting()
 	return true

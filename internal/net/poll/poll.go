@@ -29,31 +29,43 @@ type Poller struct {
 
 	mu       sync.Mutex
 	handlers map[int]func()
+	closed   bool
 }
 
-// New starts a poller.
-func New() (*Poller, error) {
+// New returns a poller, which takes no descriptor until it has one to watch.
+func New() *Poller { return &Poller{epoll: -1, handlers: map[int]func(){}} }
+
+func (p *Poller) start() error {
 	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	if err != nil {
-		return nil, Explain("create an epoll set", err)
+		return Explain("create an epoll set", err)
 	}
 	if err := unix.SetNonblock(epoll, true); err != nil {
-		return nil, errors.Join(err, unix.Close(epoll))
+		return errors.Join(err, unix.Close(epoll))
 	}
-	p := &Poller{epoll: epoll, file: os.NewFile(uintptr(epoll), "epoll"), handlers: map[int]func(){}}
-	raw, err := p.file.SyscallConn()
+	file := os.NewFile(uintptr(epoll), "epoll")
+	raw, err := file.SyscallConn()
 	if err != nil {
-		return nil, errors.Join(err, p.file.Close())
+		return errors.Join(err, file.Close())
 	}
+	p.epoll, p.file = epoll, file
 	p.running.Go(func() { _ = raw.Read(p.dispatch) }) // until the file is closed
-	return p, nil
+	return nil
 }
 
 // Add registers a descriptor, unarmed. Handlers run one at a time, and may be called for no reason.
 func (p *Poller) Add(fd int, handler func()) error {
 	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed {
+		return os.ErrClosed
+	}
+	if p.file == nil {
+		if err := p.start(); err != nil {
+			return err
+		}
+	}
 	p.handlers[fd] = handler
-	p.mu.Unlock()
 	return Explain("watch a descriptor", p.control(unix.EPOLL_CTL_ADD, fd, 0))
 }
 
@@ -63,8 +75,12 @@ func (p *Poller) Arm(fd int, events uint32) {
 }
 
 // Close returns when no handler runs. It leaves the descriptors open.
-func (p *Poller) Close() error {
-	err := p.file.Close()
+func (p *Poller) Close() (err error) {
+	p.mu.Lock()
+	p.closed = true
+	if p.mu.Unlock(); p.file != nil {
+		err = p.file.Close()
+	}
 	p.running.Wait()
 	p.Interrupt()
 	return err

@@ -39,7 +39,9 @@ func gauge(name, help string, labels ...string) family {
 }
 
 // ofRank returns the labels of one rank of one communicator, and more. The rank is the job's.
-func ofRank(more ...string) []string { return append([]string{"communicator", "group", "rank"}, more...) }
+func ofRank(more ...string) []string {
+	return append([]string{"communicator", "group", "rank"}, more...)
+}
 
 var (
 	calls    = counter("calls", "Calls that the rank has made.", ofRank("collective")...)
@@ -50,6 +52,7 @@ var (
 	size     = gauge("communicator_size", "Ranks in the communicator.", ofRank("member")...)
 	stall    = gauge("stall_seconds", "Time for which the rank's oldest wait has stood still.", ofRank()...)
 	failed   = gauge("failed", "1 for a communicator that has failed and is still open.", ofRank("kind")...)
+	build    = gauge("build_info", "1 for the version of Shoal in the process.", "pid", "version")
 	failures = counter("failures", "Communicators that have failed in the process.", "pid", "kind")
 
 	lateCalls = gauge("late_calls", "How many of the last 64 collectives the rank held up by coming last.", ofRank()...)
@@ -79,6 +82,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	}
 	s, ports := sink(out), map[health.Adapter]bool{}
 	for _, process := range found.Processes {
+		s.put(build, 1, strconv.Itoa(process.PID), process.Version)
 		for kind, count := range process.Failures {
 			s.put(failures, float64(count), strconv.Itoa(process.PID), kind)
 		}

@@ -2,12 +2,9 @@
 package hybrid
 
 import (
-	"encoding/binary"
-
-	"golang.org/x/sys/unix"
+	"context"
 
 	"github.com/shoal/shoal/internal/net"
-	"github.com/shoal/shoal/internal/net/poll"
 	"github.com/shoal/shoal/internal/transport"
 	"github.com/shoal/shoal/internal/transport/shm"
 )
@@ -21,23 +18,22 @@ type Transport struct {
 	places map[int]int
 }
 
-// New takes the ranks of the segment in its order, this one too, and a non-blocking eventfd for each,
-// which must stay open until the network is closed.
-func New(network *net.Transport, shared *shm.Transport, rank int, ranks, doorbells []int) (*Transport, error) {
-	t := &Transport{Transport: network, shared: shared, places: map[int]int{}}
+// New takes the ranks of the segment in its order, this one too.
+func New(ctx context.Context, network *net.Transport, shared *shm.Transport, ranks []int, bells *Bells) (*Transport, error) {
+	if bells.failure != nil {
+		return nil, bells.failure
+	}
+	t, byPlace := &Transport{Transport: network, shared: shared, places: map[int]int{}}, make([]*bell, len(ranks))
 	for place, neighbour := range ranks {
+		var err error
+		if byPlace[place], err = bells.fetch(ctx, neighbour); err != nil {
+			return nil, err
+		}
 		t.places[neighbour] = place
 	}
-	// A full or an empty eventfd needs no more ringing or clearing.
-	one, count := binary.NativeEndian.AppendUint64(nil, 1), make([]byte, 8)
-	shared.WakeWith(func(place int) { _, _ = unix.Write(doorbells[place], one) })
-	own, poller := doorbells[t.places[rank]], network.Poller()
-	err := poller.Add(own, func() {
-		_, _ = unix.Read(own, count)
-		poller.Arm(own, poll.Readable)
-	})
-	poller.Arm(own, poll.Readable)
-	return t, err
+	shared.WakeWith(func(place int) { byPlace[place].ring() })
+	bells.wake(&network.Poller().Doorbell)
+	return t, nil
 }
 
 // Link implements transport.Transport.
