@@ -63,6 +63,9 @@ func checkOffload(t *testing.T, m *mpi, hosts mpiHosts) {
 		output := m.run(t, hosts, forceOffload, "MPIR_CVAR_ALLREDUCE_CCL=nccl", m.program,
 			"finalizing", "reductions", "fortran", "communicators", "threads", "progress", "plain_handlers", "rounding", "mismatch")
 		wantFromEachRank(t, output, "got: shoal: ")
+		if !strings.Contains(output, `rank 1 (group "rotated", member 2, `) {
+			t.Errorf("the error does not name the world's rank:\n%s", output)
+		}
 		if !strings.Contains(output, "5000") || !strings.Contains(output, "6000") {
 			t.Errorf("the error does not give both counts:\n%s", output)
 		}

@@ -56,11 +56,11 @@ func (g *Group) settlePlaces() {
 	}
 	for rank := range g.members {
 		m := &g.members[rank]
+		if stray := len(g.members) == 1 && m.place.job == ""; m.worker == "" && (perProcess[m.processToken] > 1 || stray) {
+			m.worker = name + "/" + strconv.Itoa(rank)
+		}
 		if len(claimed) < len(g.members) {
 			m.place = jobPlace{name, rank}
-		}
-		if m.worker == "" && (perProcess[m.processToken] > 1 || len(g.members) == 1) {
-			m.worker = name + "/" + strconv.Itoa(rank)
 		}
 		g.renumbered = g.renumbered || m.place.rank != rank
 	}

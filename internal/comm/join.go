@@ -18,7 +18,8 @@ type JoinOption struct {
 	Ordinals    []int
 	Compression config.CompressionMode
 	ZeroCTA     bool
-	// Name and JobRanks are what the program calls the communicator, and each of its ranks. JobRanks is for Join.
+	// Name and JobRanks are what the program calls the communicator, and each of its ranks. JobRanks is for Join, and for a
+	// lone rank.
 	Name     string
 	JobRanks []int
 }
@@ -62,6 +63,9 @@ func Local(ctx context.Context, n int, options []JoinOption) ([]*Comm, error) {
 	}
 	cfg, err := prepare(ctx, options)
 	if err != nil {
+		return nil, err
+	}
+	if ctx, err = namesOf(options).claim(ctx, 0, n); err != nil {
 		return nil, err
 	}
 	groups, err := bootstrap.Local(ctx, cfg, n)

@@ -77,22 +77,26 @@ func encode(value any) []byte {
 	return encoded
 }
 
-// encodeNews leaves out as many culprits as keep an announcement or a final status from fitting.
+// encodeNews leaves out as many culprits, and then words, as keep an announcement or a final status from fitting.
 func encodeNews(r Report) []byte {
+	const mostHalvings = 64
 	news := encode(r)
-	for len(news) > bootstrap.MaxNews && r.Fault != nil && len(r.Fault.Culprits)+len(r.Fault.First().Culprits) > 0 {
-		r.Fault = withHalfTheCulprits(r.Fault)
+	for i := 0; i < mostHalvings && len(news) > bootstrap.MaxNews && r.Fault != nil; i++ {
+		r.Fault = halved(r.Fault)
 		news = encode(r)
 	}
 	return news
 }
 
-func withHalfTheCulprits(failure *fault.Error) *fault.Error {
-	if failure == nil {
-		return nil
-	}
+func halved(failure *fault.Error) *fault.Error {
 	half := *failure
-	half.Culprits, half.Origin = half.Culprits[:len(half.Culprits)/2], withHalfTheCulprits(half.Origin)
+	if half.Origin != nil && len(encode(half.Origin)) > len(encode(failure))/2 {
+		half.Origin = halved(half.Origin)
+	} else if len(half.Culprits) > 1 {
+		half.Culprits = half.Culprits[:len(half.Culprits)/2]
+	} else {
+		half.Detail = strings.ToValidUTF8(half.Detail[:len(half.Detail)/2], "")
+	}
 	return &half
 }
 

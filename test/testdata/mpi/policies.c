@@ -59,7 +59,8 @@ static void want_failure(int count, MPI_Comm comm) {
 
 void mismatch(void) {
   MPI_Comm copy;
-  MPI_Comm_dup(MPI_COMM_WORLD, &copy);
+  MPI_Comm_split(MPI_COMM_WORLD, 0, (rank + 1) % ranks, &copy);
+  MPI_Comm_set_name(copy, "rotated");
   want_failure(rank == 1 ? 5000 : 6000, copy);
   MPI_Barrier(copy);
   MPI_Comm_free(&copy);
