@@ -5,9 +5,11 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/shoal/shoal"
@@ -38,7 +40,10 @@ func asMachineCode(t *testing.T, architecture string) bool {
 	must(t, err)
 	command := exec.CommandContext(t.Context(), self, "-test.v", "-test.run", "^"+strings.ReplaceAll(t.Name(), "/", "$/^")+"$")
 	command.Env = append(os.Environ(), "SHOAL_TEST_VENDOR="+architecture, "SHOAL_TEST_COVERAGE="+t.TempDir(), fmt.Sprint("SHOAL_TEST_SEED=", scheduleSeed))
-	command.Stdout, command.Stderr = t.Output(), t.Output()
+	command.Stdout, command.SysProcAttr = t.Output(), &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	command.Stderr = command.Stdout
+	runtime.LockOSThread() // Pdeathsig follows the thread that started the process
+	defer runtime.UnlockOSThread()
 	if err := command.Run(); err != nil {
 		t.Errorf("SHOAL_TEST_SEED=%d: %v", scheduleSeed, err)
 	}

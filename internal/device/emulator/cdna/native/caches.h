@@ -65,7 +65,7 @@ struct Access {
 class Caches {
  public:
   void start_block() {
-    generations_[0]++, generations_[1]++;
+    generations_[0] = generations_[1] = ++last_generation_;
     std::fill_n(waves_, kMostWaves, Progress{});
   }
 
@@ -102,7 +102,9 @@ class Caches {
   }
 
   void invalidate(const Access& access) {
-    for (bool local : {false, true}) generations_[local] += access.covers(local);
+    for (bool local : {false, true}) {
+      if (access.covers(local)) generations_[local] = ++last_generation_;
+    }
   }
 
   void start_write_back(const Access& access) {
@@ -245,7 +247,8 @@ class Caches {
   std::vector<Slot> slots_ = std::vector<Slot>(kSlots);
   std::vector<Slot*> dirty_;
   std::vector<Queued> queue_;
-  u64 generations_[2] = {};  // of other devices' lines, and of local ones
+  // Of other devices' lines, and of local ones. None comes twice, since the next block may be on another device.
+  u64 generations_[2] = {}, last_generation_ = 0;
   Progress waves_[kMostWaves];
 };
 
