@@ -42,7 +42,8 @@ def captured(step: Step, calls: int) -> Step:
     with torch.cuda.graph(graph):
         for _ in range(calls):
             step()
-    return graph.replay
+    replay: Step = graph.replay
+    return replay
 
 
 def compare(comm: Any, device: torch.device, size: int, rounds: int, calls: int) -> dict[str, float]:

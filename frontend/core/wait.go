@@ -163,12 +163,13 @@ func aside(w *C.shoal_wait, run func(context.Context) error) error {
 		case <-expired:
 			end(context.DeadlineExceeded)
 		case <-ticks:
-			if !idles(w) {
+			switch {
+			case !idles(w):
 				C.shoal_deliver_signals()
-			} else if C.shoal_call_idle(w) != 0 {
+			case C.shoal_call_idle(w) != 0:
 				end(nil)
 				return <-outcome
-			} else {
+			default:
 				expired = expiry()
 			}
 		}

@@ -233,20 +233,6 @@ void Batch::barrier(c10::Device where) {
   add(SHOAL_BARRIER, nullptr, nullptr);
 }
 
-void Batch::put(const Tensor& tensor, int64_t peer, shoal_window window, int64_t offset) {
-  if (offset < 0 || offset > INT64_MAX / tensor.element_size()) {
-    refuse("a put at element ", offset, " does not fit the window of rank ", peer, "; pass an offset inside it");
-  }
-  shoal_call& call = add_move(SHOAL_PUT, tensor, nullptr, input(tensor), peer);
-  call.window = window, call.offset = offset * tensor.element_size();
-}
-
-void Batch::signal(int kind, c10::Device where, int64_t peer, int counter) {
-  place(where);
-  shoal_call& call = add(kind, nullptr, nullptr, peer);
-  call.count = 1, call.counter = counter;
-}
-
 void Batch::deliver() const {
   if (copies_.empty()) return;
   at::AutoDispatchBelowADInplaceOrView unseen;  // as the core's own writes are

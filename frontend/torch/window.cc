@@ -15,6 +15,20 @@ at::Tensor view_at(void* address, at::IntArrayRef shape, const at::Tensor& model
 
 }  // namespace
 
+void Batch::put(const Tensor& tensor, int64_t peer, shoal_window window, int64_t offset) {
+  if (offset < 0 || offset > INT64_MAX / tensor.element_size()) {
+    refuse("a put at element ", offset, " does not fit the window of rank ", peer, "; pass an offset inside it");
+  }
+  shoal_call& call = add_move(SHOAL_PUT, tensor, nullptr, input(tensor), peer);
+  call.window = window, call.offset = offset * tensor.element_size();
+}
+
+void Batch::signal(int kind, c10::Device where, int64_t peer, int counter) {
+  place(where);
+  shoal_call& call = add(kind, nullptr, nullptr, peer);
+  call.count = 1, call.counter = counter;
+}
+
 int Group::take_counter() {
   std::unique_lock lock(mutex_);
   auto uses = counter_uses_;
