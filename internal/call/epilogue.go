@@ -24,9 +24,10 @@ const (
 
 // The limits of RMSNorm. A group's length is a power of two.
 const (
-	MaxHidden          = 1 << 22
-	MaxNormalised      = math.MaxUint32
-	MinGroup, MaxGroup = 8, 128
+	MaxHidden     = 1 << 22
+	MaxNormalised = math.MaxUint32
+	MinGroup      = 8
+	MaxGroup      = 128
 )
 
 // Normalising returns the epilogue that applies a norm, which must be within the limits.

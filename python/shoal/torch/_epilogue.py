@@ -1,4 +1,5 @@
 """The all-reduce that is fused with a residual and RMSNorm."""
+# mypy: disable-error-code="untyped-decorator"
 
 from typing import Any
 

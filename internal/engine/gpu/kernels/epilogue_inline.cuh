@@ -53,16 +53,19 @@ struct RowEnding {
     return math.finish_simply(0);
   }
 
-  // False if it was aborted.
-  DEVICE bool take_sums(Pack sums) {
+  DEVICE void take_sums(Pack sums) {
     if (kOwners > 4) load_operands(0, kAhead);
-    if (!normalises()) return true;
+    if (!normalises()) return;
     const Comm& comm = thread.args.call.comm;
     const Partial partial = measure<Math, kAligned>(e, own_spot(), sums);
     const Pack note = {{as_bits(partial.squares), stamp(), partial.peak, stamp()}};
     if (kChunked ? lane() < comm.size : lane() == comm.rank)
       store_flagged(thread.args.to[lane()] + note_of(warp()), note);
-    if (kNotesWithSums) return true;
+  }
+
+  // False if it was aborted.
+  DEVICE bool await_others() {
+    if (kNotesWithSums || !normalises()) return true;
     if (warp_any(!thread.await([&] { return poll_notes(); }))) return false;
     add_notes();
     return true;

@@ -89,7 +89,7 @@ struct InlineThread : InlineBase<kRanks> {
   template <class Poll>
   DEVICE bool receive(u32 slot, u64 (&in)[kRanks], Poll more) const {
     const u32 at = this->place(slot);
-    const bool arrived = this->await([&] {
+    return this->await([&] {
       Pack lines[kRanks] = {};
       for_each_rank([&](u32 r) { lines[r] = load_flagged(args.from[r] + at); });
       u32 late = more();
@@ -99,9 +99,11 @@ struct InlineThread : InlineBase<kRanks> {
       });
       return late;
     });
-    if (!arrived) return false;
+  }
+
+  DEVICE void clear(u32 slot) const {
+    const u32 at = this->place(slot);
     for_each_rank([&](u32 r) { store_flagged(args.from[r] + at, {}); });
-    return true;
   }
 };
 
@@ -158,11 +160,15 @@ struct DenseThread : InlineBase<kRanks, kFewest> {
       return late;
     });
     if (warp_any(!arrived)) return false;
+    for_each_rank([&](u32 r) { lines[r] = inverted(lines[r]); });
+    return true;
+  }
+
+  DEVICE void clear(u32 slot) const {
+    const u32 at = this->place(slot);
     for_each_rank([&](u32 r) {
       if (r != args.call.comm.rank) store_flagged(args.from[r] + at, {});
-      lines[r] = inverted(lines[r]);
     });
-    return true;
   }
 };
 
@@ -192,7 +198,8 @@ struct PlainEnding {
   DEVICE Pack finish(Math& math) const {
     return math.finish(thread.args.call.divisor);
   }
-  DEVICE bool take_sums(Pack) const { return true; }
+  DEVICE void take_sums(Pack) const {}
+  DEVICE bool await_others() const { return true; }
   DEVICE u32 poll() const { return kOnTime; }
   DEVICE void store(const typename Thread::Value (&sums)[Thread::kMost]) const {
     char* output = thread.args.call.buffer[kOutput];
@@ -217,8 +224,13 @@ DEVICE bool reduce_inline(Thread& thread, const BlockState& block, Ending ending
   const Pack sums = ending.finish(math);
   thread.for_each_rank([&](u32 r) { values[r] = Thread::value_of(sums); });
   if constexpr (kChunked) thread.send(kResultSlot, values);
-  if (!ending.take_sums(sums)) return false;
-  if (kChunked && !thread.receive(kResultSlot, values, [&] { return ending.poll(); })) return false;
+  ending.take_sums(sums);
+  thread.clear(block.inline_calls % 2);  // only now, since others wait for what was just sent
+  if (!ending.await_others()) return false;
+  if constexpr (kChunked) {
+    if (!thread.receive(kResultSlot, values, [&] { return ending.poll(); })) return false;
+    thread.clear(kResultSlot);
+  }
   ending.store(values);
   return true;
 }
@@ -243,6 +255,7 @@ DEVICE bool exchange_inline(const InlineArgs& args, const BlockState& block) {
                                                     : values[0];
   });
   if (!thread.swap(block, values)) return false;
+  thread.clear(block.inline_calls % 2);
 
   if (args.pattern & kKeepsEach) {
     thread.for_each_rank([&](u32 r) { store(r, values[r]); });
