@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/shoal/shoal/internal/agree"
 	"github.com/shoal/shoal/internal/call"
@@ -24,6 +25,10 @@ type Window struct {
 	slot   int
 	closed atomic.Bool
 }
+
+// withdrawalTime bounds the wait for a piece of a put that is in flight when a window is closed. The communicator then
+// fails, because PyTorch's watchdog deregisters memory before it aborts calls that hang.
+const withdrawalTime = 30 * time.Second
 
 // oneSided is what a rank has for puts and signals, from its first window on. Rank.control guards the plain fields.
 type oneSided struct {
@@ -194,7 +199,9 @@ func (r *Rank) releaseWindow(ctx context.Context, w *Window) error {
 	}
 	r.oneSided.windows = slices.DeleteFunc(r.oneSided.windows, func(other *Window) bool { return other == w })
 	n := r.oneSided.remote.Load()
-	err := n.withdraw(ctx, w)
+	limited, cancel := context.WithTimeout(ctx, withdrawalTime)
+	defer cancel()
+	err := n.withdraw(limited, w)
 	if err != nil && n.windows != nil && n.windows.Delivering() {
 		_ = r.GPU.Drain(ctx) // a kernel ends its copy before it notices the failure
 	}
@@ -204,8 +211,8 @@ func (r *Rank) releaseWindow(ctx context.Context, w *Window) error {
 	if w.unmap != nil {
 		err = errors.Join(err, w.unmap(ctx))
 	}
-	if r.Monitor.Err() != nil { // the calls have told of that, and the memory is free all the same
-		return nil
+	if failed := r.Monitor.Err() != nil; failed { // the calls tell of that, and the memory is free all the same
+		err = nil
 	}
 	return err
 }
@@ -222,14 +229,12 @@ func (r *Rank) checkNoWindowIn(address uintptr, bytes int) error {
 
 // drainWindows lets the network have the puts that are complete here. The monitor must still be running.
 func (r *Rank) drainWindows() error {
-	if r.Monitor.Err() != nil {
-		return nil
-	}
+	healthy := r.Monitor.Err() == nil
 	err := r.oneSided.remote.Load().await(r.Monitor.UntilAbort(), (*onesided.Agent).Drain)
-	if !errors.Is(err, fault.Sentinels[fault.Timeout]) {
-		return nil // a rank that is lost or has aborted needs no data
+	if healthy && errors.Is(err, fault.Sentinels[fault.Timeout]) {
+		return err
 	}
-	return err
+	return nil // a rank that is lost or has aborted needs no data
 }
 
 // shutWindows keeps the neighbours out of the caller's memory.

@@ -127,6 +127,7 @@ func (e *Engine) startOneSided(ctx context.Context, c *call.OneSided) *Task {
 	r := &t.oneSided
 	r.call, r.copied, r.started, r.polling, r.alone = *c, 0, false, false, queue{}
 	if t.runner = r; e.Monitor.Err() != nil { // the board may be gone
+		e.push(&r.alone, t) // where it hears of the failure
 		return t
 	}
 	r.peer = e.oneSided.peer(int(c.Root))
