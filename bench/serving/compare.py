@@ -134,7 +134,8 @@ def parse() -> argparse.Namespace:
 def main() -> None:
     flags = parse()
     with closing(Referee(flags)) as referee:
-        for ranks in flags.ranks:
+        # Largest first, since PyTorch's symmetric memory needs all ranks of a group to have had the same groups.
+        for ranks in sorted(set(flags.ranks), reverse=True):
             points = referee.compare(ranks)
             if not flags.json:
                 print(table(points), end="\n\n", flush=True)

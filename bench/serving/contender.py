@@ -29,7 +29,7 @@ class Place:
 
 @dataclass(frozen=True)
 class Operands:
-    """Contiguous bfloat16 matrices of rows by hidden size, and a row of weights. No call may change its inputs."""
+    """Contiguous bfloat16 matrices of rows by hidden size, and a row of weights. Only a call in place changes `x`."""
 
     x: Tensor
     summed: Tensor
@@ -57,6 +57,9 @@ class Contender:
 
     takes: Callable[[int, int], bool] = lambda rows, hidden: True
     """Whether it can run a shape."""
+
+    in_place: bool = False
+    """Whether `summed` must be `x`. Every call then changes the next one's input, so one call alone is checked."""
 
 
 def device_memory(address: int, size: int) -> Tensor:

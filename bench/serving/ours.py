@@ -18,8 +18,6 @@ def contenders(place: Place) -> Iterator[Contender]:
             o.x, o.residual, o.weight, o.eps, group=place.shoal, out=o.normed, residual_out=o.residual_out
         )
 
-    if not hasattr(shoal.torch, "all_reduce_rms_norm"):
-        fused = None  # type: ignore[assignment]
     yield Contender("shoal", all_reduce, fused)
     if place.device == "cuda":
         memory = torch.empty(place.memory_bytes, dtype=torch.uint8, device="cuda")

@@ -21,5 +21,5 @@ def contenders(place: Place) -> Iterator[Contender]:
 
     yield Contender("torch-one-shot", lambda o: ops.one_shot_all_reduce_out(o.x, "sum", name, o.summed), None, memory)
     yield Contender(
-        "torch-two-shot", lambda o: ops.two_shot_all_reduce_out(o.x, "sum", name, o.summed), None, memory, is_resident
+        "torch-two-shot", lambda o: ops.two_shot_all_reduce_(o.x, "sum", name), None, memory, is_resident, in_place=True
     )

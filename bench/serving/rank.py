@@ -69,13 +69,13 @@ class Rank:
         x, summed, residual, residual_out, normed = (
             part[: self.x.numel()].view_as(self.x) for part in memory.view(torch.bfloat16).chunk(OPERANDS)
         )
-        o, wrong = Operands(x, summed, residual, residual_out, normed, self.weight), []
-        x.copy_(self.x), residual.copy_(self.residual)
+        o, wrong = Operands(x, x if contender.in_place else summed, residual, residual_out, normed, self.weight), []
         for form, call in self._forms(contender).items():
             self.batches[name][form] = batch = self._captured(call, o)
             for output in summed, residual_out, normed:
                 output.fill_(torch.nan)
-            batch()
+            x.copy_(self.x), residual.copy_(self.residual)
+            call(o) if contender.in_place else batch()
             if not self._is_right(form, o):
                 wrong.append(form)
         return wrong

@@ -52,7 +52,7 @@ func TestFaultyPeersAreLeftOut(t *testing.T) {
 	if last := slices.Sorted(maps.Keys(report.Points[1].Samples)); !slices.Equal(last, []string{"gloo", "shoal"}) {
 		t.Errorf("after the hang %v ran, want gloo and shoal", last)
 	}
-	if len(report.Ratios["shoal"]) < 1 {
+	if len(report.Ratios["shoal"]) != 3 {
 		t.Errorf("got the ratios %v, want three", report.Ratios)
 	}
 }
