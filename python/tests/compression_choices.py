@@ -23,6 +23,11 @@ def test_compression_of_a_group():
             dist.all_reduce(small, group=group)
             assert bound / 10 < relative_error(large, sum(map(gaussian, range(SIZE)))) < bound
             same(small, total(100) * 1001)
+            for dtype in torch.float32, torch.bfloat16, torch.float16:
+                here = gaussian(RANK)[:-7].to(dtype, copy=True)
+                on_the_host = here.to("cpu", copy=True)
+                dist.all_reduce(here, group=group), dist.all_reduce(on_the_host, group=group)
+                same(here.cpu(), on_the_host)
 
 
 def test_compression_hooks():

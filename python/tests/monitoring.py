@@ -21,17 +21,17 @@ def test_errors_name_the_global_rank_and_the_group():
     world = dist.new_group()
     group = dist.new_group([waiter, absent], group_desc="eval", timeout=timedelta(seconds=60))
     cause = rf'^shoal: [a-z ]+: rank {absent} \(group "eval", member 1, .*\) has not made the call'
-    if RANK == waiter:
+    if waiter == RANK:
         group._get_backend(torch.device("cpu"))._set_default_timeout(timedelta(seconds=0.3))
         with failing("timeout", rf'{cause}.* Rank {waiter} \(group "eval", member 0\) gave up .* the program set'):
             dist.all_reduce(torch.ones(3), group=group)
         world.abort()
-    elif RANK != absent:
+    elif absent != RANK:
         with failing("aborted", rf"{cause}.* After that, rank {waiter} .* aborted this communicator"):
             dist.all_reduce(torch.ones(3), group=world)
     dist.barrier()
     dist.destroy_process_group(world)
-    if RANK >= waiter:
+    if waiter <= RANK:
         dist.destroy_process_group(group)
 
 
