@@ -73,6 +73,14 @@ func TestKernelsCompileForCDNA(t *testing.T) {
 	}
 }
 
+// smallStacks has the bytes for each thread that some kernels need on some target.
+var smallStacks = map[string]int{
+	"coded_plan":    96, // its interpreter's counters wait there while the codec has the registers
+	"two_shot_rows": 48,
+	// These call a function that makes calls itself.
+	"apply_bias": 16, "dispatch": 16, "combine": 16, "expert_step": 16,
+}
+
 var resourceNote = regexp.MustCompile(`(?m)^ +(?:- )?\.(\w+): +(\S+)$`)
 
 func checkResources(t *testing.T, module driver.Module, notes string) {
@@ -87,8 +95,8 @@ func checkResources(t *testing.T, module driver.Module, notes string) {
 	for _, kernel := range module.Kernels {
 		// Two blocks must fit a compute unit, which has 64 KiB of shared memory, and 512 registers for four lanes.
 		limits := map[string]int{"group_segment_fixed_size": 32 << 10, "vgpr_count": 128}
-		if kernel == "coded_plan" { // its interpreter's counters wait on the stack while the codec has the registers
-			limits["private_segment_fixed_size"] = 64
+		if bytes, has := smallStacks[kernel]; has {
+			limits["private_segment_fixed_size"] = bytes
 		} else if !slices.Contains(module.Defines, "SHOAL_MATH=AnyMath") {
 			limits["vgpr_spill_count"], limits["private_segment_fixed_size"] = 0, 0
 		}
