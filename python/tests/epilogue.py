@@ -75,14 +75,15 @@ def test_compiled():
     with spare_group() as group:
 
         def layers(x, residual):
-            x, residual = all_reduce_rms_norm(x * 2, residual, weight, EPS)
+            x, residual = all_reduce_rms_norm(x * 2, residual, weight, EPS, weight_offset=1.0)
             scales = x.new_empty(4, 2, dtype=torch.float32)
             x, _ = all_reduce_rms_norm(
                 x, residual, weight, EPS, group=group, out_dtype=FP8, scale_out=scales, residual_out=residual
             )
             return x.float(), residual, scales
 
-        same(torch.compile(layers, fullgraph=True, backend="aot_eager")(x, residual), layers(x, residual))
+        compiled = torch.compile(layers, fullgraph=True, dynamic=True, backend="aot_eager")
+        same(compiled(x, residual), layers(x, residual))
 
 
 def test_replayed():

@@ -57,9 +57,12 @@ def all_reduce_rms_norm(
 
 
 def _offsets(weight_offset: float) -> bool:
-    if weight_offset not in (0, 1):
+    """Returns a constant, even where torch.compile has made the argument symbolic."""
+    if weight_offset == 1:
+        return True
+    if weight_offset != 0:
         raise Error(f"weight_offset is {weight_offset}; pass 0 or 1, or add it to the weight")
-    return weight_offset == 1
+    return False
 
 
 def _name_of(group: dist.ProcessGroup | None) -> str:
