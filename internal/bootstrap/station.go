@@ -30,6 +30,9 @@ type station struct {
 	all     map[*trunk.Trunk]bool
 }
 
+// stationNameLength is short, because every rank sends the name to every other.
+const stationNameLength = 12
+
 // route leads to another station.
 type route struct {
 	station string
@@ -69,7 +72,7 @@ func moveIn(cfg *config.Config, self member) (*tenant, error) {
 	defer stations.Unlock()
 	if stations.current == nil {
 		s := &station{
-			name: rand.Text(), tenants: map[wire.Digest]*tenant{}, ports: map[string]*ports{},
+			name: rand.Text()[:stationNameLength], tenants: map[wire.Digest]*tenant{}, ports: map[string]*ports{},
 			dialled: map[route]*trunk.Trunk{}, all: map[*trunk.Trunk]bool{},
 		}
 		local, err := socket.Local(s.name).Listen()

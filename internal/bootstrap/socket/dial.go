@@ -173,7 +173,10 @@ func (d dialer) persist(ctx context.Context, endpoint Endpoint, failed func()) (
 }
 
 func (d dialer) attempt(ctx context.Context, endpoint Endpoint) (net.Conn, error) {
-	options := net.Dialer{Timeout: connectTime, KeepAlive: -1}
+	options := net.Dialer{KeepAlive: -1}
+	if endpoint.Network != "unix" { // which never waits, so that a limit could only fail a process that is starved
+		options.Timeout = connectTime
+	}
 	conn, err := options.DialContext(ctx, endpoint.Network, endpoint.Address)
 	if err != nil {
 		return nil, err
