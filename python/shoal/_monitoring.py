@@ -4,6 +4,7 @@ import ctypes
 import gzip
 import json
 import os
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +42,7 @@ def _read(function: str) -> Any:
         core = ctypes.CDLL("libshoal-core.so", os.RTLD_NOLOAD)
     except OSError:
         return None
-    with open(os.memfd_create("shoal-report"), "rb") as file:
+    with tempfile.TemporaryFile() as file:
         error = ctypes.create_string_buffer(_ERROR_BYTES)
         if status := core[function](file.fileno(), error):
             raise shoal.Error(error.value.decode(), "forked" if status == _FORKED else "system")
