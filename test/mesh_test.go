@@ -204,5 +204,5 @@ func TestRanksThatWaitForEachOtherInTwoCommunicators(t *testing.T) {
 	c.start(cue{Act: meetPartner}, 1)
 	endings := c.start(cue{Act: sumOnce, Count: 8, Deadline: deadline}, 0)()
 	c.wantBlame(endings, shoal.ErrTimeout, 1)
-	c.wantWords(endings, "waiting for each other in several communicators", "barrier of another communicator")
+	c.wantWords(endings, "has not made the call", "waiting for each other in several communicators", "barrier of another communicator")
 }

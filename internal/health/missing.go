@@ -107,7 +107,12 @@ func (h *holdUp) blameIdle(t trail, idle []suspect) (findings []string) {
 		h.culprits = excused
 	}
 	if h.ring = len(t.Origins) == 0; h.ring {
-		t.Findings = []string{"the ranks are waiting for each other in several communicators; give their calls the same order"}
+		for _, s := range idle[:min(t.Asked, len(idle))] {
+			t.Findings = append(t.Findings, s.Finding)
+		}
+		t.Findings = []string{
+			fault.JoinSome(t.Findings, "; "), "the ranks are waiting for each other in several communicators, so give their calls the same order",
+		}
 	} else if len(excused) > 0 {
 		h.behind, h.cause = t.Origins, fault.JoinSome(t.Findings, "; ")
 	}

@@ -50,7 +50,7 @@ def test_stats_count_by_group_and_collective():
 def test_a_long_trace_lies_on_the_profilers_clock():
     with (
         mock.patch.dict(os.environ, SHOAL_TRACE_CALLS="1000"),
-        spare_group(group_desc=NAME) as group,
+        spare_group(group_desc="traced") as group,  # the profiler would not escape NAME
         tempfile.TemporaryDirectory() as folder,
     ):
         theirs, ours, both = (Path(folder, name) for name in ("theirs", "ours", "both"))
@@ -65,7 +65,7 @@ def test_a_long_trace_lies_on_the_profilers_clock():
         shoal.write_trace(both, beside=theirs)
         assert len({json.loads(file.read_text())["baseTimeNanoseconds"] for file in (theirs, ours)}) == 1
         events = json.loads(both.read_text())["traceEvents"]
-        calls = [event for event in events if event.get("args", {}).get("group") == NAME]
+        calls = [event for event in events if event.get("args", {}).get("group") == "traced"]
         [step] = [event for event in events if event.get("name") == "step"]
         assert [call["name"] for call in calls] == 200 * ["allreduce"] + ["barrier"], calls
         assert calls[-2]["ts"] < step["ts"] < calls[-1]["ts"] < step["ts"] + step["dur"], (step, calls[-2:])
