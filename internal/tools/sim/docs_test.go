@@ -25,7 +25,7 @@ type docsTable struct {
 
 // readTable returns the table of a page whose header starts so.
 func readTable(t *testing.T, page, header string) docsTable {
-	_, text, found := strings.Cut(string(must(os.ReadFile("../../../docs/" + page))), "\n"+header)
+	_, text, found := strings.Cut(string(must(os.ReadFile("../../../docs/"+page))), "\n"+header)
 	if text, _, _ = strings.Cut(text, "\n\n"); !found {
 		t.Fatalf("no table starts with %q", header)
 	}

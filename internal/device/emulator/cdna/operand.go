@@ -74,7 +74,7 @@ func parseNumber(text string) (operand, bool) {
 
 // parseRegisters takes such forms as v7, s[4:5] and a0.
 func parseRegisters(text string) (operand, bool) {
-	if text == "" || !strings.Contains("sva", text[:1]) {
+	if strings.IndexAny(text, "sva") != 0 {
 		return absent, false
 	}
 	from, to := text[1:], text[1:]

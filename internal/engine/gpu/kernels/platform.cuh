@@ -27,8 +27,8 @@ DEVICE void await_previous_kernel() {
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
-// Lets the stream's next kernel be launched, if it waits so, once every block has called this or ended. That kernel then
-// holds multiprocessors, so a block calls this only when it knows that its peers are running.
+// Lets the stream's next kernel be launched, if it waits so, once every block has called this or ended. That kernel
+// then holds multiprocessors, so a block calls this only when it knows that its peers are running.
 DEVICE void admit_next_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
