@@ -44,4 +44,6 @@ func (s Scale) UnixNano(ticks uint64) uint64 {
 }
 
 // Duration returns the length of so many ticks.
-func (s Scale) Duration(ticks uint64) time.Duration { return time.Duration(float64(ticks) * s.nanosPerTick) }
+func (s Scale) Duration(ticks uint64) time.Duration {
+	return time.Duration(float64(ticks) * s.nanosPerTick)
+}

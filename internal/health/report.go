@@ -90,11 +90,12 @@ func encodeNews(r Report) []byte {
 
 func halved(failure *fault.Error) *fault.Error {
 	half := *failure
-	if half.Origin != nil && len(encode(half.Origin)) > len(encode(failure))/2 {
+	switch {
+	case half.Origin != nil && len(encode(half.Origin)) > len(encode(failure))/2:
 		half.Origin = halved(half.Origin)
-	} else if len(half.Culprits) > 1 {
+	case len(half.Culprits) > 1:
 		half.Culprits = half.Culprits[:len(half.Culprits)/2]
-	} else {
+	default:
 		half.Detail = strings.ToValidUTF8(half.Detail[:len(half.Detail)/2], "")
 	}
 	return &half
