@@ -83,7 +83,8 @@ class Referee:
         for library in map(str, (SHOAL, *self.flags.peer)):
             with self._blaming(library):
                 if not self._is_out(library):
-                    names += self._ask("load", library, patient=True)[0]
+                    seconds = START_SECONDS if library == str(SHOAL) else 10 * self.flags.timeout  # Shoal may compile
+                    names += self.team.ask(self.ranks, seconds, "load", library)[0]
         return names
 
     def _race(self, names: list[str], point: Point) -> Point:

@@ -9,6 +9,7 @@ from contender import Contender, Operands, Place
 
 def contenders(place: Place) -> Iterator[Contender]:
     backend = place.shoal._get_backend(torch.device(place.device))
+    backend.sum_into(*torch.zeros(2, 1, device=place.device))  # connects
 
     def all_reduce(o: Operands) -> None:
         backend.sum_into(o.summed, o.x)

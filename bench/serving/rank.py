@@ -5,6 +5,7 @@ import sys
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from importlib.machinery import SourceFileLoader
 from multiprocessing.connection import Client
 from types import ModuleType
@@ -148,22 +149,25 @@ def add_norm_on_cpu(o: Operands, early: bool) -> None:
     o.normed.copy_(torch.rms_norm(o.residual_out.float(), o.weight.shape, o.weight.float(), o.eps))
 
 
+def answer(rank: Rank, method: str, arguments: tuple[object, ...]) -> object:
+    try:
+        return getattr(rank, method)(*arguments)
+    except Exception as error:  # noqa: BLE001 (a peer may raise anything)
+        if rank.rank == 0:
+            traceback.print_exc()
+        rank.settle()  # which ends the rank if the device is past use
+        return RuntimeError(f"{type(error).__name__}: {error}")
+
+
 def main() -> None:
     folder, device = sys.argv[1:]
     rank, referee = Rank(f"{folder}/store", device), Client(f"{folder}/referee")
     referee.send(rank.rank)
-    while True:
-        try:
+    with suppress(EOFError, ConnectionError):
+        while True:
             method, arguments = referee.recv()
-        except EOFError:
-            os._exit(0)  # NCCL would wait for ever to destroy a communicator that graphs still use
-        try:
-            referee.send(getattr(rank, method)(*arguments))
-        except Exception as error:  # noqa: BLE001 (a peer may raise anything)
-            if rank.rank == 0:
-                traceback.print_exc()
-            rank.settle()  # which ends the rank if the device is past use
-            referee.send(RuntimeError(f"{type(error).__name__}: {error}"))
+            referee.send(answer(rank, method, arguments))
+    os._exit(0)  # NCCL would wait for ever to destroy a communicator that graphs still use
 
 
 if __name__ == "__main__":

@@ -47,21 +47,6 @@ def test_all_reduce_keeps_its_input():
             same(group.all_reduce(x, out=x), summed(rows))
 
 
-def test_fused_form():
-    weight, residual = drawn(1, HIDDEN), drawn(2, 7, HIDDEN)
-    with serving_group() as group:
-
-        def layer(x, residual, weight, offset):
-            return group.all_reduce_rms_norm(x, residual, weight, EPS, offset)
-
-        for call in layer, torch.compile(layer, backend="aot_eager", fullgraph=True):
-            for given, total, offset in (residual.to(DEVICE), summed(7) + residual, 0.0), (None, summed(7), 1.0):
-                out, new_residual = call(partial(7).to(DEVICE), given, weight.to(DEVICE), offset)
-                same(new_residual, total)
-                close(out, normed(total, weight + offset))
-        assert not group.fuses(residual.to(DEVICE), None, weight.float())
-
-
 def test_a_row_does_not_depend_on_its_batch():
     x = torch.randn(3000, 512, generator=torch.Generator().manual_seed(RANK)).bfloat16().to(DEVICE)
     with serving_group(invariant=True) as group:
@@ -96,3 +81,18 @@ def test_a_decoding_step_replays():
             same(plain, summed(9, seed)), same(mixed, want), same(after, summed(9, seed) + residual)
             close(out, normed(summed(9, seed) + residual, weight))
         dist.barrier()
+
+
+def test_fused_form():
+    weight, residual = drawn(1, HIDDEN), drawn(2, 7, HIDDEN)
+    with serving_group() as group:
+
+        def layer(x, residual, weight, offset):
+            return group.all_reduce_rms_norm(x, residual, weight, EPS, offset)
+
+        for call in layer, torch.compile(layer, backend="aot_eager", fullgraph=True):
+            for given, total, offset in (residual.to(DEVICE), summed(7) + residual, 0.0), (None, summed(7), 1.0):
+                out, new_residual = call(partial(7).to(DEVICE), given, weight.to(DEVICE), offset)
+                same(new_residual, total)
+                close(out, normed(total, weight + offset))
+        assert not group.fuses(residual.to(DEVICE), None, weight.float())
