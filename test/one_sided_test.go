@@ -149,7 +149,7 @@ func (p *accessPlayer) play(calls []access, round int) error {
 		run = func() error { return errors.Join(all(shoal.Async(&handle)), handle.Wait(background)) }
 	case 2: // the waits join first, and a collective too
 		run = func() error {
-			joining := append(options, shoal.InGroup(&group))
+			joining := append([]shoal.Option{shoal.InGroup(&group)}, options...)
 			return errors.Join(p.wait(calls, joining), p.Barrier(background, joining...), p.put(calls, joining), group.Run(background))
 		}
 	case 3: // every put is complete before any rank waits
