@@ -24,7 +24,7 @@ const MaxWindows = 4096
 // copyTime is more than a neighbour needs for one copy, unless it is stopped.
 const copyTime = 2 * time.Second
 
-// Counters counts one peer's signals. Only that peer, or the agent that takes its messages, adds to them.
+// Counters counts one peer's signals. Only that peer, or the agent that takes its messages, writes them.
 type Counters [call.Counters]atomic.Uint64
 
 // pair is what one origin writes for one target.

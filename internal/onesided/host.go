@@ -58,7 +58,7 @@ func Reaches(w *call.Window, peer int) bool {
 func (h *Host) CopyTo(place int, put *call.OneSided, from, bytes int) (alive bool, err error) {
 	peer, writing := int(put.Root), &h.pair(h.place, place).writing
 	writing.Store(1)
-	defer writing.Store(0)
+	defer storeRelease(writing, 0)
 	w, src, at := put.Window, unsafe.Add(put.Src.Host, from), uintptr(put.Offset+from)
 	switch dst := memory.Pointer(w.Bases[peer] + at); {
 	case h.slots[place][w.Neighbours[peer].Slot].Load() != uint64(w.Number):
@@ -76,8 +76,15 @@ func (h *Host) CopyTo(place int, put *call.OneSided, from, bytes int) (alive boo
 		"cannot write to the window of rank %d: %v; keep its memory allocated and writable until it is closed", peer, err)}
 }
 
-// SignalTo counts a signal at the neighbour at a place, after all earlier copies. It is a fence too.
-func (h *Host) SignalTo(place, counter int) { h.pair(h.place, place).counters[counter].Add(1) }
+// SignalTo tells the neighbour at a place how many signals it has been sent, after all earlier copies.
+func (h *Host) SignalTo(place, counter int, sent uint64) {
+	storeRelease(&h.pair(h.place, place).counters[counter], sent)
+}
+
+// storeRelease does not wait for the copy's cache lines, so that the word's own is fetched beside them.
+func storeRelease(word *atomic.Uint64, value uint64) {
+	memory.StoreRelease((*uint64)(unsafe.Pointer(word)), value)
+}
 
 // Write implements Sink.
 func (h *Host) Write(to, from uintptr, bytes int) bool {

@@ -15,6 +15,8 @@ const (
 	copyBytes = 1 << 20
 	// promptBytes is the longest put that is made at once, even if nobody waits for it.
 	promptBytes = 64 << 10
+	// briefPolls lasts about as long as a neighbour takes to answer a short put.
+	briefPolls = 2048
 )
 
 // oneSided is what the engine has for windows.
@@ -22,7 +24,7 @@ type oneSided struct {
 	*onesided.Host // nil until the communicator has had one
 	// wake rings a neighbour's doorbell, by its place.
 	wake  func(place int)
-	peers map[int]*oneSidedPeer
+	peers []*oneSidedPeer // by rank, from the first call
 	// polling counts the tasks that depend on the network.
 	polling int
 	// spare is the tasks of a blocking call.
@@ -35,8 +37,8 @@ type oneSidedPeer struct {
 	// puts keeps the calls to a neighbour in order, whichever way each goes. The agent does that for other peers.
 	puts     queue
 	counters *onesided.Counters
-	// taken counts the signals that waits have been promised.
-	taken [call.Counters]uint64
+	// sent counts the signals to a neighbour, and taken those from any peer that waits have been promised.
+	sent, taken [call.Counters]uint64
 }
 
 // oneSidedRun is a put, a signal or a wait.
@@ -57,7 +59,7 @@ type oneSidedRun struct {
 func (e *Engine) UseWindows(windows *onesided.Host) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.oneSided = oneSided{Host: windows, peers: map[int]*oneSidedPeer{}, wake: func(int) {}}
+	e.oneSided = oneSided{Host: windows, peers: make([]*oneSidedPeer, e.Size), wake: func(int) {}}
 	if shared, has := e.Transport.(interface{ Wake(place int) }); has {
 		e.oneSided.wake = shared.Wake
 	}
@@ -67,6 +69,11 @@ func (e *Engine) UseWindows(windows *onesided.Host) {
 func (e *Engine) RunOneSided(ctx context.Context, calls []call.OneSided) (err error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	for e.runBriefly(&calls[0]) {
+		if calls = calls[1:]; len(calls) == 0 {
+			return nil
+		}
+	}
 	tasks := e.oneSided.spare[:0]
 	e.oneSided.spare = nil // another goroutine may come while this one sleeps
 	for i := range calls {
@@ -82,6 +89,32 @@ func (e *Engine) RunOneSided(ctx context.Context, calls []call.OneSided) (err er
 	}
 	e.oneSided.spare = tasks
 	return err
+}
+
+// runBriefly spares a short call on a neighbour its task. It does nothing, and reports false, if the call needs one.
+func (e *Engine) runBriefly(c *call.OneSided) (ended bool) {
+	if e.Monitor.Err() != nil || len(e.active) > 0 {
+		return false
+	}
+	switch peer := e.oneSided.peer(int(c.Root)); {
+	case !peer.near || c.Src.Bytes > promptBytes || c.Src.Bytes > 0 && c.Window.Bases[c.Root] == 0:
+		return false
+	case c.Collective == plan.WaitSignal:
+		awaited := peer.taken[c.Counter] + uint64(c.Count)
+		for polls := 0; peer.counters[c.Counter].Load() < awaited; polls++ {
+			if polls == briefPolls || e.Oversubscribed {
+				return false
+			}
+		}
+		peer.taken[c.Counter] = awaited
+	default:
+		if c.Src.Bytes > 0 {
+			_, _ = e.oneSided.CopyTo(peer.place, c, 0, c.Src.Bytes) // only the kernel's copy can fail
+		}
+		e.finishPut(peer, c)
+	}
+	e.recordBrief(c)
+	return true
 }
 
 // SubmitOneSided is Submit for a one-sided call.
@@ -100,7 +133,7 @@ func (e *Engine) AwaitPuts(ctx context.Context) (err error) {
 	defer e.mu.Unlock()
 	var last []*Task
 	for rank, peer := range e.oneSided.peers {
-		if peer.puts.head != nil {
+		if peer != nil && peer.puts.head != nil {
 			nothing := call.OneSided{Shape: call.Shape{Collective: plan.Put, Root: int32(rank)}}
 			last = append(last, e.startOneSided(ctx, &nothing))
 		}
@@ -170,18 +203,22 @@ func (r *oneSidedRun) advance(t *Task) (ended bool) {
 
 // write makes a put or a signal.
 func (r *oneSidedRun) write(t *Task, onNetwork bool) (ended bool) {
-	e, c := t.engine, &r.call
 	if onNetwork && !r.send(t) || !onNetwork && !r.copy(t) {
 		return false
 	}
-	e.traffic[t.Root] += uint64(c.Src.Bytes)
-	if r.peer.near && c.Signals() {
-		e.oneSided.SignalTo(r.peer.place, c.Counter)
-		if e.oneSided.wake(r.peer.place); int(t.Root) == e.Rank {
+	t.engine.finishPut(r.peer, &r.call)
+	return true
+}
+
+func (e *Engine) finishPut(peer *oneSidedPeer, c *call.OneSided) {
+	if peer.near && c.Signals() {
+		peer.sent[c.Counter]++
+		e.oneSided.SignalTo(peer.place, c.Counter, peer.sent[c.Counter])
+		if e.oneSided.wake(peer.place); int(c.Root) == e.Rank {
 			e.wakeWaiters()
 		}
 	}
-	return true
+	e.traffic[c.Root] += uint64(c.Src.Bytes)
 }
 
 // send has a neighbour confirm the data, because its signals go through the board and would overtake it.

@@ -18,11 +18,8 @@ type lastReading struct {
 	uses  int
 }
 
-// recordShort notes the latest collective, with a time but no length.
-func (e *Engine) recordShort(shape call.Packed, bytes int, signature uint64) {
-	if !health.Checked {
-		return
-	}
+// shortTime returns the time for a short call.
+func (e *Engine) shortTime() uint64 {
 	r := &e.short.reading
 	if r.uses--; r.uses < 0 {
 		now := clock.Ticks()
@@ -31,12 +28,32 @@ func (e *Engine) recordShort(shape call.Packed, bytes int, signature uint64) {
 		}
 		r.ticks = now
 	}
-	entry := e.recorders[0].At(e.calls[0])
-	entry.Number, entry.Shape, entry.Signature = e.calls[0], shape, signature
-	entry.Started, entry.Finished = r.ticks, r.ticks
-	e.history.Record(e.calls[0], shape)
+	return r.ticks
+}
+
+// noteShort gives the latest call of a track a time but no length.
+func (e *Engine) noteShort(track int, shape call.Packed, bytes int, signature uint64) {
+	entry, now := e.recorders[track].At(e.calls[track]), e.shortTime()
+	entry.Number, entry.Shape, entry.Signature = e.calls[track], shape, signature
+	entry.Started, entry.Finished = now, now
 	if e.meter.count(shape, bytes); e.meter.tracing() {
-		e.meter.logs[0].Add(*entry)
+		e.meter.logs[track].Add(*entry)
+	}
+}
+
+// recordBrief counts and notes a one-sided call that has needed no task.
+func (e *Engine) recordBrief(c *call.OneSided) {
+	if e.calls[1]++; health.Checked {
+		shape := c.Pack()
+		e.noteShort(1, shape, c.PartBytes(), shape.Signature(e.calls[1]))
+	}
+}
+
+// recordShort notes the latest collective.
+func (e *Engine) recordShort(shape call.Packed, bytes int, signature uint64) {
+	if health.Checked {
+		e.noteShort(0, shape, bytes, signature)
+		e.history.Record(e.calls[0], shape)
 	}
 }
 

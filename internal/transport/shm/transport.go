@@ -79,9 +79,10 @@ func (t *Transport) Flush() {
 // Fence makes sure that a peer that is falling asleep sees this rank's stores, or else this rank its armed doorbell.
 func (t *Transport) Fence() { t.barrier.Add(1) }
 
-// Wake is Flush for news that has gone to a peer past the links, and has been fenced.
+// Wake is Flush for news that has gone to a peer past the links.
 func (t *Transport) Wake(peer int) {
 	if to := t.links[peer*t.geometry.Channels].peer; to != nil {
+		t.Fence()
 		t.ring(to)
 	}
 }
