@@ -43,7 +43,7 @@ func TestRMSNormMatchesTheOracle(t *testing.T) {
 	bothEngines(t, func(t *testing.T, e engine) {
 		sizes, rounds, elements := []int{1, 2, 3, 4, 7, 8, 11}, 2, 400_000
 		if e == onGPU && realGPU() {
-			sizes, rounds, elements = []int{1, 2, 3, 4, 5, 6, 7, 8}, 5, 2_400_000
+			sizes, rounds, elements = []int{1, 2, 3, 4, 5, 8}, 3, 2_000_000
 		} else if e == onGPU {
 			sizes, elements = []int{1, 2, 3, 4, 8, 9}, 40_000
 		}

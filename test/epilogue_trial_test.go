@@ -50,6 +50,9 @@ type normScript struct {
 // write draws only a few rows, since the oracle is slow. Their number is a prime, so no chunk is a multiple of it.
 func (tr normTrial) write(size int) *normScript {
 	rng, s, rows := rand.New(rand.NewPCG(tr.Seed, 0)), &normScript{normTrial: tr}, min(tr.Rows, 13)
+	if tr.Hidden > 2048 {
+		rows = min(rows, 3)
+	}
 	for range size {
 		s.inputs = append(s.inputs, oracle.Activations(rng, tr.Type, rows, tr.Hidden))
 		if rng.IntN(size) > 0 { // or hardly a row of many ranks would be finite

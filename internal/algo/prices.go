@@ -11,13 +11,13 @@ const gbps = 1e3
 // Price returns the microseconds that the cost model predicts for a call with a built-in algorithm and a protocol.
 func (m *Machine) Price(s call.Shape) float64 {
 	kernel := m.Kernel(s)
-	work, prices := Of(s.Algorithm).work(m, s), m.prices(s.Protocol, kernel)
+	work, prices := Of(s.Algorithm).work(m, s), m.prices(s.Protocol, kernel, s.IsDense())
 	return prices.Time(&work) + m.followUpPrice(&s, kernel)
 }
 
 // PricePointToPoint returns the microseconds that the cost model predicts for a send inside a host.
 func (m *Machine) PricePointToPoint(bytes int) float64 {
-	prices := m.prices(plan.Simple, call.PointToPoint)
+	prices := m.prices(plan.Simple, call.PointToPoint, false)
 	return prices.Time(&Work{Inside: {Hops: 1, Messages: 1, Bytes: float64(bytes), Peers: 1}})
 }
 
@@ -29,7 +29,7 @@ func (m *Machine) Offers(p plan.Protocol) bool {
 	return !m.GPUs.interpretsOnly() && (p != plan.LL128 || m.GPUs.Only(Fabric))
 }
 
-func (m *Machine) prices(p plan.Protocol, kernel call.Kernel) Prices {
+func (m *Machine) prices(p plan.Protocol, kernel call.Kernel, dense bool) Prices {
 	prices := Prices{Links: [numTiers]Link{
 		Inside:        sharedMemory[p],
 		BetweenGroups: {Rate: m.groupGBps * gbps},
@@ -37,7 +37,7 @@ func (m *Machine) prices(p plan.Protocol, kernel call.Kernel) Prices {
 		Adding:        {Rate: 4.5 * gbps},
 	}}
 	if m.GPUs != nil {
-		prices.Start, prices.Links[Inside] = m.GPUs.prices(p, kernel)
+		prices.Start, prices.Links[Inside] = m.GPUs.prices(p, kernel, dense)
 		prices.Links[InBlock].Rate = m.GPUs.blockRate(call.TwoShot)
 	}
 	if m.GPUs != nil && (m.Adapters.RDMA || !m.GPUs.HostPeers) {
@@ -61,6 +61,7 @@ const (
 	blockRate        = 10 * gbps
 	twoShotBlockRate = blockRate / 0.45
 	inlineRate       = 130 * gbps
+	denseRate        = 500 * gbps // of the inline kernels without flags, on an H100
 )
 
 var flaggedRate = [plan.NumProtocols]float64{plan.LL: 90 * gbps, plan.LL128: 105 * gbps}
@@ -81,7 +82,7 @@ func (g *GPUs) blockRate(kernel call.Kernel) float64 {
 
 // prices takes the slower of the kernel and the links. A flag arrives in half a round trip, and the fence
 // of the simple protocol takes a whole one before it.
-func (g *GPUs) prices(p plan.Protocol, kernel call.Kernel) (start float64, link Link) {
+func (g *GPUs) prices(p plan.Protocol, kernel call.Kernel, dense bool) (start float64, link Link) {
 	if g.StreamWaits { // every hop waits for a switch between processes
 		return 0, Link{Hop: 150, Message: GPUMessage, Rate: 25 * gbps}
 	}
@@ -94,6 +95,9 @@ func (g *GPUs) prices(p plan.Protocol, kernel call.Kernel) (start float64, link 
 	switch {
 	case inline:
 		start, hop, rate, share = 0, 0.2+flag, inlineRate, 1
+		if dense {
+			rate, share = denseRate, 1/Payload[p]
+		}
 	case kernel == call.TwoShot:
 		rate, share = twoShotBlockRate*blocks, 1
 	case p != plan.Simple:

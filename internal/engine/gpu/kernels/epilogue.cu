@@ -1,10 +1,5 @@
-// The all-reduce kernels with an epilogue, for the float sum that SHOAL_MATH names.
-#include "epilogue_inline.cuh"
+// The other kernels with an epilogue. Apart from the inline ones, neither module is the last to finish compiling.
 #include "epilogue_two_shot.cuh"
-
-KERNEL(inline_one_shot_rows, InlineRowsArgs, args) { run_inline_rows<SHOAL_MATH, kOneShot>(args); }
-
-KERNEL(inline_two_shot_rows, InlineRowsArgs, args) { run_inline_rows<SHOAL_MATH, kTwoShot>(args); }
 
 KERNEL(two_shot_rows, TwoShotRowsArgs, args) {
   SHARED(TwoShotState, state);
@@ -34,7 +29,7 @@ KERNEL(normalise_rows, FollowUpArgs, args) {
       whole = whole + add_run(e, partials.of[2 * lane()], partials.of[2 * lane() + 1], segments);
       sync_shared();
     }
-    const RowFactors factors(e, whole);
+    const RowFactors factors = factors_of<SHOAL_MATH>(e, whole);
     for (u32 segment = warp; segment < e.segments; segment += warps) {
       const Spot spot = Spot::in(e, u32(row), segment);
       const Pack sums = load_spot<false>(args.sums + spot.offset, spot.bytes);

@@ -118,51 +118,78 @@ DEVICE Partial add_run(const Epilogue& e, Partial even, Partial odd, u32 segment
   return ((2 * lane() < segments ? even : none) + (2 * lane() + 1 < segments ? odd : none)).across_lanes(e);
 }
 
-struct RowFactors {
-  float inverse_rms;
-  u32 peak;  // as in Partial
+// Returns the scale under which a magnitude becomes the largest 8-bit float.
+DEVICE float scale_for(const Epilogue& e, u32 peak) {
+  const float scale = as_float(peak) / (e.out_type == kFloat8E4M3 ? 448.0f : 240.0f);
+  return as_float(larger_magnitude(canonical(scale), as_bits(0x1p-126f)));
+}
 
-  RowFactors() = default;
-  DEVICE RowFactors(const Epilogue& e, Partial row)
-      : inverse_rms(1 / square_root(row.squares / e.hidden + e.epsilon)), peak(row.peak) {}
+// The last two are for 8-bit floats, unless each group has a scale of its own.
+struct RowFactors {
+  float inverse_rms, scale, reciprocal;
 };
 
-// Stores normalised elements as FP8, with their scale. Every lane of the warp must call it.
 template <class Math>
-OUTLINED void store_float8(const Epilogue& e, Pack normed, u32 row, u32 column, u32 bytes, float row_peak) {
-  const Math values = widened<Math>(normed);
-  float scale;
+DEVICE RowFactors factors_of(const Epilogue& e, Partial row) {
+  RowFactors f = {1 / square_root(row.squares / e.hidden + e.epsilon)};
+  if (e.scaling == kNoScale || e.scaling == kGroupScale) return f;
   if (e.scaling == kGivenScale) {
-    scale = as_float(load_unit<u32>(e.scales));
-  } else {
-    u32 peak = largest_magnitude(values);
-#pragma unroll 1
-    for (u32 mask = 1; e.scaling == kGroupScale && mask * kPackBytes < 1u << e.group_bits; mask *= 2)
-      peak = larger_magnitude(peak, shuffle_xor(peak, mask));
-    if (e.scaling == kRowScale) {  // rounding keeps the order, so this is the largest that the row has become
-      Math largest = widened<Math>({});
-      largest.sum[0] = row_peak;
-      peak = as_bits(widened<Math>(largest.finish_simply(0)).sum[0]);
-    }
-    const float unbounded = as_float(peak) / (e.out_type == kFloat8E4M3 ? 448.0f : 240.0f);
-    scale = as_float(larger_magnitude(canonical(unbounded), as_bits(0x1p-126f)));
-    if (bytes != 0 && (column & ((1u << e.group_bits) - 1)) == 0)
-      e.scales[u64(row) * e.row_scales + (column >> e.group_bits)] = scale;
+    f.scale = as_float(load_unit<u32>(e.scales));
+  } else {  // rounding keeps the order, so the peak becomes the largest of the results
+    Math largest = widened<Math>({});
+    largest.sum[0] = as_float(row.peak) * f.inverse_rms;
+    f.scale = scale_for(e, as_bits(widened<Math>(largest.finish_simply(0)).sum[0]));
   }
-  const float reciprocal = 1 / scale;
+  f.reciprocal = 1 / f.scale;
+  return f;
+}
+
+template <class Math>
+OUTLINED u64 narrow_in_software(Pack normed, float reciprocal, u32 type) {
+  const Math values = widened<Math>(normed);
   u64 codes = 0;
 #pragma unroll
   for (u32 i = 0; i < kPackElements<Math>; i++)
-    codes |= u64(narrow_float8(values.sum[i] * reciprocal, e.out_type)) << (8 * i);
+    codes |= u64(narrow_float8(values.sum[i] * reciprocal, type)) << (8 * i);
+  return codes;
+}
+
+// Returns a byte for each element.
+template <class Math>
+DEVICE u64 float8_codes(Pack normed, float reciprocal, u32 type) {
+#ifdef SHOAL_NARROWS_E4M3
+  if (type == kFloat8E4M3) {
+    const Math values = widened<Math>(normed);
+    u64 codes = 0;
+#pragma unroll
+    for (u32 i = 0; i < kPackElements<Math>; i += 2)
+      codes |= u64(narrow_e4m3(values.sum[i] * reciprocal, values.sum[i + 1] * reciprocal)) << (8 * i);
+    return codes;
+  }
+#endif
+  return narrow_in_software<Math>(normed, reciprocal, type);
+}
+
+// Stores normalised elements as FP8, with their scale. Every lane of the warp must call it.
+template <class Math, bool kAligned>
+DEVICE void store_float8(const Epilogue& e, const Spot& spot, Pack normed, RowFactors f) {
+  if (e.scaling == kGroupScale) {
+    u32 peak = largest_magnitude(widened<Math>(normed));
+#pragma unroll 1
+    for (u32 mask = 1; mask * kPackBytes < 1u << e.group_bits; mask *= 2)
+      peak = larger_magnitude(peak, shuffle_xor(peak, mask));
+    f.scale = scale_for(e, peak);
+    f.reciprocal = 1 / f.scale;
+  }
+  if (spot.bytes == 0) return;
+  if (e.scaling != kGivenScale && (spot.column & ((1u << e.group_bits) - 1)) == 0)
+    e.scales[u64(spot.row) * e.row_scales + (spot.column >> e.group_bits)] = f.scale;
 
   constexpr u32 kElementBytes = kPackBytes / kPackElements<Math>;
-  char* to = e.out + (u64(row) * e.row_bytes + column) / kElementBytes;
-  if (bytes == kPackBytes && u64(to) % kPackElements<Math> == 0) {
-    kElementBytes == 2 ? void(*(u64*)to = codes) : void(*(u32*)to = u32(codes));
-    return;
-  }
-#pragma unroll 1
-  for (u32 i = 0; i < bytes / kElementBytes; i++) to[i] = char(codes >> (8 * i));
+  const u64 codes = float8_codes<Math>(normed, f.reciprocal, e.out_type);
+  char* to = e.out + spot.offset / kElementBytes;
+  if constexpr (kAligned) return kElementBytes == 2 ? void(*(u64*)to = codes) : void(*(u32*)to = u32(codes));
+  store_some<sizeof(u64)>(to, from_halves(codes, 0), spot.bytes / kElementBytes);
 }
 
 template <class Math>
@@ -177,7 +204,7 @@ template <class Math, bool kAligned>
 DEVICE void store_normalised(const Epilogue& e, const Spot& spot, Pack sums, Pack weights, RowFactors factors) {
   const Pack normed = normalised<Math>(e, sums, weights, factors);
   if (e.scaling == kNoScale) return store_spot<kAligned>(e.out + spot.offset, normed, spot.bytes);
-  store_float8<Math>(e, normed, spot.row, spot.column, spot.bytes, as_float(factors.peak) * factors.inverse_rms);
+  store_float8<Math, kAligned>(e, spot, normed, factors);
 }
 
 // Stores all that comes of a pack of sums. Every lane of the warp must call it.

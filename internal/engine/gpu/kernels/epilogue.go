@@ -51,22 +51,26 @@ type Epilogues struct {
 	applyBias driver.Kernel
 }
 
+// epilogueModuleCount is two for each float sum, and one for the bias.
+const epilogueModuleCount = 2*anyMath + 1
+
 func epilogueModules() (modules []driver.Module) {
 	for _, math := range mathNames[:anyMath] {
-		modules = append(modules, driver.Module{
-			Files: source, Main: "epilogue.cu", Defines: []string{"SHOAL_MATH=" + math},
-			Kernels: []string{"inline_one_shot_rows", "inline_two_shot_rows", "two_shot_rows", "normalise_rows"},
-		})
+		defines := []string{"SHOAL_MATH=" + math}
+		modules = append(modules,
+			driver.Module{Files: source, Main: "epilogue_inline.cu", Defines: defines, Kernels: []string{"inline_one_shot_rows", "inline_two_shot_rows"}},
+			driver.Module{Files: source, Main: "epilogue.cu", Defines: defines, Kernels: []string{"two_shot_rows", "normalise_rows"}})
 	}
 	return append(modules, driver.Module{Files: source, Main: "bias.cu", Kernels: []string{"apply_bias"}})
 }
 
 // newEpilogues takes the kernels of epilogueModules.
 func newEpilogues(loaded [][]driver.Kernel) Epilogues {
-	e := Epilogues{applyBias: loaded[anyMath][0]}
-	for math, k := range loaded[:anyMath] {
-		e.fused[math] = [...]driver.Kernel{call.InlineOneShot: k[0], call.InlineTwoShot: k[1], call.TwoShot: k[2]}
-		e.normalise[math] = k[3]
+	e := Epilogues{applyBias: loaded[epilogueModuleCount-1][0]}
+	for math := range anyMath {
+		inline, other := loaded[2*math], loaded[2*math+1]
+		e.fused[math] = [...]driver.Kernel{call.InlineOneShot: inline[0], call.InlineTwoShot: inline[1], call.TwoShot: other[0]}
+		e.normalise[math] = other[1]
 	}
 	return e
 }

@@ -81,7 +81,8 @@ struct RowEnding {
     for (u32 i = 0; i < 2; i++) {
       const u32 segment = 2 * lane() + i, turn = kChunked ? segment * e.owners_reciprocal >> 16 : segment;
       owner[i] = kChunked ? segment - turn * owners() : thread.args.call.comm.rank;
-      if (segment < segments) notes[i] = load_flagged(thread.args.from[owner[i]] + note_of(row * e.row_warps + turn));
+      const char* note = thread.args.from[owner[i]] + note_of(row * e.row_warps + turn);
+      notes[i] = segment < segments ? load_flagged(note) : Pack{};
     }
 #pragma unroll
     for (u32 i = 0; i < 2; i++) {
@@ -92,7 +93,7 @@ struct RowEnding {
 
   DEVICE void add_notes() {
     auto partial = [&](u32 i) { return Partial{as_float(notes[i].word[0]), notes[i].word[2]}; };
-    factors = RowFactors(e, add_run(e, partial(0), partial(1), e.segments));
+    factors = factors_of<Math>(e, add_run(e, partial(0), partial(1), e.segments));
   }
 
   DEVICE void store(Pack (&sums)[Thread::kMost]) {

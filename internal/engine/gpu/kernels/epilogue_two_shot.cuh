@@ -111,7 +111,7 @@ struct RowRounds {
         operands[i] = load_operand<kAligned>(e, spot(i));
       }
       const Partial even = {as_float(pair.word[0]), pair.word[1]}, odd = {as_float(pair.word[2]), pair.word[3]};
-      const RowFactors factors = e.weight ? RowFactors(e, add_run(e, even, odd, e.segments)) : RowFactors{};
+      const RowFactors factors = e.weight ? factors_of<Math>(e, add_run(e, even, odd, e.segments)) : RowFactors{};
 #pragma unroll
       for (u32 i = 0; i < kSegments; i++)
         finish_spot<Math, kAligned>(e, call.buffer[kOutput], spot(i), sums[i], operands[i], factors);

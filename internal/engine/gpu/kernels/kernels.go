@@ -102,7 +102,7 @@ func Load(device driver.Device, options driver.Options) (*Set, error) {
 	}
 	k := loaded[numMaths]
 	set := &Set{FewTransfers: k[0], ManyTransfers: k[1], AwaitPeers: k[2], Probe: k[3], StoreWords: k[4], Compress: loaded[numMaths+1][0]}
-	set.Epilogues = newEpilogues(loaded[len(loaded)-numMaths:])
+	set.Epilogues = newEpilogues(loaded[len(loaded)-epilogueModuleCount:])
 	for math, k := range loaded[:numMaths] {
 		set.collectives[math] = Collectives{
 			Plan:  [...]driver.Kernel{plan.LL: k[0], plan.LL128: k[1], plan.Simple: k[2]},

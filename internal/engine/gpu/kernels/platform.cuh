@@ -219,6 +219,16 @@ DEVICE u32 narrow_bfloat16(float low, float high) {
   return bits;
 }
 
+#if __CUDA_ARCH__ >= 900
+// Defined only where the hardware has it. It saturates, and turns any NaN into 0x7f.
+#define SHOAL_NARROWS_E4M3
+DEVICE u32 narrow_e4m3(float low, float high) {
+  u16 codes;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(codes) : "f"(high), "f"(low));
+  return codes;
+}
+#endif
+
 #else  // AMD's CDNA. It needs none of HIP's headers or device libraries.
 
 // The lanes of a warp run in lockstep here, so none may wait for something that another has yet to do.
