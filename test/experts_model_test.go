@@ -56,6 +56,9 @@ func drawExpertBatch(seed uint64, config shoal.ExpertConfig, ranks, router int, 
 	favourite := rng.IntN(config.Experts)
 	for rank := range ranks {
 		count := []int{0, config.MaxTokens, 1 + rng.IntN(config.MaxTokens), 1 + rng.IntN(config.MaxTokens)}[rng.IntN(4)]
+		if seed%3 == 0 { // which gives the blocks of a combine teams
+			count = min(count, 2)
+		}
 		if counts != nil {
 			count = counts[rank%len(counts)]
 		}

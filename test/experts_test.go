@@ -51,6 +51,28 @@ func TestExpertsWithLongRowsAndManyTokens(t *testing.T) {
 	})
 }
 
+// Ranks need not agree on it, so the last keeps its outputs in ordinary memory.
+func TestACombineReadsRegisteredOutputsInPlace(t *testing.T) {
+	t.Setenv("SHOAL_MAX_BLOCKS", "2")
+	newWorld(t, onGPU, 3).each(t, func(m *member) error {
+		memory, err := m.Alloc(background, shoal.Uint8, 64<<20)
+		if err != nil {
+			return err
+		}
+		ordinary, want := m.memory, uint64(0)
+		defer func() { m.memory = ordinary }()
+		if m.Rank() < 2 {
+			m.memory, want = memory, 4*4
+		}
+		err = playManyExperts(m, 4, fusedExperts)
+		if direct := m.Stats().DirectCalls; err != nil || direct != want {
+			return errors.Join(err, fmt.Errorf("%d calls were direct, want %d", direct, want))
+		}
+		m.memory = memory
+		return playExperts(m, 2, shoal.ExpertConfig{Experts: 48, TopK: 16, Hidden: 4096, Type: shoal.Float32, MaxTokens: 12}, fusedExperts)
+	})
+}
+
 func TestExpertsReplayWithNewRouting(t *testing.T) { newWorld(t, onGPU, 3).each(t, replayExperts) }
 
 func TestExpertsOnUsersMachines(t *testing.T) {

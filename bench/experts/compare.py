@@ -40,6 +40,11 @@ def with_shoal(experts: shoal.torch.Experts, x: Tensor, ids: Tensor, weights: Te
     return dispatched.rows, dispatched.counts, experts.combine(dispatched.rows, weights, dispatched.routing)
 
 
+def with_registered(experts: shoal.torch.Experts, outputs: Tensor, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
+    """As if the experts had written their outputs to a registered tensor."""
+    return experts.combine(outputs, weights, experts.dispatch(x, ids).routing)
+
+
 def check(name: str, got: rivals.Result, want: rivals.Result) -> None:
     count = int(want[1].sum())
     if not (got[1].tolist() == want[1].tolist() and got[0][:count].equal(want[0][:count])):
@@ -58,7 +63,7 @@ def repeated(run: Callable[..., object], batches: list[Batch], calls: int, graph
     captured = torch.cuda.CUDAGraph()
     with torch.cuda.graph(captured):
         run_all()
-    return captured.replay
+    return partial(torch.cuda.CUDAGraph.replay, captured)
 
 
 def slowest_seconds(run: Callable[[], object], on_gpu: bool) -> float:
@@ -71,7 +76,7 @@ def slowest_seconds(run: Callable[[], object], on_gpu: bool) -> float:
     run()
     finish()
     dist.all_reduce(seconds.fill_(time.perf_counter() - start), dist.ReduceOp.MAX)
-    return seconds.item()
+    return float(seconds)
 
 
 def compare(
@@ -99,7 +104,11 @@ def compare(
         "copy floor": (lambda *_: floor[0].copy_(floor[1]), on_gpu),
     }
     if on_gpu:
-        contenders["shoal eager"] = ours, False
+        outputs = ours(*batches[0])[0]
+        experts.register(outputs)
+        registered = partial(with_registered, experts, outputs)
+        torch.testing.assert_close(registered(*batches[0]), ours(*batches[0])[2], rtol=0, atol=0)
+        contenders |= {"shoal registered": (registered, True), "shoal eager": (ours, False)}
     if group:
         gathering, sorting = (
             rival(group, flags.experts, device) for rival in (rivals.gather_and_scatter, rivals.sort_and_exchange)
@@ -123,6 +132,11 @@ def compare(
     return {name: statistics.median(values) for name, values in times.items()}
 
 
+def say(text: str) -> None:
+    if dist.get_rank() == 0:
+        print(text, flush=True)
+
+
 def main() -> None:
     flags = parse()
     warnings.simplefilter("ignore", FutureWarning)  # about names of collectives that PyTorch 2.11 still needs
@@ -134,20 +148,24 @@ def main() -> None:
         if torch.cuda.device_count() < ranks:  # NCCL's blocks must all be resident, as in bench/gpu
             for name, value in {"MULTI_RANK_GPU_ENABLE": 1, "NVLS_ENABLE": 0, "MAX_CTAS": 128 // ranks}.items():
                 os.environ.setdefault(f"NCCL_{name}", str(value))
+            os.environ.setdefault("SHOAL_MAX_BLOCKS", "0")  # or Shoal would take NCCL's count
     torch.manual_seed(rank)
-    say = partial(print, flush=True) if rank == 0 else lambda *_: None
     say(f"{ranks} ranks on {'the CPU' if flags.cpu else torch.cuda.get_device_name()}, microseconds")
-    leads = []
+    leads: dict[str, list[float]] = {}
     for tokens in flags.tokens:
         # A new group for each size, whose eager calls have seen no capture.
         group = None if flags.alone else dist.new_group(backend="gloo" if flags.cpu else "nccl")
         times = compare(tokens, flags, group, device)
         say(f"{tokens} tokens: " + ", ".join(f"{name} {value:.1f}" for name, value in times.items()))
-        if group:
-            leads.append(min(value for name, value in times.items() if name.startswith("all-")) / times["shoal"])
-            say(f"  {leads[-1]:.2f}x the better rival, {times['copy floor'] / times['shoal']:.0%} of the copy floor")
-    if leads:
-        say(f"geometric mean: {statistics.geometric_mean(leads):.2f}x")
+        rival = min((value for name, value in times.items() if name.startswith("all-")), default=None)
+        for name in times:
+            if rival and name.startswith("shoal"):
+                leads.setdefault(name, []).append(lead := rival / times[name])
+                say(
+                    f"  {name}: {lead:.2f}x the better rival, {times['copy floor'] / times[name]:.0%} of the copy floor"
+                )
+    for name, values in leads.items():
+        say(f"{name}: {statistics.geometric_mean(values):.2f}x in the geometric mean")
     dist.destroy_process_group()
 
 

@@ -1,5 +1,7 @@
 """The rivals' work on rows, as one kernel each, which touches only the rows that exist."""
 
+# mypy: disable-error-code="untyped-decorator, no-untyped-def"
+
 import torch
 import triton
 import triton.language as tl
@@ -7,7 +9,7 @@ from torch import Tensor
 
 
 @triton.jit
-def _gather(rows, places, source, order, end, top_k: tl.constexpr, hidden: tl.constexpr, span: tl.constexpr):  # type: ignore[no-untyped-def]
+def _gather(rows, places, source, order, end, top_k: tl.constexpr, hidden: tl.constexpr, span: tl.constexpr):
     row = tl.program_id(0).to(tl.int64)
     entry, exists = tl.load(order + row), row < tl.load(end)
     tl.store(places + entry, tl.where(exists, row, -1))
@@ -18,7 +20,7 @@ def _gather(rows, places, source, order, end, top_k: tl.constexpr, hidden: tl.co
 
 
 @triton.jit
-def _add(out, rows, places, weights, top_k: tl.constexpr, hidden: tl.constexpr, span: tl.constexpr):  # type: ignore[no-untyped-def]
+def _add(out, rows, places, weights, top_k: tl.constexpr, hidden: tl.constexpr, span: tl.constexpr):
     token, columns = tl.program_id(1).to(tl.int64), tl.program_id(0) * span + tl.arange(0, span)
     total = tl.zeros([span], tl.float32)
     for choice in tl.static_range(top_k):

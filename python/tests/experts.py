@@ -96,6 +96,15 @@ def test_a_graph_replays_with_new_routing():
         same(out, plain_layer(*batch))
 
 
+def test_registered_outputs():
+    experts, (x, ids, weights) = make(), draw(RANK)
+    outputs = torch.empty(experts.max_rows, HIDDEN, device=DEVICE)
+    experts.register(outputs)
+    dispatched = experts.dispatch(x, ids)
+    got = experts.combine(outputs.copy_(dispatched.rows), weights, dispatched.routing)
+    same(got, x * (weights * (ids >= 0)).sum(1, keepdim=True))
+
+
 def test_bad_arguments():
     experts = make()
     x, ids, _ = draw(0)

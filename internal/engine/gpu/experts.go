@@ -44,7 +44,7 @@ func (e *Engine) FusesExperts() bool {
 
 // NewExperts involves no other rank, but may wait for every kernel of the context. Free must follow, even if it fails.
 func (e *Engine) NewExperts(set *call.ExpertSet) (x *Experts, err error) {
-	x = &Experts{engine: e, set: set, blocks: min(e.sizes.Blocks, set.MaxTokens*set.Ranks)}
+	x = &Experts{engine: e, set: set, blocks: min(e.sizes.Blocks, set.MaxTokens*set.Ranks<<kernels.MaxTeamBits)}
 	if x.kernels, err = kernels.LoadExperts(e.device, e.device.compiling); err != nil {
 		return x, err
 	}
@@ -78,10 +78,10 @@ func (x *Experts) allocate(bytes int) (*mem.Block, error) {
 
 func (x *Experts) offerRegion() error {
 	set, group := x.set, x.engine.table.Group
-	// For each token of a round, a slot has room for one from every rank, or for all its rows.
+	// For each token of a round, a slot has room for one from every rank, or for all its rows and their addresses.
 	tokenBytes := max(set.Ranks, set.TopK) * set.RowBytes()
 	tokens := min(max(1, roundBytes/tokenBytes), call.CeilDiv(set.MaxTokens, x.blocks))
-	slotBytes := call.RoundUp(tokens*tokenBytes, 256)
+	slotBytes := call.RoundUp(tokens*(tokenBytes+8*set.TopK), 256)
 	blockBytes := kernels.ExpertSlots*slotBytes + call.RoundUp(set.Ranks*set.EntriesBytes(), 256)
 	x.args.RoundTokens, x.args.RoundBytes, x.args.BlockBytes = uint32(tokens), uint64(slotBytes), uint64(blockBytes)
 	region, err := x.allocate(x.blocks * blockBytes)
@@ -140,7 +140,7 @@ func (x *Experts) Workspace() driver.Ptr { return x.own[0].Address }
 
 // LaunchStep queues one step of a call.
 func (x *Experts) LaunchStep(c *call.ExpertCall, step call.ExpertStep, stream driver.Stream) error {
-	return x.launch(c, stream, func(e *Engine, args *kernels.ExpertArgs) error {
+	return x.launch(c, stream, func(e *Engine, args *kernels.ExpertArgs, _ *order) error {
 		args.Step = uint32(step)
 		return e.device.Launch(x.kernels.Step, x.stepBlocks(), e.sizes.Threads, kernels.Argument(args), stream)
 	})
@@ -156,11 +156,8 @@ func (x *Experts) stepBlocks() int {
 
 // LaunchFused queues the kernel that moves a call's tokens or rows between the ranks of a fused set.
 func (x *Experts) LaunchFused(c *call.ExpertCall, stream driver.Stream) error {
-	return x.launch(c, stream, func(e *Engine, args *kernels.ExpertArgs) error {
-		shape, kernel := c.Shape(x.set), x.kernels.Dispatch
-		if c.Collective == plan.Combine {
-			kernel = x.kernels.Combine
-		}
+	return x.launch(c, stream, func(e *Engine, args *kernels.ExpertArgs, o *order) error {
+		shape := c.Shape(x.set)
 		args.Shape, args.Recorded = shape.Pack(), 0
 		args.Hash = args.Shape.Hash()
 		size := call.Call{Shape: call.Shape{Type: x.set.Type, Count: c.TokenCount * x.set.TopK * x.set.Hidden}}
@@ -170,12 +167,18 @@ func (x *Experts) LaunchFused(c *call.ExpertCall, stream driver.Stream) error {
 			}
 			args.Recorded = 1
 		}
-		return e.device.Launch(kernel, x.blocks, e.sizes.Threads, kernels.Argument(args), stream)
+		if c.Collective != plan.Combine {
+			args.Buffers.Row[plan.Input] = kernels.Unregistered
+			return e.device.Launch(x.kernels.Dispatch, x.blocks, e.sizes.Threads, kernels.Argument(args), stream)
+		}
+		e.registry.BeginLaunch(o.capture != 0)
+		args.Buffers = e.describeBuffers(&c.Rows, nil)
+		return cmp.Or(e.device.Launch(x.kernels.Combine, x.blocks, e.sizes.Threads, kernels.Argument(args), stream), e.registry.EndLaunch(stream))
 	})
 }
 
 // launch keeps the communicator's kernels in order, as Engine.Launch does.
-func (x *Experts) launch(c *call.ExpertCall, stream driver.Stream, kernel func(*Engine, *kernels.ExpertArgs) error) error {
+func (x *Experts) launch(c *call.ExpertCall, stream driver.Stream, kernel func(*Engine, *kernels.ExpertArgs, *order) error) error {
 	e := x.engine
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -185,7 +188,7 @@ func (x *Experts) launch(c *call.ExpertCall, stream driver.Stream, kernel func(*
 	o, err := e.begin(stream)
 	if err == nil {
 		x.describe(c)
-		err = cmp.Or(kernel(e, &x.args), e.end(o))
+		err = cmp.Or(kernel(e, &x.args, o), e.end(o))
 	}
 	if err != nil {
 		return e.monitor.Fail(err)

@@ -1,5 +1,7 @@
 """Dispatch and combine for a mixture of experts, with autograd."""
 
+# mypy: disable-error-code="untyped-decorator, no-any-return"
+
 import itertools
 from typing import Any, NamedTuple
 
@@ -63,7 +65,7 @@ class Experts:
         like = torch.empty(0, dtype=dtype, device=device)
         backend = _backend(group, like)
         native = shoal.torch._EXTENSION.load().Experts(backend, like, experts, top_k, hidden, max_tokens, max_rows or 0)
-        self.dtype = dtype
+        self.dtype, self._group = dtype, group
         self.max_rows: int = native.max_rows
         self.local_experts: int = experts // backend.size()
         self._native, self._number = native, next(_numbers)
@@ -94,6 +96,14 @@ class Experts:
         if (wanted and torch.is_grad_enabled()) or torch.compiler.is_compiling():
             return _combine(outputs, weights, routing.table, routing.tokens, self._number)
         return self._native.combine(outputs, weights, routing.table, routing.tokens)
+
+    def register(self, outputs: Tensor) -> None:
+        """Lets peers read a tensor on the GPU in place, so that a combine of outputs that lie in it copies nothing.
+
+        It needs no call by the other ranks. The group keeps the tensor until it is destroyed.
+        """
+        if not outputs.is_cpu:
+            _backend(self._group, outputs).register_tensor(outputs)
 
     def close(self) -> None:
         """Frees the memory, which is otherwise held until the group is destroyed. Every rank calls it."""

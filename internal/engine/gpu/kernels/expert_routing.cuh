@@ -7,7 +7,6 @@
 
 constexpr u32 kMaxThreads = 512;
 constexpr u32 kEntriesPerPack = kPackBytes / sizeof(u16);
-constexpr u32 kScanGroup = 32;
 constexpr u16 kNoKey = 0xffff;
 
 // Each rank's number of tokens, and the largest.
@@ -19,7 +18,7 @@ struct TokenCounts {
 // What a counting sort keeps in shared memory. The first two are by key.
 struct Sorting {
   u32 start[kMaxExperts + 1], next[kMaxExperts];
-  u32 groups[kMaxExperts / kScanGroup];
+  u32 groups[kMaxExperts / kWarp];
   u16 tile[kMaxThreads];
 };
 
@@ -29,11 +28,16 @@ struct Range {
 
 DEVICE u32 ceil_div(u32 a, u32 b) { return (a + b - 1) / b; }
 
-// This block's share of a rank's tokens. Ranks start at different blocks, which spreads batches of a few tokens.
-DEVICE Range share_of(const ExpertArgs& a, u32 rank, u32 tokens) {
-  const u32 span = ceil_div(tokens, gridDim.x), place = (blockIdx.x + rank * gridDim.x / a.ranks) % gridDim.x;
-  return {place * span, within(place * span, span, tokens)};
+// This block's share of a rank's tokens, which it has in common with its neighbours if they are a team of several.
+// Ranks start at different teams, which spreads batches of a few tokens.
+DEVICE Range share_of(const ExpertArgs& a, u32 rank, u32 tokens, u32 team_bits = 0) {
+  const u32 teams = gridDim.x >> team_bits, team = blockIdx.x >> team_bits;
+  const u32 span = ceil_div(tokens, teams), place = (team + rank * teams / a.ranks) % teams;
+  return {place * span, team < teams ? within(place * span, span, tokens) : 0};
 }
+
+// The thread's index for loads that should not wait behind those of the first warp, which serves the peers.
+DEVICE u32 counted_from_second_warp() { return (threadIdx.x < kWarp ? blockDim.x : 0) + threadIdx.x - kWarp; }
 
 DEVICE u32 max_entries(const ExpertArgs& a) { return a.max_tokens * a.top_k; }
 
@@ -82,24 +86,21 @@ DEVICE bool list_entries(const ExpertArgs& a, u32 first, u32 stride, Store store
 // Keeps the experts of the block's own tokens in the routing.
 DEVICE void keep_own_entries(const ExpertArgs& a) {
   const Range own = share_of(a, a.rank, a.token_count);
-  for (u32 i = threadIdx.x; i < own.count * a.top_k; i += blockDim.x) {
+  for (u32 i = counted_from_second_warp(); i < own.count * a.top_k; i += blockDim.x) {
     const i64 expert = expert_at(a, own.first * a.top_k + i);
     a.own[own.first * a.top_k + i] = is_expert(a, expert) ? u32(expert) : kNowhere;
   }
 }
 
-// Takes each rank's count from words that are `stride` bytes apart. It ends with a barrier.
+// Takes each rank's count from words that are `stride` bytes apart. It has a barrier.
 DEVICE void load_token_counts(const ExpertArgs& a, const void* first, u64 stride, TokenCounts& tokens) {
-  for (u32 rank = threadIdx.x; rank < a.ranks; rank += blockDim.x) {
+  for (u32 rank = counted_from_second_warp(); rank < a.ranks; rank += blockDim.x) {
     tokens.of[rank] = smaller(load_unit<u32>((const char*)first + rank * stride), a.max_tokens);
   }
   sync_block();
-  if (threadIdx.x == 0) {
-    u32 most = 0;
-    for (u32 rank = 0; rank < a.ranks; rank++) most = tokens.of[rank] > most ? tokens.of[rank] : most;
-    tokens.most = most;
-  }
-  sync_block();
+  u32 most = 0;
+  for (u32 rank = 0; rank < a.ranks; rank++) most = tokens.of[rank] > most ? tokens.of[rank] : most;
+  tokens.most = most;  // every thread stores the same
 }
 
 // Loads the counts of a routing that exists, and returns false if it does not suit the call.
@@ -148,22 +149,22 @@ DEVICE void count_keys(const ExpertArgs& a, u32 order, Range ranks, const char* 
 
 // Turns the counts into places: start then says where each key begins, and next where the block's share of it does.
 DEVICE void add_up_keys(u32 keys, Sorting& s) {
-  for (u32 group = threadIdx.x; group * kScanGroup < keys; group += blockDim.x) {
-    u32 counts[kScanGroup], sum = 0;
+  for (u32 done = 0; done + threadIdx.x / kWarp * kWarp < keys; done += blockDim.x) {
+    const u32 key = done + threadIdx.x;
+    u32 sum = key < keys ? s.start[key] : 0, before = 0;
 #pragma unroll
-    for (u32 i = 0; i < kScanGroup; i++)
-      counts[i] = group * kScanGroup + i < keys ? s.start[group * kScanGroup + i] : 0;
-#pragma unroll
-    for (u32 i = 0; i < kScanGroup; i++) {
-      s.start[group * kScanGroup + i] = sum;
-      sum += counts[i];
+    for (u32 mask = 1; mask < kWarp; mask *= 2) {
+      const u32 others = shuffle_xor(sum, mask);
+      sum += others;
+      before += key & mask ? others : 0;
     }
-    s.groups[group] = sum;
+    s.start[key] = before;
+    s.groups[key / kWarp] = sum;
   }
   sync_shared();
   for (u32 key = threadIdx.x; key <= keys; key += blockDim.x) {
     u32 start = key < keys ? s.start[key] : 0;
-    for (u32 group = 0; group < (key < keys ? key / kScanGroup : ceil_div(keys, kScanGroup)); group++) {
+    for (u32 group = 0; group < (key < keys ? key / kWarp : ceil_div(keys, kWarp)); group++) {
       start += s.groups[group];
     }
     s.start[key] = start;
@@ -195,7 +196,9 @@ DEVICE void place_entries(const ExpertArgs& a, u32 order, const char* lists, con
     u32 place = kNowhere;
     if (key != kNoKey) {
       place = s.next[key];
-      for (u32 i = threadIdx.x - smaller(index, threadIdx.x); i < threadIdx.x; i++) place += s.tile[i] == key;
+      const u32 own = threadIdx.x;
+#pragma unroll 8
+      for (u32 i = own - smaller(index, own); i < own; i++) place += s.tile[i] == key;
     }
     if (exists) a.places[order][nth * max_entries(a) + entry] = place;
     sync_shared();

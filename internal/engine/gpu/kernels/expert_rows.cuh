@@ -16,6 +16,7 @@ struct RowJobs {
   struct {
     u16 first, count;
   } jobs[kMaxThreads];
+  u8 present[kMaxThreads];
   u32 count;
 };
 
@@ -27,16 +28,20 @@ DEVICE void do_jobs(RowJobs& t, u32 jobs, u32 width, Describe describe, Work wor
   for (u32 done = 0; done < jobs; done += batch) {
     const u32 job = threadIdx.x / width, part = threadIdx.x % width;
     const bool lists = job < smaller(batch, jobs - done);
-    if (lists) describe(done + job, part, t.parts[threadIdx.x]);
+    RowPart own = {};
+    if (lists) describe(done + job, part, own);
+    t.present[threadIdx.x] = own.other != nullptr;
     if (keeps_books()) t.count = 0;
     sync_shared();
-    if (lists && part == 0) {
-      RowPart* parts = &t.parts[threadIdx.x];
-      u32 count = 0;
+    if (lists) {
+      const u32 first = threadIdx.x - part;
+      u32 count = 0, before = 0;
       for (u32 i = 0; i < width; i++) {
-        if (parts[i].other) parts[count++] = parts[i];
+        count += t.present[first + i];
+        before += i < part ? t.present[first + i] : 0;
       }
-      if (count > 0 || kKeepsEmpty) t.jobs[add_shared(&t.count, 1)] = {u16(threadIdx.x), u16(count)};
+      if (own.other || (part == 0 && count == 0)) t.parts[first + before] = own;
+      if (part == 0 && (count > 0 || kKeepsEmpty)) t.jobs[add_shared(&t.count, 1)] = {u16(first), u16(count)};
     }
     sync_shared();
     work();
@@ -67,10 +72,12 @@ DEVICE void read_rows(const RowJobs& t, u32 packs, Use use) {
 #pragma unroll
     for (u32 i = 0; i < kLoads; i++, reading.advance(step, packs)) {
       loaded[i] = {};
-      if (reading.job < jobs) loaded[i] = load_pack(t.parts[t.jobs[reading.job].first].one + reading.unit * kPackBytes);
+      if (reading.job < jobs)
+        loaded[i] = load_pack_once(t.parts[t.jobs[reading.job].first].one + reading.unit * kPackBytes);
     }
 #pragma unroll
     for (u32 i = 0; i < kLoads; i++, writing.advance(step, packs)) {
+      if (done + i * blockDim.x >= jobs * packs) break;
       const auto job = t.jobs[writing.job < jobs ? writing.job : 0];
       use(&t.parts[job.first], writing.job < jobs ? job.count : 0, writing.unit, loaded[i]);
     }
@@ -134,9 +141,9 @@ DEVICE void encode_rows(const ExpertArgs& a, const RowJobs& t) {
 
 // Makes each job's one row the sum of the others times their weights, in order.
 template <class Math>
-DEVICE void add_rows(const ExpertArgs& a, const RowJobs& t) {
+DEVICE void add_rows(const RowJobs& t, u32 bytes) {
   constexpr u32 kLoads = 8;
-  const u32 packs = a.row_bytes / kPackBytes;
+  const u32 packs = bytes / kPackBytes;
   const Walk step(blockDim.x, packs);
   for (Walk at(threadIdx.x, packs); at.job < t.count; at.advance(step, packs)) {
     const auto job = t.jobs[at.job];

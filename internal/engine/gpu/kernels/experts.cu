@@ -9,25 +9,40 @@
 // All peers write to one slot, each to places of its own. That is safe because every pair exchanges a message in every
 // round, with or without data, so a release says that the whole slot is free.
 //
+// A combine's slot also has an address for each entry. A rank whose rows are registered gives that instead of a copy,
+// and then stays until its peers have released every round.
+//
 // Elsewhere a stage is a step of its own, and an all-to-all carries the packed tokens or rows between the two.
 #include "expert_rows.cuh"
+
+struct Peer {
+  u64 shift;  // from this rank's addresses of its rows to the peer's, or kPrivate
+  u32 sent;   // tokens or rows
+};
 
 struct ExpertState {
   Session session;
   TokenCounts tokens;
-  u32 sent[kMaxMembers];  // tokens or rows, by peer
+  Peer peers[kMaxMembers];
   union {
     Sorting sorting;
     RowJobs jobs;
   };
 };
 
-// A block takes `length` tokens of each rank at once, from `skipped` into its share.
+// A block takes `length` tokens of each rank at once, from `skipped` into its share. The blocks of a team each
+// take some columns of the same rows.
 struct Stretch {
-  u32 skipped, length;
+  u32 skipped, length, team_bits;
+
+  // In bytes.
+  DEVICE Range columns(const ExpertArgs& a) const {
+    const u32 bytes = a.wire_bytes >> team_bits;
+    return {(blockIdx.x & ((1 << team_bits) - 1)) * bytes, bytes};
+  }
 
   DEVICE Range of(const ExpertArgs& a, u32 rank, u32 tokens) const {
-    const Range share = share_of(a, rank, tokens);
+    const Range share = share_of(a, rank, tokens, team_bits);
     return {share.first + skipped, within(skipped, length, share.count)};
   }
 };
@@ -36,12 +51,12 @@ struct Stretch {
 // of the stretch.
 struct ThroughSlots : Stretch {
   u64 slot;  // its offset in a region
-  u32* sent;
+  Peer* peers;
 
-  DEVICE ThroughSlots(const ExpertArgs& a, u32 round, u32* sent)
-      : Stretch{round * a.round_tokens, a.round_tokens},
+  DEVICE ThroughSlots(const ExpertArgs& a, u32 round, u32 team_bits, Peer* peers)
+      : Stretch{round * a.round_tokens, a.round_tokens, team_bits},
         slot(blockIdx.x * a.block_bytes + round % kExpertSlots * a.round_bytes),
-        sent(sent) {}
+        peers(peers) {}
 
   DEVICE char* token(const ExpertArgs& a, u32 receiver, u32 sender, u32 nth) const {
     return a.regions[receiver] + slot + u64(sender * length + nth) * a.wire_bytes;
@@ -52,22 +67,33 @@ struct ThroughSlots : Stretch {
       repeats |= a.own[earlier] - peer * a.local < a.local;
     }
     if (repeats) return nullptr;
-    add_shared(&sent[peer], 1);
+    add_shared(&peers[peer].sent, 1);
     return token(a, peer, a.rank, nth);
   }
   DEVICE char* token_in(const ExpertArgs& a, u32 peer, u32 nth, u32) const { return token(a, a.rank, peer, nth); }
-  DEVICE char* row(const ExpertArgs& a, u32 receiver, u32 nth, u32 entry) const {
-    return a.regions[receiver] + slot + u64(nth * a.top_k + entry % a.top_k) * a.row_bytes;
+  DEVICE char* row(const ExpertArgs& a, u32 receiver, u32 index) const {
+    return a.regions[receiver] + slot + u64(index) * a.row_bytes;
   }
-  DEVICE char* row_out(const ExpertArgs& a, u32 peer, u32 nth, u32 entry) const {
-    add_shared(&sent[peer], 1);
-    return row(a, peer, nth, entry);
+  // The addresses are at the end of the slot. Zero stands for a copy.
+  DEVICE u64* address(const ExpertArgs& a, u32 receiver, u32 index) const {
+    return (u64*)(a.regions[receiver] + slot + a.round_bytes) - 1 - index;
   }
-  DEVICE char* row_in(const ExpertArgs& a, u32 nth, u32 entry) const { return row(a, a.rank, nth, entry); }
+  DEVICE char* row_out(const ExpertArgs& a, u32 peer, u32 nth, u32 entry, const char* own) const {
+    const u32 index = nth * a.top_k + entry % a.top_k;
+    const u64 shift = peers[peer].shift;
+    add_shared(&peers[peer].sent, 1);
+    store_relaxed(address(a, peer, index), shift == kPrivate ? 0 : u64(own) + shift);
+    return shift == kPrivate ? row(a, peer, index) : nullptr;
+  }
+  DEVICE char* row_in(const ExpertArgs& a, u32 nth, u32 entry) const {
+    const u32 index = nth * a.top_k + entry % a.top_k;
+    const u64 given = load_unit<u64>(address(a, a.rank, index));
+    return given != 0 ? (char*)given : row(a, a.rank, index);
+  }
 };
 
 struct ThroughWorkspace : Stretch {
-  DEVICE explicit ThroughWorkspace(const TokenCounts& tokens) : Stretch{0, ceil_div(tokens.most, gridDim.x)} {}
+  DEVICE explicit ThroughWorkspace(const TokenCounts& tokens) : Stretch{0, ceil_div(tokens.most, gridDim.x), 0} {}
 
   static DEVICE char* own_side(const ExpertArgs& a, u32 order, u32 entry) {
     const u32 place = a.places[order][entry];
@@ -85,7 +111,7 @@ struct ThroughWorkspace : Stretch {
     char* token = expert_side(a, kTokensIn, peer, entry);
     return token ? token : a.expert_side;
   }
-  DEVICE char* row_out(const ExpertArgs& a, u32 peer, u32, u32 entry) const {
+  DEVICE char* row_out(const ExpertArgs& a, u32 peer, u32, u32 entry, const char*) const {
     return expert_side(a, kRowsOut, peer, entry);
   }
   DEVICE char* row_in(const ExpertArgs& a, u32, u32 entry) const { return own_side(a, kRowsIn, entry); }
@@ -121,7 +147,6 @@ DEVICE void receive_tokens(const ExpertArgs& a, const Way& way, const TokenCount
   auto describe = [&](u32 job, u32 choice, RowPart& part) {
     const u32 peer = job / way.length, nth = job % way.length;
     const Range theirs = way.of(a, peer, tokens.of[peer]);
-    part.other = nullptr;
     if (nth >= theirs.count) return;
     const u32 entry = (theirs.first + nth) * a.top_k + choice;
     part.index = row_of(a, peer, entry);
@@ -141,7 +166,6 @@ DEVICE void do_entries(const ExpertArgs& a, const Stretch& stretch, const TokenC
   auto describe_job = [&](u32 job, u32, RowPart& part) {
     const u32 peer = (job + a.rank) % a.ranks, index = job / a.ranks;
     const Range theirs = stretch.of(a, peer, tokens.of[peer]);
-    part.other = nullptr;
     if (index < theirs.count * a.top_k) describe(peer, index / a.top_k, theirs.first * a.top_k + index, part);
   };
   do_jobs<false>(t, a.ranks * stretch.length * a.top_k, 1, describe_job, work);
@@ -151,9 +175,11 @@ template <class Way>
 DEVICE void send_rows(const ExpertArgs& a, const Way& way, const TokenCounts& tokens, RowJobs& t) {
   auto describe = [&](u32 peer, u32 nth, u32 entry, RowPart& part) {
     part.one = peer == a.rank ? nullptr : row_at(a, row_of(a, peer, entry));
-    if (part.one) part.other = way.row_out(a, peer, nth, entry);
+    if (!part.one) return;
+    part.one += way.columns(a).first;
+    part.other = way.row_out(a, peer, nth, entry, part.one);
   };
-  do_entries(a, way, tokens, t, describe, [&] { spread_rows<false>(t, a.row_bytes); });
+  do_entries(a, way, tokens, t, describe, [&] { spread_rows<false>(t, way.columns(a).count); });
 }
 
 template <class Way>
@@ -161,12 +187,13 @@ DEVICE void receive_rows(const ExpertArgs& a, const Way& way, RowJobs& t) {
   const Range own = way.of(a, a.rank, a.token_count);
   auto describe = [&](u32 nth, u32 choice, RowPart& part) {
     const u32 entry = (own.first + nth) * a.top_k + choice, peer = a.own[entry] / a.local;
-    char* kept = row_at(a, row_of(a, a.rank, entry));
-    part.one = token_at(a, own.first + nth);
+    char *kept = row_at(a, row_of(a, a.rank, entry)), *received = way.row_in(a, nth, entry);
+    if (kept) kept += way.columns(a).first;
+    part.one = token_at(a, own.first + nth) + way.columns(a).first;
     part.weight = a.weights ? a.weights[entry] : 1.0f;
-    part.other = peer >= a.ranks ? nullptr : peer == a.rank ? kept : way.row_in(a, nth, entry);
+    part.other = peer >= a.ranks ? nullptr : peer == a.rank ? kept : received;
   };
-  do_jobs<true>(t, own.count, a.top_k, describe, [&] { FOR_TYPE(a.call.type, add_rows, a, t); });
+  do_jobs<true>(t, own.count, a.top_k, describe, [&] { FOR_TYPE(a.call.type, add_rows, t, way.columns(a).count); });
 }
 
 // The fused kernels.
@@ -179,50 +206,84 @@ DEVICE u32 rounds_for(const ExpertArgs& a, const TokenCounts& tokens) {
   return tokens.most == 0 ? 1 : ceil_div(ceil_div(tokens.most, gridDim.x), a.round_tokens);
 }
 
+// A combine of a few tokens would leave most blocks idle, and the others with many rows each.
+DEVICE u32 team_bits_for(const ExpertArgs& a, const TokenCounts& tokens) {
+  u32 bits = 0;
+  const u32 spare = gridDim.x / (tokens.most == 0 ? 1 : tokens.most), packs = a.row_bytes / kPackBytes;
+  while (bits < kMaxTeamBits && (2u << bits) <= spare && packs % (2 << bits) == 0) bits++;
+  return bits;
+}
+
+// Returns false if the call cannot go on.
 template <bool kDispatches>
-DEVICE void run_fused(const ExpertArgs& a, ExpertState& state) {
+DEVICE bool run_rounds(const ExpertArgs& a, bool routes, u64 signature, u32 team_bits, ExpertState& state) {
   const Comm& comm = a.call.comm;
   Session& s = state.session;
-  const bool routes = kDispatches && a.index_bytes != 0;
-  // Ranks that pass the routings of different dispatches then have different signatures.
-  const u32 origin = routes ? 0 : a.routing[kRoutingCall];
-  if (routes) keep_own_entries(a);
-  if (threadIdx.x < a.ranks) state.sent[threadIdx.x] = 0;
-  if (sync_block_any(!open_collective(a.call, s))) return;
-  begin_collective(comm, s);
-  if (!routes && !open_routing(a, state.tokens)) return;
-
   auto await_round = [&] {
-    return !sync_block_any(serves_peer(comm) && !await_message(comm, s, threadIdx.x, s.signature + origin));
+    return !sync_block_any(serves_peer(comm) && !await_message(comm, s, threadIdx.x, signature));
+  };
+  auto to_all = [&](u32 offset, Pack p) {
+    for (u32 peer = 0; peer < a.ranks; peer++)
+      store_pack(entry_lists(a, peer) + u64(a.rank) * a.entries_bytes + offset, p);
   };
   u32 rounds = routes ? 1 : rounds_for(a, state.tokens);
   for (u32 round = 0; round <= rounds; round++) {
     if (round < rounds) {
       if (sync_block_any(serves_peer(comm) && !await_room(comm, s, threadIdx.x, round == 0 ? 0 : kExpertSlots - 1)))
-        return;
-      auto to_all = [&](u32 offset, Pack p) {
-        for (u32 peer = 0; peer < a.ranks; peer++) {
-          store_pack(entry_lists(a, peer) + u64(a.rank) * a.entries_bytes + offset, p);
-        }
-      };
-      const bool listed = round > 0 || !routes || list_entries<false>(a, threadIdx.x, blockDim.x, to_all);
-      const ThroughSlots way(a, round, state.sent);
+        return false;
+      const bool listed =
+          round > 0 || !routes || list_entries<false>(a, counted_from_second_warp(), blockDim.x, to_all);
+      const ThroughSlots way(a, round, team_bits, state.peers);
       kDispatches ? send_tokens(a, way, state.jobs) : send_rows(a, way, state.tokens, state.jobs);
-      if (sync_block_any(!listed)) return;
-      if (serves_peer(comm)) publish(s.links[threadIdx.x], s.links[threadIdx.x].sent++, s.signature + origin);
+      if (sync_block_any(!listed)) return false;
+      if (serves_peer(comm)) publish(s.links[threadIdx.x], s.links[threadIdx.x].sent++, signature);
     }
     // The entries are needed at once, because they say how many rounds there are.
-    if ((round == 0 ? routes : round > 1 || !routes) && !await_round()) return;
+    if ((round == 0 ? routes : round > 1 || !routes) && !await_round()) return false;
     if (round == 0) {
-      if (routes && !place_rows(a, entry_lists(a, a.rank), u32(s.number), state.tokens, state.sorting)) return;
+      if (routes && !place_rows(a, entry_lists(a, a.rank), u32(s.number), state.tokens, state.sorting)) return false;
       rounds = rounds_for(a, state.tokens);
       continue;
     }
-    const ThroughSlots way(a, round - 1, state.sent);
+    if (round == rounds) admit_next_kernel();
+    const ThroughSlots way(a, round - 1, team_bits, state.peers);
     kDispatches ? receive_tokens(a, way, state.tokens, state.jobs) : receive_rows(a, way, state.jobs);
     if (serves_peer(comm)) release(s.links[threadIdx.x], s.links[threadIdx.x].received);
   }
-  if (serves_peer(comm)) s.links[threadIdx.x].bytes_sent += u64(state.sent[threadIdx.x]) * a.wire_bytes;
+  const bool lends = serves_peer(comm) && state.peers[threadIdx.x].shift != kPrivate;
+  return kDispatches || !sync_block_any(lends && !await_room(comm, s, threadIdx.x, 0));
+}
+
+template <bool kDispatches>
+DEVICE void run_fused(const ExpertArgs& a, ExpertState& state) {
+  const Comm& comm = a.call.comm;
+  Session& s = state.session;
+  const bool routes = kDispatches && a.index_bytes != 0, registered = a.buffers.row[kInput] != kUnregistered;
+  // Ranks that pass the routings of different dispatches then have different signatures.
+  const u32 origin = routes ? 0 : a.routing[kRoutingCall];
+  const bool opened = open_collective(a.call, s);
+  if (serves_peer(comm)) {
+    state.peers[threadIdx.x] = {
+        registered ? a.buffers.shifts[a.buffers.row[kInput] * comm.width + threadIdx.x] : kPrivate, 0};
+    in_flight_at_most(s.links[threadIdx.x], 0);  // which mostly spares the first round a wait of its own
+  }
+  if (routes) keep_own_entries(a);
+  const bool suits = routes || open_routing(a, state.tokens);
+  if (sync_block_any(!opened) || !suits) return;
+  begin_collective(comm, s);
+
+  const u32 team_bits = kDispatches ? 0 : team_bits_for(a, state.tokens);
+  const bool complete = run_rounds<kDispatches>(a, routes, s.signature + origin, team_bits, state);
+  if (serves_peer(comm)) {
+    Link& link = s.links[threadIdx.x];
+    link.bytes_sent += u64(state.peers[threadIdx.x].sent) * (a.wire_bytes >> team_bits);
+    // The caller is about to get its rows back, so a peer that comes late must not find them offered.
+    for (u32 sequence = link.credited; !complete && registered && sequence != link.sent; sequence++) {
+      post_header(link, sequence + kDepth, 0);
+    }
+  }
+  if (!complete) return;
+  if (registered && blockIdx.x == 0 && keeps_books()) add_local(&comm.blocks[0].direct, u64(1));
   record_end(comm, s.number);
   close_links(comm, s);
 }

@@ -8,6 +8,9 @@ import (
 // ExpertSlots is how many rounds of a block's tokens or rows can be under way.
 const ExpertSlots = 3
 
+// MaxTeamBits is log2 of the most blocks that share the rows of one token.
+const MaxTeamBits = 2
+
 // ExpertArgs is the argument of the kernels of dispatch and combine. Its fields are those of call.ExpertSet and
 // call.ExpertCall, apart from the last few.
 type ExpertArgs struct {
@@ -25,6 +28,8 @@ type ExpertArgs struct {
 	Layouts                          driver.Ptr                 `c:"i64*"`
 	AllWeights, Dots, OwnDots        driver.Ptr                 `c:"float*"`
 
+	// Buffers says where peers find the rows of a combine, as its input.
+	Buffers BufferDescriptor
 	// Step is a call.ExpertStep. RoundTokens is how many of a rank's tokens a block of a fused kernel takes in one round.
 	Step, RoundTokens uint32
 	// Regions holds each rank's memory for a fused kernel. A block's share has BlockBytes: ExpertSlots slots of

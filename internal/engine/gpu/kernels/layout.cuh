@@ -85,6 +85,7 @@ constexpr u32 kEntriesHeaderBytes = 16;
 constexpr u32 kDroppedEntry = 32767;
 constexpr u32 kRepeatedRank = 32768;
 constexpr u32 kNowhere = 4294967295;
+constexpr u32 kMaxTeamBits = 2;
 constexpr u32 kRoutingSeal = 0;
 constexpr u32 kRoutingCall = 1;
 constexpr u32 kRoutingRows = 2;
@@ -587,13 +588,14 @@ struct ExpertArgs {
   float* all_weights;
   float* dots;
   float* own_dots;
+  BufferDescriptor buffers;
   u32 step;
   u32 round_tokens;
   u64 round_bytes;
   u64 block_bytes;
   char* regions[64];
 };
-static_assert(sizeof(ExpertArgs) == 968);
+static_assert(sizeof(ExpertArgs) == 992);
 
 struct Epilogue {
   const char* residual;
