@@ -261,6 +261,9 @@ func (s *Selector) algorithms(request *call.Shape) (algorithmSet, error) {
 func (s *Selector) tooWide(request *call.Shape) error {
 	c := request.Collective
 	limit := fmt.Sprintf("cannot run on these %d ranks, because a rank would talk to too many others at once", s.Ranks)
+	if request.Epilogue.Normalises() {
+		return fault.Invalidf("%v with RMSNorm %s; make a plain one, and normalise after it", c, limit)
+	}
 	if request.Algorithm != plan.AnyAlgorithm {
 		return fault.Invalidf("%v with %v %s; leave the algorithm to Shoal", c, request.Algorithm, limit)
 	}
