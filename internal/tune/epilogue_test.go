@@ -21,7 +21,7 @@ func TestRMSNormKeepsRankOrderOrIsRefused(t *testing.T) {
 	}
 	choose := func(hosts int) (Choice, error) {
 		m, _ := hostsOfEight(hosts)
-		return (&Selector{Policy{Config: new(config.Config)}, m}).Choose(&request)
+		return (&Selector{Policy{Config: config.Default()}, m}).Choose(&request)
 	}
 	if choice, err := choose(8); err != nil || !algo.Of(choice.Algorithm).RankOrder {
 		t.Errorf("64 ranks chose %v: %v", choice, err)
