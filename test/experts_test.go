@@ -59,16 +59,21 @@ func TestACombineReadsRegisteredOutputsInPlace(t *testing.T) {
 		if err != nil {
 			return err
 		}
-		ordinary, want := m.memory, uint64(0)
+		ordinary := m.memory
 		defer func() { m.memory = ordinary }()
 		if m.Rank() < 2 {
-			m.memory, want = memory, 4*4
+			m.memory = memory
 		}
 		err = playManyExperts(m, 4, fusedExperts)
-		if direct := m.Stats().DirectCalls; err != nil || direct != want {
-			return errors.Join(err, fmt.Errorf("%d calls were direct, want %d", direct, want))
+		if direct := m.Stats().DirectCalls; err != nil || (direct > 0) != (m.Rank() < 2) {
+			return errors.Join(err, fmt.Errorf("%d calls were direct", direct))
 		}
-		m.memory = memory
+		// Rows with flags are always copied.
+		before, single := m.Stats().DirectCalls, smallExperts
+		m.memory, single.MaxTokens, single.MaxRows = memory, 1, 12
+		if err := playExperts(m, 4, single, fusedExperts); err != nil || m.Stats().DirectCalls != before {
+			return cmp.Or(err, errors.New("the rows of one token had no flags"))
+		}
 		return playExperts(m, 2, shoal.ExpertConfig{Experts: 48, TopK: 16, Hidden: 4096, Type: shoal.Float32, MaxTokens: 12}, fusedExperts)
 	})
 }

@@ -82,7 +82,7 @@ func (x *Experts) offerRegion() error {
 	tokenBytes := max(set.Ranks, set.TopK) * set.RowBytes()
 	tokens := min(max(1, roundBytes/tokenBytes), call.CeilDiv(set.MaxTokens, x.blocks))
 	slotBytes := call.RoundUp(tokens*(tokenBytes+8*set.TopK), 256)
-	blockBytes := kernels.ExpertSlots*slotBytes + call.RoundUp(set.Ranks*set.EntriesBytes(), 256)
+	blockBytes := kernels.ExpertSlots*slotBytes + call.RoundUp(set.Ranks*set.EntriesBytes()+2*set.TopK*set.RowBytes(), 256)
 	x.args.RoundTokens, x.args.RoundBytes, x.args.BlockBytes = uint32(tokens), uint64(slotBytes), uint64(blockBytes)
 	region, err := x.allocate(x.blocks * blockBytes)
 	if err != nil {

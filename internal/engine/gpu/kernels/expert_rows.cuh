@@ -139,25 +139,73 @@ DEVICE void encode_rows(const ExpertArgs& a, const RowJobs& t) {
   });
 }
 
+// Rows that need no fence, because each word has a flag beside it. A row's packs take two such arrays, of half their
+// words each.
+struct FlaggedRows {
+  static constexpr u32 kLoads = 4;
+  u32 flag;
+  const u64* abort;
+
+  DEVICE void spread(const RowJobs& t, u32 bytes) const {
+    read_rows<2>(t, bytes / kPackBytes, [&](const RowPart* parts, u32 count, u32 unit, Pack p) {
+      if (count == 0) return;
+      store_flagged(parts->other + unit * kPackBytes, {{p.word[0], flag, p.word[1], flag}});
+      store_flagged(parts->other + unit * kPackBytes + bytes, {{p.word[2], flag, p.word[3], flag}});
+    });
+  }
+
+  // A part whose index is zero is an ordinary row. The others' stores are under way, since their header has come.
+  DEVICE void load(const RowPart* parts, u32 count, u32 offset, u32 bytes, Pack (&loaded)[kLoads]) const {
+    for (u32 spins = 1;; spins++) {
+      Pack upper[kLoads];
+#pragma unroll
+      for (u32 i = 0; i < kLoads; i++) {
+        loaded[i] = upper[i] = {};
+        if (i < count) loaded[i] = load_flagged(parts[i].other + offset);
+        if (i < count && parts[i].index) upper[i] = load_flagged(parts[i].other + offset + bytes);
+      }
+      u32 late = 0;
+#pragma unroll
+      for (u32 i = 0; i < kLoads; i++) {
+        if (i >= count || !parts[i].index) continue;
+        const Pack low = loaded[i], high = upper[i];
+        late |= (low.word[1] ^ flag) | (low.word[3] ^ flag) | (high.word[1] ^ flag) | (high.word[3] ^ flag);
+        loaded[i] = {{low.word[0], low.word[2], high.word[0], high.word[2]}};
+      }
+      if (late == 0 || (spins % SHOAL_EAGER_SPINS == 0 && load_relaxed(abort) != 0)) return;
+      spin_pause();
+    }
+  }
+};
+
+struct PlainRows {
+  static constexpr u32 kLoads = 8;
+
+  DEVICE void spread(const RowJobs& t, u32 bytes) const { spread_rows<false>(t, bytes); }
+
+  DEVICE void load(const RowPart* parts, u32 count, u32 offset, u32, Pack (&loaded)[kLoads]) const {
+#pragma unroll
+    for (u32 i = 0; i < kLoads; i++) {
+      loaded[i] = {};
+      if (i < count) loaded[i] = load_pack_once(parts[i].other + offset);
+    }
+  }
+};
+
 // Makes each job's one row the sum of the others times their weights, in order.
-template <class Math>
-DEVICE void add_rows(const RowJobs& t, u32 bytes) {
-  constexpr u32 kLoads = 8;
+template <class Math, class Rows>
+DEVICE void add_rows(const RowJobs& t, u32 bytes, const Rows& rows) {
   const u32 packs = bytes / kPackBytes;
   const Walk step(blockDim.x, packs);
   for (Walk at(threadIdx.x, packs); at.job < t.count; at.advance(step, packs)) {
     const auto job = t.jobs[at.job];
     Math total = widened<Math>({});
-    for (u32 done = 0; done < job.count; done += kLoads) {
+    for (u32 done = 0; done < job.count; done += Rows::kLoads) {
       const RowPart* parts = &t.parts[job.first + done];
-      Pack loaded[kLoads];
+      Pack loaded[Rows::kLoads];
+      rows.load(parts, job.count - done, at.unit * kPackBytes, bytes, loaded);
 #pragma unroll
-      for (u32 i = 0; i < kLoads; i++) {
-        loaded[i] = {};
-        if (done + i < job.count) loaded[i] = load_pack_once(parts[i].other + at.unit * kPackBytes);
-      }
-#pragma unroll
-      for (u32 i = 0; i < kLoads; i++) {
+      for (u32 i = 0; i < Rows::kLoads; i++) {
         if (done + i >= job.count) continue;
         const Math term = widened<Math>(loaded[i]);
 #pragma unroll

@@ -33,7 +33,7 @@ type ExpertArgs struct {
 	// Step is a call.ExpertStep. RoundTokens is how many of a rank's tokens a block of a fused kernel takes in one round.
 	Step, RoundTokens uint32
 	// Regions holds each rank's memory for a fused kernel. A block's share has BlockBytes: ExpertSlots slots of
-	// RoundBytes, and then every rank's entries.
+	// RoundBytes, every rank's entries, and the rows of one token with flags.
 	RoundBytes, BlockBytes uint64
 	Regions                [MaxMembers]driver.Ptr `c:"char*"`
 }
