@@ -34,7 +34,7 @@ type Heap struct {
 
 // NewHeap returns a heap that holds nothing.
 func NewHeap(device driver.Device, sharedContext bool) (*Heap, error) {
-	stream, err := device.NewStream(true)
+	stream, err := newServiceStream(device)
 	if err != nil {
 		return nil, err
 	}
@@ -46,6 +46,14 @@ func NewHeap(device driver.Device, sharedContext bool) (*Heap, error) {
 		Device: device, Stream: stream, SharedContext: sharedContext,
 		held: map[*Block]int{}, own: map[*Block]bool{}, closing: make(chan struct{}),
 	}, nil
+}
+
+// newServiceStream returns one that kernels cannot hold up, since they may be waiting for what it writes.
+func newServiceStream(device driver.Device) (driver.Stream, error) {
+	if sharer, ok := device.(driver.QueueSharer); ok {
+		return sharer.NewServiceStream()
+	}
+	return device.NewStream(true)
 }
 
 // EnablePeer lets kernels use the memory of another GPU, on which this process has a heap.

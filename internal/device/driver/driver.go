@@ -95,9 +95,15 @@ type StreamWaiter interface {
 	WaitForDoorbell(word Ptr, stream Stream) error
 }
 
+// QueueSharer is the part of a Device whose streams share a few hardware queues, where one can hold up another.
+type QueueSharer interface {
+	// NewServiceStream makes an independent stream for work that waits for no peer. It shares no queue with NewStream's.
+	NewServiceStream() (Stream, error)
+}
+
 // Device may be used from any goroutine: each method binds the context to its thread, and puts back the one that was
 // current there, or none. None disturbs the capture of another stream, even one in global mode, on any thread.
-// Launch, Record, Follow, Done and CaptureID allocate nothing and take no lock.
+// Launch, Record, Follow, Done and CaptureID allocate nothing and take no lock, unless they are captured.
 type Device interface {
 	Info() Info
 	// BindThread locks the goroutine to its thread and makes the context current there, until the same goroutine
@@ -163,10 +169,11 @@ type Device interface {
 	NewEvent(timed bool) (Event, error)
 	DestroyEvent(event Event) error
 	Record(event Event, stream Stream) error
-	// Follow makes later work on the stream wait for the event's latest Record.
+	// Follow makes later work on the stream wait for the event's latest Record. On AMD the caller waits instead, if that
+	// Record's stream has since begun a capture.
 	Follow(stream Stream, event Event) error
 	// Done reports whether the event's latest Record has been reached; true if there was none. It
-	// does not disturb another thread's capture.
+	// does not disturb another thread's capture. On AMD an event that NewEvent did not make must be a timed one.
 	Done(event Event) (bool, error)
 	// Microseconds returns the time between two timed events that are done.
 	Microseconds(from, to Event) (float64, error)

@@ -15,6 +15,7 @@ import (
 const (
 	Success                  = 0
 	ErrorNotReady            = 600
+	ErrorCaptureUnsupported  = 900
 	HostRegisterPortable     = 1
 	HostRegisterDeviceMap    = 2
 	IPCLazyEnablePeerAccess  = 1

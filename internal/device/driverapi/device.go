@@ -13,6 +13,9 @@ const BlockThreads = 512
 
 // Device is most of a driver.Device.
 type Device struct {
+	// SynchronizeBesideCapture is optional. It takes over when a runtime refuses to wait for a stream because of a capture.
+	SynchronizeBesideCapture func(driver.Stream) error
+
 	api       *API
 	context   uintptr
 	info      driver.Info
@@ -20,6 +23,8 @@ type Device struct {
 
 	loading sync.Mutex
 	modules map[codecache.Key]uintptr
+	// images keeps the code of the modules for HIP, which does not copy it.
+	images [][]byte
 }
 
 // NewDevice takes the value that API.SetCurrent does.

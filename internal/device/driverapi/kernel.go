@@ -47,7 +47,9 @@ func (d *Device) makeResident(key codecache.Key, code []byte, names []string) ([
 		if c.Err != nil {
 			return nil, c.Finish()
 		}
-		d.modules[key] = module
+		if d.modules[key] = module; d.info.Vendor == driver.AMD {
+			d.images = append(d.images, code)
+		}
 	}
 	kernels := make([]driver.Kernel, len(names))
 	for i, name := range names {

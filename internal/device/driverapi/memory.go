@@ -47,28 +47,28 @@ func (d *Device) Unpin(memory []byte) error {
 
 func (d *Device) Upload(dst driver.Ptr, src []byte, stream driver.Stream) error {
 	c := d.BindRelaxed()
-	c.transfer(d.api.MemcpyHtoDAsync, dst, c.Pin(src), len(src), stream)
+	d.transfer(&c, d.api.MemcpyHtoDAsync, dst, c.Pin(src), len(src), stream)
 	return c.Finish()
 }
 
 func (d *Device) Download(dst []byte, src driver.Ptr, stream driver.Stream) error {
 	c := d.BindRelaxed()
-	c.transfer(d.api.MemcpyDtoHAsync, c.Pin(dst), src, len(dst), stream)
+	d.transfer(&c, d.api.MemcpyDtoHAsync, c.Pin(dst), src, len(dst), stream)
 	return c.Finish()
 }
 
 func (d *Device) Zero(dst driver.Ptr, bytes int, stream driver.Stream) error {
 	c := d.BindRelaxed()
-	c.transfer(d.api.MemsetD8Async, dst, 0, bytes, stream)
+	d.transfer(&c, d.api.MemsetD8Async, dst, 0, bytes, stream)
 	return c.Finish()
 }
 
 // transfer drains the stream first. A copy that waited behind a spinning kernel could hold a copy
 // engine or the driver's staging buffer, which the rank that the kernel waits for may need.
-func (c *Caller) transfer(fn dl.Func, dst, src uintptr, bytes int, stream driver.Stream) {
-	c.Do(c.api.StreamSynchronize, stream)
+func (d *Device) transfer(c *Caller, fn dl.Func, dst, src uintptr, bytes int, stream driver.Stream) {
+	d.synchronize(c, stream)
 	if bytes != 0 {
 		c.Do(fn, dst, src, uintptr(bytes), stream)
-		c.Do(c.api.StreamSynchronize, stream)
+		d.synchronize(c, stream)
 	}
 }

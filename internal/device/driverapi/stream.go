@@ -21,7 +21,17 @@ func (d *Device) DestroyStream(stream driver.Stream) error {
 }
 
 func (d *Device) Synchronize(stream driver.Stream) error {
-	return d.manage(d.api.StreamSynchronize, stream)
+	c := d.BindRelaxed()
+	d.synchronize(&c, stream)
+	return c.Finish()
+}
+
+func (d *Device) synchronize(c *Caller, stream driver.Stream) {
+	if d.SynchronizeBesideCapture == nil {
+		c.Do(d.api.StreamSynchronize, stream)
+	} else if c.Tolerate(ErrorCaptureUnsupported, d.api.StreamSynchronize, stream) {
+		c.Err = d.SynchronizeBesideCapture(stream)
+	}
 }
 
 func (d *Device) NewEvent(timed bool) (driver.Event, error) {

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 	"unsafe"
+	"weak"
 
 	"github.com/shoal/shoal/internal/device/codecache"
 	"github.com/shoal/shoal/internal/device/driver"
@@ -22,6 +23,7 @@ import (
 const (
 	used                                                = 1
 	stream, urgentStream, spoiledStream, idleStream     = 0x51, 0x52, 0x53, 0x54
+	serviceStream                                       = 0x55
 	event, timedEvent, kernel, graph, capture, newEvent = 0xe1, 0xe2, 0xe4, 0xe6, 0xe7, 0xe8
 	ordinary, onDevice, scratch, pinned, managed, bytes = 0x1000, 0x2000, 0x3000, 0x4000, 0x5000, 512
 	pooled, virtual, farAway, noAccess                  = 0x6000, 0x7000, 0x8000, 0x9000
@@ -87,10 +89,7 @@ func TestEveryCallMatchesTheHeaders(t *testing.T) {
 		if mode, last := c.Get(r.ExchangeCaptureMode), int32(c.Call(r.ClearError)); mode != 0 || last != 0 {
 			t.Errorf("the application's thread is left with capture mode %d and error %d", mode, last)
 		}
-		library, err := dl.Open(r.ClearError.File())
-		check(t, err)
-		list, _ := library.Lookup("fake_called")
-		called := dl.String(c.Call(list))
+		called := dl.String(c.Call(fakeOnly(t, r, "fake_called")))
 		check(t, c.Finish())
 		for name := range r.symbols() {
 			if !strings.Contains(called, " "+name+" ") {
@@ -158,6 +157,9 @@ func checkSharing(t *testing.T, s *system, d driver.Device) {
 	theirs, err := d.Map(h)
 	gives[driver.Ptr](t, scratch+8)(theirs.Address, err)
 	gives(t, true)(theirs.UnmapWaits, errors.Join(own.Unmap(), theirs.Unmap()))
+	h.IPC[0] = 2 // and has this one's ID
+	_, err = d.Map(h)
+	drivertest.ExpectError(t, err, nil, "PID namespace")
 	clear(h.IPC[:ipcHandleBytes])
 	_, err = d.Map(h)
 	drivertest.ExpectError(t, err, nil, "hipIpcOpenMemHandle", "NCCL_P2P_DISABLE")
@@ -184,6 +186,14 @@ func checkGPUDirect(t *testing.T, d driver.Device) {
 	drivertest.ExpectError(t, err, nil, "hsa_amd_portable_export_dmabuf", "0x1003")
 }
 
+// fakeOnly finds a function that the real runtime lacks.
+func fakeOnly(t *testing.T, r *runtime, name string) dl.Func {
+	library, err := dl.Open(r.ClearError.File())
+	check(t, err)
+	fn, _ := library.Lookup(name)
+	return fn
+}
+
 func checkKernels(t *testing.T, r *runtime, d driver.Device) {
 	module, options := drivertest.SourceModule(t, "", "add"), driver.Options{CacheDir: t.TempDir()}
 	plant := func(target string) {
@@ -201,6 +211,10 @@ func checkKernels(t *testing.T, r *runtime, d driver.Device) {
 	plant(d.Info().Target)
 	kernels, err := d.Load([]driver.Module{module}, options)
 	check(t, err)
+	c := r.Begin()
+	image := weak.Make((*byte)(dl.Pointer(c.Call(fakeOnly(t, r, "fake_image")))))
+	goruntime.GC()
+	gives(t, true)(image.Value() != nil, c.Finish()) // the runtime makes no copy
 	gives[driver.Kernel](t, kernel)(kernels[0][0], d.Launch(kernel, 3, 512, []byte("argument"), stream))
 }
 
@@ -219,7 +233,7 @@ func checkStreams(t *testing.T, d driver.Device) {
 	drivertest.ExpectError(t, err, nil, "spoiled")
 	drivertest.ExpectError(t, d.Synchronize(spoiledStream), nil, "every buffer is device memory")
 	gives[driver.Graph](t, graph)(d.Capture(stream, func() error { return nil }))
-	check(t, errors.Join(d.Record(event, stream), d.Follow(stream, event), d.Replay(graph, stream), d.Synchronize(stream),
+	check(t, errors.Join(d.Follow(stream, event), d.Record(event, stream), d.Follow(stream, event), d.Replay(graph, stream), d.Synchronize(stream),
 		d.DestroyGraph(graph), d.DestroyEvent(event), d.DestroyStream(stream)))
 }
 

@@ -16,6 +16,8 @@ const (
 	pointerPool          = 17
 	locationDevice       = 1
 	accessReadWrite      = 3
+	addDependencies      = 0
+	setDependencies      = 1
 	linkTypeXGMI         = 4
 	systemInfoDmaBuf     = 0x204
 )
@@ -40,6 +42,7 @@ type api struct {
 	mallocWithFlags, pointerGetAttributes, memcpyAsync       dl.Func
 	pointerGetAttribute, memGetAccess                        dl.Func
 	streamCreateWithPriority, deviceGetStreamPriorityRange   dl.Func
+	updateCaptureDependencies                                dl.Func
 	// These are HSA's, which HIP loads, and may be missing.
 	systemGetInfo, exportDmaBuf dl.Func
 }
@@ -91,6 +94,7 @@ func (a *api) symbols() map[string]*dl.Func {
 		"hipEventElapsedTime":                &a.EventElapsedTime,
 		"hipThreadExchangeStreamCaptureMode": &a.ExchangeCaptureMode,
 		"hipStreamGetCaptureInfo_v2":         &a.GetCaptureInfo,
+		"hipStreamUpdateCaptureDependencies": &a.updateCaptureDependencies,
 		"hipStreamBeginCapture":              &a.BeginCapture,
 		"hipStreamEndCapture":                &a.EndCapture,
 		"hipGraphInstantiateWithFlags":       &a.GraphInstantiate,

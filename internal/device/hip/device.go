@@ -2,6 +2,7 @@ package hip
 
 import (
 	"fmt"
+	"sync"
 
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/device/driverapi"
@@ -14,6 +15,8 @@ type device struct {
 	*driverapi.Sharing
 	system  *system
 	ordinal uintptr
+	// captured has a *capturePoint for each driver.Event whose latest Record was captured.
+	captured sync.Map
 }
 
 // AllocScratch asks for uncached memory. Ordinary memory is promised to be coherent only between kernels.
@@ -54,9 +57,19 @@ func (d *device) NewStream(independent bool) (driver.Stream, error) {
 	if !independent {
 		return d.Device.NewStream(false)
 	}
+	return d.newStreamAt(greatestPriority)
+}
+
+// NewServiceStream implements driver.QueueSharer with the lowest priority, which Shoal gives to nothing that waits for a peer.
+func (d *device) NewServiceStream() (driver.Stream, error) { return d.newStreamAt(leastPriority) }
+
+// The results of hipDeviceGetStreamPriorityRange.
+const leastPriority, greatestPriority = 0, 1
+
+func (d *device) newStreamAt(end int) (driver.Stream, error) {
 	c := d.BindRelaxed()
-	c.Do(d.system.deviceGetStreamPriorityRange, c.Out(0), c.Out(1))
-	stream := c.Get(d.system.streamCreateWithPriority, driverapi.StreamNonBlocking, c.Word(1))
+	c.Do(d.system.deviceGetStreamPriorityRange, c.Out(leastPriority), c.Out(greatestPriority))
+	stream := c.Get(d.system.streamCreateWithPriority, driverapi.StreamNonBlocking, c.Word(end))
 	return stream, c.Finish()
 }
 

@@ -26,9 +26,11 @@ const (
 	errorOutOfMemory          = 2
 	errorInvalidDevicePointer = 17
 	errorNoDevice             = 100
+	errorInvalidContext       = 201
 	errorInvalidHandle        = 400
 	errorIllegalAddress       = 700
 	errorPeerAlreadyEnabled   = 704
+	errorCaptureIsolation     = 905
 )
 
 const adviceNewerROCm = "install ROCm 6 or 7, and set ROCM_PATH if it is not in /opt/rocm"
@@ -37,6 +39,8 @@ var advice = map[int32]string{
 	errorOutOfMemory: "free memory on the GPU (amd-smi process shows who holds it), or use smaller buffers or fewer ranks per GPU",
 	errorInvalidDevicePointer: "for GPUs to share memory between processes, hide them with HIP_VISIBLE_DEVICES and not " +
 		"ROCR_VISIBLE_DEVICES, and try HSA_ENABLE_IPC_MODE_LEGACY=0; or set NCCL_P2P_DISABLE=1",
+	errorInvalidContext: "HIP shares no memory between processes that have the same ID, as those of two containers may: " +
+		"give them one PID namespace (docker run --pid host), or set NCCL_P2P_DISABLE=1",
 	errorIllegalAddress: "check that every buffer is device memory and as long as the call says, then restart the process",
 }
 

@@ -118,6 +118,7 @@ func (s *system) openDevice(ordinal int) (driver.Device, error) {
 	}
 	common := driverapi.NewDevice(&s.API, uintptr(ordinal), info, s.toolchain(info.Target))
 	d := &device{Device: common, system: s, ordinal: uintptr(ordinal)}
+	common.SynchronizeBesideCapture = d.synchronizeByEvent
 	d.Sharing = driverapi.NewSharing(common, d, s, ordinal)
 	return d, nil
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/device/driver/drivertest"
+	"github.com/shoal/shoal/internal/device/driverapi"
 )
 
 func check(t *testing.T, err error) {
@@ -53,6 +54,8 @@ func TestRealRuntimeNamesTheErrorCodes(t *testing.T) {
 		errorInvalidValue: "hipErrorInvalidValue", errorOutOfMemory: "hipErrorOutOfMemory", errorNoDevice: "hipErrorNoDevice",
 		errorInvalidDevicePointer: "hipErrorInvalidDevicePointer", errorIllegalAddress: "hipErrorIllegalAddress",
 		errorPeerAlreadyEnabled: "hipErrorPeerAccessAlreadyEnabled", errorInvalidHandle: "hipErrorInvalidHandle",
+		errorInvalidContext: "hipErrorInvalidContext", errorCaptureIsolation: "hipErrorStreamCaptureIsolation",
+		driverapi.ErrorCaptureUnsupported: "hipErrorStreamCaptureUnsupported",
 	} {
 		gives(t, name)(r.explain(code).Name, nil)
 	}

@@ -8,12 +8,14 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "captures.h"
+
 #ifndef DEVICES
 #define DEVICES 4
 #endif
 
 // The same values as in abi_test.go.
-enum { kUsed = 1, kStream = 0x51, kUrgentStream, kSpoiledStream, kIdleStream };
+enum { kUsed = 1, kStream = 0x51, kUrgentStream, kSpoiledStream, kIdleStream, kServiceStream };
 enum { kEvent = 0xe1, kTimedEvent, kModule, kKernel, kTemplate, kGraph, kCapture, kNewEvent };
 enum { kOrdinary = 0x1000, kMemory = 0x2000, kScratch = 0x3000, kPinned = 0x4000, kManaged = 0x5000, kBytes = 512 };
 enum { kPooled = 0x6000, kVirtual = 0x7000, kFarAway = 0x8000, kNoAccess = 0x9000, kPage = 0x1000 };
@@ -42,6 +44,8 @@ static hipError_t answer(const char* function, int right, hipError_t result) {
 // A call may come from anywhere, needs the device, or must also leave other threads' captures alone.
 #define ANYWHERE(right) return answer(__func__, right, hipSuccess)
 #define BOUND(right) ANYWHERE(current == kUsed && (right))
+#define IF_LIVE(stream, result) \
+  for (Live* s = live_stream(stream); s;) return answer(__func__, current == kUsed, result)
 #define RELAXED(right) BOUND(mode == hipStreamCaptureModeRelaxed && (right))
 
 hipError_t hipRuntimeGetVersion(int* version) { ANYWHERE(*version = HIP_VERSION); }
@@ -130,6 +134,7 @@ hipError_t hipIpcGetMemHandle(hipIpcMemHandle_t* handle, void* p) {
 }
 hipError_t hipIpcOpenMemHandle(void** p, hipIpcMemHandle_t handle, unsigned flags) {
   if (handle.reserved[0] == 0) return answer(__func__, 1, hipErrorInvalidDevicePointer);
+  if (handle.reserved[0] == 2) return answer(__func__, 1, hipErrorInvalidContext);
   int right = flags == hipIpcMemLazyEnablePeerAccess;
   for (size_t i = 0; i < sizeof handle; i++) right &= handle.reserved[i] == i + 1;
   RELAXED(right && GIVE(p, kScratch));
@@ -165,7 +170,11 @@ hipError_t hipMemsetAsync(void* to, int value, size_t bytes, hipStream_t stream)
   RELAXED(IS(to, kMemory) && value == 0 && bytes == kBytes && IS(stream, kStream));
 }
 
+static const void* image;
+const void* fake_image(void);
+const void* fake_image(void) { return image; }
 hipError_t hipModuleLoadData(hipModule_t* module, const void* code) {
+  image = code;
   RELAXED(!memcmp(code, "code", 4) && GIVE(module, kModule));
 }
 hipError_t hipModuleGetFunction(hipFunction_t* kernel, hipModule_t module, const char* name) {
@@ -174,6 +183,7 @@ hipError_t hipModuleGetFunction(hipFunction_t* kernel, hipModule_t module, const
 hipError_t hipModuleLaunchKernel(hipFunction_t kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                                  unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared,
                                  hipStream_t stream, void** parameters, void** extra) {
+  IF_LIVE(stream, live_launch(s));
   BOUND(IS(kernel, kKernel) && grid_x == 3 && grid_y == 1 && grid_z == 1 && block_x == 512 && block_y == 1 &&
         block_z == 1 && shared == 0 && IS(stream, kStream) && !memcmp(parameters[0], "argument", 8) && !extra);
 }
@@ -183,24 +193,34 @@ hipError_t hipStreamCreateWithFlags(hipStream_t* stream, unsigned flags) {
 }
 hipError_t hipDeviceGetStreamPriorityRange(int* least, int* greatest) { BOUND((*least = 1, *greatest = -1)); }
 hipError_t hipStreamCreateWithPriority(hipStream_t* stream, unsigned flags, int priority) {
-  RELAXED(flags == hipStreamNonBlocking && priority == -1 && GIVE(stream, kUrgentStream));
+  RELAXED(flags == hipStreamNonBlocking && priority * priority == 1 &&
+          GIVE(stream, priority < 0 ? kUrgentStream : kServiceStream));
 }
-hipError_t hipStreamDestroy(hipStream_t stream) { RELAXED(IS(stream, kStream)); }
+hipError_t hipStreamDestroy(hipStream_t stream) {
+  IF_LIVE(stream, (s->destroyed = 1, live_event.looks_left = 0, hipSuccess));
+  RELAXED(IS(stream, kStream));
+}
 hipError_t hipStreamSynchronize(hipStream_t stream) {
+  IF_LIVE(stream, live_synchronize());
   return answer(__func__, mode == hipStreamCaptureModeRelaxed,
                 IS(stream, kStream) ? hipSuccess : hipErrorIllegalAddress);
 }
 hipError_t hipStreamWaitEvent(hipStream_t stream, hipEvent_t event, unsigned flags) {
+  IF_LIVE(stream, live_wait(s));
   BOUND(IS(stream, kStream) && IS(event, kEvent) && flags == 0);
 }
 
 hipError_t hipEventCreateWithFlags(hipEvent_t* event, unsigned flags) {
-  RELAXED(flags == hipEventDefault && GIVE(event, kTimedEvent));
+  RELAXED(flags == hipEventDefault && GIVE(event, capturing ? kLiveEvent : kTimedEvent));
 }
-hipError_t hipEventDestroy(hipEvent_t event) { RELAXED(IS(event, kEvent)); }
-hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream) { BOUND(IS(event, kEvent) && IS(stream, kStream)); }
+hipError_t hipEventDestroy(hipEvent_t event) { RELAXED(IS(event, kEvent) || IS(event, kLiveEvent)); }
+hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream) {
+  IF_LIVE(stream, live_record(s));
+  BOUND(IS(event, kEvent) && IS(stream, kStream));
+}
 // There is no hipEventQuery here, because it can spoil another thread's capture.
 hipError_t hipEventElapsedTime(float* milliseconds, hipEvent_t from, hipEvent_t to) {
+  if (from == to && IS(to, kLiveEvent)) return answer(__func__, 1, live_progress());
   if (from == to)
     return answer(__func__, 1,
                   IS(to, kEvent)      ? hipErrorNotReady
@@ -217,15 +237,29 @@ hipError_t hipThreadExchangeStreamCaptureMode(hipStreamCaptureMode* other) {
 }
 hipError_t hipStreamGetCaptureInfo_v2(hipStream_t stream, hipStreamCaptureStatus* status, unsigned long long* id,
                                       hipGraph_t* graph, const hipGraphNode_t** nodes, size_t* count) {
+  const Live* s = live_stream(stream);
+  if (s) {
+    *status = (*id = s->capture) ? hipStreamCaptureStatusActive : hipStreamCaptureStatusNone;
+    if (nodes) *nodes = s->last.list, *count = s->last.count;
+    BOUND(!graph);
+  }
   *status = IS(stream, kStream)          ? hipStreamCaptureStatusActive
             : IS(stream, kSpoiledStream) ? hipStreamCaptureStatusInvalidated
                                          : hipStreamCaptureStatusNone;
-  BOUND((*id = kCapture) && !graph && !nodes && !count);
+  BOUND((*id = kCapture) && !graph && !nodes == !count);
+}
+hipError_t hipStreamUpdateCaptureDependencies(hipStream_t stream, hipGraphNode_t* nodes, size_t count, unsigned flags) {
+  Live* s = live_stream(stream);
+  if (!s) BOUND(IS(stream, kStream) && count == 0 && flags == hipStreamAddCaptureDependencies);
+  if (flags == hipStreamSetCaptureDependencies) s->last.count = 0;
+  return answer(__func__, current == kUsed && s->capture, add_nodes(s, nodes, count));
 }
 hipError_t hipStreamBeginCapture(hipStream_t stream, hipStreamCaptureMode how) {
+  IF_LIVE(stream, live_begin(s));
   BOUND(IS(stream, kStream) && how == hipStreamCaptureModeRelaxed);
 }
 hipError_t hipStreamEndCapture(hipStream_t stream, hipGraph_t* graph) {
+  IF_LIVE(stream, (GIVE(graph, kTemplate), live_end(s, 0)));
   RELAXED(IS(stream, kStream) && GIVE(graph, kTemplate));
 }
 hipError_t hipGraphInstantiateWithFlags(hipGraphExec_t* ready, hipGraph_t graph, unsigned long long flags) {
