@@ -229,6 +229,8 @@ typedef struct {
   X(memory_alloc, (int device, size_t bytes, void** address, shoal_error* e), (device, bytes, address, e))             \
   X(memory_free, (void* address, shoal_error* e), (address, e))                                                        \
   X(record_event, (int device, void* event, void* stream, shoal_error* e), (device, event, stream, e))                 \
+  /* Asks without disturbing a capture. On AMD the event must be a timed one. */                                       \
+  X(event_done, (int device, void* event, int* done, shoal_error* e), (device, event, done, e))                        \
   /* The subsystem is one of NCCL_DEBUG_SUBSYS's names. */                                                             \
   X(log, (int level, const char* subsystem, const char* text, shoal_error* e), (level, subsystem, text, e))            \
   /* Lists NCCL's variables that Shoal reads, in order and for good. */                                                \

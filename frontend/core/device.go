@@ -76,3 +76,16 @@ func shoal_go_record_event(ordinal C.int, event, stream uintptr, e *C.shoal_erro
 	}
 	return reportDevice(err, e)
 }
+
+//export shoal_go_event_done
+func shoal_go_event_done(ordinal C.int, event uintptr, done *C.int, e *C.shoal_error) C.int {
+	device, err := openDevice(ordinal)
+	if *done = 0; err != nil {
+		return reportDevice(err, e)
+	}
+	reached, err := device.Done(driver.Event(event))
+	if reached {
+		*done = 1
+	}
+	return reportDevice(err, e)
+}

@@ -1,5 +1,6 @@
 #include "work.h"
 
+#include <ATen/detail/CUDAHooksInterface.h>
 #include <ATen/record_function.h>
 #include <c10/core/StreamGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
@@ -14,6 +15,8 @@ thread_local bool is_completer = false;
 c10::intrusive_ptr<Future> new_future(std::vector<c10::Device> devices = {}) {
   return c10::make_intrusive<Future>(c10::ListType::ofTensors(), std::move(devices));
 }
+
+bool on_amd(c10::Stream stream) { return stream.device().is_cuda() && at::detail::getCUDAHooks().hasROCM(); }
 
 bool is_profiled(const Launch& launch) { return launch.title && at::hasCallbacks(); }
 
@@ -192,11 +195,15 @@ StreamWork::StreamWork(Batch batch, int rank, const Launch& launch, uint64_t seq
       origin_(origin),
       stream_(stream),
       start_(stream.device_type(), c10::EventFlag::BACKEND_DEFAULT),
-      end_(stream.device_type(), launch.timed ? c10::EventFlag::BACKEND_DEFAULT : c10::EventFlag::PYTORCH_DEFAULT),
+      end_(stream.device_type(),
+           launch.timed || on_amd(stream) ? c10::EventFlag::BACKEND_DEFAULT : c10::EventFlag::PYTORCH_DEFAULT),
       origin_follows_(origin == stream) {
   if (origin != stream) {
-    end_.record(origin);
-    end_.block(stream);
+    // ROCm 6 writes to a freed event at the end of a capture, if two streams recorded it there.
+    c10::Event apart(stream.device_type());
+    c10::Event& fork = on_amd(stream) ? apart : end_;
+    fork.record(origin);
+    fork.block(stream);
   }
   if (launch.timed) start_.record(stream);
 }
@@ -219,6 +226,14 @@ void StreamWork::release_tensors() {
 
 void StreamWork::mark_end() { end_.record(stream_); }
 
+// HIP's own query spoils a capture that has since begun on the stream, and in some releases any other thread's.
+bool StreamWork::has_ended() const {
+  if (!on_amd(stream_) || !end_.eventId()) return end_.query();
+  int done;
+  call(core().event_done, stream_.device_index(), end_.eventId(), &done);
+  return done;
+}
+
 std::exception_ptr StreamWork::exception() const {
   shoal_error error;
   int status = core().health(comm_->handle, &error);
@@ -231,14 +246,14 @@ bool StreamWork::wait(Timeout timeout) {
   c10::Stream current = c10::impl::VirtualGuardImpl(stream_.device_type()).getStream(stream_.device());
   end_.block(current);
   if (current == origin_ && !origin_follows_.exchange(true)) batch_.release_inputs();  // a program may keep the work
-  if (timeout > kNoTimeout && !end_.query()) comm_->wait_for_stream(current.native_handle(), timeout);
+  if (timeout > kNoTimeout && !has_ended()) comm_->wait_for_stream(current.native_handle(), timeout);
   if (auto failure = exception()) std::rethrow_exception(failure);
   return Work::wait();
 }
 
 float StreamWork::getDuration() const {
   if (!start_.was_marked_for_recording()) refuse("the call was not timed; call _enable_collectives_timing before it");
-  if (!end_.query()) refuse("the call has not ended; synchronize before asking for its duration");
+  if (!has_ended()) refuse("the call has not ended; synchronize before asking for its duration");
   return start_.elapsedTime(end_);
 }
 

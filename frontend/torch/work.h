@@ -149,7 +149,7 @@ class StreamWork : public Work {
   void release_tensors();
   c10::Stream stream() const { return stream_; }
 
-  bool isCompleted() override { return end_.query(); }
+  bool isCompleted() override { return has_ended(); }
   std::exception_ptr exception() const override;
   // Makes the current stream wait. As with NCCL, a timeout makes the host wait too.
   bool wait(Timeout timeout = kNoTimeout) override;
@@ -162,6 +162,8 @@ class StreamWork : public Work {
   float getDuration() const override;
 
  private:
+  bool has_ended() const;
+
   std::shared_ptr<Communicator> comm_;
   c10::Stream origin_, stream_;
   c10::Event start_, end_;
