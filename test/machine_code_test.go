@@ -85,6 +85,9 @@ func TestEveryKernelAsMachineCode(t *testing.T) {
 	reportCoverage(t, kernels.EveryModule())
 }
 
+// leastShare leaves room for the few points by which the share varies with the seed.
+const leastShare = 80
+
 func reportCoverage(t *testing.T, modules []driver.Module) {
 	ran, instructions := 0, 0
 	for i, functions := range coverageOf(t, modules) {
@@ -104,6 +107,9 @@ func reportCoverage(t *testing.T, modules []driver.Module) {
 		ran, instructions = ran+all.Ran, instructions+all.Instructions
 	}
 	t.Logf("in all, %d%% of %d instructions ran", 100*ran/instructions, instructions)
+	if 100*ran < leastShare*instructions {
+		t.Errorf("less than %d%% of the instructions ran: give the new ones a part in this test", leastShare)
+	}
 }
 
 func TestSomeKernelsAsOtherMachineCode(t *testing.T) {
@@ -112,9 +118,15 @@ func TestSomeKernelsAsOtherMachineCode(t *testing.T) {
 			if !asMachineCode(t, architecture) {
 				return
 			}
-			coverageOf(t, append(kernels.Modules(), kernels.OneSidedModule(), kernels.ExpertsModule()))
+			modules := append(kernels.Modules(), kernels.OneSidedModule(), kernels.ExpertsModule())
+			coverageOf(t, modules)
 			playEveryFamily(t, 3)
 			newSpreadWorld(t, 8).sweep(t, sampleTypes[2:], 1)
+			for i, functions := range coverageOf(t, modules) {
+				if !slices.ContainsFunc(modules[i].Kernels, func(kernel string) bool { return functions[kernel].Ran > 0 }) {
+					t.Errorf("nothing of %s %v ran as machine code", modules[i].Main, modules[i].Defines)
+				}
+			}
 		})
 	}
 }
@@ -131,6 +143,8 @@ func TestMachineCodeShowsPlantedFaults(t *testing.T) {
 		want                 string
 	}{
 		"none":                                {`s_endpgm`, "s_endpgm", shoal.Simple, ""},
+		"none under ll":                       {`s_endpgm`, "s_endpgm", shoal.LL, ""},
+		"none under ll128":                    {`s_endpgm`, "s_endpgm", shoal.LL128, ""},
 		"no write-back":                       {`buffer_wbl2 sc0 sc1`, "s_nop 0", shoal.Simple, wrongData},
 		"no invalidation":                     {`buffer_inv sc0 sc1`, "s_nop 0", shoal.Simple, wrongData},
 		"no wait for stores":                  {`s_waitcnt vmcnt\(0\)(.*\n(\ts_waitcnt lgkm.*\n)?\ts_barrier)`, "s_waitcnt$1", shoal.Simple, wrongData},

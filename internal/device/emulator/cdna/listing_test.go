@@ -61,7 +61,7 @@ func TestKernelsCompileForCDNA(t *testing.T) {
 				t.Run(module.Main+"/"+strings.Join(module.Defines, " "), func(t *testing.T) {
 					object, err := Compile(module, c.target)
 					check(t, err)
-					checkResources(t, module, object.Notes)
+					checkResources(t, c.target, module, object.Notes)
 					for _, kernel := range module.Kernels {
 						c.ordering.checkInstructions(t, kernel, listingOf(object.Listing, kernel))
 					}
@@ -73,17 +73,28 @@ func TestKernelsCompileForCDNA(t *testing.T) {
 	}
 }
 
-// smallStacks has the bytes for each thread that some kernels need on some target.
-var smallStacks = map[string]int{
-	"coded_plan":    96, // its interpreter's counters wait there while the codec has the registers
-	"two_shot_rows": 48,
-	// These call a function that makes calls itself.
-	"apply_bias": 16, "dispatch": 16, "combine": 16, "expert_step": 16,
+// stack is what a kernel may keep in memory: bytes for each thread, and registers among them.
+type stack struct{ bytes, spills int }
+
+// allowedStack is the most that the compilers of the tests need.
+func allowedStack(target string, module driver.Module, kernel string) stack {
+	switch {
+	case kernel == "coded_plan": // its interpreter's counters wait there while the codec has the registers
+		return stack{80, 16}
+	case kernel == "two_shot_rows" && target == "gfx950" && slices.Contains(module.Defines, "SHOAL_MATH=BFloat16Sum"):
+		return stack{32, 8}
+	// The rest call functions that make calls themselves.
+	case slices.Contains(module.Defines, "SHOAL_MATH=AnyMath"):
+		return stack{bytes: 32}
+	case module.Main == "experts.cu", kernel == "apply_bias" && target == "gfx90a":
+		return stack{bytes: 16}
+	}
+	return stack{}
 }
 
 var resourceNote = regexp.MustCompile(`(?m)^ +(?:- )?\.(\w+): +(\S+)$`)
 
-func checkResources(t *testing.T, module driver.Module, notes string) {
+func checkResources(t *testing.T, target string, module driver.Module, notes string) {
 	byKernel := map[string]map[string]string{}
 	for record := range strings.SplitSeq(notes, "\n  - ") {
 		fields := map[string]string{}
@@ -94,12 +105,8 @@ func checkResources(t *testing.T, module driver.Module, notes string) {
 	}
 	for _, kernel := range module.Kernels {
 		// Two blocks must fit a compute unit, which has 64 KiB of shared memory, and 512 registers for four lanes.
-		limits := map[string]int{"group_segment_fixed_size": 32 << 10, "vgpr_count": 128}
-		if bytes, has := smallStacks[kernel]; has {
-			limits["private_segment_fixed_size"] = bytes
-		} else if !slices.Contains(module.Defines, "SHOAL_MATH=AnyMath") {
-			limits["vgpr_spill_count"], limits["private_segment_fixed_size"] = 0, 0
-		}
+		limits, allowed := map[string]int{"group_segment_fixed_size": 32 << 10, "vgpr_count": 128}, allowedStack(target, module, kernel)
+		limits["private_segment_fixed_size"], limits["vgpr_spill_count"] = allowed.bytes, allowed.spills
 		fields := byKernel[kernel]
 		for field, limit := range limits {
 			if value, err := strconv.Atoi(fields[field]); err != nil || value > limit {
