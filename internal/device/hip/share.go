@@ -37,7 +37,7 @@ func (d *device) Inspect(c *driverapi.Caller, p driver.Ptr) driverapi.Region {
 		return driverapi.Region{}
 	}
 	r := driverapi.Region{Kind: driverapi.Ordinary, Owner: int(owner), Base: c.Word(0), Bytes: int(c.Word(1))}
-	// ROCm 6 cannot say, but its pools hand out whole ordinary allocations.
+	// ROCm 6 and the first releases of 7 cannot say. Their pools hand out whole ordinary allocations, or VMM memory.
 	if c.Try(d.system.pointerGetAttribute, c.Out(0), pointerPool, p) && c.Word(0) != 0 {
 		r.Kind = driverapi.Private
 		return r
