@@ -80,6 +80,23 @@ func TestACombineReadsRegisteredOutputsInPlace(t *testing.T) {
 
 func TestExpertsReplayWithNewRouting(t *testing.T) { newWorld(t, onGPU, 3).each(t, replayExperts) }
 
+func TestExpertsOutlastASuspension(t *testing.T) {
+	newWorld(t, onGPU, 2).each(t, func(m *member) error {
+		experts, err := m.NewExperts(background, smallExperts)
+		if err != nil {
+			return err
+		}
+		p := newExpertPass(m, experts, drawExpertBatch(1, smallExperts, 2, someDropped, 10))
+		if err := cmp.Or(p.dispatch(), m.Suspend(background)); err != nil {
+			return err
+		}
+		if err := p.combine(); !errors.Is(err, shoal.ErrInvalid) {
+			return fmt.Errorf("a combine on a suspended communicator gave %w", err)
+		}
+		return cmp.Or(m.Resume(background), p.combine(), p.backward(), p.check())
+	})
+}
+
 func TestExpertsOnUsersMachines(t *testing.T) {
 	for name, c := range map[string]struct {
 		machine gpuMachine
