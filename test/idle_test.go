@@ -2,6 +2,7 @@ package test
 
 import (
 	"fmt"
+	"math"
 	"os"
 	"runtime/metrics"
 	"syscall"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/shoal/shoal"
+	"github.com/shoal/shoal/internal/plan"
 )
 
 // openIdle takes many cues, each of which has the patience of one call.
@@ -110,6 +112,30 @@ func TestIdleCommunicatorsAreNearlyFree(t *testing.T) {
 		c.processes[2].signal(syscall.SIGKILL)
 		c.wantBlame(c.within(2*time.Second, c.start(cue{Act: awaitAllErrors}, 0, 1, 3)), shoal.ErrRankLost, 2)
 	}, overSharedMemory, overBoth)
+}
+
+func init() {
+	// A proxy that looks every 2 ms wakes itself and its timer, a thousand times a second.
+	exercises["rest"] = func(m *member) error {
+		for range 2 {
+			if err := m.play(trial{Collective: plan.AllReduce, Type: shoal.Int32, Count: 99}); err != nil {
+				return err
+			}
+			for start, woken := time.Now(), math.Inf(1); woken > 100; {
+				if time.Since(start) > processPatience/2 {
+					return fmt.Errorf("an idle rank wakes %.0f times a second", woken)
+				}
+				before := wakeUps()
+				time.Sleep(time.Second)
+				woken = wakeUps() - before
+			}
+		}
+		return nil
+	}
+}
+
+func TestTheProxyOfAnIdleCommunicatorRests(t *testing.T) {
+	runOnHosts(t, []map[int]engine{{0: onGPU}, {1: onGPU}}, "SHOAL_TEST_EXERCISE=rest")
 }
 
 // TestCostOfIdleCommunicators only measures.

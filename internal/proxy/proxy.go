@@ -67,6 +67,7 @@ type Proxy struct {
 	summons chan struct{}
 
 	pacer
+	settled atomic.Pointer[func() bool] // see RestWhile
 	// adding keeps queues from being added to a network that is being drained.
 	adding   sync.Mutex
 	stopping atomic.Bool
@@ -82,6 +83,9 @@ func New(options Options) (*Proxy, error) {
 	p.directLabel = p.label + " GDRDMA"
 	p.direct.Store(p.placement.receives)
 	p.findRails()
+	if !p.Network.Plugin() { // which connects and moves data only while this thread calls it
+		p.unneeded = p.hasNothingToServe
+	}
 	traits := p.Network.Traits()
 	if traits.Parallel {
 		p.threads = threadsFor(p.Config.SocketThreads, p.Network.Processors())
@@ -203,6 +207,15 @@ func (p *Proxy) attach(routes []Route, queues []queue) {
 		}
 		r.mu.Unlock()
 	}
+}
+
+// RestWhile lets the proxy sleep for long while settled says that no kernel is queued or running, and that none can start
+// without Rouse. That function must neither block nor call the driver.
+func (p *Proxy) RestWhile(settled func() bool) { p.settled.Store(&settled) }
+
+func (p *Proxy) hasNothingToServe() bool {
+	settled := p.settled.Load()
+	return settled != nil && (*settled)() && !slices.ContainsFunc(*p.relays.Load(), (*relay).due)
 }
 
 // Start starts the threads. They end at Stop, or when the communicator fails.

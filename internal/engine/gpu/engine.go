@@ -58,6 +58,7 @@ type Engine struct {
 	deadlines atomic.Int32
 	// waryCalls is how many more collectives expect a peer to be late.
 	waryCalls atomic.Int32
+	backlog   backlog
 
 	// mu guards launching, and what follows.
 	mu     sync.Mutex
@@ -108,6 +109,9 @@ func New(options Options) (e *Engine, err error) {
 		return e, err
 	}
 	e.status = memory.At[kernels.Status](e.pinned.Host[:statusBytes], 0)
+	if table.Proxy != nil {
+		table.Proxy.RestWhile(func() bool { return e.backlog.done(&e.status.Recorder) })
+	}
 	e.heap.Attach(e)
 	return e, e.allocateState()
 }

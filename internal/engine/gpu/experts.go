@@ -187,6 +187,7 @@ func (x *Experts) launch(c *call.ExpertCall, stream driver.Stream, kernel func(*
 	}
 	o, err := e.begin(stream)
 	if err == nil {
+		e.backlog.unknown.Store(true)
 		x.describe(c)
 		err = cmp.Or(kernel(e, &x.args, o), e.end(o))
 	}

@@ -59,6 +59,7 @@ func (e *Engine) launch(calls []call.Call, stream driver.Stream, others []driver
 		return err
 	}
 	return e.amid(others, o, func() error {
+		e.backlog.note(calls, o.capture != 0)
 		e.registry.BeginLaunch(o.capture != 0)
 		return cmp.Or(e.launchTogether(calls, o), e.registry.EndLaunch(stream))
 	})
