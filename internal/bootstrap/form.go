@@ -34,7 +34,7 @@ type joiner struct {
 // their TCP addresses; and then, if they are on several machines, whether those addresses work.
 func (j joiner) form(ctx context.Context, client *rendezvous.Client) (*Group, error) {
 	if j.self.nonce = rand.Text(); j.self.place.job == "" {
-		j.self.place = claimPlace(ctx)
+		j.self.place = claimPlace(ctx, j.self.realm)
 	}
 	home, err := moveIn(j.cfg, j.self)
 	if err != nil {
@@ -114,7 +114,8 @@ func (g *Group) serve() {
 	}
 	g.monitor = watch.New(watch.Options{
 		Rank: g.rank, Processes: processes, PeerTimeout: g.cfg.PeerTimeout, GivesUpStopped: g.cfg.GivesUpStopped(), Log: g.cfg.Logger(),
-		Large: g.Size() > SmallGroup, DialLink: g.dialLink, StationOf: func(rank int) string { return g.members[rank].station },
+		Large: g.Size() > SmallGroup, DialLink: g.dialLink,
+		StationOf: func(rank int) string { return fmt.Sprint(g.members[rank].station, " ", g.members[g.rank].realm) },
 		DialLifeline: func(ctx context.Context, peer int, number uint64) (net.Conn, error) {
 			return g.connect(ctx, peer, forLifeline, number)
 		},

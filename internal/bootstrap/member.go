@@ -6,6 +6,7 @@ import (
 	"math"
 	"net/netip"
 	"os"
+	"slices"
 	"strconv"
 	"sync"
 
@@ -40,6 +41,7 @@ type member struct {
 	nonce        string // makes each group's key unique
 	place        jobPlace
 	worker       string // empty for a rank that stands for its whole process; see Group.Worker
+	realm        int    // keeps apart the jobs of its process that have different secrets
 }
 
 var processToken = sync.OnceValue(rand.Text)
@@ -48,8 +50,24 @@ func describeSelf(cfg *config.Config) member {
 	hostname, _ := os.Hostname()
 	return member{
 		hostname: hostname, process: watch.Self(), processToken: processToken(),
-		machine: thisMachine(), hostID: cfg.HostID, alone: cfg.SHMDisable,
+		machine: thisMachine(), hostID: cfg.HostID, alone: cfg.SHMDisable, realm: realmOf(cfg.Secret),
 	}
+}
+
+var realms struct {
+	sync.Mutex
+	secrets []wire.Digest
+}
+
+// realmOf numbers the secrets that the process has used. A digest would let other ranks test guesses.
+func realmOf(secret string) int {
+	realms.Lock()
+	defer realms.Unlock()
+	digest := wire.DigestOf(secret)
+	if !slices.Contains(realms.secrets, digest) {
+		realms.secrets = append(realms.secrets, digest)
+	}
+	return slices.Index(realms.secrets, digest)
 }
 
 func thisMachine() string {
@@ -83,6 +101,7 @@ func (m member) encode() []byte {
 	e.Text(m.place.job)
 	e.Int(m.place.rank)
 	e.Text(m.worker)
+	e.Int(m.realm)
 	return e
 }
 
@@ -100,6 +119,7 @@ func decodeMember(body []byte) (member, error) {
 		nonce:        d.Text(),
 		place:        jobPlace{d.Text(), d.Int(MaxJobRanks)},
 		worker:       d.Text(),
+		realm:        d.Int(math.MaxInt32),
 	}, d.Err()
 }
 

@@ -36,14 +36,14 @@ func WithJobRank(ctx context.Context, rank int) context.Context {
 }
 
 // claimPlace asks the program, then the launcher, and then the largest group that the process is in.
-func claimPlace(ctx context.Context) jobPlace {
+func claimPlace(ctx context.Context, realm int) jobPlace {
 	if place, given := ctx.Value(placeKey{}).(jobPlace); given {
 		return place
 	}
 	if rank, size, known := launcher.Place(config.Getenv); known && size > 1 {
 		return launchPlace(rank, size)
 	}
-	return openGroups.widestPlace()
+	return openGroups.widestPlace(realm)
 }
 
 // settlePlaces decides, as every member does, whether the claims count, and which members are workers of their own.
@@ -86,12 +86,12 @@ func (l *groupList) remove(g *Group) {
 	l.groups = slices.DeleteFunc(l.groups, func(other *Group) bool { return other == g })
 }
 
-func (l *groupList) widestPlace() (place jobPlace) {
+func (l *groupList) widestPlace(realm int) (place jobPlace) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	size := 0
 	for _, g := range l.groups {
-		if self := g.members[g.rank]; self.worker == "" && g.Size() > size {
+		if self := g.members[g.rank]; self.worker == "" && self.realm == realm && g.Size() > size {
 			place, size = self.place, g.Size()
 		}
 	}
@@ -126,8 +126,12 @@ func (g *Group) Title() string {
 }
 
 // Worker is the same for the ranks, of different groups, that one thread of control holds: a process, or one of the
-// ranks that a process has made together, with those that were split from it.
-func (g *Group) Worker(rank int) string { return g.members[rank].processToken + g.members[rank].worker }
+// ranks that a process has made together, with those that were split from it. Groups with different secrets
+// have no worker in common, so that one job hears nothing of another.
+func (g *Group) Worker(rank int) string {
+	m := &g.members[rank]
+	return m.processToken + strconv.Itoa(m.realm) + "/" + m.worker
+}
 
 // Who names a rank in full, as in: rank 3 (group "eval", member 1, node7, pid 19597).
 func (g *Group) Who(rank int) fault.Culprit {

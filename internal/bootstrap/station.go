@@ -33,9 +33,10 @@ type station struct {
 // stationNameLength is short, because every rank sends the name to every other.
 const stationNameLength = 12
 
-// route leads to another station.
+// route leads to another station. A job must not depend on a connection that only another's secret has proved.
 type route struct {
 	station string
+	realm   int
 	overTCP bool
 }
 
@@ -189,7 +190,7 @@ func (s *station) acceptTrunk(conn net.Conn) {
 
 // openStream makes a trunk if there is none.
 func (g *Group) openStream(ctx context.Context, peer int) (stream *trunk.Stream, fresh bool, err error) {
-	along := route{g.members[peer].station, g.peers[peer].Host != g.peers[g.rank].Host}
+	along := route{g.members[peer].station, g.members[g.rank].realm, g.peers[peer].Host != g.peers[g.rank].Host}
 	stations.Lock()
 	if old := g.home.dialled[along]; old != nil {
 		stream = old.Open()

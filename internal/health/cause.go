@@ -12,12 +12,13 @@ import (
 // A failure spreads: the program that gets it aborts its other communicators, closes them or exits, and so fails ranks
 // that have never heard of the first culprit. So a worker keeps its first failure, and tells its other communicators of
 // it, without failing them, before the program can act. What fails afterwards names that failure first. It stands until
-// the program shows that it has gone on, by making a communicator or by making calls for a while.
+// the program shows that it has gone on, by making a communicator or by completing a call after a while. Those that were
+// told of it are told that too.
 
 const (
 	// recoveryTime is how long after a failure a collective shows that the program has gone on.
 	recoveryTime = 10 * time.Second
-	// causeTopics is where the topics of such news start, above those of Shrink's rounds.
+	// causeTopics is where the topics of such news start, above those of Shrink's rounds. Those of recoveries follow.
 	causeTopics = 1 << 20
 )
 
@@ -36,7 +37,7 @@ func (c *cause) deliberate() bool { return c.first.Kind == fault.Aborted }
 func (w *worker) note(first *fault.Error, own bool) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.overcome != nil && amongProcesses(first.Culprits, w.overcome.Culprits) {
+	if w.overcome != nil && first.Kind == fault.RankLost && amongProcesses(first.Culprits, w.overcome.Culprits) {
 		return false
 	}
 	old, fresh := w.cause.Load(), &cause{first, time.Now(), own}
@@ -50,15 +51,52 @@ func (w *worker) note(first *fault.Error, own bool) bool {
 	return own
 }
 
-// goOn forgets the failure that stands, if it is at least so old.
-func (w *worker) goOn(age time.Duration) {
-	if c := w.cause.Load(); c != nil && time.Since(c.at) >= age {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		if w.cause.CompareAndSwap(c, nil) && c.first.Kind == fault.RankLost {
-			w.overcome = c.first
-		}
+// forget returns the failure that stood, if it was at least so old.
+func (w *worker) forget(age time.Duration) *cause {
+	c := w.cause.Load()
+	if c == nil || time.Since(c.at) < age {
+		return nil
 	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.cause.CompareAndSwap(c, nil) {
+		return nil
+	}
+	if c.first.Kind == fault.RankLost {
+		w.overcome = c.first
+	}
+	return c
+}
+
+// noteRecovery forgets a failure that the worker has only heard of.
+func (w *worker) noteRecovery(first *fault.Error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if c := w.cause.Load(); c != nil && !c.own && amongProcesses(first.Culprits, c.first.Culprits) {
+		w.cause.Store(nil)
+	}
+}
+
+// goOn forgets the failure that stands, if it is at least so old.
+func (m *Monitor) goOn(age time.Duration) {
+	if c := m.worker.Load().forget(age); c != nil && c.own && !c.deliberate() {
+		m.tellWorkersPeers(2*causeTopics, Report{Fault: c.first, Elsewhere: true, Overcome: true})
+	}
+}
+
+// tellWorkersPeers announces news of a failure in the worker's communicators that still work, and returns them.
+func (m *Monitor) tellWorkersPeers(topics int, r Report) []*Monitor {
+	// Many ranks may have this news at once, and a topic bounds how much of it travels.
+	topic, news := topics+int(crc32.ChecksumIEEE(encode(processesOf(r.Fault.Culprits)))%causeTopics), encodeNews(r)
+	told := m.siblings()
+	if r.Overcome {
+		told = append(told, m)
+	}
+	told = slices.DeleteFunc(told, func(other *Monitor) bool { return other.Err() != nil })
+	for _, other := range told {
+		other.group.Announce(topic, news)
+	}
+	return told
 }
 
 // spread notes this communicator's failure, and tells the worker's others if it is the first.
@@ -67,13 +105,7 @@ func (m *Monitor) spread(failure *fault.Error) {
 	if !m.worker.Load().note(first, true) || first.Kind == fault.Aborted {
 		return
 	}
-	// Many ranks may have this news at once, and a topic bounds how much of it travels.
-	topic := causeTopics + int(crc32.ChecksumIEEE(encode(processesOf(first.Culprits)))%causeTopics)
-	news := encodeNews(Report{Fault: first, Elsewhere: true})
-	others := slices.DeleteFunc(m.siblings(), func(other *Monitor) bool { return other.Err() != nil })
-	for _, other := range others {
-		other.group.Announce(topic, news)
-	}
+	others := m.tellWorkersPeers(causeTopics, Report{Fault: first, Elsewhere: true})
 	for start := time.Now(); len(others) > 0 && time.Since(start) < grace; others = others[1:] {
 		others[0].group.Flush()
 	}
@@ -93,7 +125,7 @@ func (m *Monitor) explainAbort() *fault.Error {
 	c := m.worker.Load().cause.Load()
 	if c == nil || c.deliberate() {
 		for _, monitor := range append([]*Monitor{m}, m.siblings()...) {
-			if late := monitor.standingWarning(); late != nil {
+			if late := monitor.standingWarning(); late != nil && monitor.Err() == nil {
 				failure := m.blameSelf(fault.Aborted, "called Abort after this warning: "+late.Detail, nil)
 				failure.Origin = late.First()
 				return failure

@@ -44,6 +44,8 @@ func (m *Monitor) listen(ctx context.Context) {
 func (m *Monitor) adopt(r *Report) {
 	switch {
 	case r == nil || r.Fault == nil || r.Fault.Kind == fault.Closed:
+	case r.Overcome:
+		m.worker.Load().noteRecovery(r.Fault)
 	case r.Elsewhere:
 		m.worker.Load().note(r.Fault.First(), false)
 	default:

@@ -55,7 +55,6 @@ func (w *watcher) compareCalls(activity uint64) *fault.Error {
 		}
 		w.own.fill(&w.calls)
 		w.activity, w.unsent, w.comparedStatuses = activity, true, 0
-		w.worker.Load().goOn(recoveryTime)
 	}
 	if w.unsent {
 		w.unsent = !w.group.Gossip(w.own.bytes())

@@ -86,7 +86,7 @@ func NewMonitor(group *bootstrap.Group, cfg *config.Config) *Monitor {
 func (m *Monitor) Start(engines ...Engine) {
 	m.setEngines(engines)
 	process.add(m)
-	m.worker.Load().goOn(0)
+	m.goOn(0)
 	m.group.Serve(m.answer)
 	m.running.Go(func() { m.listen(m.open) })
 	if Checked {

@@ -39,8 +39,10 @@ type Report struct {
 	Label   string        `json:",omitempty"`
 	Closed  bool
 	Fault   *fault.Error
-	// Elsewhere is set only in the announcement of a fault of another communicator.
+	// Elsewhere is set only in the announcement of a fault of another communicator, and Overcome with it once the
+	// program has gone on from that.
 	Elsewhere bool `json:",omitempty"`
+	Overcome  bool `json:",omitempty"`
 	// ShrinkRound is set only in the announcement of a mismatch between calls of Shrink.
 	ShrinkRound int `json:",omitempty"`
 }

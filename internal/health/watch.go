@@ -32,6 +32,8 @@ type watcher struct {
 	dozer
 	// warnedAt is the age of the stall that was last warned of, or zero once that has ended.
 	warnedAt time.Duration
+	// called says that a collective has begun, and has not been seen to end.
+	called bool
 }
 
 type stall struct {
@@ -118,10 +120,19 @@ func (w *watcher) look(elapsed time.Duration) *fault.Error {
 			return failure
 		}
 	}
+	w.noteProgress(activity != w.activity)
 	if failure := w.compareCalls(activity); failure != nil {
 		return failure
 	}
 	return w.warnOfLateness()
+}
+
+// noteProgress takes a collective that has ended for a sign of recovery. One that only begins may be the next to hang.
+func (w *watcher) noteProgress(called bool) {
+	ended := w.called && (called || !slices.ContainsFunc(w.waits, func(wait Wait) bool { return wait.Track.collective() }))
+	if w.called = called || w.called && !ended; ended {
+		w.goOn(recoveryTime)
+	}
 }
 
 func (w *watcher) trackStalls(elapsed time.Duration) {

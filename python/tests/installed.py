@@ -1,7 +1,7 @@
 """The package that pip put in a folder is whole, and is found through its entry points."""
 
 import sys
-from importlib.metadata import entry_points
+from importlib.metadata import entry_points, version
 from pathlib import Path
 
 import shoal
@@ -11,6 +11,8 @@ import torch.distributed as dist
 package = Path(sys.argv[1], "shoal").resolve()
 assert shoal.library_dir() == package / "lib"
 assert (package / "py.typed").exists()
+assert not (package / "VERSION").is_symlink()
+assert shoal.__version__ == version("shoal")
 for built in (Path(__file__).parents[2] / "build/lib").glob("*.so*"):
     assert (package / "lib" / built.name).exists() != built.name.startswith("libshoal-mpi"), built
 

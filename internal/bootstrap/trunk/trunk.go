@@ -77,7 +77,6 @@ func (t *Trunk) Run() {
 			t.end(err)
 			return
 		}
-		t.heard.Add(1)
 		if opened := t.receive(kind, binary.BigEndian.Uint64(body), body[numberBytes:]); opened != nil {
 			t.accept(opened)
 		}
@@ -125,6 +124,7 @@ func (t *Trunk) receive(kind byte, number uint64, data []byte) (opened *Stream) 
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.pinged = false
+	t.heard.Add(1) // under the lock, so that whoever sees it and pings again is not taken for having asked already
 	switch s := t.streams[number]; {
 	case kind == pingFrame:
 		t.queue(pongFrame, 0, nil)

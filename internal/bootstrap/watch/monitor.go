@@ -43,7 +43,7 @@ type Options struct {
 	// DialLink and DialLifeline reach the peer's ServeLink and ServeLifeline.
 	DialLink     func(ctx context.Context, peer int) (*trunk.Stream, error)
 	DialLifeline func(ctx context.Context, peer int, number uint64) (net.Conn, error)
-	// StationOf is the same for the ranks of one process, in any group.
+	// StationOf is the same for the ranks of one process, in any group with the same secret.
 	StationOf func(rank int) string
 }
 
