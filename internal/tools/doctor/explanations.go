@@ -65,7 +65,7 @@ var explanations = []explanation{
 		"set ulimit -l unlimited for the job (docker: --ulimit memlock=-1); for a GPU's memory, load nvidia-peermem or use a driver with DMA-BUF"},
 	{"Attempted to connect incompatible devices", nil, origin, "rdma-error", "an InfiniBand port was to connect to a RoCE port", "name ports of one kind in NCCL_IB_HCA"},
 
-	{"shared memory", regexp.MustCompile(`(Error while \w+|failed to (create|extend)) .*(shared memory|/dev/shm)`), origin, "shared-memory", "shared memory could not be had",
+	{"Error", regexp.MustCompile(`(Error while \w+|failed to (create|extend)) .*(shared memory|/dev/shm)`), origin, "shared-memory", "shared memory could not be had",
 		"give the container a larger /dev/shm (docker: --shm-size=1g or --ipc=host); under systemd, set RemoveIPC=no"},
 	{"Failed to CUDA ", nil, origin, "gpu-memory", "the library could not allocate memory", leaveMemory},
 	{" failure ", regexp.MustCompile(`(?i)(cuda|hip) failure .*out of memory`), origin, "gpu-memory", "the library could not allocate memory", leaveMemory},
@@ -90,6 +90,8 @@ var explanations = []explanation{
 
 	{"shoal: ", regexp.MustCompile(`shoal: (the ranks' calls do not match|a rank is gone|timed out|GPU error): `), origin, "shoal-error", "Shoal failed a communicator",
 		"the error names the rank at fault: read that rank's output"},
+	{"shoal: aborted: ", nil, summary, "shoal-error", "a rank aborted a communicator of Shoal's",
+		"the error starts with the rank that the trouble began with: read that rank's output"},
 	{"NCCL ", regexp.MustCompile(`NCCL error( in)?:|Test NCCL failure|NCCL communicator was aborted`), summary, "nccl-error", "a call to the library failed",
 		"if no other finding explains it, run the job with NCCL_DEBUG=INFO and give the output of every rank"},
 }

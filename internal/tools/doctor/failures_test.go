@@ -17,6 +17,8 @@ func TestFatalErrorsAreExplained(t *testing.T) {
 		{"Call to ibv_reg_mr_iova2 failed with error Cannot allocate memory", "rdma-memory", "ulimit -l"},
 		{"Call to ibv_modify_qp failed with 110 Connection timed out, on dev mlx5_3:1", "rdma-error", "adapter mlx5_3"},
 		{"Error while creating shared memory segment /dev/shm/nccl-a (size 9637888)", "shared-memory", "--shm-size"},
+		{"Error: failed to extend /dev/shm/nccl-a to 9637892 bytes", "shared-memory", "--shm-size"},
+		{"shoal: aborted: rank 3 exited. After that, rank 2 aborted this communicator", "shoal-error", "rank 3 exited"},
 		{"Cuda failure 2 'out of memory'", "gpu-memory", "in node0:10"},
 		{"Cuda failure 'an illegal memory access was encountered'", "gpu-error", "Xid"},
 		{"Duplicate GPU detected : rank 0 and rank 1 both on CUDA device 1000", "duplicate-gpu", "set_device"},
