@@ -153,27 +153,34 @@ func TestTwoShotAcrossHosts(t *testing.T) {
 
 // squeezeAsTheHostDoes holds the kernel to the host engine's bits, and to the bytes that it sends to other hosts.
 func squeezeAsTheHostDoes(m *member) error {
-	rng, engines := rand.New(rand.NewPCG(1, 14)), []*member{m, m.onHostMemory()}
+	rng, host := rand.New(rand.NewPCG(1, 14)), m.onHostMemory()
 	for _, c := range []plan.Collective{plan.AllReduce, plan.ReduceScatter, plan.AllGather} {
 		for _, most := range []int{40, 3000, 3000, 100_000} {
-			s := drawSqueeze(rng, c, most)
-			var results [2][]byte
-			var sent [2]int
-			for i, on := range engines {
-				on.used = 0
-				call, dst := s.stage(on)
-				var choice shoal.Choice
-				before := sentAway(on)
-				err := call(shoal.WithCompression(s.Compression), shoal.Explain(&choice))
-				if err != nil || choice.Algorithm != shoal.Rail || choice.Compression != s.Compression || on == m && choice.Kernel != "quantised" {
-					return fmt.Errorf("%+v ran as %+v: %w", s, choice, err)
-				}
-				results[i], sent[i] = on.read(dst), sentAway(on)-before
-			}
-			if err := sameBytes(results[0], results[1]); err != nil || sent[0] != sent[1] {
-				return fmt.Errorf("%+v: the GPU sent %d bytes away, and the host %d: %w", s, sent[0], sent[1], err)
+			if err := drawSqueeze(rng, c, most).compareEngines(m, host); err != nil {
+				return err
 			}
 		}
+	}
+	return nil
+}
+
+// compareEngines takes one rank with GPU memory and with host memory.
+func (s squeeze) compareEngines(m, host *member) error {
+	var results [2][]byte
+	var sent [2]int
+	for i, on := range []*member{m, host} {
+		on.used = 0
+		call, dst := s.stage(on)
+		var choice shoal.Choice
+		before := sentAway(on)
+		err := call(shoal.WithCompression(s.Compression), shoal.Explain(&choice))
+		if err != nil || choice.Algorithm != shoal.Rail || choice.Compression != s.Compression || on == m && choice.Kernel != "quantised" {
+			return fmt.Errorf("%+v ran as %+v: %w", s, choice, err)
+		}
+		results[i], sent[i] = on.read(dst), sentAway(on)-before
+	}
+	if err := sameBytes(results[0], results[1]); err != nil || sent[0] != sent[1] {
+		return fmt.Errorf("%+v: the GPU sent %d bytes away, and the host %d: %w", s, sent[0], sent[1], err)
 	}
 	return nil
 }

@@ -72,9 +72,28 @@ func playEveryArithmetic(t *testing.T) {
 			for tr := range everyOperation(size) {
 				w.run(t, tr)
 			}
+			w.playFusedSums(t)
 			w.registerAll(t)
 			w.playDirectCalls(t)
 		})
+	}
+}
+
+// playFusedSums gives the fused kernels each type in whole packs and with a tail, which a sweep does only by luck.
+func (w *world) playFusedSums(t *testing.T) {
+	for _, tr := range []trial{
+		{Collective: plan.ReduceScatter, Algorithm: shoal.DDAFlat, Protocol: shoal.LL},
+		{Collective: plan.AllGather, Algorithm: shoal.DDAFlat, Protocol: shoal.LL},
+		{Collective: plan.AllReduce, Algorithm: shoal.DDATree, Protocol: shoal.LL},
+		{Collective: plan.AllReduce, Algorithm: shoal.DDATree, Protocol: shoal.Simple},
+	} {
+		for i := range 4 * len(sampleTypes) {
+			tr.Type, tr.Count, tr.Seed = sampleTypes[i/4], 256+3*(i%2), scheduleSeed+uint64(i)
+			if tr.Collective.Reduces() {
+				tr.Op = []shoal.Op{shoal.Sum, shoal.Avg}[i/2%2]
+			}
+			w.run(t, tr)
+		}
 	}
 }
 
@@ -131,9 +150,9 @@ func playEveryFamily(t *testing.T, size int) {
 
 // playExperts has short rows, and then rows that fill the kernels' unrolled loops, which their seeds send as each 8-bit float too.
 func (w *world) playExperts(t *testing.T, kernel string) {
-	w.each(t, func(m *member) error { return playManyExperts(m, 3, kernel) })
+	w.each(t, func(m *member) error { return playManyExperts(m, 48/len(w.ranks)/len(w.ranks)+3, kernel) })
 	for seed := 0; seed < 12 && len(w.ranks) < 4; seed++ {
-		config := shoal.ExpertConfig{Experts: 2 * len(w.ranks), TopK: 2, Hidden: 2048, Type: sampleTypes[seed%3], MaxTokens: 5}
+		config := shoal.ExpertConfig{Experts: 2 * len(w.ranks), TopK: 2 + 7*(seed%2), Hidden: 2048, Type: sampleTypes[seed/4], MaxTokens: 5}
 		config.MaxRows = len(w.ranks) * config.MaxTokens * config.TopK
 		w.each(t, func(m *member) error { return playExperts(m, uint64(4*seed), config, kernel) })
 	}
@@ -142,10 +161,12 @@ func (w *world) playExperts(t *testing.T, kernel string) {
 func (w *world) playEpilogues(t *testing.T, rng *rand.Rand) {
 	for _, kind := range normTypes {
 		for route := range 4 {
-			for range 3 {
+			for turn := range 8 {
 				tr := drawNorm(rng, route, 16_000/len(w.ranks))
-				if tr.Type = kind; route < 2 { // few enough for the inline kernels
+				if tr.Type = kind; route < 2 && turn%2 == 0 { // few enough for the inline kernels
 					tr.Rows, tr.Hidden = 1+rng.IntN(8), min(tr.Hidden, 512)
+				} else if turn%4 == 1 { // rows that are longer than a block takes at once
+					tr.Rows, tr.Hidden = 1+rng.IntN(2), 2048<<rng.IntN(3)
 				}
 				w.runEpilogue(t, tr.drawOptions(rng))
 			}
@@ -225,9 +246,28 @@ func playOnSeveralHosts(t *testing.T) {
 	t.Setenv("SHOAL_MAX_BLOCKS", "4")
 	exerciseCluster(t, "arithmetic", 2, 4)
 	exerciseCluster(t, "arithmetic", 3, 2)
+	exerciseCluster(t, "formats", 2, 2)
 }
 
-func init() { exercises["arithmetic"] = playArithmeticAcrossHosts }
+func init() {
+	exercises["arithmetic"], exercises["formats"] = playArithmeticAcrossHosts, playFormatsAcrossHosts
+}
+
+func playFormatsAcrossHosts(m *member) error {
+	host := m.onHostMemory()
+	for _, compression := range compressions {
+		for i := range 2 * len(compressibleTypes) {
+			s := squeeze{Collective: plan.AllReduce, Compression: compression, Type: compressibleTypes[i/2], Count: 1024 + i%2, Skew: i % 2, Seed: uint64(i)}
+			if s.Op = shoal.Avg; i%2 == 0 {
+				s.Op = shoal.Sum
+			}
+			if err := s.compareEngines(m, host); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
 
 func playArithmeticAcrossHosts(m *member) error {
 	rng := rand.New(rand.NewPCG(1, 23))
