@@ -150,7 +150,7 @@ func playEveryFamily(t *testing.T, size int) {
 
 // playExperts has short rows, and then rows that fill the kernels' unrolled loops, which their seeds send as each 8-bit float too.
 func (w *world) playExperts(t *testing.T, kernel string) {
-	w.each(t, func(m *member) error { return playManyExperts(m, 48/len(w.ranks)/len(w.ranks)+3, kernel) })
+	w.each(t, func(m *member) error { return playManyExperts(m, 3+48/(m.Size()*m.Size()), kernel) })
 	for seed := 0; seed < 12 && len(w.ranks) < 4; seed++ {
 		config := shoal.ExpertConfig{Experts: 2 * len(w.ranks), TopK: 2 + 7*(seed%2), Hidden: 2048, Type: sampleTypes[seed/4], MaxTokens: 5}
 		config.MaxRows = len(w.ranks) * config.MaxTokens * config.TopK
