@@ -203,7 +203,7 @@ func (f zeroCTAFault) play(m *member) error {
 	}
 	failure, _ := errors.AsType[*shoal.Error](m.Err())
 	if !errors.Is(m.Err(), f.kind) || len(failure.Culprits) != 1 || failure.Culprits[0].Rank != last || !strings.Contains(failure.Error(), f.text) {
-		return fmt.Errorf("want %q with %q for rank %d, got %w", f.kind, f.text, last, m.Err())
+		return fmt.Errorf("want %w with %q for rank %d, got %w", f.kind, f.text, last, m.Err())
 	}
 	return nil
 }

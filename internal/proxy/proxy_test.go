@@ -148,8 +148,9 @@ func (e *end) receive(t testing.TB, want []byte) bool {
 	return true
 }
 
-// exchange moves so many messages on every path, and returns the most helpers that it saw awake.
-func (r *rig) exchange(t *testing.T, messages uint32, length int) (helpers int32) {
+// exchange moves a few messages on every path, and returns the most helpers that it saw awake.
+func (r *rig) exchange(t *testing.T, length int) (helpers int32) {
+	const messages = 10
 	contents := func(channel int, number uint32) []byte {
 		return bytes.Repeat([]byte{byte(channel), byte(number)}, length/2)
 	}
@@ -188,12 +189,12 @@ func TestHelpersWakeOnlyForBulkyMessages(t *testing.T) {
 	r.config.SocketThreads = 3
 	r.connect(t)
 	r.start(t)
-	if helpers := r.exchange(t, 10, 64); helpers != 0 {
+	if helpers := r.exchange(t, 64); helpers != 0 {
 		t.Errorf("%d helpers woke for short messages", helpers)
 	}
 	helpers := int32(0)
 	for try := 0; try < 20 && helpers == 0; try++ {
-		helpers = r.exchange(t, 10, slotBytes)
+		helpers = r.exchange(t, slotBytes)
 	}
 	if helpers == 0 || helpers > 2 {
 		t.Errorf("%d helpers woke for long messages", helpers)
@@ -235,7 +236,7 @@ func TestWhereTheSlotsLie(t *testing.T) {
 			})
 			r.connect(t)
 			r.start(t)
-			r.exchange(t, 10, 5000)
+			r.exchange(t, 5000)
 			if p := r.proxies[0]; p.OnDevice(false) != c.receives || p.OnDevice(true) != c.send {
 				t.Errorf("got %v", p)
 			}
@@ -250,7 +251,7 @@ func TestQueuesBeyondTheBudgetLieOnTheHost(t *testing.T) {
 	r.connect(t)
 	device := r.proxies[0].Heap.Device
 	r.start(t)
-	r.exchange(t, 10, 5000)
+	r.exchange(t, 5000)
 	onGPU := 0
 	for _, e := range r.ends[0] {
 		for _, slots := range []driver.Ptr{e.InSlots, e.OutSlots} {

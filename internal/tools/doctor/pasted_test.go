@@ -20,7 +20,8 @@ func nvidiaMatrix(gpus int, cell func(a, b int) string) string {
 }
 
 // rocmTables takes each pair's weight. Those from 40 on are over PCIe.
-func rocmTables(gpus int, weight func(a, b int) int) (text string) {
+func rocmTables(weight func(a, b int) int) (text string) {
+	const gpus = 8
 	for _, title := range []string{"Weight", "Hops", "Link Type"} {
 		text += "\n===== " + title + " between two GPUs =====\n"
 		rows := ""
@@ -58,12 +59,12 @@ func TestPastedTopologies(t *testing.T) {
 		{strings.Split(healthy, "\nGPU6")[0] + "\n" + healthy, "", "no whole row for GPU6"},
 		{healthy + nvidiaMatrix(4, pick(onePair, "", "NV6")), "", "4 GPUs"},
 
-		{rocmTables(8, pick(none, 0, 15)), "", "xGMI joins 28 of the 28 pairs"},
-		{rocmTables(8, pick(apart(4), 72, 15)), "", "joins 12"},
-		{rocmTables(8, pick(func(a, b int) bool { return (a^b)&((a^b)-1) != 0 }, 30, 15)), "", "xGMI joins"},
-		{rocmTables(8, pick(fifth, 40, 15)), "link-down", "7 pairs"},
-		{rocmTables(8, pick(onePair, 30, 15)), "link-down", "GPU2 <-> GPU6"},
-		{rocmTables(8, pick(onePair, 40, 15)), "link-down", "amd-smi"},
+		{rocmTables(pick(none, 0, 15)), "", "xGMI joins 28 of the 28 pairs"},
+		{rocmTables(pick(apart(4), 72, 15)), "", "joins 12"},
+		{rocmTables(pick(func(a, b int) bool { return (a^b)&((a^b)-1) != 0 }, 30, 15)), "", "xGMI joins"},
+		{rocmTables(pick(fifth, 40, 15)), "link-down", "7 pairs"},
+		{rocmTables(pick(onePair, 30, 15)), "link-down", "GPU2 <-> GPU6"},
+		{rocmTables(pick(onePair, 40, 15)), "link-down", "amd-smi"},
 	} {
 		for _, paste := range []*strings.Replacer{
 			strings.NewReplacer(), strings.NewReplacer("\t", "  ", "\x1b", "", "\n", "\r\n> "), strings.NewReplacer("\t", " | ", "\n", "\nnode1: "),
