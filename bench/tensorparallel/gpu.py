@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import asdict
 from pathlib import Path
@@ -29,25 +30,22 @@ def environment(ranks: int) -> dict[str, str]:
     return settings | dict(os.environ)
 
 
-def compare(contenders: list[Contender], flags: argparse.Namespace) -> list[Row]:
+def compare(contenders: list[Contender], flags: argparse.Namespace) -> Iterator[list[Row]]:
     # Prefill comes first: once NCCL has been captured, its eager calls do extra work.
     checked = differences(contenders, "prefill_logits")
-    rows = race(contenders, flags.rounds, f"prefill of {flags.prompt} tokens", checked, "time_prefill")
-    rows += race(contenders[:2], flags.rounds, "its all-reduces alone", {}, "time_all_reduces")
-    rows += decode(contenders, flags, "decode step")
+    yield race(contenders, flags.rounds, f"prefill of {flags.prompt} tokens", checked, "time_prefill")
+    yield race(contenders[:2], flags.rounds, "its all-reduces alone", {}, "time_all_reduces")
+    yield from decode(contenders, flags, "decode step")
     if not flags.cpu:
         for contender in contenders:
             contender.team.ask("delay", flags.delay_gbps)
-        rows += decode(contenders, flags, "with delays for products")
-    return rows
+        yield from decode(contenders, flags, "with delays for products")
 
 
-def decode(contenders: list[Contender], flags: argparse.Namespace, title: str) -> list[Row]:
-    rows = []
+def decode(contenders: list[Contender], flags: argparse.Namespace, title: str) -> Iterator[list[Row]]:
     for batch in flags.batches:
         checked = differences(contenders, "decode_logits", batch)
-        rows += race(contenders, flags.rounds, f"{title}, batch of {batch}", checked, "time_decode", batch)
-    return rows
+        yield race(contenders, flags.rounds, f"{title}, batch of {batch}", checked, "time_decode", batch)
 
 
 def parse() -> argparse.Namespace:
@@ -94,17 +92,20 @@ def main() -> None:
         ]
         for team in teams:
             team.answers()
-        unfused = [Contender(team.name, team, ("fuse", False)) for team in teams]
-        rows = compare([*unfused, Contender("fused", teams[1], ("fuse", True))], flags)
         peer, ours = (team.ask("describe")[0] for team in teams)
-    if peer["shoal"]:
-        raise SystemExit("--nccl names Shoal's library; give it NCCL's")
+        if peer["shoal"]:
+            raise SystemExit("--nccl names Shoal's library; give it NCCL's")
+        if not flags.json:
+            print(f"{flags.shape} in bfloat16, {flags.ranks} ranks on one {ours['device']}, PyTorch {ours['torch']}")
+        unfused = [Contender(team.name, team, ("fuse", False)) for team in teams]
+        rows: list[Row] = []
+        for part in compare([*unfused, Contender("fused", teams[1], ("fuse", True))], flags):
+            rows += part
+            if not flags.json:
+                print(table(part), flush=True)
     if flags.json:
         setting = {"torch": ours["torch"], "hardware": ours["device"], "nccl": peer["nccl"], "ranks": flags.ranks}
         print(json.dumps(setting | asdict(work) | {"rows": [asdict(row) for row in rows]}))
-    else:
-        print(f"{flags.shape} in bfloat16, {flags.ranks} ranks on one {ours['device']}, PyTorch {ours['torch']}")
-        print(table(rows))
     require_agreement(rows, TOLERANCE)
 
 

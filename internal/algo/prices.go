@@ -61,7 +61,7 @@ const (
 	blockRate        = 10 * gbps
 	twoShotBlockRate = blockRate / 0.45
 	inlineRate       = 130 * gbps
-	denseRate        = 500 * gbps // of the inline kernels without flags, on an H100
+	denseRate        = 500 * gbps // of the inline kernels without flags
 )
 
 var flaggedRate = [plan.NumProtocols]float64{plan.LL: 90 * gbps, plan.LL128: 105 * gbps}
