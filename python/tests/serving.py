@@ -1,6 +1,8 @@
 """The calls that the plugins make, without the engines."""
 
 import contextlib
+import itertools
+from unittest.mock import patch
 
 import torch
 import torch.distributed as dist
@@ -32,8 +34,10 @@ def serving_group(**options):
         yield group
 
 
-def through_experts(exchange, x, ids, weights, tokens):
-    rows, ids, weights, routing = exchange.dispatch(x, ids, weights, tokens)
+def through_experts(exchange, x, ids, weights, tokens, sorts):
+    with patch("shoal.serving.exchange.LEAST_SAVED_BYTES", 0) if sorts else contextlib.nullcontext():
+        rows, ids, weights, routing = exchange.dispatch(x, ids, weights, tokens)
+    assert (routing != tokens) == sorts
     return exchange.combine(apply_experts(rows, own(ids), weights), routing)
 
 
@@ -57,10 +61,10 @@ def test_a_row_does_not_depend_on_its_batch():
 def test_exchange():
     with serving_group() as group:
         exchange = group.exchange(LAYER)
-        for tokens in [5] * SIZE, [*range(SIZE)], [MAX_TOKENS] * SIZE:
+        for tokens, sorts in itertools.product(([5] * SIZE, [*range(SIZE)], [MAX_TOKENS] * SIZE), (False, True)):
             *inputs, want = routed(tokens[RANK])
             assert exchange.takes(*inputs[:2], tokens)
-            same(through_experts(exchange, *(tensor.to(DEVICE) for tensor in inputs), tokens), want)
+            same(through_experts(exchange, *(tensor.to(DEVICE) for tensor in inputs), tokens, sorts), want)
         assert not exchange.takes(*inputs[:2], [MAX_TOKENS + 1])
 
 
@@ -71,14 +75,16 @@ def test_a_decoding_step_replays():
     with serving_group() as group:
         exchange, graph = group.exchange(LAYER), torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
-            plain, mixed = group.all_reduce(x), through_experts(exchange, x, ids, weights, tokens)
+            plain = group.all_reduce(x)
+            gathered, sent = (through_experts(exchange, x, ids, weights, tokens, sorts) for sorts in (False, True))
             out, after = group.all_reduce_rms_norm(x, before, gain, EPS)
         for seed in 1, 2, 3:
             *inputs, want = routed(9, seed)
             for place, given in zip((x, ids, weights), inputs, strict=True):
                 place.copy_(given)
             graph.replay()
-            same(plain, summed(9, seed)), same(mixed, want), same(after, summed(9, seed) + residual)
+            same(plain, summed(9, seed)), same(gathered, want), same(sent, want)
+            same(after, summed(9, seed) + residual)
             close(out, normed(summed(9, seed) + residual, weight))
         dist.barrier()
 

@@ -1,8 +1,8 @@
 """Dispatch and combine in the shape that the engines' kernels for experts take.
 
 Both engines have a path that gathers every token on every rank, with its experts and weights, and then sums the ranks'
-outputs. Every kernel supports that path. This gives a kernel the same, except that a token comes only to the ranks
-that hold one of its experts. So for `shoal.torch.Experts` each rank counts as one expert.
+outputs. Every kernel supports that path, so this gives a kernel the same. Where it saves enough, a token comes only
+to the ranks that hold one of its experts. For `shoal.torch.Experts` each rank then counts as one expert.
 """
 
 from dataclasses import dataclass
@@ -11,11 +11,14 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.distributed.distributed_c10d import AllgatherOptions, ReduceScatterOptions
 
 import shoal.torch
 
 # For each rank. Larger batches would need larger buffers, and are left to the engine.
 MAX_TOKENS = 256
+# Sorting tokens by rank takes about 50 µs more than gathering them, in which a fast link moves this much both ways.
+LEAST_SAVED_BYTES = 8 << 20
 # A token of shoal.torch.Experts has no more experts, and is a multiple of so many bytes.
 MAX_RANKS, ALIGNMENT = 32, 16
 
@@ -37,12 +40,12 @@ class Arrival(NamedTuple):
     rows: Tensor
     expert_ids: Tensor
     weights: Tensor
-    routing: Any
+    routing: Any  # that of Experts, or each rank's number of tokens if all were gathered
 
 
 class Exchange:
     def __init__(self, layer: Layer, group: dist.ProcessGroup, device: torch.device):
-        self.layer, ranks = layer, group.size()
+        self.layer, self._group, ranks = layer, group, group.size()
         self._per_rank = layer.experts // ranks
         shared = {"experts": ranks, "top_k": ranks, "max_tokens": MAX_TOKENS, "device": device, "group": group}
         self._rows = shoal.torch.Experts(hidden=layer.hidden, dtype=layer.dtype, **shared)
@@ -61,6 +64,9 @@ class Exchange:
 
     def dispatch(self, x: Tensor, expert_ids: Tensor, weights: Tensor, tokens: list[int]) -> Arrival:
         total, top_k = sum(tokens), self.layer.top_k
+        spared = max(0, 1 - top_k / len(tokens))  # the least share of the ranks that a token leaves out
+        if spared * total * self.layer.hidden * x.element_size() < LEAST_SAVED_BYTES:
+            return self._gather([x, expert_ids, weights], tokens)
         holds = ((expert_ids // self._per_rank).unsqueeze(2) == self._ranks).any(1)
         destinations = torch.where(holds, self._ranks, -1)
         arrived = self._rows.dispatch(x.contiguous(), destinations)
@@ -77,4 +83,22 @@ class Exchange:
 
     def combine(self, outputs: Tensor, routing: Any) -> Tensor:
         """Takes each row's weighted sum over this rank's experts, and returns the whole sums of this rank's tokens."""
-        return self._rows.combine(outputs.contiguous(), None, routing)
+        if not isinstance(routing, list):
+            return self._rows.combine(outputs.contiguous(), None, routing)
+        sums, options = outputs.new_empty(routing[self._group.rank()], outputs.shape[1]), ReduceScatterOptions()
+        options.asyncOp = False
+        self._group.reduce_scatter([sums], [list(outputs.split(routing))], options)
+        return sums
+
+    def _gather(self, own: list[Tensor], tokens: list[int]) -> Arrival:
+        wholes, options = [part.new_empty(sum(tokens), part.shape[1]) for part in own], AllgatherOptions()
+        options.asyncOp = False
+        # As bytes they have one type, which a coalesced call needs, and are never compressed.
+        outputs, inputs = ([tensor.contiguous().view(torch.uint8) for tensor in side] for side in (wholes, own))
+        if min(tokens) == max(tokens):
+            self._group.allgather_into_tensor_coalesced(outputs, inputs, options)
+        else:
+            for output, part in zip(outputs, inputs, strict=True):
+                self._group.allgather([list(output.split(tokens))], [part], options)
+        rows, expert_ids, weights = wholes
+        return Arrival(rows, expert_ids, weights, list(tokens))
