@@ -104,3 +104,35 @@ func TestSuspendAndResumeOutOfOrderChangeNothing(t *testing.T) {
 		})
 	})
 }
+
+// A short send ends as soon as its data lies in the receiver's queue.
+func TestSuspendKeepsAMessageThatIsNotYetReceived(t *testing.T) {
+	w, data := newWorld(t, onGPU, 3), letter(2, 1, 0, 1000)
+	sender, receiver := w.ranks[2], w.ranks[1]
+	must(t, sender.Send(background, sender.place(shoal.Uint8, data), 1))
+	for _, err := range w.try(func(m *member) error { return errors.Join(m.Suspend(background), m.Resume(background)) }) {
+		wantInvalid(t, err, "rank 1 has yet to receive what rank 2 has sent")
+	}
+	dst := receiver.take(len(data))
+	must(t, errors.Join(receiver.Recv(background, dst, 2), sameBytes(receiver.read(dst), data)))
+	w.each(t, func(m *member) error {
+		return errors.Join(m.Suspend(background), m.Resume(background), exchangeLetters(m))
+	})
+}
+
+func TestSuspendRefusesCallsOnWindowsUntilResume(t *testing.T) {
+	eachWay(t, func(t *testing.T, e engine) {
+		if e != onGPU {
+			t.Skip("calls on host memory are not affected")
+		}
+		w, data := newWorld(t, e, 2), letter(1, 0, 0, 64)
+		windows, guarded := w.openUneven(t, len(data))
+		target, src := w.ranks[0], w.ranks[1].place(shoal.Uint8, data)
+		must(t, windows[1].PutSignal(background, src, 0, 0, shoal.Signal{}))
+		w.each(t, func(m *member) error { return m.Suspend(background) })
+		wantInvalid(t, windows[1].Put(background, src, 0, 0), "suspended")
+		wantInvalid(t, target.WaitSignal(background, oneSignalFrom(1)), "suspended")
+		w.each(t, func(m *member) error { return m.Resume(background) })
+		must(t, errors.Join(target.WaitSignal(background, oneSignalFrom(1)), sameBytes(target.read(guarded[0])[:len(data)], data)))
+	})
+}

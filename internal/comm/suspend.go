@@ -36,6 +36,9 @@ func (c *Comm) setSuspended(ctx context.Context, name string, suspend bool) (fai
 		switch {
 		case r.Connections == nil:
 		case suspend:
+			if err = r.Connections.AwaitEmpty(ctx); err != nil {
+				return err
+			}
 			// Some of the slots may be gone.
 			if err = r.Connections.Suspend(ctx); err != nil {
 				return r.Monitor.Fail(err)

@@ -142,8 +142,7 @@ func (t *Table) AddTraffic(byPeer []uint64) error {
 	t.columns.mu.Unlock()
 	counters := make([]kernels.Counters, t.Sizes.Blocks)
 	for key, c := range made {
-		at := c.address + uintptr(len(c.paths))*unsafe.Sizeof(kernels.Path{})
-		if err := t.Heap.Device.Download(memory.Bytes(counters), at, t.Heap.Stream); err != nil {
+		if err := t.readCounters(c, counters); err != nil {
 			return err
 		}
 		for i := range counters {
@@ -151,4 +150,8 @@ func (t *Table) AddTraffic(byPeer []uint64) error {
 		}
 	}
 	return nil
+}
+
+func (t *Table) readCounters(c *column, byBlock []kernels.Counters) error {
+	return t.Heap.Device.Download(memory.Bytes(byBlock), c.address+uintptr(len(c.paths))*unsafe.Sizeof(kernels.Path{}), t.Heap.Stream)
 }

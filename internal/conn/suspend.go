@@ -7,24 +7,62 @@ import (
 
 	"github.com/shoal/shoal/internal/agree"
 	"github.com/shoal/shoal/internal/algo"
+	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/engine/gpu/kernels"
+	"github.com/shoal/shoal/internal/fault"
 	"github.com/shoal/shoal/internal/mem"
 )
 
-// Slots hold nothing between kernels, and kernels find them only through the columns. So they can be freed and made again
-// elsewhere, and a graph that was captured before still replays. Flags and counts stay, and so do the slots across the
-// network, which an adapter holds.
+// Kernels find slots only through the columns. So empty ones can be freed and made again elsewhere, and a graph that was
+// captured before still replays. Flags and counts stay, and so do the slots across the network, which an adapter holds.
 
-// Suspend is collective, and frees the slots inside the machine. No kernel may be launched until Resume has succeeded.
+// AwaitEmpty is collective, and waits for all kernels. It refuses if a send has ended whose data still lies in the
+// slots that Suspend frees.
+func (t *Table) AwaitEmpty(ctx context.Context) error {
+	sent, received, failure := t.countSlices()
+	sentBy, err := agree.Exchange(ctx, t.Group, sent, failure)
+	if err != nil {
+		return err
+	}
+	for _, peer := range t.machine {
+		if sentBy[peer][t.rank] != received[peer] {
+			failure = fault.Invalidf("rank %d has yet to receive what rank %d has sent; receive it, and then suspend", t.rank, peer)
+			break
+		}
+	}
+	return agree.Succeeded(ctx, t.Group, failure)
+}
+
+// countSlices returns, by peer, how many slices of transfers have passed through slots in memory once all kernels have ended.
+func (t *Table) countSlices() (sent, received map[int]uint32, err error) {
+	if t.Heap == nil {
+		return nil, nil, nil
+	}
+	if err := t.Heap.AwaitKernels(); err != nil {
+		return nil, nil, err
+	}
+	sent, received = map[int]uint32{}, map[int]uint32{}
+	counters, first := make([]kernels.Counters, t.Sizes.Blocks), uint32(call.FirstCount)
+	for _, peer := range t.machine {
+		if t.To(peer) == algo.Network {
+			continue
+		}
+		if err := t.readCounters(t.column(Transfers, peer), counters); err != nil {
+			return nil, nil, err
+		}
+		for _, block := range counters {
+			sent[peer] += block.Sent - first
+			received[peer] += block.Received - first
+		}
+	}
+	return sent, received, nil
+}
+
+// Suspend is collective, follows AwaitEmpty, and frees the slots inside the machine. No kernel may be launched until
+// Resume has succeeded.
 func (t *Table) Suspend(ctx context.Context) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	var failure error
-	if t.Heap != nil {
-		failure = t.Heap.AwaitKernels()
-	}
-	if err := agree.Succeeded(ctx, t.Group, failure); err != nil {
-		return err
-	}
 	t.suspendedBytes.Store(int64(t.SuspendableBytes()))
 	t.suspended = t.forgetSlots()
 	return t.freeSlots(ctx)
