@@ -101,6 +101,39 @@ func TestOneSidedRefusesBadInput(t *testing.T) {
 	})
 }
 
+func TestOneSidedPutOntoItsOwnSource(t *testing.T) {
+	bothEngines(t, func(t *testing.T, e engine) {
+		const length, shift = 100_000, 16
+		w, data := newWorld(t, e, 2), letter(0, 0, 0, length)
+		windows, guarded := w.openUneven(t, length)
+		m, own := w.ranks[0], guarded[0].Sub(0, length)
+		m.write(own, data)
+		if err := windows[0].Put(background, own.Sub(0, length-shift), 0, shift); e == onGPU {
+			wantInvalid(t, err, "partly overlaps its place in the window of rank 0")
+		} else {
+			must(t, err)
+			copy(data[shift:], data)
+		}
+		theirs, _ := windows[1].Peer(0)
+		wantInvalid(t, windows[1].Put(background, theirs.Sub(shift, length), 0, 0), "partly overlaps")
+		must(t, errors.Join(windows[0].Put(background, own, 0, 0), sameBytes(m.read(own), data)))
+	})
+}
+
+// Rank 1 comes late, so both of rank 0's calls find the window open.
+func TestOneSidedWindowClosedByTwoGoroutines(t *testing.T) {
+	w := newWorld(t, onHost, 2)
+	windows, _ := w.openUneven(t, 64)
+	ctx, cancel := context.WithTimeout(background, time.Minute)
+	defer cancel()
+	outcomes := make(chan error)
+	for range 2 {
+		go func() { outcomes <- windows[0].Close(ctx) }()
+	}
+	time.Sleep(50 * time.Millisecond)
+	must(t, errors.Join(windows[1].Close(ctx), <-outcomes, <-outcomes))
+}
+
 func TestOneSidedTargetChecksWhatArrives(t *testing.T) {
 	useNet(t, "tcp")
 	t.Setenv("NCCL_P2P_DISABLE", "1")

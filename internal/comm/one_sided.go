@@ -132,6 +132,19 @@ func (c *Comm) checkAccess(a *Access, out *call.OneSided) error {
 		return fault.Invalidf("a put of %d x %v at %s %d does not fit the window of rank %d, which has %d bytes; lower the offset or the count",
 			out.Count, out.Type, unitName, a.Offset, a.Peer, room)
 	}
+	return c.checkApart(out)
+}
+
+// checkApart refuses a put that would overwrite its source as it reads it. Only a host's put to itself copies in a safe order.
+func (c *Comm) checkApart(put *call.OneSided) error {
+	base := put.Window.Bases[put.Root]
+	if base == 0 || c.parts.GPU == nil && int(put.Root) == c.rank {
+		return nil
+	}
+	place := call.Region{Device: base + uintptr(put.Offset), Bytes: put.Src.Bytes}
+	if overlap(&put.Src, &place) && put.Src.Address() != place.Address() {
+		return fault.Invalidf("the source of a put partly overlaps its place in the window of rank %d; keep them apart", put.Root)
+	}
 	return nil
 }
 

@@ -163,6 +163,9 @@ func (w *Window) Close(ctx context.Context) error {
 	r := w.comm.parts
 	r.control.Lock()
 	defer r.control.Unlock()
+	if w.closed.Load() { // by another goroutine, for which the peers have made their one call
+		return nil
+	}
 	var failure error
 	if r.GPU != nil {
 		failure = r.GPU.Drain(ctx)
