@@ -21,7 +21,7 @@ type ExpertConfig struct {
 	// MaxTokens is the most tokens that a rank gives one call.
 	MaxTokens int
 	// MaxRows is the most rows that a rank's experts get from one call. Zero means the worst case, in which every token
-	// names as many of that rank's experts as it can.
+	// names as many different experts of that rank as it can.
 	MaxRows int
 	// OnHost keeps the buffers in host memory although the communicator has a GPU.
 	OnHost bool

@@ -150,6 +150,7 @@ def main() -> None:
                 os.environ.setdefault(f"NCCL_{name}", str(value))
             os.environ.setdefault("SHOAL_MAX_BLOCKS", "0")  # or Shoal would take NCCL's count
     torch.manual_seed(rank)
+    torch.set_grad_enabled(False)  # as in serving; with gradients, a dispatch also zeroes its spare rows
     say(f"{ranks} ranks on {'the CPU' if flags.cpu else torch.cuda.get_device_name()}, microseconds")
     leads: dict[str, list[float]] = {}
     for tokens in flags.tokens:

@@ -3,12 +3,14 @@
 import argparse
 import runpy
 import sys
+from functools import partial
 from pathlib import Path
 
 import shoal.torch
 import torch
 import torch.distributed as dist
 from ranks import DEVICE, RANK, SIZE, failing, only_on, same, spare_group
+from torch.utils.checkpoint import checkpoint
 
 CHECKOUT = Path(__file__).parents[2]
 LOCAL, TOP_K, HIDDEN, MAX_TOKENS = 3, 2, 128, 9
@@ -82,6 +84,33 @@ def test_gradients_through_two_layers():
 def test_compiled():
     experts = make()
     check_gradients(torch.compile(lambda *batch: layer(experts, *batch), backend="aot_eager", fullgraph=True))
+
+
+def test_compiled_calls_stay_if_one_rank_has_no_use_for_them():
+    """Inductor treats the empty result of a rank without tokens in the same way, but takes too long for a test."""
+    experts, batch = make(), draw(RANK)
+
+    def run(x, ids, weights):
+        out = layer(experts, x, ids, weights)
+        return out if len(x) else x + 1
+
+    same(torch.compile(run, backend="aot_eager", fullgraph=True)(*batch), plain_layer(*batch))
+
+
+def test_compiled_with_a_checkpoint():
+    run = partial(checkpoint, partial(layer, make()), use_reentrant=False)
+    check_gradients(torch.compile(lambda *batch: run(*batch), backend="aot_eager", fullgraph=True))
+
+
+def test_spare_rows_are_zero_for_tokens_without_a_gradient():
+    experts, (x, ids, _) = make(), draw(RANK)
+    torch.use_deterministic_algorithms(True)  # which fills new tensors with NaNs
+    plain, scaled = (experts.dispatch(x, ids, out_dtype=dtype) for dtype in (None, torch.float8_e4m3fn))
+    torch.use_deterministic_algorithms(False)
+    used = int(plain.counts.sum())
+    assert used < experts.max_rows
+    for tensor in plain.rows, scaled.rows.view(torch.uint8), scaled.scales:
+        assert not tensor[used:].any()
 
 
 def test_a_graph_replays_with_new_routing():

@@ -58,7 +58,7 @@ class Experts {
     call.ids = input("expert IDs", ids, tokens.size(0), config_.top_k);
     int64_t scales_in_row = c10::isFloat8Type(type) ? config_.hidden / SHOAL_SCALED_LENGTH : 0;
     Tensor rows = output(call.rows, {config_.max_rows, config_.hidden}, type, zeroed);
-    Tensor scales = output(call.scales, {config_.max_rows, scales_in_row}, at::kFloat);
+    Tensor scales = output(call.scales, {config_.max_rows, scales_in_row}, at::kFloat, zeroed);
     Tensor counts = output(call.counts, {local_experts_}, at::kInt);
     Tensor routing = output(call.routing, {config_.routing_length}, at::kInt);
     run(call);

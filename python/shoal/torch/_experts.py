@@ -30,8 +30,8 @@ class Routing(NamedTuple):
 class Dispatched(NamedTuple):
     rows: Tensor
     """(max_rows, hidden): a copy of a token for each of this rank's experts that it names, in the order of the experts,
-    then of the tokens' ranks, then of the tokens. The rows after those are zero if autograd records the call, and
-    otherwise not written."""
+    then of the tokens' ranks, then of the tokens. The rows after those are zero, except that they are not written
+    while gradients are disabled."""
 
     counts: Tensor
     """How many of the rows each of this rank's experts has, as int32."""
@@ -77,13 +77,15 @@ class Experts:
 
         With `out_dtype` as torch.float8_e4m3fn or float8_e4m3fnuz, the tokens travel and arrive block-scaled.
         """
-        dtype, records = out_dtype or self.dtype, torch.is_grad_enabled() and x.requires_grad
+        # Even if x needs no gradient, a NaN in a spare row would reach those of the experts' parameters.
+        dtype, zeroed = out_dtype or self.dtype, torch.is_grad_enabled()
+        records = zeroed and x.requires_grad
         if records and dtype != self.dtype:
             raise Error(f"rows of {dtype} have no gradient; pass x.detach(), or leave out out_dtype")
         if records or torch.compiler.is_compiling():
-            rows, scales, counts, table = _dispatch(x, expert_ids, dtype, records, self._number, self._lengths)
+            rows, scales, counts, table = _dispatch(x, expert_ids, dtype, zeroed, self._number, self._lengths)
         else:
-            rows, scales, counts, table = self._native.dispatch(x, expert_ids, dtype, False)
+            rows, scales, counts, table = self._native.dispatch(x, expert_ids, dtype, zeroed)
         return Dispatched(rows, counts, Routing(table, x.shape[0]), None if dtype == self.dtype else scales)
 
     def combine(self, outputs: Tensor, weights: Tensor | None, routing: Routing) -> Tensor:
@@ -174,3 +176,8 @@ def _combine_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
 
 _dispatch.register_autograd(_dispatch_backward, setup_context=_keep_dispatch)
 _combine.register_autograd(_combine_backward, setup_context=_keep_combine)
+
+# The compiler drops a call whose result is empty or unused, but the other ranks need it. An ordered effect would keep
+# it too, but fails in a checkpointed region.
+for _operator in torch.ops.shoal.dispatch, torch.ops.shoal.combine, torch.ops.shoal.combine_gradient:
+    torch.fx.node.has_side_effect(_operator.default)
