@@ -272,3 +272,18 @@ func TestBadEpiloguesAreRefused(t *testing.T) {
 		t.Errorf("a good call made %v allocations", allocations)
 	}
 }
+
+func TestEpiloguesAreRefusedWhileSuspended(t *testing.T) {
+	newWorld(t, onGPU, 2).each(t, func(m *member) error {
+		dst, src, norm := plainNorm(m)
+		if err := m.Suspend(background); err != nil {
+			return err
+		}
+		for _, err := range []error{m.AllReduceRMSNorm(background, dst, src, norm), m.AllReduceWithBias(background, dst, src, norm.Residual, shoal.Sum)} {
+			if !errors.Is(err, shoal.ErrInvalid) || !strings.Contains(err.Error(), "suspended") {
+				return errors.Join(errors.New("a call while suspended was not refused"), err)
+			}
+		}
+		return errors.Join(m.Resume(background), m.AllReduceRMSNorm(background, dst, src, norm))
+	})
+}

@@ -96,7 +96,8 @@ def main() -> None:
         if peer["shoal"]:
             raise SystemExit("--nccl names Shoal's library; give it NCCL's")
         if not flags.json:
-            print(f"{flags.shape} in bfloat16, {flags.ranks} ranks on one {ours['device']}, PyTorch {ours['torch']}")
+            where = f"{flags.ranks} ranks on one {ours['device']}, PyTorch {ours['torch']}"
+            print(f"{flags.shape} in bfloat16, {where}", flush=True)
         unfused = [Contender(team.name, team, ("fuse", False)) for team in teams]
         rows: list[Row] = []
         for part in compare([*unfused, Contender("fused", teams[1], ("fuse", True))], flags):

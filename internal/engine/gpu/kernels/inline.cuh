@@ -14,6 +14,13 @@ constexpr u32 kBlockSlotsBytes = kInlineSlots * kInlineSlotBytes;
 // In place of the rank that a poll has missed.
 constexpr u32 kOnTime = ~0u;
 
+// Only one thread claims a block, and the others send without waiting for it. So it adds this, and any thread can tell
+// that from the odd claim that another kernel has left behind.
+constexpr u64 kInlineClaim = 2;
+
+// After an aborted call nothing is sent: a late peer would take it for that call's data, or for what came of them.
+DEVICE bool may_send(const BlockState& block) { return block.busy % kInlineClaim == 0; }
+
 // One thread's view of a call among kFewest to kRanks ranks.
 template <u32 kRanks, u32 kFewest = kRanks / 2 + 1>
 struct InlineBase {
@@ -216,7 +223,7 @@ DEVICE bool reduce_inline(Thread& thread, const BlockState& block, Ending ending
   typename Thread::Value values[Thread::kMost] = {};
   thread.for_each_rank([&](u32 r) { values[r] = kChunked || r == 0 ? Thread::value_of(ending.load(r)) : values[0]; });
   ending.begin();
-  if (!thread.swap(block, values)) return false;
+  if (!may_send(block) || !thread.swap(block, values)) return false;
   admit_next_kernel();
 
   Math math(Arithmetic{call.type, call.op});
@@ -254,7 +261,7 @@ DEVICE bool exchange_inline(const InlineArgs& args, const BlockState& block) {
     values[r] = r == 0 || args.pattern & kSendsEach ? half_of(load_some<kInlineBytes>(from, has_input ? bytes : 0), 0)
                                                     : values[0];
   });
-  if (!thread.swap(block, values)) return false;
+  if (!may_send(block) || !thread.swap(block, values)) return false;
   thread.clear(block.inline_calls % 2);
 
   if (args.pattern & kKeepsEach) {
@@ -274,9 +281,14 @@ DEVICE void run_inline_call(const InlineArgs& args, Exchange exchange) {
   const Collective& call = args.call;
   const Comm& comm = call.comm;
   const BlockState block = comm.blocks[blockIdx.x];
-  const u64 was_busy = keeps_books() ? claim_block(comm) : 0;
+  const u64 was_busy = keeps_books() ? add_local(&comm.blocks[blockIdx.x].busy, kInlineClaim) : 0;
   const bool complete = exchange(block);
-  if (sync_block_any(!check_claim(comm, was_busy) || !complete)) return;
+  if (sync_block_any(!check_claim(comm, was_busy) || !complete)) {
+    if (!keeps_books()) return;
+    claim_block(comm);
+    check_claim(comm, load_relaxed(&comm.status->abort) == 0);  // the claim that stopped a thread may have gone since
+    return;
+  }
 
   record_end(comm, block.calls + 1);
   count_call(comm, block.calls + 1);
