@@ -73,3 +73,29 @@ func TestALatePeerNeverGetsTheCallAfterAnAbortedOne(t *testing.T) {
 		})
 	}
 }
+
+// Either kernel may claim the block first, and neither can end, since the peer makes no call.
+func TestAnInlineKernelBesideAnotherIsAnError(t *testing.T) {
+	m := newWorld(t, onGPU, 2).ranks[0]
+	if realGPU() {
+		t.Skip("a real GPU may run the two streams one after the other")
+	}
+	b := zeros(m, shoal.Float32, 4)
+	replays := map[uintptr]func() error{}
+	for _, protocol := range []shoal.Protocol{shoal.LL, shoal.Simple} {
+		stream, err := m.device.NewStream(true)
+		must(t, err)
+		graph, err := m.device.Capture(stream, func() error {
+			return m.AllReduce(background, b, b, shoal.Sum, shoal.WithAlgorithm(shoal.DDAFlat), shoal.WithProtocol(protocol), shoal.OnStream(stream))
+		})
+		must(t, err)
+		replays[stream] = func() error { return m.device.Replay(graph, stream) }
+		t.Cleanup(func() { must(t, errors.Join(m.device.DestroyGraph(graph), m.device.DestroyStream(stream))) })
+	}
+	for _, replay := range replays {
+		must(t, replay())
+	}
+	for stream := range replays {
+		wantText(t, m.Wait(background, stream), "ran at once")
+	}
+}

@@ -19,7 +19,8 @@ constexpr u32 kOnTime = ~0u;
 constexpr u64 kInlineClaim = 2;
 
 // After an aborted call nothing is sent: a late peer would take it for that call's data, or for what came of them.
-DEVICE bool may_send(const BlockState& block) { return block.busy % kInlineClaim == 0; }
+// Every lane of the warp must call it, since a kernel that runs beside this one can make them see different claims.
+DEVICE bool may_send(const BlockState& block) { return !warp_any(block.busy % kInlineClaim != 0); }
 
 // One thread's view of a call among kFewest to kRanks ranks.
 template <u32 kRanks, u32 kFewest = kRanks / 2 + 1>
