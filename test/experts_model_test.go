@@ -285,7 +285,7 @@ func replayExperts(m *member) error {
 	}
 	for router := range numRouters {
 		p.load(drawExpertBatch(uint64(router), config, m.Size(), router, 17, 0, 20))
-		if err := cmp.Or(m.device.Replay(graph, m.stream), m.Wait(background, m.stream), p.check()); err != nil {
+		if err := cmp.Or(m.inStep(func() error { return m.device.Replay(graph, m.stream) }), p.check()); err != nil {
 			return err
 		}
 	}

@@ -92,13 +92,13 @@ func replayGraphs(m *member, rounds int) error {
 	order := rand.New(rand.NewPCG(1, 2))
 	for round := range rounds {
 		which, eager := order.IntN(len(sequences)), order.IntN(4) == 0
-		err := sequences[which].check(m, uint64(100*round), func() error {
+		run := func() error {
 			if eager || which >= len(graphs) {
 				return sequences[which].queue(m)
 			}
 			return m.device.Replay(graphs[which], m.stream)
-		})
-		if err != nil {
+		}
+		if err := sequences[which].check(m, uint64(100*round), func() error { return m.inStep(run) }); err != nil {
 			return err
 		}
 	}

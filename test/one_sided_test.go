@@ -182,7 +182,7 @@ func (p *accessPlayer) settle() error {
 func (p *accessPlayer) check(calls []access, run func() error) error {
 	p.version++
 	p.write(p.source, sourceOf(p.Rank(), p.version))
-	if err := errors.Join(p.Barrier(background), run(), p.settle()); err != nil {
+	if err := errors.Join(p.Barrier(background), p.inStep(run)); err != nil {
 		return err
 	}
 	p.write(p.source, make([]byte, sourceBytes)) // no put may still be reading it

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"sync"
 	"testing"
 
@@ -155,6 +156,23 @@ func (w *world) each(t failer, run func(m *member) error) {
 			t.Fatalf("rank %d: %v", rank, err)
 		}
 	}
+}
+
+// inStep runs calls, and waits for the rank's stream. Under compute-sanitizer a thread that waits for a copy can wait for
+// any kernel of its context, and keeps other threads out of the driver meanwhile. So there ranks that share a context
+// copy only while none is in a call.
+func (m *member) inStep(calls func() error) error {
+	meet := func() error {
+		if os.Getenv("SHOAL_TEST_MEMCHECK") == "" {
+			return nil
+		}
+		return m.Barrier(background)
+	}
+	err := errors.Join(meet(), calls())
+	if m.device != nil {
+		err = errors.Join(err, m.Wait(background, m.stream))
+	}
+	return errors.Join(err, meet())
 }
 
 // take returns the next bytes of the rank's memory, aligned to 256.

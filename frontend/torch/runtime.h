@@ -58,6 +58,7 @@ class Wait : public shoal_wait {
   // It also ends if the witness, another communicator, fails.
   explicit Wait(Timeout timeout = {}, shoal_comm witness = 0);
   Wait(const Wait&) = delete;
+  virtual ~Wait() = default;
 
   // Throws what would end the wait.
   virtual void check();

@@ -318,7 +318,7 @@ func TestMessagesTakeTurnsOnStreams(t *testing.T) {
 				t.Fatalf("frame %d did not arrive", received)
 			}
 		}
-		if after, _ := os.ReadDir("/proc/self/fd"); len(after)-len(before) != 2*3 {
+		if after, _ := os.ReadDir("/proc/self/fd"); len(after)-len(before) != 2*(3+1) { // the streams, and the poller that watches them
 			t.Errorf("the two ends took %d descriptors", len(after)-len(before))
 		}
 	})

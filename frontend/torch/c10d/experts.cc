@@ -53,7 +53,7 @@ class Experts {
   int64_t routing_length() const { return config_.routing_length; }
 
   std::tuple<Tensor, Tensor, Tensor, Tensor> dispatch(Tensor tokens, Tensor ids, at::ScalarType type, bool zeroed) {
-    shoal_expert_call call{handle_, SHOAL_DISPATCH};
+    shoal_expert_call call = call_of(SHOAL_DISPATCH);
     call.tokens = input("tokens", tokens, -1, config_.hidden);
     call.ids = input("expert IDs", ids, tokens.size(0), config_.top_k);
     int64_t scales_in_row = c10::isFloat8Type(type) ? config_.hidden / SHOAL_SCALED_LENGTH : 0;
@@ -66,7 +66,7 @@ class Experts {
   }
 
   Tensor combine(Tensor outputs, std::optional<Tensor> weights, Tensor routing, int64_t count) {
-    shoal_expert_call call{handle_, SHOAL_COMBINE};
+    shoal_expert_call call = call_of(SHOAL_COMBINE);
     call.rows = input("outputs", outputs, -1, config_.hidden);
     if (weights) call.weights = input("weights", *weights, count, config_.top_k);
     call.routing = input("routing", routing);
@@ -77,7 +77,7 @@ class Experts {
 
   std::tuple<Tensor, Tensor> combine_gradient(Tensor gradient, Tensor outputs, std::optional<Tensor> weights,
                                               Tensor routing) {
-    shoal_expert_call call{handle_, SHOAL_COMBINE_GRADIENT};
+    shoal_expert_call call = call_of(SHOAL_COMBINE_GRADIENT);
     call.tokens = input("gradient", gradient, -1, config_.hidden);
     call.outputs = input("outputs", outputs, -1, config_.hidden);
     bool has_weights = weights.has_value();
@@ -127,6 +127,13 @@ class Experts {
     if (zeroed) tensor.zero_();
     buffer = describe(tensor);
     return tensor;
+  }
+
+  shoal_expert_call call_of(int32_t kind) const {
+    shoal_expert_call call{};
+    call.experts = handle_;
+    call.kind = kind;
+    return call;
   }
 
   void run(shoal_expert_call& call) {
