@@ -59,7 +59,7 @@ func (o outcome) totalFormula() int {
 func (o outcome) planned(t failer, rank int) []int {
 	program, err := plan.Build(plan.Spec{
 		Collective: o.Collective, Algorithm: plan.Algorithm(o.choice.Algorithm), Ranks: o.size, Root: o.Root,
-		Channels: max(2, min(4, plan.DistinctRings(o.size))),
+		Channels: max(2, min(o.mostRings, plan.DistinctRings(o.size))),
 	}, rank)
 	must(t, err)
 	inputParts, outputParts := o.Collective.Parts(o.size)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/shoal/shoal"
 	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/memory"
 	"github.com/shoal/shoal/internal/oracle"
 	"github.com/shoal/shoal/internal/plan"
@@ -283,11 +284,16 @@ type outcome struct {
 	*script
 	choice shoal.Choice
 	sent   [][]uint64 // by sender, then receiver
+	// mostRings bounds a ring's channels.
+	mostRings int
 }
 
 // attempt runs a trial, and returns the first rank's error or wrong result.
 func (w *world) attempt(tr trial) (outcome, error) {
-	o := outcome{script: tr.write(len(w.ranks)), sent: make([][]uint64, len(w.ranks))}
+	o := outcome{script: tr.write(len(w.ranks)), sent: make([][]uint64, len(w.ranks)), mostRings: 4}
+	if gpu := w.ranks[0].device; gpu != nil && gpu.Info().Vendor == driver.AMD {
+		o.mostRings = 7 // one for each xGMI link
+	}
 	stagings, calls := make([]staging, len(w.ranks)), make([]func(...shoal.Option) error, len(w.ranks))
 	for rank, m := range w.ranks {
 		m.used = 0
