@@ -39,7 +39,7 @@ func (m *Machine) fitsInline(s call.Shape, owners int) bool {
 		return false
 	case hasFusedEpilogue(&s):
 		return m.rowsFitInline(&s, owners)
-	case s.IsDense():
+	case s.IsDense(m.GPUs.Uses[SharedHost]):
 		return chunkBytes <= 2*m.GPUs.InlineBytes
 	}
 	return chunkBytes <= m.GPUs.InlineBytes

@@ -11,7 +11,7 @@ const gbps = 1e3
 // Price returns the microseconds that the cost model predicts for a call with a built-in algorithm and a protocol.
 func (m *Machine) Price(s call.Shape) float64 {
 	kernel := m.Kernel(s)
-	work, prices := Of(s.Algorithm).work(m, s), m.prices(s.Protocol, kernel, s.IsDense())
+	work, prices := Of(s.Algorithm).work(m, s), m.prices(s.Protocol, kernel, m.GPUs != nil && s.IsDense(m.GPUs.Uses[SharedHost]))
 	return prices.Time(&work) + m.followUpPrice(&s, kernel)
 }
 

@@ -115,8 +115,11 @@ func (s *Shape) IsFloatSum() bool {
 		(s.Type == reduce.Float32 || s.Type == reduce.Float16 || s.Type == reduce.BFloat16)
 }
 
-// IsDense reports whether the inline kernels send the call's data without flags, and so twice as much of it.
-func (s *Shape) IsDense() bool { return s.Collective == plan.AllReduce && s.IsFloatSum() }
+// IsDense reports whether the inline kernels send the call's data without flags, and so twice as much of it. Through
+// host memory they keep the flags, since every warp's poll of the block's signature would cross PCIe too.
+func (s *Shape) IsDense(throughHost bool) bool {
+	return s.Collective == plan.AllReduce && s.IsFloatSum() && !throughHost
+}
 
 // biasRowBytes is the longest of the rows into which kernels cut a call that has a bias.
 const biasRowBytes = 4 << 10

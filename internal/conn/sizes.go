@@ -94,6 +94,8 @@ type Sizes struct {
 	Vendor driver.Vendor
 	// Slowest is the slowest link that does not cross the network.
 	Slowest Link
+	// ThroughHost says that some pair has its queues in shared host memory.
+	ThroughHost bool
 
 	// Blocks is the most that a collective has. With BlockLimit, all ranks of a device but one can wait and still leave
 	// half of it to the last. That rank's matrix products may run as clusters, which start only on eight free
@@ -132,6 +134,7 @@ func CheckDevices(devices []*driver.Info) error {
 // NewSizes takes each rank's device, or nil. maxBlocks is the user's setting, or zero.
 func NewSizes(devices []*driver.Info, transports Transports, maxBlocks int, hostPeers *HostPeers) Sizes {
 	s := Sizes{Ranks: len(devices), Threads: math.MaxInt, Slowest: sameGPU, SlotBytes: MaxSlotBytes, HostPeers: hostPeers}
+	s.ThroughHost = transports.Used()[algo.SharedHost]
 	s.Hosts = max(1, algo.SpreadOf(transports.Domains()).Sets)
 	// The busiest rank has so many peers in memory, and so many across the network.
 	var inMemory, onNetwork int

@@ -62,6 +62,9 @@ func (e *Engine) launchCollective(c *call.Call, o *order) error {
 		return e.device.Launch(set.Fused[c.Kernel], d.blocks, d.threads, kernels.Argument(args), o.stream)
 	default:
 		args := &e.args.inline
+		if c.Collective == plan.AllReduce && !c.IsDense(e.sizes.ThroughHost) {
+			set = e.device.kernels.Flagged()
+		}
 		e.describeInline(args, c, &common)
 		return e.device.Launch(set.Fused[c.Kernel], d.blocks, d.threads, kernels.Argument(args), o.stream)
 	}

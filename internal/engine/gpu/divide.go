@@ -69,7 +69,7 @@ func divide(s *conn.Sizes, c *call.Call) division {
 	switch program := c.Route.Program; {
 	case fusesEpilogue(s, c):
 		d.dealRows(s, c)
-	case isInline(c.Kernel) && c.IsDense():
+	case isInline(c.Kernel) && c.IsDense(s.ThroughHost):
 		d.dealThreads(s, call.CeilDiv(d.chunkBytes, conn.PackBytes))
 	case isInline(c.Kernel):
 		d.dealThreads(s, call.CeilDiv(d.chunkBytes, inlineBytes))

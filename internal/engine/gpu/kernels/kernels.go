@@ -141,6 +141,9 @@ func Argument[T any](value *T) []byte { return memory.Bytes(unsafe.Slice(value, 
 // For returns the kernels that do a call's arithmetic.
 func (s *Set) For(shape *call.Shape) *Collectives { return &s.collectives[mathOf(shape)] }
 
+// Flagged returns kernels whose inline all-reduce has flags, whatever the arithmetic.
+func (s *Set) Flagged() *Collectives { return &s.collectives[anyMath] }
+
 // TwoShot returns the one that does a call's arithmetic.
 func (a *AcrossHosts) TwoShot(shape *call.Shape) driver.Kernel { return a.twoShot[mathOf(shape)] }
 
