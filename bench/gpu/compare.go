@@ -28,12 +28,15 @@ type match struct {
 	result    result
 }
 
+// residentBlocks is the most that each rank can have of NCCL's blocks, which take a multiprocessor each.
+func residentBlocks(ranks int) int { return min(64, 128/ranks) }
+
 // environment lets NCCL share a GPU, with as many blocks as leave all ranks resident at once. Shoal would take that
 // limit too, and is kept to its default. Variables that are set already stay.
 func environment(ranks int) (env []string, blocks string) {
 	for _, setting := range []string{
 		"NCCL_MULTI_RANK_GPU_ENABLE=1", "NCCL_NVLS_ENABLE=0", "NCCL_SOCKET_IFNAME=lo", "NCCL_RAS_ENABLE=0",
-		"NCCL_IB_DISABLE=1", fmt.Sprint("NCCL_MAX_CTAS=", min(64, 128/ranks)), "SHOAL_MAX_BLOCKS=0",
+		"NCCL_IB_DISABLE=1", fmt.Sprint("NCCL_MAX_CTAS=", residentBlocks(ranks)), "SHOAL_MAX_BLOCKS=0",
 	} {
 		name, value, _ := strings.Cut(setting, "=")
 		if given := os.Getenv(name); given != "" {
@@ -178,31 +181,37 @@ func (m *match) measureScratch() error {
 func (m *match) prepare(series *contest.Series, contender int, mode string) (check func() error, err error) {
 	var checks []func() error
 	for i, w := range m.workloads {
-		ask := func(v verb) (reply, error) {
-			answer, err := m.ask(request{Verb: v, Target: target{int64(contender), int64(i), mode == "graph"}})
-			if err != nil {
-				err = fmt.Errorf("%s, %s, %s: %w", series.Name, bench.FormatSize(w.Bytes()), mode, err)
-			}
-			return answer, err
-		}
-		prepared, err := ask(verbPrepare)
+		point, prepared, check, err := m.preparePoint(target{int64(contender), int64(i), mode == "graph"}, series.Name+", "+mode, w.Bytes())
 		if err != nil {
 			return nil, err
 		}
 		transports, kernel, _ := strings.Cut(unix.ByteSliceToString(prepared.Text[:]), "\n")
 		m.result.Transports, m.sent[i] = cmp.Or(transports, m.result.Transports), prepared.Number
-		point := &contest.Point{Bytes: w.Bytes(), Plan: strings.TrimSpace(prepared.Plan() + " " + kernel), Batch: func() (float64, error) {
-			timed, err := ask(verbTime)
-			return timed.Microseconds, err
-		}}
-		series.Points = append(series.Points, point)
-		checks = append(checks, func() error {
-			checked, err := ask(verbCheck)
-			point.Wrong = checked.Wrong
-			return err
-		})
+		point.Plan = strings.TrimSpace(prepared.Plan() + " " + kernel)
+		series.Points, checks = append(series.Points, point), append(checks, check)
 	}
 	return bench.Sequence(checks...), nil
+}
+
+// preparePoint is prepare for one target, whose name is for errors.
+func (m *match) preparePoint(t target, name string, bytes int) (point *contest.Point, prepared reply, check func() error, err error) {
+	ask := func(v verb) (reply, error) {
+		answer, err := m.ask(request{Verb: v, Target: t})
+		if err != nil {
+			err = fmt.Errorf("%s, %s: %w", name, bench.FormatSize(bytes), err)
+		}
+		return answer, err
+	}
+	point = &contest.Point{Bytes: bytes, Batch: func() (float64, error) {
+		timed, err := ask(verbTime)
+		return timed.Microseconds, err
+	}}
+	prepared, err = ask(verbPrepare)
+	return point, prepared, func() error {
+		checked, err := ask(verbCheck)
+		point.Wrong = checked.Wrong
+		return err
+	}, err
 }
 
 func (m *match) measure(mode string) error {

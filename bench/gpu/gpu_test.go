@@ -30,8 +30,9 @@ func TestMain(m *testing.M) {
 	main()
 }
 
-// The emulator's memory is private to a process, so the job has one rank.
-func TestComparisonOnTheEmulator(t *testing.T) {
+// onTheEmulator runs a comparison with a stand-in for NCCL, which it also offers as Shoal's library if asked to. The
+// emulator's memory is private to a process, so the job has one rank.
+func onTheEmulator(t *testing.T, asShoal bool, arguments ...string) (stdout []byte, stderr string, status int) {
 	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
 	defer cancel()
 	dir := t.TempDir()
@@ -44,15 +45,40 @@ func TestComparisonOnTheEmulator(t *testing.T) {
 		t.Fatal(err)
 	}
 
-	cmd := exec.CommandContext(ctx, os.Args[0], "--nccl", library, "--json", "--host-floor",
-		"--ranks", "1", "--sizes", "1K,256K", "--rounds", "2", "--calls", "2", "--timeout", "2m")
+	if asShoal {
+		arguments = append(arguments, "--shoal-nccl", library)
+	}
+	cmd := exec.CommandContext(ctx, os.Args[0], append(arguments,
+		"--nccl", library, "--json", "--ranks", "1", "--rounds", "2", "--calls", "2", "--timeout", "2m")...)
 	cmd.Env = append(os.Environ(), "TEST_AS_COMMAND=1", "PATH="+dir+":"+os.Getenv("PATH"))
-	var stderr strings.Builder
-	cmd.Stderr = &stderr
-	stdout, _ := cmd.Output()
+	var complaints strings.Builder
+	cmd.Stderr = &complaints
+	stdout, _ = cmd.Output()
+	if commands, _ := os.ReadFile(log); string(commands) != "-d\nquit\n" {
+		t.Errorf("MPS got %q", commands)
+	}
+	return stdout, complaints.String(), cmd.ProcessState.ExitCode()
+}
+
+func TestWideComparisonChecksEveryCase(t *testing.T) {
+	stdout, stderr, status := onTheEmulator(t, true, "--wide", "--cases", "16", "--kinds", "allreduce", "--types", "float32",
+		"--ops", "sum", "--memories", "malloc,vmm", "--largest", "64K")
+	var got contest.Survey
+	if err := json.Unmarshal(stdout, &got); err != nil || len(got.Findings) != 16 || status != 1 {
+		t.Fatalf("status %d, %v\n%s\n%s", status, err, stdout, stderr)
+	}
+	for _, f := range got.Findings {
+		if faulty := f.Mode == "graph" && !f.InPlace; faulty != (f.Ours.Wrong > 0) || faulty != (f.Theirs.Wrong > 0) {
+			t.Errorf("%s has %d and %d wrong elements", f.Description, f.Ours.Wrong, f.Theirs.Wrong)
+		}
+	}
+}
+
+func TestComparisonOnTheEmulator(t *testing.T) {
+	stdout, stderr, status := onTheEmulator(t, false, "--host-floor", "--sizes", "1K,256K")
 	var got result
 	if err := json.Unmarshal(stdout, &got); err != nil || len(got.Tables) != 2 {
-		t.Fatalf("%v\n%s\n%s", err, stdout, &stderr)
+		t.Fatalf("%v\n%s\n%s", err, stdout, stderr)
 	}
 	if got.NCCLVersion != "2.32.3" || len(got.LeftOut) != 3 || len(got.Floors) != 4 || len(got.Tables[0].Leads) != 2 ||
 		len(got.Worst) != 4 || got.Host == nil || got.Host.Written != 256<<10 || got.Host.Microseconds <= 0 {
@@ -66,11 +92,8 @@ func TestComparisonOnTheEmulator(t *testing.T) {
 			}
 		}
 	}
-	if cmd.ProcessState.ExitCode() != 1 || !strings.Contains(stderr.String(), "elements wrong") {
-		t.Errorf("got %v: %s", cmd.ProcessState, &stderr)
-	}
-	if commands, _ := os.ReadFile(log); string(commands) != "-d\nquit\n" {
-		t.Errorf("MPS got %q", commands)
+	if status != 1 || !strings.Contains(stderr, "elements wrong") {
+		t.Errorf("got status %d: %s", status, stderr)
 	}
 }
 

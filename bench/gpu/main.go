@@ -41,14 +41,19 @@ type settings struct {
 	mps, hostFloor        bool
 	hosts                 string
 	tunings, variants     []string
+	wide                  bool
+	space                 contest.Space
+	cases                 []contest.Case
 }
 
 func parseSettings() (*settings, error) {
 	s := &settings{Settings: contest.Settings{
 		Ranks: []int{2, 4, 8}, Sizes: []string{"1K", "16K", "256K", "4M", "64M", "512M"}, Rounds: 7, Timeout: 90 * time.Second,
-	}}
+	}, space: wideSpace()}
+	pflag.BoolVar(&s.wide, "wide", false, "time seeded random cases of every collective, with both libraries through NCCL's interface")
+	s.space.AddFlags()
 	pflag.StringVar(&s.nccl, "nccl", "", "path of NCCL's library (default: install it under "+contest.PeersDir+")")
-	pflag.StringVar(&s.shoalNCCL, "shoal-nccl", "", "path of Shoal's libnccl.so.2, to time its windows through NCCL's interface too")
+	pflag.StringVar(&s.shoalNCCL, "shoal-nccl", "", "path of Shoal's libnccl.so.2, for --wide, or to time its windows through NCCL's interface too")
 	pflag.StringVar(&s.puts, "puts", "", "time sendrecv as a put with a signal, and a wait: `apart`, or grouped")
 	withoutNCCL := pflag.Bool("no-nccl", false, "leave NCCL out")
 	pflag.StringSliceVar(&s.contenders, "contenders", slices.Clone(allContenders), "what to time")
@@ -61,6 +66,9 @@ func parseSettings() (*settings, error) {
 	pflag.StringSliceVar(&s.variants, "variants", nil, "with --hosts, also time Shoal with each of these `NAME=VALUE[+NAME=VALUE]`")
 	if err := errors.Join(s.Parse(), choose(&s.contenders, allContenders), choose(&s.modes, allModes)); err != nil {
 		return nil, err
+	}
+	if s.wide {
+		return s, s.drawCases()
 	}
 	if *withoutNCCL || s.hosts == overNothing {
 		s.contenders = slices.DeleteFunc(s.contenders, isNCCL)
@@ -112,6 +120,9 @@ func referee(ctx context.Context) (err error) {
 		defer func() { err = errors.Join(err, stop()) }()
 	}
 	report := contest.Report{To: os.Stdout, JSON: s.JSON}
+	if s.wide {
+		return errors.Join(compareWide(ctx, s, &report), report.Err())
+	}
 	if s.hosts != "" {
 		return errors.Join(compareHosts(ctx, s, &report), report.Err())
 	}

@@ -4,10 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
+	"unsafe"
 
 	"github.com/shoal/shoal"
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/dl"
+	"github.com/shoal/shoal/internal/memory"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/tools/bench"
 )
@@ -37,6 +40,8 @@ type nccl struct {
 	rank    int
 	// windows holds the handle of each, by its address.
 	windows map[uintptr]uintptr
+	// deregistrations undo the windows and the registrations.
+	deregistrations []func() error
 }
 
 func loadNCCL(path string, gpu *bench.GPU) (*nccl, error) {
@@ -78,9 +83,25 @@ func (n *nccl) newID() (ncclID, error) {
 	return *id, err
 }
 
-func (n *nccl) join(id ncclID, rank, ranks int) error {
+// ncclConfig is ncclConfig_t as of version 2.17, which later versions accept.
+type ncclConfig struct {
+	size                                    uint64
+	magic, version                          uint32
+	blocking, clusterSize, minCTAs, maxCTAs int32
+	netName                                 uintptr
+}
+
+// join takes zero for maxBlocks to leave it to the library.
+func (n *nccl) join(id ncclID, rank, ranks, maxBlocks int) error {
+	var config uintptr
+	if maxBlocks > 0 {
+		const magic, version, undefined = 0xcafebeef, 21700, math.MinInt32
+		config = n.frame.Pin(memory.Bytes([]ncclConfig{{
+			uint64(unsafe.Sizeof(ncclConfig{})), magic, version, undefined, undefined, undefined, int32(maxBlocks), 0,
+		}}))
+	}
 	// This is ncclCommInitRank with the id passed by address.
-	err := n.bind("ncclCommInitRankScalable", n.frame.Out(0), uintptr(ranks), uintptr(rank), 1, n.frame.Pin(id[:]), 0)()
+	err := n.bind("ncclCommInitRankScalable", n.frame.Out(0), uintptr(ranks), uintptr(rank), 1, n.frame.Pin(id[:]), config)()
 	n.comm, n.rank = n.frame.Word(0), rank
 	return err
 }
@@ -99,7 +120,10 @@ func (n *nccl) allocRegistered(bytes int) (shoal.Buffer, error) {
 	if err != nil {
 		return memory, err
 	}
-	return memory, n.bind("ncclCommRegister", n.comm, memory.Pointer(), uintptr(bytes), n.frame.Out(0))()
+	if err = n.bind("ncclCommRegister", n.comm, memory.Pointer(), uintptr(bytes), n.frame.Out(0))(); err == nil {
+		n.deregistrations = append(n.deregistrations, n.bind("ncclCommDeregister", n.comm, n.frame.Word(0)))
+	}
+	return memory, err
 }
 
 // allocWindow is alloc for NCCL's symmetric kernels.
@@ -112,8 +136,19 @@ func (n *nccl) allocWindow(bytes int) (shoal.Buffer, error) {
 	if err == nil && n.frame.Word(0) == 0 {
 		err = errors.New("NCCL offers no symmetric windows here")
 	}
-	n.windows[memory.Pointer()] = n.frame.Word(0)
+	if err == nil {
+		n.windows[memory.Pointer()] = n.frame.Word(0)
+		n.deregistrations = append(n.deregistrations, n.bind("ncclCommWindowDeregister", n.comm, n.frame.Word(0)))
+	}
 	return memory.Sub(0, bytes), err
+}
+
+// deregister needs the peers' communicators, which unmap the memory. So every rank must do it before any closes.
+func (n *nccl) deregister() error {
+	if n == nil {
+		return nil
+	}
+	return bench.Sequence(n.deregistrations...)()
 }
 
 func (n *nccl) close() error {
@@ -126,27 +161,50 @@ func (n *nccl) close() error {
 // Bind implements bench.Library.
 func (n *nccl) Bind(_ context.Context, w bench.Workload, group []bench.Buffers) func() error {
 	var calls []func() error
-	onStream := func(name string, arguments ...uintptr) {
-		calls = append(calls, n.bind(name, append(arguments, n.comm, n.gpu.Stream)...))
-	}
-	count, datatype := uintptr(w.Count), uintptr(w.Type)
 	for _, buffers := range group {
-		src, dst := buffers.Src.Pointer(), buffers.Dst.Pointer()
-		if w.Collective == bench.SendRecv {
-			to, from := w.Neighbours(n.rank)
-			onStream("ncclSend", src, count, datatype, uintptr(to))
-			onStream("ncclRecv", dst, count, datatype, uintptr(from))
-			continue
-		}
-		arguments := []uintptr{src, dst, count, datatype}
-		if w.Collective.Reduces() {
-			arguments = append(arguments, uintptr(w.Op))
-		}
-		if w.Collective.Rooted() {
-			arguments = append(arguments, uintptr(w.Root))
-		}
-		onStream(ncclCollectives[w.Collective], arguments...)
+		calls = append(calls, n.callsOf(w, buffers)...)
 	}
+	return n.together(calls)
+}
+
+func (n *nccl) onStream(name string, arguments ...uintptr) func() error {
+	return n.bind(name, append(arguments, n.comm, n.gpu.Stream)...)
+}
+
+func (n *nccl) callsOf(w bench.Workload, buffers bench.Buffers) []func() error {
+	src, dst := buffers.Src.Pointer(), buffers.Dst.Pointer()
+	if w.Collective == bench.SendRecv {
+		to, from := w.Neighbours(n.rank)
+		return n.sendAndReceive(w, src, to, dst, from)
+	}
+	arguments := []uintptr{src, dst, uintptr(w.Count), uintptr(w.Type)}
+	if w.Collective.Reduces() {
+		arguments = append(arguments, uintptr(w.Op))
+	}
+	if w.Collective.Rooted() {
+		arguments = append(arguments, uintptr(w.Root))
+	}
+	return []func() error{n.onStream(ncclCollectives[w.Collective], arguments...)}
+}
+
+func (n *nccl) sendAndReceive(w bench.Workload, src uintptr, to int, dst uintptr, from int) []func() error {
+	return []func() error{
+		n.onStream("ncclSend", src, uintptr(w.Count), uintptr(w.Type), uintptr(to)),
+		n.onStream("ncclRecv", dst, uintptr(w.Count), uintptr(w.Type), uintptr(from)),
+	}
+}
+
+// sendsOf writes an all-to-all as PyTorch does.
+func (n *nccl) sendsOf(w bench.Workload, buffers bench.Buffers) (calls []func() error) {
+	for peer := range w.Ranks {
+		offset := uintptr(peer * w.Count * w.Type.Size())
+		calls = append(calls, n.sendAndReceive(w, buffers.Src.Pointer()+offset, peer, buffers.Dst.Pointer()+offset, peer)...)
+	}
+	return calls
+}
+
+// together makes a group of several calls.
+func (n *nccl) together(calls []func() error) func() error {
 	if len(calls) == 1 {
 		return calls[0]
 	}

@@ -65,20 +65,27 @@ func serve(ctx context.Context) error {
 	if r.gpu, err = bench.OpenGPU(0); err != nil {
 		return err
 	}
+	if s.wide {
+		return serveWide(ctx, r)
+	}
 	if r.ordinary, err = bench.AllocBuffers(r.maxBytes(), r.gpu.Alloc); err != nil {
 		return err
 	}
 	if err := contest.Serve(r.number, func(request request) (reply, error) { return r.answer(ctx, request) }); err != nil {
 		return err
 	}
-	return r.close()
+	return r.close(ctx)
 }
 
 func (r *rank) maxBytes() int { return r.workloads[largest(r.workloads)].Bytes() }
 
-func (r *rank) close() (err error) {
+func (r *rank) close(ctx context.Context) (err error) {
 	for _, graph := range r.graphs { // first, since NCCL's communicator waits for its graphs
 		err = errors.Join(err, graph.Destroy())
+	}
+	err = errors.Join(err, r.nccl.deregister(), r.asNCCL.deregister())
+	if r.shoal.Comm != nil {
+		err = errors.Join(err, r.shoal.Comm.Barrier(ctx))
 	}
 	err = errors.Join(err, r.nccl.close(), r.asNCCL.close())
 	if r.shoal.Comm != nil {
@@ -97,6 +104,7 @@ func (r *rank) answer(ctx context.Context, request request) (answer reply, err e
 		copy(answer.Text[:], r.gpu.Driver.Info().Name)
 		answer.Microseconds, err = wallTime(func() error { return r.joinShoal(ctx, shoal.OnGPU(r.gpu.Ordinal)) })
 	case verbJoinHost:
+		copy(answer.Text[:], r.gpu.Driver.Info().Name)
 		err = r.joinShoal(ctx)
 	case verbMakeID:
 		if *library, err = loadNCCL(path, r.gpu); err == nil && r.number == 0 {
@@ -104,7 +112,7 @@ func (r *rank) answer(ctx context.Context, request request) (answer reply, err e
 		}
 	case verbJoinNCCL:
 		answer.Number = int64((*library).version)
-		answer.Microseconds, err = wallTime(func() error { return (*library).join(request.ID, r.number, r.size) })
+		answer.Microseconds, err = wallTime(func() error { return (*library).join(request.ID, r.number, r.size, 0) })
 	case verbAllocate:
 		answer.Number, err = r.allocate(ctx, request.Target.Contender)
 	case verbPrepare:
@@ -225,6 +233,9 @@ func (r *rank) prepare(ctx context.Context, t target) (reply, error) {
 func (r *rank) time(ctx context.Context, b batch) (float64, error) {
 	if err := r.shoal.Comm.Barrier(ctx); err != nil {
 		return 0, err
+	}
+	if b.run == nil { // this rank has no part in it
+		return 0, nil
 	}
 	if err := b.warmUp(); err != nil {
 		return 0, err

@@ -18,7 +18,8 @@ const (
 	verbScratch         // answer with Shoal's bytes of scratch
 )
 
-// target is a contender at one size in one mode. The numbers index the settings' lists.
+// target is a contender at one size, or in one of the wide comparison's cases, in one mode.
+// The numbers index the settings' lists.
 type target struct {
 	Contender, Workload int64
 	Graph               bool

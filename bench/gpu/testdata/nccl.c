@@ -17,12 +17,16 @@ int ncclGetUniqueId(char id[128]) {
   return kSuccess;
 }
 
-int ncclCommInitRankScalable(void** comm, int ranks, int rank, int ids, const char id[128], void* config) {
+int ncclCommInitRankScalable(void** comm, int ranks, int rank, int ids, const char id[128], const int* config) {
   *comm = &communicator;
-  return ranks == 1 && rank == 0 && ids == 1 && id[127] == 'x' && !config ? kSuccess : kInvalidArgument;
+  return ranks == 1 && rank == 0 && ids == 1 && id[127] == 'x' && (!config || config[7] == 64) ? kSuccess : kInvalidArgument;
 }
 
 int ncclCommDestroy(void* comm) { return comm == &communicator ? kSuccess : kInvalidArgument; }
+
+int ncclGroupStart(void) { return kSuccess; }
+
+int ncclGroupEnd(void) { return kSuccess; }
 
 int ncclAllReduce(const void* src, void* dst, size_t count, int type, int op, void* comm, void* stream) {
   if (type != kFloat32 || op != kSum || comm != &communicator || !stream) return kInvalidArgument;
