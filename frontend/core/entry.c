@@ -63,7 +63,7 @@ static bool prepare_thread(void) {
   pthread_sigmask(SIG_BLOCK, &asynchronous, &mask);
   bool ready = provide_signal_stack(&stack);
   if (ready) {
-    shoal_go_grow_stack();
+    shoal_call_go_first(shoal_go_grow_stack);
     self.signal_stack = (uintptr_t)stack.ss_sp, self.signal_stack_bytes = stack.ss_size;
   }
   pthread_sigmask(SIG_SETMASK, &mask, NULL);

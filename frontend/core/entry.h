@@ -27,6 +27,9 @@ int shoal_call_idle(const shoal_wait* w);
 // Lets the handlers run whose signals have been held back since the thread entered.
 void shoal_deliver_signals(void);
 
+// Makes a thread's first call of Go, in which the runtime would unblock some signals. The caller restores the mask.
+void shoal_call_go_first(void (*function)(void));
+
 #pragma GCC visibility pop
 
 // The body of an entry point, whose last parameter is the error e.

@@ -14,7 +14,7 @@
 #include <ucontext.h>
 #include <unistd.h>
 
-#include "fpenv.h"
+#include "entry.h"
 
 enum { SIGSETXID = 33 };
 
@@ -46,16 +46,27 @@ static void chain_handler(void) {
   if (!(glibc_action.flags & SA_SIGINFO)) return;
   kernel_action ours = glibc_action;
   ours.handler = block_again;
+  ours.mask = UINT64_MAX;  // or one of the three that is pending too would interrupt it, on Go's small signal stack
   chained = syscall(SYS_rt_sigaction, SIGSETXID, &ours, NULL, sizeof ours.mask) == 0;
+}
+
+static void mask_own_signal(int how) {
+  uint64_t bit = UINT64_C(1) << (SIGSETXID - 1);
+  syscall(SYS_rt_sigprocmask, how, &bit, NULL, sizeof bit);
 }
 
 static void leave_signal_pending(void) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, chain_handler);
   if (!chained) return;
-  uint64_t bit = UINT64_C(1) << (SIGSETXID - 1);
-  syscall(SYS_rt_sigprocmask, SIG_BLOCK, &bit, NULL, sizeof bit);
+  mask_own_signal(SIG_BLOCK);
   syscall(SYS_rt_tgsigqueueinfo, getpid(), syscall(SYS_gettid), SIGSETXID, &(siginfo_t){.si_code = SI_QUEUE});
+}
+
+void shoal_call_go_first(void (*function)(void)) {
+  leave_signal_pending();
+  function();
+  mask_own_signal(SIG_UNBLOCK);  // it is still pending if the thread had run Go before
 }
 
 typedef struct {

@@ -97,6 +97,22 @@ CASE(plain_handlers_survive_a_storm) {
   CHECK(handled >= STORM);
 }
 
+// Go's runtime unblocks these on every thread that it starts or is called from.
+CASE(blocked_signals_stay_pending) {
+  const int numbers[] = {SIGCHLD, SIGPROF, SIGRTMIN};
+  sigset_t blocked;
+  sigemptyset(&blocked);
+  for (int i = 0; i < 3; i++) signal(numbers[i], use_much_stack), sigaddset(&blocked, numbers[i]);
+  pthread_sigmask(SIG_BLOCK, &blocked, NULL);
+  for (int i = 0; i < 3; i++) CHECK(kill(getpid(), numbers[i]) == 0);
+  ncclComm_t comm;
+  OK(ncclCommInitAll(&comm, 1, NULL));
+  OK(ncclCommDestroy(comm));
+  CHECK(handled == 0);
+  pthread_sigmask(SIG_UNBLOCK, &blocked, NULL);
+  CHECK(handled == 3);
+}
+
 CASE(loading_leaves_dispositions_alone) {
   signal(SIGUSR1, use_much_stack);
   struct sigaction before[3], after;
