@@ -72,11 +72,16 @@ func (r *Rank) mapOnGPUs(ctx context.Context, shared *call.Window, own call.Regi
 		return func(context.Context) error { return nil }, err
 	}
 	r.GPU.OpenWindow(w)
-	return func(ctx context.Context) error {
-		if r.GPU.CloseWindow(w); w.Own == nil {
-			return nil
+	return func(ctx context.Context) (err error) {
+		if r.GPU.CloseWindow(w); w.Own != nil {
+			err = r.registry.Release(ctx, w.Own, r.GPU.AwaitEvent)
 		}
-		return r.registry.Release(ctx, w.Own, r.GPU.AwaitEvent)
+		for _, m := range w.Peers {
+			if m != nil {
+				m.AwaitUnmap(ctx)
+			}
+		}
+		return err
 	}, nil
 }
 

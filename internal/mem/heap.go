@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"sync"
+	"sync/atomic"
 
 	"github.com/shoal/shoal/internal/device/driver"
 )
@@ -30,6 +31,8 @@ type Heap struct {
 
 	closing   chan struct{}
 	unmapping sync.WaitGroup
+	// lateToClose says that an owner has waited in vain for this rank to close a window, so the next need not.
+	lateToClose atomic.Bool
 }
 
 // NewHeap returns a heap that holds nothing.

@@ -328,6 +328,9 @@ func (r *Registry) withdraw(g *Registration) {
 
 // DeregisterAll is for a rank that is about to leave its group.
 func (r *Registry) DeregisterAll(ctx context.Context, await func(context.Context, driver.Event) error) {
+	for _, m := range r.mappings.all.Range {
+		m.(*Mapping).Forget()
+	}
 	var ending sync.WaitGroup
 	r.mu.Lock()
 	for g := range r.all {

@@ -10,6 +10,9 @@ import (
 
 // A window is a registration whose peers keep its address themselves, because it is their calls that write or read it.
 // Its owner may withdraw it at any time. A peer then stops using it, and unmaps it once no queued launch can.
+//
+// Where unmapping waits for all that is queued on the device, a peer does it only as it closes the window itself. At
+// any other time its program may have queued work that ends only after a later launch, which the unmapping would block.
 
 // RegisterWindow is Register for a window that the given peers are to map. No launch finds it by its address.
 func (r *Registry) RegisterWindow(address driver.Ptr, bytes int, peers []int) (*Registration, error) {
@@ -22,10 +25,16 @@ func (g *Registration) Key() int { return g.row }
 // Use notes that the launch under way needs the peers to keep their mappings of a window.
 func (r *Registry) Use(g *Registration) { r.name(g) }
 
-// MappingOf returns nil unless this rank has mapped the window.
+// MappingOf returns nil unless this rank has mapped the window. Forget must follow.
 func (r *Registry) MappingOf(owner, key int) *Mapping {
-	found, _ := r.mappings.all.Load(mappingKey{owner, key})
-	m, _ := found.(*Mapping)
+	found, ok := r.mappings.all.Load(mappingKey{owner, key})
+	if !ok {
+		return nil
+	}
+	m := found.(*Mapping)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.open = make(chan struct{})
 	return m
 }
 
@@ -37,6 +46,10 @@ type Mapping struct {
 	mu sync.Mutex
 	// used says that a launch has had the address, and captured that a graph may still have it.
 	used, captured, withdrawn bool
+	// open is not nil while a window of this rank has the mapping. Forget closes it.
+	open chan struct{}
+	// backlog is set once the mapping is on its way out.
+	backlog *backlog
 }
 
 // Address is that of the registration's first byte.
@@ -52,32 +65,59 @@ func (m *Mapping) Use(captured bool) bool {
 	return !m.withdrawn
 }
 
-// Forget says that no graph which has the address will be replayed again.
+// Forget says that this rank has closed the window, and will replay no graph that has the address.
 func (m *Mapping) Forget() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.captured && m.withdrawn {
-		m.heap.unmapWhenQuiet(m.block)
+	if m.open == nil {
+		return
 	}
-	m.captured = false
+	if m.backlog == nil && (m.block.unmapWaits || m.captured && m.withdrawn) {
+		m.backlog, m.withdrawn = m.heap.unmapWhenQuiet(m.block), true
+	}
+	close(m.open)
+	m.open, m.captured = nil, false
+	m.heap.lateToClose.Store(false)
 }
 
-func (m *Mapping) withdraw(ctx context.Context) error {
+// AwaitUnmap returns once an unmapping that has begun is done, or has waited long for a quiet moment.
+func (m *Mapping) AwaitUnmap(ctx context.Context) {
 	m.mu.Lock()
-	m.withdrawn = true
-	used, captured := m.used, m.captured
+	waiting := m.backlog
 	m.mu.Unlock()
-	switch {
-	case captured:
-		return nil
-	case !used && !m.block.unmapWaits:
-		return m.heap.Release(m.block, m.block.kind == mapped)
+	if waiting == nil {
+		return
 	}
-	waiting := m.heap.unmapWhenQuiet(m.block)
 	select {
 	case <-waiting.released:
 	case <-time.After(time.Until(waiting.since.Add(unmapTime))):
 	case <-ctx.Done():
 	}
+}
+
+func (m *Mapping) withdraw(ctx context.Context) error {
+	m.mu.Lock()
+	m.withdrawn = true
+	open := m.open
+	switch {
+	case m.backlog != nil:
+		open = nil
+	case open != nil && (m.captured || m.block.unmapWaits): // Forget unmaps it
+	case !m.used && !m.block.unmapWaits:
+		m.mu.Unlock()
+		return m.heap.Release(m.block, m.block.kind == mapped)
+	default:
+		m.backlog, open = m.heap.unmapWhenQuiet(m.block), nil
+	}
+	m.mu.Unlock()
+	if open != nil && !m.heap.lateToClose.Load() {
+		select {
+		case <-open:
+		case <-time.After(unmapTime):
+			m.heap.lateToClose.Store(true)
+		case <-ctx.Done():
+		}
+	}
+	m.AwaitUnmap(ctx)
 	return nil
 }

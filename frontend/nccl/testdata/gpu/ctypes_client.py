@@ -162,6 +162,24 @@ def check_order(rank, size, comm, stream, kind):
     assert_array_equal(result.read(), size * (size + 1) / 2, kind)
 
 
+def check_window_closed_early(rank, world, comm, stream):
+    """Rank 0 closes its part of a window while the others hold their streams, which unmapping it would wait for."""
+    data, window = driver.Floats(5000).write(1), c_void_p()
+    nccl.CommWindowRegister(comm, data.address, data.bytes, byref(window), SYMMETRIC)
+    release = driver.hold(stream)
+    world.barrier.wait()
+    if rank == 0:
+        release()
+        nccl.CommWindowDeregister(comm, window)
+    world.barrier.wait()
+    nccl.AllReduce(data.address, data.address, data.count, FLOAT32, SUM, comm, stream)
+    release()
+    driver.synchronize(stream)
+    assert_array_equal(data.read(), world.size)
+    if rank:
+        nccl.CommWindowDeregister(comm, window)
+
+
 def check_device_scalar(size, comm, stream):
     scalar, data, op = driver.Floats(1).write(0), driver.Floats(5000).write(1), c_int()
     nccl.RedOpCreatePreMulSum(byref(op), scalar.address, FLOAT32, SCALAR_ON_DEVICE, comm)
@@ -180,6 +198,7 @@ def processes(rank, world):
     check_puts(rank, world.size, comm, stream)
     for kind in ("pinned", "managed"):
         check_order(rank, world.size, comm, stream, kind)
+    check_window_closed_early(rank, world, comm, stream)
     check_device_scalar(world.size, comm, stream)
     ordinary = np.ones(100, np.float32)
     nccl.AllReduce(ordinary.ctypes.data, ordinary.ctypes.data, ordinary.size, FLOAT32, SUM, comm, stream)
