@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/shoal/shoal"
-	"github.com/shoal/shoal/internal/device"
+	"github.com/shoal/shoal/internal/device/devicetest"
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/device/emulator"
 	"github.com/shoal/shoal/internal/plan"
@@ -30,7 +30,7 @@ func emulateAMD(t *testing.T, changes ...func(*emulator.Options)) *emulator.Emul
 	}
 	amd, err := emulator.New(options)
 	must(t, err)
-	restore := device.UseDriver(amd)
+	restore := devicetest.UseDriver(amd)
 	t.Cleanup(func() {
 		restore()
 		must(t, amd.Close())

@@ -1,3 +1,5 @@
+//go:build shoal_wrap
+
 package test
 
 import (

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/shoal/shoal"
-	"github.com/shoal/shoal/internal/device"
+	"github.com/shoal/shoal/internal/device/devicetest"
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/device/emulator"
 	"github.com/shoal/shoal/internal/plan"
@@ -85,9 +85,9 @@ func (g gpuMachine) open(t *testing.T, ranks, memoryBytes int) (*world, *emulato
 	gpus, err := emulator.New(options)
 	must(t, err)
 	t.Cleanup(func() { must(t, gpus.Close()) })
-	t.Cleanup(device.UseDriver(gpus))
+	t.Cleanup(devicetest.UseDriver(gpus))
 	if g.before != nil {
-		t.Cleanup(device.UseDriver(&slowDriver{Driver: gpus, before: g.before}))
+		t.Cleanup(devicetest.UseDriver(&slowDriver{Driver: gpus, before: g.before}))
 	}
 	return newWorldOnGPUs(t, memoryBytes, ordinals...), gpus
 }

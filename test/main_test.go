@@ -16,8 +16,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/shoal/shoal/internal/device"
 	"github.com/shoal/shoal/internal/device/cuda"
+	"github.com/shoal/shoal/internal/device/devicetest"
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/device/emulator"
 	"github.com/shoal/shoal/internal/device/emulator/cdna"
@@ -46,10 +46,10 @@ var (
 			return nil
 		}
 		if emulated, err = emulator.New(emulatorOptions()); err == nil {
-			device.UseDriver(emulated)
+			devicetest.UseDriver(emulated)
 		}
 		if err == nil && gpusOfHost() > 0 {
-			device.UseDriver(&slowDriver{Driver: emulated, before: awaitDriverLock})
+			devicetest.UseDriver(&slowDriver{Driver: emulated, before: awaitDriverLock})
 		}
 		return err
 	})

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/shoal/shoal"
-	"github.com/shoal/shoal/internal/device"
+	"github.com/shoal/shoal/internal/device/devicetest"
 	"github.com/shoal/shoal/internal/device/emulator"
 	"github.com/shoal/shoal/internal/plan"
 )
@@ -34,7 +34,7 @@ func alterKernels(t *testing.T, file, text, replacement string) (restore func())
 	options.Rewrite = rewriter(t, file, text, replacement)
 	altered, err := emulator.New(options)
 	must(t, err)
-	restoreDriver := device.UseDriver(altered)
+	restoreDriver := devicetest.UseDriver(altered)
 	return func() {
 		restoreDriver()
 		altered.Close()

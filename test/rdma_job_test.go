@@ -13,7 +13,7 @@ import (
 	"testing"
 
 	"github.com/shoal/shoal"
-	"github.com/shoal/shoal/internal/device"
+	"github.com/shoal/shoal/internal/device/devicetest"
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/device/emulator"
 	"github.com/shoal/shoal/internal/net/verbs/softroce"
@@ -37,7 +37,7 @@ var rdmaHost = defineRole("rdma-host", func() error {
 		if err != nil {
 			return err
 		}
-		device.UseDriver(gpu)
+		devicetest.UseDriver(gpu)
 	}
 	w, err := joinRanks(orders)
 	for err == nil {

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/shoal/shoal"
-	"github.com/shoal/shoal/internal/device"
+	"github.com/shoal/shoal/internal/device/devicetest"
 	"github.com/shoal/shoal/internal/device/emulator"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/topo"
@@ -41,7 +41,7 @@ func newWorldOn(t *testing.T, file string, gpus ...int) (*world, *topo.Machine) 
 	emulated, err := emulateGPUs(busIDs...)
 	must(t, err)
 	t.Cleanup(func() { must(t, emulated.Close()) })
-	t.Cleanup(device.UseDriver(emulated))
+	t.Cleanup(devicetest.UseDriver(emulated))
 	return newWorldOnGPUs(t, defaultMemory, gpus...), machine
 }
 
@@ -122,7 +122,7 @@ var besideANIC = defineRole("beside-a-nic", func() error {
 	if err != nil {
 		return err
 	}
-	device.UseDriver(emulated)
+	devicetest.UseDriver(emulated)
 	comm, err := shoal.Init(background, shoal.OnGPU(0))
 	if err != nil {
 		return err

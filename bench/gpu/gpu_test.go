@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/shoal/shoal/bench/internal/contest"
-	"github.com/shoal/shoal/internal/device"
+	"github.com/shoal/shoal/internal/device/devicetest"
 	"github.com/shoal/shoal/internal/device/emulator"
 	"github.com/shoal/shoal/internal/reduce"
 	"github.com/shoal/shoal/internal/tools/bench"
@@ -26,7 +26,7 @@ func TestMain(m *testing.M) {
 	if err != nil {
 		log.Fatal(err)
 	}
-	device.UseDriver(machine)
+	devicetest.UseDriver(machine)
 	main()
 }
 

@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/shoal/shoal/internal/device"
+	"github.com/shoal/shoal/internal/device/devicetest"
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/device/emulator"
 	"github.com/shoal/shoal/internal/net/plugin/plugintest"
@@ -34,7 +35,7 @@ func init() {
 		if err != nil {
 			panic(err)
 		}
-		device.UseDriver(emulated)
+		devicetest.UseDriver(emulated)
 	}
 }
 

@@ -70,10 +70,6 @@ func (p Packed) Unpack() Shape {
 	return s
 }
 
-// FirstCount is where a new communicator's counts of calls and messages start. Tests move it, on every rank,
-// to just below the point where counts wrap: by more than plan.Depth, or fresh memory would pass for a message.
-var FirstCount uint64
-
 // NumberStride is what each call adds to a signature. Kernels use it too.
 const NumberStride = 0x9e3779b97f4a7c15
 

@@ -1,3 +1,5 @@
+// Package device finds the driver of this machine's GPUs. Its subpackages hold the interface that a vendor's runtime
+// must have, the drivers, the cache of compiled kernels and the emulator.
 package device
 
 import (
@@ -45,7 +47,8 @@ var errNoRuntime = func() error {
 		strings.Join(software, " or "), strings.Join(docker, ", or "))
 }()
 
-var detected = sync.OnceValues(func() (driver.Driver, error) {
+// OpenDriver returns the driver of this machine's GPUs, whichever vendor made them. It looks for them once.
+var OpenDriver = sync.OnceValues(func() (driver.Driver, error) {
 	var loaded, others []candidate
 	for _, c := range runtimes {
 		if c.inUse != nil && c.inUse() {

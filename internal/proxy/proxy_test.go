@@ -13,7 +13,6 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/shoal/shoal/internal/bootstrap"
-	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/device/emulator"
@@ -31,7 +30,6 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	call.FirstCount -= 2 * plan.Depth // so that every test passes over the counts' wrap
 	goleak.VerifyTestMain(m)
 }
 

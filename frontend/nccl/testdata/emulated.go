@@ -7,7 +7,7 @@ import (
 	"os"
 	"sync"
 
-	"github.com/shoal/shoal/internal/device"
+	"github.com/shoal/shoal/internal/device/devicetest"
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/device/emulator"
 )
@@ -15,7 +15,7 @@ import (
 var emulated = func() driver.Driver {
 	gpus := must(emulator.New(emulator.Options{Devices: 2, Defines: []string{"SHOAL_EAGER_SPINS=64"}}))
 	if os.Getenv("WITHOUT_EMULATOR") == "" {
-		device.UseDriver(gpus)
+		devicetest.UseDriver(gpus)
 	}
 	return gpus
 }()

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shoal/shoal"
-	"github.com/shoal/shoal/internal/device"
+	"github.com/shoal/shoal/internal/device/devicetest"
 	"github.com/shoal/shoal/internal/device/emulator"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/reduce"
@@ -22,7 +22,7 @@ func TestSweepOnTheEmulatedGPU(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer machine.Close()
-	defer device.UseDriver(machine)()
+	defer devicetest.UseDriver(machine)()
 
 	for name, change := range map[string]func(*Options){
 		"eager":      func(o *Options) { o.Misalignment = 1 },

@@ -12,7 +12,7 @@ import (
 
 	"github.com/shoal/shoal"
 	"github.com/shoal/shoal/internal/config"
-	"github.com/shoal/shoal/internal/device"
+	"github.com/shoal/shoal/internal/device/devicetest"
 	"github.com/shoal/shoal/internal/device/emulator"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/reduce"
@@ -44,7 +44,7 @@ func TestRanksGetTheSameTimesOnTheEmulatedGPU(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer machine.Close()
-	defer device.UseDriver(machine)()
+	defer devicetest.UseDriver(machine)()
 	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
 	defer cancel()
 	comms, err := shoal.Local(ctx, 2, shoal.OnGPU(0))

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/shoal/shoal/internal/device"
+	"github.com/shoal/shoal/internal/device/devicetest"
 	"github.com/shoal/shoal/internal/device/emulator"
 	"github.com/shoal/shoal/internal/tools/doctor"
 	"github.com/shoal/shoal/internal/topo"
@@ -19,7 +19,7 @@ func emulatedReport(t *testing.T, options emulator.Options, machine *topo.Machin
 	if err != nil {
 		t.Fatal(err)
 	}
-	restore := device.UseDriver(emulated)
+	restore := devicetest.UseDriver(emulated)
 	t.Cleanup(func() {
 		restore()
 		_ = emulated.Close()

@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"unsafe"
 
-	"github.com/shoal/shoal/internal/device"
+	"github.com/shoal/shoal/internal/device/devicetest"
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/device/emulator"
 )
@@ -24,7 +24,7 @@ var (
 		if err != nil {
 			panic(err)
 		}
-		device.UseDriver(e)
+		devicetest.UseDriver(e)
 		driverStarted.Store(true)
 		return e
 	})
