@@ -16,7 +16,7 @@ func TestAMovedTreeServesPrograms(t *testing.T) {
 	}
 	dir := t.TempDir()
 	for _, step := range []struct{ script, want string }{
-		{`make -sC .. dist DIST_DIR=$T >&2 && tar -C $T -xf $T/shoal-*.tar.gz && mv $T/shoal-*/ $T/moved`, ""},
+		{`make -sC .. dist KERNELS= DIST_DIR=$T >&2 && tar -C $T -xf $T/shoal-*.tar.gz && mv $T/shoal-*/ $T/moved`, ""},
 		{`export PKG_CONFIG_PATH=$T/moved/lib/pkgconfig; pkg-config --modversion nccl rccl &&
 			cc -o $T/client testdata/client.c $(pkg-config --cflags --libs shoal) && $T/client`, "2.31.2\n2.31.2\n23102 42 42"},
 		{`NCCL_DEBUG=INFO $T/client | grep -c 'Init COMPLETE'`, "2"},

@@ -1,5 +1,6 @@
 """Runs make, and puts what it built into the wheel."""
 
+import os
 import shutil
 import subprocess
 import sysconfig
@@ -22,6 +23,9 @@ class MakeHook(BuildHookInterface):  # type: ignore[misc]
         for file in [build / "bin/shoal", *build.glob("lib/*.so*")]:
             if not file.name.startswith("libshoal-mpi"):  # it fits only the MPI that it was built for
                 build_data["force_include"][str(file)] = f"shoal/{file.relative_to(build)}"
+        kernels = Path(self.root, os.environ.get("SHOAL_KERNEL_DIR", "build/lib/shoal-kernels"))  # see make wheel
+        for file in kernels.glob("*/*"):
+            build_data["force_include"][str(file)] = f"shoal/lib/shoal-kernels/{file.relative_to(kernels)}"
         # The PyTorch modules are compiled where they are used.
         frontend = Path(self.root, "frontend")
         for file in [frontend / "core/core.h", *frontend.glob("torch*/**/*.h"), *frontend.glob("torch*/**/*.cc")]:

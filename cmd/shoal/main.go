@@ -41,7 +41,7 @@ func newRootCommand() *cobra.Command {
 	})
 	root.AddCommand(
 		newRunCommand(), newBenchCommand(), newPlanCommand(), newStatusCommand(), newMetricsCommand(),
-		newTopoCommand(), newTuneCommand(), newSimCommand(), newDoctorCommand(),
+		newTopoCommand(), newTuneCommand(), newSimCommand(), newDoctorCommand(), newCompileCommand(),
 	)
 	return root
 }

@@ -1,123 +1,126 @@
-// Package codecache keeps compiled kernels on disk. The cache only saves time: when it is damaged
-// or cannot be written, the kernels are compiled again.
+// Package codecache keeps compiled kernels on disk: those that a release carries, and those compiled on this machine.
+// It only saves time: when a file is damaged or cannot be written, the kernels are compiled again.
 package codecache
 
 import (
-	"bytes"
-	"crypto/sha256"
-	"encoding/binary"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
-	"time"
-
-	"golang.org/x/sys/unix"
+	"slices"
+	"strconv"
+	"strings"
 )
 
-const (
-	// format is part of every key. Change it with the layout of an entry.
-	format = "shoal-kernels-1"
-	// lockPatience bounds the wait for another process's compilation, since that process may be frozen.
-	lockPatience = time.Minute
-	lockPoll     = 5 * time.Millisecond
-)
+// ErrBusy says that another process is compiling the entry.
+var ErrBusy = errors.New("another process is compiling")
 
-// Entry is the result of a compilation.
-type Entry struct {
-	Code []byte
-	Log  string
-	// Generation is the compiler's major version. A runtime cannot load a later generation's code.
-	Generation int
-}
-
-// Cache is a folder of entries that many processes may share.
+// Cache finds and keeps entries in folders that many processes may share. Each of those has a subfolder for each target
+// and generation, such as sm_90-v13, with a file for each key.
 type Cache struct {
-	// Dir is the folder. Empty means shoal/kernels in the user's cache folder.
+	// Dir is where new entries go. Empty means shoal/kernels in the user's cache folder. If it cannot be written, they go
+	// to a private folder among the temporary files, so that a host's ranks still compile once between them.
 	Dir string
+	// Carried, unless empty, is one more folder to read.
+	Carried string
+	// Target is the GPU that the entries are for. Those without one, the emulator's, lie in no subfolder.
+	Target string
 	// MaxGeneration, unless zero, makes entries of later generations count as missing.
 	MaxGeneration int
+	// Refused lists the files whose code the driver would not load, which count as missing too.
+	Refused []Digest
 }
 
-// Get returns the key's entry. If there is none, one of the callers that want it compiles it while
-// the others wait.
-func (c Cache) Get(key Key, compile func() (Entry, error)) (Entry, error) {
-	if c.Dir == "" {
-		root, err := os.UserCacheDir()
-		if err != nil {
-			return compile()
+// Find returns the key's entry from the first folder that has one, and there that of the latest generation.
+func (c Cache) Find(key Key) (Entry, bool) {
+	for _, root := range []string{c.dir(), c.Carried, spare(false)} {
+		for _, folder := range c.subfolders(root) {
+			entry, err := readEntry(filepath.Join(folder, key.String()), key)
+			if err == nil && (c.MaxGeneration == 0 || entry.Generation <= c.MaxGeneration) && !slices.Contains(c.Refused, entry.Digest) {
+				return entry, true
+			}
 		}
-		c.Dir = filepath.Join(root, "shoal", "kernels")
 	}
-	path := filepath.Join(c.Dir, key.String())
-	if entry, found := c.read(path); found {
+	return Entry{}, false
+}
+
+// Get returns the key's entry. If there is none, one of the callers that want it compiles it while the others wait.
+func (c Cache) Get(key Key, compile func() (Entry, error)) (Entry, error) {
+	return c.get(key, compile, true)
+}
+
+// Try is Get for a caller that has other work: instead of waiting, it returns ErrBusy.
+func (c Cache) Try(key Key, compile func() (Entry, error)) (Entry, error) {
+	return c.get(key, compile, false)
+}
+
+func (c Cache) get(key Key, compile func() (Entry, error), wait bool) (Entry, error) {
+	if entry, found := c.Find(key); found {
 		return entry, nil
 	}
-	if os.MkdirAll(c.Dir, 0o700) != nil {
-		return compile()
+	unlock, err := lock(c.dir(), key, wait)
+	if err != nil && !errors.Is(err, ErrBusy) {
+		unlock, err = lock(spare(true), key, wait)
 	}
-	defer lock(path + ".lock")()
-	if entry, found := c.read(path); found {
+	if errors.Is(err, ErrBusy) {
+		return Entry{}, err
+	} else if err == nil {
+		defer unlock()
+	}
+	if entry, found := c.Find(key); found {
 		return entry, nil
 	}
 	entry, err := compile()
-	if err == nil {
-		write(path, entry)
+	if err == nil && c.Put(key, entry) != nil {
+		_ = writeEntry(c.subfolder(spare(true), entry.Generation), key, entry)
 	}
 	return entry, err
 }
 
-// An entry's file is a digest of the rest, the generation, the log's length, the log and the code.
-const headerBytes = sha256.Size + 4 + 4
-
-func (c Cache) read(path string) (Entry, bool) {
-	data, err := os.ReadFile(path)
-	if err != nil || len(data) < headerBytes {
-		return Entry{}, false
-	}
-	body := data[sha256.Size:]
-	if digest := sha256.Sum256(body); !bytes.HasPrefix(data, digest[:]) {
-		return Entry{}, false
-	}
-	generation := int(binary.LittleEndian.Uint32(body))
-	codeStart := headerBytes + int(binary.LittleEndian.Uint32(body[4:]))
-	if codeStart > len(data) || c.MaxGeneration != 0 && generation > c.MaxGeneration {
-		return Entry{}, false
-	}
-	// The copy is aligned, as loaders of ELF images expect.
-	code := bytes.Clone(data[codeStart:])
-	return Entry{Code: code, Log: string(data[headerBytes:codeStart]), Generation: generation}, true
+// Has reports whether Dir itself holds a whole entry of one generation.
+func (c Cache) Has(key Key, generation int) bool {
+	_, err := readEntry(filepath.Join(c.subfolder(c.dir(), generation), key.String()), key)
+	return err == nil
 }
 
-func write(path string, entry Entry) {
-	body := binary.LittleEndian.AppendUint32(nil, uint32(entry.Generation))
-	body = binary.LittleEndian.AppendUint32(body, uint32(len(entry.Log)))
-	body = append(append(body, entry.Log...), entry.Code...)
-	digest := sha256.Sum256(body)
-
-	file, err := os.CreateTemp(filepath.Dir(path), "partial-")
-	if err != nil {
-		return
-	}
-	_, err = file.Write(append(digest[:], body...))
-	if errors.Join(err, file.Close()) != nil || os.Rename(file.Name(), path) != nil {
-		_ = os.Remove(file.Name())
-	}
+// Put writes an entry to Dir.
+func (c Cache) Put(key Key, entry Entry) error {
+	return writeEntry(c.subfolder(c.dir(), entry.Generation), key, entry)
 }
 
-// lock gives up silently where the folder or its file system allows no locks.
-func lock(path string) (unlock func()) {
-	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return func() {}
+// dir returns "" for a user who has no cache folder.
+func (c Cache) dir() string {
+	if root, err := os.UserCacheDir(); c.Dir == "" && err == nil {
+		return filepath.Join(root, "shoal", "kernels")
 	}
-	for start := time.Now(); time.Since(start) < lockPatience; time.Sleep(lockPoll) {
-		if err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); !errors.Is(err, unix.EWOULDBLOCK) {
-			break
+	return c.Dir
+}
+
+func (c Cache) subfolder(root string, generation int) string {
+	if root == "" || c.Target == "" {
+		return root
+	}
+	return filepath.Join(root, fmt.Sprint(c.Target, "-v", generation))
+}
+
+// subfolders returns those of the target, latest generation first.
+func (c Cache) subfolders(root string) (folders []string) {
+	if root == "" {
+		return nil
+	} else if c.Target == "" {
+		return []string{root}
+	}
+	var generations []int
+	files, _ := os.ReadDir(root)
+	for _, file := range files {
+		number, ours := strings.CutPrefix(file.Name(), c.Target+"-v")
+		if generation, err := strconv.Atoi(number); ours && err == nil {
+			generations = append(generations, generation)
 		}
 	}
-	return func() {
-		// Whoever still waits on the removed file finds the entry next.
-		_ = os.Remove(path)
-		_ = file.Close()
+	slices.Sort(generations)
+	for _, generation := range slices.Backward(generations) {
+		folders = append(folders, c.subfolder(root, generation))
 	}
+	return folders
 }

@@ -26,7 +26,7 @@ func (c *compiler) get(t *testing.T, cache Cache) {
 		time.Sleep(2 * lockPoll)
 		return compiled, nil
 	})
-	if err != nil || !reflect.DeepEqual(entry, compiled) {
+	if entry.File, entry.Digest = "", (Digest{}); err != nil || !reflect.DeepEqual(entry, compiled) {
 		t.Errorf("got %+v, %v", entry, err)
 	}
 }
@@ -74,17 +74,84 @@ func TestDamagedEntriesAreReplaced(t *testing.T) {
 	}
 }
 
-func TestUnusableFoldersOnlyCostTime(t *testing.T) {
-	readOnly, file := t.TempDir(), filepath.Join(t.TempDir(), "file")
-	if err := errors.Join(os.Chmod(readOnly, 0o500), os.WriteFile(file, nil, 0o600)); err != nil {
+func TestContendersCompileOnceWithoutAUsableFolder(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "file")
+	if err := os.WriteFile(file, nil, 0o600); err != nil {
 		t.Fatal(err)
 	}
 	t.Setenv("HOME", "")
 	t.Setenv("XDG_CACHE_HOME", "")
+	temporary := []string{t.TempDir(), t.TempDir()}
 	var c compiler
-	for _, folder := range []string{readOnly, file, ""} {
-		c.get(t, Cache{Dir: folder})
+	for i, folder := range []string{file, ""} {
+		t.Setenv("TMPDIR", temporary[i])
+		var contenders sync.WaitGroup
+		for range 4 {
+			contenders.Go(func() { c.get(t, Cache{Dir: folder, Target: "sm_90"}) })
+		}
+		contenders.Wait()
 		c.expectRuns(t, 1)
+	}
+	// Code that others could have written is not loaded.
+	if err := os.Chmod(filepath.Dir(spare(false)), 0o777); err != nil {
+		t.Fatal(err)
+	}
+	c.get(t, Cache{Dir: file, Target: "sm_90"})
+	c.expectRuns(t, 1)
+}
+
+func TestTryDoesNotWait(t *testing.T) {
+	cache := Cache{Dir: t.TempDir()}
+	_, err := cache.Get(Key{}, func() (Entry, error) { return cache.Try(Key{}, nil) })
+	if !errors.Is(err, ErrBusy) {
+		t.Errorf("got %v while another compiles", err)
+	}
+}
+
+func TestCarriedEntriesServeOnlyTheirKeyAndDriver(t *testing.T) {
+	release := Cache{Dir: t.TempDir(), Target: "sm_90"}
+	for _, generation := range []int{9, 12, 13} {
+		if err := release.Put(Key{}, Entry{Code: []byte("code"), Generation: generation}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	cache := Cache{Dir: t.TempDir(), Carried: release.Dir, Target: "sm_90"}
+	for _, step := range []struct{ driver, want int }{{8, 0}, {12, 12}, {13, 13}, {14, 13}} {
+		cache.MaxGeneration = step.driver
+		if entry, _ := cache.Find(Key{}); entry.Generation != step.want {
+			t.Errorf("a driver of generation %d got %d, want %d", step.driver, entry.Generation, step.want)
+		}
+	}
+	latest, _ := cache.Find(Key{})
+	if info, err := os.Stat(latest.File); err != nil || info.Mode().Perm() != 0o644 {
+		t.Errorf("other users cannot read the entry: %v, %v", info, err)
+	}
+	cache.Refused = []Digest{latest.Digest}
+	if entry, _ := cache.Find(Key{}); entry.Generation != 12 {
+		t.Errorf("got generation %d after 13 was refused", entry.Generation)
+	}
+	other := Key{1}
+	if err := os.Rename(latest.File, filepath.Join(filepath.Dir(latest.File), other.String())); err != nil {
+		t.Fatal(err)
+	}
+	cache.Refused = nil
+	if _, found := cache.Find(other); found {
+		t.Error("a renamed file served another key")
+	}
+}
+
+func TestOnlyAnInstallationCarriesKernels(t *testing.T) {
+	if program, _ := os.Executable(); ownFile() != program {
+		t.Errorf("this code is in %s, not in %s", program, ownFile())
+	}
+	for file, want := range map[string]string{
+		"/opt/my tree/lib64/libshoal-core.so": "/opt/my tree/lib64/shoal-kernels",
+		"/tmp/job/train":                      "",
+		t.TempDir() + "/bin/shoal":            "",
+	} {
+		if got := carriedBy(file); got != want {
+			t.Errorf("%s looks in %q, want %q", file, got, want)
+		}
 	}
 }
 

@@ -28,16 +28,42 @@ func Compile(m driver.Module, target string, o driver.Options) (cubin []byte, lo
 	return entry.Code, entry.Log, err
 }
 
+// UsualTargets are those that a release carries kernels for. Each one's code also runs on the rest of its family.
+var UsualTargets = []string{"sm_80", "sm_90", "sm_100", "sm_120"}
+
+// Toolchain returns that of a target such as sm_90. If this machine has a driver, it makes code that the driver can load.
+func Toolchain(target string) (driverapi.Toolchain, error) {
+	if number, err := strconv.Atoi(strings.TrimPrefix(target, "sm_")); err != nil || number < 10*oldestCapability {
+		return driverapi.Toolchain{}, fmt.Errorf("%s is not supported: name a compute capability of %d.0 or later, such as sm_90 for 9.0", target, oldestCapability)
+	}
+	if opened, err := Open(); err == nil {
+		return toolchain(target, opened.(*system).generation), nil
+	}
+	return toolchain(target, 0), nil
+}
+
 // toolchain gives code of no later generation than maxGeneration, unless that is zero.
 func toolchain(target string, maxGeneration int) driverapi.Toolchain {
 	return driverapi.Toolchain{
-		Flags: []string{
-			targetFlag + target, "--std=c++17",
-			"--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true", "--ptxas-options=-v",
-		},
+		Target: target, Family: familyOf(target), Flags: compilerFlags,
 		MaxGeneration: maxGeneration,
 		Find:          wanted{target, maxGeneration}.find,
 	}
+}
+
+func compilerFlags(target string) []string {
+	return []string{
+		targetFlag + target, "--std=c++17",
+		"--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true", "--ptxas-options=-v",
+	}
+}
+
+// familyOf returns the first target of the same major version, whose code runs on the later ones too.
+func familyOf(target string) string {
+	if number, err := strconv.Atoi(strings.TrimPrefix(target, "sm_")); err == nil {
+		return fmt.Sprint("sm_", number/10*10)
+	}
+	return target
 }
 
 // wanted is what an NVRTC must be able to build.
@@ -46,16 +72,12 @@ type wanted struct {
 	maxGeneration int // unless zero
 }
 
-// nearestTarget returns the target if the compiler knows it, or else the first of its family, whose code runs on the
-// later members too. It returns "" if the compiler knows neither.
+// nearestTarget returns the target if the compiler knows it, or else its family. It returns "" if the compiler knows neither.
 func nearestTarget(target string, known []int32) string {
-	number, err := strconv.Atoi(strings.TrimPrefix(target, "sm_"))
-	if err != nil {
-		return target // not a GPU's own, so the compiler judges it
-	}
-	for _, candidate := range []int{number, number / 10 * 10} {
-		if slices.Contains(known, int32(candidate)) {
-			return fmt.Sprint("sm_", candidate)
+	for _, candidate := range []string{target, familyOf(target)} {
+		// The compiler judges a name that is not a GPU's own.
+		if number, err := strconv.Atoi(strings.TrimPrefix(candidate, "sm_")); err != nil || slices.Contains(known, int32(number)) {
+			return candidate
 		}
 	}
 	return ""

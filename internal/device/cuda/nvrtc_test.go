@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"log/slog"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -52,4 +53,45 @@ func TestRealCompilerBuildsForTheFamily(t *testing.T) {
 	if !strings.Contains(log, "'sm_90'") {
 		t.Errorf("the log does not name the family's target: %s", log)
 	}
+}
+
+func TestCodeOnDiskNeedsNoCompilerUnlessTheDriverRefusesIt(t *testing.T) {
+	const targets = "80,86,90"
+	good, refused := fakeNVRTC(t, "4", targets), fakeNVRTC(t, "9", targets)
+	modules := []driver.Module{drivertest.SourceModule(t, "")}
+	precompile := func(compiler, target string) string {
+		folder := t.TempDir()
+		_, err := toolchain(target, 0).Precompile(modules, driver.Options{Compiler: compiler, CacheDir: folder})
+		check(t, err)
+		return folder
+	}
+	library := fakeLibrary(t, "-DCAPABILITY=8", "-DATTRIBUTE=76") // sm_81
+	load := func(compiler, folder string) (string, error) {
+		system, err := open(library)
+		check(t, err)
+		d, err := system.Open(0)
+		check(t, err)
+		var log strings.Builder
+		_, err = d.Load(modules, driver.Options{Compiler: compiler, CacheDir: folder, Log: slog.New(slog.NewTextHandler(&log, nil))})
+		return log.String(), err
+	}
+	wantLoad := func(compiler, folder, want string) {
+		t.Helper()
+		if log, err := load(compiler, folder); err != nil || !strings.Contains(log, want) {
+			t.Errorf("got %v and the log %q, want %q", err, log, want)
+		}
+	}
+	const none = "/nowhere/libnvrtc.so"
+	folder := precompile(good, "sm_80")
+	wantLoad(none, folder, "read from "+folder+"/sm_80-v12")
+	_, err := load(none, precompile(good, "sm_90"))
+	drivertest.ExpectError(t, err, ErrNoCompiler, "not compiled for sm_81")
+
+	folder = precompile(refused, "sm_80")
+	_, err = load(none, folder)
+	drivertest.ExpectError(t, err, ErrNoCompiler, "the driver refused "+folder)
+	_, err = load(refused, folder)
+	drivertest.ExpectError(t, err, nil, "loading test.cu", "cuModuleLoadData")
+	wantLoad(good, folder, "1 modules compiled")
+	wantLoad(none, folder, "read from "+folder+"/sm_81-v12")
 }

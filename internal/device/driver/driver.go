@@ -4,6 +4,7 @@ package driver
 import (
 	"errors"
 	"io/fs"
+	"log/slog"
 )
 
 // ErrNoGPU is in the error of a machine that shows this process no GPU at all, because it has no runtime
@@ -73,6 +74,8 @@ type Module struct {
 type Options struct {
 	Compiler string
 	CacheDir string
+	// Log, if set, is told where the code of modules came from.
+	Log *slog.Logger
 }
 
 // Driver is a vendor's runtime.

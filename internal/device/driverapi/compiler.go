@@ -9,39 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/shoal/shoal/internal/device/codecache"
-	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/dl"
 )
-
-// Toolchain builds modules for one target.
-type Toolchain struct {
-	// Flags name the target in full. They are part of the cache's key.
-	Flags []string
-	// MaxGeneration, unless zero, is the latest major version of the compiler whose code can be loaded.
-	MaxGeneration int
-	// Find is given driver.Options.Compiler. It is called only for what is not in the cache.
-	Find func(chosen string) (*Compiler, error)
-}
-
-// Compile builds a module, or finds it in the disk cache.
-func (t Toolchain) Compile(module driver.Module, options driver.Options) (codecache.Entry, error) {
-	source, err := codecache.Read(module, t.Flags...)
-	if err != nil {
-		return codecache.Entry{}, err
-	}
-	return t.build(source, options)
-}
-
-func (t Toolchain) build(source codecache.Source, options driver.Options) (codecache.Entry, error) {
-	cache := codecache.Cache{Dir: options.CacheDir, MaxGeneration: t.MaxGeneration}
-	return cache.Get(source.Key(), func() (codecache.Entry, error) {
-		compiler, err := t.Find(options.Compiler)
-		if err != nil {
-			return codecache.Entry{}, err
-		}
-		return compiler.compile(source)
-	})
-}
 
 // Compiler is NVRTC or hipRTC.
 type Compiler struct {

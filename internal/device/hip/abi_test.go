@@ -199,7 +199,7 @@ func checkKernels(t *testing.T, r *runtime, d driver.Device) {
 	plant := func(target string) {
 		source, err := codecache.Read(module, CompilerFlags(target)...)
 		check(t, err)
-		_, err = codecache.Cache{Dir: options.CacheDir}.Get(source.Key(), func() (codecache.Entry, error) {
+		_, err = codecache.Cache{Dir: options.CacheDir, Target: target}.Get(source.Key(), func() (codecache.Entry, error) {
 			return codecache.Entry{Code: []byte("code"), Generation: r.version.major()}, nil
 		})
 		check(t, err)

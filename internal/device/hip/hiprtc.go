@@ -2,7 +2,10 @@ package hip
 
 import (
 	"fmt"
+	"maps"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/shoal/shoal/internal/device/driver"
@@ -22,6 +25,8 @@ var architectures = map[string]struct {
 	"gfx950": {since: rocm7},
 }
 
+var features = regexp.MustCompile(`^(:sramecc[+-])?(:xnack[+-])?$`)
+
 // architectureOf drops the features from a target such as gfx942:sramecc+:xnack-.
 func architectureOf(target string) string {
 	name, _, _ := strings.Cut(target, ":")
@@ -34,22 +39,33 @@ func (r *runtime) checkTarget(target string) error {
 	switch architecture, known := architectures[name]; {
 	case !known:
 		return fmt.Errorf("%s is not supported: use an Instinct MI200, MI300 or MI350 (gfx90a, gfx942, gfx950), or host memory", name)
+	case !features.MatchString(target[len(name):]):
+		return fmt.Errorf("%s is not a target: write %s, or %[2]s:sramecc+:xnack- with the signs that rocminfo shows", target, name)
 	case r.version < architecture.since:
 		return fmt.Errorf("%s needs ROCm %v or later, and this is %v: install it, and point ROCM_PATH to it", name, architecture.since, r.version)
 	}
 	return nil
 }
 
-// Compile builds a module for a target such as gfx942, or finds it in the disk cache. It needs ROCm, but no GPU.
-func Compile(m driver.Module, target string, o driver.Options) (code []byte, err error) {
+// UsualTargets are those that a release carries kernels for. Code for a name without features runs under any of them.
+var UsualTargets = slices.Sorted(maps.Keys(architectures))
+
+// Toolchain returns that of a target such as gfx942. It needs ROCm, but no GPU.
+func Toolchain(target string) (driverapi.Toolchain, error) {
 	r, err := findRuntime()
+	if err != nil {
+		return driverapi.Toolchain{}, err
+	}
+	return r.toolchain(target), r.checkTarget(target)
+}
+
+// Compile builds a module for a target, or finds it on disk.
+func Compile(m driver.Module, target string, o driver.Options) (code []byte, err error) {
+	tools, err := Toolchain(target)
 	if err != nil {
 		return nil, err
 	}
-	if err := r.checkTarget(target); err != nil {
-		return nil, err
-	}
-	entry, err := r.toolchain(target).Compile(m, o)
+	entry, err := tools.Compile(m, o)
 	return entry.Code, err
 }
 
@@ -68,7 +84,7 @@ func CompilerFlags(target string) []string {
 // toolchain ignores driver.Options.Compiler, which names NVRTC. hipRTC comes with the runtime.
 func (r *runtime) toolchain(target string) driverapi.Toolchain {
 	return driverapi.Toolchain{
-		Flags:         CompilerFlags(target),
+		Target: target, Family: architectureOf(target), Flags: CompilerFlags,
 		MaxGeneration: r.version.major(),
 		Find:          func(string) (*driverapi.Compiler, error) { return r.findCompiler() },
 	}

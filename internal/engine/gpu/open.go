@@ -2,6 +2,7 @@ package gpu
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/shoal/shoal/internal/config"
 	drivers "github.com/shoal/shoal/internal/device"
@@ -18,6 +19,7 @@ type Device struct {
 
 // Open prepares a GPU. It involves no other rank.
 func Open(ordinal int, cfg *config.Config) (*Device, error) {
+	start, log := time.Now(), cfg.Logger().With("device", ordinal)
 	d, err := drivers.OpenDriver()
 	if err != nil {
 		return nil, err
@@ -34,11 +36,13 @@ func Open(ordinal int, cfg *config.Config) (*Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	compiling := driver.Options{Compiler: cfg.NVRTC, CacheDir: cfg.CacheDir}
+	opened := time.Now()
+	compiling := driver.Options{Compiler: cfg.NVRTC, CacheDir: cfg.CacheDir, Log: log}
 	set, err := kernels.Load(device, compiling)
 	if err != nil {
 		return nil, err
 	}
+	log.Info(fmt.Sprintf("GPU %d is ready: driver and context %.3f s, kernels %.3f s", ordinal, opened.Sub(start).Seconds(), time.Since(opened).Seconds()))
 	return &Device{device, set, compiling}, nil
 }
 

@@ -18,7 +18,7 @@
 #define CAPABILITY 9
 #endif
 
-enum { kInvalidValue = 1, kInvalidContext = 201, kNotReady = 600, kUnsafeInCapture = 900 };
+enum { kInvalidValue = 1, kInvalidImage = 200, kInvalidContext = 201, kNotReady = 600, kUnsafeInCapture = 900 };
 enum { kPrimary = 0xc0, kRelaxed = 2 };
 
 static __thread intptr_t context;
@@ -42,6 +42,12 @@ int cuDevicePrimaryCtxRetain(intptr_t* primary, int device) { return *primary = 
 int cuCtxGetCurrent(intptr_t* current) { return *current = context, 0; }
 int cuCtxSetCurrent(intptr_t next) { return context = next, 0; }
 int cuEventQuery(void* event) { return mode == kRelaxed ? kNotReady : kUnsafeInCapture; }
+
+// It loads the code of nvrtc.c, unless that is from 12.9.
+int cuModuleLoadData(intptr_t* module, const char* code) {
+  *module = 1;
+  return strncmp(code, "12.9", 4) ? fake_check(1) : kInvalidImage;
+}
 
 int cuThreadExchangeStreamCaptureMode(int* other) {
   const int previous = mode;
