@@ -1,13 +1,17 @@
 package cuda
 
 import (
+	"errors"
 	"log/slog"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/shoal/shoal/internal/device/codecache"
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/device/driver/drivertest"
 	"github.com/shoal/shoal/internal/device/driverapi"
@@ -94,4 +98,36 @@ func TestCodeOnDiskNeedsNoCompilerUnlessTheDriverRefusesIt(t *testing.T) {
 	drivertest.ExpectError(t, err, nil, "loading test.cu", "cuModuleLoadData")
 	wantLoad(good, folder, "1 modules compiled")
 	wantLoad(none, folder, "read from "+folder+"/sm_81-v12")
+}
+
+// A rank that is bound to one core compiles the second module while another rank is busy with the first.
+func TestRanksShareTheCompiling(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	d, err := fakeDevice(t)
+	check(t, err)
+	modules := []driver.Module{drivertest.SourceModule(t, "// first"), drivertest.SourceModule(t, "// second")}
+	var keys []codecache.Key
+	for _, module := range modules {
+		source, err := codecache.Read(module, compilerFlags("sm_90")...)
+		check(t, err)
+		keys = append(keys, source.Key())
+	}
+	options := driver.Options{Compiler: fakeNVRTC(t, "4", "90"), CacheDir: t.TempDir()}
+	cache, loaded := codecache.Cache{Dir: options.CacheDir, Target: "sm_90"}, make(chan error)
+	_, err = cache.Get(keys[0], func() (codecache.Entry, error) {
+		go func() {
+			_, err := d.Load(modules, options)
+			loaded <- err
+		}()
+		for start := time.Now(); !cache.Has(keys[1], 12); time.Sleep(time.Millisecond) {
+			if time.Since(start) > time.Minute {
+				return codecache.Entry{}, errors.New("the other rank only waited")
+			}
+		}
+		return codecache.Entry{Code: []byte("theirs"), Generation: 12}, nil
+	})
+	check(t, errors.Join(err, <-loaded))
+	if entry, _ := cache.Find(keys[0]); string(entry.Code) != "theirs" {
+		t.Errorf("the first module was compiled twice: its code is %q", entry.Code)
+	}
 }
