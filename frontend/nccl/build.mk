@@ -14,7 +14,7 @@ build/obj/nccl/%.o: %.c $(wildcard frontend/nccl/src/*.h) $(NCCL_HEADERS) $(LOAD
 # A process may load both, and each must call its own functions. Threads of theirs may outlive a dlclose.
 build/lib/libnccl.so.2 build/lib/librccl.so.1: $(NCCL_OBJECTS)
 	@mkdir -p $(@D)
-	$(CC) $(FRONTEND_CFLAGS) $(LDFLAGS) -Wl,-soname,$(@F),-Bsymbolic,-z,nodelete,-z,defs -o $@ $^ -ldl
+	$(CC) $(FRONTEND_CFLAGS) $(LDFLAGS) -Wl,-soname,$(@F),-Bsymbolic,-z,nodelete,-z,defs -static-libgcc -o $@ $^ -ldl
 build/lib/librccl.so.1: build/obj/nccl/frontend/nccl/src/rccl_dump.o
 
 build/lib/libnccl.so: build/lib/libnccl.so.2

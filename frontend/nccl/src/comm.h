@@ -61,6 +61,11 @@ struct ncclComm {
   registration* registrations;
   scaled_sum* sums;
 
+  // What a signal handler has asked for, until a thread takes it up.
+  ncclResult_t (*_Atomic requested_end)(struct ncclComm*);
+  atomic_int requests_done;
+  struct ncclComm* next_requested;
+
   struct ncclComm* next_freed;
 };
 

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "group.h"
+#include "handler.h"
 
 // The states of a communicator that can have children.
 #define PARENTAL (WORKING | SUSPENDED | REVOKED)
@@ -117,6 +118,7 @@ static ncclResult_t run_grow(job* j) {
 static ncclResult_t create(creation* c, ncclComm_t parent, const options* chosen, int device, bool has_gpu,
                            ncclComm_t* made) {
   ncclComm_t comm;
+  start_standby();
   ncclResult_t result = new_comm(chosen, device, has_gpu, &comm);
   if (result != ncclSuccess) {
     free(c);

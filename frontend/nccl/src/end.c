@@ -1,32 +1,16 @@
 // Ending communicators, gently or at once.
-#include <time.h>
-
 #include "group.h"
-
-// How long a signal handler waits for the peers to be told. After that they hear of the process's exit instead.
-enum { HANDLER_MILLISECONDS = 500 };
+#include "handler.h"
 
 static ncclResult_t abort_comm(ncclComm_t comm);
 static ncclResult_t run_revoke(ncclComm_t comm);
 
-static void* abort_on_thread(void* comm) { return abort_comm(comm), NULL; }
-
-static void* revoke_on_thread(void* comm) { return run_revoke(comm), NULL; }
-
 // A handler that has interrupted the library, or an exit that it began, cannot wait for the interrupted call to end.
 // So another thread ends the communicator, and completes that if the handler ever returns.
-static ncclResult_t end_from_handler(ncclComm_t comm, void* (*end)(void*)) {
-  pthread_t thread;
-  if (comm->magic != COMM_MAGIC) return ncclInvalidArgument;
-  if (start_thread(&thread, end, comm)) return ncclSystemError;
-  pthread_detach(thread);
-  for (int i = 0; i < HANDLER_MILLISECONDS && !comm->peers_told; i++) nanosleep(&(struct timespec){0, 1000000}, NULL);
-  return ncclSuccess;
-}
-
-static ncclResult_t end_comm(ncclComm_t comm, ncclResult_t (*usually)(ncclComm_t), void* (*from_handler)(void*)) {
+static ncclResult_t end_comm(ncclComm_t comm, ncclResult_t (*usually)(ncclComm_t),
+                             ncclResult_t (*from_handler)(ncclComm_t)) {
   if (!comm) return ncclSuccess;
-  return reentered() ? end_from_handler(comm, from_handler) : note_in_group(usually(comm));
+  return in_handler() || reentered() ? end_from_handler(comm, from_handler) : note_in_group(usually(comm));
 }
 
 // It waits for no other rank: PyTorch finalizes its communicators one by one, in an order that ranks need not share.
@@ -43,7 +27,7 @@ static ncclResult_t finalize(ncclComm_t comm) {
   return submit_plain_job(comm, run_finalize, FINALIZING);
 }
 
-EXPORT(ncclResult_t, ncclCommFinalize, ncclComm_t comm) { return end_comm(comm, finalize, revoke_on_thread); }
+EXPORT(ncclResult_t, ncclCommFinalize, ncclComm_t comm) { return end_comm(comm, finalize, run_revoke); }
 
 static ncclResult_t run_free(job* j) { return free_comm(j->comm); }
 
@@ -54,7 +38,7 @@ static ncclResult_t destroy(ncclComm_t comm) {
   return submit_plain_job(comm, run_free, FREEING);
 }
 
-EXPORT(ncclResult_t, ncclCommDestroy, ncclComm_t comm) { return end_comm(comm, destroy, abort_on_thread); }
+EXPORT(ncclResult_t, ncclCommDestroy, ncclComm_t comm) { return end_comm(comm, destroy, abort_comm); }
 
 // The core's abort fails every rank. Many programs abort as their way to exit, so a rank with nothing under way spares
 // the peers that are still finishing. One that needs it later learns that it has left.
@@ -82,7 +66,7 @@ EXPORT(ncclResult_t, ncclCommRevoke, ncclComm_t comm, int flags) {
   if (!comm) return ncclSuccess;
   if (flags != NCCL_REVOKE_DEFAULT)
     return fail(ncclInvalidArgument, "the flags are %d; pass NCCL_REVOKE_DEFAULT", flags);
-  return reentered() ? end_from_handler(comm, revoke_on_thread) : run_revoke(comm);
+  return in_handler() || reentered() ? end_from_handler(comm, run_revoke) : run_revoke(comm);
 }
 
 // In a group the freeing waits for the end, when the kernels of all its aborted communicators are on their way out.
@@ -94,4 +78,4 @@ static ncclResult_t abort_comm(ncclComm_t comm) {
   return first ? submit_plain_job(comm, run_free, FREEING) : ncclSuccess;
 }
 
-EXPORT(ncclResult_t, ncclCommAbort, ncclComm_t comm) { return end_comm(comm, abort_comm, abort_on_thread); }
+EXPORT(ncclResult_t, ncclCommAbort, ncclComm_t comm) { return end_comm(comm, abort_comm, abort_comm); }

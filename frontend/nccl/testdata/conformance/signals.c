@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include <dirent.h>
 #include <fenv.h>
+#include <malloc.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdint.h>
@@ -191,6 +192,33 @@ static void end_by_signal(void (*handler)(int), const char* heard) {
 CASE(a_handler_aborts_and_exits_in_forked_processes) { end_by_signal(abort_and_exit, "called Abort"); }
 CASE(a_handler_aborts_and_returns_in_forked_processes) { end_by_signal(abort_doomed, "called Abort"); }
 CASE(a_handler_exits_through_a_destructor_in_forked_processes) { end_by_signal(just_exit, "rank 0"); }
+
+static ssize_t raise_instead(void* unused, const char* text, size_t bytes) {
+  (void)unused, (void)text;
+  if (doomed) raise(SIGTERM);
+  doomed = NULL;
+  return bytes;
+}
+
+// malloc_stats writes to stderr while it holds the lock of the main thread's heap.
+static void terminated_in_malloc(rank* r) {
+  if (r->rank != 0) {
+    int value = 0;
+    GIVES(ncclAllReduce(&value, &value, 1, ncclInt, ncclSum, r->comm, NULL), ncclRemoteError, "rank 0");
+    return;
+  }
+  doomed = r->comm, r->comm = NULL;
+  signal(SIGTERM, abort_doomed);
+  FILE* usual = stderr;
+  stderr = fopencookie(NULL, "w", (cookie_io_functions_t){.write = raise_instead});
+  setvbuf(stderr, NULL, _IONBF, 0);
+  alarm(30);
+  malloc_stats();
+  stderr = usual;
+  CHECK(!doomed);
+}
+
+CASE(a_handler_that_interrupts_malloc_aborts_in_forked_processes) { in_processes(2, terminated_in_malloc, -1); }
 
 static void flush_denormals(void) {
 #ifdef __x86_64__
