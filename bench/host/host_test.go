@@ -82,3 +82,16 @@ func TestTimeoutEndsTheRun(t *testing.T) {
 		t.Errorf("got %v: %s", err, stderr)
 	}
 }
+
+func TestWideComparison(t *testing.T) {
+	launcher := os.Getenv("SHOAL_TEST_OPENMPI")
+	if launcher == "" || testing.Short() {
+		t.Skip("needs SHOAL_TEST_OPENMPI to name Open MPI's mpirun")
+	}
+	stdout, stderr, err := runHost(t, "--wide", "--peers", openMPIAlone, "--openmpi", filepath.Dir(filepath.Dir(launcher)),
+		"--ranks", "3", "--cases", "45", "--largest", "300K", "--rounds", "1")
+	var got contest.Survey
+	if err != nil || json.Unmarshal(stdout, &got) != nil || len(got.Findings) != 45 || got.Findings[0].Ratio > got.Findings[44].Ratio {
+		t.Fatalf("%v\n%s\n%s", err, stdout, stderr)
+	}
+}

@@ -8,12 +8,17 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"time"
 
 	"github.com/spf13/pflag"
 
 	"github.com/shoal/shoal/bench/internal/contest"
+	"github.com/shoal/shoal/internal/plan"
+	"github.com/shoal/shoal/internal/tools/bench"
 )
+
+const wideRounds = 5
 
 type settings struct {
 	contest.Settings
@@ -24,13 +29,27 @@ type settings struct {
 	batch            time.Duration
 	touch, touchOnly bool
 	isolate, tcp     bool
-	preload          bool
+	preload, wide    bool
+	collectives      []plan.Collective
+	variants         []string
+	space            contest.Space
+	patterns         patterns
 }
 
 func parseSettings() (*settings, error) {
 	s := &settings{Settings: contest.Settings{
 		Ranks: []int{2}, Sizes: []string{"8", "1K", "16K", "256K", "4M", "64M"}, Rounds: 40, Timeout: 5 * time.Minute,
-	}}
+	}, patterns: patterns{}}
+	// The types and operations are those that MPI has too.
+	s.space = contest.Space{
+		Seed: 1, Cases: 180, Kinds: contest.Collectives(), Smallest: "8", Largest: "32M", Footprint: 64 << 20,
+		Types: []string{"float32", "float32", "float32", "float64", "float64", "int32", "int64", "uint8"},
+		Ops:   []string{"sum", "sum", "sum", "max", "min", "prod"},
+	}
+	s.space.AddFlags()
+	pflag.BoolVar(&s.wide, "wide", false, "time random cases, and print the worst first")
+	all := pflag.Bool("every-collective", false, "make a table for each collective")
+	pflag.StringArrayVar(&s.variants, "variant", nil, "also time Shoal with these settings, as 'NAME=VALUE NAME=VALUE'; may be repeated")
 	pflag.StringSliceVar(&s.peers, "peers", nil, "peers to run (default all)")
 	pflag.StringVar(&s.openMPI, "openmpi", filepath.Join(contest.PeersDir, "openmpi"), "Open MPI's prefix; installed if absent")
 	pflag.StringVar(&s.mpich, "mpich", filepath.Join(contest.PeersDir, "mpich"), "MPICH's prefix; installed if absent")
@@ -43,8 +62,25 @@ func parseSettings() (*settings, error) {
 	pflag.BoolVar(&s.isolate, "isolate", true, "run in a network namespace with only loopback, where permitted")
 	err := s.Parse()
 	s.peersNamed = pflag.CommandLine.Changed("peers")
-	if err == nil && s.preload && s.tcp {
+	if s.collectives = []plan.Collective{s.Collective()}; *all {
+		s.collectives = []plan.Collective{
+			plan.AllReduce, plan.AllGather, plan.ReduceScatter, plan.Broadcast, plan.Reduce, plan.AllToAll, plan.Gather, plan.Scatter, bench.SendRecv,
+		}
+	}
+	if s.wide && !pflag.CommandLine.Changed("rounds") {
+		s.Rounds = wideRounds
+	}
+	if s.wide && !pflag.CommandLine.Changed("ranks") {
+		for ranks := 3; ranks <= min(8, max(3, runtime.NumCPU())); ranks++ {
+			s.Ranks = append(s.Ranks, ranks)
+		}
+	}
+	switch {
+	case err != nil:
+	case s.preload && s.tcp:
 		err = errors.New("--preload compares on shared memory: leave out --tcp")
+	case s.wide && (s.preload || len(s.variants) > 0):
+		err = errors.New("--wide compares one Shoal with the peers: leave out --preload and --variant")
 	}
 	return s, err
 }
@@ -60,8 +96,7 @@ func referee(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	isolated := os.Getenv(isolatedVariable) != ""
-	if isolated {
+	if isolated() {
 		if err := raiseLoopback(); err != nil {
 			return err
 		}
@@ -85,19 +120,13 @@ func referee(ctx context.Context) error {
 			return err
 		}
 	}
-	comparison := compare
-	if s.preload {
-		comparison = comparePreloaded
+	comparison := compareSizes
+	if s.wide {
+		comparison = compareWidely
 	}
-	report := contest.Report{To: os.Stdout, JSON: s.JSON}
-	for _, ranks := range s.Ranks {
-		table, err := comparison(ctx, s, peers, ranks)
-		if err != nil {
-			return err
-		}
-		report.Add(result{ranks, s.tcp, s.touch, isolated, table}, []*contest.Table{table})
-	}
-	return report.Err()
+	report := &contest.Report{To: os.Stdout, JSON: s.JSON}
+	err = comparison(ctx, s, peers, report)
+	return errors.Join(err, report.Err())
 }
 
 type result struct {

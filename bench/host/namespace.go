@@ -16,6 +16,8 @@ import (
 // isolatedVariable marks the copy of the referee that runs inside the namespace.
 const isolatedVariable = "BENCH_ISOLATED"
 
+func isolated() bool { return os.Getenv(isolatedVariable) != "" }
+
 // rerunIsolated runs this program again in a new network namespace, if it may make one. There UCX
 // finds no other interface to poll.
 func rerunIsolated(ctx context.Context) (started bool, err error) {

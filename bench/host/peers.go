@@ -10,6 +10,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/shoal/shoal/bench/internal/contest"
 	"github.com/shoal/shoal/internal/tools/launch"
@@ -20,6 +23,9 @@ const (
 	openMPIWithUCC = "openmpi-ucc"
 	openMPIAlone   = "openmpi-sm"
 	tunedMPICH     = "mpich"
+
+	// The ranks bind themselves, since mpiexec would also use processors that this program may not.
+	openMPIFlags = "--allow-run-as-root --map-by :OVERSUBSCRIBE --bind-to none --mca mpi_yield_when_idle 0"
 )
 
 //go:embed mpi/rank.c
@@ -31,8 +37,8 @@ type peer struct {
 	packages     []string
 	env          []string
 	flags        string // of mpiexec
-	// Binding, for at most a rank per core and for more.
-	spread, oversubscribed string
+	// leastRanks keeps a tuning out of jobs that are too small for it to differ from the others.
+	leastRanks int
 	// script is the ranks' Python source, for a peer that is no MPI, and bound pins those ranks to cores.
 	script string
 	bound  bool
@@ -46,19 +52,17 @@ var keepHeap = []string{"MALLOC_MMAP_MAX_=0", "MALLOC_TRIM_THRESHOLD_=4000000000
 func knownPeers(s *settings) []peer {
 	ucx := peer{
 		name: openMPIWithUCX, prefix: s.openMPI, packages: []string{"openmpi=5", "ucx", "ucc"}, env: keepHeap,
-		flags:          "--allow-run-as-root --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any",
-		spread:         "--map-by core --bind-to core",
-		oversubscribed: "--map-by core:OVERSUBSCRIBE --bind-to core:overload-allowed --mca mpi_yield_when_idle 1",
+		flags: openMPIFlags + " --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any",
 	}
 	ucc := ucx
 	ucc.name, ucc.env = openMPIWithUCC, slices.Concat(keepHeap, []string{"UCC_TLS=ucp,self"})
 	ucc.flags += " --mca coll_ucc_enable 1 --mca coll_ucc_priority 100"
 
 	own := ucx
-	own.name, own.flags = openMPIAlone, "--allow-run-as-root --mca pml ob1 --mca btl self,sm"
+	own.name, own.flags = openMPIAlone, openMPIFlags+" --mca pml ob1 --mca btl self,vader"
 
 	mpich := peer{
-		name: tunedMPICH, prefix: s.mpich, packages: []string{"mpich=5"}, flags: "-bind-to core",
+		name: tunedMPICH, prefix: s.mpich, packages: []string{"mpich=5"},
 		env: slices.Concat(keepHeap, []string{
 			"MPIR_CVAR_ALLREDUCE_COMPOSITION=3",
 			"MPIR_CVAR_ALLREDUCE_POSIX_INTRA_ALGORITHM=release_gather",
@@ -74,7 +78,18 @@ func knownPeers(s *settings) []peer {
 	if s.preload {
 		return append(untuned(ucx, mpich), ucx, ucc, mpich)
 	}
-	return []peer{ucx, ucc, own, mpich}
+	return slices.Concat([]peer{ucx, ucc, own, mpich}, forcedAlgorithms(ucx), forcedAlgorithms(own))
+}
+
+// forcedAlgorithms returns an Open MPI with each of the all-reduce algorithms that can beat its own choice.
+func forcedAlgorithms(base peer) (all []peer) {
+	for _, algorithm := range []string{"recursive_doubling", "ring", "rabenseifner"} {
+		p := base
+		p.name, p.leastRanks = base.name+"-"+strings.TrimPrefix(algorithm, "recursive_"), 3
+		p.flags += " --mca coll_tuned_use_dynamic_rules 1 --mca coll_tuned_allreduce_algorithm " + algorithm
+		all = append(all, p)
+	}
+	return all
 }
 
 func installPeers(ctx context.Context, s *settings) (peers []*peer, err error) {
@@ -125,17 +140,38 @@ func (p *peer) compile(ctx context.Context, dir string) error {
 }
 
 // job runs an MPI's own launcher.
-func (p *peer) job(ranks, cores int) launch.Job {
+func (p *peer) job(ranks int, cores []unix.CPUSet) launch.Job {
 	launcher := filepath.Join(p.prefix, p.launcher())
 	if p.script != "" {
 		return launch.Job{Ranks: ranks, Env: slices.Clone(p.env), Command: []string{launcher, p.program}, Bind: p.bound}
 	}
-	binding := p.spread
-	if ranks > cores {
-		binding = p.oversubscribed
+	flags := p.flags
+	if ranks > threads(cores) {
+		flags = strings.Replace(flags, "mpi_yield_when_idle 0", "mpi_yield_when_idle 1", 1)
 	}
-	return launch.Job{Ranks: 1, Env: slices.Clone(p.env), Command: slices.Concat(
-		[]string{launcher, "-n", fmt.Sprint(ranks)},
-		strings.Fields(p.flags), strings.Fields(binding), []string{p.program},
-	)}
+	return launch.Job{
+		Ranks: 1, Env: append(slices.Clone(p.env), "BENCH_CORES="+describeCores(cores)),
+		Command: slices.Concat([]string{launcher, "-n", fmt.Sprint(ranks)}, strings.Fields(flags), []string{p.program}),
+	}
+}
+
+func threads(cores []unix.CPUSet) (total int) {
+	for _, core := range cores {
+		total += core.Count()
+	}
+	return total
+}
+
+// describeCores lists each core's hardware threads, as in "0,8,;1,9,;".
+func describeCores(cores []unix.CPUSet) string {
+	var text strings.Builder
+	for _, core := range cores {
+		for cpu := range 8 * int(unsafe.Sizeof(core)) {
+			if core.IsSet(cpu) {
+				fmt.Fprintf(&text, "%d,", cpu)
+			}
+		}
+		text.WriteByte(';')
+	}
+	return text.String()
 }

@@ -17,7 +17,7 @@ func overTCP(s *settings, ucx, ucc, mpich peer) []peer {
 	ucx.env, ucc.env = slices.Concat(ucx.env, ucxTCP), slices.Concat(ucc.env, ucxTCP)
 
 	own := ucx
-	own.name, own.flags = "openmpi-tcp", "--allow-run-as-root --mca pml ob1 --mca btl tcp,self --mca btl_tcp_if_include lo"
+	own.name, own.flags = "openmpi-tcp", openMPIFlags+" --mca pml ob1 --mca btl tcp,self --mca btl_tcp_if_include lo"
 
 	ofi := mpich
 	mpich.env = slices.Concat(keepHeap, ucxTCP, []string{"MPIR_CVAR_NOLOCAL=1", "MPIR_CVAR_CH4_NETMOD=ucx"})

@@ -18,7 +18,7 @@ PREPARE, TIME, CHECK = range(3)
 LINE = 64
 # The numbers of internal/reduce.
 TYPES = {0: torch.int8, 1: torch.uint8, 2: torch.int32, 4: torch.int64, 7: torch.float32, 8: torch.float64}
-REQUEST = struct.Struct("15q")
+REQUEST = struct.Struct("20q")
 OUTCOME = struct.Struct("d4q")
 
 
@@ -30,6 +30,11 @@ class Request(NamedTuple):
     elements: int
     input_bytes: int
     output_bytes: int
+    op: int
+    root: int
+    buffers: int
+    offset_bytes: int
+    in_place: int
     warmups: int
     calls: int
     touch: int
@@ -87,10 +92,8 @@ def main() -> None:
     while message := requests.read(REQUEST.size):
         request, microseconds, wrong = Request(*REQUEST.unpack(message)), 0.0, 0
         if request.verb == PREPARE:
-            if request.collective != 0 or request.type not in TYPES:
-                raise SystemExit(
-                    "Gloo is compared in all-reduce of signed integers, float32 and float64: change --peers"
-                )
+            if request.collective != 0 or request.op != 0 or request.type not in TYPES:
+                raise SystemExit("Gloo is compared in sums of signed integers, float32 and float64: change --peers")
             slots[request.slot] = torch.ones(request.elements, dtype=TYPES[request.type])
         elif request.verb == TIME:
             microseconds = time_per_call(group, slots[request.slot], request)

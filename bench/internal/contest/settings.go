@@ -82,9 +82,15 @@ func (s *Settings) validate() error {
 }
 
 // Workloads returns a sum, or a move from rank 0, for each size that holds any elements.
-func (s *Settings) Workloads(ranks int) (all []bench.Workload) {
+func (s *Settings) Workloads(ranks int) []bench.Workload { return s.WorkloadsOf(s.Collective(), ranks) }
+
+// Collective returns the one that the flags name.
+func (s *Settings) Collective() plan.Collective { return s.workload.Collective }
+
+// WorkloadsOf is Workloads for any collective.
+func (s *Settings) WorkloadsOf(collective plan.Collective, ranks int) (all []bench.Workload) {
 	w := s.workload
-	w.Ranks = ranks
+	w.Collective, w.Ranks = collective, ranks
 	for _, bytes := range s.bytes {
 		if w = w.Sized(bytes); w.Count > 0 {
 			all = append(all, w)
