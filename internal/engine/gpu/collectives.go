@@ -37,7 +37,7 @@ func (e *Engine) launchCollective(c *call.Call, o *order) error {
 	}
 	slotsAt, slotBytes := e.sizes.Slots(c.Protocol)
 	common.SlotsAt, common.SlotBytes = uint32(slotsAt), uint32(slotBytes)
-	if d.blocks > 1 && e.awaitsPeers(c) {
+	if d.blocks > 1 && e.awaitsPeers(c, o) {
 		e.args.await = common
 		if err := e.device.Launch(e.device.kernels.AwaitPeers, 1, e.sizes.Threads, kernels.Argument(&e.args.await), o.stream); err != nil {
 			return err
@@ -81,13 +81,14 @@ func (e *Engine) describeInline(args *kernels.InlineArgs, c *call.Call, common *
 
 // awaitsPeers reports whether one block should wait for the peers before the collective's own blocks start. Each
 // rank decides for itself. A root whose data fits its queues waits for nobody, and programs may rely on that.
-func (e *Engine) awaitsPeers(c *call.Call) bool {
+// A small call in a graph never waits so: every replay would pay for one late peer at the time of the capture.
+func (e *Engine) awaitsPeers(c *call.Call, o *order) bool {
 	switch {
 	case e.streamWaits != nil:
 		return false
 	case max(c.Collective.Parts(e.sizes.Ranks))*c.PartBytes() >= largeBytes:
 		return true
-	case e.waryCalls.Load() <= 0 || c.Collective.Rooted():
+	case e.waryCalls.Load() <= 0 || c.Collective.Rooted() || o.capture != 0:
 		return false
 	}
 	e.waryCalls.Add(-1)

@@ -161,7 +161,7 @@ func (x *Experts) LaunchFused(c *call.ExpertCall, stream driver.Stream) error {
 		args.Shape, args.Recorded = shape.Pack(), 0
 		args.Hash = args.Shape.Hash()
 		size := call.Call{Shape: call.Shape{Type: x.set.Type, Count: c.TokenCount * x.set.TopK * x.set.Hidden}}
-		if x.blocks > 1 && e.awaitsPeers(&size) {
+		if x.blocks > 1 && e.awaitsPeers(&size, o) {
 			if err := e.device.Launch(e.device.kernels.AwaitPeers, 1, e.sizes.Threads, kernels.Argument(&args.Collective), stream); err != nil {
 				return err
 			}
