@@ -79,7 +79,7 @@ def measure(library: str, ranks: int) -> list[float]:
             if any(process.exitcode for process in processes):
                 raise SystemExit(f"a rank of {library} failed")
             processes = [process for process in processes if process.exitcode != 0]
-    return [later - earlier for earlier, later in itertools.pairwise(marks)]
+    return [later - earlier for earlier, later in itertools.pairwise(marks[:])]
 
 
 def main() -> None:

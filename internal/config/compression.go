@@ -74,14 +74,14 @@ func (c *Config) CompressionOf(collective plan.Collective, bytes int) Compressio
 
 var compressionSettings = []setting{
 	{
-		name: "SHOAL_LOW_PRECISION", unset: "as the switches below say", shared: true,
+		name: "SHOAL_LOW_PRECISION", unset: "`fp8` where a switch below is on, and otherwise `off`", shared: true,
 		field: bind(compressionMode, func(c *Config) *CompressionMode { return &c.LowPrecision }),
 		help:  "How large floating-point collectives are [compressed](low-precision.md).",
 	},
 	{
 		name: "SHOAL_LOW_PRECISION_MIN_BYTES", initial: "16M", shared: true,
 		field: bind(byteCount, func(c *Config) *int { return &c.LowPrecisionMinBytes }),
-		help:  "The size of a call's larger buffer from which the settings compress it.",
+		help:  "A call is compressed only if its larger buffer has at least this size.",
 	},
 	{
 		name: "SHOAL_LOW_PRECISION_ENABLE", aliases: []string{"RCCL_LOW_PRECISION_ENABLE"}, initial: "0", shared: true,

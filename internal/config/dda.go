@@ -40,7 +40,7 @@ func ddaLimit(stem, help string, place func(d *DDA) *int) setting {
 }
 
 func ddaLimitOf(c plan.Collective, stem, name string) setting {
-	return ddaLimit(stem+"_MAX_BYTES", "The same for "+name+" alone.", func(d *DDA) *int { return &d.ByCollective[c] })
+	return ddaLimit(stem+"_MAX_BYTES", "That limit for "+name+" alone.", func(d *DDA) *int { return &d.ByCollective[c] })
 }
 
 var ddaSettings = []setting{
@@ -49,11 +49,11 @@ var ddaSettings = []setting{
 		field: bind(boolean, func(c *Config) *bool { return &c.DDA.Enable }),
 		help:  "Whether all-reduce, all-gather and reduce-scatter may take [the direct algorithms on AMD GPUs](amd.md#rccls-limits).",
 	},
-	ddaLimit("THRESHOLD", "The longest such call that may take them.", func(d *DDA) *int { return &d.Threshold }),
+	ddaLimit("THRESHOLD", "The largest call that may take the direct algorithms on AMD GPUs. `-1` sets no limit.", func(d *DDA) *int { return &d.Threshold }),
 	ddaLimitOf(plan.AllReduce, "ALL_REDUCE_TREE", "all-reduce"),
 	ddaLimitOf(plan.AllGather, "ALL_GATHER", "all-gather"),
 	ddaLimitOf(plan.ReduceScatter, "REDUCE_SCATTER", "reduce-scatter"),
-	ddaLimit("ALL_REDUCE_FLAT_MAX_BYTES", "Such an all-reduce takes `dda-flat` up to this length, and `dda-tree` beyond.",
+	ddaLimit("ALL_REDUCE_FLAT_MAX_BYTES", "A direct all-reduce on AMD GPUs takes `dda-flat` up to this length, and `dda-tree` beyond.",
 		func(d *DDA) *int { return &d.Flat }),
 }
 

@@ -16,7 +16,7 @@ var deviceSettings = []setting{
 		name: "SHOAL_MAX_BLOCKS", aliases: []string{"NCCL_MAX_CTAS", "NCCL_MAX_NCHANNELS"},
 		initial: "0", shared: true, lowestAlias: true,
 		field: bind(count, func(c *Config) *int { return &c.MaxBlocks }),
-		help:  "The most GPU thread blocks that one call uses. `0` chooses [from the links and the GPU](gpu-engine.md#sizes); a number may also be more than that. Of the two aliases, the lower counts.",
+		help:  "The most GPU thread blocks that one call uses. `0` chooses [from the links and the GPU](gpu-engine.md#sizes). You may set a higher number than that too. If both aliases are set, the lower one applies.",
 	},
 	{
 		name: "SHOAL_ZERO_CTA", aliases: []string{"NCCL_CTA_POLICY"}, initial: "0", shared: true,
@@ -26,12 +26,12 @@ var deviceSettings = []setting{
 	{
 		name: "SHOAL_CACHE_DIR", unset: "`$XDG_CACHE_HOME/shoal` or `~/.cache/shoal`",
 		field: bind(path, func(c *Config) *string { return &c.CacheDir }),
-		help:  "Where compiled GPU kernels, and the compiled PyTorch backend, are kept.",
+		help:  "Where the [GPU kernels](install.md#the-gpu-kernels) and the PyTorch backend are kept once they have been compiled.",
 	},
 	{
 		name: "SHOAL_NVRTC", unset: "searched for",
 		field: bind(path, func(c *Config) *string { return &c.NVRTC }),
-		help:  "The NVRTC library file.",
+		help:  "The path of NVRTC, NVIDIA's runtime compiler, or of its folder. It is needed only for [kernels that are not compiled yet](install.md#compilers).",
 	},
 	{
 		name: "SHOAL_STREAM_WAITS", unset: "for processes that share a GPU without MPS", shared: true,

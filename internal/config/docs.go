@@ -11,7 +11,7 @@ const (
 	tableEnd   = "<!-- End of the generated table. -->\n"
 )
 
-// WithTable returns the Markdown page with a fresh table of all settings between its two markers.
+// WithTable returns the Markdown page with fresh tables of all settings between its two markers.
 func WithTable(page string) (string, error) {
 	before, rest, _ := strings.Cut(page, tableStart)
 	_, after, ok := strings.Cut(rest, tableEnd)
@@ -19,14 +19,16 @@ func WithTable(page string) (string, error) {
 		return "", fmt.Errorf("the page has no place for the table: add the lines %q and %q", tableStart, tableEnd)
 	}
 	var table strings.Builder
-	table.WriteString("\n| Setting | Aliases | Value | Default | Same on all ranks | Meaning |\n|---|---|---|---|---|---|\n")
-	for _, s := range settings {
-		shared := ""
-		if s.shared {
-			shared = "yes"
+	for _, topic := range topics {
+		fmt.Fprintf(&table, "\n### %s\n\n| Setting | Aliases | Value | Default | Same on all ranks | Meaning |\n|---|---|---|---|---|---|\n", topic.heading)
+		for _, s := range topic.settings {
+			shared := ""
+			if s.shared {
+				shared = "yes"
+			}
+			fmt.Fprintf(&table, "| %s | %s | %s | %s | %s | %s |\n",
+				code(s.name), code(s.aliases...), s.field.syntax, cmp.Or(code(s.initial), s.unset, "none"), shared, s.help)
 		}
-		fmt.Fprintf(&table, "| %s | %s | %s | %s | %s | %s |\n",
-			code(s.name), code(s.aliases...), s.field.syntax, cmp.Or(code(s.initial), s.unset, "none"), shared, s.help)
 	}
 	return before + tableStart + table.String() + "\n" + tableEnd + after, nil
 }

@@ -37,24 +37,24 @@ var infiniBandSettings = []setting{
 		help:  "The [RDMA ports](rdma.md) that may be used, as `[^][=]adapter[:port],...`.",
 	},
 	{
-		name: "SHOAL_IB_GID_INDEX", aliases: []string{"NCCL_IB_GID_INDEX"}, unset: "by the next three",
+		name: "SHOAL_IB_GID_INDEX", aliases: []string{"NCCL_IB_GID_INDEX"}, unset: "chosen by the next three settings",
 		field: bind(optionalByte, func(c *Config) *string { return &c.IBGIDIndex }),
 		help:  "The [GID](rdma.md#addresses) that RoCE ports send from. InfiniBand ports ignore it.",
 	},
 	{
 		name: "SHOAL_IB_ADDR_FAMILY", aliases: []string{"NCCL_IB_ADDR_FAMILY"}, initial: IPv4,
 		field: bind(oneOf(IPv4, IPv6), func(c *Config) *string { return &c.IBAddressFamily }),
-		help:  "The family of the GID to choose.",
+		help:  "The address family that the chosen GID must have.",
 	},
 	{
 		name: "SHOAL_IB_ADDR_RANGE", aliases: []string{"NCCL_IB_ADDR_RANGE"}, unset: "any",
 		field: bind(addressRange, func(c *Config) *netip.Prefix { return &c.IBAddressRange }),
-		help:  "The subnet of the GID to choose.",
+		help:  "The subnet that the chosen GID must be in.",
 	},
 	{
 		name: "SHOAL_IB_ROCE_VERSION_NUM", aliases: []string{"NCCL_IB_ROCE_VERSION_NUM"}, initial: "2",
 		field: bind(between(1, 2), func(c *Config) *int { return &c.IBRoCEVersion }),
-		help:  "The version of RoCE of the GID to choose.",
+		help:  "The version of RoCE that the chosen GID must have.",
 	},
 	{
 		name: "SHOAL_IB_TC", aliases: []string{"NCCL_IB_TC"}, unset: "`0`",
@@ -62,14 +62,14 @@ var infiniBandSettings = []setting{
 		help:  "RoCE's traffic class: the whole TOS byte, which is four times the DSCP plus the ECN bits.",
 	},
 	{
-		name: "SHOAL_IB_FIFO_TC", aliases: []string{"NCCL_IB_FIFO_TC"}, unset: "that of the data",
+		name: "SHOAL_IB_FIFO_TC", aliases: []string{"NCCL_IB_FIFO_TC"}, unset: "the same as `SHOAL_IB_TC`",
 		field: bind(optionalByte, func(c *Config) *string { return &c.IBOfferTrafficClass }),
 		help:  "RoCE's traffic class for the short messages with which a receiver asks for data.",
 	},
 	{
 		name: "SHOAL_IB_SL", aliases: []string{"NCCL_IB_SL"}, initial: "0",
 		field: bind(between(0, 15), func(c *Config) *int { return &c.IBServiceLevel }),
-		help:  "The service level.",
+		help:  "InfiniBand's service level.",
 	},
 	{
 		name: "SHOAL_IB_PKEY", aliases: []string{"NCCL_IB_PKEY"}, initial: "0",
@@ -85,12 +85,12 @@ var infiniBandSettings = []setting{
 	{
 		name: "SHOAL_IB_RETRY_CNT", aliases: []string{"NCCL_IB_RETRY_CNT"}, initial: "7",
 		field: bind(between(0, 7), func(c *Config) *int { return &c.IBRetries }),
-		help:  "How often an adapter then tries again.",
+		help:  "How many times an adapter sends again after that timeout.",
 	},
 	{
 		name: "SHOAL_IB_QPS_PER_CONNECTION", aliases: []string{"NCCL_IB_QPS_PER_CONNECTION"}, initial: "1",
 		field: bind(between(1, mostQueuePairs), func(c *Config) *int { return &c.IBQueuePairs }),
-		help:  "The queue pairs that a connection's messages take in turn, which spreads them over a routed fabric's paths. Both ends need the same number.",
+		help:  "The number of queue pairs in a connection. Messages take them in turn, which spreads them over a routed fabric's paths. Both ends need the same number.",
 	},
 	{
 		name: "SHOAL_IB_PCI_RELAXED_ORDERING", aliases: []string{"NCCL_IB_PCI_RELAXED_ORDERING"}, initial: "1",
@@ -105,7 +105,7 @@ var infiniBandSettings = []setting{
 	{
 		name: "SHOAL_IB_AR_THRESHOLD", aliases: []string{"NCCL_IB_AR_THRESHOLD"}, initial: "8192",
 		field: bind(count, func(c *Config) *int { return &c.IBAdaptiveBytes }),
-		help:  "The bytes above which a message is that long.",
+		help:  "The length in bytes above which a message counts as long for adaptive routing.",
 	},
 	{
 		name: "SHOAL_IB_ECE_ENABLE", aliases: []string{"NCCL_IB_ECE_ENABLE"}, initial: "1",
@@ -113,7 +113,7 @@ var infiniBandSettings = []setting{
 		help:  "Let adapters agree on their vendor's extensions, such as selective repeat, when they connect.",
 	},
 	{
-		name: "SHOAL_UCX_TLS", aliases: []string{"NCCL_UCX_TLS"}, unset: "those of RDMA",
+		name: "SHOAL_UCX_TLS", aliases: []string{"NCCL_UCX_TLS"}, unset: "UCX's RDMA transports",
 		field: bind(anyText, func(c *Config) *string { return &c.UCXTransports }),
 		help:  "The transports that [UCX](rdma.md#ucx) may use for Shoal, written as in `UCX_TLS`.",
 	},

@@ -28,7 +28,7 @@ var logSettings = []setting{
 	{
 		name: "SHOAL_DEBUG_SUBSYS", aliases: []string{"NCCL_DEBUG_SUBSYS"}, initial: "INIT,BOOTSTRAP,ENV",
 		field: bind(subsystems, func(c *Config) *[]string { return &c.Subsystems }),
-		help:  "Which subsystems log below `warn`: NCCL's names, or `ALL`.",
+		help:  "The subsystems whose `info` and `trace` lines are logged, by NCCL's names for them, or `ALL`.",
 	},
 	{
 		name: "SHOAL_DEBUG_FILE", aliases: []string{"NCCL_DEBUG_FILE"}, unset: "[a standard stream](#the-log)",

@@ -49,12 +49,12 @@ var networkSettings = []setting{
 		name: "SHOAL_NET", aliases: []string{"NCCL_NET"}, initial: AnyNetwork, shared: true,
 		field: bind(networkName, func(c *Config) *string { return &c.Net }),
 		help: "What carries data [between hosts](hosts.md#networks). `auto` is the first of `plugin`, `verbs` and `tcp` that starts on " +
-			"every rank. NCCL's `Socket` means `tcp`. Its `IB`, and the name of a plugin's network, give way with a warning.",
+			"every rank. NCCL's `Socket` means `tcp`. Its `IB`, and the name of a plugin's network, are preferences: if that network cannot start, Shoal warns and takes the next.",
 	},
 	{
 		name: "SHOAL_IB_DISABLE", aliases: []string{"NCCL_IB_DISABLE"}, initial: "0",
 		field: bind(boolean, func(c *Config) *bool { return &c.IBDisable }),
-		help:  "Leaves verbs out, unless `SHOAL_NET=verbs`.",
+		help:  "Do not use InfiniBand or RoCE through verbs, unless `SHOAL_NET=verbs` asks for it.",
 	},
 	{
 		name: "SHOAL_NET_GDR_LEVEL", aliases: []string{"NCCL_NET_GDR_LEVEL"}, initial: "P2C",
@@ -64,32 +64,32 @@ var networkSettings = []setting{
 	{
 		name: "SHOAL_NET_GDR_READ", aliases: []string{"NCCL_NET_GDR_READ"}, initial: "1",
 		field: bind(boolean, func(c *Config) *bool { return &c.GDRRead }),
-		help:  "Uses GPUDirect for sending too. Otherwise only the queues that receive lie on the GPU.",
+		help:  "Use GPUDirect for sending as well as for receiving. With `0`, outgoing data passes through host memory.",
 	},
 	{
 		name: "SHOAL_DMABUF_ENABLE", aliases: []string{"NCCL_DMABUF_ENABLE"}, initial: "1",
 		field: bind(boolean, func(c *Config) *bool { return &c.DmaBuf }),
-		help:  "Prefers a dma-buf to a peer-memory module for GPUDirect. On AMD GPUs it does so [only if it is set](hosts.md#gpus).",
+		help:  "For GPUDirect, prefer the kernel's dma-buf to a module such as `nvidia-peermem`. On AMD GPUs that happens [only if you set this yourself](hosts.md#gpus).",
 	},
 	{
 		name: "SHOAL_NET_FORCE_FLUSH", aliases: []string{"NCCL_NET_FORCE_FLUSH"}, initial: "0",
 		field: bind(boolean, func(c *Config) *bool { return &c.ForceFlush }),
-		help:  "Flushes what an adapter has written to a GPU even where [that is not known to be needed](hosts.md#gpus).",
+		help:  "Flush what an adapter has written to a GPU even where [that is not known to be needed](hosts.md#gpus).",
 	},
 	{
 		name: "SHOAL_PXN_DISABLE", aliases: []string{"NCCL_PXN_DISABLE"}, initial: "0",
 		field: bind(boolean, func(c *Config) *bool { return &c.PXNDisable }),
-		help:  "Sends through the rank's own adapter, and not [through the GPU on the receiver's rail](gpu-engine.md#changing-rails).",
+		help:  "Always send through the rank's own adapter, and never [through the GPU on the receiver's rail](gpu-engine.md#changing-rails).",
 	},
 	{
-		name: "SHOAL_SOCKET_NTHREADS", aliases: []string{"NCCL_SOCKET_NTHREADS"}, unset: "by the processors, up to 8",
+		name: "SHOAL_SOCKET_NTHREADS", aliases: []string{"NCCL_SOCKET_NTHREADS"}, unset: "from the number of cores, up to 8",
 		field: bind(count, func(c *Config) *int { return &c.SocketThreads }),
 		help:  "The most threads that move a GPU's data [over TCP](hosts.md#tcp). More than 16 count as 16.",
 	},
 	{
 		name: "SHOAL_NSOCKS_PERTHREAD", aliases: []string{"NCCL_NSOCKS_PERTHREAD"}, unset: "`1`",
 		field: bind(count, func(c *Config) *int { return &c.Streams }),
-		help:  "The [TCP streams](hosts.md#tcp) that each of a GPU's blocks has to a peer. More than 4 count as 4, and the lowest of all ranks counts.",
+		help:  "The [TCP streams](hosts.md#tcp) that each of a GPU's blocks has to a peer. More than 4 count as 4, and if the ranks differ, the lowest number applies.",
 	},
 }
 

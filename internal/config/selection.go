@@ -30,7 +30,7 @@ var selectionSettings = []setting{
 	{
 		name: "SHOAL_DETERMINISTIC", initial: "0", shared: true,
 		field: bind(boolean, func(c *Config) *bool { return &c.Deterministic }),
-		help:  "Use only plans that add in rank order, or on more than 65 GPUs in another fixed order, so that the same inputs always give the same bits.",
+		help:  "Use only algorithms that add in rank order, or on more than 65 GPUs in another fixed order, so that the same inputs always give the same bits.",
 	},
 	{
 		name: "SHOAL_BATCH_INVARIANT", unset: "`1` if `NCCL_ALGO` pins the all-reduce to `tree`", shared: true,
@@ -45,13 +45,13 @@ var selectionSettings = []setting{
 	{
 		name: "SHOAL_TUNER_PLUGIN", aliases: []string{"NCCL_TUNER_PLUGIN"}, initial: "none",
 		field: bind(anyText, func(c *Config) *string { return &c.TunerPlugin }),
-		help:  "A [tuner plugin](tuning.md#other-peoples-plugins): a path, or `NAME` for `libnccl-tuner-NAME.so`. All ranks need the same.",
+		help:  "A [tuner plugin](tuning.md#other-peoples-plugins): a path, or `NAME` for `libnccl-tuner-NAME.so`. All ranks need the same plugin.",
 	},
 	{
 		name: "SHOAL_MSCCL_ENABLE", aliases: []string{"RCCL_MSCCL_ENABLE", "NCCL_MSCCL_ENABLE"},
 		initial: "1", shared: true,
 		field: bind(boolean, func(c *Config) *bool { return &c.MSCCLEnable }),
-		help:  "Whether MSCCL files are used.",
+		help:  "Whether [MSCCL files](algorithms.md), which describe custom algorithms, are used.",
 	},
 	{
 		name: "SHOAL_MSCCL_DIR", aliases: []string{"MSCCL_ALGO_DIR", "RCCL_MSCCL_ALGO_DIR"}, shared: true,
@@ -61,6 +61,6 @@ var selectionSettings = []setting{
 	{
 		name: "SHOAL_MSCCL_FILES", aliases: []string{"MSCCL_XML_FILES"}, shared: true,
 		field: bind(paths, func(c *Config) *[]string { return &c.MSCCLFiles }),
-		help:  "MSCCL XML files.",
+		help:  "A list of MSCCL XML files.",
 	},
 }

@@ -20,8 +20,28 @@ type setting struct {
 	lowestAlias bool // each alias is a limit of its own, so the lowest counts
 }
 
-var settings = slices.Concat(waitingSettings, generalSettings, networkSettings, infiniBandSettings, selectionSettings, ddaSettings,
-	deviceSettings, compressionSettings, topologySettings, netPluginSettings, logSettings, tracingSettings)
+// topics are the tables of the manual.
+var topics = []struct {
+	heading  string
+	settings []setting
+}{
+	{"Timeouts", waitingSettings},
+	{"Joining and transports", generalSettings},
+	{"Networks", slices.Concat(networkSettings, netPluginSettings)},
+	{"InfiniBand and RoCE", infiniBandSettings},
+	{"Algorithms and reproducibility", slices.Concat(selectionSettings, ddaSettings)},
+	{"GPUs", deviceSettings},
+	{"Compression", compressionSettings},
+	{"Topology", topologySettings},
+	{"Logs and traces", slices.Concat(logSettings, tracingSettings)},
+}
+
+var settings = func() (all []setting) {
+	for _, topic := range topics {
+		all = append(all, topic.settings...)
+	}
+	return all
+}()
 
 // spellings returns the setting's variables in the order of precedence.
 func (s setting) spellings() []string {
@@ -48,7 +68,7 @@ var generalSettings = []setting{
 	{
 		name: "SHOAL_SIMD", unset: "best available",
 		field: bind(oneOf("avx512", "avx2", "neon", "portable"), func(c *Config) *string { return &c.SIMD }),
-		help:  "The widest instructions for arithmetic on the host. All give the same bits. Read once, from the environment only.",
+		help:  "The widest vector instructions that reductions in host memory may use. All give the same bits. It is read once, and only from the environment.",
 	},
 	{
 		name: "SHOAL_HOSTID", aliases: []string{"NCCL_HOSTID"}, unset: "the kernel's boot id",
@@ -68,12 +88,12 @@ var generalSettings = []setting{
 	{
 		name: "SHOAL_COMM_ID", aliases: []string{"NCCL_COMM_ID"}, unset: "from the launcher",
 		field: bind(hostAndPort, func(c *Config) *string { return &c.CommID }),
-		help:  "Where the rendezvous is: an address of rank 0's host, and a port for it to listen on.",
+		help:  "Where the ranks first meet: an address of rank 0's host, and a port for it to listen on.",
 	},
 	{
 		name: "SHOAL_SECRET", unset: "the key in `~/.shoal.key`",
 		field: bind(anyText, func(c *Config) *string { return &c.Secret }),
-		help:  "What a process must know to [join the job](hosts.md#keys-and-secrets). Where hosts share no home, give every rank the same long random value.",
+		help:  "What a process must know to [join the job](hosts.md#keys-and-secrets). Where hosts share no home directory, give every rank the same long random value.",
 	},
 	{
 		name: "SHOAL_P2P_DISABLE", aliases: []string{"NCCL_P2P_DISABLE"}, initial: "0", shared: true,
@@ -93,12 +113,12 @@ var generalSettings = []setting{
 	{
 		name: "SHOAL_UCX", initial: "libucp.so.0",
 		field: bind(path, func(c *Config) *string { return &c.UCX }),
-		help:  "The UCX library file. A process loads only the first that it is given.",
+		help:  "The path of the UCX library. A process keeps the one that its first communicator loaded.",
 	},
 	{
 		name: "SHOAL_UCX_DEVICE_MEMORY", initial: "0",
 		field: bind(boolean, func(c *Config) *bool { return &c.UCXDeviceMemory }),
-		help:  "Hand UCX device memory where it supports that, instead of staging. Mind [the risk](hosts.md#gpus).",
+		help:  "Give UCX buffers in GPU memory where it supports that, instead of copying through host memory. Read about [the risk](hosts.md#gpus).",
 	},
 	{
 		name: confFileSetting, aliases: []string{"NCCL_CONF_FILE"}, unset: "`~/.nccl.conf` and `~/.rccl.conf`",

@@ -19,7 +19,7 @@ var topologySettings = []setting{
 	{
 		name: "SHOAL_TOPO_FILE", aliases: []string{"NCCL_TOPO_FILE"},
 		field: bind(path, func(c *Config) *string { return &c.TopoFile }),
-		help:  "A [topology file](topology.md#files) of NCCL or RCCL, which is laid over what Shoal discovers.",
+		help:  "A [topology file](topology.md#files) of NCCL or RCCL, which corrects and completes what Shoal discovers.",
 	},
 	{
 		name: "SHOAL_TOPO_DUMP_FILE", aliases: []string{"NCCL_TOPO_DUMP_FILE"},
@@ -29,6 +29,6 @@ var topologySettings = []setting{
 	{
 		name: "SHOAL_TOPO_DUMP_FILE_RANK", aliases: []string{"NCCL_TOPO_DUMP_FILE_RANK"}, initial: "0",
 		field: bind(optionalRank, func(c *Config) *int { return &c.TopoDumpRank }),
-		help:  "The rank that writes it. `-1` means none.",
+		help:  "The rank that writes that file. `-1` means none.",
 	},
 }

@@ -16,19 +16,19 @@ var waitingSettings = []setting{
 	{
 		name: "SHOAL_TIMEOUT", initial: "10m",
 		field: bind(duration, func(c *Config) *time.Duration { return &c.Timeout }),
-		help: "How long joining or a call waits for other ranks when its context has no deadline. `0` means for ever, " +
+		help: "How long a rank waits for the others, while joining or in a call, before it fails. In Go, a context's deadline comes first. `0` means for ever, " +
 			"which is the default under libnccl and MPI. Under PyTorch the default is the group's timeout.",
 	},
 	{
 		name: "SHOAL_PEER_TIMEOUT", initial: "60s",
 		field: bind(duration, func(c *Config) *time.Duration { return &c.PeerTimeout }),
-		help: "Silence after which a host counts as down or cut off. If you set it, it also applies to a stopped process " +
+		help: "How long a host may be silent before it counts as down or cut off. If you set it, it also applies to a stopped process " +
 			"on a host that still answers. `0` means never.",
 	},
 	{
 		name: "SHOAL_WARN_AFTER", initial: "60s",
 		field: bind(duration, func(c *Config) *time.Duration { return &c.WarnAfter }),
-		help:  "The wait after which a warning names [the late ranks](troubleshooting.md#late-ranks). `0` means never.",
+		help:  "How long a call waits before a warning names [the late ranks](troubleshooting.md#late-ranks). `0` means never.",
 	},
 }
 
