@@ -37,7 +37,10 @@ func newCompileCommand() *cobra.Command {
 		Long: `Compile the GPU kernels now, so that no job has to. This needs NVRTC or ROCm, but no GPU.
 
 The kernels go to SHOAL_CACHE_DIR if that is set. Otherwise they go into this installation,
-where every user finds them, or, if it cannot be written, to this user's cache.`,
+where every user finds them, or, if it cannot be written, to this user's cache.
+
+The target "usual" stands for those of these that a compiler on this machine can build:
+  ` + strings.Join(usualTargets, "\n  "),
 		Example: "  shoal compile\n  shoal compile --target sm_90,gfx942",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -57,9 +60,7 @@ where every user finds them, or, if it cannot be written, to this user's cache.`
 			return compileFor(cmd.OutOrStdout(), targets, driver.Options{Compiler: cfg.NVRTC, CacheDir: folder})
 		},
 	}
-	cmd.Flags().StringSliceVarP(&targets, "target", "t", nil, fmt.Sprintf(
-		"GPUs to compile for; %q is those of %s that a compiler here can build (default: the visible GPUs, or else %[1]s)",
-		usual, strings.Join(usualTargets, ", ")))
+	cmd.Flags().StringSliceVarP(&targets, "target", "t", nil, "GPUs to compile for (default: the visible ones, or else usual)")
 	cmd.Flags().StringVarP(&output, "output", "o", "", "folder to write to; jobs find it through SHOAL_CACHE_DIR")
 	return cmd
 }
@@ -142,6 +143,6 @@ func compileFor(out io.Writer, named []string, options driver.Options) error {
 		return errors.New("nothing was compiled: install NVRTC or ROCm, as the lines above say")
 	}
 	folder, err := filepath.Abs(options.CacheDir)
-	fmt.Fprintln(out, "Kernels compiled by this command are in", folder)
+	fmt.Fprintln(out, "Output folder:", folder)
 	return err
 }

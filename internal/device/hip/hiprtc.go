@@ -47,8 +47,14 @@ func (r *runtime) checkTarget(target string) error {
 	return nil
 }
 
-// UsualTargets are those that a release carries kernels for. Code for a name without features runs under any of them.
-var UsualTargets = slices.Sorted(maps.Keys(architectures))
+// UsualTargets are those that a release carries kernels for: each architecture with its default features, which is the
+// code that the tests interpret. Code for a name without features would run under any of them.
+var UsualTargets = func() (targets []string) {
+	for _, name := range slices.Sorted(maps.Keys(architectures)) {
+		targets = append(targets, name+":sramecc+:xnack-")
+	}
+	return targets
+}()
 
 // Toolchain returns that of a target such as gfx942. It needs ROCm, but no GPU.
 func Toolchain(target string) (driverapi.Toolchain, error) {
