@@ -51,8 +51,8 @@ type translation struct {
 	err      error // the first bad argument
 }
 
-// issue makes the call, or adds it to a group.
-func issue(ctx context.Context, call *C.shoal_call, group *comm.Group) error {
+// issue makes the call, or adds it to a group. Given a handle instead, it starts a call that is not one-sided.
+func issue(ctx context.Context, call *C.shoal_call, group *comm.Group, handle *comm.Handle) error {
 	c, err := communicators.get(uint64(call.comm))
 	if err != nil {
 		return err
@@ -65,7 +65,7 @@ func issue(ctx context.Context, call *C.shoal_call, group *comm.Group) error {
 	t.locate(dstCount, srcCount)
 	var r comm.Request
 	r.Dst, r.Src = t.buffer("destination", call.dst, dstCount), t.buffer("source", call.src, srcCount)
-	options := t.options(&comm.Options{Group: group})
+	options := t.options(&comm.Options{Group: group, Handle: handle})
 	if t.describe(&r); t.err != nil {
 		return t.err
 	}
@@ -238,7 +238,7 @@ func (t *translation) options(o *comm.Options) *comm.Options {
 		t.epilogue(&o.Epilogue)
 		return o
 	}
-	if !o.HasStream && !o.HasFactor && o.Compression == C.SHOAL_COMPRESS_DEFAULT && o.Group == nil && call.algorithm|call.protocol == 0 {
+	if !o.HasStream && !o.HasFactor && o.Compression == C.SHOAL_COMPRESS_DEFAULT && o.Group == nil && o.Handle == nil && call.algorithm|call.protocol == 0 {
 		return nil
 	}
 	return o

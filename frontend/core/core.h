@@ -9,7 +9,7 @@
 #include <stdint.h>
 
 // Raised whenever anything here changes.
-#define SHOAL_CORE_VERSION 9
+#define SHOAL_CORE_VERSION 10
 
 typedef enum {
   SHOAL_OK,
@@ -297,7 +297,8 @@ typedef struct {
   X(enable_signals, (shoal_comm comm, const shoal_wait* w, shoal_error* e), (comm, w, e))                              \
   /* Makes calls that progress together. If one has a bad argument, none is made. */                                   \
   X(run, (const shoal_call* calls, size_t count, const shoal_wait* w, shoal_error* e), (calls, count, w, e))           \
-  /* As run, but returns once they have started. The timeout runs from now. The work must be finished, once. */        \
+  /* As run, but returns once they have started. The timeout runs from now. The work must be finished, once, */        \
+  /* unless it is 0, which says that the calls have succeeded already. */                                              \
   X(start, (const shoal_call* calls, size_t count, int64_t timeout_ns, shoal_work* work, shoal_error* e),              \
     (calls, count, timeout_ns, work, e))                                                                               \
   /* Makes work that ends when all that is now on the stream has. One under capture is SHOAL_INVALID. */               \

@@ -17,7 +17,7 @@ var groups = sync.Pool{New: func() any { return new(comm.Group) }}
 func together(ctx context.Context, calls []C.shoal_call, launch func(*comm.Group) error) error {
 	group := groups.Get().(*comm.Group)
 	for i := range calls {
-		if err := issue(ctx, &calls[i], group); err != nil {
+		if err := issue(ctx, &calls[i], group, nil); err != nil {
 			return err // and the group is dropped with its calls
 		}
 	}
@@ -29,7 +29,7 @@ func together(ctx context.Context, calls []C.shoal_call, launch func(*comm.Group
 func shoal_go_run(calls *C.shoal_call, count C.size_t, w *C.shoal_wait, e *C.shoal_error) C.int {
 	return report(inEngine(w, func(ctx context.Context) error {
 		if count == 1 {
-			return issue(ctx, calls, nil)
+			return issue(ctx, calls, nil, nil)
 		}
 		return together(ctx, unsafe.Slice(calls, count), func(g *comm.Group) error { return g.Run(ctx) })
 	}), e)

@@ -38,8 +38,13 @@ func cBool(value bool) C.int {
 func shoal_go_start(calls *C.shoal_call, count C.size_t, timeout C.int64_t, handle *C.shoal_work, e *C.shoal_error) C.int {
 	ctx, cancel, _ := contextOf(&C.shoal_wait{timeout_ns: timeout}) // only a scope can be missing
 	started := &work{cancel: cancel}
-	err := together(ctx, unsafe.Slice(calls, count), func(g *comm.Group) error { return g.Start(ctx, &started.Handle) })
-	if err != nil {
+	var err error
+	if count == 1 && calls.place == C.SHOAL_ON_HOST && !isOneSided(calls) {
+		err = issue(ctx, calls, nil, &started.Handle)
+	} else {
+		err = together(ctx, unsafe.Slice(calls, count), func(g *comm.Group) error { return g.Start(ctx, &started.Handle) })
+	}
+	if *handle = 0; err != nil || started.Handle.Empty() {
 		_ = started.Finish(ctx)
 		cancel()
 		return report(err, e)

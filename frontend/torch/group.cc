@@ -155,6 +155,7 @@ c10::intrusive_ptr<Work> Group::launch_on_host(Batch& batch, const Launch& launc
   shoal_work handle;
   call(core().start, calls.data(), calls.size(), nanoseconds(launch.timeout), &handle);
   work->adopt(host_, handle);
+  if (!handle) return work;
   std::lock_guard lock(mutex_);
   (work->batch().only_transfers() ? started_transfers_ : started_collectives_).push_back(work);
   has_started_ = true;

@@ -115,6 +115,7 @@ HostWork::~HostWork() {
 void HostWork::adopt(std::shared_ptr<Communicator> comm, shoal_work handle) {
   comm_ = std::move(comm);
   handle_ = handle;
+  if (!handle) settle(nullptr);
 }
 
 bool HostWork::isCompleted() {
@@ -177,15 +178,17 @@ void HostWork::await(Timeout timeout) {
     if (error.status == SHOAL_FORKED || error.status == SHOAL_REENTERED) throw;
     failure = std::current_exception();
   }
-  std::call_once(settling_, [&] {
-    try {
-      if (!failure) batch_.deliver();
-    } catch (...) {
-      failure = std::current_exception();
-    }
-    finish(failure);
-    settled_ = true;
-  });
+  std::call_once(settling_, [&] { settle(failure); });
+}
+
+void HostWork::settle(std::exception_ptr failure) {
+  try {
+    if (!failure) batch_.deliver();
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  finish(failure);
+  settled_ = true;
 }
 
 StreamWork::StreamWork(Batch batch, int rank, const Launch& launch, uint64_t sequence,

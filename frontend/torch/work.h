@@ -112,7 +112,7 @@ class HostWork : public Work {
   using Work::Work;
   ~HostWork() override;
 
-  // The work must be kept alive until it is completed.
+  // The work must be kept alive until it is completed, which without a handle is at once.
   void adopt(std::shared_ptr<Communicator> comm, shoal_work handle);
 
   bool isCompleted() override;
@@ -127,6 +127,7 @@ class HostWork : public Work {
 
  private:
   void await(Timeout timeout);
+  void settle(std::exception_ptr failure);
 
   std::shared_ptr<Communicator> comm_;
   shoal_work handle_ = 0;

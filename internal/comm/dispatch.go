@@ -37,9 +37,7 @@ func (c *Comm) dispatch(ctx context.Context, r *Request, o *Options, key host.Re
 	case onDevice:
 		err = c.launch(ctx, checked[:], []uintptr{c.stream(o)}, !o.HasStream, o.Handle)
 	case o.Handle != nil:
-		if !o.Handle.submit(ctx, c, &checked[0]) {
-			c.parts.Host.Detach()
-		}
+		o.Handle.start(ctx, c, &checked[0])
 	default:
 		err = c.parts.Host.Run(ctx, &checked[0], key)
 	}

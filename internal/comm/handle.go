@@ -27,6 +27,16 @@ func (h *Handle) submit(ctx context.Context, c *Comm, checked *call.Call) (ended
 	return ended
 }
 
+// start starts a lone call on the host, which advances without a waiter.
+func (h *Handle) start(ctx context.Context, c *Comm, checked *call.Call) {
+	if task := c.parts.Host.Start(ctx, checked); task != nil {
+		h.pending = append(h.pending, pending{comm: c, task: task})
+	}
+}
+
+// Empty reports whether the handle stands for no call, as when its calls ended as soon as they were started.
+func (h *Handle) Empty() bool { return len(h.pending) == 0 }
+
 func (h *Handle) addMark(c *Comm, mark gpu.Mark) {
 	h.pending = append(h.pending, pending{comm: c, mark: mark})
 }

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import itertools
+import os
 import signal
 import threading
 import time
@@ -267,3 +268,20 @@ def test_destroying_a_group_reports_a_failed_kernel():
         group.shutdown()
     dist.destroy_process_group(group)
     torch.cuda.synchronize(DEVICE)
+
+
+def test_a_short_call_that_comes_last_ends_at_once():
+    only_on("cpu")
+    if len(os.sched_getaffinity(0)) < 2:
+        raise unittest.SkipTest("ranks that share a processor never spin")
+    pair, tensor = dist.new_group([0, 1]), values(RANK, 4, 2)[:, 0]
+    if RANK == 0:
+        work = dist.all_reduce(tensor, group=pair, async_op=True)
+        assert not work.is_completed()
+    dist.barrier()
+    if RANK == 1:
+        work = dist.all_reduce(tensor, group=pair, async_op=True)
+        assert work.is_completed()
+    if RANK < 2:
+        same(work.get_future().wait(), [(values(0, 4, 2) + values(1, 4, 2))[:, 0]])
+        dist.destroy_process_group(pair)

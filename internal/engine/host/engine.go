@@ -112,19 +112,44 @@ func (e *Engine) Run(ctx context.Context, c *call.Call, r Request) error {
 		p = &e.short.known[r.index()]
 	}
 	e.prepare(p, c, r)
-	return e.runShort(ctx, p, c.Dst.Host, c.Src.Host)
+	if t := e.runShort(ctx, p, c.Dst.Host, c.Src.Host); t != nil {
+		return e.Wait(ctx, t)
+	}
+	return nil
+}
+
+// Start is Submit and Detach for a lone call. A short one gets a few microseconds to end at once, which is less than
+// waking a goroutine takes, and then has no task.
+func (e *Engine) Start(ctx context.Context, c *call.Call) (t *Task) {
+	e.mu.Lock()
+	if e.isShort(c) && !e.Oversubscribed && !e.SharedProcess {
+		e.prepare(&e.short.once, c, Request{})
+		t = e.runShort(ctx, &e.short.once, c.Dst.Host, c.Src.Host)
+	} else {
+		t = e.release(e.submit(ctx, c))
+	}
+	if t != nil && !e.Done(t) {
+		e.Detach()
+	}
+	return t
 }
 
 // Submit queues a call. It advances whenever any goroutine waits on this engine, and by itself after
 // Detach. Every task must be passed to Wait once.
 func (e *Engine) Submit(ctx context.Context, c *call.Call) (t *Task, ended bool) {
 	e.mu.Lock()
-	defer e.mu.Unlock()
 	t = e.submit(ctx, c)
+	ended = t.done
+	return e.release(t), ended
+}
+
+// release gives up the lock after a task has been queued.
+func (e *Engine) release(t *Task) *Task {
 	if e.Monitor.Err() == nil {
 		e.wakeWaiters() // the goroutine that is to advance it may be asleep over another task
 	}
-	return t, t.done
+	e.mu.Unlock()
+	return t
 }
 
 // Await is Wait for any number of goroutines, and does not replace it. Unless until is zero, it leaves the task alone

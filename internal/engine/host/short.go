@@ -71,19 +71,22 @@ func (e *Engine) Repeat(ctx context.Context, r Request, dst, src unsafe.Pointer)
 	p := &e.short.known[r.index()]
 	e.mu.Lock()
 	if p.request == r && p.allows(dst, src) && len(e.active) == 0 && e.Monitor.Err() == nil {
-		return true, e.runShort(ctx, p, dst, src)
+		if t := e.runShort(ctx, p, dst, src); t != nil {
+			return true, e.Wait(ctx, t)
+		}
+		return true, nil
 	}
 	e.mu.Unlock()
 	return false, nil
 }
 
-// runShort is entered with the lock and releases it.
-func (e *Engine) runShort(ctx context.Context, p *prepared, dst, src unsafe.Pointer) error {
+// runShort is entered with the lock and releases it. It returns a task if the call has not ended.
+func (e *Engine) runShort(ctx context.Context, p *prepared, dst, src unsafe.Pointer) *Task {
 	s, bytes := &e.short, p.bytes
 	for i := range p.to {
 		if link := p.to[i].link; !link.HasRoom(p.slots) && !e.awaitRoom(p, link) {
 			c := p.call(dst, src)
-			return e.await(ctx, e.submit(ctx, &c))
+			return e.release(e.submit(ctx, &c))
 		}
 	}
 	var signature uint64
@@ -136,14 +139,14 @@ func (s *shortRun) wake(p *prepared) {
 }
 
 // carryOn makes a task of a call that has sent its messages.
-func (e *Engine) carryOn(ctx context.Context, p *prepared, dst, src unsafe.Pointer, signature uint64) error {
+func (e *Engine) carryOn(ctx context.Context, p *prepared, dst, src unsafe.Pointer, signature uint64) *Task {
 	e.short.wake(p)
 	c := p.call(dst, src)
 	t := e.enqueue(ctx, &c, signature)
 	if len(p.to) > 0 {
 		t.plan.cursors[0].pass = 1 // the plan's first pass has been made
 	}
-	return e.await(ctx, t)
+	return e.release(t)
 }
 
 // awaitRoom reports whether a queue soon had room.
