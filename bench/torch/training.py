@@ -156,7 +156,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         names = "nccl" if flags.device == "cuda" else "gloo", *flags.contenders
         peer, *others = teams = [Team(name, flags, Path(folder, str(i))) for i, name in enumerate(names)]
-        facts = [team.ask("describe")[0] for team in teams][0]
+        facts, *_ = [team.ask("describe")[0] for team in teams]  # so that all have started
         if not flags.json:
             print(f"{facts}, {flags.ranks} ranks, {12 * flags.layers * flags.width**2 / 1e6:.0f}M parameters")
             print(f"{'':17}", *(f"{column:>8}" for column in (f"{peer.name}_ms", "ms", "host_ms", "lead", "least")))

@@ -182,9 +182,8 @@ void Group::reap() {
 }
 
 c10::intrusive_ptr<Work> Group::launch_on_gpu(Batch& batch, const Launch& launch, uint64_t sequence) {
-  int peer = launch.peer.value_or(rank);
-  bool as_pair = pairs_apart_ && peer != rank && peer >= 0 && peer < size;
-  auto gpu = gpu_communicator(*batch.device, as_pair ? peer : kWholeGroup);
+  ByPairs pairs = by_pairs(batch, launch);
+  auto gpu = pairs.gpus.empty() ? gpu_communicator(*batch.device, kWholeGroup) : pairs.gpus[0];
   c10::Stream current = current_stream(*batch.device), stream = launch.asynchronous ? gpu->side : current;
   void* native = stream.native_handle();
   address(batch, gpu->handle, SHOAL_ON_STREAM, native);
@@ -194,15 +193,12 @@ c10::intrusive_ptr<Work> Group::launch_on_gpu(Batch& batch, const Launch& launch
     work = c10::make_intrusive<StreamWork>(std::move(batch), rank, launch, sequence, gpu, current, stream);
   }
   Batch& queued = work ? work->batch() : batch;
+  for (shoal_call& call : pairs.calls) call.place = SHOAL_ON_STREAM, call.stream = native;
+  const auto& calls = pairs.calls.empty() ? queued.calls : pairs.calls;
   Wait wait;
-  if (as_pair) {
-    shoal_call call = queued.calls[0];
-    call.root = peer > rank;
-    gpu->call(wait, core().run, &call, 1, &wait);
-  } else {
-    gpu->call(wait, core().run, queued.calls.data(), queued.calls.size(), &wait);
-  }
+  gpu->call(wait, core().run, calls.data(), calls.size(), &wait);
   gpu->latest = native;
+  for (const auto& pair : pairs.gpus) pair->latest = native;
   if (queued.has_copies()) {
     c10::StreamGuard guard(stream);
     queued.deliver();
@@ -243,7 +239,7 @@ std::shared_ptr<Group::GpuCommunicator> Group::gpu_communicator(c10::Device devi
     gpu->handle = join_communicator("gpu", rank, size, device.index(), names());
   } else {
     std::string name = c10::str("gpu ", std::min(rank, peer), " ", std::max(rank, peer));
-    gpu->handle = join_communicator(name, rank > peer, 2, device.index(),
+    gpu->handle = join_communicator(name, rank > peer, peer == rank ? 1 : 2, device.index(),
                                     names().of_pair(std::min(rank, peer), std::max(rank, peer)));
   }
   {

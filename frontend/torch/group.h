@@ -45,6 +45,9 @@ class Group {
 
   // Makes the GPU's communicator now. Every rank must, and it then serves lone sends and receives too.
   void connect(c10::Device device);
+  // After a barrier, NCCL lets some ranks batch transfers without the rest. From now on, such a batch connects just its
+  // pairs if the group is not connected.
+  void allow_partial_batches() { partial_batches_ = true; }
   // Whether the whole group's communicator on the GPU has been made.
   bool is_connected() const;
   // The communicator of the whole group, for the core's other functions. A GPU's first use connects it.
@@ -94,6 +97,11 @@ class Group {
     Timeout extra;
     c10::intrusive_ptr<Work> until;
   };
+  // Sends and receives as the communicators of their pairs see them.
+  struct ByPairs {
+    c10::SmallVector<std::shared_ptr<GpuCommunicator>, 1> gpus;  // one for each call
+    c10::SmallVector<shoal_call, 1> calls;
+  };
   using Started = std::deque<c10::intrusive_ptr<HostWork>>;
   static constexpr int kWholeGroup = -1;
 
@@ -106,6 +114,7 @@ class Group {
   bool needs_work(const Launch& launch) const;
   c10::intrusive_ptr<Work> launch_on_host(Batch& batch, const Launch& launch, uint64_t sequence);
   c10::intrusive_ptr<Work> launch_on_gpu(Batch& batch, const Launch& launch, uint64_t sequence);
+  ByPairs by_pairs(const Batch& batch, const Launch& launch);
   void reap();
   void review_extensions(const c10::intrusive_ptr<Work>& latest);
   void apply_timeout();
@@ -113,7 +122,8 @@ class Group {
   const std::shared_ptr<Communicator> host_ = std::make_shared<Communicator>();
   std::atomic<Timeout> timeout_;
   std::atomic<uint64_t> collectives_ = 0;
-  std::atomic<bool> pairs_apart_ = true, closed_ = false, has_started_ = false, has_extensions_ = false;
+  std::atomic<bool> pairs_apart_ = true, partial_batches_ = false;
+  std::atomic<bool> closed_ = false, has_started_ = false, has_extensions_ = false;
 
   std::mutex joining_;
   mutable std::mutex mutex_;  // guards what follows, and is never held during a wait or while a tensor is freed

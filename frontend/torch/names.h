@@ -25,6 +25,7 @@ struct Names {
 
   Names of_pair(int low, int high) const {
     if (job_ranks.empty()) return *this;
+    if (low == high) return {group, {job_ranks[low]}};
     return {group, {job_ranks[low], job_ranks[high]}};
   }
 

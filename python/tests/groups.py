@@ -6,7 +6,7 @@ import os
 import shoal.torch
 import torch
 import torch.distributed as dist
-from ranks import DEVICE, RANK, SIZE, backend_of, failing, only_on, same, spare_group, total, values
+from ranks import DEVICE, RANK, SIZE, backend_of, failing, only_on, same, since, spare_group, total, values
 
 
 def test_subgroups():
@@ -20,6 +20,14 @@ def test_subgroups():
             dist.destroy_process_group(group)
             with failing("closed", "closed"):
                 group.allreduce([tensor]).wait()
+
+
+def test_a_group_goes_by_its_backends_name():
+    since(2, 14)
+    with spare_group() as group:
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2).to(DEVICE), process_group=group)
+        assert group.name() == model._get_ddp_logging_data()["backend_name"] == dist.get_backend(group) == "shoal"
+        assert type(group) is dist.ProcessGroup  # as torch.compile wants it
 
 
 def test_a_group_of_one_leaves_no_sockets():
@@ -72,7 +80,8 @@ def test_shrinking():
 
 
 def test_one_backend_for_each_device():
-    for config, on_cpu in ("cpu:gloo,cuda:shoal", "gloo"), ("cpu:shoal,cuda:gloo", "shoal"):
+    mixes = {"cpu:gloo,cuda:shoal": "gloo", "cuda:shoal,cpu:gloo": "gloo", "cpu:shoal,cuda:gloo": "shoal"}
+    for config, on_cpu in mixes.items():
         with spare_group(backend=config) as group:
             assert group._get_backend(torch.device("cpu")).name() == on_cpu
             assert group._get_backend(torch.device("cuda")).name() != on_cpu

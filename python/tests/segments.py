@@ -18,7 +18,7 @@ from ranks import DEVICE, RANK, SIZE, blank, only_on, same, total, values
 BUCKET = 256 << 20
 LENGTH = 6 << 20
 # What a peer does after it has queued a call that waits for rank 0.
-PEERS = "waits", "copies to the host", "fills its launch queue", "frees memory"
+PEERS = "waits", "copies to the host", "fills its launch queue", "loads a kernel", "unpins memory", "frees memory"
 
 
 def use_expandable_segments(expandable):
@@ -122,9 +122,15 @@ def empty_cache_while(peer, expandable, group):
     spare = allocate(32 << 20)
     use_expandable_segments(expandable)
     buckets = registered_buckets(group)
+    pinned = torch.empty(32 << 20, dtype=torch.uint8, pin_memory=True)
 
     if RANK != 0:
         dist.all_reduce(small, group=group)
+        if peer == "loads a kernel":
+            small.digamma()
+        if peer == "unpins memory":
+            del pinned
+            torch._C._host_emptyCache()
         for _ in range(5000 if peer == "fills its launch queue" else 0):
             small.add_(0)
         if peer == "frees memory":

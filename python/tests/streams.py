@@ -95,12 +95,13 @@ def test_a_first_call_cannot_be_captured():
             dist.all_reduce(tensor, group=group)
 
 
-def exchange_in_a_batch(group, peer):
-    received = blank(100)
-    ops = dist.P2POp(dist.irecv, received, peer, group), dist.P2POp(dist.isend, values(RANK, 100), peer, group)
-    for work in dist.batch_isend_irecv(list(ops)):
+def exchange_in_a_batch(group, *peers, length=100):
+    received = [blank(length) for _ in peers]
+    ops = [dist.P2POp(dist.irecv, tensor, peer, group) for tensor, peer in zip(received, peers, strict=True)]
+    ops += [dist.P2POp(dist.isend, values(RANK, length), peer, group) for peer in peers]
+    for work in dist.batch_isend_irecv(ops):
         work.wait()
-    same(received, values(peer, 100))
+    same(received, [values(peer, length) for peer in peers])
 
 
 def test_a_barrier_connects_the_gpus():
@@ -115,6 +116,20 @@ def test_a_barrier_connects_the_gpus():
             dist.all_reduce(tensor, group=group)
         graph.replay()
         same(tensor, total(4))
+
+
+def test_some_ranks_can_batch_after_a_barrier_that_connected_nothing():
+    with spare_group() as group:
+        dist.barrier(group, async_op=True).wait()  # as is one before the process has used its GPU
+        if RANK == 0:
+            exchange_in_a_batch(group, RANK)
+        if RANK < 2:
+            exchange_in_a_batch(group, 1 - RANK)
+        exchange_in_a_batch(group, *reversed(range(SIZE)), length=4 * LENGTH)
+        tensor = values(RANK, 4)
+        dist.all_reduce(tensor, group=group)
+        same(tensor, total(4))
+        exchange_in_a_batch(group, *range(SIZE))
 
 
 def test_calls_are_timed_and_reported():

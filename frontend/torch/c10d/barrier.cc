@@ -2,10 +2,12 @@
 #include <ATen/detail/CUDAHooksInterface.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <c10/util/env.h>
+#include <torch/csrc/utils/pybind.h>
 
 #include <torch/csrc/distributed/c10d/GroupRegistry.hpp>
 
 #include "backend.h"
+#include "named_group.h"
 
 namespace shoal {
 namespace {
@@ -56,18 +58,24 @@ std::optional<c10::Device> Backend::gpu_for_barrier(const c10d::BarrierOptions& 
   return c10::Device(c10::kCUDA, index);
 }
 
-// In "cpu:shoal,cuda:nccl" it does not.
+// In "cpu:shoal,cuda:nccl" it does not, nor in "cpu:shoal".
 bool Backend::serves_gpu() const {
   if (replaces_gloo) return false;
   try {
-    return c10d::resolve_process_group(getGroupUid())->getBackend(c10::kCUDA)->getBackendName() == getBackendName();
+    auto group = c10d::resolve_process_group(getGroupUid());
+    if (group->getBackend(c10::kCUDA)->getBackendName() != getBackendName()) return false;
+    if (!dynamic_cast<NamedGroup*>(group.get())) return true;
+    pybind11::gil_scoped_acquire gil;
+    auto config = pybind11::module_::import("torch.distributed").attr("get_backend_config")(group).cast<std::string>();
+    return config.find("cuda:") != std::string::npos;
   } catch (const c10::Error&) {
     return false;
   }
 }
 
 // As with NCCL, a rank arrives only when its GPU has done what was queued. Programs also count on a barrier to connect
-// the GPUs, so that some ranks can then batch transfers without the rest. It does so if every rank knows its GPU.
+// the GPUs, so that some ranks can then batch transfers without the rest. It does so if every rank knows its GPU,
+// and otherwise leaves such batches to connect their own pairs.
 Backend::Result Backend::barrier(const c10d::BarrierOptions& options) {
   coalescing_.require_ended("a barrier");
   group_->wait_for_gpu(options.timeout);
@@ -81,6 +89,7 @@ Backend::Result Backend::barrier(const c10d::BarrierOptions& options) {
   }
   auto work = issue(launch_of(options, c10d::OpType::BARRIER, "shoal:barrier"), [](Batch& b) { b.barrier(c10::kCPU); });
   if (ballot && ballot->count() == size_) group_->communicator(*gpu);
+  group_->allow_partial_batches();
   return work;
 }
 

@@ -5,6 +5,7 @@
 
 #include "backend.h"
 #include "experts.h"
+#include "named_group.h"
 
 namespace shoal {
 namespace {
@@ -112,6 +113,7 @@ PYBIND11_MODULE(shoal_torch, module) {
 #endif
 
   bind_experts(module);
+  module.def("named_group", NamedGroup::in_place_of);
   module.def("flight_log", flight_log);
   module.def("keep_flight_log", [](size_t capacity) { FlightLog::capacity = capacity; });
   module.attr("COMPRESS_FP8") = int{SHOAL_COMPRESS_FP8};

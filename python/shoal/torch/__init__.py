@@ -75,10 +75,40 @@ def _create(given: Any, options: object, *more_settings: str) -> Any:
     return backend
 
 
+def _create_group(given: Any, options: object) -> Any:
+    """Returns a whole group where it can, because PyTorch's own would go by the name `custom`."""
+    backend = _create(given, options)
+    if not _needs_no_other_backend(given):
+        return backend
+    group = _EXTENSION.load().named_group(given.process_group, backend)
+    _flight_recorder.follow(_EXTENSION.load(), backend, group)
+    return group
+
+
+def _needs_no_other_backend(given: Any) -> bool:
+    """PyTorch asks for one device's backend after another, and from version 2.14 shows the group that it has begun.
+
+    That bears the name of the GPU's backend, unless it is bound to the CPU. If the name is a plugin's and the CPU comes
+    first, PyTorch would give both devices to this backend. The store's prefix tells which device it asks for.
+    """
+    group = getattr(given, "process_group", None)
+    if group is None or group.name() != "custom" or group._device_types:
+        return False
+    if group.bound_device_id is not None and group.bound_device_id.type == "cpu":
+        return False
+    if dist.get_debug_level() == dist.DebugLevel.DETAIL:  # whose checks wrap only a backend
+        return False
+    key = f"shoal/device/{given.group_rank}"
+    given.store.set(key, "1")
+    for_cpu: bool = dist.PrefixStore("cpu/", group.get_group_store()).check([key])
+    given.store.delete_key(key)
+    return for_cpu
+
+
 def _register() -> None:
     """From version 2.14 PyTorch calls this itself, through an entry point."""
     if _NAME.upper() not in dist.Backend._plugins:
-        dist.Backend.register_backend(_NAME, _create, extended_api=True, devices=["cpu", "cuda"])
+        dist.Backend.register_backend(_NAME, _create_group, extended_api=True, devices=["cpu", "cuda"])
         if torch.__version__ < (2, 14):
             _gloo_only.open_monitored_barrier(lambda group: _backend_of(group, torch.device("cpu")) is not None)
 
