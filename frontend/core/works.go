@@ -5,6 +5,7 @@ import "C"
 
 import (
 	"context"
+	"sync"
 	"time"
 	"unsafe"
 
@@ -18,6 +19,9 @@ type work struct {
 }
 
 var works = table[*work]{missing: fault.Error{Kind: fault.Invalid, Detail: "the work has been finished already"}}
+
+// unusedWorks spares calls that end at once an allocation.
+var unusedWorks = sync.Pool{New: func() any { return new(work) }}
 
 func withWork(handle C.shoal_work, e *C.shoal_error, use func(*work) error) C.int {
 	started, err := works.get(uint64(handle))
@@ -37,20 +41,25 @@ func cBool(value bool) C.int {
 //export shoal_go_start
 func shoal_go_start(calls *C.shoal_call, count C.size_t, timeout C.int64_t, handle *C.shoal_work, e *C.shoal_error) C.int {
 	ctx, cancel, _ := contextOf(&C.shoal_wait{timeout_ns: timeout}) // only a scope can be missing
-	started := &work{cancel: cancel}
+	started := unusedWorks.Get().(*work)
 	var err error
 	if count == 1 && calls.place == C.SHOAL_ON_HOST && !isOneSided(calls) {
 		err = issue(ctx, calls, nil, &started.Handle)
 	} else {
 		err = together(ctx, unsafe.Slice(calls, count), func(g *comm.Group) error { return g.Start(ctx, &started.Handle) })
 	}
-	if *handle = 0; err != nil || started.Handle.Empty() {
+	switch *handle = 0; {
+	case err != nil:
 		_ = started.Finish(ctx)
 		cancel()
-		return report(err, e)
+	case started.Handle.Empty():
+		unusedWorks.Put(started)
+		cancel()
+	default:
+		started.cancel = cancel
+		*handle = C.shoal_work(works.add(started))
 	}
-	*handle = C.shoal_work(works.add(started))
-	return C.SHOAL_OK
+	return report(err, e)
 }
 
 //export shoal_go_mark_stream
