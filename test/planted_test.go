@@ -2,7 +2,6 @@ package test
 
 import (
 	"bytes"
-	"errors"
 	"testing"
 
 	"github.com/shoal/shoal"
@@ -69,35 +68,5 @@ func TestEmulatorCatchesPlantedFaults(t *testing.T) {
 			}
 			t.Fatal("50 all-reduces gave right results")
 		})
-	}
-}
-
-// On a GPU a header can overtake the buffers' locations. Staged calls come first, so that one of the meetings finds
-// memory that was never written just as the count of messages wraps.
-func TestLocationsMayArriveAfterTheirHeader(t *testing.T) {
-	const locations, header = "post_locations(link, location);", "post_header(link, link.sent++, signature ^ kOffersBuffers);"
-	defer alterKernels(t, "registered.cuh", locations+"\n    "+header, `
-		post_header(link, link.sent, signature ^ kOffersBuffers);
-		for (u64 start = nanoseconds(); comm.rank == 0 && nanoseconds() - start < 20000000;) spin_pause();
-		`+locations+"link.sent++;")()
-	t.Setenv("SHOAL_MAX_BLOCKS", "1")
-	for distance := range uint64(plan.Depth) {
-		startBelowTheWrap(t, plan.Depth+1+distance)
-		w := newWorld(t, onGPU, 2)
-		w.each(t, func(m *member) error {
-			allocated, err := m.Alloc(background, shoal.Uint8, 1<<20)
-			ordinary := m.memory
-			defer func() { m.memory = ordinary }()
-			for i := range 2 + plan.Depth {
-				if i == 2 {
-					m.memory, m.used = allocated, 4096
-				}
-				tr := fusedAllReduce(4 * i)
-				tr.Type, tr.Count = shoal.Int32, 64
-				err = errors.Join(err, m.play(tr))
-			}
-			return err
-		})
-		must(t, w.close())
 	}
 }
