@@ -19,10 +19,10 @@ import (
 	"github.com/shoal/shoal/internal/net/verbs/softroce"
 )
 
-// rdmaStep is a collective, or puts, or else sends between all ranks and a barrier.
+// rdmaStep is a collective, or puts, or a suspension, or else sends between all ranks and a barrier.
 type rdmaStep struct {
-	Trial *trial
-	Puts  bool
+	Trial          *trial
+	Puts, Suspends bool
 }
 
 const sentBytes = 300_001
@@ -49,6 +49,8 @@ var rdmaHost = defineRole("rdma-host", func() error {
 		err = errors.Join(w.try(func(m *member) error {
 			if m.used = 0; step.Trial != nil {
 				return m.play(*step.Trial)
+			} else if step.Suspends {
+				return errors.Join(m.Suspend(background), m.Resume(background))
 			} else if step.Puts && m.device != nil && os.Getenv("NCCL_NET_GDR_LEVEL") != "" {
 				return playAccesses(m, 7, 3, "GPUDirect")
 			} else if step.Puts {

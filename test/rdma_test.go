@@ -95,6 +95,8 @@ func testCollectivesOverRDMA(t *testing.T) {
 	t.Run("GPUDirect", func(t *testing.T) {
 		j := rdmaSite{engines: twoOnGPUs, variables: "NCCL_NET_GDR_LEVEL=SYS NCCL_NET_GDR_READ=1 NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT,NET"}.join(t)
 		j.crosses(1, 0, someSum, rdmaStep{})
+		j.tell(rdmaStep{Suspends: true}).succeeds()
+		j.tell(someSum).succeeds()
 		wantMatches(t, linesWith(j.finish(), "Channel 00"), "receive] via NET/IB/0/GDRDMA", "send] via NET/IB/0/GDRDMA")
 	})
 }

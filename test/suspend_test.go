@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"github.com/shoal/shoal"
+	"github.com/shoal/shoal/internal/device/driver"
+	"github.com/shoal/shoal/internal/net/plugin/plugintest"
 	"github.com/shoal/shoal/internal/plan"
 )
 
@@ -68,9 +70,77 @@ func TestSuspendFreesTheQueuesOfEveryTransport(t *testing.T) {
 	}
 }
 
+func TestSuspendFreesTheQueuesAcrossTheNetwork(t *testing.T) {
+	suspend := func(t *testing.T, w *world) {
+		w.each(t, replayAcrossSuspension)
+		used := w.ranks[0].Stats().ScratchBytes
+		w.each(t, func(m *member) error { return m.Suspend(background) })
+		// The tables of kernels stay, and so do the host engine's links.
+		if left := w.ranks[0].Stats().ScratchBytes; left > 4<<20 || used < left+8<<20 {
+			t.Errorf("a rank held %d bytes in use and %d while suspended", used, left)
+		}
+	}
+	t.Run("tcp", func(t *testing.T) {
+		useOnlyTheNetwork(t)
+		suspend(t, newWorld(t, onGPU, 2))
+	})
+	t.Run("GPUDirect", func(t *testing.T) {
+		w, p := gpusWithAdapters(t, 12, 2, driver.GPUDirect{DmaBuf: true, NeedsFlush: true}, "MEMORY_KINDS=5", "LATE_WRITES=1")
+		suspend(t, w)
+		if must(t, w.close()); p.Count("received_on_device") == 0 {
+			t.Error("no queue lay on a GPU")
+		}
+	})
+}
+
+func useOnlyTheNetwork(t *testing.T) {
+	t.Setenv("NCCL_SHM_DISABLE", "1")
+	t.Setenv("NCCL_P2P_DISABLE", "1")
+	t.Setenv("SHOAL_SOCKET_IFNAME", "=lo")
+}
+
+// Each rank sends to every other, so some of its queues lie on the GPU beside another rail's adapter.
+func TestSuspendFreesTheQueuesOnOtherRails(t *testing.T) {
+	t.Setenv("NCCL_NET_PLUGIN", plugintest.Build(t, 12, "ADAPTERS=2", "MEMORY_KINDS=5").Path)
+	t.Setenv("NCCL_NET_GDR_LEVEL", "SYS")
+	exerciseCluster(t, "suspend", 2, 2)
+}
+
+func init() {
+	exercises["suspend"] = func(m *member) error {
+		var held [2]int
+		for i := range held {
+			var group shoal.Group
+			m.used = 0
+			check, err := postAll(m, &group, []int{1000})
+			if err := errors.Join(err, group.Run(background), check(), m.Barrier(background), m.Suspend(background)); err != nil {
+				return err
+			}
+			held[i] = m.Stats().ScratchBytes
+			if err := errors.Join(m.Barrier(background), m.Resume(background)); err != nil {
+				return err
+			}
+		}
+		if used := m.Stats().ScratchBytes; held[0] != held[1] || used < held[0]+6<<20 {
+			return fmt.Errorf("the rank held %v bytes while suspended, and %d in use", held, used)
+		}
+		return nil
+	}
+}
+
 func TestResumeOnAFullGPUCanBeTriedAgain(t *testing.T) {
+	t.Run("NVLink", resumeOnAFullGPU)
+	t.Run("GPUDirect", func(t *testing.T) {
+		usePlugin(t, 12, "MEMORY_KINDS=5")
+		t.Setenv("NCCL_NET_GDR_LEVEL", "SYS")
+		resumeOnAFullGPU(t)
+	})
+}
+
+func resumeOnAFullGPU(t *testing.T) {
 	var full atomic.Bool
 	machine := nvLinkMachine
+	machine.direct = driver.GPUDirect{DmaBuf: true}
 	machine.before = func(ordinal int) error {
 		if ordinal == 1 && full.Load() {
 			return errors.New("out of memory")
@@ -107,6 +177,14 @@ func TestSuspendAndResumeOutOfOrderChangeNothing(t *testing.T) {
 
 // A short send ends as soon as its data lies in the receiver's queue.
 func TestSuspendKeepsAMessageThatIsNotYetReceived(t *testing.T) {
+	t.Run("memory", suspendBeforeAReceive)
+	t.Run("network", func(t *testing.T) {
+		useOnlyTheNetwork(t)
+		suspendBeforeAReceive(t)
+	})
+}
+
+func suspendBeforeAReceive(t *testing.T) {
 	w, data := newWorld(t, onGPU, 3), letter(2, 1, 0, 1000)
 	sender, receiver := w.ranks[2], w.ranks[1]
 	must(t, sender.Send(background, sender.place(shoal.Uint8, data), 1))

@@ -14,7 +14,12 @@ import (
 )
 
 // Kernels find slots only through the columns. So empty ones can be freed and made again elsewhere, and a graph that was
-// captured before still replays. Flags and counts stay, and so do the slots across the network, which an adapter holds.
+// captured before still replays. Flags and counts stay.
+
+// freesNetwork is false if some ranks have no GPU, since their links cannot be connected again.
+func (t *Table) freesNetwork() bool { return t.HostPeers == nil && t.Transports.Used()[algo.Network] }
+
+func (t *Table) keepsSlots(peer int) bool { return t.To(peer) == algo.Network && !t.freesNetwork() }
 
 // AwaitEmpty is collective, and waits for all kernels. It refuses if a send has ended whose data still lies in the
 // slots that Suspend frees.
@@ -24,7 +29,7 @@ func (t *Table) AwaitEmpty(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for _, peer := range t.machine {
+	for peer := range t.size {
 		if sentBy[peer][t.rank] != received[peer] {
 			failure = fault.Invalidf("rank %d has yet to receive what rank %d has sent; receive it, and then suspend", t.rank, peer)
 			break
@@ -33,7 +38,7 @@ func (t *Table) AwaitEmpty(ctx context.Context) error {
 	return agree.Succeeded(ctx, t.Group, failure)
 }
 
-// countSlices returns, by peer, how many slices of transfers have passed through slots in memory once all kernels have ended.
+// countSlices returns, by peer, how many slices of transfers have passed through those slots once all kernels have ended.
 func (t *Table) countSlices() (sent, received map[int]uint32, err error) {
 	if t.Heap == nil {
 		return nil, nil, nil
@@ -43,11 +48,12 @@ func (t *Table) countSlices() (sent, received map[int]uint32, err error) {
 	}
 	sent, received = map[int]uint32{}, map[int]uint32{}
 	counters, first := make([]kernels.Counters, t.Sizes.Blocks), uint32(call.FirstCount)
-	for _, peer := range t.machine {
-		if t.To(peer) == algo.Network {
+	for peer := range t.size {
+		c := t.column(Transfers, peer)
+		if c == nil || t.keepsSlots(peer) {
 			continue
 		}
-		if err := t.readCounters(t.column(Transfers, peer), counters); err != nil {
+		if err := t.readCounters(c, counters); err != nil {
 			return nil, nil, err
 		}
 		for _, block := range counters {
@@ -58,7 +64,7 @@ func (t *Table) countSlices() (sent, received map[int]uint32, err error) {
 	return sent, received, nil
 }
 
-// Suspend is collective, follows AwaitEmpty, and frees the slots inside the machine. No kernel may be launched until
+// Suspend is collective, follows AwaitEmpty, and frees the slots. No kernel may be launched until
 // Resume has succeeded.
 func (t *Table) Suspend(ctx context.Context) error {
 	t.mu.Lock()
@@ -89,6 +95,9 @@ func (t *Table) SuspendableBytes() int {
 	for _, block := range t.regions.ownSlots {
 		bytes += block.Bytes
 	}
+	if t.freesNetwork() && t.Proxy != nil {
+		bytes += t.Proxy.SlotBytes()
+	}
 	return max(bytes, int(t.suspendedBytes.Load()))
 }
 
@@ -97,7 +106,7 @@ func (t *Table) forgetSlots() (needs []Need) {
 	t.columns.mu.Lock()
 	defer t.columns.mu.Unlock()
 	for need := range t.columns.connected {
-		if t.To(need.Peer) != algo.Network {
+		if !t.keepsSlots(need.Peer) {
 			needs = append(needs, need)
 			delete(t.columns.connected, need)
 		}
@@ -113,6 +122,13 @@ func (t *Table) freeSlots(ctx context.Context) error {
 	mapped, own := t.regions.mappedSlots, t.regions.ownSlots
 	t.regions.mappedSlots, t.regions.ownSlots = nil, nil
 	t.regions.mu.Unlock()
+	if t.freesNetwork() {
+		ownSlots, mappedSlots, err := t.disconnect(ctx)
+		if err != nil {
+			return err
+		}
+		mapped, own = append(mapped, mappedSlots...), append(own, ownSlots...)
+	}
 	for _, blocks := range [...][]*mem.Block{mapped, own} {
 		var failure error
 		for _, block := range blocks {
@@ -123,4 +139,19 @@ func (t *Table) freeSlots(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// disconnect is collective, and takes the proxy's slots from the network. A connection that one end closes before the other
+// has halted would count as broken.
+func (t *Table) disconnect(ctx context.Context) (own, mapped []*mem.Block, err error) {
+	if t.Proxy != nil {
+		err = t.Proxy.Halt(ctx, t.channelOf(Transfers, t.Sizes.Transfers[algo.Network].Blocks))
+	}
+	if err = agree.Succeeded(ctx, t.Group, err); err != nil {
+		return nil, nil, err
+	}
+	if t.Proxy != nil {
+		own, mapped, err = t.Proxy.Disconnect(ctx)
+	}
+	return own, mapped, agree.Succeeded(ctx, t.Group, err)
 }

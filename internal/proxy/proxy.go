@@ -57,6 +57,7 @@ type Proxy struct {
 	failedHolders []int
 	// rationed, the bytes of such routes on GPUs, belongs to Connect.
 	rationed int
+	memory   slotMemory
 	// byChannel belongs to Connect. Relays is replaced whenever it grows.
 	byChannel map[[2]int]*relay
 	relays    atomic.Pointer[[]*relay]
@@ -182,6 +183,7 @@ func (p *Proxy) addRelays(routes []Route) error {
 		in, out := 2*i*fifoBytes, (2*i+1)*fifoBytes
 		route.Path.In, route.Path.Out = fifos.Address+uintptr(in), fifos.Address+uintptr(out)
 		r := newRelay(memory.At[kernels.Fifo](fifos.Host, in), memory.At[kernels.Fifo](fifos.Host, out))
+		r.rationed = route.Rationed
 		p.byChannel[[2]int{route.Peer, route.Channel}], relays = r, append(relays, r)
 	}
 	p.relays.Store(&relays)
@@ -201,9 +203,11 @@ func (p *Proxy) attach(routes []Route, queues []queue) {
 		r := p.byChannel[[2]int{route.Peer, route.Channel}]
 		r.mu.Lock()
 		if route.Sends {
-			route.Path.OutSlots, r.outbox = q.forKernel, p.Network.Outbox(route.Peer, route.Channel, q.Slots)
-		} else {
-			route.Path.InSlots, r.inbox = q.forKernel, p.Network.Inbox(route.Peer, route.Channel, q.Slots)
+			if route.Path.OutSlots = q.forKernel; !moved(r.outbox, q.Slots) {
+				r.outbox = p.Network.Outbox(route.Peer, route.Channel, q.Slots)
+			}
+		} else if route.Path.InSlots = q.forKernel; !moved(r.inbox, q.Slots) {
+			r.inbox = p.Network.Inbox(route.Peer, route.Channel, q.Slots)
 		}
 		r.mu.Unlock()
 	}

@@ -103,6 +103,7 @@ func (p *Proxy) holdSlots(ctx context.Context, sender, bytes int, _ []*os.File) 
 	if err != nil {
 		return held, nil, err
 	}
+	p.memory.list(&p.memory.own, block)
 	if held.Offer, err = block.Offer(!mem.SameProcess(p.Group, sender)); err != nil {
 		return held, nil, err
 	}
@@ -165,6 +166,7 @@ func (p *Proxy) queuesOf(ctx context.Context, holder int, routes []Route) (queue
 	if err != nil {
 		return nil, err
 	}
+	p.memory.list(&p.memory.mapped, block)
 	at := block.Address
 	for _, route := range routes {
 		fd, err := unix.FcntlInt(files[len(files)-1].Fd(), unix.F_DUPFD_CLOEXEC, 0)

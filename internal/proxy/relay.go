@@ -18,6 +18,8 @@ const (
 // relay is the proxy's end of one path. The counts wrap.
 type relay struct {
 	toKernel, fromKernel *kernels.Fifo
+	// rationed is that of its first route, and outlasts a suspension.
+	rationed bool
 
 	// mu is held by the thread that serves the relay. Any may read the counts, to see whether there is work.
 	mu     sync.Mutex

@@ -104,7 +104,7 @@ func totalBytes(routes []Route) (total int) {
 func (p *Proxy) addQueuesBeyondBudget(routes []Route) (rest []Route, err error) {
 	var beyond []Route
 	for _, route := range routes {
-		if route.Rationed && p.OnDevice(route.Sends) && !p.Network.Traits().CallsDriver {
+		if p.byChannel[[2]int{route.Peer, route.Channel}].rationed && p.OnDevice(route.Sends) && !p.Network.Traits().CallsDriver {
 			if p.rationed+queueBytes(route) > rationedBytes {
 				beyond = append(beyond, route)
 				continue
@@ -144,8 +144,9 @@ func (p *Proxy) allocateIn(kind mem.Kind, routes []Route) (queues []queue, err e
 	}
 	block, err := p.Heap.Alloc(kind, total)
 	if err != nil {
-		return nil, fmt.Errorf("cannot allocate %d bytes for the network's queues: %w", total, err)
+		return nil, fmt.Errorf("rank %d cannot allocate %d bytes for the network's queues: %w", p.Rank, total, err)
 	}
+	p.memory.list(&p.memory.own, block)
 	base, at := block.Address, uintptr(0)
 	if block.Host != nil {
 		base = uintptr(unsafe.Pointer(&block.Host[0]))

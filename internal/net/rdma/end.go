@@ -37,7 +37,8 @@ type end struct {
 	key
 	t *Transport
 	// adapter is an index into the network's.
-	adapter int
+	adapter    int
+	generation uint32
 	// gone is closed when the peer has left.
 	gone <-chan struct{}
 	// slots is set after the fields of its group, and again only if the adapter declines the first. An end that its
@@ -68,11 +69,11 @@ type end struct {
 
 func (e *end) base() *end { return e }
 
-func (e *end) init(t *Transport, k key) {
-	e.adapter = t.traits.Index
+func (e *end) init(t *Transport, k key, first uint32) {
+	e.adapter, e.generation = t.traits.Index, t.reclaimed.generation.Load()
 	e.t, e.key, e.gone, e.settled = t, k, t.Group.Gone(k.peer), make(chan struct{})
 	e.declined = make(chan func() (backend.Slots, error), 1)
-	e.posted, e.done = 2*backend.FirstCount(), 2*backend.FirstCount()
+	e.posted, e.done = 2*first, 2*first
 }
 
 func (e *end) peerHasLeft() bool {

@@ -28,9 +28,9 @@ type inbox struct {
 func (t *Transport) inbox(k key) *inbox {
 	t.tables.Lock()
 	defer t.tables.Unlock()
-	if first := backend.FirstCount(); t.inboxes[k] == nil {
+	if first := firstOf(t.reclaimed.taken, k); t.inboxes[k] == nil {
 		in := &inbox{taken: first, received: first}
-		in.init(t, k)
+		in.init(t, k, first)
 		in.arrived.Store(first)
 		in.released.Store(first)
 		in.awaited.Store(first)

@@ -18,16 +18,16 @@ import (
 //
 // Each note travels on one of the bootstrap's authenticated streams.
 type note struct {
-	From, Channel uint32
-	Offers        bool
-	Handle        adapter.Handle
+	From, Channel, Generation uint32
+	Offers                    bool
+	Handle                    adapter.Handle
 }
 
 const mostDials = 32
 
 // post sends a note about an end in the background.
 func (t *Transport) post(e *end, n note) {
-	n.From, n.Channel = uint32(t.Group.Rank()), uint32(e.channel)
+	n.From, n.Channel, n.Generation = uint32(t.Group.Rank()), uint32(e.channel), e.generation
 	t.tables.Lock()
 	defer t.tables.Unlock()
 	if t.open.Err() != nil {
@@ -59,6 +59,12 @@ func (t *Transport) readNote(conn net.Conn) {
 	defer context.AfterFunc(t.open, func() { _ = conn.Close() })()
 	var n note
 	if binary.Read(conn, binary.LittleEndian, &n) != nil || int(n.From) >= t.Group.Size() || int(n.Channel) >= t.Channels {
+		return
+	}
+	r := &t.reclaimed
+	r.notes.Lock()
+	defer r.notes.Unlock()
+	if int(n.Channel) < r.channels && n.Generation != r.generation.Load() {
 		return
 	}
 	k := key{int(n.From), int(n.Channel)}

@@ -23,13 +23,13 @@ type outbox struct {
 func (t *Transport) outbox(k key) *outbox {
 	t.tables.Lock()
 	defer t.tables.Unlock()
-	if t.outboxes[k] == nil {
+	if first := firstOf(t.reclaimed.sent, k); t.outboxes[k] == nil {
 		o := new(outbox)
-		if o.init(t, k); t.adapterFor != nil {
+		if o.init(t, k, first); t.adapterFor != nil {
 			o.adapter = t.adapterFor(k.peer)
 		}
-		o.queued.Store(backend.FirstCount())
-		o.sent.Store(backend.FirstCount())
+		o.queued.Store(first)
+		o.sent.Store(first)
 		t.outboxes[k], t.all = o, append(t.all, o)
 	}
 	return t.outboxes[k]

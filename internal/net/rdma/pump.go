@@ -187,7 +187,12 @@ func (t *Transport) pass() (moved bool, most need) {
 	p := &t.pump
 	t.tables.Lock()
 	p.active, t.news = append(p.active, t.news...), t.news[:0]
+	closing := t.reclaimed.closing
+	t.reclaimed.closing = nil
 	t.tables.Unlock()
+	if closing != nil {
+		closing <- t.closeHalted()
+	}
 	if time.Since(p.swept) >= sweepTime {
 		moved = t.sweep()
 	}

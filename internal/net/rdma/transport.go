@@ -33,10 +33,12 @@ type Transport struct {
 	tables     sync.Mutex
 	outboxes   map[key]*outbox
 	inboxes    map[key]*inbox
-	all        []queue            // only grows
+	all        []queue            // replaced when it shrinks
 	news       []queue            // listed, but not yet among the pump's
 	adapterFor func(peer int) int // nil if all take the rank's own
 	attached   []queue            // since the last call of Connected
+
+	reclaimed reclaimed
 
 	// polled says that the rank has called since the pump last looked, and drowsy that it is going to sleep. Dozing
 	// says that the pump must be told of new work, and lent that its thread runs the proxy.
@@ -209,7 +211,7 @@ func (t *Transport) closeNetwork() (err error) {
 	for _, q := range t.queues() {
 		err = errors.Join(err, q.base().disconnect())
 	}
-	return errors.Join(err, t.network.Close())
+	return errors.Join(err, t.closeHalted(), t.network.Close())
 }
 
 // Close implements backend.Backend.

@@ -53,6 +53,9 @@ type turns struct {
 
 func (t *turns) link(count uint) *Link { return t.links[count%uint(len(t.links))] }
 
+// Move implements backend.Movable.
+func (t *turns) Move(slots backend.Slots) { t.slots = slots }
+
 func number(count uint) uint32 { return backend.FirstCount() + uint32(count) }
 
 type outbox struct {

@@ -70,6 +70,8 @@ type queue struct {
 	next  uint32
 }
 
+func (q *queue) Move(slots backend.Slots) { q.slots = slots }
+
 func (q *queue) Send(signature uint64, bytes int) {
 	// With a slot free there is room, unless the link has reported that it is broken.
 	if m := (transport.Message{Signature: signature, Bytes: bytes}); q.link.Reserve(&m) != nil {
