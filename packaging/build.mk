@@ -7,6 +7,8 @@ DIST_NAME = shoal-$(VERSION)-linux-$(shell go env GOARCH)
 KERNELS ?= usual
 KERNEL_DIR ?= build/lib/shoal-kernels
 PYTHON ?= python3
+# Pythons for whose PyTorch the wheel carries the backend, compiled.
+TORCH_PYTHONS ?=
 
 .PHONY: install kernels dist wheel
 
@@ -31,4 +33,7 @@ dist: kernels
 	rm -rf "$(DIST_DIR)/$(DIST_NAME)"
 
 wheel: kernels
-	SHOAL_KERNEL_DIR="$(KERNEL_DIR)" $(PYTHON) -m pip wheel --no-deps --wheel-dir "$(DIST_DIR)" .
+	$(if $(TORCH_PYTHONS),rm -rf build/lib/extensions)
+	for python in $(TORCH_PYTHONS); do PYTHONPATH=python $$python -m shoal.torch || exit; done
+	SHOAL_KERNEL_DIR="$(KERNEL_DIR)" SHOAL_CARRY_EXTENSIONS="$(TORCH_PYTHONS)" \
+		$(PYTHON) -m pip wheel --no-deps --wheel-dir "$(DIST_DIR)" .

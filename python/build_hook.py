@@ -20,13 +20,15 @@ class MakeHook(BuildHookInterface):  # type: ignore[misc]
             return  # the package then uses the checkout's build folder
 
         build = Path(self.root, "build")
-        for file in [build / "bin/shoal", *build.glob("lib/*.so*")]:
+        # make wheel sets the variables.
+        extensions = build.glob("lib/extensions/*.so") if os.environ.get("SHOAL_CARRY_EXTENSIONS") else ()
+        for file in [build / "bin/shoal", *build.glob("lib/*.so*"), *extensions]:
             if not file.name.startswith("libshoal-mpi"):  # it fits only the MPI that it was built for
                 build_data["force_include"][str(file)] = f"shoal/{file.relative_to(build)}"
-        kernels = Path(self.root, os.environ.get("SHOAL_KERNEL_DIR", "build/lib/shoal-kernels"))  # see make wheel
+        kernels = Path(self.root, os.environ.get("SHOAL_KERNEL_DIR", "build/lib/shoal-kernels"))
         for file in kernels.glob("*/*"):
             build_data["force_include"][str(file)] = f"shoal/lib/shoal-kernels/{file.relative_to(kernels)}"
-        # The PyTorch modules are compiled where they are used.
+        # For any other PyTorch, the modules are compiled where they are used.
         frontend = Path(self.root, "frontend")
         for file in [frontend / "core/core.h", *frontend.glob("torch*/**/*.h"), *frontend.glob("torch*/**/*.cc")]:
             if "testdata" not in file.relative_to(frontend).parts:
