@@ -14,6 +14,10 @@ import (
 //
 // The zero Group is empty and ready, as is one that has been run. It is for one goroutine at a time.
 type Group struct {
+	// Fused lets a GPU run up to 32 short collectives as one launch, with the same results. It asks what NCCL's groups
+	// ask: every rank sets it and has the same collectives in its group, and none of those uses another's output.
+	Fused bool
+
 	core comm.Group
 	// err is the first error of a call that tried to join.
 	err error
@@ -23,6 +27,7 @@ func (g *Group) inner() *comm.Group {
 	if g == nil {
 		return nil
 	}
+	g.core.Fused = g.Fused
 	return &g.core
 }
 

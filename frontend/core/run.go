@@ -11,7 +11,8 @@ import (
 	"github.com/shoal/shoal/internal/comm"
 )
 
-var groups = sync.Pool{New: func() any { return new(comm.Group) }}
+// NCCL's groups, and so PyTorch's, have the same collectives on every rank, in no order.
+var groups = sync.Pool{New: func() any { return &comm.Group{Fused: true} }}
 
 // together puts the calls in a group, and has launch make them.
 func together(ctx context.Context, calls []C.shoal_call, launch func(*comm.Group) error) error {

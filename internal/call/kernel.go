@@ -17,11 +17,13 @@ const (
 	PointToPoint
 	// CopyEngines is no kernel: the ranks copy from each other's windows, and their streams wait.
 	CopyEngines
+	// Grouped runs several calls of a group. The engine chooses it, after selection.
+	Grouped
 )
 
 var kernelNames = [...]string{
 	"interpreter", "interpreter-or-direct", "inline-one-shot", "inline-two-shot", "inline-exchange", "two-shot", "quantised",
-	"point-to-point", "copy-engines",
+	"point-to-point", "copy-engines", "group",
 }
 
 func (k Kernel) String() string { return kernelNames[k] }

@@ -23,6 +23,8 @@ const (
 	// Tagged marks a send or a receive on the host that is matched by its tag, and not by its order.
 	Tagged
 	asInt4
+	// FusedWithNext marks a collective on a GPU that shares its launch with the next one of its group.
+	FusedWithNext
 )
 
 // AnyRank is the peer of a tagged receive that takes any rank's message.
@@ -136,6 +138,9 @@ func (s Shape) String() string {
 		details = append(details, "compressed as "+s.Format().String())
 	} else if !s.IsTransfer() {
 		details = append(details, fmt.Sprintf("%v/%v", s.Algorithm, s.Protocol))
+	}
+	if s.Form&FusedWithNext != 0 {
+		details = append(details, "in a group with the next call")
 	}
 	return fmt.Sprintf("%v(%s)", s.Collective, strings.Join(details, ", "))
 }

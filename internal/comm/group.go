@@ -11,6 +11,8 @@ import (
 // Group collects calls, on any communicators, that then progress together. The zero Group is empty, as is one
 // that has been run. It is for one goroutine at a time.
 type Group struct {
+	// Fused lets short collectives on a GPU share launches. Every rank must then have the same ones in its group.
+	Fused   bool
 	batches []batch
 	handle  Handle
 }
@@ -71,6 +73,11 @@ func (g *Group) start(ctx context.Context, handle *Handle, async bool) error {
 	defer g.Reset()
 	if err := checkContext(ctx); err != nil {
 		return err
+	}
+	for i := 0; g.Fused && i < len(g.batches); i++ {
+		if b := &g.batches[i]; len(b.device) > 1 {
+			b.comm.parts.GPU.Fuse(b.device)
+		}
 	}
 	// On one stream, a communicator's kernel would wait for another's to finish.
 	apart := g.streamsOverlap()

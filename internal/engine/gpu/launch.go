@@ -25,6 +25,8 @@ type arguments struct {
 	few      kernels.FewTransfers
 	many     kernels.ManyTransfers
 	pending  []pendingTransfer
+	group    kernels.GroupArgs
+	fused    []call.Call
 	// waves counts a group's sends to each rank, and its receives. It is zero between groups.
 	waves [][2]int32
 }
@@ -105,13 +107,18 @@ func (e *Engine) launchTogether(calls []call.Call, o *order) error {
 		}
 	}
 	for i := range calls {
-		if c := &calls[i]; !c.IsTransfer() {
-			if err := e.launchCollective(c, o); err != nil {
-				return err
+		var err error
+		switch c := &calls[i]; {
+		case c.IsTransfer():
+		case c.Kernel == call.Grouped:
+			err = e.launchFused(c, o.stream)
+		default:
+			if err = e.launchCollective(c, o); err == nil {
+				err = e.followUp(c, o.stream)
 			}
-			if err := e.followUp(c, o.stream); err != nil {
-				return err
-			}
+		}
+		if err != nil {
+			return err
 		}
 	}
 	return e.chain(o.stream, transferStream)

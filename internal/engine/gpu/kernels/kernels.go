@@ -41,7 +41,7 @@ type Set struct {
 	collectives                   [numMaths]Collectives
 	FewTransfers, ManyTransfers   driver.Kernel
 	AwaitPeers, Probe, StoreWords driver.Kernel
-	Compress                      driver.Kernel
+	Compress, Group               driver.Kernel
 	Epilogues                     Epilogues
 }
 
@@ -66,7 +66,7 @@ func Modules() []driver.Module {
 	}
 	modules = append(modules,
 		driver.Module{Files: source, Main: "copies.cu", Kernels: []string{"few_transfers", "many_transfers", "await_peers", "probe", "store_words"}},
-		driver.Module{Files: source, Main: "compress.cu", Kernels: []string{"compress"}})
+		driver.Module{Files: source, Main: "compress.cu", Kernels: []string{"compress"}}, groupModule())
 	return append(modules, epilogueModules()...)
 }
 
@@ -102,6 +102,7 @@ func Load(device driver.Device, options driver.Options) (*Set, error) {
 	}
 	k := loaded[numMaths]
 	set := &Set{FewTransfers: k[0], ManyTransfers: k[1], AwaitPeers: k[2], Probe: k[3], StoreWords: k[4], Compress: loaded[numMaths+1][0]}
+	set.Group = loaded[numMaths+2][0]
 	set.Epilogues = newEpilogues(loaded[len(loaded)-epilogueModuleCount:])
 	for math, k := range loaded[:numMaths] {
 		set.collectives[math] = Collectives{

@@ -35,6 +35,7 @@ constexpr u32 kWrongSignature = 1;
 constexpr u32 kOverlappingCalls = 2;
 constexpr u32 kBadLayout = 3;
 constexpr u32 kUnequalOwnParts = 4;
+constexpr u32 kGroupCapacity = 32;
 constexpr u32 kTilePacks = 8;
 constexpr u32 kAwaitWord = 0;
 constexpr u32 kWriteWord = 1;
@@ -427,6 +428,42 @@ struct LaunchEnd {
   u32 collective;
 };
 static_assert(sizeof(LaunchEnd) == 104);
+
+struct Roles {
+  u8 targets;
+  u8 sources;
+  u8 readers;
+  u8 owners;
+};
+static_assert(sizeof(Roles) == 4);
+
+struct GroupedCall {
+  Packed shape;
+  u64 hash;
+  char* buffer[2];
+  u32 start;
+  u32 chunk_bytes;
+  u32 bytes;
+  Roles roles;
+  u8 pattern;
+  u8 type;
+  u8 op;
+  u8 divisor;
+  u32 root;
+};
+static_assert(sizeof(GroupedCall) == 64);
+
+struct GroupArgs {
+  Collective call;
+  u64 group_hash;
+  u32 count;
+  u32 stream_bytes;
+  u32 shots;
+  u32 padding;
+  u32 bytes_sent[8];
+  GroupedCall calls[32];
+};
+static_assert(sizeof(GroupArgs) == 2256);
 
 struct RemotePut {
   const char* src;

@@ -200,18 +200,22 @@ DEVICE void load_link(const Comm& comm, const Path* column, Session& s) {
 // Calls are numbered on the device, so that each replay of a graph is a new call.
 DEVICE u64 signature_of(const Collective& call, u64 number) { return call.hash + number * kNumberStride; }
 
-DEVICE void record_call(const Collective& call, u64 number) {
-  if (blockIdx.x != 0 || call.recorded) return;
-  Entry* entry = &call.comm.status->recorder[number % kRecorderLength];
-  store_flagged(entry, from_halves(number, call.shape.kind));
-  store_flagged(&entry->shape.count, from_halves(call.shape.count, signature_of(call, number)));
+DEVICE Entry* entry_of(const Comm& comm, u64 number) { return &comm.status->recorder[number % kRecorderLength]; }
+
+DEVICE void record_start(const Comm& comm, u64 number, const Packed& shape, u64 hash) {
+  Entry* entry = entry_of(comm, number);
+  store_flagged(entry, from_halves(number, shape.kind));
+  store_flagged(&entry->shape.count, from_halves(shape.count, hash + number * kNumberStride));
   store_flagged(&entry->started, from_halves(nanoseconds(), 0));
+}
+
+DEVICE void record_call(const Collective& call, u64 number) {
+  if (blockIdx.x == 0 && !call.recorded) record_start(call.comm, number, call.shape, call.hash);
 }
 
 // Block 0 speaks for the kernel.
 DEVICE void record_end(const Comm& comm, u64 number) {
-  if (blockIdx.x == 0 && threadIdx.x == 0)
-    store_relaxed(&comm.status->recorder[number % kRecorderLength].finished, nanoseconds());
+  if (blockIdx.x == 0 && threadIdx.x == 0) store_relaxed(&entry_of(comm, number)->finished, nanoseconds());
 }
 
 // Blocks that the call does not use must count it too. The block must have met since it read its count.

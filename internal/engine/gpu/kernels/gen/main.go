@@ -34,7 +34,7 @@ var constants = append([]constant{
 	{"Collective", k.InCollective}, {"Sending", k.InSend}, {"Receiving", k.InRecv}, {"AwaitingSignals", k.InWait},
 	{"WrongSignature", k.WrongSignature}, {"OverlappingCalls", k.OverlappingCalls}, {"BadLayout", k.BadLayout},
 	{"UnequalOwnParts", k.UnequalOwnParts},
-	{"TilePacks", k.TilePacks}, {"AwaitWord", driver.AwaitWord}, {"WriteWord", driver.WriteWord},
+	{"GroupCapacity", k.GroupCapacity}, {"TilePacks", k.TilePacks}, {"AwaitWord", driver.AwaitWord}, {"WriteWord", driver.WriteWord},
 	{"SendsEach", k.SendsEach}, {"KeepsEach", k.KeepsEach}, {"Reduces", k.Reduces}, {"FromRoot", k.FromRoot},
 	{"RingSlots", k.RingSlots}, {"RingSlotBytes", k.RingSlotBytes}, {"ReadInPlace", k.ReadInPlace}, {"Confirm", k.Confirm},
 	{"SlotPosted", k.SlotPosted}, {"SlotAnswered", k.SlotAnswered}, {"SlotRefused", k.SlotRefused}, {"Phases", k.Phases},
@@ -55,7 +55,7 @@ var (
 	}
 	others = []any{
 		k.Pause{}, k.Status{}, k.PlanLaunch{}, k.HostsArgs{}, k.InlineArgs{}, k.CompressArgs{}, k.FewTransfers{},
-		k.ManyTransfers{}, k.StoreArgs{}, k.ProbeArgs{}, k.LaunchEnd{},
+		k.ManyTransfers{}, k.StoreArgs{}, k.ProbeArgs{}, k.LaunchEnd{}, k.GroupArgs{},
 		k.Rings{}, k.RemoteState{}, k.RemotePuts{}, k.RemoteWaits{},
 		k.AccessState{}, k.FewAccesses{}, k.ManyAccesses{}, k.WordOps{}, k.ExpertArgs{},
 		k.InlineRowsArgs{}, k.TwoShotRowsArgs{}, k.FollowUpArgs{},
