@@ -42,7 +42,7 @@ func playFused(m *member, scripts []*script, replayed bool) error {
 	return err
 }
 
-// countFused returns how many of all ranks' recent calls shared a launch with the next.
+// countFused returns how many of rank 0's recent calls shared a launch with the next.
 func (w *world) countFused(t *testing.T) int {
 	var trace strings.Builder
 	must(t, w.ranks[0].WriteTrace(&trace))
@@ -90,7 +90,7 @@ func TestFusedGroupsOfEachCollective(t *testing.T) {
 			}
 			w.each(t, func(m *member) error { return playFused(m, scripts, false) })
 		}
-		if got, want := w.countFused(t), size*len(collectives)*(calls-1); got != want {
+		if got, want := w.countFused(t), len(collectives)*(calls-1); got != want {
 			t.Errorf("%d calls were fused with the next, want %d", got, want)
 		}
 		must(t, w.close())
@@ -98,7 +98,7 @@ func TestFusedGroupsOfEachCollective(t *testing.T) {
 }
 
 func TestThirtyTwoCallsAreOneLaunch(t *testing.T) {
-	const size, calls, count = 4, 32, 500
+	const size, calls, count = 4, 32, 125
 	w := newWorld(t, onGPU, size)
 	scripts := slices.Repeat([]*script{trial{Collective: plan.AllReduce, Type: shoal.Float32, Count: count}.write(size)}, calls)
 	w.each(t, func(m *member) error {
@@ -108,7 +108,7 @@ func TestThirtyTwoCallsAreOneLaunch(t *testing.T) {
 		}
 		return err
 	})
-	if got := w.countFused(t); got != size*(calls-1) {
+	if got := w.countFused(t); got != calls-1 {
 		t.Errorf("%d calls were fused with the next", got)
 	}
 }

@@ -145,20 +145,3 @@ func divideCompressed(s *conn.Sizes, c *call.Call) division {
 	slices := max(1, call.CeilDiv(share, length))
 	return division{sliceBytes: length * c.Type.Size(), slices: slices, blocks: min(blocks, slices), threads: s.Threads}
 }
-
-const (
-	// A send of up to narrowBytes has one block, and a longer one gives each block at least minTransferSlice.
-	narrowBytes      = 128 << 10
-	minTransferSlice = 64 << 10
-	transferGrain    = 4 << 10
-)
-
-// divideTransfer gives the same answer at both ends. A message that has one block is cut as the host engine cuts it.
-func divideTransfer(queue conn.Queue, bytes int) (blocks, sliceBytes int) {
-	if blocks = min(queue.Blocks, call.CeilDiv(bytes, minTransferSlice)); blocks <= 1 || bytes <= narrowBytes {
-		return 1, queue.SlotBytes
-	}
-	rounds := call.CeilDiv(bytes, blocks*queue.SlotBytes)
-	sliceBytes = min(queue.SlotBytes, call.RoundUp(call.CeilDiv(bytes, blocks*rounds), transferGrain))
-	return min(blocks, call.CeilDiv(bytes, sliceBytes)), sliceBytes
-}

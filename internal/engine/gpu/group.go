@@ -80,7 +80,7 @@ func markFused(run []*call.Call) {
 }
 
 // launchFused takes the calls that Fuse has marked one by one, and launches them with the last.
-func (e *Engine) launchFused(c *call.Call, stream driver.Stream) error {
+func (e *Engine) launchFused(c *call.Call, o *order) error {
 	if e.args.fused = append(e.args.fused, *c); c.Form&call.FusedWithNext != 0 {
 		return nil
 	}
@@ -96,13 +96,13 @@ func (e *Engine) launchFused(c *call.Call, stream driver.Stream) error {
 		SliceBytes: uint32(sliceBytes), Slices: uint32(call.CeilDiv(length, sliceBytes)),
 	}
 	args.SlotsAt, args.SlotBytes = uint32(slotsAt), uint32(slotBytes)
-	if blocks = min(blocks, int(args.Slices)); blocks > 1 && e.awaitsPeers(&calls[0]) {
-		if err := e.device.Launch(e.device.kernels.AwaitPeers, 1, e.sizes.Threads, kernels.Argument(&args.Collective), stream); err != nil {
+	if blocks = min(blocks, int(args.Slices)); blocks > 1 && e.awaitsPeers(&calls[0], o) {
+		if err := e.device.Launch(e.device.kernels.AwaitPeers, 1, e.sizes.Threads, kernels.Argument(&args.Collective), o.stream); err != nil {
 			return err
 		}
 		args.Recorded = 1
 	}
-	return e.device.Launch(e.device.kernels.Group, blocks, e.sizes.Threads, kernels.Argument(args), stream)
+	return e.device.Launch(e.device.kernels.Group, blocks, e.sizes.Threads, kernels.Argument(args), o.stream)
 }
 
 // takesTwoShots weighs the bytes that one shot adds against those that the links carry during another wait.

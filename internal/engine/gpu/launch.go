@@ -111,7 +111,7 @@ func (e *Engine) launchTogether(calls []call.Call, o *order) error {
 		switch c := &calls[i]; {
 		case c.IsTransfer():
 		case c.Kernel == call.Grouped:
-			err = e.launchFused(c, o.stream)
+			err = e.launchFused(c, o)
 		default:
 			if err = e.launchCollective(c, o); err == nil {
 				err = e.followUp(c, o.stream)

@@ -137,7 +137,7 @@ func (e *Engine) appendTransferNeeds(needs []conn.Need, c *call.Call) []conn.Nee
 	if need.Peer == e.rank {
 		return needs
 	}
-	blocks, _ := divideTransfer(e.sizes.Transfers[e.table.To(need.Peer)], c.PartBytes())
+	blocks, _ := e.divideTransfer(c)
 	for need.Block = blocks - 1; need.Block >= 0 && !e.table.Has(need); need.Block-- {
 		needs = append(needs, need)
 	}

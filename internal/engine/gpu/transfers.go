@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/shoal/shoal/internal/algo"
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/conn"
 	"github.com/shoal/shoal/internal/device/driver"
@@ -16,8 +17,28 @@ const (
 	// A receiver reads a registered send of minDirectSendBytes or more where it is. A shorter one goes through the
 	// slots, so that the sender need not wait for the receiver.
 	minDirectSendBytes = 1 << 20
-	maxLongWaits       = 2
+	// A group can shrink to one block for one long wait, and for up to maxLongWaits if as many of its transfers have over
+	// manyWaitsBytes, which repay the further launches.
+	maxLongWaits   = 2
+	manyWaitsBytes = 1 << 20
+
+	// A send of up to narrowBytes has one block, and a longer one gives each block at least minTransferSlice. A fabric is
+	// faster than one block, which copies for all peers in turn. So there the peers share narrowBytes, and slices are shorter.
+	narrowBytes      = 128 << 10
+	minTransferSlice = 64 << 10
+	mostFabricPeers  = 8
+	minFabricSlice   = 8 << 10
+	transferGrain    = 4 << 10
+	// A kernel makes a rank's copy to itself of up to maxOwnCopyBytes sooner than the driver would, if its other
+	// transfers are about as long, and so give it blocks enough.
+	maxOwnCopyBytes = 1 << 20
 )
+
+// ownCopy is a rank's send to itself and the receive that it meets.
+type ownCopy struct {
+	from, to driver.Ptr
+	bytes    int
+}
 
 type pendingTransfer struct {
 	kernels.Transfer
@@ -58,17 +79,23 @@ func checkSelfTransfers(calls []call.Call, rank int) error {
 }
 
 func (e *Engine) launchTransfers(calls []call.Call, stream driver.Stream) error {
+	pending := e.listTransfers(calls)
+	var own ownCopy
 	err := selfPairs(calls, e.rank, func(i, j int) error {
-		send, recv := &calls[i], &calls[j]
-		if send.Src.Bytes == 0 || send.Src.Device == recv.Dst.Device {
-			return nil
+		from, to, bytes := calls[i].Src.Device, calls[j].Dst.Device, calls[i].Src.Bytes
+		switch {
+		case bytes == 0 || from == to:
+		case own.bytes == 0 && len(pending) > 0 && bytes <= min(maxOwnCopyBytes, 2*pending[0].bytes+minFabricSlice):
+			own = ownCopy{from, to, bytes}
+		default:
+			return e.device.Copy(to, from, bytes, stream)
 		}
-		return e.device.Copy(recv.Dst.Device, send.Src.Device, send.Src.Bytes, stream)
+		return nil
 	})
-	for pending := e.listTransfers(calls); len(pending) > 0 && err == nil; {
+	for len(pending) > 0 && err == nil {
 		count, members := e.enrol(pending)
-		err = e.launchTurns(pending[:count], members, stream)
-		pending = pending[count:]
+		err = e.launchTurns(pending[:count], members, own, stream)
+		pending, own = pending[count:], ownCopy{}
 	}
 	return err
 }
@@ -137,8 +164,23 @@ func (e *Engine) enrol(pending []pendingTransfer) (count, members int) {
 	return len(pending), len(roster)
 }
 
+// divideTransfer gives the same answer at both ends. A message that has one block is cut as the host engine cuts it.
+func (e *Engine) divideTransfer(c *call.Call) (blocks, sliceBytes int) {
+	transport, bytes := e.table.To(int(c.Root)), c.PartBytes()
+	queue, narrow, least := e.sizes.Transfers[transport], narrowBytes, minTransferSlice
+	if transport == algo.Fabric && e.streamWaits == nil {
+		narrow, least = narrowBytes/min(e.width-1, mostFabricPeers), minFabricSlice
+	}
+	if blocks = min(queue.Blocks, call.CeilDiv(bytes, least)); blocks <= 1 || bytes <= narrow {
+		return 1, queue.SlotBytes
+	}
+	rounds := call.CeilDiv(bytes, blocks*queue.SlotBytes)
+	sliceBytes = min(queue.SlotBytes, call.RoundUp(call.CeilDiv(bytes, blocks*rounds), transferGrain))
+	return min(blocks, call.CeilDiv(bytes, sliceBytes)), sliceBytes
+}
+
 func (e *Engine) describeTransfer(c *call.Call) kernels.Transfer {
-	blocks, sliceBytes := divideTransfer(e.sizes.Transfers[e.table.To(int(c.Root))], c.PartBytes())
+	blocks, sliceBytes := e.divideTransfer(c)
 	t := kernels.Transfer{
 		Data: c.Src.Device, Signature: call.TransferSignature(c.Type, c.PartBytes()), Activity: kernels.InSend,
 		Blocks: uint16(blocks), SliceGrains: uint16(sliceBytes / kernels.SliceGrain), Row: kernels.Unregistered,
@@ -151,7 +193,7 @@ func (e *Engine) describeTransfer(c *call.Call) kernels.Transfer {
 	return t
 }
 
-func (e *Engine) launchTurns(pending []pendingTransfer, members int, stream driver.Stream) error {
+func (e *Engine) launchTurns(pending []pendingTransfer, members int, own ownCopy, stream driver.Stream) error {
 	many, few := &e.args.many, &e.args.few
 	kernel, args, all, list := e.device.kernels.ManyTransfers, kernels.Argument(many), &many.Transfers, many.List[:]
 	if len(pending) <= kernels.FewCapacity {
@@ -160,17 +202,20 @@ func (e *Engine) launchTurns(pending []pendingTransfer, members int, stream driv
 	}
 	all.Comm, all.Shifts, all.Count = e.comm(conn.Transfers), e.registry.Shifts(), uint32(len(pending))
 	all.Roster, all.Rank, all.Size, all.Members = e.table.Directory(), uint32(e.rank), uint32(members), uint32(members)
-	blocks, wide := 1, 0
+	all.OwnFrom, all.OwnTo, all.OwnBytes = own.from, own.to, uint32(own.bytes)
+	blocks, long := 1, 0
 	for i, t := range pending {
-		if list[i] = t.Transfer; t.Blocks > 1 {
-			blocks, wide = max(blocks, int(t.Blocks)), wide+1
-		}
+		list[i], blocks = t.Transfer, max(blocks, int(t.Blocks))
+		long += int(flag(t.bytes > manyWaitsBytes))
 	}
 	if e.streamWaits != nil {
 		return e.streamWaits.launchTransfers(kernel, all, args, blocks, longestQueue(pending), stream)
 	}
 	// Each further launch lets the call shrink to one block for one more long wait.
-	launches := 1 + min(wide, maxLongWaits)
+	launches := 1
+	if blocks > 1 {
+		launches += min(max(long, 1), maxLongWaits)
+	}
 	for i := range launches {
 		all.Launch = kernels.Launch{Pauses: e.state.pauses[conn.Transfers], First: flag(i == 0), Last: flag(i == launches-1)}
 		if err := e.device.Launch(kernel, blocks, e.sizes.Threads, args, stream); err != nil {

@@ -162,10 +162,12 @@ type Launch struct {
 // Transfers starts the argument of sends and receives. The Ranks of a block's table follow. Comm.Roster has a column for
 // every rank that is in use, unless all are on the machine.
 type Transfers struct {
-	Comm     `c:"comm"`
-	Launch   Launch
-	Shifts   driver.Ptr `c:"const u64*"`
-	Count, _ uint32
+	Comm   `c:"comm"`
+	Launch Launch
+	Shifts driver.Ptr `c:"const u64*"`
+	// The kernel also copies OwnBytes, which the rank sends to itself.
+	OwnFrom, OwnTo  driver.Ptr `c:"char*"`
+	OwnBytes, Count uint32
 }
 
 // FewTransfers is for a short list, since a launch takes longer the larger its argument is.

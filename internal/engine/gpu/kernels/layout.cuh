@@ -377,10 +377,12 @@ struct Transfers {
   Comm comm;
   Launch launch;
   const u64* shifts;
+  char* own_from;
+  char* own_to;
+  u32 own_bytes;
   u32 count;
-  u32 padding;
 };
-static_assert(sizeof(Transfers) == 112);
+static_assert(sizeof(Transfers) == 128);
 
 struct Transfer {
   char* data;
@@ -398,14 +400,14 @@ struct FewTransfers {
   u16 ranks[4];
   Transfer list[4];
 };
-static_assert(sizeof(FewTransfers) == 216);
+static_assert(sizeof(FewTransfers) == 232);
 
 struct ManyTransfers {
   Transfers all;
   u16 ranks[64];
   Transfer list[160];
 };
-static_assert(sizeof(ManyTransfers) == 4080);
+static_assert(sizeof(ManyTransfers) == 4096);
 
 struct StoreArgs {
   u64* to;

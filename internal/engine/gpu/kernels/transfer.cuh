@@ -23,6 +23,7 @@ struct Copy {
 struct TransferState {
   Session session;
   Copy copies[2][2 * kMaxMembers];  // those being made, and the next
+  Copy own;
 };
 
 DEVICE u64 length_of(const Transfer& transfer) { return transfer.signature << 8 >> 8; }
@@ -180,11 +181,18 @@ DEVICE void make_copies(const Copy* copies, u32 count) {
   }
 }
 
+// The blocks share a rank's send to itself equally.
+DEVICE Copy own_share(const Transfers& all) {
+  const u32 most = (all.own_bytes / gridDim.x / kRowBytes + 1) * kRowBytes, start = blockIdx.x * most;
+  return {{{all.own_from + start, kInput}, {all.own_to + start, kOutput}}, within(start, most, all.own_bytes)};
+}
+
 DEVICE void run_transfers(const Transfers& all, const u16* ranks, const Transfer* list, TransferState& state) {
   const Comm& comm = all.comm;
   const Launch& launch = all.launch;
   if (!open_launch(launch, comm, false)) return;
   if (threadIdx.x < comm.members) load_link(comm, column_of(comm, ranks[threadIdx.x]), state.session);
+  if (keeps_books()) state.own = own_share(all);
   if (sync_block_any(keeps_books() && !check_claim(comm, claim_block(comm)))) return;
 
   // A block copies for one peer after another. Each rank starts with another peer, which spreads the load over a
@@ -195,6 +203,7 @@ DEVICE void run_transfers(const Transfers& all, const u16* ranks, const Transfer
   Queue queue = {all, list, state.session.links[peer], peer, t % 2 == 0, serves ? 0 : all.count};
   serves && !launch.first ? queue.resume() : queue.seek();
 
+  if (launch.first) make_copies(&state.own, 1);  // while the first warp looks for its first slices
   Reserved copying = {};
   bool busy = false, leaving = false;
   for (u32 side = 0, idle = 0;; side ^= 1) {
