@@ -49,27 +49,31 @@ func (w *world) countFused(t *testing.T) int {
 	return strings.Count(trace.String(), fusedWithNext)
 }
 
+// playFusedGroup draws a group of calls that each have up to so many bytes over all ranks. Half of the groups are replayed.
+func (w *world) playFusedGroup(t *testing.T, rng *rand.Rand, calls, budget int) {
+	scripts, size := make([]*script, calls), len(w.ranks)
+	for i := range scripts {
+		tr := trial{Collective: collectives[rng.IntN(len(collectives))], Type: shoal.Type(rng.IntN(int(reduce.NumTypes)))}
+		if rng.IntN(2) == 0 {
+			tr.Type = shoal.Type(normTypes[rng.IntN(len(normTypes))])
+		}
+		if tr = complete(rng, tr, size, budget); rng.IntN(4) > 0 { // the others come between the launches
+			tr.Varying, tr.PreMultiply = false, false
+		}
+		scripts[i] = tr.write(size)
+	}
+	replayed := rng.IntN(2) == 0
+	w.each(t, func(m *member) error { return playFused(m, scripts, replayed) })
+}
+
 func TestFusedGroupsOfRandomCalls(t *testing.T) {
 	rng := rand.New(rand.NewPCG(25, 0))
 	t.Setenv("SHOAL_MAX_BLOCKS", "3")
 	for _, size := range []int{2, 3, 5, 8} {
 		w := newWorld(t, onGPU, size)
-		// The budgets give one shot, and two shots over several rounds.
-		for round, shape := range []struct{ calls, budget int }{{2, 1 << 10}, {40, 16 << 10}, {12, 4 << 20}} {
-			scripts := make([]*script, shape.calls)
-			for i := range scripts {
-				tr := trial{Collective: collectives[rng.IntN(len(collectives))], Type: shoal.Type(rng.IntN(int(reduce.NumTypes)))}
-				if rng.IntN(2) == 0 {
-					tr.Type = shoal.Type(normTypes[rng.IntN(len(normTypes))])
-				}
-				tr = complete(rng, tr, size, min(shape.budget, size<<18))
-				if rng.IntN(4) > 0 { // the others come between the launches
-					tr.Varying, tr.PreMultiply = false, false
-				}
-				scripts[i] = tr.write(size)
-			}
-			w.each(t, func(m *member) error { return playFused(m, scripts, round == size%3) })
-		}
+		w.playFusedGroup(t, rng, 2, 1<<10)
+		w.playFusedGroup(t, rng, 12, size<<18) // which takes two shots and several rounds
+		w.playFusedGroup(t, rng, 40, 16<<10)
 		if w.countFused(t) == 0 {
 			t.Errorf("%d ranks fused no call", size)
 		}

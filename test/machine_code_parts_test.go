@@ -131,6 +131,8 @@ func playEveryFamily(t *testing.T, size int) {
 		check, err := postAll(m, &group, []int{150_015, 0, 30, 31, 28, 15})
 		return errors.Join(err, group.Run(background), check(), m.passAround(150_014, 0))
 	})
+	w.playFusedGroup(t, rng, 32, 16<<10)
+	w.playFusedGroup(t, rng, 8, 1<<20)
 	for _, c := range compressibleCollectives {
 		for i := range len(compressions) * len(compressibleTypes) {
 			s := drawSqueeze(rng, c, 3000)

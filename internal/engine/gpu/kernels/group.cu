@@ -62,12 +62,13 @@ struct GroupedPack {
     Math math(Arithmetic{call.type, call.op});
 #pragma unroll 1
     for (u32 first = 0; first < size; first += kBatch) {
-      Pack terms[kBatch] = {};
+      Pack terms[kBatch];
+      for_each_of<kBatch>(~0u, [&](u32 i) { terms[i] = own; });
       const u32 batch = call.roles.sources >> first;
       for_each_of<kBatch>(batch, [&](u32 i) {
         if (first + i != rank) terms[i] = load_pack(state.from[first + i] + in_slot);
       });
-      for_each_of<kBatch>(batch, [&](u32 i) { math.add(first + i == rank ? own : terms[i], first + i == 0); });
+      for_each_of<kBatch>(batch, [&](u32 i) { math.add(terms[i], first + i == 0); });
     }
     return math.finish(call.divisor);
   }
