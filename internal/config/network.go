@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // The values of Config.Net. Any other is the name of a plugin's network, after namedNetwork.
@@ -33,6 +34,7 @@ type Networking struct {
 	PXNDisable      bool
 	Streams         int
 	SocketThreads   int // zero leaves the choice to Shoal
+	SocketIdleTime  time.Duration
 }
 
 // NamesPlugin reports whether Net is the name of a plugin's network.
@@ -90,6 +92,11 @@ var networkSettings = []setting{
 		name: "SHOAL_NSOCKS_PERTHREAD", aliases: []string{"NCCL_NSOCKS_PERTHREAD"}, unset: "`1`",
 		field: bind(count, func(c *Config) *int { return &c.Streams }),
 		help:  "The [TCP streams](hosts.md#tcp) that each of a GPU's blocks has to a peer. More than 4 count as 4, and if the ranks differ, the lowest number applies.",
+	},
+	{
+		name: "SHOAL_SOCKET_IDLE_TIME", initial: "10s",
+		field: bind(duration, func(c *Config) *time.Duration { return &c.SocketIdleTime }),
+		help:  "The time without data after which a process with many TCP connections [closes one](hosts.md#idle-connections) until it is needed again. `0` means never.",
 	},
 }
 

@@ -32,7 +32,7 @@ type Poller struct {
 	closed   bool
 }
 
-// New returns a poller, which takes no descriptor until it has one to watch.
+// New returns a poller, which holds a descriptor only while it has one to watch.
 func New() *Poller { return &Poller{epoll: -1, handlers: map[int]func(){}} }
 
 func (p *Poller) start() error {
@@ -53,7 +53,7 @@ func (p *Poller) start() error {
 	return nil
 }
 
-// Add registers a descriptor, unarmed. Handlers run one at a time, and may be called for no reason.
+// Add registers a descriptor, unarmed. Handlers may be called for no reason.
 func (p *Poller) Add(fd int, handler func()) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -67,6 +67,22 @@ func (p *Poller) Add(fd int, handler func()) error {
 	}
 	p.handlers[fd] = handler
 	return Explain("watch a descriptor", p.control(unix.EPOLL_CTL_ADD, fd, 0))
+}
+
+// Remove undoes Add, before the descriptor is closed. A handler that is already due may still be called.
+func (p *Poller) Remove(fd int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed || p.handlers[fd] == nil {
+		return
+	}
+	_ = p.control(unix.EPOLL_CTL_DEL, fd, 0) // as in Arm
+	if delete(p.handlers, fd); len(p.handlers) == 0 {
+		// Closing waits for a running handler, which may need a lock of the caller's.
+		file := p.file
+		p.file = nil
+		p.running.Go(func() { _ = file.Close() })
+	}
 }
 
 // Arm asks for one call of the handler, as soon as the descriptor has any of the events.
@@ -90,18 +106,19 @@ func (p *Poller) control(operation, fd int, events uint32) error {
 	return unix.EpollCtl(p.epoll, operation, fd, &unix.EpollEvent{Events: events | unix.EPOLLONESHOT, Fd: int32(fd)})
 }
 
-func (p *Poller) dispatch(uintptr) (done bool) {
+func (p *Poller) dispatch(epoll uintptr) (done bool) {
 	var events [32]unix.EpollEvent
 	for {
-		ready, err := unix.EpollWait(p.epoll, events[:], 0)
+		ready, err := unix.EpollWait(int(epoll), events[:], 0)
 		if ready <= 0 && !errors.Is(err, unix.EINTR) {
 			return false
 		}
 		for _, event := range events[:max(ready, 0)] {
 			p.mu.Lock()
 			handler := p.handlers[int(event.Fd)]
-			p.mu.Unlock()
-			handler()
+			if p.mu.Unlock(); handler != nil {
+				handler()
+			}
 		}
 		p.Interrupt()
 	}

@@ -5,8 +5,6 @@ import (
 	"net"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/shoal/shoal/internal/bootstrap/wire"
 	"github.com/shoal/shoal/internal/net/poll"
 )
@@ -23,7 +21,7 @@ func (l *Link) partingTag() uint64 { return l.tag + 1 }
 
 func (l *Link) connect() {
 	t := l.transport
-	if l.dials() {
+	if t.enrol(l); l.dials() {
 		if conn, err := t.Group.Dial(t.open, l.peer, l.tag); err == nil {
 			l.adopt(conn, false)
 		} else {
@@ -75,31 +73,36 @@ func (l *Link) fail(err error) {
 	l.broken(err)
 }
 
-// adopt takes the socket away from the Go runtime, whose poller would wake a thread for every packet.
 func (l *Link) adopt(conn net.Conn, parting bool) {
 	l.name.Store(new(wire.NameOf(conn)))
-	socket, err := duplicate(conn)
-	_ = conn.Close() // the duplicate keeps the stream open
-	if err == nil {
-		err = l.install(socket, conn.LocalAddr().Network() == "unix", parting)
+	var err error
+	l.mu.Lock()
+	if parting || !l.parting { // or else its end sends the peer to the parting stream
+		err = l.install(conn)
 	}
+	l.mu.Unlock()
+	_ = conn.Close() // the duplicate keeps the stream open
 	if err != nil {
 		l.fail(poll.Explain("keep a connection", err))
 	}
 	l.transport.Poller.Interrupt()
 }
 
-func (l *Link) install(socket int, local, parting bool) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.stopped || l.parting && !parting {
-		return unix.Close(socket) // which sends the peer to the parting stream
+// install takes a duplicate of the socket, since the Go runtime's poller would wake a thread for every packet of the
+// original. It needs the lock.
+func (l *Link) install(conn net.Conn) error {
+	if l.stopped {
+		return nil
+	}
+	socket, err := duplicate(conn)
+	if err != nil {
+		return err
 	}
 	l.sockets = append(l.sockets, socket)
 	if err := l.transport.Poller.Add(socket, l.serve); err != nil {
 		return err
 	}
-	l.socket, l.local, l.interest = socket, local, 0
+	l.socket, l.phase, l.local, l.interest = socket, open, conn.LocalAddr().Network() == "unix", 0
 	l.readable.Store(int32(socket))
 	l.write()
 	return nil

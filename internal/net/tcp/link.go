@@ -27,15 +27,23 @@ type Link struct {
 	in      frame.Decoder
 	heard   bool // the peer has sent something
 	listed  bool // in Transport.backlogged
-	// readable is the socket, or noSocket before it is connected and after it has ended.
+	// readable is the socket while it is open and has not ended, and otherwise noSocket. Whoever reads it holds reading,
+	// which comes after mu.
 	readable atomic.Int32
+	reading  sync.Mutex
+	// These count bytes over all of the link's connections.
+	sent, received atomic.Uint64
+	idleness
 
-	mu       sync.Mutex
-	socket   int
-	sockets  []int // all that the link has had
-	local    bool  // the socket is a Unix socket
-	interest uint32
-	out      backlog
+	mu    sync.Mutex
+	phase phase
+	// generation counts the connections that were closed while idle.
+	generation uint64
+	socket     int
+	sockets    []int // all that have yet to be closed
+	local      bool  // the socket is a Unix socket
+	interest   uint32
+	out        backlog
 	// parting says that this rank has dialled out of turn, and mute that writes have failed.
 	parting, mute, stopped bool
 }
@@ -74,7 +82,7 @@ func (l *Link) broken(cause error) {
 
 // watch needs the lock.
 func (l *Link) watch(events uint32) {
-	if l.socket != noSocket && l.interest&events != events {
+	if l.phase == open && l.interest&events != events {
 		l.interest |= events
 		l.transport.Poller.Arm(l.socket, l.interest)
 	}

@@ -114,7 +114,7 @@ func (in *inbox) Receive(released uint32) (header frame.Header, ok bool) {
 	}
 	header, err := frame.Parse(in.header[:], in.slots.Room(next))
 	if err != nil {
-		l.stopReading(l.readable.Load(), err)
+		l.stopReading(err)
 	}
 	if err != nil || !in.fill(l, bytesAt(in.slots.At(next), header.Bytes), frame.HeaderBytes) {
 		return header, false

@@ -54,7 +54,7 @@ func (l *Link) header(guess int) (header frame.Header, ok bool) {
 	for l.ready() {
 		header, ok, err := l.in.Header()
 		if err != nil {
-			l.stopReading(l.readable.Load(), err)
+			l.stopReading(err)
 		}
 		if ok || err != nil || !l.fill(guess) {
 			return header, ok
@@ -79,29 +79,35 @@ func (l *Link) fill(guess int) bool {
 }
 
 func (l *Link) read(room []byte) int {
-	socket := l.readable.Load()
-	if socket == noSocket {
+	if l.readable.Load() == noSocket {
 		return 0
 	}
-	bytes, errno := receive(int(socket), room)
+	bytes, errno := 0, unix.EAGAIN
+	l.reading.Lock()
+	if socket := l.readable.Load(); socket != noSocket {
+		bytes, errno = receive(int(socket), room)
+	}
+	if bytes > 0 {
+		l.received.Add(uint64(bytes))
+	}
+	l.reading.Unlock()
 	switch {
 	case bytes > 0:
 		l.heard = true
 	case errno == 0:
-		l.stopReading(socket, io.EOF)
+		l.stopReading(io.EOF)
 	case errno != unix.EAGAIN && errno != unix.EINTR:
-		l.stopReading(socket, errno)
+		l.stopReading(errno)
 	case l.transport.drowsy.Load():
 		l.watchForData()
 	}
 	return bytes
 }
 
-func (l *Link) stopReading(socket int32, cause error) {
-	if socket == noSocket {
+func (l *Link) stopReading(cause error) {
+	if l.readable.Swap(noSocket) == noSocket {
 		return
 	}
-	l.readable.Store(noSocket)
 	if t := l.transport; l.dials() && !l.heard {
 		l.heard = true // so that a parting stream is looked for only once
 		t.connecting.Go(func() { l.acceptParting(cause) })

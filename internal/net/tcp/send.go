@@ -101,10 +101,12 @@ func (l *Link) write() {
 
 // transmit needs the lock, and returns how many bytes the socket took.
 func (l *Link) transmit(head, tail []byte) int {
-	if l.socket == noSocket || l.mute {
+	if l.phase != open || l.mute {
+		l.reopen()
 		return 0
 	}
 	sent, errno := send(l.socket, head, tail)
+	l.sent.Add(uint64(sent))
 	if errno != 0 && errno != unix.EAGAIN && errno != unix.EINTR {
 		l.mute = true
 		l.broken(errno)
@@ -121,8 +123,10 @@ func (l *Link) settle() bool {
 	switch {
 	case l.mute:
 		return true
-	case l.socket == noSocket && l.out.length() > 0:
+	case l.phase == unconnected && l.out.length() > 0:
 		l.part()
+		return false
+	case l.phase == frozen, l.phase == reopening:
 		return false
 	case l.readable.Load() == noSocket:
 		return true

@@ -1,7 +1,7 @@
 // Package tcp carries frames over the bootstrap's authenticated streams, one for each peer and channel.
 //
 // The goroutine that polls a link makes its system calls. Others only make connections, and write
-// what a socket had no room for.
+// what a socket had no room for. A process with many idle connections closes them, until they are needed again.
 package tcp
 
 import (
@@ -38,6 +38,15 @@ type Transport struct {
 	waste []byte
 	bytes atomic.Int64
 
+	// tables guards byName, which has the links that have begun to connect.
+	tables sync.Mutex
+	byName map[linkName]*Link
+	// These belong to the survey. No link has moved a byte for idleTicks.
+	idle      []*Link
+	idleTicks int
+	// closing says that a goroutine is proposing to close some.
+	closing atomic.Bool
+
 	open       context.Context
 	cancel     context.CancelFunc
 	connecting sync.WaitGroup
@@ -46,7 +55,7 @@ type Transport struct {
 // New returns a transport with no connections. The context must have a deadline, however distant, or
 // the group would give up on a peer that is merely late.
 func New(ctx context.Context, options backend.Options) *Transport {
-	t := &Transport{Options: options, Streams: 1, streams: map[[2]int][]*Link{}}
+	t := &Transport{Options: options, Streams: 1, streams: map[[2]int][]*Link{}, byName: map[linkName]*Link{}}
 	t.open, t.cancel = context.WithCancel(ctx)
 	return t
 }
