@@ -125,7 +125,7 @@ func blameTheLastRank(m *member) error {
 // hostsPatience allows for hundreds of ranks on a few busy processors.
 const hostsPatience = 5 * time.Minute
 
-func runOnHosts(t *testing.T, hosts []map[int]engine, env ...string) {
+func runOnHosts(t *testing.T, hosts []map[int]engine, env ...string) (log string) {
 	t.Setenv("SHOAL_SOCKET_IFNAME", "=lo")
 	orders := hostOrders{}
 	var err error
@@ -143,7 +143,9 @@ func runOnHosts(t *testing.T, hosts []map[int]engine, env ...string) {
 	}
 	for _, p := range processes {
 		p.finishWithin(hostsPatience)
+		log += p.stderr.String()
 	}
+	return log
 }
 
 func TestGPUsOnTwoHosts(t *testing.T) {

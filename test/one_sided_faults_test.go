@@ -419,3 +419,14 @@ func TestOneSidedLeaksNothing(t *testing.T) {
 		}
 	})
 }
+
+// The adapter would read this source itself, over a connection that can no longer be made.
+func TestOneSidedPutInPlaceToARankThatHasGone(t *testing.T) {
+	t.Setenv("SHOAL_TIMEOUT", "20s")
+	const length = 200_000
+	w, _ := gpusWithAdapters(t, 12, 2, driver.GPUDirect{PeerMemory: true}, "MEMORY_KINDS=3")
+	windows, guarded := w.openUneven(t, length)
+	origin := w.ranks[0]
+	must(t, w.ranks[1].Close())
+	must(t, errors.Join(windows[0].Put(background, guarded[0].Sub(0, length), 1, 0), origin.Err()))
+}

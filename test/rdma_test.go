@@ -70,6 +70,7 @@ func TestRDMA(t *testing.T) {
 	t.Run("Collectives", testCollectivesOverRDMA)
 	t.Run("Puts", testPutsOverRDMA)
 	t.Run("LeaksNothing", TestNetworkLeaksNothing)
+	t.Run("Rests", func(t *testing.T) { runIdleJob(t, "verbs", "host", 12) })
 	t.Run("Faults", testRDMAFaults)
 	t.Run("UCX", testUCXOverRDMA)
 }

@@ -176,7 +176,8 @@ func (a *Agent) StartFromDevice(p *Put) (started, known bool) {
 	}
 	defer a.mu.Unlock()
 	window, o := a.exposureOf(p.Src, p.Bytes, true), a.originTo(p.Peer)
-	if window == nil || o == nil {
+	// The connection to a peer that has left would never say. Start deals with such a peer.
+	if window == nil || o == nil || hasLeft(a.Group, p.Peer) {
 		return false, true
 	}
 	if started, known = o.openLane().reaches(a, window); started {

@@ -110,8 +110,8 @@ func (h *Host) Advance() bool { return false }
 const (
 	// lookTime is how soon the agent's goroutine takes over from a waiter that has stopped polling.
 	lookTime = time.Millisecond
-	// sleepTime only bounds the damage of news that was missed.
-	sleepTime = 100 * time.Millisecond
+	// A sleep's limit only bounds the damage of news that was missed. It doubles while there is none.
+	firstSleep, longestSleep = 100 * time.Millisecond, time.Minute
 )
 
 // Serve starts the goroutine that makes the agent's passes while no waiter does.
@@ -120,18 +120,21 @@ func (h *Host) Serve(a *Agent) {
 	a.running.Go(func() {
 		timer := time.NewTimer(lookTime)
 		defer timer.Stop()
-		for a.open.Err() == nil && a.Monitor.Err() == nil {
+		for limit := firstSleep; a.open.Err() == nil && a.Monitor.Err() == nil; {
 			switch {
 			case h.polled.Swap(false):
+				limit = firstSleep
 				timer.Reset(lookTime)
 				select {
 				case <-timer.C:
 				case <-h.yielded:
 				}
 			case a.Pass(true):
+				limit = firstSleep
 				h.News()
 			default:
-				a.Network.Sleep(sleepTime)
+				a.Network.Sleep(limit)
+				limit = min(2*limit, longestSleep)
 			}
 		}
 	})

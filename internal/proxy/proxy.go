@@ -25,6 +25,7 @@ import (
 	"github.com/shoal/shoal/internal/mem"
 	"github.com/shoal/shoal/internal/memory"
 	"github.com/shoal/shoal/internal/net"
+	"github.com/shoal/shoal/internal/net/backend"
 )
 
 const (
@@ -84,9 +85,6 @@ func New(options Options) (*Proxy, error) {
 	p.directLabel = p.label + " GDRDMA"
 	p.direct.Store(p.placement.receives)
 	p.findRails()
-	if !p.Network.Plugin() { // which connects and moves data only while this thread calls it
-		p.unneeded = p.hasNothingToServe
-	}
 	traits := p.Network.Traits()
 	if traits.Parallel {
 		p.threads = threadsFor(p.Config.SocketThreads, p.Network.Processors())
@@ -213,13 +211,20 @@ func (p *Proxy) attach(routes []Route, queues []queue) {
 	}
 }
 
-// RestWhile lets the proxy sleep for long while settled says that no kernel is queued or running, and that none can start
-// without Rouse. That function must neither block nor call the driver.
+// RestWhile spares the proxy frequent looks at the flags while settled says that no kernel is queued or running, and
+// that none can start without Rouse. That function must neither block nor call the driver.
 func (p *Proxy) RestWhile(settled func() bool) { p.settled.Store(&settled) }
 
-func (p *Proxy) hasNothingToServe() bool {
-	settled := p.settled.Load()
-	return settled != nil && (*settled)() && !slices.ContainsFunc(*p.relays.Load(), (*relay).due)
+func (p *Proxy) asked() bool { return slices.ContainsFunc(*p.relays.Load(), (*relay).due) }
+
+func (p *Proxy) load() load {
+	if driven, is := p.Network.Queues.(backend.Driven); is && driven.NeedsFlush() || p.asked() {
+		return underWay
+	}
+	if settled := p.settled.Load(); settled != nil && (*settled)() {
+		return announced
+	}
+	return unannounced
 }
 
 // Start starts the threads. They end at Stop, or when the communicator fails.

@@ -136,7 +136,7 @@ func (p *Proxy) lead() {
 
 func (p *Proxy) serveUntilEnd() {
 	s := server{Proxy: p}
-	p.pace(p.spinner(), p.ended, func(naps, sleeps bool) bool {
+	p.pace(p.spinner(), p, func(naps, sleeps bool) bool {
 		width := scanWidth
 		if naps {
 			width = len(*p.relays.Load())

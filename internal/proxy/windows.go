@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"unsafe"
@@ -52,8 +53,8 @@ type Windows struct {
 	busy    [kernels.RingSlots]bool
 	traffic map[int]uint64
 
-	stopping atomic.Bool
-	running  sync.WaitGroup
+	launched, stopping atomic.Bool
+	running            sync.WaitGroup
 }
 
 // NewWindows takes over the network, unless it fails. It makes the agent, and gives it its Sink.
@@ -86,7 +87,7 @@ func NewWindows(heap *mem.Heap, options onesided.Options) (*Windows, error) {
 	if !options.Network.Traits().CallsDriver {
 		w.placement = (&Options{Heap: heap, Config: options.Config, Network: options.Network}).place()
 	}
-	w.network, w.dormant, options.Sink = options.Network, true, &w.sink
+	w.network, options.Sink = options.Network, &w.sink
 	w.Agent = onesided.NewAgent(options)
 	w.Agent.Expose(onesided.HostExposure(outgoingNumber, onHost, ringBytes))
 	return w, nil
@@ -95,15 +96,41 @@ func NewWindows(heap *mem.Heap, options onesided.Options) (*Windows, error) {
 // Start starts the threads. They end at Stop, or when the communicator fails. Deliver must launch the kernel of that name,
 // and may block.
 func (w *Windows) Start(deliver func()) {
-	ended := func() bool { return w.stopping.Load() || w.Agent.Monitor.Err() != nil }
 	w.running.Go(func() {
-		w.pace(poll.Spinner{Crowded: w.network.Processors() <= 2}, ended, func(_, sleeps bool) bool {
+		w.pace(poll.Spinner{Crowded: w.network.Processors() <= 2}, w, func(_, sleeps bool) bool {
 			moved := w.serveCommands()
 			return w.Agent.Pass(sleeps && !moved) || moved
 		})
 		w.sink.announce() // so that the other goroutine sees the end
 	})
-	w.running.Go(func() { w.sink.keepDelivering(ended, deliver) })
+	w.running.Go(func() { w.sink.keepDelivering(w.ended, deliver) })
+}
+
+// Rouse says that a kernel has been launched, or captured in a graph.
+func (w *Windows) Rouse() {
+	if !w.launched.Load() {
+		w.launched.Store(true)
+	}
+	w.pacer.Rouse()
+}
+
+func (w *Windows) ended() bool { return w.stopping.Load() || w.Agent.Monitor.Err() != nil }
+
+func (w *Windows) asked() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.posted() || slices.Contains(w.busy[:], true)
+}
+
+// load leaves out what the agent has under way, since the network announces its progress.
+func (w *Windows) load() load {
+	switch {
+	case w.asked() || w.Delivering():
+		return underWay
+	case w.launched.Load():
+		return unannounced
+	}
+	return announced
 }
 
 // Stop returns when the threads have ended.
@@ -159,7 +186,11 @@ func (w *Windows) Withdraw(ctx context.Context, number int) error {
 func (w *Windows) Delivering() bool { return w.rings.Delivered.Load() != w.rings.Posted.Load() }
 
 // Collect gives the agent what finished kernels have posted.
-func (w *Windows) Collect() { w.serveCommands() }
+func (w *Windows) Collect() {
+	if w.serveCommands() {
+		w.pacer.Rouse()
+	}
+}
 
 // CellOf returns where the kernels count a peer's signals.
 func (w *Windows) CellOf(peer, counter int) (uint32, error) { return w.sink.cellOf(peer, counter) }
@@ -184,12 +215,17 @@ func (w *Windows) serveCommands() (moved bool) {
 	return moved
 }
 
+// posted reports whether a kernel has left the next command. It needs the lock.
+func (w *Windows) posted() bool {
+	return w.rings.Commands[w.next%kernels.RingSlots].Turn.Load() == w.next*kernels.Phases+kernels.SlotPosted
+}
+
 func (w *Windows) startCommand() (started bool) {
-	slot := w.next % kernels.RingSlots
-	command, p := &w.rings.Commands[slot], &w.puts[slot]
-	if command.Turn.Load() != w.next*kernels.Phases+kernels.SlotPosted {
+	if !w.posted() {
 		return false
 	}
+	slot := w.next % kernels.RingSlots
+	command, p := &w.rings.Commands[slot], &w.puts[slot]
 	c := &command.Put
 	p.Peer, p.Window, p.Offset, p.Bytes, p.Counter = int(c.Peer), int(c.Window), int(c.Offset), int(c.Bytes), int(c.Signal)+onesided.NoCounter
 	p.Src, p.OnDevice, p.Confirm = w.outgoing+uintptr(slot)*kernels.RingSlotBytes, false, c.Flags&kernels.Confirm != 0
@@ -211,7 +247,7 @@ func (w *Windows) startCommand() (started bool) {
 
 // AddTraffic adds the bytes that have been put to each peer.
 func (w *Windows) AddTraffic(byPeer []uint64) {
-	w.serveCommands()
+	w.Collect()
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for peer, bytes := range w.traffic {

@@ -51,9 +51,10 @@ type Network interface {
 
 // Sleeper is the part of a Network that can wake a goroutine. Without it, an idle one has to poll.
 type Sleeper interface {
-	// Arm returns a descriptor that becomes readable at the next completion or event. Test every request once more
-	// before waiting for it, and call Arm again afterwards.
-	Arm() (fd int, err error)
+	// Arm asks for one call of wake, from any goroutine, at the next completion or event, or when Check may find a
+	// fault. Test every request once more before waiting for that, and call Arm again afterwards. Wake must not block,
+	// and must be the same every time.
+	Arm(wake func()) error
 }
 
 // Handle names a listener.

@@ -73,6 +73,12 @@ type Railed interface {
 	SendThrough(adapterFor func(peer int) int)
 }
 
+// Driven is a backend that may move data only during the proxy's calls of Flush.
+type Driven interface {
+	// NeedsFlush reports whether those must go on. When that becomes true, the poller is interrupted.
+	NeedsFlush() bool
+}
+
 // Backend is used by one goroutine at a time, apart from its Queues and Bytes.
 type Backend interface {
 	Queues

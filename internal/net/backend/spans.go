@@ -22,6 +22,7 @@ type Span struct {
 type Registrar interface {
 	// Register reports an error, and true, if the adapter will not take the memory. The queue goes on working.
 	Register(memory *Exposed) (answered bool, refusal error)
-	// Deregister may follow when no message uses the memory, or without Register.
+	// Deregister may follow when no message uses the memory, or without Register. If one does, as after its peer has
+	// left, the queue stops for good.
 	Deregister(memory *Exposed) (done bool)
 }

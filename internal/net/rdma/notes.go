@@ -16,7 +16,8 @@ import (
 //	   |<-- offer, with the handle -|
 //	Connect                          Accept
 //
-// Each note travels on one of the bootstrap's authenticated streams.
+// Each note travels on one of the bootstrap's authenticated streams. A sender that cannot close repeats its wish, since
+// a plugin may complete a send only while the receiver's pump is awake.
 type note struct {
 	From, Channel, Generation uint32
 	Offers                    bool
@@ -72,9 +73,11 @@ func (t *Transport) readNote(conn net.Conn) {
 		out := t.outbox(k)
 		out.handle.CompareAndSwap(nil, &n.Handle)
 		t.prod(out)
-	} else if in := t.inbox(k); t.Proxied {
-		t.prod(in)
-	} else {
+		return
+	}
+	in := t.inbox(k)
+	if !t.Proxied {
 		t.attachOwn(in)
 	}
+	t.prod(in)
 }

@@ -2,6 +2,7 @@ package rdma
 
 import (
 	"sync/atomic"
+	"time"
 
 	"github.com/shoal/shoal/internal/net/adapter"
 	"github.com/shoal/shoal/internal/net/backend"
@@ -18,6 +19,8 @@ type outbox struct {
 
 	wished bool
 	sender adapter.Sender
+	// reminded belongs to Settle.
+	reminded time.Time
 }
 
 func (t *Transport) outbox(k key) *outbox {
@@ -65,7 +68,18 @@ func (o *outbox) Sent() uint32 {
 	return o.sent.Load()
 }
 
-func (o *outbox) settle() bool { return o.Sent() == o.queued.Load() || o.broken.Load() }
+func (o *outbox) settle() bool {
+	switch {
+	case o.Sent() == o.queued.Load() || o.broken.Load():
+		return true
+	case o.reminded.IsZero():
+		o.reminded = time.Now()
+	case o.t.oneThread && time.Since(o.reminded) > lastSweeps*sweepTime && !o.peerHasLeft():
+		o.reminded = time.Now()
+		o.t.post(&o.end, note{})
+	}
+	return false
+}
 
 func (o *outbox) needs() need {
 	switch {

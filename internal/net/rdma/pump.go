@@ -16,6 +16,8 @@ const (
 	tickTime    = time.Millisecond
 	// sweepTime is how often the adapter is checked, and the queues for which nobody waits are served.
 	sweepTime = 20 * time.Millisecond
+	// The pump sleeps until it is stirred once so many sweeps in a row have found no work.
+	lastSweeps = 25
 	// lingerPasses keeps an idle queue listed, since it tends to be needed again.
 	lingerPasses = 256
 )
@@ -35,7 +37,7 @@ type pump struct {
 	swept   time.Time
 	failed  bool
 	sleeper adapter.Sleeper // may be nil
-	watched int             // the descriptor that the poller has, or zero
+	wake    func()
 }
 
 // drive follows a poll by the rank. Changed says that the queue has new work.
@@ -72,11 +74,21 @@ func (t *Transport) prod(q queue) {
 }
 
 func (t *Transport) stir() {
+	t.keepSweeping()
 	select {
 	case t.wake <- struct{}{}:
 	default:
 	}
 }
+
+func (t *Transport) keepSweeping() {
+	if t.sweepsLeft.Load() != lastSweeps {
+		t.sweepsLeft.Store(lastSweeps)
+	}
+}
+
+// NeedsFlush implements backend.Driven. It leaves out completions: the proxy knows which of those a kernel waits for.
+func (t *Transport) NeedsFlush() bool { return t.lent.Load() && t.sweepsLeft.Load() > 0 }
 
 func (t *Transport) rouse() {
 	if t.drowsy.Load() {
@@ -137,11 +149,13 @@ func (t *Transport) serve() {
 			continue
 		case !dozes:
 			timer.Reset(tickTime)
-		case most == nothing || most == completion && armed:
-			timer.Reset(sweepTime)
-		default:
+		case most == retry || most == completion && !armed:
 			timer.Reset(nap)
 			nap = min(2*nap, tickTime)
+		case t.sweepsLeft.Load() > 0:
+			timer.Reset(sweepTime)
+		default:
+			timer.Stop()
 		}
 		select {
 		case <-t.wake:
@@ -162,16 +176,10 @@ func (t *Transport) arm() bool {
 	if p.sleeper == nil || p.failed {
 		return false
 	}
-	fd, err := p.sleeper.Arm()
-	if err == nil && fd != p.watched {
-		p.watched = fd
-		err = t.Poller.Add(fd, t.stir)
-	}
-	if err != nil {
+	if err := p.sleeper.Arm(p.wake); err != nil {
 		t.failAdapter(err)
 		return false
 	}
-	t.Poller.Arm(fd, poll.Readable)
 	return true
 }
 
@@ -212,6 +220,9 @@ func (t *Transport) pass() (moved bool, most need) {
 	if p.active = kept; moved {
 		t.Poller.Interrupt()
 	}
+	if moved || most == retry {
+		t.keepSweeping()
+	}
 	return moved, most
 }
 
@@ -227,6 +238,8 @@ func (t *Transport) sweep() (moved bool) {
 			t.list(q)
 		}
 	}
-	t.pump.swept = time.Now()
+	if t.pump.swept = time.Now(); t.sweepsLeft.Load() > 0 {
+		t.sweepsLeft.Add(-1)
+	}
 	return moved
 }

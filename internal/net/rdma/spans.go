@@ -73,6 +73,7 @@ func (e *end) doChores() (moved bool) {
 		switch {
 		case r.unwanted:
 			delete(all.byMemory, m)
+			e.abandonFramesIn(m)
 			e.check(e.conn.Deregister(r.region))
 		case !r.answered:
 			r.region, r.refusal = e.conn.Register(m.Memory)
@@ -80,6 +81,17 @@ func (e *end) doChores() (moved bool) {
 		}
 	}
 	return true
+}
+
+// abandonFramesIn ends a connection whose peer has left requests open on the memory. A plugin might touch it in any later
+// call.
+func (e *end) abandonFramesIn(m *backend.Exposed) {
+	slots := e.slots.Load()
+	for message := e.done; message != e.posted; message++ {
+		if message%2 == 1 && slots.Span(message/2).In == m {
+			e.broken.Store(true)
+		}
+	}
 }
 
 // regionOf returns the region of a frame's data, and whether it needs a flush.

@@ -43,6 +43,7 @@ type Transport struct {
 	// polled says that the rank has called since the pump last looked, and drowsy that it is going to sleep. Dozing
 	// says that the pump must be told of new work, and lent that its thread runs the proxy.
 	polled, drowsy, dozing, lent atomic.Bool
+	sweepsLeft                   atomic.Int32
 	wake                         chan struct{}
 	loops                        chan func()
 	// dials bounds the descriptors that notes hold.
@@ -116,6 +117,7 @@ func (t *Transport) start(source Source) (err error) {
 	index := source.Choose(t.network)
 	t.oneThread = t.network.OneThread()
 	t.pump.sleeper, _ = t.network.(adapter.Sleeper)
+	t.pump.wake = t.stir
 	t.traits = backend.Traits{Name: t.network.Name(), Adapter: adapters[index], Index: index, Adapters: adapters}
 	return nil
 }

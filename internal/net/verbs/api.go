@@ -68,7 +68,9 @@ type (
 		fd int32
 	}
 	queuePair struct {
-		_         [6]uintptr
+		_         [3]uintptr
+		cq        uintptr
+		_         [2]uintptr
 		_, number uint32
 	}
 	memoryRegion struct {

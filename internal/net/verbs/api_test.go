@@ -68,7 +68,7 @@ func TestDeclarationsMatchTheHeader(t *testing.T) {
 			"async_fd": unsafe.Offsetof(context.asyncFD),
 		},
 		"comp_channel": {"fd": unsafe.Offsetof(completionChannel{}.fd)},
-		"qp":           {"qp_num": unsafe.Offsetof(queuePair{}.number)},
+		"qp":           {"send_cq": unsafe.Offsetof(queuePair{}.cq), "qp_num": unsafe.Offsetof(queuePair{}.number)},
 		"mr":           {"lkey": unsafe.Offsetof(region.localKey), "rkey": unsafe.Offsetof(region.remoteKey)},
 		"port_attr": {
 			"state": unsafe.Offsetof(port.state), "active_mtu": unsafe.Offsetof(port.activeMTU), "lid": unsafe.Offsetof(port.lid),

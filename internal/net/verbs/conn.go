@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -75,7 +76,7 @@ type conn struct {
 
 	// take is given each completion that is a success.
 	take  func(*completion)
-	armed bool
+	armed atomic.Bool
 	err   error
 
 	// The messages from tested up to started are under way. Each has its length at its number modulo window.
@@ -114,6 +115,7 @@ func (c *conn) open(access uint32) (err error) {
 		return c.port.refused("create a completion queue", err)
 	}
 	c.network.conns[c.cq] = c
+	d.add(c)
 	for range queuePairs {
 		qp, err := c.newQueuePair(access)
 		if err != nil {
@@ -281,6 +283,7 @@ func (c *conn) Test(r adapter.Request) (done bool, bytes int, err error) {
 }
 
 func (c *conn) Close() (err error) {
+	c.port.device.remove(c)
 	// The queue pairs go first, after which the adapter touches no memory.
 	for _, qp := range append(c.queuePairs, c.loopback) {
 		err = errors.Join(err, destroy(api.destroyQP, qp))

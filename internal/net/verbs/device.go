@@ -11,14 +11,12 @@ import (
 	"github.com/shoal/shoal/internal/dl"
 )
 
-// device is an open adapter. Each network has its own, so that each gets all of its events.
+// device is an open adapter.
 type device struct {
 	name             string
 	context, channel uintptr
 	// The library does not export these: they are the provider's own.
 	pollCQ, notifyCQ, postSend, postRecv dl.Func
-	// fatal is the event after which the adapter cannot be used.
-	fatal error
 }
 
 func openDevice(p Port) (*device, error) {

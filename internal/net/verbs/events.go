@@ -3,84 +3,70 @@ package verbs
 import (
 	"errors"
 	"fmt"
-	"os"
-	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
-
-	"golang.org/x/sys/unix"
-
-	"github.com/shoal/shoal/internal/net/poll"
 )
 
-// events gathers what can wake a sleeper behind one descriptor.
+// events is what other goroutines tell a network.
 type events struct {
-	epoll int
-	// doorbell is for other goroutines. As a file, it can safely be rung after it is closed.
-	doorbell   *os.File
-	doorbellFD int
-	scratch    [8]byte
+	// wake is set by the first Arm, and sleeping says that the next news is to call it.
+	wake     func()
+	sleeping atomic.Bool
+
+	hearing sync.Mutex
+	heard   []event
 }
 
-func (e *events) openEvents() (err error) {
-	if e.epoll, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
-		return poll.Explain("create an epoll set", err)
+// event is one of an adapter's. It has a connection if it is about a queue.
+type event struct {
+	asyncEvent
+	device *sharedDevice
+	conn   *conn
+}
+
+func (e event) String() string { return "it reports a " + text(api.eventName, uintptr(e.kind)) }
+
+func (e *events) ring() {
+	if e.sleeping.Swap(false) {
+		e.wake()
 	}
-	if e.doorbellFD, err = unix.Eventfd(0, unix.EFD_CLOEXEC); err != nil {
-		return errors.Join(poll.Explain("create a doorbell", err), unix.Close(e.epoll))
-	}
-	e.doorbell = os.NewFile(uintptr(e.doorbellFD), "doorbell")
-	if err := e.add(e.doorbellFD); err != nil {
-		return errors.Join(poll.Explain("watch a doorbell", err), e.close())
-	}
-	return nil
 }
 
-func (e *events) add(fd int) error {
-	return errors.Join(unix.SetNonblock(fd, true), unix.EpollCtl(e.epoll, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: unix.EPOLLIN}))
+func (e *events) hear(news event) {
+	e.hearing.Lock()
+	e.heard = append(e.heard, news)
+	e.hearing.Unlock()
+	e.ring()
 }
-
-func (e *events) watch(d *device) error {
-	return errors.Join(e.add(int(at[verbsContext](d.context).asyncFD)), e.add(int(at[completionChannel](d.channel).fd)))
-}
-
-func (e *events) ring() { _, _ = e.doorbell.Write([]byte{1, 7: 0}) } // it fails only once nobody listens
-
-func (e *events) close() error { return errors.Join(e.doorbell.Close(), unix.Close(e.epoll)) }
 
 // Arm implements adapter.Sleeper. The end of a handshake is an event too, so call Connect and Accept once more.
-func (n *network) Arm() (int, error) {
-	_, _ = unix.Read(n.doorbellFD, n.scratch[:]) // it fails unless it has been rung
-	f := n.frame
-	for _, d := range n.devices {
-		for int32(f.Call(api.getCQEvent, d.channel, f.Out(0), f.Out(1))) == 0 {
-			n.conns[f.Word(0)].armed = false
-			f.Call(api.ackCQEvents, f.Word(0), 1)
-		}
+func (n *network) Arm(wake func()) error {
+	if n.wake == nil {
+		n.wake = wake
 	}
+	n.sleeping.Store(true)
 	for _, c := range n.conns {
-		if !c.armed {
-			if err := asError(f.Call(c.port.device.notifyCQ, c.cq, 0)); err != nil {
-				return -1, c.port.refused("ask for a completion event", err)
+		if !c.armed.Swap(true) {
+			if err := asError(n.frame.Call(c.port.device.notifyCQ, c.cq, 0)); err != nil {
+				return c.port.refused("ask for a completion event", err)
 			}
-			c.armed = true
 		}
 	}
-	return n.epoll, n.Check()
+	return n.Check()
 }
 
 func (n *network) Check() error {
 	for _, d := range n.devices {
-		n.readEvents(d)
+		d.readEvents()
 	}
-	now := time.Now()
-	for _, c := range n.conns {
-		c.checkSilence(now)
-	}
+	n.heedEvents()
+	n.checkSilences()
 	for _, p := range n.ports {
 		switch {
 		case p.device == nil:
-		case p.device.fatal != nil:
-			return p.failure(p.device.fatal, checkDriver)
+		case p.fatal != nil:
+			return p.failure(p.fatal, checkDriver)
 		case !p.downSince.IsZero() && time.Since(p.downSince) >= n.longestOutage():
 			return p.failure(fmt.Errorf("the port has been down for %v", time.Since(p.downSince).Round(100*time.Millisecond)), checkPort)
 		}
@@ -93,37 +79,39 @@ func (n *network) longestOutage() time.Duration {
 	return min(retryTime(n.timeout, n.config.IBRetries), n.config.Timeout/2)
 }
 
-func (n *network) readEvents(d *device) {
-	f := n.frame
-	for place := f.Out(0); int32(f.Call(api.getEvent, d.context, place)) == 0; {
-		event := *at[asyncEvent](place)
-		f.Call(api.ackEvent, place)
-		switch event.kind {
+func (n *network) heedEvents() {
+	n.hearing.Lock()
+	heard := n.heard
+	n.heard = nil
+	n.hearing.Unlock()
+	for _, e := range heard {
+		switch e.kind {
 		case eventDeviceFatal, eventCQError:
-			d.fatal = errors.New("it reports a " + text(api.eventName, uintptr(event.kind)))
-		case eventQPFatal, eventQPRequest, eventQPAccess:
-			n.noteQueuePair(event)
+			for _, p := range n.ports {
+				if p.device == e.device {
+					p.fatal = errors.New(e.String())
+				}
+			}
 		case eventPortDown, eventPortActive:
-			n.notePort(d, int(int32(event.subject)), event.kind == eventPortDown)
+			n.notePort(e.device, int(int32(e.subject)), e.kind == eventPortDown)
+		default:
+			n.noteQueuePair(e)
 		}
 	}
 }
 
 // noteQueuePair fails one connection, and not the adapter: a queue pair also stops because its peer has merely left.
-func (n *network) noteQueuePair(event asyncEvent) {
-	for _, c := range n.conns {
-		// A connection that has started no message may still belong to its handshake. Its first request will fail.
-		if c.started == 0 || c.loopback != event.subject && !slices.Contains(c.queuePairs, event.subject) {
-			continue
-		}
+func (n *network) noteQueuePair(e event) {
+	// A connection that has started no message is closed, or may still belong to its handshake. Its first request will fail.
+	if c := e.conn; c.started > 0 {
 		if c.poll(); c.err == nil { // a completion says more
-			c.err = c.broke("it reports a "+text(api.eventName, uintptr(event.kind)), checkDriver)
+			c.err = c.broke(e.String(), checkDriver)
 		}
 		n.ring()
 	}
 }
 
-func (n *network) notePort(d *device, number int, down bool) {
+func (n *network) notePort(d *sharedDevice, number int, down bool) {
 	for _, p := range n.ports {
 		if p.device != d || p.Number != number || down != p.downSince.IsZero() {
 			continue

@@ -16,6 +16,7 @@ import (
 	"github.com/shoal/shoal/internal/memory"
 	"github.com/shoal/shoal/internal/net/adapter"
 	"github.com/shoal/shoal/internal/net/adapter/adaptertest"
+	"github.com/shoal/shoal/internal/net/poll"
 	"github.com/shoal/shoal/internal/net/verbs/softroce"
 )
 
@@ -38,6 +39,7 @@ func TestOnSoftRoCE(t *testing.T) {
 	t.Run("OnlyTheHandleConnects", testOnlyTheHandleConnects)
 	t.Run("Refusals", testRefusals)
 	t.Run("NothingLeaks", testNothingLeaks)
+	t.Run("NetworksShareTheirAdapters", testNetworksShareTheirAdapters)
 	t.Run("AStoppedQueuePairFailsAlone", testAStoppedQueuePairFailsAlone)
 	t.Run("CutCable", testCutCable)
 	t.Run("LostOffer", testLostOffer)
@@ -82,17 +84,22 @@ func unconnected(t *testing.T, from, to string) *pair {
 	return p
 }
 
+var doorbells sync.Map // of *poll.Doorbell, by network
+
 // await sleeps on the network until the condition holds, so a wake-up that is missed fails the test.
 func await(t *testing.T, n adapter.Network, condition func() (bool, error)) error {
-	for {
-		fd, err := n.(adapter.Sleeper).Arm()
-		if err != nil {
+	const patience = 20 * time.Second
+	found, _ := doorbells.LoadOrStore(n, new(poll.Doorbell))
+	for doorbell := found.(*poll.Doorbell); ; {
+		doorbell.PrepareSleep()
+		if err := n.(adapter.Sleeper).Arm(doorbell.Interrupt); err != nil {
 			return err
 		}
 		if done, err := condition(); done || err != nil {
 			return err
 		}
-		if ready, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 20_000); ready == 0 && err == nil {
+		start := time.Now()
+		if doorbell.Sleep(patience); time.Since(start) >= patience {
 			t.Error("nothing woke the sleeper")
 			return os.ErrDeadlineExceeded
 		}
@@ -329,13 +336,30 @@ func testRefusals(t *testing.T) {
 	p.move(100)
 }
 
-func testNothingLeaks(t *testing.T) {
-	count := func() int {
-		open, err := os.ReadDir("/proc/self/fd")
-		must(t, err)
-		return len(open)
+func descriptors(t *testing.T) int {
+	open, err := os.ReadDir("/proc/self/fd")
+	must(t, err)
+	return len(open)
+}
+
+func testNetworksShareTheirAdapters(t *testing.T) {
+	pairs := []*pair{newPair(t, "")}
+	before := descriptors(t)
+	for range 10 {
+		pairs = append(pairs, newPair(t, ""))
 	}
-	before := count()
+	for _, p := range pairs {
+		p.move(100)
+	}
+	if after := descriptors(t); after > before {
+		t.Errorf("20 more networks took %d descriptors", after-before)
+	}
+	must(t, errors.Join(pairs[0].from.Close(), pairs[0].to.Close()))
+	pairs[1].move(100)
+}
+
+func testNothingLeaks(t *testing.T) {
+	before := descriptors(t)
 	t.Run("use", func(t *testing.T) {
 		p := newPair(t, "")
 		p.move(100)
@@ -345,8 +369,8 @@ func testNothingLeaks(t *testing.T) {
 		must(t, err)
 	})
 	status, err := os.ReadFile("/proc/self/status")
-	if must(t, err); count() != before || !bytes.Contains(bytes.Join(bytes.Fields(status), nil), []byte("VmPin:0kB")) {
-		t.Errorf("%d descriptors became %d, and the status is\n%s", before, count(), status)
+	if must(t, err); descriptors(t) != before || !bytes.Contains(bytes.Join(bytes.Fields(status), nil), []byte("VmPin:0kB")) {
+		t.Errorf("%d descriptors became %d, and the status is\n%s", before, descriptors(t), status)
 	}
 }
 
@@ -415,12 +439,13 @@ func testFlap(t *testing.T) {
 }
 
 func testDeadPort(t *testing.T) {
-	p := newPair(t, "SHOAL_TIMEOUT=4s")
+	p, idle := newPair(t, "SHOAL_TIMEOUT=4s"), newPair(t, "SHOAL_TIMEOUT=4s")
 	request := p.receive(0, 100)
 	softroce.Unplug(t)
 	start := time.Now()
 	wantWords(t, p.complete(request), "adapter rxe1:1", "has been down", "check the cable")
 	t.Log("named after", time.Since(start))
+	wantWords(t, await(t, idle.to, func() (bool, error) { return false, nil }), "adapter rxe1:1", "has been down")
 	_, _, err := p.to.Listen(1)
 	wantWords(t, err, "adapter rxe1:1", "is down")
 	_, err = Open(settings(t, ""))

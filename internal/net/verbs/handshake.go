@@ -34,8 +34,9 @@ type handshakes struct {
 	// logged has the pairs of ports that the log has named.
 	logged map[string]bool
 
-	// server starts with the first listener, and invitation is the last that was given out.
+	// server runs while there are listeners, and invitation is the last that was given out.
 	server     *socket.Server
+	listeners  int
 	invitation invitation
 	// awaiting has the listeners that nobody has called yet, by number. Whoever removes one owns its queue pairs.
 	awaiting sync.Map
@@ -44,8 +45,13 @@ type handshakes struct {
 func (h *handshakes) close() {
 	h.cancel()
 	h.dialing.Wait()
+	h.stopServer()
+}
+
+func (h *handshakes) stopServer() {
 	if h.server != nil {
 		h.server.Close()
+		h.server, h.invitation.Used = nil, 0
 	}
 }
 
@@ -77,6 +83,7 @@ type listener struct {
 	receiver *receiver // nil once it has been accepted or closed
 	open     context.Context
 	cancel   context.CancelFunc
+	closed   bool
 }
 
 func (n *network) Listen(index int) (adapter.Listener, adapter.Handle, error) {
@@ -88,6 +95,7 @@ func (n *network) Listen(index int) (adapter.Listener, adapter.Handle, error) {
 	if err != nil {
 		return nil, handle, err
 	}
+	n.listeners++
 	n.invitation.Listener++
 	l := &listener{outcome: outcome{done: make(chan struct{})}, network: n, number: n.invitation.Listener, receiver: r}
 	l.open, l.cancel = context.WithCancel(n.open)
@@ -199,11 +207,18 @@ func (l *listener) Accept() (adapter.Receiver, error) {
 }
 
 func (l *listener) Close() error {
+	if l.closed {
+		return nil
+	}
+	l.closed = true
 	l.cancel()
 	if _, uncalled := l.network.awaiting.LoadAndDelete(l.number); uncalled {
 		l.network.finish(&l.outcome, net.ErrClosed)
 	}
 	<-l.done
+	if l.network.listeners--; l.network.listeners == 0 {
+		l.network.stopServer()
+	}
 	r := l.receiver
 	if l.receiver = nil; r == nil {
 		return nil

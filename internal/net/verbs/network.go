@@ -32,7 +32,9 @@ const leastLocked = 64 << 20
 type port struct {
 	Port
 	// device is nil until a connection needs it.
-	device *device
+	device *sharedDevice
+	// fatal is the event after which it cannot be used.
+	fatal error
 	// downSince is zero while the port is up, and alarm wakes a sleeper when it has been down for too long.
 	downSince time.Time
 	alarm     *time.Timer
@@ -43,12 +45,14 @@ type network struct {
 	log        *slog.Logger
 	ports      []*port
 	properties []adapter.Properties
-	devices    []*device
+	devices    []*sharedDevice
 	// conns has every connection, made or not, by its completion queue.
 	conns map[uintptr]*conn
 	frame *dl.Frame
 	// timeout is the exponent of a try's duration.
 	timeout int
+	// reminder is nil until an acknowledgement has been awaited.
+	reminder *time.Timer
 
 	events
 	handshakes
@@ -98,9 +102,6 @@ func Open(cfg *config.Config) (adapter.Network, error) {
 	if err := n.ports[0].CheckLockLimit(leastLocked); err != nil && cfg.Net != config.Verbs {
 		return nil, err
 	}
-	if err := n.openEvents(); err != nil {
-		return nil, err
-	}
 	n.frame, n.dials, n.logged = dl.NewFrame(), map[*adapter.Handle]*dial{}, map[string]bool{}
 	n.open, n.cancel = context.WithCancel(context.Background())
 	return n, nil
@@ -137,16 +138,13 @@ func (n *network) use(index int) (*port, error) {
 	if p.device != nil {
 		return p, nil
 	}
-	if i := slices.IndexFunc(n.devices, func(d *device) bool { return d.name == p.Adapter }); i >= 0 {
+	if i := slices.IndexFunc(n.devices, func(d *sharedDevice) bool { return d.name == p.Adapter }); i >= 0 {
 		p.device = n.devices[i]
 		return p, nil
 	}
-	d, err := openDevice(p.Port)
+	d, err := n.acquire(p.Port)
 	if err != nil {
 		return nil, err
-	}
-	if err := n.watch(d); err != nil {
-		return nil, errors.Join(p.refused("watch it", err), d.close())
 	}
 	p.device, n.devices = d, append(n.devices, d)
 	return p, nil
@@ -164,9 +162,9 @@ func (n *network) Close() (err error) {
 		p.endOutage()
 	}
 	for _, d := range n.devices {
-		err = errors.Join(err, d.close())
+		err = errors.Join(err, n.release(d))
 	}
 	n.frame.Release()
 	n.frame = nil
-	return errors.Join(err, n.events.close())
+	return err
 }

@@ -18,6 +18,23 @@ func (n *network) longestSilence() time.Duration {
 	return max(time.Second, 4*min(retryTime(n.timeout, n.config.IBRetries), n.config.Timeout/6))
 }
 
+// checkSilences has a sleeper look again soon if an acknowledgement is awaited, since no event says that none came.
+func (n *network) checkSilences() {
+	const pause = 100 * time.Millisecond
+	now, awaits := time.Now(), false
+	for _, c := range n.conns {
+		c.checkSilence(now)
+		awaits = awaits || !c.since.IsZero()
+	}
+	switch {
+	case !awaits:
+	case n.reminder == nil:
+		n.reminder = time.AfterFunc(pause, n.ring)
+	default:
+		n.reminder.Reset(pause)
+	}
+}
+
 // checkSilence fails the connection, and not the adapter, since the peer may only have left.
 func (c *conn) checkSilence(now time.Time) {
 	overdue := !c.since.IsZero() && now.Sub(c.since) > c.network.longestSilence()

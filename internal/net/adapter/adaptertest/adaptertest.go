@@ -6,9 +6,8 @@ import (
 	"runtime"
 	"runtime/debug"
 	"slices"
+	"sync/atomic"
 	"testing"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/shoal/shoal/internal/net/adapter"
 )
@@ -232,22 +231,22 @@ func testCloseAbandons(r *rig) {
 func testWake(r *rig) {
 	sleeper, sleeps := r.to.network.(adapter.Sleeper)
 	if !sleeps {
-		r.Skip("the network has no descriptor to sleep on")
+		r.Skip("the network cannot wake a sleeper")
 	}
 	const length = 100
 	c := r.connect(r.from, r.to, length)
+	var woken atomic.Bool
 	for range 3 {
 		receive := r.receive(c, 0, length)
-		fd, err := sleeper.Arm()
-		r.must(err)
+		woken.Store(false)
+		r.must(sleeper.Arm(func() { woken.Store(true) }))
 		if r.test(c.receiver, &receive, length) {
 			r.Fatal("a receive is complete before its send")
 		}
 		send := r.send(c, 0, length)
-		r.eventually("the descriptor is readable", func() bool {
+		r.eventually("the sleeper is woken", func() bool {
 			r.test(c.sender, &send, length)
-			ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
-			return ready > 0
+			return woken.Load()
 		})
 		r.complete(c, send, receive, length)
 	}
