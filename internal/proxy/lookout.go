@@ -42,8 +42,13 @@ type lookout struct {
 	changed time.Time
 }
 
+// napFor returns a fraction of longestLookout where it can, so that the process's other timers run at the same times.
 func napFor(resting int, pause time.Duration) time.Duration {
-	return max(longNap, min(pause/pausePerNap, time.Duration(resting-fewResting)*napPerResting, longestLookout))
+	nap := longestLookout
+	for nap > longNap && nap > min(pause/pausePerNap, time.Duration(resting-fewResting)*napPerResting) {
+		nap /= 2
+	}
+	return max(nap, longNap)
 }
 
 func (l *lookout) add(look func()) (remove func()) {
@@ -79,6 +84,6 @@ func (l *lookout) look() {
 	}
 	if l.nap = 0; l.looks.Len() > 0 {
 		l.nap = napFor(l.looks.Len(), time.Since(l.changed))
-		l.timer.Reset(l.nap)
+		l.timer.Reset(pulse.Until(l.nap))
 	}
 }

@@ -7,6 +7,11 @@ import (
 	"time"
 )
 
+var origin = time.Now()
+
+// Until returns the time to the next multiple of an interval. Timers that keep to those wake the process together.
+func Until(interval time.Duration) time.Duration { return interval - time.Since(origin)%interval }
+
 // Set runs one goroutine for each interval that is in use. The zero value is ready.
 type Set struct {
 	mu     sync.Mutex
@@ -48,13 +53,14 @@ func (s *Set) Every(interval time.Duration, check func()) (stop func()) {
 }
 
 func (s *Set) run(t *timer, interval time.Duration) {
-	ticker := time.NewTicker(interval)
-	defer ticker.Stop()
+	due := time.NewTimer(Until(interval))
+	defer due.Stop()
 	for {
 		select {
 		case <-t.stopped:
 			return
-		case <-ticker.C:
+		case <-due.C:
+			due.Reset(Until(interval))
 		}
 		s.mu.Lock()
 		for entry := t.checks.Front(); entry != nil; entry = entry.Next() {
