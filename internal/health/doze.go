@@ -12,6 +12,8 @@ import (
 const (
 	quietLooks = 20
 	glanceTick = 200 * time.Millisecond
+	// After so many glances in vain it gets every second one. Most of a glance is misses of the cache.
+	closeGlances = 50
 )
 
 var glances pulse.Set
@@ -22,6 +24,8 @@ type dozer struct {
 	// activityAtRest is the engines' when the watcher began to doze.
 	activityAtRest atomic.Uint64
 	glimpsed       []Wait
+	// vainGlances belongs to the timer.
+	vainGlances int
 }
 
 // doze returns when there is something to look at, or the communicator has failed.
@@ -36,7 +40,12 @@ func (w *watcher) doze() {
 }
 
 func (w *watcher) glance() {
-	if w.dozing.Load() && w.stirs() {
+	switch w.vainGlances++; {
+	case !w.dozing.Load():
+		w.vainGlances = 0
+	case w.vainGlances > closeGlances && w.vainGlances%2 == 0:
+	case w.stirs():
+		w.vainGlances = 0
 		w.Alert()
 	}
 }

@@ -13,8 +13,8 @@ import (
 // has work, and a replay that follows a pause waits for at most a hundredth of that pause.
 const (
 	fewResting     = 8
-	napPerResting  = time.Millisecond
-	longestLookout = 200 * time.Millisecond
+	napPerResting  = 2 * time.Millisecond
+	longestLookout = 400 * time.Millisecond
 	pausePerNap    = 100
 	// announcedTick is for threads that a launch will wake. It lets them see that their communicator has failed.
 	announcedTick = time.Second

@@ -26,7 +26,7 @@ func TestTheLookoutSlowsOnlyForManyThatRestLong(t *testing.T) {
 		for range 299 {
 			removes = append(removes, l.add(func() {}))
 		}
-		if time.Sleep(time.Minute); inASecond() > 6 {
+		if time.Sleep(time.Minute); inASecond() > 3 {
 			t.Error("300 proxies are looked at often")
 		}
 		if removes[299](); inASecond() < 150 {
