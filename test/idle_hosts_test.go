@@ -157,3 +157,26 @@ func TestCostOfIdleCommunicatorsBetweenHosts(t *testing.T) {
 		}
 	}
 }
+
+// The pause is longer than the threads of windows stay awake.
+func TestAReplayedPutWakesThreadsThatRest(t *testing.T) {
+	useNet(t, "tcp")
+	t.Setenv("NCCL_P2P_DISABLE", "1")
+	const length = 100_000
+	w := newWorld(t, onGPU, 2)
+	windows, guarded := w.openUneven(t, length)
+	origin, target := w.ranks[1], w.ranks[0]
+	src := origin.take(length)
+	graph, err := origin.device.Capture(origin.stream, func() error {
+		return windows[1].PutSignal(background, src, 0, 0, shoal.Signal{}, shoal.OnStream(origin.stream))
+	})
+	must(t, err)
+	for round := range 2 {
+		data := letter(1, 0, round, length)
+		origin.write(src, data)
+		time.Sleep(400 * time.Millisecond)
+		must(t, errors.Join(origin.device.Replay(graph, origin.stream), target.WaitSignal(background, oneSignalFrom(1)),
+			origin.Wait(background, origin.stream), sameBytes(target.read(guarded[0])[:length], data)))
+	}
+	must(t, origin.device.DestroyGraph(graph))
+}
