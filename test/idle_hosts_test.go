@@ -151,7 +151,7 @@ func TestCostOfIdleCommunicatorsBetweenHosts(t *testing.T) {
 	for _, network := range []string{"tcp", "plugin"} {
 		for _, calls := range []string{"host", "gpu", "graphs"} {
 			t.Run(network+"/"+calls, func(t *testing.T) {
-				pause := cmp.Or(os.Getenv("SHOAL_TEST_IDLE_PAUSE"), "30s")
+				pause := cmp.Or(os.Getenv("SHOAL_TEST_IDLE_PAUSE"), "45s")
 				t.Log("\n" + runIdleJob(t, network, calls, 300, "SHOAL_TEST_IDLE_PAUSE="+pause))
 			})
 		}

@@ -41,11 +41,12 @@ func must(t testing.TB, err error) {
 
 // pair is two ranks on loopback.
 type pair struct {
-	groups   []*bootstrap.Group
-	config   *config.Config
-	ends     [2]*Transport
-	failures chan error
-	proxied  bool
+	groups     []*bootstrap.Group
+	config     *config.Config
+	ends       [2]*Transport
+	failures   chan error
+	proxied    bool
+	frameBytes int
 }
 
 // eachCarrier gives the test a new pair for each way to carry frames.
@@ -56,7 +57,7 @@ func eachCarrier(t *testing.T, test func(t *testing.T, p *pair)) {
 }
 
 func newPair(t *testing.T, carrier string) *pair {
-	p := &pair{config: config.Default(), failures: make(chan error, 8)}
+	p := &pair{config: config.Default(), failures: make(chan error, 8), frameBytes: maxBytes}
 	p.config.IBDisable = true
 	p.config.SocketIfname, p.config.Timeout, p.config.SHMDisable = "=lo", 20*time.Second, carrier != "unix"
 	if carrier == config.UCX {
@@ -80,7 +81,7 @@ func (p *pair) open(t *testing.T, tag uint16) (ends [2]*Transport) {
 	var opening sync.WaitGroup
 	for rank, group := range p.groups {
 		opening.Go(func() {
-			options := Options{Tag: tag, Channels: 2, MaxBytes: maxBytes, Proxied: p.proxied, Failed: func(err error) { p.failures <- err }}
+			options := Options{Tag: tag, Channels: 2, MaxBytes: p.frameBytes, Proxied: p.proxied, Failed: func(err error) { p.failures <- err }}
 			ends[rank], errs[rank] = Open(t.Context(), group, p.config, options)
 		})
 	}
@@ -228,6 +229,23 @@ func TestDrainWaitsForALateReceiver(t *testing.T) {
 			must(t, <-left)
 		})
 	}
+}
+
+// A plugin may complete a send only while the receiver calls it, and the pause lets the receiver's pump fall asleep.
+func TestDrainWakesAReceiverThatRests(t *testing.T) {
+	p := newPair(t, config.Plugin)
+	p.frameBytes = 8 << 20 // so that the plugin's sockets cannot hold all
+	p.ends = p.open(t, 1)
+	out, in := p.ends[0].Link(1, 0), p.ends[1].Link(0, 0)
+	send(t, p.ends[0], out, 1)
+	expect(t, p.ends[1], in, 1)
+	time.Sleep(time.Second)
+	m := &transport.Message{Bytes: p.frameBytes}
+	for range plan.Depth {
+		await(t, p.ends[0], func() bool { return out.Reserve(m) != nil })
+		out.Send(m, out.Reserve(m))
+	}
+	must(t, p.leave(0))
 }
 
 func TestOnlyALivePeersLinkIsAFailure(t *testing.T) {
