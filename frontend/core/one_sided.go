@@ -51,7 +51,7 @@ func shoal_go_open_window(handle C.shoal_comm, address unsafe.Pointer, bytes C.s
 			}
 			made := window{Window: opened}
 			// Ranks without a GPU take part too. Collectives work on any memory, so a refusal is no error.
-			switch why := c.Register(ctx, b); {
+			switch why := opened.Register(ctx); {
 			case why == nil:
 				made.registered = uintptr(address)
 			case c.Err() != nil || ctx.Err() != nil:

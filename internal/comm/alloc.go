@@ -24,7 +24,12 @@ func (c *Comm) Alloc(ctx context.Context, t reduce.Type, count int) (Buffer, err
 }
 
 // Register is collective, and opens the caller's GPU memory to the other ranks.
-func (c *Comm) Register(ctx context.Context, b Buffer) error {
+func (c *Comm) Register(ctx context.Context, b Buffer) error { return c.register(ctx, b, false) }
+
+// Register is Comm.Register for the window's memory. It may end when any rank closes the window.
+func (w *Window) Register(ctx context.Context) error { return w.comm.register(ctx, w.own, true) }
+
+func (c *Comm) register(ctx context.Context, b Buffer, ofWindow bool) error {
 	if err := c.ready(ctx); err != nil {
 		return err
 	}
@@ -36,7 +41,7 @@ func (c *Comm) Register(ctx context.Context, b Buffer) error {
 	case c.parts.GPU == nil:
 		failure = errNoGPU()
 	}
-	return c.parts.Register(ctx, b.region(), failure)
+	return c.parts.Register(ctx, b.region(), ofWindow, failure)
 }
 
 // Unregister undoes Register on this rank alone.

@@ -86,15 +86,19 @@ func (r *Rank) allocOnGPU(ctx context.Context, bytes int) (address uintptr, w wi
 	if w.block, err = r.heap.Alloc(mem.Window, bytes); err != nil {
 		return 0, w, agree.Succeeded(ctx, r.Group, err)
 	}
-	if w.registration, err = r.registerTogether(ctx, w.block.Address, bytes); err != nil {
+	if w.registration, err = r.registerTogether(ctx, w.block.Address, bytes, false); err != nil {
 		return 0, w, errors.Join(err, r.heap.Release(w.block, false))
 	}
 	return w.block.Address, w, nil
 }
 
 // registerTogether returns when every rank's registration has taken effect.
-func (r *Rank) registerTogether(ctx context.Context, address uintptr, bytes int) (*mem.Registration, error) {
-	registration, failure := r.registry.Register(address, bytes)
+func (r *Rank) registerTogether(ctx context.Context, address uintptr, bytes int, ofWindow bool) (registration *mem.Registration, failure error) {
+	if ofWindow {
+		registration, failure = r.registry.RegisterCompanion(address, bytes, r.GPU.AwaitEvent)
+	} else {
+		registration, failure = r.registry.Register(address, bytes)
+	}
 	if failure == nil {
 		r.awaitOffer(ctx, registration)
 	}
@@ -151,14 +155,14 @@ func (r *Rank) allocAmongGPUs(ctx context.Context, bytes int) (own unsafe.Pointe
 }
 
 // Register is collective, and lets peers reach the caller's device memory directly.
-func (r *Rank) Register(ctx context.Context, region call.Region, failure error) error {
+func (r *Rank) Register(ctx context.Context, region call.Region, ofWindow bool, failure error) error {
 	r.control.Lock()
 	defer r.control.Unlock()
 	if _, taken := r.windows[region.Address()]; taken && failure == nil {
 		failure = fault.Invalidf("the buffer is already registered; Free it first")
 	}
 	return r.together(ctx, "Register", 0, failure, func(ctx context.Context, _ []int) error {
-		registration, err := r.registerTogether(ctx, region.Device, region.Bytes)
+		registration, err := r.registerTogether(ctx, region.Device, region.Bytes, ofWindow)
 		if err == nil {
 			r.addWindow(region.Device, window{registration: registration})
 		}

@@ -24,6 +24,10 @@ const maxRequests = 8
 type mapRequest struct {
 	Row   int
 	Offer *Offer
+	// CompanionOf is the row of the window that an offer goes with.
+	CompanionOf *int
+	// Closed goes the other way: a peer tells the owner that it has closed the window of that row.
+	Closed bool
 }
 
 // mapService answers with the address of the mapping.
@@ -58,7 +62,7 @@ func (r *Registry) mapOnPeers(g *Registration) (shifts []uint64, err error) {
 	var asking sync.WaitGroup
 	for _, peer := range peers {
 		asking.Go(func() {
-			address, refused := r.ask(peer, mapRequest{g.row, offer}, offer.Handle.Files)
+			address, refused := r.ask(peer, mapRequest{Row: g.row, Offer: offer, CompanionOf: g.companionOf}, offer.Handle.Files)
 			mu.Lock()
 			defer mu.Unlock()
 			if err = errors.Join(err, refused); refused == nil {
@@ -84,20 +88,28 @@ type mappings struct{ all sync.Map }
 
 type mappingKey struct{ owner, row int }
 
-func (m *mappings) serve(heap *Heap, group *bootstrap.Group) {
-	mapService.Serve(group, func(ctx context.Context, owner int, request mapRequest, files []*os.File) (driver.Ptr, []*os.File, error) {
-		key := mappingKey{owner, request.Row}
-		if request.Offer == nil {
-			return 0, nil, m.unmap(ctx, key)
+func (r *Registry) serve(ctx context.Context, peer int, request mapRequest, files []*os.File) (driver.Ptr, []*os.File, error) {
+	key := mappingKey{peer, request.Row}
+	switch {
+	case request.Closed:
+		return 0, nil, r.endCompanion(ctx, request.Row)
+	case request.Offer == nil:
+		return 0, nil, r.mappings.unmap(ctx, key)
+	}
+	request.Offer.Handle.Files = files
+	block, err := r.heap.Map(*request.Offer, SameProcess(r.group, peer))
+	if err != nil {
+		return 0, nil, err
+	}
+	m := &Mapping{heap: r.heap, block: block}
+	if row := request.CompanionOf; row != nil {
+		if window, ok := r.mappings.all.Load(mappingKey{peer, *row}); ok {
+			// This takes no turn, since the owner's answer waits for a request of its own. An owner that has gone needs no telling.
+			window.(*Mapping).tie(m, func() { _, _, _ = mapService.Call(r.open, r.group, peer, mapRequest{Row: *row, Closed: true}, nil) })
 		}
-		request.Offer.Handle.Files = files
-		block, err := heap.Map(*request.Offer, SameProcess(group, owner))
-		if err != nil {
-			return 0, nil, err
-		}
-		m.all.Store(key, &Mapping{heap: heap, block: block})
-		return block.Address, nil, nil
-	})
+	}
+	r.mappings.all.Store(key, m)
+	return block.Address, nil, nil
 }
 
 func (m *mappings) unmap(ctx context.Context, key mappingKey) error {

@@ -76,6 +76,9 @@ type Registration struct {
 	peers, mappers []int
 	// window says that only those peers' calls name it. See windows.go.
 	window bool
+	// A companion has the row of its window, and the means to wait for its last use. See companion.go.
+	companionOf *int
+	await       func(context.Context, driver.Event) error
 	// An automatic one's first allocation ends at firstEnd, and its last begins at lastStart. See segments.go.
 	automatic           bool
 	firstEnd, lastStart driver.Ptr
@@ -106,7 +109,7 @@ func RegistryBytes(ranks int) int { return 8 * maxRows * ranks }
 // Open starts to map what peers offer.
 func (r *Registry) Open() (err error) {
 	r.shifts, err = r.heap.Alloc(Scratch, RegistryBytes(len(r.machine)))
-	r.mappings.serve(r.heap, r.group)
+	mapService.Serve(r.group, r.serve)
 	return err
 }
 

@@ -50,6 +50,11 @@ type Mapping struct {
 	open chan struct{}
 	// backlog is set once the mapping is on its way out.
 	backlog *backlog
+
+	// A window's mapping may have a companion's, which has askToEnd, and ended until its owner withdraws it.
+	companion *Mapping
+	askToEnd  func()
+	ended     chan struct{}
 }
 
 // Address is that of the registration's first byte.
@@ -72,7 +77,13 @@ func (m *Mapping) Forget() {
 	if m.open == nil {
 		return
 	}
-	if m.backlog == nil && (m.block.unmapWaits || m.captured && m.withdrawn) {
+	if m.companion != nil {
+		m.companion.Forget()
+	}
+	switch {
+	case m.askToEnd != nil && !m.withdrawn:
+		go m.askToEnd()
+	case m.backlog == nil && (m.block.unmapWaits || m.captured && m.withdrawn):
 		m.backlog, m.withdrawn = m.heap.unmapWhenQuiet(m.block), true
 	}
 	close(m.open)
@@ -83,10 +94,13 @@ func (m *Mapping) Forget() {
 // AwaitUnmap returns once an unmapping that has begun is done, or has waited long for a quiet moment.
 func (m *Mapping) AwaitUnmap(ctx context.Context) {
 	m.mu.Lock()
-	waiting := m.backlog
+	waiting, companion := m.backlog, m.companion
 	m.mu.Unlock()
 	if waiting == nil {
 		return
+	}
+	if companion != nil {
+		companion.awaitCompanion(ctx)
 	}
 	select {
 	case <-waiting.released:
@@ -108,6 +122,9 @@ func (m *Mapping) withdraw(ctx context.Context) error {
 		return m.heap.Release(m.block, m.block.kind == mapped)
 	default:
 		m.backlog, open = m.heap.unmapWhenQuiet(m.block), nil
+	}
+	if m.ended != nil {
+		close(m.ended)
 	}
 	m.mu.Unlock()
 	if open != nil && !m.heap.lateToClose.Load() {

@@ -50,3 +50,30 @@ func TestClosingAWindowUnmapsItBeforeItsOwnerAsks(t *testing.T) {
 		t.Fatal(err)
 	}
 }
+
+func TestACompanionIsUnmappedWithItsWindow(t *testing.T) {
+	for _, ownerIsFirst := range []bool{true, false} {
+		window, _ := openMapping(t)
+		companion, unmapped := openMapping(t)
+		withdraw := func() {
+			brief, cancel := context.WithTimeout(context.Background(), 10*quietPeriod)
+			defer cancel()
+			_ = companion.withdraw(brief) // it fails only as the driver does
+		}
+		window.tie(companion, withdraw) // as the owner does when it is asked
+		if ownerIsFirst {
+			withdraw()
+		}
+		select {
+		case <-unmapped:
+			t.Fatal("it was unmapped while the window was open")
+		default:
+		}
+		window.Forget()
+		select {
+		case <-unmapped:
+		case <-time.After(time.Minute):
+			t.Fatalf("closing the window did not unmap it; the owner was first: %v", ownerIsFirst)
+		}
+	}
+}

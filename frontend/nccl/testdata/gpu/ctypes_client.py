@@ -162,10 +162,12 @@ def check_order(rank, size, comm, stream, kind):
     assert_array_equal(result.read(), size * (size + 1) / 2, kind)
 
 
-def check_window_closed_early(rank, world, comm, stream):
-    """Rank 0 closes its part of a window while the others hold their streams, which unmapping it would wait for."""
+def check_window_closed_alone(rank, world, comm, stream, early):
+    """Rank 0 closes a window alone, first or last, while the others hold streams that unmapping it would wait for."""
     data, window = driver.Floats(5000).write(1), c_void_p()
     nccl.CommWindowRegister(comm, data.address, data.bytes, byref(window), SYMMETRIC)
+    if rank and not early:
+        nccl.CommWindowDeregister(comm, window)
     release = driver.hold(stream)
     world.barrier.wait()
     if rank == 0:
@@ -176,7 +178,7 @@ def check_window_closed_early(rank, world, comm, stream):
     release()
     driver.synchronize(stream)
     assert_array_equal(data.read(), world.size)
-    if rank:
+    if rank and early:
         nccl.CommWindowDeregister(comm, window)
 
 
@@ -198,7 +200,8 @@ def processes(rank, world):
     check_puts(rank, world.size, comm, stream)
     for kind in ("pinned", "managed"):
         check_order(rank, world.size, comm, stream, kind)
-    check_window_closed_early(rank, world, comm, stream)
+    for early in (True, False):
+        check_window_closed_alone(rank, world, comm, stream, early)
     check_device_scalar(world.size, comm, stream)
     ordinary = np.ones(100, np.float32)
     nccl.AllReduce(ordinary.ctypes.data, ordinary.ctypes.data, ordinary.size, FLOAT32, SUM, comm, stream)
