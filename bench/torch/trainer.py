@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 import torch
+import torch._dynamo  # which each rank would import at its first step
 import torch.distributed as dist
 import torch.testing._internal.distributed.fake_pg
 from torch import nn

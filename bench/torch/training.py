@@ -4,6 +4,7 @@ This program is the referee, and needs no launcher. Each contender has ranks of 
 """
 
 import argparse
+import contextlib
 import json
 import math
 import multiprocessing
@@ -20,15 +21,26 @@ import shoal
 
 WORKLOADS = "ddp", "ddp-expandable", "fsdp2", "fsdp2-expandable"
 CONTENDERS = "drop-in", "backend", "registered", "none"
+GRACE_SECONDS = 3
 
 
-def serve(referee: Connection, *arguments: Any) -> None:
-    from trainer import Trainer  # only the ranks need PyTorch
+def lead(referees: list[Connection], backend: str, store: Path, flags: argparse.Namespace) -> None:
+    """Imports PyTorch once for a team, under the team's environment, and forks its ranks."""
+    from trainer import Trainer
 
-    trainer = Trainer(*arguments)
-    for method, *values in iter(referee.recv, None):
-        referee.send(getattr(trainer, method)(*values))
-    trainer.close()
+    def serve(rank: int) -> None:
+        trainer = Trainer(backend, store, rank, flags)
+        for method, *values in iter(referees[rank].recv, None):
+            referees[rank].send(getattr(trainer, method)(*values))
+        trainer.close()
+
+    ranks = [multiprocessing.get_context("fork").Process(target=serve, args=(rank,)) for rank in range(flags.ranks)]
+    for rank in ranks:
+        rank.start()
+    wait([rank.sentinel for rank in ranks])
+    for rank in ranks:  # after a failure, the others may be waiting for the rank that has ended
+        rank.join(GRACE_SECONDS)
+        rank.kill()
 
 
 class Team:
@@ -36,17 +48,13 @@ class Team:
 
     def __init__(self, name: str, flags: argparse.Namespace, store: Path) -> None:
         self.name = name
-        self.ranks: dict[Connection, multiprocessing.process.BaseProcess] = {}
         backend, environment = equipment(name, flags)
-        context = multiprocessing.get_context("spawn")
+        self.ranks, theirs = zip(*(multiprocessing.Pipe() for _ in range(flags.ranks)), strict=True)
+        self.leader = multiprocessing.get_context("spawn").Process(target=lead, args=(theirs, backend, store, flags))
         with mock.patch.dict(os.environ, environment):
-            for rank in range(flags.ranks):
-                ours, theirs = context.Pipe()
-                self.ranks[ours] = context.Process(
-                    target=serve, args=(theirs, backend, store, rank, flags), daemon=True
-                )
-                self.ranks[ours].start()
-                theirs.close()
+            self.leader.start()
+        for end in theirs:
+            end.close()
 
     def ask(self, method: str, *values: object) -> list[Any]:
         """Calls a method of every rank's Trainer."""
@@ -54,17 +62,16 @@ class Team:
         try:
             for rank in self.ranks:
                 rank.send((method, *values))
-            while waiting := self.ranks.keys() - answers.keys():
-                answers |= {rank: rank.recv() for rank in self.ranks.keys() & wait(waiting)}
+            while waiting := {*self.ranks} - answers.keys():
+                answers |= {rank: rank.recv() for rank in waiting & {*wait(waiting)}}
         except (EOFError, OSError):
             raise SystemExit(f"a rank of {self.name} has failed; its error is above") from None
         return [answers[rank] for rank in self.ranks]
 
     def close(self) -> None:
         for rank in self.ranks:
-            rank.send(None)
-        for process in self.ranks.values():
-            process.join()
+            with rank, contextlib.suppress(OSError):
+                rank.send(None)
 
 
 def equipment(name: str, flags: argparse.Namespace) -> tuple[str, dict[str, str]]:
@@ -153,9 +160,13 @@ def main() -> None:
     flags = parse()
     if flags.traces:
         flags.traces.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as ending:
         names = "nccl" if flags.device == "cuda" else "gloo", *flags.contenders
         peer, *others = teams = [Team(name, flags, Path(folder, str(i))) for i, name in enumerate(names)]
+        for team in teams:
+            ending.callback(team.leader.join)
+        for team in teams:
+            ending.callback(team.close)
         facts, *_ = [team.ask("describe")[0] for team in teams]  # so that all have started
         if not flags.json:
             print(f"{facts}, {flags.ranks} ranks, {12 * flags.layers * flags.width**2 / 1e6:.0f}M parameters")
@@ -165,8 +176,6 @@ def main() -> None:
                 figures = (f"{value:8.2f}" for value in row.values() if isinstance(value, float))
                 line = " ".join([f"{workload:17}", *figures, row["contender"]])
                 print(json.dumps(row) if flags.json else line, flush=True)
-        for team in teams:
-            team.close()
 
 
 if __name__ == "__main__":
