@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 
+	"github.com/shoal/shoal/internal/bootstrap/socket"
 	"github.com/shoal/shoal/internal/bootstrap/wire"
 )
 
@@ -39,7 +40,7 @@ func (g *Group) Ask(ctx context.Context, peer int, question []byte) ([]byte, err
 	if err != nil {
 		return nil, err
 	}
-	defer closeWith(ctx, conn)()
+	defer socket.CloseWith(ctx, conn)()
 	if _, err := conn.Write(wire.Frame(contentFrame, question)); err != nil {
 		return nil, g.blame(ctx, peer)
 	}
@@ -54,7 +55,7 @@ func (g *Group) Ask(ctx context.Context, peer int, question []byte) ([]byte, err
 }
 
 func (g *Group) reply(ctx context.Context, conn net.Conn) {
-	defer closeWith(ctx, conn)()
+	defer socket.CloseWith(ctx, conn)()
 	_, question, err := wire.ReadFrame(conn, MaxMessage)
 	if err != nil {
 		return
@@ -70,13 +71,4 @@ func (g *Group) reply(ctx context.Context, conn net.Conn) {
 		kind, body = refusalFrame, fmt.Appendf(nil, "its answer has more than %d bytes", MaxMessage)
 	}
 	_, _ = conn.Write(wire.Frame(kind, body))
-}
-
-// closeWith closes conn when ctx ends or when the returned function is called.
-func closeWith(ctx context.Context, conn net.Conn) func() {
-	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	return func() {
-		stop()
-		_ = conn.Close()
-	}
 }

@@ -51,7 +51,7 @@ func (s Service[Request, Answer]) Call(ctx context.Context, g *Group, peer int, 
 	if err != nil {
 		return answer, nil, err
 	}
-	defer closeWith(ctx, conn)()
+	defer socket.CloseWith(ctx, conn)()
 	if err = writeMessage(conn.(*net.UnixConn), request, files, nil); err == nil {
 		attached, err = readMessage(conn.(*net.UnixConn), &answer)
 	}
@@ -65,7 +65,7 @@ func (s Service[Request, Answer]) Call(ctx context.Context, g *Group, peer int, 
 }
 
 func (g *Group) serveRequest(ctx context.Context, r request, conn net.Conn) {
-	defer closeWith(ctx, conn)()
+	defer socket.CloseWith(ctx, conn)()
 	serve, known := g.services.Load(r.tag)
 	if local, ok := conn.(*net.UnixConn); ok && known {
 		serve.(serviceFunc)(ctx, r.from, local)

@@ -98,7 +98,7 @@ func (g *Group) receiveFile(ctx context.Context, owner int, tag uint64) (*os.Fil
 	if err != nil {
 		return nil, err
 	}
-	defer closeWith(ctx, conn)()
+	defer socket.CloseWith(ctx, conn)()
 	switch files, err := readFiles(conn.(*net.UnixConn)); {
 	case socket.OutOfDescriptors(err):
 		return nil, err

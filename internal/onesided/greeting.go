@@ -1,9 +1,10 @@
 package onesided
 
 import (
-	"context"
 	"encoding/binary"
 	"net"
+
+	"github.com/shoal/shoal/internal/bootstrap/socket"
 )
 
 // An origin greets a target before its first put, over the bootstrap. So a rank holds memory and connections only for
@@ -19,7 +20,7 @@ func (o *origin) greet() {
 	conn, err := o.Group.Dial(o.open, o.peer, o.Network.OwnersTag())
 	var answer uint32
 	if err == nil {
-		defer o.closeAtEnd(conn)()
+		defer socket.CloseWith(o.open, conn)()
 		if err = binary.Write(conn, binary.LittleEndian, uint32(o.Group.Rank())); err == nil {
 			err = binary.Read(conn, binary.LittleEndian, &answer)
 		}
@@ -29,15 +30,6 @@ func (o *origin) greet() {
 	}
 	o.welcome.Store(answer)
 	o.Network.Interrupt()
-}
-
-// closeAtEnd closes a connection when the returned function is called, or before that if the agent is closed.
-func (a *Agent) closeAtEnd(conn net.Conn) (end func()) {
-	stop := context.AfterFunc(a.open, func() { _ = conn.Close() })
-	return func() {
-		stop()
-		_ = conn.Close() // what was written is still delivered
-	}
 }
 
 func (a *Agent) hearGreetings() {
@@ -51,7 +43,7 @@ func (a *Agent) hearGreetings() {
 }
 
 func (a *Agent) answerGreeting(conn net.Conn) {
-	defer a.closeAtEnd(conn)()
+	defer socket.CloseWith(a.open, conn)()
 	var peer uint32
 	if binary.Read(conn, binary.LittleEndian, &peer) != nil || int(peer) >= a.Group.Size() {
 		return

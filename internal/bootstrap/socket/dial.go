@@ -201,3 +201,12 @@ func sleep(ctx context.Context, d time.Duration) bool {
 		return false
 	}
 }
+
+// CloseWith closes conn when ctx ends or when the returned function is called. What was written is still delivered.
+func CloseWith(ctx context.Context, conn net.Conn) (end func()) {
+	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	return func() {
+		stop()
+		_ = conn.Close()
+	}
+}

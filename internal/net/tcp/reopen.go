@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/shoal/shoal/internal/bootstrap/socket"
 	"github.com/shoal/shoal/internal/bootstrap/wire"
 	"github.com/shoal/shoal/internal/net/poll"
 )
@@ -82,15 +83,6 @@ func (t *Transport) hearRequests() {
 	}
 }
 
-// hold returns what closes a connection. Stop closes it too.
-func (t *Transport) hold(conn net.Conn) (release func()) {
-	stop := context.AfterFunc(t.open, func() { _ = conn.Close() })
-	return func() {
-		stop()
-		_ = conn.Close() // what was written is still delivered, and a duplicate stays open
-	}
-}
-
 func (t *Transport) ask(conn net.Conn, reopens bool, marks []mark) (answers []bool, err error) {
 	message, _ := binary.Append(nil, binary.LittleEndian, request{uint32(t.Group.Rank()), uint32(len(marks)), reopens}) // sizes are fixed
 	message, _ = binary.Append(message, binary.LittleEndian, marks)
@@ -103,7 +95,7 @@ func (t *Transport) ask(conn net.Conn, reopens bool, marks []mark) (answers []bo
 
 // answer drops a request that is cut short or out of range, which its sender notices.
 func (t *Transport) answer(conn net.Conn) {
-	defer t.hold(conn)()
+	defer socket.CloseWith(t.open, conn)()
 	var r request
 	if binary.Read(conn, binary.LittleEndian, &r) != nil || int(r.Marks) > t.Channels*MostStreams || r.Reopens && r.Marks != 1 {
 		return
@@ -130,7 +122,7 @@ func (t *Transport) proposeClosing(peer int, links []*Link) {
 	if conn == nil {
 		return
 	}
-	defer t.hold(conn)()
+	defer socket.CloseWith(t.open, conn)()
 	var marks []mark
 	links = slices.DeleteFunc(links, func(l *Link) bool {
 		m, ok := l.freeze()
@@ -215,7 +207,7 @@ func (l *Link) hangUp() {
 	l.readable.Store(noSocket)
 	l.transport.Poller.Remove(l.socket)
 	_ = unix.Close(l.socket) // nothing in it is unread or unsent
-	l.sockets = slices.DeleteFunc(l.sockets, func(socket int) bool { return socket == l.socket })
+	l.sockets = slices.DeleteFunc(l.sockets, func(fd int) bool { return fd == l.socket })
 	l.socket, l.phase = noSocket, closed
 	l.generation++
 }
@@ -235,7 +227,7 @@ func (l *Link) redial(m mark) {
 	var answers []bool
 	conn, err := t.Group.Dial(t.open, l.peer, t.requestTag())
 	if err == nil {
-		defer t.hold(conn)()
+		defer socket.CloseWith(t.open, conn)()
 		answers, err = t.ask(conn, true, []mark{m})
 	}
 	if err == nil && !answers[0] && l.dials() {

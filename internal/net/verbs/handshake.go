@@ -42,7 +42,7 @@ type handshakes struct {
 	awaiting sync.Map
 }
 
-func (h *handshakes) close() {
+func (h *handshakes) endHandshakes() {
 	h.cancel()
 	h.dialing.Wait()
 	h.stopServer()
@@ -150,11 +150,7 @@ func (n *network) answer(ctx context.Context, stream net.Conn) {
 // limit bounds the use of a stream by a context and by the timeout. The result closes the stream.
 func (n *network) limit(ctx context.Context, stream net.Conn) (end func()) {
 	_ = stream.SetDeadline(time.Now().Add(n.config.Timeout))
-	stop := context.AfterFunc(ctx, func() { _ = stream.Close() })
-	return func() {
-		stop()
-		_ = stream.Close()
-	}
+	return socket.CloseWith(ctx, stream)
 }
 
 func (r *receiver) admit(ctx context.Context, stream io.ReadWriter, peer endpoint) error {

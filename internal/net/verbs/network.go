@@ -154,7 +154,7 @@ func (n *network) Close() (err error) {
 	if n.frame == nil {
 		return nil
 	}
-	n.handshakes.close()
+	n.endHandshakes()
 	for _, c := range n.conns { // those that were still connecting
 		err = errors.Join(err, c.Close())
 	}
