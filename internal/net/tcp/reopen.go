@@ -28,6 +28,8 @@ import (
 //  3. Requests name the connection by the number of earlier ones, so a late request or answer changes nothing. A
 //     request to reopen the next one stands for the "yes" that it has overtaken.
 //  4. If both ends dial to reopen, the lower rank refuses the higher one's connection.
+//  5. A request follows a greeting from the end that will answer it. A rank that has used no link sends none, so its
+//     peer does not freeze to wait for it.
 
 // phase is where a link's connection stands.
 type phase uint8
@@ -56,7 +58,7 @@ type linkName struct {
 	tag  uint64
 }
 
-// proposalTime bounds the dial of a proposal, which is not urgent.
+// proposalTime bounds a proposal's wait for the greeting, since it is not urgent.
 const proposalTime = 5 * time.Second
 
 // proposals bounds the descriptors that a process takes to give others back.
@@ -83,6 +85,21 @@ func (t *Transport) hearRequests() {
 	}
 }
 
+// dialToAsk returns a connection on which the peer has greeted this rank.
+func (t *Transport) dialToAsk(ctx context.Context, peer int) (net.Conn, error) {
+	conn, err := t.Group.Dial(ctx, peer, t.requestTag())
+	if err != nil {
+		return nil, err
+	}
+	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	if err = binary.Read(conn, binary.LittleEndian, new(bool)); !stop() {
+		return nil, ctx.Err()
+	} else if err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	return conn, nil
+}
+
 func (t *Transport) ask(conn net.Conn, reopens bool, marks []mark) (answers []bool, err error) {
 	message, _ := binary.Append(nil, binary.LittleEndian, request{uint32(t.Group.Rank()), uint32(len(marks)), reopens}) // sizes are fixed
 	message, _ = binary.Append(message, binary.LittleEndian, marks)
@@ -96,6 +113,7 @@ func (t *Transport) ask(conn net.Conn, reopens bool, marks []mark) (answers []bo
 // answer drops a request that is cut short or out of range, which its sender notices.
 func (t *Transport) answer(conn net.Conn) {
 	defer socket.CloseWith(t.open, conn)()
+	_ = binary.Write(conn, binary.LittleEndian, true) // the greeting
 	var r request
 	if binary.Read(conn, binary.LittleEndian, &r) != nil || int(r.Marks) > t.Channels*MostStreams || r.Reopens && r.Marks != 1 {
 		return
@@ -148,7 +166,7 @@ func (t *Transport) dialToPropose(peer int) net.Conn {
 	}
 	ctx, cancel := context.WithTimeout(t.open, proposalTime)
 	defer cancel()
-	conn, _ := t.Group.Dial(ctx, peer, t.requestTag())
+	conn, _ := t.dialToAsk(ctx, peer)
 	return conn
 }
 
@@ -225,7 +243,7 @@ func (l *Link) reopen() {
 func (l *Link) redial(m mark) {
 	t := l.transport
 	var answers []bool
-	conn, err := t.Group.Dial(t.open, l.peer, t.requestTag())
+	conn, err := t.dialToAsk(t.open, l.peer)
 	if err == nil {
 		defer socket.CloseWith(t.open, conn)()
 		answers, err = t.ask(conn, true, []mark{m})

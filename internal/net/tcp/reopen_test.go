@@ -32,7 +32,13 @@ type side struct {
 	leaving    sync.Once
 }
 
-func newSides(t *testing.T) (sides [2]*side) {
+func newSides(t *testing.T) [2]*side {
+	sides := newUnusedSides(t)
+	exchange(sides)
+	return sides
+}
+
+func newUnusedSides(t *testing.T) (sides [2]*side) {
 	cfg := config.Default()
 	cfg.SocketIfname, cfg.SHMDisable, cfg.SocketIdleTime = "=lo", true, 0
 	groups, err := bootstrap.Local(t.Context(), cfg, 2)
@@ -49,7 +55,6 @@ func newSides(t *testing.T) (sides [2]*side) {
 		sides[rank] = s
 		t.Cleanup(s.leave)
 	}
-	exchange(sides)
 	return sides
 }
 
@@ -106,6 +111,14 @@ func (s *side) expect() {
 	}
 	s.Release()
 	s.want++
+}
+
+func (s *side) awaitSettled() {
+	for deadline := time.Now().Add(patience); len(s.transport.Settle()) > 0; time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			s.Fatal("the frame does not leave")
+		}
+	}
 }
 
 func exchange(sides [2]*side) {
@@ -199,14 +212,27 @@ func TestFramesOnAClosedLinkOutliveTheSender(t *testing.T) {
 		sides := newSides(t)
 		sides[0].propose()
 		sides[from].send()
-		for deadline := time.Now().Add(patience); len(sides[from].transport.Settle()) > 0; time.Sleep(time.Millisecond) {
-			if time.Now().After(deadline) {
-				t.Fatal("the frame does not leave")
-			}
-		}
+		sides[from].awaitSettled()
 		sides[from].leave()
 		sides[1-from].expect()
 	}
+}
+
+// A rank that has used no link yet hears no requests.
+func TestAProposalThatNobodyHearsHoldsNothingUp(t *testing.T) {
+	sides := newUnusedSides(t)
+	sender, peer := sides[0], sides[1].transport
+	sender.send()
+	sender.awaitSettled()
+	sender.transport.connecting.Go(sender.propose)
+	unheard := peer.Group.AcceptAny(t.Context(), peer.requestTag())
+	defer func() { _ = unheard.Close() }()
+	time.Sleep(100 * time.Millisecond)
+	sender.send()
+	sender.awaitSettled()
+	sender.leave()
+	sides[1].expect()
+	sides[1].expect()
 }
 
 func TestALinkThatCannotReopenIsBroken(t *testing.T) {
