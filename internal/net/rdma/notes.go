@@ -1,11 +1,11 @@
 package rdma
 
 import (
-	"context"
 	"encoding/binary"
 	"fmt"
 	"net"
 
+	"github.com/shoal/shoal/internal/bootstrap/socket"
 	"github.com/shoal/shoal/internal/net/adapter"
 )
 
@@ -56,8 +56,7 @@ func (t *Transport) readNotes() {
 
 // readNote drops a note that is cut short or out of range. The call that needs it then reports whom it waits for.
 func (t *Transport) readNote(conn net.Conn) {
-	defer func() { _ = conn.Close() }()
-	defer context.AfterFunc(t.open, func() { _ = conn.Close() })()
+	defer socket.CloseWith(t.open, conn)()
 	var n note
 	if binary.Read(conn, binary.LittleEndian, &n) != nil || int(n.From) >= t.Group.Size() || int(n.Channel) >= t.Channels {
 		return
