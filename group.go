@@ -27,7 +27,6 @@ func (g *Group) inner() *comm.Group {
 	if g == nil {
 		return nil
 	}
-	g.core.Fused = g.Fused
 	return &g.core
 }
 
@@ -37,6 +36,7 @@ func (g *Group) Run(ctx context.Context) error {
 	if g.err != nil {
 		return g.abandon()
 	}
+	g.core.Fused = g.Fused
 	return publicUnder(ctx, g.core.Run(ctx))
 }
 
@@ -49,6 +49,7 @@ func (g *Group) Start(ctx context.Context, handle *Handle) error {
 	if g.err != nil {
 		return g.abandon()
 	}
+	g.core.Fused = g.Fused
 	return public(g.core.Start(ctx, &handle.core))
 }
 

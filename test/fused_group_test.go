@@ -21,12 +21,13 @@ const fusedWithNext = "in a group with the next call"
 func playFused(m *member, scripts []*script, replayed bool) error {
 	m.used = 0
 	var stagings []staging
-	group := shoal.Group{Fused: true}
+	var group shoal.Group
 	var err error
 	for _, s := range scripts {
 		st := s.stage(m)
 		stagings, err = append(stagings, st), errors.Join(err, s.prepare(m, st)(shoal.InGroup(&group), shoal.OnStream(m.stream)))
 	}
+	group.Fused = true // which need not come before the calls
 	run, after := func() error { return group.Run(background) }, func() error { return nil }
 	if replayed {
 		graph, captureErr := m.device.Capture(m.stream, run)
