@@ -70,7 +70,7 @@ func TestBlameIsRightAtTheWrap(t *testing.T) {
 
 // On a GPU a header can overtake the buffers' locations. Staged calls come first, so that one of the meetings finds
 // memory that was never written just as the count of messages wraps.
-func TestLocationsMayArriveAfterTheirHeader(t *testing.T) {
+func TestLocationsMayTrailTheirHeaderAtTheWrap(t *testing.T) {
 	const locations, header = "post_locations(link, location);", "post_header(link, link.sent++, signature ^ kOffersBuffers);"
 	defer alterKernels(t, "registered.cuh", locations+"\n    "+header, `
 		post_header(link, link.sent, signature ^ kOffersBuffers);
