@@ -127,6 +127,43 @@ func TestFusedCallWaitsForTheOutputThatItReads(t *testing.T) {
 	})
 }
 
+func TestFusedCallsWithARootKeepTheirOrderOrFail(t *testing.T) {
+	const size, root = 3, 1
+	run := func(w *world, calls func(m *member, x, y shoal.Buffer, in shoal.Option) error, wantX []byte) []error {
+		return w.try(func(m *member) error {
+			x, y, group := m.place(shoal.Int64, bytesOf(1, 2)), m.place(shoal.Int64, bytesOf(0, 0)), shoal.Group{Fused: true}
+			if err := errors.Join(calls(m, x, y, shoal.InGroup(&group)), group.Run(background)); err != nil {
+				return err
+			}
+			return sameBytes(m.read(x), wantX)
+		})
+	}
+	w := newWorld(t, onGPU, size)
+	// Every rank sees that the second call depends on the first.
+	must(t, errors.Join(run(w, func(m *member, x, _ shoal.Buffer, in shoal.Option) error {
+		return errors.Join(m.Reduce(background, x, x, shoal.Sum, root, in), m.Broadcast(background, x, x, root, in))
+	}, bytesOf(3, 6))...))
+
+	// A broadcast in place does not write the root's buffer, so these are independent.
+	must(t, errors.Join(run(w, func(m *member, x, y shoal.Buffer, in shoal.Option) error {
+		if m.Rank() == root {
+			y = x
+		}
+		return errors.Join(m.Broadcast(background, y, x, root, in), m.AllReduce(background, m.take(16).As(shoal.Int64), x, shoal.Sum, in))
+	}, bytesOf(1, 2))...))
+	if got := w.countFused(t); got != 1 {
+		t.Errorf("%d calls were fused with the next, want only the independent one", got)
+	}
+
+	// Only the root sees it.
+	errs := run(w, func(m *member, x, y shoal.Buffer, in shoal.Option) error {
+		return errors.Join(m.Reduce(background, y, x, shoal.Sum, root, in), m.Broadcast(background, m.take(16).As(shoal.Int64), y, root, in))
+	}, bytesOf(1, 2))
+	if !errors.Is(errs[0], shoal.ErrMismatch) {
+		t.Errorf("got %v", errs[0])
+	}
+}
+
 // Rank 2 is the odd one out. It makes its calls with these counts, in groups.
 func TestFusedGroupNamesTheRankAndTheCall(t *testing.T) {
 	for name, c := range map[string]struct {

@@ -56,11 +56,26 @@ func (e *Engine) longerBytes(c *call.Call) int {
 	return max(c.Collective.Parts(e.sizes.Ranks)) * c.PartBytes()
 }
 
-// dependsOn leaves out calls with a root, whose buffers only some ranks use: all ranks must give the same answer.
+// dependsOn sees only this rank's buffers. Ranks that give different answers fail with a mismatch, and not with wrong
+// results. Benchmarks repeat a reduce on one buffer, which only its root would see.
 func dependsOn(c *call.Call, earlier []*call.Call) bool {
-	return !c.Collective.Rooted() && slices.ContainsFunc(earlier, func(other *call.Call) bool {
-		return (overlap(&c.Src, &other.Dst) || overlap(&c.Dst, &other.Src)) && !other.Collective.Rooted()
+	return slices.ContainsFunc(earlier, func(other *call.Call) bool {
+		repeats := c.Collective == plan.Reduce && other.Collective == plan.Reduce && c.Root == other.Root
+		return !repeats && (changesInput(other, c) || changesInput(c, other))
 	})
+}
+
+// changesInput knows that a call which copies in place leaves its own input as it is. That matters if only some ranks
+// would see the overlap, as with a root.
+func changesInput(writer, reader *call.Call) bool {
+	if !overlap(&writer.Dst, &reader.Src) {
+		return false
+	}
+	if writer.Collective.Reduces() || writer.Collective == plan.AllToAll || !writer.Collective.Rooted() && !reader.Collective.Rooted() {
+		return true
+	}
+	end := func(r *call.Region) uintptr { return r.Device + uintptr(r.Bytes) }
+	return max(writer.Dst.Device, reader.Src.Device) < writer.Src.Device || min(end(&writer.Dst), end(&reader.Src)) > end(&writer.Src)
 }
 
 func overlap(a, b *call.Region) bool {
