@@ -56,7 +56,7 @@ func drawExpertBatch(seed uint64, config shoal.ExpertConfig, ranks, router int, 
 	favourite := rng.IntN(config.Experts)
 	for rank := range ranks {
 		count := []int{0, config.MaxTokens, 1 + rng.IntN(config.MaxTokens), 1 + rng.IntN(config.MaxTokens)}[rng.IntN(4)]
-		if seed%3 == 0 { // which gives the blocks of a combine teams
+		if seed%3 == 0 { // so that the tokens travel with flags
 			count = min(count, 2)
 		}
 		if counts != nil {

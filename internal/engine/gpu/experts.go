@@ -44,7 +44,8 @@ func (e *Engine) FusesExperts() bool {
 
 // NewExperts involves no other rank, but may wait for every kernel of the context. Free must follow, even if it fails.
 func (e *Engine) NewExperts(set *call.ExpertSet) (x *Experts, err error) {
-	x = &Experts{engine: e, set: set, blocks: min(e.sizes.Blocks, set.MaxTokens*set.Ranks<<kernels.MaxTeamBits)}
+	columns := call.CeilDiv(set.RowBytes(), e.sizes.RowBytes())
+	x = &Experts{engine: e, set: set, blocks: min(e.sizes.Blocks, set.MaxTokens*max(set.Ranks, columns))}
 	if x.kernels, err = kernels.LoadExperts(e.device, e.device.compiling); err != nil {
 		return x, err
 	}
@@ -57,7 +58,7 @@ func (e *Engine) NewExperts(set *call.ExpertSet) (x *Experts, err error) {
 		Collective: kernels.Collective{Comm: e.comm(conn.Collectives), Type: uint32(set.Type)},
 		Experts:    uint32(set.Experts), Local: uint32(set.Local()), TopK: uint32(set.TopK), Hidden: uint32(set.Hidden),
 		MaxTokens: uint32(set.MaxTokens), MaxRows: uint32(set.MaxRows), Ranks: uint32(set.Ranks), Rank: uint32(set.Rank), Seal: set.Seal,
-		EntriesBytes: uint32(set.EntriesBytes()), RowBytes: uint32(set.RowBytes()),
+		EntriesBytes: uint32(set.EntriesBytes()), RowBytes: uint32(set.RowBytes()), Columns: uint32(columns),
 		Entries: at(set.Entries), Layouts: at(set.Layouts), TokenSide: at(set.TokenSide), ExpertSide: at(set.ExpertSide),
 		AllWeights: at(set.Weights), Dots: at(set.Dots), OwnDots: at(set.OwnDots),
 	}
@@ -79,10 +80,14 @@ func (x *Experts) allocate(bytes int) (*mem.Block, error) {
 func (x *Experts) offerRegion() error {
 	set, group := x.set, x.engine.table.Group
 	// For each token of a round, a slot has room for one from every rank, or for all its rows and their addresses.
-	tokenBytes := max(set.Ranks, set.TopK) * set.RowBytes()
+	parts := max(set.Ranks, set.TopK)
+	tokenBytes := parts * set.RowBytes()
 	tokens := min(max(1, roundBytes/tokenBytes), call.CeilDiv(set.MaxTokens, x.blocks))
 	slotBytes := call.RoundUp(tokens*(tokenBytes+8*set.TopK), 256)
-	blockBytes := kernels.ExpertSlots*slotBytes + call.RoundUp(set.Ranks*set.EntriesBytes()+2*set.TopK*set.RowBytes(), 256)
+	few := min(set.MaxTokens, kernels.FewTokens, kernels.MaxFewEntries/(set.Ranks*set.TopK))
+	flaggedBytes := 8*kernels.MaxFewEntries + call.CeilDiv(few*int(x.args.Columns), x.blocks)*parts*2*x.engine.sizes.RowBytes()
+	blockBytes := flaggedBytes + kernels.ExpertSlots*slotBytes + call.RoundUp(set.Ranks*set.EntriesBytes(), 256)
+	x.args.FewTokens, x.args.UnitParts, x.args.FlaggedBytes = uint32(few), uint32(parts), uint64(flaggedBytes)
 	x.args.RoundTokens, x.args.RoundBytes, x.args.BlockBytes = uint32(tokens), uint64(slotBytes), uint64(blockBytes)
 	region, err := x.allocate(x.blocks * blockBytes)
 	if err != nil {

@@ -28,12 +28,10 @@ struct Range {
 
 DEVICE u32 ceil_div(u32 a, u32 b) { return (a + b - 1) / b; }
 
-// This block's share of a rank's tokens, which it has in common with its neighbours if they are a team of several.
-// Ranks start at different teams, which spreads batches of a few tokens.
-DEVICE Range share_of(const ExpertArgs& a, u32 rank, u32 tokens, u32 team_bits = 0) {
-  const u32 teams = gridDim.x >> team_bits, team = blockIdx.x >> team_bits;
-  const u32 span = ceil_div(tokens, teams), place = (team + rank * teams / a.ranks) % teams;
-  return {place * span, team < teams ? within(place * span, span, tokens) : 0};
+// This block's share of a rank's tokens. Ranks start at different blocks, which spreads short batches.
+DEVICE Range share_of(const ExpertArgs& a, u32 rank, u32 tokens) {
+  const u32 span = ceil_div(tokens, gridDim.x), place = (blockIdx.x + rank * gridDim.x / a.ranks) % gridDim.x;
+  return {place * span, within(place * span, span, tokens)};
 }
 
 // The thread's index for loads that should not wait behind those of the first warp, which serves the peers.
@@ -92,15 +90,19 @@ DEVICE void keep_own_entries(const ExpertArgs& a) {
   }
 }
 
+DEVICE void find_most(const ExpertArgs& a, TokenCounts& tokens) {
+  u32 most = 0;
+  for (u32 rank = 0; rank < a.ranks; rank++) most = tokens.of[rank] > most ? tokens.of[rank] : most;
+  tokens.most = most;  // every thread stores the same
+}
+
 // Takes each rank's count from words that are `stride` bytes apart. It has a barrier.
 DEVICE void load_token_counts(const ExpertArgs& a, const void* first, u64 stride, TokenCounts& tokens) {
   for (u32 rank = counted_from_second_warp(); rank < a.ranks; rank += blockDim.x) {
     tokens.of[rank] = smaller(load_unit<u32>((const char*)first + rank * stride), a.max_tokens);
   }
   sync_block();
-  u32 most = 0;
-  for (u32 rank = 0; rank < a.ranks; rank++) most = tokens.of[rank] > most ? tokens.of[rank] : most;
-  tokens.most = most;  // every thread stores the same
+  find_most(a, tokens);
 }
 
 // Loads the counts of a routing that exists, and returns false if it does not suit the call.
@@ -206,25 +208,31 @@ DEVICE void place_entries(const ExpertArgs& a, u32 order, const char* lists, con
   }
 }
 
+DEVICE bool rows_fit(const ExpertArgs& a, u32 rows) {
+  if (rows > a.row_limit && threadIdx.x == 0) refuse(a.call.comm, kTooManyRows, 0, rows, a.row_limit);
+  return rows <= a.row_limit;
+}
+
+// One block writes the words that start a routing.
+DEVICE void seal_routing(const ExpertArgs& a, const TokenCounts& tokens, u32 number, u32 rows) {
+  for (u32 rank = threadIdx.x; rank < a.ranks; rank += blockDim.x) a.routing[kRoutingTokens + rank] = tokens.of[rank];
+  if (!keeps_books()) return;
+  a.routing[kRoutingSeal] = a.seal;
+  a.routing[kRoutingCall] = number;
+  a.routing[kRoutingRows] = rows;
+}
+
 // Places the rows, and completes the routing and the counts. It returns false if the rows do not fit.
 DEVICE bool place_rows(const ExpertArgs& a, const char* lists, u32 number, TokenCounts& tokens, Sorting& s) {
   load_token_counts(a, lists, a.entries_bytes, tokens);
   place_entries(a, kByExpert, lists, tokens, s);
   const u32 rows = s.start[a.experts];
-  if (rows > a.row_limit) {
-    if (threadIdx.x == 0) refuse(a.call.comm, kTooManyRows, 0, rows, a.row_limit);
-    return false;
-  }
+  if (!rows_fit(a, rows)) return false;
   if (blockIdx.x == 0) {
     for (u32 i = threadIdx.x; i < a.local; i += blockDim.x) {
       a.counts[i] = s.start[(i + 1) * a.ranks] - s.start[i * a.ranks];
     }
-    for (u32 rank = threadIdx.x; rank < a.ranks; rank += blockDim.x) a.routing[kRoutingTokens + rank] = tokens.of[rank];
-    if (keeps_books()) {
-      a.routing[kRoutingSeal] = a.seal;
-      a.routing[kRoutingCall] = number;
-      a.routing[kRoutingRows] = rows;
-    }
+    seal_routing(a, tokens, number, rows);
   }
   sync_block();
   return true;

@@ -113,103 +113,83 @@ DEVICE void spread_scales(const ExpertArgs& a, const RowJobs& t) {
    : type == kFloat16 ? function<FloatSum<kFloat16>>(__VA_ARGS__)  \
                       : function<FloatSum<kFloat32>>(__VA_ARGS__))
 
-// As spread_rows, but the others get 8-bit floats and their scales. Neighbouring lanes hold the elements of one scale.
+// Returns a pack's elements as 8-bit floats in the lower half, and then their scale. Every lane of the warp calls it,
+// and neighbouring lanes hold the elements of one scale.
 template <class Math>
-DEVICE void encode_rows(const ExpertArgs& a, const RowJobs& t) {
+DEVICE Pack encoded(const ExpertArgs& a, Pack p) {
   constexpr u32 kCount = kPackElements<Math>, kLanes = kScaledLength / kCount;
   const u32 type = a.row_type == kFloat8E4M3 ? kFloat8E4M3 : kFloat8E4M3FNUZ;
+  const Math values = widened<Math>(p);
+  u32 peak = largest_magnitude(values);
+#pragma unroll
+  for (u32 mask = 1; mask < kLanes; mask *= 2) peak = larger_magnitude(peak, shuffle_xor(peak, mask));
+  const float unbounded = as_float(peak) / (type == kFloat8E4M3 ? 448.0f : 240.0f);
+  const u32 scale = larger_magnitude(canonical(unbounded), as_bits(0x1p-126f));
+  const float reciprocal = 1 / as_float(scale);
+  u64 codes = 0;
+#ifdef SHOAL_NARROWS_E4M3
+  if (type == kFloat8E4M3) {
+#pragma unroll
+    for (u32 i = 0; i < kCount; i += 2) {
+      codes |= u64(narrow_e4m3(values.sum[i] * reciprocal, values.sum[i + 1] * reciprocal)) << (8 * i);
+    }
+    return from_halves(codes, scale);
+  }
+#endif
+#pragma unroll
+  for (u32 i = 0; i < kCount; i++) codes |= u64(narrow_float8(values.sum[i] * reciprocal, type)) << (8 * i);
+  return from_halves(codes, scale);
+}
+
+// Stores what encoded() made of a row's nth pack. So many lanes share a scale.
+DEVICE void store_encoded(char* codes, float* scales, u32 nth, u32 lanes, Pack p) {
+  if (lanes == kScaledLength / sizeof(u64)) {
+    ((u64*)codes)[nth] = half_of(p, 0);
+  } else {
+    ((u32*)codes)[nth] = p.word[0];
+  }
+  if (nth % lanes == 0) scales[nth / lanes] = as_float(p.word[2]);
+}
+
+// As spread_rows, but the others get 8-bit floats and their scales.
+template <class Math>
+DEVICE void encode_rows(const ExpertArgs& a, const RowJobs& t) {
   read_rows<4>(t, a.row_bytes / kPackBytes, [&](const RowPart* parts, u32 count, u32 unit, Pack p) {
-    const Math values = widened<Math>(p);
-    u32 peak = largest_magnitude(values);
-#pragma unroll
-    for (u32 mask = 1; mask < kLanes; mask *= 2) peak = larger_magnitude(peak, shuffle_xor(peak, mask));
-    if (count == 0) return;
-    const float unbounded = as_float(peak) / (type == kFloat8E4M3 ? 448.0f : 240.0f);
-    const u32 scale = larger_magnitude(canonical(unbounded), as_bits(0x1p-126f));
-    const float reciprocal = 1 / as_float(scale);
-    u64 codes = 0;
-#pragma unroll
-    for (u32 i = 0; i < kCount; i++) codes |= u64(narrow_float8(values.sum[i] * reciprocal, type)) << (8 * i);
+    p = encoded<Math>(a, p);
 #pragma unroll 1
     for (u32 i = 0; i < count; i++) {
-      if constexpr (kCount == 8) ((u64*)parts[i].other)[unit] = codes;
-      if constexpr (kCount == 4) ((u32*)parts[i].other)[unit] = u32(codes);
-      if (unit % kLanes == 0) ((u32*)(parts[i].other + a.hidden))[unit / kLanes] = scale;
+      store_encoded(parts[i].other, (float*)(parts[i].other + a.hidden), unit, kScaledLength / kPackElements<Math>, p);
     }
   });
 }
 
-// Rows that need no fence, because each word has a flag beside it. A row's packs take two such arrays, of half their
-// words each.
-struct FlaggedRows {
-  static constexpr u32 kLoads = 4;
-  u32 flag;
-  const u64* abort;
-
-  DEVICE void spread(const RowJobs& t, u32 bytes) const {
-    read_rows<2>(t, bytes / kPackBytes, [&](const RowPart* parts, u32 count, u32 unit, Pack p) {
-      if (count == 0) return;
-      store_flagged(parts->other + unit * kPackBytes, {{p.word[0], flag, p.word[1], flag}});
-      store_flagged(parts->other + unit * kPackBytes + bytes, {{p.word[2], flag, p.word[3], flag}});
-    });
-  }
-
-  // A part whose index is zero is an ordinary row. The others' stores are under way, since their header has come.
-  DEVICE void load(const RowPart* parts, u32 count, u32 offset, u32 bytes, Pack (&loaded)[kLoads]) const {
-    for (u32 spins = 1;; spins++) {
-      Pack upper[kLoads];
+template <class Math>
+DEVICE void add_weighted(Math& total, Pack p, float weight) {
+  const Math term = widened<Math>(p);
 #pragma unroll
-      for (u32 i = 0; i < kLoads; i++) {
-        loaded[i] = upper[i] = {};
-        if (i < count) loaded[i] = load_flagged(parts[i].other + offset);
-        if (i < count && parts[i].index) upper[i] = load_flagged(parts[i].other + offset + bytes);
-      }
-      u32 late = 0;
-#pragma unroll
-      for (u32 i = 0; i < kLoads; i++) {
-        if (i >= count || !parts[i].index) continue;
-        const Pack low = loaded[i], high = upper[i];
-        late |= (low.word[1] ^ flag) | (low.word[3] ^ flag) | (high.word[1] ^ flag) | (high.word[3] ^ flag);
-        loaded[i] = {{low.word[0], low.word[2], high.word[0], high.word[2]}};
-      }
-      if (late == 0 || (spins % SHOAL_EAGER_SPINS == 0 && load_relaxed(abort) != 0)) return;
-      spin_pause();
-    }
-  }
-};
-
-struct PlainRows {
-  static constexpr u32 kLoads = 8;
-
-  DEVICE void spread(const RowJobs& t, u32 bytes) const { spread_rows<false>(t, bytes); }
-
-  DEVICE void load(const RowPart* parts, u32 count, u32 offset, u32, Pack (&loaded)[kLoads]) const {
-#pragma unroll
-    for (u32 i = 0; i < kLoads; i++) {
-      loaded[i] = {};
-      if (i < count) loaded[i] = load_pack_once(parts[i].other + offset);
-    }
-  }
-};
+  for (u32 i = 0; i < kPackElements<Math>; i++) total.sum[i] += term.sum[i] * weight;
+}
 
 // Makes each job's one row the sum of the others times their weights, in order.
-template <class Math, class Rows>
-DEVICE void add_rows(const RowJobs& t, u32 bytes, const Rows& rows) {
+template <class Math>
+DEVICE void add_rows(const RowJobs& t, u32 bytes) {
+  constexpr u32 kLoads = 8;
   const u32 packs = bytes / kPackBytes;
   const Walk step(blockDim.x, packs);
   for (Walk at(threadIdx.x, packs); at.job < t.count; at.advance(step, packs)) {
     const auto job = t.jobs[at.job];
     Math total = widened<Math>({});
-    for (u32 done = 0; done < job.count; done += Rows::kLoads) {
+    for (u32 done = 0; done < job.count; done += kLoads) {
       const RowPart* parts = &t.parts[job.first + done];
-      Pack loaded[Rows::kLoads];
-      rows.load(parts, job.count - done, at.unit * kPackBytes, bytes, loaded);
+      Pack loaded[kLoads];
 #pragma unroll
-      for (u32 i = 0; i < Rows::kLoads; i++) {
-        if (done + i >= job.count) continue;
-        const Math term = widened<Math>(loaded[i]);
+      for (u32 i = 0; i < kLoads; i++) {
+        loaded[i] = {};
+        if (done + i < job.count) loaded[i] = load_pack_once(parts[i].other + at.unit * kPackBytes);
+      }
 #pragma unroll
-        for (u32 j = 0; j < kPackElements<Math>; j++) total.sum[j] += term.sum[j] * parts[i].weight;
+      for (u32 i = 0; i < kLoads; i++) {
+        if (done + i < job.count) add_weighted(total, loaded[i], parts[i].weight);
       }
     }
     store_pack(t.parts[job.first].one + at.unit * kPackBytes, total.finish_simply(0));

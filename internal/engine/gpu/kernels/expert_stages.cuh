@@ -7,19 +7,12 @@ struct Peer {
   u32 sent;   // tokens or rows
 };
 
-// A block takes `length` tokens of each rank at once, from `skipped` into its share. The blocks of a team each
-// take some columns of the same rows.
+// A block takes `length` tokens of each rank at once, from `skipped` into its share.
 struct Stretch {
-  u32 skipped, length, team_bits;
-
-  // In bytes.
-  DEVICE Range columns(const ExpertArgs& a) const {
-    const u32 bytes = a.wire_bytes >> team_bits;
-    return {(blockIdx.x & ((1 << team_bits) - 1)) * bytes, bytes};
-  }
+  u32 skipped, length;
 
   DEVICE Range of(const ExpertArgs& a, u32 rank, u32 tokens) const {
-    const Range share = share_of(a, rank, tokens, team_bits);
+    const Range share = share_of(a, rank, tokens);
     return {share.first + skipped, within(skipped, length, share.count)};
   }
 };
@@ -27,13 +20,12 @@ struct Stretch {
 // A Way gives the address of an entry's token or row, or null. `peer` is the other rank, and `nth` counts the tokens
 // of the stretch.
 struct ThroughSlots : Stretch {
-  PlainRows rows;
   u64 slot;  // its offset in a region
   Peer* peers;
 
-  DEVICE ThroughSlots(const ExpertArgs& a, u32 round, u32 team_bits, Peer* peers)
-      : Stretch{round * a.round_tokens, a.round_tokens, team_bits},
-        slot(blockIdx.x * a.block_bytes + round % kExpertSlots * a.round_bytes),
+  DEVICE ThroughSlots(const ExpertArgs& a, u32 round, Peer* peers)
+      : Stretch{round * a.round_tokens, a.round_tokens},
+        slot(blockIdx.x * a.block_bytes + a.flagged_bytes + round % kExpertSlots * a.round_bytes),
         peers(peers) {}
 
   DEVICE char* token(const ExpertArgs& a, u32 receiver, u32 sender, u32 nth) const {
@@ -70,28 +62,8 @@ struct ThroughSlots : Stretch {
   }
 };
 
-struct ThroughFlags : Stretch {
-  FlaggedRows rows;
-  Peer* peers;
-
-  DEVICE ThroughFlags(const ExpertArgs& a, u32 flag, u32 team_bits, Peer* peers)
-      : Stretch{0, 1, team_bits}, rows{flag, &a.call.comm.status->abort}, peers(peers) {}
-
-  // The slot ends the block's share of the region.
-  DEVICE char* row(const ExpertArgs& a, u32 receiver, u32 entry) const {
-    return a.regions[receiver] + (blockIdx.x + 1) * a.block_bytes - (entry % a.top_k + 1) * 2 * a.row_bytes;
-  }
-  DEVICE char* row_out(const ExpertArgs& a, u32 peer, u32, u32 entry, const char*) const {
-    add_shared(&peers[peer].sent, 1);
-    return row(a, peer, entry);
-  }
-  DEVICE char* row_in(const ExpertArgs& a, u32, u32 entry) const { return row(a, a.rank, entry); }
-};
-
 struct ThroughWorkspace : Stretch {
-  PlainRows rows;
-
-  DEVICE explicit ThroughWorkspace(const TokenCounts& tokens) : Stretch{0, ceil_div(tokens.most, gridDim.x), 0} {}
+  DEVICE explicit ThroughWorkspace(const TokenCounts& tokens) : Stretch{0, ceil_div(tokens.most, gridDim.x)} {}
 
   static DEVICE char* own_side(const ExpertArgs& a, u32 order, u32 entry) {
     const u32 place = a.places[order][entry];
@@ -174,10 +146,9 @@ DEVICE void send_rows(const ExpertArgs& a, const Way& way, const TokenCounts& to
   auto describe = [&](u32 peer, u32 nth, u32 entry, RowPart& part) {
     part.one = peer == a.rank ? nullptr : row_at(a, row_of(a, peer, entry));
     if (!part.one) return;
-    part.one += way.columns(a).first;
     part.other = way.row_out(a, peer, nth, entry, part.one);
   };
-  do_entries(a, way, tokens, t, describe, [&] { way.rows.spread(t, way.columns(a).count); });
+  do_entries(a, way, tokens, t, describe, [&] { spread_rows<false>(t, a.row_bytes); });
 }
 
 template <class Way>
@@ -186,12 +157,10 @@ DEVICE void receive_rows(const ExpertArgs& a, const Way& way, RowJobs& t) {
   auto describe = [&](u32 nth, u32 choice, RowPart& part) {
     const u32 entry = (own.first + nth) * a.top_k + choice, peer = a.own[entry] / a.local;
     char *kept = row_at(a, row_of(a, a.rank, entry)), *received = way.row_in(a, nth, entry);
-    if (kept) kept += way.columns(a).first;
-    part.one = token_at(a, own.first + nth) + way.columns(a).first;
-    part.index = peer != a.rank;
+    part.one = token_at(a, own.first + nth);
     part.weight = a.weights ? a.weights[entry] : 1.0f;
     part.other = peer >= a.ranks ? nullptr : peer == a.rank ? kept : received;
   };
   do_jobs<true>(t, own.count, a.top_k, describe,
-                [&] { FOR_TYPE(a.call.type, add_rows, t, way.columns(a).count, way.rows); });
+                [&] { FOR_TYPE(a.call.type, add_rows, t, a.row_bytes); });
 }

@@ -2,7 +2,7 @@
 //
 // Where every rank reaches every other's memory, one kernel runs both, a few tokens a round:
 //
-//   round r   wait until each peer has released round r - kExpertSlots, or in round 0 all earlier calls
+//   round r   wait until each peer has released round r - kExpertSlots, and all earlier calls
 //             send round r into the peers' slots; in a dispatch, round 0 also has the rank's entries
 //             publish it; wait for the peers' round r - 1, receive that, and release it
 //
@@ -12,11 +12,11 @@
 // A combine's slot also has an address for each entry. A rank whose rows are registered gives that instead of a copy,
 // and then stays until its peers have released every round.
 //
-// In a combine with at most one token of a rank for every two blocks, the rows carry flags instead, which spares the
-// fence before the header. The flag is the call's number, and those rows have a slot that holds nothing else.
+// If no rank has more than a few tokens, expert_few.cuh has the call instead. In a dispatch, the ranks learn that from
+// a message that precedes the rounds. One with a few tokens sends them along, and again in the rounds if need be.
 //
 // Elsewhere a stage is a step of its own, and an all-to-all carries the packed tokens or rows between the two.
-#include "expert_stages.cuh"
+#include "expert_few.cuh"
 
 struct ExpertState {
   Session session;
@@ -25,44 +25,27 @@ struct ExpertState {
   union {
     Sorting sorting;
     RowJobs jobs;
+    FewEntries few;
   };
 };
 
 // The fused kernels.
 
 DEVICE char* entry_lists(const ExpertArgs& a, u32 rank) {
-  return a.regions[rank] + blockIdx.x * a.block_bytes + kExpertSlots * a.round_bytes;
+  return a.regions[rank] + blockIdx.x * a.block_bytes + a.flagged_bytes + kExpertSlots * a.round_bytes;
 }
 
 DEVICE u32 rounds_for(const ExpertArgs& a, const TokenCounts& tokens) {
   return tokens.most == 0 ? 1 : ceil_div(ceil_div(tokens.most, gridDim.x), a.round_tokens);
 }
 
-// A combine of a few tokens would leave most blocks idle, and the others with many rows each.
-DEVICE u32 team_bits_for(const ExpertArgs& a, const TokenCounts& tokens) {
-  u32 bits = 0;
-  const u32 spare = gridDim.x / (tokens.most == 0 ? 1 : tokens.most), packs = a.row_bytes / kPackBytes;
-  while (bits < kMaxTeamBits && (2u << bits) <= spare && packs % (2 << bits) == 0) bits++;
-  return bits;
-}
-
-// These two return false if the call cannot go on.
-DEVICE bool combine_flagged(const ExpertArgs& a, u64 signature, u32 team_bits, ExpertState& state) {
-  const Comm& comm = a.call.comm;
-  Session& s = state.session;
-  const ThroughFlags way(a, u32(s.number), team_bits, state.peers);
-  if (sync_block_any(serves_peer(comm) && !await_room(comm, s, threadIdx.x, 0))) return false;
-  send_rows(a, way, state.tokens, state.jobs);
-  if (serves_peer(comm)) post_header(s.links[threadIdx.x], s.links[threadIdx.x].sent++, signature);
-  if (sync_block_any(serves_peer(comm) && !await_message(comm, s, threadIdx.x, signature))) return false;
-  admit_next_kernel();
-  receive_rows(a, way, state.jobs);
+DEVICE void release_all(const Comm& comm, Session& s) {
   if (serves_peer(comm)) release(s.links[threadIdx.x], s.links[threadIdx.x].received);
-  return true;
 }
 
+// It returns false if the call cannot go on.
 template <bool kDispatches>
-DEVICE bool run_rounds(const ExpertArgs& a, bool routes, u64 signature, u32 team_bits, ExpertState& state) {
+DEVICE bool run_rounds(const ExpertArgs& a, bool routes, u64 signature, ExpertState& state) {
   const Comm& comm = a.call.comm;
   Session& s = state.session;
   auto await_round = [&] {
@@ -75,11 +58,11 @@ DEVICE bool run_rounds(const ExpertArgs& a, bool routes, u64 signature, u32 team
   u32 rounds = routes ? 1 : rounds_for(a, state.tokens);
   for (u32 round = 0; round <= rounds; round++) {
     if (round < rounds) {
-      if (sync_block_any(serves_peer(comm) && !await_room(comm, s, threadIdx.x, round == 0 ? 0 : kExpertSlots - 1)))
+      if (sync_block_any(serves_peer(comm) && !await_room(comm, s, threadIdx.x, kExpertSlots - 1)))
         return false;
       const bool listed =
           round > 0 || !routes || list_entries<false>(a, counted_from_second_warp(), blockDim.x, to_all);
-      const ThroughSlots way(a, round, team_bits, state.peers);
+      const ThroughSlots way(a, round, state.peers);
       kDispatches ? send_tokens(a, way, state.jobs) : send_rows(a, way, state.tokens, state.jobs);
       if (sync_block_any(!listed)) return false;
       if (serves_peer(comm)) publish(s.links[threadIdx.x], s.links[threadIdx.x].sent++, signature);
@@ -92,59 +75,131 @@ DEVICE bool run_rounds(const ExpertArgs& a, bool routes, u64 signature, u32 team
       continue;
     }
     if (round == rounds) admit_next_kernel();
-    const ThroughSlots way(a, round - 1, team_bits, state.peers);
+    const ThroughSlots way(a, round - 1, state.peers);
     kDispatches ? receive_tokens(a, way, state.tokens, state.jobs) : receive_rows(a, way, state.jobs);
-    if (serves_peer(comm)) release(s.links[threadIdx.x], s.links[threadIdx.x].received);
+    release_all(comm, s);
   }
   const bool lends = serves_peer(comm) && state.peers[threadIdx.x].shift != kPrivate;
   return kDispatches || !sync_block_any(lends && !await_room(comm, s, threadIdx.x, 0));
 }
 
-template <bool kDispatches>
-DEVICE void run_fused(const ExpertArgs& a, ExpertState& state) {
+// Memory that was never written holds the flag zero.
+DEVICE bool has_flag(const Session& s) { return u32(s.number) != 0; }
+
+DEVICE bool await_earlier_calls(const Comm& comm, Session& s) {
+  return !serves_peer(comm) || await_room(comm, s, threadIdx.x, 0);
+}
+
+DEVICE void post_headers(const Comm& comm, Session& s, u64 signature) {
+  if (serves_peer(comm)) post_header(s.links[threadIdx.x], s.links[threadIdx.x].sent++, signature);
+}
+
+// A barrier must follow.
+DEVICE bool open_fused(const ExpertArgs& a, ExpertState& state, bool registered) {
   const Comm& comm = a.call.comm;
-  Session& s = state.session;
-  const bool routes = kDispatches && a.index_bytes != 0, registered = a.buffers.row[kInput] != kUnregistered;
-  // Ranks that pass the routings of different dispatches then have different signatures.
-  const u32 origin = routes ? 0 : a.routing[kRoutingCall];
-  const bool opened = open_collective(a.call, s);
+  const bool opened = open_collective(a.call, state.session);
   if (serves_peer(comm)) {
     state.peers[threadIdx.x] = {
         registered ? a.buffers.shifts[a.buffers.row[kInput] * comm.width + threadIdx.x] : kPrivate, 0};
-    in_flight_at_most(s.links[threadIdx.x], 0);  // which mostly spares the first round a wait of its own
+    in_flight_at_most(state.session.links[threadIdx.x], 0);  // which mostly spares await_earlier_calls a wait of its own
   }
-  if (routes) keep_own_entries(a);
-  const bool suits = routes || open_routing(a, state.tokens);
-  if (sync_block_any(!opened) || !suits) return;
-  begin_collective(comm, s);
+  return opened;
+}
 
-  const u32 team_bits = kDispatches ? 0 : team_bits_for(a, state.tokens);
-  // Memory that was never written holds the flag zero.
-  const bool flagged = !kDispatches && state.tokens.most * 2 <= gridDim.x && u32(s.number) != 0;
-  const bool complete = flagged ? combine_flagged(a, s.signature + origin, team_bits, state)
-                                : run_rounds<kDispatches>(a, routes, s.signature + origin, team_bits, state);
-  if (serves_peer(comm)) {
-    Link& link = s.links[threadIdx.x];
-    link.bytes_sent += u64(state.peers[threadIdx.x].sent) * (a.wire_bytes >> team_bits);
-    // The caller is about to get its rows back, so a peer that comes late must not find them offered.
-    for (u32 sequence = link.credited; !complete && registered && sequence != link.sent; sequence++) {
-      post_header(link, sequence + kDepth, 0);
-    }
-  }
-  if (!complete) return;
-  if (registered && !flagged && blockIdx.x == 0 && keeps_books()) add_local(&comm.blocks[0].direct, u64(1));
+// The block must have met since it counted what it sent.
+DEVICE void close_fused(const ExpertArgs& a, ExpertState& state) {
+  const Comm& comm = a.call.comm;
+  Session& s = state.session;
+  if (serves_peer(comm)) s.links[threadIdx.x].bytes_sent += u64(state.peers[threadIdx.x].sent) * a.wire_bytes;
   record_end(comm, s.number);
   close_links(comm, s);
 }
 
+// Tells the peers the rank's number of tokens, with the tokens if they are few, and learns theirs.
+DEVICE bool exchange_counts(const Flagged& flagged, bool few, ExpertState& state) {
+  const ExpertArgs& a = flagged.a;
+  const Comm& comm = a.call.comm;
+  Session& s = state.session;
+  const u32 count = few ? a.token_count : kManyTokens;
+  post_headers(comm, s, (s.signature & ~u64(kManyTokens)) | count);
+  if (few) send_few_tokens(flagged, state.few, state.peers);
+  if (threadIdx.x == a.rank) state.tokens.of[a.rank] = count;
+  if (sync_block_any(serves_peer(comm) &&
+                     !await_message(comm, s, threadIdx.x, s.signature, kManyTokens, &state.tokens.of[threadIdx.x])))
+    return false;
+  find_most(a, state.tokens);
+  return true;
+}
+
 KERNEL(dispatch, ExpertArgs, a) {
   SHARED(ExpertState, state);
-  run_fused<true>(a, state);
+  const Comm& comm = a.call.comm;
+  Session& s = state.session;
+  const bool routes = a.index_bytes != 0;
+  // Ranks that pass the routings of different dispatches then have different signatures.
+  const u32 origin = routes ? 0 : a.routing[kRoutingCall];
+  const bool opened = open_fused(a, state, false);
+  bool few = routes && a.token_count <= a.few_tokens;
+  if (few) {
+    few = note_own_entries(a, state.few);  // the rounds report an expert out of range
+  } else if (routes) {
+    keep_own_entries(a);
+  }
+  const bool suits = routes || open_routing(a, state.tokens);
+  if (sync_block_any(!opened) || !suits) return;
+  begin_collective(comm, s);
+  few = !sync_block_any(!await_earlier_calls(comm, s) || !few) && has_flag(s);
+  if (s.failed) return;
+
+  if (routes) {
+    const Flagged flagged{a, u32(s.number)};
+    if (!exchange_counts(flagged, few, state)) return;
+    if (state.tokens.most != kManyTokens) {
+      admit_next_kernel();
+      if (!place_few_rows(flagged, state.tokens, state.few)) return;
+      receive_few_tokens(flagged, state.tokens, state.few);
+      write_few_routing(flagged, state.tokens, state.few);
+      sync_block();
+      release_all(comm, s);
+      return close_fused(a, state);
+    }
+    release_all(comm, s);
+  }
+  if (run_rounds<true>(a, routes, s.signature + origin, state)) close_fused(a, state);
 }
 
 KERNEL(combine, ExpertArgs, a) {
   SHARED(ExpertState, state);
-  run_fused<false>(a, state);
+  const Comm& comm = a.call.comm;
+  Session& s = state.session;
+  const bool registered = a.buffers.row[kInput] != kUnregistered;
+  const u32 origin = a.routing[kRoutingCall];
+  const bool opened = open_fused(a, state, registered);
+  if (a.token_count <= a.few_tokens) load_few_routing(a, state.few);
+  const bool suits = open_routing(a, state.tokens);
+  if (sync_block_any(!opened) || !suits) return;
+  begin_collective(comm, s);
+  if (sync_block_any(!await_earlier_calls(comm, s))) return;
+
+  if (state.tokens.most <= a.few_tokens && has_flag(s)) {
+    const Flagged flagged{a, u32(s.number)};
+    post_headers(comm, s, s.signature + origin);
+    send_few_rows(flagged, state.tokens, state.few, state.peers);
+    if (sync_block_any(serves_peer(comm) && !await_message(comm, s, threadIdx.x, s.signature + origin))) return;
+    admit_next_kernel();
+    FOR_TYPE(a.call.type, add_few_rows, flagged, state.few);
+    sync_block();
+    release_all(comm, s);
+  } else if (run_rounds<false>(a, false, s.signature + origin, state)) {
+    if (registered && blockIdx.x == 0 && keeps_books()) add_local(&comm.blocks[0].direct, u64(1));
+  } else {
+    // The caller is about to get its rows back, so a peer that comes late must not find them offered.
+    if (!registered || !serves_peer(comm)) return;
+    const Link& link = s.links[threadIdx.x];
+    for (u32 sequence = link.credited; sequence != link.sent; sequence++) post_header(link, sequence + kDepth, 0);
+    return;
+  }
+  close_fused(a, state);
 }
 
 // The steps.

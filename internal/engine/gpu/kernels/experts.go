@@ -8,8 +8,9 @@ import (
 // ExpertSlots is how many rounds of a block's tokens or rows can be under way.
 const ExpertSlots = 3
 
-// MaxTeamBits is log2 of the most blocks that share the rows of one token.
-const MaxTeamBits = 2
+// Up to FewTokens of each rank travel with flags, which doubles their length but spares a fence. All ranks together may then
+// have MaxFewEntries.
+const FewTokens, MaxFewEntries = 16, 1024
 
 // ExpertArgs is the argument of the kernels of dispatch and combine. Its fields are those of call.ExpertSet and
 // call.ExpertCall, apart from the last few.
@@ -32,10 +33,12 @@ type ExpertArgs struct {
 	Buffers BufferDescriptor
 	// Step is a call.ExpertStep. RoundTokens is how many of a rank's tokens a block of a fused kernel takes in one round.
 	Step, RoundTokens uint32
-	// Regions holds each rank's memory for a fused kernel. A block's share has BlockBytes: ExpertSlots slots of
-	// RoundBytes, every rank's entries, and the rows of one token with flags.
-	RoundBytes, BlockBytes uint64
-	Regions                [MaxMembers]driver.Ptr `c:"char*"`
+	// FewTokens is the set's own limit. A token has Columns of a pack for each lane, and each has room for UnitParts with flags.
+	FewTokens, Columns, UnitParts uint32
+	// Regions holds each rank's memory for a fused kernel. A block's share has BlockBytes: FlaggedBytes for a few tokens,
+	// ExpertSlots slots of RoundBytes, and every rank's entries.
+	FlaggedBytes, RoundBytes, BlockBytes uint64
+	Regions                              [MaxMembers]driver.Ptr `c:"char*"`
 }
 
 // Experts is the kernels of dispatch and combine. The first two are fused.

@@ -86,7 +86,9 @@ constexpr u32 kEntriesHeaderBytes = 16;
 constexpr u32 kDroppedEntry = 32767;
 constexpr u32 kRepeatedRank = 32768;
 constexpr u32 kNowhere = 4294967295;
-constexpr u32 kMaxTeamBits = 2;
+constexpr u32 kMaxTopK = 32;
+constexpr u32 kFewTokens = 16;
+constexpr u32 kMaxFewEntries = 1024;
 constexpr u32 kRoutingSeal = 0;
 constexpr u32 kRoutingCall = 1;
 constexpr u32 kRoutingRows = 2;
@@ -630,11 +632,15 @@ struct ExpertArgs {
   BufferDescriptor buffers;
   u32 step;
   u32 round_tokens;
+  u32 few_tokens;
+  u32 columns;
+  u32 unit_parts;
+  u64 flagged_bytes;
   u64 round_bytes;
   u64 block_bytes;
   char* regions[64];
 };
-static_assert(sizeof(ExpertArgs) == 992);
+static_assert(sizeof(ExpertArgs) == 1016);
 
 struct Epilogue {
   const char* residual;

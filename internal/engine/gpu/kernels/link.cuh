@@ -145,8 +145,8 @@ DEVICE bool await_room(const Comm& comm, Session& s, u32 peer, u32 allowed) {
   return true;
 }
 
-// Takes the next message of a link.
-DEVICE bool await_message(const Comm& comm, Session& s, u32 peer, u64 signature, u64 free = 0) {
+// Takes the next message of a link. `told` gets the signature's `free` bits, which must be among the lower 32.
+DEVICE bool await_message(const Comm& comm, Session& s, u32 peer, u64 signature, u64 free = 0, u32* told = nullptr) {
   Link& link = s.links[peer];
   request_message(link);
   Backoff backoff;
@@ -154,6 +154,7 @@ DEVICE bool await_message(const Comm& comm, Session& s, u32 peer, u64 signature,
     const Header* header = &link.in->headers[link.received % kDepth];
     const u64 low = load_relaxed(&header->word[0]), high = load_polled(&header->word[1]);
     const Arrival arrival = check_header(comm, link, low, high, kCollective, s.number, signature, free);
+    if (told) *told = u32(low & free);
     if (arrival == kArrived) break;
     if (arrival == kRejected || backoff.aborted(comm, kCollective, peer, link.rank, s.number, 0)) {
       s.failed = 1;

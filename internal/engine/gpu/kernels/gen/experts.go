@@ -9,7 +9,7 @@ import (
 var expertConstants = []constant{
 	{"MaxExperts", call.MaxExperts}, {"ScaledLength", call.ScaledLength}, {"DotSums", reduce.DotSums}, {"ExpertSlots", k.ExpertSlots},
 	{"EntriesHeaderBytes", call.EntriesHeaderBytes}, {"DroppedEntry", call.DroppedEntry}, {"RepeatedRank", call.RepeatedRank},
-	{"Nowhere", call.Nowhere}, {"MaxTeamBits", k.MaxTeamBits},
+	{"Nowhere", call.Nowhere}, {"MaxTopK", call.MaxTopK}, {"FewTokens", k.FewTokens}, {"MaxFewEntries", k.MaxFewEntries},
 	{"RoutingSeal", call.RoutingSeal}, {"RoutingCall", call.RoutingCall}, {"RoutingRows", call.RoutingRows}, {"RoutingTokens", call.RoutingTokens},
 	{"ByExpert", call.ByExpert}, {"TokensIn", call.TokensIn}, {"RowsOut", call.RowsOut}, {"TokensOut", call.TokensOut},
 	{"RowsIn", call.RowsIn}, {"NumOrders", call.NumOrders},

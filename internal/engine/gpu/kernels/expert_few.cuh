@@ -1,0 +1,290 @@
+// Dispatch and combine of a few tokens, whose time is all latency.
+//
+// A token is cut into columns of one pack for each lane of a warp. The blocks take these units in rotation, the same on
+// every rank, and every block keeps all ranks' places in shared memory. Each word travels with the call's number
+// beside it as a flag, in memory that holds nothing else, so no fence precedes the one header.
+#pragma once
+#include "expert_stages.cuh"
+
+// A dispatch's first header has the rank's number of tokens in these bits, and all of them set if it has more than a few.
+constexpr u32 kManyTokens = 31;
+static_assert(kFewTokens < kManyTokens);
+constexpr u32 kColumnBytes = kWarp * kPackBytes;
+
+// An entry's index counts few_entries() for each rank. The last three arrays have only the rank's own entries.
+struct FewEntries {
+  u32 listed[kMaxFewEntries];  // those for this rank's experts, as the local expert and the index, in any order
+  u32 rows[kMaxFewEntries];
+  u32 count;
+  u16 experts[kFewTokens * kMaxTopK];
+  u16 peers[kFewTokens * kMaxTopK];
+  float weights[kFewTokens * kMaxTopK];
+};
+
+DEVICE u32 few_entries(const ExpertArgs& a) { return a.few_tokens * a.top_k; }
+
+// The nth unit of this block. `pack` is the lane's own, and may lie beyond the end of the token.
+struct Unit {
+  u32 token, pack;
+
+  DEVICE Unit(const ExpertArgs& a, u32 nth) {
+    const u32 unit = nth * gridDim.x + blockIdx.x;
+    token = unit / a.columns;
+    pack = (unit - token * a.columns) * kWarp + threadIdx.x % kWarp;
+  }
+  DEVICE u32 offset() const { return pack * kPackBytes; }
+  DEVICE bool exists(const ExpertArgs& a) const { return offset() < a.row_bytes; }
+};
+
+DEVICE bool has_unit(const ExpertArgs& a, u32 nth, u32 tokens) {
+  return nth * gridDim.x + blockIdx.x < tokens * a.columns;
+}
+
+// A block's flagged memory has each rank's entries, and then the parts of its units: a part for each sender in a
+// dispatch, and for each choice in a combine. A part is two columns, with half the words of each pack in each.
+struct Flagged {
+  const ExpertArgs& a;
+  u32 flag;
+
+  DEVICE char* memory(u32 receiver) const { return a.regions[receiver] + blockIdx.x * a.block_bytes; }
+  DEVICE u64* entry(u32 receiver, u32 index) const { return (u64*)memory(receiver) + index; }
+  DEVICE char* part(u32 receiver, u32 nth, u32 part) const {
+    const u32 index = nth * a.unit_parts + part;
+    return memory(receiver) + (kMaxFewEntries * u32(sizeof(u64)) + index * 2 * kColumnBytes + threadIdx.x % kWarp * kPackBytes);
+  }
+
+  DEVICE void store(char* to, Pack p, bool whole) const {
+    store_flagged(to, {{p.word[0], flag, p.word[1], flag}});
+    if (whole) store_flagged(to + kColumnBytes, {{p.word[2], flag, p.word[3], flag}});
+  }
+
+  // A load and its check are apart, so that several loads can be under way.
+  struct Halves {
+    Pack low, high;
+  };
+  DEVICE Halves present(Pack p) const { return {{{p.word[0], flag, p.word[1], flag}}, {{p.word[2], flag, p.word[3], flag}}}; }
+  DEVICE Halves load(const char* from, bool whole) const {
+    return {load_flagged(from), whole ? load_flagged(from + kColumnBytes) : present({}).high};
+  }
+  DEVICE u32 late(const Halves& h) const {
+    return (h.low.word[1] ^ flag) | (h.low.word[3] ^ flag) | (h.high.word[1] ^ flag) | (h.high.word[3] ^ flag);
+  }
+  static DEVICE Pack joined(const Halves& h) { return {{h.low.word[0], h.low.word[2], h.high.word[0], h.high.word[2]}}; }
+
+  // The sender's stores are under way, since its header has come. So only an abort makes this wait long.
+  template <class Look>
+  DEVICE void repeat_until(Look look) const {
+    for (u32 spins = 1; !look(); spins++) {
+      if (spins % SHOAL_EAGER_SPINS == 0 && load_relaxed(&a.call.comm.status->abort) != 0) return;
+      spin_pause();
+    }
+  }
+};
+
+// Dispatch.
+
+// Returns false if an expert is out of range. Every block writes the routing's copy, which the rounds may then need.
+DEVICE bool note_own_entries(const ExpertArgs& a, FewEntries& f) {
+  bool valid = true;
+  if (keeps_books()) f.count = 0;
+  for (u32 i = counted_from_second_warp(); i < a.token_count * a.top_k; i += blockDim.x) {
+    const i64 expert = expert_at(a, i);
+    valid &= expert == -1 || is_expert(a, expert);
+    a.own[i] = is_expert(a, expert) ? u32(expert) : kNowhere;
+    f.experts[i] = is_expert(a, expert) ? u16(expert) : kNoKey;
+    f.peers[i] = is_expert(a, expert) ? u16(u32(expert) / a.local) : kNoKey;
+  }
+  return valid;
+}
+
+// Lanes that share a scale.
+DEVICE u32 scaled_lanes(const ExpertArgs& a) { return kScaledLength * type_bytes(a.call.type) / kPackBytes; }
+
+// Of 8-bit floats, only the first lane with each scale has anything in the upper half of its pack.
+DEVICE bool is_whole(const ExpertArgs& a) { return !encodes(a) || (threadIdx.x & (scaled_lanes(a) - 1)) == 0; }
+
+DEVICE void send_few_tokens(const Flagged& flagged, const FewEntries& f, Peer* peers) {
+  const ExpertArgs& a = flagged.a;
+  for (u32 i = blockDim.x - 1 - threadIdx.x; i < a.token_count * a.top_k; i += blockDim.x) {
+#pragma unroll 1
+    for (u32 peer = 0; peer < a.ranks; peer++) {
+      store_relaxed(flagged.entry(peer, a.rank * few_entries(a) + i), u64(flagged.flag) << 32 | f.experts[i]);
+    }
+  }
+  for (u32 nth = counted_from_second_warp() / kWarp; has_unit(a, nth, a.token_count); nth += blockDim.x / kWarp) {
+    const Unit unit(a, nth);
+    Pack p = {};
+    if (unit.exists(a)) p = load_pack(token_at(a, unit.token) + unit.offset());
+    u64 reached = 0;
+    for (u32 choice = 0; choice < a.top_k; choice++) {
+      const u32 peer = f.peers[unit.token * a.top_k + choice];
+      reached |= u64(peer != kNoKey) << peer % kMaxMembers;
+    }
+    if (encodes(a)) p = FOR_TYPE(a.call.type, encoded, a, p);
+    const bool whole = is_whole(a);
+#pragma unroll 1
+    for (u32 peer = 0; reached != 0 && unit.exists(a); peer++, reached >>= 1) {
+      if (reached % 2 == 0) continue;
+      flagged.store(flagged.part(peer, nth, a.rank), p, whole);
+      if (unit.pack == 0) add_shared(&peers[peer].sent, 1);
+    }
+  }
+}
+
+DEVICE u32 listed_before(const FewEntries& f, u32 key) {
+  u32 before = 0;
+#pragma unroll 4
+  for (u32 i = 0; i < f.count; i++) before += f.listed[i] < key;
+  return before;
+}
+
+// As place_rows.
+DEVICE bool place_few_rows(const Flagged& flagged, const TokenCounts& tokens, FewEntries& f) {
+  const ExpertArgs& a = flagged.a;
+  for (u32 i = threadIdx.x; i < a.ranks * few_entries(a); i += blockDim.x) {
+    const u32 rank = i / few_entries(a), entry = i - rank * few_entries(a);
+    if (entry >= tokens.of[rank] * a.top_k) continue;
+    u64 word;
+    flagged.repeat_until([&] { return (word = load_relaxed(flagged.entry(a.rank, i))) >> 32 == flagged.flag; });
+    const u32 local = u32(word) - a.rank * a.local;
+    f.rows[i] = kNowhere;
+    if (local < a.local) f.listed[add_shared(&f.count, 1)] = local << 16 | i;
+  }
+  sync_shared();
+  if (!rows_fit(a, f.count)) return false;
+  for (u32 i = threadIdx.x; i < f.count; i += blockDim.x) f.rows[u16(f.listed[i])] = listed_before(f, f.listed[i]);
+  sync_shared();
+  return true;
+}
+
+// The last block has the fewest units, and its last warps have none.
+DEVICE void write_few_routing(const Flagged& flagged, const TokenCounts& tokens, const FewEntries& f) {
+  const ExpertArgs& a = flagged.a;
+  if (blockIdx.x != gridDim.x - 1) return;
+  for (u32 i = blockDim.x - 1 - threadIdx.x; i < a.local; i += blockDim.x) {
+    u32 count = 0;
+#pragma unroll 4
+    for (u32 j = 0; j < f.count; j++) count += f.listed[j] >> 16 == i;
+    a.counts[i] = count;
+  }
+  for (u32 i = threadIdx.x; i < a.ranks * few_entries(a); i += blockDim.x) {
+    const u32 rank = i / few_entries(a), entry = i - rank * few_entries(a);
+    if (entry < tokens.of[rank] * a.top_k) a.places[kByExpert][rank * max_entries(a) + entry] = f.rows[i];
+  }
+  seal_routing(a, tokens, flagged.flag, f.count);
+}
+
+// Has a warp call work(rank, nth, unit, rows) for each of the block's units of each rank's tokens.
+template <class Work>
+DEVICE void for_all_units(const ExpertArgs& a, const TokenCounts& tokens, const FewEntries& f, Work work) {
+  for (u32 job = threadIdx.x / kWarp;; job += blockDim.x / kWarp) {
+    const u32 nth = job / a.ranks, rank = job - nth * a.ranks;
+    if (!has_unit(a, nth, tokens.most)) return;
+    const Unit unit(a, nth);
+    if (unit.token < tokens.of[rank] && unit.exists(a))
+      work(rank, nth, unit, &f.rows[rank * few_entries(a) + unit.token * a.top_k]);
+  }
+}
+
+DEVICE void receive_few_tokens(const Flagged& flagged, const TokenCounts& tokens, const FewEntries& f) {
+  const ExpertArgs& a = flagged.a;
+  for_all_units(a, tokens, f, [&](u32 rank, u32 nth, const Unit& unit, const u32* rows) {
+    const char* from = flagged.part(a.rank, nth, rank);
+    const bool whole = is_whole(a);
+    Flagged::Halves halves = flagged.load(from, whole);
+    u32 chosen = 0;
+    for (u32 choice = 0; choice < a.top_k; choice++) chosen |= u32(rows[choice] != kNowhere) << choice;
+    if (chosen == 0) return;
+    flagged.repeat_until([&] { return flagged.late(halves) == 0 || (halves = flagged.load(from, whole), false); });
+    const Pack p = Flagged::joined(halves);
+#pragma unroll 1
+    for (; chosen != 0; rows++, chosen >>= 1) {
+      if (chosen % 2 == 0) continue;
+      char* row = row_at(a, *rows);
+      encodes(a) ? store_encoded(row, a.scales + u64(*rows) * (a.hidden / kScaledLength), unit.pack, scaled_lanes(a), p)
+                 : store_pack(row + unit.offset(), p);
+    }
+  });
+}
+
+// Combine.
+
+// It does not know the ranks' counts yet, and so loads whatever a few tokens could have.
+DEVICE void load_few_routing(const ExpertArgs& a, FewEntries& f) {
+  for (u32 i = counted_from_second_warp(); i < a.ranks * few_entries(a); i += blockDim.x) {
+    const u32 rank = i / few_entries(a), entry = i - rank * few_entries(a), row = row_of(a, rank, entry);
+    if (rank == a.rank && entry < a.token_count * a.top_k) {
+      const u32 expert = a.own[entry];
+      f.weights[entry] = a.weights ? a.weights[entry] : 1.0f;
+      f.peers[entry] = expert < a.experts ? u16(expert / a.local) : kNoKey;
+    }
+    f.rows[i] = row;
+  }
+}
+
+DEVICE void send_few_rows(const Flagged& flagged, const TokenCounts& tokens, const FewEntries& f, Peer* peers) {
+  constexpr u32 kLoads = 8;
+  const ExpertArgs& a = flagged.a;
+  for_all_units(a, tokens, f, [&](u32 peer, u32 nth, const Unit& unit, const u32* rows) {
+    const char* column = a.rows + unit.offset();
+    char* parts = flagged.part(peer, nth, 0);
+#pragma unroll 1
+    for (u32 done = 0; done < a.top_k && peer != a.rank; done += kLoads) {
+      Pack loaded[kLoads];
+      u32 present = 0, sent = 0;
+#pragma unroll
+      for (u32 i = 0; i < kLoads; i++) {
+        const u32 row = done + i < a.top_k ? rows[done + i] : kNowhere;
+        loaded[i] = {};
+        if (row < a.row_limit) loaded[i] = load_pack(column + u64(row) * a.row_bytes), present |= 1 << i, sent++;
+      }
+#pragma unroll
+      for (u32 i = 0; i < kLoads; i++) {
+        if (present >> i & 1) flagged.store(parts + (done + i) * 2 * kColumnBytes, loaded[i], true);
+      }
+      if (unit.pack == 0) add_shared(&peers[peer].sent, sent);
+    }
+  });
+}
+
+template <class Math>
+DEVICE void add_few_rows(const Flagged& flagged, const FewEntries& f) {
+  constexpr u32 kLoads = 4;
+  const ExpertArgs& a = flagged.a;
+  for (u32 nth = threadIdx.x / kWarp; has_unit(a, nth, a.token_count); nth += blockDim.x / kWarp) {
+    const Unit unit(a, nth);
+    if (!unit.exists(a)) continue;
+    const u32 first = unit.token * a.top_k;
+    const char* parts = flagged.part(a.rank, nth, 0);
+    Math total = widened<Math>({});
+#pragma unroll 1
+    for (u32 done = 0; done < a.top_k; done += kLoads) {
+      Flagged::Halves loaded[kLoads];
+      u32 present;
+      flagged.repeat_until([&] {
+        present = 0;
+#pragma unroll
+        for (u32 i = 0; i < kLoads; i++) {
+          const u32 entry = first + done + i, peer = done + i < a.top_k ? f.peers[entry] : kNoKey;
+          const u32 row = peer == a.rank ? f.rows[a.rank * few_entries(a) + entry] : kNowhere;
+          const bool kept = row < a.row_limit, received = peer != a.rank && peer != kNoKey;
+          const char* from = kept ? a.rows + u64(row) * a.row_bytes + unit.offset() : parts + (done + i) * 2 * kColumnBytes;
+          loaded[i] = {};
+          if (kept || received) loaded[i].low = load_flagged(from);
+          if (received) loaded[i].high = load_flagged(from + kColumnBytes);
+          present |= u32(kept) << i | u32(received) << (kLoads + i);
+        }
+        u32 late = 0;
+#pragma unroll
+        for (u32 i = 0; i < kLoads; i++) late |= present >> (kLoads + i) & 1 ? flagged.late(loaded[i]) : 0;
+        return late == 0;
+      });
+#pragma unroll
+      for (u32 i = 0; i < kLoads; i++) {
+        const bool kept = present >> i & 1, received = present >> (kLoads + i) & 1;
+        if (kept || received) add_weighted(total, kept ? loaded[i].low : Flagged::joined(loaded[i]), f.weights[first + done + i]);
+      }
+    }
+    store_pack(token_at(a, unit.token) + unit.offset(), total.finish_simply(0));
+  }
+}
