@@ -80,20 +80,52 @@ func TestACombineReadsRegisteredOutputsInPlace(t *testing.T) {
 
 func TestExpertsReplayWithNewRouting(t *testing.T) { newWorld(t, onGPU, 3).each(t, replayExperts) }
 
-func TestExpertsOutlastASuspension(t *testing.T) {
-	newWorld(t, onGPU, 2).each(t, func(m *member) error {
-		experts, err := m.NewExperts(background, smallExperts)
-		if err != nil {
+// suspendExperts suspends between a dispatch and its combine, and then between a capture and its replay.
+func suspendExperts(m *member) error {
+	config := smallExperts
+	config.Hidden, config.MaxTokens = 1024, 20
+	without := 0
+	suspend := func(meanwhile func() error) error {
+		if err := m.Suspend(background); err != nil {
 			return err
 		}
-		p := newExpertPass(m, experts, drawExpertBatch(1, smallExperts, 2, someDropped, 10))
-		if err := cmp.Or(p.dispatch(), m.Suspend(background)); err != nil {
-			return err
+		held := m.Stats().ScratchBytes
+		if without = cmp.Or(without, held); held > without+8<<10 {
+			return fmt.Errorf("a suspended rank holds %d bytes, and %d without experts", held, without)
 		}
+		return cmp.Or(meanwhile(), m.Resume(background))
+	}
+	if err := suspend(func() error { return nil }); err != nil {
+		return err
+	}
+	experts, err := m.NewExperts(background, config)
+	if err != nil {
+		return err
+	}
+	p, on := newExpertPass(m, experts, drawExpertBatch(1, config, 2, someDropped, 20, 3)), shoal.OnStream(m.stream)
+	refused := func() error {
 		if err := p.combine(); !errors.Is(err, shoal.ErrInvalid) {
 			return fmt.Errorf("a combine on a suspended communicator gave %w", err)
 		}
-		return cmp.Or(m.Resume(background), p.combine(), p.backward(), p.check())
+		return nil
+	}
+	if err := cmp.Or(p.dispatch(), suspend(refused), p.combine(), p.backward(), p.check()); err != nil {
+		return err
+	}
+	graph, err := m.device.Capture(m.stream, func() error { return cmp.Or(p.dispatch(on), p.combine(on), p.backward(on)) })
+	if err != nil {
+		return err
+	}
+	p.load(drawExpertBatch(2, config, 2, spreadEvenly, 20, 3))
+	return cmp.Or(suspend(refused), m.inStep(func() error { return m.device.Replay(graph, m.stream) }), p.check(),
+		m.Barrier(background), m.device.DestroyGraph(graph), suspend(func() error { return experts.Close(background) }))
+}
+
+func TestSuspendFreesTheBuffersOfExperts(t *testing.T) {
+	t.Run("fused", func(t *testing.T) { newWorld(t, onGPU, 2).each(t, suspendExperts) })
+	t.Run("steps", func(t *testing.T) {
+		t.Setenv("NCCL_P2P_DISABLE", "1")
+		newWorld(t, onGPU, 2).each(t, suspendExperts)
 	})
 }
 

@@ -47,6 +47,9 @@ func (c *Comm) NewExperts(ctx context.Context, stated call.ExpertConfig, onDevic
 	r.expertSetsMade++
 	x := &Experts{comm: c, set: call.ExpertSet{ExpertConfig: stated, Ranks: c.size, Rank: c.rank, Number: r.expertSetsMade}}
 	failure := cmp.Or(checkExpertConfig(&x.set), c.checkExpertPlace(onDevice))
+	if failure == nil && onDevice && r.suspended.Load() {
+		failure = fault.Invalidf("the communicator is suspended; resume it first")
+	}
 	if failure == nil && onDevice {
 		failure = r.GPU.Drain(ctx) // loading kernels may wait for those that run
 	}
@@ -67,7 +70,7 @@ func (c *Comm) NewExperts(ctx context.Context, stated call.ExpertConfig, onDevic
 	if err != nil {
 		return nil, err
 	}
-	r.expertSets = append(r.expertSets, x)
+	r.listExperts(append(r.experts(), x))
 	return x, nil
 }
 
@@ -90,9 +93,7 @@ func (x *Experts) open(onDevice bool) (err error) {
 	x.set.Lay()
 	x.workspace = Buffer{Count: x.set.WorkspaceBytes, Traits: Traits{reduce.Uint8, onDevice, true}}
 	if onDevice {
-		if x.gpu, err = engine.NewExperts(&x.set); err == nil {
-			x.workspace.Device = x.gpu.Workspace()
-		}
+		x.gpu, err = engine.NewExperts(&x.set)
 	} else if x.host, err = host.NewExperts(&x.set); err == nil {
 		x.workspace.Host = x.host.Workspace()
 	}
@@ -103,6 +104,7 @@ func (x *Experts) mapPeers(ctx context.Context) error {
 	if x.gpu == nil {
 		return nil
 	}
+	x.workspace.Device = x.gpu.Workspace()
 	return x.gpu.MapPeers(ctx)
 }
 
@@ -140,21 +142,31 @@ func (x *Experts) Close(ctx context.Context) error {
 	}
 	name := fmt.Sprintf("Close of set %d of experts", x.set.Number)
 	return r.together(ctx, name, 0, failure, func(ctx context.Context, _ []int) error {
-		r.expertSets = slices.DeleteFunc(r.expertSets, func(other *Experts) bool { return other == x })
+		r.listExperts(slices.DeleteFunc(r.experts(), func(other *Experts) bool { return other == x }))
 		return x.free(ctx)
 	})
 }
 
+// experts returns a copy of the list of open sets, which only holders of the control lock replace.
+func (r *Rank) experts() []*Experts {
+	if list := r.expertSets.Load(); list != nil {
+		return slices.Clone(*list)
+	}
+	return nil
+}
+
+func (r *Rank) listExperts(list []*Experts) { r.expertSets.Store(&list) }
+
 // freeExperts follows the end of all calls. Memory on a GPU goes with the rank's heap.
 func (r *Rank) freeExperts() (err error) {
-	for _, x := range r.expertSets {
+	for _, x := range r.experts() {
 		x.mu.Lock()
 		if x.closed = true; x.host != nil {
 			err = errors.Join(err, x.host.Free())
 		}
 		x.mu.Unlock()
 	}
-	r.expertSets = nil
+	r.listExperts(nil)
 	return err
 }
 

@@ -68,7 +68,7 @@ type Rank struct {
 	// signalled lists the peers whose GPUs count this rank's signals, and the other way round. It is fixed from the first window on.
 	signalled []int
 	// expertSets lists those that are open.
-	expertSets     []*Experts
+	expertSets     atomic.Pointer[[]*Experts]
 	expertSetsMade int
 
 	// announced has a bit for each kernel that the log has named for a collective.

@@ -3,6 +3,7 @@ package mem
 import (
 	"errors"
 	"os"
+	"sync/atomic"
 
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/device/driver"
@@ -18,6 +19,8 @@ const (
 	Scratch Kind = iota
 	// Window is device memory for the caller.
 	Window
+	// Vacatable is device memory for the rank's own kernels, which Heap.Vacate takes.
+	Vacatable
 	// Pinned is host memory that kernels use, and SharedHost the same for other processes too.
 	Pinned
 	SharedHost
@@ -37,6 +40,7 @@ type Block struct {
 	// free is nil for a caller's memory.
 	free       func() error
 	unmapWaits bool
+	vacant     atomic.Bool
 	// The ledger's lock guards these. Another process may still write to a block that was exported.
 	holders  int
 	exported bool
@@ -78,7 +82,7 @@ func newBlock(device driver.Device, kind Kind, bytes int) (b *Block, err error) 
 	switch kind {
 	case Scratch:
 		b.Address, err = device.AllocScratch(bytes)
-	case Window:
+	case Window, Vacatable:
 		b.Address, err = device.AllocMappable(bytes)
 	case Pinned:
 		err = b.pin(memory.MapPrivate(wholePages(bytes)))

@@ -150,7 +150,7 @@ func (h *Heap) Bytes() (bytes int) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for b := range h.own {
-		if b.kind != Window {
+		if b.kind != Window && !b.vacant.Load() {
 			bytes += b.Bytes
 		}
 	}

@@ -40,7 +40,7 @@ func (l *ledger) reuse(device driver.Device, kind Kind, bytes int) *Block {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	i := slices.IndexFunc(l.idle, func(b *Block) bool {
-		return b.device == device && b.Bytes == bytes && b.kind == kind && !b.exported
+		return b.device == device && b.Bytes == bytes && b.kind == kind && !b.exported && !b.vacant.Load()
 	})
 	if i < 0 {
 		return nil

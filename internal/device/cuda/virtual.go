@@ -42,10 +42,20 @@ func (d *device) assemble(c *driverapi.Caller, lengths []int, handleOf func(i in
 	for _, length := range lengths {
 		v.bytes += length
 	}
-	const anyAlignment, anywhere, offset, flags = 0, 0, 0, 0
+	const anyAlignment, anywhere, flags = 0, 0, 0
 	if v.base = c.Get(d.api.memAddressReserve, uintptr(v.bytes), anyAlignment, anywhere, flags); c.Err != nil {
 		return virtualRange{}
 	}
+	if d.mapSegments(c, &v, lengths, handleOf); c.Err != nil {
+		d.dismantle(c, v)
+		return virtualRange{}
+	}
+	return v
+}
+
+// mapSegments fills a range that has none, and leaves it so after a failure.
+func (d *device) mapSegments(c *driverapi.Caller, v *virtualRange, lengths []int, handleOf func(i int) uintptr) {
+	const offset, flags = 0, 0
 	next := v.base
 	for i, length := range lengths {
 		s := segment{handleOf(i), next, uintptr(length)}
@@ -59,21 +69,24 @@ func (d *device) assemble(c *driverapi.Caller, lengths []int, handleOf func(i in
 		v.segments, next = append(v.segments, s), next+s.bytes
 	}
 	if c.Do(d.api.memSetAccess, v.base, uintptr(v.bytes), stageAccess(c, d.ordinal), 1); c.Err != nil {
-		d.dismantle(c, v)
-		return virtualRange{}
+		d.unmapSegments(c, v.segments)
+		v.segments = nil
 	}
-	return v
 }
 
 func stageAccess(c *driverapi.Caller, ordinal int) uintptr {
 	return c.Stage(memory.Bytes([]access{{onDevice(ordinal), accessReadWrite}}))
 }
 
-func (d *device) dismantle(c *driverapi.Caller, v virtualRange) {
-	for _, s := range v.segments {
+func (d *device) unmapSegments(c *driverapi.Caller, segments []segment) {
+	for _, s := range segments {
 		c.Undo(d.api.memUnmap, s.base, s.bytes)
 		c.Undo(d.api.memRelease, s.handle)
 	}
+}
+
+func (d *device) dismantle(c *driverapi.Caller, v virtualRange) {
+	d.unmapSegments(c, v.segments)
 	c.Undo(d.api.memAddressFree, v.base, uintptr(v.bytes))
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/engine/gpu/kernels"
 	"github.com/shoal/shoal/internal/mem"
+	"github.com/shoal/shoal/internal/memory"
 	"github.com/shoal/shoal/internal/plan"
 )
 
@@ -30,10 +31,12 @@ type Experts struct {
 	set     *call.ExpertSet
 	kernels kernels.Experts
 	blocks  int
-	// own is the workspace, and then the region of a fused set. mapped is the peers' regions.
-	own, mapped []*mem.Block
-	// The engine's lock guards args.
-	args kernels.ExpertArgs
+	// A fused set has a region, its mappings of the peers', and a directory with the addresses of all.
+	workspace, region, directory *mem.Block
+	mapped                       []*mem.Block
+	// The engine's lock guards args, and graphed, which says that a graph may have the address of the workspace.
+	args    kernels.ExpertArgs
+	graphed bool
 }
 
 // FusesExperts reports whether a dispatch or a combine can be one kernel. The answer is the same on every rank.
@@ -49,36 +52,55 @@ func (e *Engine) NewExperts(set *call.ExpertSet) (x *Experts, err error) {
 	if x.kernels, err = kernels.LoadExperts(e.device, e.device.compiling); err != nil {
 		return x, err
 	}
-	workspace, err := x.allocate(set.WorkspaceBytes)
-	if err != nil {
-		return x, err
-	}
-	at := func(part call.Part) driver.Ptr { return workspace.Address + uintptr(part.Offset) }
 	x.args = kernels.ExpertArgs{
 		Collective: kernels.Collective{Comm: e.comm(conn.Collectives), Type: uint32(set.Type)},
 		Experts:    uint32(set.Experts), Local: uint32(set.Local()), TopK: uint32(set.TopK), Hidden: uint32(set.Hidden),
 		MaxTokens: uint32(set.MaxTokens), MaxRows: uint32(set.MaxRows), Ranks: uint32(set.Ranks), Rank: uint32(set.Rank), Seal: set.Seal,
 		EntriesBytes: uint32(set.EntriesBytes()), RowBytes: uint32(set.RowBytes()), Columns: uint32(columns),
-		Entries: at(set.Entries), Layouts: at(set.Layouts), TokenSide: at(set.TokenSide), ExpertSide: at(set.ExpertSide),
-		AllWeights: at(set.Weights), Dots: at(set.Dots), OwnDots: at(set.OwnDots),
 	}
+	if set.Fused {
+		x.layRegion()
+		if x.directory, err = x.allocate(mem.Scratch, 8*set.Ranks); err != nil {
+			return x, err
+		}
+		x.args.Regions = x.directory.Address
+	}
+	return x, x.Allocate()
+}
+
+// Allocate makes the rank's own memory, at first and after Suspend.
+func (x *Experts) Allocate() (err error) {
+	set, args := x.set, &x.args
+	switch {
+	case x.workspace != nil:
+		err = x.engine.heap.Refill(x.workspace)
+	case set.Fused:
+		x.workspace, err = x.allocate(mem.Scratch, set.WorkspaceBytes)
+	default:
+		x.workspace, err = x.allocate(mem.Vacatable, set.WorkspaceBytes)
+	}
+	if err != nil {
+		return err
+	}
+	at := func(part call.Part) driver.Ptr { return x.workspace.Address + uintptr(part.Offset) }
+	args.Entries, args.Layouts, args.TokenSide, args.ExpertSide = at(set.Entries), at(set.Layouts), at(set.TokenSide), at(set.ExpertSide)
+	args.AllWeights, args.Dots, args.OwnDots = at(set.Weights), at(set.Dots), at(set.OwnDots)
 	if set.Fused {
 		err = x.offerRegion()
 	}
-	return x, err
+	return err
 }
 
-func (x *Experts) allocate(bytes int) (*mem.Block, error) {
-	block, err := x.engine.heap.Alloc(mem.Scratch, bytes)
+func (x *Experts) allocate(kind mem.Kind, bytes int) (*mem.Block, error) {
+	block, err := x.engine.heap.Alloc(kind, bytes)
 	if err != nil {
 		return nil, fmt.Errorf("cannot allocate %d bytes for %v: %w", bytes, x.set.ExpertConfig, err)
 	}
-	x.own = append(x.own, block)
 	return block, nil
 }
 
-func (x *Experts) offerRegion() error {
-	set, group := x.set, x.engine.table.Group
+func (x *Experts) layRegion() {
+	set := x.set
 	// For each token of a round, a slot has room for one from every rank, or for all its rows and their addresses.
 	parts := max(set.Ranks, set.TopK)
 	tokenBytes := parts * set.RowBytes()
@@ -89,12 +111,16 @@ func (x *Experts) offerRegion() error {
 	blockBytes := flaggedBytes + kernels.ExpertSlots*slotBytes + call.RoundUp(set.Ranks*set.EntriesBytes(), 256)
 	x.args.FewTokens, x.args.UnitParts, x.args.FlaggedBytes = uint32(few), uint32(parts), uint64(flaggedBytes)
 	x.args.RoundTokens, x.args.RoundBytes, x.args.BlockBytes = uint32(tokens), uint64(slotBytes), uint64(blockBytes)
-	region, err := x.allocate(x.blocks * blockBytes)
-	if err != nil {
+}
+
+func (x *Experts) regionBytes() int { return x.blocks * int(x.args.BlockBytes) }
+
+func (x *Experts) offerRegion() (err error) {
+	if x.region, err = x.allocate(mem.Scratch, x.regionBytes()); err != nil {
 		return err
 	}
-	x.args.Regions[set.Rank] = region.Address
-	offer, err := region.Offer(slices.ContainsFunc(x.peers(), func(peer int) bool { return !mem.SameProcess(group, peer) }))
+	group := x.engine.table.Group
+	offer, err := x.region.Offer(slices.ContainsFunc(x.peers(), func(peer int) bool { return !mem.SameProcess(group, peer) }))
 	expertService.Serve(group, func(context.Context, int, struct{}, []*os.File) (mem.Offer, []*os.File, error) {
 		return offer, offer.Handle.Files, nil
 	})
@@ -105,12 +131,13 @@ func (x *Experts) peers() []int {
 	return x.engine.table.Transports.Peers(x.set.Rank, algo.Fabric, algo.PCIe)
 }
 
-// MapPeers follows every rank's NewExperts.
+// MapPeers follows every rank's NewExperts or Allocate.
 func (x *Experts) MapPeers(ctx context.Context) error {
 	if !x.set.Fused {
 		return nil
 	}
-	group := x.engine.table.Group
+	group, regions := x.engine.table.Group, make([]driver.Ptr, x.set.Ranks)
+	regions[x.set.Rank] = x.region.Address
 	for _, peer := range x.peers() {
 		offer, files, err := expertService.Call(ctx, group, peer, struct{}{}, nil)
 		if err != nil {
@@ -121,32 +148,61 @@ func (x *Experts) MapPeers(ctx context.Context) error {
 		if offer.Handle.Close(); err != nil {
 			return fmt.Errorf("cannot map the memory of rank %d: %w", peer, err)
 		}
-		x.mapped, x.args.Regions[peer] = append(x.mapped, block), block.Address
+		x.mapped, regions[peer] = append(x.mapped, block), block.Address
 	}
-	return nil
+	return x.engine.heap.Upload(x.directory.Address, memory.Bytes(regions))
 }
 
-// UnmapPeers precedes every rank's Free. No kernel may be running.
-func (x *Experts) UnmapPeers() error { return x.release(&x.mapped) }
-
-// Free gives the rank's own memory back.
-func (x *Experts) Free() error { return x.release(&x.own) }
-
-func (x *Experts) release(blocks *[]*mem.Block) (err error) {
-	for _, block := range *blocks {
-		err = errors.Join(err, x.engine.heap.Release(block, true))
+// UnmapPeers precedes every rank's Free or Suspend. No kernel may be running.
+func (x *Experts) UnmapPeers() (err error) {
+	for i := range x.mapped {
+		err = errors.Join(err, x.release(&x.mapped[i]))
 	}
-	*blocks = nil
+	x.mapped = nil
 	return err
 }
 
-// Workspace returns the address of the set's workspace.
-func (x *Experts) Workspace() driver.Ptr { return x.own[0].Address }
+// Free gives the rank's own memory back.
+func (x *Experts) Free() error {
+	return errors.Join(x.release(&x.workspace), x.release(&x.region), x.release(&x.directory))
+}
+
+// Suspend is Free, but for what graphs need until Allocate. A workspace that one has stays if it cannot be vacated.
+func (x *Experts) Suspend() (err error) {
+	switch {
+	case x.workspace == nil:
+	case x.graphed:
+		err = x.engine.heap.Vacate(x.workspace)
+	default:
+		err = x.release(&x.workspace)
+	}
+	return errors.Join(err, x.release(&x.region))
+}
+
+// SuspendableBytes returns what Suspend would free, or has freed.
+func (x *Experts) SuspendableBytes() int {
+	x.engine.mu.Lock()
+	defer x.engine.mu.Unlock()
+	if _, vacates := x.engine.heap.Device.(driver.Vacater); x.graphed && (x.set.Fused || !vacates) {
+		return x.regionBytes()
+	}
+	return x.regionBytes() + x.set.WorkspaceBytes
+}
+
+func (x *Experts) release(block **mem.Block) (err error) {
+	if *block != nil {
+		err, *block = x.engine.heap.Release(*block, true), nil
+	}
+	return err
+}
+
+// Workspace returns the address of the set's workspace, which Allocate may change.
+func (x *Experts) Workspace() driver.Ptr { return x.workspace.Address }
 
 // LaunchStep queues one step of a call.
 func (x *Experts) LaunchStep(c *call.ExpertCall, step call.ExpertStep, stream driver.Stream) error {
-	return x.launch(c, stream, func(e *Engine, args *kernels.ExpertArgs, _ *order) error {
-		args.Step = uint32(step)
+	return x.launch(c, stream, func(e *Engine, args *kernels.ExpertArgs, o *order) error {
+		args.Step, x.graphed = uint32(step), x.graphed || o.capture != 0
 		return e.device.Launch(x.kernels.Step, x.stepBlocks(), e.sizes.Threads, kernels.Argument(args), stream)
 	})
 }

@@ -44,9 +44,10 @@ DEVICE bool has_unit(const ExpertArgs& a, u32 nth, u32 tokens) {
 // dispatch, and for each choice in a combine. A part is two columns, with half the words of each pack in each.
 struct Flagged {
   const ExpertArgs& a;
+  Peer* peers;
   u32 flag;
 
-  DEVICE char* memory(u32 receiver) const { return a.regions[receiver] + blockIdx.x * a.block_bytes; }
+  DEVICE char* memory(u32 receiver) const { return peers[receiver].share; }
   DEVICE u64* entry(u32 receiver, u32 index) const { return (u64*)memory(receiver) + index; }
   DEVICE char* part(u32 receiver, u32 nth, u32 part) const {
     const u32 index = nth * a.unit_parts + part;
@@ -103,7 +104,7 @@ DEVICE u32 scaled_lanes(const ExpertArgs& a) { return kScaledLength * type_bytes
 // Of 8-bit floats, only the first lane with each scale has anything in the upper half of its pack.
 DEVICE bool is_whole(const ExpertArgs& a) { return !encodes(a) || (threadIdx.x & (scaled_lanes(a) - 1)) == 0; }
 
-DEVICE void send_few_tokens(const Flagged& flagged, const FewEntries& f, Peer* peers) {
+DEVICE void send_few_tokens(const Flagged& flagged, const FewEntries& f) {
   const ExpertArgs& a = flagged.a;
   for (u32 i = blockDim.x - 1 - threadIdx.x; i < a.token_count * a.top_k; i += blockDim.x) {
 #pragma unroll 1
@@ -126,7 +127,7 @@ DEVICE void send_few_tokens(const Flagged& flagged, const FewEntries& f, Peer* p
     for (u32 peer = 0; reached != 0 && unit.exists(a); peer++, reached >>= 1) {
       if (reached % 2 == 0) continue;
       flagged.store(flagged.part(peer, nth, a.rank), p, whole);
-      if (unit.pack == 0) add_shared(&peers[peer].sent, 1);
+      if (unit.pack == 0) add_shared(&flagged.peers[peer].sent, 1);
     }
   }
 }
@@ -222,7 +223,7 @@ DEVICE void load_few_routing(const ExpertArgs& a, FewEntries& f) {
   }
 }
 
-DEVICE void send_few_rows(const Flagged& flagged, const TokenCounts& tokens, const FewEntries& f, Peer* peers) {
+DEVICE void send_few_rows(const Flagged& flagged, const TokenCounts& tokens, const FewEntries& f) {
   constexpr u32 kLoads = 8;
   const ExpertArgs& a = flagged.a;
   for_all_units(a, tokens, f, [&](u32 peer, u32 nth, const Unit& unit, const u32* rows) {
@@ -242,7 +243,7 @@ DEVICE void send_few_rows(const Flagged& flagged, const TokenCounts& tokens, con
       for (u32 i = 0; i < kLoads; i++) {
         if (present >> i & 1) flagged.store(parts + (done + i) * 2 * kColumnBytes, loaded[i], true);
       }
-      if (unit.pack == 0) add_shared(&peers[peer].sent, sent);
+      if (unit.pack == 0) add_shared(&flagged.peers[peer].sent, sent);
     }
   });
 }

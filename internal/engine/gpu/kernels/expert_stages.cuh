@@ -3,6 +3,7 @@
 #include "expert_rows.cuh"
 
 struct Peer {
+  char* share;  // this block's, of the peer's region
   u64 shift;  // from this rank's addresses of its rows to the peer's, or kPrivate
   u32 sent;   // tokens or rows
 };
@@ -20,16 +21,16 @@ struct Stretch {
 // A Way gives the address of an entry's token or row, or null. `peer` is the other rank, and `nth` counts the tokens
 // of the stretch.
 struct ThroughSlots : Stretch {
-  u64 slot;  // its offset in a region
+  u64 slot;  // its offset in a share
   Peer* peers;
 
   DEVICE ThroughSlots(const ExpertArgs& a, u32 round, Peer* peers)
       : Stretch{round * a.round_tokens, a.round_tokens},
-        slot(blockIdx.x * a.block_bytes + a.flagged_bytes + round % kExpertSlots * a.round_bytes),
+        slot(a.flagged_bytes + round % kExpertSlots * a.round_bytes),
         peers(peers) {}
 
   DEVICE char* token(const ExpertArgs& a, u32 receiver, u32 sender, u32 nth) const {
-    return a.regions[receiver] + slot + u64(sender * length + nth) * a.wire_bytes;
+    return peers[receiver].share + slot + u64(sender * length + nth) * a.wire_bytes;
   }
   DEVICE char* token_out(const ExpertArgs& a, u32 peer, u32 nth, u32 entry) const {
     bool repeats = false;
@@ -42,11 +43,11 @@ struct ThroughSlots : Stretch {
   }
   DEVICE char* token_in(const ExpertArgs& a, u32 peer, u32 nth, u32) const { return token(a, a.rank, peer, nth); }
   DEVICE char* row(const ExpertArgs& a, u32 receiver, u32 index) const {
-    return a.regions[receiver] + slot + u64(index) * a.row_bytes;
+    return peers[receiver].share + slot + u64(index) * a.row_bytes;
   }
   // The addresses are at the end of the slot. Zero stands for a copy.
   DEVICE u64* address(const ExpertArgs& a, u32 receiver, u32 index) const {
-    return (u64*)(a.regions[receiver] + slot + a.round_bytes) - 1 - index;
+    return (u64*)(peers[receiver].share + slot + a.round_bytes) - 1 - index;
   }
   DEVICE char* row_out(const ExpertArgs& a, u32 peer, u32 nth, u32 entry, const char* own) const {
     const u32 index = nth * a.top_k + entry % a.top_k;

@@ -31,8 +31,8 @@ struct ExpertState {
 
 // The fused kernels.
 
-DEVICE char* entry_lists(const ExpertArgs& a, u32 rank) {
-  return a.regions[rank] + blockIdx.x * a.block_bytes + a.flagged_bytes + kExpertSlots * a.round_bytes;
+DEVICE char* entry_lists(const ExpertArgs& a, const Peer& peer) {
+  return peer.share + a.flagged_bytes + kExpertSlots * a.round_bytes;
 }
 
 DEVICE u32 rounds_for(const ExpertArgs& a, const TokenCounts& tokens) {
@@ -53,7 +53,7 @@ DEVICE bool run_rounds(const ExpertArgs& a, bool routes, u64 signature, ExpertSt
   };
   auto to_all = [&](u32 offset, Pack p) {
     for (u32 peer = 0; peer < a.ranks; peer++)
-      store_pack(entry_lists(a, peer) + u64(a.rank) * a.entries_bytes + offset, p);
+      store_pack(entry_lists(a, state.peers[peer]) + u64(a.rank) * a.entries_bytes + offset, p);
   };
   u32 rounds = routes ? 1 : rounds_for(a, state.tokens);
   for (u32 round = 0; round <= rounds; round++) {
@@ -70,7 +70,7 @@ DEVICE bool run_rounds(const ExpertArgs& a, bool routes, u64 signature, ExpertSt
     // The entries are needed at once, because they say how many rounds there are.
     if ((round == 0 ? routes : round > 1 || !routes) && !await_round()) return false;
     if (round == 0) {
-      if (routes && !place_rows(a, entry_lists(a, a.rank), u32(s.number), state.tokens, state.sorting)) return false;
+      if (routes && !place_rows(a, entry_lists(a, state.peers[a.rank]), u32(s.number), state.tokens, state.sorting)) return false;
       rounds = rounds_for(a, state.tokens);
       continue;
     }
@@ -97,10 +97,13 @@ DEVICE void post_headers(const Comm& comm, Session& s, u64 signature) {
 // A barrier must follow.
 DEVICE bool open_fused(const ExpertArgs& a, ExpertState& state, bool registered) {
   const Comm& comm = a.call.comm;
+  char* region = threadIdx.x < a.ranks ? a.regions[threadIdx.x] : nullptr;
   const bool opened = open_collective(a.call, state.session);
+  if (region) state.peers[threadIdx.x].share = region + blockIdx.x * a.block_bytes;
   if (serves_peer(comm)) {
-    state.peers[threadIdx.x] = {
-        registered ? a.buffers.shifts[a.buffers.row[kInput] * comm.width + threadIdx.x] : kPrivate, 0};
+    Peer& peer = state.peers[threadIdx.x];
+    peer.shift = registered ? a.buffers.shifts[a.buffers.row[kInput] * comm.width + threadIdx.x] : kPrivate;
+    peer.sent = 0;
     in_flight_at_most(state.session.links[threadIdx.x], 0);  // which mostly spares await_earlier_calls a wait of its own
   }
   return opened;
@@ -122,7 +125,7 @@ DEVICE bool exchange_counts(const Flagged& flagged, bool few, ExpertState& state
   Session& s = state.session;
   const u32 count = few ? a.token_count : kManyTokens;
   post_headers(comm, s, (s.signature & ~u64(kManyTokens)) | count);
-  if (few) send_few_tokens(flagged, state.few, state.peers);
+  if (few) send_few_tokens(flagged, state.few);
   if (threadIdx.x == a.rank) state.tokens.of[a.rank] = count;
   if (sync_block_any(serves_peer(comm) &&
                      !await_message(comm, s, threadIdx.x, s.signature, kManyTokens, &state.tokens.of[threadIdx.x])))
@@ -152,7 +155,7 @@ KERNEL(dispatch, ExpertArgs, a) {
   if (s.failed) return;
 
   if (routes) {
-    const Flagged flagged{a, u32(s.number)};
+    const Flagged flagged{a, state.peers, u32(s.number)};
     if (!exchange_counts(flagged, few, state)) return;
     if (state.tokens.most != kManyTokens) {
       admit_next_kernel();
@@ -182,9 +185,9 @@ KERNEL(combine, ExpertArgs, a) {
   if (sync_block_any(!await_earlier_calls(comm, s))) return;
 
   if (state.tokens.most <= a.few_tokens && has_flag(s)) {
-    const Flagged flagged{a, u32(s.number)};
+    const Flagged flagged{a, state.peers, u32(s.number)};
     post_headers(comm, s, s.signature + origin);
-    send_few_rows(flagged, state.tokens, state.few, state.peers);
+    send_few_rows(flagged, state.tokens, state.few);
     if (sync_block_any(serves_peer(comm) && !await_message(comm, s, threadIdx.x, s.signature + origin))) return;
     admit_next_kernel();
     FOR_TYPE(a.call.type, add_few_rows, flagged, state.few);

@@ -35,10 +35,10 @@ type ExpertArgs struct {
 	Step, RoundTokens uint32
 	// FewTokens is the set's own limit. A token has Columns of a pack for each lane, and each has room for UnitParts with flags.
 	FewTokens, Columns, UnitParts uint32
-	// Regions holds each rank's memory for a fused kernel. A block's share has BlockBytes: FlaggedBytes for a few tokens,
-	// ExpertSlots slots of RoundBytes, and every rank's entries.
+	// Regions lists each rank's memory for a fused kernel, on the device so that it can move under a graph. A block's share
+	// has BlockBytes: FlaggedBytes for a few tokens, ExpertSlots slots of RoundBytes, and every rank's entries.
 	FlaggedBytes, RoundBytes, BlockBytes uint64
-	Regions                              [MaxMembers]driver.Ptr `c:"char*"`
+	Regions                              driver.Ptr `c:"char**"`
 }
 
 // Experts is the kernels of dispatch and combine. The first two are fused.

@@ -638,9 +638,9 @@ struct ExpertArgs {
   u64 flagged_bytes;
   u64 round_bytes;
   u64 block_bytes;
-  char* regions[64];
+  char** regions;
 };
-static_assert(sizeof(ExpertArgs) == 1016);
+static_assert(sizeof(ExpertArgs) == 512);
 
 struct Epilogue {
   const char* residual;
