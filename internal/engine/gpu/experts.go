@@ -20,7 +20,7 @@ import (
 )
 
 // roundBytes is about what a block moves in one round of a fused kernel. It makes the round's waits a small part of it.
-const roundBytes = 512 << 10
+const roundBytes = 768 << 10
 
 // expertService offers the region of the set of experts that is being made.
 const expertService = bootstrap.Service[struct{}, mem.Offer](8)

@@ -11,14 +11,17 @@ constexpr u32 kManyTokens = 31;
 static_assert(kFewTokens < kManyTokens);
 constexpr u32 kColumnBytes = kWarp * kPackBytes;
 
-// An entry's index counts few_entries() for each rank. The last three arrays have only the rank's own entries.
+// An entry's index counts few_entries() for each rank.
 struct FewEntries {
-  u32 listed[kMaxFewEntries];  // those for this rank's experts, as the local expert and the index, in any order
+  alignas(Pack) u32 listed[kMaxFewEntries];  // those for this rank's experts, as the local expert and the index, in any order
   u32 rows[kMaxFewEntries];
   u32 count;
+  // These three are for the rank's own entries.
   u16 experts[kFewTokens * kMaxTopK];
   u16 peers[kFewTokens * kMaxTopK];
   float weights[kFewTokens * kMaxTopK];
+  // These have a bit for each choice of the rank's own tokens: its row is on this rank, or comes from a peer.
+  u32 kept[kFewTokens], received[kFewTokens];
 };
 
 DEVICE u32 few_entries(const ExpertArgs& a) { return a.few_tokens * a.top_k; }
@@ -60,17 +63,7 @@ struct Flagged {
   }
 
   // A load and its check are apart, so that several loads can be under way.
-  struct Halves {
-    Pack low, high;
-  };
-  DEVICE Halves present(Pack p) const { return {{{p.word[0], flag, p.word[1], flag}}, {{p.word[2], flag, p.word[3], flag}}}; }
-  DEVICE Halves load(const char* from, bool whole) const {
-    return {load_flagged(from), whole ? load_flagged(from + kColumnBytes) : present({}).high};
-  }
-  DEVICE u32 late(const Halves& h) const {
-    return (h.low.word[1] ^ flag) | (h.low.word[3] ^ flag) | (h.high.word[1] ^ flag) | (h.high.word[3] ^ flag);
-  }
-  static DEVICE Pack joined(const Halves& h) { return {{h.low.word[0], h.low.word[2], h.high.word[0], h.high.word[2]}}; }
+  DEVICE u32 late(Pack half) const { return (half.word[1] ^ flag) | (half.word[3] ^ flag); }
 
   // The sender's stores are under way, since its header has come. So only an abort makes this wait long.
   template <class Look>
@@ -132,13 +125,6 @@ DEVICE void send_few_tokens(const Flagged& flagged, const FewEntries& f) {
   }
 }
 
-DEVICE u32 listed_before(const FewEntries& f, u32 key) {
-  u32 before = 0;
-#pragma unroll 4
-  for (u32 i = 0; i < f.count; i++) before += f.listed[i] < key;
-  return before;
-}
-
 // As place_rows.
 DEVICE bool place_few_rows(const Flagged& flagged, const TokenCounts& tokens, FewEntries& f) {
   const ExpertArgs& a = flagged.a;
@@ -153,7 +139,7 @@ DEVICE bool place_few_rows(const Flagged& flagged, const TokenCounts& tokens, Fe
   }
   sync_shared();
   if (!rows_fit(a, f.count)) return false;
-  for (u32 i = threadIdx.x; i < f.count; i += blockDim.x) f.rows[u16(f.listed[i])] = listed_before(f, f.listed[i]);
+  for (u32 i = threadIdx.x; i < f.count; i += blockDim.x) f.rows[u16(f.listed[i])] = count_between(f.listed, f.count, 0, f.listed[i]);
   sync_shared();
   return true;
 }
@@ -163,10 +149,7 @@ DEVICE void write_few_routing(const Flagged& flagged, const TokenCounts& tokens,
   const ExpertArgs& a = flagged.a;
   if (blockIdx.x != gridDim.x - 1) return;
   for (u32 i = blockDim.x - 1 - threadIdx.x; i < a.local; i += blockDim.x) {
-    u32 count = 0;
-#pragma unroll 4
-    for (u32 j = 0; j < f.count; j++) count += f.listed[j] >> 16 == i;
-    a.counts[i] = count;
+    a.counts[i] = count_between(f.listed, f.count, i << 16, (i + 1) << 16);
   }
   for (u32 i = threadIdx.x; i < a.ranks * few_entries(a); i += blockDim.x) {
     const u32 rank = i / few_entries(a), entry = i - rank * few_entries(a);
@@ -192,12 +175,17 @@ DEVICE void receive_few_tokens(const Flagged& flagged, const TokenCounts& tokens
   for_all_units(a, tokens, f, [&](u32 rank, u32 nth, const Unit& unit, const u32* rows) {
     const char* from = flagged.part(a.rank, nth, rank);
     const bool whole = is_whole(a);
-    Flagged::Halves halves = flagged.load(from, whole);
+    Pack low, high = {{0, flagged.flag, 0, flagged.flag}};
+    auto load = [&] {
+      low = load_flagged(from);
+      if (whole) high = load_flagged(from + kColumnBytes);
+    };
+    load();  // which then overlaps the look at the rows
     u32 chosen = 0;
     for (u32 choice = 0; choice < a.top_k; choice++) chosen |= u32(rows[choice] != kNowhere) << choice;
     if (chosen == 0) return;
-    flagged.repeat_until([&] { return flagged.late(halves) == 0 || (halves = flagged.load(from, whole), false); });
-    const Pack p = Flagged::joined(halves);
+    flagged.repeat_until([&] { return (flagged.late(low) | flagged.late(high)) == 0 || (load(), false); });
+    const Pack p = {{low.word[0], low.word[2], high.word[0], high.word[2]}};
 #pragma unroll 1
     for (; chosen != 0; rows++, chosen >>= 1) {
       if (chosen % 2 == 0) continue;
@@ -221,6 +209,19 @@ DEVICE void load_few_routing(const ExpertArgs& a, FewEntries& f) {
     }
     f.rows[i] = row;
   }
+}
+
+// The last warp does this while the first ones send.
+DEVICE void find_sources(const ExpertArgs& a, FewEntries& f) {
+  const u32 token = blockDim.x - 1 - threadIdx.x;
+  if (token >= a.token_count) return;
+  u32 kept = 0, received = 0;
+  for (u32 choice = 0, entry = token * a.top_k; choice < a.top_k; choice++, entry++) {
+    const u32 peer = f.peers[entry], row = f.rows[a.rank * few_entries(a) + entry];
+    kept |= u32(peer == a.rank && row < a.row_limit) << choice;
+    received |= u32(peer != a.rank && peer != kNoKey) << choice;
+  }
+  f.kept[token] = kept, f.received[token] = received;
 }
 
 DEVICE void send_few_rows(const Flagged& flagged, const TokenCounts& tokens, const FewEntries& f) {
@@ -248,44 +249,42 @@ DEVICE void send_few_rows(const Flagged& flagged, const TokenCounts& tokens, con
   });
 }
 
+// Two warps share a unit, and each adds one half of its packs. That leaves a thread registers for eight rows at once.
 template <class Math>
 DEVICE void add_few_rows(const Flagged& flagged, const FewEntries& f) {
-  constexpr u32 kLoads = 4;
+  constexpr u32 kLoads = 8;
   const ExpertArgs& a = flagged.a;
-  for (u32 nth = threadIdx.x / kWarp; has_unit(a, nth, a.token_count); nth += blockDim.x / kWarp) {
-    const Unit unit(a, nth);
+  for (u32 job = threadIdx.x / kWarp; has_unit(a, job / 2, a.token_count); job += blockDim.x / kWarp) {
+    const Unit unit(a, job / 2);
     if (!unit.exists(a)) continue;
-    const u32 first = unit.token * a.top_k;
-    const char* parts = flagged.part(a.rank, nth, 0);
+    const u32 half = job % 2, first = unit.token * a.top_k;
+    const char* parts = flagged.part(a.rank, job / 2, 0) + half * kColumnBytes;
+    const char* column = a.rows + unit.offset();
+    const u32* rows = &f.rows[a.rank * few_entries(a) + first];
     Math total = widened<Math>({});
 #pragma unroll 1
     for (u32 done = 0; done < a.top_k; done += kLoads) {
-      Flagged::Halves loaded[kLoads];
-      u32 present;
+      const u32 kept = f.kept[unit.token] >> done, received = f.received[unit.token] >> done;
+      Pack loaded[kLoads];
       flagged.repeat_until([&] {
-        present = 0;
 #pragma unroll
         for (u32 i = 0; i < kLoads; i++) {
-          const u32 entry = first + done + i, peer = done + i < a.top_k ? f.peers[entry] : kNoKey;
-          const u32 row = peer == a.rank ? f.rows[a.rank * few_entries(a) + entry] : kNowhere;
-          const bool kept = row < a.row_limit, received = peer != a.rank && peer != kNoKey;
-          const char* from = kept ? a.rows + u64(row) * a.row_bytes + unit.offset() : parts + (done + i) * 2 * kColumnBytes;
+          const char* from = kept >> i & 1 ? column + u64(rows[done + i]) * a.row_bytes : parts + (done + i) * 2 * kColumnBytes;
           loaded[i] = {};
-          if (kept || received) loaded[i].low = load_flagged(from);
-          if (received) loaded[i].high = load_flagged(from + kColumnBytes);
-          present |= u32(kept) << i | u32(received) << (kLoads + i);
+          if ((kept | received) >> i & 1) loaded[i] = load_flagged(from);
         }
         u32 late = 0;
 #pragma unroll
-        for (u32 i = 0; i < kLoads; i++) late |= present >> (kLoads + i) & 1 ? flagged.late(loaded[i]) : 0;
+        for (u32 i = 0; i < kLoads; i++) late |= received >> i & 1 ? flagged.late(loaded[i]) : 0;
         return late == 0;
       });
 #pragma unroll
       for (u32 i = 0; i < kLoads; i++) {
-        const bool kept = present >> i & 1, received = present >> (kLoads + i) & 1;
-        if (kept || received) add_weighted(total, kept ? loaded[i].low : Flagged::joined(loaded[i]), f.weights[first + done + i]);
+        const Pack& p = loaded[i];
+        const Pack term = received >> i & 1 ? Pack{{p.word[0], p.word[2]}} : from_halves(half ? half_of(p, 1) : half_of(p, 0), 0);
+        if ((kept | received) >> i & 1) add_weighted(total, term, f.weights[first + done + i]);
       }
     }
-    store_pack(token_at(a, unit.token) + unit.offset(), total.finish_simply(0));
+    ((u64*)(token_at(a, unit.token) + unit.offset()))[half] = half_of(total.finish_simply(0), 0);
   }
 }

@@ -19,7 +19,10 @@ struct TokenCounts {
 struct Sorting {
   u32 start[kMaxExperts + 1], next[kMaxExperts];
   u32 groups[kMaxExperts / kWarp];
-  u16 tile[kMaxThreads];
+  // A tile is an entry for each thread. Those with a key are listed with their thread, in any order, and placed by thread.
+  alignas(Pack) u32 listed[kMaxThreads];
+  u32 placed[kMaxThreads];
+  u32 ever_listed;
 };
 
 struct Range {
@@ -27,6 +30,25 @@ struct Range {
 };
 
 DEVICE u32 ceil_div(u32 a, u32 b) { return (a + b - 1) / b; }
+
+// Goes through jobs of so many units each in equal steps, without dividing again.
+struct Walk {
+  u32 job, unit;
+  DEVICE Walk(u32 index, u32 units) : job(index / units), unit(index % units) {}
+  DEVICE void advance(const Walk& step, u32 units) {
+    job += step.job;
+    unit += step.unit;
+    if (unit >= units) unit -= units, job++;
+  }
+};
+
+// How many of the values lie in [from, to).
+DEVICE u32 count_between(const u32* values, u32 count, u32 from, u32 to) {
+  u32 between = 0;
+#pragma unroll 8
+  for (u32 i = 0; i < count; i++) between += values[i] - from < to - from;
+  return between;
+}
 
 // This block's share of a rank's tokens. Ranks start at different blocks, which spreads short batches.
 DEVICE Range share_of(const ExpertArgs& a, u32 rank, u32 tokens) {
@@ -133,18 +155,35 @@ DEVICE u32 key_of(const ExpertArgs& a, u32 order, u32 rank, u32 code) {
 // Leaves each key's number of entries in start, and how many of those precede the block's share in next.
 DEVICE void count_keys(const ExpertArgs& a, u32 order, Range ranks, const char* lists, const TokenCounts& tokens,
                        Sorting& s) {
+  constexpr u32 kLoads = 4;
   const u32 packs = ceil_div(tokens.most * a.top_k, kEntriesPerPack);
-  for (u32 i = threadIdx.x; i < ranks.count * packs; i += blockDim.x) {
-    const u32 rank = ranks.first + i / packs, entry = i % packs * kEntriesPerPack;
-    if (entry >= tokens.of[rank] * a.top_k) continue;
-    const Pack p = load_pack(lists + u64(rank) * a.entries_bytes + kEntriesHeaderBytes + entry * sizeof(u16));
-    const u32 first = share_of(a, rank, tokens.of[rank]).first * a.top_k;
+  if (packs == 0) return;
+  auto exists = [&](const Walk& at) {
+    return at.job < ranks.count && at.unit * kEntriesPerPack < tokens.of[ranks.first + at.job] * a.top_k;
+  };
+  const Walk step(blockDim.x, packs);
+  for (Walk reading(threadIdx.x, packs), counting = reading; counting.job < ranks.count;) {
+    Pack loaded[kLoads];
 #pragma unroll
-    for (u32 j = 0; j < kEntriesPerPack; j++) {
-      const u32 key = key_of(a, order, rank, u16(p.word[j / 2] >> (j % 2 * 16)));
-      if (key == kNoKey) continue;
-      add_shared(&s.start[key], 1);
-      if (entry + j < first) add_shared(&s.next[key], 1);
+    for (u32 i = 0; i < kLoads; i++, reading.advance(step, packs)) {
+      const char* list = lists + u64(ranks.first + reading.job) * a.entries_bytes + kEntriesHeaderBytes;
+      loaded[i] = {};
+      if (exists(reading)) loaded[i] = load_pack(list + reading.unit * kPackBytes);
+    }
+#pragma unroll 1
+    for (u32 i = 0; i < kLoads && counting.job < ranks.count; i++, counting.advance(step, packs)) {
+      const Pack p = loaded[0];
+#pragma unroll
+      for (u32 j = 1; j < kLoads; j++) loaded[j - 1] = loaded[j];
+      if (!exists(counting)) continue;
+      const u32 rank = ranks.first + counting.job, first = share_of(a, rank, tokens.of[rank]).first * a.top_k;
+#pragma unroll
+      for (u32 j = 0; j < kEntriesPerPack; j++) {
+        const u32 key = key_of(a, order, rank, u16(p.word[j / 2] >> (j % 2 * 16)));
+        if (key == kNoKey) continue;
+        add_shared(&s.start[key], 1);
+        if (counting.unit * kEntriesPerPack + j < first) add_shared(&s.next[key], 1);
+      }
     }
   }
 }
@@ -180,30 +219,29 @@ DEVICE void place_entries(const ExpertArgs& a, u32 order, const char* lists, con
   const Range ranks = order < kTokensOut ? Range{0, a.ranks} : Range{a.rank, 1};
   const u32 keys = order == kByExpert ? a.experts : a.ranks;
   for (u32 key = threadIdx.x; key < keys; key += blockDim.x) s.start[key] = s.next[key] = 0;
+  if (keeps_books()) s.ever_listed = 0;
   sync_shared();
   count_keys(a, order, ranks, lists, tokens, s);
   sync_shared();
   add_up_keys(keys, s);
 
   const u32 span = ceil_div(tokens.most, gridDim.x) * a.top_k;
-  for (u32 done = 0; done < ranks.count * span; done += blockDim.x) {
+  for (u32 done = 0, earlier = 0; done < ranks.count * span; done += blockDim.x) {
     const u32 nth = (done + threadIdx.x) / span, index = (done + threadIdx.x) % span, rank = ranks.first + nth;
     const Range share = nth < ranks.count ? share_of(a, rank, tokens.of[rank]) : Range{};
     const u32 entry = share.first * a.top_k + index;
     const bool exists = index < share.count * a.top_k;
     const char* code = lists + u64(rank) * a.entries_bytes + kEntriesHeaderBytes + entry * sizeof(u16);
     const u32 key = exists ? key_of(a, order, rank, load_unit<u16>(code)) : kNoKey;
-    s.tile[threadIdx.x] = u16(key);
+    if (key != kNoKey) s.listed[add_shared(&s.ever_listed, 1) - earlier] = key << 16 | threadIdx.x;
     sync_shared();
-    u32 place = kNowhere;
-    if (key != kNoKey) {
-      place = s.next[key];
-      const u32 own = threadIdx.x;
-#pragma unroll 8
-      for (u32 i = own - smaller(index, own); i < own; i++) place += s.tile[i] == key;
+    const u32 count = s.ever_listed - earlier;
+    if (earlier += count; threadIdx.x < count) {
+      const u32 own = s.listed[threadIdx.x];
+      s.placed[u16(own)] = s.next[own >> 16] + count_between(s.listed, count, own >> 16 << 16, own);
     }
-    if (exists) a.places[order][nth * max_entries(a) + entry] = place;
     sync_shared();
+    if (exists) a.places[order][nth * max_entries(a) + entry] = key == kNoKey ? kNowhere : s.placed[threadIdx.x];
     if (key != kNoKey) add_shared(&s.next[key], 1);
   }
 }

@@ -49,17 +49,6 @@ DEVICE void do_jobs(RowJobs& t, u32 jobs, u32 width, Describe describe, Work wor
   }
 }
 
-// Goes through the units of a batch's rows in steps of a block.
-struct Walk {
-  u32 job, unit;
-  DEVICE Walk(u32 index, u32 units) : job(index / units), unit(index % units) {}
-  DEVICE void advance(const Walk& step, u32 units) {
-    job += step.job;
-    unit += step.unit;
-    if (unit >= units) unit -= units, job++;
-  }
-};
-
 // Loads the packs of each job's one row, kLoads a thread at once, and gives each to use(parts, count, unit, pack). All
 // threads make the same calls, with a count of zero where they have no pack.
 template <u32 kLoads, class Use>

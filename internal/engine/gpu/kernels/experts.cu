@@ -187,6 +187,7 @@ KERNEL(combine, ExpertArgs, a) {
   if (state.tokens.most <= a.few_tokens && has_flag(s)) {
     const Flagged flagged{a, state.peers, u32(s.number)};
     post_headers(comm, s, s.signature + origin);
+    find_sources(a, state.few);
     send_few_rows(flagged, state.tokens, state.few);
     if (sync_block_any(serves_peer(comm) && !await_message(comm, s, threadIdx.x, s.signature + origin))) return;
     admit_next_kernel();
