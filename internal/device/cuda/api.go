@@ -41,6 +41,7 @@ const (
 	copyInStreamOrder              = 1
 	copyPreferOverlap              = 1
 	legacyStream                   = 1
+	perThreadStream                = 2
 )
 
 // api is the part of the driver's interface that Shoal uses.

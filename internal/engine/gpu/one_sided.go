@@ -25,9 +25,10 @@ const (
 type accessList struct {
 	puts, signals, waits []kernels.Access
 	// moved has both kinds of put.
-	moved []kernels.Access
-	few   kernels.FewAccesses
-	many  kernels.ManyAccesses
+	moved  []kernels.Access
+	single kernels.SingleAccesses
+	few    kernels.FewAccesses
+	many   kernels.ManyAccesses
 }
 
 func (l *accessList) length() int { return len(l.puts) + len(l.signals) + len(l.waits) }
@@ -125,7 +126,7 @@ func (e *Engine) listPut(c *call.OneSided, o *order) error {
 		e.oneSided.copies.Add(put.Target, put.Own, c.Src.Bytes)
 		return nil
 	}
-	put.EndTile = uint32(l.tiles() + call.CeilDiv(c.Src.Bytes, kernels.TilePacks*call.ChunkAlignment*e.device.Info().Vendor.Lanes()))
+	put.EndTile = uint32(l.tiles() + call.CeilDiv(c.Src.Bytes, kernels.TilePacks*call.ChunkAlignment*e.oneSided.lanes))
 	l.puts = append(l.puts, put)
 	return nil
 }
@@ -183,7 +184,9 @@ func (e *Engine) flushAccesses(o *order, last bool) error {
 		return err
 	}
 	kernel, args, all, list := s.kernels.Many, kernels.Argument(&l.many), &l.many.Accesses, l.many.List[:0]
-	if l.length() <= kernels.FewAccessCapacity {
+	if l.length() <= kernels.SingleAccessCapacity {
+		kernel, args, all, list = s.kernels.Single, kernels.Argument(&l.single), &l.single.Accesses, l.single.List[:0]
+	} else if l.length() <= kernels.FewAccessCapacity {
 		kernel, args, all, list = s.kernels.Few, kernels.Argument(&l.few), &l.few.Accesses, l.few.List[:0]
 	}
 	list = append(append(append(list, l.puts...), l.signals...), l.waits...)
@@ -191,7 +194,7 @@ func (e *Engine) flushAccesses(o *order, last bool) error {
 		Comm: kernels.Comm{Status: e.pinned.Address, Rank: uint32(e.rank)}, State: s.counters.Bases[e.rank] + e.counterAt(counterKinds, 0, 0),
 		Puts: uint32(len(l.puts)), Signals: uint32(len(l.signals)), Waits: uint32(len(l.waits)),
 	}
-	lanes := e.device.Info().Vendor.Lanes()
+	lanes := s.lanes
 	threads := min(e.sizes.Threads/lanes*lanes, call.RoundUp(max(l.tiles()*lanes, len(l.signals), len(l.waits)), lanes))
 	blocks := min(max(1, call.CeilDiv(l.tiles(), threads/lanes)), e.sizes.Blocks)
 	if e.streamWaits != nil {

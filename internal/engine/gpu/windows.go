@@ -32,6 +32,8 @@ type oneSided struct {
 	copyStreams []driver.Stream
 	// putsWait says that the latest puts may be in one kernel with waits.
 	putsWait bool
+	// lanes is the width of the device's warps.
+	lanes int
 }
 
 type counterKind int
@@ -60,7 +62,7 @@ func (e *Engine) PrepareSignals() (counters *mem.Block, err error) {
 func (e *Engine) OpenSignals(counters *Window) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.oneSided.counters = counters
+	e.oneSided.counters, e.oneSided.lanes = counters, e.device.Info().Vendor.Lanes()
 	for i, q := range [...]*sequence{&e.puts, &e.waits} {
 		q.eager.receipt = &receipt{word: &e.status.Receipts[i], address: e.pinned.Address + unsafe.Offsetof(e.status.Receipts) + uintptr(8*i)}
 	}

@@ -567,6 +567,12 @@ struct Access {
 };
 static_assert(sizeof(Access) == 32);
 
+struct SingleAccesses {
+  Accesses all;
+  Access list[3];
+};
+static_assert(sizeof(SingleAccesses) == 232);
+
 struct FewAccesses {
   Accesses all;
   Access list[24];

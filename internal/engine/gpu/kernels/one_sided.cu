@@ -115,6 +115,8 @@ DEVICE void make_accesses(const Accesses& all, const Access* list) {
   store_relaxed(all.receipt, all.number);
 }
 
+KERNEL(single_accesses, SingleAccesses, args) { make_accesses(args.all, args.list); }
+
 KERNEL(few_accesses, FewAccesses, args) { make_accesses(args.all, args.list); }
 
 KERNEL(many_accesses, ManyAccesses, args) { make_accesses(args.all, args.list); }

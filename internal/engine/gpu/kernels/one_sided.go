@@ -4,9 +4,10 @@ import "github.com/shoal/shoal/internal/device/driver"
 
 // The limits of the one-sided kernels.
 const (
-	FewAccessCapacity  = 24
-	ManyAccessCapacity = 120
-	WordOpCapacity     = 64
+	SingleAccessCapacity = 3
+	FewAccessCapacity    = 24
+	ManyAccessCapacity   = 120
+	WordOpCapacity       = 64
 	// TilePacks is how many packs each lane of a warp moves in one tile of a put.
 	TilePacks = 8
 )
@@ -41,7 +42,13 @@ type Accesses struct {
 	Puts, Signals, Waits, _ uint32
 }
 
-// FewAccesses is for a short list, since a launch takes longer the larger its argument is.
+// SingleAccesses has room for one put, its signal and one wait. A launch takes longer the larger its argument is.
+type SingleAccesses struct {
+	Accesses `c:"all"`
+	List     [SingleAccessCapacity]Access
+}
+
+// FewAccesses has room for those three with each of eight ranks.
 type FewAccesses struct {
 	Accesses `c:"all"`
 	List     [FewAccessCapacity]Access
@@ -61,14 +68,14 @@ type WordOps struct {
 
 // OneSided is the kernels of a communicator that has windows.
 type OneSided struct {
-	Few, Many driver.Kernel
+	Single, Few, Many driver.Kernel
 	// Words stands in, with one thread, for a driver.WordOperator.
 	Words driver.Kernel
 }
 
 // OneSidedModule is not among Modules, because few communicators need it.
 func OneSidedModule() driver.Module {
-	return driver.Module{Files: source, Main: "one_sided.cu", Kernels: []string{"few_accesses", "many_accesses", "operate_on_words"}}
+	return driver.Module{Files: source, Main: "one_sided.cu", Kernels: []string{"single_accesses", "few_accesses", "many_accesses", "operate_on_words"}}
 }
 
 // LoadOneSided is Load for OneSidedModule.
@@ -78,5 +85,5 @@ func LoadOneSided(device driver.Device, options driver.Options) (OneSided, error
 		return OneSided{}, err
 	}
 	k := loaded[0]
-	return OneSided{Few: k[0], Many: k[1], Words: k[2]}, nil
+	return OneSided{Single: k[0], Few: k[1], Many: k[2], Words: k[3]}, nil
 }

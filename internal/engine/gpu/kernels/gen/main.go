@@ -57,7 +57,7 @@ var (
 		k.Pause{}, k.Status{}, k.PlanLaunch{}, k.HostsArgs{}, k.InlineArgs{}, k.CompressArgs{}, k.FewTransfers{},
 		k.ManyTransfers{}, k.StoreArgs{}, k.ProbeArgs{}, k.LaunchEnd{}, k.GroupArgs{},
 		k.Rings{}, k.RemoteState{}, k.RemotePuts{}, k.RemoteWaits{},
-		k.AccessState{}, k.FewAccesses{}, k.ManyAccesses{}, k.WordOps{}, k.ExpertArgs{},
+		k.AccessState{}, k.SingleAccesses{}, k.FewAccesses{}, k.ManyAccesses{}, k.WordOps{}, k.ExpertArgs{},
 		k.InlineRowsArgs{}, k.TwoShotRowsArgs{}, k.FollowUpArgs{},
 	}
 )
