@@ -17,6 +17,31 @@ import (
 // maxCopyStreams is the links of an MI300X.
 const maxCopyStreams = 7
 
+// The driver makes a copy within one GPU as a kernel, which keeps the program's own kernels waiting until it ends. Between
+// the pieces of a copy they get their turn. A piece costs about 4 µs.
+const mostPieces, leastPieceBytes = 4, 4 << 20
+
+// addPart lists the copy of one part of a call. Only ranks that share a GPU cut it, since others move little within theirs.
+func (e *Engine) addPart(to, from driver.Ptr, bytes int, cut bool) {
+	piece := bytes
+	if cut {
+		piece = call.RoundUp(call.CeilDiv(bytes, min(max(1, bytes/leastPieceBytes), mostPieces)), 4<<10)
+	}
+	for at := 0; at < bytes; at += piece {
+		e.oneSided.copies.Add(to+uintptr(at), from+uintptr(at), min(piece, bytes-at))
+	}
+}
+
+// sharesGPU reports whether another rank has this one's GPU.
+func (e *Engine) sharesGPU() bool {
+	for rank, device := range e.table.Devices {
+		if rank != e.rank && device.UUID == e.table.Devices[e.rank].UUID {
+			return true
+		}
+	}
+	return false
+}
+
 // offered returns the buffer that a rank's peers read.
 func offered(c *call.Call) *call.Region {
 	if c.Collective == plan.AllGather {
@@ -59,10 +84,10 @@ func (e *Engine) launchOnCopyEngines(c *call.Call, o *order) error {
 	e.transfers.Unlock()
 
 	ranks, part, copies := e.sizes.Ranks, uintptr(c.PartBytes()), &e.oneSided.copies
-	ownPart, first := c.Dst.Device+uintptr(e.rank)*part, 0
+	ownPart, first, cut := c.Dst.Device+uintptr(e.rank)*part, 0, e.sharesGPU()
 	if c.Collective == plan.AllGather {
 		if first = 1; c.Src.Device != ownPart {
-			copies.Add(ownPart, c.Src.Device, int(part))
+			e.addPart(ownPart, c.Src.Device, int(part), cut)
 		}
 	}
 	if err := e.flushCopies(o); err != nil {
@@ -80,7 +105,7 @@ func (e *Engine) launchOnCopyEngines(c *call.Call, o *order) error {
 		if c.Collective == plan.AllGather {
 			index = peer
 		}
-		copies.Add(c.Dst.Device+uintptr(peer)*part, base+offset+uintptr(index)*part, int(part))
+		e.addPart(c.Dst.Device+uintptr(peer)*part, base+offset+uintptr(index)*part, int(part), cut)
 	}
 	m := e.meetings.Load()
 	if err := e.operateOnWords(m.opening(placedCall{c.Pack(), uint64(w.Number), uint64(offset)}), o.stream); err != nil {
