@@ -150,17 +150,18 @@ def compare(clock: Clock, libraries: dict[str, Library], multiply: Work, replaye
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("libraries", nargs="+", metavar="NAME=PATH", help="a libnccl.so.2, and what to call it")
-    parser.add_argument("--side", type=int, default=4096, help="rows and columns of the bfloat16 matrices")
+    parser.add_argument("--side", type=int, nargs="+", default=[4096], help="rows and columns of the bfloat16 matrices")
     parser.add_argument("--most-mib", type=int, default=128, help="the longest part of an all-gather")
     parser.add_argument("--rounds", type=int, default=12)
     options = parser.parse_args()
     dist.init_process_group("gloo")
-    a, b, c = (torch.randn(options.side, options.side, dtype=torch.bfloat16, device="cuda") for _ in range(3))
     named = (entry.split("=", 1) for entry in options.libraries)
     libraries = {name: Library(path, options.most_mib << 20) for name, path in named}
     clock = Clock(next(iter(libraries.values())).gather(16))
     for replayed in (False, True):
-        compare(clock, libraries, lambda: torch.mm(a, b, out=c), replayed, options.rounds)
+        for side in options.side:
+            a, b, c = (torch.randn(side, side, dtype=torch.bfloat16, device="cuda") for _ in range(3))
+            compare(clock, libraries, partial(torch.mm, a, b, out=c), replayed, options.rounds)
     sys.stdout.flush()
     dist.barrier()
     os._exit(0)  # NCCL's communicator would wait for its graphs
