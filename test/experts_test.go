@@ -37,14 +37,16 @@ func TestExpertsMatchTheReference(t *testing.T) {
 	})
 }
 
-// Long rows make a block take many rounds, and many tokens make it sort in several tiles.
+// Long rows make a block take many rounds, and many tokens make it sort in several tiles. The last has the most
+// entries that travel with flags.
 func TestExpertsWithLongRowsAndManyTokens(t *testing.T) {
 	t.Setenv("SHOAL_MAX_BLOCKS", "2")
 	bothEngines(t, func(t *testing.T, e engine) {
 		w := newWorldWith(t, e, 2, 96<<20)
 		for seed, config := range []shoal.ExpertConfig{
-			{Experts: 64, TopK: 16, Hidden: 8192, Type: shoal.Float32, MaxTokens: 11},
+			{Experts: 64, TopK: 10, Hidden: 8192, Type: shoal.Float32, MaxTokens: 18},
 			{Experts: 2048, TopK: 6, Hidden: 8, Type: shoal.BFloat16, MaxTokens: 700},
+			{Experts: 64, TopK: 32, Hidden: 640, Type: shoal.Float16, MaxTokens: 16},
 		} {
 			w.each(t, func(m *member) error { return playExperts(m, uint64(4*seed+2), config, fusedExperts) })
 		}
@@ -74,7 +76,7 @@ func TestACombineReadsRegisteredOutputsInPlace(t *testing.T) {
 		if err := playExperts(m, 4, single, fusedExperts); err != nil || m.Stats().DirectCalls != before {
 			return cmp.Or(err, errors.New("the rows of one token had no flags"))
 		}
-		return playExperts(m, 2, shoal.ExpertConfig{Experts: 48, TopK: 16, Hidden: 4096, Type: shoal.Float32, MaxTokens: 12}, fusedExperts)
+		return playExperts(m, 2, shoal.ExpertConfig{Experts: 48, TopK: 10, Hidden: 4096, Type: shoal.Float32, MaxTokens: 19}, fusedExperts)
 	})
 }
 
