@@ -11,8 +11,8 @@ constexpr u16 kNoKey = 0xffff;
 
 // Each rank's number of tokens, and the largest.
 struct TokenCounts {
-  u32 of[kMaxExperts];
   u32 most;
+  u32 of[kMaxExperts];
 };
 
 // What a counting sort keeps in shared memory. The first two are by key.

@@ -19,9 +19,15 @@
 #include "expert_few.cuh"
 
 struct ExpertState {
-  Session session;
-  TokenCounts tokens;
-  Peer peers[kMaxMembers];
+  // Only a fused kernel has a session, and it has few ranks. Without the overlap, two blocks would not fit on AMD.
+  union {
+    TokenCounts tokens;
+    struct {
+      u32 counts_in_use[1 + kMaxMembers];
+      Session session;
+      Peer peers[kMaxMembers];
+    };
+  };
   union {
     Sorting sorting;
     RowJobs jobs;
