@@ -6,14 +6,16 @@
 #pragma once
 #include "expert_stages.cuh"
 
-// A dispatch's first header has the rank's number of tokens in these bits, and all of them set if it has more than a few.
+// A dispatch's first header has the rank's number of tokens in these bits, and all of them set if it has more than a
+// few.
 constexpr u32 kManyTokens = 31;
 static_assert(kFewTokens < kManyTokens);
 constexpr u32 kColumnBytes = kWarp * kPackBytes;
 
 // An entry's index counts few_entries() for each rank.
 struct FewEntries {
-  alignas(Pack) u32 listed[kMaxFewEntries];  // those for this rank's experts, as the local expert and the index, in any order
+  alignas(Pack)
+      u32 listed[kMaxFewEntries];  // those for this rank's experts, as the local expert and the index, in any order
   u32 rows[kMaxFewEntries];
   u32 count;
   // These three are for the rank's own entries.
@@ -54,7 +56,8 @@ struct Flagged {
   DEVICE u64* entry(u32 receiver, u32 index) const { return (u64*)memory(receiver) + index; }
   DEVICE char* part(u32 receiver, u32 nth, u32 part) const {
     const u32 index = nth * a.unit_parts + part;
-    return memory(receiver) + (kMaxFewEntries * u32(sizeof(u64)) + index * 2 * kColumnBytes + threadIdx.x % kWarp * kPackBytes);
+    return memory(receiver) +
+           (kMaxFewEntries * u32(sizeof(u64)) + index * 2 * kColumnBytes + threadIdx.x % kWarp * kPackBytes);
   }
 
   DEVICE void store(char* to, Pack p, bool whole) const {
@@ -139,7 +142,8 @@ DEVICE bool place_few_rows(const Flagged& flagged, const TokenCounts& tokens, Fe
   }
   sync_shared();
   if (!rows_fit(a, f.count)) return false;
-  for (u32 i = threadIdx.x; i < f.count; i += blockDim.x) f.rows[u16(f.listed[i])] = count_between(f.listed, f.count, 0, f.listed[i]);
+  for (u32 i = threadIdx.x; i < f.count; i += blockDim.x)
+    f.rows[u16(f.listed[i])] = count_between(f.listed, f.count, 0, f.listed[i]);
   sync_shared();
   return true;
 }
@@ -269,7 +273,8 @@ DEVICE void add_few_rows(const Flagged& flagged, const FewEntries& f) {
       flagged.repeat_until([&] {
 #pragma unroll
         for (u32 i = 0; i < kLoads; i++) {
-          const char* from = kept >> i & 1 ? column + u64(rows[done + i]) * a.row_bytes : parts + (done + i) * 2 * kColumnBytes;
+          const char* from =
+              kept >> i & 1 ? column + u64(rows[done + i]) * a.row_bytes : parts + (done + i) * 2 * kColumnBytes;
           loaded[i] = {};
           if ((kept | received) >> i & 1) loaded[i] = load_flagged(from);
         }
@@ -281,7 +286,8 @@ DEVICE void add_few_rows(const Flagged& flagged, const FewEntries& f) {
 #pragma unroll
       for (u32 i = 0; i < kLoads; i++) {
         const Pack& p = loaded[i];
-        const Pack term = received >> i & 1 ? Pack{{p.word[0], p.word[2]}} : from_halves(half ? half_of(p, 1) : half_of(p, 0), 0);
+        const Pack term =
+            received >> i & 1 ? Pack{{p.word[0], p.word[2]}} : from_halves(half ? half_of(p, 1) : half_of(p, 0), 0);
         if ((kept | received) >> i & 1) add_weighted(total, term, f.weights[first + done + i]);
       }
     }

@@ -19,7 +19,8 @@ struct TokenCounts {
 struct Sorting {
   u32 start[kMaxExperts + 1], next[kMaxExperts];
   u32 groups[kMaxExperts / kWarp];
-  // A tile is an entry for each thread. Those with a key are listed with their thread, in any order, and placed by thread.
+  // A tile is an entry for each thread. Those with a key are listed with their thread, in any order, and placed by
+  // thread.
   alignas(Pack) u32 listed[kMaxThreads];
   u32 placed[kMaxThreads];
   u32 ever_listed;

@@ -4,8 +4,8 @@
 
 struct Peer {
   char* share;  // this block's, of the peer's region
-  u64 shift;  // from this rank's addresses of its rows to the peer's, or kPrivate
-  u32 sent;   // tokens or rows
+  u64 shift;    // from this rank's addresses of its rows to the peer's, or kPrivate
+  u32 sent;     // tokens or rows
 };
 
 // A block takes `length` tokens of each rank at once, from `skipped` into its share.
@@ -162,6 +162,5 @@ DEVICE void receive_rows(const ExpertArgs& a, const Way& way, RowJobs& t) {
     part.weight = a.weights ? a.weights[entry] : 1.0f;
     part.other = peer >= a.ranks ? nullptr : peer == a.rank ? kept : received;
   };
-  do_jobs<true>(t, own.count, a.top_k, describe,
-                [&] { FOR_TYPE(a.call.type, add_rows, t, a.row_bytes); });
+  do_jobs<true>(t, own.count, a.top_k, describe, [&] { FOR_TYPE(a.call.type, add_rows, t, a.row_bytes); });
 }

@@ -64,8 +64,7 @@ DEVICE bool run_rounds(const ExpertArgs& a, bool routes, u64 signature, ExpertSt
   u32 rounds = routes ? 1 : rounds_for(a, state.tokens);
   for (u32 round = 0; round <= rounds; round++) {
     if (round < rounds) {
-      if (sync_block_any(serves_peer(comm) && !await_room(comm, s, threadIdx.x, kExpertSlots - 1)))
-        return false;
+      if (sync_block_any(serves_peer(comm) && !await_room(comm, s, threadIdx.x, kExpertSlots - 1))) return false;
       const bool listed =
           round > 0 || !routes || list_entries<false>(a, counted_from_second_warp(), blockDim.x, to_all);
       const ThroughSlots way(a, round, state.peers);
@@ -76,7 +75,8 @@ DEVICE bool run_rounds(const ExpertArgs& a, bool routes, u64 signature, ExpertSt
     // The entries are needed at once, because they say how many rounds there are.
     if ((round == 0 ? routes : round > 1 || !routes) && !await_round()) return false;
     if (round == 0) {
-      if (routes && !place_rows(a, entry_lists(a, state.peers[a.rank]), u32(s.number), state.tokens, state.sorting)) return false;
+      if (routes && !place_rows(a, entry_lists(a, state.peers[a.rank]), u32(s.number), state.tokens, state.sorting))
+        return false;
       rounds = rounds_for(a, state.tokens);
       continue;
     }
@@ -110,7 +110,8 @@ DEVICE bool open_fused(const ExpertArgs& a, ExpertState& state, bool registered)
     Peer& peer = state.peers[threadIdx.x];
     peer.shift = registered ? a.buffers.shifts[a.buffers.row[kInput] * comm.width + threadIdx.x] : kPrivate;
     peer.sent = 0;
-    in_flight_at_most(state.session.links[threadIdx.x], 0);  // which mostly spares await_earlier_calls a wait of its own
+    in_flight_at_most(state.session.links[threadIdx.x],
+                      0);  // which mostly spares await_earlier_calls a wait of its own
   }
   return opened;
 }

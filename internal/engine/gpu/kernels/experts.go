@@ -10,7 +10,10 @@ const ExpertSlots = 3
 
 // Up to FewTokens of each rank travel with flags, which doubles their length but spares a fence. All ranks together may then
 // have MaxFewEntries.
-const FewTokens, MaxFewEntries = 16, 1024
+const (
+	FewTokens     = 16
+	MaxFewEntries = 1024
+)
 
 // ExpertArgs is the argument of the kernels of dispatch and combine. Its fields are those of call.ExpertSet and
 // call.ExpertCall, apart from the last few.
