@@ -7,9 +7,9 @@ import (
 	"github.com/shoal/shoal/internal/reduce"
 )
 
-// Buffer describes elements in host memory or on a GPU. It is a small value that owns nothing. The
-// zero Buffer may stand for one that a rank does not use, or for an empty one beside another that gives the
-// call its type and its kind of memory.
+// Buffer describes elements in host memory or on a GPU. It is a small value that owns nothing. Pass the zero Buffer for a
+// buffer that this rank does not use, such as Reduce's dst on a rank that is not the root. It may also stand for an empty
+// buffer, if the call's other buffer gives the type and the kind of memory.
 //
 // Making a Buffer never fails: a call that is given a bad one returns the error.
 type Buffer struct{ core comm.Buffer }
@@ -20,7 +20,7 @@ type Element interface {
 	~int8 | ~uint8 | ~uint16 | ~int32 | ~uint32 | ~int64 | ~uint64 | ~int | ~uint | ~float32 | ~float64
 }
 
-// typeOf asks arithmetic, which the compiler works out, where reflection would cost every call.
+// typeOf tells the types apart by arithmetic, which the compiler works out. Reflection would slow every call.
 func typeOf[T Element]() Type {
 	var zero T
 	float, signed := (zero+1)/2 != 0, zero-1 < 0

@@ -74,8 +74,8 @@ func (c *Comm) AllToAll(ctx context.Context, dst, src Buffer, options ...Option)
 	return c.do(ctx, &comm.Request{Collective: plan.AllToAll, Dst: dst.core, Src: src.core}, options)
 }
 
-// Layout places one part for each rank in a buffer. Both fields hold Size elements of type Int64, such
-// as Slice of an []int, and count the buffer's elements.
+// Layout says where the part for each rank lies in a buffer. Both fields hold one Int64 for each rank, as Slice of an []int
+// does, and are measured in elements of the buffer.
 type Layout struct{ Counts, Offsets Buffer }
 
 // AllToAllV is AllToAll with parts of any length and place. What rank i sends to rank j must be as long

@@ -36,7 +36,7 @@ func (c *Comm) Size() int { return c.core.Size() }
 // SetName is [Named] for a communicator that exists, such as one from Split. It involves no other rank.
 func (c *Comm) SetName(name string) { c.inner().SetName(name) }
 
-// Err returns the error that has stuck to the communicator, or nil. It does not wait.
+// Err returns the error with which the communicator has failed, or nil. It does not wait.
 func (c *Comm) Err() error { return public(c.inner().Err()) }
 
 // Wait returns when the work now on a stream is complete, with the communicator's error if it has one.
@@ -79,8 +79,8 @@ type Stats struct {
 	// ScratchBytes is the memory that the rank holds for itself, on the host and the GPU together. It grows as calls
 	// first use a GPU's queues.
 	ScratchBytes int
-	// BytesSent is the data that has gone to each rank, without headers and flags. A kernel's counts
-	// once it has finished.
+	// BytesSent is the data that has gone to each rank, without headers and flags. A kernel's data is added once it has
+	// finished.
 	BytesSent []uint64
 	// DirectCalls counts the finished collectives and receives on a GPU that went straight between registered buffers.
 	DirectCalls uint64

@@ -21,8 +21,9 @@ type RMSNorm struct {
 	// OffsetWeight multiplies by 1 + Weight, as Gemma's models do.
 	OffsetWeight bool
 
-	// A destination of Float8E4M3 or Float8E4M3FNUZ takes the normalised elements over a scale. Scale gives that, as one
-	// Float32 that is read when the call runs. Or else the call works out one for every Group elements, and writes them to Scales.
+	// For a destination of Float8E4M3 or Float8E4M3FNUZ, the normalised elements are divided by a scale. Either pass it in
+	// Scale, as one Float32 that is read when the call runs, or have the call work out one for every Group elements and
+	// write them to Scales.
 	Scale, Scales Buffer
 	// Group is a power of two from 8 to 128, or zero for one scale in each row.
 	Group int

@@ -31,8 +31,8 @@ var (
 type Error struct {
 	// Culprits is empty for a bad argument and for a closed communicator.
 	Culprits []Culprit
-	// Origins are the ranks that the trouble started with. They are the Culprits, unless those only passed it on by
-	// waiting for another rank, or by giving up after another failure. They may then be of another communicator.
+	// Origins are the ranks that the trouble started with. They are the Culprits, unless those were only waiting for another
+	// rank, or gave up after another failure. An origin may then be a rank of another communicator.
 	Origins []Culprit
 
 	cause error
@@ -43,7 +43,7 @@ type Culprit struct {
 	// Rank is the number in the communicator, and JobRank the one in the whole job, which messages give first.
 	Rank    int
 	JobRank int
-	// Group is the communicator's name. It is empty for one without a name whose numbers are the job's.
+	// Group is the communicator's name. It is empty if the communicator has no name and numbers its ranks as the job does.
 	Group string
 	// Host and PID are unknown for a rank that never joined.
 	Host string

@@ -7,10 +7,11 @@ import (
 	"github.com/shoal/shoal/internal/fault"
 )
 
-// Group collects calls, through [InGroup], that then progress together: no send or receive waits for
-// another to finish, or for a collective. A communicator's collectives keep their order. The calls may
-// belong to several communicators. On a GPU, one communicator's transfers progress together up to 160;
-// more run in waves of each peer's next send and receive, so the peers must group them alike.
+// Group collects calls, through [InGroup], that then progress together: no send or receive waits for another to finish, or
+// for a collective. A communicator's collectives keep their order. The calls may belong to several communicators.
+//
+// On a GPU, up to 160 sends and receives of one communicator progress together. More run in waves: each peer's first send
+// and receive, then its second, and so on. The peers must then group their calls in the same way.
 //
 // The zero Group is empty and ready, as is one that has been run. It is for one goroutine at a time.
 type Group struct {

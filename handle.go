@@ -18,9 +18,9 @@ func (h *Handle) inner() *comm.Handle {
 	return &h.core
 }
 
-// Wait returns when all the calls have ended, with the first error. If the context ends first, their
-// communicators fail, which ends them; only a kernel that is queued behind other work may run later.
-// To look without that, use Done.
+// Wait returns when all the calls have ended, with the first error. If the context ends first, their communicators fail,
+// which ends the calls, though a kernel that is queued behind other work may still start later. To check without waiting,
+// use Done.
 func (h *Handle) Wait(ctx context.Context) error { return publicUnder(ctx, h.core.Wait(ctx)) }
 
 // Done reports whether Wait would return at once.

@@ -19,9 +19,10 @@ func OnGPU(ordinal int, more ...int) CommOption {
 // Named gives a communicator the name that errors, shoal status, metrics and traces call it by.
 func Named(name string) CommOption { return CommOption{comm.JoinOption{Name: name}} }
 
-// ZeroCTA gives the copy engines each all-gather whose destination is in a [Window], and each all-to-all whose source is
-// and that is not in place. They then take no multiprocessor from the program's own kernels. Every rank must pass
-// the option, and in such a call the same part of the same window. NCCL_CTA_POLICY=2 does the same.
+// ZeroCTA runs some collectives on the GPU's copy engines, which leaves all multiprocessors to the program's own kernels. It
+// applies to an all-gather whose destination is in a [Window], and to an all-to-all that is not in place and whose source is
+// in one. Every rank must pass the option, and give such a call the same part of the same window. NCCL_CTA_POLICY=2 does the
+// same.
 func ZeroCTA() CommOption { return CommOption{comm.JoinOption{ZeroCTA: true}} }
 
 // Init joins the ranks that the launcher started with this one. A lone process is a world of one.

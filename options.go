@@ -36,17 +36,17 @@ const (
 // has the same GPU, and returns when it is complete.
 func OnStream(stream uintptr) Option { return Option{kind: streamOption, number: stream} }
 
-// WithAlgorithm overrides selection and the settings. Every rank must pass the same. An algorithm that
-// the collective lacks gives way to DDAFlat.
+// WithAlgorithm forces an algorithm, whatever the settings say. Every rank must pass the same. If the collective does not
+// have that algorithm, the call uses DDAFlat.
 func WithAlgorithm(a Algorithm) Option { return Option{kind: algorithmOption, number: uintptr(a)} }
 
-// WithProtocol overrides selection and the settings. Every rank must pass the same. Where LL128 is not
-// safe it gives way to Simple.
+// WithProtocol forces a protocol, whatever the settings say. Every rank must pass the same. Where LL128 is not safe, the
+// call uses Simple.
 func WithProtocol(p Protocol) Option { return Option{kind: protocolOption, number: uintptr(p)} }
 
-// PreMultiply makes a Sum multiply this rank's elements by a factor first. Every rank must pass one,
-// though not the same: a single element of the call's type. One in host memory is read during the call,
-// and one on the GPU when the kernel runs.
+// PreMultiply makes a Sum multiply this rank's elements by a factor first. The factor is a single element of the call's
+// type. Every rank must pass one, and they may differ. A factor in host memory is read during the call, and one on the GPU
+// when the kernel runs.
 func PreMultiply(factor Buffer) Option { return Option{kind: factorOption, factor: factor.core} }
 
 // Choice is how a collective runs.

@@ -54,8 +54,9 @@ func (op Op) String() string { return reduce.Op(op).String() }
 // Algorithm is a way to carry out a collective. The zero value leaves the choice to Shoal.
 type Algorithm uint8
 
-// The algorithms. DDAFlat and DDATree add in rank order and round once. MSCCL is the first file named
-// by the settings that fits the call. PAT and Rail are for several hosts.
+// The algorithms. DDAFlat is the one-shot algorithm and DDATree the two-shot one; both add in rank order and round once.
+// MSCCL runs the first custom algorithm that fits the call, of the files that the settings name. PAT and Rail are for
+// several hosts. docs/algorithms.md describes them.
 const (
 	DDAFlat = Algorithm(plan.DDAFlat)
 	DDATree = Algorithm(plan.DDATree)

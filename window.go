@@ -8,7 +8,7 @@ import (
 	"github.com/shoal/shoal/internal/plan"
 )
 
-// The number of contexts, and of signals in each.
+// The limits of a [Signal]: the number of contexts, and of indexes in each.
 const (
 	MaxContexts = call.MaxContexts
 	MaxSignals  = call.MaxSignals
@@ -21,8 +21,8 @@ const (
 // one context arrive in the order of its calls. A rank may be its own peer.
 type Window struct{ core *comm.Window }
 
-// Signal names one of the counters that a rank keeps for each peer. They belong to the communicator, from its first
-// window on. The zero Signal is as good as any other.
+// Signal names one of the counters that a rank keeps for each peer. They belong to the communicator and not to a window, and
+// exist once its first window is open. A program that needs only one counter can use the zero Signal.
 type Signal struct {
 	// Context is below MaxContexts, and Index below MaxSignals.
 	Context, Index int

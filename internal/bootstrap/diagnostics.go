@@ -44,7 +44,8 @@ func jobDiagnostics(cfg *config.Config, job launcher.Job, occasion string) diagn
 	}
 }
 
-// idDiagnostics has none for the open rendezvous: whoever has the ID gets in.
+// idDiagnostics returns the diagnostics of an ID's rendezvous. It has sockets only for a failure, because whoever has the ID
+// gets in while the rendezvous is open.
 func idDiagnostics(name string, remote []socket.Endpoint) diagnostics {
 	return diagnostics{
 		info:   diagnostic.Info{Place: wire.DigestOf("notice", name)},

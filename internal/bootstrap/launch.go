@@ -14,8 +14,8 @@ import (
 	"github.com/shoal/shoal/internal/config"
 )
 
-// launches holds the number of earlier calls of FromLauncher. A call keeps it until it returns, because all of
-// a job's rendezvous use the same port.
+// launches holds the number of earlier calls of FromLauncher, and is also their lock. They take turns because all of a job's
+// rendezvous use the same port.
 var launches = func() chan int {
 	c := make(chan int, 1)
 	c <- 0

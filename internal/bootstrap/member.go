@@ -59,7 +59,8 @@ var realms struct {
 	secrets []wire.Digest
 }
 
-// realmOf numbers the secrets that the process has used. A digest would let other ranks test guesses.
+// realmOf returns a secret's number among those that the process has used. Sending a digest instead would let other ranks
+// test guesses of the secret.
 func realmOf(secret string) int {
 	realms.Lock()
 	defer realms.Unlock()

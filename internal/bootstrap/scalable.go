@@ -93,7 +93,8 @@ func digestOfIDs(ids []ID) string {
 	return string(digest[:])
 }
 
-// hopOfID has the number of ranks in its address, because a dialler may have to queue behind them.
+// hopOfID returns the hop to the process that made an ID. Its address includes the number of ranks, because a dialler may
+// have to queue behind them all.
 func hopOfID(id ID, index, size int) rendezvous.Hop {
 	var e wire.Encoder
 	e.Bytes(id[:])

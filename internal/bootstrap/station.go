@@ -25,7 +25,7 @@ type station struct {
 	// stations guards what follows.
 	tenants map[wire.Digest]*tenant
 	ports   map[string]*ports
-	// dialled holds the latest trunk along each route, and all every trunk that runs.
+	// dialled holds the latest trunk along each route. The field all holds every trunk that is running.
 	dialled map[route]*trunk.Trunk
 	all     map[*trunk.Trunk]bool
 }
@@ -115,7 +115,7 @@ func (t *tenant) moveOut() {
 	}
 }
 
-// listenTCP shares listeners among the groups that would choose the same addresses.
+// listenTCP returns the group's TCP listeners. Groups that would choose the same addresses share them.
 func (t *tenant) listenTCP(cfg *config.Config, reach socket.Reach) ([]net.Listener, error) {
 	addresses, err := socket.Addresses(cfg, reach)
 	if err != nil {

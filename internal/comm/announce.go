@@ -19,7 +19,7 @@ import (
 	"github.com/shoal/shoal/internal/plan"
 )
 
-// Operators and their scripts know NCCL's lines, so these have the same shape wherever it is true of Shoal.
+// Operators and their scripts know NCCL's log lines, so these have the same form wherever that is true of Shoal.
 
 func (r *Rank) logger(subsystems string) *slog.Logger {
 	return r.config.Logger().With("subsystem", subsystems, "device", max(r.ordinal, 0))
@@ -44,7 +44,7 @@ func (r *Rank) announceStart(device *driver.Info) {
 	r.logger("INIT").Info(r.identity(device) + " - Init START")
 }
 
-// announce logs how the rank was put together.
+// announce logs the rank's topology, network and channels once it is set up.
 func (r *Rank) announce(took time.Duration) {
 	if !r.config.Logger().Enabled(context.Background(), slog.LevelInfo) {
 		return
@@ -116,8 +116,8 @@ func (r *Rank) dataNetwork() *net.Transport {
 	return r.links.network
 }
 
-// announceChannels has a line for each peer that memory reaches, since the direct algorithms use them all, and for those
-// across the network that an all-reduce by ring uses.
+// announceChannels logs a line for each peer that is reached through memory, since the direct algorithms use them all. Of
+// the peers across the network, it logs those that a ring all-reduce uses.
 func (r *Rank) announceChannels() {
 	router, rank := r.HostRouter, r.Group.Rank()
 	if r.GPURouter != nil {
@@ -149,7 +149,7 @@ func (r *Rank) announceChannels() {
 	}
 }
 
-// memoryPath returns "" for a peer across the network.
+// memoryPath returns the log's name for the transport to a peer, or "" if that is across the network.
 func (r *Rank) memoryPath(peer int) string {
 	transport := algo.SharedHost
 	if r.GPU != nil {

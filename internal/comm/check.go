@@ -100,7 +100,8 @@ func (c *Comm) check(r *Request, out *call.Call) (onDevice bool, err error) {
 	return model.OnDevice, err
 }
 
-// reconcile returns the buffer that gives the call its type, when they are not simply alike.
+// reconcile handles two buffers whose traits differ, as when one is unused or empty. It returns the one that gives the call
+// its type.
 func (r *Request) reconcile(usesSrc, usesDst bool) (*Buffer, error) {
 	if err := r.Src.check("source"); usesSrc && err != nil {
 		return nil, err
@@ -141,8 +142,8 @@ func overlap(a, b *call.Region) bool {
 		a.Address() < b.Address()+uintptr(b.Bytes) && b.Address() < a.Address()+uintptr(a.Bytes)
 }
 
-// checkOverlap allows only the collective's form in place. ownPart is the offset of this rank's part
-// in a buffer that has one for each rank.
+// checkOverlap refuses buffers that overlap in any way but the collective's in-place form. ownPart is the offset of this
+// rank's part in a buffer that has one for each rank.
 func checkOverlap(c *call.Call, ownPart int) error {
 	if !overlap(&c.Src, &c.Dst) {
 		return nil

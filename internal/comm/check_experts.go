@@ -95,8 +95,8 @@ func (e *expertBuffers) take(name string, b *Buffer, t reduce.Type, count int, w
 	return region
 }
 
-// check turns a request into x.call. A batch that is too large fails the communicator: it comes of the data, on one
-// rank, and the others would wait.
+// check turns a request into x.call. A batch that is too large fails the communicator, because only this rank sees the
+// mistake and the others would wait for it.
 func (x *Experts) check(r *ExpertRequest) error {
 	set, c, buffers := &x.set, &x.call, expertBuffers{onDevice: x.gpu != nil}
 	dispatches, combines := r.Collective == plan.Dispatch, r.Collective == plan.Combine

@@ -54,7 +54,7 @@ func (c *Comm) Size() int {
 // FNUZ reports whether the rank has a GPU whose own 8-bit floats are the FNUZ ones.
 func (c *Comm) FNUZ() bool { return c.parts.GPU != nil && c.parts.GPU.Info().FNUZ }
 
-// Err returns the error that has stuck to the communicator, or nil.
+// Err returns the error with which the communicator has failed, or nil.
 func (c *Comm) Err() error {
 	if err := c.checkOpen(); err != nil {
 		return err

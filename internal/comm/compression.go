@@ -23,7 +23,8 @@ const (
 	autoMinBytes = 64 << 10
 	// autoMargin is how much faster compression must promise to be, since it costs precision.
 	autoMargin = 1.05
-	// The trial outlasts a switch's or a shaper's burst. It connects to every host, so it is only for a few.
+	// The timing trial sends enough to outlast the burst that a switch or a traffic shaper allows. It connects to every
+	// host, so it runs only on a few hosts.
 	trialBytes  = 8 << 20
 	trialRounds = 3
 	trialHosts  = 64
@@ -33,17 +34,17 @@ const (
 type compressor struct {
 	settings *config.Config
 	ranks    int
-	// spreads is for calls on the host, then on the GPU.
+	// spreads has the spread for calls on host memory, and then the one for calls on the GPU.
 	spreads     [2]spread
 	slowNetwork bool
-	// mixed says that calls on the host meet kernels too.
+	// mixed says that only some ranks have a GPU, so calls on host memory exchange data with kernels too.
 	mixed bool
-	// tiered selects for the calls that are compressed only between hosts: those on the host, then on the GPU. Nil
-	// leaves a call to be compressed between all ranks.
+	// tiered chooses the plans of calls that are compressed only between hosts: first on host memory, then on the GPU. Where
+	// it is nil, a call is compressed between all ranks.
 	tiered [2]*tune.Router
 }
 
-// spread is how the ranks lie in the domains that the network joins.
+// spread is the number of domains (see layout), and the number of ranks in the largest.
 type spread struct{ domains, largest int }
 
 func spreadOf(domainOf []int) spread {
@@ -65,7 +66,8 @@ func (r *Rank) newCompressor(ctx context.Context) (c compressor, err error) {
 	if onGPU := c.spreads[1]; r.GPU != nil && onGPU.domains > 1 && onGPU.largest > 1 && !r.mixed && !r.config.Deterministic {
 		c.tiered[1] = r.GPURouter
 	}
-	// Mixed ranks' host engines do not all meet. A timing would make a deterministic job's bits differ between runs.
+	// If only some ranks have a GPU, not all make calls on host memory. And a choice by timing could change a deterministic
+	// job's bits between runs.
 	timed := onHost.domains > 1 && onHost.domains <= trialHosts && !r.mixed && !r.config.Deterministic
 	if r.config.LowPrecision == config.CompressAuto && timed {
 		c.slowNetwork, err = r.timeCompression(ctx, c.tiered[0] != nil)
@@ -98,8 +100,8 @@ func (c *compressor) choose(out *call.Call, mode config.CompressionMode, onDevic
 	}
 }
 
-// savesTraffic compares what leaves the largest domain. In the mesh all its ranks send, where exact plans
-// combine their data first.
+// savesTraffic reports whether compression sends less out of the largest domain. It may not: a compressed call sends from
+// every rank, while an exact plan first combines the domain's data.
 func (c *compressor) savesTraffic(s *call.Shape, onDevice bool) bool {
 	where := c.spreads[0]
 	if onDevice {

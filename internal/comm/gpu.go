@@ -17,7 +17,7 @@ import (
 	"github.com/shoal/shoal/internal/topo"
 )
 
-// gpuNetworkTag tells the proxies' network from the host engines'.
+// gpuNetworkTag keeps the connections of the proxies' network apart from those of the host engines'.
 const gpuNetworkTag = 1
 
 // devices holds every rank's GPU, or nil.
@@ -82,7 +82,8 @@ func (r *Rank) openConnections(ctx context.Context, device *gpu.Device) (err err
 	return err
 }
 
-// openGPUNetwork gives mixed ranks the host engines' network, where the proxies meet them.
+// openGPUNetwork opens a network for the proxy. If only some ranks have a GPU, it returns the host engines' network, since
+// the proxies must talk to those.
 func (r *Rank) openGPUNetwork(ctx context.Context, channels, frameBytes int) (_ *net.Transport, err error) {
 	if r.mixed {
 		return r.links.network, nil
@@ -100,15 +101,15 @@ func (r *Rank) sharesContext() bool {
 	})) > 1
 }
 
-// describeGPUs gives the same on every rank.
+// describeGPUs describes the GPUs for the cost model. The result is the same on every rank.
 func (r *Rank) describeGPUs() algo.GPUs {
 	gpus := gpu.Describe(&r.Connections.Sizes, r.Connections.Transports)
-	// Doorbells are in host memory that all ranks share, and the proxy rings none.
+	// Stream waits need doorbells in host memory that all ranks share, and the proxy cannot ring one.
 	gpus.StreamWaits = !gpus.Uses[algo.Network] && len(r.hostRanks()) == r.Group.Size() && r.wantsStreamWaits()
 	return gpus
 }
 
-// wantsStreamWaits reports whether two ranks cannot run kernels together, unless the user has said.
+// wantsStreamWaits follows SHOAL_STREAM_WAITS if it is set. Otherwise it reports whether two ranks must take turns on a GPU.
 func (r *Rank) wantsStreamWaits() bool {
 	if r.config.StreamWaits != "" {
 		return r.config.StreamWaits == "1"
@@ -124,7 +125,7 @@ func (r *Rank) wantsStreamWaits() bool {
 	return false
 }
 
-// freeGPU follows the Close of the connections and of the networks.
+// freeGPU frees the registry and the engine. The connections and the networks must be closed already.
 func (r *Rank) freeGPU() error {
 	if r.registry != nil {
 		r.registry.Close()

@@ -46,8 +46,8 @@ func (r *Rank) openGPUSignals(ctx context.Context) error {
 	return agree.Succeeded(ctx, r.Group, r.GPU.OpenMeetings(boards))
 }
 
-// suitsCopyEngines gives the same on all ranks, each of which has a GPU. In a context that ranks share, a stream that waits
-// would hold up a peer's.
+// suitsCopyEngines reports whether all ranks are on one host, and no two share a GPU context, in which a stream that waits
+// would hold up the peer's. Every rank must have a GPU.
 func (r *Rank) suitsCopyEngines() bool {
 	peers := r.Group.Peers()
 	for a := range peers {
@@ -124,10 +124,10 @@ func (r *Rank) launchOneSided(_ context.Context, calls []call.OneSided, streams 
 	return r.GPU.LaunchOneSided(calls, streams)
 }
 
-// CTAPolicy says whether a collective on a window leaves the multiprocessors alone.
+// CTAPolicy says whether a collective on a window runs on the copy engines, and so uses no multiprocessor.
 type CTAPolicy uint8
 
-// The policies. The first is the communicator's.
+// The policies. The zero value follows the communicator's.
 const (
 	InheritCTAs CTAPolicy = iota
 	UseCTAs

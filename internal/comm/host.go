@@ -35,7 +35,7 @@ func (r *Rank) openHost(ctx context.Context, all []introduction) (err error) {
 	return nil
 }
 
-// hostMachine is the same on every rank.
+// hostMachine describes the ranks to the cost model, for calls on host memory. The result is the same on every rank.
 func (r *Rank) hostMachine(all []introduction) *algo.Machine {
 	hosts, processors := r.layout.hosts(), map[int]bool{}
 	for rank := 0; hosts == nil && rank < len(all); rank++ {

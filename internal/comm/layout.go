@@ -19,7 +19,7 @@ const (
 )
 
 const (
-	// With its header a frame then fits eight of the kernel's largest packets. Longer ones measured no faster.
+	// With its header, a frame of this length fits eight of Linux's largest TCP packets. Longer ones measured no faster.
 	maxFrameBytes = 511 << 10
 	// Shorter frames than usualFrameBytes do not fill an adapter. Only the links in use hold memory for them.
 	usualFrameBytes = 128 << 10

@@ -18,7 +18,7 @@ import (
 	"github.com/shoal/shoal/internal/transport/shm"
 )
 
-// hostNetworkTag tells the host engines' network from any other of the group.
+// hostNetworkTag keeps the connections of the host engines' network apart from the group's other ones.
 const hostNetworkTag = 0
 
 // links is what the host engine's transport is made of.
@@ -59,7 +59,7 @@ func (r *Rank) networkOptions(tag uint16, channels, frameBytes int) net.Options 
 	}
 }
 
-// failLink is for net.Options.Failed.
+// failLink fails the communicator for a broken link. It serves as net.Options.Failed.
 func (r *Rank) failLink(err error) {
 	_ = r.Monitor.Fail(&fault.Error{Kind: fault.RankLost, Detail: err.Error(), Cause: err})
 }
@@ -96,7 +96,7 @@ func (l *links) drain(ctx context.Context) error {
 	return l.network.Drain(ctx)
 }
 
-// adapters is for the cost model.
+// adapters describes a network's adapters for the cost model.
 func (r *Rank) adapters(network *net.Transport) algo.Adapters {
 	if network == nil {
 		return algo.Adapters{}
@@ -124,7 +124,7 @@ func (l *links) disconnect() error {
 	return l.network.Close()
 }
 
-// free follows disconnect.
+// free releases the doorbells and the shared memory. Call it after disconnect.
 func (l *links) free() (err error) {
 	err = l.bells.Close()
 	if l.segment != nil {

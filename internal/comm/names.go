@@ -27,7 +27,7 @@ func namesOf(options []JoinOption) (n names) {
 	return n
 }
 
-// claim returns the context under which a rank joins.
+// claim returns a context that carries this rank's number in the job, if the program has given one.
 func (n names) claim(ctx context.Context, rank, size int) (context.Context, error) {
 	if n.jobRanks == nil || ctx == nil {
 		return ctx, nil
@@ -39,7 +39,7 @@ func (n names) claim(ctx context.Context, rank, size int) (context.Context, erro
 	return bootstrap.WithJobRank(ctx, n.jobRanks[rank]), nil
 }
 
-// explain names the ranks that kept the communicator from being made, of which only the program knows anything.
+// explain puts the program's names into an error of joining. There is no group yet that could know them.
 func (n names) explain(err error) error {
 	if _, explained := errors.AsType[*fault.Error](err); explained || n.label == "" && n.jobRanks == nil {
 		return err

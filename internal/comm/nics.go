@@ -36,7 +36,8 @@ func nearestAddresses(m *topo.Machine, gpus []int, cfg *config.Config) []netip.A
 	return addresses
 }
 
-// locateProcessors takes the ranks that may run on this one's first processor for its rivals.
+// locateProcessors works out this rank's share of its processors. It counts the ranks that may run on the first of them as
+// sharing them all.
 func (r *Rank) locateProcessors(all []introduction) {
 	rank, peers, rivals := r.Group.Rank(), r.Group.Peers(), 0
 	mine := all[rank].Processors
@@ -54,7 +55,7 @@ func (r *Rank) locateProcessors(all []introduction) {
 	r.topology.processors = min(len(mine), runtime.GOMAXPROCS(0)) / max(rivals, 1) // GOMAXPROCS follows a container's quota
 }
 
-// chooseAdapter is for net.Options.Choose.
+// chooseAdapter picks this rank's adapter. It serves as net.Options.Choose.
 func (r *Rank) chooseAdapter(network adapter.Network) (index int, distance topo.Distance) {
 	device := r.devices[r.Group.Rank()]
 	if device == nil && len(network.Adapters()) == 1 {
@@ -63,7 +64,8 @@ func (r *Rank) chooseAdapter(network adapter.Network) (index int, distance topo.
 	return nearestAdapter(net.WithAdapters(r.machine(false), network, r.config), device, r.topology.affinities)
 }
 
-// nearestAdapter takes a GPU that the machine lacks to reach every adapter through a CPU. The device may be nil.
+// nearestAdapter returns the adapter for a GPU, or for the process if the device is nil. A GPU that is not in the topology
+// is assumed to reach every adapter through a CPU.
 func nearestAdapter(m *topo.Machine, device *driver.Info, affinities [][]int) (index int, distance topo.Distance) {
 	if device != nil {
 		busID, _ := topo.ParseBusID(device.BusID)

@@ -10,7 +10,7 @@ import (
 	"github.com/shoal/shoal/internal/plan"
 )
 
-// maxAwaited lets counters of 32 bits wrap.
+// maxAwaited is the most signals that one wait takes from a peer, so that 32-bit counters can wrap around safely.
 const maxAwaited = 1 << 30
 
 // Signal names one of the counters that a rank keeps for each peer.
@@ -148,7 +148,7 @@ func (c *Comm) checkApart(put *call.OneSided) error {
 	return nil
 }
 
-// checkPlace admits a window's memory or a put's source.
+// checkPlace checks that a window's memory, or a put's source, is on the GPU if and only if the rank has one.
 func (c *Comm) checkPlace(b *Buffer, role string) error {
 	switch err := b.check(role); {
 	case err != nil || b.Count == 0:

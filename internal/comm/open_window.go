@@ -20,7 +20,7 @@ type Window struct {
 	comm *Comm
 	// own keeps a Go slice alive.
 	own Buffer
-	// A rank with a GPU has unmap, and one without a slot on its board.
+	// On a rank with a GPU, unmap releases the window's mappings. A rank without one has a slot on its board instead.
 	unmap  func(context.Context) error
 	slot   int
 	closed atomic.Bool
@@ -248,7 +248,7 @@ func (r *Rank) shutWindows() error {
 	return nil
 }
 
-// freeWindows follows the group's Close, and comes before that of the links and the GPU.
+// freeWindows must run after the group is closed, and before the links and the GPU are.
 func (r *Rank) freeWindows() error {
 	s := &r.oneSided
 	err := errors.Join(r.shutWindows(), s.remote.Load().close())

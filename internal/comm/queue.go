@@ -16,7 +16,7 @@ type Queue struct {
 	tokens []uint64
 	ended  bool
 
-	// A GPU announces nothing, so one goroutine looks at its work for as long as there is any.
+	// A GPU does not report that work has ended, so one goroutine polls for as long as there is any.
 	polling sync.Mutex
 	polled  []watched
 }

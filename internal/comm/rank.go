@@ -1,5 +1,8 @@
-// Package comm is one rank of a communicator. A Comm checks calls, selects how they run and hands them to an
-// engine. Under it, a Rank assembles the engines and their links, and takes them apart again.
+// Package comm implements one rank of a communicator. Comm checks calls, selects how they run and hands them to an engine.
+// Rank, beneath it, sets up the engines and their links, and frees them again.
+//
+// A function that "is collective" must be called by every rank, in the same order. Many take a failure argument: a rank that
+// has already failed still takes part, so that all ranks return an error and none waits.
 package comm
 
 import (
@@ -51,7 +54,7 @@ type Rank struct {
 	links     links
 	heap      *mem.Heap
 	registry  *mem.Registry
-	// gpuLinks holds the proxy's network, unless the ranks are mixed and it uses that of links.
+	// gpuLinks holds the proxy's network. It is unused if only some ranks have a GPU, when the proxy uses that of links.
 	gpuLinks links
 	mixed    bool
 	// hostScratch is the rank's share of the host engines' shared memory.
@@ -143,8 +146,8 @@ func (r *Rank) open(ctx context.Context) error {
 	return r.openGPU(ctx, device)
 }
 
-// introduce exchanges the devices by themselves. They differ on every rank, while the rest is long and has few
-// variants, each of which then travels and is decoded once.
+// introduce exchanges the ranks' introductions. The devices go in a second exchange, because they differ on every rank. The
+// rest is long but has few variants, each of which is then sent and decoded only once.
 func (r *Rank) introduce(ctx context.Context, mine introduction, failure error) ([]introduction, error) {
 	mine.HasDevice = mine.Device != nil
 	all, err := agree.Exchange(ctx, r.Group, mine, failure)

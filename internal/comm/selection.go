@@ -41,7 +41,7 @@ func (r *Rank) loadSelection() (values []config.Value, err error) {
 	return append(s.tuning.Describe(), tune.DescribeFiles(s.files)), err
 }
 
-// settle takes every rank's values, and leaves this rank with settings and a selection that all share.
+// settle takes what every rank has loaded, and leaves this rank with the settings and the selection that all agree on.
 func (r *Rank) settle(byRank [][]config.Value) error {
 	settled, err := r.config.Settle(byRank, r.Group.Rank())
 	if err != nil {

@@ -48,7 +48,7 @@ func (r *Rank) loadTopology(device *driver.Info) (err error) {
 	return nil
 }
 
-// machine never fails: plans are right, if slower, on a machine of which nothing is known.
+// machine returns the topology. It never fails, because plans are still right, if slower, on an unknown machine.
 func (r *Rank) machine(withNVML bool) *topo.Machine {
 	discover := discoverWithoutNVML
 	if withNVML {
@@ -68,7 +68,8 @@ type survey struct {
 	Ports     [][]string
 }
 
-// followTopology is collective. It costs nothing on one host with few GPUs.
+// followTopology is collective, and lays out rings and trees along the hosts' links. It costs nothing on one host with few
+// GPUs.
 func (r *Rank) followTopology(ctx context.Context, all devices) error {
 	hosts, peers := r.gpuRanksByHost(all), r.Group.Peers()
 	networked := len(r.hostRanks()) < len(peers)
@@ -113,7 +114,8 @@ func (r *Rank) gpuRanksByHost(all devices) (hosts [][]int) {
 	return hosts
 }
 
-// orderMatters reports whether a host's ranks have enough GPUs, and not just the partitions of one.
+// orderMatters reports whether the order of a host's ranks in a ring or a tree can affect speed. That takes enough GPUs,
+// which are not all partitions of one.
 func orderMatters(all devices, ranks []int) bool {
 	gpus, packages := map[string]bool{}, map[string]bool{}
 	for _, rank := range ranks {

@@ -7,7 +7,8 @@ import (
 	"github.com/shoal/shoal/internal/net"
 )
 
-// describeLinks leaves out what kernels have sent: to read that takes driver calls, which could spoil a capture.
+// describeLinks returns the rank's traffic and adapters for metrics. It leaves out what kernels have sent, since reading
+// that takes driver calls, which could break a graph capture.
 func (r *Rank) describeLinks() health.Links {
 	links := health.Links{HostBytesSent: map[string]uint64{}, Adapters: []health.Adapter{}}
 	sent := make([]uint64, r.Group.Size())

@@ -13,10 +13,11 @@ import (
 	"github.com/shoal/shoal/internal/proxy"
 )
 
-// windowsNetworkTag tells the agents' network from those of the engines and the proxies.
+// windowsNetworkTag keeps the connections of the agents' network apart from those of the engines and the proxies.
 const windowsNetworkTag = 2
 
-// remote is a rank's way to the peers whose windows it cannot write itself. Only a rank with a GPU has windows.
+// remote carries a rank's puts over the network, to the peers whose windows it cannot write itself. The field windows is nil
+// on a rank without a GPU.
 type remote struct {
 	agent   *onesided.Agent
 	windows *proxy.Windows
@@ -83,7 +84,7 @@ func (r *Rank) newRemote(network *net.Transport) (*remote, error) {
 	return &remote{windows.Agent, windows}, r.GPU.OpenRemote(windows)
 }
 
-// The methods that follow take a nil remote.
+// The methods that follow accept a nil remote.
 
 func (n *remote) expose(w *Window) {
 	switch {
@@ -105,7 +106,7 @@ func (n *remote) withdraw(ctx context.Context, w *Window) error {
 	return n.agent.Withdraw(ctx, w.Number)
 }
 
-// await gives the agent what the kernels have left, and waits for it in some way.
+// await hands the agent the puts that kernels have queued, and then calls wait.
 func (n *remote) await(ctx context.Context, wait func(*onesided.Agent, context.Context) error) error {
 	if n == nil {
 		return nil
@@ -116,7 +117,7 @@ func (n *remote) await(ctx context.Context, wait func(*onesided.Agent, context.C
 	return wait(n.agent, ctx)
 }
 
-// settle follows the monitor's Stop, and comes before the group is closed.
+// settle must run after the monitor's Stop, and before the group is closed.
 func (n *remote) settle(ctx context.Context) error {
 	if n == nil {
 		return nil
@@ -170,7 +171,8 @@ type way uint8
 const (
 	inMemory way = iota
 	byNetwork
-	// confirmed is a put over the network to a peer whose signals are in memory, and would overtake it.
+	// confirmed is a put over the network to a peer whose signals go through memory. The target must confirm it, or a later
+	// signal could overtake it.
 	confirmed
 )
 
@@ -210,7 +212,7 @@ func (r *Rank) queueOneSided(ctx context.Context, calls []call.OneSided, streams
 	return err
 }
 
-// queueConfirmed takes one put, and changes it.
+// queueConfirmed queues one such put, and then its signal as a call of its own. It overwrites put[0].
 func (r *Rank) queueConfirmed(ctx context.Context, put []call.OneSided, streams []uintptr) error {
 	signals := put[0].Signals()
 	put[0].Collective = plan.Put

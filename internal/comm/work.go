@@ -27,7 +27,7 @@ type Work struct {
 	watched atomic.Bool
 }
 
-// success spares most work an allocation.
+// success is the shared outcome of all work that succeeds, which saves an allocation.
 var success error
 
 func (w *Work) settle(err error) error {

@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// assigned is a variable, and its text as the setting's own name would take it.
+// assigned is a variable with its meaning, written as the SHOAL_ name would accept it.
 type assigned struct {
 	Variable
 	meant string
@@ -83,8 +83,8 @@ func (c *Config) Strict(names ...string) bool {
 	return slices.ContainsFunc(names, func(name string) bool { return c.given[name].Name == name })
 }
 
-// Excuse takes the error of reading a file that the setting names. NCCL starts without such files, so unless the
-// setting is Strict, Excuse warns and returns nil. The caller then goes on without the file.
+// Excuse decides whether the failure to read a file that a setting names is fatal. NCCL starts without such files, so unless
+// the setting is Strict, Excuse warns and returns nil. The caller then goes on without the file.
 func (c *Config) Excuse(err error, name string) error {
 	if err == nil || c.Strict(name) {
 		return err

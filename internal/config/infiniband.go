@@ -160,7 +160,7 @@ var addressRange = kind[netip.Prefix]{"`address/bits`", func(text string) (netip
 	return prefix.Masked(), nil
 }}
 
-// clamped takes a number outside its range for the nearest. Scripts ask for more retries than adapters can count.
+// clamped reads a number outside the range as the nearest inside it. Scripts often ask for more retries than adapters allow.
 func clamped(least, most int) reading {
 	return number(writeBetween(least, most), func(n int64) (int64, bool) { return min(max(n, int64(least)), int64(most)), n >= 0 })
 }

@@ -7,9 +7,9 @@ import (
 	"github.com/shoal/shoal/internal/plan"
 )
 
-// readPin gives NCCL's variables the meaning that they have for vLLM and SGLang. Those pin the all-reduce to the tree,
-// to one protocol and to a fixed number of channels, because only then does NCCL add in the same order at every size.
-// Shoal keeps that promise with its fastest kernels, so the means are lifted and the end is kept.
+// readPin gives NCCL's variables the meaning that they have for vLLM and SGLang. Those pin the all-reduce to the tree, to
+// one protocol and to a fixed number of channels, because only then does NCCL add in the same order at every size. Shoal's
+// fastest kernels do that anyway, so it turns on batch invariance and lifts those restrictions.
 func (c *Config) readPin(from sources) {
 	if _, given := c.given["SHOAL_ALGO"]; !given || c.Strict("SHOAL_ALGO", "SHOAL_BATCH_INVARIANT") || !pinsTree(c.Algorithms) {
 		return

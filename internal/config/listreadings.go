@@ -47,7 +47,8 @@ func rewriteFilter(text string, write func(item) string) string {
 	return strings.TrimSuffix(text, list) + strings.Join(kept, ",")
 }
 
-// advising gives the advice if the reading has changed the text. A stray separator at its end is not worth a warning.
+// advising returns the meaning, with the advice only if that differs from the text. A stray separator at the end does not
+// count.
 func advising(text, meant, advice string) (string, string) {
 	if meant != "" && meant == strings.TrimRight(text, ",;") {
 		return meant, ""

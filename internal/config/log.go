@@ -66,7 +66,7 @@ var subsystems = kind[[]string]{"`[^]name,name`", func(text string) ([]string, e
 	return slices.DeleteFunc(slices.Clone(debuglog.Subsystems), func(name string) bool { return listed(name) == inverted }), nil
 }}
 
-// Stdout takes the log when NCCL_DEBUG asks for it, as with NCCL. A command whose output is data replaces it.
+// Stdout is where the log goes when NCCL_DEBUG asks for it, as with NCCL. A command that prints data there replaces it.
 var Stdout io.Writer = os.Stdout
 
 // Logger returns a logger that writes as NCCL does. The attribute "subsystem" takes one of NCCL_DEBUG_SUBSYS's

@@ -41,8 +41,8 @@ func (c *Config) NetPluginName() string {
 	return strings.TrimPrefix(c.Net, namedNetwork)
 }
 
-// NetPluginTrafficClass returns the one that the program chose, or -1. A plugin reads NCCL_IB_TC itself, and may take
-// this one for a service level too.
+// NetPluginTrafficClass returns the traffic class of the program's ncclConfig_t, or -1. It leaves out NCCL_IB_TC, which a
+// plugin reads itself, since a plugin may use this one as the service level too.
 func (c *Config) NetPluginTrafficClass() int {
 	v := c.given["SHOAL_IB_TC"]
 	if class, err := strconv.Atoi(v.Value); err == nil && v.Origin == programOrigin {

@@ -18,7 +18,7 @@ const (
 	Verbs  = "verbs"
 	UCX    = "ucx"
 	TCP    = "tcp"
-	// VerbsIfAble gives way to TCP.
+	// VerbsIfAble is verbs, or TCP if that cannot start.
 	VerbsIfAble = "ib"
 
 	namedNetwork = "plugin:"
@@ -112,7 +112,7 @@ var networkName = kind[string]{"`auto`, `plugin`, `verbs`, `ucx`, `tcp`", func(t
 	return "", errors.New("write auto, plugin, verbs, ucx or tcp")
 }}
 
-// readNetwork takes what is not one of Shoal's names for a plugin's.
+// readNetwork takes a name that Shoal does not know for that of a plugin's network.
 func readNetwork(text string) (meant, advice string) {
 	if _, err := networkName.parse(text); err != nil {
 		return namedNetwork + text, ""

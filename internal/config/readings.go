@@ -11,8 +11,8 @@ import (
 // "" if NCCL would go on as if the variable were unset. The advice is "" unless the text is odd.
 type reading func(text string) (meant, advice string)
 
-// readings go by the alias's name without its library. An alias that has none takes any text. Where NCCL refuses a
-// text, its reading returns one that the setting refuses too.
+// readings has the reading of each alias, by its name without NCCL_ or RCCL_. An alias that has none takes any text. Where
+// NCCL refuses a text, its reading returns one that the setting refuses too.
 var readings = map[string]reading{
 	"SOCKET_IFNAME": readInterfaces,
 	"SOCKET_FAMILY": capitals(IPv4, IPv6),

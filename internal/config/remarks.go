@@ -37,7 +37,7 @@ func (c *Config) remarkedOn(v Variable) bool {
 	return slices.ContainsFunc(c.remarks, func(r Remark) bool { return r.Variable == v })
 }
 
-// judge makes one remark at most.
+// judge remarks on what became of a variable, unless that has been done.
 func (c *Config) judge(v Variable) {
 	if c.remarkedOn(v) {
 		return

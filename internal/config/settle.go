@@ -14,7 +14,7 @@ const (
 	LoadedMSCCL  = "the MSCCL files (MSCCL_ALGO_DIR, MSCCL_XML_FILES)"
 )
 
-// compromise is what all ranks do if a Value differs between them only through aliases, which NCCL never compares.
+// compromise says which value all ranks adopt if theirs differ. It applies only to aliases, since NCCL never compares those.
 type compromise struct {
 	// pick takes every rank's text. It is nil if the difference does not matter.
 	pick func(texts []string) string

@@ -25,7 +25,7 @@ func Getenv(name string) (value string) {
 	return value
 }
 
-// ProcessDefaults are variables that give way to all others. The C front ends set them before any is read.
+// ProcessDefaults are variables that apply only if no other source sets them. The C front ends set them before any is read.
 var ProcessDefaults map[string]string
 
 // programOrigin is the Origin of the defaults that a program gives.
@@ -97,7 +97,7 @@ func LoadFor(ctx context.Context) (*Config, error) {
 	return review.Config, nil
 }
 
-// Review is what an environment and the conf files that it leads to amount to.
+// Review holds the settings that an environment and its conf files give, with their problems and remarks.
 type Review struct {
 	// Config has the default of each setting that has one of the Problems, which are *ValueErrors.
 	Config   *Config

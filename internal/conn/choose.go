@@ -66,7 +66,7 @@ func (t *Table) gpusOnMachine() int {
 	return len(gpus)
 }
 
-// connection takes GPUs that the machine lacks to be joined through a CPU, as NCCL does.
+// connection returns the link between two GPUs. As in NCCL, one that is not in the topology counts as reached through a CPU.
 func connection(machine *topo.Machine, from, to *driver.Info) topo.Connection {
 	at := func(device *driver.Info) int {
 		busID, _ := topo.ParseBusID(device.BusID)

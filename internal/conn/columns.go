@@ -31,7 +31,8 @@ type columnKey struct {
 }
 
 type columns struct {
-	// machine has the first seat's, by use. The table's lock guards spare, which lists addresses that no column has yet.
+	// machine has, for each use, the address of the first of the machine's columns. spare lists the addresses that no column
+	// has yet, and is guarded by the table's lock.
 	machine   [Transfers + 1]driver.Ptr
 	spare     []driver.Ptr
 	directory driver.Ptr
@@ -46,10 +47,10 @@ func (s *Sizes) columnBytes() int {
 	return s.Blocks * int(unsafe.Sizeof(kernels.Path{})+unsafe.Sizeof(kernels.Counters{}))
 }
 
-// Columns returns those of the machine's ranks, for Collectives or Transfers.
+// Columns returns the address of the columns of this machine's ranks, for Collectives or Transfers.
 func (t *Table) Columns(use Use) driver.Ptr { return t.columns.machine[use] }
 
-// Column returns the address of a peer's. The peer is on the machine, or something of that use is connected to it.
+// Column returns the address of a peer's column. The peer must be on this machine, or already connected for that use.
 func (t *Table) Column(use Use, peer int) driver.Ptr { return t.column(use, peer).address }
 
 // Directory returns an array with the address of each rank's column for Transfers, once that is made. It is zero if all
@@ -64,7 +65,7 @@ func (t *Table) column(use Use, peer int) *column {
 	return t.columns.made[columnKey{use, peer}]
 }
 
-// layMachineColumns follows the mapping of the flags.
+// layMachineColumns makes the columns of this machine's ranks. The flags must be mapped already.
 func (t *Table) layMachineColumns() error {
 	t.columns.made, t.columns.connected = map[columnKey]*column{}, map[Need]bool{}
 	if len(t.machine) < t.size {

@@ -22,7 +22,7 @@ type Need struct {
 	Peer, Block int
 }
 
-// whole returns the need under which the slots are made.
+// whole returns the key under which a need is connected. Slots in memory are made for all blocks at once, under block 0.
 func (t *Table) whole(need Need) Need {
 	if t.To(need.Peer) != algo.Network {
 		need.Block = 0
@@ -113,7 +113,7 @@ func (t *Table) connect(ctx context.Context, needs []Need) error {
 	if err := connecting.Wait(); err != nil {
 		return err
 	}
-	// Running kernels read the paths too, but only what stays as it is.
+	// Running kernels read the paths too, but only the fields that this does not change.
 	for _, c := range changed {
 		if err := t.Heap.Upload(c.address, memory.Bytes(c.paths)); err != nil {
 			return err

@@ -38,8 +38,8 @@ func newFlags(s *Sizes, seats int) flags {
 	return f
 }
 
-// sizesFor returns sizes with no more blocks than have flags, once those are laid out. A pair that is demoted to the
-// network leaves fewer peers in memory, which would allow more.
+// sizesFor is NewSizes, limited to the number of blocks for which flags have been laid out. Otherwise moving a pair to the
+// network would leave fewer peers in memory, and so allow more blocks.
 func (f *flags) sizesFor(devices []*driver.Info, transports Transports, maxBlocks int, hostPeers *HostPeers) Sizes {
 	s := NewSizes(devices, transports, maxBlocks, hostPeers)
 	if f.blocks != 0 && s.Blocks > f.blocks {

@@ -6,7 +6,7 @@ const (
 	networkSlotBytes = 256 << 10
 	// With more peers across the network than fewPeers, the slots are half as long.
 	fewPeers = 4
-	// networkSliceBytes takes TCP about as long to copy as a message takes to start.
+	// networkSliceBytes is the length at which copying a message over TCP takes about as long as starting one.
 	networkSliceBytes = 32 << 10
 )
 
@@ -18,7 +18,7 @@ func NetworkSlotBytes(peers int) int {
 	return networkSlotBytes
 }
 
-// fitNetwork takes the most peers that a rank has in memory, and across the network.
+// fitNetwork sizes the slots across the network, given the most peers that any rank has in memory and across the network.
 func (s *Sizes) fitNetwork(inMemory, onNetwork int) {
 	if onNetwork == 0 || s.HostPeers != nil {
 		return

@@ -103,7 +103,7 @@ type Sizes struct {
 	Blocks, BlockLimit int
 	// InlineBlocks is zero where the inline kernels cannot run. AllPairsBlocks is for plans that join every pair.
 	InlineBlocks, AllPairsBlocks int
-	// SlotBytes is that of the simple protocol, and ScratchBytes what a block has for a plan's scratch.
+	// SlotBytes is the length of a slot of the simple protocol, and ScratchBytes what a block has for a plan's scratch.
 	SlotBytes, ScratchBytes int
 	// MinSliceBytes is the least that is worth a block of its own, where that takes a message across the network.
 	MinSliceBytes int
@@ -131,7 +131,7 @@ func CheckDevices(devices []*driver.Info) error {
 	return nil
 }
 
-// NewSizes takes each rank's device, or nil. maxBlocks is the user's setting, or zero.
+// NewSizes works out the sizes from each rank's device, which is nil for none. maxBlocks is the user's setting, or zero.
 func NewSizes(devices []*driver.Info, transports Transports, maxBlocks int, hostPeers *HostPeers) Sizes {
 	s := Sizes{Ranks: len(devices), Threads: math.MaxInt, Slowest: sameGPU, SlotBytes: MaxSlotBytes, HostPeers: hostPeers}
 	s.ThroughHost = transports.Used()[algo.SharedHost]

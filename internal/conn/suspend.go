@@ -16,7 +16,8 @@ import (
 // Kernels find slots only through the columns. So empty ones can be freed and made again elsewhere, and a graph that was
 // captured before still replays. Flags and counts stay.
 
-// freesNetwork is false if some ranks have no GPU, since their links cannot be connected again.
+// freesNetwork reports whether Suspend also frees the slots across the network. It does not if some ranks have no GPU, since
+// their links cannot be connected again.
 func (t *Table) freesNetwork() bool { return t.HostPeers == nil && t.Transports.Used()[algo.Network] }
 
 func (t *Table) keepsSlots(peer int) bool { return t.To(peer) == algo.Network && !t.freesNetwork() }

@@ -81,7 +81,8 @@ type Table struct {
 	suspendedBytes atomic.Int64
 }
 
-// Open is collective. A failure from before is passed on to the other ranks.
+// Open is collective, and chooses and tests the transport of each pair. A failure that the caller has already had makes all
+// ranks fail.
 func Open(ctx context.Context, options Options, failure error) (*Table, error) {
 	t := &Table{Options: options, rank: options.Group.Rank(), size: options.Group.Size()}
 	t.machine = machinesOf(t.machineOf())[t.rank]
@@ -121,7 +122,7 @@ func Open(ctx context.Context, options Options, failure error) (*Table, error) {
 	return t, nil
 }
 
-// settle takes this rank's view of the transports, and leaves all ranks with the same transports and sizes.
+// settle exchanges each rank's view of the transports, and leaves all ranks with the same transports and sizes.
 func (t *Table) settle(ctx context.Context, row []algo.Transport, failure error) error {
 	rows, err := agree.Exchange(ctx, t.Group, row, failure)
 	if err != nil {

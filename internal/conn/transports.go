@@ -19,7 +19,8 @@ type Transports struct {
 	rows     [][]algo.Transport
 }
 
-// machinesOf returns the ranks of each rank's machine. One with more than a block's table holds counts as several.
+// machinesOf returns, for each rank, the ranks of its machine. A machine with more than kernels.MaxMembers counts as
+// several.
 func machinesOf(machineOf []int) [][]int {
 	members := map[int][]int{}
 	for rank, machine := range machineOf {

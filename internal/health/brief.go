@@ -36,7 +36,7 @@ type common struct {
 	Step        Step
 }
 
-// untimed keeps of the calls' times only whether each still runs.
+// untimed returns the entries without their times. They still show whether each call is running.
 func untimed(entries []Entry) (plain []Entry) {
 	for _, entry := range entries {
 		running := entry.running()

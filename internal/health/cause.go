@@ -9,11 +9,11 @@ import (
 	"github.com/shoal/shoal/internal/fault"
 )
 
-// A failure spreads: the program that gets it aborts its other communicators, closes them or exits, and so fails ranks
-// that have never heard of the first culprit. So a worker keeps its first failure, and tells its other communicators of
-// it, without failing them, before the program can act. What fails afterwards names that failure first. It stands until
-// the program shows that it has gone on, by making a communicator or by completing a call after a while. Those that were
-// told of it are told that too.
+// A failure spreads: the program that gets it aborts its other communicators, closes them or exits, and so fails ranks that
+// have never heard of the first culprit. So a worker (usually a process) remembers its first failure. Before the program can
+// act, it tells the peers in its other communicators, without failing them. Later errors then name that failure first. The
+// failure "stands" until the program shows that it has recovered, by making a communicator or by completing a call after a
+// while. The same peers are then told of the recovery.
 
 const (
 	// recoveryTime is how long after a failure a collective shows that the program has gone on.
@@ -51,7 +51,7 @@ func (w *worker) note(first *fault.Error, own bool) bool {
 	return own
 }
 
-// forget returns the failure that stood, if it was at least so old.
+// forget drops the failure that stands, if it is at least that old, and returns it.
 func (w *worker) forget(age time.Duration) *cause {
 	c := w.cause.Load()
 	if c == nil || time.Since(c.at) < age {
@@ -77,7 +77,7 @@ func (w *worker) noteRecovery(first *fault.Error) {
 	}
 }
 
-// goOn forgets the failure that stands, if it is at least so old.
+// goOn notes that the program has recovered from the failure that stands, if that is at least as old as the given age.
 func (m *Monitor) goOn(age time.Duration) {
 	if c := m.worker.Load().forget(age); c != nil && c.own && !c.deliberate() {
 		m.tellWorkersPeers(2*causeTopics, Report{Fault: c.first, Elsewhere: true, Overcome: true})
@@ -111,7 +111,7 @@ func (m *Monitor) spread(failure *fault.Error) {
 	}
 }
 
-// afterCause puts the failure that stands before that of ranks that have left, unless it is about the same ranks.
+// afterCause makes an error about ranks that have left start with the failure that stands, unless both blame the same ranks.
 func (m *Monitor) afterCause(failure *fault.Error) *fault.Error {
 	if c := m.worker.Load().cause.Load(); c != nil && !c.deliberate() && !amongProcesses(failure.Culprits, c.first.Culprits) {
 		return failure.After(c.first)
@@ -138,7 +138,7 @@ func (m *Monitor) explainAbort() *fault.Error {
 	return m.blameSelf(fault.Aborted, "aborted this communicator", nil).After(c.first)
 }
 
-// processesOf leaves what is the same in every communicator.
+// processesOf identifies ranks by host, pid and job rank, which are the same in every communicator.
 func processesOf(ranks []fault.Culprit) (processes []string) {
 	for _, rank := range ranks {
 		processes = append(processes, fmt.Sprint(rank.Host, " ", rank.PID, " ", rank.JobRank))

@@ -2,5 +2,5 @@
 
 package health
 
-// Checked is false: this build is for timing only, and takes mismatched data for good.
+// Checked is false: this build is for timing only, and does not notice data from a mismatched call.
 const Checked = false

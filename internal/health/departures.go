@@ -80,7 +80,8 @@ func (m *Monitor) adoptAnnouncements() {
 	}
 }
 
-// failForLostRanks prefers what was announced earlier: a rank may have exited because of it.
+// failForLostRanks fails the communicator for the ranks that are gone. A fault that was announced earlier comes first, since
+// a rank may have exited because of it.
 func (m *Monitor) failForLostRanks() {
 	m.adoptAnnouncements()
 	m.fail(m.blameLost(), true)
@@ -123,7 +124,7 @@ func (m *Monitor) finalStatus(rank int) *Report {
 	return m.finalStatuses[rank]
 }
 
-// closedRanks returns the ranks that have closed their communicators. Later results start with this one.
+// closedRanks returns the ranks that have closed their communicators. The list only ever grows at its end.
 func (m *Monitor) closedRanks() []int {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -7,12 +7,14 @@ import (
 	"github.com/shoal/shoal/internal/pulse"
 )
 
-// A watcher with nothing to watch dozes. One timer then glances at all such communicators of the process, since nothing
-// else tells the host that a graph is being replayed, and a call that told it would be the slower for it.
+// A watcher with nothing to watch dozes. One timer then checks ("glances at") all such communicators of the process. They
+// must be polled, because nothing tells the host that a graph is being replayed, and waking the watcher would slow every
+// call.
 const (
 	quietLooks = 20
 	glanceTick = 200 * time.Millisecond
-	// After so many glances in vain it gets every second one. Most of a glance is misses of the cache.
+	// After this many glances that find nothing, a communicator gets only every second one. Their cost is mostly cache
+	// misses.
 	closeGlances = 50
 )
 

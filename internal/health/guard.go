@@ -48,7 +48,8 @@ func (m *Monitor) limitOf(ctx context.Context) string {
 	return fmt.Sprintf("%v passed (%s)", m.config.Timeout, m.config.TimeoutOrigin())
 }
 
-// awaitNews lets a verdict end the context. A rank also leaves a step because of one, whose news may be just behind.
+// awaitNews waits briefly for news of a fault to end the context. A peer may have left the step because of a fault that this
+// rank has yet to hear of.
 func awaitNews(ctx context.Context) {
 	select {
 	case <-ctx.Done():

@@ -41,7 +41,7 @@ func (m *Monitor) warn(waited time.Duration) *fault.Error {
 	return failure
 }
 
-// setLate takes a warning in the form of the failure that it would be, or nil.
+// setLate stores the warning about late ranks, in the form of the error that a timeout would give. Nil clears it.
 func (m *Monitor) setLate(late *fault.Error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -91,8 +91,8 @@ func (m *Monitor) explainHoldUp(ctx context.Context, reports Reports, waiter int
 	return h
 }
 
-// blameIdle names first the ranks at the ends of the trail. A rank that is held up itself is a culprit only if no
-// other rank of this communicator is.
+// blameIdle finds the culprits among the ranks that are in no call. Those at the ends of the trail are named first. A rank
+// that is itself held up elsewhere is a culprit only if no other rank of this communicator is.
 func (h *holdUp) blameIdle(t trail, idle []suspect) (findings []string) {
 	var excused []fault.Culprit
 	var unasked []string
@@ -140,7 +140,7 @@ func (m *Monitor) describeIdle(rank int, r *Report) (fault.Culprit, string) {
 	return culprit, fmt.Sprintf("%v %s (%s)", culprit, state, history)
 }
 
-// blameBlocked is for when no rank is idle.
+// blameBlocked explains a timeout in which every rank that is waited for is itself waiting.
 func (m *Monitor) blameBlocked(graph WaitGraph, blocked []int) (culprits []fault.Culprit, findings []string) {
 	verdict := "every rank made the call, but it was not complete in time; allow more, or check the links"
 	for _, rank := range blocked {

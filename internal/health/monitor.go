@@ -1,7 +1,8 @@
-// Package health ends every wait, and says whose fault it was.
+// Package health ends the waits that cannot succeed, and names the rank at fault.
 //
-// Engines only record their calls and say what they are waiting for. A monitor looks at that a few
-// times a second, asks the other ranks when something stands still, and fails the communicator.
+// Engines only record their calls and say what they are waiting for. A monitor looks at that a few times a second. When
+// something stands still it asks the other ranks, and then warns or fails the communicator. docs/glossary.md defines worker,
+// step, track, gossip and final status.
 package health
 
 import (
@@ -27,7 +28,7 @@ const (
 	deadlinePassed = "its deadline passed"
 )
 
-// Monitor watches one rank of a communicator and holds its sticky error.
+// Monitor watches one rank of a communicator, and holds the error with which that has failed.
 type Monitor struct {
 	group  *bootstrap.Group
 	config *config.Config
@@ -45,7 +46,7 @@ type Monitor struct {
 	shared     singleflight.Group // see askShared
 	waited     atomic.Int64
 	stalled    atomic.Int64 // the age of the oldest stall
-	// worker is one of its own until Start.
+	// worker is private to this monitor until Start finds the one that it shares with others.
 	worker atomic.Pointer[worker]
 	// timeout is zero until SetTimeout.
 	timeout atomic.Int64
@@ -171,7 +172,8 @@ func (m *Monitor) GiveUp(cause error) error {
 	return m.Err()
 }
 
-// fail tells the peers first: once the caller has its error it may exit, and they would blame it.
+// fail stores the fault, and tells the peers before the caller can see it. The caller may exit once it has its error, and
+// the peers would then blame this rank.
 func (m *Monitor) fail(failure *fault.Error, announce bool) {
 	m.failing.Lock()
 	defer m.failing.Unlock()

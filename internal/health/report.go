@@ -171,7 +171,8 @@ func (m *Monitor) askEach(ctx context.Context, ranks []int, limit time.Duration,
 	_ = asking.Wait()
 }
 
-// cancelAfter counts short naps, which stretch on an overloaded host just as the peers' answers do.
+// cancelAfter calls cancel after the limit. It counts short naps, so that the limit stretches on an overloaded host, as the
+// peers' answers do.
 func cancelAfter(ctx context.Context, cancel func(), limit time.Duration) {
 	const nap = 10 * time.Millisecond
 	for range limit / nap {
@@ -184,7 +185,7 @@ func cancelAfter(ctx context.Context, cancel func(), limit time.Duration) {
 	cancel()
 }
 
-// ask spares a rank that is known to be gone.
+// ask puts a question to a rank, and fails at once if that is known to be gone.
 func (m *Monitor) ask(ctx context.Context, rank int, q []byte) ([]byte, error) {
 	if m.isGone(rank) {
 		return nil, &bootstrap.DepartedError{Rank: rank}

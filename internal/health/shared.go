@@ -113,7 +113,8 @@ func (m *Monitor) ranksAbove() (above []int) {
 	return above
 }
 
-// delegate first makes sure that the rank is not stopped, because its real answer may take long.
+// delegate passes a question to the rank above. It first checks that the rank is not stopped, because the real answer may
+// take long.
 func (m *Monitor) delegate(rank int, q question) (answer []byte) {
 	m.askEach(m.open, []int{rank}, m.surveyAnswerTime(), func(ctx context.Context, rank int) {
 		answer, _ = m.group.Ask(ctx, rank, encode(question{Want: wantSignOfLife}))

@@ -34,7 +34,7 @@ func (s *Step) joins(other *Step) bool {
 	return s.Name == other.Name && slices.Equal(s.Excluded, other.Excluded) && (s.Name == shrink || s.Number == other.Number)
 }
 
-// passes reports whether a rank is in a step that all must make, and that the other has not come to.
+// passes reports whether s is a step that all ranks must make, and that the other rank has not reached.
 func (s *Step) passes(other *Step) bool {
 	return s.Name != "" && s.Name != shrink && s.Number > other.Number
 }

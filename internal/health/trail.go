@@ -130,7 +130,7 @@ func strayed(s suspect, a account) bool {
 	return s.Delay == 0 && slices.ContainsFunc(a.Leads, func(l lead) bool { return len(l.Suspects) > 0 && l.Suspects[0].Size > s.Size })
 }
 
-// weigh reports whether a suspect's account excuses it.
+// weigh adds a suspect's account to the trail, and reports whether it shows that another rank is to blame.
 func (t *trail) weigh(s suspect, a account) bool {
 	switch {
 	case a.Failure != nil && a.Failure.Valid() && !amongProcesses([]fault.Culprit{s.Who}, a.Failure.Culprits):

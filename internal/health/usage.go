@@ -90,7 +90,7 @@ func (m *Monitor) tallies() (all Tallies) {
 	return all
 }
 
-// countWait books a look that has found the rank waiting.
+// countWait adds time that the rank was seen to spend waiting to its tallies.
 func (m *Monitor) countWait(wait Wait, elapsed time.Duration) {
 	m.waited.Add(int64(elapsed))
 	m.sampler.mu.Lock()

@@ -106,7 +106,7 @@ func (b *Block) pinNewFile() (err error) {
 	return nil
 }
 
-// pin takes the results of mapping host memory.
+// pin makes newly mapped host memory the block's, and lets kernels use it. It takes the results of the mapping call.
 func (b *Block) pin(host []byte, err error) error {
 	if err != nil {
 		return err

@@ -51,7 +51,7 @@ func NewHeap(device driver.Device, sharedContext bool) (*Heap, error) {
 	}, nil
 }
 
-// newServiceStream returns one that kernels cannot hold up, since they may be waiting for what it writes.
+// newServiceStream returns a stream that kernels cannot hold up, since they may be waiting for what it writes.
 func newServiceStream(device driver.Device) (driver.Stream, error) {
 	if sharer, ok := device.(driver.QueueSharer); ok {
 		return sharer.NewServiceStream()
@@ -71,7 +71,7 @@ func (h *Heap) EnablePeer(id driver.UUID) error {
 	return h.Device.EnablePeer(peer.(driver.Device))
 }
 
-// Alloc returns zeros.
+// Alloc returns a block of zeros.
 func (h *Heap) Alloc(kind Kind, bytes int) (*Block, error) {
 	b, err := process.allocate(h.Device, kind, max(bytes, 1))
 	if err != nil {

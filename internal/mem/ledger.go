@@ -21,7 +21,7 @@ type ledger struct {
 
 var process = ledger{allocated: map[driver.Ptr]*Block{}, sharers: map[driver.Device]int{}}
 
-// allocate returns zeros on the host, and uninitialised memory on a device.
+// allocate returns a block that is zeroed if it is on the host, and uninitialised if it is on a device.
 func (l *ledger) allocate(device driver.Device, kind Kind, bytes int) (b *Block, err error) {
 	if b = l.reuse(device, kind, bytes); b == nil {
 		if b, err = newBlock(device, kind, bytes); err != nil {

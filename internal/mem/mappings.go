@@ -38,7 +38,7 @@ func SameProcess(group *bootstrap.Group, peer int) bool {
 	return group.Peers()[peer].Process == group.Peers()[group.Rank()].Process
 }
 
-// ask waits for its turn. The requests before it end when the registry closes.
+// ask sends a request to a peer, once fewer than maxRequests are under way there. Those end when the registry closes.
 func (r *Registry) ask(peer int, request mapRequest, files []*os.File) (driver.Ptr, error) {
 	r.requests[peer] <- struct{}{}
 	defer func() { <-r.requests[peer] }()

@@ -91,7 +91,8 @@ type Registration struct {
 	captured, complete bool
 }
 
-// NewRegistry takes the ranks of the machine, and those others that are on a fabric with this one. Open must follow.
+// NewRegistry returns an empty registry. machine lists the ranks of this machine, and peers those of them that a fabric
+// joins to this rank. Call Open next.
 func NewRegistry(heap *Heap, group *bootstrap.Group, machine, peers []int, log *slog.Logger) *Registry {
 	r := &Registry{heap: heap, group: group, log: log, machine: machine, peers: peers, all: map[*Registration]bool{}}
 	r.requests = map[int]chan struct{}{}
@@ -116,7 +117,8 @@ func (r *Registry) Open() (err error) {
 // Shifts returns the table of rows on the device.
 func (r *Registry) Shifts() driver.Ptr { return r.shifts.Address }
 
-// Register starts to have the peers map a range. Calls on it are staged until they have, and for good if they cannot.
+// Register asks the peers to map a range, and does not wait. Calls on it are staged until they have, or always if they
+// cannot.
 func (r *Registry) Register(address driver.Ptr, bytes int) (*Registration, error) {
 	return r.register(&Registration{start: address, end: address + uintptr(bytes)})
 }

@@ -111,7 +111,7 @@ type automatic struct {
 	registrations []*Registration
 }
 
-// FollowSegments has the registry register segments, until it closes. The function is as for Deregister.
+// FollowSegments makes the registry register the allocator's segments, until it closes. await is as for Deregister.
 func (r *Registry) FollowSegments(await func(context.Context, driver.Event) error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

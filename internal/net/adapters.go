@@ -47,8 +47,8 @@ func OpenAdapters(group *bootstrap.Group, cfg *config.Config) (network adapter.N
 	return nil, false, why
 }
 
-// WithAdapters returns the machine with the network's adapters as its NICs. It heeds the topology file that a plugin
-// names, which shows the PCIe tree that a cloud's machine hides.
+// WithAdapters returns the machine with the network's adapters as its NICs. If a plugin names a topology file, that is
+// applied too, since a cloud's virtual machine may hide its PCIe tree.
 func WithAdapters(m *topo.Machine, network adapter.Network, cfg *config.Config) *topo.Machine {
 	if p, describes := network.(interface{ TopologyFile() string }); describes && p.TopologyFile() != "" && cfg.TopoFile == "" {
 		if file, err := topo.ReadFile(p.TopologyFile()); err == nil {

@@ -18,7 +18,7 @@ import (
 	"github.com/shoal/shoal/internal/transport"
 )
 
-// Options describes a transport. The first three are the same on every rank.
+// Options describes a transport. Tag, Channels and MaxBytes must be the same on every rank.
 type Options struct {
 	// Tag tells apart the transports of one group. Links join those with equal tags.
 	Tag uint16
@@ -37,8 +37,8 @@ type Options struct {
 	Choose func(adapter.Network) (index int, distance topo.Distance)
 }
 
-// Transport implements transport.Transport, and has its rules: one goroutine at a time uses it and its
-// links, but for Sleep and Interrupt. Frames that were sent keep flowing when nobody does.
+// Transport implements transport.Transport, and has its rules: one goroutine at a time uses it and its links, except for
+// Sleep and Interrupt. Frames that were sent keep flowing while no goroutine uses it.
 type Transport struct {
 	backend.Queues
 	// Adapters has every rank's. They are zero over TCP and UCX.
@@ -71,10 +71,10 @@ const (
 
 func (t *Transport) firstTag() uint64 { return 1<<48 | uint64(t.options.Tag)<<32 }
 
-// OwnersTag returns a tag for the group's Dial that the transport leaves to its owner.
+// OwnersTag returns a tag for the group's Dial that the transport never uses, for its caller's own connections.
 func (t *Transport) OwnersTag() uint64 { return t.firstTag() + ownersTag }
 
-// Broken reports a connection of the owner's as the transport would one of its own.
+// Broken reports that such a connection has broken. The transport treats that as it would one of its own.
 func (t *Transport) Broken(peer int, cause error) { t.broken(peer, cause) }
 
 // LinkBytes returns the memory of a link over TCP or UCX, from its first use. One over RDMA holds up to 1.6 times that.
@@ -120,8 +120,8 @@ func (t *Transport) Link(peer, channel int) transport.Link {
 // Flush implements transport.Transport. It costs nothing unless frames are waiting to leave.
 func (t *Transport) Flush() { t.backend.Flush() }
 
-// PrepareSleep implements transport.Transport. It covers the links that are polled in vain between now
-// and the next Send or Release, so after either of those, do not Sleep without preparing again.
+// PrepareSleep implements transport.Transport. Sleep will wake for the links that are found not ready between now and the
+// next Send or Release, so after either of those, prepare again before sleeping.
 func (t *Transport) PrepareSleep() {
 	t.poller.PrepareSleep()
 	t.backend.PrepareSleep()

@@ -72,9 +72,9 @@ const askForTCP = "Set NCCL_NET=Socket if TCP is what you want"
 
 var errNoPlugin = errors.New("no net plugin is installed or allowed; set NCCL_NET_PLUGIN to its path")
 
-// Open is collective. Each rank starts the first network that it can, and those that came out ahead give way until all
-// have the same. Unless it is the last resort, it must then pass a trial. No connection and no buffer remains: a link
-// makes those when it is first used.
+// Open is collective. Each rank starts the most preferred network that it can. Ranks that got a better one than others then
+// fall back, until all have the same. Unless it is the last resort, it must then pass a trial. No connection and no buffer
+// remains: a link makes those when it is first used.
 func Open(ctx context.Context, group *bootstrap.Group, cfg *config.Config, options Options) (*Transport, error) {
 	peers := group.Peers()
 	kinds := candidates(cfg, !slices.ContainsFunc(peers, func(p bootstrap.Peer) bool { return p.Host != peers[0].Host }))
@@ -136,8 +136,8 @@ func Open(ctx context.Context, group *bootstrap.Group, cfg *config.Config, optio
 	}
 }
 
-// common returns the best kind that all ranks may yet have, and whether they have it. The grievance is "" unless they
-// all have plugins that differ, or adapters whose links do.
+// common returns the best kind that all ranks may yet have, and whether they already have it. The grievance explains a
+// fallback because their plugins, or the kinds of their adapters' links, differ. It is "" otherwise.
 func common(offers []offer) (least kind, grievance string, agreed bool) {
 	first := offers[0]
 	least = slices.MaxFunc(offers, func(a, b offer) int { return cmp.Compare(a.Kind, b.Kind) }).Kind
@@ -242,7 +242,7 @@ func (t *Transport) choose(network adapter.Network) (index int) {
 	return index
 }
 
-// adopt takes the offers on which all ranks have agreed.
+// adopt records each rank's adapter and addresses, once all have agreed on the network.
 func (t *Transport) adopt(offers []offer) {
 	t.Adapters = make([]adapter.Properties, len(offers))
 	worker, isUCX := t.backend.(*ucx.Backend)

@@ -14,7 +14,7 @@ type verdict struct {
 	Works bool
 }
 
-// keptVerdicts bounds an offer.
+// keptVerdicts is how many are remembered for an adapter, which keeps an offer short.
 const keptVerdicts = 8
 
 // verdicts has the latest that this process knows for each of its host's adapters, newest first.
@@ -34,7 +34,8 @@ func (t *Transport) recall() []verdict {
 	return verdicts.of[t.subject(t.Traits().Adapter)]
 }
 
-// remember covers the adapters of the machine's other ranks, since this one may get theirs in a smaller communicator.
+// remember stores a trial's outcome for the adapters of all of the machine's ranks, since this rank may get any of them in a
+// smaller communicator.
 func (t *Transport) remember(offers []offer, works bool) {
 	v, peers := verdict{fmt.Sprint(t.group.Name(), "/", t.options.Tag), works}, t.group.Peers()
 	verdicts.Lock()

@@ -10,7 +10,7 @@ import (
 type model struct {
 	name string
 	gpu  GPU
-	// links is a GPU's to each other one, or to the NVSwitches.
+	// links is the number of links from a GPU to each other one, or to the NVSwitches.
 	links   int
 	gts     float64
 	nicGbps int

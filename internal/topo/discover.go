@@ -46,8 +46,8 @@ func (m *Machine) Strangers(found *Machine) (busIDs []string) {
 	return busIDs
 }
 
-// Over lays a file, or nil, over what was discovered, by bus id. The file says where its devices are and how its
-// GPUs are linked; discovery fills in the rest, and names the NICs.
+// Over returns the discovered machine, corrected by this one from a file, which may be nil. Devices are matched by bus id.
+// The file says where its devices are and how its GPUs are linked; discovery fills in the rest, and names the NICs.
 func (m *Machine) Over(found *Machine) *Machine {
 	if m == nil {
 		return found
@@ -109,7 +109,7 @@ func (m *Machine) adopt(path ...Device) {
 	}
 }
 
-// fillFrom fills in what the device is, not where.
+// fillFrom copies the ids and the link speed that the device lacks, but not the other's place in the tree.
 func (d *Device) fillFrom(other Device) {
 	d.Class, d.Vendor, d.Product = cmp.Or(d.Class, other.Class), cmp.Or(d.Vendor, other.Vendor), cmp.Or(d.Product, other.Product)
 	d.GTs, d.Width = cmp.Or(d.GTs, other.GTs), cmp.Or(d.Width, other.Width)

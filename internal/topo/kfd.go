@@ -17,7 +17,7 @@ import (
 // kfdFolder is where the amdgpu driver describes its GPUs, below the root of sysfs.
 const kfdFolder = "class/kfd/kfd/topology"
 
-// The numbers of KFD's links.
+// KFD's numbers for the types of link.
 const (
 	kfdXGMI = 11
 	// kfdHopWeight is the weight of each hop between whole GPUs. Links of partitions weigh 13 and 41.

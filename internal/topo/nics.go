@@ -88,8 +88,9 @@ func (m *Machine) WithNICs(nics []NIC) *Machine {
 	return &with
 }
 
-// NICForProcess takes the processors that each of a machine's ranks may run on, and returns the NIC for the last.
-// The ranks that are bound to a NUMA node take turns on its NICs, and the others on all. There must be a NIC that is up.
+// NICForProcess chooses a NIC for a rank without a GPU. affinities has the processors of each of the machine's ranks, up to
+// and including that one. The ranks that are bound to a NUMA node take turns on its NICs, and the others on all. There must
+// be a NIC that is up.
 //
 // Only the fastest count: those of half their speed tend to lead to storage, on a fabric that the others cannot reach.
 func (m *Machine) NICForProcess(affinities [][]int) int {

@@ -80,7 +80,7 @@ func (n *nvml) number(fn dl.Func, arguments ...uintptr) int {
 	return int(uint32(n.Word(0)))
 }
 
-// address takes a function whose last parameter is an nvmlPciInfo_t.
+// address calls an NVML function whose last parameter is an nvmlPciInfo_t, and returns what that says.
 func (n *nvml) address(fn dl.Func, arguments ...uintptr) (busID string, product int, err error) {
 	info := make([]byte, nvmlPCIBytes)
 	if err := n.do(fn, append(arguments, n.Pin(info))...); err != nil {

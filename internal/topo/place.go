@@ -67,8 +67,8 @@ func (m *Machine) grouped(gpus []int, groups map[int]int, ways [][]Connection) *
 	return p
 }
 
-// Join makes one placement of those of the hosts, which may be nil. Ranks lists each host's, in order; those
-// that it leaves out have no place.
+// Join combines the hosts' placements, any of which may be nil, into one for the job. ranks lists each host's ranks in
+// order; a rank that it leaves out has no place.
 func Join(size int, ranks [][]int, hosts []*plan.Placement) *plan.Placement {
 	if len(hosts) == 1 && len(ranks[0]) == size {
 		return hosts[0]

@@ -140,7 +140,8 @@ func (s *sysfs) addDevice(m *Machine, reported Device) {
 	}
 }
 
-// device takes the most that both ends of the link can do, because an idle link slows down.
+// device reads a PCI device. Its link gets the highest speed that both ends support, because an idle link reports a lower
+// one.
 func (s *sysfs) device(busID, port string) Device {
 	d := Device{BusID: busID, Class: s.pciHex(busID, "class"), Vendor: s.pciHex(busID, "vendor"), Product: s.pciHex(busID, "device")}
 	for _, end := range []string{busID, port} {

@@ -100,7 +100,8 @@ func partitionable(arch string) bool {
 	return strings.HasPrefix(arch, "gfx94") || strings.HasPrefix(arch, "gfx95")
 }
 
-// mostUnitsPerDie tells a CPX partition even where a container hides the others.
+// mostUnitsPerDie is the most compute units of a CPX partition, which identifies one even where a container hides the
+// others.
 const mostUnitsPerDie = 38
 
 func modeOf(partitions, units int) string {

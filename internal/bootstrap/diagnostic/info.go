@@ -44,7 +44,7 @@ func (i Info) sameJob(theirs Info) bool {
 	return i.Occasion == theirs.Occasion && i.User == theirs.User && i.Labels.Contrast(theirs.Labels) == ""
 }
 
-// judge works for both sides, given whether the client's rank is free.
+// judge compares this process with another, on either end of the socket. vacant says that the client's rank is still free.
 func (i Info) judge(theirs Info, vacant bool) Finding {
 	who, contrast := wire.Printable(theirs.Who), wire.Printable(i.Labels.Contrast(theirs.Labels))
 	switch {

@@ -85,7 +85,7 @@ func (l Labels) add(variable, value string) {
 	}
 }
 
-// String is equal only for equal labels.
+// String lists the labels in a fixed order, so equal labels, and only those, give the same text.
 func (l Labels) String() string {
 	var text string
 	for _, variable := range slices.Sorted(maps.Keys(l)) {

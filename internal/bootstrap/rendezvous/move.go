@@ -65,7 +65,8 @@ func (c *Client) Move(ctx context.Context, dial Dialer) error {
 	return nil
 }
 
-// RelayDialer returns the Dial for a movable client's own Server.
+// RelayDialer returns the Dial for a movable client's own Server. It reuses the client's first connection if that is handed
+// over.
 func (c *Client) RelayDialer(dial Dialer) Dialer {
 	return func(ctx context.Context, hop Hop) (net.Conn, error) {
 		if hop.Rank == NoRank {

@@ -126,7 +126,8 @@ func (c *child) gone() fault {
 	return departed(c.from.Rank)
 }
 
-// takePlace reports true once, if the server is to be a relay.
+// takePlace learns the server's place in the tree from the first route that reaches it. It reports true, once, if the server
+// is to be a relay.
 func (s *Server) takePlace(route Route) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -108,7 +108,7 @@ func where(all []interfaceAddress, keep func(interfaceAddress) bool) []interface
 	return slices.DeleteFunc(slices.Clone(all), func(a interfaceAddress) bool { return !keep(a) })
 }
 
-// preferring is where, unless that would leave nothing.
+// preferring returns the addresses that keep accepts, or all of them if it accepts none.
 func preferring(all []interfaceAddress, keep func(interfaceAddress) bool) []interfaceAddress {
 	if kept := where(all, keep); len(kept) > 0 {
 		return kept

@@ -21,9 +21,10 @@ const (
 	longestPause = 250 * time.Millisecond
 	strangerRest = time.Second
 	mostHangUps  = 8
-	// timePerDialer is far more than a listener needs for a handshake.
+	// timePerDialer is the extra time that a dial gets for each other process that dials at once. A handshake needs far
+	// less.
 	timePerDialer = 4 * time.Millisecond
-	// pausePerDialer bounds the tries that all make together. Each may ask a name server.
+	// pausePerDialer lengthens the pause between tries for each process that dials, since every try may ask a name server.
 	pausePerDialer = 250 * time.Microsecond
 )
 

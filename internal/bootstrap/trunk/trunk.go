@@ -1,7 +1,8 @@
 // Package trunk carries the links of many groups over one connection between two processes.
 //
-// The process that dialled opens the streams. A stream has no flow control, because its reader never rests. Either end
-// closes the trunk with its last stream; one that the dialler opens just then fails before it has carried anything.
+// The process that dialled opens the streams. A stream has no flow control, because its reader is always reading. Either end
+// closes the trunk when its last stream closes. A stream that the dialler opens at that moment fails before it has carried
+// anything.
 package trunk
 
 import (

@@ -18,7 +18,8 @@ type Check struct {
 	Who  string // describes this process in errors
 	// Nearby reports whether the listener has a Unix socket here, which a dialler then waits for.
 	Nearby func() bool
-	// Doomed is told if the listener lacks a key when one of its own user's processes asks.
+	// Doomed is called if the listener has no key when a process of the same user connects, since that process can never
+	// join.
 	Doomed func(error)
 
 	loading sync.Once

@@ -26,7 +26,7 @@ type goodbye struct {
 	when   period
 }
 
-// period orders a goodbye with this rank's own. A rank that has heard one before its own answers for passing it on.
+// period says whether a goodbye came before or after this rank's own. A rank must pass on those that came before.
 type period uint8
 
 const (

@@ -41,7 +41,8 @@ func (m *Monitor) ServeLifeline(conn net.Conn, peer int, number uint64) {
 	m.lifelines[peer] = holdShared(conn, number)
 }
 
-// hold keeps the descriptor instead where the kernel cannot map it. A forked child then hides this process's end.
+// hold keeps a connection open through a mapping, and closes its descriptor. Where Linux cannot map it, the descriptor
+// stays, and a forked child can then hide this process's end.
 func hold(conn net.Conn) (release func()) {
 	var mapping []byte
 	if tcp, ok := conn.(*net.TCPConn); !ok || socket.Control(tcp, func(fd int) (err error) {

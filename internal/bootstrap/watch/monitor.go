@@ -1,18 +1,17 @@
 // Package watch notices that a rank is gone and tells the others.
 //
-// Each rank keeps links to the next few ranks that remain, and to those 8, 16, 32... places on. News floods
-// the links, and a new link first repeats all old news, so whoever hears something has heard all that its
-// sender knew before. Goodbyes and announcements are what all ranks may make at once, so the first are
-// passed on in batches, and of the second only the first few of a topic.
+// Each rank keeps links to the next few ranks that remain, and to those 8, 16, 32... places on. News floods the links, and a
+// new link first repeats all old news, so whoever hears something has heard all that its sender knew before. All ranks may
+// say goodbye, or announce a fault, at once. So goodbyes are passed on in batches, and only the first few announcements of a
+// topic are passed on.
 //
-// A link is a stream in a trunk. So whatever the number of groups, a process pings another once, looks at it once,
-// and holds one lifeline to it.
+// A link is a stream in a trunk. So whatever the number of groups, a process pings another once, looks at it once, and holds
+// one lifeline to it.
 //
-// A neighbour is gone when its process ends, or when it leaves a ping unanswered for too long and its host does
-// not answer either. A TCP link that ends by itself may have been reset on the way, so it is made again. A rank that
-// refuses a new link is harder to judge: it may have said a goodbye that is still on its way. So a rank that
-// closes keeps listening until the nearest remaining rank before it has heard the goodbye, and only that
-// rank may read a refusal as a death.
+// A neighbour is gone when its process ends, or when it leaves a ping unanswered for too long and its host does not answer
+// either. A TCP link that ends by itself may have been reset on the way, so it is made again. A rank that refuses a new link
+// is harder to judge: it may have said a goodbye that is still on its way. So a rank that closes keeps listening until the
+// nearest remaining rank before it has heard the goodbye, and only that rank may read a refusal as a death.
 package watch
 
 import (

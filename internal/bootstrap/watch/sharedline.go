@@ -14,7 +14,7 @@ import (
 // its process has. The far end answers with that number if it still holds it, and counts one more user; otherwise it
 // holds the new connection, under a new number. So no group ever depends on a lifeline that is being let go.
 
-// held is the far ends of this process, by their numbers.
+// held has the lifelines that other processes have dialled to this one, by number.
 var held = struct {
 	sync.Mutex
 	lines map[uint64]*heldLine
@@ -51,7 +51,7 @@ func holdShared(conn net.Conn, number uint64) (release func()) {
 	}
 }
 
-// lines is the near ends, by the process at the other.
+// lines has the lifelines that this process has dialled, by the process at the other end.
 var lines = struct {
 	sync.Mutex
 	to map[string]*lineSlot

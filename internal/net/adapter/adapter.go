@@ -45,7 +45,7 @@ type Network interface {
 	Connect(adapter int, handle *Handle) (Sender, error)
 	// Check returns what has gone wrong with an adapter that is in use, such as a port that went down.
 	Check() error
-	// Close follows that of every connection and listener.
+	// Close must come after every connection and listener has been closed.
 	Close() error
 }
 
@@ -74,7 +74,7 @@ type Memory struct {
 	OnDevice bool
 	// DmaBuf is nil unless a descriptor stands for the GPU's memory. It may be closed once it is registered.
 	DmaBuf *DmaBuf
-	// Fence is zero, or the address of FenceBytes in the range that hold nothing. A flush is then to write there.
+	// Fence is zero, or the address of FenceBytes spare bytes in the range. A flush then writes those and reads them back.
 	Fence uintptr
 	// Ordered stands in for a Fence where there is no room for one. The adapter then writes without relaxed ordering.
 	Ordered bool
@@ -98,8 +98,8 @@ type Conn interface {
 	Register(memory Memory) (Region, error)
 	// Deregister ends a region that no request uses.
 	Deregister(region Region) error
-	// Test reports whether a request is complete, and how long its message was. It is dead once it has been. A
-	// connection's requests must be tested in the order in which they were made.
+	// Test reports whether a request is complete, and how long its message was. A complete request must not be tested again.
+	// A connection's requests must be tested in the order in which they were made.
 	Test(request Request) (done bool, bytes int, err error)
 	// Close abandons the requests that are left. Their memory is not touched afterwards.
 	Close() error

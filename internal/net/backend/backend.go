@@ -48,7 +48,8 @@ type Traits struct {
 	Parallel bool
 	// CallsDriver says that it takes a GPU's addresses as they are, and calls the driver while it moves data.
 	CallsDriver bool
-	// KernelCopies says that only system calls touch a span, so that one in memory that has gone is just an error.
+	// KernelCopies says that only system calls touch a span, so a span in memory that has been freed is an error and not a
+	// crash.
 	KernelCopies bool
 }
 
@@ -111,7 +112,7 @@ type Slots struct {
 	NeedsFlush bool
 	// Instead may be nil. Connected calls it for other slots, if the adapter has refused to register these.
 	Instead func(refusal error) (Slots, error)
-	// Spans, unless nil, replaces all of that: each message has a place of its own, which is set before it is sent or
+	// Spans, unless nil, replaces the fixed slots: each message has a place of its own, which is set before it is sent or
 	// its slot released. An inbox then starts with no slot, as if plan.Depth messages before the first were still held.
 	Spans *[plan.Depth]Span
 }
@@ -137,7 +138,7 @@ func (s *Slots) Room(number uint32) int {
 	return s.SlotBytes
 }
 
-// Span returns the one of a message.
+// Span returns the span of a message.
 func (s *Slots) Span(number uint32) *Span { return &s.Spans[number%plan.Depth] }
 
 // Outbox sends messages from their slots. No method blocks.

@@ -61,7 +61,7 @@ type identity struct {
 	_              int32 // regIsGlobal
 }
 
-// link follows it, after forceFlush in the versions that have that.
+// link follows identity, and also follows forceFlush in the versions that have that.
 type link struct {
 	mbps, port int32
 	latency    float32
@@ -70,7 +70,7 @@ type link struct {
 	_          int32 // its version
 }
 
-// laterProperties has the list of fused adapters, whose length moves the limit.
+// laterProperties is ncclNetProperties_vN with a list of fused adapters, whose length differs between versions.
 type laterProperties[List any] struct {
 	identity
 	forceFlush int32

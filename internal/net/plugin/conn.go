@@ -124,7 +124,7 @@ func (s *sender) Send(region adapter.Region, address uintptr, bytes int) (adapte
 	return s.note("isend", n.call(n.isend, s.comm, address, uintptr(bytes), tag, uintptr(region), unprofiled, n.frame.Out(0)), bytes)
 }
 
-// Test gives the length that was posted, since plugins need not report a send's.
+// Test returns the length that was posted, since plugins need not report the length of a send.
 func (s *sender) Test(request adapter.Request) (done bool, bytes int, err error) {
 	done, p, _, err := s.poll(request)
 	return done, p.bytes, err

@@ -15,8 +15,8 @@ const graceTime = 20 * time.Millisecond
 // still being tested, and some plugins then free everything: aws-ofi-nccl does before version 11.
 var exiting atomic.Int64
 
-// watchExit follows a plugin's init, since handlers run in the opposite order. They are the C library's own functions,
-// because a forked child that exits must not enter Go: time sets the flag, and usleep then waits.
+// watchExit registers exit handlers that set exiting and then wait. Call it after a plugin's init, so that they run before
+// the plugin's own. They are the C library's time and usleep, because a forked child that exits must not enter Go.
 func watchExit() error {
 	var atExit, now, sleep dl.Func
 	program, err := dl.Open("")

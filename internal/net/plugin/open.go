@@ -91,12 +91,13 @@ func Open(cfg *config.Config, commID uint64, log *slog.Logger) (adapter.Network,
 	return nil, errors.Join(failures...)
 }
 
-// functions reads them afresh, because a plugin's init may fill in the others, and change its name.
+// functions reads the plugin's table afresh, because its init may fill in the other functions, and change its name.
 func (l *library) functions() functions { return readFunctions(l.address, l.version) }
 
 func (l *library) name() string { return dl.String(l.functions().name) }
 
-// isCalled knows that aws-ofi-nccl takes any of three names, but only from the environment that it was loaded in.
+// isCalled reports whether the plugin has that name. aws-ofi-nccl has three, and goes by the one in the environment that it
+// was loaded in.
 func (l *library) isCalled(wanted string) bool {
 	name, wanted := strings.ToLower(l.name()), strings.ToLower(wanted)
 	libfabric := []string{"libfabric", "aws libfabric", "ofi"}

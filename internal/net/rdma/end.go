@@ -52,7 +52,7 @@ type end struct {
 	settled  chan struct{}
 	settling sync.Once
 	refusal  error
-	// declined takes the way to other slots, for Connected.
+	// declined passes Connected a function that makes other slots, if the adapter has refused these.
 	declined chan func() (backend.Slots, error)
 
 	listener   adapter.Listener

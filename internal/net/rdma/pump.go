@@ -27,7 +27,7 @@ type need uint8
 
 const (
 	nothing need = iota
-	// completion is announced by a Sleeper, but only another call shows whether the network will take a retry.
+	// A Sleeper wakes the pump for a completion. A retry needs polling, since nothing says when the network will accept it.
 	completion
 	retry
 )

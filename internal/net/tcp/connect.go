@@ -34,7 +34,7 @@ func (l *Link) connect() {
 	}
 }
 
-// part needs the lock.
+// part dials the parting stream, if this is the higher rank. It needs the lock.
 func (l *Link) part() {
 	if l.dials() || l.parting {
 		return

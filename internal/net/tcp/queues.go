@@ -45,7 +45,8 @@ func bytesAt(address uintptr, bytes int) []byte {
 	return unsafe.Slice((*byte)(memory.Pointer(address)), bytes)
 }
 
-// turns is what both directions have. Their counts start at zero, and do not wrap.
+// turns is what an outbox and an inbox share: the streams that messages take in turn. Their counts start at zero, and do not
+// wrap.
 type turns struct {
 	links []*Link
 	slots backend.Slots

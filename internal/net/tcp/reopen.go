@@ -61,7 +61,7 @@ type linkName struct {
 // proposalTime bounds a proposal's wait for the greeting, since it is not urgent.
 const proposalTime = 5 * time.Second
 
-// proposals bounds the descriptors that a process takes to give others back.
+// proposals limits the proposals to close that are under way, since each takes a descriptor itself.
 var proposals = make(chan struct{}, 16)
 
 func (t *Transport) requestTag() uint64 { return t.FirstTag + MostStreams*streamTags }
@@ -76,7 +76,8 @@ func (t *Transport) enrol(l *Link) {
 	}
 }
 
-// hearRequests keeps the transport in the survey, so that the survey starts no goroutine once Stop's wait may end.
+// hearRequests answers peers' requests to close and reopen. The transport is in the survey only while this runs, so the
+// survey starts no goroutine after Stop's wait.
 func (t *Transport) hearRequests() {
 	t.joinSurvey()
 	defer t.leaveSurvey()

@@ -19,7 +19,7 @@ const (
 	lockedForAPort = 128 << 20
 )
 
-// locked is what the open transports of this process may come to register.
+// locked is the most memory that the open transports of this process may register.
 var locked atomic.Int64
 
 func (t *Transport) reserveLocked() error {

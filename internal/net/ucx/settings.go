@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// onlyRDMA excludes, because UCX warns of each transport that is named and missing.
+	// onlyRDMA lists what to exclude, because UCX warns of each transport that is asked for and missing.
 	onlyRDMA = "^tcp,sm,self"
 	// UCX before this minor version accepts IB_GID_INDEX from a program, and then ignores it.
 	takesGIDIndex = 17

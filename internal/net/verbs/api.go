@@ -208,7 +208,7 @@ func do(fn dl.Func, arguments ...uintptr) error {
 	return asError(frame.Call(fn, arguments...))
 }
 
-// asError takes either sign, since providers differ.
+// asError converts an errno of either sign, since providers differ.
 func asError(result uintptr) error {
 	if code := int32(result); code != 0 {
 		return unix.Errno(max(code, -code))

@@ -51,7 +51,7 @@ func (d *device) close() error {
 	return errors.Join(destroy(api.destroyChannel, d.channel), destroy(api.closeDevice, d.context))
 }
 
-// takesDmaBuf has the adapters that have been opened before, since that takes milliseconds.
+// takesDmaBuf remembers the answer for each adapter, since opening one to ask takes milliseconds.
 var takesDmaBuf sync.Map
 
 // probe checks that verbs can use a port.

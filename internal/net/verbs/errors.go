@@ -50,7 +50,7 @@ func (c *conn) explain(done *completion) error {
 	return c.broke(fmt.Sprintf("%s (status %d, vendor's error %#x)", text(api.statusName, uintptr(done.status)), done.status, done.vendorError), advice)
 }
 
-// broke names both ends. A port that is down explains any failure.
+// broke returns the error of a failed connection, which names both ends. If the port is down, that replaces the advice.
 func (c *conn) broke(cause, advice string) error {
 	if now := c.port.refreshed(); !now.Active() {
 		advice = "the port is " + now.State + ": " + checkPort

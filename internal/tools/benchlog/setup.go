@@ -9,7 +9,7 @@ import (
 	"github.com/shoal/shoal/internal/textfile"
 )
 
-// maxRestrictions is as many as a finding can show.
+// maxRestrictions is the most restrictions that a finding shows.
 const maxRestrictions = 8
 
 var (

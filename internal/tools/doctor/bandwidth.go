@@ -163,7 +163,7 @@ func (e *expectation) microseconds(run benchlog.Run, moved float64) float64 {
 	return min(time+2*ring, startMicroseconds+treeLevelMicroseconds*math.Log2(float64(e.hosts))+moved/(treeShare*e.peak))
 }
 
-// expect says why and what to do, if there is nothing to compare with.
+// expect returns the speed that a run should reach. If that is unknown, it says why and what to do.
 func expect(run benchlog.Run, h Hardware) (_ *expectation, why, fix string) {
 	b, known := findBoard(cmp.Or(h.GPU, run.Device, filepath.Base(run.Path)))
 	hosts := cmp.Or(h.Hosts, run.Hosts, max(1, (run.Ranks+boardPackages-1)/boardPackages))

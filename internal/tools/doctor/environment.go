@@ -14,7 +14,7 @@ import (
 	"github.com/shoal/shoal/internal/tune/rules"
 )
 
-// items splits a variable of the environment: conf files never reach the GPU's runtime.
+// items splits a variable of the environment. It ignores conf files, which the GPU's runtime never reads.
 func (e *examination) items(name, separators string) []string {
 	v, _ := e.settings.Find(name)
 	if v.Origin != "" {
@@ -77,7 +77,7 @@ func (e *examination) checkROCmArch() {
 	}
 }
 
-// runsOn knows generic targets too.
+// runsOn reports whether code for a target, which may be a generic one, runs on a GPU of that architecture.
 func runsOn(target, arch string) bool {
 	switch target {
 	case "gfx9-4-generic":

@@ -34,7 +34,7 @@ type failures struct {
 	hostAt map[string]string // by address
 }
 
-// learn takes any message of the library's.
+// learn notes which host has which address, if the message says so.
 func (f *failures) learn(m message) {
 	if m.process.host == "" || !strings.Contains(m.text, " Using ") {
 		return

@@ -34,7 +34,7 @@ type examination struct {
 	placed *topo.Machine
 }
 
-// ExamineMachine also returns the machine as a job would see it.
+// ExamineMachine checks a machine and its settings. It also returns the machine as a job would see it.
 func ExamineMachine(p Patient) (*Report, *topo.Machine, error) {
 	e := &examination{Report: newReport(), Patient: p, settings: config.Examine(p.Environ)}
 	hosts, err := e.read()
@@ -75,7 +75,7 @@ func (e *examination) examine() {
 	}
 }
 
-// read returns the hosts of a file, of which it has taken the first.
+// read loads the machine to examine. For a file it loads the first host, and returns all of them.
 func (e *examination) read() (hosts []topo.Host, err error) {
 	switch {
 	case e.File != "":

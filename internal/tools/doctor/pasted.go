@@ -47,7 +47,7 @@ func (p *pastedTopology) reportCut(r *Report, m *matrix) {
 		"give the whole output of nvidia-smi topo -m or rocm-smi --showtopo, with no line wrapped or cut")
 }
 
-// checkMatrix takes rocm-smi's weights too, if they were there.
+// checkMatrix checks a table of links. weights is rocm-smi's table of weights, or nil.
 func (r *Report) checkMatrix(m, weights *matrix) {
 	where, vendor := fmt.Sprintf("%s:%d: ", m.path, m.line), topo.NVIDIA
 	if m.title == linkTypes {

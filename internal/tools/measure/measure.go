@@ -133,7 +133,7 @@ func (s *Session) Run(ctx context.Context, c plan.Collective, progress func()) (
 	return set, nil
 }
 
-// countNodes has a rendezvous of its own, since a communicator does not say where its ranks are.
+// countNodes returns the number of hosts. It joins the ranks afresh, since a communicator does not say where they are.
 func countNodes(ctx context.Context, settings *config.Config) (int, error) {
 	group, err := bootstrap.FromLauncher(ctx, settings)
 	if err != nil {

@@ -108,7 +108,7 @@ func (r *Result) onRail(rail int) (transfers []Transfer) {
 	return transfers
 }
 
-// stated is the most that one of the adapters claims, so a port that came up at half its rate is held to the full one.
+// stated returns the highest nominal rate on a rail, so a port that came up at half its rate is held to the full one.
 func (r *Result) stated(rail []int) (gbps float64) {
 	for _, i := range rail {
 		gbps = max(gbps, r.Adapters[i].GBps)
@@ -127,7 +127,7 @@ func rates(transfers []Transfer) (gbps []float64) {
 	return gbps
 }
 
-// findNormal takes rails that state the same rate for alike.
+// findNormal works out what each rail's transfers should reach, from all rails with the same nominal rate.
 func (j *judge) findNormal(rails [][]int) {
 	alike := map[float64][]Transfer{}
 	for index, rail := range rails {

@@ -149,7 +149,7 @@ func (s *station) exchange(ctx context.Context, ends []*end, mine []news) ([]new
 	}
 }
 
-// contents differs from slot to slot.
+// contents returns the data to send, which differs from slot to slot.
 func (s *station) contents() []byte {
 	data := make([]byte, depth*s.messageBytes)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data) // never fails

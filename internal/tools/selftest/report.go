@@ -149,7 +149,7 @@ func (o Outcome) in(role string) Measurement {
 	return Measurement{}
 }
 
-// rate is the better of two ways to fill a pair's link.
+// rate returns a pair's bus bandwidth, in the better of the two trials that fill its link.
 func (o Outcome) rate() float64 { return max(o.in(bandwidthRole).BusGBps, o.in(exchangeRole).BusGBps) }
 
 const (

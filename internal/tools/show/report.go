@@ -20,7 +20,7 @@ type Report struct {
 
 	machine *topo.Machine
 	ways    [][]topo.Connection
-	// packages lists the indices of each one's GPUs.
+	// packages lists the indices of each package's GPUs.
 	packages [][]int
 }
 

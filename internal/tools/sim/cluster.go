@@ -41,7 +41,7 @@ type Cluster struct {
 	inside  [][]route // from one GPU to another
 	leaving []route   // from a GPU to the network
 	arrival []route
-	// adapters has that of each GPU of one host.
+	// adapters has the adapter of each GPU of one host.
 	adapters []adapter.Properties
 }
 

@@ -113,7 +113,7 @@ func (e *engine) predict(collective plan.Collective, algorithm plan.Algorithm, b
 	}, nil
 }
 
-// kernels returns each rank's, and how many passes a run needs to find their steady pace.
+// kernels returns the model of each rank's kernel, and how many passes a run needs to find their steady pace.
 func (e *engine) kernels(c *call.Call, f *gpu.Forecast) (all []kernel, passes int, err error) {
 	spec, steps := e.router.Spec(c.Collective, c.Algorithm, 0), 0
 	for rank := range spec.Ranks {
@@ -137,7 +137,7 @@ func (e *engine) kernels(c *call.Call, f *gpu.Forecast) (all []kernel, passes in
 // times are in nanoseconds: that of a call, and those for which the busiest links carried data.
 type times struct{ call, inside, network float64 }
 
-// price serves on one host, whose flagged and fused kernels have no model of their steps.
+// price returns the cost model's time. It is used on one host, whose kernels the simulator cannot follow step by step.
 func (e *engine) price(c *call.Call) (times, error) {
 	profile, err := e.cluster.Profile(e.router.Spec(c.Collective, c.Algorithm, 0))
 	if err != nil {

@@ -46,7 +46,7 @@ type piece struct {
 	bytes, whole      float64
 }
 
-// piece lets two passes take turns.
+// piece returns the piece that a block moves in a round. The messages of two passes alternate.
 func (k *twoShot) piece(f *gpu.Forecast, block, index int) piece {
 	if index < 0 || index >= f.Passes*k.hops()*f.Group {
 		return piece{}
