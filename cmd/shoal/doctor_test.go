@@ -103,6 +103,14 @@ func TestSelftestRunsEachPathInProcessesOfItsOwn(t *testing.T) {
 	t.Log(got.stdout)
 }
 
+func TestSelftestThatCannotRunReportsAProblem(t *testing.T) {
+	t.Setenv("SHOAL_TIMEOUT", "soon")
+	got := runShoal(t, "doctor", "--selftest")
+	if got.status != 1 || !strings.Contains(got.stdout, "PROBLEM [selftest-failed]") || !strings.Contains(got.stderr, "SHOAL_TIMEOUT") {
+		t.Errorf("got %+v", got)
+	}
+}
+
 func TestDoctorRefusesBadArguments(t *testing.T) {
 	wantAdvice(t, map[string]string{
 		"doctor no-such.log": "no-such.log", "doctor main.go": "NCCL_DEBUG=INFO", "doctor --sysfs /no/such": "/no/such",

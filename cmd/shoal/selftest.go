@@ -54,6 +54,7 @@ func (f *doctorFlags) runSelftest(cmd *cobra.Command) error {
 	}
 	if err != nil {
 		// What the examination found may be the reason, and the counters that it read are gone.
+		examined.Add(doctor.Problem, "selftest-failed", "the self-test could not run", "do what the error on standard error says")
 		return errors.Join(err, printPlanReport(cmd, examined, f.json))
 	}
 	if err := errors.Join(printPlanReport(cmd, report, f.json), f.saveSelftest(cmd, report)); err != nil {
