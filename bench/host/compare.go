@@ -112,7 +112,7 @@ func (s *settings) sweeps(ranks int) (all [][]contest.Case) {
 	for _, collective := range s.collectives {
 		var cases []contest.Case
 		for _, w := range s.WorkloadsOf(collective, ranks) {
-			cases = append(cases, contest.Case{Ranks: ranks, Calls: []bench.Workload{w}, Buffers: 1})
+			cases = append(cases, contest.Case{Ranks: ranks, Calls: []bench.Workload{w}, Buffers: 1, InPlace: s.inPlace && w.WorksInPlace()})
 		}
 		if len(cases) > 0 {
 			all = append(all, cases)
@@ -148,6 +148,9 @@ func compareWidely(ctx context.Context, s *settings, peers []*peer, report *cont
 func (s *settings) conditions() (text string) {
 	if s.tcp {
 		text = " over TCP"
+	}
+	if s.inPlace {
+		text += ", in place"
 	}
 	switch {
 	case s.touchOnly:

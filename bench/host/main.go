@@ -29,6 +29,7 @@ type settings struct {
 	batch            time.Duration
 	touch, touchOnly bool
 	isolate, tcp     bool
+	inPlace          bool
 	preload, wide    bool
 	collectives      []plan.Collective
 	variants         []string
@@ -48,6 +49,7 @@ func parseSettings() (*settings, error) {
 	}
 	s.space.AddFlags()
 	pflag.BoolVar(&s.wide, "wide", false, "time random cases, and print the worst first")
+	pflag.BoolVar(&s.inPlace, "in-place", false, "use one buffer as input and output")
 	all := pflag.Bool("every-collective", false, "make a table for each collective")
 	pflag.StringArrayVar(&s.variants, "variant", nil, "also time Shoal with these settings, as 'NAME=VALUE NAME=VALUE'; may be repeated")
 	pflag.StringSliceVar(&s.peers, "peers", nil, "peers to run (default all)")
