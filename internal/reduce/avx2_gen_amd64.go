@@ -270,6 +270,9 @@ func takeLinesAVX2(dst unsafe.Pointer, src unsafe.Pointer, bytes int)
 func tradeLinesAVX2(dst unsafe.Pointer, slot unsafe.Pointer, src unsafe.Pointer, bytes int)
 
 //go:noescape
+func streamTradeLinesAVX2(dst unsafe.Pointer, slot unsafe.Pointer, src unsafe.Pointer, bytes int)
+
+//go:noescape
 func squaresFloat32AVX2(dst unsafe.Pointer, src unsafe.Pointer, count int)
 
 //go:noescape

@@ -12498,6 +12498,67 @@ nearTheEnd_3:
 	VZEROUPPER
 	RET
 
+// func streamTradeLinesAVX2(dst unsafe.Pointer, slot unsafe.Pointer, src unsafe.Pointer, bytes int)
+// Requires: AVX, MMX+
+TEXT ·streamTradeLinesAVX2(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), CX
+	MOVQ slot+8(FP), DX
+	MOVQ src+16(FP), BX
+	MOVQ bytes+24(FP), SI
+	CMPQ SI, $0x00000800
+	JLT  cold_2
+	MOVQ $0x00000010, DI
+
+warmUp_1:
+	LEAQ       (DX), AX
+	LONG       $0x00480d0f
+	PREFETCHT0 (BX)
+	ADDQ       $+64, CX
+	ADDQ       $+64, DX
+	ADDQ       $+64, BX
+	DECQ       DI
+	JNE        warmUp_1
+	ADDQ       $-1024, CX
+	ADDQ       $-1024, DX
+	ADDQ       $-1024, BX
+
+cold_2:
+next:
+	CMPQ       SI, $0x00000480
+	JLT        nearTheEnd_3
+	LEAQ       1024(DX), AX
+	LONG       $0x00480d0f
+	LEAQ       1088(DX), AX
+	LONG       $0x00480d0f
+	PREFETCHT0 1024(BX)
+	PREFETCHT0 1088(BX)
+
+nearTheEnd_3:
+	VMOVUPS  (DX), Y0
+	VMOVUPS  32(DX), Y1
+	VMOVUPS  64(DX), Y2
+	VMOVUPS  96(DX), Y3
+	VMOVUPS  (BX), Y4
+	VMOVUPS  32(BX), Y5
+	VMOVUPS  64(BX), Y6
+	VMOVUPS  96(BX), Y7
+	VMOVNTPS Y0, (CX)
+	VMOVNTPS Y1, 32(CX)
+	VMOVNTPS Y2, 64(CX)
+	VMOVNTPS Y3, 96(CX)
+	VMOVUPS  Y4, (DX)
+	VMOVUPS  Y5, 32(DX)
+	VMOVUPS  Y6, 64(DX)
+	VMOVUPS  Y7, 96(DX)
+	ADDQ     $+128, CX
+	ADDQ     $+128, DX
+	ADDQ     $+128, BX
+	SUBQ     $0x00000080, SI
+	JGT      next
+	SFENCE
+	VZEROUPPER
+	RET
+
 // func squaresFloat32AVX2(dst unsafe.Pointer, src unsafe.Pointer, count int)
 // Requires: AVX
 TEXT ·squaresFloat32AVX2(SB), NOSPLIT, $0-24

@@ -268,3 +268,6 @@ func takeLinesAVX512(dst unsafe.Pointer, src unsafe.Pointer, bytes int)
 
 //go:noescape
 func tradeLinesAVX512(dst unsafe.Pointer, slot unsafe.Pointer, src unsafe.Pointer, bytes int)
+
+//go:noescape
+func streamTradeLinesAVX512(dst unsafe.Pointer, slot unsafe.Pointer, src unsafe.Pointer, bytes int)

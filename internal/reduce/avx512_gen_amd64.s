@@ -8179,3 +8179,56 @@ nearTheEnd_3:
 	JGT     next
 	VZEROUPPER
 	RET
+
+// func streamTradeLinesAVX512(dst unsafe.Pointer, slot unsafe.Pointer, src unsafe.Pointer, bytes int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·streamTradeLinesAVX512(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), CX
+	MOVQ slot+8(FP), DX
+	MOVQ src+16(FP), BX
+	MOVQ bytes+24(FP), SI
+	CMPQ SI, $0x00000800
+	JLT  cold_2
+	MOVQ $0x00000010, DI
+
+warmUp_1:
+	LEAQ       (DX), AX
+	LONG       $0x00480d0f
+	PREFETCHT0 (BX)
+	ADDQ       $+64, CX
+	ADDQ       $+64, DX
+	ADDQ       $+64, BX
+	DECQ       DI
+	JNE        warmUp_1
+	ADDQ       $-1024, CX
+	ADDQ       $-1024, DX
+	ADDQ       $-1024, BX
+
+cold_2:
+next:
+	CMPQ       SI, $0x00000480
+	JLT        nearTheEnd_3
+	LEAQ       1024(DX), AX
+	LONG       $0x00480d0f
+	LEAQ       1088(DX), AX
+	LONG       $0x00480d0f
+	PREFETCHT0 1024(BX)
+	PREFETCHT0 1088(BX)
+
+nearTheEnd_3:
+	VMOVUPS  (DX), Z0
+	VMOVUPS  64(DX), Z1
+	VMOVUPS  (BX), Z2
+	VMOVUPS  64(BX), Z3
+	VMOVNTPS Z0, (CX)
+	VMOVNTPS Z1, 64(CX)
+	VMOVUPS  Z2, (DX)
+	VMOVUPS  Z3, 64(DX)
+	ADDQ     $+128, CX
+	ADDQ     $+128, DX
+	ADDQ     $+128, BX
+	SUBQ     $0x00000080, SI
+	JGT      next
+	SFENCE
+	VZEROUPPER
+	RET

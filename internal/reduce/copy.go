@@ -23,7 +23,14 @@ func Take(dst, src unsafe.Pointer, bytes int) { movingLevel.copy(dst, src, bytes
 
 // Trade copies a slot to dst and src to the slot, in one pass, so that the slot's lines come from another core once.
 // The three are disjoint.
-func Trade(dst, slot, src unsafe.Pointer, bytes int) { movingLevel.trade(dst, slot, src, bytes) }
+func Trade(dst, slot, src unsafe.Pointer, bytes int) {
+	movingLevel.trade(dst, slot, src, bytes, cached)
+}
+
+// TradeStreaming is Trade that writes dst as CopyStreaming does. Memory then serves its reads and writes at once.
+func TradeStreaming(dst, slot, src unsafe.Pointer, bytes int) {
+	movingLevel.trade(dst, slot, src, bytes, streaming)
+}
 
 // StreamingPays reports whether CopyStreaming beats Copy on data that is too large for the caches.
 func StreamingPays() bool { return streamingPays }

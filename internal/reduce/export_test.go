@@ -34,7 +34,11 @@ func (s InstructionSet) Take(dst, src unsafe.Pointer, bytes int) {
 }
 
 func (s InstructionSet) Trade(dst, slot, src unsafe.Pointer, bytes int) {
-	s.level.trade(dst, slot, src, bytes)
+	s.level.trade(dst, slot, src, bytes, cached)
+}
+
+func (s InstructionSet) TradeStreaming(dst, slot, src unsafe.Pointer, bytes int) {
+	s.level.trade(dst, slot, src, bytes, streaming)
 }
 
 // OfferedSets returns the levels that this CPU and build can run, whatever SHOAL_SIMD says.

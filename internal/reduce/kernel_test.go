@@ -220,12 +220,14 @@ func TestTrade(t *testing.T) {
 	reduce.ForEachSet(t, func(t *testing.T, set reduce.InstructionSet) {
 		rng, page := rand.New(rand.NewPCG(5, 6)), fencedPage(t)
 		copy(page, oracle.Wild(rng, reduce.Uint8, len(page)))
-		for size := 0; size <= len(page); size += 1 + size/16 {
-			src, held := page[len(page)-size:], oracle.Wild(rng, reduce.Uint8, size)
-			dst, slot := newGuarded(make([]byte, size), size%64), newGuarded(held, size%7)
-			set.Trade(dst.pointer(), slot.pointer(), pointer(src), size)
-			dst.expect(t, reduce.Uint8, held)
-			slot.expect(t, reduce.Uint8, src)
+		for _, trade := range []func(dst, slot, src unsafe.Pointer, bytes int){set.Trade, set.TradeStreaming} {
+			for size := 0; size <= len(page); size += 1 + size/16 {
+				src, held := page[len(page)-size:], oracle.Wild(rng, reduce.Uint8, size)
+				dst, slot := newGuarded(make([]byte, size), size%64), newGuarded(held, size%7)
+				trade(dst.pointer(), slot.pointer(), pointer(src), size)
+				dst.expect(t, reduce.Uint8, held)
+				slot.expect(t, reduce.Uint8, src)
+			}
 		}
 	})
 }

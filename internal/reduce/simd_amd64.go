@@ -97,15 +97,23 @@ func (l level) copy(dst, src unsafe.Pointer, bytes int, kind copyKind) {
 	}
 }
 
-func (l level) trade(dst, slot, src unsafe.Pointer, bytes int) {
+func (l level) trade(dst, slot, src unsafe.Pointer, bytes int, kind copyKind) {
+	if head := int(-uintptr(dst) % cacheLine); kind == streaming && head > 0 && head < bytes {
+		tradePortable(dst, slot, src, head)
+		dst, slot, src, bytes = unsafe.Add(dst, head), unsafe.Add(slot, head), unsafe.Add(src, head), bytes-head
+	}
 	body := bytes &^ (copyStride - 1)
 	switch {
 	case l == portable || body == 0:
 		body = 0
-	case l == avx2:
+	case kind == cached && l == avx2:
 		tradeLinesAVX2(dst, slot, src, body)
-	default:
+	case kind == cached:
 		tradeLinesAVX512(dst, slot, src, body)
+	case l == avx2:
+		streamTradeLinesAVX2(dst, slot, src, body)
+	default:
+		streamTradeLinesAVX512(dst, slot, src, body)
 	}
 	if body < bytes {
 		tradePortable(unsafe.Add(dst, body), unsafe.Add(slot, body), unsafe.Add(src, body), bytes-body)

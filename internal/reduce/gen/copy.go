@@ -25,10 +25,11 @@ func (e *emitter) copies() {
 	e.chain("streamLines", true, stream{"dst", nil}, stream{"src", read})
 	e.chain("takeLines", false, stream{"dst", write}, stream{"src", write})
 	e.chain("tradeLines", false, stream{"dst", write}, stream{"slot", write}, stream{"src", read})
+	e.chain("streamTradeLines", true, stream{"dst", nil}, stream{"slot", write}, stream{"src", read})
 }
 
-// chain emits a function in which each buffer gets what the next one held. With streaming, the first must
-// start at a cache line.
+// chain emits a function in which each buffer gets what the next one held. With streaming, the first is
+// written past the caches, and must start at a cache line.
 func (e *emitter) chain(name string, streaming bool, streams ...stream) {
 	var parameters []*types.Var
 	for _, s := range streams {
@@ -52,10 +53,6 @@ func (e *emitter) chain(name string, streaming bool, streams ...stream) {
 			e.ADDQ(operand.I32(bytes), position)
 		}
 	}
-	store := e.VMOVUPS
-	if streaming {
-		store = func(operands ...operand.Op) { e.VMOVNTPS(operands[0], operands[1]) }
-	}
 
 	e.warmUp(remaining, fetch, advance)
 	e.Label("next")
@@ -68,7 +65,13 @@ func (e *emitter) chain(name string, streaming bool, streams ...stream) {
 		}
 	}
 	eachVector(func(_, from operand.Mem, v vector) { e.VMOVUPS(from, v) })
-	eachVector(func(to, _ operand.Mem, v vector) { store(v, to) })
+	eachVector(func(to, _ operand.Mem, v vector) {
+		if streaming && to.Base == at[0] {
+			e.VMOVNTPS(v, to)
+		} else {
+			e.VMOVUPS(v, to)
+		}
+	})
 	advance(copyStride)
 	e.SUBQ(operand.U32(copyStride), remaining)
 	e.JGT(operand.LabelRef("next"))
