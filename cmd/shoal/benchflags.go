@@ -42,7 +42,7 @@ func (f *benchFlags) declare(set *pflag.FlagSet) {
 	set.StringVarP(&f.maxBytes, "maxbytes", "e", "32M", "largest `size`")
 	set.IntVarP(&f.StepFactor, "stepfactor", "f", 2, "factor between sizes")
 	set.StringVarP(&f.stepBytes, "stepbytes", "i", "1M", "`size` to add between sizes, instead of a factor")
-	set.IntVarP(&f.Iterations, "iters", "n", 20, "timed iterations")
+	set.IntVarP(&f.Iterations, "iters", "n", 20, "timed iterations; on cpu, unless this is given, the median of up to 9 runs of them counts")
 	set.IntVarP(&f.Warmups, "warmup_iters", "w", 5, "untimed iterations before them")
 	set.IntVarP(&f.GroupSize, "agg_iters", "m", 1, "calls per iteration, run as one group")
 	set.IntVarP(&f.Checks, "check", "c", 1, "rounds that check every element; 0 for none")
@@ -79,6 +79,7 @@ func (f *benchFlags) parse(args []string) (err error) {
 			return err
 		}
 	}
+	f.Median = !f.OnGPU && !f.set.Changed("iters")
 	// A default gives way to the flag that contradicts it.
 	if !f.set.Changed("maxbytes") {
 		f.MaxBytes = max(f.MaxBytes, f.MinBytes)

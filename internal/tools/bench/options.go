@@ -71,6 +71,8 @@ type Options struct {
 	Registration                Registration
 	Blocking                    Blocking
 	Average                     Average
+	// Median times the iterations several times, unless they are long, and takes the middle result.
+	Median bool
 
 	OnGPU     bool
 	Touch     bool

@@ -1,6 +1,9 @@
 package bench
 
-import "errors"
+import (
+	"errors"
+	"slices"
+)
 
 // runner makes one trial's calls in the way that the sweep's options ask for.
 type runner struct {
@@ -43,7 +46,8 @@ func (r runner) time() (microseconds float64, err error) {
 		}
 		batch, calls = Repeat(r.GraphLaunches, graph.Replay), calls*float64(r.GraphLaunches)
 	}
-	for range batches {
+	samples := make([]float64, r.samples(r.trial.Workload))
+	for i := range len(samples) * batches {
 		if err := r.barrier(); err != nil {
 			return 0, err
 		}
@@ -51,9 +55,20 @@ func (r runner) time() (microseconds float64, err error) {
 		if err != nil {
 			return 0, err
 		}
-		microseconds += elapsed / calls
+		samples[i/batches] += elapsed / calls
 	}
-	return microseconds, nil
+	slices.Sort(samples)
+	return samples[len(samples)/2], nil
+}
+
+// samples returns how many times the iterations are timed, which is an odd number. Twenty calls of 256 KiB on the host
+// take less time than the scheduler may give to another thread in the middle of them. Long runs need no repeating.
+func (o *Options) samples(w Workload) int {
+	const most, bytesInAll = 9, 256 << 20
+	if !o.Median {
+		return 1
+	}
+	return min(most, bytesInAll/max(1, w.Bytes()*o.Iterations*o.GroupSize)) | 1
 }
 
 func (r runner) check() (wrong int, err error) {
