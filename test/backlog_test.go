@@ -10,16 +10,24 @@ import (
 
 // A root may be many small calls ahead, with longer ones between them, and each must still arrive whole.
 func TestARootRunsAhead(t *testing.T) {
-	const calls, unanswered = 400, 48
+	const calls, unanswered, unansweredMedium = 400, 48, 15
 	content := func(call int) []byte {
-		lengths := []int{1, 41, 2048, 2049, 40 << 10}
-		if call < unanswered {
+		lengths := []int{1, 33, 2048, 2049, 16 << 10, 16<<10 + 1, 40 << 10}
+		if call < unansweredMedium {
+			lengths = lengths[:5]
+		} else if call < unanswered {
 			lengths = lengths[:3]
 		}
 		return bytes.Repeat([]byte{byte(call)}, lengths[call%len(lengths)])
 	}
+	for size := 2; size <= 3; size++ { // through a link, and through a multicast queue
+		rootRunsAhead(t, size, calls, unanswered, content)
+	}
+}
+
+func rootRunsAhead(t *testing.T, size, calls, unanswered int, content func(call int) []byte) {
 	ahead := make(chan struct{})
-	newWorld(t, onHost, 3).each(t, func(m *member) (err error) {
+	newWorld(t, onHost, size).each(t, func(m *member) (err error) {
 		if m.Rank() != 0 {
 			<-ahead
 		}

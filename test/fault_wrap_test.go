@@ -39,6 +39,11 @@ func TestCountsPassOverTheirWrap(t *testing.T) {
 	})
 }
 
+func TestSharedMemoryPassesOverTheWrap(t *testing.T) {
+	startBelowTheWrap(t, 70) // more than the longest backlog
+	callAroundEverySlotLength(t)
+}
+
 func TestTransfersPassOverTheWrap(t *testing.T) {
 	startBelowTheWrap(t, 2*plan.Depth)
 	bothEngines(t, func(t *testing.T, e engine) {

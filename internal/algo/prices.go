@@ -12,6 +12,9 @@ const gbps = 1e3
 func (m *Machine) Price(s call.Shape) float64 {
 	kernel := m.Kernel(s)
 	work, prices := Of(s.Algorithm).work(m, s), m.prices(s.Protocol, kernel, m.GPUs != nil && s.IsDense(m.GPUs.Uses[SharedHost]))
+	if m.multicastsBroadcast(s) {
+		work = Work{Inside: {Hops: 1, Messages: 1, Bytes: parts(s, 1)}}
+	}
 	return prices.Time(&work) + m.followUpPrice(&s, kernel)
 }
 

@@ -72,6 +72,9 @@ func (p Packed) Unpack() Shape {
 	return s
 }
 
+// LeastRanksToMulticast is the smallest host on which the host engine writes data for several peers only once.
+const LeastRanksToMulticast = 3
+
 // NumberStride is what each call adds to a signature. Kernels use it too.
 const NumberStride = 0x9e3779b97f4a7c15
 

@@ -33,7 +33,8 @@ type Layout struct{ Counts, Offsets Buffer }
 
 // key is the same for requests on host memory, without per-rank counts, that differ only in their addresses.
 func (r *Request) key() host.Request {
-	kind := 1 | uint64(r.Collective)<<8 | uint64(r.Op)<<16 | r.Dst.word()<<24 | r.Src.word()<<40
+	// The shifts keep the compiler from loading Collective and Op as one word, which would stall behind their two stores.
+	kind := 1 | uint64(r.Collective)<<1 | uint64(r.Op)<<16 | r.Dst.word()<<24 | r.Src.word()<<40
 	return host.Request{Kind: kind, Root: r.Root, DstCount: r.Dst.Count, SrcCount: r.Src.Count}
 }
 

@@ -140,9 +140,7 @@ func (b *batch) start(ctx context.Context, handle *Handle, async, apart, detach 
 		}
 	}
 	ended := b.comm.parts.GPU != nil || handle.submitOneSided(ctx, b.comm, b.oneSided)
-	for i := range b.host {
-		ended = handle.submit(ctx, b.comm, &b.host[i]) && ended
-	}
+	ended = handle.submitAll(ctx, b.comm, b.host, !detach) && ended
 	if !ended && (detach || len(b.streams) > 0) {
 		b.comm.parts.Host.Detach()
 	}

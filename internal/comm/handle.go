@@ -20,11 +20,11 @@ type pending struct {
 	mark gpu.Mark
 }
 
-// submit starts a call on the host, and reports whether it has ended already.
-func (h *Handle) submit(ctx context.Context, c *Comm, checked *call.Call) (ended bool) {
-	task, ended := c.parts.Host.Submit(ctx, checked)
-	h.pending = append(h.pending, pending{comm: c, task: task})
-	return ended
+// submitAll starts the calls of a group on the host, and reports whether all have ended already.
+func (h *Handle) submitAll(ctx context.Context, c *Comm, calls []call.Call, waits bool) (ended bool) {
+	return len(calls) == 0 || c.parts.Host.SubmitAll(ctx, calls, waits, func(task *host.Task) {
+		h.pending = append(h.pending, pending{comm: c, task: task})
+	})
 }
 
 // start starts a lone call on the host, which advances without a waiter.

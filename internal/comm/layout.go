@@ -69,8 +69,7 @@ func (l layout) sizes() map[int]int {
 // geometry has longer slots where there is a network, because a slice has one length on all links.
 func (l layout) geometry(ranks int) shm.Geometry {
 	if ranks == len(l.domains) {
-		geometry := shm.NewGeometry(ranks, host.Channels, shm.CachedSlotBytes, l.budget)
-		return geometry.Deepened(l.budget)
+		return shm.NewOneHostGeometry(ranks, host.Channels, l.budget)
 	}
 	return shm.NewGeometry(ranks, host.Channels, usualFrameBytes, l.budget)
 }

@@ -16,6 +16,9 @@ type Message struct {
 	Protocol  plan.Protocol
 	// OneWay says that the sender may wait for no answer, and so gains from a deeper queue.
 	OneWay bool
+	// Mutual says that the peer is likely to send as much in return, so that the two gain from sharing slots. It matters
+	// only to the sender.
+	Mutual bool
 }
 
 // Link is a pair of first-in, first-out queues to and from one peer, each of at least plan.Depth

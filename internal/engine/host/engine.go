@@ -51,6 +51,8 @@ type Engine struct {
 
 	// direct holds the links of the fused paths by rank, with nil for this one. Without it there are none.
 	direct []*shm.Link
+	// multicast is nil where there are no such queues.
+	multicast *shm.Multicast
 
 	mu          sync.Mutex
 	short       shortRun
@@ -74,6 +76,7 @@ type Engine struct {
 	wary bool
 
 	calls     [2]uint64 // collectives, transfers
+	past      uint64    // see seal
 	recorders [2]health.FlightRecorder
 	meter     meter
 	history   *health.History // nil for a lone rank
@@ -97,6 +100,7 @@ func New(options Options) *Engine {
 			}
 		}
 		e.short.init(e)
+		e.multicast = e.short.transport.Multicast()
 	}
 	return e
 }
@@ -104,6 +108,10 @@ func New(options Options) *Engine {
 // Run makes a call and waits for it. Given a request, it may remember the call for Repeat.
 func (e *Engine) Run(ctx context.Context, c *call.Call, r Request) error {
 	e.mu.Lock()
+	if e.transferBriefly(c, true) {
+		e.release(nil)
+		return nil
+	}
 	if !e.isShort(c) {
 		return e.await(ctx, e.submit(ctx, c))
 	}
@@ -118,7 +126,7 @@ func (e *Engine) Run(ctx context.Context, c *call.Call, r Request) error {
 	return nil
 }
 
-// Start is Submit and Detach for a lone call. A short one gets a few microseconds to end at once, which is less than
+// Start is SubmitAll and Detach for a lone call. A short one gets a few microseconds to end at once, which is less than
 // waking a goroutine takes, and then has no task.
 func (e *Engine) Start(ctx context.Context, c *call.Call) (t *Task) {
 	e.mu.Lock()
@@ -132,15 +140,6 @@ func (e *Engine) Start(ctx context.Context, c *call.Call) (t *Task) {
 		e.Detach()
 	}
 	return t
-}
-
-// Submit queues a call. It advances whenever any goroutine waits on this engine, and by itself after
-// Detach. Every task must be passed to Wait once.
-func (e *Engine) Submit(ctx context.Context, c *call.Call) (t *Task, ended bool) {
-	e.mu.Lock()
-	t = e.submit(ctx, c)
-	ended = t.done
-	return e.release(t), ended
 }
 
 // release gives up the lock after a task has been queued.
@@ -190,6 +189,7 @@ func (e *Engine) Done(t *Task) bool {
 func (e *Engine) OpenWindow(window *call.Window) (index int) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	clear(e.short.known[:]) // the windows decide which form some calls take
 	return e.windows.Add(window)
 }
 
@@ -197,6 +197,7 @@ func (e *Engine) OpenWindow(window *call.Window) (index int) {
 func (e *Engine) CloseWindow(index int) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	clear(e.short.known[:])
 	e.windows.Remove(index)
 }
 

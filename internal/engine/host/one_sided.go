@@ -113,7 +113,7 @@ func (e *Engine) runBriefly(c *call.OneSided) (ended bool) {
 		}
 		e.finishPut(peer, c)
 	}
-	e.recordBrief(c)
+	e.recordBrief(&c.Shape)
 	return true
 }
 

@@ -7,6 +7,7 @@ import (
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/reduce"
 	"github.com/shoal/shoal/internal/transport"
+	"github.com/shoal/shoal/internal/transport/shm"
 )
 
 // ScratchSliceBytes bounds the slices of plans that use scratch, and so the scratch.
@@ -23,7 +24,9 @@ type planRun struct {
 	chunkBytes int
 	sliceBytes int
 	sliceCount int
-	cursors    [Workers]cursor
+	// mutual says that both ends of each link send, so that messages may travel in spare slots.
+	mutual  bool
+	cursors [Workers]cursor
 }
 
 type cursor struct{ channel, pass, move int }
@@ -39,6 +42,8 @@ func (r *planRun) start(t *Task) runner {
 	r.program = e.compile(t.Route)
 	t.kernel = reduce.KernelFor(t.Type, t.Op)
 	r.partBytes = t.PartBytes()
+	r.mutual = e.direct != nil && t.Protocol == plan.Simple && t.Form == 0 && t.Epilogue == 0 &&
+		(t.Algorithm == plan.DDAFlat && !t.Collective.Rooted() || t.Algorithm == plan.DDATree && t.Collective == plan.Reduce)
 	if t.Layout != nil {
 		r.partBytes = t.Layout.Longest() * t.Type.Size()
 	}
@@ -131,7 +136,7 @@ func (r *planRun) try(t *Task, worker int, m *move, slice int) bool {
 	if bytes == 0 && slice > 0 {
 		return true
 	}
-	t.message = transport.Message{Signature: t.signature + uint64(partBytes), Protocol: t.Protocol, OneWay: t.Collective.Rooted()}
+	t.message = transport.Message{Signature: t.signature + uint64(partBytes), Protocol: t.Protocol, OneWay: t.Collective.Rooted(), Mutual: r.mutual}
 	mover := &t.engine.mover
 	mover.sources, mover.targets = mover.sources[:0], mover.targets[:0]
 	for i := range m.from {
@@ -224,7 +229,17 @@ func (v *mover) scaleInputs(t *Task, m *move, bytes int) {
 }
 
 func (v *mover) reduce(t *Task, m *move, bytes int) {
-	t.kernel.Run(v.targets[:m.written], v.sources, bytes, m.divisor(t))
+	targets := v.targets[:m.written]
+	if t.plan.mutual {
+		for i := range m.from {
+			if link, ok := m.from[i].link.(*shm.Link); ok {
+				fetch(link, v.sources[i], bytes)
+				v.targets = claim(link, v.sources[i], bytes, v.targets)
+			}
+		}
+		targets = v.targets
+	}
+	t.kernel.Run(targets, v.sources, bytes, m.divisor(t))
 	for i := range m.to {
 		if o := &m.to[i]; o.link != nil {
 			t.forward(o, v.targets[min(i, m.written-1)], v.targets[i], bytes)
@@ -238,7 +253,7 @@ func (v *mover) copy(t *Task, m *move, bytes int) {
 		if o := &m.to[i]; o.link != nil {
 			t.forward(o, data, v.targets[i], bytes)
 		} else if v.targets[i] != data {
-			t.deliver(v.targets[i], data, bytes)
+			t.deliverFrom(m.from[0].link, v.targets[i], data, bytes)
 		}
 	}
 }

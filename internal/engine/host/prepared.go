@@ -41,8 +41,12 @@ type prepared struct {
 	kernel  *reduce.Kernel // nil unless this rank reduces
 	divisor int
 	// keepsOwn says that this rank's part is copied from its source to its destination.
-	keepsOwn, oneWay, preparesSend bool
-	route                          *call.Route
+	keepsOwn, oneWay bool
+	// mutual says that the messages travel in spare slots.
+	mutual bool
+	route  *call.Route
+	// multicast has steps if the call takes that form.
+	multicast multicastCall
 }
 
 func (e *Engine) prepare(p *prepared, c *call.Call, r Request) {
@@ -62,8 +66,10 @@ func (e *Engine) prepare(p *prepared, c *call.Call, r Request) {
 		p.kernel = reduce.KernelFor(c.Type, c.Op)
 	}
 	p.keepsOwn = !c.Collective.Reduces() && c.Src.Bytes > 0 && c.Dst.Bytes > 0
-	// After other one-way messages, the peer may still be reading the next slot.
-	p.preparesSend = p.slots.Backlog() || !p.oneWay && !p.slots.Inline()
+	p.mutual = !p.oneWay && !p.slots.Inline()
+	if p.multicast.steps = 0; e.canMulticast(c) {
+		p.multicast, p.partners = e.describeMulticast(c), e.short.peers // any peer may be waiting for a slot
+	}
 }
 
 func strideOf(buffer *call.Region, partBytes int) int {

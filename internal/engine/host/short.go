@@ -23,7 +23,7 @@ type shortRun struct {
 	sameCPUFirst []shortPeer
 	transport    *shm.Transport
 	sources      []unsafe.Pointer // by rank
-	target       [1]unsafe.Pointer
+	targets      []unsafe.Pointer // empty between calls
 	reading      lastReading
 	// known holds calls by their requests, and once is for a call that has none.
 	known [1 << preparedBits]prepared
@@ -62,8 +62,14 @@ func (s *shortRun) init(e *Engine) {
 }
 
 func (e *Engine) isShort(c *call.Call) bool {
+	if e.direct == nil || len(e.active) > 0 || e.Monitor.Err() != nil {
+		return false
+	}
+	if c.Algorithm == plan.DDATree {
+		return e.canMulticast(c)
+	}
 	return c.Algorithm == plan.DDAFlat && !c.IsTransfer() && c.Protocol == plan.Simple && c.Form == 0 && c.Epilogue == 0 &&
-		c.PartBytes() <= e.SliceBytes[plan.Simple] && e.direct != nil && len(e.active) == 0 && e.Monitor.Err() == nil
+		c.PartBytes() <= e.SliceBytes[plan.Simple]
 }
 
 // Repeat makes a short call that Run has seen before under the same request, and reports whether it could.
@@ -82,6 +88,9 @@ func (e *Engine) Repeat(ctx context.Context, r Request, dst, src unsafe.Pointer)
 
 // runShort is entered with the lock and releases it. It returns a task if the call has not ended.
 func (e *Engine) runShort(ctx context.Context, p *prepared, dst, src unsafe.Pointer) *Task {
+	if p.multicast.steps > 0 {
+		return e.multicastShort(ctx, p, dst, src)
+	}
 	s, bytes := &e.short, p.bytes
 	for i := range p.to {
 		if link := p.to[i].link; !link.HasRoom(p.slots) && !e.awaitRoom(p, link) {
@@ -89,43 +98,70 @@ func (e *Engine) runShort(ctx context.Context, p *prepared, dst, src unsafe.Poin
 			return e.release(e.submit(ctx, &c))
 		}
 	}
-	var signature uint64
-	if e.calls[0]++; health.Checked {
-		signature = p.hash + e.calls[0]*call.NumberStride
-	}
+	own := e.numberShort(p)
+	signature := e.seal(own)
 	for i := range p.to {
 		peer := &p.to[i]
+		if p.mutual {
+			peer.link.UseSpare()
+		}
 		reduce.Copy(peer.link.Outgoing(p.slots), unsafe.Add(src, peer.rank*p.srcStride), bytes)
 		peer.link.Post(signature + uint64(bytes))
 		e.traffic[peer.rank] += uint64(bytes)
 	}
 
 	// This much is done while the messages are on their way.
-	own := unsafe.Add(src, e.Rank*p.srcStride)
-	if kept := unsafe.Add(dst, e.Rank*p.dstStride); p.keepsOwn && kept != own {
-		reduce.Copy(kept, own, bytes)
+	kept := unsafe.Add(src, e.Rank*p.srcStride)
+	if to := unsafe.Add(dst, e.Rank*p.dstStride); p.keepsOwn && to != kept {
+		reduce.Copy(to, kept, bytes)
 	}
-	for i := 0; p.preparesSend && i < len(p.to); i++ {
-		p.to[i].link.PrepareSend(p.slots, bytes)
+	e.recordShort(p.shape, bytes, own)
+	for i := range p.to {
+		if link := p.to[i].link; p.slots.Backlog() {
+			link.PrepareSend(p.slots, bytes)
+		} else if !p.oneWay {
+			link.PrepareHeader()
+		}
 	}
-	e.recordShort(p.shape, bytes, signature)
 
 	if len(p.from) > 0 && !e.awaitMessages(p, signature+uint64(bytes)) {
 		return e.carryOn(ctx, p, dst, src, signature)
 	}
 	if p.kernel != nil {
-		s.sources[e.Rank], s.target[0] = own, dst
-		p.kernel.Run(s.target[:], s.sources, bytes, p.divisor)
-		s.sources[e.Rank], s.target[0] = nil, nil
+		for i := 0; p.mutual && i < len(p.from); i++ {
+			s.targets = claim(p.from[i].link, s.sources[p.from[i].rank], bytes, s.targets)
+		}
+		s.reduce(e.Rank, p.kernel, dst, kept, bytes, p.divisor)
 	}
 	for i := range p.from {
 		peer := &p.from[i]
 		if p.kernel == nil {
-			reduce.Copy(unsafe.Add(dst, peer.rank*p.dstStride), s.sources[peer.rank], bytes)
+			copyOut(peer.link, unsafe.Add(dst, peer.rank*p.dstStride), s.sources[peer.rank], bytes)
 		}
 		peer.link.Drop()
 	}
-	s.wake(p)
+	return e.endShort(p)
+}
+
+// numberShort counts a collective and returns its signature.
+func (e *Engine) numberShort(p *prepared) uint64 {
+	if e.calls[0]++; health.Checked {
+		return p.hash + e.calls[0]*call.NumberStride
+	}
+	return 0
+}
+
+// reduce combines the peers' sources with this rank's own, into dst and any targets. It keeps none of the buffers alive.
+func (s *shortRun) reduce(rank int, kernel *reduce.Kernel, dst, own unsafe.Pointer, bytes, divisor int) {
+	s.sources[rank], s.targets = own, append(s.targets, dst)
+	kernel.Run(s.targets, s.sources, bytes, divisor)
+	s.sources[rank], s.targets[len(s.targets)-1] = nil, nil
+	s.targets = s.targets[:0]
+}
+
+// endShort releases the lock.
+func (e *Engine) endShort(p *prepared) *Task {
+	e.short.wake(p)
 	e.wakeWaiters()
 	e.mu.Unlock()
 	return nil
@@ -164,11 +200,12 @@ func (e *Engine) awaitRoom(p *prepared, link *shm.Link) bool {
 // awaitMessages reports whether every peer's message came soon, and was the expected one.
 func (e *Engine) awaitMessages(p *prepared, signature uint64) bool {
 	yields := 0
+	fetchHeaders(p.from[1:])
 	for i := range p.from {
 		peer := &p.from[i]
 		link, spins := peer.link, peer.spins
 		if link.Arrived() {
-			if p.slots.Backlog() {
+			if p.oneWay {
 				link.PrepareReceive(p.slots, p.bytes)
 			}
 		} else if e.Oversubscribed && p.oneWay {
@@ -178,16 +215,25 @@ func (e *Engine) awaitMessages(p *prepared, signature uint64) bool {
 			if spins <= 0 && !e.giveWay(p, &yields) {
 				return false
 			}
+			fetchHeaders(p.from[i+1:])
+			spins -= len(p.from) - i - 1
 		}
 		if got := link.Open(); health.Checked && got != signature {
 			return false // the task will meet it again
 		}
 		data := link.Incoming(p.slots)
 		if e.short.sources[peer.rank] = data; !p.slots.Inline() {
-			memory.Prefetch(data, min(p.bytes, eagerBytes))
+			fetch(link, data, p.bytes)
 		}
 	}
 	return true
+}
+
+// fetchHeaders polls the peers that come later, so that the cache misses of their headers overlap with the first one's.
+func fetchHeaders(peers []shortPeer) {
+	for i := range peers {
+		peers[i].link.Arrived()
+	}
 }
 
 // giveWay lets another rank's process run, unless it is time to carry on as a task.

@@ -10,6 +10,7 @@ import (
 	"unsafe"
 
 	"github.com/shoal/shoal/internal/call"
+	"github.com/shoal/shoal/internal/memory"
 	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/reduce"
 )
@@ -103,6 +104,11 @@ func (r *exchangeRun) answer(t *Task) {
 		}
 		v.sources, v.targets = append(v.sources, offer), append(v.targets, offer)
 	}
+	if own.bytes < 2*eagerBytes { // too short for the reduction's own prefetching to overlap the peers' lines
+		for _, offer := range v.targets {
+			memory.PrefetchForWrite(offer, own.bytes)
+		}
+	}
 	if t.Collective == plan.AllReduce {
 		r.answerWithSum(t, own.bytes)
 	} else {
@@ -188,13 +194,12 @@ func (r *exchangeRun) collectFrom(t *Task, rank int, p *exchangePeer) {
 
 // trade empties a slot into the caller's destination, and fills it from the source.
 func (t *Task) trade(dst span, slot unsafe.Pointer, src span) {
-	if t.streams() {
-		reduce.CopyStreaming(dst.start, slot, dst.bytes)
-		reduce.Copy(slot, src.start, src.bytes)
-		return
-	}
 	both := min(dst.bytes, src.bytes)
-	reduce.Trade(dst.start, slot, src.start, both)
+	if t.streams() {
+		reduce.TradeStreaming(dst.start, slot, src.start, both)
+	} else {
+		reduce.Trade(dst.start, slot, src.start, both)
+	}
 	if dst.bytes > both {
 		reduce.Take(unsafe.Add(dst.start, both), unsafe.Add(slot, both), dst.bytes-both)
 	} else if src.bytes > both {

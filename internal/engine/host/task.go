@@ -34,6 +34,7 @@ type Task struct {
 	runner     runner
 	plan       planRun
 	exchange   exchangeRun
+	multicast  multicastRun
 	transfer   transferRun
 	compressed compressedRun
 	tagged     taggedRun
@@ -67,7 +68,22 @@ func (e *Engine) number(track int, c *call.Call) uint64 {
 	if e.meter.count(c.Pack(), c.PartBytes()); e.history != nil && track == 0 {
 		e.history.Record(e.calls[track], c.Pack())
 	}
-	return e.recorders[track].Record(e.calls[track], c.Pack())
+	signature := e.recorders[track].Record(e.calls[track], c.Pack())
+	if track == 0 {
+		return e.seal(signature)
+	}
+	return signature
+}
+
+// seal returns what the messages of the latest collective carry, given its signature.
+//
+// Ranks that both take themselves for a root wait for nobody, and leave messages unread. On links alone, the next call
+// meets those. With multicast queues too it may look elsewhere, so there a hash of the earlier calls is added.
+func (e *Engine) seal(signature uint64) uint64 {
+	if signature += e.past; e.multicast != nil {
+		e.past = signature * call.NumberStride
+	}
+	return signature
 }
 
 func trackOf(c *call.Call) int {
@@ -113,6 +129,8 @@ func (e *Engine) enqueue(ctx context.Context, c *call.Call, signature uint64) *T
 		q, t.runner = e.transferQueue(c.Collective, int(c.Root)), t.transfer.start(t)
 	case c.Compressed() && !c.CompressedBetweenHosts():
 		t.runner = t.compressed.start(t)
+	case e.canMulticast(c):
+		t.runner = t.multicast.start(t)
 	case e.canExchange(c):
 		t.runner = t.exchange.start(t)
 	default:
@@ -181,7 +199,7 @@ func (t *Task) announceEnd() {
 
 // recycle drops the task's references, so that it keeps no caller's buffer alive.
 func (e *Engine) recycle(t *Task) {
-	t.epilogue.sums = nil
+	t.epilogue.sums, t.multicast.dst, t.multicast.src = nil, nil, nil
 	t.ctx, t.Src.Host, t.Dst.Host, t.Source, t.Operands = nil, nil, nil, nil, call.Operands{}
 	t.next, e.spare = e.spare, t
 }
@@ -249,7 +267,11 @@ func (t *Task) appendWaits(waits []health.Wait) []health.Wait {
 		_, wait.HasDeadline = t.ctx.Deadline()
 		wait.Track = t.engine.tracks()[trackOf(&t.Call)]
 		if o.rejected != nil {
-			wait.Got, wait.Want = o.rejected.Got, o.rejected.Want
+			var past uint64 // the monitor knows only the call's own signature
+			if trackOf(&t.Call) == 0 {
+				past = t.signature - wait.Shape.Signature(t.number)
+			}
+			wait.Got, wait.Want = o.rejected.Got-past, o.rejected.Want-past
 		}
 		waits = append(waits, wait)
 	}
@@ -262,11 +284,16 @@ const streamingBytes = 16 << 20
 func (t *Task) streams() bool { return t.Dst.Bytes >= streamingBytes && reduce.StreamingPays() }
 
 // deliver copies into the caller's destination, or into scratch.
-func (t *Task) deliver(dst, src unsafe.Pointer, bytes int) {
-	if t.streams() {
-		reduce.CopyStreaming(dst, src, bytes)
-	} else {
-		reduce.Copy(dst, src, bytes)
+func (t *Task) deliver(dst, src unsafe.Pointer, bytes int) { deliver(dst, 0, src, bytes, t.streams()) }
+
+// deliver copies to an offset in a buffer. An empty range may lie past the end, where Go allows no pointer.
+func deliver(dst unsafe.Pointer, offset int, src unsafe.Pointer, bytes int, streams bool) {
+	switch {
+	case bytes == 0:
+	case streams:
+		reduce.CopyStreaming(unsafe.Add(dst, offset), src, bytes)
+	default:
+		reduce.Copy(unsafe.Add(dst, offset), src, bytes)
 	}
 }
 

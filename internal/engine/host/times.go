@@ -41,8 +41,8 @@ func (e *Engine) noteShort(track int, shape call.Packed, bytes int, signature ui
 	}
 }
 
-// recordBrief counts and notes a one-sided call that has needed no task.
-func (e *Engine) recordBrief(c *call.OneSided) {
+// recordBrief counts and notes a send, a receive or a one-sided call that has needed no task.
+func (e *Engine) recordBrief(c *call.Shape) {
 	if e.calls[1]++; health.Checked {
 		shape := c.Pack()
 		e.noteShort(1, shape, c.PartBytes(), shape.Signature(e.calls[1]))

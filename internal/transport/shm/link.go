@@ -15,12 +15,14 @@ import (
 type Link struct {
 	transport *Transport
 	peer      *neighbour
+	doorbell  *doorbell // the peer's
 	out, in   queue
 
 	sent     uint64
 	credited uint64 // how many of those the peer is known to have released
 	released uint64
 
+	spares  spares
 	flagged flaggedState
 }
 
@@ -32,6 +34,9 @@ func (l *Link) Reserve(m *transport.Message) unsafe.Pointer {
 	}
 	if m.Protocol != plan.Simple {
 		return l.staging(&l.flagged.outgoing)
+	}
+	if m.Mutual && !slots.inline {
+		l.UseSpare()
 	}
 	return l.Outgoing(slots)
 }

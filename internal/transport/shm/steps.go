@@ -24,35 +24,57 @@ type Slots struct {
 	offset, stride, mask uint64
 	// window is how many may be in flight when one more is sent.
 	window int
-	// inline says that a message shares its header's cache line, and backlog that it is a small one-way message.
+	// inline says that a message shares its header's cache line, and backlog that it is a short one-way message.
 	inline, backlog bool
+}
+
+// The sets of slots in a queue. One-way messages that fit take the small or the medium ones, of which there are more.
+const (
+	ordinarySlots = iota
+	smallSlots
+	mediumSlots
+	slotSets
+)
+
+// places holds the Slots of simple messages, by set.
+type places struct {
+	inline, apart           [slotSets]Slots
+	smallBytes, mediumBytes int
 }
 
 // SlotsFor returns the place of messages like m.
 func (l *Link) SlotsFor(m *transport.Message) *Slots {
-	t := l.transport
-	backlog := 0
-	if m.OneWay && m.Bytes <= t.smallBytes && m.Protocol == plan.Simple {
-		backlog = 1
-	}
-	if m.Bytes <= inlineBytes {
-		return &t.inline[backlog]
-	}
-	return &t.apart[backlog]
+	return l.transport.find(m.Bytes, m.OneWay && m.Protocol == plan.Simple)
 }
 
-func (t *Transport) placeSlots() {
-	g, headers := &t.geometry, uint64(unsafe.Sizeof(control{}))
-	t.smallBytes = g.smallSlotBytes()
-	small, simple, _, _ := g.slotOffsets()
-	t.apart = [2]Slots{
-		{offset: uint64(simple), stride: uint64(g.slotBytes), mask: plan.Depth - 1, window: plan.Depth - 1},
-		{offset: uint64(small), stride: uint64(t.smallBytes), mask: uint64(g.backlog - 1), window: g.backlog - 1, backlog: true},
+func (p *places) find(bytes int, oneWay bool) *Slots {
+	set := ordinarySlots
+	if oneWay && bytes <= p.smallBytes {
+		set = smallSlots
+	} else if oneWay && bytes <= p.mediumBytes {
+		set = mediumSlots
 	}
-	for i, s := range t.apart {
-		s.offset, s.stride = headers+uint64(unsafe.Offsetof(header{}.inline)), uint64(unsafe.Sizeof(header{}))
+	if bytes <= inlineBytes {
+		return &p.inline[set]
+	}
+	return &p.apart[set]
+}
+
+func (p *places) place(g *Geometry) {
+	slots := func(offset, bytes, count int) Slots {
+		return Slots{offset: uint64(offset), stride: uint64(bytes), mask: uint64(count - 1), window: count - 1, backlog: count > plan.Depth}
+	}
+	p.smallBytes, p.mediumBytes = g.smallBytes, g.mediumBytes
+	medium, small, simple, _, _ := g.slotOffsets()
+	p.apart = [...]Slots{
+		ordinarySlots: slots(simple, g.slotBytes, plan.Depth),
+		smallSlots:    slots(small, g.smallBytes, g.backlog),
+		mediumSlots:   slots(medium, g.mediumBytes, mediumBacklog),
+	}
+	for set, s := range p.apart {
+		s.offset, s.stride = uint64(unsafe.Sizeof(control{})+unsafe.Offsetof(header{}.inline)), uint64(unsafe.Sizeof(header{}))
 		s.mask, s.inline = uint64(g.backlog-1), true
-		t.inline[i] = s
+		p.inline[set] = s
 	}
 }
 
@@ -64,7 +86,12 @@ func (s *Slots) at(q *queue, sequence uint64) unsafe.Pointer {
 func (l *Link) HasRoom(s *Slots) bool { return l.InFlightAtMost(s.window) }
 
 // Outgoing returns the next slot to fill.
-func (l *Link) Outgoing(s *Slots) unsafe.Pointer { return s.at(&l.out, l.sent) }
+func (l *Link) Outgoing(s *Slots) unsafe.Pointer {
+	if spare := l.spares.outgoing; spare != 0 {
+		return l.spares.slots[spare]
+	}
+	return s.at(&l.out, l.sent)
+}
 
 // Post sends the slot that has been filled.
 func (l *Link) Post(signature uint64) {
@@ -74,7 +101,7 @@ func (l *Link) Post(signature uint64) {
 
 func (l *Link) announce(signature uint64) {
 	h := l.out.header(l.sent)
-	h.signature, h.released = signature, l.released
+	h.signature, h.released, h.spare, l.spares.outgoing = signature, l.released, uint64(l.spares.outgoing), 0
 	memory.StoreRelease(&h.sequence, stamp(l.sent))
 }
 
@@ -89,48 +116,62 @@ func (l *Link) Open() uint64 {
 	if int64(h.released-l.credited) > 0 {
 		l.credited = h.released
 	}
+	l.spares.incoming = uint8(h.spare)
 	return h.signature
 }
 
 // Incoming returns the data of the message that has arrived.
-func (l *Link) Incoming(s *Slots) unsafe.Pointer { return s.at(&l.in, l.released) }
+func (l *Link) Incoming(s *Slots) unsafe.Pointer {
+	if spare := l.spares.incoming; spare != 0 {
+		return l.spares.slots[spare]
+	}
+	return s.at(&l.in, l.released)
+}
 
 // Drop gives that message's slot back.
 func (l *Link) Drop() {
+	if spare := l.spares.incoming; spare != 0 {
+		l.spares.keep(spare)
+	}
 	l.released++
 	memory.StoreRelease(&l.in.released, l.released)
 }
 
 // Wake ends the peer's sleep.
 func (l *Link) Wake() {
-	if l.peer.doorbell.armed.Load() != 0 {
+	if l.doorbell.armed.Load() != 0 {
 		l.transport.ring(l.peer)
 	}
 }
 
-// PrepareSend starts taking lines from the peer's cache, so that later messages can be written without
-// waiting for them. The peer must be done with the next slot, unless it is one of a backlog.
-func (l *Link) PrepareSend(s *Slots, bytes int) {
-	next := l.sent
+// PrepareSend starts taking the lines of a later message of a backlog from the peer's cache, so that it can be written
+// without waiting for them.
+func (l *Link) PrepareSend(s *Slots, bytes int) { s.prepareWrite(&l.out, l.sent, l.credited, bytes) }
+
+func (s *Slots) prepareWrite(q *queue, next, credited uint64, bytes int) {
 	if s.backlog {
-		if next += lookAhead; next-l.credited > uint64(s.window) {
-			return
-		}
-		memory.PrefetchForWrite(unsafe.Pointer(l.out.header(next)), 1)
+		next += lookAhead
 	}
-	if !s.inline {
-		memory.PrefetchForWrite(s.at(&l.out, next), min(bytes, preparedBytes))
+	if next-credited > uint64(s.window) {
+		return
+	}
+	if memory.PrefetchForWrite(unsafe.Pointer(q.header(next)), 1); !s.inline {
+		memory.PrefetchForWrite(s.at(q, next), min(bytes, preparedBytes))
 	}
 }
 
-// PrepareReceive is for a receiver that is behind its sender. It starts fetching a later message of a backlog.
-func (l *Link) PrepareReceive(s *Slots, bytes int) {
-	next := l.released + 1
-	memory.Prefetch(unsafe.Pointer(l.in.header(next+lookAhead)), 1)
-	if !s.inline && atomic.LoadUint64(&l.in.header(next).sequence) == stamp(next) {
-		memory.Prefetch(s.at(&l.in, next), bytes)
+// PrepareReceive is for a receiver that is behind its sender. It starts fetching a later message.
+func (l *Link) PrepareReceive(s *Slots, bytes int) { s.prepareRead(&l.in, l.released+1, bytes) }
+
+func (s *Slots) prepareRead(q *queue, next uint64, bytes int) {
+	memory.Prefetch(unsafe.Pointer(q.header(next+lookAhead)), 1)
+	if !s.inline && atomic.LoadUint64(&q.header(next).sequence) == stamp(next) {
+		memory.Prefetch(s.at(q, next), min(bytes, preparedBytes))
 	}
 }
+
+// PrepareHeader starts taking the next message's header from the peer's cache.
+func (l *Link) PrepareHeader() { memory.PrefetchForWrite(unsafe.Pointer(l.out.header(l.sent)), 1) }
 
 // Backlog reports whether a sender may be many messages ahead.
 func (s *Slots) Backlog() bool { return s.backlog }

@@ -11,9 +11,8 @@ import (
 // Transport is one rank's view of its host's segment. Ranks are numbered within the host.
 type Transport struct {
 	geometry Geometry
-	// The places of simple messages, ordinary and in a backlog, which holds those of up to smallBytes.
-	inline, apart [2]Slots
-	smallBytes    int
+	places
+	multicast *Multicast
 
 	links    []Link
 	doorbell *doorbell
@@ -37,7 +36,7 @@ func New(geometry Geometry, segment []byte, rank int) *Transport {
 		doorbell: geometry.doorbell(segment, rank),
 		stale:    make([]*neighbour, 0, geometry.Ranks),
 	}
-	t.placeSlots()
+	t.place(&geometry)
 	first := call.FirstCount
 	for peer := range geometry.Ranks {
 		if peer == rank {
@@ -48,12 +47,18 @@ func New(geometry Geometry, segment []byte, rank int) *Transport {
 			t.links[peer*geometry.Channels+channel] = Link{
 				transport: t,
 				peer:      to,
+				doorbell:  to.doorbell,
 				out:       geometry.queue(segment, rank, peer, channel),
 				in:        geometry.queue(segment, peer, rank, channel),
 				sent:      first, credited: first, released: first,
 				flagged: flaggedState{llSent: uint32(first), llReleased: uint32(first)},
 			}
+			l := &t.links[peer*geometry.Channels+channel]
+			l.spares.place(&geometry, &l.out, &l.in, rank < peer)
 		}
+	}
+	if geometry.multicast {
+		t.multicast = newMulticast(t, segment, rank)
 	}
 	return t
 }

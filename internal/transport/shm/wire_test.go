@@ -13,8 +13,7 @@ import (
 )
 
 func linkedPair(t *testing.T) (sender, receiver *Link) {
-	geometry := NewGeometry(2, 1, CachedSlotBytes, 1<<20)
-	geometry = geometry.Deepened(1 << 20)
+	geometry := NewOneHostGeometry(2, 1, 1<<20)
 	segment, err := memory.MapPrivate(geometry.Bytes())
 	if err != nil {
 		t.Fatal(err)
