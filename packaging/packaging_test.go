@@ -72,6 +72,7 @@ func checkArchive(t *testing.T, dir string) {
 		{origin + `origin $T/client`, "moved/lib/shoal-kernels/sm_90-v12"},
 		{`export SHOAL_NVRTC=$T/libnvrtc.so.12 SHOAL_CACHE_DIR= ROCM_PATH=; $T/moved/bin/shoal compile -t sm_80,sm_90 | grep -o '^sm_.*compiled' &&
 			ls $T/moved/lib/shoal-kernels`, "sm_80: compiled\nsm_90: already compiled\nsm_80-v12\nsm_90-v12"},
+		{`SHOAL_NVRTC=/nowhere $T/moved/bin/shoal compile -t sm_90 -o $T/copied >&2 && ls $T/copied`, "sm_90-v12"},
 		{`for file in $T/moved/lib/shoal-kernels/sm_90-v12/*; do echo >>$file; done
 			LD_LIBRARY_PATH=$T/driver SHOAL_NVRTC=/nowhere SHOAL_CACHE_DIR=$T/empty $T/client | grep -c 'damaged.*SHOAL_NVRTC'`, "1"},
 

@@ -47,8 +47,8 @@ func (t Toolchain) provide(modules []driver.Module, options driver.Options, refu
 		})
 	}
 	entries, err := codecache.Each(modules, func(module driver.Module) (codecache.Entry, error) {
-		if entry, found := t.stored(module, cache); found {
-			return entry, nil
+		if code, found := t.stored(module, cache); found {
+			return code.Entry, nil
 		}
 		entry, err := get(module, cache.Try)
 		if errors.Is(err, codecache.ErrBusy) {
@@ -80,16 +80,23 @@ func (t Toolchain) cache(options driver.Options, refused []codecache.Digest) cod
 	}
 }
 
+// storedCode is an entry, with the cache and the key under which it was found.
+type storedCode struct {
+	codecache.Entry
+	cache codecache.Cache
+	key   codecache.Key
+}
+
 // stored finds a module's code for the target, or else for its family.
-func (t Toolchain) stored(module driver.Module, cache codecache.Cache) (codecache.Entry, bool) {
+func (t Toolchain) stored(module driver.Module, cache codecache.Cache) (storedCode, bool) {
 	for _, cache.Target = range []string{t.Target, t.Family} {
 		if source, err := codecache.Read(module, t.Flags(cache.Target)...); err == nil {
 			if entry, found := cache.Find(source.Key()); found {
-				return entry, true
+				return storedCode{entry, cache, source.Key()}, true
 			}
 		}
 	}
-	return codecache.Entry{}, false
+	return storedCode{}, false
 }
 
 // Precompile puts the code of the modules in options.CacheDir, and says what it did. What another generation of the
@@ -98,12 +105,7 @@ func (t Toolchain) Precompile(modules []driver.Module, options driver.Options) (
 	cache := t.cache(options, nil)
 	compiler, err := t.Find(options.Compiler)
 	if err != nil {
-		for _, module := range modules {
-			if _, found := t.stored(module, cache); !found {
-				return "", err
-			}
-		}
-		return "already compiled", nil
+		return t.copyStored(modules, cache, err)
 	}
 	var compiled atomic.Int32
 	_, err = codecache.Each(modules, func(module driver.Module) (none struct{}, err error) {
@@ -122,4 +124,18 @@ func (t Toolchain) Precompile(modules []driver.Module, options driver.Options) (
 		return "already compiled", err
 	}
 	return fmt.Sprintf("compiled %d modules with %s", compiled.Load(), compiler.Name), err
+}
+
+// copyStored is Precompile on a machine without a compiler, where other folders may have the code.
+func (t Toolchain) copyStored(modules []driver.Module, cache codecache.Cache, noCompiler error) (summary string, err error) {
+	for _, module := range modules {
+		code, found := t.stored(module, cache)
+		if !found {
+			return "", noCompiler
+		}
+		if !code.cache.Has(code.key, code.Generation) {
+			err = errors.Join(err, code.cache.Put(code.key, code.Entry))
+		}
+	}
+	return "already compiled", err
 }
