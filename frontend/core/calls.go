@@ -43,21 +43,24 @@ var types = [...]reduce.Type{
 	C.SHOAL_BOOL: reduce.Uint8,
 }
 
-// translation turns one C call into a request. It checks only what a request cannot express, such as a null pointer.
+// translation turns C calls into requests, until one fails. It checks only what a request cannot express, such
+// as a null pointer.
 type translation struct {
 	*communicator
 	call     *C.shoal_call
 	onDevice bool
 	err      error // the first bad argument
+	// memories lasts from one call of a group to the next.
+	memories locator
 }
 
 // issue makes the call, or adds it to a group. Given a handle instead, it starts a call that is not one-sided.
-func issue(ctx context.Context, call *C.shoal_call, group *comm.Group, handle *comm.Handle) error {
+func (t *translation) issue(ctx context.Context, call *C.shoal_call, group *comm.Group, handle *comm.Handle) error {
 	c, err := communicators.get(uint64(call.comm))
 	if err != nil {
 		return err
 	}
-	t := translation{communicator: c, call: call}
+	t.communicator, t.call = c, call
 	if isOneSided(call) {
 		return t.issueOneSided(ctx, group)
 	}
@@ -159,10 +162,10 @@ func (t *translation) locate(dstCount, srcCount int) {
 	}
 	dst, src := driver.Pinned, driver.Pinned // which suits either engine
 	if dstCount > 0 {
-		dst = memoryAt(t.gpus, t.call.dst)
+		dst = t.memories.memoryAt(t.gpus, t.call.dst)
 	}
 	if srcCount > 0 && (dstCount <= 0 || t.call.src != t.call.dst) {
-		src = memoryAt(t.gpus, t.call.src)
+		src = t.memories.memoryAt(t.gpus, t.call.src)
 	}
 	if t.onDevice = min(dst, src) != driver.Ordinary; !t.onDevice && max(dst, src) == driver.OnDevice &&
 		(dstCount <= 0 || t.call.dst != nil) && (srcCount <= 0 || t.call.src != nil) {
@@ -249,7 +252,7 @@ func (t *translation) factor() comm.Buffer {
 	if t.call.factor_kind == C.SHOAL_FACTOR_ADDRESS {
 		address = *(*unsafe.Pointer)(address)
 		if t.gpus != nil {
-			where := memoryAt(t.gpus, address)
+			where := t.memories.memoryAt(t.gpus, address)
 			onDevice = where == driver.OnDevice || where == driver.Pinned && t.onDevice
 		}
 	}

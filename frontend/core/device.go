@@ -64,7 +64,10 @@ func shoal_go_device_count(count *C.int, e *C.shoal_error) C.int {
 
 //export shoal_go_memory_kind
 func shoal_go_memory_kind(address unsafe.Pointer, kind *C.int, e *C.shoal_error) C.int {
-	ask := func(gpus driver.Driver) (int, error) { return int(gpus.MemoryAt(uintptr(address))), nil }
+	ask := func(gpus driver.Driver) (int, error) {
+		found, _ := gpus.MemoryAt(uintptr(address))
+		return int(found), nil
+	}
 	return askDriver(ask, kind, C.SHOAL_MEMORY_ORDINARY, e)
 }
 

@@ -40,6 +40,6 @@ func (t *translation) epilogue(e *comm.Epilogue) {
 
 // reaches reports whether the engine that has the call can read an address.
 func (t *translation) reaches(address unsafe.Pointer) bool {
-	where := memoryAt(t.gpus, address)
+	where := t.memories.memoryAt(t.gpus, address)
 	return where == driver.Pinned || (where == driver.OnDevice) == t.onDevice
 }

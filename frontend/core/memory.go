@@ -41,13 +41,27 @@ func findAllocation(list []allocation, address uintptr) (index int, found bool) 
 	})
 }
 
-// memoryAt spares the driver the question where the library made the memory itself.
-func memoryAt(gpus driver.Driver, address unsafe.Pointer) driver.Memory {
+// locator finds out what kind of memory buffers are in. Asking the driver costs more than the rest of a call in a group,
+// so it remembers the latest spans of device memory. It must not outlive the calls, after which those may be freed.
+type locator struct {
+	spans [8]driver.Span
+	next  int
+}
+
+func (l *locator) memoryAt(gpus driver.Driver, pointer unsafe.Pointer) driver.Memory {
+	address := uintptr(pointer)
+	for i := range l.spans {
+		if l.spans[i].Holds(address) {
+			return driver.OnDevice
+		}
+	}
 	list := *allocations.list.Load()
-	if i, found := findAllocation(list, uintptr(address)); found && list[i].kind == driver.OnDevice {
+	if i, found := findAllocation(list, address); found && list[i].kind == driver.OnDevice {
 		return driver.OnDevice
 	}
-	return gpus.MemoryAt(uintptr(address))
+	kind, span := gpus.MemoryAt(address)
+	l.spans[l.next], l.next = span, (l.next+1)%len(l.spans)
+	return kind
 }
 
 func remember(a allocation, out *unsafe.Pointer) {

@@ -41,7 +41,7 @@ func shoal_go_open_window(handle C.shoal_comm, address unsafe.Pointer, bytes C.s
 	return withComm(handle, e, func(c *communicator) error {
 		count := int(min(bytes, comm.MaxBytes+1))
 		b := hostBuffer(address, reduce.Uint8, count)
-		if c.gpus != nil && (count == 0 || memoryAt(c.gpus, address) != driver.Ordinary) {
+		if c.gpus != nil && (count == 0 || new(locator).memoryAt(c.gpus, address) != driver.Ordinary) {
 			b = comm.DeviceBuffer(uintptr(address), reduce.Uint8, count)
 		}
 		return aside(w, func(ctx context.Context) error {

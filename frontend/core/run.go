@@ -17,8 +17,9 @@ var groups = sync.Pool{New: func() any { return &comm.Group{Fused: true} }}
 // together puts the calls in a group, and has launch make them.
 func together(ctx context.Context, calls []C.shoal_call, launch func(*comm.Group) error) error {
 	group := groups.Get().(*comm.Group)
+	var t translation
 	for i := range calls {
-		if err := issue(ctx, &calls[i], group, nil); err != nil {
+		if err := t.issue(ctx, &calls[i], group, nil); err != nil {
 			return err // and the group is dropped with its calls
 		}
 	}
@@ -30,7 +31,7 @@ func together(ctx context.Context, calls []C.shoal_call, launch func(*comm.Group
 func shoal_go_run(calls *C.shoal_call, count C.size_t, w *C.shoal_wait, e *C.shoal_error) C.int {
 	return report(inEngine(w, func(ctx context.Context) error {
 		if count == 1 {
-			return issue(ctx, calls, nil, nil)
+			return new(translation).issue(ctx, calls, nil, nil)
 		}
 		return together(ctx, unsafe.Slice(calls, count), func(g *comm.Group) error { return g.Run(ctx) })
 	}), e)

@@ -44,7 +44,7 @@ func shoal_go_start(calls *C.shoal_call, count C.size_t, timeout C.int64_t, hand
 	started := unusedWorks.Get().(*work)
 	var err error
 	if count == 1 && calls.place == C.SHOAL_ON_HOST && !isOneSided(calls) {
-		err = issue(ctx, calls, nil, &started.Handle)
+		err = new(translation).issue(ctx, calls, nil, &started.Handle)
 	} else {
 		err = together(ctx, unsafe.Slice(calls, count), func(g *comm.Group) error { return g.Start(ctx, &started.Handle) })
 	}

@@ -25,6 +25,8 @@ const (
 	pointerIsManaged               = 8
 	pointerDeviceOrdinal           = 9
 	pointerIsIPCCapable            = 10
+	pointerRangeStart              = 11
+	pointerRangeSize               = 12
 	pointerPool                    = 17
 	memoryTypeHost                 = 1
 	memoryTypeDevice               = 2

@@ -12,6 +12,7 @@ import (
 	"github.com/shoal/shoal/internal/device/driver"
 	"github.com/shoal/shoal/internal/device/driverapi"
 	"github.com/shoal/shoal/internal/dl"
+	"github.com/shoal/shoal/internal/memory"
 )
 
 const (
@@ -79,17 +80,20 @@ func (s *system) Current() (int, error) {
 }
 
 // MemoryAt uses the plural query, which needs no context and takes ordinary host memory without an error.
-func (s *system) MemoryAt(address uintptr) driver.Memory {
+func (s *system) MemoryAt(address uintptr) (driver.Memory, driver.Span) {
 	frame := dl.NewFrame()
 	defer frame.Release()
-	code := frame.Call(s.api.pointerGetAttributes, 1, frame.In(1, pointerMemoryType), frame.In(2, frame.Out(0)), address)
+	attributes := [...]int32{pointerMemoryType, pointerRangeStart, pointerRangeSize}
+	results := [len(attributes)]uintptr{frame.Out(0), frame.Out(1), frame.Out(2)}
+	code := frame.Call(s.api.pointerGetAttributes, uintptr(len(results)),
+		frame.StageAside(memory.Bytes(attributes[:])), frame.Stage(memory.Bytes(results[:])), address)
 	switch {
 	case int32(code) != driverapi.Success || frame.Word(0) == 0:
-		return driver.Ordinary
+		return driver.Ordinary, driver.Span{}
 	case frame.Word(0) == memoryTypeHost:
-		return driver.Pinned
+		return driver.Pinned, driver.Span{}
 	}
-	return driver.OnDevice
+	return driver.OnDevice, driver.Span{Start: frame.Word(1), Bytes: frame.Word(2)}
 }
 
 func (s *system) Open(ordinal int) (driver.Device, error) {

@@ -57,6 +57,17 @@ func TestKindsOfMemory(t *testing.T) {
 	}
 }
 
+func TestOnlyDeviceMemoryHasASpan(t *testing.T) {
+	system, err := open(fakeLibrary(t))
+	check(t, err)
+	for p, want := range map[driver.Ptr]driver.Memory{ordinary: driver.OnDevice, pinned: driver.Pinned, unknown: driver.Ordinary} {
+		kind, span := system.MemoryAt(p + 8)
+		if kind != want || span.Holds(p+2*granule-1) != (want == driver.OnDevice) || span.Holds(p-1) || span.Holds(p+2*granule) {
+			t.Errorf("%#x gave %v and %+v", p, kind, span)
+		}
+	}
+}
+
 func TestAnotherProcessMapsOrdinaryMemory(t *testing.T) {
 	d, err := fakeDevice(t)
 	check(t, err)

@@ -88,9 +88,16 @@ type Driver interface {
 	Open(ordinal int) (Device, error)
 	// Current returns the ordinal that the vendor's runtime has selected on the calling thread, or 0.
 	Current() (int, error)
-	// MemoryAt says what kind of memory holds an address. It allocates nothing.
-	MemoryAt(address uintptr) Memory
+	// MemoryAt says what kind of memory holds an address. For device memory it may add a span around the address that
+	// is all of that kind. It allocates nothing.
+	MemoryAt(address uintptr) (Memory, Span)
 }
+
+// Span is a range of addresses.
+type Span struct{ Start, Bytes uintptr }
+
+// Holds reports whether the address lies in the span.
+func (s Span) Holds(address uintptr) bool { return address-s.Start < s.Bytes }
 
 // StreamWaiter is the part of a Device that lets a stream wait without a kernel. A device that is TimeSliced has it.
 type StreamWaiter interface {

@@ -136,16 +136,16 @@ func (e *Emulator) Open(ordinal int) (driver.Device, error) {
 func (e *Emulator) Current() (int, error) { return 0, nil }
 
 // MemoryAt says what kind of memory holds an address.
-func (e *Emulator) MemoryAt(address uintptr) driver.Memory {
+func (e *Emulator) MemoryAt(p uintptr) (driver.Memory, driver.Span) {
 	e.mutex.Lock()
 	defer e.mutex.Unlock()
-	if _, err := e.find(address, 1); err == nil {
-		return driver.OnDevice
+	if a, err := e.find(p, 1); err == nil {
+		return driver.OnDevice, driver.Span{Start: address(a.memory), Bytes: uintptr(len(a.memory))}
 	}
-	if e.addressable(address, 1) == nil {
-		return driver.Pinned
+	if e.addressable(p, 1) == nil {
+		return driver.Pinned, driver.Span{}
 	}
-	return driver.Ordinary
+	return driver.Ordinary, driver.Span{}
 }
 
 // Reseed restarts the scheduler's random choices.

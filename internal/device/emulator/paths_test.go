@@ -201,7 +201,7 @@ func TestFreeOfMappedMemory(t *testing.T) {
 		}
 		check(t, mapping.Unmap())
 		expectError(t, mapping.Unmap(), "twice")
-		if e.MemoryAt(p) != driver.Ordinary {
+		if kind, _ := e.MemoryAt(p); kind != driver.Ordinary {
 			t.Error("freed memory outlasted its last mapping")
 		}
 		check(t, e.Close())

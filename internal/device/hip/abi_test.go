@@ -133,7 +133,8 @@ func checkMemory(t *testing.T, s *system, d driver.Device) {
 	for address, kind := range map[uintptr]driver.Memory{
 		0: driver.Ordinary, ordinary: driver.Ordinary, pinned: driver.Pinned, onDevice: driver.OnDevice, managed: driver.OnDevice,
 	} {
-		gives(t, kind)(s.MemoryAt(address), nil)
+		got, _ := s.MemoryAt(address)
+		gives(t, kind)(got, nil)
 	}
 	base, length, err := d.Allocation(onDevice + 8)
 	gives(t, [2]int{onDevice, bytes})([2]int{int(base), length}, err)

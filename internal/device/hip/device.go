@@ -35,7 +35,7 @@ func (d *device) Pin(memory []byte) (driver.Ptr, error) {
 
 func (d *device) Allocation(p driver.Ptr) (base driver.Ptr, bytes int, err error) {
 	// The range alone would not do: pinned host memory has one too.
-	if d.system.MemoryAt(p) != driver.OnDevice {
+	if kind, _ := d.system.MemoryAt(p); kind != driver.OnDevice {
 		return 0, 0, fmt.Errorf("address %#x is not device memory", p)
 	}
 	c := d.BindRelaxed()

@@ -94,17 +94,17 @@ func (s *system) Current() (int, error) {
 	return int(ordinal), c.Finish()
 }
 
-func (s *system) MemoryAt(address uintptr) driver.Memory {
+func (s *system) MemoryAt(address uintptr) (driver.Memory, driver.Span) {
 	c := s.Begin()
 	c.Tolerate(errorInvalidValue, s.pointerGetAttributes, c.Out(0), address)
 	kind := int32(c.Word(0)) // the first field of four words
 	switch err := c.Finish(); {
 	case err == nil && kind == memoryTypeHost:
-		return driver.Pinned
+		return driver.Pinned, driver.Span{}
 	case err == nil && (kind == memoryTypeDevice || kind == memoryTypeManaged):
-		return driver.OnDevice
+		return driver.OnDevice, driver.Span{}
 	}
-	return driver.Ordinary
+	return driver.Ordinary, driver.Span{}
 }
 
 func (s *system) Open(ordinal int) (driver.Device, error) {

@@ -44,6 +44,8 @@ int cuPointerGetAttributes(unsigned count, const int* which, void** values, uint
     if (which[i] == 8) *(int*)values[i] = a == kManaged;
     if (which[i] == 9) *(int*)values[i] = a ? 0 : -2;
     if (which[i] == 10) *(int*)values[i] = a == kOrdinary;
+    if (which[i] == 11) *(uint64_t*)values[i] = (uint64_t)a * kArea;
+    if (which[i] == 12) *(uint64_t*)values[i] = a ? 2 * kGranule : 0;
     if (which[i] == 17) *(uint64_t*)values[i] = a == kPool;
   }
   return 0;

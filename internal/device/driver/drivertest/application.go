@@ -70,7 +70,8 @@ func (r *Rig) housekeeping(handles []driver.Handle, check func(call string)) {
 		step("Synchronize", d.Synchronize(stream))
 		_, _, err = d.Allocation(p)
 		step("Allocation", err)
-		if r.subject.Driver.MemoryAt(p) != driver.OnDevice || !d.Reaches(p, 4*words) {
+		kind, span := r.subject.Driver.MemoryAt(p)
+		if kind != driver.OnDevice || span.Bytes != 0 && !span.Holds(p) || !d.Reaches(p, 4*words) {
 			r.Error("new memory is not on the device, or out of its reach")
 		}
 		check("MemoryAt or Reaches")

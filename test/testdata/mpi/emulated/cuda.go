@@ -60,7 +60,8 @@ func cuDeviceGetCount(count *C.int) C.int {
 //export cuPointerGetAttributes
 func cuPointerGetAttributes(count C.uint, _ *C.int, values **C.int, address uintptr) C.int {
 	answers := unsafe.Slice(values, count)
-	*answers[0], *answers[1] = C.int(emulated().MemoryAt(address)), 0
+	kind, _ := emulated().MemoryAt(address)
+	*answers[0], *answers[1] = C.int(kind), 0
 	return 0
 }
 
