@@ -11,8 +11,9 @@ import (
 )
 
 const (
-	recentBits    = 6
-	maxRemembered = 1 << 14
+	// A shape's hash picks one of the sets. With several ways, the calls of a group or a step seldom evict each other.
+	recentBits, recentWays = 6, 4
+	maxRemembered          = 1 << 14
 )
 
 // Router gives calls their routes, and remembers both its choices and the programs that it built.
@@ -21,7 +22,7 @@ type Router struct {
 	Rank int
 
 	mu     sync.Mutex
-	recent [1 << recentBits]decision
+	recent [1 << recentBits][recentWays]decision
 	routes map[routeKey]*call.Route
 	// remembered backs recent where choosing anew could allocate: with a log, or a plugin that may log.
 	remembered map[call.Packed]decision
@@ -61,15 +62,26 @@ func (r *Router) Route(c *call.Call) (err error) {
 		c.Kernel = r.Kernel(c.Shape)
 		return nil
 	}
-	request := c.Pack()
-	d := &r.recent[request.Hash()>>(64-recentBits)]
 	r.mu.Lock()
-	if d.route == nil || d.request != request {
+	d, found := r.recall(c.Pack())
+	if !found {
 		err = r.decide(c.Shape, d)
 	}
 	c.Algorithm, c.Protocol, c.Kernel, c.Route = d.algorithm, d.protocol, d.kernel, d.route
 	r.mu.Unlock()
 	return err
+}
+
+// recall returns the decision for a request, or else room for it, which it takes from the oldest of its set.
+func (r *Router) recall(request call.Packed) (d *decision, found bool) {
+	set := &r.recent[request.Hash()>>(64-recentBits)]
+	for i := range set {
+		if set[i].route != nil && set[i].request == request {
+			return &set[i], true
+		}
+	}
+	copy(set[1:], set[:])
+	return &set[0], false
 }
 
 func (r *Router) decide(request call.Shape, d *decision) error {

@@ -133,3 +133,17 @@ func TestADistantPeerRelaysNothing(t *testing.T) {
 		}
 	}
 }
+
+// More shapes than the router holds come again and again.
+func TestRememberedRoutesAreThoseOfANewRouter(t *testing.T) {
+	newRouter := func() *Router { return NewRouter(Policy{Config: config.Default()}, overNVLink(4), 0) }
+	kept := newRouter()
+	for i := range 2000 {
+		n := i * i % 601
+		request := call.Shape{Collective: plan.Collective(n % 3), Type: reduce.Uint8, Count: n << (n % 20)}
+		got, want := route(t, kept, request), route(t, newRouter(), request)
+		if got.Shape != want.Shape || got.Kernel != want.Kernel {
+			t.Fatalf("got %v with %v, want %v with %v", got.Shape, got.Kernel, want.Shape, want.Kernel)
+		}
+	}
+}

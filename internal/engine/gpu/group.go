@@ -1,6 +1,7 @@
 package gpu
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/shoal/shoal/internal/algo"
@@ -27,6 +28,7 @@ func (e *Engine) Fuse(calls []call.Call) {
 		return
 	}
 	var room [kernels.GroupCapacity]*call.Call
+	var read, written hull
 	run := room[:0]
 	for i := range calls {
 		c := &calls[i]
@@ -34,15 +36,29 @@ func (e *Engine) Fuse(calls []call.Call) {
 			continue
 		}
 		fits := e.canFuse(c)
-		if !fits || len(run) == cap(run) || dependsOn(c, run) {
+		if !fits || len(run) == cap(run) || (written.meets(&c.Src) || read.meets(&c.Dst)) && dependsOn(c, run) {
 			markFused(run)
-			run = run[:0]
+			run, read, written = run[:0], hull{}, hull{}
 		}
 		if fits {
-			run = append(run, c)
+			run, read, written = append(run, c), read.with(&c.Src), written.with(&c.Dst)
 		}
 	}
 	markFused(run)
+}
+
+// hull is the shortest range that covers some buffers. It spares most calls a comparison with each earlier one.
+type hull struct{ start, end driver.Ptr }
+
+func (h hull) with(r *call.Region) hull {
+	if r.Bytes == 0 {
+		return h
+	}
+	return hull{min(cmp.Or(h.start, r.Device), r.Device), max(h.end, r.Device+uintptr(r.Bytes))}
+}
+
+func (h hull) meets(r *call.Region) bool {
+	return max(h.start, r.Device) < min(h.end, r.Device+uintptr(r.Bytes))
 }
 
 // canFuse keeps to the algorithms that join all pairs and add in rank order, as the kernel does.
@@ -78,9 +94,7 @@ func changesInput(writer, reader *call.Call) bool {
 	return max(writer.Dst.Device, reader.Src.Device) < writer.Src.Device || min(end(&writer.Dst), end(&reader.Src)) > end(&writer.Src)
 }
 
-func overlap(a, b *call.Region) bool {
-	return max(a.Device, b.Device) < min(a.Device+uintptr(a.Bytes), b.Device+uintptr(b.Bytes))
-}
+func overlap(a, b *call.Region) bool { return hull{a.Device, a.Device + uintptr(a.Bytes)}.meets(b) }
 
 // markFused takes away the calls' routes, which leaves them the slots of all pairs.
 func markFused(run []*call.Call) {
