@@ -14,7 +14,7 @@ const (
 	checkDriver = "see the kernel's log for what the adapter's driver says"
 	checkPath   = "the peer does not answer: a cable is cut, its port is down, or the fabric has no route between these adapters. " +
 		"If they have never talked, check NCCL_IB_HCA and NCCL_IB_GID_INDEX, or set NCCL_NET=Socket for a network that carries no RDMA; " +
-		"if the fabric is congested, raise NCCL_IB_TIMEOUT"
+		"if it has no route between rails, set NCCL_NET_GDR_READ=0; if it is congested, raise NCCL_IB_TIMEOUT"
 )
 
 func (p Port) failure(cause error, advice string) error {
