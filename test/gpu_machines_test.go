@@ -142,18 +142,18 @@ func TestCollectivesOnUsersMachines(t *testing.T) {
 			}
 			w, gpus := c.machine.open(t, c.ranks, 2<<20)
 			w.runEveryCollective(t, 512<<10)
-			want := func(tr trial, kernel string) shoal.Choice {
+			want := func(tr trial, kernel string) {
 				choice := w.run(t, tr).choice
 				if choice.Kernel != kernel || choice.Transports != c.transports {
 					t.Errorf("%+v ran as %+v; want %s over %s", tr, choice, kernel, c.transports)
 				}
-				return choice
 			}
 			want(trial{Collective: plan.AllReduce, Algorithm: shoal.DDAFlat, Protocol: shoal.LL, Type: shoal.Float32, Count: 16}, c.small)
-			lines := want(trial{Collective: plan.AllGather, Algorithm: shoal.DDAFlat, Protocol: shoal.LL128, Type: shoal.Float32, Count: 999}, "interpreter")
+			lines := w.run(t, trial{Collective: plan.AllGather, Algorithm: shoal.DDAFlat, Protocol: shoal.LL128, Type: shoal.Float32, Count: 999}).choice
 			if (lines.Protocol == shoal.LL128) != c.lines {
 				t.Errorf("asking for ll128 gave %+v", lines)
 			}
+			want(trial{Collective: plan.AllToAll, Algorithm: shoal.DDAFlat, Protocol: shoal.Simple, Type: shoal.Float32, Count: 999}, "exchange")
 			want(fusedAllReduce(1), c.twoShot)
 
 			w.registerAll(t)

@@ -72,14 +72,16 @@ func playEveryArithmetic(t *testing.T) {
 			for tr := range everyOperation(size) {
 				w.run(t, tr)
 			}
-			w.playFusedSums(t)
+			if w.playFusedSums(t); size == 3 {
+				w.playExchanges(t, sampleTypes, 70_000)
+			}
 			w.registerAll(t)
 			w.playDirectCalls(t)
 		})
 	}
 }
 
-// playFusedSums gives the fused kernels each type in whole packs and with a tail, which a sweep does only by luck.
+// playFusedSums gives the fused kernels each type in whole packs, with a tail and misaligned, which a sweep does only by luck.
 func (w *world) playFusedSums(t *testing.T) {
 	for _, tr := range []trial{
 		{Collective: plan.ReduceScatter, Algorithm: shoal.DDAFlat, Protocol: shoal.LL},
@@ -89,6 +91,7 @@ func (w *world) playFusedSums(t *testing.T) {
 	} {
 		for i := range 4 * len(sampleTypes) {
 			tr.Type, tr.Count, tr.Seed = sampleTypes[i/4], 256+3*(i%2), scheduleSeed+uint64(i)
+			tr.Misaligned = []uint64{0, 0, 0, 0b0110}[i%4]
 			if tr.Collective.Reduces() {
 				tr.Op = []shoal.Op{shoal.Sum, shoal.Avg}[i/2%2]
 			}
@@ -108,7 +111,7 @@ func (w *world) playDirectCalls(t *testing.T) {
 			if c == plan.AllReduce {
 				tr.Algorithm = shoal.DDATree
 			}
-			if c == plan.AllReduce || len(w.ranks) == 3 { // a tail, or parts that are not aligned
+			if c == plan.AllReduce || len(w.ranks) == 3 && !c.Reduces() { // a tail, or parts that are not aligned
 				tr.Count++
 			}
 			if c.Reduces() {

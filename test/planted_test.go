@@ -51,7 +51,7 @@ func TestEmulatorCatchesPlantedFaults(t *testing.T) {
 		protocol                shoal.Protocol
 	}{
 		"interpreter's barrier": {"plan.cuh", "sync_block();  // every move is made before any link is told\n  }", "}" + atEndOfScope, shoal.Ring, shoal.Simple},
-		"fused barrier":         {"two_shot.cuh", "sync_block();  // the round's", atEndOfScope + "// the round's", shoal.DDATree, shoal.Simple},
+		"fused barrier":         {"exchange.cuh", "if (sync_block_any(serves_peer", "if (args.lag == 2 && sync_block_any(serves_peer", shoal.DDATree, shoal.Simple},
 		"fence":                 {"link.cuh", "fence_release();\n  post_header", "post_header", shoal.DDAFlat, shoal.Simple},
 		"second load of a line": {"protocols.cuh", "kLoadsTear = true", "kLoadsTear = false", shoal.DDAFlat, shoal.LL128},
 	} {

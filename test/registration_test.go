@@ -132,7 +132,7 @@ func twoDevices(t *testing.T) *world {
 func TestRegistrationFollowsFreeAndReuse(t *testing.T) { twoDevices(t).each(t, checkRegistration) }
 
 // Each collective with a direct form runs on registered memory, with enough data that its blocks draw their shares. An
-// all-to-all in place on any rank falls back.
+// all-to-all in place on any rank falls back, and so does a sum of parts that are not aligned.
 func TestDirectCollectives(t *testing.T) {
 	t.Setenv("SHOAL_MAX_BLOCKS", "2")
 	for _, size := range []int{2, 3, 4, 8} {
@@ -155,7 +155,7 @@ func TestDirectCollectives(t *testing.T) {
 					tr.Op = []shoal.Op{shoal.Sum, shoal.Avg, shoal.Max, shoal.Sum}[variant]
 				}
 				direct := uint64(1)
-				if c == plan.AllToAll && tr.InPlace != 0 {
+				if c == plan.AllToAll && tr.InPlace != 0 || c == plan.ReduceScatter && variant == 3 {
 					direct = 0
 				}
 				must(t, w.ranks[0].wantDirect(direct, func() error { w.run(t, tr).checkTraffic(t); return nil }))

@@ -31,13 +31,13 @@ func oneShotKernel(m *Machine, s call.Shape) call.Kernel {
 	switch {
 	case runsAllReduce(c) && inline:
 		return call.InlineOneShot
-	case runsAllReduce(c), c.Rooted() && c != plan.Broadcast:
+	case runsAllReduce(c):
 		return call.Interpreter
-	case inline:
+	case inline && (!c.Rooted() || c == plan.Broadcast):
 		return call.InlineExchange
-	case c == plan.Broadcast && m.Ranks > 2: // the direct pass shares out the root's buffer, as dda-tree does
+	case c == plan.Broadcast && m.Ranks > 2: // the exchange kernel shares out the root's buffer, as dda-tree does
 		return call.Interpreter
 	default:
-		return m.directIfWorthIt(s)
+		return m.exchangeKernel(s, c == plan.AllGather || c == plan.Broadcast)
 	}
 }

@@ -44,13 +44,11 @@ func (m *Machine) twoShotLoad(c plan.Collective, s call.Shape, n int) Load {
 
 func twoShotKernel(m *Machine, s call.Shape) call.Kernel {
 	switch {
-	case s.Collective == plan.Broadcast:
-		return m.directIfWorthIt(s)
 	case !runsAllReduce(s.Collective):
-		return call.Interpreter
+		return m.exchangeKernel(s, true)
 	case m.fitsInline(s, m.Ranks):
 		return call.InlineTwoShot
-	case s.Protocol == plan.Simple && (m.GPUs.Only(Fabric) || m.GPUs.Only(SharedHost)) && m.rowsFitTwoShot(&s): // it reads its peers' results
+	case s.Protocol == plan.Simple && m.GPUs.mayFetch() && m.rowsFitTwoShot(&s):
 		return call.TwoShot
 	default:
 		return call.Interpreter

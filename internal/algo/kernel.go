@@ -45,16 +45,20 @@ func (m *Machine) fitsInline(s call.Shape, owners int) bool {
 	return chunkBytes <= m.GPUs.InlineBytes
 }
 
-// minDirectBytes, for each block, is the least that repays the ranks' swapping of their buffers' locations.
-const minDirectBytes = 96 << 10
+// minRootedBytes, for each block, is the least that gives a collective with a root to the exchange kernel. There every
+// rank waits for every other, whereas under the interpreter a rank whose data fits its queues waits for nobody.
+const minRootedBytes = 32 << 10
 
-// directIfWorthIt keeps to a fabric, because the direct pass reads peers' memory.
-func (m *Machine) directIfWorthIt(s call.Shape) call.Kernel {
+// exchangeKernel returns that kernel where it can run. In the forms that fetch, it reads its peers' memory.
+func (m *Machine) exchangeKernel(s call.Shape, fetches bool) call.Kernel {
 	longer := max(s.Collective.Parts(m.Ranks)) * s.PartBytes()
-	if s.Protocol == plan.Simple && m.GPUs.Only(Fabric) && longer >= m.GPUs.Blocks*minDirectBytes {
-		return call.InterpreterOrDirect
+	if s.Protocol != plan.Simple || fetches && !m.GPUs.mayFetch() || s.Collective.Rooted() && longer < m.GPUs.Blocks*minRootedBytes {
+		return call.Interpreter
 	}
-	return call.Interpreter
+	return call.Exchange
 }
+
+// mayFetch reports whether kernels may read what their peers leave for them, which is slow in peer memory over PCIe.
+func (g *GPUs) mayFetch() bool { return g.Only(Fabric) || g.Only(SharedHost) }
 
 func runsAllReduce(c plan.Collective) bool { return c == plan.AllReduce || c == plan.Barrier }

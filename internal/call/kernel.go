@@ -6,8 +6,8 @@ type Kernel uint8
 // The kernels. The interpreter runs any plan, and the others are fused forms of some.
 const (
 	Interpreter Kernel = iota
-	// InterpreterOrDirect first tries one pass between the ranks' registered buffers.
-	InterpreterOrDirect
+	// Exchange is the direct collectives of one host: through queues, or in one pass between registered buffers.
+	Exchange
 	InlineOneShot
 	InlineTwoShot
 	InlineExchange
@@ -22,7 +22,7 @@ const (
 )
 
 var kernelNames = [...]string{
-	"interpreter", "interpreter-or-direct", "inline-one-shot", "inline-two-shot", "inline-exchange", "two-shot", "quantised",
+	"interpreter", "exchange", "inline-one-shot", "inline-two-shot", "inline-exchange", "two-shot", "quantised",
 	"point-to-point", "copy-engines", "group",
 }
 

@@ -44,7 +44,7 @@ type columns struct {
 }
 
 func (s *Sizes) columnBytes() int {
-	return s.Blocks * int(unsafe.Sizeof(kernels.Path{})+unsafe.Sizeof(kernels.Counters{}))
+	return s.WideBlocks * int(unsafe.Sizeof(kernels.Path{})+unsafe.Sizeof(kernels.Counters{}))
 }
 
 // Columns returns the address of the columns of this machine's ranks, for Collectives or Transfers.
@@ -107,7 +107,7 @@ func (t *Table) makeColumn(use Use, peer int) error {
 			return err
 		}
 	}
-	c := &column{address: t.columns.spare[0], paths: make([]kernels.Path, t.Sizes.Blocks)}
+	c := &column{address: t.columns.spare[0], paths: make([]kernels.Path, t.Sizes.WideBlocks)}
 	t.columns.spare = t.columns.spare[1:]
 	seat, near := slices.BinarySearch(t.machine, peer)
 	for block := range t.blocksOf(use) {
@@ -141,7 +141,7 @@ func (t *Table) AddTraffic(byPeer []uint64) error {
 	t.columns.mu.Lock()
 	made := maps.Clone(t.columns.made)
 	t.columns.mu.Unlock()
-	counters := make([]kernels.Counters, t.Sizes.Blocks)
+	counters := make([]kernels.Counters, t.Sizes.WideBlocks)
 	for key, c := range made {
 		if err := t.readCounters(c, counters); err != nil {
 			return err

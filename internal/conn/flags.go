@@ -32,7 +32,7 @@ type flags struct {
 }
 
 func newFlags(s *Sizes, seats int) flags {
-	f := flags{blocks: s.Blocks, inlineAt: (s.Blocks + s.TransferBlocks) * fifoBytes}
+	f := flags{blocks: s.WideBlocks, inlineAt: (s.WideBlocks + s.TransferBlocks) * fifoBytes}
 	f.stride = f.inlineAt + call.RoundUp(s.InlineBlocks*inlineBlockBytes, fifoBytes)
 	f.in, f.out = make([]driver.Ptr, seats), make([]driver.Ptr, seats)
 	return f
@@ -42,7 +42,7 @@ func newFlags(s *Sizes, seats int) flags {
 // network would leave fewer peers in memory, and so allow more blocks.
 func (f *flags) sizesFor(devices []*driver.Info, transports Transports, maxBlocks int, hostPeers *HostPeers) Sizes {
 	s := NewSizes(devices, transports, maxBlocks, hostPeers)
-	if f.blocks != 0 && s.Blocks > f.blocks {
+	if f.blocks != 0 && s.WideBlocks > f.blocks {
 		return NewSizes(devices, transports, f.blocks, hostPeers)
 	}
 	return s

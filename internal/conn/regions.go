@@ -79,7 +79,7 @@ func (t *Table) blocksTo(use Use, peer int) int {
 	if use == Transfers {
 		return t.Sizes.Transfers[t.To(peer)].Blocks
 	}
-	return t.Sizes.Blocks
+	return t.Sizes.WideBlocks
 }
 
 // describeRegion returns its length, and the peers that use it.

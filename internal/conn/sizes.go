@@ -94,13 +94,18 @@ type Sizes struct {
 	Vendor driver.Vendor
 	// Slowest is the slowest link that does not cross the network.
 	Slowest Link
-	// ThroughHost says that some pair has its queues in shared host memory.
-	ThroughHost bool
+	// ThroughHost says that some pair has its queues in shared host memory, and OnFabric that a fabric joins every pair.
+	ThroughHost, OnFabric bool
 
 	// Blocks is the most that a collective has. With BlockLimit, all ranks of a device but one can wait and still leave
 	// half of it to the last. That rank's matrix products may run as clusters, which start only on eight free
 	// multiprocessors in one part of the chip.
 	Blocks, BlockLimit int
+	// WideBlocks is for a collective that starts only when all its ranks have come, so that none of them needs room for a
+	// product. The tables and queues have that many.
+	WideBlocks int
+	// Sharers is the most ranks that one GPU has.
+	Sharers int
 	// InlineBlocks is zero where the inline kernels cannot run. AllPairsBlocks is for plans that join every pair.
 	InlineBlocks, AllPairsBlocks int
 	// SlotBytes is the length of a slot of the simple protocol, and ScratchBytes what a block has for a plan's scratch.
@@ -134,7 +139,8 @@ func CheckDevices(devices []*driver.Info) error {
 // NewSizes works out the sizes from each rank's device, which is nil for none. maxBlocks is the user's setting, or zero.
 func NewSizes(devices []*driver.Info, transports Transports, maxBlocks int, hostPeers *HostPeers) Sizes {
 	s := Sizes{Ranks: len(devices), Threads: math.MaxInt, Slowest: sameGPU, SlotBytes: MaxSlotBytes, HostPeers: hostPeers}
-	s.ThroughHost = transports.Used()[algo.SharedHost]
+	used := transports.Used()
+	s.ThroughHost, s.OnFabric = used[algo.SharedHost], used == [algo.NumTransports]bool{algo.Fabric: true}
 	s.Hosts = max(1, algo.SpreadOf(transports.Domains()).Sets)
 	// The busiest rank has so many peers in memory, and so many across the network.
 	var inMemory, onNetwork int
@@ -171,6 +177,9 @@ func NewSizes(devices []*driver.Info, transports Transports, maxBlocks int, host
 	} else {
 		s.HostRanks = transports.hostRanks()
 	}
+	if !s.OnFabric || hostPeers != nil {
+		s.WideBlocks = s.Blocks
+	}
 	s.AllPairsBlocks = min(s.Blocks, max(minBlocks/2, maxRelays/max(1, onNetwork)))
 	if onNetwork == 0 {
 		s.AllPairsBlocks = s.Blocks
@@ -198,13 +207,14 @@ func (s *Sizes) countBlocks(devices []*driver.Info, blocks int, explicit bool) {
 		}
 		others := sharers[device.UUID]
 		sharers[device.UUID]++
+		s.Sharers = max(s.Sharers, others+1)
 		// Blocks wait for their peers, so those of all ranks on a device must be resident together.
 		blocks = min(blocks, max(1, usableProcessors(device)/(others+1)))
 		if limit = min(limit, blocks); others > 0 && device.Vendor == driver.NVIDIA {
 			limit = min(limit, max(1, device.Processors/2/others))
 		}
 	}
-	if s.Blocks, s.BlockLimit = limit, limit; explicit {
+	if s.Blocks, s.BlockLimit, s.WideBlocks = limit, limit, blocks; explicit {
 		s.Blocks = blocks
 	}
 }
@@ -276,5 +286,5 @@ func (s *Sizes) pathBytes() int {
 }
 
 func (s *Sizes) collectiveBytes(peers int) int {
-	return s.Blocks * (peers*s.pathBytes() + kernels.ResultSlots*s.SlotBytes + s.ScratchBytes)
+	return s.WideBlocks * (peers*s.pathBytes() + kernels.ResultSlots*s.SlotBytes + s.ScratchBytes)
 }

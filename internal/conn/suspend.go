@@ -48,7 +48,7 @@ func (t *Table) countSlices() (sent, received map[int]uint32, err error) {
 		return nil, nil, err
 	}
 	sent, received = map[int]uint32{}, map[int]uint32{}
-	counters, first := make([]kernels.Counters, t.Sizes.Blocks), uint32(call.FirstCount)
+	counters, first := make([]kernels.Counters, t.Sizes.WideBlocks), uint32(call.FirstCount)
 	for peer := range t.size {
 		c := t.column(Transfers, peer)
 		if c == nil || t.keepsSlots(peer) {

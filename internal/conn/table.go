@@ -139,7 +139,7 @@ func (t *Table) settle(ctx context.Context, row []algo.Transport, failure error)
 // channelOf returns the network's channel for a block.
 func (t *Table) channelOf(use Use, block int) int {
 	if use == Transfers {
-		return t.Sizes.Blocks + block
+		return t.Sizes.WideBlocks + block
 	}
 	return block
 }
@@ -148,7 +148,7 @@ func (t *Table) blocksOf(use Use) int {
 	if use == Transfers {
 		return t.Sizes.TransferBlocks
 	}
-	return t.Sizes.Blocks
+	return t.Sizes.WideBlocks
 }
 
 func (t *Table) machineOf() []int {

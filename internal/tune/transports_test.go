@@ -40,8 +40,8 @@ func route(t *testing.T, r *Router, request call.Shape) *call.Call {
 
 // Each machine must use all that its transports allow, and no option may get it more.
 func TestTransportsLimitKernelsAndProtocols(t *testing.T) {
-	type features struct{ ll, ll128, inline, twoShot, direct bool }
-	all, pushing := features{true, true, true, true, true}, features{ll: true, inline: true}
+	type features struct{ ll, ll128, inline, twoShot, exchange bool }
+	all, pushing := features{true, true, true, true, true}, features{ll: true, inline: true, exchange: true}
 	changed := func(change func(*algo.GPUs)) *algo.Machine {
 		g := *overNVLink(8).GPUs
 		change(&g)
@@ -55,7 +55,7 @@ func TestTransportsLimitKernelsAndProtocols(t *testing.T) {
 		"NVLink":                 {overNVLink(8), all},
 		"xGMI":                   {overXGMI(8), all},
 		"PCIe":                   {overPCIe(4), pushing},
-		"host memory":            {overSharedHost(4), features{ll: true, inline: true, twoShot: true}},
+		"host memory":            {overSharedHost(4), features{ll: true, inline: true, twoShot: true, exchange: true}},
 		"PCIe and host memory":   {twoSockets(8), pushing},
 		"NVLink and PCIe":        {changed(func(g *algo.GPUs) { g.Uses[algo.PCIe] = true }), pushing},
 		"NVLink and host memory": {changed(func(g *algo.GPUs) { g.Uses[algo.SharedHost] = true }), pushing},
@@ -73,7 +73,7 @@ func TestTransportsLimitKernelsAndProtocols(t *testing.T) {
 		got := features{
 			ll: protocols[plan.LL], ll128: protocols[plan.LL128],
 			inline:  kernels[call.InlineOneShot] || kernels[call.InlineTwoShot] || kernels[call.InlineExchange],
-			twoShot: kernels[call.TwoShot], direct: kernels[call.InterpreterOrDirect],
+			twoShot: kernels[call.TwoShot], exchange: kernels[call.Exchange],
 		}
 		if got != c.want {
 			t.Errorf("%s: got %+v, want %+v", name, got, c.want)

@@ -14,6 +14,8 @@ import (
 var patterns = [plan.NumCollectives]uint32{
 	plan.AllGather: kernels.KeepsEach, plan.ReduceScatter: kernels.SendsEach | kernels.Reduces,
 	plan.AllToAll: kernels.SendsEach | kernels.KeepsEach, plan.Broadcast: kernels.FromRoot,
+	plan.Reduce: kernels.Reduces | kernels.ToRoot, plan.Gather: kernels.KeepsEach | kernels.ToRoot,
+	plan.Scatter: kernels.SendsEach | kernels.FromRoot,
 }
 
 const (
@@ -50,16 +52,14 @@ func (e *Engine) launchCollective(c *call.Call, o *order) error {
 		return e.launchWithEpilogue(c, &common, d, o.stream)
 	case acrossHosts(e.sizes, c):
 		return e.launchAcrossHosts(c, &common, d, o)
-	case c.Kernel == call.Interpreter, c.Kernel == call.InterpreterOrDirect:
+	case exchanges(e.sizes, c):
+		return e.launchExchange(c, &common, d, set, o.stream)
+	case c.Kernel == call.Interpreter:
 		return e.launchPlan(c, &common, d, set.Plan[c.Protocol], o)
 	case c.CompressedBetweenHosts():
 		return e.launchPlan(c, &common, d, e.acrossHosts.CodedPlan, o)
 	case c.Kernel == call.Quantised:
 		return e.launchCompressed(c, &common, d, o)
-	case c.Kernel == call.TwoShot:
-		args := &e.args.twoShot
-		args.Collective, args.Buffers = common, e.describeBuffers(&c.Src, &c.Dst)
-		return e.device.Launch(set.Fused[c.Kernel], d.blocks, d.threads, kernels.Argument(args), o.stream)
 	default:
 		args := &e.args.inline
 		if c.Collective == plan.AllReduce && !c.IsDense(e.sizes.ThroughHost) {
@@ -86,7 +86,7 @@ func (e *Engine) awaitsPeers(c *call.Call, o *order) bool {
 	switch {
 	case e.streamWaits != nil:
 		return false
-	case max(c.Collective.Parts(e.sizes.Ranks))*c.PartBytes() >= largeBytes:
+	case goesWide(e.sizes, c):
 		return true
 	case e.waryCalls.Load() <= 0 || c.Collective.Rooted() || o.capture != 0:
 		return false
@@ -118,9 +118,6 @@ func (e *Engine) launchPlan(c *call.Call, common *kernels.Collective, d division
 	}
 	if e.streamWaits != nil {
 		return e.streamWaits.launchPlan(args, c.Route.Program, d.blocks, o.stream)
-	}
-	if c.Kernel == call.InterpreterOrDirect {
-		args.Pattern, args.Root, args.Buffers = patterns[c.Collective], uint32(c.Root), e.describeDirect(c)
 	}
 	return e.device.Launch(kernel, d.blocks, d.threads, kernels.Argument(args), o.stream)
 }
@@ -169,21 +166,6 @@ func partAt(parts []call.Part, i int) call.Part {
 		return parts[i]
 	}
 	return call.Part{}
-}
-
-// describeDirect offers only the buffers that peers use.
-func (e *Engine) describeDirect(c *call.Call) kernels.BufferDescriptor {
-	switch {
-	case c.Collective == plan.ReduceScatter:
-		return e.describeBuffers(&c.Src, nil)
-	case c.Collective == plan.Broadcast && int(c.Root) == e.rank:
-		return e.describeBuffers(&c.Src, &c.Dst)
-	case c.Collective == plan.AllToAll && c.Src.Device == c.Dst.Device: // peers would overwrite what has yet to be sent
-		buffers := e.describeBuffers(nil, nil)
-		buffers.Row[plan.Output] = kernels.Unregistered
-		return buffers
-	}
-	return e.describeBuffers(nil, &c.Dst)
 }
 
 // describeBuffers takes nil for a buffer that no peer needs.

@@ -13,6 +13,8 @@ type division struct {
 	chunkBytes, sliceBytes, slices, blocks, threads int
 	// Across hosts, the two-shot kernel makes so many passes, and takes a group of rounds over each slice.
 	passes, group int
+	// lag is that of the exchange kernel.
+	lag int
 }
 
 const (
@@ -73,6 +75,8 @@ func divide(s *conn.Sizes, c *call.Call) division {
 		d.dealThreads(s, call.CeilDiv(d.chunkBytes, conn.PackBytes))
 	case isInline(c.Kernel):
 		d.dealThreads(s, call.CeilDiv(d.chunkBytes, inlineBytes))
+	case exchanges(s, c):
+		d.dealRounds(s, c)
 	case acrossHosts(s, c):
 		d.dealAcrossHosts(s, c)
 	case s.HostPeers != nil:
@@ -121,9 +125,6 @@ func (d *division) dealEvenly(s *conn.Sizes, c *call.Call) {
 	if c.Collective == plan.AllToAll && c.Layout != nil {
 		d.sliceBytes, d.blocks = min(d.sliceBytes, unknownSliceBytes), min(blocks, stripes*len(program.Channels))
 		return
-	}
-	if c.Kernel == call.TwoShot {
-		d.sliceBytes = min(d.sliceBytes, twoShotSliceBytes)
 	}
 	rounds := max(1, call.CeilDiv(d.chunkBytes, stripes*d.sliceBytes))
 	even := call.RoundUp(call.CeilDiv(d.chunkBytes, stripes*rounds), minRows[c.Protocol]*row)

@@ -122,8 +122,8 @@ func (s *state) lay(sizes *conn.Sizes) (fields []*driver.Ptr, bytes int) {
 		*field, bytes, fields = uintptr(bytes), bytes+call.RoundUp(count*int(each), 256), append(fields, field)
 	}
 	for use := range s.blocks {
-		place(&s.blocks[use], sizes.Blocks, unsafe.Sizeof(kernels.BlockState{}))
-		place(&s.pauses[use], 2*sizes.Blocks*min(sizes.Ranks, kernels.MaxMembers), unsafe.Sizeof(kernels.Pause{}))
+		place(&s.blocks[use], sizes.WideBlocks, unsafe.Sizeof(kernels.BlockState{}))
+		place(&s.pauses[use], 2*sizes.WideBlocks*min(sizes.Ranks, kernels.MaxMembers), unsafe.Sizeof(kernels.Pause{}))
 	}
 	place(&s.troubled, 1, 8)
 	place(&s.layout, 4*sizes.Ranks, 8) // counts and offsets, of both buffers
@@ -143,7 +143,7 @@ func (e *Engine) allocateState() error {
 		*field += block.Address
 	}
 	e.programs = programArea{e.pinned.Host[statusBytes:][:programBytes], e.pinned.Address + statusBytes, s.programs}
-	blocks := slices.Repeat([]kernels.BlockState{{Calls: call.FirstCount, InlineCalls: call.FirstCount}}, e.sizes.Blocks)
+	blocks := slices.Repeat([]kernels.BlockState{{Calls: call.FirstCount, InlineCalls: call.FirstCount}}, e.sizes.WideBlocks)
 	return e.heap.Upload(s.blocks[conn.Collectives], memory.Bytes(blocks))
 }
 

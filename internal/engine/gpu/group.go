@@ -65,11 +65,7 @@ func (h hull) meets(r *call.Region) bool {
 func (e *Engine) canFuse(c *call.Call) bool {
 	entry := algo.Of(c.Algorithm)
 	return c.Collective <= plan.Scatter && c.Form == 0 && c.Epilogue == 0 && c.Kernel != call.CopyEngines &&
-		entry != nil && entry.AllPairs && entry.RankOrder && e.longerBytes(c) <= fusedBytes
-}
-
-func (e *Engine) longerBytes(c *call.Call) int {
-	return max(c.Collective.Parts(e.sizes.Ranks)) * c.PartBytes()
+		entry != nil && entry.AllPairs && entry.RankOrder && longerBytes(e.sizes, c) <= fusedBytes
 }
 
 // dependsOn sees only this rank's buffers. Ranks that give different answers fail with a mismatch, and not with wrong
@@ -158,7 +154,7 @@ func (e *Engine) describeGroup(args *kernels.GroupArgs, calls []call.Call) {
 		shape := c.Pack()
 		*g = kernels.GroupedCall{
 			Shape: shape, Hash: shape.Hash(), Buffer: [2]driver.Ptr{c.Src.Device, c.Dst.Device},
-			Start: args.StreamBytes, ChunkBytes: uint32(c.PartBytes()), Bytes: uint32(e.longerBytes(c)),
+			Start: args.StreamBytes, ChunkBytes: uint32(c.PartBytes()), Bytes: uint32(longerBytes(e.sizes, c)),
 			Type: uint8(c.Type), Op: uint8(c.Op), Divisor: uint8(c.Divisor(e.sizes.Ranks)), Root: uint32(c.Root),
 		}
 		e.assignRoles(g, c, twoShots && hasTwoShotForm(c.Collective))

@@ -14,7 +14,7 @@ import (
 type arguments struct {
 	plan     kernels.PlanArgs
 	await    kernels.Collective
-	twoShot  kernels.TwoShotArgs
+	exchange kernels.ExchangeArgs
 	hosts    kernels.HostsArgs
 	inline   kernels.InlineArgs
 	epilogue epilogueArguments
@@ -128,7 +128,7 @@ func (e *Engine) launchTogether(calls []call.Call, o *order) error {
 func (e *Engine) comm(use conn.Use) kernels.Comm {
 	return kernels.Comm{
 		Columns: e.table.Columns(use), Blocks: e.state.blocks[use], Troubled: e.state.troubled, Status: e.pinned.Address,
-		Rank: uint32(e.table.Seat), Size: uint32(e.width), Members: uint32(e.width), Width: uint32(e.width), MaxBlocks: uint32(e.sizes.Blocks),
+		Rank: uint32(e.table.Seat), Size: uint32(e.width), Members: uint32(e.width), Width: uint32(e.width), MaxBlocks: uint32(e.sizes.WideBlocks),
 	}
 }
 

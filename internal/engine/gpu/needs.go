@@ -96,6 +96,15 @@ func channelNeeds(s *conn.Sizes, rank int, c *call.Call) [][]conn.Need {
 	if c.Route.Program.Scratch > 0 {
 		channels[0] = append(channels[0], conn.Need{Use: conn.Scratch, Peer: rank})
 	}
+	if c.Kernel == call.Exchange && fetches(c) {
+		if !c.Collective.Reduces() {
+			channels[0] = nil
+		}
+		channels[0] = append(channels[0], needsAmong(0, s.Ranks, rank, conn.Results)...)
+	}
+	if runsRounds(c.Kernel) && !acrossHosts(s, c) && c.Collective.Reduces() { // for buffers that are not aligned
+		channels[0] = append(channels[0], conn.Need{Use: conn.Scratch, Peer: rank})
+	}
 	if c.Kernel == call.TwoShot {
 		count := cmp.Or(s.HostRanks, s.Ranks)
 		first := rank / count * count
@@ -149,7 +158,7 @@ func (e *Engine) TransportsOf(c *call.Call) (set conn.TransportSet) {
 	switch {
 	case c.IsTransfer():
 		set[e.table.To(int(c.Root))] = int(c.Root) != e.rank
-	case isInline(c.Kernel) || c.Kernel == call.InterpreterOrDirect || c.Kernel == call.CopyEngines:
+	case isInline(c.Kernel) || c.Kernel == call.Exchange || c.Kernel == call.CopyEngines:
 		for peer := range e.sizes.Ranks {
 			set[e.table.To(peer)] = set[e.table.To(peer)] || peer != e.rank
 		}

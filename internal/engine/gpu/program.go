@@ -36,6 +36,9 @@ type program struct {
 	capture   uint64
 }
 
+// runsRounds reports whether a kernel uses the queues without reading the route's program.
+func runsRounds(k call.Kernel) bool { return k == call.TwoShot || k == call.Exchange }
+
 // programOf needs the engine's lock.
 func (e *Engine) programOf(c *call.Call) *program {
 	made := &e.allPairs
@@ -43,7 +46,7 @@ func (e *Engine) programOf(c *call.Call) *program {
 		if c.Route.Compiled == nil {
 			c.Route.Compiled = new([2]*program)
 		}
-		made = &c.Route.Compiled.(*[2]*program)[flag(c.Kernel == call.TwoShot)]
+		made = &c.Route.Compiled.(*[2]*program)[flag(runsRounds(c.Kernel))]
 	}
 	if *made == nil {
 		*made = compile(e.sizes, e.table.Transports, e.rank, c)
@@ -58,7 +61,7 @@ func compile(s *conn.Sizes, transports conn.Transports, rank int, c *call.Call) 
 			p.transports[transports.Between(rank, need.Peer)] = true
 		}
 	}
-	if c.Kernel != call.TwoShot {
+	if !runsRounds(c.Kernel) {
 		p.route = c.Route
 	}
 	switch {

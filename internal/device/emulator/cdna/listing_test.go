@@ -26,7 +26,7 @@ var (
 
 // What the hot kernels do: move bulk data between fences, poll flags in the data, or poll whole lines.
 var (
-	bulkKernels    = []string{"plan_simple", "two_shot", "two_shot_hosts", "few_transfers", "many_transfers"}
+	bulkKernels    = []string{"plan_simple", "exchange", "two_shot_hosts", "few_transfers", "many_transfers"}
 	flaggedKernels = []string{"plan_ll", "inline_one_shot", "inline_two_shot", "inline_exchange"}
 	lineKernels    = []string{"plan_ll128"}
 )

@@ -36,12 +36,13 @@ type Collective struct {
 }
 
 // The bits of a pattern, which describes a direct collective. A rank's input has a part for each rank; its output has;
-// it adds what it gets; it keeps the root's. An all-reduce has the first three.
+// it adds what it gets; only the root has an input; only the root has an output. An all-reduce has the first three.
 const (
 	SendsEach = 1 << iota
 	KeepsEach
 	Reduces
 	FromRoot
+	ToRoot
 )
 
 // BufferDescriptor says where peers find a call's buffers.
@@ -70,16 +71,24 @@ type PlanArgs struct {
 	Parts           [2]uint32
 	Scalar          uint64
 	DeviceScalar    driver.Ptr `c:"const void*"`
-	Buffers         BufferDescriptor
-	// The direct form is not tried if Pattern is zero.
-	Pattern, Root uint32
-	Residual      driver.Ptr `c:"char*"`
+	Residual        driver.Ptr `c:"char*"`
 }
 
-// TwoShotArgs is the argument of the fused all-reduce.
+// TwoShotArgs is what the two-shot kernels across hosts and with an epilogue have in common.
 type TwoShotArgs struct {
 	Collective `c:"call"`
 	Buffers    BufferDescriptor
+}
+
+// ExchangeArgs is the argument of the kernel that runs any pattern on one host.
+type ExchangeArgs struct {
+	Collective    `c:"call"`
+	Buffers       BufferDescriptor
+	Pattern, Root uint32
+	// Lag is how many rounds after a block has written a slot its peers read it: 1 or 2.
+	Lag uint32
+	// Discards says that slots, once read, are dropped from the cache.
+	Discards uint32
 }
 
 // The ends of a Rail. A sum has up to two terms from other hosts, and goes on to one unless it is complete. A result

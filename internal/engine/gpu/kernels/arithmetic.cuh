@@ -116,122 +116,150 @@ DEVICE u32 narrow_float8(float value, u32 type) {
   return sign | (rounded - ((127 - bias) << 23)) >> dropped;
 }
 
-template <class Float, class Bits>
-DEVICE Bits fold_floats(Float a, Float b, Bits a_bits, Bits b_bits, u32 op) {
-  if (op == kSum || op == kAvg) return as_bits(a + b);
-  if (op == kProd) return as_bits(a * b);
-  if (a == b) return op == kMax ? a_bits & b_bits : a_bits | b_bits;  // puts -0 below +0
-  return a != a || (op == kMax ? b > a : b < a) ? b_bits : a_bits;
+template <u32 kOp, class Float, class Bits>
+DEVICE Bits fold_floats(Float a, Float b, Bits a_bits, Bits b_bits) {
+  if (kOp == kSum) return as_bits(a + b);
+  if (kOp == kProd) return as_bits(a * b);
+  const Bits both = kOp == kMax ? a_bits & b_bits : a_bits | b_bits;  // puts -0 below +0
+  return a == b ? both : (a != a) | (kOp == kMax ? b > a : b < a) ? b_bits : a_bits;
 }
 
-template <class Bits>
-DEVICE Bits fold_integers(Bits a, Bits b, Bits sign, u32 op) {
-  switch (op) {
-    case kProd:
-      return a * b;
-    case kMax:
-      return (a ^ sign) > (b ^ sign) ? a : b;
-    case kMin:
-      return (a ^ sign) < (b ^ sign) ? a : b;
-    case kAnd:
-      return a & b;
-    case kOr:
-      return a | b;
-    case kXor:
-      return a ^ b;
-    default:
-      return a + b;
-  }
+// Flipping the sign bit gives signed numbers the order of unsigned ones.
+template <u32 kOp, class Bits>
+DEVICE Bits fold_integers(Bits a, Bits b, Bits sign) {
+  if (kOp == kSum) return a + b;
+  if (kOp == kProd) return a * b;
+  return ((a ^ sign) > (b ^ sign)) == (kOp == kMax) ? a : b;
 }
 
-// Spreads the first four elements of a narrow type over the four words.
-DEVICE Pack widen(Pack p, u32 type) {
-  Pack wide;
-  if (type >= kFloat8E4M3FNUZ) {
+// Folds the four bytes of two words.
+template <u32 kOp>
+DEVICE u32 fold_bytes(u32 a, u32 b, u32 signs) {
+  constexpr u32 kTops = 0x80808080u;
+  if (kOp == kSum) return ((a & ~kTops) + (b & ~kTops)) ^ ((a ^ b) & kTops);
+  if (kOp == kProd) {
+    u32 products = 0;
 #pragma unroll
-    for (u32 i = 0; i < 4; i++) wide.word[i] = as_bits(widen_fnuz(p.word[0] >> (8 * i) & 0xff, type));
-    return wide;
+    for (u32 shift = 0; shift < 32; shift += 8) products |= (a & 0xffu << shift) * (b >> shift) & 0xffu << shift;
+    return products;
   }
-#pragma unroll
-  for (u32 i = 0; i < 4; i++) {
-    const u32 byte = p.word[0] >> (8 * i) & 0xff, half = p.word[i / 2] >> (i % 2 * 16) & 0xffff;
-    wide.word[i] = type == kInt8       ? u32(int((signed char)byte))
-                   : type == kUint8    ? byte
-                   : type == kBFloat16 ? half << 16
-                   : type == kFloat16  ? as_bits(widen_float16(u16(half)))
-                                       : as_bits(widen_float8(byte, type));
-  }
-  return wide;
+  // The top bits decide where they differ, and elsewhere the difference of the other seven does.
+  const u32 differ = a ^ b, at_least = ((differ & (a ^ signs)) | (~differ & ((a | kTops) - (b & ~kTops)))) & kTops;
+  const u32 keeps_a = (at_least >> 7) * 0xff ^ (kOp == kMax ? 0 : ~0u);
+  return (a & keeps_a) | (b & ~keeps_a);
 }
 
-// Folds the first four elements of p, or both of a 64-bit type, into their accumulators.
-OUTLINED Pack accumulate(Pack wide, Pack p, u32 type, u32 op, bool first) {
-  const u32 bytes = type_bytes(type);
-  if (bytes < 4) p = widen(p, type);
-  if (first) return p;
-  if (bytes == 8) {
-    u64 result[2];
-#pragma unroll
-    for (u32 i = 0; i < 2; i++) {
-      const u64 a = half_of(wide, i), b = half_of(p, i);
-      result[i] = type == kFloat64 ? fold_floats(as_double(a), as_double(b), a, b, op)
-                                   : fold_integers(a, b, u64(type == kInt64) << 63, op);
-    }
-    return from_halves(result[0], result[1]);
+template <class Change>
+DEVICE Pack each_word(Change change) {
+  return {{change(0), change(1), change(2), change(3)}};
+}
+
+template <class Change>
+DEVICE Pack each_half(Change change) {
+  return from_halves(change(0), change(1));
+}
+
+// Narrow floats have been widened to float32.
+template <u32 kOp>
+DEVICE Pack fold(Pack a, Pack b, u32 type) {
+  if (type == kFloat64) {
+    return each_half([&](u32 i) {
+      return fold_floats<kOp>(as_double(half_of(a, i)), as_double(half_of(b, i)), half_of(a, i), half_of(b, i));
+    });
   }
   if (type >= kFloat16) {
-#pragma unroll
-    for (u32 i = 0; i < 4; i++) {
-      wide.word[i] = fold_floats(as_float(wide.word[i]), as_float(p.word[i]), wide.word[i], p.word[i], op);
-    }
-    return wide;
+    return each_word(
+        [&](u32 i) { return fold_floats<kOp>(as_float(a.word[i]), as_float(b.word[i]), a.word[i], b.word[i]); });
   }
-  const u32 sign = u32(type == kInt8 || type == kInt32) << 31;
-#pragma unroll
-  for (u32 i = 0; i < 4; i++) wide.word[i] = fold_integers(wide.word[i], p.word[i], sign, op);
-  return wide;
+  if (type >= kInt64)
+    return each_half(
+        [&](u32 i) { return fold_integers<kOp>(half_of(a, i), half_of(b, i), u64(type == kInt64) << 63); });
+  if (type >= kInt32)
+    return each_word([&](u32 i) { return fold_integers<kOp>(a.word[i], b.word[i], u32(type == kInt32) << 31); });
+  return each_word([&](u32 i) { return fold_bytes<kOp>(a.word[i], b.word[i], type == kInt8 ? ~0u : 0); });
 }
 
-// An integer sum wraps at its type's width before it is divided.
-OUTLINED u64 divide(u64 bits, u32 type, u32 divisor) {
-  if (type == kFloat64) return as_bits(as_double(bits) / double(divisor));
-  if (type >= kFloat16) return as_bits(as_float(u32(bits)) / float(divisor));
-  const u32 unused = 64 - 8 * type_bytes(type);
-  const bool is_signed = type == kInt8 || type == kInt32 || type == kInt64;
-  const bool negative = is_signed && i64(bits << unused) < 0;
-  const u64 quotient = ((negative ? 0 - bits : bits) << unused >> unused) / divisor;
+// Whether elements accumulate in their own type. The others, the narrow floats, do so in float32, four to a pack.
+DEVICE bool folds_in_place(u32 type) { return type != kFloat16 && type <= kFloat64; }
+
+// Takes the four elements at the start of the pack.
+DEVICE Pack widen(Pack p, u32 type) {
+  auto half = [&](u32 i) { return u16(p.word[i / 2] >> (i % 2 * 16)); };
+  auto byte = [&](u32 i) { return p.word[0] >> (8 * i) & 0xff; };
+  if (type == kBFloat16) return each_word([&](u32 i) { return u32(half(i)) << 16; });
+  if (type == kFloat16) return each_word([&](u32 i) { return as_bits(widen_float16(half(i))); });
+  if (type == kFloat8E5M2) return each_word([&](u32 i) { return as_bits(widen_float8(byte(i), kFloat8E5M2)); });
+  if (type != kFloat8E4M3) return each_word([&](u32 i) { return as_bits(widen_fnuz(byte(i), type)); });
+#ifdef SHOAL_NARROWS_E4M3
+  p = {{widen_e4m3(half(0)), widen_e4m3(half(1))}};
+  return each_word([&](u32 i) { return as_bits(widen_float16(half(i))); });
+#else
+  return each_word([&](u32 i) { return as_bits(widen_float8(byte(i), kFloat8E4M3)); });
+#endif
+}
+
+// Folds a pack, or the first four elements of a narrow float, into the accumulators.
+OUTLINED Pack accumulate(Pack wide, Pack p, u32 type, u32 op, bool first) {
+  if (!folds_in_place(type)) p = widen(p, type);
+  if (first) return p;
+  if (op == kSum || op == kAvg) return fold<kSum>(wide, p, type);
+  if (op == kMax) return fold<kMax>(wide, p, type);
+  if (op == kMin) return fold<kMin>(wide, p, type);
+  if (op == kProd) return fold<kProd>(wide, p, type);
+  return each_word([&](u32 i) {
+    const u32 both = wide.word[i] & p.word[i], one = wide.word[i] ^ p.word[i];
+    return op == kAnd ? both : op == kXor ? one : both | one;
+  });
+}
+
+// Rounds towards zero.
+template <class Bits>
+DEVICE Bits divide_integer(Bits bits, bool negative, u32 divisor) {
+  const Bits quotient = (negative ? 0 - bits : bits) / divisor;
   return negative ? 0 - quotient : quotient;
 }
 
-// Turns accumulators back into elements, which a narrow type leaves at the start of the pack.
+// An integer sum has wrapped at its type's width before it is divided.
+OUTLINED Pack divide(Pack p, u32 type, u32 divisor) {
+  if (type == kFloat64) return each_half([&](u32 i) { return as_bits(as_double(half_of(p, i)) / double(divisor)); });
+  if (type >= kFloat16) return each_word([&](u32 i) { return as_bits(as_float(p.word[i]) / float(divisor)); });
+  if (type >= kInt64)
+    return each_half(
+        [&](u32 i) { return divide_integer(half_of(p, i), type == kInt64 && i64(half_of(p, i)) < 0, divisor); });
+  if (type >= kInt32)
+    return each_word([&](u32 i) { return divide_integer(p.word[i], type == kInt32 && int(p.word[i]) < 0, divisor); });
+  const u32 reciprocal = 0x10000 / divisor + 1;  // exact enough for numbers below 256
+  return each_word([&](u32 i) {
+    const u32 negatives = type == kInt8 ? p.word[i] >> 7 & 0x01010101u : 0, flips = negatives * 0xff;
+    const u32 magnitudes = (p.word[i] ^ flips) + negatives;
+    u32 quotients = 0;
+#pragma unroll
+    for (u32 shift = 0; shift < 32; shift += 8) quotients |= (magnitudes >> shift & 0xff) * reciprocal >> 16 << shift;
+    return fold_bytes<kSum>(quotients ^ flips, negatives, 0);
+  });
+}
+
+// Turns accumulators back into elements, which a narrow float leaves at the start of the pack.
 OUTLINED Pack conclude(Pack wide, u32 type, u32 divisor) {
-  if (type_bytes(type) == 8) {
-    u64 result[2];
-#pragma unroll
-    for (u32 i = 0; i < 2; i++) {
-      result[i] = divisor != 0 ? divide(half_of(wide, i), type, divisor) : half_of(wide, i);
-      if (type == kFloat64) result[i] = canonical(as_double(result[i]));
-    }
-    return from_halves(result[0], result[1]);
-  }
-  float value[4];
-  u32 bytes = 0;
-#pragma unroll
-  for (u32 i = 0; i < 4; i++) {
-    if (divisor != 0) wide.word[i] = u32(divide(wide.word[i], type, divisor));
-    value[i] = as_float(wide.word[i]);
-    if (type == kFloat32) wide.word[i] = canonical(value[i]);
-    bytes |= (type >= kFloat8E4M3 ? narrow_float8(value[i], type) : wide.word[i] & 0xff) << (8 * i);
-  }
-  if (type == kFloat16) return {{narrow_float16(value[0], value[1]), narrow_float16(value[2], value[3])}};
-  if (type == kBFloat16) return {{narrow_bfloat16(value[0], value[1]), narrow_bfloat16(value[2], value[3])}};
-  return type_bytes(type) == 1 ? Pack{{bytes}} : wide;
+  if (divisor != 0) wide = divide(wide, type, divisor);
+  if (type < kFloat16) return wide;
+  if (type == kFloat64) return each_half([&](u32 i) { return canonical(as_double(half_of(wide, i))); });
+  auto value = [&](u32 i) { return as_float(wide.word[i]); };
+  if (type == kFloat32) return each_word([&](u32 i) { return canonical(value(i)); });
+  if (type == kFloat16) return {{narrow_float16(value(0), value(1)), narrow_float16(value(2), value(3))}};
+  if (type == kBFloat16) return {{narrow_bfloat16(value(0), value(1)), narrow_bfloat16(value(2), value(3))}};
+#ifdef SHOAL_NARROWS_E4M3
+  if (type == kFloat8E4M3) return {{narrow_e4m3(value(0), value(1)) | narrow_e4m3(value(2), value(3)) << 16}};
+  if (type == kFloat8E5M2) return {{narrow_e5m2(value(0), value(1)) | narrow_e5m2(value(2), value(3)) << 16}};
+#endif
+  const Pack codes = each_word([&](u32 i) { return narrow_float8(value(i), type) << 8 * i; });
+  return {{codes.word[0] | codes.word[1] | codes.word[2] | codes.word[3]}};
 }
 
 struct AnyMath {
   static constexpr bool kInline = false;
   u32 type, op;
-  Pack wide[4];  // four elements each
+  Pack wide[4];  // only narrow floats need more than the first
 
   DEVICE AnyMath(u32 type, u32 op) : type(type), op(op), wide{} {}
   DEVICE explicit AnyMath(const Arithmetic& a) : AnyMath(a.type, a.op) {}
@@ -239,7 +267,7 @@ struct AnyMath {
   DEVICE void add(Pack p, bool first) {
     const u32 bytes = type_bytes(type);
     wide[0] = accumulate(wide[0], p, type, op, first);
-    if (bytes > 2) return;
+    if (folds_in_place(type)) return;
     wide[1] = accumulate(wide[1], {{bytes == 2 ? p.word[2] : p.word[1], p.word[3]}}, type, op, first);
     if (bytes > 1) return;
     wide[2] = accumulate(wide[2], {{p.word[2]}}, type, op, first);
@@ -249,12 +277,14 @@ struct AnyMath {
   DEVICE Pack finish(u32 divisor) {
     const u32 bytes = type_bytes(type);
     const Pack low = conclude(wide[0], type, divisor);
-    if (bytes > 2) return low;
+    if (folds_in_place(type)) return low;
     const Pack next = conclude(wide[1], type, divisor);
     if (bytes > 1) return {{low.word[0], low.word[1], next.word[0], next.word[1]}};
     return {{low.word[0], next.word[0], conclude(wide[2], type, divisor).word[0],
              conclude(wide[3], type, divisor).word[0]}};
   }
+
+  DEVICE Pack finish_simply(u32 divisor) { return finish(divisor); }
 
   static OUTLINED Pack scale(Pack p, const Arithmetic& a) {
     AnyMath product(a.type, kProd);

@@ -1,7 +1,7 @@
 // The kernels of collectives, for the arithmetic that SHOAL_MATH names.
+#include "exchange.cuh"
 #include "inline.cuh"
 #include "plan.cuh"
-#include "two_shot.cuh"
 
 KERNEL(plan_ll, PlanArgs, args) {
   SHARED(PlanState, state);
@@ -18,9 +18,14 @@ KERNEL(plan_simple, PlanArgs, args) {
   run_plan<SHOAL_MATH, Simple>(args, state);
 }
 
-KERNEL(two_shot, TwoShotArgs, args) {
-  SHARED(TwoShotState, state);
-  run_two_shot<SHOAL_MATH>(args, state);
+KERNEL(exchange, ExchangeArgs, args) {
+  SHARED(ExchangeState, state);
+  run_exchange<SHOAL_MATH, false>(args, state);
+}
+
+KERNEL(exchange_shifted, ExchangeArgs, args) {
+  SHARED(ExchangeState, state);
+  run_exchange<SHOAL_MATH, true>(args, state);
 }
 
 KERNEL(inline_one_shot, InlineArgs, args) { run_inline<SHOAL_MATH, kOneShot>(args); }

@@ -5,6 +5,14 @@
 
 constexpr u32 kAllReducePattern = kSendsEach | kKeepsEach | kReduces;
 
+// Whether each rank sums one chunk of the buffers, as in dda-tree.
+DEVICE bool sums_chunks(u32 pattern) { return (pattern & kAllReducePattern) == kAllReducePattern; }
+
+// In a broadcast each rank but the root has one chunk, as in dda-tree. The root's number lies beyond the last.
+DEVICE u32 broadcast_chunk(u32 owner, u32 root, u32 size) {
+  return owner > root ? owner - root - 1 : owner + size - root - 1;
+}
+
 // A move's length has 31 bits, so a longer chunk is moved in spans.
 constexpr u32 kDirectSpan = 1u << 30;
 
@@ -23,12 +31,29 @@ DEVICE u64 prepare_direct_moves(const Collective& call, u32 pattern, u32 root, S
   const u64 own_part = rank * call.part_bytes + from;
   u32 bytes = within(from, kDirectSpan, call.part_bytes), sent = bytes;
   char *source, *target;
-  if (pattern == kAllReducePattern) {
+  if (sums_chunks(pattern)) {
+    const bool to_root = pattern & kToRoot;
     const u64 start = rank * call.chunk_bytes + from;
-    bytes = in_chunk(call, rank, from, kDirectSpan), sent = bytes + in_chunk(call, r, from, kDirectSpan);
+    bytes = in_chunk(call, rank, from, kDirectSpan),
+    sent = (to_root && r != root ? 0 : bytes) + in_chunk(call, r, from, kDirectSpan);
     table.operands[r].at = source = buffers.at[kInput][r] + start;
-    table.operands[size + order].at = target = buffers.at[kOutput][r] + start;
-    table.moves[0] = {bytes, 0, u8(size), u8(size), 1};
+    table.operands[size + order].at = target = buffers.at[kOutput][to_root ? root : r] + start;
+    table.moves[0] = {bytes, 0, u8(size), u8(to_root ? 1 : size), 1};
+  } else if (pattern == (kReduces | kToRoot)) {
+    table.operands[r].at = source = buffers.at[kInput][r] + from;
+    table.operands[size].at = target = buffers.at[kOutput][root] + from;
+    table.moves[0] = {rank == root ? bytes : 0, 0, u8(size), 1, 1};
+    if (r != root) sent = 0;
+  } else if (pattern == (kKeepsEach | kToRoot)) {
+    table.operands[0].at = source = call.buffer[kInput] + from;
+    table.operands[1].at = target = buffers.at[kOutput][root] + own_part;
+    table.moves[0] = {bytes, 0, 1, 1, 0};
+    if (r != root) sent = 0;
+  } else if (pattern == (kSendsEach | kFromRoot)) {
+    table.operands[0].at = source = buffers.at[kInput][root] + own_part;
+    table.operands[1].at = target = call.buffer[kOutput] + from;
+    table.moves[0] = {bytes, 0, 1, 1, 0};
+    if (rank != root) sent = 0;
   } else if (pattern == kKeepsEach) {
     table.operands[0].at = source = call.buffer[kInput] + from;
     table.operands[1 + order].at = target = buffers.at[kOutput][r] + own_part;
@@ -42,8 +67,8 @@ DEVICE u64 prepare_direct_moves(const Collective& call, u32 pattern, u32 root, S
     table.operands[2 * order + 1].at = target = buffers.at[kOutput][r] + own_part;
     table.moves[order] = {bytes, u16(2 * order), 1, 1, 0};
   } else {
-    // As in dda-tree, each rank but the root spreads one chunk. The root's output is the last target, if it is one.
-    auto chunk_of = [&](u32 owner) { return owner > root ? owner - root - 1 : owner + size - root - 1; };
+    // Each rank but the root spreads its chunk. The root's output is the last target, if it is one.
+    auto chunk_of = [&](u32 owner) { return broadcast_chunk(owner, root, size); };
     auto bytes_of = [&](u32 owner) { return in_chunk(call, chunk_of(owner), from, kDirectSpan); };
     const u64 start = chunk_of(rank) * call.chunk_bytes + from;
     const bool root_in_place = buffers.at[kInput][root] == buffers.at[kOutput][root];
@@ -71,21 +96,27 @@ DEVICE Direct finish_direct(const Collective& call, Session& s) {
 }
 
 // Makes the call, and waits until the peers have made their moves, unless some rank's buffers are out of reach.
-template <class Math>
+// With kShifted the call must only copy.
+template <class Math, bool kShifted = false>
 DEVICE Direct run_direct(const Collective& call, const BufferDescriptor& own, u32 pattern, u32 root, Session& s,
                          Moves& table, Buffers& buffers) {
   const Comm& comm = call.comm;
-  const u32 r = threadIdx.x;
-  const Direct outcome = swap_locations(call, own, r, s, buffers);
+  const Direct outcome = swap_locations(call, own, threadIdx.x, s, buffers);
   if (outcome != Direct::kPossible) return outcome;
 
-  const Batch batch = pattern == (kSendsEach | kKeepsEach) ? batch_of(comm.size, 0) : batch_of(1, 0);
 #pragma unroll 1
-  for (u64 from = 0; from < call.chunk_bytes; from += kDirectSpan) {
-    const bool unaligned = sync_block_any(
-        r < comm.size && prepare_direct_moves(call, pattern, root, s, table, buffers, from) % kPackBytes != 0);
-    // There is one count, and blocks may be in different spans.
-    make_grid_moves<Math>(table, batch, unaligned, {from == 0 ? own.drawn : nullptr, buffers.next_bundle});
+  for (u32 span = 0; u64(span) * kDirectSpan < call.chunk_bytes; span++) {
+    const u64 from = u64(pinned(span)) * kDirectSpan;
+    const Batch batch = pinned(pattern) == (kSendsEach | kKeepsEach) ? batch_of(comm.size, 0) : batch_of(1, 0);
+    const bool unaligned =
+        sync_block_any(threadIdx.x < comm.size &&
+                       prepare_direct_moves(call, pinned(pattern), root, s, table, buffers, from) % kPackBytes != 0);
+    if constexpr (kShifted) {
+      make_shifted_grid_copies(table, batch);
+    } else {
+      // There is one count, and blocks may be in different spans.
+      make_grid_moves<Math>(table, batch, unaligned, {span == 0 ? own.drawn : nullptr, buffers.next_bundle});
+    }
     sync_block();  // before the table changes, or the peers hear that the block has finished with their buffers
   }
   admit_next_kernel();

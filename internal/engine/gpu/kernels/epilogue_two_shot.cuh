@@ -9,7 +9,6 @@
 
 template <class Math>
 struct RowRounds {
-  static constexpr bool kPulls = true;
   const Epilogue& e;
   bool pulls = false, unaligned_terms = e.unaligned != 0;
 

@@ -4,7 +4,7 @@
 // they go, since their speeds differ: with fixed shares they would drift apart, keep more pages open,
 // and leave the slowest to end alone.
 #pragma once
-#include "moves.cuh"
+#include "shifted_moves.cuh"
 
 struct WorkCounter {
   u32* drawn;  // zero between calls; null for fixed shares
@@ -21,7 +21,7 @@ DEVICE void move_tile(const Moves& table, Move m, u32 offset, int length) {
   if (kSources != kAnySources) m.sources = kSources;
   if constexpr (kSources == 1) {
     copy_rows<kPlain>(operands, m, offset, length);
-  } else if constexpr (kSources == kAnySources || !Math::kInline) {
+  } else if constexpr (kSources == kAnySources || (!Math::kInline && kSources > 2)) {
     reduce_many<Math, kPlain>(operands, m, table.arithmetic, offset);
   } else {
     reduce_few<Math, kSources, kPlain>(operands, m, table.arithmetic, offset, length);
@@ -31,7 +31,10 @@ DEVICE void move_tile(const Moves& table, Move m, u32 offset, int length) {
 // The first `whole` bytes of each move.
 template <class Math, u32 kSources>
 DEVICE void move_whole_packs(const Moves& table, Batch batch, u32 whole, WorkCounter counter) {
-  constexpr u32 kRows = kSources == kAnySources ? 1 : kLoads / kSources, kTileBytes = kRows * kRowBytes;
+  constexpr u32 kRows = kSources == kAnySources ? 1
+                        : kSources == 1         ? kLoads
+                                                : kSumLoads<Math> / kSources,
+                kTileBytes = kRows * kRowBytes;
   const u32 items = (whole + kTileBytes - 1) / kTileBytes * batch.moves, warps = blockDim.x / kWarp;
   const bool draws = counter.drawn && items > 2 * warps * gridDim.x;
   // One row for each warp is too short a run of memory.
@@ -67,7 +70,7 @@ DEVICE void make_grid_moves(const Moves& table, Batch batch, bool unaligned, Wor
   const u32 sources = divides_simply(table.arithmetic.divisor) ? first.sources : kAnySources;
   if (!first.reduces()) {
     move_whole_packs<Math, 1>(table, batch, whole, counter);
-  } else if (Math::kInline && sources == 2) {
+  } else if (sources == 2) {
     move_whole_packs<Math, 2>(table, batch, whole, counter);
   } else if (Math::kInline && sources == 4) {
     move_whole_packs<Math, 4>(table, batch, whole, counter);
@@ -84,5 +87,15 @@ DEVICE void make_grid_moves(const Moves& table, Batch batch, bool unaligned, Wor
 #pragma unroll 1
     for (u32 i = 0; i < batch.moves; i++)
       move_unaligned_pack<Math>(&table.operands[table.moves[i].first], table.moves[i], table.arithmetic, offset);
+  }
+}
+
+// The same for copies between any addresses, in fixed shares.
+DEVICE void make_shifted_grid_copies(const Moves& table, Batch batch) {
+  const u32 warps = blockDim.x / kWarp, tiles = (table.moves[0].bytes + kShiftedTileBytes - 1) / kShiftedTileBytes;
+#pragma unroll 1
+  for (u32 item = blockIdx.x * warps + threadIdx.x / kWarp; item < tiles * batch.moves; item += gridDim.x * warps) {
+    take_item(table.moves, batch, item,
+              [&](Move m, u32 tile) { copy_shifted(&table.operands[m.first], m, tile * kShiftedTileBytes, 0); });
   }
 }

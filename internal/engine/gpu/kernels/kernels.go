@@ -32,8 +32,10 @@ var mathNames = [numMaths]string{"Float32Sum", "Float16Sum", "BFloat16Sum", "Any
 // Collectives is the kernels for one arithmetic.
 type Collectives struct {
 	Plan [plan.NumProtocols]driver.Kernel
-	// Fused is indexed by call.Kernel, for the inline and two-shot ones.
-	Fused [call.TwoShot + 1]driver.Kernel
+	// Fused is indexed by call.Kernel, for the exchange kernel and the inline ones.
+	Fused [call.InlineExchange + 1]driver.Kernel
+	// ShiftedExchange is the exchange kernel for buffers or parts that are not aligned to 16 bytes.
+	ShiftedExchange driver.Kernel
 }
 
 // Set is every kernel, loaded on one device.
@@ -61,7 +63,7 @@ func Modules() []driver.Module {
 	for _, math := range mathNames {
 		modules = append(modules, driver.Module{
 			Files: source, Main: "collectives.cu", Defines: []string{"SHOAL_MATH=" + math},
-			Kernels: []string{"plan_ll", "plan_ll128", "plan_simple", "two_shot", "inline_one_shot", "inline_two_shot", "inline_exchange"},
+			Kernels: []string{"plan_ll", "plan_ll128", "plan_simple", "exchange", "inline_one_shot", "inline_two_shot", "inline_exchange", "exchange_shifted"},
 		})
 	}
 	modules = append(modules,
@@ -106,8 +108,9 @@ func Load(device driver.Device, options driver.Options) (*Set, error) {
 	set.Epilogues = newEpilogues(loaded[len(loaded)-epilogueModuleCount:])
 	for math, k := range loaded[:numMaths] {
 		set.collectives[math] = Collectives{
-			Plan:  [...]driver.Kernel{plan.LL: k[0], plan.LL128: k[1], plan.Simple: k[2]},
-			Fused: [...]driver.Kernel{call.TwoShot: k[3], call.InlineOneShot: k[4], call.InlineTwoShot: k[5], call.InlineExchange: k[6]},
+			Plan:            [...]driver.Kernel{plan.LL: k[0], plan.LL128: k[1], plan.Simple: k[2]},
+			Fused:           [...]driver.Kernel{call.Exchange: k[3], call.InlineOneShot: k[4], call.InlineTwoShot: k[5], call.InlineExchange: k[6]},
+			ShiftedExchange: k[7],
 		}
 	}
 	return set, nil

@@ -43,6 +43,7 @@ constexpr u32 kSendsEach = 1;
 constexpr u32 kKeepsEach = 2;
 constexpr u32 kReduces = 4;
 constexpr u32 kFromRoot = 8;
+constexpr u32 kToRoot = 16;
 constexpr u32 kRingSlots = 8;
 constexpr u32 kRingSlotBytes = 524288;
 constexpr u32 kReadInPlace = 1;
@@ -287,13 +288,6 @@ struct Collective {
 };
 static_assert(sizeof(Collective) == 152);
 
-struct BufferDescriptor {
-  const u64* shifts;
-  u32* drawn;
-  u32 row[2];
-};
-static_assert(sizeof(BufferDescriptor) == 24);
-
 struct PlanArgs {
   Collective call;
   const Pack* program;
@@ -312,18 +306,22 @@ struct PlanArgs {
   u32 parts[2];
   u64 scalar;
   const void* device_scalar;
-  BufferDescriptor buffers;
-  u32 pattern;
-  u32 root;
   char* residual;
 };
-static_assert(sizeof(PlanArgs) == 312);
+static_assert(sizeof(PlanArgs) == 280);
 
 struct PlanLaunch {
   Launch launch;
   PlanArgs args;
 };
-static_assert(sizeof(PlanLaunch) == 336);
+static_assert(sizeof(PlanLaunch) == 304);
+
+struct BufferDescriptor {
+  const u64* shifts;
+  u32* drawn;
+  u32 row[2];
+};
+static_assert(sizeof(BufferDescriptor) == 24);
 
 struct TwoShotArgs {
   Collective call;
@@ -350,6 +348,16 @@ struct HostsArgs {
   u32 group;
 };
 static_assert(sizeof(HostsArgs) == 224);
+
+struct ExchangeArgs {
+  Collective call;
+  BufferDescriptor buffers;
+  u32 pattern;
+  u32 root;
+  u32 lag;
+  u32 discards;
+};
+static_assert(sizeof(ExchangeArgs) == 192);
 
 struct InlineArgs {
   Collective call;

@@ -25,6 +25,9 @@ struct Moves {
 
 DEVICE u32 lane() { return threadIdx.x % kWarp; }
 
+// Returns the word of another lane. Every lane of the warp must call it.
+DEVICE u32 word_of_lane(u32 word, u32 source) { return shuffle_xor(word, lane() ^ source % kWarp); }
+
 DEVICE Batch batch_of(u32 moves, u32 widest) { return {u16(moves), u16(widest), ((1u << 31) + moves - 1) / moves}; }
 
 // An item is a warp's share of work: the first tile of every move, then the second of every move, and so on.
@@ -44,6 +47,9 @@ DEVICE void for_each_tile(const Move* moves, Batch batch, u32 tiles, Visit visit
 // Speed comes from loads in flight: each thread has up to this many, whatever the number of sources.
 constexpr u32 kLogLoads = 3, kLoads = 1 << kLogLoads;
 constexpr u32 kRowBytes = kWarp * kPackBytes;
+// Arithmetic that is not in line needs registers for its calls.
+template <class Math>
+constexpr u32 kSumLoads = Math::kInline ? kLoads : kLoads / 2;
 
 // A staged call lets the caller's buffers leave the cache first, so that its slots stay there.
 enum Caching { kPlain, kStreaming };
@@ -95,13 +101,14 @@ DEVICE void copy_rows(const Operand* operands, Move m, u32 offset, int length) {
 // For up to kSources sources, and a divisor that divides simply.
 template <class Math, u32 kSources, Caching kCaching>
 DEVICE void reduce_few(const Operand* operands, Move m, const Arithmetic& a, u32 offset, int length) {
-  Rows<kLoads / kSources> in[kSources];
+  constexpr u32 kRows = kSumLoads<Math> / kSources;
+  Rows<kRows> in[kSources];
 #pragma unroll
   for (u32 source = 0; source < kSources; source++) {
     in[source].load(operands[source < m.sources ? source : 0].at + offset, source < m.sources ? length : 0);
   }
 #pragma unroll
-  for (u32 row = 0; row < kLoads / kSources; row++) {
+  for (u32 row = 0; row < kRows; row++) {
     Math math(a);
 #pragma unroll
     for (u32 source = 0; source < kSources; source++) {
@@ -114,7 +121,7 @@ DEVICE void reduce_few(const Operand* operands, Move m, const Arithmetic& a, u32
 
 template <class Math, Caching kCaching>
 DEVICE void reduce_many(const Operand* operands, Move m, const Arithmetic& a, u32 offset) {
-  constexpr u32 kBatch = Math::kInline ? kLoads : kLoads / 2;
+  constexpr u32 kBatch = kSumLoads<Math>;
   Math math(a);
 #pragma unroll 1
   for (u32 first = 0; first < m.sources; first += kBatch) {
@@ -151,34 +158,47 @@ DEVICE void move_unaligned_pack(const Operand* operands, Move m, const Arithmeti
   }
 }
 
-// Makes a batch of the table's moves, none longer than `longest`. Every thread of the block calls it.
-// Unless `unaligned`, every operand is aligned to a pack.
+// How a batch of moves is cut into tiles. Unless `unaligned`, every operand is aligned to a pack.
 template <class Math>
-DEVICE void make_moves(const Moves& table, u32 first, Batch batch, u32 longest, bool unaligned) {
-  const Arithmetic& a = table.arithmetic;
-  const bool few = Math::kInline && batch.widest <= 4 && divides_simply(a.divisor);
-  const u32 log_rows = unaligned           ? 0
-                       : batch.widest == 0 ? kLogLoads
-                       : !few              ? 0
-                                           : kLogLoads - (batch.widest <= 2 ? 1 : 2);
-  const u32 tiles = ((longest + kRowBytes - 1) / kRowBytes + (1 << log_rows) - 1) >> log_rows;
-  for_each_tile(table.moves + first, batch, tiles, [&](Move m, u32 tile) {
+struct Tiling {
+  u32 log_rows;
+  bool unaligned;
+
+  // `widest` is the most sources of a reduction, or zero if all the moves are copies.
+  DEVICE Tiling(const Arithmetic& a, u32 widest, bool unaligned = false) : unaligned(unaligned) {
+    const bool few = widest <= kSumLoads<Math> / 2 && divides_simply(a.divisor);
+    log_rows = unaligned ? 0 : widest == 0 ? kLogLoads : !few ? 0 : kLogLoads - (widest <= 2 && Math::kInline ? 1 : 2);
+  }
+
+  DEVICE u32 tiles(u32 bytes) const { return ((bytes + kRowBytes - 1) / kRowBytes + (1 << log_rows) - 1) >> log_rows; }
+
+  DEVICE void make(const Moves& table, Move m, u32 tile) const {
+    const Arithmetic& a = table.arithmetic;
     const Operand* operands = &table.operands[m.first];
-    const u32 start = (tile << log_rows) * kRowBytes, offset = start + lane() * kPackBytes;
+    const u32 tile_bytes = kRowBytes << log_rows, start = tile * tile_bytes, offset = start + lane() * kPackBytes;
     const u32 whole = unaligned ? 0 : m.bytes & ~(kPackBytes - 1);
     const int length = int(whole) - int(offset);
     if (length > 0) {
       if (!m.reduces()) {
-        copy_rows<kStreaming>(operands, m, offset, smaller(length, int(kRowBytes << log_rows)));
+        copy_rows<kStreaming>(operands, m, offset, smaller(length, int(tile_bytes)));
       } else if (log_rows == 0) {
         reduce_many<Math, kStreaming>(operands, m, a, offset);
-      } else if constexpr (Math::kInline) {
-        log_rows == kLogLoads - 1 ? reduce_few<Math, 2, kStreaming>(operands, m, a, offset, length)
-                                  : reduce_few<Math, 4, kStreaming>(operands, m, a, offset, length);
+      } else if (!Math::kInline || log_rows == kLogLoads - 1) {
+        reduce_few<Math, 2, kStreaming>(operands, m, a, offset, length);
+      } else {
+        reduce_few<Math, 4, kStreaming>(operands, m, a, offset, length);
       }
     }
     if (whole == m.bytes) return;
-    const bool has_tail = whole - start < (kRowBytes << log_rows) && lane() == 0;
+    const bool has_tail = whole - start < tile_bytes && lane() == 0;
     if (unaligned ? offset < m.bytes : has_tail) move_unaligned_pack<Math>(operands, m, a, unaligned ? offset : whole);
-  });
+  }
+};
+
+// Makes a batch of the table's moves, none longer than `longest`. Every thread of the block calls it.
+template <class Math>
+DEVICE void make_moves(const Moves& table, u32 first, Batch batch, u32 longest, bool unaligned) {
+  const Tiling<Math> tiling(table.arithmetic, batch.widest, unaligned);
+  for_each_tile(table.moves + first, batch, tiling.tiles(longest),
+                [&](Move m, u32 tile) { tiling.make(table, m, tile); });
 }

@@ -1,7 +1,6 @@
 // The interpreter of plans. A block runs one channel on every n-th slice, or several channels in turn when
 // blocks are few. In a step each operand has a thread, which finds its address and waits for its link.
 #pragma once
-#include "direct.cuh"
 #include "protocols.cuh"
 
 constexpr u32 kCachedRecords = 256;
@@ -26,7 +25,6 @@ struct PlanState {
   Part parts[2][kMaxMembers];  // the first ones
   u64 longest[kMaxMembers];    // of the parts that each thread has checked
   Pack program[kCachedRecords];
-  Buffers buffers;
 };
 
 DEVICE bool has_layout(const PlanArgs& args) { return args.counts[kInput] != nullptr; }
@@ -245,29 +243,15 @@ DEVICE bool for_each_step(const PlanArgs& args, PlanState& state, const Pack* pr
   return true;
 }
 
-template <class Math>
-APART Direct run_direct_apart(const PlanArgs& args, PlanState& state) {
-  Session& s = state.session;
-  const Direct direct =
-      run_direct<Math>(args.call, args.buffers, args.pattern, args.root, s, state.table, state.buffers);
-  if (direct != Direct::kStaged) return direct;
-  if (serves_peer(args.call.comm)) release(s.links[threadIdx.x], s.links[threadIdx.x].received);
-  sync_block();
-  return direct;
-}
-
 template <class Math, class Wire>
 DEVICE void run_plan(const PlanArgs& args, PlanState& state) {
-  const bool tries_direct = !Wire::kFlagged && !Wire::kCoded && args.pattern != 0;
   const Pack* program = open_plan(args, state);
   if (!program) return;
   begin_collective(args.call.comm, state.session);
   auto run = [&](StepRecord step, u32 slice, bool first_slice) {
     return run_step<Math, Wire>(args, state, program, step, slice, first_slice);
   };
-  const Direct direct = tries_direct ? run_direct_apart<Math>(args, state) : Direct::kStaged;
-  if (direct == Direct::kFailed || (direct == Direct::kStaged && !for_each_step<Wire>(args, state, program, run)))
-    return;
+  if (!for_each_step<Wire>(args, state, program, run)) return;
   record_end(args.call.comm, state.session.number);
   close_links(args.call.comm, state.session);
 }

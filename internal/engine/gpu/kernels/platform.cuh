@@ -188,6 +188,8 @@ DEVICE void store_pack_once(void* to, Pack p) {
                "r"(p.word[3])
                : "memory");
 }
+// Counts as a store of undefined data to a line, which the second-level cache then need not write back.
+DEVICE void discard_line(void* line) { asm volatile("discard.global.L2 [%0], 128;" ::"l"(line) : "memory"); }
 // As load_pack, for an aligned integer.
 template <class Unit>
 DEVICE Unit load_unit(const void* from) {
@@ -226,6 +228,17 @@ DEVICE u32 narrow_e4m3(float low, float high) {
   u16 codes;
   asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(codes) : "f"(high), "f"(low));
   return codes;
+}
+DEVICE u32 narrow_e5m2(float low, float high) {
+  u16 codes;
+  asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(codes) : "f"(high), "f"(low));
+  return codes;
+}
+// Turns two codes into two float16.
+DEVICE u32 widen_e4m3(u16 codes) {
+  u32 halves;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(codes));
+  return halves;
 }
 #endif
 
@@ -374,6 +387,7 @@ DEVICE Pack load_pack(const void* from) { return cdna::to_pack(load_unit<cdna::W
 DEVICE void store_pack(void* to, Pack p) {
   __builtin_nontemporal_store(cdna::to_words(p), cdna::global<cdna::Words>(to));
 }
+DEVICE void discard_line(void*) {}
 constexpr bool kCacheHints = false;
 DEVICE Pack load_pack_once(const void* from) { return load_pack(from); }
 DEVICE void store_pack_once(void* to, Pack p) { store_pack(to, p); }

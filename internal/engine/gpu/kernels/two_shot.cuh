@@ -1,9 +1,9 @@
-// The two-shot all-reduce, which is the fused form of dda-tree. Thread r of each block looks after rank r.
+// The two-shot all-reduce, for calls that do more with a sum than exchange.cuh can: they pass it between hosts, or
+// apply an epilogue to it. Thread r of each block looks after rank r.
 //
 // Staged, round i pushes slice i of each peer's chunk to that peer, reduces slice i-1 of this rank's
 // chunk, and fetches the peers' results for slice i-2, all between two barriers. One header a round
 // says that the round is over, so two slots are enough and they stay in the second-level cache.
-// When all buffers are registered, a rank reduces its chunk from all inputs into all outputs instead.
 //
 // A Route says which piece of the buffers each stage works on. OneHost is here, and hosts.cu has the other.
 // Rounds says what the stages do with it. PlainRounds is here, and epilogue_two_shot.cuh has the other.
@@ -88,9 +88,6 @@ DEVICE void prepare_round(const Collective& call, const Route& route, TwoShotSta
 
 template <class Math>
 struct PlainRounds {
-  // Whether a call on registered buffers keeps its rounds, and only reads the inputs where they are.
-  static constexpr bool kPulls = false;
-
   DEVICE u32 first_round() const { return 0; }
 
   // Follows prepare_round, on the same threads.
@@ -153,8 +150,9 @@ DEVICE bool run_staged(const Collective& call, TwoShotState& state, bool has_swa
   return run_rounds<Math>(call, route, state, has_swapped, unaligned, rounds);
 }
 
-template <class Math, class Rounds = PlainRounds<Math>>
-DEVICE void run_two_shot(const TwoShotArgs& args, TwoShotState& state, Rounds rounds = {}) {
+// A call on registered buffers keeps its rounds, and only reads the inputs where they are.
+template <class Math, class Rounds>
+DEVICE void run_two_shot(const TwoShotArgs& args, TwoShotState& state, Rounds rounds) {
   const Collective& call = args.call;
   const Comm& comm = call.comm;
   Session& s = state.session;
@@ -167,14 +165,9 @@ DEVICE void run_two_shot(const TwoShotArgs& args, TwoShotState& state, Rounds ro
   begin_collective(comm, s);
 
   const bool offers = is_registered(args.buffers);
-  Direct direct = Direct::kStaged;
-  if constexpr (Rounds::kPulls) {
-    if (offers) direct = swap_locations(call, args.buffers, threadIdx.x, s, state.buffers);
-    if (direct == Direct::kPossible) rounds.pull(comm, state.buffers);
-  } else if (offers) {
-    direct = run_direct<Math>(call, args.buffers, kAllReducePattern, 0, s, state.table, state.buffers);
-  }
-  if (direct == Direct::kFailed || (direct != Direct::kDone && !run_staged<Math>(call, state, offers, rounds))) return;
+  const Direct direct = offers ? swap_locations(call, args.buffers, threadIdx.x, s, state.buffers) : Direct::kStaged;
+  if (direct == Direct::kPossible) rounds.pull(comm, state.buffers);
+  if (direct == Direct::kFailed || !run_staged<Math>(call, state, offers, rounds)) return;
   record_end(comm, s.number);
   close_links(comm, s);
 }

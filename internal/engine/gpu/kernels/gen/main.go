@@ -35,7 +35,7 @@ var constants = append([]constant{
 	{"WrongSignature", k.WrongSignature}, {"OverlappingCalls", k.OverlappingCalls}, {"BadLayout", k.BadLayout},
 	{"UnequalOwnParts", k.UnequalOwnParts},
 	{"GroupCapacity", k.GroupCapacity}, {"TilePacks", k.TilePacks}, {"AwaitWord", driver.AwaitWord}, {"WriteWord", driver.WriteWord},
-	{"SendsEach", k.SendsEach}, {"KeepsEach", k.KeepsEach}, {"Reduces", k.Reduces}, {"FromRoot", k.FromRoot},
+	{"SendsEach", k.SendsEach}, {"KeepsEach", k.KeepsEach}, {"Reduces", k.Reduces}, {"FromRoot", k.FromRoot}, {"ToRoot", k.ToRoot},
 	{"RingSlots", k.RingSlots}, {"RingSlotBytes", k.RingSlotBytes}, {"ReadInPlace", k.ReadInPlace}, {"Confirm", k.Confirm},
 	{"SlotPosted", k.SlotPosted}, {"SlotAnswered", k.SlotAnswered}, {"SlotRefused", k.SlotRefused}, {"Phases", k.Phases},
 	{"Int8", reduce.Int8}, {"Uint8", reduce.Uint8}, {"Int32", reduce.Int32}, {"Uint32", reduce.Uint32},
@@ -54,7 +54,7 @@ var (
 		k.Header{}, k.Fifo{}, k.Path{}, k.Counters{}, k.BlockState{}, k.ChannelRecord{}, k.StepRecord{}, k.OperandRecord{},
 	}
 	others = []any{
-		k.Pause{}, k.Status{}, k.PlanLaunch{}, k.HostsArgs{}, k.InlineArgs{}, k.CompressArgs{}, k.FewTransfers{},
+		k.Pause{}, k.Status{}, k.PlanLaunch{}, k.HostsArgs{}, k.ExchangeArgs{}, k.InlineArgs{}, k.CompressArgs{}, k.FewTransfers{},
 		k.ManyTransfers{}, k.StoreArgs{}, k.ProbeArgs{}, k.LaunchEnd{}, k.GroupArgs{},
 		k.Rings{}, k.RemoteState{}, k.RemotePuts{}, k.RemoteWaits{},
 		k.AccessState{}, k.SingleAccesses{}, k.FewAccesses{}, k.ManyAccesses{}, k.WordOps{}, k.ExpertArgs{},

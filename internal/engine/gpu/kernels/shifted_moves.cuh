@@ -1,0 +1,107 @@
+// Copies whose operands start at any address.
+//
+// Memory is fast only in aligned packs. So a warp loads the aligned packs that cover its data, and each lane shifts its
+// pack together with its neighbour's. A store does the reverse.
+#pragma once
+#include "moves.cuh"
+
+DEVICE Pack pack_of_lane(Pack p, u32 source) {
+#pragma unroll
+  for (u32 i = 0; i < 4; i++) p.word[i] = word_of_lane(p.word[i], source);
+  return p;
+}
+
+// Choosing between whole packs would take their addresses, and so put them on the stack.
+DEVICE Pack choose(bool first, Pack a, Pack b) {
+#pragma unroll
+  for (u32 i = 0; i < 4; i++) a.word[i] = first ? a.word[i] : b.word[i];
+  return a;
+}
+
+// The 16 bytes that start `skip` bytes into two packs, where 0 < skip < 16.
+DEVICE Pack straddle(Pack low, Pack high, u32 skip) {
+  u32 w[8] = {low.word[0],  low.word[1],  low.word[2],  low.word[3],
+              high.word[0], high.word[1], high.word[2], high.word[3]};
+#pragma unroll
+  for (u32 i = 0; i < 6; i++) w[i] = pinned(skip & 8 ? w[i + 2] : w[i]);
+#pragma unroll
+  for (u32 i = 0; i < 5; i++) w[i] = pinned(skip & 4 ? w[i + 1] : w[i]);
+#pragma unroll
+  for (u32 i = 0; i < 4; i++) low.word[i] = u32((u64(w[i + 1]) << 32 | w[i]) >> skip % 4 * 8);
+  return low;
+}
+
+constexpr u32 kShiftedTileBytes = kLoads * kRowBytes;
+// A warp shifts so much at a time. AMD's, with a whole tile, would run out of registers.
+constexpr u32 kShiftedBytes = 4096, kShiftedRows = kShiftedBytes / kRowBytes;
+
+// Stores the first bytes of the pack that one lane holds, a byte for each lane.
+DEVICE void store_bytes_of_lane(char* to, Pack p, u32 source, u32 bytes) {
+  p = pack_of_lane(p, source);
+  const u32 word = lane() & 8 ? (lane() & 4 ? p.word[3] : p.word[2]) : lane() & 4 ? p.word[1] : p.word[0];
+  if (lane() < bytes) to[lane()] = char(word >> lane() % 4 * 8);
+}
+
+// Up to kShiftedBytes of a copy. Every lane of the warp calls each method with the same arguments.
+struct ShiftedRows {
+  // Only the first lane uses the last row.
+  Pack packs[kShiftedRows + 1];
+
+  // So many bytes may be read from the start, which can be more than these rows have. The first pack may begin before
+  // the data, but not before its allocation, which is aligned.
+  DEVICE ShiftedRows(const char* from, u32 readable, bool once) {
+    const u32 skew = u64(from) % kPackBytes, end = smaller(skew + readable, kShiftedBytes + (skew ? kPackBytes : 0));
+    const int whole = int(end & ~(kPackBytes - 1)) - int(lane() * kPackBytes);
+    from = from - skew + lane() * kPackBytes;
+    Pack last = {};
+    if (end % kPackBytes != 0 && whole % int(kRowBytes) == 0) last = load_unaligned(from + whole, end % kPackBytes);
+#pragma unroll
+    for (u32 row = 0; row <= kShiftedRows; row++, from += kRowBytes) {
+      packs[row] = last;
+      if (int(row * kRowBytes) < whole) packs[row] = once ? load_pack_once(from) : load_pack(from);
+    }
+    if (skew == 0) return;
+#pragma unroll
+    for (u32 row = 0; row < kShiftedRows; row++) {
+      if (row * kRowBytes >= end) break;
+      packs[row] =
+          straddle(packs[row], pack_of_lane(choose(lane() == 0, packs[row + 1], packs[row]), lane() + 1), skew);
+    }
+  }
+
+  // The first and the last pack may be shared with other rows, or with memory that is not the call's.
+  DEVICE void store(char* to, u32 bytes, bool once) const {
+    const u32 skew = u64(to) % kPackBytes, end = skew + bytes;
+    const u32 head = smaller((kPackBytes - skew) % kPackBytes, bytes), tail = (bytes - head) % kPackBytes;
+    const int whole = int(end & ~(kPackBytes - 1)) - int(lane() * kPackBytes);
+    if (head != 0) store_bytes_of_lane(to, packs[0], 0, head);
+    char* at = to - skew + lane() * kPackBytes;
+    Pack last = {};
+#pragma unroll
+    for (u32 row = 0; row <= kShiftedRows; row++, at += kRowBytes) {
+      if (row * kRowBytes >= end) break;
+      const Pack own = packs[row < kShiftedRows ? row : row - 1], before = packs[row == 0 ? 0 : row - 1];
+      last = skew == 0
+                 ? own
+                 : straddle(pack_of_lane(choose(lane() == kWarp - 1, before, own), lane() - 1), own, kPackBytes - skew);
+      if (int(row * kRowBytes) < whole && (row != 0 || lane() != 0 || skew == 0))
+        once ? store_pack_once(at, last) : store_pack(at, last);
+    }
+    if (tail != 0) store_bytes_of_lane(to + bytes - tail, last, end / kPackBytes, tail);
+  }
+};
+
+// Makes the tile that begins `start` bytes into a copy. Every lane of the warp calls it. The source has `spare` more
+// bytes behind the copy's, and a whole pack of them saves a slow last load.
+DEVICE void copy_shifted(const Operand* operands, Move m, u32 start, u32 spare) {
+#pragma unroll 1
+  for (u32 done = 0; done < kShiftedTileBytes; done += kShiftedBytes, start += kShiftedBytes) {
+    if (start >= m.bytes) return;
+    const ShiftedRows rows(operands[0].at + start, m.bytes - start + spare, passes_once<kStreaming>(operands[0]));
+#pragma unroll 1
+    for (u32 target = 1; target <= m.targets; target++) {
+      rows.store(operands[target].at + start, smaller(m.bytes - start, kShiftedBytes),
+                 passes_once<kStreaming>(operands[target]));
+    }
+  }
+}

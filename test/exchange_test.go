@@ -1,0 +1,67 @@
+package test
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/shoal/shoal"
+	"github.com/shoal/shoal/internal/plan"
+)
+
+// exchangePatterns has a call for each pattern of the exchange kernel.
+var exchangePatterns = []trial{
+	{Collective: plan.AllGather, Algorithm: shoal.DDAFlat}, {Collective: plan.ReduceScatter, Algorithm: shoal.DDAFlat},
+	{Collective: plan.AllToAll, Algorithm: shoal.DDAFlat}, {Collective: plan.Broadcast, Algorithm: shoal.DDATree},
+	{Collective: plan.Reduce, Algorithm: shoal.DDATree}, {Collective: plan.Reduce, Algorithm: shoal.DDAFlat},
+	{Collective: plan.Gather, Algorithm: shoal.DDAFlat}, {Collective: plan.Scatter, Algorithm: shoal.DDAFlat},
+	{Collective: plan.AllReduce, Algorithm: shoal.DDATree},
+}
+
+// playExchanges runs each pattern on about so many bytes: aligned with a tail, with odd parts, and with ranks whose
+// buffers differ in their alignment. A type of the seed's choice serves each.
+func (w *world) playExchanges(t *testing.T, types []shoal.Type, bytes int) {
+	size := len(w.ranks)
+	for i, tr := range exchangePatterns {
+		for variant := range 3 {
+			tr.Protocol, tr.Seed = shoal.Simple, scheduleSeed+uint64(3*i+variant)
+			tr.Type, tr.InPlace, tr.Misaligned = types[(tr.Seed+uint64(i))%uint64(len(types))], tr.Seed*5, []uint64{0, 0, 0b10110101}[variant]
+			parts := max(tr.Collective.Parts(size))
+			if tr.Count = bytes / parts / tr.Type.Size() &^ 15; variant > 0 || parts == 1 {
+				tr.Count += 1 + 2*int(tr.Seed%7)
+			}
+			if tr.Collective.Rooted() {
+				tr.Root = int(tr.Seed % uint64(size))
+			}
+			o, want := w.run(t, tr), "exchange"
+			if tr.Collective == plan.AllReduce {
+				want = "two-shot"
+			}
+			if o.checkTraffic(t); o.choice.Kernel != want {
+				t.Errorf("%+v ran as %+v", tr, o.choice)
+			}
+		}
+	}
+}
+
+// With one block, the short calls have one round for each stage, and the long ones go round their slots with a lag of two.
+func TestExchangeKernel(t *testing.T) {
+	types := []shoal.Type{shoal.Float32, shoal.BFloat16, shoal.Int8, shoal.Float16}
+	long := 3*170_000 + 999
+	if must(t, installGPU()); realGPU() {
+		long = 20 << 20
+	} else {
+		t.Setenv("SHOAL_MAX_BLOCKS", "1")
+	}
+	for _, c := range []struct {
+		size, bytes int
+		registered  bool
+	}{{3, long, false}, {2, long / 6, false}, {7, long / 9, false}, {3, long / 8, true}} {
+		t.Run(fmt.Sprintf("%+v", c), func(t *testing.T) {
+			w := newWorldWith(t, onGPU, c.size, 3*c.bytes+1<<20)
+			if c.registered {
+				w.registerAll(t)
+			}
+			w.playExchanges(t, types, c.bytes)
+		})
+	}
+}
