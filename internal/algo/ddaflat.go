@@ -33,7 +33,7 @@ func oneShotKernel(m *Machine, s call.Shape) call.Kernel {
 		return call.InlineOneShot
 	case runsAllReduce(c):
 		return call.Interpreter
-	case inline && (!c.Rooted() || c == plan.Broadcast):
+	case inline:
 		return call.InlineExchange
 	case c == plan.Broadcast && m.Ranks > 2: // the exchange kernel shares out the root's buffer, as dda-tree does
 		return call.Interpreter

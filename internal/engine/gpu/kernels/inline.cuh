@@ -243,14 +243,14 @@ DEVICE bool reduce_inline(Thread& thread, const BlockState& block, Ending ending
   return true;
 }
 
-// All-gather, reduce-scatter, all-to-all and broadcast. Every rank sends to every other, if only its flags.
+// Any collective but an all-reduce. Every rank sends to every other, if only its flags.
 template <class Math, u32 kRanks>
 DEVICE bool exchange_inline(const InlineArgs& args, const BlockState& block) {
   constexpr u32 kInlineBytes = InlineThread<kRanks>::kBytes;
   const Collective& call = args.call;
   const u32 first = (blockIdx.x * blockDim.x + threadIdx.x) * kInlineBytes, part = u32(call.part_bytes);
   const u32 bytes = within(first, kInlineBytes, part);
-  const bool has_input = args.pattern != kFromRoot || call.comm.rank == args.root;
+  const bool has_input = !(args.pattern & kFromRoot) || call.comm.rank == args.root;
   auto store = [&](u32 index, u64 value) {
     store_some<kInlineBytes>(call.buffer[kOutput] + (index * part + first), from_halves(value, 0), bytes);
   };
@@ -263,8 +263,10 @@ DEVICE bool exchange_inline(const InlineArgs& args, const BlockState& block) {
                                                     : values[0];
   });
   if (!may_send(block) || !thread.swap(block, values)) return false;
+  admit_next_kernel();
   thread.clear(block.inline_calls % 2);
 
+  if (args.pattern & kToRoot && call.comm.rank != args.root) return true;
   if (args.pattern & kKeepsEach) {
     thread.for_each_rank([&](u32 r) { store(r, values[r]); });
     return true;
@@ -297,7 +299,8 @@ DEVICE void run_inline_call(const InlineArgs& args, Exchange exchange) {
     comm.blocks[blockIdx.x].inline_calls = block.inline_calls + 1;
     comm.blocks[blockIdx.x].busy = 0;
   }
-  if (kForm == kExchange && args.pattern == kFromRoot && comm.rank != args.root) return;
+  if (kForm == kExchange && args.pattern & kFromRoot && comm.rank != args.root) return;
+  if (kForm == kExchange && args.pattern & kToRoot && threadIdx.x != args.root) return;
   if (blockIdx.x == 0 && serves_peer(comm)) {
     const u32 chunks = span_in_chunk(call, comm.rank, 0, ~0u).bytes + span_in_chunk(call, threadIdx.x, 0, ~0u).bytes;
     add_local(&counters_in(comm, column_at(comm, threadIdx.x), 0).bytes_sent,
