@@ -86,7 +86,7 @@ DEVICE Pack load_pack(const void* from) { return emulator::to_pack(emulator::sel
 DEVICE void store_pack(void* to, Pack p) { emulator::self().store_pack(to, emulator::to_halves(p)); }
 // Spoils the line, so that a late or misplaced discard gives wrong data.
 DEVICE void discard_line(void* line) { store_pack(line, {{0xdeaddead, 0xdeaddead, 0xdeaddead, 0xdeaddead}}); }
-constexpr bool kCacheHints = false;
+constexpr bool kCacheHints = false, kCallsSpill = true;
 DEVICE Pack load_pack_once(const void* from) { return load_pack(from); }
 DEVICE void store_pack_once(void* to, Pack p) { store_pack(to, p); }
 template <class Unit>

@@ -240,8 +240,7 @@ OUTLINED Pack divide(Pack p, u32 type, u32 divisor) {
 }
 
 // Turns accumulators back into elements, which a narrow float leaves at the start of the pack.
-OUTLINED Pack conclude(Pack wide, u32 type, u32 divisor) {
-  if (divisor != 0) wide = divide(wide, type, divisor);
+DEVICE Pack narrow(Pack wide, u32 type) {
   if (type < kFloat16) return wide;
   if (type == kFloat64) return each_half([&](u32 i) { return canonical(as_double(half_of(wide, i))); });
   auto value = [&](u32 i) { return as_float(wide.word[i]); };
@@ -254,6 +253,10 @@ OUTLINED Pack conclude(Pack wide, u32 type, u32 divisor) {
 #endif
   const Pack codes = each_word([&](u32 i) { return narrow_float8(value(i), type) << 8 * i; });
   return {{codes.word[0] | codes.word[1] | codes.word[2] | codes.word[3]}};
+}
+
+OUTLINED Pack conclude(Pack wide, u32 type, u32 divisor) {
+  return narrow(divisor == 0 ? wide : divide(wide, type, divisor), type);
 }
 
 struct AnyMath {

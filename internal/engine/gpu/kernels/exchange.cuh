@@ -6,10 +6,10 @@
 //
 //   Collective                   Gives                           Sums                Takes
 //   all-to-all, gather, scatter  to the receiver's slots                             from its own slots
-//   reduce-scatter, reduce       to the receiver's slots         into its output
 //   all-gather                   once, to its own result slots                       from every peer's result slots
 //   broadcast                    to each peer's result slots                         from all those result slots
-//   reduce as dda-tree           to the receiver's slots         into result slots   from every peer's result slots
+//   the sums of dda-flat         to the receiver's slots         into its output
+//   the sums of dda-tree         to the receiver's slots         into result slots   from every peer's result slots
 //
 // After a round, a block tells every peer with a header that the round is over. That says both that the slots which it
 // wrote are full, and that those which it read are free. With a lag of one, the next round waits for the peers'
@@ -17,6 +17,7 @@
 // move data. Twice as many slots as the lag are enough.
 #pragma once
 #include "direct.cuh"
+#include "typed_moves.cuh"
 
 // Threads add the copies of a round to its table in any order, and warps then draw its tiles.
 struct RoundCounts {
@@ -65,7 +66,7 @@ struct Exchange {
   DEVICE Operand in_buffer(u32 place, u32 piece, u32 index) const {
     const bool has_pieces = broadcasts() || has(place == kInput ? kSendsEach : kKeepsEach);
     const u64 stride = has_chunks() ? args.call.chunk_bytes : args.call.part_bytes;
-    // The flag is the spare bytes of copy_shifted.
+    // The flag is the spare bytes of copy_shifted_half.
     const u32 spare = kShifted && place == kInput ? bytes(piece, index, kPackBytes) - bytes(piece, index) : 0;
     return {args.call.buffer[place] + (has_pieces ? piece * stride : 0) + start(index), place, spare};
   }
@@ -184,15 +185,16 @@ DEVICE void discard_tile(const Operand* operands, Move m, u32 tile, u32 log_rows
 }
 
 // Warps draw their tiles, since some come late from preparing the next round or from waiting for the peers. A tile
-// needs nearly all registers, so each reads the round's figures afresh.
-template <class Math, bool kShifted>
-DEVICE void make_round(const ExchangeArgs& args, ExchangeState& state, u32 round) {
+// needs nearly all registers, so each reads the round's figures afresh. With kTyped, the Math only copies.
+template <class Math, bool kShifted, bool kTyped>
+DEVICE void make_tiles(const ExchangeArgs& args, ExchangeState& state, u32 round) {
 #pragma unroll 1
   for (;;) {
     round = pinned(round);
     const Moves& table = state.tables[round % 2];
     RoundCounts& counts = state.counts[round % 4];
-    const Tiling<Math> summing(table.arithmetic, args.call.comm.size), copying(table.arithmetic, 0);
+    Tiling<Math> summing(table.arithmetic, args.call.comm.size), copying(table.arithmetic, 0);
+    if (kShifted) copying.log_rows = kLogShiftedRows;
     const u32 copies = counts.copies, sums = summing.tiles(table.moves[0].bytes);
     const Batch batch = {u16(copies), 0, state.reciprocals[copies]};
     u32 tile = word_of_lane(lane() == 0 ? add_shared(&counts.drawn, 1) : 0, 0);
@@ -203,13 +205,32 @@ DEVICE void make_round(const ExchangeArgs& args, ExchangeState& state, u32 round
       take_item(table.moves + 1, batch, tile - sums, [&](Move copy, u32 at) { m = copy, tile = at, tiling = copying; });
     const Operand* operands = &table.operands[m.first];
     if (kShifted && !m.reduces()) {
-      copy_shifted(operands, m, tile * kShiftedTileBytes, operands[0].flag);
-    } else {
+      copy_shifted_half(operands, m, tile * kShiftedBytes, operands[0].flag);
+    } else if (!kTyped) {
       tiling.make(table, m, tile);
+    } else if (m.reduces()) {
+      reduce_typed_tile(table, tile);
+      m = table.moves[0], operands = table.operands, tiling = Tiling<Math>(table.arithmetic, m.sources);
+    } else {
+      copying.make(table, {m.bytes, m.first, 1, m.targets, 0}, tile);
     }
     // A discard is a store, so the fence of a later header must follow it.
-    if (args.discards && round + args.lag < state.shared_rounds) discard_tile(operands, m, tile, tiling.log_rows);
+    if (args.discards && round + args.lag < state.shared_rounds && m.bytes % kPackBytes == 0)
+      discard_tile(operands, m, tile, tiling.log_rows);
   }
+}
+
+template <class Math, bool kShifted>
+DEVICE void make_round(const ExchangeArgs& args, ExchangeState& state, u32 round) {
+  const Moves& table = state.tables[round % 2];
+  if constexpr (kCallsSpill && !Math::kInline) {
+    if (has_typed_code(table.arithmetic, args.call.comm.size)) {
+      const Move sum = table.moves[0];
+      if (keeps_books() && sum.bytes % kPackBytes != 0) reduce_last_pack(table, sum);
+      return make_tiles<Float32Sum, kShifted, true>(args, state, round);
+    }
+  }
+  make_tiles<Math, kShifted, false>(args, state, round);
 }
 
 // False if it was aborted.
@@ -268,7 +289,8 @@ DEVICE void run_exchange(const ExchangeArgs& args, ExchangeState& state) {
   if (sync_block_any(!open_collective(call, s))) return;
   begin_collective(call.comm, s);
 
-  const bool offers = is_registered(args.buffers);
+  // Of the shifted calls only copies are direct, and those never have AnyMath.
+  const bool offers = (!kShifted || Math::kInline) && is_registered(args.buffers);
   const Direct direct = offers ? run_direct<Math, kShifted>(call, args.buffers, args.pattern, args.root, s,
                                                             state.tables[0], state.buffers)
                                : Direct::kStaged;

@@ -50,6 +50,8 @@ constexpr u32 kWarp = 32;
 constexpr u32 kLineBytes = 128;
 // Whether each pair of GPUs has a link of its own, which is idle unless that pair uses it.
 constexpr bool kMeshOfLinks = false;
+// Whether a thread has too few registers to keep a tile's packs in them during a call.
+constexpr bool kCallsSpill = true;
 
 // Read afresh at each use. Otherwise the compiler works out all that depends on it up front, and spills that in the
 // loops.
@@ -248,6 +250,7 @@ DEVICE u32 widen_e4m3(u16 codes) {
 constexpr u32 kWarp = 64;
 constexpr u32 kLineBytes = 64;
 constexpr bool kMeshOfLinks = true;
+constexpr bool kCallsSpill = false;
 
 #define DEVICE __attribute__((device, always_inline)) inline
 #define OUTLINED __attribute__((device, noinline))

@@ -11,13 +11,6 @@ DEVICE Pack pack_of_lane(Pack p, u32 source) {
   return p;
 }
 
-// Choosing between whole packs would take their addresses, and so put them on the stack.
-DEVICE Pack choose(bool first, Pack a, Pack b) {
-#pragma unroll
-  for (u32 i = 0; i < 4; i++) a.word[i] = first ? a.word[i] : b.word[i];
-  return a;
-}
-
 // The 16 bytes that start `skip` bytes into two packs, where 0 < skip < 16.
 DEVICE Pack straddle(Pack low, Pack high, u32 skip) {
   u32 w[8] = {low.word[0],  low.word[1],  low.word[2],  low.word[3],
@@ -31,9 +24,9 @@ DEVICE Pack straddle(Pack low, Pack high, u32 skip) {
   return low;
 }
 
-constexpr u32 kShiftedTileBytes = kLoads * kRowBytes;
-// A warp shifts so much at a time. AMD's, with a whole tile, would run out of registers.
-constexpr u32 kShiftedBytes = 4096, kShiftedRows = kShiftedBytes / kRowBytes;
+// Shifting takes many registers, so a warp does half a tile at a time.
+constexpr u32 kLogShiftedRows = kLogLoads - 1, kShiftedRows = 1 << kLogShiftedRows;
+constexpr u32 kShiftedBytes = kShiftedRows * kRowBytes, kShiftedTileBytes = kLoads * kRowBytes;
 
 // Stores the first bytes of the pack that one lane holds, a byte for each lane.
 DEVICE void store_bytes_of_lane(char* to, Pack p, u32 source, u32 bytes) {
@@ -42,12 +35,12 @@ DEVICE void store_bytes_of_lane(char* to, Pack p, u32 source, u32 bytes) {
   if (lane() < bytes) to[lane()] = char(word >> lane() % 4 * 8);
 }
 
-// Up to kShiftedBytes of a copy. Every lane of the warp calls each method with the same arguments.
+// Half a tile of a copy. Every lane of the warp calls each method with the same arguments.
 struct ShiftedRows {
   // Only the first lane uses the last row.
   Pack packs[kShiftedRows + 1];
 
-  // So many bytes may be read from the start, which can be more than these rows have. The first pack may begin before
+  // So many bytes may be read from the start, which can be more than the tile has. The first pack may begin before
   // the data, but not before its allocation, which is aligned.
   DEVICE ShiftedRows(const char* from, u32 readable, bool once) {
     const u32 skew = u64(from) % kPackBytes, end = smaller(skew + readable, kShiftedBytes + (skew ? kPackBytes : 0));
@@ -69,7 +62,7 @@ struct ShiftedRows {
     }
   }
 
-  // The first and the last pack may be shared with other rows, or with memory that is not the call's.
+  // The first and the last pack may be shared with other tiles, or with memory that is not the call's.
   DEVICE void store(char* to, u32 bytes, bool once) const {
     const u32 skew = u64(to) % kPackBytes, end = skew + bytes;
     const u32 head = smaller((kPackBytes - skew) % kPackBytes, bytes), tail = (bytes - head) % kPackBytes;
@@ -91,17 +84,20 @@ struct ShiftedRows {
   }
 };
 
-// Makes the tile that begins `start` bytes into a copy. Every lane of the warp calls it. The source has `spare` more
-// bytes behind the copy's, and a whole pack of them saves a slow last load.
+// Makes the half tile that begins `start` bytes into a copy. Every lane of the warp calls it. The source has `spare`
+// more bytes behind the copy's, and a whole pack of them saves a slow last load.
+DEVICE void copy_shifted_half(const Operand* operands, Move m, u32 start, u32 spare) {
+  if (start >= m.bytes) return;
+  const ShiftedRows rows(operands[0].at + start, m.bytes - start + spare, passes_once<kStreaming>(operands[0]));
+#pragma unroll 1
+  for (u32 target = 1; target <= m.targets; target++) {
+    rows.store(operands[target].at + start, smaller(m.bytes - start, kShiftedBytes),
+               passes_once<kStreaming>(operands[target]));
+  }
+}
+
+// The same for a whole tile.
 DEVICE void copy_shifted(const Operand* operands, Move m, u32 start, u32 spare) {
 #pragma unroll 1
-  for (u32 done = 0; done < kShiftedTileBytes; done += kShiftedBytes, start += kShiftedBytes) {
-    if (start >= m.bytes) return;
-    const ShiftedRows rows(operands[0].at + start, m.bytes - start + spare, passes_once<kStreaming>(operands[0]));
-#pragma unroll 1
-    for (u32 target = 1; target <= m.targets; target++) {
-      rows.store(operands[target].at + start, smaller(m.bytes - start, kShiftedBytes),
-                 passes_once<kStreaming>(operands[target]));
-    }
-  }
+  for (u32 half = 0; half < 2; half++) copy_shifted_half(operands, m, start + half * kShiftedBytes, spare);
 }
