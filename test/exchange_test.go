@@ -14,7 +14,7 @@ var exchangePatterns = []trial{
 	{Collective: plan.AllToAll, Algorithm: shoal.DDAFlat}, {Collective: plan.Broadcast, Algorithm: shoal.DDATree},
 	{Collective: plan.Reduce, Algorithm: shoal.DDATree}, {Collective: plan.Reduce, Algorithm: shoal.DDAFlat},
 	{Collective: plan.Gather, Algorithm: shoal.DDAFlat}, {Collective: plan.Scatter, Algorithm: shoal.DDAFlat},
-	{Collective: plan.AllReduce, Algorithm: shoal.DDATree},
+	{Collective: plan.AllReduce, Algorithm: shoal.DDATree}, {Collective: plan.AllReduce, Algorithm: shoal.DDAFlat},
 }
 
 // playExchanges runs each pattern on about so many bytes: aligned with a tail, with odd parts, and with ranks whose
@@ -33,13 +33,28 @@ func (w *world) playExchanges(t *testing.T, types []shoal.Type, bytes int) {
 				tr.Root = int(tr.Seed % uint64(size))
 			}
 			o, want := w.run(t, tr), "exchange"
-			if tr.Collective == plan.AllReduce {
+			if tr.Collective == plan.AllReduce && tr.Algorithm == shoal.DDATree {
 				want = "two-shot"
 			}
 			if o.checkTraffic(t); o.choice.Kernel != want {
 				t.Errorf("%+v ran as %+v", tr, o.choice)
 			}
 		}
+	}
+}
+
+// A tile has another layout for up to 2, 4 and 8 ranks. Each call has several tiles and a tail.
+func TestExchangeKernelHasEveryArithmetic(t *testing.T) {
+	for _, size := range []int{2, 3, 4, 7} {
+		t.Run(fmt.Sprint(size, " ranks"), func(t *testing.T) {
+			w := newWorld(t, onGPU, size)
+			for tr := range everyOperation(2 * size) {
+				tr.Algorithm, tr.Protocol, tr.Count, tr.Misaligned = shoal.DDAFlat, shoal.Simple, 2999/tr.Type.Size(), uint64(size%2)
+				if kernel := w.run(t, tr).choice.Kernel; kernel != "exchange" {
+					t.Errorf("%+v ran on the kernel %s", tr, kernel)
+				}
+			}
+		})
 	}
 }
 
@@ -55,7 +70,7 @@ func TestExchangeKernel(t *testing.T) {
 	for _, c := range []struct {
 		size, bytes int
 		registered  bool
-	}{{3, long, false}, {2, long / 6, false}, {7, long / 9, false}, {3, long / 8, true}} {
+	}{{3, long, false}, {2, long / 6, false}, {7, long / 7, false}, {3, long / 7, true}} {
 		t.Run(fmt.Sprintf("%+v", c), func(t *testing.T) {
 			w := newWorldWith(t, onGPU, c.size, 3*c.bytes+1<<20)
 			if c.registered {

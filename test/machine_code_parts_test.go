@@ -73,7 +73,7 @@ func playEveryArithmetic(t *testing.T) {
 				w.run(t, tr)
 			}
 			if w.playFusedSums(t); size == 3 {
-				w.playExchanges(t, sampleTypes, 70_000)
+				w.playExchanges(t, sampleTypes, 140_000)
 			}
 			w.registerAll(t)
 			w.playDirectCalls(t)

@@ -26,16 +26,22 @@ func oneShotWork(m *Machine, s call.Shape) Work {
 	return w
 }
 
+// minRootedBytes is the least that each of a root's blocks must move for the exchange kernel to run. There every rank
+// waits for every other, whereas under the interpreter a rank whose data fits its queues goes on to its next call.
+const minRootedBytes = 64 << 10
+
 func oneShotKernel(m *Machine, s call.Shape) call.Kernel {
 	c, inline := s.Collective, m.fitsInline(s, 1)
 	switch {
 	case runsAllReduce(c) && inline:
 		return call.InlineOneShot
-	case runsAllReduce(c):
+	case c == plan.Barrier, s.Epilogue != 0: // only a plan can add a residual
 		return call.Interpreter
 	case inline:
 		return call.InlineExchange
 	case c == plan.Broadcast && m.Ranks > 2: // the exchange kernel shares out the root's buffer, as dda-tree does
+		return call.Interpreter
+	case c.Rooted() && m.Ranks*s.PartBytes() < m.GPUs.Blocks*minRootedBytes:
 		return call.Interpreter
 	default:
 		return m.exchangeKernel(s, c == plan.AllGather || c == plan.Broadcast)

@@ -45,14 +45,9 @@ func (m *Machine) fitsInline(s call.Shape, owners int) bool {
 	return chunkBytes <= m.GPUs.InlineBytes
 }
 
-// minRootedBytes, for each block, is the least that gives a collective with a root to the exchange kernel. There every
-// rank waits for every other, whereas under the interpreter a rank whose data fits its queues waits for nobody.
-const minRootedBytes = 32 << 10
-
 // exchangeKernel returns that kernel where it can run. In the forms that fetch, it reads its peers' memory.
 func (m *Machine) exchangeKernel(s call.Shape, fetches bool) call.Kernel {
-	longer := max(s.Collective.Parts(m.Ranks)) * s.PartBytes()
-	if s.Protocol != plan.Simple || fetches && !m.GPUs.mayFetch() || s.Collective.Rooted() && longer < m.GPUs.Blocks*minRootedBytes {
+	if s.Protocol != plan.Simple || fetches && !m.GPUs.mayFetch() {
 		return call.Interpreter
 	}
 	return call.Exchange

@@ -11,11 +11,21 @@ const gbps = 1e3
 // Price returns the microseconds that the cost model predicts for a call with a built-in algorithm and a protocol.
 func (m *Machine) Price(s call.Shape) float64 {
 	kernel := m.Kernel(s)
+	if m.matchesTwoShot(&s, kernel) {
+		kernel = call.TwoShot
+	}
 	work, prices := Of(s.Algorithm).work(m, s), m.prices(s.Protocol, kernel, m.GPUs != nil && s.IsDense(m.GPUs.Uses[SharedHost]))
 	if m.multicastsBroadcast(s) {
 		work = Work{Inside: {Hops: 1, Messages: 1, Bytes: parts(s, 1)}}
 	}
 	return prices.Time(&work) + m.followUpPrice(&s, kernel)
+}
+
+// matchesTwoShot reports whether another kernel's blocks are as fast as those of the two-shot kernel. The interpreter's are
+// where they only send or only receive. An all-reduce in one shot is slower, because it adds every element on every rank.
+func (m *Machine) matchesTwoShot(s *call.Shape, kernel call.Kernel) bool {
+	oneWay := s.Collective.Rooted() && s.Algorithm == plan.DDAFlat && s.Protocol == plan.Simple
+	return m.GPUs != nil && m.GPUs.Only(Fabric) && (oneWay || kernel == call.Exchange && s.Collective != plan.AllReduce)
 }
 
 // PricePointToPoint returns the microseconds that the cost model predicts for a send inside a host.

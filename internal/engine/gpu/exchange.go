@@ -13,8 +13,13 @@ const (
 	minDirectBytes = 32 << 10
 
 	// cachedRoundBytes is what the ranks of a GPU may put in slots in a round. With more, the slots leave its second-level
-	// cache, and the memory that the ranks share carries every byte twice.
-	cachedRoundBytes = 5 << 20
+	// cache, and the memory that the ranks share carries every byte twice. Result slots are never discarded, so a sum of
+	// chunks has slices of cachedResultBytes at most.
+	cachedRoundBytes  = 8<<20 + 512<<10
+	cachedResultBytes = 20 << 10
+
+	// From wideBytes for each block on, more blocks repay the launch that waits for the peers.
+	wideBytes = 256 << 10
 
 	sumsChunks = kernels.SendsEach | kernels.KeepsEach | kernels.Reduces
 )
@@ -26,8 +31,11 @@ func exchanges(s *conn.Sizes, c *call.Call) bool {
 
 // patternOf describes a call of the exchange kernel.
 func patternOf(c *call.Call) uint32 {
-	if c.Collective == plan.AllReduce || c.Collective == plan.Barrier || c.Collective.Reduces() && c.Algorithm == plan.DDATree {
+	switch {
+	case c.Kernel == call.TwoShot, c.Collective == plan.Reduce && c.Algorithm == plan.DDATree:
 		return patterns[c.Collective] | sumsChunks
+	case c.Collective == plan.AllReduce:
+		return kernels.Reduces
 	}
 	return patterns[c.Collective]
 }
@@ -43,7 +51,10 @@ func longerBytes(s *conn.Sizes, c *call.Call) int {
 }
 
 // goesWide reports whether a call has WideBlocks, which start only once every rank has come.
-func goesWide(s *conn.Sizes, c *call.Call) bool { return longerBytes(s, c) >= largeBytes }
+func goesWide(s *conn.Sizes, c *call.Call) bool {
+	bytes := longerBytes(s, c)
+	return bytes >= largeBytes || s.WideBlocks > s.Blocks && bytes >= s.Blocks*wideBytes && exchanges(s, c)
+}
 
 // dealRounds gives every block of the exchange kernel the same number of slices. A call of one slice a block has a lag
 // of one, and any other a lag of two.
@@ -60,7 +71,7 @@ func (d *division) dealRounds(s *conn.Sizes, c *call.Call) {
 			longest = kernels.ResultSlots * s.SlotBytes / (2 * d.lag)
 		}
 		if s.Sharers > 1 && s.OnFabric {
-			longest = min(longest, max(tile, cachedRoundBytes/(blocks*slotsOfRound(s, c))/tile*tile))
+			longest = min(longest, max(tile, cachedSliceBytes(s, c, blocks)/tile*tile))
 		}
 	}
 	rounds := max(1, call.CeilDiv(d.chunkBytes, blocks*longest))
@@ -69,15 +80,16 @@ func (d *division) dealRounds(s *conn.Sizes, c *call.Call) {
 	d.blocks = min(blocks, d.slices)
 }
 
-// slotsOfRound returns how many slots one block of each rank fills in a round, over all the ranks of a GPU.
-func slotsOfRound(s *conn.Sizes, c *call.Call) int {
+// cachedSliceBytes shares out the cache among the slots that the ranks of a GPU fill in a round.
+func cachedSliceBytes(s *conn.Sizes, c *call.Call, blocks int) int {
+	blockBytes := cachedRoundBytes / (s.Sharers * blocks)
 	switch pattern := patternOf(c); {
 	case pattern&sumsChunks == sumsChunks:
-		return s.Sharers * s.Ranks
-	case pattern&kernels.SendsEach != 0 && !c.Collective.Rooted():
-		return s.Sharers * max(1, s.Ranks-1)
+		return min(blockBytes/s.Ranks, cachedResultBytes)
+	case pattern&(kernels.SendsEach|kernels.Reduces) != 0 && !c.Collective.Rooted():
+		return blockBytes / (s.Ranks - 1)
 	}
-	return s.Sharers
+	return blockBytes
 }
 
 func (e *Engine) launchExchange(c *call.Call, common *kernels.Collective, d division, set *kernels.Collectives, stream driver.Stream) error {
@@ -98,9 +110,9 @@ func (e *Engine) launchExchange(c *call.Call, common *kernels.Collective, d divi
 }
 
 // mayBeDirect keeps to a fabric, because a direct call reads its peers' memory. In place, the peers of an all-to-all
-// would overwrite what has yet to be sent.
+// would overwrite what has yet to be sent, and so would those of a one-shot all-reduce.
 func (e *Engine) mayBeDirect(c *call.Call, d division) bool {
-	if !e.sizes.OnFabric || c.Collective == plan.AllToAll && c.Src.Device == c.Dst.Device {
+	if !e.sizes.OnFabric || patternOf(c) == kernels.Reduces || c.Collective == plan.AllToAll && c.Src.Device == c.Dst.Device {
 		return false
 	}
 	// Staged, a sum of chunks waits for its peers twice, as a direct call does.
