@@ -108,6 +108,12 @@ func TestTorchOnGPU(t *testing.T) {
 	torchrun(t, 2, "cuda", "segments")
 }
 
+func TestPyTorchsOwnSuite(t *testing.T) {
+	python := torchPython(t)
+	needModule(t, python, "expecttest")
+	t.Log(run(t, checkout(t), python, "tests/pytorch_suite.py", "cpu", "--jobs=2"))
+}
+
 func TestForking(t *testing.T) {
 	python := torchPython(t)
 	run(t, checkout(t), python, "tests/forking.py", t.TempDir())
@@ -146,5 +152,14 @@ func TestBenchmarks(t *testing.T) {
 		if output := run(t, checkout(t), command...); !strings.Contains(output, column) {
 			t.Errorf("%s reports no %s: %s", benchmark[0], column, output)
 		}
+	}
+}
+
+func TestTrainingBenchmark(t *testing.T) {
+	python := torchPython(t)
+	flags := "--device=cpu --contenders backend --workloads ddp fsdp2 --ranks=2 --layers=1 --width=128 --tokens=8 --rounds=1 --steps=1 --json"
+	output := run(t, checkout(t), append([]string{python, "../bench/torch/training.py"}, strings.Fields(flags)...)...)
+	if strings.Count(output, `"lead"`) != 2 {
+		t.Errorf("training.py did not compare two workloads: %s", output)
 	}
 }
