@@ -38,8 +38,22 @@ c10::intrusive_ptr<c10d::TCPStore> open_store(const std::string& host, uint16_t 
   return c10::make_intrusive<c10d::TCPStore>(host, options);
 }
 
+// Meets on the launcher's port, and moves to a store on a free one. As with Torchcomms' own backends, the program may
+// then serve a store of its own on the launcher's.
+StorePointer store_on_free_port(const std::string& host, uint16_t port, int rank, int size, Timeout timeout) {
+  const std::string key = "shoal/torchcomms/port";
+  auto meeting = open_store(host, port, rank == 0, timeout);
+  auto store = open_store(host, rank == 0 ? 0 : parse_port(meeting->get_to_str(key)), rank == 0, timeout);
+  if (store->add("moved", 1) == size) store->set("all moved", std::vector<uint8_t>{});
+  if (rank == 0) {
+    meeting->Store::set(key, std::to_string(store->getPort()));
+    store->wait({"all moved"});
+  }
+  return store;
+}
+
 // It is kept for good: rank 0 may be its server, and others may already be making their next communicator.
-StorePointer launcher_store(int rank, Timeout timeout) {
+StorePointer launcher_store(int rank, int size, Timeout timeout) {
   std::string host = variable("MASTER_ADDR");
   uint16_t port = parse_port(variable("MASTER_PORT"));
   if (host.empty() || !port) {
@@ -49,7 +63,8 @@ StorePointer launcher_store(int rank, Timeout timeout) {
   static auto& stores = *new std::map<std::pair<std::string, uint16_t>, StorePointer>;
   std::lock_guard lock(mutex);
   StorePointer& store = stores[{host, port}];
-  if (!store) store = open_store(host, port, rank == 0 && variable("TORCHELASTIC_USE_AGENT_STORE") != "True", timeout);
+  if (!store && variable("TORCHELASTIC_USE_AGENT_STORE") == "True") store = open_store(host, port, false, timeout);
+  if (!store) store = store_on_free_port(host, port, rank, size, timeout);
   return with_prefix("torchcomms/" + variable("TORCHELASTIC_RESTART_COUNT"), store);  // torchrun's outlives a restart
 }
 
@@ -83,7 +98,7 @@ Membership launched_membership(const torch::comms::CommOptions& options) {
   }
   if (options.store) return {options.store, rank, size};
   if (size == 1) return {c10::make_intrusive<c10d::HashStore>(), rank, size};
-  return {launcher_store(rank, options.timeout), rank, size};
+  return {launcher_store(rank, size, options.timeout), rank, size};
 }
 
 InitHandle::InitHandle(const torch::comms::CommOptions& options) : given_(options.store) {
