@@ -7,10 +7,11 @@ constexpr u32 kPackBytes = sizeof(Pack);
 DEVICE u64 half_of(const Pack& p, u32 i) { return p.word[2 * i] | u64(p.word[2 * i + 1]) << 32; }
 DEVICE Pack from_halves(u64 low, u64 high) { return {{u32(low), u32(low >> 32), u32(high), u32(high >> 32)}}; }
 
-// Choosing between whole packs would take their addresses, and so put them on the stack.
+// Choosing between the words of packs, or between whole ones, would take their addresses, and so put them on the stack.
+DEVICE u32 choose(bool first, u32 a, u32 b) { return first ? a : b; }
 DEVICE Pack choose(bool first, Pack a, Pack b) {
 #pragma unroll
-  for (u32 i = 0; i < 4; i++) a.word[i] = first ? a.word[i] : b.word[i];
+  for (u32 i = 0; i < 4; i++) a.word[i] = choose(first, a.word[i], b.word[i]);
   return a;
 }
 

@@ -16,9 +16,9 @@ DEVICE Pack straddle(Pack low, Pack high, u32 skip) {
   u32 w[8] = {low.word[0],  low.word[1],  low.word[2],  low.word[3],
               high.word[0], high.word[1], high.word[2], high.word[3]};
 #pragma unroll
-  for (u32 i = 0; i < 6; i++) w[i] = pinned(skip & 8 ? w[i + 2] : w[i]);
+  for (u32 i = 0; i < 6; i++) w[i] = pinned(choose(skip & 8, w[i + 2], w[i]));
 #pragma unroll
-  for (u32 i = 0; i < 5; i++) w[i] = pinned(skip & 4 ? w[i + 1] : w[i]);
+  for (u32 i = 0; i < 5; i++) w[i] = pinned(choose(skip & 4, w[i + 1], w[i]));
 #pragma unroll
   for (u32 i = 0; i < 4; i++) low.word[i] = u32((u64(w[i + 1]) << 32 | w[i]) >> skip % 4 * 8);
   return low;
@@ -31,7 +31,8 @@ constexpr u32 kShiftedBytes = kShiftedRows * kRowBytes, kShiftedTileBytes = kLoa
 // Stores the first bytes of the pack that one lane holds, a byte for each lane.
 DEVICE void store_bytes_of_lane(char* to, Pack p, u32 source, u32 bytes) {
   p = pack_of_lane(p, source);
-  const u32 word = lane() & 8 ? (lane() & 4 ? p.word[3] : p.word[2]) : lane() & 4 ? p.word[1] : p.word[0];
+  const u32 word =
+      choose(lane() & 8, choose(lane() & 4, p.word[3], p.word[2]), choose(lane() & 4, p.word[1], p.word[0]));
   if (lane() < bytes) to[lane()] = char(word >> lane() % 4 * 8);
 }
 
