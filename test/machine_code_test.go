@@ -167,7 +167,13 @@ func TestMachineCodeShowsPlantedFaults(t *testing.T) {
 			w := newSpreadWorld(t, 3)
 			defer w.close() // the kernels are broken on purpose, so this may fail
 			for seed := range uint64(50) {
-				tr := trial{Collective: plan.AllReduce, Algorithm: shoal.DDATree, Protocol: fault.protocol, Type: shoal.BFloat16, Count: 400_000, Seed: seed}
+				tr := trial{Collective: plan.AllReduce, Algorithm: shoal.DDATree, Protocol: fault.protocol, Type: shoal.BFloat16, Count: 60_000, Seed: seed}
+				switch seed % 3 {
+				case 1: // this reads a slot again before other data has pushed it out of the cache
+					tr.Collective, tr.Count = plan.Broadcast, 800_000
+				case 2: // the interpreter comes to its barriers straight from its stores
+					tr.Algorithm, tr.Count = shoal.Ring, 400_000
+				}
 				if _, err := w.attempt(tr); fault.want == "" {
 					must(t, err)
 					return
@@ -176,7 +182,7 @@ func TestMachineCodeShowsPlantedFaults(t *testing.T) {
 					return
 				}
 			}
-			t.Fatal("50 all-reduces gave right results")
+			t.Fatal("50 calls gave right results")
 		})
 	}
 }
