@@ -54,14 +54,10 @@ def load_suite(flags):
     )  # PyTorch asks for 8, to save its CI time
     helpers.nccl_skip_if_lt_x_gpu = helpers.require_n_gpus_for_nccl_backend = lambda *_: lambda test: test
     helpers.init_multigpu_helper = lambda ranks, _: {rank: [0] for rank in range(ranks)}
-    return importlib.import_module("torch.testing._internal.distributed.distributed_test"), helpers
-
-
-def share_first_gpu(torch):
-    """Most tests take their rank for the number of a GPU."""
-    set_device, to_gpu = torch.cuda.set_device, torch.Tensor.cuda
-    torch.cuda.set_device = lambda _: set_device(0)
-    torch.Tensor.cuda = lambda tensor, device=None, **keywords: to_gpu(tensor, 0, **keywords)
+    suite = importlib.import_module("torch.testing._internal.distributed.distributed_test")
+    suite.PROFILING_SUPPORTED_BACKENDS.append("shoal")
+    suite.SEND_RECV_PROFILING_SUPPORTED_BACKENDS.append("shoal")
+    return suite, helpers
 
 
 def on_shoal(make_group, peer):
@@ -86,8 +82,8 @@ def run_rank(rank, name, folder):
     os.environ["TEMP_DIR"] = str(folder)
     dist, case = SUITE.dist, Case(name)
     case.rank, case.file_name = rank, str(folder / "store")
-    if FLAGS.device == "cuda":
-        share_first_gpu(SUITE.torch)
+    set_device = SUITE.torch.cuda.set_device
+    SUITE.torch.cuda.set_device = lambda _: set_device(0)
     if not FLAGS.peer:
         dist.init_process_group = on_shoal(dist.init_process_group, SUITE.BACKEND)
         dist.new_group = on_shoal(dist.new_group, SUITE.BACKEND)
@@ -162,5 +158,6 @@ if __name__ == "__main__":
     FLAGS = parse()
     SUITE, HELPERS = load_suite(FLAGS)
     Case = type("Case", (SUITE.TestDistBackend, SUITE.DistributedTest._DistTestBase), {})
+    Case.test_nccl_high_priority_stream = None  # which calls NCCL's own class
     with tempfile.TemporaryDirectory() as folder:
         sys.exit(main(Path(folder)))
