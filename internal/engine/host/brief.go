@@ -48,10 +48,7 @@ func (e *Engine) transferBriefly(c *call.Call, maySpin bool) bool {
 		if !link.HasRoom(slots) {
 			return false
 		}
-		if !slots.Inline() {
-			link.UseSpare()
-		}
-		reduce.Copy(link.Outgoing(slots), c.Src.Host, bytes)
+		link.Fill(slots, c.Src.Host, bytes)
 		link.Post(signature)
 		link.PrepareHeader()
 		e.traffic[peer] += uint64(bytes)
@@ -64,7 +61,7 @@ func (e *Engine) transferBriefly(c *call.Call, maySpin bool) bool {
 		if got := link.Open(); health.Checked && got != signature {
 			return false // the task will meet it again
 		}
-		copyOut(link, c.Dst.Host, link.Incoming(slots), bytes)
+		reduce.Copy(c.Dst.Host, link.Incoming(slots), bytes)
 		link.Drop()
 	}
 	e.recordBrief(&c.Shape)

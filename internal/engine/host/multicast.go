@@ -178,7 +178,7 @@ func (r *multicastRun) postSlice(e *Engine, slots *shm.Slots, offset, bytes int,
 		return
 	}
 	slice := unsafe.Add(r.src, offset)
-	reduce.Copy(e.multicast.Outgoing(slots), slice, bytes)
+	e.multicast.Fill(slots, slice, bytes)
 	e.multicast.Post(r.signature)
 	e.multicast.PreparePost(slots, bytes)
 	for i := range e.short.peers {

@@ -105,7 +105,7 @@ func (e *Engine) runShort(ctx context.Context, p *prepared, dst, src unsafe.Poin
 		if p.mutual {
 			peer.link.UseSpare()
 		}
-		reduce.Copy(peer.link.Outgoing(p.slots), unsafe.Add(src, peer.rank*p.srcStride), bytes)
+		peer.link.Fill(p.slots, unsafe.Add(src, peer.rank*p.srcStride), bytes)
 		peer.link.Post(signature + uint64(bytes))
 		e.traffic[peer.rank] += uint64(bytes)
 	}

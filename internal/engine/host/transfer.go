@@ -33,7 +33,7 @@ func (r *transferRun) advance(t *Task) bool {
 			return true
 		}
 		bytes := min(total-r.offset, t.engine.SliceBytes[plan.Simple])
-		*m = transport.Message{Signature: t.signature, Bytes: bytes, Protocol: plan.Simple, Mutual: true}
+		*m = transport.Message{Signature: t.signature, Bytes: bytes, Protocol: plan.Simple}
 		switch {
 		case t.Collective == plan.Send && t.reserve(0, peer, r.link, m) != nil:
 			t.send(peer, r.link, m, at(&t.Src, r.offset, bytes))
@@ -57,7 +57,7 @@ func (r *transferRun) receive(t *Task, peer int, m *transport.Message) bool {
 	}
 	data := t.receive(0, peer, r.link, m)
 	if data != nil {
-		t.deliverFrom(r.link, dst, data, m.Bytes)
+		t.deliver(dst, data, m.Bytes)
 	}
 	return data != nil
 }

@@ -6,7 +6,6 @@ import (
 
 	"github.com/shoal/shoal/internal/health"
 	"github.com/shoal/shoal/internal/plan"
-	"github.com/shoal/shoal/internal/reduce"
 	"github.com/shoal/shoal/internal/transport"
 )
 
@@ -23,6 +22,7 @@ type Link struct {
 	released uint64
 
 	spares  spares
+	filler  filler
 	flagged flaggedState
 }
 
@@ -57,8 +57,8 @@ func (l *Link) Send(m *transport.Message, data unsafe.Pointer) {
 		l.sendFlagged(m, data)
 		l.sent++
 	} else {
-		if slot := l.Outgoing(l.SlotsFor(m)); slot != data {
-			reduce.Copy(slot, data, m.Bytes)
+		if slots := l.SlotsFor(m); l.Outgoing(slots) != data {
+			l.Fill(slots, data, m.Bytes)
 		}
 		l.Post(m.Signature)
 	}

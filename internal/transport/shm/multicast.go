@@ -31,7 +31,8 @@ type Multicast struct {
 	all       []queue // by writer
 	own       queue
 	places
-	step uint64
+	filler filler
+	step   uint64
 	// credited is a step that every rank is known to have reached.
 	credited uint64
 }
@@ -77,6 +78,11 @@ func (m *Multicast) Laggard(s *Slots) int {
 // Outgoing returns the slot for this step's message.
 func (m *Multicast) Outgoing(s *Slots) unsafe.Pointer { return s.at(&m.own, m.step) }
 
+// Fill copies a message into that slot.
+func (m *Multicast) Fill(s *Slots, data unsafe.Pointer, bytes int) {
+	m.filler.fill(m.Outgoing(s), data, bytes)
+}
+
 // Post shows that slot to the other ranks.
 func (m *Multicast) Post(signature uint64) {
 	h := m.own.header(m.step)
@@ -86,7 +92,7 @@ func (m *Multicast) Post(signature uint64) {
 
 // PreparePost starts taking the lines of a later message from the caches of the ranks that read them last.
 func (m *Multicast) PreparePost(s *Slots, bytes int) {
-	s.prepareWrite(&m.own, m.step+1, m.credited, bytes)
+	s.prepareWrite(&m.own, m.step+1, m.credited, m.filler.cachedBytes(bytes))
 }
 
 // Arrived reports whether a rank has posted in this step.

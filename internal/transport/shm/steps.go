@@ -9,6 +9,7 @@ import (
 
 	"github.com/shoal/shoal/internal/memory"
 	"github.com/shoal/shoal/internal/plan"
+	"github.com/shoal/shoal/internal/reduce"
 	"github.com/shoal/shoal/internal/transport"
 )
 
@@ -93,6 +94,15 @@ func (l *Link) Outgoing(s *Slots) unsafe.Pointer {
 	return s.at(&l.out, l.sent)
 }
 
+// Fill copies a message into that slot.
+func (l *Link) Fill(s *Slots, data unsafe.Pointer, bytes int) {
+	if l.spares.outgoing != 0 { // a spare is in this core's cache already
+		reduce.Copy(l.Outgoing(s), data, bytes)
+	} else {
+		l.filler.fill(l.Outgoing(s), data, bytes)
+	}
+}
+
 // Post sends the slot that has been filled.
 func (l *Link) Post(signature uint64) {
 	l.announce(signature)
@@ -146,7 +156,9 @@ func (l *Link) Wake() {
 
 // PrepareSend starts taking the lines of a later message of a backlog from the peer's cache, so that it can be written
 // without waiting for them.
-func (l *Link) PrepareSend(s *Slots, bytes int) { s.prepareWrite(&l.out, l.sent, l.credited, bytes) }
+func (l *Link) PrepareSend(s *Slots, bytes int) {
+	s.prepareWrite(&l.out, l.sent, l.credited, l.filler.cachedBytes(bytes))
+}
 
 func (s *Slots) prepareWrite(q *queue, next, credited uint64, bytes int) {
 	if s.backlog {
@@ -155,7 +167,7 @@ func (s *Slots) prepareWrite(q *queue, next, credited uint64, bytes int) {
 	if next-credited > uint64(s.window) {
 		return
 	}
-	if memory.PrefetchForWrite(unsafe.Pointer(q.header(next)), 1); !s.inline {
+	if memory.PrefetchForWrite(unsafe.Pointer(q.header(next)), 1); !s.inline && bytes > 0 {
 		memory.PrefetchForWrite(s.at(q, next), min(bytes, preparedBytes))
 	}
 }
