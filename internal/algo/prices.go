@@ -15,10 +15,8 @@ func (m *Machine) Price(s call.Shape) float64 {
 		kernel = call.TwoShot
 	}
 	work, prices := Of(s.Algorithm).work(m, s), m.prices(s.Protocol, kernel, m.GPUs != nil && s.IsDense(m.GPUs.Uses[SharedHost]))
-	if m.multicastsBroadcast(s) {
-		work = Work{Inside: {Hops: 1, Messages: 1, Bytes: parts(s, 1)}}
-	}
-	return prices.Time(&work) + m.followUpPrice(&s, kernel)
+	start := m.adjustForSharedMemory(s, &work)
+	return start + prices.Time(&work) + m.followUpPrice(&s, kernel)
 }
 
 // matchesTwoShot reports whether another kernel's blocks are as fast as those of the two-shot kernel. The interpreter's are

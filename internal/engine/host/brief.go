@@ -4,7 +4,6 @@ package host
 
 import (
 	"context"
-	"slices"
 
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/health"
@@ -19,11 +18,15 @@ import (
 // If the caller waits next, the last receives get a few microseconds to end here.
 func (e *Engine) SubmitAll(ctx context.Context, calls []call.Call, waits bool, keep func(*Task)) (ended bool) {
 	e.mu.Lock()
+	// While a receive spins, no later call can send what its peer may be waiting for. So only the last receives may.
+	firstToSpin := len(calls)
+	for waits && firstToSpin > 0 && calls[firstToSpin-1].Collective == plan.Recv {
+		firstToSpin--
+	}
 	ended = true
 	for i := range calls {
 		c := &calls[i]
-		// While a receive spins, no later call can send what its peer may be waiting for.
-		if !e.transferBriefly(c, waits && !slices.ContainsFunc(calls[i:], isNoReceive)) {
+		if !e.transferBriefly(c, i >= firstToSpin) {
 			t := e.submit(ctx, c)
 			ended = ended && t.done
 			keep(t)
@@ -32,8 +35,6 @@ func (e *Engine) SubmitAll(ctx context.Context, calls []call.Call, waits bool, k
 	e.release(nil)
 	return ended
 }
-
-func isNoReceive(c call.Call) bool { return c.Collective != plan.Recv }
 
 // transferBriefly reports whether the call was such a send or receive, and has been made.
 func (e *Engine) transferBriefly(c *call.Call, maySpin bool) bool {
