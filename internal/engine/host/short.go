@@ -44,6 +44,9 @@ const (
 	// Each look at a full queue takes a line from the receiver, so a sender rests for a few polls' time between them.
 	restingPolls = 16
 	roomPolls    = 512
+	// A root that many ranks send to works off its backlog slowly, and would pay for each one's look in every call.
+	restPerSender = 128
+	leastRests    = 4
 	// eagerBytes is how much of a message to ask for as soon as it has arrived.
 	eagerBytes = 1 << 10
 )
@@ -187,9 +190,13 @@ func (e *Engine) carryOn(ctx context.Context, p *prepared, dst, src unsafe.Point
 
 // awaitRoom reports whether a queue soon had room.
 func (e *Engine) awaitRoom(p *prepared, link *shm.Link) bool {
-	for polls, yields := 0, 0; !link.HasRoom(p.slots); polls += restingPolls {
-		if polls < roomPolls && !e.Oversubscribed {
-			memory.Pause(restingPolls)
+	rest := restingPolls
+	if len(p.to) == 1 && p.slots.Backlog() {
+		rest = min(rest+(e.Size-2)*restPerSender, roomPolls)
+	}
+	for polls, yields := 0, 0; !link.HasRoom(p.slots); polls += rest {
+		if polls < max(roomPolls, leastRests*rest) && !e.Oversubscribed {
+			memory.Pause(rest)
 		} else if !e.giveWay(p, &yields) {
 			return false
 		}
