@@ -2,6 +2,7 @@ package test
 
 import (
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"strings"
 	"testing"
@@ -10,13 +11,21 @@ import (
 	"github.com/shoal/shoal/internal/plan"
 )
 
+// multicastRanks is the smallest host on which all-reduces and all-gathers use the multicast queues too.
+const multicastRanks = 6
+
 // Calls through multicast queues, spare slots and a link's own slots follow each other, with lengths on both sides of
 // each slot's.
-func TestHostCallsAroundEverySlotLength(t *testing.T) { callAroundEverySlotLength(t) }
+func TestHostCallsAroundEverySlotLength(t *testing.T) {
+	if raceDetector {
+		t.Skip("TestSharedMemoryPassesOverTheWrap makes the same calls there")
+	}
+	callAroundEverySlotLength(t)
+}
 
 func callAroundEverySlotLength(t *testing.T) {
 	lengths := []int{0, 1, 32, 33, 2048, 2049, 16 << 10, 16<<10 + 1, 32 << 10, 32<<10 + 1, 64 << 10, 64<<10 + 1, 170_001}
-	for _, size := range []int{2, 5} {
+	for _, size := range []int{2, multicastRanks} {
 		w, rng := newWorld(t, onHost, size), rand.New(rand.NewPCG(scheduleSeed, uint64(size)))
 		for _, i := range rng.Perm(len(lengths) * len(collectives)) {
 			tr := trial{
@@ -60,20 +69,56 @@ func TestABroadcastLeavesTheLinksFree(t *testing.T) {
 
 // Two roots wait for nobody, and the next call uses other queues than those with their unread messages.
 func TestTwoRootsAreFoundOutByTheNextCall(t *testing.T) {
-	for name, calls := range map[string]func(m *member, one, three shoal.Buffer) error{
-		"broadcast(": func(m *member, one, three shoal.Buffer) error {
-			return errors.Join(m.Broadcast(background, one, one, m.Rank()%2), m.ReduceScatter(background, one, three, shoal.Sum))
-		},
-		"scatter(": func(m *member, one, three shoal.Buffer) error {
-			return errors.Join(m.Scatter(background, one, three, m.Rank()%2), m.AllReduce(background, one, one, shoal.Sum))
-		},
-	} {
-		for _, err := range newWorld(t, onHost, 3).try(func(m *member) error {
-			return calls(m, shoal.Slice(make([]int32, 1)), shoal.Slice(make([]int32, 3)))
-		}) {
-			if !errors.Is(err, shoal.ErrMismatch) || !strings.Contains(err.Error(), name) {
-				t.Errorf("after %s) got %v", name, err)
+	wantMismatchOnAHost(t, "broadcast(", func(m *member, data shoal.Buffer) error {
+		one := data.Sub(multicastRanks, multicastRanks+1)
+		return errors.Join(m.Broadcast(background, one, one, m.Rank()%2), m.ReduceScatter(background, one, data.Sub(0, multicastRanks), shoal.Sum))
+	})
+	wantMismatchOnAHost(t, "scatter(", func(m *member, data shoal.Buffer) error {
+		one := data.Sub(multicastRanks, multicastRanks+1)
+		return errors.Join(m.Scatter(background, one, data.Sub(0, multicastRanks), m.Rank()%2), m.AllReduce(background, one, one, shoal.Sum))
+	})
+}
+
+// The odd rank's count gives it a one-shot multicast like the others', a two-shot one, or a call through the links.
+func TestMulticastsThatDifferAreAMismatch(t *testing.T) {
+	for _, odd := range []int{9, 4096, mismatchCount} {
+		wantMismatchOnAHost(t, fmt.Sprintf("(%d x int32", odd), func(m *member, data shoal.Buffer) error {
+			if data = data.Sub(0, odd); m.Rank() != oddRank {
+				data = data.Sub(0, 8)
 			}
+			return m.AllReduce(background, data, data, shoal.Sum)
+		})
+	}
+}
+
+func wantMismatchOnAHost(t *testing.T, words string, calls func(m *member, data shoal.Buffer) error) {
+	t.Helper()
+	for _, err := range newWorld(t, onHost, multicastRanks).try(func(m *member) error {
+		return calls(m, shoal.Slice(make([]int32, mismatchCount)))
+	}) {
+		if !errors.Is(err, shoal.ErrMismatch) || !strings.Contains(err.Error(), words) {
+			t.Errorf("want a mismatch that names %s...), got %v", words, err)
 		}
+	}
+}
+
+func TestMulticastsAllocateNothing(t *testing.T) {
+	w := newWorld(t, onHost, multicastRanks)
+	data := make([]shoal.Buffer, multicastRanks)
+	for rank := range data {
+		data[rank] = shoal.Slice(make([]int32, 4096))
+	}
+	const calls = 200
+	allocations := testing.AllocsPerRun(1, func() {
+		w.each(t, func(m *member) (err error) {
+			for i := 0; i < calls && err == nil; i++ {
+				part := data[m.Rank()].Sub(0, 8<<(i%2*9))
+				err = m.AllReduce(background, part, part, shoal.Sum)
+			}
+			return err
+		})
+	})
+	if allocations >= calls { // starting the ranks' goroutines takes a few
+		t.Errorf("%d calls on each rank made %v allocations", calls, allocations)
 	}
 }

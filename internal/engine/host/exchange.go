@@ -34,6 +34,12 @@ type exchangePeer struct {
 	locations          [2]uint64
 }
 
+// Many ranks cut an all-reduce into chunks of a slot or two, whose stages overlap only in shorter slices.
+const (
+	shortChunkBytes      = 64 << 10
+	shortChunkSliceBytes = 8 << 10
+)
+
 type exchangePhase uint8
 
 const (
@@ -71,7 +77,9 @@ func (r *exchangeRun) start(t *Task) runner {
 	} else {
 		r.chunkBytes = call.RoundUp(call.CeilDiv(t.PartBytes(), 2), lineBytes)
 	}
-	r.sliceBytes = e.SliceBytes[plan.Simple]
+	if r.sliceBytes = e.SliceBytes[plan.Simple]; t.Collective == plan.AllReduce && e.Size >= manyRanks && r.chunkBytes <= shortChunkBytes {
+		r.sliceBytes = min(r.sliceBytes, shortChunkSliceBytes)
+	}
 	r.sliceCount = max(1, call.CeilDiv(r.chunkBytes, r.sliceBytes))
 	r.phase, r.cursor, r.answered = staged, 0, 0
 	if t.Collective == plan.AllReduce && e.windows.Any() {

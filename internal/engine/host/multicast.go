@@ -41,9 +41,15 @@ type multicastCall struct {
 	divisor           int
 }
 
+// manyRanks is the number from which a rank gains by writing once when all ranks write. With fewer, the links' spare
+// slots save more.
+const manyRanks = 6
+
 func (e *Engine) canMulticast(c *call.Call) bool {
 	switch {
 	case e.multicast == nil || c.Protocol != plan.Simple || c.Form != 0 || c.Epilogue != 0:
+		return false
+	case c.Collective != plan.Broadcast && e.Size < manyRanks:
 		return false
 	case c.Collective == plan.AllReduce && c.Algorithm == plan.DDATree: // buffers in windows need no copy at all
 		return c.Count > 0 && c.PartBytes() <= e.multicast.Capacity() && !e.windows.Any()
