@@ -157,7 +157,10 @@ func playEveryFamily(t *testing.T, size int) {
 func (w *world) playExperts(t *testing.T, kernel string) {
 	w.each(t, func(m *member) error { return playManyExperts(m, 3+48/(m.Size()*m.Size()), kernel) })
 	for seed := 0; seed < 12 && len(w.ranks) < 4; seed++ {
-		config := shoal.ExpertConfig{Experts: 2 * len(w.ranks), TopK: 2 + 7*(seed%2), Hidden: 2048, Type: sampleTypes[seed/4], MaxTokens: 5 + seed%3/2*13}
+		config := shoal.ExpertConfig{Experts: 2 * len(w.ranks), TopK: 2 + 7*(seed%2), Hidden: 2048, Type: sampleTypes[seed/4], MaxTokens: 5}
+		if seed%4 == 2 { // more than travel with flags
+			config.MaxTokens = 19
+		}
 		config.MaxRows = len(w.ranks) * config.MaxTokens * config.TopK
 		w.each(t, func(m *member) error { return playExperts(m, uint64(4*seed), config, kernel) })
 	}
