@@ -14,7 +14,7 @@ import (
 const (
 	// From copyEngineBytes on, a put outlasts the start of a copy engine. A kernel moves unaligned data slowly, so there the
 	// limit is lower.
-	copyEngineBytes, unalignedCopyEngineBytes = 4 << 20, 256 << 10
+	copyEngineBytes, unalignedCopyEngineBytes = 8 << 20, 256 << 10
 	// maxLooks bounds the launches of a wait on the stream. One that needs more spins in its last.
 	maxLooks = 16
 	// signalDoorbell follows the doorbells of collectives and transfers.
