@@ -92,9 +92,12 @@ func changesInput(writer, reader *call.Call) bool {
 
 func overlap(a, b *call.Region) bool { return hull{a.Device, a.Device + uintptr(a.Bytes)}.meets(b) }
 
+// isQuickest reports whether the call takes less than half as long as the shortest launch of a group.
+func isQuickest(c *call.Call) bool { return isInline(c.Kernel) && (!c.Collective.Reduces() || c.IsFloatSum()) }
+
 // markFused takes away the calls' routes, which leaves them the slots of all pairs.
 func markFused(run []*call.Call) {
-	if len(run) < 2 {
+	if len(run) < 2 || len(run) == 2 && isQuickest(run[0]) && isQuickest(run[1]) {
 		return
 	}
 	for i, c := range run {

@@ -120,10 +120,10 @@ DEVICE void for_each_pack(const GroupArgs& args, const GroupState& state, u32 in
   }
 }
 
-// The flight recorder gets every call. The first is entered as a lone one is, and bears the time of all.
-DEVICE void record_others(const GroupArgs& args, const GroupState& state, bool ended) {
+// The flight recorder gets every call. The first bears the time of all.
+DEVICE void record_calls(const GroupArgs& args, const GroupState& state, bool ended) {
   const u32 index = blockDim.x - 1 - threadIdx.x;
-  if (blockIdx.x != 0 || index == 0 || index >= args.count) return;
+  if (blockIdx.x != 0 || index >= args.count || (index == 0 && (ended || args.call.recorded))) return;
   const u64 number = state.session.number + index, now = nanoseconds();
   if (ended) return store_flagged(&entry_of(args.call.comm, number)->started, from_halves(now, now));
   record_start(args.call.comm, number, state.calls[index].shape, state.calls[index].hash);
@@ -141,6 +141,8 @@ DEVICE bool run_group_rounds(const GroupArgs& args, GroupState& state) {
       Link& link = s.links[r];
       state.to[r] = slot(comm, link.out_slots, link.sent % kDepth);
       state.from[r] = slot(comm, link.in_slots, link.received % kDepth);
+      // The calls are recorded once the first messages have left, unless those must wait.
+      if (round == 0 && !in_flight_at_most(link, kDepth - 1)) record_call(args.call, s.number);
       if (round == 0 || await_message(comm, s, r, args.group_hash + s.number * kNumberStride)) {
         if (round < messages) await_room(comm, s, r, kDepth - 1);
       }
@@ -161,7 +163,7 @@ DEVICE bool run_group_rounds(const GroupArgs& args, GroupState& state) {
     }
     if (round != 0) continue;
     sync_shared();  // the fence above must not wait for stores to the host
-    record_others(args, state, false);
+    record_calls(args, state, false);
   }
   return true;
 }
@@ -170,14 +172,13 @@ KERNEL(group, GroupArgs, args) {
   SHARED(GroupState, state);
   const Comm& comm = args.call.comm;
   Session& s = state.session;
-  for (u32 i = threadIdx.x; i < args.count * u32(sizeof(GroupedCall) / sizeof(u64)); i += blockDim.x)
-    ((u64*)state.calls)[i] = ((const u64*)args.calls)[i];
-  if (sync_block_any(!open_collective(args.call, s))) return;
+  share_words(state.calls, args.calls, args.count * u32(sizeof(GroupedCall)));
+  if (sync_block_any(!open_collective(args.call, s, false))) return;
   begin_collective(comm, s);
   count_call(comm, s.number + args.count - 1);
   if (!run_group_rounds(args, state)) return;
   if (blockIdx.x == 0 && serves_peer(comm)) s.links[threadIdx.x].bytes_sent += args.bytes_sent[threadIdx.x];
   record_end(comm, s.number);
-  record_others(args, state, true);
+  record_calls(args, state, true);
   close_links(comm, s);
 }

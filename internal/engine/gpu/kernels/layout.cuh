@@ -407,10 +407,10 @@ static_assert(sizeof(Transfer) == 24);
 
 struct FewTransfers {
   Transfers all;
-  u16 ranks[4];
-  Transfer list[4];
+  u16 ranks[16];
+  Transfer list[16];
 };
-static_assert(sizeof(FewTransfers) == 232);
+static_assert(sizeof(FewTransfers) == 544);
 
 struct ManyTransfers {
   Transfers all;

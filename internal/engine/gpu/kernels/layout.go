@@ -17,7 +17,7 @@ import (
 const (
 	MaxMembers   = plan.MaxPeers // in the table of one block
 	MaxOperands  = plan.MaxOperands
-	FewCapacity  = 4
+	FewCapacity  = 16
 	ManyCapacity = 160
 
 	MaxInlineRanks  = 8

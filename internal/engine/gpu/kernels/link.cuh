@@ -179,6 +179,11 @@ DEVICE bool serves_peer(const Comm& comm) { return threadIdx.x < comm.size && th
 
 DEVICE bool keeps_books() { return threadIdx.x == blockDim.x - 1; }
 
+// The block's threads copy whole words of the argument to block-shared memory. A barrier must follow.
+DEVICE void share_words(void* to, const void* from, u32 bytes) {
+  for (u32 i = threadIdx.x; i < bytes / u32(sizeof(u64)); i += blockDim.x) ((u64*)to)[i] = ((const u64*)from)[i];
+}
+
 DEVICE const Path* column_at(const Comm& comm, u32 seat) {
   return (const Path*)((const char*)comm.columns + seat * comm.max_blocks * u32(sizeof(Link)));
 }

@@ -7,7 +7,7 @@
 // waits holds one block, and the next launch goes wide.
 #pragma once
 #include "doorbell.cuh"
-#include "moves.cuh"
+#include "shifted_moves.cuh"
 
 // This bit of a signature says that the slice is in the sender's registered buffer, at the header's note.
 constexpr u64 kInSource = 1ull << 55;
@@ -20,20 +20,31 @@ struct Copy {
   u32 bytes;
 };
 
-struct TransferState {
-  Session session;
-  Copy copies[2][2 * kMaxMembers];  // those being made, and the next
-  Copy own;
-};
-
-DEVICE u64 length_of(const Transfer& transfer) { return transfer.signature << 8 >> 8; }
-
 // A slice that has been reserved, and whose link must be told once it has been copied.
 struct Reserved {
   u64 signature;
   u32 sequence;
   bool present;
 };
+
+// Where a thread stands with its peer and direction. In registers it would be spilled around the copies, and every poll
+// would then have to fetch it again.
+struct Standing {
+  u64 offset, owed;
+  u32 index, peer;
+  bool failed;
+  Reserved slices[2];  // as TransferState::copies
+};
+
+struct TransferState {
+  Session session;
+  Standing standings[2 * kMaxMembers];
+  Copy copies[2][2 * kMaxMembers + 1];  // those being made, and the next; the last is the rank's to itself
+  // Threads search it at different places, which in the argument they would do one after another.
+  decltype(ManyTransfers::list) list;
+};
+
+DEVICE u64 length_of(const Transfer& transfer) { return transfer.signature << 8 >> 8; }
 
 // One thread's way through the transfers of its peer and direction, in order.
 struct Queue {
@@ -42,10 +53,11 @@ struct Queue {
   Link& link;
   u32 peer;
   bool sends;
-  u32 index;
-  u64 offset = 0, owed = 0;
-  Backoff backoff = {};
-  bool failed = false, in_source = false;
+  u32& index;
+  u64 &offset, &owed;
+  bool& failed;
+  Backoff& backoff;
+  bool in_source = false;
 
   DEVICE u32 activity() const { return sends ? kSending : kReceiving; }
   DEVICE u32 slice_bytes() const { return list[index].slice_grains * kSliceGrain; }
@@ -99,9 +111,13 @@ struct Queue {
     return {0, ++link.received, true};
   }
 
-  DEVICE Reserved reserve(Copy& copy) {
-    if (!unfinished() || failed) return {};
-    const Arrival arrival = poll();
+  // A poll takes as long as a short copy. So in a hurry only sends that are known to have room go on, and a send that
+  // is done keeps taking credit for the next call.
+  DEVICE Reserved reserve(Copy& copy, bool hurries) {
+    const bool has_room = sends && index < all.count && link.sent - link.credited < kDepth;
+    if (failed || (hurries ? !has_room : !unfinished() && (!sends || link.sent == link.credited))) return {};
+    const Arrival arrival = hurries ? kArrived : poll();
+    if (!unfinished()) return {};
     if (arrival != kArrived) {
       failed = arrival == kRejected || backoff.aborted(all.comm, activity(), peer, link.rank, call(), progress());
       return {};
@@ -138,13 +154,13 @@ struct Queue {
   }
 
   // Whether the peer has done something for a block that has paused.
-  DEVICE bool another_block_can_go_on(const Path* column) const {
+  DEVICE bool another_block_can_go_on(const Session& s) const {
     bool can = false;
 #pragma unroll 1
     for (u32 block = 1; block < gridDim.x; block++) {
       const u64 wake = load_relaxed(&pause(block).wake);
       if (wake == 0) continue;
-      const Fifo* in = column[block].in;
+      const Fifo* in = s.columns[peer][block].in;
       can |= sends ? u32(load_relaxed(&in->released)) != u32(wake)
                    : u32(load_relaxed(&in->headers[u32(wake) % kDepth].word[1]) >> 32) == u32(wake) + 1;
     }
@@ -152,19 +168,17 @@ struct Queue {
   }
 };
 
-constexpr u32 kCopyTileBytes = kLoads * kRowBytes;
+constexpr u32 kCopyTileBytes = kShiftedTileBytes;
+
+APART void copy_shifted_tile(const Copy& copy, u32 bytes, u32 tile) {
+  copy_shifted(copy.ends, {bytes, 0, 1, 1, 0}, tile * kCopyTileBytes, 0);
+}
 
 DEVICE void copy_tile(const Copy& copy, u32 bytes, u32 tile) {
-  const u32 offset = tile * kCopyTileBytes + lane() * kPackBytes;
-  const u32 whole = (u64(copy.ends[0].at) | u64(copy.ends[1].at)) % kPackBytes != 0 ? 0 : bytes & ~(kPackBytes - 1);
+  const u32 offset = tile * kCopyTileBytes + lane() * kPackBytes, whole = bytes & ~(kPackBytes - 1);
   if (offset < whole) copy_rows<kStreaming>(copy.ends, {bytes, 0, 1, 1, 0}, offset, whole - offset);
-  if (whole == bytes) return;
-#pragma unroll 1
-  for (u32 at = offset; at < smaller(bytes, offset + kCopyTileBytes); at += kRowBytes) {
-    const u32 length = within(at, kPackBytes, bytes);
-    if (at >= whole)
-      store_some<kPackBytes>(copy.ends[1].at + at, load_some<kPackBytes>(copy.ends[0].at + at, length), length);
-  }
+  if (whole != bytes && whole / kCopyTileBytes == tile && lane() == 0)
+    store_unaligned(copy.ends[1].at + whole, load_unaligned(copy.ends[0].at + whole, bytes - whole), bytes - whole);
 }
 
 // The warps that poll take no part, unless they are all there are.
@@ -174,17 +188,22 @@ DEVICE void make_copies(const Copy* copies, u32 count) {
   u32 tile = threadIdx.x / kWarp - first;
 #pragma unroll 1
   for (u32 i = 0; i < count; i++) {
-    const u32 bytes = copies[i].bytes, tiles = (bytes + kCopyTileBytes - 1) / kCopyTileBytes;
+    const u32 bytes = copies[i].bytes;
+    if (bytes == 0) continue;
+    const bool aligned = (u64(copies[i].ends[0].at) | u64(copies[i].ends[1].at)) % kPackBytes == 0;
+    const u32 tiles = (bytes - 1) / kCopyTileBytes + 1;
 #pragma unroll 1
-    for (; tile < tiles; tile += warps - first) copy_tile(copies[i], bytes, tile);
+    for (; tile < tiles; tile += warps - first)
+      aligned ? copy_tile(copies[i], bytes, tile) : copy_shifted_tile(copies[i], bytes, tile);
     tile -= tiles;
   }
 }
 
 // The blocks share a rank's send to itself equally.
-DEVICE Copy own_share(const Transfers& all) {
+DEVICE Copy own_share(const Transfers& all, bool due) {
   const u32 most = (all.own_bytes / gridDim.x / kRowBytes + 1) * kRowBytes, start = blockIdx.x * most;
-  return {{{all.own_from + start, kInput}, {all.own_to + start, kOutput}}, within(start, most, all.own_bytes)};
+  return {{{all.own_from + start, kInput}, {all.own_to + start, kOutput}},
+          due ? within(start, most, all.own_bytes) : 0};
 }
 
 DEVICE void run_transfers(const Transfers& all, const u16* ranks, const Transfer* list, TransferState& state) {
@@ -192,40 +211,54 @@ DEVICE void run_transfers(const Transfers& all, const u16* ranks, const Transfer
   const Launch& launch = all.launch;
   if (!open_launch(launch, comm, false)) return;
   if (threadIdx.x < comm.members) load_link(comm, column_of(comm, ranks[threadIdx.x]), state.session);
-  if (keeps_books()) state.own = own_share(all);
+  share_words(state.list, list, all.count * u32(sizeof(Transfer)));
   if (sync_block_any(keeps_books() && !check_claim(comm, claim_block(comm)))) return;
 
-  // A block copies for one peer after another. Each rank starts with another peer, which spreads the load over a
-  // switch. In a mesh each block must too, or a rank would use one of its links at a time.
-  const u32 t = threadIdx.x, queues = 2 * comm.size;
-  const u32 peer = (comm.rank + (kMeshOfLinks ? blockIdx.x : 0) + t / 2) % comm.size;
-  const bool serves = t < queues;
-  Queue queue = {all, list, state.session.links[peer], peer, t % 2 == 0, serves ? 0 : all.count};
-  serves && !launch.first ? queue.resume() : queue.seek();
+  const u32 queues = 2 * comm.size;
+  Backoff backoff;
+  auto serves = [&] { return threadIdx.x < queues; };
+  auto queue = [&] {
+    Standing& at = state.standings[threadIdx.x];
+    Link& link = state.session.links[at.peer];
+    return Queue{all,      state.list, link,    at.peer,   threadIdx.x % 2 == 0,
+                 at.index, at.offset,  at.owed, at.failed, backoff};
+  };
+  auto any_unfinished = [&] { return sync_block_any(serves() && queue().unfinished()); };
+  if (serves()) {
+    // A block copies for one peer after another. Each rank starts with another peer, which spreads the load over a
+    // switch. In a mesh each block must too, or a rank would use one of its links at a time.
+    state.standings[threadIdx.x] = {0, 0, 0,
+                                    (comm.rank + (kMeshOfLinks ? blockIdx.x : 0) + threadIdx.x / 2) % comm.size};
+    launch.first ? queue().seek() : queue().resume();
+  }
 
-  if (launch.first) make_copies(&state.own, 1);  // while the first warp looks for its first slices
-  Reserved copying = {};
-  bool busy = false, leaving = false;
+  bool busy = false, leaving = false, starts = launch.first;
   for (u32 side = 0, idle = 0;; side ^= 1) {
-    if (serves) state.copies[side][t].bytes = 0;
-    const Reserved next = leaving ? Reserved{} : queue.reserve(state.copies[side][t]);
-    if (busy) make_copies(state.copies[side ^ 1], queues);
-    busy = sync_block_any(next.present);
-    queue.post(copying);
-    copying = next;
+    Reserved next = {};
+    if (serves()) {
+      Copy& copy = state.copies[side][threadIdx.x];
+      copy.bytes = 0;
+      if (!leaving) next = queue().reserve(copy, starts && !launch.doorbells);
+      state.standings[threadIdx.x].slices[side] = next;
+    }
+    if (keeps_books()) state.copies[side][queues] = own_share(all, starts);
+    const bool goes_on = next.present || (starts && all.own_bytes != 0);
+    if (busy) make_copies(state.copies[side ^ 1], queues + 1);
+    busy = sync_block_any(goes_on), starts = false;
+    if (busy && !any_unfinished()) admit_next_kernel();
+    if (serves()) queue().post(state.standings[threadIdx.x].slices[side ^ 1]);
     const bool waited = idle >= (launch.first ? kIdleRounds : kLaterIdleRounds) && !launch.last;
     if (busy) {
       leaving = waited, idle = 0;
       continue;
     }
-    if (!sync_block_any(queue.unfinished())) break;
-    if (sync_block_any(queue.failed)) return;
+    if (!any_unfinished()) break;
+    if (sync_block_any(serves() && queue().failed)) return;
     if (leaving || (launch.doorbells && !launch.last)) break;
-    if (waited &&
-        (blockIdx.x != 0 || sync_block_any(serves && queue.another_block_can_go_on(state.session.columns[peer]))))
+    if (waited && (blockIdx.x != 0 || sync_block_any(serves() && queue().another_block_can_go_on(state.session))))
       break;
     idle += !waited;
   }
-  if (serves && !(launch.first && launch.last)) queue.save();
+  if (serves() && !(launch.first && launch.last)) queue().save();
   close_links(comm, state.session);
 }
