@@ -133,7 +133,7 @@ func TestAMDSendsUseAllSevenLinksAtOnce(t *testing.T) {
 	const blocks, bytes = 7, 7 * 8 << 10
 	amd := emulateAMD(t, func(o *emulator.Options) {
 		o.MachineCode, o.RewriteOnly = nil, "copies.cu"
-		o.Rewrite = rewriter(t, "transfer.cuh", "make_copies(state.copies[side ^ 1], queues + 1)", "make_copies(state.copies[side ^ 1], 1)")
+		o.Rewrite = rewriter(t, "transfer.cuh", "make_copies(comm, state.copies[side ^ 1], queues + 1)", "make_copies(comm, state.copies[side ^ 1], 1)")
 	})
 	w := newSpreadWorld(t, 8)
 	w.each(t, func(m *member) (err error) {

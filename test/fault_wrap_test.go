@@ -39,6 +39,15 @@ func TestCountsPassOverTheirWrap(t *testing.T) {
 	})
 }
 
+func TestFusedGroupsPassOverTheWrap(t *testing.T) {
+	startBelowTheWrap(t, 2*plan.Depth)
+	w, rng := newWorld(t, onGPU, 2), rand.New(rand.NewPCG(scheduleSeed, 0))
+	for range 4 * plan.Depth {
+		one := trial{Collective: plan.AllReduce, Protocol: shoal.LL, Type: shoal.Int32, Count: 1 + rng.IntN(300), Seed: rng.Uint64()}.write(2)
+		w.each(t, func(m *member) error { return playFused(m, []*script{one, one}, false) })
+	}
+}
+
 func TestSharedMemoryPassesOverTheWrap(t *testing.T) {
 	startBelowTheWrap(t, 70) // more than the longest backlog
 	callAroundEverySlotLength(t)

@@ -91,8 +91,10 @@ func (t *Table) describeRegion(key regionKey) (bytes int, users []int) {
 		return len(t.machine) * t.flags.stride, t.Transports.Peers(t.rank, algo.SharedHost)
 	case Results:
 		users = t.Transports.Peers(t.rank, algo.Fabric, algo.SharedHost)
-	case Collectives, Transfers:
+	case Collectives:
 		users = []int{key.sender}
+	case Transfers:
+		return t.Sizes.transferBytes(t.To(key.sender)), []int{key.sender}
 	}
 	return t.blocksTo(key.use, key.sender) * t.blockBytes(key.use, key.sender), users
 }

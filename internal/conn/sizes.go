@@ -116,6 +116,8 @@ type Sizes struct {
 	NetworkSlotBytes int
 
 	Transfers [algo.NumTransports]Queue
+	// FlaggedSlotBytes is zero, or the size of the slots for short sends that follow those of a queue on a fabric.
+	FlaggedSlotBytes int
 	// TransferBlocks is the most that sends and receives have.
 	TransferBlocks int
 	// HostPeers is nil if every rank has a GPU.
@@ -252,6 +254,20 @@ func (s *Sizes) sizeTransfers(peers, fabricBlocks int) {
 		s.Transfers[algo.Network].Blocks = 1
 	}
 	s.TransferBlocks = onFabric.Blocks
+	if peers < kernels.MaxInlineRanks {
+		s.FlaggedSlotBytes = onFabric.SlotBytes
+	}
+}
+
+// FlaggedSlotsAt returns how far those slots lie from the first block's others.
+func (s *Sizes) FlaggedSlotsAt() int { return s.Transfers[algo.Fabric].bytes() }
+
+// transferBytes returns the length of all the slots for one peer's sends.
+func (s *Sizes) transferBytes(transport algo.Transport) int {
+	if transport == algo.Fabric {
+		return s.FlaggedSlotsAt() + plan.Depth*s.FlaggedSlotBytes
+	}
+	return s.Transfers[transport].bytes()
 }
 
 func (q Queue) bytes() int { return q.Blocks * plan.Depth * q.SlotBytes }

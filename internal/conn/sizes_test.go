@@ -46,7 +46,7 @@ func held(s *Sizes, row []algo.Transport) int {
 	const engine = 3 << 20 // programs, twice, and tables
 	bytes := engine + s.collectiveBytes(s.Ranks-1) + s.Ranks*newFlags(s, 0).stride
 	for _, transport := range row[1:] {
-		bytes += s.Transfers[transport].bytes()
+		bytes += s.transferBytes(transport)
 	}
 	return bytes
 }

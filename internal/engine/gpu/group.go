@@ -92,12 +92,9 @@ func changesInput(writer, reader *call.Call) bool {
 
 func overlap(a, b *call.Region) bool { return hull{a.Device, a.Device + uintptr(a.Bytes)}.meets(b) }
 
-// isQuickest reports whether the call takes less than half as long as the shortest launch of a group.
-func isQuickest(c *call.Call) bool { return isInline(c.Kernel) && (!c.Collective.Reduces() || c.IsFloatSum()) }
-
 // markFused takes away the calls' routes, which leaves them the slots of all pairs.
 func markFused(run []*call.Call) {
-	if len(run) < 2 || len(run) == 2 && isQuickest(run[0]) && isQuickest(run[1]) {
+	if len(run) < 2 {
 		return
 	}
 	for i, c := range run {
@@ -115,10 +112,14 @@ func (e *Engine) launchFused(c *call.Call, o *order) error {
 	calls, args := e.args.fused, &e.args.group
 	e.args.fused = calls[:0]
 	e.describeGroup(args, calls)
-	slotsAt, slotBytes := e.sizes.Slots(plan.Simple)
 	blocks, length := e.sizes.Blocks, max(1, int(args.StreamBytes))
+	kernel, protocol := e.device.kernels.Group, plan.Simple
+	if args.Shots == 1 && e.takesFlags(calls, length) {
+		kernel, protocol = e.device.kernels.FlaggedGroup, plan.LL
+	}
+	slotsAt, slotBytes := e.sizes.Slots(protocol) // half of a slot is for results, or for flags
 	rounds := call.CeilDiv(length, blocks*slotBytes/2)
-	sliceBytes := call.RoundUp(call.CeilDiv(length, blocks*rounds), fusedSliceGrain)
+	sliceBytes := min(slotBytes/2, call.RoundUp(call.CeilDiv(length, blocks*rounds), fusedSliceGrain))
 	args.Collective = kernels.Collective{
 		Comm: e.comm(conn.Collectives), Shape: args.Calls[0].Shape, Hash: args.Calls[0].Hash,
 		SliceBytes: uint32(sliceBytes), Slices: uint32(call.CeilDiv(length, sliceBytes)),
@@ -130,18 +131,34 @@ func (e *Engine) launchFused(c *call.Call, o *order) error {
 		}
 		args.Recorded = 1
 	}
-	return e.device.Launch(e.device.kernels.Group, blocks, e.sizes.Threads, kernels.Argument(args), o.stream)
+	return e.device.Launch(kernel, blocks, e.sizes.Threads, kernels.Argument(args), o.stream)
+}
+
+// takesFlags reports whether the stream fits one round of the LL protocol, and its flags cost less than half a wait.
+func (e *Engine) takesFlags(calls []call.Call, streamBytes int) bool {
+	_, slotBytes := e.sizes.Slots(plan.LL)
+	for i := range calls {
+		if calls[i].Protocol != plan.LL {
+			return false
+		}
+	}
+	return 2*streamBytes <= e.sizes.Blocks*slotBytes && 2*streamBytes*(e.sizes.Ranks-1) <= e.bytesPerWait()
+}
+
+// bytesPerWait returns what the links carry during one round trip.
+func (e *Engine) bytesPerWait() int {
+	return int(e.sizes.Slowest.EgressGBps * e.sizes.Slowest.RoundTrip * 1e3)
 }
 
 // takesTwoShots weighs the bytes that one shot adds against those that the links carry during another wait.
 func (e *Engine) takesTwoShots(calls []call.Call) bool {
-	added, link := 0, e.sizes.Slowest
+	added := 0
 	for i := range calls {
 		if hasTwoShotForm(calls[i].Collective) {
 			added += calls[i].PartBytes() * (e.sizes.Ranks - 2)
 		}
 	}
-	return added > min(e.sizes.Blocks*oneShotBytes, int(link.EgressGBps*link.RoundTrip*1e3))
+	return added > min(e.sizes.Blocks*oneShotBytes, e.bytesPerWait())
 }
 
 func hasTwoShotForm(c plan.Collective) bool {

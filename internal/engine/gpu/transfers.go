@@ -31,7 +31,9 @@ const (
 	transferGrain    = 4 << 10
 	// A kernel makes a rank's copy to itself of up to maxOwnCopyBytes sooner than the driver would, if its other
 	// transfers are about as long, and so give it blocks enough.
-	maxOwnCopyBytes = 1 << 20
+	maxOwnCopyBytes = 16 << 20
+	// Flags double a message, and one block may have to copy for all peers. So they share flaggedBytes.
+	flaggedBytes = 256 << 10
 )
 
 // ownCopy is a rank's send to itself and the receive that it meets.
@@ -165,10 +167,14 @@ func (e *Engine) enrol(pending []pendingTransfer) (count, members int) {
 }
 
 // divideTransfer gives the same answer at both ends. A message that has one block is cut as the host engine cuts it.
+// A flagged one is not cut, and gets no length of slice.
 func (e *Engine) divideTransfer(c *call.Call) (blocks, sliceBytes int) {
 	transport, bytes := e.table.To(int(c.Root)), c.PartBytes()
 	queue, narrow, least := e.sizes.Transfers[transport], narrowBytes, minTransferSlice
 	if transport == algo.Fabric && e.streamWaits == nil {
+		if e.sizes.FlaggedSlotBytes > 0 && bytes <= min(e.sizes.FlaggedSlotBytes/2, flaggedBytes/(e.width-1)) {
+			return 1, 0
+		}
 		narrow, least = narrowBytes/min(e.width-1, mostFabricPeers), minFabricSlice
 	}
 	if blocks = min(queue.Blocks, call.CeilDiv(bytes, least)); blocks <= 1 || bytes <= narrow {
@@ -203,10 +209,15 @@ func (e *Engine) launchTurns(pending []pendingTransfer, members int, own ownCopy
 	all.Comm, all.Shifts, all.Count = e.comm(conn.Transfers), e.registry.Shifts(), uint32(len(pending))
 	all.Roster, all.Rank, all.Size, all.Members = e.table.Directory(), uint32(e.rank), uint32(members), uint32(members)
 	all.OwnFrom, all.OwnTo, all.OwnBytes = own.from, own.to, uint32(own.bytes)
-	blocks, long := 1, 0
+	all.SlotsAt, all.SlotBytes = uint32(e.sizes.FlaggedSlotsAt()), uint32(e.sizes.FlaggedSlotBytes)
+	blocks, long, short := 1, 0, len(pending) <= kernels.FewCapacity
 	for i, t := range pending {
 		list[i], blocks = t.Transfer, max(blocks, int(t.Blocks))
 		long += int(flag(t.bytes > manyWaitsBytes))
+		short = short && t.SliceGrains == 0 && t.turn < e.sizes.Ranks // the first wave
+	}
+	if each := len(pending) + int(flag(own.bytes > 0)); short && each <= e.sizes.WideBlocks {
+		return e.device.Launch(e.device.kernels.ShortTransfers, each, e.sizes.Threads, args, stream)
 	}
 	if e.streamWaits != nil {
 		return e.streamWaits.launchTransfers(kernel, all, args, blocks, longestQueue(pending), stream)

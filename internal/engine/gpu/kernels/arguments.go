@@ -154,7 +154,8 @@ type Transfer struct {
 	// Peer is a place in the block's table.
 	Peer, Activity uint8
 	Blocks         uint16
-	SliceGrains    uint16
+	// SliceGrains is zero for a flagged message, whose slots Comm describes.
+	SliceGrains uint16
 	// Row is a send's registration, from which the peer reads it.
 	Row uint16
 }

@@ -1,5 +1,10 @@
 // The kernels that do no arithmetic.
-#include "transfer.cuh"
+#include "short_transfers.cuh"
+
+KERNEL(short_transfers, FewTransfers, args) {
+  SHARED(ShortState, state);
+  run_short_transfers(args, state);
+}
 
 KERNEL(few_transfers, FewTransfers, args) {
   SHARED(TransferState, state);

@@ -50,5 +50,5 @@ type GroupArgs struct {
 }
 
 func groupModule() driver.Module {
-	return driver.Module{Files: source, Main: "group.cu", Kernels: []string{"group"}}
+	return driver.Module{Files: source, Main: "group.cu", Kernels: []string{"group", "flagged_group"}}
 }

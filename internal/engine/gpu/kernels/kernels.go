@@ -42,8 +42,9 @@ type Collectives struct {
 type Set struct {
 	collectives                   [numMaths]Collectives
 	FewTransfers, ManyTransfers   driver.Kernel
+	ShortTransfers                driver.Kernel
 	AwaitPeers, Probe, StoreWords driver.Kernel
-	Compress, Group               driver.Kernel
+	Compress, Group, FlaggedGroup driver.Kernel
 	Epilogues                     Epilogues
 }
 
@@ -67,7 +68,7 @@ func Modules() []driver.Module {
 		})
 	}
 	modules = append(modules,
-		driver.Module{Files: source, Main: "copies.cu", Kernels: []string{"few_transfers", "many_transfers", "await_peers", "probe", "store_words"}},
+		driver.Module{Files: source, Main: "copies.cu", Kernels: []string{"few_transfers", "many_transfers", "await_peers", "probe", "store_words", "short_transfers"}},
 		driver.Module{Files: source, Main: "compress.cu", Kernels: []string{"compress"}}, groupModule())
 	return append(modules, epilogueModules()...)
 }
@@ -103,8 +104,8 @@ func Load(device driver.Device, options driver.Options) (*Set, error) {
 		return nil, err
 	}
 	k := loaded[numMaths]
-	set := &Set{FewTransfers: k[0], ManyTransfers: k[1], AwaitPeers: k[2], Probe: k[3], StoreWords: k[4], Compress: loaded[numMaths+1][0]}
-	set.Group = loaded[numMaths+2][0]
+	set := &Set{FewTransfers: k[0], ManyTransfers: k[1], AwaitPeers: k[2], Probe: k[3], StoreWords: k[4], ShortTransfers: k[5], Compress: loaded[numMaths+1][0]}
+	set.Group, set.FlaggedGroup = loaded[numMaths+2][0], loaded[numMaths+2][1]
 	set.Epilogues = newEpilogues(loaded[len(loaded)-epilogueModuleCount:])
 	for math, k := range loaded[:numMaths] {
 		set.collectives[math] = Collectives{

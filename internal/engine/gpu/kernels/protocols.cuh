@@ -52,6 +52,9 @@ struct LL : Exact {
   // Flags repeat after this many messages. The bit also keeps them apart from fresh memory's zeros.
   static constexpr u32 kFlagPeriod = 1u << 31;
 
+  // Twice a period each slot is rewritten in full, so that no stale flag comes round.
+  static DEVICE bool rewrites(u32 count) { return ~count % (kFlagPeriod / 2) < kDepth; }
+
   static DEVICE Operand inbound(const Comm& comm, Link& link, u32) {
     const u32 count = link.ll_received++;
     return {slot(comm, link.in_slots, count % kDepth), kWire, count | kFlagPeriod};
@@ -59,8 +62,7 @@ struct LL : Exact {
   static DEVICE Operand outbound(const Comm& comm, Link& link, u32, u32 bytes) {
     const u32 count = link.ll_sent++;
     const Operand wire = {slot(comm, link.out_slots, count % kDepth), kWire, count | kFlagPeriod};
-    // Twice a period each slot is rewritten in full, so that no stale flag comes round.
-    if (~count % (kFlagPeriod / 2) < kDepth) {
+    if (rewrites(count)) {
       const u32 used = (bytes + kTileBytes - 1) / kTileBytes * kRowBytes;
 #pragma unroll 1
       for (u32 at = used; at < comm.slot_bytes; at += kPackBytes) put(wire.at + at, {}, wire.flag, 0);
@@ -75,6 +77,17 @@ struct LL : Exact {
   static DEVICE Pack data(Pack p) { return {{p.word[0], p.word[2]}}; }
   static DEVICE void put(char* to, Pack p, u32 flag, u64) { store_flagged(to, {{p.word[0], flag, p.word[1], flag}}); }
 };
+
+// Repeats one thread's loads until their flags are there. The header has come, so only a sender that died can be late.
+// False if it was aborted.
+template <class Fetch>
+DEVICE bool await_flagged(const Comm& comm, Fetch fetch) {
+  for (u32 spins = 1; !fetch(); spins++) {
+    spin_pause();
+    if (spins % SHOAL_EAGER_SPINS == 0 && load_relaxed(&comm.status->abort) != 0) return false;
+  }
+  return true;
+}
 
 // A warp makes one tile of a move, which is always a whole row on the wire. False if it was aborted.
 template <class Math, class Wire>

@@ -5,8 +5,11 @@
 // A call of several blocks is launched more than once. In every launch but the last, a block that has long had nothing
 // to do notes where it paused, and ends. Only the first block stays, until any of them could go on. So a call that
 // waits holds one block, and the next launch goes wide.
+//
+// A short message on a fabric is flagged: it has one slice, in a slot of the LL protocol, and needs no fence.
 #pragma once
 #include "doorbell.cuh"
+#include "flagged_copies.cuh"
 #include "shifted_moves.cuh"
 
 // This bit of a signature says that the slice is in the sender's registered buffer, at the header's note.
@@ -24,7 +27,7 @@ struct Copy {
 struct Reserved {
   u64 signature;
   u32 sequence;
-  bool present;
+  bool present, flagged;
 };
 
 // Where a thread stands with its peer and direction. In registers it would be spilled around the copies, and every poll
@@ -46,6 +49,15 @@ struct TransferState {
 
 DEVICE u64 length_of(const Transfer& transfer) { return transfer.signature << 8 >> 8; }
 
+DEVICE bool is_flagged(const Transfer& transfer) { return transfer.slice_grains == 0; }
+
+// Takes the link's next flagged slot.
+DEVICE Copy flagged_copy(const Comm& comm, Link& link, const Transfer& transfer) {
+  const u32 bytes = length_of(transfer);
+  if (transfer.activity == kSending) return {{{transfer.data, kInput}, LL::outbound(comm, link, 0, bytes)}, bytes};
+  return {{LL::inbound(comm, link, 0), {transfer.data, kOutput}}, bytes};
+}
+
 // One thread's way through the transfers of its peer and direction, in order.
 struct Queue {
   const Transfers& all;
@@ -60,7 +72,9 @@ struct Queue {
   bool in_source = false;
 
   DEVICE u32 activity() const { return sends ? kSending : kReceiving; }
-  DEVICE u32 slice_bytes() const { return list[index].slice_grains * kSliceGrain; }
+  DEVICE u32 slice_bytes() const {
+    return is_flagged(list[index]) ? all.comm.slot_bytes / 2 : list[index].slice_grains * kSliceGrain;
+  }
   DEVICE bool unfinished() const { return index < all.count || owed != 0; }
   DEVICE u64 call() const { return index < all.count ? list[index].signature : owed; }
   DEVICE u32 progress() const { return sends ? link.sent : link.received; }
@@ -91,6 +105,10 @@ struct Queue {
     const u64 shift = transfer.row == kUnregistered ? kPrivate : all.shifts[transfer.row * all.comm.width + link.seat];
     u64* note = link.out->headers[sequence % kDepth].note;
     link.bytes_sent += bytes;
+    if (is_flagged(transfer)) {
+      copy = flagged_copy(all.comm, link, transfer);
+      return {transfer.signature, sequence, true, true};
+    }
     if (shift != kPrivate) {
       store_relaxed(note, u64(transfer.data + offset) + shift);
       return {(owed = transfer.signature) | kInSource, sequence, true};
@@ -108,6 +126,7 @@ struct Queue {
       if (offset == 0) add_local(&all.comm.blocks[0].direct, u64(1));
     }
     copy = {{{from, in_source ? kInput : kWire}, {list[index].data + offset, kOutput}}, bytes};
+    if (is_flagged(list[index])) copy = flagged_copy(all.comm, link, list[index]);
     return {0, ++link.received, true};
   }
 
@@ -133,7 +152,8 @@ struct Queue {
 
   DEVICE void post(const Reserved& slice) const {
     if (!slice.present) return;
-    sends ? publish(link, slice.sequence, slice.signature) : release(link, slice.sequence);
+    if (sends && !slice.flagged) fence_release();
+    sends ? post_header(link, slice.sequence, slice.signature) : release(link, slice.sequence);
     if (all.launch.doorbells) ring(all.launch, link.rank);
   }
 
@@ -174,6 +194,18 @@ APART void copy_shifted_tile(const Copy& copy, u32 bytes, u32 tile) {
   copy_shifted(copy.ends, {bytes, 0, 1, 1, 0}, tile * kCopyTileBytes, 0);
 }
 
+// A team of threads makes so many bytes of the copy, from the start on.
+DEVICE void copy_flagged(const Comm& comm, const Copy& copy, u32 start, u32 bytes, u32 member, u32 team) {
+  const Operand &from = copy.ends[0], &to = copy.ends[1];
+  to.flag != 0 ? copy_to_flagged(to, from.at, bytes, start, member, team)
+               : copy_from_flagged(comm, to.at, from, bytes, start, member, team);
+}
+
+APART void copy_flagged_tile(const Comm& comm, const Copy& copy, u32 tile) {
+  const u32 start = tile * kCopyTileBytes;
+  copy_flagged(comm, copy, start, within(start, kCopyTileBytes, copy.bytes), lane(), kWarp);
+}
+
 DEVICE void copy_tile(const Copy& copy, u32 bytes, u32 tile) {
   const u32 offset = tile * kCopyTileBytes + lane() * kPackBytes, whole = bytes & ~(kPackBytes - 1);
   if (offset < whole) copy_rows<kStreaming>(copy.ends, {bytes, 0, 1, 1, 0}, offset, whole - offset);
@@ -182,7 +214,7 @@ DEVICE void copy_tile(const Copy& copy, u32 bytes, u32 tile) {
 }
 
 // The warps that poll take no part, unless they are all there are.
-DEVICE void make_copies(const Copy* copies, u32 count) {
+DEVICE void make_copies(const Comm& comm, const Copy* copies, u32 count) {
   const u32 warps = blockDim.x / kWarp, polling = (count + kWarp - 1) / kWarp, first = polling < warps ? polling : 0;
   if (threadIdx.x / kWarp < first) return;
   u32 tile = threadIdx.x / kWarp - first;
@@ -191,10 +223,13 @@ DEVICE void make_copies(const Copy* copies, u32 count) {
     const u32 bytes = copies[i].bytes;
     if (bytes == 0) continue;
     const bool aligned = (u64(copies[i].ends[0].at) | u64(copies[i].ends[1].at)) % kPackBytes == 0;
+    const bool flagged = (copies[i].ends[0].flag | copies[i].ends[1].flag) != 0;
     const u32 tiles = (bytes - 1) / kCopyTileBytes + 1;
 #pragma unroll 1
     for (; tile < tiles; tile += warps - first)
-      aligned ? copy_tile(copies[i], bytes, tile) : copy_shifted_tile(copies[i], bytes, tile);
+      flagged   ? copy_flagged_tile(comm, copies[i], tile)
+      : aligned ? copy_tile(copies[i], bytes, tile)
+                : copy_shifted_tile(copies[i], bytes, tile);
     tile -= tiles;
   }
 }
@@ -243,7 +278,7 @@ DEVICE void run_transfers(const Transfers& all, const u16* ranks, const Transfer
     }
     if (keeps_books()) state.copies[side][queues] = own_share(all, starts);
     const bool goes_on = next.present || (starts && all.own_bytes != 0);
-    if (busy) make_copies(state.copies[side ^ 1], queues + 1);
+    if (busy) make_copies(comm, state.copies[side ^ 1], queues + 1);
     busy = sync_block_any(goes_on), starts = false;
     if (busy && !any_unfinished()) admit_next_kernel();
     if (serves()) queue().post(state.standings[threadIdx.x].slices[side ^ 1]);

@@ -1,0 +1,74 @@
+package test
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/shoal/shoal"
+	"github.com/shoal/shoal/internal/plan"
+)
+
+// swapWithAll is an all-to-all of sends, whose buffers start so many bytes past an aligned address. With a long
+// message, which only ranks 0 and 1 exchange, those two use another kernel than the rest.
+func (m *member) swapWithAll(length, skew int, withLong bool) (err error) {
+	m.used = 0
+	var group shoal.Group
+	var checks []func() error
+	post := func(peer, length int) {
+		out, in := m.take(length+skew).Sub(skew, length+skew), m.place(shoal.Uint8, make([]byte, length+32))
+		m.write(out, letter(m.Rank(), peer, skew, length))
+		at := (skew + peer) % 16
+		err = errors.Join(err, m.Send(background, out, peer, shoal.InGroup(&group)), m.Recv(background, in.Sub(at, at+length), peer, shoal.InGroup(&group)))
+		want := slices.Concat(make([]byte, at), letter(peer, m.Rank(), skew, length), make([]byte, 32-at))
+		checks = append(checks, func() error { return sameBytes(m.read(in), want) })
+	}
+	for peer := range m.Size() {
+		post(peer, length)
+	}
+	if withLong && m.Rank() < 2 {
+		post(1-m.Rank(), 70_000)
+	}
+	err = errors.Join(err, group.Run(background))
+	for _, check := range checks {
+		err = errors.Join(err, check())
+	}
+	if err != nil {
+		return fmt.Errorf("%d bytes, %d past alignment: %w", length, skew, err)
+	}
+	return nil
+}
+
+// Short sends have a kernel of their own, whose messages the other kernel must take too.
+func TestShortSendsAtAnyAddress(t *testing.T) {
+	newWorld(t, onGPU, 3).each(t, func(m *member) (err error) {
+		for i, length := range []int{0, 1, 7, 8, 9, 15, 16, 23, 255, 256, 4095, 4104, 20_001, 12_288, 3, 61_440, 61_441} {
+			err = errors.Join(err, m.swapWithAll(length, i%9, false), m.swapWithAll(length, (i+4)%8, true))
+		}
+		return err
+	})
+}
+
+// Flags double the traffic, which shows that a call had them.
+func TestShortSendsAndGroupsAreFlagged(t *testing.T) {
+	const size, bytes = 2, 4 << 10
+	w, gpus := nvLinkMachine.open(t, size, 1<<20)
+	wantTimes := func(times int, run func(m *member) error) {
+		t.Helper()
+		before := gpus.Traffic(0, 1).Stored
+		w.each(t, run)
+		if got := int(gpus.Traffic(0, 1).Stored-before) / bytes; got != times {
+			t.Errorf("a peer got %d times the length, want %d", got, times)
+		}
+	}
+	gpus.TakeWidestLaunch(0)
+	wantTimes(2, func(m *member) error { return m.swapWithAll(bytes, 0, false) })
+	if got := gpus.TakeWidestLaunch(0); got != 2*size-1 {
+		t.Errorf("the launch had %d blocks, want one for each send and receive, and one for the rank's own part", got)
+	}
+	for protocol, times := range map[shoal.Protocol]int{shoal.LL: 4, shoal.Simple: 2} {
+		one := trial{Collective: plan.AllReduce, Algorithm: shoal.DDAFlat, Protocol: protocol, Type: shoal.Int32, Count: bytes / 4}.write(size)
+		wantTimes(times, func(m *member) error { return playFused(m, []*script{one, one}, false) })
+	}
+}
