@@ -128,12 +128,12 @@ func TestAMDTrafficUsesAllSevenLinks(t *testing.T) {
 }
 
 // A block copies for one peer after another, so the links work together only if the blocks start with different peers.
-// The kernel is cut down to that first copy, and the traffic then shows where each block has started.
+// The kernel is cut down to that first peer, and the traffic then shows where each block has started.
 func TestAMDSendsUseAllSevenLinksAtOnce(t *testing.T) {
 	const blocks, bytes = 7, 7 * 8 << 10
 	amd := emulateAMD(t, func(o *emulator.Options) {
 		o.MachineCode, o.RewriteOnly = nil, "copies.cu"
-		o.Rewrite = rewriter(t, "transfer.cuh", "make_copies(comm, state.copies[side ^ 1], queues + 1)", "make_copies(comm, state.copies[side ^ 1], 1)")
+		o.Rewrite = rewriter(t, "transfer.cuh", "make_copies(comm, state.copies[side ^ 1], queues + 1)", "make_copies(comm, state.copies[side ^ 1], 2)")
 	})
 	w := newSpreadWorld(t, 8)
 	w.each(t, func(m *member) (err error) {

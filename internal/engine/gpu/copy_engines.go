@@ -3,6 +3,7 @@ package gpu
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/device/driver"
@@ -80,7 +81,7 @@ func (e *Engine) launchOnCopyEngines(c *call.Call, o *order) error {
 	}
 	e.registry.Use(w.Own)
 	e.transfers.Lock()
-	e.recordQueued(c.Pack())
+	e.recordQueued(c.Pack(), time.Now())
 	e.transfers.Unlock()
 
 	ranks, part, copies := e.sizes.Ranks, uintptr(c.PartBytes()), &e.oneSided.copies

@@ -3,6 +3,7 @@ package gpu
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/shoal/shoal/internal/call"
 	"github.com/shoal/shoal/internal/conn"
@@ -102,7 +103,7 @@ func (e *Engine) recordOneSided(calls []call.OneSided) {
 	e.transfers.Lock()
 	defer e.transfers.Unlock()
 	for i := range calls {
-		e.recordQueued(calls[i].Pack())
+		e.recordQueued(calls[i].Pack(), time.Now())
 	}
 }
 

@@ -114,13 +114,13 @@ func (e *Engine) listTransfers(calls []call.Call) []pendingTransfer {
 	if e.args.waves == nil {
 		e.args.waves = make([][2]int32, ranks)
 	}
-	pending := e.args.pending[:0]
+	pending, now := e.args.pending[:0], time.Now()
 	for i := range calls {
 		c := &calls[i]
 		if !c.IsTransfer() {
 			continue
 		}
-		e.recordQueued(c.Pack())
+		e.recordQueued(c.Pack(), now)
 		peer := int(c.Root)
 		if peer == e.rank {
 			continue
@@ -139,10 +139,10 @@ func (e *Engine) listTransfers(calls []call.Call) []pendingTransfer {
 }
 
 // recordQueued notes a call that no kernel records. The caller holds the lock of transfers.
-func (e *Engine) recordQueued(shape call.Packed) {
+func (e *Engine) recordQueued(shape call.Packed, now time.Time) {
 	e.transfers.calls++
 	e.transfers.recorder.Record(e.transfers.calls, shape)
-	entry, queued := e.transfers.recorder.At(e.transfers.calls), uint64(time.Now().UnixNano())
+	entry, queued := e.transfers.recorder.At(e.transfers.calls), uint64(now.UnixNano())
 	entry.Started, entry.Finished = queued, queued
 }
 

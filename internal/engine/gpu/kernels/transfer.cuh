@@ -16,6 +16,11 @@
 constexpr u64 kInSource = 1ull << 55;
 // Later launches are more patient, so that a peer that falters does not use them up.
 constexpr u32 kIdleRounds = SHOAL_EAGER_SPINS / 8, kLaterIdleRounds = 16 * kIdleRounds;
+// A long slice takes several polls to copy, and a poll that comes too early would leave the next round without work.
+constexpr u32 kPollsBesideCopies = 2;
+// A call of few rounds lets the next kernel start during its last. In a longer one, asking would cost more than it
+// saves.
+constexpr u32 kFewRounds = 4;
 constexpr u64 kPaused = 1ull << 32;
 
 struct Copy {
@@ -75,6 +80,7 @@ struct Queue {
   DEVICE u32 slice_bytes() const {
     return is_flagged(list[index]) ? all.comm.slot_bytes / 2 : list[index].slice_grains * kSliceGrain;
   }
+  DEVICE bool has_long_slices() const { return index < all.count && 2 * slice_bytes() > link.slot_bytes; }
   DEVICE bool unfinished() const { return index < all.count || owed != 0; }
   DEVICE u64 call() const { return index < all.count ? list[index].signature : owed; }
   DEVICE u32 progress() const { return sends ? link.sent : link.received; }
@@ -132,10 +138,14 @@ struct Queue {
 
   // A poll takes as long as a short copy. So in a hurry only sends that are known to have room go on, and a send that
   // is done keeps taking credit for the next call.
-  DEVICE Reserved reserve(Copy& copy, bool hurries) {
+  DEVICE Reserved reserve(Copy& copy, bool hurries, bool busy) {
     const bool has_room = sends && index < all.count && link.sent - link.credited < kDepth;
     if (failed || (hurries ? !has_room : !unfinished() && (!sends || link.sent == link.credited))) return {};
-    const Arrival arrival = hurries ? kArrived : poll();
+    Arrival arrival = kArrived;
+#pragma unroll 1
+    for (u32 polls = hurries ? 0 : 1 + (busy && has_long_slices() ? kPollsBesideCopies : 0); polls > 0; polls--) {
+      if ((arrival = poll()) != kAbsent) break;
+    }
     if (!unfinished()) return {};
     if (arrival != kArrived) {
       failed = arrival == kRejected || backoff.aborted(all.comm, activity(), peer, link.rank, call(), progress());
@@ -255,7 +265,7 @@ DEVICE void run_transfers(const Transfers& all, const u16* ranks, const Transfer
   auto queue = [&] {
     Standing& at = state.standings[threadIdx.x];
     Link& link = state.session.links[at.peer];
-    return Queue{all,      state.list, link,    at.peer,   threadIdx.x % 2 == 0,
+    return Queue{all,      state.list, link,    at.peer,   threadIdx.x % 2 == 1,
                  at.index, at.offset,  at.owed, at.failed, backoff};
   };
   auto any_unfinished = [&] { return sync_block_any(serves() && queue().unfinished()); };
@@ -268,19 +278,19 @@ DEVICE void run_transfers(const Transfers& all, const u16* ranks, const Transfer
   }
 
   bool busy = false, leaving = false, starts = launch.first;
-  for (u32 side = 0, idle = 0;; side ^= 1) {
+  for (u32 side = 0, idle = 0, rounds = 0;; side ^= 1) {
     Reserved next = {};
     if (serves()) {
       Copy& copy = state.copies[side][threadIdx.x];
       copy.bytes = 0;
-      if (!leaving) next = queue().reserve(copy, starts && !launch.doorbells);
+      if (!leaving) next = queue().reserve(copy, starts && !launch.doorbells, busy);
       state.standings[threadIdx.x].slices[side] = next;
     }
     if (keeps_books()) state.copies[side][queues] = own_share(all, starts);
     const bool goes_on = next.present || (starts && all.own_bytes != 0);
     if (busy) make_copies(comm, state.copies[side ^ 1], queues + 1);
     busy = sync_block_any(goes_on), starts = false;
-    if (busy && !any_unfinished()) admit_next_kernel();
+    if (busy && ++rounds <= kFewRounds && !any_unfinished()) admit_next_kernel();
     if (serves()) queue().post(state.standings[threadIdx.x].slices[side ^ 1]);
     const bool waited = idle >= (launch.first ? kIdleRounds : kLaterIdleRounds) && !launch.last;
     if (busy) {
