@@ -18,10 +18,10 @@ func (m *member) core() *comm.Comm {
 	return (*comm.Comm)(reflect.ValueOf(m.Comm).Elem().FieldByName("core").UnsafePointer())
 }
 
-// register is ncclCommRegister, which the Go API lacks. It waits until the peers have answered.
+// register is ncclCommRegister for any kind of memory, which the Go API lacks. It waits until the peers have answered.
 func (m *member) register(b shoal.Buffer) (deregister func() error, err error) {
 	core := m.core()
-	registration, err := core.RegisterLocally(b.Pointer(), b.Len()*b.Type().Size())
+	registration, err := core.RegisterLocally(b.Pointer(), b.Len()*b.Type().Size(), true)
 	if err != nil {
 		return nil, err
 	}

@@ -270,7 +270,7 @@ typedef struct {
   X(abort, (shoal_comm comm, shoal_error * e), (comm, e))                                                              \
   /* Waits for queued kernels, unless the communicator has failed. Other threads' calls on it end. */                  \
   X(close, (shoal_comm comm, shoal_error * e), (comm, e))                                                              \
-  /* Peers map the device memory, with no call on their part. */                                                       \
+  /* Peers map the device memory, with no call on their part. Without r, it stays registered until close. */           \
   X(register_memory, (shoal_comm comm, void* address, size_t bytes, shoal_registration* r, shoal_error* e),            \
     (comm, address, bytes, r, e))                                                                                      \
   /* Waits, for a second at most, for the calls that use the memory and for the peers to unmap it. */                  \

@@ -18,8 +18,8 @@ import (
 //export shoal_go_register_memory
 func shoal_go_register_memory(handle C.shoal_comm, address unsafe.Pointer, bytes C.size_t, out *C.shoal_registration, e *C.shoal_error) C.int {
 	return withComm(handle, e, func(c *communicator) error {
-		registration, err := c.RegisterLocally(uintptr(address), int(min(bytes, comm.MaxBytes)))
-		if err == nil {
+		registration, err := c.RegisterLocally(uintptr(address), int(min(bytes, comm.MaxBytes)), out == nil)
+		if err == nil && out != nil {
 			*out = C.shoal_registration(lastHandle.Add(1))
 			c.registrations.Store(*out, registration)
 		}

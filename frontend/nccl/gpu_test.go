@@ -136,10 +136,20 @@ func TestDeregisterOnGPUBesideABusyPeer(t *testing.T) {
 	for _, check := range []string{"deregister-device", "deregister-vmm"} {
 		t.Run(check, func(t *testing.T) {
 			needGPU(t, "numpy")
-			if direct := runUnderMPS(t, "python3", "testdata/gpu/ctypes_client.py", built(t, "lib/libnccl.so.2"), check); direct[1] != receives {
+			legacy := "NCCL_LEGACY_CUDA_REGISTER=" + map[string]string{"deregister-device": "1"}[check]
+			if direct := runUnderMPS(t, legacy, "python3", "testdata/gpu/ctypes_client.py", built(t, "lib/libnccl.so.2"), check); direct[1] != receives {
 				t.Errorf("the peer made %d direct calls, want %d", direct[1], receives)
 			}
 		})
+	}
+}
+
+func TestDeregisterOnGPUBlocksNoLaunchOfAPeer(t *testing.T) {
+	needGPU(t, "numpy")
+	output := run(t, append(underMPS(t), "NCCL_DEBUG=INFO", "NCCL_DEBUG_SUBSYS=REG",
+		"python3", "testdata/gpu/ctypes_client.py", built(t, "lib/libnccl.so.2"), "deregister-held")...)
+	if !strings.Contains(output, "NCCL_LEGACY_CUDA_REGISTER=1") {
+		t.Errorf("the log does not say how to get direct calls:\n%s", output)
 	}
 }
 

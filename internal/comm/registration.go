@@ -11,15 +11,20 @@ import (
 // offerTime is how long a local registration waits for the peers' mappings. One that takes longer still takes effect.
 const offerTime = 200 * time.Millisecond
 
-// RegisterLocally lets peers map the caller's GPU memory. It needs no call on their part.
-func (c *Comm) RegisterLocally(address uintptr, bytes int) (*mem.Registration, error) {
+// RegisterLocally lets peers map the caller's GPU memory. It needs no call on their part. Other processes map only
+// virtual memory, unless the settings or anyKind allow more. That is safe if only Close will end the registration.
+func (c *Comm) RegisterLocally(address uintptr, bytes int, anyKind bool) (*mem.Registration, error) {
 	if err := c.Err(); err != nil {
 		return nil, err
 	}
 	if c.parts.GPU == nil {
 		return nil, fault.Invalidf("the communicator has no GPU, and host memory needs no registration")
 	}
-	registration, err := c.parts.registry.Register(address, bytes)
+	register := c.parts.registry.RegisterIfVirtual
+	if anyKind || c.parts.config.LegacyRegister {
+		register = c.parts.registry.Register
+	}
+	registration, err := register(address, bytes)
 	if err != nil {
 		return nil, err
 	}

@@ -9,6 +9,7 @@ type Device struct {
 	// RegisterTensors is "0", "expandable" or "1".
 	RegisterTensors string
 	ZeroCTA         bool
+	LegacyRegister  bool
 }
 
 var deviceSettings = []setting{
@@ -37,6 +38,11 @@ var deviceSettings = []setting{
 		name: "SHOAL_STREAM_WAITS", unset: "for processes that share a GPU without MPS", shared: true,
 		field: bind(oneOf("0", "1"), func(c *Config) *string { return &c.StreamWaits }),
 		help:  "Whether a rank [waits for its peers on the stream](gpu-engine.md#stream-waits), instead of in a kernel.",
+	},
+	{
+		name: "SHOAL_LEGACY_REGISTER", aliases: []string{"NCCL_LEGACY_CUDA_REGISTER", "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"}, initial: "0",
+		field: bind(boolean, func(c *Config) *bool { return &c.LegacyRegister }),
+		help:  "Whether `ncclCommRegister` lets other processes map memory from `cudaMalloc` or `hipMalloc`. Deregistering such memory [can hang some programs](nccl.md#memory-from-cudamalloc).",
 	},
 	{
 		name: "SHOAL_REGISTER_TENSORS", initial: "0",

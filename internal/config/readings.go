@@ -32,6 +32,9 @@ var readings = map[string]reading{
 	"MAX_NCHANNELS": readMaxChannels,
 	"CTA_POLICY":    readCTAPolicy,
 
+	"LEGACY_CUDA_REGISTER":                    onlyZeroIsOff,
+	"NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK": readTorchSwitch,
+
 	"NET_GDR_LEVEL":    readP2PLevel,
 	"NET_FORCE_FLUSH":  onlyZeroIsOff,
 	"NET_GDR_READ":     onlyZeroIsOff.orUnset("-2"),
@@ -149,6 +152,11 @@ func ignoredUnless[T any](k kind[T]) reading {
 		}
 		return text, ""
 	}
+}
+
+// readTorchSwitch reads as PyTorch reads its own switches.
+func readTorchSwitch(text string) (meant, advice string) {
+	return strconv.FormatInt(bit(slices.Contains([]string{"1", "y", "yes", "t", "true"}, strings.ToLower(text))), 10), ""
 }
 
 func readP2PLevel(text string) (meant, advice string) {

@@ -20,6 +20,8 @@ const unmapTime = 500 * time.Millisecond
 // withdraws all its registrations at once.
 const maxRequests = 8
 
+var errNotVirtual = errors.New("it is not virtual memory; allocate it with ncclMemAlloc, or set NCCL_LEGACY_CUDA_REGISTER=1")
+
 // mapRequest without an offer withdraws the row.
 type mapRequest struct {
 	Row   int
@@ -53,7 +55,11 @@ func (r *Registry) mapOnPeers(g *Registration) (shifts []uint64, err error) {
 	shifts[slices.Index(r.machine, r.group.Rank())] = 0
 	elsewhere := func(peer int) bool { return !SameProcess(r.group, peer) }
 	if slices.ContainsFunc(peers, elsewhere) {
-		if offer.Handle, err = r.heap.Device.Share(offer.Address, offer.Bytes); err != nil {
+		offer.Handle, err = r.heap.Device.Share(offer.Address, offer.Bytes)
+		if err == nil && g.onlyVirtual && len(offer.Handle.Segments) == 0 {
+			err = errNotVirtual
+		}
+		if err != nil {
 			peers = slices.DeleteFunc(slices.Clone(peers), elsewhere)
 		}
 		defer offer.Handle.Close()

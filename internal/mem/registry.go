@@ -76,6 +76,8 @@ type Registration struct {
 	peers, mappers []int
 	// window says that only those peers' calls name it. See windows.go.
 	window bool
+	// onlyVirtual keeps other processes from mapping any other kind of memory.
+	onlyVirtual bool
 	// A companion has the row of its window, and the means to wait for its last use. See companion.go.
 	companionOf *int
 	await       func(context.Context, driver.Event) error
@@ -121,6 +123,12 @@ func (r *Registry) Shifts() driver.Ptr { return r.shifts.Address }
 // cannot.
 func (r *Registry) Register(address driver.Ptr, bytes int) (*Registration, error) {
 	return r.register(&Registration{start: address, end: address + uintptr(bytes)})
+}
+
+// RegisterIfVirtual is Register, but other processes map only virtual memory. To unmap another kind they would wait for
+// all the work on their device and block its launches, at a moment that their programs have not chosen.
+func (r *Registry) RegisterIfVirtual(address driver.Ptr, bytes int) (*Registration, error) {
+	return r.register(&Registration{start: address, end: address + uintptr(bytes), onlyVirtual: true})
 }
 
 func (r *Registry) register(g *Registration) (*Registration, error) {

@@ -13,9 +13,8 @@ void Backend::register_tensor(const Tensor& tensor) {
   if (tensor.is_cpu() || !tensor.is_contiguous()) refuse("only a contiguous tensor on a GPU can be registered");
   registered_.push_back(tensor);  // under the GIL
   WithoutGil released;
-  shoal_registration unused;  // closing the communicator ends it
   call(core().register_memory, group_->communicator(tensor.device()), tensor.mutable_data_ptr(), tensor.nbytes(),
-       &unused);
+       nullptr);
 }
 
 }  // namespace shoal

@@ -338,10 +338,34 @@ def deregistering(vmm):
     return deregister
 
 
+def deregister_beside_held_stream(rank, world):
+    """Rank 1 releases its stream only after another launch, which an unmapping that waited for the stream would block."""
+    comm, stream = join(rank, world)
+    data, handle = driver.Floats(MESSAGE_COUNT), c_void_p()
+    data.fill_later(0, stream)
+    nccl.CommRegister(comm, data.address, data.bytes, byref(handle))
+    nccl.AllReduce(data.address, data.address, data.count, FLOAT32, SUM, comm, stream)
+    driver.synchronize(stream)
+    release = driver.hold(stream) if rank else lambda: None
+    rescue = threading.Timer(2, release)
+    rescue.start()
+    world.barrier.wait()
+    if rank == 0:
+        nccl.CommDeregister(comm, handle)
+    world.barrier.wait()
+    data.fill_later(1, stream)
+    assert rescue.is_alive(), "the launch was blocked until the stream was released"
+    rescue.cancel()
+    release()
+    driver.synchronize(stream)
+    nccl.CommDestroy(comm)
+
+
 CHECKS = {
     "processes": lambda: [launch(size, processes) for size in (2, 4)],
     "one-process": lambda: launch(1, one_process),
     "deregister-device": lambda: launch(2, deregistering(vmm=False)),
+    "deregister-held": lambda: launch(2, deregister_beside_held_stream),
     "deregister-vmm": lambda: launch(2, deregistering(vmm=True)),
 }
 for check in sys.argv[2:] or ("processes", "one-process"):
