@@ -163,6 +163,8 @@ DEVICE bool run_group_rounds(const GroupArgs& args, GroupState& state) {
   Session& s = state.session;
   const u32 r = threadIdx.x, results_at = comm.slot_bytes / 2;
   const u32 slices = (args.call.slices - blockIdx.x + gridDim.x - 1) / gridDim.x, messages = slices + args.shots - 1;
+  // A slot that was rewritten has this message's flag over zeros, which the peer must not see.
+  auto header_leads = [](const Link& link) { return Wire::kFlagged && !LL::rewrites(link.ll_sent - 1); };
 #pragma unroll 1
   for (u32 round = 0; round <= messages; round++) {
     if (serves_peer(comm)) {
@@ -172,8 +174,10 @@ DEVICE bool run_group_rounds(const GroupArgs& args, GroupState& state) {
       if (round == 0 && !in_flight_at_most(link, kDepth - 1)) record_call(args.call, s.number);
       if (round == 0 || await_message(comm, s, r, args.group_hash + s.number * kNumberStride)) {
         // A message leaves gaps in its slot, so it counts as empty when the slot is rewritten.
-        if (round < messages && await_room(comm, s, r, kDepth - 1))
+        if (round < messages && await_room(comm, s, r, kDepth - 1)) {
           state.to[r] = Wire::outbound(comm, link, link.sent, 0);
+          if (header_leads(link)) post_header(link, link.sent++, args.group_hash + s.number * kNumberStride);
+        }
       }
     }
     if (sync_block_any(serves_peer(comm) && s.failed)) return false;
@@ -189,13 +193,12 @@ DEVICE bool run_group_rounds(const GroupArgs& args, GroupState& state) {
     sync_block();  // the round's data is complete before the header says so
     if (serves_peer(comm)) {
       Link& link = s.links[r];
-      // A slot that was rewritten has this message's flag over zeros, which the peer must not see.
-      if (round < messages && (!Wire::kFlagged || LL::rewrites(link.ll_sent - 1))) fence_release();
-      if (round < messages) post_header(link, link.sent++, args.group_hash + s.number * kNumberStride);
+      if (round < messages && !header_leads(link))
+        publish(link, link.sent++, args.group_hash + s.number * kNumberStride);
       if (round > 0) release(link, link.received);
     }
     if (round != 0) continue;
-    sync_shared();  // the fence above must not wait for stores to the host
+    if (!Wire::kFlagged) sync_shared();  // the fence above must not wait for stores to the host
     record_calls(args, state, false);
   }
   return true;
