@@ -4,11 +4,13 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"testing"
 
 	"github.com/shoal/shoal"
 	"github.com/shoal/shoal/internal/memory"
 	"github.com/shoal/shoal/internal/oracle"
+	"github.com/shoal/shoal/internal/plan"
 	"github.com/shoal/shoal/internal/reduce"
 )
 
@@ -37,6 +39,31 @@ func TestInlineSumsCarryWordsThatLookAbsent(t *testing.T) {
 	})
 }
 
+// With two blocks, a thread has many packs, and a block many turns of rows. Odd lengths and a divisor of 3 or 5 take one pack at a time.
+func TestInlineSumsOfManyPacksForEachThread(t *testing.T) {
+	t.Setenv("SHOAL_MAX_BLOCKS", "2")
+	for _, size := range []int{2, 3, 4, 5, 8} {
+		w, rng := newWorld(t, onGPU, size), rand.New(rand.NewPCG(scheduleSeed, uint64(size)))
+		for i, route := range epilogueRoutes[:2] {
+			count := 64 * (100 + rng.IntN(20)) * max(1, i*size/2)
+			for _, tr := range []trial{{Count: count}, {Count: count + 3, Op: shoal.Avg}, {Count: count + 8, Op: shoal.Avg, Misaligned: 0b10}} {
+				tr.Collective, tr.Algorithm, tr.Protocol = plan.AllReduce, route.algorithm, route.protocol
+				tr.Type, tr.InPlace, tr.Seed = shoal.Type(normTypes[rng.IntN(len(normTypes))]), rng.Uint64(), rng.Uint64()
+				if kernel := w.run(t, tr).choice.Kernel; kernel != route.kernel {
+					t.Errorf("%d ranks ran %+v with %s, want %s", size, tr, kernel, route.kernel)
+				}
+			}
+			for _, hidden := range []int{200, 509, 512, 1024 << i} {
+				tr := normTrial{Norm: reduce.Norm{Type: reduce.BFloat16, Hidden: hidden}, Rows: count / hidden, Algorithm: route.algorithm, Protocol: route.protocol}
+				if kernel := w.runEpilogue(t, tr.drawOptions(rng)); kernel != route.kernel {
+					t.Errorf("%d ranks ran %+v with %s, want %s", size, tr, kernel, route.kernel)
+				}
+			}
+		}
+		must(t, w.close())
+	}
+}
+
 // The calls that were queued behind an aborted one still run, and would have its number and its slots.
 func TestALatePeerNeverGetsTheCallAfterAnAbortedOne(t *testing.T) {
 	allReduce := func(m *member, dst, src shoal.Buffer, options ...shoal.Option) error {
@@ -45,23 +72,32 @@ func TestALatePeerNeverGetsTheCallAfterAnAbortedOne(t *testing.T) {
 	allGather := func(m *member, dst, src shoal.Buffer, options ...shoal.Option) error {
 		return m.AllGather(background, dst, src, options...)
 	}
+	// A row has one block, and the plain call spreads the same part of the slots over several.
+	withBias := func(m *member, dst, src shoal.Buffer, options ...shoal.Option) error {
+		return m.AllReduceWithBias(background, dst.Sub(0, src.Len()), src, dst.Sub(src.Len(), 2*src.Len()), shoal.Sum, options...)
+	}
+	type call func(m *member, dst, src shoal.Buffer, options ...shoal.Option) error
+	const count = 500
 	for name, c := range map[string]struct {
-		element shoal.Type
-		call    func(m *member, dst, src shoal.Buffer, options ...shoal.Option) error
-	}{"without flags": {shoal.Float32, allReduce}, "with flags": {shoal.Int32, allReduce}, "exchange": {shoal.Int32, allGather}} {
+		element     shoal.Type
+		first, next call
+	}{
+		"without flags": {shoal.Float32, allReduce, allReduce}, "with flags": {shoal.Int32, allReduce, allReduce},
+		"exchange": {shoal.Int32, allGather, allGather}, "more blocks": {shoal.Float32, withBias, allReduce},
+	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t, onGPU, 2)
 			early, late := w.ranks[0], w.ranks[1]
-			queue := func(m *member, dst, src shoal.Buffer) error {
-				return c.call(m, dst, src, shoal.WithAlgorithm(shoal.DDAFlat), shoal.WithProtocol(shoal.LL), shoal.OnStream(m.stream))
+			queue := func(call call, m *member, dst, src shoal.Buffer) error {
+				return call(m, dst, src, shoal.WithAlgorithm(shoal.DDAFlat), shoal.WithProtocol(shoal.LL), shoal.OnStream(m.stream))
 			}
-			dst, src := zeros(late, c.element, 8), zeros(late, c.element, 4)
-			graph, err := late.device.Capture(late.stream, func() error { return queue(late, dst, src) })
+			dst, src := zeros(late, c.element, 2*count), zeros(late, c.element, count)
+			graph, err := late.device.Capture(late.stream, func() error { return queue(c.first, late, dst, src) })
 			must(t, err)
 
 			const next = 0x42
-			unused, first, second := zeros(early, c.element, 8), zeros(early, c.element, 4), early.place(c.element, bytes.Repeat([]byte{next}, 16))
-			must(t, errors.Join(queue(early, unused, first), queue(early, unused, second)))
+			unused, first, second := zeros(early, c.element, 2*count), zeros(early, c.element, count), early.place(c.element, bytes.Repeat([]byte{next}, 4*count))
+			must(t, errors.Join(queue(c.first, early, unused, first), queue(c.next, early, unused, second)))
 			early.Abort()
 			early.read(unused) // waits for both kernels
 

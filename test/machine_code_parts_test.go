@@ -98,6 +98,11 @@ func (w *world) playFusedSums(t *testing.T) {
 			w.run(t, tr)
 		}
 	}
+	for _, kind := range sampleTypes[:3] { // so long that a thread of the inline kernels has several packs
+		for algorithm, owners := range map[shoal.Algorithm]int{shoal.DDAFlat: 1, shoal.DDATree: len(w.ranks)} {
+			w.run(t, trial{Collective: plan.AllReduce, Algorithm: algorithm, Protocol: shoal.LL, Type: kind, Count: owners * 20 << 10 / kind.Size(), Seed: scheduleSeed})
+		}
+	}
 }
 
 // playDirectCalls are just long enough for two blocks to go straight between registered buffers.

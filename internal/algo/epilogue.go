@@ -14,9 +14,19 @@ func hasFusedEpilogue(s *call.Shape) bool {
 	return s.Epilogue != 0 && s.IsFloatSum() && s.Op == reduce.Sum
 }
 
-// RowWarps returns how many warps an inline kernel gives a row, each with a segment for every owner.
-func RowWarps(rowBytes, segmentBytes, owners int) int {
-	return call.CeilDiv(rowBytes, segmentBytes*owners)
+// RowPacks returns how many packs of a row a thread of the inline kernels holds. It takes the number of ranks that
+// each reduce a chunk, or 1.
+func RowPacks(owners int) int {
+	if owners == 1 {
+		return call.OneShotRowPacks
+	}
+	return call.TwoShotRowPacks
+}
+
+// PaddedBytes returns the length of a call with an epilogue when each row but the last is padded to whole packs.
+func PaddedBytes(s *call.Shape) int {
+	rows, bytes := s.Rows()
+	return s.PartBytes() + max(0, rows-1)*(call.RoundUp(bytes, call.ChunkAlignment)-bytes)
 }
 
 // SliceRows returns how many rows fit a slot of the two-shot kernel, with two words for each of their segments.
@@ -32,8 +42,8 @@ func (g *GPUs) fusesRows(rowBytes int) bool {
 // rowsFitInline takes a call that hasFusedEpilogue.
 func (m *Machine) rowsFitInline(s *call.Shape, owners int) bool {
 	g := m.GPUs
-	rows, bytes := s.Rows()
-	return g.fusesRows(bytes) && rows*RowWarps(bytes, g.SegmentBytes, owners)*g.SegmentBytes <= 2*g.InlineBytes
+	_, bytes := s.Rows()
+	return g.fusesRows(bytes) && bytes <= g.BlockWarps*RowPacks(owners)*g.SegmentBytes && m.fitsFlagless(PaddedBytes(s), owners)
 }
 
 func (m *Machine) rowsFitTwoShot(s *call.Shape) bool {

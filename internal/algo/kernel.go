@@ -33,16 +33,19 @@ func (g *GPUs) interpretsOnly() bool { return g.StreamWaits || g.HostPeers || g.
 
 // fitsInline takes the number of ranks that each reduce a chunk, or 1.
 func (m *Machine) fitsInline(s call.Shape, owners int) bool {
-	chunkBytes := call.AlignedChunkBytes(s.PartBytes(), owners)
 	switch {
 	case s.Protocol != plan.LL:
 		return false
 	case hasFusedEpilogue(&s):
 		return m.rowsFitInline(&s, owners)
 	case s.IsDense(m.GPUs.Uses[SharedHost]):
-		return chunkBytes <= 2*m.GPUs.InlineBytes
+		return m.fitsFlagless(s.PartBytes(), owners)
 	}
-	return chunkBytes <= m.GPUs.InlineBytes
+	return call.AlignedChunkBytes(s.PartBytes(), owners) <= m.GPUs.InlineBytes
+}
+
+func (m *Machine) fitsFlagless(bytes, owners int) bool {
+	return m.GPUs.InlineBytes >= 0 && call.AlignedChunkBytes(bytes, owners) <= max(m.GPUs.FlaglessBytes, 2*m.GPUs.InlineBytes)
 }
 
 // exchangeKernel returns that kernel where it can run. In the forms that fetch, it reads its peers' memory.

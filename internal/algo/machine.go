@@ -29,10 +29,10 @@ type GPUs struct {
 	// Blocks is the most that one kernel has.
 	Blocks int
 	// InlineBytes is the longest chunk that the inline kernels take, or -1 if they cannot run. A float all-reduce's may be
-	// twice as long.
-	InlineBytes int
-	// SegmentBytes is what a warp moves at once.
-	SegmentBytes int
+	// twice as long, or FlaglessBytes if that is more.
+	InlineBytes, FlaglessBytes int
+	// SegmentBytes is what a warp moves at once, and BlockWarps the most warps that a block has.
+	SegmentBytes, BlockWarps int
 	// PairGBps is the rate of the slowest link in a P2P domain, and EgressGBps what a GPU's links carry together.
 	PairGBps, EgressGBps float64
 	// RoundTrip is that of a flag on the slowest link in a P2P domain, in microseconds.

@@ -73,6 +73,7 @@ const (
 	twoShotBlockRate = blockRate / 0.45
 	inlineRate       = 130 * gbps
 	denseRate        = 500 * gbps // of the inline kernels without flags
+	denseBlockRate   = 12 * gbps  // of each of their blocks, which writes more than twice what it sends
 )
 
 var flaggedRate = [plan.NumProtocols]float64{plan.LL: 90 * gbps, plan.LL128: 105 * gbps}
@@ -107,7 +108,7 @@ func (g *GPUs) prices(p plan.Protocol, kernel call.Kernel, dense bool) (start fl
 	case inline:
 		start, hop, rate, share = 0, 0.2+flag, inlineRate, 1
 		if dense {
-			rate, share = denseRate, 1/Payload[p]
+			rate, share = min(denseRate, denseBlockRate*blocks), 1/Payload[p]
 		}
 	case kernel == call.TwoShot:
 		rate, share = twoShotBlockRate*blocks, 1

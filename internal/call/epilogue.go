@@ -122,7 +122,7 @@ func (s *Shape) IsDense(throughHost bool) bool {
 }
 
 // biasRowBytes is the longest of the rows into which kernels cut a call that has a bias.
-const biasRowBytes = 4 << 10
+const biasRowBytes = 2 << 10
 
 // Rows returns how many rows a call with an epilogue has, and how long they are. A bias's last one may be shorter.
 func (s *Shape) Rows() (rows, bytes int) {
@@ -131,3 +131,6 @@ func (s *Shape) Rows() (rows, bytes int) {
 	}
 	return CeilDiv(s.PartBytes(), bytes), bytes
 }
+
+// A thread of each inline kernel holds so many packs of a row, which bounds the rows that a block can normalise.
+const OneShotRowPacks, TwoShotRowPacks = 2, 4

@@ -18,10 +18,7 @@ import (
 	"github.com/shoal/shoal/internal/memory"
 )
 
-const (
-	fifoBytes        = int(unsafe.Sizeof(kernels.Fifo{}))
-	inlineBlockBytes = kernels.InlineSlots*kernels.InlineSlotBytes + kernels.InlineSignatureBytes + kernels.InlinePartialBytes
-)
+const fifoBytes = int(unsafe.Sizeof(kernels.Fifo{}))
 
 // flags locates what a receiver holds for each rank of its machine from the start: the Fifos of transfers, those of collectives,
 // and the inline slots. The Fifos count down from the inline slots, so the first block's is just before them.
@@ -33,7 +30,11 @@ type flags struct {
 
 func newFlags(s *Sizes, seats int) flags {
 	f := flags{blocks: s.WideBlocks, inlineAt: (s.WideBlocks + s.TransferBlocks) * fifoBytes}
-	f.stride = f.inlineAt + call.RoundUp(s.InlineBlocks*inlineBlockBytes, fifoBytes)
+	inlineBytes := kernels.InlineSlots * s.InlineSlotBytes
+	if s.InlineBlocks > 0 {
+		inlineBytes += s.Blocks * (kernels.InlineSignatureBytes + kernels.InlineNoteBytes)
+	}
+	f.stride = f.inlineAt + call.RoundUp(inlineBytes, fifoBytes)
 	f.in, f.out = make([]driver.Ptr, seats), make([]driver.Ptr, seats)
 	return f
 }

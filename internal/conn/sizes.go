@@ -108,6 +108,8 @@ type Sizes struct {
 	Sharers int
 	// InlineBlocks is zero where the inline kernels cannot run. AllPairsBlocks is for plans that join every pair.
 	InlineBlocks, AllPairsBlocks int
+	// InlineSlotBytes is the length of each inline slot that a rank has for a peer.
+	InlineSlotBytes int
 	// SlotBytes is the length of a slot of the simple protocol, and ScratchBytes what a block has for a plan's scratch.
 	SlotBytes, ScratchBytes int
 	// MinSliceBytes is the least that is worth a block of its own, where that takes a message across the network.
@@ -188,6 +190,10 @@ func NewSizes(devices []*driver.Info, transports Transports, maxBlocks int, host
 	}
 	if onNetwork == 0 && s.Ranks <= kernels.MaxInlineRanks {
 		s.InlineBlocks = min(s.Blocks, maxInlinePaths/s.Ranks)
+		s.InlineSlotBytes = s.InlineBlocks * s.Threads * PackBytes
+		if used := transports.Used(); used[algo.Fabric] && !used[algo.PCIe] && !s.ThroughHost { // there a thread may take many packs
+			s.InlineSlotBytes = maxInlinePaths / s.Ranks * s.Threads * PackBytes
+		}
 	}
 	s.fitNetwork(inMemory, onNetwork)
 	s.sizeSlots(inMemory)

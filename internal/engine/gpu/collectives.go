@@ -65,17 +65,27 @@ func (e *Engine) launchCollective(c *call.Call, o *order) error {
 		if c.Collective == plan.AllReduce && !c.IsDense(e.sizes.ThroughHost) {
 			set = e.device.kernels.Flagged()
 		}
-		e.describeInline(args, c, &common)
+		e.describeInline(args, c, &common, d, c.PartBytes(), c.Kernel != call.InlineExchange && set != e.device.kernels.Flagged())
 		return e.device.Launch(set.Fused[c.Kernel], d.blocks, d.threads, kernels.Argument(args), o.stream)
 	}
 }
 
-func (e *Engine) describeInline(args *kernels.InlineArgs, c *call.Call, common *kernels.Collective) {
+// describeInline takes the bytes that the chunks divide.
+func (e *Engine) describeInline(args *kernels.InlineArgs, c *call.Call, common *kernels.Collective, d division, bytes int, flagless bool) {
 	args.Collective, args.Pattern, args.Root = *common, patterns[c.Collective], uint32(c.Root)
-	args.SignaturesAt = uint32(e.sizes.InlineBlocks * kernels.InlineSlots * kernels.InlineSlotBytes)
-	args.PartialsAt = args.SignaturesAt + uint32(e.sizes.InlineBlocks*kernels.InlineSignatureBytes)
+	args.SlotBytes = uint32(e.sizes.InlineSlotBytes)
+	aligned := (int(c.Src.Device|c.Dst.Device)|c.PartBytes())%conn.PackBytes == 0
+	args.Wide = flag(aligned && d.chunkBytes > d.blocks*d.threads*conn.PackBytes && args.Divisor&(args.Divisor-1) == 0)
 	for rank := range e.sizes.Ranks {
-		args.To[rank], args.From[rank] = e.table.Inline(rank)
+		place, start := rank, rank*d.chunkBytes
+		switch {
+		case flagless && rank == e.rank:
+			place = kernels.MaxInlineRanks - 1
+		case flagless && rank > e.rank:
+			place--
+		}
+		args.ChunkStarts[place], args.ChunkLengths[place] = uint32(start), uint32(min(max(bytes-start, 0), d.chunkBytes))
+		args.To[place], args.From[place] = e.table.Inline(rank)
 	}
 }
 

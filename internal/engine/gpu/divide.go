@@ -15,6 +15,8 @@ type division struct {
 	passes, group int
 	// lag is that of the exchange kernel.
 	lag int
+	// The inline kernels give each row of an epilogue so many warps.
+	rowWarps int
 }
 
 const (
@@ -90,10 +92,10 @@ func divide(s *conn.Sizes, c *call.Call) division {
 	return d
 }
 
-// dealThreads spreads the threads of an inline kernel over the blocks.
+// dealThreads spreads the threads of an inline kernel over the blocks. Only flagless calls ask for more than there are.
 func (d *division) dealThreads(s *conn.Sizes, threads int) {
 	d.threads = min(call.RoundUp(max(1, call.CeilDiv(threads, min(s.InlineBlocks, s.BlockLimit))), inlineThreads), s.Threads)
-	d.blocks = max(1, call.CeilDiv(threads, d.threads))
+	d.blocks = min(max(1, call.CeilDiv(threads, d.threads)), s.Blocks)
 	d.sliceBytes = call.CeilDiv(d.chunkBytes, d.blocks)
 }
 

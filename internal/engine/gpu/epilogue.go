@@ -34,18 +34,55 @@ func ownersOf(s *conn.Sizes, c *call.Call) int {
 
 // dealRows cuts a call that fusesEpilogue. Chunks and slices of the two-shot kernel are whole rows.
 func (d *division) dealRows(s *conn.Sizes, c *call.Call) {
-	rows, rowBytes := c.Rows()
-	chunkRows := call.CeilDiv(rows, ownersOf(s, c))
 	if isInline(c.Kernel) {
-		d.dealThreads(s, rows*algo.RowWarps(rowBytes, s.RowBytes(), ownersOf(s, c))*s.Vendor.Lanes())
+		d.dealInlineRows(s, c)
 		return
 	}
-	most := min(algo.SliceRows(rowBytes, s.RowBytes(), s.SlotBytes), twoShotSliceBytes/rowBytes)
+	rows, rowBytes := c.Rows()
+	chunkRows := call.CeilDiv(rows, s.Ranks)
+	most := min(algo.SliceRows(rowBytes, s.RowBytes(), s.SlotBytes), max(1, twoShotSliceBytes/rowBytes))
 	rounds := max(1, call.CeilDiv(chunkRows, s.AllPairsBlocks*most))
 	sliceRows := min(most, max(call.CeilDiv(chunkRows, s.AllPairsBlocks*rounds), call.CeilDiv(minRows[c.Protocol]*s.RowBytes(), rowBytes)))
 	d.chunkBytes, d.sliceBytes = chunkRows*rowBytes, sliceRows*rowBytes
 	d.slices = max(1, call.CeilDiv(chunkRows, sliceRows))
 	d.blocks = min(s.AllPairsBlocks, d.slices)
+}
+
+// noteBytes is what a multiprocessor writes in the time that a note takes from one block to another.
+const noteBytes = 48 << 10
+
+// spreadsRows reports whether the rows' partial sums should cross between blocks, so that more blocks share the writing.
+func spreadsRows(s *conn.Sizes, rows, segments, owners int) bool {
+	copies := 3 // two results, and zeros for a slot
+	if owners == 1 {
+		copies = 2 * s.Ranks
+	}
+	spared := copies * segments * s.RowBytes() * (s.InlineBlocks - rows) / s.InlineBlocks
+	return spared > noteBytes/512*s.Threads && rows*segments*s.Vendor.Lanes() <= s.InlineBlocks*s.Threads
+}
+
+// dealInlineRows gives a row as many warps as it can use, and halves them while that lets the blocks take fewer turns.
+func (d *division) dealInlineRows(s *conn.Sizes, c *call.Call) {
+	rows, rowBytes := c.Rows()
+	lanes, segments, owners := s.Vendor.Lanes(), call.CeilDiv(rowBytes, s.RowBytes()), ownersOf(s, c)
+	d.chunkBytes = call.AlignedChunkBytes(algo.PaddedBytes(&c.Shape), owners)
+	if spreadsRows(s, rows, segments, owners) {
+		d.rowWarps = segments
+		d.dealThreads(s, rows*segments*lanes)
+		return
+	}
+	warps, fewest := s.Threads/lanes, call.CeilDiv(segments, algo.RowPacks(owners))
+	d.rowWarps = call.CeilDiv(segments, call.CeilDiv(segments, warps))
+	for d.rowWarps > fewest && rows > s.Blocks*(warps/d.rowWarps) {
+		d.rowWarps = max(fewest, d.rowWarps/2)
+	}
+	blockRows := max(1, min(warps/d.rowWarps, call.CeilDiv(rows, s.Blocks)))
+	d.threads, d.blocks = blockRows*d.rowWarps*lanes, call.CeilDiv(rows, blockRows)
+	if owners > 1 { // the first shot can use blocks that have no row
+		d.blocks = max(d.blocks, call.CeilDiv(d.chunkBytes, d.threads*conn.PackBytes))
+	}
+	d.blocks = min(max(1, d.blocks), s.Blocks)
+	d.sliceBytes = call.CeilDiv(d.chunkBytes, d.blocks)
 }
 
 func (e *Engine) describeEpilogue(c *call.Call) kernels.Epilogue {
@@ -73,9 +110,13 @@ func (e *Engine) launchWithEpilogue(c *call.Call, common *kernels.Collective, d 
 	rowBytes, addresses := int(epilogue.RowBytes), c.Src.Device|c.Dst.Device|c.Addend.Device|c.Weight.Device|c.Out.Device
 	epilogue.Unaligned = flag((int(addresses)|rowBytes|c.PartBytes())%conn.PackBytes != 0)
 	if isInline(c.Kernel) {
-		owners, args := ownersOf(e.sizes, c), &e.args.epilogue.inline
-		epilogue.RowWarps, epilogue.OwnersReciprocal = uint32(algo.RowWarps(rowBytes, e.sizes.RowBytes(), owners)), uint32(call.CeilDiv(1<<16, owners))
-		e.describeInline(&args.InlineArgs, c, common)
+		args, padded := &e.args.epilogue.inline, algo.PaddedBytes(&c.Shape)
+		epilogue.RowWarps, epilogue.RowWarpsReciprocal = uint32(d.rowWarps), uint32(call.CeilDiv(1<<31, d.rowWarps))
+		if d.threads%(d.rowWarps*e.sizes.Vendor.Lanes()) != 0 {
+			epilogue.NotesAt = uint32(kernels.InlineSlots*e.sizes.InlineSlotBytes + e.sizes.Blocks*kernels.InlineSignatureBytes)
+		}
+		epilogue.Pitch, epilogue.PaddedBytes = uint32(call.RoundUp(rowBytes, conn.PackBytes)), uint32(padded)
+		e.describeInline(&args.InlineArgs, c, common, d, padded, true)
 		args.Epilogue = epilogue
 		return e.device.Launch(kernel, d.blocks, d.threads, kernels.Argument(args), stream)
 	}

@@ -53,7 +53,7 @@ func StateBytes(s *conn.Sizes) int {
 func Describe(s *conn.Sizes, transports conn.Transports) algo.GPUs {
 	return algo.GPUs{
 		Uses: transports.Used(), Domains: transports.Domains(), HostRanks: s.HostRanks, HostPeers: s.HostPeers != nil, CDNA: s.Vendor == driver.AMD,
-		Blocks: s.Blocks, InlineBytes: InlineBytes(s), SegmentBytes: s.RowBytes(),
+		Blocks: s.Blocks, InlineBytes: InlineBytes(s), FlaglessBytes: s.InlineSlotBytes, BlockWarps: s.Threads / s.Vendor.Lanes(), SegmentBytes: s.RowBytes(),
 		PairGBps: s.Slowest.PairGBps, EgressGBps: s.Slowest.EgressGBps, RoundTrip: s.Slowest.RoundTrip,
 	}
 }

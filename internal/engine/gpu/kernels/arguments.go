@@ -127,11 +127,15 @@ type HostsArgs struct {
 // InlineArgs is the argument of the fused collectives under the ll protocol.
 type InlineArgs struct {
 	Collective `c:"call"`
-	// To and From are each rank's inline slots, by block. Each follows the Fifo of the first block of collectives.
+	// To and From are each rank's inline slots, of Comm.SlotBytes. They follow the Fifo of the first block of collectives,
+	// and two signatures for each block follow them.
 	To, From      [MaxInlineRanks]driver.Ptr `c:"char*"`
 	Pattern, Root uint32
-	// Behind the slots of all blocks lie two signatures for each block, and then a partial sum for each warp.
-	SignaturesAt, PartialsAt uint32
+	// These are what each rank sums in the flagless two-shot kernel. A flagless call's four lists have the peers first,
+	// and this rank at their very end.
+	ChunkStarts, ChunkLengths [MaxInlineRanks]uint32
+	// Wide says that a flagless thread has several packs, that all are aligned, and that the divisor is a power of two.
+	Wide, _ uint32
 }
 
 // CompressArgs is the argument of the quantised collectives.

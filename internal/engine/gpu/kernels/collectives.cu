@@ -1,6 +1,6 @@
 // The kernels of collectives, for the arithmetic that SHOAL_MATH names.
 #include "exchange.cuh"
-#include "inline.cuh"
+#include "flagless.cuh"
 #include "plan.cuh"
 
 KERNEL(plan_ll, PlanArgs, args) {
@@ -28,8 +28,8 @@ KERNEL(exchange_shifted, ExchangeArgs, args) {
   run_exchange<SHOAL_MATH, true>(args, state);
 }
 
-KERNEL(inline_one_shot, InlineArgs, args) { run_inline<SHOAL_MATH, kOneShot>(args); }
+KERNEL(inline_one_shot, InlineArgs, args) { run_inline_all_reduce<SHOAL_MATH, kOneShot>(args); }
 
-KERNEL(inline_two_shot, InlineArgs, args) { run_inline<SHOAL_MATH, kTwoShot>(args); }
+KERNEL(inline_two_shot, InlineArgs, args) { run_inline_all_reduce<SHOAL_MATH, kTwoShot>(args); }
 
 KERNEL(inline_exchange, InlineArgs, args) { run_inline<SHOAL_MATH, kExchange>(args); }

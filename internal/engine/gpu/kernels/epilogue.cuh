@@ -41,6 +41,13 @@ DEVICE Math weighted(const Epilogue& e, Pack sums, Pack weights) {
   return values;
 }
 
+// Every lane of the warp must call it.
+DEVICE float sum_across_lanes(float value) {
+#pragma unroll
+  for (u32 mask = 1; mask < kWarp; mask *= 2) value += as_float(shuffle_xor(as_bits(value), mask));
+  return value;
+}
+
 // What a part of a row gives to the whole.
 struct Partial {
   float squares;
@@ -52,9 +59,7 @@ struct Partial {
 
   // Every lane of the warp must call it.
   DEVICE Partial across_lanes(const Epilogue& e) const {
-    Partial all = *this;
-#pragma unroll
-    for (u32 mask = 1; mask < kWarp; mask *= 2) all.squares += as_float(shuffle_xor(as_bits(all.squares), mask));
+    Partial all = {sum_across_lanes(squares), peak};
 #pragma unroll 1
     for (u32 mask = 1; e.scaling == kRowScale && mask < kWarp; mask *= 2)
       all.peak = larger_magnitude(all.peak, shuffle_xor(all.peak, mask));
@@ -96,9 +101,8 @@ DEVICE Pack load_operand(const Epilogue& e, const Spot& spot) {
   return load_spot<kAligned>(e.weight ? e.weight + spot.column : e.bias + spot.offset, spot.bytes);
 }
 
-// Returns the segment's. Every lane of the warp must call it.
-template <class Math, bool kAligned>
-DEVICE Partial measure(const Epilogue& e, const Spot& spot, Pack sums) {
+template <class Math>
+DEVICE float sum_of_squares(Pack sums) {
   Math squares = widened<Math>(sums);
 #pragma unroll
   for (u32 i = 0; i < kPackElements<Math>; i++) squares.sum[i] *= squares.sum[i];
@@ -107,9 +111,21 @@ DEVICE Partial measure(const Epilogue& e, const Spot& spot, Pack sums) {
 #pragma unroll
     for (u32 i = 0; i < kPackElements<Math>; i += 2 * step) squares.sum[i] += squares.sum[i + step];
   }
-  Partial own = {squares.sum[0], 0};
-  if (e.scaling == kRowScale) own.peak = largest_magnitude(weighted<Math>(e, sums, load_operand<kAligned>(e, spot)));
+  return squares.sum[0];
+}
+
+// Returns the segment's. Every lane of the warp must call it.
+template <class Math>
+DEVICE Partial measure(const Epilogue& e, Pack sums, Pack weights) {
+  Partial own = {sum_of_squares<Math>(sums), 0};
+  if (e.scaling == kRowScale) own.peak = largest_magnitude(weighted<Math>(e, sums, weights));
   return own.across_lanes(e);
+}
+
+// The same, for a caller that has not loaded the weights.
+template <class Math, bool kAligned>
+DEVICE Partial measure(const Epilogue& e, const Spot& spot, Pack sums) {
+  return measure<Math>(e, sums, e.scaling == kRowScale ? load_operand<kAligned>(e, spot) : Pack{});
 }
 
 // Lane l has the partial sums of segments 2l and 2l+1 of a run, if it has so many.
@@ -129,9 +145,11 @@ struct RowFactors {
   float inverse_rms, scale, reciprocal;
 };
 
+DEVICE float inverse_rms(const Epilogue& e, float squares) { return 1 / square_root(squares / e.hidden + e.epsilon); }
+
 template <class Math>
 DEVICE RowFactors factors_of(const Epilogue& e, Partial row) {
-  RowFactors f = {1 / square_root(row.squares / e.hidden + e.epsilon)};
+  RowFactors f = {inverse_rms(e, row.squares)};
   if (e.scaling == kNoScale || e.scaling == kGroupScale) return f;
   if (e.scaling == kGivenScale) {
     f.scale = as_float(load_unit<u32>(e.scales));

@@ -16,8 +16,9 @@ type Epilogue struct {
 	Hidden, Epsilon, Offset float32 `c:"float"`
 	// A row has RowScales, each for 2^GroupBits of its bytes.
 	OutType, Scaling, RowScales, GroupBits uint32
-	// The inline kernels give a row RowWarps. OwnersReciprocal is 2^16 over the ranks, rounded up.
-	RowWarps, OwnersReciprocal uint32
+	// The inline kernels give a row RowWarps. RowWarpsReciprocal is 2^31 over that, rounded up. In their slots rows lie
+	// Pitch apart, and take PaddedBytes together. NotesAt places the warps' notes, unless each row has one block.
+	RowWarps, RowWarpsReciprocal, Pitch, PaddedBytes, NotesAt, _ uint32
 	// ChunkRows and SliceRows are for the two-shot kernel.
 	ChunkRows, SliceRows uint32
 	// Unaligned says that some address or length is no multiple of a pack.

@@ -1,4 +1,5 @@
-// The fused forms of the direct collectives under the ll protocol, for messages of one pack a thread.
+// The fused forms of the direct collectives under the ll protocol, for short messages. Float sums have
+// flagless.cuh, and this file has all else.
 //
 // A thread exchanges its bytes with the same thread of each peer, in slots that nothing else uses, and
 // clears what it has read. So no header, credit or barrier stands between the input and the result. Calls alternate
@@ -10,7 +11,6 @@
 
 enum InlineForm { kOneShot, kTwoShot, kExchange };
 constexpr u32 kResultSlot = 2;
-constexpr u32 kBlockSlotsBytes = kInlineSlots * kInlineSlotBytes;
 // In place of the rank that a poll has missed.
 constexpr u32 kOnTime = ~0u;
 
@@ -25,7 +25,6 @@ DEVICE bool may_send(const BlockState& block) { return !warp_any(block.busy % kI
 // One thread's view of a call among kFewest to kRanks ranks.
 template <u32 kRanks, u32 kFewest = kRanks / 2 + 1>
 struct InlineBase {
-  static constexpr u32 kMost = kRanks;
   const InlineArgs& args;
   u64 number;
 
@@ -37,14 +36,14 @@ struct InlineBase {
     }
   }
 
+  DEVICE u32 slot_at(u32 slot) const { return slot * args.call.comm.slot_bytes; }
   DEVICE u32 place(u32 slot) const {
-    return pinned(blockIdx.x * kBlockSlotsBytes + slot * kInlineSlotBytes + threadIdx.x * kPackBytes);
+    return pinned(slot_at(slot) + (blockIdx.x * blockDim.x + threadIdx.x) * kPackBytes);
   }
 
-  DEVICE void announce() const {
+  DEVICE void announce(bool serves) const {
     if (threadIdx.x == 0) record_call(args.call, number);
-    if (blockIdx.x == 0 && serves_peer(args.call.comm))
-      store_relaxed(&((Fifo*)args.to[threadIdx.x])[-1].arrived, number);
+    if (blockIdx.x == 0 && serves) store_relaxed(&((Fifo*)args.to[threadIdx.x])[-1].arrived, number);
   }
 
   // Polls until no rank is late. False if the wait was aborted.
@@ -65,12 +64,8 @@ template <u32 kRanks>
 struct InlineThread : InlineBase<kRanks> {
   using InlineBase<kRanks>::args;
   using InlineBase<kRanks>::for_each_rank;
-  typedef u64 Value;
   static constexpr u32 kBytes = 8;
   u32 flag;
-
-  static DEVICE u64 value_of(Pack p) { return half_of(p, 0); }
-  static DEVICE Pack pack_of(u64 value) { return from_halves(value, 0); }
 
   DEVICE void send(u32 slot, const u64 (&out)[kRanks]) const {
     const u32 to = this->place(slot);
@@ -82,25 +77,24 @@ struct InlineThread : InlineBase<kRanks> {
     flag = pinned(u32(signature_of(args.call, this->number) >> 32) | 1);
     const u32 slot = block.inline_calls % 2;
     send(slot, values);
-    this->announce();
-    return receive(slot, values, [] { return kOnTime; });
+    this->announce(serves_peer(args.call.comm));
+    return receive(slot, values);
   }
 
   template <class Math>
   DEVICE u64 reduce(const u64 (&values)[kRanks]) const {
     Math math(Arithmetic{args.call.type, args.call.op});
-    for_each_rank([&](u32 r) { math.add(pack_of(values[r]), r == 0); });
-    return value_of(math.finish(args.call.divisor));
+    for_each_rank([&](u32 r) { math.add(from_halves(values[r], 0), r == 0); });
+    return half_of(math.finish(args.call.divisor), 0);
   }
 
-  // Also waits for whatever `more` polls. False if the wait was aborted.
-  template <class Poll>
-  DEVICE bool receive(u32 slot, u64 (&in)[kRanks], Poll more) const {
+  // False if the wait was aborted.
+  DEVICE bool receive(u32 slot, u64 (&in)[kRanks]) const {
     const u32 at = this->place(slot);
     return this->await([&] {
       Pack lines[kRanks] = {};
       for_each_rank([&](u32 r) { lines[r] = load_flagged(args.from[r] + at); });
-      u32 late = more();
+      u32 late = kOnTime;
       for_each_rank([&](u32 r) {
         in[r] = lines[r].word[0] | u64(lines[r].word[2]) << 32;
         late = ((lines[r].word[1] ^ flag) | (lines[r].word[3] ^ flag)) != 0 ? r : late;
@@ -115,71 +109,6 @@ struct InlineThread : InlineBase<kRanks> {
   }
 };
 
-// Moves 16 bytes of a float sum, which need no flags. They travel inverted, so a word is zero only if it held nothing
-// but NaN, and another NaN does as well. A block sends its signature once, and no warp uses data before it has seen
-// that.
-template <u32 kRanks, u32 kFewest = kRanks / 2 + 1>
-struct DenseThread : InlineBase<kRanks, kFewest> {
-  using InlineBase<kRanks, kFewest>::args;
-  using InlineBase<kRanks, kFewest>::for_each_rank;
-  typedef Pack Value;
-  static constexpr u32 kBytes = kPackBytes;
-
-  static DEVICE Pack value_of(Pack p) { return p; }
-  static DEVICE Pack pack_of(Pack p) { return p; }
-  static DEVICE Pack inverted(Pack p) { return {{~p.word[0], ~p.word[1], ~p.word[2], ~p.word[3]}}; }
-  static DEVICE bool is_missing(Pack line) { return smaller(line.word[0], line.word[2]) == 0; }
-
-  // Leaves the rank's own value as it would have travelled, and the others missing.
-  DEVICE void send(u32 slot, Pack (&lines)[kRanks]) const {
-    const u32 to = this->place(slot);
-    for_each_rank([&](u32 r) {
-      lines[r] = inverted(lines[r]);
-      lines[r].word[0] += lines[r].word[0] == 0, lines[r].word[2] += lines[r].word[2] == 0;
-      if (r == args.call.comm.rank) return;
-      store_flagged(args.to[r] + to, lines[r]);
-      lines[r] = {};
-    });
-  }
-
-  DEVICE bool swap(const BlockState& block, Pack (&values)[kRanks]) const {
-    const Comm& comm = args.call.comm;
-    const u32 slot = block.inline_calls % 2, at = args.signatures_at + (2 * blockIdx.x + slot) * u32(sizeof(u64));
-    const u64 signature = signature_of(args.call, this->number);
-    if (serves_peer(comm)) store_relaxed((u64*)(args.to[threadIdx.x] + at), signature);
-    send(slot, values);
-    this->announce();
-    const u32 peer = threadIdx.x % kWarp;
-    const bool checks = peer < comm.size && peer != comm.rank;
-    return receive(slot, values, [&] {
-      return checks && load_relaxed((const u64*)(args.from[peer] + at)) != signature ? peer : kOnTime;
-    });
-  }
-
-  template <class Poll>
-  DEVICE bool receive(u32 slot, Pack (&lines)[kRanks], Poll more) const {
-    const u32 at = this->place(slot);
-    const bool arrived = this->await([&] {
-      for_each_rank([&](u32 r) {
-        if (is_missing(lines[r])) lines[r] = load_flagged(args.from[r] + at);
-      });
-      u32 late = more();
-      for_each_rank([&](u32 r) { late = is_missing(lines[r]) ? r : late; });
-      return late;
-    });
-    if (warp_any(!arrived)) return false;
-    for_each_rank([&](u32 r) { lines[r] = inverted(lines[r]); });
-    return true;
-  }
-
-  DEVICE void clear(u32 slot) const {
-    const u32 at = this->place(slot);
-    for_each_rank([&](u32 r) {
-      if (r != args.call.comm.rank) store_flagged(args.from[r] + at, {});
-    });
-  }
-};
-
 // Where a thread's bytes lie in a buffer.
 struct InlineSpan {
   u32 offset, bytes;
@@ -191,55 +120,34 @@ DEVICE InlineSpan span_in_chunk(const Collective& call, u32 owner, u32 first, u3
   return {start + first, start + first < end ? smaller(most, end - start - first) : 0};
 }
 
-// An ending says which bytes a thread has, and what becomes of their sums. epilogue_inline.cuh has the other.
-template <class Thread, bool kChunked>
-struct PlainEnding {
-  const Thread& thread;
-  u32 first = pinned((blockIdx.x * blockDim.x + threadIdx.x) * Thread::kBytes);
+template <class Math, bool kChunked, u32 kRanks>
+DEVICE bool reduce_flagged(const InlineArgs& args, const BlockState& block) {
+  constexpr u32 kInlineBytes = InlineThread<kRanks>::kBytes;
+  const Collective& call = args.call;
+  const u32 first = pinned((blockIdx.x * blockDim.x + threadIdx.x) * kInlineBytes);
+  auto span = [&](u32 owner) { return span_in_chunk(call, owner, first, kInlineBytes); };
 
-  DEVICE InlineSpan span(u32 owner) const { return span_in_chunk(thread.args.call, owner, first, Thread::kBytes); }
-  DEVICE Pack load(u32 owner) const {
-    return load_some<Thread::kBytes>(thread.args.call.buffer[kInput] + span(owner).offset, span(owner).bytes);
-  }
-  DEVICE void begin() const {}
-  template <class Math>
-  DEVICE Pack finish(Math& math) const {
-    return math.finish(thread.args.call.divisor);
-  }
-  DEVICE void take_sums(Pack) const {}
-  DEVICE bool await_others() const { return true; }
-  DEVICE u32 poll() const { return kOnTime; }
-  DEVICE void store(const typename Thread::Value (&sums)[Thread::kMost]) const {
-    char* output = thread.args.call.buffer[kOutput];
-    thread.for_each_rank([&](u32 r) {
-      if (kChunked || r == 0)
-        store_some<Thread::kBytes>(output + span(r).offset, Thread::pack_of(sums[r]), span(r).bytes);
-    });
-  }
-};
-
-template <class Math, bool kChunked, class Thread, class Ending>
-DEVICE bool reduce_inline(Thread& thread, const BlockState& block, Ending ending) {
-  const Collective& call = thread.args.call;
-  typename Thread::Value values[Thread::kMost] = {};
-  thread.for_each_rank([&](u32 r) { values[r] = kChunked || r == 0 ? Thread::value_of(ending.load(r)) : values[0]; });
-  ending.begin();
+  InlineThread<kRanks> thread = {{args, block.calls + 1}};
+  u64 values[kRanks] = {};
+  thread.for_each_rank([&](u32 r) {
+    const char* from = call.buffer[kInput] + span(r).offset;
+    values[r] = kChunked || r == 0 ? half_of(load_some<kInlineBytes>(from, span(r).bytes), 0) : values[0];
+  });
   if (!may_send(block) || !thread.swap(block, values)) return false;
   admit_next_kernel();
 
-  Math math(Arithmetic{call.type, call.op});
-  thread.for_each_rank([&](u32 r) { math.add(Thread::pack_of(values[r]), r == 0); });
-  const Pack sums = ending.finish(math);
-  thread.for_each_rank([&](u32 r) { values[r] = Thread::value_of(sums); });
+  const u64 sum = thread.template reduce<Math>(values);
+  thread.for_each_rank([&](u32 r) { values[r] = sum; });
   if constexpr (kChunked) thread.send(kResultSlot, values);
-  ending.take_sums(sums);
   thread.clear(block.inline_calls % 2);  // only now, since others wait for what was just sent
-  if (!ending.await_others()) return false;
   if constexpr (kChunked) {
-    if (!thread.receive(kResultSlot, values, [&] { return ending.poll(); })) return false;
+    if (!thread.receive(kResultSlot, values)) return false;
     thread.clear(kResultSlot);
   }
-  ending.store(values);
+  thread.for_each_rank([&](u32 r) {
+    if (kChunked || r == 0)
+      store_some<kInlineBytes>(call.buffer[kOutput] + span(r).offset, from_halves(values[r], 0), span(r).bytes);
+  });
   return true;
 }
 
@@ -288,17 +196,19 @@ DEVICE void run_inline_call(const InlineArgs& args, Exchange exchange) {
   const bool complete = exchange(block);
   if (sync_block_any(!check_claim(comm, was_busy) || !complete)) {
     if (!keeps_books()) return;
-    claim_block(comm);
+    // Any block may write any part of a slot, so those that this call does not use must stay out of later ones too.
+#pragma unroll 1
+    for (u32 b = blockIdx.x; b < comm.max_blocks; b += gridDim.x) exchange_local(&comm.blocks[b].busy, 1);
     check_claim(comm, load_relaxed(&comm.status->abort) == 0);  // the claim that stopped a thread may have gone since
     return;
   }
 
   record_end(comm, block.calls + 1);
-  count_call(comm, block.calls + 1);
-  if (keeps_books()) {
-    comm.blocks[blockIdx.x].inline_calls = block.inline_calls + 1;
-    comm.blocks[blockIdx.x].busy = 0;
-  }
+  // Blocks that the call does not use must count it too.
+#pragma unroll 1
+  for (u32 b = blockIdx.x + threadIdx.x * gridDim.x; b < comm.max_blocks; b += blockDim.x * gridDim.x)
+    comm.blocks[b].calls = block.calls + 1, comm.blocks[b].inline_calls = block.inline_calls + 1;
+  if (keeps_books()) comm.blocks[blockIdx.x].busy = 0;
   if (kForm == kExchange && args.pattern & kFromRoot && comm.rank != args.root) return;
   if (kForm == kExchange && args.pattern & kToRoot && threadIdx.x != args.root) return;
   if (blockIdx.x == 0 && serves_peer(comm)) {
@@ -308,20 +218,12 @@ DEVICE void run_inline_call(const InlineArgs& args, Exchange exchange) {
   }
 }
 
-template <class Math, bool kChunked, class Thread>
-DEVICE bool reduce_plainly(const InlineArgs& args, const BlockState& block) {
-  Thread thread = {{args, block.calls + 1}};
-  return reduce_inline<Math, kChunked>(thread, block, PlainEnding<Thread, kChunked>{thread});
-}
-
 template <class Math, InlineForm kForm, u32 kRanks>
 DEVICE bool run_form(const InlineArgs& args, const BlockState& block) {
   if constexpr (kForm == kExchange) {
     return exchange_inline<Math, kRanks>(args, block);
-  } else if constexpr (Math::kInline) {
-    return reduce_plainly<Math, kForm == kTwoShot, DenseThread<kRanks>>(args, block);
   } else {
-    return reduce_plainly<Math, kForm == kTwoShot, InlineThread<kRanks>>(args, block);
+    return reduce_flagged<Math, kForm == kTwoShot, kRanks>(args, block);
   }
 }
 

@@ -9,7 +9,8 @@ constexpr u32 kRecorderLength = 64;
 constexpr u32 kMaxOperands = 384;
 constexpr u32 kMaxInlineRanks = 8;
 constexpr u32 kInlineSlots = 3;
-constexpr u32 kInlineSlotBytes = 8192;
+constexpr u32 kOneShotRowPacks = 2;
+constexpr u32 kTwoShotRowPacks = 4;
 constexpr u32 kResultSlots = 2;
 constexpr u32 kDoorbellWords = 16;
 constexpr u32 kSliceGrain = 256;
@@ -365,10 +366,12 @@ struct InlineArgs {
   char* from[8];
   u32 pattern;
   u32 root;
-  u32 signatures_at;
-  u32 partials_at;
+  u32 chunk_starts[8];
+  u32 chunk_lengths[8];
+  u32 wide;
+  u32 padding;
 };
-static_assert(sizeof(InlineArgs) == 296);
+static_assert(sizeof(InlineArgs) == 360);
 
 struct CompressArgs {
   Collective call;
@@ -674,24 +677,28 @@ struct Epilogue {
   u32 row_scales;
   u32 group_bits;
   u32 row_warps;
-  u32 owners_reciprocal;
+  u32 row_warps_reciprocal;
+  u32 pitch;
+  u32 padded_bytes;
+  u32 notes_at;
+  u32 padding;
   u32 chunk_rows;
   u32 slice_rows;
   u32 unaligned;
 };
-static_assert(sizeof(Epilogue) == 104);
+static_assert(sizeof(Epilogue) == 120);
 
 struct InlineRowsArgs {
   InlineArgs plain;
   Epilogue epilogue;
 };
-static_assert(sizeof(InlineRowsArgs) == 400);
+static_assert(sizeof(InlineRowsArgs) == 480);
 
 struct TwoShotRowsArgs {
   TwoShotArgs plain;
   Epilogue epilogue;
 };
-static_assert(sizeof(TwoShotRowsArgs) == 280);
+static_assert(sizeof(TwoShotRowsArgs) == 296);
 
 struct FollowUpArgs {
   char* sums;
@@ -700,4 +707,4 @@ struct FollowUpArgs {
   u32 op;
   Epilogue epilogue;
 };
-static_assert(sizeof(FollowUpArgs) == 128);
+static_assert(sizeof(FollowUpArgs) == 144);

@@ -20,12 +20,11 @@ const (
 	FewCapacity  = 16
 	ManyCapacity = 160
 
-	MaxInlineRanks  = 8
-	InlineSlots     = 3
-	InlineSlotBytes = 8192
-	// A block also has InlineSignatureBytes and InlinePartialBytes for each rank, which InlineArgs places.
+	MaxInlineRanks = 8
+	InlineSlots    = 3
+	// Behind each rank's inline slots, a block has InlineSignatureBytes. Behind those of all blocks, it has InlineNoteBytes.
 	InlineSignatureBytes = 16
-	InlinePartialBytes   = 256
+	InlineNoteBytes      = 256
 
 	// ResultSlots is how many slots a block of the two-shot kernel leaves its sums in.
 	ResultSlots = 2

@@ -25,7 +25,8 @@ type constant struct {
 
 var constants = append([]constant{
 	{"MaxMembers", k.MaxMembers}, {"Depth", plan.Depth}, {"RecorderLength", health.FlightRecorderLength}, {"MaxOperands", k.MaxOperands},
-	{"MaxInlineRanks", k.MaxInlineRanks}, {"InlineSlots", k.InlineSlots}, {"InlineSlotBytes", k.InlineSlotBytes},
+	{"MaxInlineRanks", k.MaxInlineRanks}, {"InlineSlots", k.InlineSlots},
+	{"OneShotRowPacks", call.OneShotRowPacks}, {"TwoShotRowPacks", call.TwoShotRowPacks},
 	{"ResultSlots", k.ResultSlots}, {"DoorbellWords", k.DoorbellWords}, {"SliceGrain", k.SliceGrain},
 	{"NumberStride", uint64(call.NumberStride)}, {"Private", k.Private}, {"Unregistered", k.Unregistered}, {"Unneeded", k.Unneeded},
 	{"Input", plan.Input}, {"Output", plan.Output}, {"Scratch", plan.Scratch}, {"Wire", plan.Wire},
