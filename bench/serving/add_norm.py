@@ -1,10 +1,14 @@
 """The kernel that follows an all-reduce without an epilogue: it adds the residual and takes the RMSNorm in one pass."""
 # mypy: disable-error-code="untyped-decorator"
 
+import torch
 import triton
 import triton.language as tl
 from contender import Operands
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
+
+# Blocks that are launched early hold their place while they wait, and too many would keep out another rank's.
+MOST_EARLY_BLOCKS = 64
 
 
 @triton.jit
@@ -29,6 +33,10 @@ def _kernel(
     tl.store(residual_out + at, total.to(tl.bfloat16), inside)
     scale = tl.rsqrt(tl.sum(total * total) / HIDDEN + eps)
     tl.store(normed + at, (total * scale * gain).to(tl.bfloat16), inside)
+
+
+def may_launch_early(rows: int, ranks: int) -> bool:
+    return rows * ranks <= MOST_EARLY_BLOCKS and bool(torch.cuda.get_device_capability() >= (9, 0))
 
 
 def add_norm(o: Operands, early: bool) -> None:

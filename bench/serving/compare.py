@@ -10,7 +10,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from report import OURS, Point, summary, table
+from report import OURS, Point, progress, summary, table
 from team import START_SECONDS, Broken, Refused, Team
 
 HERE = Path(__file__).resolve().parent
@@ -23,6 +23,8 @@ ENVIRONMENT = {
     "NCCL_SOCKET_IFNAME": "lo",
     "NCCL_RAS_ENABLE": "0",
     "NCCL_IB_DISABLE": "1",
+    # A block on each multiprocessor of the rank's share. By default Shoal leaves half of a shared GPU to other kernels.
+    "SHOAL_MAX_BLOCKS": "64",
     "TORCH_SYMM_MEM_ALLOW_OVERLAPPING_DEVICES": "1",
 }
 
@@ -53,6 +55,7 @@ class Referee:
                 names = self._enter(max(rows * hidden for rows, hidden in shapes))
                 for shape in shapes[len(self.points) - first :]:
                     self.points.append(self._race(names, Point(ranks, *shape)))
+                    print(progress(self.points[-1]), file=sys.stderr)
             except Broken:
                 if self._is_out(""):
                     raise SystemExit(f"the ranks failed: {self.left_out[ranks, '']}") from None
@@ -128,7 +131,8 @@ def parse() -> argparse.Namespace:
         if not file.is_file():
             parser.error(f"{file} is not a file")
     if not flags.cpu:
-        flags.peer = [*[HERE / "peer_nccl.py"] * bool(flags.nccl), HERE / "peer_torch.py", *flags.peer]
+        built_in = *["peer_nccl.py"] * bool(flags.nccl), "peer_torch.py", "floor.py"
+        flags.peer = [*(HERE / name for name in built_in), *flags.peer]
     return flags
 
 

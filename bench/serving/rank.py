@@ -14,11 +14,9 @@ import shoal.torch  # noqa: F401
 import torch
 import torch.distributed as dist
 from contender import OPERANDS, Contender, Operands, Place
-from report import EARLY_NORM, FUSED, NORM, PLAIN
+from report import EARLY_NORM, FLOOR, FUSED, NORM, PLAIN
 
 CALLS = 20  # in a graph
-# Blocks that are launched early hold their place while they wait, and too many would keep out another rank's.
-MOST_EARLY_BLOCKS = 64
 
 
 class Rank:
@@ -77,7 +75,7 @@ class Rank:
                 output.fill_(torch.nan)
             x.copy_(self.x), residual.copy_(self.residual)
             call(o) if contender.in_place else batch()
-            if not self._is_right(form, o):
+            if name != FLOOR and not self._is_right(form, o):
                 wrong.append(form)
         return wrong
 
@@ -93,6 +91,8 @@ class Rank:
         forms = {PLAIN: contender.all_reduce}
         if contender.fused:
             forms[FUSED] = contender.fused
+        if contender.name == FLOOR:
+            return forms
 
         def then_norm(o: Operands, early: bool = False) -> None:
             contender.all_reduce(o)
@@ -101,10 +101,10 @@ class Rank:
         if not self.on_gpu:
             add_norm = add_norm_on_cpu
             return forms | {NORM: then_norm}
-        from add_norm import add_norm
+        from add_norm import add_norm, may_launch_early
 
         forms[NORM] = then_norm
-        if len(self.x) * self.place.ranks <= MOST_EARLY_BLOCKS and torch.cuda.get_device_capability() >= (9, 0):
+        if may_launch_early(len(self.x), self.place.ranks):
             forms[EARLY_NORM] = lambda o: then_norm(o, early=True)
         return forms
 

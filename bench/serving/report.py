@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 PLAIN, FUSED, NORM, EARLY_NORM = "plain", "fused", "then norm", "then early norm"
-OURS = "shoal", "shoal-registered"
+OURS, FLOOR = ("shoal", "shoal-registered"), "floor"
+RATED = *OURS, FLOOR  # all others are peers
 WITH_NORM = FUSED, NORM, EARLY_NORM
 RATIOS = "plain: lead over the best peer", "fused: time over the plain call", "fused: lead over the best peer with norm"
 
@@ -23,7 +24,7 @@ class Point:
 
     def ratios(self, ours: str) -> list[float | None]:
         """Returns those that RATIOS names."""
-        peers = [name for name in self.samples if name not in OURS]
+        peers = [name for name in self.samples if name not in RATED]
         plain, fused = self.best([ours], [PLAIN]), self.best([ours], [FUSED])
         pairs = (self.best(peers, [PLAIN]), plain), (fused, plain), (self.best(peers, WITH_NORM), fused)
         return [above / below if above and below else None for above, below in pairs]
@@ -31,6 +32,15 @@ class Point:
 
 def _line(title: str, cells: Iterable[float | None], digits: int) -> str:
     return f"{title:<44}" + "".join(f"{cell:>9.{digits}f}" if cell else f"{'-':>9}" for cell in cells)
+
+
+def progress(point: Point) -> str:
+    """Returns one shape's microseconds, so that a run which is cut short has still said something."""
+    peers = [name for name in point.samples if name not in RATED]
+    sides = [(name, [name], [FUSED]) for name in RATED] + [("best peer", peers, list(WITH_NORM))]
+    times = [(title, point.best(names, [PLAIN]), point.best(names, forms)) for title, names, forms in sides]
+    found = ", ".join(f"{title} {plain:.1f} / {normed:.1f}" for title, plain, normed in times if plain and normed)
+    return f"{point.ranks} ranks, {point.rows}x{point.hidden}, plain / with norm: {found}"
 
 
 def table(points: list[Point]) -> str:
@@ -41,7 +51,7 @@ def table(points: list[Point]) -> str:
         for name in names:
             if any(times := [point.best([name], forms) for point in points]):
                 lines.append(_line(name + title, times, 1))
-    for ours in (name for name in OURS if name in names):
+    for ours in (name for name in RATED if name in names):
         lines.append(f"Ratios of {ours}")
         columns = zip(*(point.ratios(ours) for point in points), strict=True)
         lines += [_line(f"  {title}", cells, 2) for title, cells in zip(RATIOS, columns, strict=True)]
@@ -51,7 +61,7 @@ def table(points: list[Point]) -> str:
 def summary(points: list[Point]) -> dict[str, dict[str, dict[str, float]]]:
     """Returns each ratio's geometric mean, over all points and for each number of ranks, and its range."""
     found: dict[str, dict[str, dict[str, float]]] = {}
-    for ours in OURS:
+    for ours in RATED:
         for index, title in enumerate(RATIOS):
             known = [(point.ranks, ratio) for point in points if (ratio := point.ratios(ours)[index])]
             if not known:
