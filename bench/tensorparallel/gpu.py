@@ -57,7 +57,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--layers", type=int, help="keep so many of the shape's layers")
     parser.add_argument("--delay-gbps", type=float, default=3000, help="how fast a delay reads weights (%(default)s)")
     parser.add_argument("--ranks", type=int, choices=(2, 4, 8), default=4, help="(%(default)s)")
-    parser.add_argument("--prompt", type=int, default=1024, help="tokens in each sequence's prompt (%(default)s)")
+    parser.add_argument("--prompt", type=int, default=1024, help="tokens in the sequences' prompt (%(default)s)")
     parser.add_argument("--batches", type=counts, default="1,32", help="sequences decoded together (%(default)s)")
     parser.add_argument("--steps", type=int, default=16, help="decode steps in a turn (%(default)s)")
     parser.add_argument("--rounds", type=int, default=9, help="turns for each library (%(default)s)")

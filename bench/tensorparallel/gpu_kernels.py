@@ -4,23 +4,20 @@
 import sys
 from pathlib import Path
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 from triton.language.extra.cuda import globaltimer
 
 sys.path.append(str(Path(__file__).resolve().parent.parent / "serving"))
-from add_norm import add_norm
+from add_norm import add_norm, may_launch_early
 from contender import Operands
 
 TILE = 4096
-MOST_EARLY_BLOCKS = 64  # as in bench/serving
 
 
 def add_and_norm(summed: Tensor, residual: Tensor, weight: Tensor, eps: float, ranks: int) -> tuple[Tensor, Tensor]:
-    early = len(summed) * ranks <= MOST_EARLY_BLOCKS and torch.cuda.get_device_capability() >= (9, 0)
-    add_norm(Operands(summed, summed, residual, residual, summed, weight, eps), early)
+    add_norm(Operands(summed, summed, residual, residual, summed, weight, eps), may_launch_early(len(summed), ranks))
     return summed, residual
 
 

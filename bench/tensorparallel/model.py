@@ -97,18 +97,23 @@ class Model:
         all_gather(parts.flatten(0, 1), part)
         return parts.transpose(0, 1).flatten(1)
 
-    def prefill(self, prompt: Tensor, sequence: int) -> Tensor:
-        """Fills one sequence's cache, and returns the logits that follow its prompt."""
+    def prefill(self, prompt: Tensor) -> Tensor:
+        """Fills the first sequence's cache, and returns the logits that follow its prompt."""
         residual, length = self.embedding[prompt], len(prompt)
         x = self._norm(residual)
         # cuDNN's attention would first spend seconds compiling.
         with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]):
             for layer in self.layers:
                 q, k, v = (t.transpose(0, 1) for t in self._project(layer, x, self.cos[:length], self.sin[:length]))
-                layer.cache[0, sequence, :, :length], layer.cache[1, sequence, :, :length] = k, v
+                layer.cache[0, 0, :, :length], layer.cache[1, 0, :, :length] = k, v
                 attended = F.scaled_dot_product_attention(q[None], k[None], v[None], is_causal=True, enable_gqa=True)
                 x, residual = self._finish(layer, attended[0].transpose(0, 1), residual)
         return self._logits(x[-1:])
+
+    def share_prompt(self) -> None:
+        """Gives every sequence the first one's cache."""
+        for layer in self.layers:
+            layer.cache[:, 1:] = layer.cache[:, :1]
 
     def decode(self, tokens: Tensor, position: Tensor) -> Tensor:
         """Adds a token to each of the first sequences. The host reads nothing, so this can be captured."""

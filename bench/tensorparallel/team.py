@@ -1,6 +1,7 @@
 """A contender's ranks, which stay alive and sleep between their turns."""
 
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -12,13 +13,13 @@ from typing import Any
 
 from shapes import Work
 
-PATIENCE_SECONDS = 300
+PATIENCE_SECONDS, SILENT_SECONDS = 300, 15
 
 
 class Team:
     def __init__(self, name: str, backend: str, work: Work, launchers: Sequence[Sequence[str]], env: dict[str, str]):
         """Starts a rank behind each launcher's words. The first call of answers waits for them to join."""
-        self.name = name
+        self.name, self._asked = name, "join"
         self._meeting = tempfile.TemporaryDirectory()
         self._ranks: dict[Connection, subprocess.Popen[bytes]] = {}
         for rank, launcher in enumerate(launchers):
@@ -32,10 +33,11 @@ class Team:
 
     def answers(self) -> list[Any]:
         answers: dict[Any, Any] = {}
+        began = time.monotonic()
         while len(answers) < len(self._ranks):
-            ready = wait([pipe for pipe in self._ranks if pipe not in answers], PATIENCE_SECONDS)
+            ready = wait([pipe for pipe in self._ranks if pipe not in answers], SILENT_SECONDS)
             if not ready:
-                raise SystemExit(f"{self.name}: no answer in {PATIENCE_SECONDS} s")
+                self._report_wait(time.monotonic() - began)
             for rank, pipe in enumerate(self._ranks):
                 try:
                     if pipe in ready:
@@ -44,7 +46,15 @@ class Team:
                     raise SystemExit(f"{self.name}: rank {rank} ended; its error is above") from None
         return [answers[pipe] for pipe in self._ranks]
 
+    def _report_wait(self, seconds: float) -> None:
+        print(f"{self.name}: still in {self._asked} after {seconds:.0f} s", file=sys.stderr)
+        if seconds >= PATIENCE_SECONDS:
+            for process in self._ranks.values():
+                process.send_signal(signal.SIGUSR1)
+            raise SystemExit(f"{self.name}: no answer; the ranks' stacks show where they are")
+
     def ask(self, method: str, *arguments: object) -> list[Any]:
+        self._asked = method
         for pipe in self._ranks:
             pipe.send((method, arguments))
         return self.answers()

@@ -1,7 +1,9 @@
 """A rank, which runs the methods of Rank that its referee names. Team starts it."""
 
 import ctypes
+import faulthandler
 import os
+import signal
 import sys
 import time
 from collections.abc import Callable
@@ -87,11 +89,13 @@ class Rank:
         self._settle()
         return (time.perf_counter() - began) / repeats * 1e3
 
-    def _prefill(self, sequence: int = 0) -> torch.Tensor:
-        return self.model.prefill(self.text[sequence, : self.work.prompt], sequence)
+    def _prefill(self) -> torch.Tensor:
+        return self.model.prefill(self.text[0, : self.work.prompt])
 
     def prefill_logits(self) -> np.ndarray:
-        return torch.cat([self._prefill(sequence) for sequence in range(self.work.sequences)]).float().cpu().numpy()
+        logits = self._prefill()
+        self.model.share_prompt()
+        return logits.float().cpu().numpy()
 
     def time_prefill(self) -> float:
         return self._milliseconds(self._prefill, 1)
@@ -135,6 +139,7 @@ def captured(step: Callable[[], object]) -> Callable[[], object]:
 
 
 def main() -> None:
+    faulthandler.register(signal.SIGUSR1)
     referee, rank = Connection(int(sys.argv[1])), Rank()
     while True:
         try:
