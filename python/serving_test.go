@@ -53,6 +53,10 @@ assert not {"torch", "vllm", "sglang"} & set(sys.modules) and "libshoal" not in 
 			t.Errorf("with SHOAL_SERVING=%s got %q, want %s", value, output, want)
 		}
 	}
+	// -S hides any engine that is really installed.
+	if output := run(t, append(installed(t), "SHOAL_SERVING=1"), python, "-S", "-c", program); strings.Count(output, "without a version") != 2 {
+		t.Errorf("for engines that are not installed got %q, want two warnings", output)
+	}
 }
 
 func TestPluginsInTheEngines(t *testing.T) {

@@ -34,8 +34,17 @@ def serving_group(**options):
         yield group
 
 
+def always_sorting():
+    return patch("shoal.serving.exchange.LEAST_SAVED_BYTES", 0)
+
+
+def exchange_that_can_sort(group):
+    with always_sorting():
+        return group.exchange(LAYER)
+
+
 def through_experts(exchange, x, ids, weights, tokens, sorts):
-    with patch("shoal.serving.exchange.LEAST_SAVED_BYTES", 0) if sorts else contextlib.nullcontext():
+    with always_sorting() if sorts else contextlib.nullcontext():
         rows, ids, weights, routing = exchange.dispatch(x, ids, weights, tokens)
     assert (routing != tokens) == sorts
     return exchange.combine(apply_experts(rows, own(ids), weights), routing)
@@ -60,7 +69,7 @@ def test_a_row_does_not_depend_on_its_batch():
 
 def test_exchange():
     with serving_group() as group:
-        exchange = group.exchange(LAYER)
+        exchange = exchange_that_can_sort(group)
         for tokens, sorts in itertools.product(([5] * SIZE, [*range(SIZE)], [MAX_TOKENS] * SIZE), (False, True)):
             *inputs, want = routed(tokens[RANK])
             assert exchange.takes(*inputs[:2], tokens)
@@ -68,12 +77,20 @@ def test_exchange():
         assert not exchange.takes(*inputs[:2], [MAX_TOKENS + 1])
 
 
+def test_an_exchange_that_never_sorts_has_no_buffers():
+    with serving_group() as group, patch("shoal.torch.Experts") as buffers:
+        *inputs, want = routed(MAX_TOKENS)
+        inputs = [tensor.to(DEVICE) for tensor in inputs]
+        same(through_experts(group.exchange(LAYER), *inputs, [MAX_TOKENS] * SIZE, False), want)
+        buffers.assert_not_called()
+
+
 def test_a_decoding_step_replays():
     only_on("cuda")
     weight, residual, tokens = drawn(1, HIDDEN), drawn(2, 9, HIDDEN), [9] * SIZE
     x, ids, weights, gain, before = (tensor.to(DEVICE) for tensor in (*routed(9)[:3], weight, residual))
     with serving_group() as group:
-        exchange, graph = group.exchange(LAYER), torch.cuda.CUDAGraph()
+        exchange, graph = exchange_that_can_sort(group), torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             plain = group.all_reduce(x)
             gathered, sent = (through_experts(exchange, x, ids, weights, tokens, sorts) for sorts in (False, True))

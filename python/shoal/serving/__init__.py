@@ -40,7 +40,7 @@ def _is_wanted(engine: str) -> bool:
         if switch not in ("", "0"):
             logger(engine).warning("shoal: %s is %r, so the plugin stays off; use 1 or 0", SWITCH, switch)
         return False
-    version, known = metadata.version(engine), KNOWN_VERSIONS[engine]
+    version, known = _version(engine), KNOWN_VERSIONS[engine]
     if ".".join(version.split(".")[:2]) not in known:
         logger(engine).warning(
             "shoal: the plugin knows %s %s, and this is %s, which therefore keeps its own collectives; "
@@ -49,3 +49,10 @@ def _is_wanted(engine: str) -> bool:
         )
         return False
     return True
+
+
+def _version(engine: str) -> str:
+    try:
+        return metadata.version(engine)
+    except metadata.PackageNotFoundError:  # as in a checkout that was never installed
+        return "a copy without a version"

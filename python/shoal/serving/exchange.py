@@ -46,6 +46,8 @@ class Arrival(NamedTuple):
 class Exchange:
     def __init__(self, layer: Layer, group: dist.ProcessGroup, device: torch.device):
         self.layer, self._group, ranks = layer, group, group.size()
+        if not self._sorts(ranks * MAX_TOKENS):
+            return  # and leave the buffers' memory to the engine
         self._per_rank = layer.experts // ranks
         shared = {"experts": ranks, "top_k": ranks, "max_tokens": MAX_TOKENS, "device": device, "group": group}
         self._rows = shoal.torch.Experts(hidden=layer.hidden, dtype=layer.dtype, **shared)
@@ -64,8 +66,7 @@ class Exchange:
 
     def dispatch(self, x: Tensor, expert_ids: Tensor, weights: Tensor, tokens: list[int]) -> Arrival:
         total, top_k = sum(tokens), self.layer.top_k
-        spared = max(0, 1 - top_k / len(tokens))  # the least share of the ranks that a token leaves out
-        if spared * total * self.layer.hidden * x.element_size() < LEAST_SAVED_BYTES:
+        if not self._sorts(total):
             return self._gather([x, expert_ids, weights], tokens)
         holds = ((expert_ids // self._per_rank).unsqueeze(2) == self._ranks).any(1)
         destinations = torch.where(holds, self._ranks, -1)
@@ -89,6 +90,11 @@ class Exchange:
         options.asyncOp = False
         self._group.reduce_scatter([sums], [list(outputs.split(routing))], options)
         return sums
+
+    def _sorts(self, tokens: int) -> bool:
+        """Whether it pays to sort so many tokens, of all ranks together, by the ranks that need them."""
+        spared = max(0, 1 - self.layer.top_k / self._group.size())  # the least share of the ranks that a token skips
+        return bool(spared * tokens * self.layer.hidden * self.layer.dtype.itemsize >= LEAST_SAVED_BYTES)
 
     def _gather(self, own: list[Tensor], tokens: list[int]) -> Arrival:
         wholes, options = [part.new_empty(sum(tokens), part.shape[1]) for part in own], AllgatherOptions()
