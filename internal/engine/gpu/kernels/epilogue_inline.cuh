@@ -31,7 +31,7 @@ struct RowPartials {
 template <class Math, u32 kPacks, bool kAligned>
 struct RowShare {
   const InlineRowsArgs& args;
-  u64 number;
+  BlockState& block;
   const Epilogue& e = args.epilogue;
   u32 first_warp = blockIdx.x * blockDim.x / kWarp;  // the block's, in this turn
   u32 side = 0;
@@ -49,7 +49,7 @@ struct RowShare {
   }
 
   DEVICE bool is_spread() const { return (kPacks == 1 || !kAligned) && e.notes_at != 0; }
-  DEVICE u32 stamp() const { return u32(number) << 1 | 1; }
+  DEVICE u32 stamp() const { return u32(block.calls + 1) << 1 | 1; }
   DEVICE char* note_of(u32 segment) const {
     return args.plain.from[kSelf] + (e.notes_at + (row() * e.row_warps + segment) * kPackBytes);
   }
@@ -72,7 +72,7 @@ struct RowShare {
     const u32 segments = e.weight && row() < e.rows ? e.segments : 0;
     Partial two[2] = {};
     if (is_spread()) {
-      const InlineBase<kMaxInlineRanks> thread = {args.plain, number};
+      const InlineBase<kMaxInlineRanks> thread = {args.plain, block};
       arrived = arrived && thread.await([&] {
         Pack notes[2];
 #pragma unroll
@@ -180,7 +180,7 @@ DEVICE bool one_shot_rows(const Thread& thread, const InlineRowsArgs& args, RowP
   // Registers hold the lines of eight ranks for only one pack at a time.
   constexpr u32 kTogether = Thread::kPeers > 3 ? 1 : kPacks;
   constexpr bool kWeightsFirst = Thread::kPeers * kPacks <= 4;
-  RowShare<Math, kPacks, kAligned> pushed = {args, thread.number}, share = {args, thread.number};
+  RowShare<Math, kPacks, kAligned> pushed = {args, thread.block}, share = {args, thread.block};
   bool alive = true;
 #pragma unroll 1
   do {
@@ -216,11 +216,11 @@ DEVICE u32 owner_of(u32 at, u32 chunk_bytes) {
 
 // The second shot. Every thread of the block must call it, with what the first returned.
 template <class Math, bool kAligned, u32 kPacks>
-DEVICE bool collect_rows(const InlineRowsArgs& args, u64 number, RowPartials& partials, bool alive) {
-  const InlineBase<kMaxInlineRanks> thread = {args.plain, number};
+DEVICE bool collect_rows(const InlineRowsArgs& args, BlockState& block, RowPartials& partials, bool alive) {
+  const InlineBase<kMaxInlineRanks> thread = {args.plain, block};
   const u32 chunk_bytes = u32(args.plain.call.chunk_bytes), rank = args.plain.call.comm.rank;
 #pragma unroll 1
-  for (RowShare<Math, kPacks, kAligned> share = {args, number}; share.has_turn(); share.next_turn()) {
+  for (RowShare<Math, kPacks, kAligned> share = {args, block}; share.has_turn(); share.next_turn()) {
     const Stride s = share.stride();
     u32 places[kPacks];  // in the owner's slots, with its place in the argument in the low bits
 #pragma unroll
@@ -247,9 +247,9 @@ DEVICE bool collect_rows(const InlineRowsArgs& args, u64 number, RowPartials& pa
 }
 
 template <class Math, bool kChunked, bool kAligned, u32 kRanks, u32 kFewest = kRanks / 2 + 1, class Layout>
-DEVICE bool exchange_rows(const InlineRowsArgs& args, const BlockState& block, RowPartials& partials, Layout layout) {
+DEVICE bool exchange_rows(const InlineRowsArgs& args, BlockState& block, RowPartials& partials, Layout layout) {
   const Epilogue& e = args.epilogue;
-  const FlaglessThread<Math, kChunked, Layout, kRanks, kFewest> thread = {{args.plain, block.calls + 1}, block, layout};
+  const FlaglessThread<Math, kChunked, Layout, kRanks, kFewest> thread = {{args.plain, block}, layout};
   if constexpr (kChunked) {
     auto keep = [&](u32 at, Pack sum) {
       store_flagged(args.plain.to[kSelf] + (thread.slot_at(kResultSlot) + at), line_of(sum));
@@ -270,7 +270,7 @@ struct RowsExchange {
   const InlineRowsArgs& args;
   RowPartials& partials;
 
-  DEVICE bool first_shot(const BlockState& block) const {
+  DEVICE bool first_shot(BlockState& block) const {
     const Epilogue& e = args.epilogue;
     const Contiguous<true> rows = {e.padded_bytes};
     const u32 size = args.plain.call.comm.size;
@@ -287,15 +287,14 @@ struct RowsExchange {
     }
   }
 
-  DEVICE bool operator()(const BlockState& block) const {
+  DEVICE bool operator()(BlockState& block) const {
     const Epilogue& e = args.epilogue;
     const bool alive = first_shot(block);
     if constexpr (kChunked && kAligned) {
-      if (e.segments <= e.row_warps) return collect_rows<Math, true, 1>(args, block.calls + 1, partials, alive);
-      if (e.segments <= 2 * e.row_warps) return collect_rows<Math, true, 2>(args, block.calls + 1, partials, alive);
+      if (e.segments <= e.row_warps) return collect_rows<Math, true, 1>(args, block, partials, alive);
+      if (e.segments <= 2 * e.row_warps) return collect_rows<Math, true, 2>(args, block, partials, alive);
     }
-    if constexpr (kChunked)
-      return collect_rows<Math, kAligned, kTwoShotRowPacks>(args, block.calls + 1, partials, alive);
+    if constexpr (kChunked) return collect_rows<Math, kAligned, kTwoShotRowPacks>(args, block, partials, alive);
     return alive;
   }
 };

@@ -53,9 +53,9 @@ constexpr u32 kSelf = kMaxInlineRanks - 1;
 template <class Math, bool kChunked, class Layout, u32 kRanks, u32 kFewest = kRanks / 2 + 1>
 struct FlaglessThread : InlineBase<kRanks, kFewest> {
   using InlineBase<kRanks, kFewest>::args;
+  using InlineBase<kRanks, kFewest>::block;
   using InlineBase<kRanks, kFewest>::slot_at;
   static constexpr u32 kPeers = kRanks - 1;
-  const BlockState& block;
   Layout layout;
 
   DEVICE u32 rank() const { return args.call.comm.rank; }
@@ -99,14 +99,16 @@ struct FlaglessThread : InlineBase<kRanks, kFewest> {
     return true;
   }
 
-  // False if nothing may be sent. Every lane of the warp must call it.
+  // A call's first step, which also reads the block's state. False if nothing may be sent. Every lane of the warp must
+  // call it.
   template <u32 kPacks>
   DEVICE bool push(Stride s) const {
     Pack terms[kPacks][kChunked ? kPeers : 1] = {};
     for_each_line<kPacks>(s, kChunked, [&](u32 i, u32 p, u32 at) {
       if (kChunked || p == 0) terms[i][p] = layout.load(args.call.buffer[kInput], start_of(p) + at);
     });
-    if (!may_send(block)) return false;  // only now, so that the loads need not wait for the block's state
+    block = args.call.comm.blocks[blockIdx.x];  // any sooner, the compiler would wait for it before it loads the terms
+    if (!may_send(block)) return false;
     for_each_line<kPacks>(s, kChunked, [&](u32 i, u32 p, u32 at) {
       store_flagged(args.to[p] + (terms_at() + at), line_of(terms[i][kChunked ? p : 0]));
     });
@@ -116,7 +118,7 @@ struct FlaglessThread : InlineBase<kRanks, kFewest> {
   // Follows the pushes.
   DEVICE void sign() const {
     const bool serves = threadIdx.x + 1 < args.call.comm.size;
-    if (serves) store_relaxed((u64*)(args.to[threadIdx.x] + signature_at()), signature_of(args.call, this->number));
+    if (serves) store_relaxed((u64*)(args.to[threadIdx.x] + signature_at()), signature_of(args.call, this->number()));
     this->announce(serves);
   }
 
@@ -125,7 +127,7 @@ struct FlaglessThread : InlineBase<kRanks, kFewest> {
     const u32 peer = threadIdx.x % kWarp;
     if (peer + 1 >= args.call.comm.size) return kOnTime;
     const u64 got = load_relaxed((const u64*)(args.from[peer] + signature_at()));
-    return got == signature_of(args.call, this->number) ? kOnTime : peer;
+    return got == signature_of(args.call, this->number()) ? kOnTime : peer;
   }
 
   // Loads what each peer has put in a slot, and goes on until all of that has come. False if the wait was aborted.
@@ -218,15 +220,15 @@ constexpr u32 kWidePacks = kRanks == 2   ? 4
                                          : 1;
 
 // Starts a form of a kernel. The compiler would otherwise merge the forms' books, and one form that is short of
-// registers would make all spill the block's state, and so wait for it before their first load.
+// registers would make all of them spill the block's state.
 DEVICE void keep_apart(u32 form) { pinned(form); }
 
 template <class Math, InlineForm kForm, u32 kRanks, bool kWide>
 DEVICE void run_flagless(const InlineArgs& args) {
   keep_apart(2 * kRanks + kWide);
-  run_inline_call<kForm>(args, [&](const BlockState& block) {
+  run_inline_call<kForm>(args, [&](BlockState& block) {
     typedef FlaglessThread<Math, kForm == kTwoShot, Contiguous<kWide>, kRanks> Thread;
-    const Thread thread = {{args, block.calls + 1}, block, {u32(args.call.part_bytes)}};
+    const Thread thread = {{args, block}, {u32(args.call.part_bytes)}};
     return thread.template all_reduce<kWide ? kWidePacks<kRanks> : 1>();
   });
 }

@@ -26,7 +26,9 @@ DEVICE bool may_send(const BlockState& block) { return !warp_any(block.busy % kI
 template <u32 kRanks, u32 kFewest = kRanks / 2 + 1>
 struct InlineBase {
   const InlineArgs& args;
-  u64 number;
+  BlockState& block;
+
+  DEVICE u64 number() const { return block.calls + 1; }
 
   template <class Visit>
   DEVICE void for_each_rank(Visit visit) const {
@@ -41,9 +43,13 @@ struct InlineBase {
     return pinned(slot_at(slot) + (blockIdx.x * blockDim.x + threadIdx.x) * kPackBytes);
   }
 
+  // Follows the call's first stores, so that they wait for none of this. It leaves the claim that it found in `block`.
   DEVICE void announce(bool serves) const {
-    if (threadIdx.x == 0) record_call(args.call, number);
-    if (blockIdx.x == 0 && serves) store_relaxed(&((Fifo*)args.to[threadIdx.x])[-1].arrived, number);
+    // The offset is zero. For an address that it knows all lanes to share, the assembler would await the result here.
+    if (keeps_books())
+      block.busy = add_local(&args.call.comm.blocks[blockIdx.x].busy + (threadIdx.x + 1 - blockDim.x), kInlineClaim);
+    if (threadIdx.x == 0) record_call(args.call, number());
+    if (blockIdx.x == 0 && serves) store_relaxed(&((Fifo*)args.to[threadIdx.x])[-1].arrived, number());
   }
 
   // Polls until no rank is late. False if the wait was aborted.
@@ -51,7 +57,7 @@ struct InlineBase {
   DEVICE bool await(Poll poll) const {
     Backoff backoff;
     for (u32 late; (late = poll()) != kOnTime;) {
-      if (backoff.aborted(args.call.comm, kCollective, late, late, number, 0)) return false;
+      if (backoff.aborted(args.call.comm, kCollective, late, late, number(), 0)) return false;
     }
     backoff.end(args.call.comm);
     return true;
@@ -73,9 +79,9 @@ struct InlineThread : InlineBase<kRanks> {
   }
 
   // The call's first exchange. False if it was aborted.
-  DEVICE bool swap(const BlockState& block, u64 (&values)[kRanks]) {
-    flag = pinned(u32(signature_of(args.call, this->number) >> 32) | 1);
-    const u32 slot = block.inline_calls % 2;
+  DEVICE bool swap(u64 (&values)[kRanks]) {
+    flag = pinned(u32(signature_of(args.call, this->number()) >> 32) | 1);
+    const u32 slot = this->block.inline_calls % 2;
     send(slot, values);
     this->announce(serves_peer(args.call.comm));
     return receive(slot, values);
@@ -121,19 +127,19 @@ DEVICE InlineSpan span_in_chunk(const Collective& call, u32 owner, u32 first, u3
 }
 
 template <class Math, bool kChunked, u32 kRanks>
-DEVICE bool reduce_flagged(const InlineArgs& args, const BlockState& block) {
+DEVICE bool reduce_flagged(const InlineArgs& args, BlockState& block) {
   constexpr u32 kInlineBytes = InlineThread<kRanks>::kBytes;
   const Collective& call = args.call;
   const u32 first = pinned((blockIdx.x * blockDim.x + threadIdx.x) * kInlineBytes);
   auto span = [&](u32 owner) { return span_in_chunk(call, owner, first, kInlineBytes); };
 
-  InlineThread<kRanks> thread = {{args, block.calls + 1}};
+  InlineThread<kRanks> thread = {{args, block}};
   u64 values[kRanks] = {};
   thread.for_each_rank([&](u32 r) {
     const char* from = call.buffer[kInput] + span(r).offset;
     values[r] = kChunked || r == 0 ? half_of(load_some<kInlineBytes>(from, span(r).bytes), 0) : values[0];
   });
-  if (!may_send(block) || !thread.swap(block, values)) return false;
+  if (!may_send(block) || !thread.swap(values)) return false;
   admit_next_kernel();
 
   const u64 sum = thread.template reduce<Math>(values);
@@ -153,7 +159,7 @@ DEVICE bool reduce_flagged(const InlineArgs& args, const BlockState& block) {
 
 // Any collective but an all-reduce. Every rank sends to every other, if only its flags.
 template <class Math, u32 kRanks>
-DEVICE bool exchange_inline(const InlineArgs& args, const BlockState& block) {
+DEVICE bool exchange_inline(const InlineArgs& args, BlockState& block) {
   constexpr u32 kInlineBytes = InlineThread<kRanks>::kBytes;
   const Collective& call = args.call;
   const u32 first = (blockIdx.x * blockDim.x + threadIdx.x) * kInlineBytes, part = u32(call.part_bytes);
@@ -163,14 +169,14 @@ DEVICE bool exchange_inline(const InlineArgs& args, const BlockState& block) {
     store_some<kInlineBytes>(call.buffer[kOutput] + (index * part + first), from_halves(value, 0), bytes);
   };
 
-  InlineThread<kRanks> thread = {{args, block.calls + 1}};
+  InlineThread<kRanks> thread = {{args, block}};
   u64 values[kRanks] = {};
   thread.for_each_rank([&](u32 r) {
     const char* from = call.buffer[kInput] + (r * part + first);
     values[r] = r == 0 || args.pattern & kSendsEach ? half_of(load_some<kInlineBytes>(from, has_input ? bytes : 0), 0)
                                                     : values[0];
   });
-  if (!may_send(block) || !thread.swap(block, values)) return false;
+  if (!may_send(block) || !thread.swap(values)) return false;
   admit_next_kernel();
   thread.clear(block.inline_calls % 2);
 
@@ -186,15 +192,15 @@ DEVICE bool exchange_inline(const InlineArgs& args, const BlockState& block) {
   return true;
 }
 
-// Keeps the books around the exchange, which returns false if it was aborted.
+// Keeps the books around the exchange, which returns false if it was aborted. The exchange reads the block's state,
+// since it knows when that delays it least.
 template <InlineForm kForm, class Exchange>
 DEVICE void run_inline_call(const InlineArgs& args, Exchange exchange) {
   const Collective& call = args.call;
   const Comm& comm = call.comm;
-  const BlockState block = comm.blocks[blockIdx.x];
-  const u64 was_busy = keeps_books() ? add_local(&comm.blocks[blockIdx.x].busy, kInlineClaim) : 0;
+  BlockState block;
   const bool complete = exchange(block);
-  if (sync_block_any(!check_claim(comm, was_busy) || !complete)) {
+  if (sync_block_any(!check_claim(comm, keeps_books() ? block.busy : 0) || !complete)) {
     if (!keeps_books()) return;
     // Any block may write any part of a slot, so those that this call does not use must stay out of later ones too.
 #pragma unroll 1
@@ -219,7 +225,7 @@ DEVICE void run_inline_call(const InlineArgs& args, Exchange exchange) {
 }
 
 template <class Math, InlineForm kForm, u32 kRanks>
-DEVICE bool run_form(const InlineArgs& args, const BlockState& block) {
+DEVICE bool run_form(const InlineArgs& args, BlockState& block) {
   if constexpr (kForm == kExchange) {
     return exchange_inline<Math, kRanks>(args, block);
   } else {
@@ -229,7 +235,8 @@ DEVICE bool run_form(const InlineArgs& args, const BlockState& block) {
 
 template <class Math, InlineForm kForm>
 DEVICE void run_inline(const InlineArgs& args) {
-  run_inline_call<kForm>(args, [&](const BlockState& block) {
+  run_inline_call<kForm>(args, [&](BlockState& block) {
+    block = args.call.comm.blocks[blockIdx.x];
     const u32 size = args.call.comm.size;
     return size <= 2   ? run_form<Math, kForm, 2>(args, block)
            : size <= 4 ? run_form<Math, kForm, 4>(args, block)

@@ -34,11 +34,22 @@ DEVICE void admit_next_kernel() {
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
+// Brings the start of a kernel's argument into the constant cache, while the kernel before it ends. Its lines would
+// otherwise be missed one after another. There is no instruction for that, so the words decide on a harmless pause.
+template <class Argument>
+DEVICE void prefetch_argument(const Argument& argument) {
+  constexpr u32 kMostWords = 160, kStep = 8;
+  u32 mixed = 0;
+#pragma unroll
+  for (u32 i = 0; i < sizeof(Argument) / sizeof(u32) && i < kMostWords; i += kStep) mixed ^= ((const u32*)&argument)[i];
+  if (mixed == 0x9e3779b9) __nanosleep(1);
+}
 // Half a multiprocessor at most, so that blocks of ranks that share a GPU always fit side by side.
 #define KERNEL(name, Argument, argument) CUDA_KERNEL(name, Argument, argument)
 #define CUDA_KERNEL(name, Argument, argument)                                                            \
   DEVICE void body_of_##name(const Argument& argument);                                                  \
   extern "C" __global__ void __launch_bounds__(512, 2) name(const __grid_constant__ Argument argument) { \
+    prefetch_argument(argument);                                                                         \
     await_previous_kernel();                                                                             \
     body_of_##name(argument);                                                                            \
   }                                                                                                      \
