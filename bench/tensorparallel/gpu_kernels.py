@@ -27,7 +27,8 @@ def _delay(
 ) -> None:
     end = globaltimer() + nanoseconds
     row, columns = tl.program_id(0), tl.program_id(1) * TILE + tl.arange(0, TILE)
-    values = tl.load(x + row * inputs + columns % inputs) * 0.25
+    # With a larger factor, the gate's products would amplify rounding until the contenders' logits part.
+    values = tl.load(x + row * inputs + columns % inputs) * 0.0625
     tl.store(y + row * outputs + columns, values.to(y.dtype.element_ty), columns < outputs)
     while globaltimer() < end:
         pass
