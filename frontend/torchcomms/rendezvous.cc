@@ -38,16 +38,35 @@ c10::intrusive_ptr<c10d::TCPStore> open_store(const std::string& host, uint16_t 
   return c10::make_intrusive<c10d::TCPStore>(host, options);
 }
 
+std::string arrival_key(int rank) { return c10::str("arrived/", rank); }
+
+// Rank 0 waits here before it joins, so this is where it learns of ranks that were never started.
+void await_arrivals(c10d::Store& store, int size, Timeout timeout) {
+  std::vector<std::string> keys;
+  for (int rank = 1; rank < size; rank++) keys.push_back(arrival_key(rank));
+  try {
+    store.wait(keys);
+  } catch (const c10::DistStoreError&) {
+    std::vector<int> absent;
+    for (int rank = 1; rank < size; rank++) {
+      if (!store.check({arrival_key(rank)})) absent.push_back(rank);
+    }
+    if (absent.empty()) return;
+    throw Error(SHOAL_TIMEOUT, c10::str("timed out: rank ", c10::Join(", ", absent), " did not join in ",
+                                        timeout.count() / 1e3, " s; check that every rank was started"));
+  }
+}
+
 // Meets on the launcher's port, and moves to a store on a free one. As with Torchcomms' own backends, the program may
 // then serve a store of its own on the launcher's.
 StorePointer store_on_free_port(const std::string& host, uint16_t port, int rank, int size, Timeout timeout) {
   const std::string key = "shoal/torchcomms/port";
   auto meeting = open_store(host, port, rank == 0, timeout);
   auto store = open_store(host, rank == 0 ? 0 : parse_port(meeting->get_to_str(key)), rank == 0, timeout);
-  if (store->add("moved", 1) == size) store->set("all moved", std::vector<uint8_t>{});
+  store->set(arrival_key(rank), std::vector<uint8_t>{});
   if (rank == 0) {
     meeting->Store::set(key, std::to_string(store->getPort()));
-    store->wait({"all moved"});
+    await_arrivals(*store, size, timeout);
   }
   return store;
 }

@@ -1,8 +1,11 @@
 """Timeouts, abort and reconfigure in the Torchcomms backend."""
 
+import os
+import socket
 import threading
 import unittest
 from datetime import timedelta
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -145,6 +148,17 @@ def test_a_member_that_never_comes():
                 comm.barrier(False)
         comm.reconfigure(2, handles).wait()
         check_sum(comm, range(SIZE))
+
+
+def test_ranks_that_never_start_are_named_without_torchrun():
+    only_on("cpu")
+    if RANK != 0:
+        return
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = str(probe.getsockname()[1])
+    by_hand = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "TORCHELASTIC_USE_AGENT_STORE": "False"}
+    with mock.patch.dict(os.environ, by_hand), failing("timeout", "rank 1.* did not join"):
+        torchcomms.new_comm("shoal", torch.device("cpu"), name="alone", timeout=SHORT)
 
 
 def test_bad_handles_change_nothing():
