@@ -72,3 +72,30 @@ func TestShortSendsAndGroupsAreFlagged(t *testing.T) {
 		wantTimes(times, func(m *member) error { return playFused(m, []*script{one, one}, false) })
 	}
 }
+
+// Sends that were queued behind an aborted receive still run, in any block, and would take each other's places.
+func TestALatePeerGetsNoSendAfterAnAbortedReceive(t *testing.T) {
+	for name, length := range map[string]int{"short": 8, "long": 70_000} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, onGPU, 2)
+			w.each(t, func(m *member) error { return m.swapWithAll(8, 0, false) }) // connects both directions
+			early, late := w.ranks[0], w.ranks[1]
+			got := zeros(late, shoal.Uint8, 8)
+			graph, err := late.device.Capture(late.stream, func() error { return late.Recv(background, got, 0, shoal.OnStream(late.stream)) })
+			must(t, err)
+
+			var group shoal.Group
+			unused, onStream := zeros(early, shoal.Uint8, length), shoal.OnStream(early.stream)
+			first, second := early.place(shoal.Uint8, []byte("earliest")), early.place(shoal.Uint8, []byte("the next"))
+			must(t, errors.Join(early.Recv(background, unused, 1, onStream), early.Send(background, first, 1, onStream),
+				early.Recv(background, unused.Sub(0, 8), 1, onStream, shoal.InGroup(&group)),
+				early.Send(background, second, 1, onStream, shoal.InGroup(&group)), group.Run(background)))
+			early.Abort()
+			early.read(unused) // waits for the kernels
+
+			must(t, late.device.Replay(graph, late.stream))
+			must(t, sameBytes(late.read(got), make([]byte, 8)))
+			must(t, late.device.DestroyGraph(graph))
+		})
+	}
+}

@@ -216,7 +216,7 @@ func (e *Engine) launchTurns(pending []pendingTransfer, members int, own ownCopy
 		long += int(flag(t.bytes > manyWaitsBytes))
 		short = short && t.SliceGrains == 0 && t.turn < e.sizes.Ranks // the first wave
 	}
-	if each := len(pending) + int(flag(own.bytes > 0)); short && each <= e.sizes.WideBlocks {
+	if each := len(pending) + int(flag(own.bytes > 0)); short && each <= e.sizes.Blocks {
 		return e.device.Launch(e.device.kernels.ShortTransfers, each, e.sizes.Threads, args, stream)
 	}
 	if e.streamWaits != nil {

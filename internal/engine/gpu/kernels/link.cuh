@@ -175,6 +175,13 @@ DEVICE bool check_claim(const Comm& comm, u64 was_busy) {
   return !was_busy;
 }
 
+// For an aborted kernel whose work any block of a later one could take up.
+DEVICE void claim_all_blocks(const Comm& comm) {
+#pragma unroll 1
+  for (u32 block = threadIdx.x; block < comm.max_blocks; block += blockDim.x)
+    exchange_local(&comm.blocks[block].busy, 1);
+}
+
 DEVICE bool serves_peer(const Comm& comm) { return threadIdx.x < comm.size && threadIdx.x != comm.rank; }
 
 DEVICE bool keeps_books() { return threadIdx.x == blockDim.x - 1; }

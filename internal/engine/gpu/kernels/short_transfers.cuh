@@ -56,13 +56,14 @@ DEVICE void run_short_transfers(const FewTransfers& args, ShortState& state) {
   }
   const Transfer& transfer = args.list[blockIdx.x];
   const Path* column = column_of(comm, args.ranks[transfer.peer]);
-  bool failed = keeps_books() && !check_claim(comm, claim_block(comm));
+  bool failed = false;
   if (threadIdx.x == 0) {
+    const u64 was_busy = claim_block(comm);
     static_cast<Path&>(state.link) = column[0];
     static_cast<Counters&>(state.link) = counters_in(comm, column, 0);
-    failed = !start_short(comm, transfer, state.link, state.copy);
+    failed = !check_claim(comm, was_busy) || !start_short(comm, transfer, state.link, state.copy);
   }
-  if (sync_block_any(failed)) return;
+  if (sync_block_any(failed)) return claim_all_blocks(comm);
   admit_next_kernel();
   copy_flagged(comm, state.copy, 0, state.copy.bytes, threadIdx.x, blockDim.x);
   if (transfer.activity == kReceiving) sync_block();

@@ -298,7 +298,7 @@ DEVICE void run_transfers(const Transfers& all, const u16* ranks, const Transfer
       continue;
     }
     if (!any_unfinished()) break;
-    if (sync_block_any(serves() && queue().failed)) return;
+    if (sync_block_any(serves() && queue().failed)) return claim_all_blocks(comm);
     if (leaving || (launch.doorbells && !launch.last)) break;
     if (waited && (blockIdx.x != 0 || sync_block_any(serves() && queue().another_block_can_go_on(state.session))))
       break;
