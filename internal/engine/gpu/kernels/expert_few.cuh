@@ -67,15 +67,6 @@ struct Flagged {
 
   // A load and its check are apart, so that several loads can be under way.
   DEVICE u32 late(Pack half) const { return (half.word[1] ^ flag) | (half.word[3] ^ flag); }
-
-  // The sender's stores are under way, since its header has come. So only an abort makes this wait long.
-  template <class Look>
-  DEVICE void repeat_until(Look look) const {
-    for (u32 spins = 1; !look(); spins++) {
-      if (spins % SHOAL_EAGER_SPINS == 0 && load_relaxed(&a.call.comm.status->abort) != 0) return;
-      spin_pause();
-    }
-  }
 };
 
 // Dispatch.
@@ -135,7 +126,7 @@ DEVICE bool place_few_rows(const Flagged& flagged, const TokenCounts& tokens, Fe
     const u32 rank = i / few_entries(a), entry = i - rank * few_entries(a);
     if (entry >= tokens.of[rank] * a.top_k) continue;
     u64 word;
-    flagged.repeat_until([&] { return (word = load_relaxed(flagged.entry(a.rank, i))) >> 32 == flagged.flag; });
+    await_flagged(a.call.comm, [&] { return (word = load_relaxed(flagged.entry(a.rank, i))) >> 32 == flagged.flag; });
     const u32 local = u32(word) - a.rank * a.local;
     f.rows[i] = kNowhere;
     if (local < a.local) f.listed[add_shared(&f.count, 1)] = local << 16 | i;
@@ -188,7 +179,7 @@ DEVICE void receive_few_tokens(const Flagged& flagged, const TokenCounts& tokens
     u32 chosen = 0;
     for (u32 choice = 0; choice < a.top_k; choice++) chosen |= u32(rows[choice] != kNowhere) << choice;
     if (chosen == 0) return;
-    flagged.repeat_until([&] { return (flagged.late(low) | flagged.late(high)) == 0 || (load(), false); });
+    await_flagged(a.call.comm, [&] { return (flagged.late(low) | flagged.late(high)) == 0 || (load(), false); });
     const Pack p = {{low.word[0], low.word[2], high.word[0], high.word[2]}};
 #pragma unroll 1
     for (; chosen != 0; rows++, chosen >>= 1) {
@@ -270,7 +261,7 @@ DEVICE void add_few_rows(const Flagged& flagged, const FewEntries& f) {
     for (u32 done = 0; done < a.top_k; done += kLoads) {
       const u32 kept = f.kept[unit.token] >> done, received = f.received[unit.token] >> done;
       Pack loaded[kLoads];
-      flagged.repeat_until([&] {
+      await_flagged(a.call.comm, [&] {
 #pragma unroll
         for (u32 i = 0; i < kLoads; i++) {
           const char* from =

@@ -166,6 +166,17 @@ DEVICE bool await_message(const Comm& comm, Session& s, u32 peer, u64 signature,
   return true;
 }
 
+// Repeats one thread's loads until their flags are there. The header has come, so only a sender that died can be late.
+// False if it was aborted.
+template <class Fetch>
+DEVICE bool await_flagged(const Comm& comm, Fetch fetch) {
+  for (u32 spins = 1; !fetch(); spins++) {
+    spin_pause();
+    if (spins % SHOAL_EAGER_SPINS == 0 && load_relaxed(&comm.status->abort) != 0) return false;
+  }
+  return true;
+}
+
 // One thread claims its block for the length of a kernel. A block that was aborted stays claimed, which
 // keeps replayed graphs from going on.
 DEVICE u64 claim_block(const Comm& comm) { return exchange_local(&comm.blocks[blockIdx.x].busy, 1); }

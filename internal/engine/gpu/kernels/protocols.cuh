@@ -78,17 +78,6 @@ struct LL : Exact {
   static DEVICE void put(char* to, Pack p, u32 flag, u64) { store_flagged(to, {{p.word[0], flag, p.word[1], flag}}); }
 };
 
-// Repeats one thread's loads until their flags are there. The header has come, so only a sender that died can be late.
-// False if it was aborted.
-template <class Fetch>
-DEVICE bool await_flagged(const Comm& comm, Fetch fetch) {
-  for (u32 spins = 1; !fetch(); spins++) {
-    spin_pause();
-    if (spins % SHOAL_EAGER_SPINS == 0 && load_relaxed(&comm.status->abort) != 0) return false;
-  }
-  return true;
-}
-
 // A warp makes one tile of a move, which is always a whole row on the wire. False if it was aborted.
 template <class Math, class Wire>
 DEVICE bool move_flagged_tile(const Comm& comm, const Session& s, const Moves& table, Move m, u32 tile) {
