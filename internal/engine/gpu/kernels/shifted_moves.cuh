@@ -11,22 +11,44 @@ DEVICE Pack pack_of_lane(Pack p, u32 source) {
   return p;
 }
 
-// The 16 bytes that start `skip` bytes into two packs, where 0 < skip < 16.
-DEVICE Pack straddle(Pack low, Pack high, u32 skip) {
-  u32 w[8] = {low.word[0],  low.word[1],  low.word[2],  low.word[3],
-              high.word[0], high.word[1], high.word[2], high.word[3]};
+// Takes the 16 bytes that start `bits` into word kFirst of two packs. One of the two is another lane's: with kAhead the
+// next lane's, and otherwise the one's before. `given` is what this lane has for the lane that needs it.
+template <u32 kFirst, bool kAhead>
+DEVICE Pack straddle(Pack own, Pack given, u32 bits) {
+  Pack p;
+  u32 low = 0;
 #pragma unroll
-  for (u32 i = 0; i < 6; i++) w[i] = pinned(choose(skip & 8, w[i + 2], w[i]));
-#pragma unroll
-  for (u32 i = 0; i < 5; i++) w[i] = pinned(choose(skip & 4, w[i + 1], w[i]));
-#pragma unroll
-  for (u32 i = 0; i < 4; i++) low.word[i] = u32((u64(w[i + 1]) << 32 | w[i]) >> skip % 4 * 8);
-  return low;
+  for (u32 i = 0; i < 5; i++) {
+    const u32 at = kFirst + i;
+    const u32 high =
+        at / 4 == kAhead ? word_of_lane(given.word[at % 4], kAhead ? lane() + 1 : lane() - 1) : own.word[at % 4];
+    if (i > 0) p.word[i - 1] = u32((u64(high) << 32 | low) >> bits);
+    low = high;
+  }
+  return p;
 }
 
 // Shifting takes many registers, so a warp does half a tile at a time.
 constexpr u32 kLogShiftedRows = kLogLoads - 1, kShiftedRows = 1 << kLogShiftedRows;
 constexpr u32 kShiftedBytes = kShiftedRows * kRowBytes, kShiftedTileBytes = kLoads * kRowBytes;
+
+// Calls visit(row, pack) for each row below `end`, with the bytes that start `skip` bytes into the lane's pack, or
+// without kAhead into the pack before it.
+template <bool kAhead, u32 kFirst = 0, class Visit>
+DEVICE void shift_rows(const Pack (&rows)[kShiftedRows + 1], u32 skip, u32 end, Visit visit) {
+  // With the words chosen at run time, a warp would be slower than memory.
+  if constexpr (kFirst < 4 - kAhead) {
+    if (skip / 4 != kFirst) return shift_rows<kAhead, kFirst + 1>(rows, skip, end, visit);
+  }
+#pragma unroll
+  for (u32 row = 0; row < kShiftedRows + !kAhead; row++) {
+    if (row * kRowBytes >= end) break;
+    const Pack own = rows[row < kShiftedRows ? row : row - 1], wrapped = rows[kAhead     ? row + 1
+                                                                              : row == 0 ? 0
+                                                                                         : row - 1];
+    visit(row, straddle<kFirst, kAhead>(own, choose(lane() == (kAhead ? 0 : kWarp - 1), wrapped, own), skip % 4 * 8));
+  }
+}
 
 // Stores the first bytes of the pack that one lane holds, a byte for each lane.
 DEVICE void store_bytes_of_lane(char* to, Pack p, u32 source, u32 bytes) {
@@ -54,13 +76,7 @@ struct ShiftedRows {
       packs[row] = last;
       if (int(row * kRowBytes) < whole) packs[row] = once ? load_pack_once(from) : load_pack(from);
     }
-    if (skew == 0) return;
-#pragma unroll
-    for (u32 row = 0; row < kShiftedRows; row++) {
-      if (row * kRowBytes >= end) break;
-      packs[row] =
-          straddle(packs[row], pack_of_lane(choose(lane() == 0, packs[row + 1], packs[row]), lane() + 1), skew);
-    }
+    if (skew != 0) shift_rows<true>(packs, skew, end, [&](u32 row, Pack p) { packs[row] = p; });
   }
 
   // The first and the last pack may be shared with other tiles, or with memory that is not the call's.
@@ -71,16 +87,11 @@ struct ShiftedRows {
     if (head != 0) store_bytes_of_lane(to, packs[0], 0, head);
     char* at = to - skew + lane() * kPackBytes;
     Pack last = {};
-#pragma unroll
-    for (u32 row = 0; row <= kShiftedRows; row++, at += kRowBytes) {
-      if (row * kRowBytes >= end) break;
-      const Pack own = packs[row < kShiftedRows ? row : row - 1], before = packs[row == 0 ? 0 : row - 1];
-      last = skew == 0
-                 ? own
-                 : straddle(pack_of_lane(choose(lane() == kWarp - 1, before, own), lane() - 1), own, kPackBytes - skew);
+    shift_rows<false>(packs, kPackBytes - skew, end, [&](u32 row, Pack p) {
+      last = p;
       if (int(row * kRowBytes) < whole && (row != 0 || lane() != 0 || skew == 0))
-        once ? store_pack_once(at, last) : store_pack(at, last);
-    }
+        once ? store_pack_once(at + row * kRowBytes, p) : store_pack(at + row * kRowBytes, p);
+    });
     if (tail != 0) store_bytes_of_lane(to + bytes - tail, last, end / kPackBytes, tail);
   }
 };
