@@ -223,24 +223,28 @@ DEVICE void copy_tile(const Copy& copy, u32 bytes, u32 tile) {
     store_unaligned(copy.ends[1].at + whole, load_unaligned(copy.ends[0].at + whole, bytes - whole), bytes - whole);
 }
 
-// The warps that poll take no part, unless they are all there are.
+DEVICE u32 tiles_of(const Copy& copy) { return (copy.bytes + kCopyTileBytes - 1) / kCopyTileBytes; }
+
+// The warps that poll take no part, unless they are all there are. The tiles of a peer's receive and its send
+// alternate, which keeps both directions busy, and mixes loads that hit the cache with those that miss it.
 DEVICE void make_copies(const Comm& comm, const Copy* copies, u32 count) {
   const u32 warps = blockDim.x / kWarp, polling = (count + kWarp - 1) / kWarp, first = polling < warps ? polling : 0;
   if (threadIdx.x / kWarp < first) return;
-  u32 tile = threadIdx.x / kWarp - first;
 #pragma unroll 1
-  for (u32 i = 0; i < count; i++) {
-    const u32 bytes = copies[i].bytes;
-    if (bytes == 0) continue;
-    const bool aligned = (u64(copies[i].ends[0].at) | u64(copies[i].ends[1].at)) % kPackBytes == 0;
-    const bool flagged = (copies[i].ends[0].flag | copies[i].ends[1].flag) != 0;
-    const u32 tiles = (bytes - 1) / kCopyTileBytes + 1;
-#pragma unroll 1
-    for (; tile < tiles; tile += warps - first)
-      flagged   ? copy_flagged_tile(comm, copies[i], tile)
-      : aligned ? copy_tile(copies[i], bytes, tile)
-                : copy_shifted_tile(copies[i], bytes, tile);
-    tile -= tiles;
+  for (u32 i = 0, item = threadIdx.x / kWarp - first; i < count;) {
+    const u32 one = tiles_of(copies[i]), other = i + 1 < count ? tiles_of(copies[i + 1]) : 0;
+    if (item >= one + other) {
+      item -= one + other, i += 2;
+      continue;
+    }
+    const u32 pairs = smaller(one, other), tile = item < 2 * pairs ? item / 2 : item - pairs;
+    const Copy& copy = copies[i + (item < 2 * pairs ? item % 2 : other > one)];
+    const bool aligned = (u64(copy.ends[0].at) | u64(copy.ends[1].at)) % kPackBytes == 0;
+    const bool flagged = (copy.ends[0].flag | copy.ends[1].flag) != 0;
+    item += warps - first;
+    flagged   ? copy_flagged_tile(comm, copy, tile)
+    : aligned ? copy_tile(copy, copy.bytes, tile)
+              : copy_shifted_tile(copy, copy.bytes, tile);
   }
 }
 
