@@ -133,4 +133,7 @@ func (s *Shape) Rows() (rows, bytes int) {
 }
 
 // A thread of each inline kernel holds so many packs of a row, which bounds the rows that a block can normalise.
-const OneShotRowPacks, TwoShotRowPacks = 2, 4
+const (
+	OneShotRowPacks = 2
+	TwoShotRowPacks = 4
+)
