@@ -58,7 +58,7 @@ func TestShortSendsAndGroupsAreFlagged(t *testing.T) {
 		t.Helper()
 		before := gpus.Traffic(0, 1).Stored
 		w.each(t, run)
-		if got := int(gpus.Traffic(0, 1).Stored-before) / bytes; got != times {
+		if got := (gpus.Traffic(0, 1).Stored - before) / bytes; got != times {
 			t.Errorf("a peer got %d times the length, want %d", got, times)
 		}
 	}
