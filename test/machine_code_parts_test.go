@@ -137,7 +137,7 @@ func playEveryFamily(t *testing.T, size int) {
 		var group shoal.Group
 		m.used = 0
 		check, err := postAll(m, &group, []int{150_015, 0, 30, 31, 28, 15})
-		return errors.Join(err, group.Run(background), check(), m.passAround(150_014, 0), m.swapWithAll(5003, 3, false))
+		return errors.Join(err, group.Run(background), check(), m.passAround(150_014, 0), m.passAround(5003, 0), m.swapWithAll(5003, 3, false))
 	})
 	w.playFusedGroup(t, rng, 32, 16<<10)
 	w.playFusedGroup(t, rng, 32, 512) // which has flags
