@@ -52,7 +52,7 @@ DEVICE void run_short_transfers(const FewTransfers& args, ShortState& state) {
     if (threadIdx.x == 0) state.copy = {{{all.own_from, kInput}, {all.own_to, kOutput}}, all.own_bytes};
     sync_shared();
     admit_next_kernel();
-    return begin_copies(comm, &state.copy, 1).make(comm);
+    return make_copies(comm, &state.copy, 1);
   }
   const Transfer& transfer = args.list[blockIdx.x];
   const Path* column = column_of(comm, args.ranks[transfer.peer]);

@@ -18,6 +18,9 @@ constexpr u64 kInSource = 1ull << 55;
 constexpr u32 kIdleRounds = SHOAL_EAGER_SPINS / 8, kLaterIdleRounds = 16 * kIdleRounds;
 // A long slice takes several polls to copy, and a poll that comes too early would leave the next round without work.
 constexpr u32 kPollsBesideCopies = 2;
+// A call of few rounds lets the next kernel start during its last. In a longer one, asking would cost more than it
+// saves.
+constexpr u32 kFewRounds = 4;
 constexpr u64 kPaused = 1ull << 32;
 
 struct Copy {
@@ -44,7 +47,6 @@ struct Standing {
 struct TransferState {
   Session session;
   Standing standings[2 * kMaxMembers];
-  u32 loaded;                           // only written
   Copy copies[2][2 * kMaxMembers + 1];  // those being made, and the next; the last is the rank's to itself
   // Threads search it at different places, which in the argument they would do one after another.
   decltype(ManyTransfers::list) list;
@@ -221,30 +223,13 @@ DEVICE void copy_tile(const Copy& copy, u32 bytes, u32 tile) {
     store_unaligned(copy.ends[1].at + whole, load_unaligned(copy.ends[0].at + whole, bytes - whole), bytes - whole);
 }
 
-struct Tile {
-  const Copy* copy;  // null for none
-  u32 index;
-
-  DEVICE bool aligned() const { return (u64(copy->ends[0].at) | u64(copy->ends[1].at)) % kPackBytes == 0; }
-  DEVICE bool flagged() const { return (copy->ends[0].flag | copy->ends[1].flag) != 0; }
-
-  DEVICE void make(const Comm& comm) const {
-    if (!copy) return;
-    flagged()   ? copy_flagged_tile(comm, *copy, index)
-    : aligned() ? copy_tile(*copy, copy->bytes, index)
-                : copy_shifted_tile(*copy, copy->bytes, index);
-  }
-};
-
 DEVICE u32 tiles_of(const Copy& copy) { return (copy.bytes + kCopyTileBytes - 1) / kCopyTileBytes; }
 
-// Makes a warp's tiles but the last, which it returns. The warps that poll take no part, unless they are all there are.
-// The tiles of a peer's receive and its send alternate, which keeps both directions busy, and mixes loads that hit the
-// cache with those that miss it.
-DEVICE Tile begin_copies(const Comm& comm, const Copy* copies, u32 count) {
+// The warps that poll take no part, unless they are all there are. The tiles of a peer's receive and its send
+// alternate, which keeps both directions busy, and mixes loads that hit the cache with those that miss it.
+DEVICE void make_copies(const Comm& comm, const Copy* copies, u32 count) {
   const u32 warps = blockDim.x / kWarp, polling = (count + kWarp - 1) / kWarp, first = polling < warps ? polling : 0;
-  Tile last = {};
-  if (threadIdx.x / kWarp < first) return last;
+  if (threadIdx.x / kWarp < first) return;
 #pragma unroll 1
   for (u32 i = 0, item = threadIdx.x / kWarp - first; i < count;) {
     const u32 one = tiles_of(copies[i]), other = i + 1 < count ? tiles_of(copies[i + 1]) : 0;
@@ -252,36 +237,15 @@ DEVICE Tile begin_copies(const Comm& comm, const Copy* copies, u32 count) {
       item -= one + other, i += 2;
       continue;
     }
-    const u32 pairs = smaller(one, other);
-    const Tile tile = last;
-    last = item < 2 * pairs ? Tile{&copies[i + item % 2], item / 2} : Tile{&copies[i + (other > one)], item - pairs};
+    const u32 pairs = smaller(one, other), tile = item < 2 * pairs ? item / 2 : item - pairs;
+    const Copy& copy = copies[i + (item < 2 * pairs ? item % 2 : other > one)];
+    const bool aligned = (u64(copy.ends[0].at) | u64(copy.ends[1].at)) % kPackBytes == 0;
+    const bool flagged = (copy.ends[0].flag | copy.ends[1].flag) != 0;
     item += warps - first;
-    tile.make(comm);
+    flagged   ? copy_flagged_tile(comm, copy, tile)
+    : aligned ? copy_tile(copy, copy.bytes, tile)
+              : copy_shifted_tile(copy, copy.bytes, tile);
   }
-  return last;
-}
-
-// Makes a warp's last tile, and is a sync_block_any. No peer waits for the stores of a receive, so they follow the
-// barrier. They then keep the block's way to memory busy while the other warps wait for the next round's first loads.
-DEVICE bool end_copies(const Comm& comm, Tile last, u32& loaded, bool vote) {
-  const bool holds = last.copy && last.copy->ends[1].place == kOutput && last.aligned() && !last.flagged() &&
-                     (last.index + 1) * kCopyTileBytes <= last.copy->bytes;
-  if (!holds) last.make(comm);
-  Rows<kLoads> rows;
-  char* to = nullptr;
-  if (holds) {
-    const u32 offset = last.index * kCopyTileBytes + lane() * kPackBytes;
-    to = last.copy->ends[1].at + offset;
-    rows.load(last.copy->ends[0].at + offset, kCopyTileBytes);
-    // The slot may be released only when the loads have their data, which using it ensures.
-    u32 words = 0;
-#pragma unroll
-    for (u32 row = 0; row < kLoads; row++) words ^= rows.packs[row].word[0];
-    loaded = words;
-  }
-  vote = sync_block_any(vote);
-  if (holds) rows.store_to<kCacheHints>(to, kCopyTileBytes);
-  return vote;
 }
 
 // The blocks share a rank's send to itself equally.
@@ -318,7 +282,7 @@ DEVICE void run_transfers(const Transfers& all, const u16* ranks, const Transfer
   }
 
   bool busy = false, leaving = false, starts = launch.first;
-  for (u32 side = 0, idle = 0;; side ^= 1) {
+  for (u32 side = 0, idle = 0, rounds = 0;; side ^= 1) {
     Reserved next = {};
     if (serves()) {
       Copy& copy = state.copies[side][threadIdx.x];
@@ -328,12 +292,10 @@ DEVICE void run_transfers(const Transfers& all, const u16* ranks, const Transfer
     }
     if (keeps_books()) state.copies[side][queues] = own_share(all, starts);
     const bool goes_on = next.present || (starts && all.own_bytes != 0);
-    const Tile last = busy ? begin_copies(comm, state.copies[side ^ 1], queues + 1) : Tile{};
-    busy = end_copies(comm, last, state.loaded, goes_on), starts = false;
+    if (busy) make_copies(comm, state.copies[side ^ 1], queues + 1);
+    busy = sync_block_any(goes_on), starts = false;
+    if (busy && ++rounds <= kFewRounds && !any_unfinished()) admit_next_kernel();
     if (serves()) queue().post(state.standings[threadIdx.x].slices[side ^ 1]);
-    // The next kernel may start during the last round. One warp can speak for the block, if it has all the queues.
-    if (busy && threadIdx.x < kWarp && queues <= kWarp && !warp_any(serves() && queue().unfinished()))
-      admit_next_kernel();
     const bool waited = idle >= (launch.first ? kIdleRounds : kLaterIdleRounds) && !launch.last;
     if (busy) {
       leaving = waited, idle = 0;
