@@ -26,9 +26,14 @@ func oneShotWork(m *Machine, s call.Shape) Work {
 	return w
 }
 
-// minRootedBytes is the least that each of a root's blocks must move for the exchange kernel to run. There every rank
+// minRootedBytes returns the least that each of a root's blocks must move for the exchange kernel to run. There every rank
 // waits for every other, whereas under the interpreter a rank whose data fits its queues goes on to its next call.
-const minRootedBytes = 64 << 10
+func minRootedBytes(s *call.Shape) int {
+	if s.Collective.Reduces() && !s.IsFloatSum() { // which the interpreter does several times slower
+		return 16 << 10
+	}
+	return 64 << 10
+}
 
 func oneShotKernel(m *Machine, s call.Shape) call.Kernel {
 	c, inline := s.Collective, m.fitsInline(s, 1)
@@ -41,7 +46,7 @@ func oneShotKernel(m *Machine, s call.Shape) call.Kernel {
 		return call.InlineExchange
 	case c == plan.Broadcast && m.Ranks > 2: // the exchange kernel shares out the root's buffer, as dda-tree does
 		return call.Interpreter
-	case c.Rooted() && m.Ranks*s.PartBytes() < m.GPUs.Blocks*minRootedBytes:
+	case c.Rooted() && m.Ranks*s.PartBytes() < m.GPUs.Blocks*minRootedBytes(&s):
 		return call.Interpreter
 	default:
 		return m.exchangeKernel(s, c == plan.AllGather || c == plan.Broadcast)
