@@ -152,7 +152,11 @@ func (n *nccl) deregister() error {
 }
 
 func (n *nccl) close() error {
-	if n == nil || n.comm == 0 {
+	if n == nil {
+		return nil
+	}
+	defer n.frame.Release() // the runtime panics if it collects a frame that still pins memory
+	if n.comm == 0 {
 		return nil
 	}
 	return n.bind("ncclCommDestroy", n.comm)()
