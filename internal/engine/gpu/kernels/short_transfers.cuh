@@ -52,7 +52,10 @@ DEVICE void run_short_transfers(const FewTransfers& args, ShortState& state) {
     if (threadIdx.x == 0) state.copy = {{{all.own_from, kInput}, {all.own_to, kOutput}}, all.own_bytes};
     sync_shared();
     admit_next_kernel();
-    return make_copies(comm, &state.copy, 1);
+#pragma unroll 1
+    for (u32 tile = threadIdx.x / kWarp; tile * kCopyTileBytes < all.own_bytes; tile += blockDim.x / kWarp)
+      copy_shifted_tile(state.copy, all.own_bytes, tile);
+    return;
   }
   const Transfer& transfer = args.list[blockIdx.x];
   const Path* column = column_of(comm, args.ranks[transfer.peer]);
