@@ -63,7 +63,7 @@ func TestExchangeKernel(t *testing.T) {
 	types := []shoal.Type{shoal.Float32, shoal.BFloat16, shoal.Int8, shoal.Float16}
 	long := 3*170_000 + 999
 	if must(t, installGPU()); realGPU() {
-		long = 20 << 20
+		long = 30 << 20 // with less, a gather of two ranks is too short for a real GPU's blocks
 	} else {
 		t.Setenv("SHOAL_MAX_BLOCKS", "1")
 	}
