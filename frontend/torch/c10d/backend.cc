@@ -78,19 +78,25 @@ void Backend::registerOnCompletionHook(std::function<void(std::shared_ptr<c10d::
   timed_ = true;
 }
 
+// Calls may be seen to end in any order, so each report waits for the one before.
 void Backend::report_completion(const c10::intrusive_ptr<Work>& work) {
   using Clock = std::chrono::steady_clock;
-  auto report = work->ending()->then(
-      [hook = onCompletionHook_, work, began = Clock::now()](Future& ended) {
-        if (ended.hasError()) return c10::IValue();
-        std::chrono::duration<float> active = std::chrono::duration<float, std::milli>(work->getDuration());
-        hook(std::make_shared<c10d::WorkInfo>(work->retrieveOpType(), work->getSequencenumber(), began, Clock::now(),
-                                              active));
-        return c10::IValue();
-      },
-      c10::NoneType::get());
-  std::lock_guard lock(reporting_);
-  latest_report_ = std::move(report);
+  auto report = [hook = onCompletionHook_, work, began = Clock::now()](Future& ended) {
+    if (ended.hasError()) return c10::IValue();
+    std::chrono::duration<float> active = std::chrono::duration<float, std::milli>(work->getDuration());
+    hook(std::make_shared<c10d::WorkInfo>(work->retrieveOpType(), work->getSequencenumber(), began, Clock::now(),
+                                          active));
+    return c10::IValue();
+  };
+  auto ending = work->ending();
+  auto reported = c10::make_intrusive<Future>(c10::NoneType::get());
+  auto take_turn = [report, ending, reported](Future&) {
+    ending->then(report, c10::NoneType::get())->addCallback([reported](Future&) { reported->markCompleted(); });
+  };
+  std::unique_lock lock(reporting_);
+  auto earlier = std::exchange(latest_report_, reported);
+  lock.unlock();
+  (earlier ? earlier : ending)->addCallback(std::move(take_turn));
 }
 
 void Backend::waitForPendingWorks() {
