@@ -30,8 +30,13 @@ var normTypes = []reduce.Type{reduce.BFloat16, reduce.Float16, reduce.Float32}
 
 // drawOptions completes a trial that has its rows and its route.
 func (tr normTrial) drawOptions(rng *rand.Rand) normTrial {
+	return tr.drawOptionsWith(rng, reduce.Scaling(max(0, rng.IntN(6)-2)))
+}
+
+// drawOptionsWith scales by rows where groups would not divide them.
+func (tr normTrial) drawOptionsWith(rng *rand.Rand, scaling reduce.Scaling) normTrial {
 	tr.Seed, tr.Residual, tr.OffsetWeight, tr.Epsilon = rng.Uint64(), rng.IntN(4) != 0, rng.IntN(2) == 0, 1e-6
-	tr.Out, tr.Scaling = tr.Type, reduce.Scaling(max(0, rng.IntN(6)-2))
+	tr.Out, tr.Scaling = tr.Type, scaling
 	if tr.Group = 8 << rng.IntN(5); tr.Scaling == reduce.GroupScale && tr.Hidden%tr.Group != 0 {
 		tr.Scaling = reduce.RowScale
 	}

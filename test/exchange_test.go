@@ -46,15 +46,18 @@ func (w *world) playExchanges(t *testing.T, types []shoal.Type, bytes int) {
 // A tile has another layout for up to 2, 4 and 8 ranks. Each call has several tiles and a tail.
 func TestExchangeKernelHasEveryArithmetic(t *testing.T) {
 	for _, size := range []int{2, 3, 4, 7} {
-		t.Run(fmt.Sprint(size, " ranks"), func(t *testing.T) {
-			w := newWorld(t, onGPU, size)
-			for tr := range everyOperation(2 * size) {
-				tr.Algorithm, tr.Protocol, tr.Count, tr.Misaligned = shoal.DDAFlat, shoal.Simple, 2999/tr.Type.Size(), uint64(size%2)
-				if kernel := w.run(t, tr).choice.Kernel; kernel != "exchange" {
-					t.Errorf("%+v ran on the kernel %s", tr, kernel)
-				}
-			}
-		})
+		t.Run(fmt.Sprint(size, " ranks"), func(t *testing.T) { newWorld(t, onGPU, size).exchangeEveryOperation(t) })
+	}
+}
+
+// exchangeEveryOperation misaligns the first of an odd number of ranks, so that both forms of the kernel run.
+func (w *world) exchangeEveryOperation(t *testing.T) {
+	size := len(w.ranks)
+	for tr := range everyOperation(2 * size) {
+		tr.Algorithm, tr.Protocol, tr.Count, tr.Misaligned = shoal.DDAFlat, shoal.Simple, 2999/tr.Type.Size(), uint64(size%2)
+		if kernel := w.run(t, tr).choice.Kernel; kernel != "exchange" {
+			t.Errorf("%+v ran on the kernel %s", tr, kernel)
+		}
 	}
 }
 

@@ -72,6 +72,8 @@ func playEveryArithmetic(t *testing.T) {
 			for tr := range everyOperation(size) {
 				w.run(t, tr)
 			}
+			// The inline kernel of the other collectives has code of its own for 8-bit floats.
+			w.run(t, trial{Collective: plan.Reduce, Algorithm: shoal.DDAFlat, Protocol: shoal.LL, Type: shoal.Float8E4M3, Op: shoal.Avg, Count: 259, Root: 1})
 			if w.playFusedSums(t); size == 3 {
 				w.playExchanges(t, sampleTypes, 140_000)
 			}
@@ -86,6 +88,7 @@ func (w *world) playFusedSums(t *testing.T) {
 	for _, tr := range []trial{
 		{Collective: plan.ReduceScatter, Algorithm: shoal.DDAFlat, Protocol: shoal.LL},
 		{Collective: plan.AllGather, Algorithm: shoal.DDAFlat, Protocol: shoal.LL},
+		{Collective: plan.AllReduce, Algorithm: shoal.DDAFlat, Protocol: shoal.LL},
 		{Collective: plan.AllReduce, Algorithm: shoal.DDATree, Protocol: shoal.LL},
 		{Collective: plan.AllReduce, Algorithm: shoal.DDATree, Protocol: shoal.Simple},
 	} {
@@ -137,7 +140,7 @@ func playEveryFamily(t *testing.T, size int) {
 		var group shoal.Group
 		m.used = 0
 		check, err := postAll(m, &group, []int{150_015, 0, 30, 31, 28, 15})
-		return errors.Join(err, group.Run(background), check(), m.passAround(150_014, 0), m.passAround(5003, 0), m.swapWithAll(5003, 3, false))
+		return errors.Join(err, group.Run(background), check(), m.passAround(150_014, 0), m.passAround(5003, 0), m.swapWithAll(5003, 3))
 	})
 	w.playFusedGroup(t, rng, 32, 16<<10)
 	w.playFusedGroup(t, rng, 32, 512) // which has flags
@@ -193,6 +196,80 @@ func (w *world) playEpilogues(t *testing.T, rng *rand.Rand) {
 		tr := complete(rng, trial{Collective: plan.AllReduce, Type: kind}, len(w.ranks), 8<<10)
 		tr.PreMultiply = false
 		w.runEpilogue(t, biasTrial{tr})
+	}
+}
+
+// narrowBlocks have two warps, which short rows fill.
+func narrowBlocks(o *emulator.Options) { o.Threads = 128 }
+
+// The inline kernels have a copy of the epilogue for each type, number of ranks, number of packs that a thread holds, and alignment.
+func playInlineRows(t *testing.T) {
+	const segmentBytes = 1 << 10 // a pack for each lane of a warp
+	eightGPUs(t, narrowBlocks)
+	for _, c := range []struct {
+		blocks, rows int
+		segments     [2][]int // of a row, in the one-shot and the two-shot kernel
+	}{
+		{2, 3, [2][]int{{1, 4}, {1, 4, 8}}}, // a block takes whole rows in turn
+		{8, 1, [2][]int{{4}, {5}}},          // a row is spread over blocks
+	} {
+		t.Setenv("SHOAL_MAX_BLOCKS", fmt.Sprint(c.blocks))
+		for _, size := range []int{2, 4, 8} {
+			w, rng := newSpreadWorld(t, size), rand.New(rand.NewPCG(scheduleSeed, uint64(size)))
+			for route, lengths := range c.segments {
+				for _, segments := range lengths {
+					for _, kind := range normTypes {
+						hidden := segments * segmentBytes / kind.Size()
+						w.playEveryEpilogue(t, rng, route, kind, c.rows, hidden)
+						if size == 8 {
+							w.playEveryEpilogue(t, rng, route, kind, c.rows, hidden-1)
+						}
+					}
+				}
+			}
+			must(t, w.close())
+		}
+	}
+}
+
+// playEveryEpilogue runs a bias and each scaling on one of the epilogueRoutes.
+func (w *world) playEveryEpilogue(t *testing.T, rng *rand.Rand, route int, kind reduce.Type, rows, hidden int) {
+	r := epilogueRoutes[route]
+	trials := []epilogueTrial{biasTrial{trial{
+		Collective: plan.AllReduce, Algorithm: r.algorithm, Protocol: r.protocol, Type: shoal.Type(kind), Count: rows * hidden, Seed: rng.Uint64(),
+	}}}
+	for _, scaling := range []reduce.Scaling{reduce.NoScale, reduce.GivenScale, reduce.RowScale, reduce.GroupScale} {
+		tr := normTrial{Norm: reduce.Norm{Type: kind, Hidden: hidden}, Rows: rows, Algorithm: r.algorithm, Protocol: r.protocol}
+		trials = append(trials, tr.drawOptionsWith(rng, scaling))
+	}
+	for _, tr := range trials {
+		if kernel := w.runEpilogue(t, tr); kernel != r.kernel {
+			t.Errorf("%d ranks ran %+v with %s, want %s", len(w.ranks), tr, kernel, r.kernel)
+		}
+	}
+}
+
+// A copy has code of its own for each word of a pack at which its source or its target may start.
+func playShifts(t *testing.T) {
+	eightGPUs(t, narrowBlocks)
+	t.Setenv("SHOAL_MAX_BLOCKS", "8") // short transfers need a block each
+	for _, size := range []int{2, 3, 8} {
+		w := newSpreadWorld(t, size)
+		for _, skew := range []int{0, 1, 6, 11, 14} {
+			for _, more := range [][]int{nil, {20_001}, {20_001, 0, 1, 2, 7, 8, 15, 16}} { // for the kernels of short, few and many transfers
+				w.each(t, func(m *member) error { return m.swapWithAll(5003, skew, more...) })
+			}
+			for _, kind := range sampleTypes {
+				w.run(t, trial{
+					Collective: plan.AllReduce, Algorithm: shoal.DDATree, Protocol: shoal.Simple, Type: kind, Count: size * 5003 / kind.Size(),
+					InPlace: 0b10, Misaligned: 0b11, Seed: uint64(skew),
+				})
+			}
+		}
+		if size == 3 {
+			w.exchangeEveryOperation(t)
+		}
+		must(t, w.close())
 	}
 }
 

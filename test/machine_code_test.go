@@ -76,6 +76,8 @@ func TestEveryKernelAsMachineCode(t *testing.T) {
 			playEveryFamily(t, size)
 		}
 	})
+	t.Run("inline rows", playInlineRows)
+	t.Run("shifts", playShifts)
 	t.Run("hosts", playOnSeveralHosts)
 	t.Run("compressed between hosts", TestGPUsCompressBetweenHostsAsHostsDo)
 	t.Run("network", playOverTheNetwork)

@@ -10,9 +10,9 @@ import (
 	"github.com/shoal/shoal/internal/plan"
 )
 
-// swapWithAll is an all-to-all of sends, whose buffers start so many bytes past an aligned address. With a long
-// message, which only ranks 0 and 1 exchange, those two use another kernel than the rest.
-func (m *member) swapWithAll(length, skew int, withLong bool) (err error) {
+// swapWithAll is an all-to-all of sends, whose buffers start so many bytes past an aligned address. Ranks 0 and 1
+// exchange messages of more lengths too, with which those two use another kernel than the rest.
+func (m *member) swapWithAll(length, skew int, more ...int) (err error) {
 	m.used = 0
 	var group shoal.Group
 	var checks []func() error
@@ -27,8 +27,8 @@ func (m *member) swapWithAll(length, skew int, withLong bool) (err error) {
 	for peer := range m.Size() {
 		post(peer, length)
 	}
-	if withLong && m.Rank() < 2 {
-		post(1-m.Rank(), 70_000)
+	for i := 0; i < len(more) && m.Rank() < 2; i++ {
+		post(1-m.Rank(), more[i])
 	}
 	err = errors.Join(err, group.Run(background))
 	for _, check := range checks {
@@ -44,7 +44,7 @@ func (m *member) swapWithAll(length, skew int, withLong bool) (err error) {
 func TestShortSendsAtAnyAddress(t *testing.T) {
 	newWorld(t, onGPU, 3).each(t, func(m *member) (err error) {
 		for i, length := range []int{0, 1, 7, 8, 9, 15, 16, 23, 255, 256, 4095, 4104, 20_001, 12_288, 3, 61_440, 61_441} {
-			err = errors.Join(err, m.swapWithAll(length, i%9, false), m.swapWithAll(length, (i+4)%8, true))
+			err = errors.Join(err, m.swapWithAll(length, i%9), m.swapWithAll(length, (i+4)%8, 70_000))
 		}
 		return err
 	})
@@ -63,7 +63,7 @@ func TestShortSendsAndGroupsAreFlagged(t *testing.T) {
 		}
 	}
 	gpus.TakeWidestLaunch(0)
-	wantTimes(2, func(m *member) error { return m.swapWithAll(bytes, 0, false) })
+	wantTimes(2, func(m *member) error { return m.swapWithAll(bytes, 0) })
 	if got := gpus.TakeWidestLaunch(0); got != 2*size-1 {
 		t.Errorf("the launch had %d blocks, want one for each send and receive, and one for the rank's own part", got)
 	}
@@ -78,7 +78,7 @@ func TestALatePeerGetsNoSendAfterAnAbortedReceive(t *testing.T) {
 	for name, length := range map[string]int{"short": 8, "long": 70_000} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t, onGPU, 2)
-			w.each(t, func(m *member) error { return m.swapWithAll(8, 0, false) }) // connects both directions
+			w.each(t, func(m *member) error { return m.swapWithAll(8, 0) }) // connects both directions
 			early, late := w.ranks[0], w.ranks[1]
 			got := zeros(late, shoal.Uint8, 8)
 			graph, err := late.device.Capture(late.stream, func() error { return late.Recv(background, got, 0, shoal.OnStream(late.stream)) })
