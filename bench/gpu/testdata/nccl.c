@@ -19,7 +19,8 @@ int ncclGetUniqueId(char id[128]) {
 
 int ncclCommInitRankScalable(void** comm, int ranks, int rank, int ids, const char id[128], const int* config) {
   *comm = &communicator;
-  return ranks == 1 && rank == 0 && ids == 1 && id[127] == 'x' && (!config || config[7] == 64) ? kSuccess : kInvalidArgument;
+  return ranks == 1 && rank == 0 && ids == 1 && id[127] == 'x' && (!config || config[7] == 64) ? kSuccess
+                                                                                               : kInvalidArgument;
 }
 
 int ncclCommDestroy(void* comm) { return comm == &communicator ? kSuccess : kInvalidArgument; }
