@@ -86,7 +86,7 @@ func allowedStack(target string, module driver.Module, kernel string) stack {
 	// The rest call functions that make calls themselves.
 	case slices.Contains(module.Defines, "SHOAL_MATH=AnyMath"):
 		return stack{bytes: 32}
-	case module.Main == "experts.cu", kernel == "group", kernel == "apply_bias" && target == "gfx90a":
+	case module.Main == "experts.cu", module.Main == "group.cu", kernel == "apply_bias" && target == "gfx90a":
 		return stack{bytes: 16}
 	}
 	return stack{}
