@@ -78,7 +78,7 @@ func TestReleasedBenchmarks(t *testing.T) {
 		if got, err := benchlog.Read(want.Path); err != nil || !reflect.DeepEqual(got, []benchlog.Run{want}) {
 			t.Errorf("%s: got %+v, %v", name, got, err)
 		}
-		if got := runShoal(t, "doctor", want.Path); got.status != 0 || !strings.Contains(got.stdout, "no figure for its GPUs: "+want.Device) {
+		if got := runShoal(t, "doctor", want.Path); got.status != 0 || !strings.Contains(got.stdout, "it ran in host memory") {
 			t.Errorf("%s: the doctor gives %+v", name, got)
 		}
 	}
