@@ -28,6 +28,9 @@ type Run struct {
 	Rows                  []Row // in the file's order, without those of no bytes; never empty
 }
 
+// InHostMemory reports whether shoal bench made the run without a GPU. Its JSON and its table say that in different words.
+func (r Run) InHostMemory() bool { return r.Shoal && (r.Device == "cpu" || r.Device == "host memory") }
+
 // A Row is the timing of one size.
 type Row struct {
 	Line         int

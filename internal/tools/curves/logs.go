@@ -79,7 +79,7 @@ func describe(run benchlog.Run, given Given) (Set, error) {
 		return s, fmt.Errorf("this run has %d ranks, not %d: leave it out, or drop --ranks", s.Ranks, given.Ranks)
 	case given.Nodes != 0 && s.Nodes != given.Nodes:
 		return s, fmt.Errorf("this run has %d nodes, not %d: leave it out, or drop --nodes", s.Nodes, given.Nodes)
-	case run.Shoal && (run.Device == "cpu" || run.Device == "host memory"):
+	case run.InHostMemory():
 		s.Device = rules.CPU
 	case run.Shoal && run.Device != "":
 		s.Device = rules.GPU

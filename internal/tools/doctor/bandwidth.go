@@ -173,7 +173,7 @@ func expect(run benchlog.Run, h Hardware) (_ *expectation, why, fix string) {
 		return nil, "it does not name all-reduce, all-gather or reduce-scatter", "time one of these, and put its name in the file's"
 	case run.Ranks < 2 || local == 0:
 		return nil, "it does not show two or more ranks, and one on each host", "give the benchmark's whole output, with its list of devices"
-	case run.Device == "cpu", run.Device == "host memory": // as the JSON and the table of shoal bench say it
+	case run.InHostMemory():
 		return nil, "it ran in host memory", "time GPUs, with shoal bench --device gpu -e 1G"
 	case !known:
 		return nil, "there is no figure for its GPUs: " + cmp.Or(run.Device, "it does not name them"), "pass --gpu with one of " + knownModels()
