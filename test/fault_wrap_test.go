@@ -91,8 +91,10 @@ func TestLocationsMayTrailTheirHeaderAtTheWrap(t *testing.T) {
 		for (u64 start = nanoseconds(); comm.rank == 0 && nanoseconds() - start < 20000000;) spin_pause();
 		`+locations+"link.sent++;")()
 	t.Setenv("SHOAL_MAX_BLOCKS", "1")
+	// A staged call writes two headers and skips a queue's worth. As in a real job, every header is written before the wrap.
+	const stagedCounts = 2 * (2 + plan.Depth)
 	for distance := range uint64(plan.Depth) {
-		startBelowTheWrap(t, plan.Depth+1+distance)
+		startBelowTheWrap(t, stagedCounts+1+distance)
 		w := newWorld(t, onGPU, 2)
 		w.each(t, func(m *member) error {
 			allocated, err := m.Alloc(background, shoal.Uint8, 1<<20)
